@@ -1,0 +1,87 @@
+"""The types of `sw` values, and their MLIR spelling.
+
+A value of rank 0 is a plain scalar (`f32`), any other a ranked tensor. A buffer is a flat `memref<?xT>`.
+Signless integers are signed; unsigned ones are spelled `ui8` and so on.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+DYNAMIC = -(2**63)
+
+# An `int` when known. Otherwise whatever stands for the size where the rule is applied: None in a parsed type,
+# a polynomial during capture and lowering.
+Extent = Any
+
+_SPELLING = {
+    np.dtype(np.bool_): "i1",
+    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
+    **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
+}
+_DTYPES = {spelling: dtype for dtype, spelling in _SPELLING.items()}
+
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    shape: tuple[Extent, ...]
+    dtype: np.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def to_mlir(self) -> ir.Type:
+        element = element_type(self.dtype)
+        return ir.RankedTensorType.get(static_shape(self.shape), element) if self.shape else element
+
+    def __str__(self) -> str:
+        sizes = "".join(f"{n}x" if isinstance(n, int) else "?x" for n in self.shape)
+        return f"tensor<{sizes}{_SPELLING[self.dtype]}>" if sizes else _SPELLING[self.dtype]
+
+
+@dataclass(frozen=True)
+class BufferType:
+    dtype: np.dtype
+
+    def to_mlir(self) -> ir.Type:
+        return ir.MemRefType.get([DYNAMIC], element_type(self.dtype))
+
+    def __str__(self) -> str:
+        return f"memref<?x{_SPELLING[self.dtype]}>"
+
+
+def static_shape(shape: tuple[Extent, ...]) -> list[int]:
+    return [n if isinstance(n, int) else DYNAMIC for n in shape]
+
+
+def is_element(dtype: np.dtype) -> bool:
+    return dtype in _SPELLING
+
+
+def element_type(dtype: np.dtype) -> ir.Type:
+    if dtype.kind == "f":
+        return {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
+    if dtype.kind == "u":
+        return ir.IntegerType.get_unsigned(8 * dtype.itemsize)
+    return ir.IntegerType.get_signless(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+
+
+def from_mlir(type_: ir.Type) -> ArrayType | BufferType | None:
+    """The `sw` type that `type_` spells, if any."""
+    if isinstance(type_, ir.RankedTensorType):
+        dtype = _DTYPES.get(str(type_.element_type))
+        if dtype is None or not type_.rank or type_.encoding is not None:
+            return None
+        return ArrayType(tuple(None if n == DYNAMIC else n for n in type_.shape), dtype)
+    if isinstance(type_, ir.MemRefType):
+        dtype = _DTYPES.get(str(type_.element_type))
+        return BufferType(dtype) if dtype is not None and type_ == BufferType(dtype).to_mlir() else None
+    dtype = _DTYPES.get(str(type_))
+    return None if dtype is None else ArrayType((), dtype)

@@ -1,0 +1,41 @@
+"""What a pass is. Defining a subclass makes it a `stepwell-opt` flag, with its fields as options."""
+
+import importlib
+import pkgutil
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+_PASSES: dict[str, type["Pass"]] = {}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Rewrites a module in place. The first line of a subclass's docstring is its help text.
+
+    `run` is called with the module's context and a location active. It raises `IRError` for IR that it cannot take.
+    """
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            _PASSES[cls.name] = cls
+
+    def run(self, module: ir.Module) -> None:
+        raise NotImplementedError
+
+
+def all_passes() -> dict[str, type[Pass]]:
+    package = importlib.import_module(__package__)
+    for found in pkgutil.walk_packages(package.__path__, f"{__package__}."):
+        importlib.import_module(found.name)
+    return dict(sorted(_PASSES.items()))
+
+
+def run_upstream(module: ir.Module, pipeline: str) -> None:
+    """Run MLIR's own passes, given as in `--pass-pipeline` without the outer `builtin.module(...)`."""
+    PassManager.parse(f"builtin.module({pipeline})").run(module.operation)

@@ -1,0 +1,1 @@
+"""Loads and calls compiled code. Nothing here imports MLIR or LLVM."""

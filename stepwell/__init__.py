@@ -1,0 +1,1 @@
+"""Stepwell compiles ordinary NumPy functions to fused native code through MLIR."""
