@@ -1,0 +1,24 @@
+"""The calling convention of compiled code: `i32 entry(ptr context, ptr arguments, ptr results)`."""
+
+import enum
+
+# What an entry returns. A status n > 0 says that check site n - 1 failed.
+OK = 0
+OUT_OF_MEMORY = -1
+CALLBACK_RAISED = -2
+
+
+class ContextField(enum.IntEnum):
+    """The 8-byte fields of a context. Kernels use the first four; the rest belong to the support code."""
+
+    PARALLEL_FOR = 0  # void (ptr context, ptr body, ptr captures, i64 tasks); void body(ptr captures, i64 task, worker)
+    WORKERS = 1  # How many threads may run tasks.
+    RESERVE = 2  # ptr (ptr context, i64 slot, i64 bytes)
+    CALLBACK = 3  # i32 (ptr context, i64 number, ptr slots)
+    SCRATCH_TABLE = 4
+    SCRATCH_SLOTS = 5
+    SCRATCH_BYTES = 6
+    HOST = 7  # void (ptr context): serves the request in the next two fields, and clears the third if that went well.
+    REQUEST_NUMBER = 8
+    REQUEST_SLOTS = 9
+    REQUEST_FAILED = 10

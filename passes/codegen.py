@@ -1,0 +1,93 @@
+"""From the llvm dialect to LLVM IR, and on to object code or assembly."""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from mlir import ir
+from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
+
+from .libllvm import library
+from .target import Target
+
+# Kernels arrive vectorised and unrolled, so most of `default<O2>` would only cost time.
+_COMBINE = "instcombine<no-verify-fixpoint>"
+_PIPELINE = (
+    "always-inline,globaldce,"
+    f"function(lower-expect,sroa,early-cse<memssa>,simplifycfg,{_COMBINE},"
+    "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm),loop(indvars,loop-deletion),"
+    f"gvn,loop-load-elim,{_COMBINE},adce,simplifycfg)"
+)
+
+_OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 2, 2, 0
+_ASSEMBLY_FILE, _OBJECT_FILE = 0, 1
+
+
+class CodegenError(Exception):
+    """LLVM refused a module."""
+
+
+def llvm_ir(module: ir.Module) -> str:
+    return translate_module_to_llvmir(module.operation)
+
+
+def object_code(llvm_ir: str, target: Target) -> bytes:
+    """A position-independent, relocatable ELF object."""
+    return _compile(llvm_ir, target, _OBJECT_FILE)
+
+
+def assembly(llvm_ir: str, target: Target) -> str:
+    return _compile(llvm_ir, target, _ASSEMBLY_FILE).decode(errors="replace")
+
+
+def _compile(text: str, target: Target, file_type: int) -> bytes:
+    # Nothing here is shared between calls, so threads may compile at once.
+    llvm = library()
+    with ExitStack() as cleanup:
+        machine = _target_machine(target)
+        cleanup.callback(llvm.LLVMDisposeTargetMachine, machine)
+        context = llvm.LLVMContextCreate()
+        cleanup.callback(llvm.LLVMContextDispose, context)  # And with it, its modules.
+        module = _parse(text, context)
+        llvm.LLVMContextSetDiscardValueNames(context, True)
+        llvm.LLVMSetTarget(module, target.triple.encode())
+        layout = llvm.LLVMCreateTargetDataLayout(machine)
+        cleanup.callback(llvm.LLVMDisposeTargetData, layout)
+        llvm.LLVMSetModuleDataLayout(module, layout)
+
+        options = llvm.LLVMCreatePassBuilderOptions()
+        cleanup.callback(llvm.LLVMDisposePassBuilderOptions, options)
+        if error := llvm.LLVMRunPasses(module, _PIPELINE.encode(), machine, options):
+            raise _error(llvm.LLVMGetErrorMessage(error), llvm.LLVMDisposeErrorMessage)
+
+        message, output = ctypes.c_void_p(), ctypes.c_void_p()
+        outputs = ctypes.byref(message), ctypes.byref(output)
+        if llvm.LLVMTargetMachineEmitToMemoryBuffer(machine, module, file_type, *outputs):
+            raise _error(message, llvm.LLVMDisposeMessage)
+        cleanup.callback(llvm.LLVMDisposeMemoryBuffer, output)
+        return ctypes.string_at(llvm.LLVMGetBufferStart(output), llvm.LLVMGetBufferSize(output))
+
+
+def _target_machine(target: Target) -> int:
+    llvm, triple = library(), target.triple.encode()
+    back_end, message = ctypes.c_void_p(), ctypes.c_void_p()
+    if llvm.LLVMGetTargetFromTriple(triple, ctypes.byref(back_end), ctypes.byref(message)):
+        raise _error(message, llvm.LLVMDisposeMessage)
+    cpu = target.name if target.architecture == "x86_64" else "generic"
+    settings = _OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
+    return llvm.LLVMCreateTargetMachine(back_end, triple, cpu.encode(), target.features.encode(), *settings)
+
+
+def _parse(text: str, context: int) -> ctypes.c_void_p:
+    llvm, encoded = library(), text.encode()
+    source = llvm.LLVMCreateMemoryBufferWithMemoryRangeCopy(encoded, len(encoded), b"stepwell")
+    module, message = ctypes.c_void_p(), ctypes.c_void_p()
+    if llvm.LLVMParseIRInContext(context, source, ctypes.byref(module), ctypes.byref(message)):  # It frees `source`.
+        raise _error(message, llvm.LLVMDisposeMessage)
+    return module
+
+
+def _error(message: ctypes.c_void_p, dispose: Callable[[ctypes.c_void_p], None]) -> CodegenError:
+    error = CodegenError(ctypes.string_at(message).decode(errors="replace"))
+    dispose(message)
+    return error

@@ -1,0 +1,92 @@
+"""The allocator behind `reserve`: a table of blocks, one for each slot, that a context keeps from call to call."""
+
+import enum
+
+from ..abi import ContextField
+from ..emit import Val, const, for_loop, if_else, integer, pointer, select
+from .lowlevel import at, call, define, load, null, store, word
+
+_LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
+_MADV_HUGEPAGE = 14
+# Beyond any address space, and small enough that nothing below overflows. Negative numbers count as larger.
+_ABSURD = 1 << 56
+
+
+class Block(enum.IntEnum):
+    START = 0
+    CAPACITY = 1  # More than the largest request that the block meets, so 0 meets none.
+    ALLOCATION = 2
+    WORDS = 3
+
+
+def define_scratch() -> None:
+    define("stepwell_reserve", "pii", _reserve)
+    define("stepwell_free_scratch", "p", _free_scratch)
+
+
+def _block(context: Val, slot: Val) -> Val:
+    return at(load(context, ContextField.SCRATCH_TABLE, "p"), slot * Block.WORDS)
+
+
+def _reserve(context: Val, slot: Val, size: Val) -> Val:
+    def from_table() -> list[Val]:
+        block = _block(context, slot)
+        if_else(size >= load(block, Block.CAPACITY), lambda: _grow_block(context, block, slot, size))
+        return [load(block, Block.START, "p")]
+
+    def has_slot() -> Val:
+        return slot < load(context, ContextField.SCRATCH_SLOTS)
+
+    sensible = (slot | size).compare("ult", _ABSURD)
+    if_else(sensible & ~has_slot(), lambda: _grow_table(context, 2 * slot + 16))
+    return if_else(sensible & has_slot(), from_table, lambda: [null()], [pointer()])[0]
+
+
+def _grow_table(context: Val, slots: Val) -> None:
+    old_slots = load(context, ContextField.SCRATCH_SLOTS)
+    table = call("realloc", load(context, ContextField.SCRATCH_TABLE, "p"), slots * (8 * Block.WORDS), result="p")
+
+    def adopt() -> None:
+        added = (slots - old_slots) * (8 * Block.WORDS)
+        call("memset", at(table, old_slots * Block.WORDS), const(integer(32), 0), added, result="p")
+        store(table, context, ContextField.SCRATCH_TABLE)
+        store(slots, context, ContextField.SCRATCH_SLOTS)
+
+    if_else(table.convert("llvm.ptrtoint", integer(64)).ne(0), adopt)
+
+
+def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
+    others = load(context, ContextField.SCRATCH_BYTES) - load(block, Block.CAPACITY)
+    call("free", load(block, Block.ALLOCATION, "p"))
+    for field in (Block.START, Block.CAPACITY, Block.ALLOCATION):
+        store(0, block, field)
+    store(others, context, ContextField.SCRATCH_BYTES)
+
+    # Blocks that all began at one offset in a page would compete for the same cache sets.
+    stagger = slot * (9 * _LINE) & _PAGE - 1
+    capacity, large = size + _LINE, size >= _HUGE_PAGE
+    alignment = select(large, word(_HUGE_PAGE), _PAGE)
+    status = call("posix_memalign", at(block, Block.ALLOCATION), alignment, stagger + capacity, result="w")
+
+    def adopt() -> None:
+        allocation = load(block, Block.ALLOCATION, "p")
+
+        def advise() -> None:
+            call("madvise", allocation, stagger + capacity, const(integer(32), _MADV_HUGEPAGE), result="w")
+
+        if_else(large, advise)
+        store(at(allocation, stagger >> 3), block, Block.START)
+        store(capacity, block, Block.CAPACITY)
+        store(others + capacity, context, ContextField.SCRATCH_BYTES)
+
+    if_else(status.eq(0), adopt)
+
+
+def _free_scratch(context: Val) -> None:
+    def free_block(slot: Val) -> None:
+        call("free", load(_block(context, slot), Block.ALLOCATION, "p"))
+
+    for_loop(0, load(context, ContextField.SCRATCH_SLOTS), 1, [], free_block)
+    call("free", load(context, ContextField.SCRATCH_TABLE, "p"))
+    for field in (ContextField.SCRATCH_TABLE, ContextField.SCRATCH_SLOTS, ContextField.SCRATCH_BYTES):
+        store(0, context, field)

@@ -1,0 +1,89 @@
+"""The machines that we generate code for."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass, replace
+
+# NumPy asks the CPU and the operating system. A CPU's name says nothing reliable, least of all in a virtual machine.
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
+
+
+class TargetError(ValueError):
+    """A target that is unknown, or that this machine cannot run."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    features: str  # In LLVM's notation.
+    vector_bits: int
+    vector_registers: int
+    has_fma: bool
+    masks_words: bool  # Masked loads and stores of 32-bit and 64-bit lanes are fast.
+    masks_bytes: bool  # So are those of 8-bit and 16-bit lanes.
+    l1_bytes: int
+    l2_bytes: int
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def runs_here(self) -> bool:
+        here = (platform.system(), platform.machine()) == ("Linux", self.architecture)
+        return here and all(__cpu_features__.get(feature) for feature in _NEEDS[self.name])
+
+    def require_runs_here(self) -> None:
+        if not self.runs_here:
+            raise TargetError(f"this machine cannot run code for {self.name}; unset or change STEPWELL_CPU")
+
+
+_X86, _ARM, _KIB = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", 1024
+
+# Of one architecture, the best comes first. Left alone, LLVM keeps its own copies and fills to 256 bits on AVX-512.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("x86-64-v4", _X86, "+avx512f,-prefer-256-bit", 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB),
+        Target("x86-64-v3", _X86, "+avx2,+fma", 256, 16, True, True, False, 32 * _KIB, 512 * _KIB),
+        Target("x86-64-v2", _X86, "+sse4.2", 128, 16, False, False, False, 32 * _KIB, 256 * _KIB),
+        Target("aarch64", _ARM, "+neon,-outline-atomics", 128, 32, True, False, False, 64 * _KIB, 1024 * _KIB),
+    )
+}
+
+_V2 = ("SSSE3", "SSE41", "SSE42", "POPCNT")
+_V3 = (*_V2, "AVX", "AVX2", "FMA3", "F16C")
+_V4 = (*_V3, "AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
+_NEEDS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64": ("ASIMD",)}
+
+# glibc's numbers for `sysconf`, which Python has no names for.
+_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE = 188, 191
+
+
+def find_target(cpu: str = "") -> Target:
+    """The target called `cpu`; by default the one that STEPWELL_CPU names, or else this machine."""
+    name = cpu or os.environ.get("STEPWELL_CPU") or "host"
+    if name == "host":
+        return _host()
+    if name not in TARGETS:
+        raise TargetError(f"unknown CPU {name!r}: choose from host, {', '.join(sorted(TARGETS))}")
+    return TARGETS[name]
+
+
+@functools.cache
+def _host() -> Target:
+    best = next((target for target in TARGETS.values() if target.runs_here), None)
+    if best is None:
+        raise TargetError(f"needs Linux on x86-64-v2 or aarch64, not {platform.system()} on this {platform.machine()}")
+    l1_bytes = _cache_size(_SC_LEVEL1_DCACHE_SIZE, best.l1_bytes)
+    return replace(best, l1_bytes=l1_bytes, l2_bytes=_cache_size(_SC_LEVEL2_CACHE_SIZE, best.l2_bytes))
+
+
+def _cache_size(number: int, default: int) -> int:
+    try:
+        size = os.sysconf(number)
+    except OSError:
+        return default
+    return size if size > 0 else default

@@ -1,0 +1,110 @@
+"""The context that every call of compiled code takes: its threads, scratch memory and way back into Python."""
+
+import ctypes
+import os
+from collections.abc import Callable, Generator, Sequence
+from ctypes import c_char_p, c_int32, c_int64, c_void_p
+
+from .loader import CodeObject
+from .threads import thread_count
+
+# `entry(context.address, arguments, context.results_address)`. It releases the GIL.
+ENTRY = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_void_p)
+
+# What an entry returns. A status n > 0 says that check site n - 1 failed.
+OK = 0
+OUT_OF_MEMORY = -1
+CALLBACK_RAISED = -2
+
+RESULT_SLOTS = 4096
+SCRATCH_KEPT = 512 << 20
+
+_OF_CONTEXT = ctypes.CFUNCTYPE(None, c_void_p)
+
+
+class Fields(ctypes.Structure):
+    """What compiled code sees of a context."""
+
+    _fields_ = tuple(
+        (name, c_int64)
+        for name in (
+            *("parallel_for", "workers", "reserve", "callback"),
+            *("scratch_table", "scratch_slots", "scratch_bytes"),
+            *("host", "request_number", "request_slots", "request_failed"),
+        )
+    )
+
+
+class Context:
+    """Serves one call at a time. The caller sets `callbacks`, and after CALLBACK_RAISED finds the cause in `raised`."""
+
+    __slots__ = ("_host", "address", "callbacks", "fields", "free_scratch", "raised", "results", "results_address")
+
+    def __init__(self) -> None:
+        if not _support:
+            raise RuntimeError("a context needs the support code: call install_support first")
+        support = _support[0]
+        self.fields = Fields(
+            support.address("stepwell_parallel_for"),
+            thread_count(),
+            support.address("stepwell_reserve"),
+            support.address("stepwell_callback"),
+        )
+        self.address = ctypes.addressof(self.fields)
+        self.results = (c_int64 * RESULT_SLOTS)()
+        self.results_address = ctypes.addressof(self.results)
+        self.callbacks: Sequence[Callable[[int], object]] = ()
+        self.raised: BaseException | None = None
+        self.free_scratch = _OF_CONTEXT(support.address("stepwell_free_scratch"))
+        server = self._serve()
+        next(server)
+        self._host = _OF_CONTEXT(server.send)
+        self.fields.host = ctypes.cast(self._host, c_void_p).value
+
+    def _serve(self) -> Generator[None, int, None]:
+        # A generator resumes inside its `try`. A function would meet a pending Ctrl-C before it got there,
+        # and ctypes would swallow the KeyboardInterrupt.
+        fields = self.fields
+        while True:
+            try:
+                while True:
+                    yield
+                    self.callbacks[fields.request_number](fields.request_slots)
+                    fields.request_failed = 0
+            except BaseException as error:
+                if isinstance(error, GeneratorExit) and not fields.request_failed:
+                    self.free_scratch(self.address)  # The context is being collected.
+                    return
+                self.raised, fields.request_failed = error, 1
+
+
+_support: list[CodeObject] = []
+_idle: list[Context] = []
+
+
+def install_support(code: CodeObject) -> None:
+    """Adopt the thread pool and the allocator. Only the first call has an effect."""
+    _support.append(code)
+    if _support[0] is code:
+        # Workers may still run this code while the interpreter clears its modules, so it is never unmapped.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(code.address("stepwell_forget_pool")))
+    del _support[1:]
+
+
+def has_support() -> bool:
+    return bool(_support)
+
+
+def acquire() -> Context:
+    try:
+        return _idle.pop()
+    except IndexError:
+        pass
+    return Context()
+
+
+def release(context: Context) -> None:
+    if context.fields.scratch_bytes > SCRATCH_KEPT:
+        context.free_scratch(context.address)
+    _idle.append(context)

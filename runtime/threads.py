@@ -1,0 +1,39 @@
+"""How many threads compiled code may use."""
+
+import math
+import os
+from pathlib import Path
+
+MAX_WORKERS = 1024  # As many as the pool has room for.
+
+
+def thread_count() -> int:
+    """STEPWELL_NUM_THREADS, or else as many as the affinity mask and the control group's quota allow."""
+    if setting := os.environ.get("STEPWELL_NUM_THREADS", "").strip():
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"STEPWELL_NUM_THREADS must be a positive integer, not {setting!r}")
+        return min(int(setting), MAX_WORKERS)
+    return math.ceil(min(len(os.sched_getaffinity(0)), MAX_WORKERS, cpu_quota()))
+
+
+def cpu_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The least quota, in CPUs, of this process's control groups and their ancestors."""
+    quota = math.inf
+    for line in _read(membership).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            words = " ".join(_read(root / controllers / folder / name) for name in files).split()
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                quota = min(quota, int(words[0]) / int(words[1]))
+    return quota
+
+
+def _read(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
