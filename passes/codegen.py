@@ -1,13 +1,16 @@
 """From the llvm dialect to LLVM IR, and on to object code or assembly."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from mlir import ir
 from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
 
+from .half import define_conversions
 from .libllvm import library
+from .lowlevel import new_module
 from .target import Target
 
 # Kernels arrive vectorised and unrolled, so most of `default<O2>` would only cost time.
@@ -49,6 +52,9 @@ def _compile(text: str, target: Target, file_type: int) -> bytes:
         context = llvm.LLVMContextCreate()
         cleanup.callback(llvm.LLVMContextDispose, context)  # And with it, its modules.
         module = _parse(text, context)
+        needs_conversions = target.architecture == "x86_64" and "half" in text
+        if needs_conversions and llvm.LLVMLinkModules2(module, _parse(_half_conversions(), context)):
+            raise CodegenError("cannot link the float16 conversions")
         llvm.LLVMContextSetDiscardValueNames(context, True)
         llvm.LLVMSetTarget(module, target.triple.encode())
         layout = llvm.LLVMCreateTargetDataLayout(machine)
@@ -66,6 +72,11 @@ def _compile(text: str, target: Target, file_type: int) -> bytes:
             raise _error(message, llvm.LLVMDisposeMessage)
         cleanup.callback(llvm.LLVMDisposeMemoryBuffer, output)
         return ctypes.string_at(llvm.LLVMGetBufferStart(output), llvm.LLVMGetBufferSize(output))
+
+
+@functools.cache
+def _half_conversions() -> str:
+    return llvm_ir(new_module(define_conversions))
 
 
 def _target_machine(target: Target) -> int:

@@ -3,8 +3,8 @@
 from ..abi import ContextField
 from ..codegen import llvm_ir, object_code
 from ..emit import Val, integer
+from ..lowlevel import call_address, define, load, new_module, store
 from ..target import Target
-from .lowlevel import call_address, define, load, new_module, store
 from .pool import define_pool
 from .scratch import define_scratch
 

@@ -13,8 +13,7 @@ from collections.abc import Callable
 
 from ..abi import ContextField
 from ..emit import Operand, Val, const, for_loop, if_else, integer, select, while_loop
-from ..target import Target
-from .lowlevel import (
+from ..lowlevel import (
     address_of,
     at,
     call,
@@ -30,6 +29,7 @@ from .lowlevel import (
     update,
     word,
 )
+from ..target import Target
 
 MAX_WORKERS = 1024
 SPIN_NANOSECONDS = 150_000

@@ -4,7 +4,7 @@ import enum
 
 from ..abi import ContextField
 from ..emit import Val, const, for_loop, if_else, integer, pointer, select
-from .lowlevel import at, call, define, load, null, store, word
+from ..lowlevel import at, call, define, load, null, store, word
 
 _LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 _MADV_HUGEPAGE = 14

@@ -1,17 +1,17 @@
 """Builders for C-like code in the llvm dialect, over memory made of 8-byte words.
 
-Types are spelled by letter: `p` is a pointer, `i` an i64, `w` an i32, `b` an i1, and `h`, `f` and `d` are floats.
+Types are spelled by one letter each, as in `_TYPES`.
 """
 
 from collections.abc import Callable
 
 from mlir import ir
 
-from ..base import run_upstream
-from ..emit import Operand, Val, const, create, integer, new_block, op, segments
-from ..walk import ancestors
+from .base import run_upstream
+from .emit import Operand, Val, const, create, integer, new_block, op, segments
+from .walk import ancestors
 
-_TYPES = {"p": "!llvm.ptr", "i": "i64", "w": "i32", "b": "i1", "h": "f16", "f": "f32", "d": "f64"}
+_TYPES = {"p": "!llvm.ptr", "i": "i64", "w": "i32", "s": "i16", "b": "i1", "h": "f16", "f": "f32", "d": "f64"}
 _ORDERINGS = {"relaxed": 2, "acquire": 4, "release": 5, "acq_rel": 6}
 _UPDATES = {"exchange": 0, "add": 1}
 
