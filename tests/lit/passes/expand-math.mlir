@@ -1,0 +1,58 @@
+// RUN: stepwell-opt %s --sw-expand-math=cpu=x86-64-v3 | filecheck %s
+// RUN: stepwell-opt %s --sw-expand-math=cpu=x86-64-v2 | filecheck %s --check-prefix=NOFMA
+
+// CHECK-LABEL: func.func @branch_free
+// CHECK-NOT:     {{math.tanh|scf.if|call}}
+// CHECK:         math.fma {{.*}} : vector<8xf32>
+// CHECK-NOT:     {{math.tanh|scf.if|call}}
+// CHECK:         return
+
+// NOFMA-LABEL: func.func @branch_free
+// NOFMA-NOT:     math.fma
+// NOFMA:         scf.for
+// NOFMA:           math.tanh %{{.*}} : f32
+func.func @branch_free(%x: vector<8xf32>) -> vector<8xf32> {
+  %0 = math.tanh %x : vector<8xf32>
+  return %0 : vector<8xf32>
+}
+
+// Huge arguments go to one shared function, on a cold branch.
+// CHECK-LABEL: func.func @rare_lanes
+// CHECK:         math.fma {{.*}} : vector<4xf64>
+// CHECK:         vector.reduction <or>
+// CHECK:         llvm.intr.expect
+// CHECK-NEXT:    scf.if
+// CHECK-NEXT:      func.call @sw.math.sin.4xf64
+// CHECK-NEXT:      arith.select
+// CHECK:           func.call @sw.math.sin.4xf64
+func.func @rare_lanes(%x: vector<4xf64>) -> vector<4xf64> {
+  %0 = math.sin %x : vector<4xf64>
+  %1 = math.sin %0 : vector<4xf64>
+  return %1 : vector<4xf64>
+}
+
+// CHECK-LABEL: func.func @lane_by_lane
+// CHECK:         scf.for
+// CHECK-NEXT:      vector.extract
+// CHECK-NEXT:      vector.extract
+// CHECK-NEXT:      arith.remf %{{.*}} : f64
+// CHECK-NEXT:      vector.insert
+func.func @lane_by_lane(%x: vector<4xf64>, %y: vector<4xf64>) -> vector<4xf64> {
+  %0 = arith.remf %x, %y : vector<4xf64>
+  return %0 : vector<4xf64>
+}
+
+// CHECK-LABEL: func.func @left_alone
+// CHECK-NEXT:    math.exp %{{.*}} : f32
+// CHECK-NEXT:    math.sqrt %{{.*}} : vector<8xf32>
+// CHECK-NEXT:    return
+func.func @left_alone(%x: f32, %y: vector<8xf32>) -> (f32, vector<8xf32>) {
+  %0 = math.exp %x : f32
+  %1 = math.sqrt %y : vector<8xf32>
+  return %0, %1 : f32, vector<8xf32>
+}
+
+// CHECK:       func.func private @sw.math.sin.4xf64
+// CHECK-SAME:    "cold", "noinline"
+// CHECK:           math.sin %{{.*}} : f64
+// CHECK-NOT:   func.func
