@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from mlir import ir
 from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
 
+from ..dialects import IRError
 from .half import define_conversions
 from .libllvm import library
 from .lowlevel import new_module
@@ -31,6 +32,17 @@ class CodegenError(Exception):
 
 
 def llvm_ir(module: ir.Module) -> str:
+    """Raises `IRError` at an op that is not in the llvm dialect, on which the translation would crash."""
+    strays = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if not op.name.startswith("llvm."):
+            strays.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    if len(strays) > 1:  # The first is the module itself.
+        raise IRError.at(strays[1], "must be lowered to the llvm dialect before code generation")
     return translate_module_to_llvmir(module.operation)
 
 

@@ -1,0 +1,139 @@
+"""From pass flags and pipeline text to the passes that they name, ours and MLIR's."""
+
+import functools
+import inspect
+import re
+import shlex
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from ..passes.base import Pass, all_passes
+from ..passes.pipelines import PIPELINES
+
+_BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
+_QUOTED = r""""[^"]*"|'[^']*'"""
+
+
+class UsageError(Exception):
+    """A command line that cannot be carried out."""
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """One element of a pipeline that is left to MLIR. As in `mlir-opt`, a flag nests itself where it has to."""
+
+    name: str
+    may_nest: bool = False
+
+    def manager(self) -> PassManager:
+        try:
+            return PassManager.parse(f"builtin.module({self.name})")
+        except ValueError as error:
+            if self.may_nest and (anchor := re.search(r"restricted to '([\w.]+)'", str(error))):
+                return Upstream(f"{anchor[1]}({self.name})").manager()
+            if unknown := re.search(r"'([^']*)' does not refer to a registered pass", str(error)):
+                nested = unknown[1] in _factories()
+                reason = "'{}' runs on the module, and cannot be nested" if nested else "unknown pass or option '{}'"
+                raise UsageError(reason.format(unknown[1])) from None
+            reason = str(error).strip().splitlines()[0].rpartition("error: ")[2].removeprefix("<Pass-Options-Parser>: ")
+            raise UsageError(f"in '{self.name}': {reason}") from None
+
+    def run(self, module: ir.Module) -> None:
+        self.manager().run(module.operation)
+
+
+class Plan:
+    """The passes to run, in order, and the last `cpu` option that any was given."""
+
+    def __init__(self) -> None:
+        self.steps: list[Pass | Upstream] = []
+        self.cpu = ""
+
+    def add_flag(self, flag: str) -> None:
+        name, _, options = flag.partition("=")
+        if not re.fullmatch(r"[\w-]+", name):
+            raise UsageError(f"unknown pass or option '{name}'")
+        self._add(name, options, Upstream(f"{name}{{{options}}}" if options else name, may_nest=True))
+
+    def add_pipeline(self, text: str) -> None:
+        if not (anchored := re.fullmatch(r"\s*(?:builtin\.module|any)\s*\((.*)\)\s*", text, re.DOTALL)):
+            raise UsageError("a pass pipeline must be wrapped in 'builtin.module(...)'")
+        for element in filter(None, _elements(anchored[1])):
+            name, _, options = element.removesuffix("}").partition("{")
+            self._add(name.strip(), options, Upstream(element))
+
+    def _add(self, name: str, text: str, otherwise: Upstream) -> None:
+        if (factory := _factories().get(name)) is None:
+            self.steps.append(otherwise)
+            return
+        try:
+            options = _parse_options(factory, text)
+            made = factory(**options)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"in '{name}': {error}") from None
+        self.steps += made if isinstance(made, list) else [made]
+        self.cpu = options.get("cpu", self.cpu)
+
+
+def describe_passes() -> str:
+    lines = []
+    for name, factory in _factories().items():
+        options = " ".join(f"{key}={_spell(option.default)}" for key, option in _options_of(factory).items())
+        summary = (factory.__doc__ or "").strip().partition("\n")[0]
+        lines += [f'--{name}="{options}"' if options else f"--{name}", f"    {summary}"]
+    return "\n".join(lines)
+
+
+@functools.cache
+def _factories() -> dict[str, Callable[..., Pass | list[Pass]]]:
+    return {**PIPELINES, **all_passes()}
+
+
+def _elements(pipeline: str) -> Iterator[str]:
+    """Splits at the commas that no bracket or quote encloses."""
+    depth = start = 0
+    for token in re.finditer(_QUOTED + r"|[(){},]", pipeline):
+        depth += (token[0] in "({") - (token[0] in ")}")
+        if depth < 0:
+            break
+        if token[0] == "," and not depth:
+            yield pipeline[start : token.start()].strip()
+            start = token.end()
+    if depth:
+        raise UsageError("the pass pipeline has unbalanced brackets")
+    yield pipeline[start:].strip()
+
+
+def _options_of(factory: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(factory, eval_str=True).parameters
+    return {name.replace("_", "-"): parameter for name, parameter in parameters.items()}
+
+
+def _parse_options(factory: Callable[..., object], text: str) -> dict[str, Any]:
+    known, options = _options_of(factory), {}
+    for word in shlex.split(text):
+        key, _, value = word.partition("=")
+        if key not in known:
+            raise ValueError(f"no such option '{key}'; it has {', '.join(known) or 'none'}")
+        try:
+            options[known[key].name] = _convert(value, known[key].annotation)
+        except (KeyError, ValueError):
+            raise ValueError(f"'{value}' is not a value for option '{key}'") from None
+    return options
+
+
+def _convert(text: str, type_: Any) -> Any:
+    if typing.get_origin(type_) is tuple:
+        return tuple(_convert(item, typing.get_args(type_)[0]) for item in text.split(",") if item)
+    return _BOOLEANS[text.lower()] if type_ is bool else type_(text)
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_spell, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
