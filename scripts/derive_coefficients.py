@@ -37,8 +37,8 @@ def remez(powers: Sequence[Sequence[mpf]], targets: Sequence[mpf], weights: Sequ
         sizes = [abs(error) for error in errors]
         if max(sizes) < 1.01 * abs(level):
             return solution
-        candidates = [point for point, size in enumerate(sizes) if size > 0.999 * abs(level)]
-        reference = [max(run, key=sizes.__getitem__) for _, run in groupby(candidates, lambda i: errors[i] > 0)]
+        peaks = [(errors[point] > 0, size, point) for point, size in enumerate(sizes) if size > 0.999 * abs(level)]
+        reference = [max(run)[2] for _, run in groupby(peaks, lambda peak: peak[0])]
         while len(reference) > terms + 1:
             reference.pop(0 if sizes[reference[0]] < sizes[reference[-1]] else -1)
 
@@ -94,6 +94,12 @@ def fits(bits: int) -> dict[str, tuple[str, Fit]]:
         # The floor holds the fit close enough, where erf rounds to 1, for the result to be exactly 1.
         return a * (mp.erfc(a) + mp.ldexp(8, -PRECISION[bits])) / mp.erf(a)
 
+    def erfc_ratio(q: mpf) -> mpf:
+        a = 3 * (1 + q) / (1 - q)
+        return mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a)
+
+    erfc_reach = mpf(pick(11, 28))
+
     return {
         "EXP": ("exp(r) = 1 + r P(r)", series(mp.exp, [1], pick(5, 11), -exp_reach, exp_reach)),
         "EXP2": ("2^r = 1 + r P(r)", series(lambda r: 2**r, [1], pick(5, 11), -half, half)),
@@ -117,7 +123,17 @@ def fits(bits: int) -> dict[str, tuple[str, Fit]]:
         "ATAN": ("atan(t) = t + t^3 P(t^2), up to 1", odd_series(mp.atan, [1], pick(8, 20), mpf(1))),
         "ERF": (
             "-log(erfc(a)) = a + a P(a), up to where erf rounds to 1",
-            Fit(pick(9, 22), mpf(0), mpf(pick(4, 6)), lambda a: -mp.log(mp.erfc(a)) / a - 1, erf_weight),
+            Fit(pick(9, 24), mpf(0), mpf(pick(4, 6)), lambda a: -mp.log(mp.erfc(a)) / a - 1, erf_weight),
+        ),
+        "ERFC": (
+            "erfc(a) exp(a^2) (1 + 2 a) = 1 + t P(2 t - 1), for t = a / (a + 3), up to where erfc rounds to 0",
+            Fit(
+                pick(10, 23),
+                mpf(-1),
+                (erfc_reach - 3) / (erfc_reach + 3),
+                lambda q: (erfc_ratio(q) - 1) / ((1 + q) / 2),
+                lambda q: (1 + q) / erfc_ratio(q),
+            ),
         ),
     }
 

@@ -20,6 +20,7 @@ INLINE: dict[str, Callable[..., Val | Partial]] = {
     "math.cosh": exponential.cosh,
     "math.tanh": exponential.tanh,
     "math.erf": exponential.erf,
+    "math.erfc": exponential.erfc,
     "math.log": logarithm.log,
     "math.log2": logarithm.log2,
     "math.log10": logarithm.log10,
@@ -33,7 +34,7 @@ INLINE: dict[str, Callable[..., Val | Partial]] = {
     "math.atan": trigonometry.atan,
     "math.atan2": trigonometry.atan2,
 }
-LANE_BY_LANE = ("math.erfc", "math.cbrt", "math.asinh", "math.acosh", "math.atanh", "arith.remf")
+LANE_BY_LANE = ("math.cbrt", "math.asinh", "math.acosh", "math.atanh", "arith.remf")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def _libm_function(module: ir.Module, name: str, type_: ir.Type) -> str:
     symbol = f"sw.{name}.{type_.shape[0]}x{type_.element_type}"
     if symbol not in ir.SymbolTable(module.operation):
         with ir.InsertionPoint(module.body):
-            made = function(symbol, [type_], [type_], private=True, passthrough=["cold", "noinline", "minsize"])
+            made = function(symbol, [type_], [type_], private=True, passthrough=["cold", "noinline"])
+        made.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
         block = new_block(made, 0, [type_])
         with ir.InsertionPoint(block):
             create("func.return", [_lane_by_lane(name, [Val(block.arguments[0])])])

@@ -3,13 +3,14 @@
 import math
 
 from ..emit import Val, const, select
-from .coefficients import COTH, ERF, EXP, EXP2, EXP_PRECISE, LN2
+from .coefficients import COTH, ERF, ERFC, EXP, EXP2, EXP_PRECISE, LN2
 from .floats import (
     Partial,
     Table,
     at_least,
     at_most,
     by_width,
+    exact_product,
     exact_sum,
     flip_sign,
     fma,
@@ -134,3 +135,11 @@ def erf(x: Val) -> Val:
     y = fma(size, polynomial(size, row(ERF, x)), size)
     numerator, denominator = _expm1_of_twice(y * -0.5)
     return flip_sign(magnitude(numerator / denominator), sign_bit(x))
+
+
+def erfc(x: Val) -> Val:
+    size = at_most(magnitude(x), by_width(x, 11, 28))
+    envelope = exp_of_sum(*exact_product(-size, size)) / fma(size, 2, 1)
+    t = size / (size + 3)
+    upper_tail = fma(envelope, t * polynomial(fma(t, 2, -1), row(ERFC, x)), envelope)
+    return select(x < 0, 2 - upper_tail, upper_tail)

@@ -117,7 +117,7 @@ def exact_product(a: Val, b: Operand) -> tuple[Val, Val]:
 
 
 def patch_rare(rare: Val, usual: Sequence[Val], patches: Callable[[], Sequence[Val]]) -> list[Val]:
-    """`usual`, with `patches()` in the `rare` lanes. They are computed on a cold branch, only if there is such a lane."""
+    """`usual`, with `patches()` in the `rare` lanes. They are computed on a cold branch, if any lane is rare."""
     flag = integer(1)
     any_rare = op("vector.reduction", [rare], flag, kind=ir.Attribute.parse("#vector.kind<or>"))
     return if_else(

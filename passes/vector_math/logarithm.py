@@ -125,7 +125,10 @@ def power(x: Val, y: Val) -> Val:
     tail = select(magnitude(product) < format_of(x).bias, fma(y, log_tail, tail), 0)
     result = exp_of_sum(product, tail)
 
-    integral = _is_integer(y)
-    result = select(y.eq(0) | x.eq(1) | (size.eq(1) & integral), 1, result)
-    result = select(integral & ~_is_integer(y * 0.5), flip_sign(result, sign_bit(x)), result)
-    return select((x < 0) & (x > -math.inf) & ~integral, math.nan, result)
+    def special_cases() -> list[Val]:
+        integral = _is_integer(y)
+        unsigned = select(y.eq(0) | x.eq(1) | (size.eq(1) & integral), 1, result)
+        signed = select(integral & ~_is_integer(y * 0.5), flip_sign(unsigned, sign_bit(x)), unsigned)
+        return [select((x < 0) & (x > -math.inf) & ~integral, math.nan, signed)]
+
+    return patch_rare((to_bits(x) < 0) | product.ne(product), [result], special_cases)[0]

@@ -45,9 +45,9 @@ def sin(x: Val) -> Partial:
     return Partial(flip_sign(size, sign_bit(r) ^ _bit_as_sign(half_turns, 0)), _too_large_to_reduce(x))
 
 
-def _in_quadrant(size: Val) -> tuple[Val, Val, Val]:
-    """sin(r), cos(r), and the low bits of the number of quarter turns from r to `size`."""
-    r, quarter_turns = _reduce(size, 0.5)
+def _in_quadrant(x: Val) -> tuple[Val, Val, Val]:
+    """sin(r), cos(r), and the low bits of the number of quarter turns from r to x."""
+    r, quarter_turns = _reduce(x, 0.5)
     square = r * r
     return odd_polynomial(r, square, SIN), fma(square, polynomial(square, row(COS, r)), 1), quarter_turns
 
