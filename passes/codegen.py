@@ -23,7 +23,7 @@ _PIPELINE = (
     f"gvn,loop-load-elim,{_COMBINE},adce,simplifycfg)"
 )
 
-_OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 2, 2, 0
+_OPTIMISE_NONE, _OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 0, 2, 2, 0
 _ASSEMBLY_FILE, _OBJECT_FILE = 0, 1
 
 
@@ -46,20 +46,20 @@ def llvm_ir(module: ir.Module) -> str:
     return translate_module_to_llvmir(module.operation)
 
 
-def object_code(llvm_ir: str, target: Target) -> bytes:
+def object_code(llvm_ir: str, target: Target, optimise: bool = True) -> bytes:
     """A position-independent, relocatable ELF object."""
-    return _compile(llvm_ir, target, _OBJECT_FILE)
+    return _compile(llvm_ir, target, _OBJECT_FILE, optimise)
 
 
 def assembly(llvm_ir: str, target: Target) -> str:
-    return _compile(llvm_ir, target, _ASSEMBLY_FILE).decode(errors="replace")
+    return _compile(llvm_ir, target, _ASSEMBLY_FILE, optimise=True).decode(errors="replace")
 
 
-def _compile(text: str, target: Target, file_type: int) -> bytes:
+def _compile(text: str, target: Target, file_type: int, optimise: bool) -> bytes:
     # Nothing here is shared between calls, so threads may compile at once.
     llvm = library()
     with ExitStack() as cleanup:
-        machine = _target_machine(target)
+        machine = _target_machine(target, optimise)
         cleanup.callback(llvm.LLVMDisposeTargetMachine, machine)
         context = llvm.LLVMContextCreate()
         cleanup.callback(llvm.LLVMContextDispose, context)  # And with it, its modules.
@@ -75,7 +75,7 @@ def _compile(text: str, target: Target, file_type: int) -> bytes:
 
         options = llvm.LLVMCreatePassBuilderOptions()
         cleanup.callback(llvm.LLVMDisposePassBuilderOptions, options)
-        if error := llvm.LLVMRunPasses(module, _PIPELINE.encode(), machine, options):
+        if optimise and (error := llvm.LLVMRunPasses(module, _PIPELINE.encode(), machine, options)):
             raise _error(llvm.LLVMGetErrorMessage(error), llvm.LLVMDisposeErrorMessage)
 
         message, output = ctypes.c_void_p(), ctypes.c_void_p()
@@ -91,13 +91,13 @@ def _half_conversions() -> str:
     return llvm_ir(new_module(define_conversions))
 
 
-def _target_machine(target: Target) -> int:
+def _target_machine(target: Target, optimise: bool) -> int:
     llvm, triple = library(), target.triple.encode()
     back_end, message = ctypes.c_void_p(), ctypes.c_void_p()
     if llvm.LLVMGetTargetFromTriple(triple, ctypes.byref(back_end), ctypes.byref(message)):
         raise _error(message, llvm.LLVMDisposeMessage)
     cpu = target.name if target.architecture == "x86_64" else "generic"
-    settings = _OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
+    settings = _OPTIMISE_DEFAULT if optimise else _OPTIMISE_NONE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
     return llvm.LLVMCreateTargetMachine(back_end, triple, cpu.encode(), target.features.encode(), *settings)
 
 

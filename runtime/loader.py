@@ -65,7 +65,9 @@ class CodeObject:
         self._exports = {s.name: locate(s) for s in elf.symbols if s.is_global and s.section != UNDEFINED}
         # Linux makes the instruction cache coherent when a page first becomes executable.
         for start, end, protection in zip([0, *ends], ends, _PROTECTIONS.values(), strict=False):
-            if process.mprotect(ctypes.c_void_p(base + start), ctypes.c_size_t(end - start), protection):
+            if end > start and process.mprotect(
+                ctypes.c_void_p(base + start), ctypes.c_size_t(end - start), protection
+            ):
                 raise LoadError(f"cannot map executable code: {os.strerror(ctypes.get_errno())}")
 
 

@@ -15,7 +15,8 @@ def support_object(target: Target) -> bytes:
         define_scratch()
         define("stepwell_callback", "pip", _callback)
 
-    return object_code(llvm_ir(new_module(define_all)), target)
+    # The first call waits for this compile, and the time of this code goes on cache misses, not instructions.
+    return object_code(llvm_ir(new_module(define_all)), target, optimise=False)
 
 
 def _callback(context: Val, number: Val, slots: Val) -> Val:
