@@ -22,3 +22,8 @@ class ContextField(enum.IntEnum):
     REQUEST_NUMBER = 8
     REQUEST_SLOTS = 9
     REQUEST_FAILED = 10
+
+
+def entry_name(function: str) -> str:
+    """The symbol of a public function's entry. The prefix keeps it apart from the C library's."""
+    return f"stepwell_entry_{function}"

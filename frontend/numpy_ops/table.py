@@ -1,0 +1,72 @@
+"""The table of functions that can be traced. Each is a short composition of primitives, or of other entries."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ..tracing.either import for_each_case
+from ..tracing.outcomes import Unsupported
+from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
+
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# For functions that cannot be listed ahead, such as a ufunc's methods or those of a library that is loaded later.
+RESOLVERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+
+
+def implements(*functions: Any, method: str | None = None) -> Callable[[Implementation], Implementation]:
+    """Trace `functions`, and the array method of this name, by the decorated function.
+
+    It lists only the parameters that it handles: a call that needs another is not compiled.
+    """
+
+    def register(implementation: Implementation) -> Implementation:
+        for function in functions:
+            FUNCTIONS[function] = implementation
+        if method is not None:
+            METHODS[method] = lambda *args, **kwargs: _apply(implementation, f"ndarray.{method}", args, kwargs)
+        return implementation
+
+    return register
+
+
+def attribute(name: str) -> Callable[[Implementation], Implementation]:
+    def register(getter: Implementation) -> Implementation:
+        ATTRIBUTES[name] = getter
+        return getter
+
+    return register
+
+
+def _find(function: Any) -> Callable[..., Any] | None:
+    # Hashing any other object could run the user's code.
+    plain = inspect.isroutine(function) or type(function) is type or type(function).__module__.startswith("numpy")
+    if plain and not inspect.ismethod(function) and callable(function) and function in FUNCTIONS:
+        return FUNCTIONS[function]
+    return next(filter(None, (resolve(function) for resolve in RESOLVERS)), None)
+
+
+def handles(function: Any) -> bool:
+    return _find(function) is not None
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = getattr(function, "__name__", "this function")
+    if (implementation := _find(function)) is None:
+        raise Unsupported(f"{name} is not compiled")
+    return _apply(implementation, name, args, kwargs)
+
+
+def _apply(implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return for_each_case(implementation, args, kwargs)
+    except TypeError:
+        try:
+            inspect.signature(implementation).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise Unsupported(f"{name} is not compiled with these arguments ({mismatch})") from None
+        raise
+
+
+Dispatch.call = call

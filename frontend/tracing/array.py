@@ -1,0 +1,231 @@
+"""NumPy arrays and scalars: a view of a storage, which can be read, written and viewed again."""
+
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects.types import BOOL
+from ...passes.polynomial import Size, dot, product
+from . import checks, layout, sizes
+from .number import Number, integer
+from .outcomes import Unsupported
+from .recorder import current
+from .storage import InputStorage, OwnStorage, Storage, read_buffer, write_buffer
+from .traced import ATTRIBUTES, METHODS, Traced
+from .value import Shape, Value, as_size, part_count, real_dtype
+
+Transform = Callable[[Value], Value]
+
+
+def _whole(value: Value) -> Value:
+    return value
+
+
+class Array(Traced):
+    """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
+
+    `from_root` makes the same view of the storage's tensor, for as long as it has one.
+    """
+
+    __slots__ = ("dtype", "extents", "from_root", "is_scalar", "offset", "steps", "storage", "writeable")
+
+    def __init__(
+        self,
+        storage: Storage,
+        dtype: np.dtype,
+        extents: Sequence[Size],
+        steps: Sequence[Size],
+        offset: Size = 0,
+        from_root: Transform = _whole,
+        writeable: bool = True,
+    ) -> None:
+        self.storage, self.dtype = storage, dtype
+        self.extents: Shape = tuple(extents)
+        self.steps: Shape = tuple(steps)
+        self.offset = offset
+        self.from_root = from_root
+        self.writeable = writeable
+        self.is_scalar = False
+
+    @staticmethod
+    def of(value: Value, order: Sequence[int] | None = None) -> "Array":
+        """A new ndarray, dense in `order` (C order by default)."""
+        storage = OwnStorage(value.shape, value.dtype, range(value.ndim) if order is None else order, value)
+        return Array(storage, value.dtype, value.shape, storage.strides)
+
+    @staticmethod
+    def result(value: Value, order: Sequence[int] | None = None) -> "Array":
+        """As `of`, but rank 0 gives a NumPy scalar, as it does from ufuncs, reductions and indexing."""
+        array = Array.of(value, order)
+        array.is_scalar = not value.ndim
+        return array
+
+    @staticmethod
+    def empty(extents: Sequence[Size], dtype: np.dtype, order: Sequence[int] | None = None) -> "Array":
+        storage = OwnStorage(extents, dtype, range(len(extents)) if order is None else order, None)
+        return Array(storage, dtype, extents, storage.strides)
+
+    @property
+    def python_type(self) -> type:
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(integer, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def size(self) -> Any:
+        return integer(product(self.extents))
+
+    def read_value(self) -> Value:
+        """What the array holds now."""
+        if (root := self.storage.tensor_value()) is not None:
+            return self.from_root(root)
+        return read_buffer(self.storage.as_buffer(), self.dtype, self.extents, self.offset, self.steps)
+
+    def element_value(self, indices: Sequence[Size]) -> Value:
+        """The element at indices that are in range."""
+        if indices and (root := self.storage.tensor_value()) is not None:
+            return self.from_root(root).gather(*map(Value.of_size, indices))
+        return self.strided_view((), (), dot(indices, self.steps), _whole).read_value()
+
+    def require_writeable(self) -> None:
+        inputs = [memory for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
+        if self.is_scalar or not self.writeable or not all(memory.example.flags.writeable for memory in inputs):
+            raise ValueError("assignment destination is read-only")
+
+    def write_value(self, value: Value) -> None:
+        """Store a value of this array's dtype, and of its shape or none."""
+        self.require_writeable()
+        value = value if value.ndim else value.broadcast_to(self.extents)
+        storage = self.storage
+        replaceable = isinstance(storage, OwnStorage) and storage.tensor is not None and self.from_root is _whole
+        if replaceable and storage.scope.resolved is current().scope:
+            storage.tensor = value.broadcast_to(self.extents)
+        else:
+            write_buffer(storage.for_writing(), value, self.offset, self.steps)
+
+    def scatter_value(self, indices: Sequence[Value], value: Value, kind: str = "set") -> None:
+        """Store or combine `value[p]` at `(indices[0][p], indices[1][p], ...)`, in order. All are in range.
+
+        `value` has the shape of the whole, each index that shape or none. Only "set" and "add" take complex values.
+        """
+        self.require_writeable()
+        positions = Value.of_size(self.offset).broadcast_to(value.shape)
+        for index, step in zip(indices, self.steps, strict=True):
+            positions = positions + index * Value.of_size(step)
+        for k, part in enumerate(value.parts):
+            current().build("scatter", self.storage.for_writing(), part, (positions + k).parts[0], kind=kind)
+
+    def strided_view(
+        self, extents: Sequence[Size], steps: Sequence[Size], shift: Size = 0, transform: Transform | None = None
+    ) -> "Array":
+        """Any view of the same memory. `transform` makes it from this array's value; without one, it takes a buffer."""
+        storage, from_root = self.storage, self.from_root
+        if self.is_scalar:
+            storage, from_root = Array.of(self.read_value()).storage, _whole
+        if transform is None:
+            storage.as_buffer()
+
+        def composed(root: Value) -> Value:
+            return (transform or _whole)(from_root(root))
+
+        return Array(storage, self.dtype, extents, steps, self.offset + shift, composed, self.writeable)
+
+    def sliced(self, extents: Sequence[Size], starts: Sequence[Size], steps: Sequence[Size]) -> "Array":
+        """The view whose element i on each axis is `start + i * step`, which must exist."""
+        strides = [a * b for a, b in zip(self.steps, steps, strict=True)]
+        return self.strided_view(extents, strides, dot(starts, self.steps), lambda x: x.slice(extents, starts, steps))
+
+    def transposed(self, permutation: Sequence[int]) -> "Array":
+        extents, steps = ([both[axis] for axis in permutation] for both in (self.extents, self.steps))
+        return self.strided_view(extents, steps, 0, lambda x: x.transpose(permutation))
+
+    def with_axes(self, axes: Sequence[int | None]) -> "Array":
+        """Keep `axes`, which ascend; None inserts an axis of size 1. Each axis left out has size 1."""
+        extents = [1 if axis is None else self.extents[axis] for axis in axes]
+        steps = [0 if axis is None else self.steps[axis] for axis in axes]
+        kept = [axis for axis in axes if axis is not None]
+        ones = [n if axis in kept else 1 for axis, n in enumerate(self.extents)]
+        positions = [position for position, axis in enumerate(axes) if axis is not None]
+
+        def transform(x: Value) -> Value:
+            x = x.slice(ones, [0] * x.ndim, [1] * x.ndim).reshape([self.extents[axis] for axis in kept])
+            return x.broadcast_to(extents, positions)
+
+        return self.strided_view(extents, steps, 0, transform)
+
+    def reshaped(self, extents: Sequence[Size]) -> "Array":
+        """As many elements in another shape, in C order: a view if NumPy's would be one, else a copy."""
+        steps = layout.reshaped_strides(self.extents, self.steps, extents, part_count(self.dtype))
+        if steps is None:
+            return Array.of(self.read_value().reshape(extents))
+        return self.strided_view(extents, steps, 0, lambda x: x.reshape(extents))
+
+    def broadcast_to(self, extents: Sequence[Size]) -> "Array":
+        """A read-only view by NumPy's rules, which it checks."""
+        added = len(extents) - self.ndim
+        if added < 0:
+            raise ValueError("input operand has more dimensions than allowed by the axis remapping")
+        stretched = [checks.stretches(n, target) for n, target in zip(self.extents, extents[added:], strict=True)]
+        ones = [1 if stretch else n for stretch, n in zip(stretched, self.extents, strict=True)]
+        steps = [0] * added + [0 if stretch else step for stretch, step in zip(stretched, self.steps, strict=True)]
+        view = self.strided_view(
+            extents, steps, 0, lambda x: x.slice(ones, [0] * x.ndim, [1] * x.ndim).broadcast_to(extents)
+        )
+        view.writeable = False
+        return view
+
+    def part_view(self, imaginary: bool) -> "Array":
+        """The real or imaginary parts of a complex array."""
+        view = self.strided_view(self.extents, self.steps, int(imaginary), lambda x: x.imag if imaginary else x.real)
+        view.dtype = real_dtype(self.dtype)
+        return view
+
+    def is_dense(self, order: Sequence[int]) -> bool:
+        return layout.is_dense(self.extents, self.steps, order, part_count(self.dtype))
+
+    def only_value(self) -> Value:
+        """The one element of an array that must have just one."""
+        message = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
+        checks.require_equal(product(self.extents), 1, lambda: ValueError(message))
+        return (self.with_axes([]) if self.ndim else self).read_value()
+
+    def truth(self, guard: bool = True) -> Any:
+        return Number.of(self.only_value().cast(BOOL))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(self.python_type, name):
+            raise AttributeError(name)
+        if name in ATTRIBUTES:
+            return ATTRIBUTES[name](self)
+        if name in METHODS:
+            return types.MethodType(METHODS[name], self)
+        raise Unsupported(f"{self.python_type.__name__}.{name} is not compiled")
+
+    def __bool__(self) -> bool:
+        return bool(self.truth())
+
+    def __index__(self) -> int:
+        return sizes.concrete(to_size(self))
+
+
+def to_size(value: Any) -> Size:
+    """`operator.index`, without fixing the value of a traced integer."""
+    if isinstance(value, Number) and value.python_type in (bool, int):
+        return value.polynomial if value.python_type is int else as_size(value.value)
+    if not isinstance(value, Array):
+        return operator.index(value)
+    if value.ndim or value.dtype.kind not in "iu":
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+    scalar = value.read_value()
+    if scalar.dtype == np.uint64:
+        checks.require(scalar <= sizes.INT64_RANGE[1])
+    return as_size(scalar)

@@ -1,0 +1,47 @@
+"""A graph under capture: all that an interpreter of Python needs beyond the stand-ins' own operators."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import checks, control, either, number
+from .captured import CapturedGraph
+from .inputs import Input, trace_input
+from .outputs import finish_function
+from .recorder import Recorder
+
+
+class Graph(Recorder):
+    """Ops are recorded while it is entered. Set `site` before each operation.
+
+    Clear `errors_are_direct` while an error could not simply be raised from the graph's call: inside `try`, or with
+    side effects waiting to be replayed. Every failed check then gives `Rerun`.
+
+    Control flow takes and gives flat lists. Identical objects pass through, numbers and arrays merge, and differing
+    types become an `Either`. An arm or a turn that always ends the call gives None.
+    """
+
+    def __init__(self, name: str, fullgraph: bool = False) -> None:
+        super().__init__(name, fullgraph)
+        self.inputs: list[Input] = []
+
+    def input(self, value: Any, dynamic: Sequence[int] = ()) -> Any:
+        """The stand-in for an ndarray whose `dynamic` axes are symbolic, or for a scalar."""
+        entry = Input(len(self.inputs))
+        entry.traced = trace_input(entry, value, tuple(dynamic))
+        self.inputs.append(entry)
+        return entry.traced
+
+    def require(self, condition: Any, error: Callable[[], BaseException] | None = None) -> None:
+        """Fail the call unless `condition` is true: with `error()`, or without one by `Rerun`."""
+        holds = either.truth(condition, guard=False)
+        checks.require(holds if isinstance(holds, bool) else holds.value, error)
+
+    def finish(self, outputs: Sequence[Any]) -> CapturedGraph:
+        return CapturedGraph(self, self.inputs, finish_function(self.inputs, outputs))
+
+    truth = staticmethod(either.truth)
+    negate = staticmethod(number.negate)
+    bound = staticmethod(either.bound)
+    branch = staticmethod(control.branch)
+    loop = staticmethod(control.loop)
+    counted_loop = staticmethod(control.counted_loop)

@@ -1,0 +1,99 @@
+"""Generates the Python function that packs a graph's inputs, calls its native code and rebuilds its outputs."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...passes import pipelines
+from ...passes.abi import OUT_OF_MEMORY, entry_name
+from ...passes.support import support_object
+from ...passes.target import find_target
+from ...runtime import arrays, context
+from ...runtime.loader import CodeObject
+from .outcomes import Check, Rerun, raise_at
+from .outputs import OutputPlan
+from .recorder import Recorder
+
+
+def _slot_format(type_: str) -> str:
+    """Scalars travel widened to 64 bits."""
+    return "d" if type_.startswith("f") else "?7x" if type_ == "i1" else "Q" if type_ == "ui64" else "q"
+
+
+@dataclass(frozen=True)
+class Launch:
+    symbol: str
+    source: str
+    argument_format: str
+    result_format: str
+    constants: dict[str, Any]
+    checks: Sequence[Check]
+
+    @staticmethod
+    def of(recorder: Recorder, input_count: int, plan: OutputPlan, undone: Sequence[int]) -> "Launch":
+        """`undone` lists the inputs whose contents must be put back before a `Rerun`."""
+        types = [str(argument.type) for argument in recorder.top.block.arguments] + ["tensor"] * len(plan.tensor_results)
+        before, slots = [f"o{k} = {allocation}" for k, allocation in enumerate(plan.allocations)], []
+        for k, (type_, source) in enumerate(zip(types, [*recorder.argument_sources, *plan.tensor_results], strict=True)):
+            if type_.startswith(("tensor", "memref")):
+                if "[" in source:
+                    before.append(f"a{k} = {source}")
+                source = f"id({f'a{k}' if '[' in source else source}) + {arrays.DATA_POINTER}"
+            slots.append(source)
+        saved = "".join(f"({{{number}}}, {{{number}}}.copy()), " for number in undone)
+        results = "".join(f"r{k}, " for k in range(len(plan.result_types)))
+        lines = [
+            *before,
+            *[f"saved = ({saved})"] * bool(saved),
+            "call = acquire()",
+            f"if status := entry(call.address, pack({', '.join(slots)}), call.results_address):",
+            f"    fail(status, call, {'saved' if saved else '()'})",
+            *[f"{results} = unpack(call.results)"] * bool(results),
+            *["adopted = dict()"] * any("adopt(" in expression for expression in plan.expressions),
+            *(f"v{k} = {expression}" for k, expression in enumerate(plan.expressions)),
+            "release(call)",
+            f"return ({''.join(f'v{k}, ' for k in range(len(plan.expressions)))})",
+        ]
+        names = [f"x{k}" for k in range(input_count)]
+        source = f"def launch({', '.join(names)}):\n" + "".join(f"    {line}\n" for line in lines).format(*names)
+        formats = ("=" + "".join(map(_slot_format, each)) for each in (types, plan.result_types))
+        return Launch(entry_name(recorder.name), source, *formats, recorder.constants, recorder.checks)  # type: ignore[call-arg]
+
+    def bind(self, text: str) -> Callable[..., tuple[Any, ...]]:
+        """Compile the graph whose IR is `text`."""
+        target = find_target()
+        target.require_runs_here()
+        code = CodeObject(pipelines.compile_to_object(text))
+        if not context.has_support():
+            context.install_support(CodeObject(support_object(target)))
+        namespace = {
+            **self.constants,
+            "code": code,
+            "entry": context.ENTRY(code.address(self.symbol)),
+            "acquire": context.acquire,
+            "release": context.release,
+            "pack": struct.Struct(self.argument_format).pack,
+            "unpack": struct.Struct(self.result_format).unpack_from,
+            "empty": np.empty,
+            "view": arrays.view,
+            "adopt": arrays.adopt,
+            "fail": self._fail,
+        }
+        exec(compile(self.source, "<stepwell launcher>", "exec"), namespace)
+        launch: Callable[..., tuple[Any, ...]] = namespace["launch"]
+        return launch
+
+    def _fail(self, status: int, call: context.Context, saved: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        details = call.results[:4]
+        context.release(call)
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("unable to allocate memory for a temporary array")
+        check = self.checks[status - 1]
+        if check.error is not None:
+            raise_at(check.site, check.error(*details[: check.detail_count]))
+        for array, contents in saved:
+            array[...] = contents
+        raise Rerun

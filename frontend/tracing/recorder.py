@@ -1,0 +1,151 @@
+"""The function under construction: where ops go, and what its calls must satisfy."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from mlir import ir
+
+from ...dialects import build, new_context
+from ...passes import emit
+from ...passes.polynomial import Poly, atoms, tick
+from .outcomes import Check, Site, Unsupported
+
+if TYPE_CHECKING:
+    from .storage import InputStorage, Storage
+
+
+class _Active(threading.local):
+    recorder: "Recorder | None" = None
+
+
+_active = _Active()
+
+
+def current() -> "Recorder":
+    if _active.recorder is None:
+        raise Unsupported("a traced value was used outside its capture")
+    return _active.recorder
+
+
+@dataclass(eq=False)
+class Scope:
+    """A block that is being filled: the function's body, an arm of a branch, or a loop's body."""
+
+    block: ir.Block
+    parent: "Scope | None" = None
+    is_loop: bool = False
+    opened: int = field(default_factory=tick)
+    # The op that holds the scope now open inside this one.
+    open_op: ir.Operation | None = None
+    # The ops of this scope have moved into its parent.
+    dissolved: bool = False
+    # Something read in this loop's body has since turned out to change, so the body must be traced again.
+    stale: bool = False
+
+    @property
+    def resolved(self) -> "Scope":
+        return self.parent.resolved if self.dissolved and self.parent else self
+
+    def end(self) -> ir.InsertionPoint:
+        """After all that has run in this scope so far."""
+        scope = self.resolved
+        return ir.InsertionPoint(scope.block if scope.open_op is None else scope.open_op)
+
+    def outward(self) -> Iterator["Scope"]:
+        yield self
+        if self.parent:
+            yield from self.parent.outward()
+
+
+class Recorder:
+    def __init__(self, name: str, fullgraph: bool) -> None:
+        self.name = re.sub(r"\W", "", name, flags=re.ASCII) or "graph"
+        self.fullgraph = fullgraph
+        self.errors_are_direct = True
+        self.checks: list[Check] = []
+        self.fallbacks: list[tuple[Site, str]] = []
+        self.constants: dict[str, Any] = {}
+        self.argument_sources: list[str] = []
+        # Polynomials of input sizes that must be `>= 0`, `== 0` or `!= 0`, with the line that relies on each.
+        self.assumptions: dict[tuple[str, Poly], Site] = {}
+        self.symbols: dict[Any, Poly] = {}
+        self.input_storages: list[InputStorage] = []
+        # When the last `Rerun` can happen, and when each buffer is first written, on the clock of `moment`.
+        self.last_rerun = 0
+        self.first_writes: dict[Storage, int] = {}
+        self.context = new_context()
+        self.site = Site("<unknown>", 1, name)
+        with self.context, ir.Location.unknown():
+            self.module = ir.Module.create()
+            with ir.InsertionPoint(self.module.body):
+                self.function = emit.function(self.name, [])
+            self.top = self.scope = Scope(emit.new_block(self.function, 0))
+        self._entered: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> Self:
+        stack = contextlib.ExitStack()
+        stack.callback(setattr, _active, "recorder", _active.recorder)
+        stack.enter_context(self.context)
+        stack.enter_context(ir.Location.unknown())
+        self._entered.append(stack)
+        _active.recorder = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+    @property
+    def location(self) -> ir.Location:
+        return ir.Location.file(self.site.filename, self.site.line, 0)
+
+    def build(self, name: str, *operands: ir.Value, **params: Any) -> ir.Value:
+        with self.scope.end(), self.location:
+            return build(name, *operands, **params)
+
+    def create(self, name: str, *args: Any, **kwargs: Any) -> ir.Operation:
+        with self.scope.end(), self.location:
+            return emit.create(name, *args, **kwargs)
+
+    def constant_name(self, value: Any) -> str:
+        """A name by which generated Python can refer to `value`."""
+        name = f"_sw{id(value):x}"
+        self.constants[name] = value
+        return name
+
+    def forget_since(self, moment: int) -> None:
+        """Drop what refers to ops that were made since `moment` and have been erased."""
+        stale = [key for key, size in self.symbols.items() if max(atom.born for atom in atoms(size)) > moment]
+        for key in stale:
+            del self.symbols[key]
+
+    def add_argument(self, type_: ir.Type, source: str) -> ir.Value:
+        """`source` is Python for the argument, with `{0}` for input 0 and so on."""
+        self.argument_sources.append(source)
+        return self.top.block.add_argument(type_, self.location)
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> list[Any] | None:
+        raise NotImplementedError
+
+    def moment(self) -> int:
+        """Program order, in which all that happens in a loop happens at once."""
+        loops = [scope for scope in self.scope.outward() if scope.is_loop]
+        return loops[-1].opened if loops else tick()
+
+    def check(self, condition: ir.Value, error: Callable[..., BaseException] | None, *details: ir.Value) -> None:
+        if error is None or not self.errors_are_direct:
+            error, details = None, ()
+            self.last_rerun = max(self.last_rerun, self.moment())
+        self.build("check", condition, *details, site=len(self.checks))
+        self.checks.append(Check(self.site, error, len(details)))

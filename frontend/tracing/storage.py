@@ -1,0 +1,143 @@
+"""The memory behind an array and its views.
+
+It is a tensor, which fuses freely, until something writes to part of it or control flow carries it. From then on it
+is a buffer. Offsets and strides count real elements, so a complex element spans two.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from mlir import ir
+
+from ...dialects import BufferType
+from ...passes.polynomial import Size, product, tick
+from . import sizes
+from .layout import dense_strides
+from .recorder import Scope, current
+from .value import Value, part_count, real_dtype
+
+
+def read_buffer(
+    buffer: ir.Value, dtype: np.dtype, shape: Sequence[Size], offset: Size, strides: Sequence[Size]
+) -> Value:
+    view = {"shape": sizes.operands(shape), "strides": sizes.operands(strides)}
+    build = current().build
+    parts = [build("read", buffer, offset=sizes.operand(offset + k), **view) for k in range(part_count(dtype))]
+    return Value(parts, shape, dtype)
+
+
+def write_buffer(buffer: ir.Value, value: Value, offset: Size, strides: Sequence[Size]) -> None:
+    for k, part in enumerate(value.parts):
+        current().build("write", buffer, part, offset=sizes.operand(offset + k), strides=sizes.operands(strides))
+
+
+class Storage:
+    def __init__(self, dtype: np.dtype, length: Size) -> None:
+        self.dtype = real_dtype(dtype)
+        self.length = length
+        self.born = tick()
+        self.scope = current().scope
+        self.tensor: Value | None = None
+        self.tensor_used = 0
+        self.buffer: ir.Value | None = None
+        # The number of the input that this memory belongs to, or -1.
+        self.origin: Size = -1
+        # Control flow may hand this memory on under another name.
+        self.escapes = False
+
+    def tensor_value(self) -> Value | None:
+        self.tensor_used = tick()
+        return self.tensor
+
+    def as_buffer(self) -> ir.Value:
+        if self.buffer is None:
+            for scope in current().scope.outward():
+                scope.stale |= scope.is_loop and self.born < scope.opened < self.tensor_used
+            self._promote()
+            self.tensor = None
+        return self.buffer
+
+    def for_writing(self) -> ir.Value:
+        recorder = current()
+        recorder.first_writes.setdefault(self, recorder.moment())
+        return self.as_buffer()
+
+    def possible_memories(self) -> Iterator["Storage"]:
+        yield self
+
+    def _promote(self) -> None:
+        raise NotImplementedError
+
+
+class OwnStorage(Storage):
+    """Memory that the graph makes: dense in `order`, and holding `tensor` if that is given."""
+
+    def __init__(self, shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], tensor: Value | None) -> None:
+        super().__init__(dtype, product(shape) * part_count(dtype))
+        self.shape, self.order, self.array_dtype = tuple(shape), tuple(order), dtype
+        self.strides = dense_strides(shape, order, part_count(dtype))
+        self.tensor = tensor
+        if tensor is None:
+            self._promote()
+
+    def _promote(self) -> None:
+        recorder = current()
+        with recorder.inside(self.scope):
+            self.buffer = recorder.build("alloc", dtype=self.dtype, size=sizes.operand(self.length))
+            if self.tensor is not None:
+                write_buffer(self.buffer, self.tensor, 0, self.strides)
+
+
+class InputStorage(Storage):
+    """The memory of an argument. Its `example` is the real array of the call being captured."""
+
+    def __init__(self, example: np.ndarray, number: int, length: Size, argument: ir.Value) -> None:
+        super().__init__(example.dtype, length)
+        self.born = 0
+        self.example, self.argument = example, argument
+        self.number = self.origin = number
+
+    def overlapping(self) -> list["InputStorage"]:
+        others = [other for other in current().input_storages if other is not self]
+        return [other for other in others if np.may_share_memory(self.example, other.example)]
+
+    def as_buffer(self) -> ir.Value:
+        buffer = super().as_buffer()
+        for other in self.overlapping():
+            if other.buffer is None:
+                other.as_buffer()
+        return buffer
+
+    def _promote(self) -> None:
+        """Turn the tensor argument into a buffer, which the uses so far read on entry."""
+        assert self.tensor is not None
+        recorder, shape = current(), self.tensor.shape
+        uses = [(use.owner, use.operand_number) for use in self.argument.uses]
+        self.argument.set_type(BufferType(self.dtype).to_mlir())
+        self.buffer = recorder.top.block.arguments[self.argument.arg_number]
+        if not uses:
+            return
+        entry = Scope(recorder.top.block, open_op=recorder.top.block.operations[0].operation)
+        with recorder.inside(entry):
+            on_entry = read_buffer(self.buffer, self.dtype, shape, 0, dense_strides(shape, range(len(shape)))).parts[0]
+        for user, position in uses:
+            user.operands[position] = on_entry
+
+
+class CarriedStorage(Storage):
+    """One of several memories, as control flow decides."""
+
+    def __init__(self, dtype: np.dtype, buffer: ir.Value, length: Size, origin: Size, sources: set[Storage]) -> None:
+        super().__init__(dtype, length)
+        self.buffer, self.origin, self.sources = buffer, origin, sources
+
+    def possible_memories(self) -> Iterator[Storage]:
+        seen: set[Storage] = {self}
+        pending = list(self.sources)
+        while pending:
+            if (storage := pending.pop()) not in seen:
+                seen.add(storage)
+                if isinstance(storage, CarriedStorage):
+                    pending += storage.sources
+                else:
+                    yield storage

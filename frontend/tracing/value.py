@@ -1,0 +1,228 @@
+"""Immutable values and the primitives on them. There is no promotion here, and only scalars broadcast."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+
+from ...dialects import PRIMITIVES, ArrayType, RuleError
+from ...dialects.primitive import Param
+from ...dialects.types import INT64, is_element
+from ...passes.polynomial import Size
+from . import sizes
+from .outcomes import Unsupported
+from .recorder import current
+
+Operand: TypeAlias = "Value | complex"
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """The type of each part of an element."""
+    part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+    if not is_element(part) or not dtype.isnative:
+        raise Unsupported(f"arrays of dtype {dtype} are not compiled")
+    return part
+
+
+def part_count(dtype: np.dtype) -> int:
+    return 2 if dtype.kind == "c" else 1
+
+
+def _binary(name: str, swapped: bool = False, **params: str) -> Callable[["Value", Operand], "Value"]:
+    return lambda self, other: apply(name, *((other, self) if swapped else (self, other)), **params)
+
+
+class Value:
+    """A scalar or tensor. A complex one is a pair of real ones: the dialect has no complex elements.
+
+    Operators are the primitives of the same name, so `/` on integers truncates; `+`, `-` and `*` take complex values.
+    """
+
+    __slots__ = ("dtype", "parts", "shape")
+
+    def __init__(self, parts: Sequence[ir.Value], shape: Sequence[Size], dtype: np.dtype) -> None:
+        self.parts = tuple(parts)
+        self.shape = tuple(shape)
+        self.dtype = dtype
+
+    @staticmethod
+    def constant(literal: Any, dtype: Any = None) -> "Value":
+        array = np.asarray(literal, dtype)
+        real_dtype(array.dtype)
+        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        return Value([current().build("constant", value=part) for part in parts], array.shape, array.dtype)
+
+    @staticmethod
+    def of_size(size: Size) -> "Value":
+        return Value([sizes.materialise(size)], (), INT64)
+
+    @staticmethod
+    def iota(length: Size) -> "Value":
+        return apply("iota", shape=(length,))
+
+    @staticmethod
+    def from_parts(real: "Value", imag: Operand) -> "Value":
+        real, imag = conform(real, imag)
+        return Value(real.parts + imag.parts, real.shape, np.result_type(real.dtype, np.complex64))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return len(self.parts) == 2
+
+    @property
+    def real(self) -> "Value":
+        return Value(self.parts[:1], self.shape, real_dtype(self.dtype))
+
+    @property
+    def imag(self) -> "Value":
+        return Value(self.parts[1:], self.shape, real_dtype(self.dtype)) if self.is_complex else self.full(0)
+
+    def full(self, literal: complex) -> "Value":
+        """A constant of this shape and type."""
+        return Value.constant(literal, self.dtype).broadcast_to(self.shape)
+
+    def each_part(self, function: Callable[["Value"], "Value"]) -> "Value":
+        return Value.from_parts(function(self.real), function(self.imag)) if self.is_complex else function(self)
+
+    def cast(self, dtype: Any) -> "Value":
+        dtype = np.dtype(dtype)
+        part = real_dtype(dtype)
+        if dtype == self.dtype:
+            return self
+        if dtype.kind == "c":
+            return Value.from_parts(self.real.cast(part), self.imag.cast(part))
+        if dtype.kind == "b" and self.is_complex:
+            return self.real.cast(dtype) | self.imag.cast(dtype)
+        return self.real if self.real.dtype == dtype else apply("cast", self.real, dtype=dtype)
+
+    def bitcast(self, dtype: Any) -> "Value":
+        return apply("bitcast", self, dtype=np.dtype(dtype))
+
+    def broadcast_to(self, shape: Sequence[Size], axes: Sequence[int] | None = None) -> "Value":
+        """Axis i becomes axis `axes[i]`, by default as NumPy aligns them. It has that size, or the static size 1."""
+        shape = tuple(shape)
+        if shape == self.shape:
+            return self
+        axes = range(len(shape) - self.ndim, len(shape)) if axes is None else axes
+        return self._rearranged("broadcast", shape=shape, axes=tuple(axes))
+
+    def reshape(self, shape: Sequence[Size]) -> "Value":
+        return self if tuple(shape) == self.shape else self._rearranged("reshape", shape=tuple(shape))
+
+    def transpose(self, permutation: Sequence[int]) -> "Value":
+        if list(permutation) == list(range(self.ndim)):
+            return self
+        return self._rearranged("transpose", permutation=tuple(permutation))
+
+    def slice(self, shape: Sequence[Size], starts: Sequence[Size], steps: Sequence[Size]) -> "Value":
+        if tuple(shape) == self.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps):
+            return self
+        return self._rearranged("slice", shape=tuple(shape), starts=tuple(starts), steps=tuple(steps))
+
+    def gather(self, *indices: "Value") -> "Value":
+        """The indices, one for each axis, are in range and have one shape or none."""
+        return self._rearranged("gather", *conform(*indices))
+
+    def reduce(self, kind: str, axes: Sequence[int]) -> "Value":
+        """Only sums may be complex, here and in `scan`."""
+        return self._rearranged("reduce", kind=kind, axes=tuple(sorted(axes))) if axes else self
+
+    def scan(self, kind: str, axis: int) -> "Value":
+        return self._rearranged("scan", kind=kind, axis=axis)
+
+    def _rearranged(self, name: str, *others: "Value", **params: Any) -> "Value":
+        return self.each_part(lambda part: apply(name, part, *others, **params))
+
+    def __add__(self, other: Operand) -> "Value":
+        return _partwise("add", self, other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return _partwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> "Value":
+        return _partwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> "Value":
+        if not self.is_complex:
+            return apply("mul", self, other)
+        a, b = conform(self, other)
+        return Value.from_parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+    def __neg__(self) -> "Value":
+        return self._rearranged("neg")
+
+    def __abs__(self) -> "Value":
+        return self if self.dtype.kind in "bu" else apply("abs", self)
+
+    def __invert__(self) -> "Value":
+        return self ^ (~np.zeros((), self.dtype)).item()
+
+    def __bool__(self) -> bool:
+        raise Unsupported("an array's value is needed during capture")
+
+    __radd__, __rmul__ = __add__, __mul__
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
+    __lt__, __le__ = _binary("compare", predicate="lt"), _binary("compare", predicate="le")
+    __gt__, __ge__ = _binary("compare", predicate="gt"), _binary("compare", predicate="ge")
+    eq, ne = _binary("compare", predicate="eq"), _binary("compare", predicate="ne")
+
+
+def conform(*operands: Operand) -> list[Value]:
+    """Python numbers take the type of the last value among the operands, and scalars the shape of the others."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    shape = next((value.shape for value in values if value.shape), ())
+    lifted = [x if isinstance(x, Value) else Value.constant(x, values[-1].dtype) for x in operands]
+    return [value if value.shape else value.broadcast_to(shape) for value in lifted]
+
+
+def apply(name: str, *operands: Any, **params: Any) -> Value:
+    """The primitive `sw.<name>`, on real values. Sizes among its parameters may be symbolic."""
+    primitive = PRIMITIVES[f"sw.{name}"]
+    values = conform(*operands) if primitive.elementwise else operands
+    try:
+        result = primitive.rule(*(ArrayType(value.shape, value.dtype) for value in values), **params)
+    except RuleError as error:
+        raise Unsupported(f"sw.{name}: {error}") from error
+    assert isinstance(result, ArrayType)
+    if any(value.is_complex for value in values):
+        raise Unsupported(f"sw.{name} does not take complex elements")
+    for key, kind in primitive.params.items():
+        if kind in (Param.SHAPE, Param.INDICES):
+            params[key] = sizes.operands(params[key])
+    return Value([current().build(name, *(value.parts[0] for value in values), **params)], result.shape, result.dtype)
+
+
+def _partwise(name: str, x: Operand, y: Operand) -> Value:
+    a, b = conform(x, y)
+    if a.is_complex:
+        return Value.from_parts(apply(name, a.real, b.real), apply(name, a.imag, b.imag))
+    return apply(name, a, b)
+
+
+def select(condition: Value, then: Operand, otherwise: Operand) -> Value:
+    """At least one of the two choices is a `Value`."""
+    a, b = conform(then, otherwise)
+    if a.is_complex:
+        return Value.from_parts(select(condition, a.real, b.real), select(condition, a.imag, b.imag))
+    return apply("select", condition, a, b)
+
+
+def as_size(value: Value) -> Size:
+    """An integer scalar as a size. The caller sees to it that a `uint64` fits."""
+    known = current().symbols
+    if value.parts[0] not in known:
+        limits = (0, 1) if value.dtype.kind == "b" else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
+        # A cast made here might not be in reach of a later use, so only a value that needs none is remembered.
+        size = sizes.unknown(value.cast(INT64).parts[0], limits[0], min(limits[1], sizes.INT64_RANGE[1]))
+        if value.dtype != INT64:
+            return size
+        known[value.parts[0]] = size
+    return known[value.parts[0]]

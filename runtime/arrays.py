@@ -1,0 +1,56 @@
+"""Between NumPy's arrays and the buffers of compiled code."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+# Where an ndarray keeps its data pointer. Compiled code takes the address of that pointer, which `id` gives in a
+# tenth of the time that `array.ctypes.data` needs.
+DATA_POINTER = object.__basicsize__
+
+
+def _span(array: np.ndarray) -> tuple[np.ndarray, int]:
+    """The bytes from the array's lowest address to its highest, and where in them its first element lies."""
+    if not array.size:
+        return np.empty(0, np.uint8), 0
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    lowest = array[(*(slice(-1, None) if reach < 0 else slice(1) for reach in reaches), ...)].reshape(1)
+    length = sum(map(abs, reaches)) + array.itemsize
+    return np.lib.stride_tricks.as_strided(lowest.view(np.uint8), (length,), (1,)), -sum(min(r, 0) for r in reaches)
+
+
+def view(
+    memory: np.ndarray,
+    dtype: np.dtype,
+    shape: tuple[int, ...],
+    steps: Sequence[int],
+    offset: int,
+    writeable: bool,
+    may_be_whole: bool,
+) -> np.ndarray:
+    """A view of `memory`. `steps` and `offset` count real elements, from its lowest address."""
+    unit = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    strides = tuple(step * unit for step in steps)
+    span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)
+    if may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start):
+        if all(n < 2 or a == b for n, a, b in zip(shape, strides, memory.strides, strict=True)):
+            return memory
+    result = np.ndarray(shape, dtype, span, 0 if 0 in shape else offset * unit, strides if 0 not in shape else None)
+    if not writeable:
+        result.flags.writeable = False
+    return result
+
+
+def adopt(
+    adopted: dict[int, np.ndarray], inputs: Sequence[Any], origin: int, address: int, length: int, dtype: np.dtype
+) -> np.ndarray:
+    """The memory of a returned buffer: input number `origin`, or else a copy of the scratch memory at `address`."""
+    if origin >= 0:
+        result: np.ndarray = inputs[origin]
+        return result
+    if address not in adopted:
+        adopted[address] = np.empty(length, dtype)
+        ctypes.memmove(adopted[address].ctypes.data, address, adopted[address].nbytes)
+    return adopted[address]
