@@ -1,5 +1,6 @@
 """Between a primitive's parameters and the op that holds them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -119,6 +120,10 @@ def literal_value(attribute: ir.Attribute) -> np.ndarray | None:
     type_ = from_mlir(attribute.type)
     if not isinstance(type_, ArrayType):
         return None
+    if type_.rank and attribute.is_splat:
+        # One line of text may stand for more elements than memory holds.
+        require(math.prod(type_.shape) < 2**60, "has too many elements")
+        return np.broadcast_to(np.asarray(literal_value(attribute.get_splat_value())), type_.shape)
     if type_.rank:
         return np.array(attribute).astype(type_.dtype)
     if type_.dtype.kind == "u":

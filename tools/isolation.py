@@ -49,4 +49,6 @@ def _child(work: Callable[[Callable[[Any], None]], None], sender: Connection, na
     try:
         work(sender.send)
     except Exception as error:
-        sender.send(Crash(f"{type(error).__name__}: {error}"))
+        # The bindings wrap an exception from a walk in one whose text is the whole traceback.
+        summary = f"{type(error).__name__}: {error}".strip()
+        sender.send(Crash(summary.splitlines()[-1] if "Traceback (most recent" in summary else summary))

@@ -52,6 +52,8 @@ def run(tmp_path, monkeypatch, capfd):
                         os.kill(os.getpid(), signal.SIGABRT)
                     case "raise":
                         raise KeyError("lost")
+                    case "raise-in-walk":
+                        op.walk(lambda op: {}["lost"])
 
     def marks(label: str = "", cpu: str = ""):
         """Marks twice."""
@@ -141,6 +143,7 @@ def test_unreadable_input(run, capfd):
         ("corrupt", "in.mlir:3:3: error: type of return operand 0"),
         ("misuse", "in.mlir:2:8: error: 'sw.neg' op has unknown attribute 'junk'"),
         ("raise", "in.mlir: error: internal error in 'test-fail': KeyError: 'lost'\n"),
+        ("raise-in-walk", "in.mlir: error: internal error in 'test-fail': KeyError: 'lost'\n"),
         ("abort", "in.mlir: error: internal error in 'test-fail': Aborted: Assertion `x' failed.\n"),
     ],
 )

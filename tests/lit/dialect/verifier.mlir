@@ -1,5 +1,14 @@
 // RUN: stepwell-opt %s --split-input-file --verify-diagnostics
 
+func.func @splats() {
+  %0 = "sw.constant"() {value = dense<1> : tensor<1000000000000xi64>} : () -> tensor<1000000000000xi64>
+  // expected-error @+1 {{has too many elements}}
+  %1 = "sw.constant"() {value = dense<1> : tensor<2000000000000000000xi64>} : () -> tensor<2000000000000000000xi64>
+  return
+}
+
+// -----
+
 func.func @elementwise(%x: tensor<4xf32>, %long: tensor<5xf32>, %ints: tensor<4xi32>, %n: i32, %buffer: memref<?xf32>, %odd: tensor<f32>) {
   // expected-error @+1 {{'sw.add' op operands must have one shape, but got tensor<4xf32> and tensor<5xf32>}}
   %0 = "sw.add"(%x, %long) : (tensor<4xf32>, tensor<5xf32>) -> tensor<4xf32>
