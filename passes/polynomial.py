@@ -1,5 +1,7 @@
 """Integer polynomials in a canonical form, for sizes and indices: equal expressions compare equal."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -22,7 +24,6 @@ class Atom:
 
 
 Monomial: TypeAlias = tuple[Any, ...]
-Size: TypeAlias = "int | Poly"
 
 
 def _order(atom: Atom) -> int:
@@ -39,7 +40,7 @@ class Poly:
         self._hash = hash(frozenset(terms.items()))
 
     @staticmethod
-    def of(atom: Atom) -> "Poly":
+    def of(atom: Atom) -> Poly:
         return Poly({(atom,): 1})
 
     def __hash__(self) -> int:
@@ -60,7 +61,7 @@ class Poly:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> "Poly":
+    def __neg__(self) -> Poly:
         return Poly({monomial: -factor for monomial, factor in self.terms.items()})
 
     def __sub__(self, other: Size) -> Size:
@@ -68,6 +69,9 @@ class Poly:
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
+
+
+Size: TypeAlias = int | Poly
 
 
 def terms(size: Size) -> dict[Monomial, int]:
