@@ -1,0 +1,174 @@
+"""Python's numbers, NumPy's scalars and nested sequences as arrays, by NumPy's rules for each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...passes.polynomial import Size, dot
+from ..tracing import Array, Number, Traced, Unsupported, checks, layout, sizes
+from ..tracing.array import to_size
+from ..tracing.number import DTYPES, is_number, number_value, python_type
+from ..tracing.traced import leaves, map_leaves
+from ..tracing.value import Shape, Value, apply, real_dtype, select
+
+FLOAT64 = np.dtype(np.float64)
+
+# A sequence of this many scalars or fewer is a chain of selects, which fuses. Others are written to a buffer.
+_MOST_SELECTED = 12
+
+
+def holds_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, Traced) for leaf in leaves(tree))
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether `x` is a number of Python's or NumPy's, real or traced."""
+    return x.is_scalar if isinstance(x, Array) else is_number(x) or isinstance(x, np.number | np.bool_)
+
+
+def is_ndarray(x: Any) -> bool:
+    return isinstance(x, Array) and not x.is_scalar
+
+
+def evaluate(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call one of NumPy's functions now, on constants, without its floating-point warnings."""
+    with np.errstate(all="ignore"):
+        return function(*args, **kwargs)
+
+
+def example(tree: Any) -> Any:
+    """`tree` with a real 1 of the same type and rank for each traced value, from which NumPy can infer types."""
+
+    def replace(x: Any) -> Any:
+        if isinstance(x, Array):
+            return x.dtype.type(1) if x.is_scalar else np.ones((1,) * x.ndim, x.dtype)
+        return x.python_type(1) if isinstance(x, Number) else x
+
+    return map_leaves(replace, tree)
+
+
+def common_dtype(*operands: Any) -> np.dtype:
+    """The dtype to which these array-likes promote, Python's numbers being weak."""
+    return np.result_type(*(example(x) if is_number(x) else dtype_of(x) for x in operands))
+
+
+def dtype_of(x: Any) -> np.dtype:
+    """The dtype of `np.asarray(x)`."""
+    if isinstance(x, Array | Number):
+        return x.dtype if isinstance(x, Array) else DTYPES[x.python_type]
+    if holds_traced(_array_like(x)):
+        return np.result_type(*map(dtype_of, leaves(x)))
+    return np.asarray(x).dtype
+
+
+def _array_like(x: Any) -> Any:
+    for leaf in leaves(x) if type(x) in (list, tuple) else [x]:
+        if not (is_scalar(leaf) or type(leaf) in (Array, np.ndarray, range)):
+            raise Unsupported(f"a {type(leaf).__name__} is not compiled as an array")
+    return x
+
+
+def as_array(x: Any, dtype: Any = None) -> Array:
+    """`np.asarray(x, dtype)`, except that a scalar gives a NumPy scalar. An array of that dtype comes back itself."""
+    dtype = dtype_of(x) if dtype is None else np.dtype(dtype)
+    if isinstance(x, Array):
+        return x if dtype == x.dtype else converted(x, dtype)
+    real_dtype(dtype)
+    if isinstance(x, Number):
+        return Array.result(_cast_number(x, dtype))
+    if holds_traced(_array_like(x)):
+        return _from_sequence(x, dtype)
+    real = evaluate(np.asarray, x, dtype)
+    value = Value.constant(real) if real.size else Value.constant(0, dtype).broadcast_to(real.shape)
+    return Array.result(value) if is_scalar(x) else Array.of(value, layout.order_by_strides(real.strides))
+
+
+def converted(x: Array, dtype: np.dtype) -> Array:
+    """A copy with elements of another type, and its axes in the same order in memory."""
+    value = x.read_value().cast(dtype)
+    return Array.result(value) if x.is_scalar else Array.of(value, layout.order_by_strides(x.steps))
+
+
+def cast_for_store(x: Any, dtype: np.dtype) -> Value:
+    """What `array[...] = x` stores, before broadcasting. A scalar that does not fit may raise, where an array wraps."""
+    if not isinstance(x, Traced) and is_scalar(x):
+        cell = np.empty(1, dtype)
+        evaluate(cell.__setitem__, 0, x)
+        return Value.constant(cell[0])
+    if isinstance(x, Array) and x.is_scalar and dtype.kind == "i" and not np.can_cast(x.dtype, dtype):
+        return _checked_integer(x.read_value().real, dtype)
+    return as_array(x, dtype).read_value()
+
+
+def _cast_number(x: Number, dtype: np.dtype) -> Value:
+    type_ = python_type(x)
+    if type_ is complex and dtype.kind not in "cb":
+        raise TypeError(f"a complex number cannot be converted to {dtype}")
+    if type_ is float and dtype.kind in "iu":
+        return _checked_integer(x.value, dtype)
+    if type_ is int and dtype.kind in "iu":
+        size, (low, high) = to_size(x), integer_range(dtype)
+        if low > sizes.INT64_RANGE[0]:
+            checks.require_at_least(size, low, _out_of_bounds(dtype), size)
+        if high < sizes.INT64_RANGE[1]:
+            checks.require_at_least(high, size, _out_of_bounds(dtype), size)
+    value = number_value(x)
+    return (value.cast(FLOAT64) if type_ is int and dtype.kind in "fc" else value).cast(dtype)
+
+
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max
+
+
+def _out_of_bounds(dtype: np.dtype) -> Callable[..., OverflowError]:
+    return lambda *number: OverflowError(" ".join(["Python integer", *map(str, number), f"out of bounds for {dtype}"]))
+
+
+def _checked_integer(x: Value, dtype: np.dtype) -> Value:
+    """A scalar converted by way of Python's `int`."""
+    low, high = integer_range(dtype)
+    if x.dtype.kind == "f":
+        x = apply("trunc", x.cast(FLOAT64))
+        checks.require(x.eq(x), lambda: ValueError("cannot convert float NaN to integer"))
+        fits = (x >= float(low)) & (x < float(high + 1))
+    else:
+        fits = x <= high if x.dtype.kind == "u" else (x >= low) & (x <= high)
+    checks.require(fits, _out_of_bounds(dtype))
+    return x.cast(dtype)
+
+
+def _inhomogeneous() -> ValueError:
+    return ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
+
+
+def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[int, ...], Value]) -> Shape:
+    """The shape of `x`, whose members are put in `found` by their leading indices."""
+    if type(x) not in (list, tuple) or not x:
+        found[index] = cast_for_store(x, dtype)
+        return found[index].shape
+    first, *others = [_flatten(item, dtype, (*index, position), found) for position, item in enumerate(x)]
+    for shape in others:
+        if len(shape) != len(first):
+            raise _inhomogeneous()
+        for a, b in zip(shape, first, strict=True):
+            checks.require_equal(a, b, _inhomogeneous)
+    return (len(x), *first)
+
+
+def _from_sequence(x: Sequence[Any], dtype: np.dtype) -> Array:
+    members: dict[tuple[int, ...], Value] = {}
+    shape = _flatten(x, dtype, (), members)
+    if len(members) <= _MOST_SELECTED and not any(member.ndim for member in members.values()):
+        chosen, *others = members.values()
+        positions = Value.iota(len(members))
+        for position, member in enumerate(others, 1):
+            chosen = select(positions.eq(position), member, chosen)
+        return Array.of(chosen.broadcast_to(positions.shape).reshape(shape))
+    result = Array.empty(shape, dtype)
+    for index, member in members.items():
+        depth = len(index)
+        offset: Size = dot(index, result.steps[:depth])
+        result.strided_view(member.shape, result.steps[depth:], offset).write_value(member)
+    return result
