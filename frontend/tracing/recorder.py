@@ -3,7 +3,7 @@
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -45,6 +45,8 @@ class Scope:
     dissolved: bool = False
     # Something read in this loop's body has since turned out to change, so the body must be traced again.
     stale: bool = False
+    # What has been computed or checked here, and so is known in the rest of this scope.
+    known: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def resolved(self) -> "Scope":
@@ -115,6 +117,13 @@ class Recorder:
         name = f"_sw{id(value):x}"
         self.constants[name] = value
         return name
+
+    def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """`compute()`, unless the ops that it made for `key` before have surely run by now."""
+        for scope in self.scope.outward():
+            if key in scope.known:
+                return scope.known[key]
+        return self.scope.known.setdefault(key, compute())
 
     def forget_since(self, moment: int) -> None:
         """Drop what refers to ops that were made since `moment` and have been erased."""

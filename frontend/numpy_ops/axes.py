@@ -1,0 +1,64 @@
+"""Axis and shape arguments, by NumPy's rules."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ...passes.polynomial import Size
+from ..tracing import checks, sizes
+from ..tracing.array import Array, to_size
+from ..tracing.number import python_type
+from ..tracing.value import Shape
+
+
+def normalize_axis(axis: Any, ndim: int) -> int:
+    """An axis in `range(ndim)`. A traced one is fixed by a guard."""
+    if python_type(axis) is bool:
+        raise TypeError("an integer is required for the axis")
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def normalize_axes(axes: Any, ndim: int, allow_duplicate: bool = False) -> tuple[int, ...]:
+    """One axis, several in their given order, or None for all."""
+    if axes is None:
+        return tuple(range(ndim))
+    return normalize_axis_tuple(tuple(map(operator.index, as_sequence(axes))), ndim, allow_duplicate=allow_duplicate)
+
+
+def as_sequence(value: Any) -> Sequence[Any]:
+    """The items of an argument that is one number or several."""
+    several = isinstance(value, tuple | list | range) or (isinstance(value, Array) and value.ndim > 0)
+    return list(value) if several else [value]
+
+
+def as_sizes(value: Any) -> Shape:
+    items = as_sequence(value)
+    if any(python_type(item) is bool for item in items):
+        raise TypeError("an integer is required")
+    return tuple(map(to_size, items))
+
+
+def as_shape(value: Any) -> Shape:
+    """The shape of a new array."""
+    return tuple(map(not_negative, as_sizes(value)))
+
+
+def not_negative(size: Size, message: str = "negative dimensions are not allowed") -> Size:
+    """`size` once it is checked, in a form that is known not to be negative."""
+    if isinstance(size, int) and size < 0:
+        raise ValueError(message)
+    if sizes.at_least(size, 0):
+        return size
+    checks.require_at_least(size, 0, lambda: ValueError(message))
+    return sizes.maximum(size, 0)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The subscript that applies `index` to one axis."""
+    return (*[slice(None)] * axis, index)
+
+
+def with_size(shape: Sequence[Size], axis: int, *replacement: Size) -> Shape:
+    return (*shape[:axis], *replacement, *shape[axis + 1 :])

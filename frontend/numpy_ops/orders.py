@@ -1,0 +1,52 @@
+"""The `order` argument, and the memory order of new arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...passes.polynomial import Size
+from ..tracing import layout, sizes
+from ..tracing.array import Array
+
+
+def order_letter(order: Any, default: str, allowed: str = "CFAK") -> str:
+    if order is None:
+        return default
+    if not isinstance(order, str):
+        raise TypeError(f"order must be str, not {type(order).__name__}")
+    if order.upper() not in list(allowed):
+        raise ValueError(f"order must be one of {', '.join(map(repr, allowed))} (got {order!r})")
+    return order.upper()
+
+
+def fixed_order(letter: str, ndim: int) -> tuple[int, ...]:
+    """The axes from slowest to fastest, for "C" or "F"."""
+    return tuple(range(ndim))[:: -1 if letter == "F" else 1]
+
+
+def is_contiguous(array: Array, letter: str) -> bool:
+    return array.is_dense(fixed_order(letter, array.ndim))
+
+
+def fortran_or_c(array: Array) -> str:
+    """What "A" means for this array."""
+    return "F" if array.ndim > 1 and not is_contiguous(array, "C") and is_contiguous(array, "F") else "C"
+
+
+def order_like(array: Array, letter: str = "K") -> tuple[int, ...]:
+    if letter == "K":
+        return layout.order_by_strides(array.steps)
+    return fixed_order(fortran_or_c(array) if letter == "A" else letter, array.ndim)
+
+
+def miniature(array: Array, extents: Sequence[Size]) -> np.ndarray:
+    """A real array of this dtype and order, with `extents` cut down to 1 or 2, on which to ask NumPy for its rules."""
+    shape = [1 if size == 1 else 2 for size in extents]
+    magnitudes = [abs(sizes.estimate(step)) for step in array.steps]
+    strides = [array.dtype.itemsize * sum(0 < other <= own for other in magnitudes) for own in magnitudes]
+    return np.ndarray(shape, array.dtype, np.zeros(array.ndim**2 + 1, array.dtype), strides=strides)
+
+
+def order_of(example: np.ndarray) -> Sequence[int]:
+    return layout.order_by_strides(example.strides)

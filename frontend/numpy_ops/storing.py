@@ -1,0 +1,84 @@
+"""Values on their way into an array: conversion, broadcasting, and the functions that only write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...passes.polynomial import Size
+from ..tracing import checks
+from ..tracing.array import Array
+from ..tracing.number import is_number, python_type
+from ..tracing.outcomes import Unsupported
+from ..tracing.value import Value, select
+from .conversion import as_array, cast_for_store, example, is_ndarray, is_scalar
+from .table import implements
+
+
+def stored(value: Any, dtype: np.dtype) -> Array:
+    """What `x[...] = value` stores. An array of this dtype stays itself, so that `assign` can recognise it."""
+    return Array.of(cast_for_store(value, dtype)) if is_scalar(value) else as_array(value, dtype)
+
+
+def broadcast_value(array: Array, shape: Sequence[Size]) -> Value:
+    """The contents in `shape`. Unlike elsewhere, surplus leading axes of size 1 are dropped."""
+    if (surplus := array.ndim - len(shape)) > 0:
+        for size in array.extents[:surplus]:
+            checks.require_equal(size, 1)
+        array = array.with_axes(range(surplus, array.ndim))
+    if array.ndim and array.extents != tuple(shape):
+        array = array.broadcast_to(shape)
+    return array.read_value().broadcast_to(shape)
+
+
+def assign(target: Array, source: Array) -> None:
+    """Write an array of the target's dtype over it."""
+    target.require_writeable()
+    # `x[a:b] += v` ends by writing a view onto itself.
+    if source.storage is not target.storage or _place(source) != _place(target):
+        target.write_value(broadcast_value(source, target.extents))
+
+
+def _place(array: Array) -> tuple[Any, ...]:
+    return array.offset, array.extents, array.steps, array.dtype
+
+
+def element(value: Any, dtype: np.dtype) -> Value:
+    """What is stored when one element is assigned."""
+    if isinstance(value, tuple | list | range) or (isinstance(value, Array) and value.ndim):
+        raise Unsupported("a sequence is assigned to a single element")
+    return cast_for_store(value, dtype)
+
+
+def require_ndarray(value: Any) -> Array:
+    if not is_ndarray(value):
+        raise TypeError(f"expected a numpy.ndarray, not {python_type(value).__name__}")
+    return value
+
+
+@implements(method="fill")
+def fill(array: Array, value: Any, /) -> None:
+    if not array.is_scalar:
+        array.require_writeable()
+        array.write_value(element(value, array.dtype))
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = require_ndarray(dst)
+    if is_number(src):
+        np.copyto(np.empty((), target.dtype), example(src), casting)
+        is_weak = np.result_type(target.dtype, example(src)) == target.dtype
+        source = as_array(src, target.dtype) if is_weak else as_array(src)
+    else:
+        source = as_array(src)
+        if not np.can_cast(source.dtype, target.dtype, casting):
+            raise TypeError(f"Cannot cast array data from {source.dtype!r} to {target.dtype!r}")
+    source = as_array(source, target.dtype)
+    if where is True:
+        assign(target, source)
+        return
+    if isinstance(where, Array) and where.dtype.kind != "b":
+        raise Unsupported("a `where` that is not boolean")
+    mask = as_array(where, np.dtype(bool)).broadcast_to(target.extents).read_value()
+    target.write_value(select(mask, broadcast_value(source, target.extents), target.read_value()))
