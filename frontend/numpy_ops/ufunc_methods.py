@@ -1,0 +1,141 @@
+"""`reduce`, `accumulate` and `outer` of every binary ufunc: by a primitive where there is one, else by a loop."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..tracing import Array, Unsupported, control, layout
+from ..tracing.number import integer
+from ..tracing.value import Value, apply, select
+from . import table
+from .axes import along, normalize_axis
+from .conversion import as_array, cast_for_store, is_scalar
+from .reducing import ABSENT, Reduction, combiner, deliver, identity, is_nan
+
+_SKIPPING_NAN = {np.fmax: "max", np.fmin: "min"}
+
+
+def _only(out: Any) -> Any:
+    return out[0] if type(out) is tuple and len(out) == 1 else out
+
+
+def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> np.dtype:
+    """The type in which NumPy combines the elements."""
+    known = (out.dtype if isinstance(out, Array) else None, array.dtype, None)
+    signature = (None if dtype is None else np.dtype(dtype), None, None)
+    first, second, result = ufunc.resolve_dtypes(known, signature=signature, casting="unsafe", reduction=True)
+    if not first == second == result:
+        raise Unsupported(f"{ufunc.__name__} cannot be repeated within one dtype")
+    return np.dtype(result)
+
+
+def _initial_value(initial: Any, dtype: np.dtype) -> Value:
+    if not is_scalar(initial):
+        raise Unsupported("`initial` is not a number")
+    return cast_for_store(initial, dtype)
+
+
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = ABSENT,
+    where: Any = True,
+) -> Array:
+    return run_reduction(ufunc, Reduction(array, axis, keepdims, where), dtype, _only(out), initial)
+
+
+def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, initial: Any) -> Array:
+    value = reduction.array.read_value().cast(_loop_dtype(ufunc, reduction.array, dtype, out))
+    start = None if initial is ABSENT else _initial_value(initial, value.dtype)
+    if start is None and ufunc.identity is None:
+        if reduction.mask is not None:
+            raise ValueError(f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask")
+        reduction.require_elements(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
+    if (kind := combiner(ufunc, value.dtype)) is not None:
+        result = reduction.combine(kind, value)
+    elif value.dtype.kind == "f" and (kind := _SKIPPING_NAN.get(ufunc)) is not None:
+        missing = is_nan(value)
+        best = reduction.combine(kind, select(missing, identity(kind, value.dtype), value))
+        result = select(reduction.combine("and", missing), np.nan, best)
+    else:
+        return reduction.finish(_reduce_by_loop(ufunc, reduction, value, start), out)
+    if start is not None and kind == "add":
+        result = result + start
+    elif start is not None and ufunc in _SKIPPING_NAN:
+        result = ufunc(Array.result(start), Array.result(result)).read_value()
+    elif start is not None:
+        result = apply(kind, start, result)
+    return reduction.finish(result, out)
+
+
+def _reduce_by_loop(ufunc: np.ufunc, reduction: Reduction, value: Value, start: Value | None) -> Value:
+    if len(reduction.axes) > 1:
+        ufunc.reduce(np.ones((1, 1), value.dtype), axis=None)  # Raises unless the order is free.
+    if start is None and ufunc.identity is not None:
+        start = Value.constant(ufunc.reduce(np.empty(0, value.dtype), dtype=value.dtype))
+    items = Array.of(reduction.lanes(value))
+    mask = None if reduction.mask is None else Array.of(reduction.lanes(reduction.mask))
+    first = items[..., 0].read_value() if start is None else start.broadcast_to(reduction.shape)
+    running = Array.result(first)
+
+    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+        combined = ufunc(carried[0], items[..., position])
+        if mask is not None:
+            combined = Array.result(
+                select(mask[..., position].read_value(), combined.read_value(), carried[0].read_value())
+            )
+        if running.is_scalar:
+            return True, [combined]
+        running.write_value(combined.read_value())
+        return True, carried
+
+    (last,) = control.counted_loop(int(start is None), integer(reduction.length), 1, [running], turn)
+    result: Value = last.read_value()
+    return result
+
+
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+    array, out = as_array(array), _only(out)
+    if not array.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    if axis is None or type(axis) is tuple:
+        raise Unsupported("accumulate needs one axis")
+    axis = normalize_axis(axis, array.ndim)
+    value = array.read_value().cast(_loop_dtype(ufunc, array, dtype, out))
+    order = layout.result_order(array.extents, [array.steps])
+    if (kind := combiner(ufunc, value.dtype)) is not None:
+        return deliver(value.scan(kind, axis), out, order)
+    running, at = Array.of(value, order), functools.partial(along, axis)
+
+    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+        running[at(position)] = ufunc(running[at(position - 1)], running[at(position)])
+        return True, carried
+
+    control.counted_loop(1, integer(array.extents[axis]), 1, [], turn)
+    return running if out is None else deliver(running.read_value(), out)
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    return table.call(ufunc, (a.with_axes([*range(a.ndim), *[None] * b.ndim]), b), options)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}
+
+
+def _resolve(function: Any) -> Callable[..., Any] | None:
+    if type(function) is not types.BuiltinMethodType or type(ufunc := function.__self__) is not np.ufunc:
+        return None
+    if function.__name__ not in _METHODS or ufunc.nin != 2 or ufunc.signature or not table.handles(ufunc):
+        return None
+    return functools.partial(_METHODS[function.__name__], ufunc)
+
+
+table.RESOLVERS.append(_resolve)
