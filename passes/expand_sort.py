@@ -7,6 +7,7 @@ times the few rounds that the keys' bits allow, whatever the input.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -84,8 +85,11 @@ def _extent(size: Operand) -> int | ir.Value:
     return size if isinstance(size, int) else size.value
 
 
-def _times(a: Operand, b: Operand) -> Operand:
-    return a * b if isinstance(a, int) and isinstance(b, int) else _lift(a) * b
+def _product(sizes: Sequence[Operand]) -> Operand:
+    total: Operand = math.prod(size for size in sizes if isinstance(size, int))
+    for size in sizes:
+        total = total if isinstance(size, int) else size * total
+    return total
 
 
 def _for(
@@ -215,7 +219,7 @@ class _Sorter:
 def _expand(tensor: ir.Value, gives_indices: bool) -> ir.Value:
     shape = shape_of(tensor)
     extents = [size if isinstance(size, int) else _Scalar(size) for size in shape]
-    total, *strides = [functools.reduce(_times, extents[axis:], 1) for axis in range(len(shape) + 1)]
+    total, *strides = [_product(extents[axis:]) for axis in range(len(shape) + 1)]
     layout = {"offset": 0, "strides": tuple(map(_extent, strides))}
     tensors = [tensor]
     if gives_indices:
@@ -223,5 +227,5 @@ def _expand(tensor: ir.Value, gives_indices: bool) -> ir.Value:
     columns = [_Buffer(checked_type(each).dtype, total) for each in tensors]
     for column, each in zip(columns, tensors, strict=True):
         build("write", column.value, each, **layout)
-    _for(0, functools.reduce(_times, extents[:-1], 1), _Sorter(columns, extents[-1]).sort_lane)
+    _for(0, _product(extents[:-1]), _Sorter(columns, extents[-1]).sort_lane)
     return build("read", columns[-1].value, shape=shape, **layout)

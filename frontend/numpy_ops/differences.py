@@ -24,7 +24,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
         return a
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
-    array = as_array(a)
+    array: Any = as_array(a)
     axis = normalize_axis(axis, array.ndim)
     if prepend is not ABSENT or append is not ABSENT:
         pieces = [as_array(piece) for piece in (prepend, array, append) if piece is not ABSENT]

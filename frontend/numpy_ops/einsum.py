@@ -44,7 +44,7 @@ def _diagonal(array: Array, labels: Labels) -> tuple[Array, Labels]:
             first = labels.index(label)
             second = labels.index(label, first + 1)
             checks.require_equal(array.extents[first], array.extents[second])
-            writeable, array = array.writeable, np.diagonal(array, 0, first, second)
+            writeable, array = array.writeable, array.diagonal(0, first, second)
             array.writeable = writeable
             labels = [*(each for axis, each in enumerate(labels) if axis not in (first, second)), label]
     return array, labels

@@ -29,7 +29,7 @@ def _prepare(a: Any, axis: Any, keepdims: Any, where: Any, out: Any, dtype: Any)
 def _quotient(total: Value, count: Value) -> Value:
     """NumPy divides in float64. A count that is exact in float32 gives the same result there."""
     if total.is_complex:
-        return np.true_divide(Array.result(total), Array.result(count)).read_value().cast(total.dtype)
+        return as_array(Array.result(total) / Array.result(count), total.dtype).read_value()
     return (total.cast(np.float64) / count.cast(np.float64)).cast(total.dtype)
 
 
@@ -76,7 +76,7 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
             common = np.promote_types(value.dtype, chosen)
             deviations = value.cast(common) - centre.cast(common)
         else:
-            deviations = np.subtract(array, mean).broadcast_to(array.extents).read_value()
+            deviations = (array - mean).broadcast_to(array.extents).read_value()
         squares = squared_magnitude(deviations.cast(array.dtype) if drops_nan else deviations)
         total = reduction.combine(
             "add", squares if dtype is None and array.dtype.kind in "fc" else squares.cast(chosen)
@@ -88,7 +88,7 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
         result = _quotient(total, apply("max", freedom, 0))
         if drops_nan:
             result = select(freedom <= 0, np.nan, result)
-        return reduction.finish(np.sqrt(Array.result(result)).read_value() if is_root else result, out)
+        return reduction.finish(as_array(np.sqrt(Array.result(result))).read_value() if is_root else result, out)
 
     return spread
 
@@ -122,7 +122,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
         weights = weights.with_axes([sorted(along).index(k) if k in along else None for k in range(array.ndim)])
         totals = np.sum(weights, axes, dtype, keepdims=keepdims)
         message = "Weights sum to zero, can't be normalized"
-        checks.require(np.all(totals).read_value(), lambda: ZeroDivisionError(message))
+        checks.require(totals.all().read_value(), lambda: ZeroDivisionError(message))
         result = np.sum(np.multiply(array, weights, dtype=dtype), axes, keepdims=keepdims) / totals
         scale = totals.read_value()
     return (result, Array.result(scale.broadcast_to(result.extents))) if returned else result
@@ -141,7 +141,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
     for each in samples:
         if each.ndim == 2 and not rowvar:
             checks.require_at_least(each.extents[0], 2)
-    data = (rows[0] if y is None else np.concatenate(rows)).astype(dtype)
+    data: Any = (rows[0] if y is None else np.concatenate(rows)).astype(dtype)
     centred = data - data.mean(axis=1, keepdims=True)
     removed = int(not bias) if ddof is None else ddof
     freedom = Array.result(apply("max", Value.of_size(data.extents[1] - removed), 0))

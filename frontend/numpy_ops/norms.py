@@ -29,7 +29,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
         reduction = Reduction(array, axes, keepdims)
         return np.sqrt(reduction.finish(reduction.combine("add", squared_magnitude(array.read_value()))))
-    magnitudes = np.absolute(array)
+    magnitudes = abs(array)
     if len(axes) == 1 and type(ord) is not str:
         return _vector_norm(magnitudes, ord, axes, keepdims)
     if len(axes) == 1 or ord not in (1, -1, np.inf, -np.inf):

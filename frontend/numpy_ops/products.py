@@ -21,7 +21,13 @@ def _require_aligned(a: Size, b: Size) -> None:
 
 
 def _conjugate(array: Array) -> Array:
-    return np.conjugate(array) if array.dtype.kind == "c" else array
+    return array.conj() if array.dtype.kind == "c" else array
+
+
+def _axis_last(x: Any, axis: Any) -> Array:
+    array = as_array(x)
+    axis = normalize_axis(axis, array.ndim)
+    return array.transposed([*(k for k in range(array.ndim) if k != axis), axis])
 
 
 def _stacked(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any, dtype: Any) -> Array:
@@ -58,7 +64,7 @@ def matmul_in_place(a: Any, b: Any) -> Array:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any = None) -> Array:
-    a, b = (np.moveaxis(x, axis, -1) if x.ndim else x for x in map(as_array, (x1, x2)))
+    a, b = (_axis_last(x, axis) for x in (x1, x2))
     return _stacked(np.vecdot, ["k", "k"], _conjugate(a), b, out, dtype)
 
 
@@ -148,12 +154,11 @@ def kron(a: Any, b: Any) -> Any:
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = as_array(a), as_array(b)
+    a, b = _axis_last(a, axisa), _axis_last(b, axisb)
     dtype = np.promote_types(a.dtype, b.dtype)
-    a, b = np.moveaxis(a, axisa, -1).astype(dtype), np.moveaxis(b, axisb, -1).astype(dtype)
     if operator.index(a.shape[-1]) != 3 or operator.index(b.shape[-1]) != 3:
         raise Unsupported("a cross product of vectors that do not have 3 elements")
-    result = Array.empty([*checks.broadcast_shapes(a.extents[:-1], b.extents[:-1]), 3], dtype)
+    result: Any = Array.empty([*checks.broadcast_shapes(a.extents[:-1], b.extents[:-1]), 3], dtype)
     for k, (i, j) in enumerate([(1, 2), (2, 0), (0, 1)]):
         result[..., k] = a[..., i] * b[..., j] - a[..., j] * b[..., i]
     return np.moveaxis(result, -1, normalize_axis(axisc, result.ndim)) if result.ndim > 1 else result

@@ -14,11 +14,11 @@ from .axes import normalize_axes
 from .conversion import as_array
 
 # NumPy's own mark for a keyword that was left out. Its functions pass it on to one another.
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+ABSENT: Any = np._NoValue
 
-_ON_NUMBERS = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
-_ON_BITS = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
-_ON_BOOLS = {
+_ON_NUMBERS: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
+_ON_BITS: dict[Any, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
+_ON_BOOLS: dict[Any, str] = {
     **_ON_BITS,
     **dict.fromkeys((np.add, np.maximum, np.fmax, np.logical_or), "or"),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.logical_and), "and"),

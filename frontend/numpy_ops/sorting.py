@@ -166,7 +166,7 @@ def unique(
     previous = ordered.gather(apply("max", position - 1, 0))
     differs = ordered.ne(previous) & ~is_nan(previous) if equal_nan else ordered.ne(previous)
     is_first = position.eq(0) | differs
-    starts = np.flatnonzero(Array.of(is_first)).read_value()
+    starts = Array.of(is_first).nonzero()[0].read_value()
     results = [Array.of(ordered.gather(starts))]
     if return_index and order is not None:
         results.append(Array.of(order.gather(starts)))

@@ -4,8 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..tracing.either import for_each_case
 from ..tracing.outcomes import Unsupported
+from ..tracing.recorder import current
 from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
@@ -13,6 +16,13 @@ Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 # For functions that cannot be listed ahead, such as a ufunc's methods or those of a library that is loaded later.
 RESOLVERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+
+
+class LastResort:
+    """`call(function, name, args, kwargs, refusal)` has the graph call a function that it `accepts`, or refuses too."""
+
+    accepts: Callable[[Any], bool]
+    call: Callable[[Any, str, Sequence[Any], Mapping[str, Any], Unsupported], Any]
 
 
 def implements(*functions: Any, method: str | None = None) -> Callable[[Implementation], Implementation]:
@@ -25,7 +35,8 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[Implemen
         for function in functions:
             FUNCTIONS[function] = implementation
         if method is not None:
-            METHODS[method] = lambda *args, **kwargs: _apply(implementation, f"ndarray.{method}", args, kwargs)
+            real, name = getattr(np.ndarray, method, None), f"ndarray.{method}"
+            METHODS[method] = lambda *args, **kwargs: _trace(real, implementation, name, args, kwargs)
         return implementation
 
     return register
@@ -48,14 +59,27 @@ def _find(function: Any) -> Callable[..., Any] | None:
 
 
 def handles(function: Any) -> bool:
-    return _find(function) is not None
+    return _find(function) is not None or LastResort.accepts(function)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    name = getattr(function, "__name__", "this function")
-    if (implementation := _find(function)) is None:
-        raise Unsupported(f"{name} is not compiled")
-    return _apply(implementation, name, args, kwargs)
+    return _trace(function, _find(function), getattr(function, "__name__", "this function"), args, kwargs)
+
+
+def _trace(
+    function: Any, implementation: Callable[..., Any] | None, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        if implementation is None:
+            raise Unsupported(f"{name} is not compiled")
+        open_op = current().scope.open_op
+        return _apply(implementation, name, args, kwargs)
+    except Unsupported as error:
+        # What a pure function has left behind does no harm, unless it is half a loop or branch.
+        if not LastResort.accepts(function) or (implementation and current().scope.open_op is not open_op):
+            raise
+        refusal = error
+    return for_each_case(lambda *args, **kwargs: LastResort.call(function, name, args, kwargs, refusal), args, kwargs)
 
 
 def _apply(implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from .axes import along, normalize_axis
 from .conversion import as_array, cast_for_store, is_scalar
 from .reducing import ABSENT, Reduction, combiner, deliver, identity, is_nan
 
-_SKIPPING_NAN = {np.fmax: "max", np.fmin: "min"}
+_SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
 
 
 def _only(out: Any) -> Any:
@@ -69,7 +69,7 @@ def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, i
     if start is not None and kind == "add":
         result = result + start
     elif start is not None and ufunc in _SKIPPING_NAN:
-        result = ufunc(Array.result(start), Array.result(result)).read_value()
+        result = as_array(ufunc(Array.result(start), Array.result(result))).read_value()
     elif start is not None:
         result = apply(kind, start, result)
     return reduction.finish(result, out)

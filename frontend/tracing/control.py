@@ -102,7 +102,7 @@ def _settle(
     """Trace a loop's body, whose first arguments have the types `extra`, until what it yields fits what it takes."""
     recorder, opened = current(), tick()
     forms = [Form(value, opened) for value in initial]
-    site, first_check = recorder.site, len(recorder.checks)
+    site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
     for _ in range(_MOST_TRACES):
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
@@ -119,7 +119,7 @@ def _settle(
             if not body.scope.stale:
                 return holder, body, forms, keep_going, following
         _close(holder)
-        del recorder.checks[first_check:]
+        del recorder.checks[first_check:], recorder.callbacks[first_callback:], recorder.fallbacks[first_callback:]
         recorder.forget_since(opened)
     raise Unsupported("the types of a loop's variables do not settle")
 

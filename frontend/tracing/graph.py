@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import checks, control, either, number
+from .callbacks import Opaque
 from .captured import CapturedGraph
 from .inputs import Input, trace_input
 from .outputs import finish_function
@@ -30,6 +31,13 @@ class Graph(Recorder):
         entry.traced = trace_input(entry, value, tuple(dynamic))
         self.inputs.append(entry)
         return entry.traced
+
+    def opaque_input(self, value: Any) -> Opaque:
+        """The stand-in for an object that only callbacks use, such as a random generator."""
+        entry = Input(len(self.inputs), type(value).__name__, traced := Opaque(len(self.inputs), type(value)))
+        entry.guards.append((f"type({entry.name}) is {self.constant_name(type(value))}", f"is {entry.description}"))
+        self.inputs.append(entry)
+        return traced
 
     def require(self, condition: Any, error: Callable[[], BaseException] | None = None) -> None:
         """Fail the call unless `condition` is true: with `error()`, or without one by `Rerun`."""

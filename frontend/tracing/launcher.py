@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...passes import pipelines
-from ...passes.abi import OUT_OF_MEMORY, entry_name
+from ...passes.abi import CALLBACK_RAISED, OUT_OF_MEMORY, entry_name
 from ...passes.support import support_object
 from ...passes.target import find_target
 from ...runtime import arrays, context
 from ...runtime.loader import CodeObject
+from .callbacks import Callback, Calls
 from .outcomes import Check, Rerun, raise_at
 from .outputs import OutputPlan
 from .recorder import Recorder
@@ -31,13 +32,18 @@ class Launch:
     result_format: str
     constants: dict[str, Any]
     checks: Sequence[Check]
+    callbacks: Sequence[Callback]
 
     @staticmethod
     def of(recorder: Recorder, input_count: int, plan: OutputPlan, undone: Sequence[int]) -> "Launch":
         """`undone` lists the inputs whose contents must be put back before a `Rerun`."""
-        types = [str(argument.type) for argument in recorder.top.block.arguments] + ["tensor"] * len(plan.tensor_results)
+        types = [str(argument.type) for argument in recorder.top.block.arguments] + ["tensor"] * len(
+            plan.tensor_results
+        )
         before, slots = [f"o{k} = {allocation}" for k, allocation in enumerate(plan.allocations)], []
-        for k, (type_, source) in enumerate(zip(types, [*recorder.argument_sources, *plan.tensor_results], strict=True)):
+        for k, (type_, source) in enumerate(
+            zip(types, [*recorder.argument_sources, *plan.tensor_results], strict=True)
+        ):
             if type_.startswith(("tensor", "memref")):
                 if "[" in source:
                     before.append(f"a{k} = {source}")
@@ -45,22 +51,32 @@ class Launch:
             slots.append(source)
         saved = "".join(f"({{{number}}}, {{{number}}}.copy()), " for number in undone)
         results = "".join(f"r{k}, " for k in range(len(plan.result_types)))
+        names = [f"x{k}" for k in range(input_count)]
         lines = [
             *before,
             *[f"saved = ({saved})"] * bool(saved),
             "call = acquire()",
+            *[f"call.callbacks = Calls(callbacks, {', '.join(names)})"] * bool(recorder.callbacks),
             f"if status := entry(call.address, pack({', '.join(slots)}), call.results_address):",
             f"    fail(status, call, {'saved' if saved else '()'})",
             *[f"{results} = unpack(call.results)"] * bool(results),
             *["adopted = dict()"] * any("adopt(" in expression for expression in plan.expressions),
             *(f"v{k} = {expression}" for k, expression in enumerate(plan.expressions)),
+            *["call.callbacks = ()"] * bool(recorder.callbacks),
             "release(call)",
             f"return ({''.join(f'v{k}, ' for k in range(len(plan.expressions)))})",
         ]
-        names = [f"x{k}" for k in range(input_count)]
         source = f"def launch({', '.join(names)}):\n" + "".join(f"    {line}\n" for line in lines).format(*names)
-        formats = ("=" + "".join(map(_slot_format, each)) for each in (types, plan.result_types))
-        return Launch(entry_name(recorder.name), source, *formats, recorder.constants, recorder.checks)  # type: ignore[call-arg]
+        arguments, results = ("=" + "".join(map(_slot_format, each)) for each in (types, plan.result_types))
+        return Launch(
+            entry_name(recorder.name),
+            source,
+            arguments,
+            results,
+            recorder.constants,
+            recorder.checks,
+            recorder.callbacks,
+        )
 
     def bind(self, text: str) -> Callable[..., tuple[Any, ...]]:
         """Compile the graph whose IR is `text`."""
@@ -81,19 +97,26 @@ class Launch:
             "view": arrays.view,
             "adopt": arrays.adopt,
             "fail": self._fail,
+            "Calls": Calls,
+            "callbacks": self.callbacks,
         }
         exec(compile(self.source, "<stepwell launcher>", "exec"), namespace)
         launch: Callable[..., tuple[Any, ...]] = namespace["launch"]
         return launch
 
     def _fail(self, status: int, call: context.Context, saved: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        details = call.results[:4]
+        details, calls, raised = call.results[:4], call.callbacks, call.raised
+        call.callbacks, call.raised = (), None
         context.release(call)
         if status == OUT_OF_MEMORY:
             raise MemoryError("unable to allocate memory for a temporary array")
-        check = self.checks[status - 1]
-        if check.error is not None:
+        if status == CALLBACK_RAISED:
+            assert isinstance(calls, Calls) and raised is not None
+            calls.report(raised)
+        elif (check := self.checks[status - 1]).error is not None:
             raise_at(check.site, check.error(*details[: check.detail_count]))
+        if isinstance(calls, Calls):
+            calls.undo()
         for array, contents in saved:
             array[...] = contents
         raise Rerun

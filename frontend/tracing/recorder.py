@@ -15,6 +15,7 @@ from ...passes.polynomial import Poly, atoms, tick
 from .outcomes import Check, Site, Unsupported
 
 if TYPE_CHECKING:
+    from .callbacks import Callback
     from .storage import InputStorage, Storage
 
 
@@ -69,6 +70,7 @@ class Recorder:
         self.fullgraph = fullgraph
         self.errors_are_direct = True
         self.checks: list[Check] = []
+        self.callbacks: list[Callback] = []
         self.fallbacks: list[tuple[Site, str]] = []
         self.constants: dict[str, Any] = {}
         self.argument_sources: list[str] = []

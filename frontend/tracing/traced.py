@@ -85,6 +85,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Rebuild the tuples, lists, dicts and slices of `tree` around `function` of all else."""
     if type(tree) in (tuple, list):
         return type(tree)(map_leaves(function, item) for item in tree)
+    if issubclass(type(tree), tuple) and hasattr(type(tree), "_make"):
+        return type(tree)._make(map_leaves(function, item) for item in tree)
     if type(tree) is dict:
         return {key: map_leaves(function, item) for key, item in tree.items()}
     if type(tree) is slice:

@@ -1,0 +1,117 @@
+"""The last resort for a pure function that is not compiled, or not with these arguments: NumPy's own, from the graph.
+
+Its results are predicted by calling it on arrays of ones. So only functions whose results' shapes follow from their
+arguments' shapes are listed.
+"""
+
+import itertools
+import operator
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...passes.polynomial import Size
+from ..tracing import Array, Number, Unsupported, layout, sizes
+from ..tracing.callbacks import call_back, members, require_plain
+from ..tracing.number import DTYPES
+from ..tracing.traced import leaves, map_leaves
+from .conversion import evaluate, holds_traced
+from .table import LastResort
+
+_NAMES = """
+    all angle any argmax argmin argpartition argsort around average clip convolve corrcoef correlate cov cross cumprod
+    cumsum diff digitize dot ediff1d einsum gradient i0 inner interp isin kron lexsort max mean median min nanargmax
+    nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
+    nanvar pad partition percentile polyfit polyval prod ptp quantile round searchsorted sinc sort sort_complex std sum
+    tensordot trace trapezoid unwrap vander var vdot
+    linalg.matrix_norm linalg.norm linalg.tensorinv linalg.tensorsolve linalg.vector_norm
+"""
+_FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()}
+# These methods change their array.
+_METHODS = set(_NAMES.split()) - {"partition", "sort"}
+
+
+def _is_listed(function: Any) -> bool:
+    if type(function) is types.MethodDescriptorType:
+        return function.__objclass__ is np.ndarray and function.__name__ in _METHODS
+    if type(function) is types.BuiltinMethodType and function.__name__ in ("reduce", "accumulate", "outer"):
+        function = function.__self__
+    if type(function) is np.ufunc:
+        # One made by `frompyfunc` runs the user's code.
+        return any("O" not in loop for loop in function.types)
+    return id(function) in _FUNCTIONS
+
+
+def sample_of(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], make: Callable[[Array], np.ndarray]
+) -> Any:
+    """What `function` gives for stand-ins that hold what `make` says, laid out as the traced arrays are."""
+    made: list[np.ndarray] = []
+
+    def stand_in(leaf: Any) -> Any:
+        if isinstance(leaf, Number):
+            known = sizes.hint(leaf.polynomial) if leaf.python_type is int else None
+            return leaf.python_type(1 if known is None else known)
+        if not isinstance(leaf, Array) or leaf.is_scalar:
+            return leaf.dtype.type(1) if isinstance(leaf, Array) else leaf
+        order = layout.order_by_strides(leaf.steps)
+        made.append(make(leaf).transpose(order).astype(leaf.dtype, "C").transpose(layout.inverse(order)))
+        made[-1].flags.writeable = False
+        return made[-1]
+
+    require_plain(arguments := (tuple(args), dict(kwargs)))
+    real_args, real_kwargs = map_leaves(stand_in, arguments)
+    with warnings.catch_warnings(action="ignore"):
+        sample = evaluate(function, *real_args, **real_kwargs)
+    for member in members(sample):
+        is_new = type(member) is np.ndarray and not any(np.may_share_memory(member, each) for each in made)
+        if not (type(member) in DTYPES or isinstance(member, np.generic) or (is_new and member.flags.writeable)):
+            raise Unsupported("a fallback must give numbers or new arrays")
+    return sample
+
+
+def _predict(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+    """A sample of the results, and their shapes. A second try, with other sizes, shows which size each axis follows."""
+    arrays = [leaf for leaf in leaves((tuple(args), dict(kwargs))) if isinstance(leaf, Array)]
+    symbolic = list(dict.fromkeys(n for array in arrays for n in array.extents if not isinstance(n, int)))
+    first = {n: max(sizes.estimate(n), 2) for n in symbolic}
+    tries = [first, {n: first[n] + growth for growth, n in zip(itertools.count(1, 2), symbolic)}][: 1 + bool(symbolic)]
+    samples = [
+        sample_of(function, args, kwargs, lambda x, given=given: np.ones([given.get(n, n) for n in x.extents], bool))  # type: ignore[misc]
+        for given in tries
+    ]
+
+    def extent(before: int, after: int) -> Size:
+        if before == after:
+            return before
+        for n in symbolic:
+            if tries[1][n] - first[n] == after - before:
+                return sizes.maximum(n + (before - first[n]), 0)
+        raise Unsupported("the shape of the result cannot be predicted")
+
+    pairs = zip(members(samples[0]), members(samples[-1]), strict=True)
+    return samples[0], [[extent(*both) for both in zip(np.shape(a), np.shape(b), strict=True)] for a, b in pairs]
+
+
+def _fall_back(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: Unsupported) -> Any:
+    try:
+        sample, shapes = _predict(function, args, kwargs)
+    except Exception:
+        # The error may be due to the ones.
+        raise refusal from None
+    if not holds_traced((tuple(args), dict(kwargs))) and not any(type(each) is np.ndarray for each in members(sample)):
+        return sample
+    try:
+        return call_back(f"{name}: {refusal.reason}", _quietly(function), args, kwargs, sample, shapes)
+    except Unsupported:
+        raise refusal from None
+
+
+def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: evaluate(function, *args, **kwargs)
+
+
+LastResort.accepts, LastResort.call = _is_listed, _fall_back
