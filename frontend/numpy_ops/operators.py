@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import Array, Number, Unsupported, checks, sizes
+from ..tracing import Array, Number, checks, sizes
 from ..tracing.number import is_number, python_type
 from ..tracing.value import Value
 from .conversion import as_array, common_dtype, dtype_of, evaluate, holds_traced, is_ndarray, is_scalar
 from .float_loops import c_power
 from .python_numbers import operate
-from .table import call, implements
+from .table import implements
 from .ufuncs import call_ufunc, memory_order
 
 _ARITHMETIC: dict[str, np.ufunc] = {
@@ -78,9 +78,10 @@ def _on_scalars(name: str, a: Any, b: Any) -> Any:
     # An np.float64 is a float, so the methods of a complex on its left accept it.
     if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
         return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))
-    if name == "pow" and (dtype := common_dtype(a, b)).kind == "f":
-        if any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
-            return Array.result(c_power(*(as_array(x, dtype).read_value() for x in (a, b))))
+    # A scalar's own `**` is C's. It serves unless the operands promote to a third type.
+    dtype = common_dtype(a, b)
+    if name == "pow" and dtype.kind == "f" and any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
+        return Array.result(c_power(*(as_array(x, dtype).read_value() for x in (a, b))))
     return call_ufunc(_UFUNCS[name], a, b)
 
 
@@ -113,22 +114,6 @@ def _divmod(a: Any, b: Any, /) -> Any:
     if is_number(a) and is_number(b):
         return operate("floordiv", a, b), operate("mod", a, b)
     return call_ufunc(np.divmod, a, b)
-
-
-@implements(operator.matmul)
-def _matmul(a: Any, b: Any, /) -> Any:
-    if not is_ndarray(a) and not is_ndarray(b):
-        raise Unsupported("`@` without an array")
-    return call(np.matmul, (a, b), {})
-
-
-@implements(operator.imatmul)
-def _matmul_in_place(a: Any, b: Any, /) -> Any:
-    if not is_ndarray(a):
-        return _matmul(a, b)
-    if as_array(b).ndim < 2:
-        raise ValueError("inplace matrix multiplication requires the second operand to have at least two dimensions")
-    return call(np.matmul, (a, b), {"out": a})
 
 
 implements(abs)(partial(_unary, "abs"))

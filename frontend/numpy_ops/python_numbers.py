@@ -16,6 +16,8 @@ from ..tracing.array import to_size
 from ..tracing.number import DTYPES, integer, number_value, python_type
 from ..tracing.value import Value, apply, select
 from . import python_ints as ints
+from .complex_functions import ascending_power
+from .complex_loops import scaled_quotient
 from .float_loops import c_power, hypot, is_finite, is_infinite
 from .loops import known, run_loop
 
@@ -131,14 +133,8 @@ def _float_power(x: Value, y: Value, whole: bool = False) -> Value:
 
 
 def _complex_quotient(x: Value, y: Value) -> Value:
-    """Smith's method. Unlike NumPy, Python divides by the scale."""
-    _nonzero(y, "complex division by zero")
-    wide = abs(y.real) >= abs(y.imag)
-    major, minor = select(wide, y.real, y.imag), select(wide, y.imag, y.real)
-    ratio = minor / major
-    real = select(wide, x.real + x.imag * ratio, x.real * ratio + x.imag)
-    imag = select(wide, x.imag - x.real * ratio, x.imag * ratio - x.real)
-    return Value.from_parts(real, imag).each_part(lambda part: part / (major + minor * ratio))
+    numerator, scale = scaled_quotient(x, _nonzero(y, "complex division by zero"))
+    return numerator.each_part(lambda part: part / scale)
 
 
 def _complex_power(x: Value, y: Value) -> Value:
@@ -147,9 +143,7 @@ def _complex_power(x: Value, y: Value) -> Value:
         result = run_loop(np.power, x, y)
         checks.require(x.cast(BOOL) & run_loop(np.isfinite, x) & run_loop(np.isfinite, result))
         return result
-    result, count = x.full(1), int(exponent.real)
-    for bit in range(count.bit_length()):
-        result, x = result * x if count >> bit & 1 else result, x * x
+    result = ascending_power(x, int(exponent.real))
     checks.require(~run_loop(np.isinf, result), lambda: OverflowError("complex exponentiation"))
     return result
 
