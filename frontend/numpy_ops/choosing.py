@@ -82,7 +82,8 @@ def _clip(a: Any, a_min: Any = _ABSENT, a_max: Any = _ABSENT, out: Any = None, *
         raise TypeError("clip() missing 1 required positional argument")
     if a_min is not _ABSENT and options.keys() & {"min", "max"}:
         raise ValueError("Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is forbidden.")
-    return _clip_method(a, *(bound for bound in (a_min, a_max) if bound is not _ABSENT), out=out, **options)
+    bounds = {} if a_min is _ABSENT else {"min": a_min, "max": a_max}
+    return _clip_method(a, out=out, **bounds, **options)
 
 
 @implements(np.nan_to_num)

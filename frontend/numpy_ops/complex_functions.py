@@ -157,12 +157,13 @@ def _mirrored(function: Callable[[Value], Value], z: Value) -> Value:
     return _pair(w.imag, w.real)
 
 
-for _ufunc, _twin, _function in [
+_ODD: list[tuple[np.ufunc, np.ufunc, Callable[[Value], Value]]] = [
     (np.sinh, np.sin, partial(_hyperbolic, odd=True)),
     (np.tanh, np.tan, _tanh),
     (np.arcsin, np.arcsinh, _arcsin),
     (np.arctanh, np.arctan, _arctanh),
-]:
+]
+for _ufunc, _twin, _function in _ODD:
     loop("c", _ufunc)(_function)
     loop("c", _twin)(partial(_mirrored, _function))
 

@@ -12,6 +12,12 @@ from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
 from .integer_loops import COMPARISONS
 from .loops import loop
 
+
+@loop("Fc", np.isnan)
+def _has_nan(z: Value) -> Value:
+    return is_nan(z.real) | is_nan(z.imag)
+
+
 loop("Fc", np.conjugate)(lambda z: Value.from_parts(z.real, -z.imag))
 loop("Fc", np.absolute)(lambda z: hypot(z.real, z.imag))
 loop("Fc", np.rint)(lambda z: z.each_part(partial(apply, "rint")))
@@ -23,11 +29,6 @@ loop("Fc", np.maximum)(lambda x, y: select(_has_nan(x) | _ordered(operator.ge, x
 loop("Fc", np.minimum)(lambda x, y: select(_has_nan(x) | _ordered(operator.le, x, y), x, y))
 loop("Fc", np.fmax)(lambda x, y: select(_has_nan(y) | _ordered(operator.ge, x, y), x, y))
 loop("Fc", np.fmin)(lambda x, y: select(_has_nan(y) | _ordered(operator.le, x, y), x, y))
-
-
-@loop("Fc", np.isnan)
-def _has_nan(z: Value) -> Value:
-    return is_nan(z.real) | is_nan(z.imag)
 
 
 def _ordered(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:

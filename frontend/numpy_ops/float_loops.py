@@ -16,6 +16,12 @@ _PRIMITIVES = """
 for _name in _PRIMITIVES.split():
     loop("ef", getattr(np, _name))(partial(apply, _name))
 
+
+@loop("ef", np.isnan)
+def is_nan(x: Value) -> Value:
+    return x.ne(x)
+
+
 loop("ef", np.divide)(operator.truediv)
 loop("ef", np.reciprocal)(lambda x: 1.0 / x)
 loop("ef", np.fabs)(abs)
@@ -28,11 +34,6 @@ loop("ef", np.fmin)(lambda x, y: select((x <= y) | is_nan(y), x, y))
 # Of two zeros, NumPy's float16 loops give the first.
 loop("e", np.maximum)(lambda x, y: apply("max", y, x))
 loop("e", np.minimum)(lambda x, y: apply("min", y, x))
-
-
-@loop("ef", np.isnan)
-def is_nan(x: Value) -> Value:
-    return x.ne(x)
 
 
 @loop("ef", np.isinf)

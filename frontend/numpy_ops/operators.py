@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import Array, Number, checks, sizes
+from ..tracing import Array, Number, Unsupported, checks, sizes
 from ..tracing.number import is_number, python_type
 from ..tracing.value import Value
-from .conversion import as_array, common_dtype, dtype_of, evaluate, holds_traced, is_ndarray, is_scalar
+from .conversion import as_array, common_dtype, dtype_of, evaluate, example, holds_traced, is_ndarray, is_scalar
 from .float_loops import c_power
 from .python_numbers import operate
 from .table import implements
@@ -41,8 +41,9 @@ _COMPARISONS: dict[str, np.ufunc] = {
 _UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 _UFUNCS = _ARITHMETIC | _COMPARISONS
 
+_SEQUENCES = (list, tuple, str, bytes)
 # Types whose own operators run none of the user's code.
-_INERT = (NoneType, str, bytes, list, tuple, dict, set, frozenset, range)
+_INERT = (*_SEQUENCES, NoneType, dict, set, frozenset, range)
 
 
 def _unary(name: str, x: Any, /) -> Any:
@@ -54,14 +55,16 @@ def _binary(name: str, a: Any, b: Any, /) -> Any:
         return operate(name, a, b)
     if is_scalar(a) and is_scalar(b):
         return _on_scalars(name, a, b)
-    if not holds_traced((a, b)) and type(a) in _INERT:
-        return evaluate(getattr(operator, name), a, b)
     for one, other in ((a, b), (b, a)):
-        repeats = name == "mul" and is_scalar(one)
-        if type(other) in _INERT and (is_number(one) or repeats):
+        if name == "mul" and is_scalar(one) and type(other) in _SEQUENCES:
             return NotImplemented
-        if other is None and name in ("eq", "ne") and isinstance(one, Array):
+        if name in ("eq", "ne") and other is None and isinstance(one, Array):
             return _same_everywhere(one, name == "ne")
+        if isinstance(one, Number) and type(other) in _INERT and (name != "mod" or one is a):
+            # The outcome is an error or an inequality, whatever the number is.
+            return getattr(operator, name)(*example((a, b)))
+    if not any(isinstance(x, Array | np.ndarray | np.generic) for x in (a, b)):
+        raise Unsupported(f"`{name}` of a {python_type(a).__name__} and a {python_type(b).__name__}")
     return _on_arrays(name, a, b)
 
 

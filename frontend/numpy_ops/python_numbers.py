@@ -73,7 +73,7 @@ def _on_ints(name: str, *numbers: Any) -> Any:
     merged = control.branch(
         numbers[1] >= 0 if natural is None else natural,
         lambda: [integer(ints.power(*operands))],
-        lambda: [Number.of(_float_power(*(value_as(float, number) for number in numbers), whole=True))],
+        lambda: [Number.of(_float_power(value_as(float, numbers[0]), value_as(float, numbers[1]), whole=True))],
     )
     assert merged is not None
     return merged[0]
@@ -160,7 +160,7 @@ _ON_INEXACT: dict[str, Callable[..., Value]] = {
 }
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **_ON_INEXACT,
-    "abs": abs,
+    "abs": Value.__abs__,
     "truediv": lambda x, y: x / _nonzero(y, "float division by zero"),
     "floordiv": lambda x, y: run_loop(np.floor_divide, x, _nonzero(y, "float floor division by zero")),
     "mod": lambda x, y: run_loop(np.remainder, x, _nonzero(y, "float modulo")),

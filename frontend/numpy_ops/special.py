@@ -31,10 +31,11 @@ _LOOPS: dict[str, Callable[..., Value]] = {
 
 
 def _resolve(function: Any) -> Callable[..., Any] | None:
-    name = function.__name__ if isinstance(function, np.ufunc) else ""
-    if name not in _LOOPS or getattr(sys.modules.get("scipy.special"), name, None) is not function:
+    if not isinstance(function, np.ufunc) or function.__name__ not in _LOOPS:
         return None
-    loop("f", function)(_LOOPS[name])
+    if id(function) != id(getattr(sys.modules.get("scipy.special"), function.__name__, None)):
+        return None
+    loop("f", function)(_LOOPS[function.__name__])
     return partial(call_ufunc, function)
 
 

@@ -78,8 +78,8 @@ def _promoted(
         raise Unsupported(f"casting={casting!r} with one of Python's numbers")
     given = [python_type(x) if _is_weak(x) else x.dtype for x in operands]
     given += [None if target is None else target.dtype for target in outs]
-    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
-    dtypes = ufunc.resolve_dtypes(tuple(given), casting=casting, **signature)
+    signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    dtypes = ufunc.resolve_dtypes(tuple(given), signature=signature, casting=casting)
     return [as_array(x, each) if _is_weak(x) else x for x, each in zip(operands, dtypes, strict=False)], dtypes
 
 

@@ -267,6 +267,10 @@ def _symbol_value(symbol: Symbol) -> ir.Value:
     a, b = map(materialise, symbol.operands)
     if symbol.operation.isalpha():
         return build(symbol.operation, a, b)
+    if isinstance(divisor := symbol.operands[1], int) and divisor > 0 and divisor.bit_count() == 1:
+        if symbol.operation == "//":
+            return build("shr", a, materialise(divisor.bit_length() - 1))
+        return build("and", a, materialise(divisor - 1))
     truncated = build("div" if symbol.operation == "//" else "rem", a, b)
     if all(interval(size)[0] >= 0 for size in symbol.operands):
         return truncated
