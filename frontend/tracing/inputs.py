@@ -15,7 +15,7 @@ from .outcomes import Unsupported
 from .recorder import current
 from .storage import InputStorage
 from .traced import Traced
-from .value import Value, part_count, real_dtype
+from .value import Value, apply, part_count, real_dtype
 
 
 @dataclass
@@ -90,7 +90,8 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...]) -> Array
     argument = recorder.add_argument((ArrayType(shape, dtype) if is_tensor else BufferType(part)).to_mlir(), start)
     storage = InputStorage(example, entry.number, length, argument)
     if is_tensor:
-        storage.tensor = Value([argument], shape, dtype)
+        # The argument may yet become a buffer, so values refer to it through an op, which folds away.
+        storage.tensor = apply("transpose", Value([argument], shape, dtype), permutation=tuple(range(example.ndim)))
     else:
         storage.buffer = argument
     recorder.input_storages.append(storage)

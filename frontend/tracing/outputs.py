@@ -14,8 +14,10 @@ from .array import Array
 from .either import Either
 from .inputs import Input
 from .number import Number
+from .outcomes import Unsupported
 from .recorder import current
 from .storage import InputStorage, OwnStorage, Storage
+from .traced import Traced
 from .value import Value
 
 
@@ -49,6 +51,8 @@ class _Planner:
         if isinstance(value, Number):
             return self.size(value.polynomial) if value.python_type is int else self.scalar(value, value.value)
         if not isinstance(value, Array):
+            if isinstance(value, Traced):
+                raise Unsupported("an array's `flat` or `flags` outlives the graph")
             return current().constant_name(value)
         return self.scalar(value, value.read_value()) if value.is_scalar else self.array(value)
 
