@@ -10,7 +10,7 @@ import numpy as np
 from ..tracing.value import Value, apply, conform, select
 from .complex_loops import divide
 from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
-from .loops import known, loop, repeated_product
+from .loops import known, loop, repeated_product, run_loop
 
 _pair = Value.from_parts
 _sin, _cos, _exp, _log, _atan2 = (partial(apply, name) for name in ("sin", "cos", "exp", "log", "atan2"))
@@ -78,7 +78,7 @@ def _exponential(z: Value) -> Value:
     return select(is_infinite(x) & ~is_finite(y), unbounded, w)
 
 
-loop("c", np.exp2)(lambda z: _exponential(_scaled(z, _LOG_2)))
+loop("Fc", np.exp2)(lambda z: run_loop(np.exp, _scaled(z, _LOG_2)))
 
 
 @loop("Fc", np.expm1)
@@ -96,9 +96,10 @@ def _hyperbolic(z: Value, odd: bool) -> Value:
     first, second = (sinh, cosh) if odd else (cosh, sinh)
     w = _times_cube(_pair(first * _cos(y), second * _sin(y)), steep, growth)
     lost = ~is_finite(y)
-    real = select(lost & (is_infinite(x) | (x.eq(0) & odd)), abs(x), w.real)
-    imag = select(y.eq(0), select(second < 0, -y, y), w.imag)
-    return _pair(real, imag if odd else select(lost & x.eq(0), 0, imag))
+    real = select(lost & is_infinite(x), math.inf, w.real)
+    if odd:
+        return _pair(select(lost & x.eq(0), x, real), select(y.eq(0), y, w.imag))
+    return _pair(real, select(y.eq(0), y * copysign(1, x), select(lost & x.eq(0), 0, w.imag)))
 
 
 def _tanh(z: Value) -> Value:
