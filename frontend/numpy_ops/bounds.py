@@ -54,7 +54,7 @@ def _checked_index(index: Size, size: Size, axis: int) -> Size:
     return Poly.of(symbol)
 
 
-def checked_indices(indices: Value, size: Size, axis: int, used: Size = 1) -> Value:
+def checked_indices(indices: Value, size: Size, error: checks.Error, used: Size = 1) -> Value:
     """The positions that an array of integers means. As in NumPy, they go unchecked if `used` is 0."""
     wide, limit = indices.cast(INT64), Value.of_size(size)
     narrow_unsigned = indices.dtype.kind == "u" and indices.dtype.itemsize < 8
@@ -65,7 +65,7 @@ def checked_indices(indices: Value, size: Size, axis: int, used: Size = 1) -> Va
     if not sizes.at_least(used, 1, guard=False):
         in_range = in_range | Value.of_size(used).eq(0)
     culprit = sizes.unknown(select(highest < limit, lowest, highest).parts[0])
-    checks.require(in_range, out_of_bounds(axis), culprit, size)
+    checks.require(in_range, error, culprit, size)
     return wide if narrow_unsigned else select(wide < 0, wide + limit, wide)
 
 

@@ -13,7 +13,7 @@ from ..tracing.outcomes import Unsupported
 from ..tracing.traced import Traced
 from ..tracing.value import Shape, Value, select
 from . import masks, subscripts
-from .bounds import checked_indices
+from .bounds import checked_indices, out_of_bounds
 from .conversion import as_array
 from .storing import assign, broadcast_value, element, stored
 from .subscripts import Selection
@@ -43,9 +43,10 @@ def elements_of(selection: Selection) -> Elements:
     except ValueError:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
     for index in selection.indices:
-        if index.array.dtype != BOOL:
+        if index.array.dtype != BOOL and index.source_axis is not None:
             used = 1 if index.array.extents == common else product(common)
-            checked = checked_indices(index.array.read_value(), view.extents[index.axis], index.source_axis, used)
+            error = out_of_bounds(index.source_axis)
+            checked = checked_indices(index.array.read_value(), view.extents[index.axis], error, used)
             by_axis[index.axis] = Array.of(checked)
     others = [axis for axis in range(view.ndim) if axis not in by_axis]
     extents = [view.extents[axis] for axis in others]
@@ -61,6 +62,16 @@ def elements_of(selection: Selection) -> Elements:
     order = [index_axes[axis] for axis in layout.result_order(common, steps)]
     order += [other_axes[axis] for axis in layout.order_by_strides([view.steps[axis] for axis in others])]
     return Elements(shape, tuple(order), [coordinates[axis] for axis in range(view.ndim)])
+
+
+def gathered(selection: Selection) -> Array:
+    elements = elements_of(selection)
+    return Array.of(selection.view.read_value().gather(*elements.coordinates), elements.order)
+
+
+def scatter_into(selection: Selection, source: Array) -> None:
+    elements = elements_of(selection)
+    selection.view.scatter_value(elements.coordinates, broadcast_value(source, elements.shape))
 
 
 def _only_mask(selection: Selection) -> Value | None:
@@ -89,8 +100,7 @@ def getitem(array: Any, key: Any, /) -> Array:
         return Array(view.storage, view.dtype, view.extents, view.steps, view.offset, view.from_root, view.writeable)
     if (mask := _only_mask(selection)) is not None and mask.ndim == view.ndim:
         return Array.of(masks.masked(view.read_value(), mask))
-    elements = elements_of(selection)
-    return Array.of(view.read_value().gather(*elements.coordinates), elements.order)
+    return gathered(selection)
 
 
 @implements(operator.setitem)
@@ -114,8 +124,7 @@ def setitem(array: Any, key: Any, value: Any, /) -> None:
     if mask is not None and len(items) == 1 and mask.ndim == array.ndim and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
     if mask is None or not _blend(selection, mask, source):
-        elements = elements_of(selection)
-        selection.view.scatter_value(elements.coordinates, broadcast_value(source, elements.shape))
+        scatter_into(selection, source)
 
 
 def _blend(selection: Selection, mask: Value, source: Array) -> bool:
@@ -124,7 +133,7 @@ def _blend(selection: Selection, mask: Value, source: Array) -> bool:
     mask_axes = range(first, first + mask.ndim)
     if source.ndim <= view.ndim - mask_axes.stop:
         value = broadcast_value(source, view.extents)
-    elif mask.ndim == view.ndim and source.extents == (masks.picked_by(mask).count,):
+    elif mask.ndim == view.ndim and source.extents == (masks.picked_by(mask).size,):
         if (flat := masks.uncompacted(source.read_value(), mask)) is None:
             return False
         value = flat.reshape(view.extents)

@@ -53,7 +53,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
     axis, first = normalize_axis(axis, parts[0].ndim), parts[0].extents
     if any(part.ndim != len(first) for part in parts):
         raise ValueError("all the input arrays must have same number of dimensions")
-    for part, other in itertools.product(parts[1:], with_size(range(len(first)), axis)):
+    for part, other in itertools.product(parts[1:], set(range(len(first))) - {axis}):
         checks.require_equal(first[other], part.extents[other], _mismatch, other, first[other], part.extents[other])
     examples = [miniature(part, with_size(first, axis, part.extents[axis])) for part in parts]
     example = np.concatenate(examples, axis, dtype=dtype, casting=casting)

@@ -24,7 +24,7 @@ _COMPARED_DEPTH = 6
 class Picked(NamedTuple):
     """The ascending positions, in C order, at which a mask holds."""
 
-    count: Size
+    size: Size
     positions: Value
 
 

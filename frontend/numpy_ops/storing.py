@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.polynomial import Size
+from ...passes.polynomial import Size, product
 from ..tracing import checks
 from ..tracing.array import Array
 from ..tracing.number import is_number, python_type
 from ..tracing.outcomes import Unsupported
-from ..tracing.value import Value, select
+from ..tracing.value import Value, apply, select
 from .conversion import as_array, cast_for_store, example, is_ndarray, is_scalar
 from .table import implements
 
@@ -29,6 +29,16 @@ def broadcast_value(array: Array, shape: Sequence[Size]) -> Value:
     if array.ndim and array.extents != tuple(shape):
         array = array.broadcast_to(shape)
     return array.read_value().broadcast_to(shape)
+
+
+def cycled(array: Array, count: Size) -> Value:
+    """`count` elements in C order, starting over when they run out. If there are none, Python takes over."""
+    size = product(array.extents)
+    flat = array.read_value().reshape([size])
+    if size in (1, count):
+        return flat.broadcast_to([count])
+    checks.require_at_least(size, 1)
+    return flat.gather(apply("rem", Value.iota(count), Value.of_size(size)))
 
 
 def assign(target: Array, source: Array) -> None:

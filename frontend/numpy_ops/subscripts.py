@@ -23,11 +23,14 @@ _BAD_TYPE = (
 
 @dataclass
 class ArrayIndex:
-    """Integers for one axis of the view, or a mask for several, from `axis` on. Errors name `source_axis`."""
+    """Integers for one axis of the view, or a mask for several, from `axis` on.
+
+    Errors name `source_axis`. Without one, the integers are known to be in range.
+    """
 
     array: Array
     axis: int
-    source_axis: int
+    source_axis: int | None
 
 
 @dataclass
