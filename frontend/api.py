@@ -1,0 +1,87 @@
+"""`compile` and `reset`."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from .controls import plain_function_of, require_callable
+from .errors import GraphBreakError, StepwellWarning
+from .execution.report import Stats
+from .execution.session import SESSIONS, Backend, Session
+
+NEWEST_PYTHON = (3, 14)
+
+
+def compile(
+    function: Any = None,
+    /,
+    *,
+    backend: str | Backend | None = None,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    freeze: bool = False,
+) -> Any:
+    """Compile `function` at its first call. Also a decorator, bare or with options.
+
+    `backend` is "cpu", or a callable `(graph, example_inputs) -> callable`. With `fullgraph`, a graph break or a
+    fallback is an error. `dynamic` makes sizes and Python numbers symbolic: from the start (True), never (False), or
+    once they have changed (None). `freeze` allows weights to be prepacked, which no backend does yet.
+
+    The result is a function, with `.stats` and `.lower(*args, **kwargs)`.
+    """
+    if not (backend is None or backend == "cpu" or callable(backend)):
+        raise ValueError(f'unknown backend {backend!r}: use "cpu", or a callable (graph, example_inputs) -> callable')
+    if not (dynamic is None or isinstance(dynamic, bool)):
+        raise TypeError(f"dynamic must be None, True or False, not {dynamic!r}")
+    again = functools.partial(compile, backend=backend, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze)
+    if function is None:
+        return again
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(again(function.__func__))
+    plain = as_function(require_callable(function, "compile"))
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        return _uncompiled(function, fullgraph)
+    session = Session(plain, backend if callable(backend) else None, bool(fullgraph), dynamic)
+    compiled: Any = session.root.function
+    functools.update_wrapper(compiled, function, updated=("__dict__",) * isinstance(function, FunctionType))
+    compiled.stats, compiled.lower = session.stats, session.lower
+    return compiled
+
+
+def as_function(target: Callable[..., Any]) -> FunctionType:
+    """A Python function that does what `target` does."""
+    if type(target) is FunctionType:
+        return plain_function_of(target) or target
+    return _caller(target)
+
+
+def _caller(target: Callable[..., Any]) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    # With these globals, capture takes `target` for the user's and guards what it reads there.
+    return FunctionType(call.__code__, {}, None, None, call.__closure__)
+
+
+def _uncompiled(function: Callable[..., Any], fullgraph: bool) -> Any:
+    message = f"Stepwell reads the bytecode of Python 3.11 to {'.'.join(map(str, NEWEST_PYTHON))} only"
+    if fullgraph:
+        raise GraphBreakError(message)
+    _warn_once(f"{message}, so compiled functions run as plain Python")
+    plain = functools.wraps(function, updated=())(_caller(function))
+    plain.stats = Stats()  # type: ignore[attr-defined]
+    return plain
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, StepwellWarning, stacklevel=4)
+
+
+def reset() -> None:
+    """Forget all compiled code. Each function is captured again at its next call."""
+    for session in list(SESSIONS):
+        session.reset()

@@ -1,0 +1,186 @@
+"""A code object's instructions, with their flow: loops, live variables, stack depths and exception handlers."""
+
+import functools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+
+from .versions import Instruction, decode, slot_names
+
+# Where a frame is once it has returned. Its result is then in the variable `Program.result_slot`.
+RETURNED = -1
+
+_READS = {"load", "take", "delete", "make_cell", "load_cell", "store_cell", "delete_cell"}
+_WRITES = {"store", "take", "delete", "make_cell"}
+_ENDS = {"jump", "return", "raise"}
+# Code that names one of these may look at its own frame, or at its caller's.
+_INTROSPECTION = {"locals", "eval", "exec", "_getframe", "currentframe", "breakpoint", "set_trace"}
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The instructions from `header` to `last`. Each jump back goes to `latch`, a place of its own after them."""
+
+    header: int
+    last: int
+    latch: int
+
+
+class Program:
+    """A *place* is an instruction's index, a loop's latch, or `RETURNED`. Control moves to ever later places in
+    `order`, except from a latch to its header."""
+
+    def __init__(self, code: CodeType, instructions: Sequence[Instruction]) -> None:
+        self.code = code
+        self.names = slot_names(code)
+        self.result_slot = len(self.names)
+        self.own_slots = len(self.names) - len(code.co_freevars)
+        self.source = self.instructions = list(instructions)
+        self.latches: dict[int, Loop] = {}
+        # Only the instructions that run without an exception have a depth here.
+        self.depths = self._depths()
+        self.loops = self._loops()
+        self.latches = {loop.latch: loop for loop in self.loops.values()}
+        self.instructions = [self._through_latch(place, step) for place, step in enumerate(instructions)]
+        self.order = {place: place if place in self.depths else -math.inf for place in range(len(instructions))}
+        self.order |= {loop.latch: loop.last + 1 / (loop.header + 2) for loop in self.loops.values()}
+        self.order[RETURNED] = math.inf
+        self.is_introspective = not _INTROSPECTION.isdisjoint(code.co_names)
+        self.is_steppable = not self.is_introspective and len(set(self.names)) == len(self.names)
+
+    def has(self, place: int, *names: str) -> bool:
+        return any(name in names for name, _ in self.instructions[place].operations)
+
+    def successors(self, place: int) -> list[int]:
+        """The instructions that may come next, exceptions aside."""
+        target = self.source[place].target
+        return [*([] if self.has(place, *_ENDS) else [place + 1]), *([] if target is None else [target])]
+
+    def _depths(self) -> dict[int, int]:
+        depths, waiting = {0: 0}, [0]
+        while waiting:
+            place = waiting.pop()
+            step = self.instructions[place]
+            for successor in self.successors(place):
+                if successor not in depths:
+                    depths[successor] = depths[place] + step.effects[successor == step.target]
+                    waiting.append(successor)
+        return depths
+
+    def _loops(self) -> dict[int, Loop]:
+        ends: dict[int, int] = {}
+        for place in sorted(self.depths):
+            if (target := self.instructions[place].target) is not None and target <= place:
+                ends[target] = place
+        loops: dict[int, Loop] = {}
+        for header in sorted(ends, reverse=True):
+            last = max([ends[header], *(inner.last for inner in loops.values() if inner.header <= ends[header])])
+            loops[header] = Loop(header, last, len(self.instructions) + len(loops))
+        return loops
+
+    def _through_latch(self, place: int, step: Instruction) -> Instruction:
+        if step.target in self.loops and step.target <= place:
+            return replace(step, target=self.loops[step.target].latch)
+        return step
+
+    def enclosing_loops(self, place: int) -> list[Loop]:
+        """Innermost first."""
+        return [loop for loop in self.loops.values() if loop.header <= place <= loop.last]
+
+    def body(self, loop: Loop) -> list[int]:
+        """A loop's instructions, with those of the handlers that they lead to."""
+        found = set(range(loop.header, loop.last + 1))
+        waiting = list(found)
+        while waiting:
+            for successor in self._all_successors(waiting.pop()):
+                if successor not in found and successor not in self.depths:
+                    found.add(successor)
+                    waiting.append(successor)
+        return sorted(found)
+
+    def exits(self, loop: Loop) -> set[int]:
+        body = set(self.body(loop))
+        return {successor for place in body for successor in self.successors(place) if successor not in body}
+
+    def slots(self, places: Iterable[int], written: bool) -> set[int]:
+        """The variables that are read, or written, at `places`."""
+        kinds = _WRITES if written else _READS
+        return {slot for place in places for name, slot in self.instructions[place].operations if name in kinds}
+
+    def _all_successors(self, place: int) -> Iterator[int]:
+        yield from (successor for successor in self.successors(place) if successor < len(self.instructions))
+        if handler := self.instructions[place].handler:
+            yield handler.target
+
+    @functools.cached_property
+    def live(self) -> dict[int, frozenset[int]]:
+        """For each place, the variables that may be read later."""
+        cells = {*self.code.co_cellvars, *self.code.co_freevars}
+        always = frozenset(slot for slot, name in enumerate(self.names) if name in cells or self.is_introspective)
+        live = dict.fromkeys(range(len(self.instructions)), always)
+        changed = True
+        while changed:
+            changed = False
+            for place, step in reversed(list(enumerate(self.instructions))):
+                needed = set().union(*(live.get(successor, ()) for successor in self.successors(place)))
+                for name, slot in reversed(step.operations):
+                    if name in _READS:
+                        needed.add(slot)
+                    elif name in _WRITES:
+                        needed.discard(slot)
+                needed |= live[step.handler.target] if step.handler else always
+                changed |= needed != live[place]
+                live[place] = frozenset(needed)
+        live |= {loop.latch: live[loop.header] for loop in self.loops.values()}
+        return {**live, RETURNED: frozenset([self.result_slot])}
+
+    @functools.cached_property
+    def mentioned(self) -> set[int]:
+        """Variables named in a string, which a library such as numexpr may fetch from the frame."""
+        texts = [arg for step in self.instructions for name, arg in step.operations if name == "constant"]
+        words = {word for text in texts if type(text) is str for word in re.findall(r"\w+", text)}
+        return {slot for slot, name in enumerate(self.names) if name in words}
+
+    @functools.cached_property
+    def protected(self) -> set[int]:
+        """The instructions inside a `try` or a `with`. Other handlers only tidy up and raise again."""
+
+        def catches(place: int, seen: frozenset[int]) -> bool:
+            handler = self.instructions[place].handler
+            if handler is None or handler.target in seen:
+                return False
+            return self.has(handler.target, "begin_handling") or catches(handler.target, seen | {handler.target})
+
+        return {place for place in range(len(self.instructions)) if catches(place, frozenset())}
+
+    @functools.cached_property
+    def doomed(self) -> set[int]:
+        """The instructions from which every path ends in a `raise`."""
+        doomed: set[int] = set()
+        for place in reversed(range(len(self.instructions))):
+            if not self.has(place, "return") and doomed.issuperset(self.successors(place)):
+                doomed.add(place)
+        return doomed
+
+    @functools.cached_property
+    def rejoins(self) -> set[int]:
+        """Where handlers come back to the ordinary instructions."""
+        waiting = [step.handler.target for step in self.instructions if step.handler]
+        reached = set(waiting)
+        while waiting:
+            if (place := waiting.pop()) not in self.depths:
+                waiting += [successor for successor in self._all_successors(place) if successor not in reached]
+                reached.update(waiting)
+        return {place for place in reached if place in self.depths}
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(code: CodeType, identity: int) -> Program:
+    return Program(code, decode(code))
+
+
+def program_of(code: CodeType) -> Program:
+    # Code objects from different files can be equal.
+    return _program(code, id(code))

@@ -1,0 +1,262 @@
+"""Captures one segment of a function: from an entry point to its return, or to a graph break.
+
+An attempt that fails leaves a note, and the next starts from the beginning.
+"""
+
+import inspect
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..bytecodes.program import program_of
+from ..controls import plain_function_of
+from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
+from . import calls, flow, iterators, outside
+from .context import Context
+from .frame import Frame, is_library
+from .guards import Guard, Guards, Outside
+from .notes import Break, History, Notes, Unrolled
+from .rebuild import Rebuilder
+from .signals import Fails, Opaque, Raised, Retry, Rewind
+from .values import Function, is_a, is_atom
+
+_MOST_ATTEMPTS = 200
+_MOST_CULPRITS = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """`state` is the arguments, or at a later `place` the frame's variables and stack. In generated code they are
+    `a0`, `a1` and so on, and the function is `fn`, which `is_pinned` if it is the same on every call."""
+
+    function: types.FunctionType
+    is_pinned: bool
+    place: int
+    state: Sequence[Any]
+    history: History
+    fullgraph: bool
+
+
+@dataclass
+class Segment:
+    """If `guards` hold: run `graph` on `inputs`, then `lines`. `result` is what the function returns, or after a
+    break its state at `place`.
+
+    Without a graph, Python runs all the rest. `stop` then says why, and `raises` that the program raises an error.
+    """
+
+    guards: list[Guard]
+    constants: dict[str, Any]
+    stop: Break | None
+    graph: CapturedGraph | None = None
+    inputs: list[str] = field(default_factory=list)
+    examples: list[Any] = field(default_factory=list)
+    output_count: int = 0
+    lines: list[str] = field(default_factory=list)
+    result: str = ""
+    place: int = 0
+    raises: bool = False
+
+
+@dataclass
+class _Failure:
+    error: Unsupported
+    cx: Context
+
+    @property
+    def position(self) -> list[Any]:
+        return [(frame.program, frame.current) for frame in self.cx.frames]
+
+
+def capture(request: Request) -> Segment:
+    notes = Notes()
+    outcome = _attempt(request, notes)
+    for _ in range(_MOST_ATTEMPTS):
+        if isinstance(outcome, Segment):
+            return outcome
+        failure = outcome
+        if failure.error.__class__ is Fails and not failure.cx.regions and not failure.cx.is_protected:
+            return _left_to_python(failure, raises=True)
+        for trial in _remedies(failure, notes):
+            outcome = _attempt(request, trial)
+            if isinstance(outcome, Segment) or outcome.position != failure.position:
+                notes = trial
+                break
+        else:
+            if not _concede(failure, notes, request):
+                return _left_to_python(failure, raises=False)
+            outcome = _attempt(request, notes)
+    return outcome if isinstance(outcome, Segment) else _left_to_python(outcome, raises=False)
+
+
+def _attempt(request: Request, notes: Notes) -> Segment | _Failure:
+    code = request.function.__code__
+    site = Site(code.co_filename, program_of(code).instructions[request.place].line, code.co_name)
+    for _ in range(_MOST_ATTEMPTS):
+        cx = Context(Graph(code.co_name, request.fullgraph), notes, request.history, site)
+        try:
+            with cx.graph, np.errstate(all="ignore"):
+                cx.graph.site = site
+                return _interpret(cx, request)
+        except Retry:
+            notes.stop = None
+        except flow.TooLong as error:
+            return _Failure(flow.rewind_long_capture(cx, error), cx)
+        except Unsupported as error:
+            return _Failure(error, cx)
+        except RecursionError:
+            return _Failure(calls.TooDeep("capture nests too deeply"), cx)
+        except Raised as raised:
+            return _Failure(Fails(f"this raises {raised.error.cls.__name__}"), cx)
+        except flow.Ended:
+            return _Failure(Fails("this raises on every path"), cx)
+    return _Failure(calls.TooDeep("capture does not settle"), cx)
+
+
+def _root_frame(cx: Context, request: Request) -> Frame:
+    function, program = request.function, program_of(request.function.__code__)
+    label = function.__name__
+    source = Outside.constant(function, label) if request.is_pinned else Outside(function, label, "fn")
+    labels = [*program.names[: program.own_slots], *["an intermediate value"] * len(request.state)]
+    state = [Outside(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
+    if request.place:
+        live = program.live[request.place]
+        state = [outside.boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
+    root = outside.function_at(cx, source, source)
+    frame = calls.new_frame(cx, root, state[: program.own_slots], request.place)
+    frame.stack, frame.is_library = state[program.own_slots :], False
+    return frame
+
+
+def _interpret(cx: Context, request: Request) -> Segment:
+    frame, stop = _root_frame(cx, request), None
+    program = frame.program
+    if program.code.co_flags & (inspect.CO_GENERATOR | calls.ASYNCHRONOUS):
+        raise Opaque("a generator or an asynchronous function cannot be compiled by itself")
+    rebuilder = Rebuilder(cx)
+    try:
+        flow.run_frame(cx, frame)
+        result = rebuilder.expression(frame.variables[program.result_slot])
+    except flow.Stopped:
+        stop = cx.notes.stop
+        assert stop is not None
+        needed = program.live[frame.place] | program.mentioned
+        # A dead variable may be all that keeps an outside object alive.
+        variables = frame.variables[: program.own_slots]
+        kept = [v if slot in needed or cx.source_of(v) is not None else UNBOUND for slot, v in enumerate(variables)]
+        result = rebuilder.sequence([*kept, *frame.stack])
+        _guard_culprits(cx.guards, stop.culprits)
+    rebuilder.replay()
+    graph, names = cx.graph.finish(rebuilder.outputs), [cx.guards.name(source) for source in cx.inputs]
+    guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
+    examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
+    constants = {**cx.guards.constants, **graph.guard_globals}
+    return Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
+
+
+def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterator[Guard]:
+    sites = dict(zip(names, cx.input_sites, strict=True))
+    labels = graph.guards([source.label for source in cx.inputs])
+    marked = graph.guards([f"\0{number}\0" for number in range(len(names))])
+    for (condition, reason), (spelled, _), (mark, _) in zip(graph.guards(names), labels, marked, strict=True):
+        number = int(mark.split("\0")[1]) if "\0" in mark else 0
+        subject = cx.inputs[number].label
+        yield Guard(
+            condition,
+            f"{reason} ({spelled})" if reason.startswith(("sizes", "arrays")) else f"{subject} {reason}",
+            sites[names[number]],
+        )
+
+
+def _guard_culprits(guards: Guards, culprits: Sequence[Outside]) -> None:
+    """A version that breaks should not serve calls with other kinds of values, which may need no break."""
+    for source in culprits:
+        guards.typed(source)
+        if type(source.value) is np.ndarray:
+            guards.check(source, f".dtype == {guards.constant(source.value.dtype)}", "has the same dtype")
+        elif type(source.value) is types.FunctionType:
+            guards.same(source.attribute("__code__"))
+        elif outside.stands_for_itself(source.value):
+            outside.guard_callable(guards, source)
+
+
+def _remedies(failure: _Failure, notes: Notes) -> Iterator[Notes]:
+    """Notes that make constants of what the failing step may have needed as one."""
+    cx, fresh = failure.cx, replace(notes, stop=None)
+    if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) is Opaque):
+        return
+    singles = [[key] for key in reversed(cx.symbolic)] if 1 < len(cx.symbolic) <= 6 else []
+    for keys in (*singles, *[cx.symbolic] * bool(cx.symbolic)):
+        yield replace(fresh.copy(), frozen={*notes.frozen, *keys})
+    if cx.finished_loops and not any(region.is_loop for region in cx.regions):
+        note = Unrolled(failure.error.reason, cx.graph.site, False, ())
+        yield replace(fresh.copy(), unrolled={**notes.unrolled, **dict.fromkeys(cx.finished_loops, note)})
+
+
+def _concede(failure: _Failure, notes: Notes, request: Request) -> bool:
+    """Note the least that must be given up to get past the failure. False if that is the whole segment."""
+    error, cx = failure.error, failure.cx
+    earlier_stop, notes.stop = notes.stop, None
+    arms = [region.spot for region in cx.regions if not region.is_loop]
+    loops = [region.spot for region in cx.regions if region.is_loop]
+    doomed = next((spot for spot in arms if spot[1] in spot[0].doomed), None)
+    if doomed or (isinstance(error, Fails) and cx.regions and not cx.regions[-1].is_loop and not cx.is_protected):
+        notes.abandoned.add(doomed or arms[-1])
+        return True
+    if loops:
+        spot = loops[-1]
+        notes.unrolled = {other: note for other, note in notes.unrolled.items() if spot not in note.inside}
+        notes.unrolled[spot] = Unrolled(error.reason, cx.graph.site, isinstance(error, Opaque), tuple(loops[:-1]))
+        return True
+    step = error.step if isinstance(error, Rewind) else cx.step
+    if isinstance(error, calls.TooDeep) or not step or (earlier_stop and earlier_stop.step <= step):
+        return False
+    notes.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MOST_CULPRITS]))
+    if isinstance(error, Rewind) and (step < cx.step or not cx.frames):
+        reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason
+        site, extent = earlier_stop.site if earlier_stop else cx.graph.site, "loop" if error.whole_loop else "step"
+        notes.stop = Break(step, reason, site, extent)  # type: ignore[arg-type]
+    elif _can_descend(cx, request):
+        notes.stop = replace(notes.stop, extent="callee", counted=False)
+    elif isinstance(error, iterators.ForeignIterator) and request.place and len(cx.frames) == 1:
+        notes.stop = replace(notes.stop, counted=not cx.frames[0].program.has(cx.frames[0].current, "for_iter"))
+    return True
+
+
+def _can_descend(cx: Context, request: Request) -> bool:
+    """Whether the failure is inside a function that the root frame calls, and that is worth compiling by itself."""
+    if len(cx.frames) < 2 or any(region.frame is cx.frames[0] for region in cx.regions):
+        return False
+    callee, code = cx.frames[0].callee, cx.frames[1].program.code
+    if type(callee) is not Function or callee.code is not code or code.co_flags & inspect.CO_GENERATOR:
+        return False
+    is_compiled = callee.source is not None and plain_function_of(callee.source.value) is not None
+    is_recursive = sum(frame.program.code is code for frame in cx.frames) > 1
+    package = request.function.__globals__.get("__package__")
+    is_own = not is_library(code) or (
+        package and callee.globals.source and callee.globals.source.value.get("__package__") == package
+    )
+    # A warning is addressed to a frame so many levels up, where ours would be.
+    return bool(is_own) and not is_compiled and not is_recursive and "warn" not in code.co_names
+
+
+def _left_to_python(failure: _Failure, raises: bool) -> Segment:
+    cx = failure.cx
+    guards = cx.guards if raises else Guards(cx.guards.site)
+    if raises:
+        # The graph was never finished, so it has no guards of its own.
+        for source in cx.inputs:
+            if type(array := source.value) is np.ndarray:
+                layout = guards.constant((array.dtype, array.shape, array.strides, array.flags.writeable))
+                guards.require(f"{guards.constant(_layout)}({guards.typed(source)}) == {layout}", "is the same")
+            elif is_atom(array) and is_a(array, (int, float, complex, np.generic)):
+                outside.guard_number(guards, source)
+    stop = Break(0, failure.error.reason, cx.graph.site, "rest")
+    return Segment(guards.lines, guards.constants, stop, raises=raises)
+
+
+def _layout(array: np.ndarray) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.strides, array.flags.writeable

@@ -1,0 +1,252 @@
+"""Calls: inlines Python functions, makes objects, and hands the rest to the builtins or to the tracer's table."""
+
+import inspect
+import types
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import numpy_ops
+from ..bytecodes.program import program_of
+from ..controls import DISABLED_CODE, NONSTRICT_CODE
+from ..tracing import UNBOUND, Traced
+from . import attributes, builtins, constants, containers, flow, iterators, nonstrict, operators
+from .frame import Frame
+from .guards import Outside
+from .signals import Opaque, refuse
+from .values import (
+    DESCRIPTORS,
+    Dict,
+    Error,
+    Function,
+    Instance,
+    List,
+    Method,
+    Partial,
+    Set,
+    is_a,
+    is_atom,
+    is_mutable_class,
+    is_tuple,
+    items_of,
+    type_of,
+)
+
+if TYPE_CHECKING:
+    from .context import Context
+
+MOST_FRAMES = 48
+ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+
+
+class TooDeep(Opaque):
+    """Calls nest beyond what capture follows."""
+
+
+def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The call that is left once methods, partials and callable objects are unwrapped."""
+    while True:
+        callee = cx.force(callee)
+        if type(callee) is Method:
+            callee, args = callee.function, (callee.receiver, *args)
+        elif type(callee) is Partial:
+            callee, args, kwargs = callee.function, (*callee.args, *args), {**callee.keywords, **kwargs}
+        elif is_a(callee, Instance) and attributes.overridden(cx, callee.cls, "__call__"):
+            callee = attributes.special(cx, callee, "__call__")
+        else:
+            return callee, args, kwargs
+
+
+def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    callee, args, kwargs = resolve(cx, callee, args, kwargs)
+    if type(callee) is Function:
+        return _inline(cx, callee, args, kwargs)
+    if (handler := builtins.HANDLERS.get(id(callee))) is not None:
+        return builtins.run(cx, callee, handler, args, kwargs)
+    if is_a(callee, DESCRIPTORS) and args:
+        return _builtin_method(cx, callee, cx.force(args[0]), args[1:], kwargs)
+    if is_a(callee, (Traced, Instance)) or not callable(callee):
+        refuse(f"a call of {callee.source.label if is_a(callee, Instance) and callee.source else 'this object'}")
+    if builtins.is_pure(callee):
+        return builtins.pure(cx, callee, args, kwargs)
+    if numpy_ops.handles(callee):
+        return _array_function(cx, callee, args, kwargs)
+    if type(callee) is types.FunctionType:
+        return call(cx, Outside.constant(callee, callee.__name__, fixed=True), args, kwargs)
+    if is_a(callee, type):
+        return _construct(cx, callee, args, kwargs)
+    refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
+
+
+def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    code = function.code
+    if code is DISABLED_CODE:
+        refuse("a call of a function marked with disable")
+    if code is NONSTRICT_CODE:
+        return nonstrict.call(cx, cx.force(function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
+    if code.co_flags & ASYNCHRONOUS:
+        refuse("an asynchronous function")
+    if len(cx.frames) >= MOST_FRAMES:
+        raise TooDeep(f"calls nest more than {MOST_FRAMES} deep")
+    frame = new_frame(cx, function, _bind(cx, function, args, kwargs))
+    if code.co_flags & inspect.CO_GENERATOR:
+        return cx.new(iterators.Generator(types.GeneratorType, frame))
+    flow.run_frame(cx, frame)
+    return frame.variables[frame.program.result_slot]
+
+
+def new_frame(cx: "Context", function: Function, variables: Sequence[Any], place: int = 0) -> Frame:
+    program = program_of(function.code)
+    unbound = [UNBOUND] * (program.own_slots - len(variables))
+    return Frame(function, program, [*variables, *unbound, *function.cells(cx)], place)
+
+
+def _bind(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The values of the parameters, in the order of the frame's variables."""
+    code = function.code
+    positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    takes_rest, takes_keywords = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
+    values, extra = dict(enumerate(args[:positional])), {}
+    slots = {name: slot for slot, name in enumerate(code.co_varnames[:named]) if slot >= code.co_posonlyargcount}
+    for name, value in kwargs.items():
+        if name not in slots:
+            extra[name] = value
+        elif slots[name] in values:
+            cx.throw(TypeError)
+        else:
+            values[slots[name]] = value
+    if (extra and not takes_keywords) or (len(args) > positional and not takes_rest):
+        cx.throw(TypeError)
+    for slot in (slot for slot in range(named) if slot not in values):
+        defaults = function.part(cx, "defaults" if slot < positional else "kwdefaults")
+        if slot >= positional:
+            values[slot] = UNBOUND if defaults is None else defaults.get(cx, code.co_varnames[slot])
+        else:
+            values[slot] = defaults[slot - positional] if positional - slot <= len(defaults or ()) else UNBOUND
+        if values[slot] is UNBOUND:
+            cx.throw(TypeError)
+    rest, keywords = [tuple(args[positional:])] if takes_rest else [], [cx.new_dict(extra)] if takes_keywords else []
+    return [*(values[slot] for slot in range(named)), *rest, *keywords]
+
+
+def _builtin_method(
+    cx: "Context", descriptor: Any, receiver: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    name, owner = descriptor.__name__, descriptor.__objclass__
+    if is_a(receiver, Traced):
+        return traced_method(cx, receiver, name, args, kwargs)
+    if not issubclass(type_of(receiver), owner):
+        refuse(f"{owner.__name__}.{name} on another type")
+    if type(receiver) is Error and name == "__init__" and not kwargs and not issubclass(owner, (OSError, UnicodeError)):
+        receiver.args = tuple(args)
+        return None
+    if type(receiver) in (List, Dict, Set) or is_tuple(receiver):
+        return containers.method(cx, receiver, name, args, kwargs)
+    if type(receiver) is iterators.Generator and name in ("send", "__next__") and len(args) == (name == "send"):
+        return builtins.resume(cx, receiver, *args)
+    if is_a(receiver, np.generic) and any(constants.holds_traced(cx, arg) for arg in args):
+        refuse(f"{owner.__name__}.{name} with a traced argument")
+    if is_atom(receiver) and name not in ("tofile", "dump"):
+        args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
+        return constants.fold(cx, descriptor, (receiver, *args), kwargs, specialise=cx.graph.fullgraph)
+    refuse(f"a call of {type_of(receiver).__name__}.{name}")
+
+
+def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name.startswith("__"):
+        refuse(f"a direct call of {name}")
+    return constants.trace(cx, lambda args, kwargs: getattr(receiver, name)(*args, **kwargs), args, kwargs)
+
+
+def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
+    ufunc = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
+    is_ufunc = is_a(ufunc, np.ufunc)
+    objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]
+    if not objects or not (is_ufunc or type(function) is type(np.sum)):
+        return operators.through_table(cx, function, args, kwargs)
+    first, classes = objects[0], tuple(dict.fromkeys(value.cls for value in objects))
+    for value in objects:
+        first = value if value.cls is not first.cls and issubclass(value.cls, first.cls) else first
+    hook = attributes.overridden(cx, first.cls, "__array_ufunc__" if is_ufunc else "__array_function__")
+    if hook is None or issubclass(first.cls, np.ndarray) or not all(issubclass(first.cls, cls) for cls in classes):
+        refuse(f"{function.__name__} of a {first.cls.__name__}")
+    if not is_ufunc:
+        arrays = (np.ndarray,) * any(_has_array(cx, arg) for arg in (*args, *kwargs.values()))
+        result = cx.call(hook, first, function, classes + arrays, tuple(args), cx.new_dict(kwargs))
+    else:
+        method = "__call__" if function is ufunc else function.__name__
+        if len(args) > {"__call__": ufunc.nin, "outer": 2, "at": 3}.get(method, 1):
+            refuse(f"{function.__name__} of a {first.cls.__name__} with options by position")
+        if "out" in kwargs and not is_tuple(out := cx.force(kwargs["out"])):
+            kwargs = {name: value for name, value in kwargs.items() if name != "out"}
+            kwargs |= {} if out is None else {"out": (out,)}
+        result = cx.apply(hook, (first, ufunc, method, *args), kwargs)
+    if cx.force(result) is NotImplemented:
+        refuse(f"{function.__name__} of a {first.cls.__name__}")
+    return result
+
+
+def _objects_in(cx: "Context", value: Any, depth: int) -> list[Instance]:
+    value = cx.force(value)
+    if depth and containers.is_sequence(value):
+        return [found for item in containers.sequence_items(cx, value) for found in _objects_in(cx, item, depth - 1)]
+    return [value] if is_a(value, Instance) else []
+
+
+def _has_array(cx: "Context", value: Any) -> bool:
+    value = cx.force(value)
+    items = containers.sequence_items(cx, value) if containers.is_sequence(value) else [value]
+    return any(is_a(item, Traced) and type_of(item) is np.ndarray for item in map(cx.force, items))
+
+
+def _construct(cx: "Context", cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if (hook := attributes.overridden(cx, type(cls), "__call__")) is not None:
+        return cx.apply(hook, (cls, *args), kwargs)
+    if (new := attributes.overridden(cx, cls, "__new__")) is not None:
+        made = cx.force(cx.apply(attributes.bind(cx, new, UNBOUND, cls), (cls, *args), kwargs))
+    elif issubclass(cls, BaseException):
+        made = _new_error(cx, cls, args)
+    elif cls.__new__ is tuple.__new__ and not kwargs:
+        made = new_tuple(cx, cls, *args)
+    else:
+        made = new_object(cx, cls)
+    if not issubclass(type_of(made), cls):
+        return made
+    if (initialise := attributes.overridden(cx, type_of(made), "__init__")) is not None:
+        if cx.force(cx.apply(initialise, (made, *args), kwargs)) is not None:
+            cx.throw(TypeError)
+    elif cls is types.SimpleNamespace and not args:
+        made.attributes.fields.update(kwargs)
+    elif new is None and (kwargs or (args and type(made) is Instance)):
+        refuse(f"making a {cls.__name__} with these arguments")
+    return made
+
+
+def new_object(cx: "Context", cls: type) -> Instance:
+    """An object that can be made later with the same effect: one without builtin state or a finalizer."""
+    is_plain = all(is_mutable_class(base) and _is_pure_python(base) for base in attributes.mro(cx, cls)[:-1])
+    if not (is_plain or cls is types.SimpleNamespace) or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
+        refuse(f"making a {cls.__name__}")
+    if inspect.isabstract(cls):
+        cx.throw(TypeError)
+    return cx.new(Instance(cls, cx.new_dict({}, "attributes") if cls.__dictoffset__ else None))
+
+
+def _is_pure_python(cls: type) -> bool:
+    return not any(is_a(member, (*DESCRIPTORS, types.BuiltinFunctionType)) for member in vars(cls).values())
+
+
+def new_tuple(cx: "Context", cls: type, items: Any = ()) -> Any:
+    if cls.__dictoffset__ or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
+        refuse(f"making a {cls.__name__}")
+    items = cx.force(items)
+    return tuple.__new__(cls, items_of(items) if type(items) is tuple else iterators.drain(cx, items))
+
+
+def _new_error(cx: "Context", cls: type, args: Sequence[Any]) -> Error:
+    # These choose their class, or check their arguments, as they are made.
+    if issubclass(cls, (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)):
+        refuse(f"making a {cls.__name__}")
+    return cx.new(Error(cls, cx.new_dict({}, "attributes"), tuple(args)))

@@ -1,0 +1,182 @@
+"""Between values and real Python data, for what runs for real during capture: pure functions, and the tracer's table."""
+
+import operator
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..tracing import Array, Number, Traced, Unsupported
+from .signals import Fails, Opaque, refuse
+from .values import (
+    MOST_ITEMS,
+    Dict,
+    List,
+    Model,
+    Range,
+    Set,
+    View,
+    is_a,
+    is_atom,
+    is_static,
+    is_tuple,
+    items_of,
+    retuple,
+    type_of,
+)
+
+if TYPE_CHECKING:
+    from .context import Context
+
+_MOST_DEPTH = 32
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a real object is immutable all through, and safe to hash and compare."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return is_atom(value) or is_static(value)
+
+
+class Converter:
+    """Makes real data of values, and values of the result. A container that comes back is the same one."""
+
+    def __init__(self, cx: "Context", traced: Callable[[Any], Any]) -> None:
+        self.cx, self.traced = cx, traced
+        self.models: dict[int, tuple[Any, Model]] = {}
+
+    def real(self, value: Any, depth: int = 0) -> Any:
+        cx, value = self.cx, self.cx.force(value)
+        if depth > _MOST_DEPTH:
+            refuse("a container that is nested so deeply")
+        if is_a(value, Traced):
+            return self.traced(value)
+        if is_tuple(value):
+            if _overrides_tuple(type(value)):
+                refuse(f"this use of a {type(value).__name__}")
+            return retuple(value, [self.real(item, depth + 1) for item in items_of(value)])
+        if type(value) is slice:
+            return slice(*(self.real(bound, depth + 1) for bound in (value.start, value.stop, value.step)))
+        if not is_a(value, Model):
+            return value
+        made: Any
+        if type(value) is List:
+            made = [self.real(item, depth + 1) for item in value.items(cx)]
+        elif type(value) is Dict and value.cls is dict:
+            made = {key: self.real(item, depth + 1) for key, item in value.entries(cx).items()}
+        elif type(value) is Set and value.source is None:
+            made = value.real
+        elif type(value) is Range:
+            made = range(*(index(cx, bound) for bound in (value.start, value.stop, value.stride)))
+        elif type(value) is View:
+            mapping = dict.fromkeys(value.mapping.keys(cx)) if value.kind == "keys" else self.real(value.mapping, depth)
+            made = getattr(mapping, value.kind)()
+        else:
+            refuse(f"this use of a {value.cls.__name__}")
+        self.models[id(made)] = made, value
+        return made
+
+    def value(self, real: Any) -> Any:
+        if id(real) in self.models:
+            return self.models[id(real)][1]
+        cls = type(real)
+        if (cls in (list, dict, set) or is_tuple(real)) and len(real) > MOST_ITEMS:
+            refuse(f"a {cls.__name__} of more than {MOST_ITEMS} items")
+        if is_tuple(real):
+            return retuple(real, [self.value(item) for item in items_of(real)])
+        if cls is list:
+            made: Model = self.cx.new_list([self.value(item) for item in real])
+        elif cls is dict:
+            made = self.cx.new_dict({key: self.value(item) for key, item in real.items()})
+        elif cls is set:
+            made = self.cx.new(Set(set, real))
+        elif is_a(real, (Traced, slice, types.BuiltinFunctionType, types.FunctionType)) or is_constant(real):
+            return real
+        else:
+            refuse(f"a result of type {cls.__name__}")
+        self.models[id(real)] = real, made
+        return made
+
+
+def _overrides_tuple(cls: type) -> bool:
+    generated = {"__new__", "__repr__", "__getnewargs__", "__replace__"}
+    members = ((name, member) for base in cls.__mro__[:-2] for name, member in vars(base).items())
+    return any(
+        name.startswith("__") and callable(member) and not (name in generated and "collections" in _home(member))
+        for name, member in members
+        if name not in ("__new__", "__annotate_func__", "__class_getitem__")
+    )
+
+
+def _home(member: Any) -> str:
+    return str(getattr(member, "__globals__", {}).get("__name__"))
+
+
+def _never(value: Any) -> Any:
+    raise Opaque("this needs a value that is known only at run time")
+
+
+def constant(cx: "Context", value: Any) -> Any:
+    """`value` as real data. An int that follows from the inputs is guarded to keep its value."""
+    return Converter(cx, lambda traced: _specialised(cx, traced)).real(value)
+
+
+def _specialised(cx: "Context", value: Any) -> Any:
+    if type(value) is Number and value.python_type in (bool, int):
+        return value.python_type(index(cx, value))
+    raise Unsupported("a value that is known only at run time is needed as a constant")
+
+
+def index(cx: "Context", value: Any) -> int:
+    value = cx.force(value)
+    if is_a(value, (Number, Array)):
+        return cx.trace(operator.index, value)
+    return fold(cx, operator.index, [value])
+
+
+def key(cx: "Context", value: Any) -> Any:
+    """`value` as the key of a dict or the item of a set."""
+    real = constant(cx, value)
+    if not is_constant(tuple(real) if is_tuple(real) else real) and not is_a(real, types.BuiltinFunctionType):
+        refuse(f"a key of type {type_of(cx.force(value)).__name__}")
+    if is_a(real, float | complex) and real != real:
+        refuse("NaN as a key")
+    return real
+
+
+def holds_traced(cx: "Context", value: Any, depth: int = 0) -> bool:
+    value = cx.force(value)
+    if depth > _MOST_DEPTH:
+        return False
+    if is_tuple(value) or type(value) is List:
+        items = value.items(cx) if type(value) is List else items_of(value)
+        return any(holds_traced(cx, item, depth + 1) for item in items)
+    return is_a(value, Traced)
+
+
+def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function without side effects on real data. What it raises, the program raises."""
+    try:
+        return function(*args, **kwargs)
+    except (Unsupported, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        if type(error).__module__ != "builtins":
+            raise Fails(f"this raises {type(error).__name__}") from error
+        is_exact = is_constant(error.args) and not is_a(error, UnicodeError) and "Outside" not in str(error)
+        cx.throw(type(error), error.args if is_exact else None)
+
+
+def fold(
+    cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}, specialise: bool = True
+) -> Any:
+    """The result of a pure function of constants. Without `specialise`, a symbolic int is a break too."""
+    converter = Converter(cx, (lambda traced: _specialised(cx, traced)) if specialise else _never)
+    real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
+    return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
+
+
+def trace(cx: "Context", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`function(args, kwargs)` is an operation of the tracer, on real containers of constants and traced values."""
+    converter = Converter(cx, lambda traced: traced)
+    real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
+    return converter.value(cx.trace(function, real_args, real_kwargs))

@@ -1,0 +1,144 @@
+"""The state of one attempt at a capture. Its methods are what every part of the interpreter needs of the others."""
+
+import contextlib
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from ..tracing import Graph, Site, Traced, Unsupported
+from ..tracing.traced import leaves
+from . import calls, outside
+from .frame import Frame, Region
+from .guards import Guards, Outside
+from .notes import History, Notes, Spot
+from .signals import Fails, Raised
+from .values import Dict, Error, Holder, List, Method, Model, is_a
+
+M = TypeVar("M", bound=Model)
+
+
+class Context:
+    def __init__(self, graph: Graph, notes: Notes, history: History, site: Site) -> None:
+        self.graph, self.notes, self.history = graph, notes, history
+        self.guards = Guards(site)
+        self.frames: list[Frame] = []
+        self.regions: list[Region] = []
+        # Root steps are the instructions of the outermost frame at which Python could take over.
+        self.step = self.instruction_count = self.clock = 0
+        # Traced operations so far.
+        self.work = 0
+        self.inputs: list[Outside] = []
+        self.input_sites: list[Site] = []
+        self.forced: dict[str, Any] = {}
+        self.forced_in_step: list[Outside] = []
+        # The keys of the numbers and arrays that were made symbolic.
+        self.symbolic: list[str] = []
+        # By the id of a real object, its value; by the id of a traced value or a tuple, that and its source.
+        self.known: dict[int, Any] = {}
+        self.origins: dict[int, tuple[Any, Outside]] = {}
+        # Arrays that came out of control flow, and so may be any other array, by id.
+        self.merged: dict[int, Any] = {}
+        self.holders: list[Holder] = []
+        self.has_effects = False
+        self.finished_loops: list[Spot] = []
+        self.generators: list[Any] = []
+        self.handling: Error | None = None
+
+    def force(self, value: Any) -> Any:
+        """Look at a value, if it is yet to be looked at."""
+        return outside.force(self, value) if type(value) is Outside else value
+
+    def fetched(self, source: Outside) -> Outside:
+        self.guards.name(source)
+        return source
+
+    def outside_keys(self, source: Outside) -> list[Any]:
+        return outside.keys(self, source)
+
+    def call(self, callee: Any, *args: Any, **kwargs: Any) -> Any:
+        return calls.call(self, callee, args, kwargs)
+
+    def apply(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return calls.call(self, callee, args, kwargs)
+
+    def source_of(self, value: Any) -> Outside | None:
+        if is_a(value, Model):
+            return value.source
+        return value if type(value) is Outside else self.origins.get(id(value), (None, None))[1]
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def new(self, model: M, role: str = "") -> M:
+        """Register a model. `role` tells apart the holders that one instruction makes."""
+        if model.source is None:
+            model.born, model.step = self.tick(), self.step
+        if isinstance(model, Holder):
+            model.birthplace = (role, model.cls, *((frame.program, frame.current) for frame in self.frames))
+            self.holders.append(model)
+        return model
+
+    def new_list(self, items: Iterable[Any]) -> List:
+        made = self.new(List(list))
+        made.fields[List.ITEMS] = tuple(items)
+        return made
+
+    def new_dict(self, entries: Mapping[Any, Any], role: str = "") -> Dict:
+        made = self.new(Dict(dict), role)
+        made.fields.update(entries)
+        return made
+
+    def touch(self, holder: Holder) -> None:
+        """Call before changing a holder's fields."""
+        self.has_effects |= holder.source is not None
+        if self.predates_region(holder) and holder not in self.regions[-1].saved:
+            self.regions[-1].saved[holder] = dict(holder.fields)
+
+    def predates_region(self, model: Model) -> bool:
+        return bool(self.regions) and model.born < self.regions[-1].opened
+
+    @contextlib.contextmanager
+    def region(self, frame: Frame, place: int, is_loop: bool) -> Iterator[Region]:
+        """A failure leaves the region open, to show where it happened."""
+        self.regions.append(Region(frame, (frame.program, place), is_loop, self.tick()))
+        yield self.regions[-1]
+        self.regions.pop()
+
+    @property
+    def in_traced_loop(self) -> bool:
+        return any(region.is_loop for region in self.regions)
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether an exception raised here would meet a handler."""
+        frames = [*self.frames, *(generator.frame for generator in self.generators)]
+        return self.handling is not None or any(frame.current in frame.program.protected for frame in frames)
+
+    def locate(self) -> None:
+        """Point the graph and the guards at the innermost line of the user's."""
+        own = (frame for frame in reversed(self.frames) if not frame.is_library)
+        self.graph.site = self.guards.site = next(own, self.frames[0]).site
+
+    def prepare(self) -> None:
+        """Call before anything that may add a run-time check to the graph."""
+        self.graph.errors_are_direct = not (self.has_effects or self.is_protected)
+
+    def trace(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run an operation of the tracer."""
+        self.prepare()
+        try:
+            result = function(*args)
+        except (Unsupported, RecursionError):
+            raise
+        except Exception as error:
+            raise Fails(f"this raises {type(error).__name__}: {error}") from error
+        self.work += result is None or any(is_a(leaf, Traced) for leaf in leaves(result))
+        return result
+
+    def throw(self, cls: type[BaseException], args: tuple[Any, ...] | None = None) -> NoReturn:
+        raise Raised(self.new(Error(cls, args=args)))
+
+    def bind(self, function: Any, receiver: Any) -> Any:
+        is_builtin = not is_a(function, (Model, Outside))
+        return self.new(Method(types.BuiltinMethodType if is_builtin else types.MethodType, function, receiver))

@@ -1,0 +1,252 @@
+"""Decides which loops go into the graph, and traces them.
+
+A traced loop carries the variables and fields that its body changes, and the place at which it was left.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..bytecodes.program import RETURNED, Loop
+from ..tracing import UNBOUND, Array, Traced, Unsupported
+from . import constants, flow, iterators, merging, operators
+from .frame import Frame, Region, Trips
+from .guards import Outside
+from .signals import Opaque, Retry, Rewind
+from .values import UNUSED, Cell, Holder, List, Range, Removed, is_a, is_tuple, items_of, retuple
+
+if TYPE_CHECKING:
+    from .context import Context
+
+# A constant range of up to this many turns is unrolled. A loop without traced work is evaluated for up to so many.
+_SHORT, _MOST_EVALUATED = 4, 512
+
+
+class NotUnrolled(Opaque):
+    """A loop can neither be in the graph nor be unrolled, for the reason in its note."""
+
+
+def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
+    """At a loop's header. Traces the loop and gives True, or gives False to run one turn as any other code."""
+    program, spot = frame.program, (frame.program, loop.header)
+    is_first = not is_repeat or loop.header not in frame.trips
+    trips = Trips(0, cx.work, cx.step) if is_first else frame.trips[loop.header]
+    frame.trips[loop.header] = trips._replace(turns=trips.turns + 1)
+    is_for = program.has(loop.header, "for_iter")
+    is_counted = is_for and iterators.is_private(frame.stack[-1]) and is_first
+    count = iterators.remaining(cx, frame.stack[-1]) if is_counted else None
+    has_worked = cx.work > trips.work and not is_first
+    if (note := cx.notes.unrolled.get(spot)) is not None:
+        if is_a(count, Traced) and not (note.is_opaque and not cx.graph.fullgraph):
+            count = _specialised(cx, count)
+        if is_a(count, Traced) or (note.is_opaque and count is not None and count > flow.MOST_TURNS):
+            cx.graph.site = note.site
+            raise NotUnrolled(note.reason)
+    elif is_first:
+        is_short = type(count) is int and count <= _SHORT
+        suspends = any(program.has(place, "yield") for place in range(loop.header, loop.last + 1))
+        if (is_for and count is None) or is_short or suspends:
+            frame.untraceable.add(loop.header)
+        elif spot in cx.notes.traced or cx.in_traced_loop or (is_for and _is_worth_tracing(frame, loop, count)):
+            _TracedLoop(cx, frame, loop, count).trace()
+            return True
+        else:
+            frame.untraceable.discard(loop.header)
+    elif loop.header not in frame.untraceable and (has_worked or trips.turns > _MOST_EVALUATED):
+        trace_instead(cx, spot)
+    if has_worked and trips.turns > flow.MOST_TURNS:
+        reason = f"a loop of over {flow.MOST_TURNS} turns is not unrolled"
+        raise Rewind(f"{note.reason}, and {reason}" if note else reason, trips.step)
+    return False
+
+
+def trace_instead(cx: "Context", spot: Any) -> None:
+    cx.notes.traced.add(spot)
+    raise Retry
+
+
+def _specialised(cx: "Context", count: Any) -> Any:
+    try:
+        return constants.index(cx, count)
+    except Unsupported:
+        return count
+
+
+def _is_worth_tracing(frame: Frame, loop: Loop, count: Any) -> bool:
+    """Whether to spare the turn of evaluation that would show traced work."""
+    read = (frame.variables[slot] for slot in frame.program.slots(frame.program.body(loop), written=False))
+    has_array = any(type(v) is Array or (type(v) is Outside and type(v.value) is np.ndarray) for v in read)
+    return has_array or is_a(count, Traced) or count > _MOST_EVALUATED
+
+
+class _TracedLoop:
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
+        self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
+        program = self.program = frame.program
+        self.spot = program, loop.header
+        self.variables, self.stack = list(frame.variables), list(frame.stack)
+        # Where a `for` loop goes when it runs out of items.
+        self.end = None if count is None else frame.target
+        body = program.body(loop)
+        returns = any(program.has(place, "return") for place in body)
+        self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
+        after = (program.live[place] for place in (*program.exits(loop), *[RETURNED] * returns))
+        self.slots = sorted(self.written & program.live[loop.header].union(*after))
+        self.fields = [
+            (holder, key) for place, key in cx.notes.written.get(self.spot, ()) for holder in self._at(place)
+        ]
+        self.exits: dict[int, int] = {}
+        self.initial = [self._first_value(slot) for slot in self.slots]
+        self.initial += [self._settled(holder.get(cx, key)) for holder, key in self.fields]
+
+    def _at(self, place: Any) -> list[Holder]:
+        if type(place) is Outside:
+            return [self.cx.force(place)]
+        return [holder for holder in self.cx.holders if holder.source is None and holder.birthplace == place]
+
+    def _first_value(self, slot: int) -> Any:
+        surely_runs = type(self.count) is int and self.count > 0
+        if slot in self.program.live[self.loop.header + surely_runs] and self.variables[slot] is not UNUSED:
+            return self._settled(self.variables[slot])
+        return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
+
+    def _settled(self, value: Any) -> Any:
+        value = self.cx.force(value)
+        return retuple(value, map(self._settled, items_of(value))) if is_tuple(value) else value
+
+    def trace(self) -> None:
+        cx, frame, graph = self.cx, self.frame, self.cx.graph
+        start = [UNUSED if self.end is None else self.end, *(leaf for value in self.initial for leaf in _leaves(value))]
+        cx.work += 1
+        cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
+        cx.prepare()
+        if self.end is None:
+            results = graph.loop(start, self._turn)
+        else:
+            iterator = self.stack[-1]
+            iterators.require_advanceable(cx, iterator, by_its_loop=True)
+            iterators.spend(iterator)
+            is_range = type(iterator) is iterators.Indexed and type(iterator.sequence) in (range, Range)
+            if is_range and iterator.last is None and not iterator.position:
+                bounds, item = iterators.range_bounds(iterator.sequence), lambda number: number
+            else:
+                bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
+            results = graph.counted_loop(
+                *bounds, start, lambda number, carried: self._turn(carried, lambda: item(number))
+            )
+            self.exits[self.end] = len(self.stack) - 1
+        if not self.exits:
+            raise flow.Ended
+        results = merging.arrivals(cx, results)
+        if type(self.count) is int or self.end is None:
+            cx.finished_loops.append(self.spot)
+        frame.current = self.loop.header
+        self._enter(results[1:])
+        frame.move_to(self.exits, results[0])
+
+    def _enter(self, leaves: list[Any]) -> None:
+        remaining = iter(leaves)
+        values = [_rebuilt(value, remaining) for value in self.initial]
+        self.frame.variables = [UNUSED if slot in self.written else v for slot, v in enumerate(self.variables)]
+        self.frame.stack = list(self.stack)
+        for slot, value in zip(self.slots, values, strict=False):
+            self.frame.variables[slot] = value
+        for (holder, key), value in zip(self.fields, values[len(self.slots) :], strict=True):
+            if value is not UNBOUND:
+                holder.set(self.cx, key, value)
+
+    def _turn(self, carried: list[Any], item: Any = None) -> Any:
+        cx, frame, loop = self.cx, self.frame, self.loop
+        holder_count = len(cx.holders)
+        carried = merging.arrivals(cx, carried)
+
+        def go() -> None:
+            self._enter(carried[1:])
+            frame.current = loop.header
+            frame.move_to({loop.header: len(self.stack)}, None)
+            if item is None:
+                frame.limit, outer = self.program.order[loop.latch], frame.limit
+                flow.step(cx, frame, may_trace_loop=False)
+                frame.limit = outer
+            else:
+                cx.locate()
+                frame.stack.append(item())
+                frame.place += 1
+            flow.run(cx, frame, self.program.order[loop.latch])
+
+        with cx.region(frame, loop.header, is_loop=True) as region:
+            turn = self._outcome(region) if flow.attempt(cx, frame, go) else None
+            region.undo()
+        cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
+        return turn
+
+    def _outcome(self, region: Region) -> tuple[Any, list[Any]]:
+        cx, frame, latch = self.cx, self.frame, self.loop.latch
+        self._note_writes(region)
+        places = frame.places
+        if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
+            raise Unsupported("a loop is left in the middle of an expression")
+        live = frozenset().union(*(self.program.live[place] for place in places))
+        values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
+        values += [holder.get(cx, key) for holder, key in self.fields]
+        leaves: list[Any] = []
+        for position, (first, value) in enumerate(zip(self.initial, map(self._settled, values), strict=True)):
+            if position < len(self.slots) and first is UNUSED and is_tuple(value):
+                cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
+                raise Retry
+            leaves += _matching_leaves(first, value)
+        self.exits |= {place: depth for place, depth in places.items() if place != latch}
+        where = frame.where if frame.paths else frame.place
+        if latch not in places or not frame.paths:
+            return latch in places, [self.end if latch in places and self.end is not None else where, *leaves]
+        again = cx.graph.truth(operators.through_table(cx, operator.eq, (where, latch)), False)
+        if self.end is not None:
+            (where,) = cx.graph.branch(again, lambda: [self.end], lambda: [frame.where])
+        return again, [where, *leaves]
+
+    def _note_writes(self, region: Region) -> None:
+        """Fields are found to be carried only by tracing the body, which must then be done again."""
+        carried, found = {(id(holder), key) for holder, key in self.fields}, []
+        for holder, before in region.saved.items():
+            is_resized = any(key not in holder.fields for key in before)
+            for key, value in holder.fields.items():
+                is_new = key not in before and type(holder) is not Cell and holder.source is None
+                if is_resized or is_new or type(key) is Removed or (type(holder) is List and key == List.ADDED):
+                    raise Unsupported("a loop adds to a container, or removes from it")
+                if (id(holder), key) not in carried and (key not in before or value is not before[key]):
+                    found.append((holder.source or holder.birthplace, key))
+        if found:
+            self.cx.notes.written[self.spot] = (*self.cx.notes.written.get(self.spot, ()), *found)
+            raise Retry
+        for (
+            (holder, _),
+            first,
+        ) in zip(self.fields, self.initial[len(self.slots) :], strict=True):
+            if first is UNBOUND and type(holder) is not Cell and holder in region.saved:
+                raise Unsupported("a loop adds an attribute or an entry")
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if is_tuple(value):
+        for item in items_of(value):
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+    return retuple(like, [_rebuilt(item, leaves) for item in items_of(like)]) if is_tuple(like) else next(leaves)
+
+
+def _matching_leaves(first: Any, value: Any) -> list[Any]:
+    if value is UNUSED:
+        return [UNUSED for _ in _leaves(first)]
+    if is_tuple(first) and type(first) is type(value) and len(first) == len(value):
+        return [leaf for both in zip(items_of(first), items_of(value), strict=True) for leaf in _matching_leaves(*both)]
+    if is_tuple(first) and is_tuple(value):
+        raise Unsupported("a loop changes the length of a list or tuple")
+    if first is not value and not (merging.can_vary(first) and merging.can_vary(value)):
+        raise Unsupported("a variable holds another object on each turn of a loop")
+    return [value]

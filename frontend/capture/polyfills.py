@@ -1,0 +1,231 @@
+"""Builtins and instructions written in Python, for the interpreter to inline. They never run for real."""
+
+from typing import Any
+
+MISSING: Any = object()
+
+
+def same_item(a: Any, b: Any) -> bool:
+    """How containers compare items. The interpreter has its own."""
+    return a is b or bool(a == b)
+
+
+def range_length(start: int, stop: int, step: int) -> int:
+    if step > 0:
+        return max((stop - start + step - 1) // step, 0)
+    return max((start - stop - step - 1) // -step, 0)
+
+
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if same_item(item, wanted):
+            return True
+    return False
+
+
+def sequences_equal(a: Any, b: Any) -> bool:
+    if len(a) != len(b):
+        return False
+    for position in (*range(len(a)),):  # noqa: SIM110
+        if not same_item(a[position], b[position]):
+            return False
+    return True
+
+
+def sequence_index(items: Any, wanted: Any, /) -> int:
+    for position, item in enumerate(items):
+        if same_item(item, wanted):
+            return position
+    return unspoken(ValueError)
+
+
+def sequence_count(items: Any, wanted: Any, /) -> int:
+    return sum(same_item(item, wanted) for item in items)
+
+
+def sequence_remove(items: Any, wanted: Any, /) -> None:
+    del items[sequence_index(items, wanted)]
+
+
+def sequence_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+def sort(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    return [items[position] for position in sorted_positions(keys, reverse)]
+
+
+def sorted_positions(keys: list[Any], reverse: bool) -> list[int]:
+    """Runs for real, on constant keys."""
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+
+
+def unspoken(cls: type[BaseException]) -> Any:
+    """Raises an error whose message only Python knows. The interpreter has its own."""
+    raise cls
+
+
+def update(target: Any, other: Any) -> None:
+    if hasattr(other, "keys"):
+        update_from_mapping(target, other)
+    else:
+        for key, value in other:
+            target[key] = value
+
+
+def update_from_mapping(target: Any, other: Any) -> None:
+    for key in mapping_keys(other):
+        target[key] = other[key]
+
+
+def merge_keywords(target: Any, other: Any) -> None:
+    for key in mapping_keys(other):
+        if key in target:
+            unspoken(TypeError)
+        target[key] = other[key]
+
+
+def mapping_keys(mapping: Any) -> Any:
+    return mapping.keys() if hasattr(mapping, "keys") else unspoken(TypeError)
+
+
+def from_keys(keys: Any, value: Any = None, /) -> dict[Any, Any]:
+    return {key: value for key in keys}  # noqa: C420
+
+
+def reversed_entries(view: Any) -> Any:
+    yield from list(view)[::-1]
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def any_true(items: Any, /) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_true(items: Any, /) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def product(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def extreme(beats: Any, items: Any, /, *, key: Any = None, default: Any = MISSING) -> Any:
+    """`min` or `max`."""
+    found, best, best_key = False, None, None
+    for item in items:
+        item_key = item if key is None else key(item)
+        if not found or beats(item_key, best_key):
+            found, best, best_key = True, item, item_key
+    if found:
+        return best
+    return unspoken(ValueError) if default is MISSING else default
+
+
+def smaller(best: Any, item: Any) -> Any:
+    return item if best is None or item < best else best
+
+
+def larger(best: Any, item: Any) -> Any:
+    return item if best is None or item > best else best
+
+
+def found(best: Any) -> Any:
+    return unspoken(ValueError) if best is None else best
+
+
+def mapped(function: Any, items: Any) -> Any:
+    for arguments in items:
+        yield function(*arguments)
+
+
+def filtered(function: Any, items: Any) -> Any:
+    for item in items:
+        if item if function is None else function(item):
+            yield item
+
+
+def reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
+    items = iter(iterable)
+    if initial is MISSING and (initial := next(items, MISSING)) is MISSING:
+        unspoken(TypeError)
+    for item in items:
+        initial = function(initial, item)
+    return initial
+
+
+def chain(*iterables: Any) -> Any:
+    for iterable in iterables:
+        yield from iterable
+
+
+def attribute_or(value: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(value, name)
+    except AttributeError:
+        return default
+
+
+def has_attribute(value: Any, name: str, /) -> bool:
+    try:
+        getattr(value, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    values = []
+    for key in keys:
+        if (value := subject.get(key, MISSING)) is MISSING:
+            return None
+        values.append(value)
+    return tuple(values)
+
+
+_MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+
+def match_class(subject: Any, cls: Any, names: tuple[str, ...], count: int) -> tuple[Any, ...] | None:
+    if not isinstance(subject, cls):
+        return None
+    values = []
+    if count == 1 and not hasattr(cls, "__match_args__") and issubclass(cls, _MATCH_THEMSELVES):
+        values.append(subject)
+    elif count:
+        positional = getattr(cls, "__match_args__", ())[:count]
+        if len(positional) < count or len({*positional, *names}) < count + len(names):
+            unspoken(TypeError)
+        names = (*positional, *names)
+    for name in names:
+        if (value := getattr(subject, name, MISSING)) is MISSING:
+            return None
+        values.append(value)
+    return tuple(values)
+
+
+def cartesian(*iterables: Any, repeat: int = 1) -> Any:
+    """`itertools.product`."""
+    results: list[tuple[Any, ...]] = [()]
+    for pool in [tuple(iterable) for iterable in iterables] * repeat:
+        results = [(*result, item) for result in results for item in pool]
+    return chain(results)
+
+
+def do_nothing(*args: Any) -> None:
+    return None

@@ -1,0 +1,294 @@
+"""What the interpreter computes with.
+
+Immutable constants, classes, modules and builtins stand for themselves, and a tuple or slice is a real one around
+symbolic values. Arrays and run-time numbers are `Traced`. An `Outside` is yet to be looked at. All else is a `Model`.
+"""
+
+import enum
+import functools
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ..tracing import UNBOUND, Either, Traced, Unsupported
+from .guards import Outside
+from .signals import Opaque
+
+if TYPE_CHECKING:
+    from .context import Context
+
+MOST_ITEMS = 4096
+
+# The value of a variable on paths that never read it.
+UNUSED = object()
+
+NUMBERS = (bool, int, float, complex)
+_ATOMS = {*NUMBERS, str, bytes, range, types.NoneType, types.EllipsisType, types.NotImplementedType}
+_CONSTANT_RECORDS = {np.finfo, np.iinfo, frozenset, types.UnionType, types.GenericAlias, types.CodeType}
+DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
+
+
+def is_a(value: Any, kinds: Any) -> bool:
+    """`isinstance` without asking the object, which could run the user's code."""
+    return issubclass(type(value), kinds)
+
+
+def is_atom(value: Any) -> bool:
+    """Whether `value` is immutable, and all that it does is free of side effects."""
+    cls = type(value)
+    is_numpy = issubclass(cls, np.number | np.bool_ | np.dtype | np.ufunc) and not is_mutable_class(cls)
+    return (type(cls) is type and (cls in _ATOMS or cls in _CONSTANT_RECORDS)) or is_numpy
+
+
+def is_static(value: Any) -> bool:
+    """Whether `value` is guarded by identity, and stands for itself."""
+    return value is UNBOUND or is_a(value, (type, types.ModuleType, enum.Enum, *DESCRIPTORS))
+
+
+def is_mutable_class(cls: type) -> bool:
+    return not cls.__flags__ & (1 << 8)
+
+
+def is_tuple(value: Any) -> bool:
+    """A tuple, or a named one that can hold nothing else."""
+    cls = type(value)
+    return cls is tuple or (issubclass(cls, tuple) and is_mutable_class(cls) and not cls.__dictoffset__)
+
+
+def retuple(like: Any, items: Any) -> Any:
+    return tuple.__new__(type(like), items)
+
+
+def items_of(value: Any) -> Iterator[Any]:
+    return tuple.__iter__(value)
+
+
+def type_of(value: Any) -> type:
+    """The type that plain Python would see."""
+    if is_a(value, Either):
+        raise Unsupported("a value's type is known only at run time")
+    if is_a(value, Model) and issubclass(value.cls, Model):
+        raise Opaque("this use of an iterator, or of a result that depends on the path taken, cannot be captured")
+    return value.python_type if is_a(value, Traced) else value.cls if is_a(value, Model) else type(value)
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """Stands for an object that is outside, at `source`, or else that the program made at root step `step`.
+
+    `cls` is a model's own class where that of the real object is not known.
+    """
+
+    cls: type
+    source: Outside | None = field(default=None, kw_only=True)
+    born: int = field(default=0, init=False)
+    step: int = field(default=0, init=False)
+
+
+@dataclass(eq=False, repr=False)
+class Holder(Model):
+    """A mutable object. For an outside one, `fields` has only what was written. Absent values are `UNBOUND`."""
+
+    fields: dict[Any, Any] = field(default_factory=dict, init=False)
+    # Where the program made it, by which a later attempt finds it again.
+    birthplace: Any = field(default=None, init=False)
+
+    def get(self, cx: "Context", key: Any) -> Any:
+        if key in self.fields:
+            return self.fields[key]
+        return UNBOUND if self.source is None else self.fetch(cx, self.source, key)
+
+    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+        raise NotImplementedError
+
+    def set(self, cx: "Context", key: Any, value: Any) -> None:
+        cx.touch(self)
+        self.fields[key] = value
+
+
+def _slot_is_set(descriptor: Any, instance: Any) -> bool:
+    try:
+        descriptor.__get__(instance)
+    except AttributeError:
+        return False
+    return True
+
+
+@dataclass(eq=False, repr=False)
+class Instance(Holder):
+    """An object of any class. Its fields are its `__slots__`, by descriptor."""
+
+    attributes: "Dict | None" = None
+
+    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+        label = f"{source.label}.{key.__name__}"
+        if not _slot_is_set(key, source.value):
+            call = f"{cx.guards.constant(_slot_is_set)}({cx.guards.constant(key)}, {cx.guards.typed(source)})"
+            cx.guards.require(f"not {call}", f"{label} is not set")
+            return UNBOUND
+        return cx.fetched(source.through(_slot_reader(key), label))
+
+
+@functools.lru_cache(maxsize=1024)
+def _slot_reader(descriptor: Any) -> Any:
+    return descriptor.__get__
+
+
+@dataclass(eq=False, repr=False)
+class Error(Instance):
+    """An exception. `args` is None where only Python knows the message."""
+
+    args: tuple[Any, ...] | None = None
+    has_context: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Cell(Holder):
+    CONTENTS: ClassVar[str] = "contents"
+
+    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+        if not _slot_is_set(vars(types.CellType)["cell_contents"], source.value):
+            cx.guards.check(source, f" == {cx.guards.constant(_EMPTY_CELL)}", "is unbound")
+            return UNBOUND
+        return cx.fetched(source.attribute("cell_contents"))
+
+
+_EMPTY_CELL = types.CellType()
+
+
+@dataclass(eq=False, repr=False)
+class List(Holder):
+    """Appending to an outside list does not read it, so a growing log causes no recompile."""
+
+    ITEMS: ClassVar[str] = "items"
+    ADDED: ClassVar[str] = "added"
+
+    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+        return () if key == self.ADDED else (*outside_items(cx, source), *self.get(cx, self.ADDED))
+
+    def items(self, cx: "Context") -> tuple[Any, ...]:
+        return self.get(cx, self.ITEMS)
+
+    def extend(self, cx: "Context", items: Any) -> None:
+        key = self.ITEMS if self.ITEMS in self.fields else self.ADDED
+        self.set(cx, key, (*self.get(cx, key), *items))
+
+
+def outside_items(cx: "Context", source: Outside) -> list[Outside]:
+    if len(source.value) > MOST_ITEMS:
+        raise Opaque(f"{source.label} has more than {MOST_ITEMS} items")
+    return [source.item(position) for position in range(cx.guards.length(source))]
+
+
+@dataclass(frozen=True)
+class Removed:
+    """In the fields of an outside dict, says that its own entry for `key` is gone."""
+
+    key: Any
+
+
+@dataclass(eq=False, repr=False)
+class Dict(Holder):
+    """Also the namespace of a module, class or object, whose entries are labelled `naming + key`. Keys are constants."""
+
+    naming: str | None = None
+
+    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+        if Removed(key) in self.fields:
+            return UNBOUND
+        if key not in source.value:
+            cx.guards.membership(source, key)
+            return UNBOUND
+        return cx.fetched(source.item(key, None if self.naming is None else f"{self.naming}{key}"))
+
+    def delete(self, cx: "Context", key: Any) -> None:
+        cx.touch(self)
+        self.fields.pop(key, None)
+        if self.source is not None:
+            self.fields[Removed(key)] = True
+
+    def keys(self, cx: "Context") -> list[Any]:
+        own = [] if self.source is None else cx.outside_keys(self.source)
+        written = [key for key in self.fields if type(key) is not Removed]
+        return list(dict.fromkeys([*(key for key in own if Removed(key) not in self.fields), *written]))
+
+    def entries(self, cx: "Context") -> dict[Any, Any]:
+        return {key: self.get(cx, key) for key in self.keys(cx)}
+
+
+@dataclass(eq=False, repr=False)
+class Set(Model):
+    """A set of constants. It is the real thing, since the order of its items depends on its history."""
+
+    real: set[Any]
+
+
+@dataclass(eq=False, repr=False)
+class View(Model):
+    """A dict's `keys`, `values` or `items`."""
+
+    mapping: Dict
+    kind: str
+
+
+@dataclass(eq=False, repr=False)
+class Function(Model):
+    """`real` is where an outside function's parts are read. For a compiled one it is the plain function."""
+
+    code: types.CodeType
+    globals: Dict
+    builtins: Dict
+    real: Outside | None = None
+    parts: dict[str, Any] = field(default_factory=dict)
+
+    def part(self, cx: "Context", name: str) -> Any:
+        """`defaults`, `kwdefaults` or `closure`."""
+        return self.parts.get(name) if self.real is None else cx.force(self.real.attribute(f"__{name}__"))
+
+    def cells(self, cx: "Context") -> list[Any]:
+        if self.real is None or not self.code.co_freevars:
+            return list(self.parts.get("closure", ()))
+        closure = self.real.attribute("__closure__")
+        return [closure.item(position, name) for position, name in enumerate(self.code.co_freevars)]
+
+
+@dataclass(eq=False, repr=False)
+class Method(Model):
+    """`function` may be the descriptor of a builtin method."""
+
+    function: Any
+    receiver: Any
+
+
+@dataclass(eq=False, repr=False)
+class Partial(Model):
+    function: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+@dataclass(eq=False, repr=False)
+class Super(Model):
+    after: type
+    receiver: Any
+
+
+@dataclass(eq=False, repr=False)
+class Range(Model):
+    """A range with a bound that is known only at run time."""
+
+    start: Any
+    stop: Any
+    stride: Any
+
+
+@dataclass(eq=False, repr=False)
+class Alternatives(Model):
+    """A result that is `first` if `condition` holds and else `second`, which have no form in common."""
+
+    condition: Any
+    first: Any
+    second: Any

@@ -1,0 +1,53 @@
+"""What a program can tell capture. None of it changes what the program does."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The global of a compiled function that holds the plain one.
+PLAIN = "__plain__"
+
+
+def graph_break() -> None:
+    """End the graph here, and begin another."""
+
+
+def disable(function: F) -> F:
+    """Never capture `function`: a call of it is a graph break, and runs as plain Python."""
+
+    @functools.wraps(require_callable(function, "disable"))
+    def disabled(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return disabled  # type: ignore[return-value]
+
+
+def nonstrict_trace(function: F) -> F:
+    """Capture `function` by running it on traced values, instead of reading its bytecode.
+
+    Its arguments and results must be pytrees. It runs once for each capture, so its side effects are not repeated.
+    """
+
+    @functools.wraps(require_callable(function, "nonstrict_trace"))
+    def nonstrict(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return nonstrict  # type: ignore[return-value]
+
+
+def require_callable(function: F, user: str) -> F:
+    if not callable(function):
+        raise TypeError(f"{user} takes a callable, not {type(function).__name__}")
+    return function
+
+
+def plain_function_of(function: Any) -> types.FunctionType | None:
+    """What `function` stands for, if it is a compiled function."""
+    return function.__globals__.get(PLAIN) if type(function) is types.FunctionType else None
+
+
+DISABLED_CODE = disable(graph_break).__code__
+NONSTRICT_CODE = nonstrict_trace(graph_break).__code__

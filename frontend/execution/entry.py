@@ -1,0 +1,193 @@
+"""An entry point of a function, at its start or after a graph break, with the versions compiled for it."""
+
+import contextvars
+import os
+import sys
+import threading
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+
+from ..bytecodes.paused import Paused
+from ..controls import PLAIN
+from ..errors import CompileError, GraphBreakError, StepwellError
+from . import generate
+from .report import describe
+
+if TYPE_CHECKING:
+    from ..capture.attempts import Segment
+    from .routine import Routine
+
+MOST_VERSIONS, MOST_WHOLE_VERSIONS, _MOST_RAISING = 16, 256, 4
+
+_MISS, _OMITTED = object(), object()
+_error_state: contextvars.ContextVar[Any] = _extobj_contextvar
+
+
+class _Compiling:
+    """One capture runs at a time."""
+
+    lock = threading.RLock()
+    is_capturing = False
+
+
+def _forget_other_threads() -> None:
+    _Compiling.lock, _Compiling.is_capturing = threading.RLock(), False
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+def _errors_are_quiet() -> bool:
+    """Whether NumPy would at most warn of a floating-point error. Otherwise only NumPy can run the program."""
+    return all(mode in ("ignore", "warn") for mode in np.geterr().values())
+
+
+@dataclass
+class _Version:
+    segment: "Segment"
+    source: str
+
+
+class Entry:
+    """`function` is the generated code. It takes the function, unless that is `pinned`, and then the state.
+
+    At the start of a function, the state is its arguments and binds as they do.
+    """
+
+    def __init__(self, routine: "Routine", place: int, example: FunctionType, size: int, pinned: bool = False) -> None:
+        self.place, self.pinned = place, example if pinned else None
+        self.namespace: dict[str, Any] = {}
+        self.function = FunctionType(generate.function_code([], ["pass"], routine.code), self.namespace)
+        self.function.__qualname__ = routine.code.co_qualname
+        self.count = 0
+        self.start(routine, example, size)
+
+    def start(self, routine: "Routine", example: FunctionType, size: int) -> None:
+        """Begin without versions."""
+        self.routine, self.state = routine, generate.names(size)
+        self.versions: list[_Version] = []
+        self.history: Any = None
+        self.is_full = False
+        self.prologue, self.in_python = [], f"routine.finish(fn, {self.place}, [{', '.join(self.state)}])"
+        if not self.place:
+            self.prologue, self.in_python = list(generate.default_lines(example)), generate.plain_call(routine.code)
+            self.function.__defaults__ = (_OMITTED,) * len(example.__defaults__ or ())
+            self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
+        names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
+        names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
+        names |= {"fn": example, "code": routine.code, PLAIN: example} if self.pinned else {}
+        self.namespace |= names
+        self.regenerate()
+        for stale in set(self.namespace) - {*names, "__builtins__"}:
+            del self.namespace[stale]
+
+    def regenerate(self) -> None:
+        arguments = ", ".join(["fn", *self.state])
+        body = [f"return miss({self.count}, {arguments})"]
+        if self.is_full or self.routine.is_settled:
+            body = [f"return {self.in_python}"]
+        if self.versions and not self.routine.is_settled:
+            body[:0] = [f"if error_state() is not quiet and not is_quiet(): return {self.in_python}"]
+            body[1:1] = [version.source for version in self.versions]
+            body[:0] = [f"if fn.__code__ is not code: return miss(-1, {arguments})"] * bool(self.pinned)
+        leading = [] if self.pinned else ["fn"]
+        code = generate.function_code([*leading, *self.state], [*self.prologue, *body], self.routine.code)
+        self.function.__code__ = code if self.place else generate.with_signature(code, self.routine.code, len(leading))
+
+    def _is_quiet(self) -> bool:
+        if is_quiet := _errors_are_quiet():
+            self.namespace["quiet"] = _error_state.get()
+        return is_quiet
+
+    def alone(self, body: list[str]) -> Any:
+        """A function of `fn` and the state."""
+        return FunctionType(generate.function_code(["fn", *self.state], body, self.routine.code), self.namespace)
+
+    def _miss(self, seen: int, function: FunctionType, *state: Any) -> Any:
+        """No version fits the call. `seen` is how many had been made when the caller looked."""
+        session, in_python = self.routine.session, self.alone([f"return {self.in_python}"])
+        if function.__code__ is not self.routine.code:
+            return session.redefined(self, state)
+        version = None
+        while self._is_quiet():
+            with _Compiling.lock:
+                if seen == self.count:
+                    version = None if _Compiling.is_capturing else self._add_version(function, state)
+                    break
+                # Another thread has compiled meanwhile.
+                seen, sources = self.count, [each.source for each in self.versions]
+            if (result := self.alone([*sources, "return MISS"])(function, *state)) is not _MISS:
+                return result
+        if version is None:
+            return in_python(function, *state)
+        result = self.alone([version.source, f"return {self.in_python}"])(function, *state)
+        if version.segment.raises:
+            session.did_not_raise(version.segment)
+        return result
+
+    def capture(self, function: FunctionType, state: Any, fullgraph: bool) -> "Segment":
+        from ..capture import attempts, notes
+
+        with _Compiling.lock:
+            self.history = self.history or notes.History(self.routine.session.dynamic)
+            request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, fullgraph)
+            outer, _Compiling.is_capturing = _Compiling.is_capturing, True
+            try:
+                return attempts.capture(request)
+            finally:
+                _Compiling.is_capturing = outer
+
+    def _add_version(self, function: FunctionType, state: Any) -> _Version | None:
+        session, name = self.routine.session, self.routine.code.co_qualname
+        kept = [version for version in self.versions if not version.segment.raises]
+        if kept and "recompiles" in os.environ.get("STEPWELL_LOG", "").split(","):
+            print(f"stepwell: recompiling {name}: {self._why_not(kept[-1], function, state)}", file=sys.stderr)
+        if len(kept) >= (MOST_WHOLE_VERSIONS if session.fullgraph else MOST_VERSIONS):
+            message = f"{name} was compiled {len(kept)} times; last {self._why_not(kept[-1], function, state)}"
+            if session.fullgraph:
+                raise GraphBreakError(message)
+            self.is_full = True
+            self.regenerate()
+            return session.warn_once(f"{message}\nCalls that fit none of these versions run as plain Python.")
+        try:
+            segment = self.capture(function, state, session.fullgraph)
+            self.namespace[f"graph{self.count}"] = session.compile(segment)
+        except StepwellError:
+            raise
+        except Exception as error:
+            message = f"internal error while compiling {name}: {type(error).__name__}: {error}"
+            if session.fullgraph:
+                raise CompileError(message) from error
+            self.is_full = True
+            self.regenerate()
+            return session.warn_once(f"{message}\nIt runs as plain Python.")
+        return self._install(segment, kept)
+
+    def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
+        from ..tracing import Rerun
+
+        number, segment.examples = self.count, []
+        self.namespace |= {**segment.constants, "Rerun": Rerun}
+        ending = ""
+        if segment.graph is not None and segment.stop is not None:
+            self.namespace[f"stop{number}"] = self.routine.stop_for(segment)
+            ending = f"Paused(stop{number}, state)" if self.place else f"routine.drive(fn, stop{number}, state)"
+        version = _Version(segment, generate.version_source(segment, number, self.in_python, ending, self.state))
+        raising = [each for each in self.versions if each.segment.raises][1 - _MOST_RAISING :]
+        self.versions = [*kept, *raising, version] if segment.raises else [*kept, version, *raising]
+        self.count += 1
+        self.regenerate()
+        return version
+
+    def _why_not(self, version: _Version, function: FunctionType, state: Any) -> str:
+        namespace = {**self.namespace, "fn": function, **dict(zip(self.state, state, strict=True))}
+        guard = generate.first_failure(version.segment, namespace)
+        return (
+            "another thread changed its inputs"
+            if guard is None
+            else describe(f"guard failed: {guard.reason}", guard.site)
+        )

@@ -1,0 +1,105 @@
+"""Generates an entry point's function: for each version its guards, the graph's call, and the rebuilding of results."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..capture.attempts import Segment
+
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+def parameter_count(code: CodeType) -> int:
+    return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
+
+
+def names(count: int) -> list[str]:
+    return [f"a{slot}" for slot in range(count)]
+
+
+def plain_call(code: CodeType) -> str:
+    """Source that calls `fn` with its parameters' values."""
+    given, keywords_end = names(parameter_count(code)), code.co_argcount + code.co_kwonlyargcount
+    keywords = (f"{code.co_varnames[slot]!r}: a{slot}" for slot in range(code.co_argcount, keywords_end))
+    parts = [*given[: code.co_argcount], *[f"*a{keywords_end}"] * bool(code.co_flags & inspect.CO_VARARGS)]
+    parts += [f"**{{{', '.join(keywords)}}}"] * bool(code.co_kwonlyargcount)
+    parts += [f"**a{len(given) - 1}"] * bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return f"fn({', '.join(parts)})"
+
+
+def default_lines(function: FunctionType) -> Iterable[str]:
+    """Defaults are fetched on each call, since they can be replaced."""
+    code = function.__code__
+    for back in range(1, min(len(function.__defaults__ or ()), code.co_argcount) + 1):
+        yield f"if a{code.co_argcount - back} is OMITTED: a{code.co_argcount - back} = fn.__defaults__[-{back}]"
+    for slot in range(code.co_argcount, code.co_argcount + code.co_kwonlyargcount):
+        if (name := code.co_varnames[slot]) in (function.__kwdefaults__ or ()):
+            yield f"if a{slot} is OMITTED: a{slot} = fn.__kwdefaults__[{name!r}]"
+
+
+def version_source(segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str]) -> str:
+    """Statements that return if the guards hold. `ending` returns the `result`, `in_python` that of plain Python."""
+    checks = [f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): break" for g in segment.guards]
+    lines = ["try:", *_indented(checks or ["pass"]), "except Exception: break"]
+    if segment.graph is None:
+        return _once([*lines, f"return {in_python}"])
+    outputs = "".join(f"o{k}, " for k in range(segment.output_count))
+    finish = [*segment.lines, f"return {segment.result}"]
+    if segment.stop is not None:
+        # Python runs the rest while this frame waits, and only the state may keep objects alive.
+        temporaries = re.findall(r"^t\d+", "\n".join(segment.lines), re.MULTILINE)
+        fetched = [guard.target for guard in segment.guards if guard.target]
+        released = " = ".join([*held, *fetched, *temporaries, *outputs.split(", ")[:-1], "None"])
+        finish[-1:] = [f"state = [*{segment.result}]", released, f"return {ending}"]
+    if not outputs and segment.graph.is_trivial:
+        return _once([*lines, *finish])
+    call = f"{outputs and f'{outputs}= '}graph{number}({', '.join(segment.inputs)})"
+    return _once(
+        [*lines, "try:", f"    {call}", "except Rerun: pass", "else:", *_indented(finish), f"return {in_python}"]
+    )
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [textwrap.indent(line, "    ") for line in lines]
+
+
+def _once(lines: Iterable[str]) -> str:
+    return "\n".join(["while True:", *_indented(lines)])
+
+
+def function_code(parameters: Sequence[str], body: Iterable[str], like: CodeType) -> CodeType:
+    source = "\n".join([f"def entry({', '.join(parameters)}):", *_indented(body)])
+    code = next(each for each in compile(source, "<stepwell>", "exec").co_consts if isinstance(each, CodeType))
+    return code.replace(co_name=like.co_name, co_qualname=like.co_qualname)
+
+
+def with_signature(code: CodeType, like: CodeType, leading: int) -> CodeType:
+    """Make `code`'s parameters, after `leading` positional ones, bind as those of `like` do."""
+    end = leading + parameter_count(like)
+    # A dot keeps our variables' names apart from the user's.
+    ours = [f".{name}" for name in code.co_varnames]
+    return code.replace(
+        co_varnames=(*ours[:leading], *like.co_varnames[: end - leading], *ours[end:]),
+        co_argcount=leading + like.co_argcount,
+        co_posonlyargcount=leading + like.co_posonlyargcount,
+        co_kwonlyargcount=like.co_kwonlyargcount,
+        co_flags=code.co_flags | like.co_flags & _STARRED,
+    )
+
+
+def first_failure(segment: "Segment", namespace: dict[str, Any]) -> Any:
+    """The first guard that does not hold, evaluated one at a time in a namespace of the caller's."""
+    for guard in segment.guards:
+        try:
+            value = eval(guard.source, namespace)
+        except Exception:
+            return guard
+        if guard.target:
+            namespace[guard.target] = value
+        elif not value:
+            return guard
+    return None

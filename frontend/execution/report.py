@@ -1,0 +1,26 @@
+"""What has been compiled for a function, in numbers and in words."""
+
+import linecache
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..tracing import Site
+
+
+@dataclass
+class Stats:
+    """Counts of what was compiled, not of calls. `cache_hits` are graphs loaded from disk, `launches` GPU kernels run."""
+
+    graphs: int = 0
+    breaks: int = 0
+    fallbacks: int = 0
+    cache_hits: int = 0
+    launches: int = 0
+
+
+def describe(reason: str, site: "Site") -> str:
+    source = linecache.getline(site.filename, site.line).strip()
+    return f"{reason}\n  at {site.filename}:{site.line}, in {site.function_name}" + (
+        f"\n    {source}" if source else ""
+    )

@@ -1,0 +1,114 @@
+"""All that one `compile` owns: its options, its counts, and the routines of the functions that it has entered."""
+
+import inspect
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from ..errors import GraphBreakError, StepwellWarning
+from . import generate
+from .entry import Entry
+from .report import Stats, describe
+from .routine import Routine
+
+if TYPE_CHECKING:
+    from ..capture.attempts import Segment
+    from ..tracing import CapturedGraph
+
+Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
+
+SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    def __init__(self, function: FunctionType, backend: Backend | None, fullgraph: bool, dynamic: bool | None) -> None:
+        self.function, self.backend, self.fullgraph, self.dynamic = function, backend, fullgraph, dynamic
+        self.stats = Stats()
+        self.segments: list[Segment] = []
+        self._break_sites: set[Any] = set()
+        self._routines: dict[int, Routine] = {}
+        self._has_warned = False
+        self.root = self._new_root()
+        SESSIONS.add(self)
+
+    def _new_root(self) -> Entry:
+        code = self.function.__code__
+        return Entry(self.routine(code), 0, self.function, generate.parameter_count(code), pinned=True)
+
+    def routine(self, code: CodeType) -> Routine:
+        if id(code) not in self._routines:
+            self._routines.setdefault(id(code), Routine(self, code))
+        return self._routines[id(code)]
+
+    def regenerate(self, routine: Routine) -> None:
+        for entry in (self.root, *routine.entries.values()):
+            if entry.routine is routine:
+                entry.regenerate()
+
+    def reset(self) -> None:
+        """Forget all compiled code."""
+        self._routines.clear()
+        self._break_sites.clear()
+        self.segments.clear()
+        self._has_warned = False
+        code = self.function.__code__
+        self.root.start(self.routine(code), self.function, generate.parameter_count(code))
+
+    def redefined(self, entry: Entry, state: Sequence[Any]) -> Any:
+        """The function has been given other code, as a notebook's automatic reload does."""
+        call = entry.alone([f"return {entry.in_python}"])
+        self.reset()
+        return call(entry.function, *state)
+
+    def compile(self, segment: "Segment") -> Any:
+        """What runs the segment's graph."""
+        graph, stop, run = segment.graph, segment.stop, None
+        if stop is not None and self.fullgraph and not segment.raises:
+            raise GraphBreakError(describe(stop.reason, stop.site))
+        if graph is not None and (segment.output_count or not graph.is_trivial):
+            is_ours = self.backend is None or graph.is_trivial
+            run = graph.compiled() if is_ours else self.backend(graph, list(segment.examples))  # type: ignore[misc]
+            if not callable(run):
+                raise TypeError(f"the backend returned {type(run).__name__}, not a callable")
+            self.stats.graphs += not graph.is_trivial
+            self.stats.fallbacks += len(graph.fallbacks)
+        if not segment.raises:
+            self._record(segment)
+        return run
+
+    def _record(self, segment: "Segment") -> None:
+        self.segments.append(segment)
+        if (stop := segment.stop) is not None and stop.counted and (stop.site, segment.place) not in self._break_sites:
+            self._break_sites.add((stop.site, segment.place))
+            self.stats.breaks += 1
+
+    def did_not_raise(self, segment: "Segment") -> None:
+        """Python has run a segment without the error that capture expected, so it was a break after all."""
+        assert segment.stop is not None
+        if self.fullgraph:
+            self.reset()
+            raise GraphBreakError(
+                describe(f"capture failed where Python does not: {segment.stop.reason}", segment.stop.site)
+            )
+        self._record(segment)
+
+    def warn_once(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            code = self.function.__code__
+            warnings.warn_explicit(message, StepwellWarning, code.co_filename, code.co_firstlineno)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> "CapturedGraph":
+        """The graph of a call, which is not run. It has `.ir(stage)` and `.cache_key`."""
+        function, code = self.function, self.function.__code__
+        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        bound.apply_defaults()
+        state = [bound.arguments[name] for name in code.co_varnames[: generate.parameter_count(code)]]
+        # A new entry point, so that lowering teaches this one nothing about what changes.
+        segment = self._new_root().capture(function, state, self.fullgraph)
+        if segment.stop is not None and (self.fullgraph or segment.graph is None or segment.graph.is_trivial):
+            raise GraphBreakError(describe(segment.stop.reason, segment.stop.site))
+        assert segment.graph is not None
+        return segment.graph
