@@ -27,3 +27,14 @@ class ContextField(enum.IntEnum):
 def entry_name(function: str) -> str:
     """The symbol of a public function's entry. The prefix keeps it apart from the C library's."""
     return f"stepwell_entry_{function}"
+
+
+# Functions that the passes call as if they existed, until `sw-to-llvm` gives them their meaning.
+FAIL = "stepwell_fail"  # (site, four details): ends the call.
+RESERVE = "stepwell_scratch"  # (slot, bytes) -> the slot's memory; ends the call if there is none.
+WORKERS = "stepwell_workers"  # () -> how many threads may run tasks.
+BUILT_IN = (FAIL, RESERVE, WORKERS)
+# On a declaration whose calls take (tasks, captures...): the kernel to run for each task, and the least number
+# of tasks for which other threads help.
+KERNEL = "stepwell.kernel"
+LEAST_SHARED = "stepwell.least_shared"

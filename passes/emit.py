@@ -51,7 +51,7 @@ def attribute(value: Any) -> ir.Attribute:
 
 
 def create(
-    name: str, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), regions: int = 0, **attributes: Any
+    name: str, /, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), regions: int = 0, **attributes: Any
 ) -> ir.Operation:
     """Any op. Operands are `Val`s or values; attributes may be given as Python values."""
     values = [operand.value if isinstance(operand, Val) else operand for operand in operands]
@@ -59,7 +59,7 @@ def create(
     return ir.Operation.create(name, list(results), values, converted, regions=regions).operation
 
 
-def op(name: str, operands: Sequence[Any], result: ir.Type | None = None, **attributes: Any) -> "Val":
+def op(name: str, /, operands: Sequence[Any], result: ir.Type | None = None, **attributes: Any) -> "Val":
     """An op with one result, by default of its first operand's type."""
     return Val(create(name, operands, [operands[0].type if result is None else result], **attributes).result)
 
@@ -206,3 +206,9 @@ def function(
 def call(name: str, arguments: Sequence[Any], results: Sequence[ir.Type] = ()) -> list[Val]:
     made = create("func.call", arguments, results, callee=ir.FlatSymbolRefAttr.get(name))
     return [Val(result) for result in made.results]
+
+
+def declare_once(module: ir.Module, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> None:
+    if name not in ir.SymbolTable(module.operation):
+        with ir.InsertionPoint.at_block_begin(module.body):
+            function(name, inputs, results, private=True)

@@ -85,8 +85,9 @@ def call(name: str, *arguments: Operand, result: str = "") -> Val:
     return Val(made.result) if result else null()
 
 
-def call_address(function: Val, *arguments: Operand) -> None:
-    _call([function, *map(word, arguments)], [])
+def call_address(function: Val, *arguments: Operand, result: str = "") -> list[Val]:
+    made = _call([function, *map(word, arguments)], [type_of(letter) for letter in result])
+    return [Val(value) for value in made.results]
 
 
 def _call(operands: list[Val], results: list[ir.Type], **attributes: ir.Attribute) -> ir.Operation:

@@ -71,3 +71,16 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+_FREE_OF_EFFECTS = ("arith.", "tensor.", "memref.reinterpret_cast", "memref.alloc", "memref.get_global", "memref.cast")
+
+
+def remove_unused(op: ir.Operation) -> None:
+    """Erase the leftovers of a rewrite: unused arithmetic, views and allocations."""
+    for block in blocks_of(op):
+        for inner in reversed(ops_in(block)):
+            if inner.name.startswith(_FREE_OF_EFFECTS) and is_unused(inner):
+                inner.erase()
+            elif inner.regions and not inner.name.startswith("linalg."):
+                remove_unused(inner)

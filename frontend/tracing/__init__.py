@@ -2,10 +2,22 @@
 
 from .array import Array
 from .captured import CapturedGraph
-from .either import UNBOUND, Either
+from .either import UNBOUND, UNUSED, Either
 from .graph import Graph
 from .number import Number
 from .outcomes import Rerun, Site, Unsupported
 from .traced import Traced
 
-__all__ = ["UNBOUND", "Array", "CapturedGraph", "Either", "Graph", "Number", "Rerun", "Site", "Traced", "Unsupported"]
+__all__ = [
+    "UNBOUND",
+    "UNUSED",
+    "Array",
+    "CapturedGraph",
+    "Either",
+    "Graph",
+    "Number",
+    "Rerun",
+    "Site",
+    "Traced",
+    "Unsupported",
+]

@@ -11,7 +11,7 @@ from ...passes.polynomial import Poly, Size, tick
 from ...passes.walk import ops_in
 from . import checks, sizes
 from .array import to_size
-from .either import Either, truth
+from .either import UNUSED, Either, truth
 from .forms import Form
 from .number import integer, number_value, relation
 from .outcomes import Unsupported
@@ -141,7 +141,7 @@ def _after(forms: Sequence[Form], slots: Sequence[ir.Value], following: Sequence
     """What a loop leaves. If it surely ran, a type that only the first turn had is gone."""
     results = _unpack(forms, slots)
     for position, (form, last) in enumerate(zip(forms, following, strict=True)):
-        if ran and len(form.variants) > 1 and not isinstance(last, Either):
+        if ran and len(form.variants) > 1 and not isinstance(last, Either) and last is not UNUSED:
             results[position] = results[position].cases[form.case_number(last)]
     return results
 

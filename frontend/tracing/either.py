@@ -1,5 +1,6 @@
 """Values whose type depends on the path that the graph took, such as a `0.0` that may have become an `np.float64`."""
 
+import enum
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +13,12 @@ from .recorder import current
 from .traced import Traced, leaves, map_leaves
 
 
-class _Unbound:
-    def __repr__(self) -> str:
-        return "UNBOUND"
+class _Marker(enum.Enum):
+    UNBOUND = "the value of a variable that has not been assigned"
+    UNUSED = "never read on this path, so it merges with anything as that thing"
 
 
-# The value of a variable that has not been assigned.
-UNBOUND = _Unbound()
+UNBOUND, UNUSED = _Marker
 
 
 class Either(Traced):

@@ -4,7 +4,7 @@ A `Form` describes every value that may arrive. What they agree on stays known; 
 operands and results of the `scf` op.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -16,10 +16,11 @@ from ...dialects.types import INT64
 from ...passes.polynomial import Size
 from . import sizes
 from .array import Array
-from .either import Either
+from .either import UNUSED, Either
 from .number import DTYPES, Number, fits_int64, integer, is_number, number_value, python_type
 from .recorder import current
 from .storage import CarriedStorage, Storage
+from .traced import Traced
 from .value import Value, part_count, real_dtype, select
 
 SlotType: TypeAlias = ArrayType | BufferType
@@ -157,7 +158,9 @@ class _View(_Variant):
         first = self.first
         storage = self.storage or CarriedStorage(first.dtype, slots[self], length, origin, self.sources)
         storage.as_buffer()
-        return Array(storage, first.dtype, layout[: first.ndim], layout[first.ndim :], offset, writeable=first.writeable)
+        return Array(
+            storage, first.dtype, layout[: first.ndim], layout[first.ndim :], offset, writeable=first.writeable
+        )
 
 
 def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
@@ -167,6 +170,10 @@ def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
     if is_scalar and (type(value) is not int or fits_int64(value)):
         return python_type(value), _Scalar
     return (value if type(value) is str else id(value)), _Variant
+
+
+def _cases(value: Any) -> Sequence[Any]:
+    return value.cases if isinstance(value, Either) else [] if value is UNUSED else [value]
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -189,6 +196,11 @@ class Form:
             return self._admit(value, widen)
         if _is_same(value, self.first):
             return False
+        if not isinstance(used := value if self.first is UNUSED else self.first, Traced) and (
+            value is UNUSED or self.first is UNUSED
+        ):
+            changed, self.first = self.first is UNUSED, used
+            return changed
         self._admit(self.first, widen=False)
         self._admit(value, widen)
         return True
@@ -198,7 +210,7 @@ class Form:
 
     def _admit(self, value: Any, widen: bool) -> bool:
         changed = False
-        for case in value.cases if isinstance(value, Either) else [value]:
+        for case in _cases(value):
             key, kind = _classify(case)
             if key in self.variants:
                 changed |= self.variants[key].absorb(case, widen)
@@ -215,7 +227,7 @@ class Form:
             return []
         types = self.slot_types()
         slots: Slots = {}
-        for number, case in enumerate(value.cases if isinstance(value, Either) else [value]):
+        for number, case in enumerate(_cases(value)):
             packed = self.variants[_classify(case)[0]].pack(case)
             if "tag" in types:
                 packed["tag"] = sizes.materialise(self.case_number(case))

@@ -19,9 +19,15 @@ from .outputs import OutputPlan
 from .recorder import Recorder
 
 
+_SCALAR_FORMATS = {
+    **{"i1": "?7x", "i8": "b7x", "ui8": "B7x", "i16": "h6x", "ui16": "H6x", "i32": "i4x", "ui32": "I4x", "ui64": "Q"},
+    **{"f16": "e6x", "f32": "f4x", "f64": "d"},
+}
+
+
 def _slot_format(type_: str) -> str:
-    """Scalars travel widened to 64 bits."""
-    return "d" if type_.startswith("f") else "?7x" if type_ == "i1" else "Q" if type_ == "ui64" else "q"
+    """A scalar lies at the start of its slot; any other slot holds an address."""
+    return _SCALAR_FORMATS.get(type_, "q")
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,9 @@ class _Planner:
             return self.allocated_before(storage)
         inputs = "".join(f"{entry.name}, " for entry in self.inputs)
         address, dtype = self.result(storage.as_buffer()), recorder.constant_name(storage.dtype)
-        return f"adopt(adopted, ({inputs}), {self.size(storage.origin)}, {address}, {self.size(storage.length)}, {dtype})"
+        return (
+            f"adopt(adopted, ({inputs}), {self.size(storage.origin)}, {address}, {self.size(storage.length)}, {dtype})"
+        )
 
     def allocated_before(self, storage: OwnStorage) -> str:
         recorder, order, name = current(), storage.order, f"o{len(self.plan.allocations)}"

@@ -1,0 +1,166 @@
+"""Gives every tensor memory and a layout, and every nest the loop order that suits its operands.
+
+Upstream's one-shot bufferization would keep each tensor in row-major order, whatever order its inputs have.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ..dialects import IRError
+from ..dialects.builder import literal_attribute, literal_value
+from . import emit
+from .base import Pass
+from .nests import cost, memories
+from .nests import expr as ex
+from .nests.expr import Expr, Memory, Rewriter
+from .nests.nest import Nest, Store, flat_access, identity
+from .nests.reader import GENERIC, read_nest
+from .nests.scalars import ScalarEmitter
+from .nests.writer import write_nest
+from .walk import blocks_of, body_of, functions, ops_in, producer, remove_unused, terminator_of
+
+# With fewer rows than this, a product's columns are what threads share.
+_FEW_ROWS = 24
+_SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
+_LONG_ROW = 4096
+
+
+@dataclass(frozen=True)
+class Bufferize(Pass):
+    """Replace tensors by flat buffers. Tensor results become arguments, for the caller to allocate."""
+
+    name = "sw-bufferize"
+
+    def run(self, module: ir.Module) -> None:
+        for function in functions(module):
+            with ex.rewriting():
+                retyped = _Bufferizer(module, function).run()
+            remove_unused(function)
+            block = body_of(function)
+            for tensor, buffer in retyped:
+                if any(True for _ in tensor.uses):
+                    raise IRError.at(next(iter(tensor.uses)).owner, "takes a tensor; lower it to linalg first")
+                tensor.set_type(buffer.type)
+                buffer.replace_all_uses_with(tensor)
+                block.erase_argument(buffer.arg_number)
+            signature = ([value.type for value in each] for each in (block.arguments, terminator_of(block).operands))
+            function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
+            if "arg_attrs" in function.attributes:
+                attributes = list(function.attributes["arg_attrs"])
+                attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
+                function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+class _Bufferizer:
+    def __init__(self, module: ir.Module, function: ir.Operation) -> None:
+        self.module, self.block = module, body_of(function)
+        # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
+        self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
+        self.results: dict[Memory, Memory] = {}
+
+    def run(self) -> list[tuple[ir.Value, ir.Value]]:
+        """Returns each tensor argument with the argument that stands in for it."""
+        tensors, terminator = list(filter(_is_tensor, self.block.arguments)), terminator_of(self.block)
+        for value in filter(_is_tensor, terminator.operands):
+            if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
+                raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
+            self.results[memories.memory_of(value)] = self._new_argument(value)
+        stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
+        ops = ops_in(self.block)
+        with ir.InsertionPoint.at_block_begin(self.block):
+            for tensor, buffer in stand_ins:
+                self._house(memories.memory_of(tensor), buffer)
+        self._visit(ops)
+        with ir.InsertionPoint(terminator), terminator.location:
+            emit.create("func.return", [value for value in terminator.operands if not _is_tensor(value)])
+        terminator.erase()
+        return [(tensor, buffer.value) for tensor, buffer in stand_ins]
+
+    def _new_argument(self, tensor: ir.Value) -> Memory:
+        return memories.memory_of(
+            self.block.add_argument(memories.flat_type(tensor.type.element_type), tensor.location)
+        )
+
+    def _house(self, tensor: Memory, buffer: Memory) -> None:
+        assert tensor.shape is not None
+        self.homes[tensor] = memories.dense_view(ScalarEmitter(), buffer, tensor.shape), list(range(len(tensor.shape)))
+
+    def _relocated(self, node: Expr) -> Expr | None:
+        if node.name != "load" or node.payload not in self.homes:
+            return None
+        view, axes = self.homes[node.payload]
+        return ex.load(view, [node.sizes[axis] for axis in axes])
+
+    def _visit(self, ops: list[ir.Operation]) -> None:
+        for op in ops:
+            with ir.InsertionPoint(op), op.location:
+                if op.name == GENERIC:
+                    self._nest(read_nest(op))
+                elif op.name == "tensor.extract":
+                    load = ex.load(memories.memory_of(op.operands[0]), [ex.size_of(i) for i in list(op.operands)[1:]])
+                    op.result.replace_all_uses_with(
+                        ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
+                    )
+                    ex.discard(op)
+                elif op.name == "arith.constant" and _is_tensor(op.result):
+                    self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))
+                elif not op.name.startswith("linalg."):
+                    for block in blocks_of(op):
+                        self._visit(ops_in(block))
+
+    def _global(self, table: ir.Attribute) -> Memory:
+        name, elements = f"stepwell_table{len(self.module.body.operations)}", literal_value(table)
+        assert elements is not None
+        table = literal_attribute(elements.ravel())
+        stored = ir.MemRefType.get([elements.size], table.type.element_type)
+        with ir.InsertionPoint.at_block_begin(self.module.body):
+            attributes = {"type": stored, "initial_value": table, "constant": ir.UnitAttr.get()}
+            emit.create("memref.global", sym_name=name, sym_visibility="private", **attributes)
+        address = emit.op("memref.get_global", [], stored, name=ir.FlatSymbolRefAttr.get(name))
+        return memories.memory_of(emit.op("memref.cast", [address], memories.flat_type(stored.element_type)).value)
+
+    def _nest(self, nest: Nest) -> None:
+        ex.discard(*nest.ops)
+        for store in nest.stores:
+            if store.memory in self.results:
+                self._house(store.memory, self.results[store.memory])
+        nest = nest.rewritten(Rewriter(self._relocated))
+        if not nest.ordered:
+            nest = nest.permuted(_loop_order(nest))
+        for store in (store for store in nest.stores if store.memory.is_tensor):
+            shape = store.memory.shape or ()
+            axes = list(range(len(shape)))
+            if not cost.find_contraction(nest):
+                axes.sort(key=lambda axis, indices=store.indices: ex.dim_number(indices[axis]) or 0)  # type: ignore[misc]
+            view = memories.allocate_dense(ScalarEmitter(), store.memory.element, [shape[axis] for axis in axes])
+            self.homes[store.memory] = view, axes
+        nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
+        if nest.stores and 0 not in nest.extents:
+            write_nest(nest)
+
+
+def _without_empty_reduction(nest: Nest) -> Nest:
+    if 0 not in nest.extents:
+        return nest
+    stores = tuple(Store(s.memory, s.indices, identity(s.combine, s.value.type)) for s in nest.stores if s.combine)
+    return Nest(tuple(1 if k in nest.reduced else n for k, n in enumerate(nest.extents)), stores, nest.location)
+
+
+def _loop_order(nest: Nest) -> list[int]:
+    """The first loop is the one that tiling will cut."""
+    sizes = [cost.typical(extent) for extent in nest.extents]
+    if (product := cost.find_contraction(nest)) is None:
+        order = cost.loop_order(nest)
+        wide = [k for k in order if k not in nest.reduced and sizes[k] >= _LONG_ROW]
+        # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
+        return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order
+    row, column, depth = product[:3]
+    batch = [k for k in range(nest.rank) if k not in (row, column, depth)]
+    if not batch and sizes[row] * sizes[column] <= _SMALL_RESULT and sizes[depth] >= _LONG_DEPTH:
+        return [depth, row, column]
+    return [*batch, *((column, row) if sizes[row] < min(_FEW_ROWS, sizes[column]) else (row, column)), depth]

@@ -1,0 +1,44 @@
+"""Whether accesses of nests get in each other's way."""
+
+import math
+
+from .aliasing import Aliases, Effects
+from .nests.expr import Expr
+from .nests.nest import Nest, linear_strides, position
+from .polynomial import terms
+
+
+def effects_of_nest(nest: Nest) -> Effects:
+    reads, writes = (
+        {a.payload.root.value for a in each if not a.payload.is_tensor} for each in (nest.loads, nest.places)
+    )
+    return Effects(reads, writes)
+
+
+def may_touch(a: Expr, b: Expr, aliases: Aliases) -> bool:
+    if a.payload.is_tensor or b.payload.is_tensor:
+        return a.payload is b.payload
+    return aliases.may_alias(a.payload.root.value, b.payload.root.value)
+
+
+def interferes(nest: Nest, store: Expr, access: Expr, aliases: Aliases) -> bool:
+    """Whether `access` at one point of `nest` may touch what `store` writes at another."""
+    if not may_touch(store, access, aliases):
+        return False
+    if nest.ordered or store.payload is not access.payload:
+        return True
+    return store is not access and not _are_apart(nest, store, access)
+
+
+def _are_apart(nest: Nest, a: Expr, b: Expr) -> bool:
+    first, second = nest.bounds(position(a)), nest.bounds(position(b))
+    if first is None or second is None:
+        return False
+    if any(isinstance(gap, int) and gap > 0 for gap in (first[0] - second[1], second[0] - first[1])):
+        return True
+    # Interleaved, as the parts of complex numbers or two columns are.
+    strides = [*(linear_strides(position(a), nest.rank) or ()), *(linear_strides(position(b), nest.rank) or ())]
+    shift = dict(terms(first[0] - second[0]))
+    constant = shift.pop((), 0)
+    period = math.gcd(*shift.values(), *(factor for stride in strides for factor in terms(stride).values()))
+    return period > 1 and constant % period != 0

@@ -1,0 +1,168 @@
+"""Estimates of what a nest costs, and the choices that follow from them: loop order and the vector axis.
+
+A cost counts simple operations, each on one vector.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...dialects.elementwise import TRANSCENDENTALS
+from ..polynomial import Size, atoms, lone_atom, split, terms
+from ..target import Target
+from ..walk import producer
+from . import expr as ex
+from .expr import Expr
+from .nest import FUSED_SUM, Nest, position, stride_along
+
+TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
+
+_COSTS = {
+    **dict.fromkeys(("const", "outer", "dim", "index", "load", "arith.bitcast"), 0),
+    **dict.fromkeys(("arith.divf", "math.sqrt"), 8),
+    **dict.fromkeys(TRANSCENDENTAL, 25),
+    **dict.fromkeys(("quotient", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.remf"), 40),
+}
+_UNKNOWN_SIZE, _LEAST_UNKNOWN_SIZE = 1000, 100
+_HORIZONTAL_COST = 12
+# An operand that is read this many times over is worth copying into a better layout first.
+_PACKING_REUSE = 16
+# A sum this long along the fastest axis needs the accuracy of summing along the lanes.
+_LONG_SUM = 32
+
+
+def typical(size: Size) -> int:
+    """The size, or a guess at it."""
+    if isinstance(size, int):
+        return size
+    guess = sum(factor * math.prod(map(_typical_atom, monomial)) for monomial, factor in terms(size).items())
+    return guess if lone_atom(size) else max(abs(guess), _LEAST_UNKNOWN_SIZE)
+
+
+def _typical_atom(atom: Expr) -> int:
+    name, args = atom.name, atom.args
+    if name == "outer" and (op := producer(atom.payload)) is not None and op.name == "arith.index_cast":
+        return _typical_atom(ex.outer(op.operands[0]))
+    if name == "outer" and op is not None and op.name == "arith.minsi":
+        name, args = op.name, tuple(map(ex.outer, op.operands))
+    limits = [arg.payload for arg in args if arg.name == "const" and name == "arith.minsi"]
+    return max(1, min(limits, default=_UNKNOWN_SIZE))
+
+
+def points(nest: Nest, mask: int = -1) -> int:
+    """How many distinct values the loop indices in `mask` take."""
+    return math.prod(typical(extent) for k, extent in enumerate(nest.extents) if mask >> k & 1)
+
+
+def arithmetic(nodes: Iterable[Expr]) -> int:
+    return sum(_COSTS.get(node.name, 1) for node in nodes)
+
+
+def widest_bits(nest: Nest) -> int:
+    data = ex.nodes([store.value for store in nest.stores], lambda node: node.name != "load")
+    return max(
+        [8, *(ex.bit_width(node.type) for node in data if node.dims), *(ex.bit_width(p.type) for p in nest.places)]
+    )
+
+
+def register_lanes(nest: Nest, target: Target) -> int:
+    return max(1, target.vector_bits // widest_bits(nest))
+
+
+def work_per_point(nest: Nest) -> float:
+    """In operations on 32-bit elements."""
+    operations = (
+        1 if find_contraction(nest) else arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
+    )
+    return operations * widest_bits(nest) / 32
+
+
+class Contraction(NamedTuple):
+    """A sum over loop `depth` of `left * right`, where `left` lacks loop `column` and `right` lacks loop `row`."""
+
+    row: int
+    column: int
+    depth: int
+    left: Expr
+    right: Expr
+
+
+def find_contraction(nest: Nest) -> Contraction | None:
+    """The columns are the loop along which the result is fastest."""
+    store, *others = nest.stores
+    is_product = store.combine == FUSED_SUM or (store.combine, store.value.name) == ("arith.addi", "arith.muli")
+    if others or not is_product or len(nest.reduced) != 1 or any(arg.name != "load" for arg in store.value.args):
+        return None
+    (depth,), loops = nest.reduced, [k for k in nest.parallel if nest.extents[k] != 1]
+    for left, right in (store.value.args, store.value.args[::-1]):
+        rows = [k for k in loops if left.dims >> k & 1 and not right.dims >> k & 1]
+        columns = [k for k in loops if right.dims >> k & 1 and not left.dims >> k & 1]
+        if rows and (unit := [k for k in columns if stride_along(position(store.place), k) == 1]):
+            return Contraction(rows[-1], unit[0], depth, left, right)
+    return None
+
+
+def loop_order(nest: Nest) -> list[int]:
+    """Slowest in memory first. Larger operands have more say; a tensor that has no layout yet has none."""
+    accesses = [access for access in nest.accesses if not access.payload.is_tensor]
+    strides = [[abs(typical(stride_along(position(a), k) or 0)) for k in range(nest.rank)] for a in accesses]
+    weights = [points(nest, access.dims) for access in accesses]
+    order: list[int] = []
+    for loop in range(nest.rank):
+        place = len(order)
+        for candidate in reversed(range(place)):
+            pairs = [
+                (each[loop], each[order[candidate]], weight) for each, weight in zip(strides, weights, strict=True)
+            ]
+            vote = sum(weight * ((a > b) - (a < b)) for a, b, weight in pairs if a and b)
+            if vote < 0:
+                break
+            if vote > 0:
+                place = candidate
+        order.insert(place, loop)
+    return order
+
+
+def lane_stride(size: Size, number: int, lanes: int) -> Size | None:
+    """As `stride_along`, within a vector that starts at a multiple of `lanes`, where some quotients stand still."""
+    index = lone_atom(ex.dim(number))
+    stride, rest = split(size, index)
+    moving = [atom for atom in (*atoms(stride), *atoms(rest)) if atom.dims >> number & 1]
+    return stride if all(stands_still(atom, number, lanes) for atom in moving) else None
+
+
+def stands_still(atom: Expr, number: int, lanes: int) -> bool:
+    if atom.name != "quotient" or not isinstance(divisor := atom.sizes[1], int):
+        return False
+    stride, rest = split(atom.sizes[0], lone_atom(ex.dim(number)))
+    block = 1 << (lanes - 1).bit_length()
+    aligned = all(factor % block == 0 for factor in (divisor, *terms(rest).values()))
+    return stride == 1 and aligned and not ex.dims_of(rest) >> number & 1
+
+
+def is_worth_packing(nest: Nest, load: Expr) -> bool:
+    is_plain = all(atom.name in ("dim", "outer") for size in load.sizes for atom in atoms(size))
+    is_written = any(place.payload.root is load.payload.root for place in nest.places)
+    return is_plain and not is_written and points(nest, ~load.dims) >= _PACKING_REUSE
+
+
+def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
+    """The loop to run across lanes."""
+    last, width = nest.rank - 1, register_lanes(nest, target)
+    is_sum = any(store.combine in ("arith.addf", FUSED_SUM) for store in nest.stores)
+    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM:
+        return last
+
+    def cost_per_point(loop: int) -> float:
+        extent = max(1, typical(nest.extents[loop]))
+        cost = 2.0 + arithmetic(node for node in nest.nodes if node.dims >> loop & 1 and node.name != "quotient")
+        for access in (access for access in nest.accesses if access.dims >> loop & 1):
+            stride, is_load = lane_stride(position(access), loop, width), access in nest.loads
+            if stride in (1, -1) or (may_pack and is_load and is_worth_packing(nest, access)):
+                cost += 1
+            else:
+                cost += min(width, extent) * (1.5 if is_load else 2)
+        reduced_points = max(1, points(nest, sum(1 << k for k in nest.reduced)))
+        return cost * math.ceil(extent / width) / extent + (loop in nest.reduced) * _HORIZONTAL_COST / reduced_points
+
+    return min(reversed(range(nest.rank)), key=cost_per_point)

@@ -1,0 +1,236 @@
+"""Cuts groups of nests into independent tiles. A temporary that only one group uses shrinks to a tile's size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from ..dialects.types import DYNAMIC
+from . import emit
+from .abi import LEAST_SHARED
+from .aliasing import Aliases
+from .base import Pass
+from .grouping import Group, find_groups, is_indexed_by_tile
+from .nests import cost, memories
+from .nests import expr as ex
+from .nests.expr import Expr, Memory, Rewriter
+from .nests.nest import FUSED_SUM, Nest, Store
+from .nests.reader import blocks_outside_nests
+from .nests.scalars import ScalarEmitter
+from .nests.writer import write_nest
+from .polynomial import Size, product
+from .target import Target, find_target
+from .vectorize.matmul import register_tile
+from .walk import ancestors, functions, producer, remove_unused, users
+
+# In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
+_TASK_WORK, _SHARED_WORK = 150_000, 600_000
+_ENOUGH_TASKS = 16
+# Tiles along a vector axis hold whole vectors and cache lines.
+_ALIGNED_LANES = 64
+# How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
+_MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
+# Rows of a matrix product in one tile: each tile streams the whole right operand.
+_PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
+
+
+@dataclass(frozen=True)
+class Tile(Pass):
+    """Run neighbouring linalg ops tile by tile in an `scf.forall`, with their temporaries in the cache."""
+
+    name = "sw-tile"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        target = find_target(self.cpu)
+        for function in functions(module):
+            with ex.rewriting():
+                aliases = Aliases(function)
+                groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
+                for group in (group for group in groups if group.depth):
+                    last = max((nest.ops[-1] for nest in group.nests), key=_ProgramOrder)
+                    with ir.InsertionPoint(last), last.location:
+                        _Tiling(group, target).apply()
+            remove_unused(function)
+
+
+@dataclass
+class _ProgramOrder:
+    op: ir.Operation
+
+    def __gt__(self, other: "_ProgramOrder") -> bool:
+        return bool(other.op.is_before_in_block(self.op))
+
+
+class _Tiling:
+    """A tile is one index of each of the first `depth - 1` loops, and `rows` indices of the next."""
+
+    def __init__(self, group: Group, target: Target) -> None:
+        self.group, self.target = group, target
+        self.nests, self.most_depth = group.nests, group.depth
+        if len(self.nests) == 1 and not cost.find_contraction(self.nests[0]):
+            nest = self.nests[0].flattened().collapsed()
+            self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
+        self.products = [found for nest in self.nests if (found := cost.find_contraction(nest))]
+        self.extents = self.nests[0].extents
+        self.depth = 1
+        while self.depth < self.most_depth and self._is_too_coarse():
+            self.depth += 1
+
+    def _row_work(self) -> Size:
+        work: Size = 0
+        for nest in self.nests:
+            work += product(nest.extents[self.depth :]) * math.ceil(cost.work_per_point(nest))
+        return work
+
+    def _row_scratch_bytes(self) -> int:
+        rows = ((memory.shape or ())[self.depth :] for memory in self._temporaries())
+        sizes = zip(rows, self._temporaries(), strict=True)
+        return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for row, memory in sizes)
+
+    def _is_too_coarse(self) -> bool:
+        tasks = cost.typical(product(self.extents[: self.depth]))
+        is_long = cost.typical(self._row_work()) > 2 * _TASK_WORK
+        is_batch = any(min(found.row, found.column) >= self.depth for found in self.products)
+        return is_long and (is_batch or tasks < _ENOUGH_TASKS or self._row_scratch_bytes() > self.target.l2_bytes // 4)
+
+    def _temporaries(self) -> list[Memory]:
+        """The buffers that are allocated for this group alone, and that each tile uses only its own rows of."""
+        ops = {op for nest in self.group.nests for op in nest.ops}
+        accesses = [access for nest in self.nests for access in nest.accesses]
+        found = []
+        for memory in dict.fromkeys(place.payload for nest in self.nests for place in nest.places):
+            allocation = producer(memory.root.value)
+            is_local = allocation and allocation.name == "memref.alloc" and allocation.block == next(iter(ops)).block
+            own = [access for access in accesses if access.payload.root is memory.root]
+            if (
+                is_local
+                and all(is_indexed_by_tile(a, self.depth) for a in own)
+                and _only_used_by(memory.root.value, ops)
+            ):
+                found.append(memory)
+        return found
+
+    def _rows(self) -> Size:
+        extent, axis = self.extents[self.depth - 1], self.depth - 1
+        if any(axis in nest.reduced for nest in self.nests):
+            least = ex.greatest(ex.ceil_quotient(extent, _MOST_PARTIALS), _LEAST_ROWS_PER_PARTIAL)
+        else:
+            least = 1
+        if cut := [found for found in self.products if axis in (found.row, found.column)]:
+            tile = register_tile(cut[0].right.type, self.target)
+            unit = tile.rows if axis == cut[0].row else tile.columns
+            tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
+            wanted = min(max(math.ceil(cost.typical(extent) / tasks), _PRODUCT_ROWS[0]), _PRODUCT_ROWS[1])
+            least = ex.greatest(least, wanted)
+        else:
+            is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
+            unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
+        rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
+        if scratch := self._row_scratch_bytes():
+            rows = ex.least(rows, self.target.l1_bytes // 2 // scratch)
+        rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
+        if isinstance(rows, int) and isinstance(extent, int) and not cut:
+            # Equal tiles have static sizes, and so no remainders to handle.
+            nearby = sorted(range(unit, min(2 * rows, extent) + 1, unit), key=lambda n: abs(math.log(n / rows)))
+            rows = next((n for n in nearby if extent % n == 0 and 2 * n > rows), rows)
+        return ex.least(rows, extent) if isinstance(extent, int) and isinstance(rows, int) else rows
+
+    def apply(self) -> None:
+        work = self._row_work() * product(self.extents[: self.depth])
+        if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
+            return
+        rows, extent = self._rows(), self.extents[self.depth - 1]
+        tiles = ex.ceil_quotient(extent, rows)
+        tasks = product(self.extents[: self.depth - 1]) * tiles
+        emitter = ScalarEmitter()
+        partials = {
+            store.place: _Partial(emitter, nest, store, tasks)
+            for nest in self.nests
+            for store in nest.stores
+            if store.combine and 0 in nest.reduced
+        }
+        task_work = (
+            min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
+        )
+        loop = _forall(emitter, tasks, least_shared=max(2, _SHARED_WORK // task_work))
+        with ir.InsertionPoint.at_block_terminator(block := loop.regions[0].blocks[0]):
+            task = ex.size_of(block.arguments[0])
+            self._write_tile(self._origin(task, tiles, rows), rows, partials, task)
+        for partial in partials.values():
+            write_nest(partial.total)
+        ex.discard(*(op for nest in self.group.nests for op in nest.ops))
+
+    def _needs_smaller_temporaries(self) -> bool:
+        return self._row_scratch_bytes() * cost.typical(product(self.extents[: self.depth])) > self.target.l1_bytes
+
+    def _origin(self, task: Size, tiles: Size, rows: Size) -> list[Size]:
+        """Where a task's tile begins. The indices are values of their own, so that no nest computes them again."""
+        emitter, indices = ScalarEmitter(), []
+        for count in [tiles, *reversed(self.extents[1 : self.depth - 1])][: self.depth - 1]:
+            slower = ex.size_of(emitter.size(ex.quotient(task, count)).value)
+            indices.append(task - slower * count)
+            task = slower
+        *others, last = [task, *reversed(indices)]
+        return [*others, last * rows]
+
+    def _write_tile(self, origin: list[Size], rows: Size, partials: dict[Expr, "_Partial"], task: Size) -> None:
+        emitter, axis = ScalarEmitter(), self.depth - 1
+        extent = self.extents[axis]
+        is_even = isinstance(extent, int) and isinstance(rows, int) and extent % rows == 0
+        length = rows if is_even else ex.size_of(emitter.size(ex.least(rows, extent - origin[axis])).value)
+        scratch = {
+            memory: memories.allocate_dense(emitter, memory.element, [rows, *(memory.shape or ())[self.depth :]])
+            for memory in self._temporaries()
+        }
+
+        def localised(node: Expr) -> Expr | None:
+            if node.name != "load" or node.payload not in scratch:
+                return None
+            return ex.load(scratch[node.payload], [node.sizes[axis] - origin[axis], *node.sizes[self.depth :]])
+
+        shift = ex.binding({k: start + ex.dim(k) if k == axis else start for k, start in enumerate(origin)})
+        for nest in self.nests:
+            stores = tuple(partials[s.place].of_task(s, task) if s.place in partials else s for s in nest.stores)
+            tile = replace(nest, stores=stores, extents=(*[1] * axis, length, *nest.extents[self.depth :]))
+            tile = tile.rewritten(shift).rewritten(Rewriter(localised)).flattened()
+            write_nest(tile.permuted(range(axis, nest.rank)))
+
+
+class _Partial:
+    """The results of a cut reduction, one for each task, and the nest that makes their `total`."""
+
+    def __init__(self, emitter: ScalarEmitter, nest: Nest, store: Store, tasks: Size) -> None:
+        kept = nest.parallel
+        self.indices = [ex.dim(k) for k in kept]
+        self.memory = memories.allocate_dense(emitter, store.memory.element, [tasks, *(nest.extents[k] for k in kept)])
+        combine = "arith.addf" if store.combine == FUSED_SUM else store.combine
+        total = replace(store, value=ex.load(self.memory, [ex.dim(0), *self.indices]), combine=combine)
+        self.total = Nest((tasks, *nest.extents[1:]), (total,), nest.location, frozenset([0])).permuted([0, *kept])
+
+    def of_task(self, store: Store, task: Size) -> Store:
+        return replace(store, memory=self.memory, indices=(task, *self.indices))
+
+
+def _only_used_by(buffer: ir.Value, ops: set[ir.Operation]) -> bool:
+    return all(
+        _only_used_by(user.result, ops) if user.name == memories.CAST else user in ops or next(ancestors(user)) in ops
+        for user in users(buffer)
+    )
+
+
+def _forall(emitter: ScalarEmitter, tasks: Size, least_shared: int) -> ir.Operation:
+    bound: Sequence[emit.Val] = [] if isinstance(tasks, int) else [emitter.size(tasks)]
+    limits = {"LowerBound": 0, "UpperBound": DYNAMIC if bound else tasks, "Step": 1}
+    loop = emit.create(
+        "scf.forall",
+        bound,
+        regions=1,
+        operandSegmentSizes=emit.segments(0, len(bound), 0, 0),
+        **{f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()},
+        **{LEAST_SHARED: least_shared},
+    )
+    with ir.InsertionPoint(emit.new_block(loop, 0, [emit.index()])):
+        emit.new_block(emit.create("scf.forall.in_parallel", regions=1), 0)
+    return loop

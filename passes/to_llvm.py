@@ -1,0 +1,198 @@
+"""Gives functions the calling convention of `abi.py`, and lowers everything to the llvm dialect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ..dialects import PRIMITIVES, IRError
+from ..dialects.verifier import CALLBACK
+from . import abi, emit, lowlevel
+from .abi import ContextField
+from .aliasing import is_buffer
+from .base import Pass, run_upstream
+from .emit import Val
+from .walk import body_of, find, functions, ops_in, replace, terminator_of
+
+_CONVERSIONS = (
+    "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
+    "convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts"
+)
+_NOT_YET_LOWERED = {*PRIMITIVES, "linalg.generic", "scf.forall", "memref.alloc", "tensor.extract"}
+# Stands for a return from inside a region, until regions have become blocks.
+_EXIT = "stepwell_exit"
+
+
+@dataclass(frozen=True)
+class ToLLVM(Pass):
+    """Make each public function an entry point, and lower the module to the llvm dialect."""
+
+    name = "sw-to-llvm"
+
+    def run(self, module: ir.Module) -> None:
+        for op in find(module.operation, _NOT_YET_LOWERED):
+            raise IRError.at(op, "must be lowered before sw-to-llvm")
+        symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+        launchers = [op for op in symbols.values() if abi.KERNEL in op.attributes]
+        entries = [op for op in functions(module) if "sym_visibility" not in op.attributes]
+        emit.declare_once(module, _EXIT, [emit.integer(32)], [])
+        for launcher in launchers:
+            _take_captures_from_memory(symbols[launcher.attributes[abi.KERNEL].value])
+        for function in entries:
+            with function.location:
+                _Entry(function, symbols).convert()
+        for name, op in symbols.items():
+            if abi.KERNEL in op.attributes or CALLBACK in op.attributes or name in abi.BUILT_IN:
+                op.erase()
+        run_upstream(module, "convert-scf-to-cf")
+        for call in find(module.operation, ["func.call"]):
+            if call.attributes["callee"].value == _EXIT:
+                terminator_of(block := call.block).erase()
+                with ir.InsertionPoint(block), call.location:
+                    emit.create("func.return", list(call.operands))
+                call.erase()
+        ir.SymbolTable(module.operation)[_EXIT].erase()
+        run_upstream(module, _CONVERSIONS)
+
+
+def _descriptor_type() -> ir.Type:
+    return ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+
+
+def _converted(value: Val, type_: ir.Type) -> Val:
+    return emit.op("builtin.unrealized_conversion_cast", [value], type_)
+
+
+def _buffer_at(address: Val, type_: ir.Type) -> Val:
+    """Nothing asks a flat buffer for more than its address."""
+    descriptor = emit.op("llvm.mlir.zero", [], _descriptor_type())
+    return _converted(emit.op("llvm.insertvalue", [descriptor, address], position=ir.DenseI64ArrayAttr.get([1])), type_)
+
+
+def _load(slots: Val, number: int, type_: ir.Type) -> Val:
+    if isinstance(type_, ir.MemRefType):
+        return _buffer_at(lowlevel.load(slots, number, "p"), type_)
+    if isinstance(type_, ir.IndexType):
+        return emit.as_index(lowlevel.load(slots, number))
+    return emit.op("llvm.load", [lowlevel.at(slots, number)], type_)
+
+
+def _store_all(values: Sequence[Val], slots: Val) -> None:
+    for number, value in enumerate(values):
+        if is_buffer(value.value):
+            descriptor = _converted(value, _descriptor_type())
+            value = emit.op("llvm.extractvalue", [descriptor], emit.pointer(), position=ir.DenseI64ArrayAttr.get([1]))
+        elif value.type == emit.integer(1):
+            value = value.convert("arith.extui", emit.integer(8))
+        lowlevel.store(value, slots, number)
+
+
+def _replace_arguments(function: ir.Operation, types: list[ir.Type]) -> tuple[list[ir.Value], list[Val]]:
+    """The old arguments, which `_drop_old_arguments` then removes, and the new ones."""
+    block = body_of(function)
+    return list(block.arguments), [Val(block.add_argument(type_, function.location)) for type_ in types]
+
+
+def _drop_old_arguments(function: ir.Operation, values: Sequence[Val], results: list[ir.Type]) -> None:
+    block = body_of(function)
+    for value in values:
+        block.arguments[0].replace_all_uses_with(value.value)
+        block.erase_argument(0)
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    if "arg_attrs" in function.attributes:
+        del function.attributes["arg_attrs"]
+
+
+def _take_captures_from_memory(kernel: ir.Operation) -> None:
+    with ir.InsertionPoint.at_block_begin(body_of(kernel)), kernel.location:
+        old, (captures, *numbers) = _replace_arguments(kernel, [emit.pointer(), emit.integer(64), emit.integer(64)])
+        values = [_load(captures, number, argument.type) for number, argument in enumerate(old[:-2])]
+        _drop_old_arguments(kernel, [*values, *map(emit.as_index, numbers)], [])
+    kernel.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+
+
+class _Entry:
+    def __init__(self, function: ir.Operation, symbols: dict[str, ir.Operation]) -> None:
+        self.function, self.symbols = function, symbols
+        self.calls = find(function, ["func.call"])
+        self.old, (self.context, self.arguments, self.results) = _replace_arguments(function, [emit.pointer()] * 3)
+        with ir.InsertionPoint.at_block_begin(body_of(function)):
+            self.outgoing = lowlevel.stack(max((len(call.operands) for call in self.calls), default=0))
+
+    def convert(self) -> None:
+        function = self.function
+        with ir.InsertionPoint.at_block_begin(body_of(function)):
+            values = [self._argument(number, argument.type) for number, argument in enumerate(self.old)]
+            _drop_old_arguments(function, values, [emit.integer(32)])
+        function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
+        for terminator in find(function, ["func.return"]):
+            with ir.InsertionPoint(terminator):
+                _store_all([Val(value) for value in terminator.operands], self.results)
+                emit.create("func.return", [emit.const(emit.integer(32), abi.OK)])
+            terminator.erase()
+        for call in self.calls:
+            with ir.InsertionPoint(call), call.location:
+                if (results := self._lowered_call(call, [Val(value) for value in call.operands])) is not None:
+                    replace(call, *(result.value for result in results))
+
+    def _argument(self, number: int, type_: ir.Type) -> Val:
+        if isinstance(type_, ir.RankedTensorType):
+            raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
+        # A buffer's slot holds the address of its address, as found in a NumPy array.
+        is_indirect = isinstance(type_, ir.MemRefType)
+        return (
+            _load(lowlevel.load(self.arguments, number, "p"), 0, type_)
+            if is_indirect
+            else _load(self.arguments, number, type_)
+        )
+
+    def _service(self, field: ContextField, *arguments: Val | int, result: str = "") -> list[Val]:
+        return lowlevel.call_address(lowlevel.load(self.context, field, "p"), self.context, *arguments, result=result)
+
+    def _lowered_call(self, call: ir.Operation, operands: list[Val]) -> list[Val] | None:
+        name = call.attributes["callee"].value
+        attributes = self.symbols[name].attributes
+        if name == abi.FAIL:
+            _store_all(operands[1:], self.results)
+            emit.call(_EXIT, [(operands[0] + 1).convert("arith.trunci", emit.integer(32))])
+        elif name == abi.WORKERS:
+            return [emit.as_index(lowlevel.load(self.context, ContextField.WORKERS))]
+        elif name == abi.RESERVE:
+            (address,) = self._service(ContextField.RESERVE, *operands, result="p")
+            _exit_if(emit.op("llvm.ptrtoint", [address], emit.integer(64)).eq(0), abi.OUT_OF_MEMORY)
+            return [_buffer_at(address, call.result.type)]
+        elif CALLBACK in attributes:
+            _store_all([_widened(operand) for operand in operands], self.outgoing)
+            (status,) = self._service(ContextField.CALLBACK, attributes[CALLBACK].value, self.outgoing, result="w")
+            _exit_if(status.ne(0), abi.CALLBACK_RAISED)
+        elif abi.KERNEL in attributes:
+            _store_all(operands[1:], self.outgoing)
+            self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.LEAST_SHARED].value)
+        else:
+            return None
+        return []
+
+    def _launch(self, kernel: ir.Attribute, tasks: Val, least_shared: int) -> None:
+        def shared() -> None:
+            signature = self.symbols[kernel.value].attributes["function_type"].value
+            address = _converted(emit.op("func.constant", [], signature, value=kernel), emit.pointer())
+            self._service(ContextField.PARALLEL_FOR, address, self.outgoing, tasks)
+
+        def alone() -> None:
+            emit.for_loop(
+                0, tasks, 1, [], lambda k: emit.call(kernel.value, [self.outgoing, *map(lowlevel.word, (k, 0))])
+            )
+
+        emit.if_else(tasks >= least_shared, shared, alone)
+
+
+def _widened(value: Val) -> Val:
+    if isinstance(value.type, ir.FloatType) and value.type.width < 64:
+        return value.convert("arith.extf", ir.F64Type.get())
+    if isinstance(value.type, ir.IntegerType) and value.type.width < 64:
+        return value.convert("arith.extui" if value.type.width == 1 else "arith.extsi", emit.integer(64))
+    return value
+
+
+def _exit_if(condition: Val, status: int) -> None:
+    emit.if_else(condition, lambda: emit.call(_EXIT, [emit.const(emit.integer(32), status)]))

@@ -1,0 +1,51 @@
+"""From linalg on buffers to `scf` loops over vectors."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...dialects import IRError
+from ..base import Pass
+from ..nests import cost
+from ..nests import expr as ex
+from ..nests.nest import Nest
+from ..nests.reader import nests_in_order, read_nest
+from ..target import Target, find_target
+from ..walk import functions, remove_unused
+from .lanes import LaneEmitter
+from .loops import Loops, write_elementwise, write_ordered
+from .matmul import has_register_tile, write_product
+from .reductions import write_reduction
+
+
+@dataclass(frozen=True)
+class Vectorize(Pass):
+    """Turn each linalg op on buffers into loops over the target's widest vectors."""
+
+    name = "sw-vectorize"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        target = find_target(self.cpu)
+        for function in functions(module):
+            with ex.rewriting():
+                for op in list(nests_in_order(function)):
+                    nest = read_nest(op)
+                    if any(access.payload.is_tensor for access in nest.accesses):
+                        raise IRError.at(op, "works on tensors; bufferize it first")
+                    with ir.InsertionPoint(op), op.location:
+                        _write_loops(nest.flattened(), target)
+                    ex.discard(*nest.ops)
+            remove_unused(function)
+
+
+def _write_loops(nest: Nest, target: Target) -> None:
+    emitter = LaneEmitter(target)
+    if nest.ordered:
+        write_ordered(Loops(emitter, nest))
+    elif (product := cost.find_contraction(nest)) is not None and has_register_tile(nest, product, target):
+        write_product(Loops(emitter, nest, product.column), product)
+    else:
+        nest = nest.collapsed()
+        loops = Loops(emitter, nest, cost.vector_axis(nest, target))
+        (write_reduction if any(store.combine for store in nest.stores) else write_elementwise)(loops)

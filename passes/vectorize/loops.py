@@ -1,0 +1,163 @@
+"""The loops around a nest's stores, and the nests that need no more than that."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .. import emit
+from ..emit import Val
+from ..nests import cost
+from ..nests import expr as ex
+from ..nests.nest import Nest, Store
+from ..polynomial import Size
+from .lanes import LaneEmitter, Lanes
+
+Stores: TypeAlias = Sequence[Store]
+# Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
+Body: TypeAlias = Callable[[Stores, list[Val]], list[Val]]
+
+# Loops this short are written out, so that their turns share loads.
+_MOST_JAMMED = 4
+# Registers to a step: independent chains hide latency. Longer code than this gains nothing from it.
+UNROLL, _LONGEST_UNROLLED = 4, 400
+_CHEAP_TO_COPY = 24
+
+
+class Segment(NamedTuple):
+    """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass the loop's end."""
+
+    start: Size
+    steps: Size
+    count: int
+    masked: bool = False
+
+
+def bind(stores: Stores, indices: dict[int, Size]) -> list[Store]:
+    rewrite = ex.binding(indices)
+    return [store.rewritten(rewrite) for store in stores]
+
+
+class Loops:
+    def __init__(self, emitter: LaneEmitter, nest: Nest, axis: int = -1) -> None:
+        self.emitter, self.nest, self.axis = emitter, nest, axis
+        self.width = cost.register_lanes(nest, emitter.target)
+        self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
+
+    def count(self, steps: Size, carried: list[Val], body: Callable[[Size, list[Val]], list[Val]]) -> list[Val]:
+        """A loop over `range(steps)`."""
+        if steps in (0, 1):
+            return body(0, carried) if steps else carried
+
+        def turn(index: Val, *values: Val) -> list[Val]:
+            with self.emitter.scope():
+                return body(ex.size_of(index.value), list(values))
+
+        return emit.for_loop(0, self.emitter.size(steps), 1, carried, turn)
+
+    def over(self, loops: Sequence[int], stores: Stores, carried: list[Val], body: Body) -> list[Val]:
+        """Scalar loops, the first outermost."""
+        if not loops:
+            return body(stores, carried)
+        return self.count(
+            self.nest.extents[loops[0]],
+            carried,
+            lambda index, values: self.over(loops[1:], bind(stores, {loops[0]: index}), values, body),
+        )
+
+    def if_not_empty(self, loops: Sequence[int], body: Callable[[], object]) -> None:
+        """Loads are hoisted out of loops, and must not run where the loop would not."""
+        sizes = [self.nest.extents[k] for k in loops if not isinstance(self.nest.extents[k], int)]
+        if not sizes:
+            body()
+            return
+
+        def guarded() -> None:
+            with self.emitter.scope():
+                body()
+
+        least = sizes[0]
+        for size in sizes[1:]:
+            least = ex.least(least, size)
+        emit.if_else(self.emitter.size(least) > 0, guarded)
+
+    def jammed(self) -> tuple[list[Store], list[int]]:
+        """The stores for every turn of the short parallel loops, and the parallel loops that are left."""
+        loops, short = [k for k in self.nest.parallel if k != self.axis], {}
+        for k in reversed(loops):
+            extent = self.nest.extents[k]
+            copies = math.prod(short.values())
+            if isinstance(extent, int) and extent * copies <= _MOST_JAMMED and self.length <= _LONGEST_UNROLLED // 4:
+                short[k] = extent
+        self.length *= math.prod(short.values())
+        turns = itertools.product(*map(range, short.values()))
+        stores = [store for turn in turns for store in bind(self.nest.stores, dict(zip(short, turn, strict=True)))]
+        return stores, [k for k in loops if k not in short]
+
+    def unroll(self, accumulators: int = 0) -> int:
+        if self.length > _LONGEST_UNROLLED or not self._is_contiguous():
+            return 1
+        room = self.emitter.target.vector_registers // 2 // max(1, accumulators)
+        return min(UNROLL, 1 << max(0, room.bit_length() - 1))
+
+    def _is_contiguous(self) -> bool:
+        strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.nest.accesses)
+        return all(stride in (0, 1, -1) for stride in strides)
+
+    def segments(self, unroll: int) -> list[Segment]:
+        """The vector axis in pieces. Each is a copy of the code, so long code gets fewer."""
+        extent, width, target = self.nest.extents[self.axis], self.width, self.emitter.target
+        narrowest = min(ex.bit_width(access.type) for access in self.nest.accesses)
+        can_mask = target.masks_bytes or (target.masks_words and narrowest >= 32)
+        steps = ex.quotient(extent, unroll * width)
+        done = steps * unroll * width
+        rest, pieces = extent - done, [Segment(0, steps, unroll * width)]
+        is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
+        if is_ragged and can_mask:
+            pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True))
+        else:
+            whole = ex.quotient(rest, width) if unroll > 1 else 0
+            done, rest = done + whole * width, rest - whole * width
+            last = Segment(done, int(rest > 0), rest) if isinstance(rest, int) else Segment(done, rest, 1)
+            pieces += [Segment(done - whole * width, whole, width), last]
+        return [piece for piece in pieces if piece.steps != 0]
+
+    def step(self, segment: Segment, number: Size, stores: Stores) -> tuple[list[Store], Lanes]:
+        """The stores of one vector of a segment."""
+        start = segment.start + number * segment.count
+        lanes = Lanes(self.axis, segment.count, self.nest.extents[self.axis] - start if segment.masked else None)
+        return bind(stores, {self.axis: start + ex.dim(self.axis)}), lanes
+
+    def along(self, segment: Segment, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
+        def turn(number: Size, carried: list[Val]) -> list[Val]:
+            body(*self.step(segment, number, stores))
+            return carried
+
+        self.count(segment.steps, [], turn)
+
+    def write(self, stores: Stores, lanes: Lanes) -> None:
+        values = [self.emitter.vector(store.value, lanes) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            self.emitter.store_vector(value, store.place, lanes)
+
+
+def write_elementwise(loops: Loops) -> None:
+    stores, outer = loops.jammed()
+
+    def row(stores: Stores, _: list[Val]) -> list[Val]:
+        loops.emitter.hoist([store.value for store in stores])
+        for segment in loops.segments(loops.unroll()):
+            loops.along(segment, stores, loops.write)
+        return []
+
+    loops.if_not_empty([loops.axis], lambda: loops.over(outer, stores, [], row))
+
+
+def write_ordered(loops: Loops) -> None:
+    def point(stores: Stores, _: list[Val]) -> list[Val]:
+        values = [loops.emitter.scalar(store.value) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            loops.emitter.store(value, store.place)
+        return []
+
+    loops.over(range(loops.nest.rank), loops.nest.stores, [], point)
