@@ -95,7 +95,7 @@ def _power(x: Value, y: Value) -> Value:
     if (count := known(y)) is not None:
         return repeated_product(x, count, operator.mul) if count > 0 else x.full(1)
     if known(x) == 2:
-        return x << y
+        return x.full(1) << y
 
     def step(result: Value, base: Value, bits: Value) -> tuple[Value, ...]:
         return select((bits & 1).ne(0), result * base, result), base * base, bits >> 1
