@@ -9,6 +9,10 @@ class GraphBreakError(StepwellError):
     """Code that must be captured whole needs a graph break or a fallback."""
 
 
+class TransformError(GraphBreakError):
+    """`vmap` or `grad` has no rule for something that the function does."""
+
+
 class ShapeError(StepwellError, ValueError):
     """An argument's shape breaks a declared constraint."""
 

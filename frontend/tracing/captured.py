@@ -3,16 +3,19 @@
 import functools
 import hashlib
 import itertools
+import linecache
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...dialects import PRIMITIVES
+from ...dialects import PRIMITIVES, IRError
 from ...passes import pipelines
+from ...passes.resolve_transforms import ResolveTransforms
 from ...passes.simplify import Simplify
 from ...passes.target import find_target
 from ...passes.walk import find
+from ..errors import TransformError
 from . import sizes
 from .inputs import Input
 from .launcher import Launch
@@ -28,6 +31,8 @@ class CapturedGraph:
     """Holds no MLIR object and no argument. Made while `recorder` is entered."""
 
     def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: OutputPlan) -> None:
+        if recorder.has_transforms:
+            _resolve_transforms(recorder)
         Simplify().run(recorder.module)
         names = [op.name for op in find(recorder.module.operation, {*PRIMITIVES, "func.call"})]
         self.op_count = sum(name not in _UNCOUNTED for name in names)
@@ -71,6 +76,18 @@ class CapturedGraph:
     @functools.cached_property
     def _native(self) -> Callable[..., tuple[Any, ...]]:
         return self._launch.bind(self._located_text)
+
+
+def _resolve_transforms(recorder: Recorder) -> None:
+    try:
+        ResolveTransforms().run(recorder.module)
+    except IRError as error:
+        location, reason = error.faults[0]
+        while location.is_a_name():
+            location = location.child_loc
+        place = f"{location.filename}:{location.start_line}"
+        source = linecache.getline(location.filename, location.start_line).strip()
+        raise TransformError(f"{reason}\n  at {place}\n    {source}".rstrip()) from None
 
 
 def _written_inputs(recorder: Recorder) -> dict[InputStorage, int]:

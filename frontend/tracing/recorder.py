@@ -69,6 +69,7 @@ class Recorder:
         self.name = re.sub(r"\W", "", name, flags=re.ASCII) or "graph"
         self.fullgraph = fullgraph
         self.errors_are_direct = True
+        self.has_transforms = False
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
         self.fallbacks: list[tuple[Site, str]] = []

@@ -1,0 +1,36 @@
+"""Markers around ops that are written for one element of a batch. `--sw-vmap` makes them work on all of it.
+
+`level` is how deep the transform is nested among others, from 1.
+"""
+
+from .primitive import Effect, Param, primitive, require, same_extent
+from .structure import Shape
+from .types import ArrayType, Extent
+
+BEGIN, UNBATCH, REBATCH, END = MARKERS = ("sw.begin_batch", "sw.unbatch", "sw.rebatch", "sw.end_batch")
+
+
+@primitive(effect=Effect.WRITES, level=Param.INT, size=Param.INDEX)
+def begin_batch(level: int, size: Extent) -> None:
+    """The ops from here to the matching `sw.end_batch` in this block run for each of `size` elements."""
+    require(not isinstance(size, int) or size >= 0, "'size' must not be negative")
+
+
+@primitive("batch", effect=Effect.READS, level=Param.INT)
+def unbatch(batch: ArrayType, level: int) -> ArrayType:
+    """The current element along the first axis."""
+    require(batch.rank, "needs a tensor")
+    return ArrayType(batch.shape[1:], batch.dtype)
+
+
+@primitive("element", effect=Effect.READS, level=Param.INT, shape=Param.SHAPE)
+def rebatch(element: ArrayType, level: int, shape: Shape) -> ArrayType:
+    """The values of all elements, along a new first axis. Only these may be used after `sw.end_batch`."""
+    fits = len(shape) == element.rank + 1 and all(map(same_extent, shape[1:], element.shape))
+    require(fits, "the result must have the operand's shape after its first axis")
+    return ArrayType(shape, element.dtype)
+
+
+@primitive(effect=Effect.WRITES, level=Param.INT)
+def end_batch(level: int) -> None:
+    """Ends what `sw.begin_batch` began."""

@@ -1,0 +1,50 @@
+"""What capture does inside a transform, and when it is asked about one."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from mlir import ir
+
+from ..tracing.recorder import Scope
+from ..transforms import stack, wrapper
+from ..transforms.stack import Transform
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+@contextlib.contextmanager
+def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation]) -> Iterator[Transform]:
+    """What is recorded meanwhile lies inside a transform. `begin(level)` records the op that marks its start.
+
+    An array from before that is written meanwhile becomes a buffer before that op, so the pass sees every such write.
+    """
+    graph, outer = cx.graph, cx.graph.scope
+    with stack.inside(kind) as transform:
+        graph.has_transforms = True
+        outer.resolved.open_op = begin(transform.level)
+        scope = Scope(outer.resolved.block, outer)
+        try:
+            with graph.inside(scope):
+                yield transform
+        finally:
+            outer.resolved.open_op, scope.dissolved = None, True
+
+
+def _active(cx: "Context") -> Any:
+    name = cx.guards.constant
+    cx.guards.require(f"{name(stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active")
+    return stack.active()
+
+
+def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+    return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
+
+
+HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
+    stack.active: _active,
+    wrapper.apply: _apply,
+    wrapper.compiled_apply: lambda cx, rule, function: wrapper.apply,
+    wrapper.named_like: lambda cx, function, made: made,
+}
