@@ -1,0 +1,1 @@
+"""Unchanged NumPy programs, and a race that times them."""

@@ -1,0 +1,1 @@
+"""Whole programs from different fields, written for NumPy and not for a compiler."""

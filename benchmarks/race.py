@@ -1,0 +1,223 @@
+"""Races Stepwell against NumPy and the compilers that are installed, on unchanged NumPy functions.
+
+Run it as `python -m benchmarks.race`. Each measurement has its own process and empty caches, and is checked against
+NumPy. JAX gets the same source, with `jax.numpy` as `np`.
+"""
+
+import argparse
+import contextlib
+import importlib.metadata
+import importlib.util
+import math
+import multiprocessing
+import os
+import platform
+import re
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .catalog import Benchmark, all_benchmarks, assert_agrees
+
+Function = Callable[..., Any]
+
+CACHE_FOLDERS = ("STEPWELL_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+LEAST_CALLS, STEADY_SECONDS = 5, 1.0
+NAME_WIDTH, CELL_WIDTH = 22, 22
+
+
+class Timing(NamedTuple):
+    first: float
+    steady: float
+
+
+# A timing, or why there is none.
+Outcome = Timing | str
+
+
+def ported(function: Function, wrap: Callable[[Function], Function], **replaced: Any) -> Function:
+    """A copy of `function` whose module has the `replaced` names, and `wrap` around each of its functions."""
+    names = function.__globals__ | replaced
+    for name, value in function.__globals__.items():
+        if isinstance(value, FunctionType) and value.__module__ == function.__module__:
+            names[name] = wrap(FunctionType(value.__code__, names, name, value.__defaults__))
+    return names[function.__name__]
+
+
+def with_stepwell(stepwell: Any, function: Function, arguments: tuple[Any, ...]) -> Function:
+    return stepwell.compile(function, fullgraph=True)
+
+
+def with_numba(numba: Any, function: Function, arguments: tuple[Any, ...]) -> Function:
+    return ported(function, numba.njit)
+
+
+def with_parallel_numba(numba: Any, function: Function, arguments: tuple[Any, ...]) -> Function:
+    return ported(function, numba.njit(parallel=True))
+
+
+def with_jax(jax: Any, function: Function, arguments: tuple[Any, ...]) -> Function:
+    jax.config.update("jax_enable_x64", True)
+    counts = [position for position, argument in enumerate(arguments) if isinstance(argument, int)]
+    compiled = jax.jit(ported(function, lambda each: each, np=jax.numpy), static_argnums=counts)
+    return lambda *arguments: jax.block_until_ready(compiled(*arguments))
+
+
+def with_inductor(torch: Any, function: Function, arguments: tuple[Any, ...]) -> Function:
+    return torch.compile(function)
+
+
+# The package that each contender needs, and how it compiles a function.
+CONTENDERS: dict[str, tuple[str, Callable[..., Function]]] = {
+    "numpy": ("numpy", lambda numpy, function, arguments: function),
+    "stepwell": ("stepwell", with_stepwell),
+    "numba": ("numba", with_numba),
+    "numba-parallel": ("numba", with_parallel_numba),
+    "jax": ("jax", with_jax),
+    "inductor": ("torch", with_inductor),
+}
+
+
+def timed_call(function: Function, arguments: tuple[Any, ...]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def measure(benchmark: Benchmark, contender: str) -> Outcome:
+    package, prepare = CONTENDERS[contender]
+    original = benchmark.arguments(benchmark.race_size)
+    arguments = benchmark.arguments(benchmark.race_size)
+    try:
+        function = prepare(importlib.import_module(package), benchmark.function, arguments)
+        first, result = timed_call(function, arguments)
+    except Exception:
+        return "refused"
+    try:
+        expected_arguments = benchmark.arguments(benchmark.race_size)
+        assert_agrees((result, arguments), (benchmark.function(*expected_arguments), expected_arguments))
+    except (AssertionError, TypeError, ValueError):
+        return "wrong"
+    # Restoring only what a call changes leaves the other arguments in the cache, as a real loop would.
+    changed = [
+        (now, before) for now, before in zip(arguments, original, strict=True) if not np.array_equal(now, before)
+    ]
+    times: list[float] = []
+    while len(times) < LEAST_CALLS or sum(times) < STEADY_SECONDS:
+        for now, before in changed:
+            now[...] = before
+        times.append(timed_call(function, arguments)[0])
+    return Timing(first, statistics.median(times))
+
+
+def report_measurement(name: str, contender: str, caches: str, pipe: Connection) -> None:
+    os.setpgid(0, 0)
+    os.environ.update(dict.fromkeys(CACHE_FOLDERS, caches))
+    # The peers' warnings would break up the table.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    pipe.send(measure(all_benchmarks()[name], contender))
+
+
+def measure_in_child(name: str, contender: str, limit: float) -> Outcome:
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        child = multiprocessing.get_context("spawn").Process(
+            target=report_measurement, args=(name, contender, caches, sender)
+        )
+        child.start()
+        sender.close()
+        try:
+            return receiver.recv() if receiver.poll(limit) else "too slow"
+        except EOFError:
+            return "crashed"
+        finally:
+            stop(child)
+
+
+def stop(child: Any) -> None:
+    """Along with the compilers that it has started, which would disturb the next measurement."""
+    child.kill()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.join()
+
+
+def describe_machine(contenders: list[str]) -> str:
+    # Not at the top, where every child would load it ahead of its timed first call.
+    from stepwell.passes.target import find_target
+
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    packages = dict.fromkeys(CONTENDERS[contender][0] for contender in contenders)
+    versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
+    cores = len(os.sched_getaffinity(0))
+    return f"{model[1] if model else platform.machine()} ({find_target().name}), {cores} cores; {versions}"
+
+
+def table_row(name: str, cells: list[str]) -> str:
+    return name.ljust(NAME_WIDTH) + "".join(cell.rjust(CELL_WIDTH) for cell in cells)
+
+
+def cell(outcome: Outcome) -> str:
+    return outcome if isinstance(outcome, str) else f"{outcome.steady * 1e3:.2f} ({outcome.first:.2f})"
+
+
+def summary(rows: list[dict[str, Outcome]]) -> list[str]:
+    """Geometric means, over the benchmarks that a contender ran."""
+    timed = [{who: timing for who, timing in row.items() if isinstance(timing, Timing)} for row in rows]
+    timed = [row for row in timed if "numpy" in row]
+    lines = []
+    for contender in list(rows[0])[1:]:
+        ran = [row for row in timed if contender in row]
+        lines.append(f"{contender} ran {len(ran)} of {len(rows)}")
+        if ran:
+            gain = statistics.geometric_mean(row["numpy"].steady / row[contender].steady for row in ran)
+            first = statistics.median(row[contender].first for row in ran)
+            lines[-1] += f", at {gain:.2f} times NumPy's speed; median first call {first:.2f} s"
+    leads = [
+        min(timing.steady for who, timing in row.items() if who != "stepwell") / row["stepwell"].steady
+        for row in timed
+        if "stepwell" in row
+    ]
+    if leads:
+        lead = statistics.geometric_mean(leads)
+        lines.append(
+            f"stepwell against the fastest other of each: {lead:.2f} times its speed, {min(leads):.2f} at worst"
+        )
+    return lines
+
+
+def main() -> int:
+    names = list(all_benchmarks())
+    installed = [name for name, (package, _) in CONTENDERS.items() if importlib.util.find_spec(package)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
+    parser.add_argument("--contenders", nargs="+", choices=installed, default=installed, help="NumPy always runs")
+    parser.add_argument("--limit", type=float, default=60, help="seconds that one measurement may take (default 60)")
+    options = parser.parse_args()
+    if not 0 < options.limit < math.inf:
+        parser.error("--limit must be a positive number of seconds")
+    contenders = list(dict.fromkeys(["numpy", *options.contenders]))
+
+    print(describe_machine(contenders))
+    print("Median time of a call in ms, and (first call in s)\n")
+    print(table_row("", contenders))
+    rows = []
+    for name in options.only:
+        rows.append({contender: measure_in_child(name, contender, options.limit) for contender in contenders})
+        print(table_row(name, [cell(outcome) for outcome in rows[-1].values()]), flush=True)
+    print("", *summary(rows), sep="\n")
+    return any(isinstance(row.get("stepwell"), str) for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
