@@ -3,6 +3,7 @@
 from mlir import ir
 
 from .builder import checked_type, decode
+from .calls import FLAT_APPLY, callee_of
 from .primitive import PRIMITIVES, Param, RuleError, require
 from .types import BufferType
 
@@ -32,7 +33,9 @@ def verify(module: ir.Module) -> None:
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         try:
-            if op.name in PRIMITIVES:
+            if op.name == FLAT_APPLY:
+                callee_of(op)
+            elif op.name in PRIMITIVES:
                 _verify_primitive(op)
             elif op.name == "func.func":
                 _verify_sizes(op)

@@ -15,10 +15,10 @@ from .nests import cost, memories
 from .nests import expr as ex
 from .nests.expr import Expr, Memory, Rewriter
 from .nests.nest import Nest, Store, flat_access, identity
-from .nests.reader import GENERIC, read_nest
+from .nests.reader import GENERIC, nests_in_order, read_nest
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
-from .walk import blocks_of, body_of, functions, ops_in, producer, remove_unused, terminator_of
+from .walk import blocks_of, body_of, find, functions, ops_in, producer, remove_unused, terminator_of
 
 # With fewer rows than this, a product's columns are what threads share.
 _FEW_ROWS = 24
@@ -62,6 +62,7 @@ class _Bufferizer:
         # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
         self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
+        self.views: dict[Memory, Memory] = {}
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
         """Returns each tensor argument with the argument that stands in for it."""
@@ -72,6 +73,7 @@ class _Bufferizer:
             self.results[memories.memory_of(value)] = self._new_argument(value)
         stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
         ops = ops_in(self.block)
+        self._lend_results(ops)
         with ir.InsertionPoint.at_block_begin(self.block):
             for tensor, buffer in stand_ins:
                 self._house(memories.memory_of(tensor), buffer)
@@ -86,9 +88,21 @@ class _Bufferizer:
             self.block.add_argument(memories.flat_type(tensor.type.element_type), tensor.location)
         )
 
+    def _lend_results(self, ops: list[ir.Operation]) -> None:
+        """A temporary can live in a result's memory, if its last reader overwrites each element as it reads it."""
+        read_later = {memories.memory_of(op.operands[0]) for op in find(self.block.owner, ["tensor.extract"])}
+        for op in reversed(ops):
+            for nest in map(read_nest, [op] if op.name == GENERIC else nests_in_order(op)):
+                for store in (s for s in nest.stores if s.memory in self.results and not s.combine):
+                    free = [t for t in _overwritable(nest, store) if t not in read_later and t not in self.results]
+                    self.results.update(dict.fromkeys(free[:1], self.results[store.memory]))
+                read_later.update(load.payload for load in nest.loads)
+
     def _house(self, tensor: Memory, buffer: Memory) -> None:
         assert tensor.shape is not None
-        self.homes[tensor] = memories.dense_view(ScalarEmitter(), buffer, tensor.shape), list(range(len(tensor.shape)))
+        if buffer not in self.views:
+            self.views[buffer] = memories.dense_view(ScalarEmitter(), buffer, tensor.shape)
+        self.homes[tensor] = self.views[buffer], list(range(len(tensor.shape)))
 
     def _relocated(self, node: Expr) -> Expr | None:
         if node.name != "load" or node.payload not in self.homes:
@@ -142,6 +156,17 @@ class _Bufferizer:
         nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
         if nest.stores and 0 not in nest.extents:
             write_nest(nest)
+
+
+def _overwritable(nest: Nest, store: Store) -> list[Memory]:
+    """The computed tensors like the stored one that `nest` reads only where it stores."""
+    elsewhere = {load.payload for load in nest.loads if load.sizes != store.indices}
+    return [
+        memory
+        for memory in (load.payload for load in nest.loads if load.payload.is_tensor and load.payload not in elsewhere)
+        if (memory.element, memory.shape) == (store.memory.element, store.memory.shape)
+        and getattr(producer(memory.value), "name", "") == GENERIC
+    ]
 
 
 def _without_empty_reduction(nest: Nest) -> Nest:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mlir import ir
 
@@ -87,6 +87,9 @@ class _Inliner:
         self.reads: dict[Memory, list[Expr]] = {}
         self._look_upstream()
 
+    def _is_candidate(self, memory: Memory) -> bool:
+        return memory in self.producers and memory not in self.needed_at
+
     def _look_upstream(self) -> None:
         """For each producer, the cost and the buffer reads of all that would be inlined along with it."""
         readers: dict[Memory, int] = defaultdict(int)
@@ -100,10 +103,9 @@ class _Inliner:
                 source = load.payload
                 if not source.is_tensor:
                     reads.append(load)
-                elif source in self.producers and source not in self.needed_at:
-                    if readers[source] == 1 or self.costs[source] <= _RECOMPUTE_BUDGET:
-                        total += self.costs[source]
-                        reads += map(_element(self.producers[source], load), self.reads[source])
+                elif self._is_candidate(source) and (readers[source] == 1 or self.costs[source] <= _RECOMPUTE_BUDGET):
+                    total += self.costs[source]
+                    reads += map(_element(self.producers[source], load), self.reads[source])
             self.costs[memory], self.reads[memory] = total, list(dict.fromkeys(reads))[:_MOST_TRACKED_READS]
 
     def run(self) -> dict[int, Nest]:
@@ -114,7 +116,7 @@ class _Inliner:
                 not s.memory.is_tensor or self.uses[s.memory] or s.memory in self.needed_at for s in nest.stores
             ):
                 continue
-            if memory in self.producers and memory not in self.needed_at and self._should_inline(place, nest):
+            if self._is_candidate(memory) and self._should_inline(place, nest):
                 self.inlined[memory] = nest
                 value = nest.stores[0].value
                 for (consumer, load), depth in self.uses[memory].items():

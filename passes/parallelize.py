@@ -128,6 +128,6 @@ def _captured_values(loop: ir.Operation) -> list[ir.Value]:
             else:
                 captures[value] = None
 
-    for op in list(nested_ops(loop))[1:]:
+    for op in nested_ops(loop)[1:]:
         bring_in(op, _DEEPEST_RECOMPUTED)
     return list(captures)

@@ -51,6 +51,7 @@ class _Planner:
     def __init__(self, module: ir.Module, function: ir.Operation) -> None:
         self.module, self.function = module, function
         self.times = {op: time for time, op in enumerate(nested_ops(function))}
+        self.end_times: dict[ir.Operation, int] = {}
         # When each slot is free again.
         self.busy_until: list[float] = []
         self.stack_bytes = 0
@@ -74,7 +75,9 @@ class _Planner:
             if user.name.startswith("scf.") or user.name == "func.return":
                 return float("inf")
             holder = next(op for op in (user, *ancestors(user)) if op.block == allocation.block)
-            end = max(end, self.times[holder] + sum(1 for _ in nested_ops(holder)) - 1)
+            if holder not in self.end_times:
+                self.end_times[holder] = self.times[nested_ops(holder)[-1]]
+            end = max(end, self.end_times[holder])
         return end
 
     @staticmethod

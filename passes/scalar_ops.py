@@ -71,8 +71,8 @@ def lower(name: str, args: list[Expr], dtype: np.dtype, **params: Any) -> Expr:
     if name == "cast":
         return cast(args[0], dtype, params["to"])
     if dtype == np.float16:
-        result = lower(name, [op("arith.extf", x, type_="f32") for x in args], np.dtype(np.float32), **params)
-        return op("arith.truncf", result, type_="f16") if result.is_float else result
+        wide = lower(name, [op("arith.extf", x, type_="f32") for x in args], np.dtype(np.float32), **params)
+        return op("arith.truncf", wide, type_="f16") if wide.is_float else wide
     if name == "compare":
         return compare(_predicate(params["predicate"], dtype), *args)
     if dtype.kind == "f":
@@ -128,9 +128,12 @@ def _overflows(name: str, sign: str, x: Expr, y: Expr, of: str) -> Expr:
 
 
 _INTEGER_RULES: dict[str, Callable[..., Expr]] = {
-    **dict.fromkeys(("neg", "abs"), _negate),
-    **dict.fromkeys(("div", "rem"), _divide),
-    **dict.fromkeys(("shl", "shr"), _shift),
+    "neg": _negate,
+    "abs": _negate,
+    "div": _divide,
+    "rem": _divide,
+    "shl": _shift,
+    "shr": _shift,
     "overflows": _overflows,
 }
 

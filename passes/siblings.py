@@ -17,7 +17,7 @@ _MOST_STORES, _MOST_NODES, _FARTHEST = 8, 500, 24
 def merge_siblings(
     nests: dict[int, Nest], others: dict[int, Effects], needed_at: dict[Memory, int], aliases: Aliases
 ) -> dict[int, Nest]:
-    """`nests` and the `others` with effects are keyed by their place in a block. A merged nest takes the later place."""
+    """`nests` and the `others` with effects are keyed by their place in a block; a merged nest takes the later."""
     merged: dict[int, Nest] = {}
     for place, nest in nests.items():
         for earlier in list(merged)[: -_FARTHEST - 1 : -1]:
@@ -88,7 +88,9 @@ def _merged(earlier: Nest, second: Nest, aliases: Aliases) -> Nest | None:
     crossings = [(store, access) for store in second.places for access in first.accesses]
     if any(interferes(second, store, access, aliases) for store, access in crossings):
         return None
-    later = second.rewritten(Rewriter(forwarded.get))
+    forward = Rewriter(forwarded.get)
+    moved = (replace(s, indices=tuple(map(forward.size, s.indices)), value=forward(s.value)) for s in second.stores)
+    later = replace(second, stores=tuple(moved))
     if any(store.value.depth > DEEPEST for store in later.stores):
         return None
     stores = tuple(store for store in first.stores if store.place not in later.places) + later.stores

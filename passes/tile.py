@@ -131,11 +131,9 @@ class _Tiling:
         if scratch := self._row_scratch_bytes():
             rows = ex.least(rows, self.target.l1_bytes // 2 // scratch)
         rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
-        if isinstance(rows, int) and isinstance(extent, int) and not cut:
-            # Equal tiles have static sizes, and so no remainders to handle.
-            nearby = sorted(range(unit, min(2 * rows, extent) + 1, unit), key=lambda n: abs(math.log(n / rows)))
-            rows = next((n for n in nearby if extent % n == 0 and 2 * n > rows), rows)
-        return ex.least(rows, extent) if isinstance(extent, int) and isinstance(rows, int) else rows
+        if not isinstance(rows, int) or not isinstance(extent, int):
+            return rows
+        return min(extent, rows if cut else _even_rows(extent, rows, unit))
 
     def apply(self) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
@@ -198,6 +196,12 @@ class _Tiling:
             write_nest(tile.permuted(range(axis, nest.rank)))
 
 
+def _even_rows(extent: int, wanted: int, unit: int) -> int:
+    """Near `wanted`, and dividing `extent` if that can be: equal tiles have static sizes, and so no remainders."""
+    even = [rows for rows in range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit) if extent % rows == 0]
+    return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
+
+
 class _Partial:
     """The results of a cut reduction, one for each task, and the nest that makes their `total`."""
 
@@ -229,8 +233,8 @@ def _forall(emitter: ScalarEmitter, tasks: Size, least_shared: int) -> ir.Operat
         regions=1,
         operandSegmentSizes=emit.segments(0, len(bound), 0, 0),
         **{f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()},
-        **{LEAST_SHARED: least_shared},
     )
+    loop.attributes[LEAST_SHARED] = emit.attribute(least_shared)
     with ir.InsertionPoint(emit.new_block(loop, 0, [emit.index()])):
         emit.new_block(emit.create("scf.forall.in_parallel", regions=1), 0)
     return loop

@@ -1,11 +1,5 @@
-"""From `sw` to upstream dialects: a `linalg.generic` for each tensor op that computes, and `arith` for scalars.
+"""From `sw` to upstream dialects: a `linalg.generic` for each tensor op that computes, and `arith` for scalars."""
 
-Ops that only rearrange elements leave no op behind; they become index arithmetic in the ops that use them.
-"""
-
-import itertools
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,25 +7,16 @@ import numpy as np
 from mlir import ir
 
 from ..dialects import PRIMITIVES, ArrayType, IRError, decode
-from ..dialects.builder import checked_type, literal_attribute
+from ..dialects.builder import checked_type
 from ..dialects.types import from_mlir
-from . import emit, scalar_ops
-from .abi import FAIL
 from .base import Pass
+from .linalg_rules import Elements, Rules
 from .nests import expr as ex
 from .nests import memories
-from .nests.expr import Expr, Memory
-from .nests.nest import FUSED_SUM, Nest, Store, dense_strides, identity
+from .nests.expr import Memory
 from .nests.scalars import ScalarEmitter
-from .nests.writer import write_nest
-from .polynomial import Size, dot
-from .scalar_ops import element_name, from_stored, stored_name, to_stored
-from .walk import blocks_of, body_of, find, functions, nested_ops, ops_in, users
-
-Indices = Sequence[Size]
-
-# A reduction over no more elements than this is written out, which frees it to fuse like any elementwise op.
-_MOST_UNROLLED = 8
+from .scalar_ops import element_name, stored_name
+from .walk import blocks_of, body_of, find, functions, nested_ops, ops_in
 
 
 @dataclass(frozen=True)
@@ -60,30 +45,10 @@ def _lowered_type(type_: ir.Type) -> ir.Type:
     return type(type_).get(type_.shape, ir.Type.parse(stored_name(known.dtype)))
 
 
-@dataclass(frozen=True)
-class _Elements:
-    """A lowered scalar or tensor: `at(indices)` is one element."""
-
-    shape: tuple[Size, ...]
-    dtype: np.dtype
-    at: Callable[[Indices], Expr]
-    # For a product that is left to its one user, which may fuse it into a sum.
-    factors: Callable[[Indices], list[Expr]] | None = None
-    memory: Memory | None = None
-
-    @staticmethod
-    def stored_in(memory: Memory, dtype: np.dtype) -> "_Elements":
-        assert memory.shape is not None
-        return _Elements(memory.shape, dtype, lambda at: from_stored(ex.load(memory, at), dtype), memory=memory)
-
-
 class _Lowering:
-    """Each method named after a primitive takes its lowered operands, its parameters and its `result` type."""
-
     def __init__(self, module: ir.Module, function: ir.Operation) -> None:
         self.module, self.function = module, function
         self.lowered: dict[ir.Value, Any] = {}
-        self.op = function
 
     def run(self) -> None:
         ops = [op for op in nested_ops(self.function) if op.name in PRIMITIVES]
@@ -92,7 +57,6 @@ class _Lowering:
         dtypes = [[checked_type(operand).dtype for operand in operands] for _, operands, _ in decoded]
         self._lower_types()
         for (op, operands, params), operand_dtypes in zip(decoded, dtypes, strict=True):
-            self.op = op
             with ir.InsertionPoint(op), op.location:
                 self._lower(op, list(map(self._operand, operands, operand_dtypes)), params)
         for terminator in find(self.function, ["func.return"]):
@@ -118,9 +82,9 @@ class _Lowering:
         if value in self.lowered:
             return self.lowered[value]
         if not isinstance(value.type, ir.ShapedType):
-            return _Elements((), dtype, lambda _: ex.outer(value))
+            return Elements((), dtype, lambda _: ex.outer(value))
         memory = memories.memory_of(value)
-        return _Elements.stored_in(memory, dtype) if memory.is_tensor else memory
+        return Elements.stored_in(memory, dtype) if memory.is_tensor else memory
 
     def _size(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -131,27 +95,28 @@ class _Lowering:
 
     def _lower(self, op: ir.Operation, operands: list[Any], params: dict[str, Any]) -> None:
         primitive, params = PRIMITIVES[op.name], {key: self._size(value) for key, value in params.items()}
+        rules = Rules(self.module, op)
         if primitive.name == "alloc":
             memory = memories.allocate(ScalarEmitter(), stored_name(params["dtype"]), params["size"])
             op.result.replace_all_uses_with(memory.value)
             self.lowered[op.result] = memory
         elif not primitive.has_result:
-            getattr(self, primitive.name)(*operands, **params)
+            getattr(rules, primitive.name)(*operands, **params)
         else:
             if primitive.name == "read":
                 result = ArrayType(params.pop("shape"), checked_type(op.result).dtype)
             else:
                 result = primitive.rule(*(ArrayType(x.shape, x.dtype) for x in operands), **params)  # type: ignore[assignment]
                 params.pop("shape", None)
-            if (lower := self.elementwise if primitive.elementwise else getattr(self, primitive.name, None)) is None:
+            if (lower := rules.elementwise if primitive.elementwise else getattr(rules, primitive.name, None)) is None:
                 raise IRError.at(op, "must be expanded before it is lowered to linalg")
             self._define(op.result, lower(*operands, result=result, **params))
 
-    def _define(self, value: ir.Value, elements: _Elements) -> None:
+    def _define(self, value: ir.Value, elements: Elements) -> None:
         if not elements.shape:
             scalar = ScalarEmitter().scalar(elements.at(())).value
             value.replace_all_uses_with(scalar)
-            elements = _Elements((), elements.dtype, lambda _: ex.outer(scalar))
+            elements = Elements((), elements.dtype, lambda _: ex.outer(scalar))
         self.lowered[value] = elements
 
     def _return_distinct_tensors(self, terminator: ir.Operation) -> None:
@@ -163,193 +128,12 @@ class _Lowering:
                 declared = tuple(n if n >= 0 else m for n, m in zip(value.type.shape, elements.shape, strict=True))
                 with ir.InsertionPoint(terminator), value.location:
                     if elements.memory in returned or not is_own or declared != elements.shape:
-                        elements = self._computed(ArrayType(declared, elements.dtype), elements.at)
+                        elements = Rules(self.module, terminator).computed(
+                            ArrayType(declared, elements.dtype), elements.at
+                        )
                 returned.add(elements.memory)
                 assert elements.memory is not None
                 terminator.operands[number] = elements.memory.value
         results = [value.type for value in terminator.operands]
         inputs = [argument.type for argument in body_of(self.function).arguments]
         self.function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
-
-    def _computed(self, result: ArrayType, at: Callable[[Indices], Expr]) -> _Elements:
-        if not result.shape:
-            return _Elements((), result.dtype, at)
-        indices = ex.dims(result.rank)
-        memory = Memory(None, stored_name(result.dtype), result.shape, is_tensor=True)
-        write_nest(Nest(result.shape, (Store(memory, indices, to_stored(at(indices))),), ir.Location.current))
-        return _Elements.stored_in(memory, result.dtype)
-
-    def _may_fuse_product(self, result: ArrayType) -> bool:
-        """The promise allows an FMA in array code, for a product that has no other use."""
-        if self.op.name != "sw.mul" or not result.shape or result.dtype not in (np.float32, np.float64):
-            return False
-        user, *others = users(self.op.result) or [self.op]
-        is_sum = user.name == "sw.reduce" and user.attributes["kind"].value == "add"
-        return not others and (user.name in ("sw.add", "sw.sub") or is_sum) and user.block == self.op.block
-
-    def elementwise(self, *operands: _Elements, result: ArrayType, **params: Any) -> _Elements:
-        name, dtype = self.op.name.removeprefix("sw."), operands[-1].dtype
-        params = {"to" if key == "dtype" else key: value for key, value in params.items()}
-
-        def arguments(indices: Indices) -> list[Expr]:
-            return [operand.at(indices) for operand in operands]
-
-        def at(indices: Indices) -> Expr:
-            for side, operand in reversed(list(enumerate(operands))):
-                if operand.factors is not None:
-                    terms = [*operand.factors(indices), operands[1 - side].at(indices)]
-                    if name == "sub":
-                        terms[0 if side else 2] = ex.op("arith.negf", terms[0 if side else 2])
-                    return scalar_ops.lower("fma", terms, dtype)
-            return scalar_ops.lower(name, arguments(indices), dtype, **params)
-
-        if self._may_fuse_product(result):
-            return _Elements(result.shape, dtype, at, factors=arguments)
-        return self._computed(result, at)
-
-    def constant(self, value: np.ndarray, result: ArrayType) -> _Elements:
-        if not value.ndim or not value.size:
-            scalar = ex.const(element_name(value.dtype), value.item() if value.size else 0)
-            return _Elements(result.shape, result.dtype, lambda _: scalar)
-        table = literal_attribute(value if value.dtype.kind == "f" else value.view(f"i{value.itemsize}"))
-        tensor = emit.op("arith.constant", [], table.type, value=table).value
-        return _Elements.stored_in(memories.memory_of(tensor), result.dtype)
-
-    def iota(self, result: ArrayType) -> _Elements:
-        return _Elements(result.shape, result.dtype, lambda at: ex.index(at[0]))
-
-    def _view(self, x: _Elements, result: ArrayType, source: Callable[[Indices], Indices]) -> _Elements:
-        return _Elements(result.shape, result.dtype, lambda at: x.at(source(at)))
-
-    def broadcast(self, x: _Elements, axes: Sequence[int], result: ArrayType) -> _Elements:
-        return self._view(x, result, lambda at: [0 if n == 1 else at[k] for n, k in zip(x.shape, axes, strict=True)])
-
-    def transpose(self, x: _Elements, permutation: Sequence[int], result: ArrayType) -> _Elements:
-        return self._view(x, result, lambda at: [at[permutation.index(axis)] for axis in range(len(at))])
-
-    def slice(self, x: _Elements, starts: Indices, steps: Indices, result: ArrayType) -> _Elements:
-        return self._view(x, result, lambda at: [a + i * b for a, i, b in zip(starts, at, steps, strict=True)])
-
-    def reshape(self, x: _Elements, result: ArrayType) -> _Elements:
-        return self._view(x, result, lambda at: _reshaped_indices(at, result.shape, x.shape))
-
-    def gather(self, x: _Elements, *indices: _Elements, result: ArrayType) -> _Elements:
-        return self._computed(result, lambda at: x.at([ex.as_size(index.at(at)) for index in indices]))
-
-    def reduce(self, x: _Elements, kind: str, axes: Sequence[int], result: ArrayType) -> _Elements:
-        extents = [x.shape[axis] for axis in axes]
-        if x.dtype == np.float16:
-            wide = _Elements(x.shape, np.dtype(np.float32), lambda at: ex.op("arith.extf", x.at(at), type_="f32"))
-            total = self.reduce(wide, kind, axes, ArrayType(result.shape, wide.dtype))
-            return self._computed(result, lambda at: ex.op("arith.truncf", total.at(at), type_="f16"))
-        combine = scalar_ops.combiner(kind, x.dtype)
-        if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MOST_UNROLLED:  # type: ignore[type-var, operator]
-            return self._computed(result, lambda at: _unrolled(x, kind, combine, axes, at))
-        indices = ex.dims(len(x.shape))
-        kept = [index for axis, index in enumerate(indices) if axis not in axes]
-        return self._reduction(x.shape, axes, kept, x.at(indices), FUSED_SUM if x.factors else combine, result)
-
-    def _reduction(
-        self, extents: Indices, axes: Sequence[int], kept: Indices, value: Expr, combine: str, result: ArrayType
-    ) -> _Elements:
-        memory = Memory(None, stored_name(result.dtype), result.shape or (1,), is_tensor=True)
-        store = Store(memory, tuple(kept) or (0,), to_stored(value), combine)
-        write_nest(Nest(tuple(extents), (store,), ir.Location.current, frozenset(axes)))
-        stored = _Elements.stored_in(memory, result.dtype)
-        return stored if kept else self._view(stored, result, lambda _: [0])
-
-    def matmul(self, a: _Elements, b: _Elements, result: ArrayType) -> _Elements:
-        if a.dtype == np.float16:
-            raise IRError.at(self.op, "takes float16 only after a cast to float32")
-        *batch, row, column, depth = ex.dims(result.rank + 1)
-        product = scalar_ops.lower("mul", [a.at([*batch, row, depth]), b.at([*batch, depth, column])], a.dtype)
-        combine = FUSED_SUM if product.is_float else "arith.addi"
-        return self._reduction(
-            (*result.shape, a.shape[-1]), [result.rank], [*batch, row, column], product, combine, result
-        )
-
-    def scan(self, x: _Elements, kind: str, axis: int, result: ArrayType) -> _Elements:
-        emitter, indices = ScalarEmitter(), ex.dims(result.rank)
-        memory = memories.allocate(emitter, stored_name(x.dtype), math.prod(x.shape))  # type: ignore[type-var, arg-type]
-
-        def place(at: Indices) -> Expr:
-            return ex.load(memory, [dot(at, dense_strides(x.shape))])
-
-        def along(index: Size) -> Indices:
-            return [*indices[:axis], index, *indices[axis + 1 :]]
-
-        def write(extent: Size, at: Indices, value: Expr, ordered: bool) -> None:
-            shape, store = (
-                (*x.shape[:axis], extent, *x.shape[axis + 1 :]),
-                Store(memory, place(at).sizes, to_stored(value)),
-            )
-            write_nest(Nest(shape, (store,), ir.Location.current, ordered=ordered))
-
-        write(ex.least(x.shape[axis], 1), indices, x.at(indices), ordered=False)
-        following = along(indices[axis] + 1)
-        total = scalar_ops.lower(kind, [from_stored(place(indices), x.dtype), x.at(following)], x.dtype)
-        write(ex.greatest(x.shape[axis] - 1, 0), following, total, ordered=True)
-        return self._computed(result, lambda at: from_stored(place(at), x.dtype))
-
-    def read(self, buffer: Memory, offset: Size, strides: Indices, result: ArrayType) -> _Elements:
-        return self._computed(
-            result, lambda at: from_stored(ex.load(buffer, [offset + dot(at, strides)]), result.dtype)
-        )
-
-    def write(self, buffer: Memory, x: _Elements, offset: Size, strides: Indices) -> None:
-        indices = ex.dims(len(x.shape))
-        self._store(x.shape, Store(buffer, (offset + dot(indices, strides),), to_stored(x.at(indices))), ordered=False)
-
-    def scatter(self, buffer: Memory, x: _Elements, positions: _Elements, kind: str) -> None:
-        indices = ex.dims(len(x.shape))
-        place, value = ex.load(buffer, [ex.as_size(positions.at(indices))]), x.at(indices)
-        if kind != "set":
-            value = scalar_ops.lower(kind, [from_stored(place, x.dtype), value], x.dtype)
-        self._store(x.shape, Store(buffer, place.sizes, to_stored(value)), ordered=True)
-
-    def _store(self, shape: tuple[Size, ...], store: Store, ordered: bool) -> None:
-        if shape:
-            write_nest(Nest(shape, (store,), ir.Location.current, ordered=ordered))
-        else:
-            emitter = ScalarEmitter()
-            emitter.store(emitter.scalar(store.value), store.place)
-
-    def check(self, condition: _Elements, *details: _Elements, site: int) -> None:
-        emitter, word = ScalarEmitter(), emit.integer(64)
-        emit.declare_once(self.module, FAIL, [word] * 5, [])
-        values = [ex.const("i64", site), *(detail.at(()) for detail in details)]
-        arguments = [emitter.scalar(value) for value in values + [ex.const("i64", 0)] * (5 - len(values))]
-        emit.if_else(emitter.scalar(condition.at(())), lambda: None, lambda: emit.call(FAIL, arguments))
-
-
-def _unrolled(x: _Elements, kind: str, combine: str, axes: Sequence[int], at: Indices) -> Expr:
-    start = identity(combine, element_name(x.dtype))
-    # A sum starts from 0.0, as NumPy's does, so that it is never -0.0.
-    total = start if combine == "arith.addf" else None
-    for point in itertools.product(*(range(x.shape[axis]) for axis in axes)):  # type: ignore[arg-type]
-        kept, chosen = iter(at), dict(zip(axes, point, strict=True))
-        indices = [chosen[axis] if axis in chosen else next(kept) for axis in range(len(x.shape))]
-        if total is None:
-            total = x.at(indices)
-        elif x.factors is not None:
-            total = scalar_ops.lower("fma", [*x.factors(indices), total], x.dtype)
-        else:
-            total = scalar_ops.lower(kind, [total, x.at(indices)], x.dtype)
-    return total or start
-
-
-def _reshaped_indices(at: Indices, shape: Indices, source: Indices) -> Indices:
-    """Axes that the two shapes share at either end keep their index; the others go through their joint position."""
-    indices: list[Size] = [0] * len(source)
-    old = [axis for axis, size in enumerate(source) if size != 1]
-    new = [axis for axis, size in enumerate(shape) if size != 1]
-    for end in (0, -1):
-        while old and new and source[old[end]] == shape[new[end]]:
-            indices[old.pop(end)] = at[new.pop(end)]
-    flat = dot([at[axis] for axis in new], dense_strides([shape[axis] for axis in new]))
-    slower: Size = 0
-    for axis, stride in zip(old, dense_strides([source[axis] for axis in old]), strict=True):
-        # With no remainders in them, these sum back to `flat` when they index dense memory.
-        whole = ex.quotient(flat, stride)
-        indices[axis], slower = whole - slower * source[axis], whole
-    return indices

@@ -44,6 +44,7 @@ class ToLLVM(Pass):
         for name, op in symbols.items():
             if abi.KERNEL in op.attributes or CALLBACK in op.attributes or name in abi.BUILT_IN:
                 op.erase()
+        _call_libm_for_exact_forms(module)
         run_upstream(module, "convert-scf-to-cf")
         for call in find(module.operation, ["func.call"]):
             if call.attributes["callee"].value == _EXIT:
@@ -53,6 +54,18 @@ class ToLLVM(Pass):
                 call.erase()
         ir.SymbolTable(module.operation)[_EXIT].erase()
         run_upstream(module, _CONVERSIONS)
+
+
+def _call_libm_for_exact_forms(module: ir.Module) -> None:
+    """Upstream would write these two as `exp(x) - 1` and `log(1 + x)`, which lose every digit near 0."""
+    for op in find(module.operation, ["math.expm1", "math.log1p"]):
+        type_ = op.result.type
+        if str(type_) not in ("f32", "f64"):
+            raise IRError.at(op, "must be expanded before sw-to-llvm")
+        name = op.name.removeprefix("math.") + "f" * (type_.width == 32)
+        emit.declare_once(module, name, [type_], [type_])
+        with ir.InsertionPoint(op), op.location:
+            replace(op, emit.call(name, list(op.operands), [type_])[0].value)
 
 
 def _descriptor_type() -> ir.Type:

@@ -39,12 +39,16 @@ def find(root: ir.Operation, names: Container[str]) -> list[ir.Operation]:
     return found
 
 
-def nested_ops(op: ir.Operation) -> Iterator[ir.Operation]:
+def nested_ops(op: ir.Operation) -> list[ir.Operation]:
     """`op` and all that it holds, in program order."""
-    yield op
-    for block in blocks_of(op):
-        for inner in ops_in(block):
-            yield from nested_ops(inner)
+    found = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
 
 
 def producer(value: ir.Value) -> ir.Operation | None:

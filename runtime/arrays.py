@@ -34,9 +34,9 @@ def view(
     unit = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
     strides = tuple(step * unit for step in steps)
     span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)
-    if may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start):
-        if all(n < 2 or a == b for n, a, b in zip(shape, strides, memory.strides, strict=True)):
-            return memory
+    is_alike = may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start)
+    if is_alike and all(n < 2 or a == b for n, a, b in zip(shape, strides, memory.strides, strict=True)):
+        return memory
     result = np.ndarray(shape, dtype, span, 0 if 0 in shape else offset * unit, strides if 0 not in shape else None)
     if not writeable:
         result.flags.writeable = False

@@ -76,7 +76,8 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...]) -> Array
             entry.guards.append((f"{in_order}.flags.c_contiguous", "keeps its memory order"))
         else:
             entry.guards.append((f"{name}.strides == {example.strides}", f"has strides {example.strides}"))
-        steps, offset, start = layout.dense_strides(extents, order, part_count(dtype)), 0, name
+        steps, start = layout.dense_strides(extents, order, part_count(dtype)), name
+        offset: Size = 0
         length = product(extents) * part_count(dtype)
     else:
         steps = _steps(entry, example, part.itemsize, bool(dynamic))

@@ -1,7 +1,7 @@
 """Emits expressions as vectors. Every loop index has been replaced by its value, except the one along the lanes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from mlir import ir
@@ -16,7 +16,8 @@ from ..polynomial import Size, collect, sorted_terms
 from ..target import Target
 
 
-class Lanes(NamedTuple):
+@dataclass(frozen=True)
+class Lanes:
     """`count` lanes along loop `axis`, of which only the first `active` count, if that is given."""
 
     axis: int
@@ -58,6 +59,10 @@ class LaneEmitter(ScalarEmitter):
 
     def multiply_add(self, a: Val, b: Val, c: Val) -> Val:
         return emit.op("math.fma", [a, b, c]) if a.is_float and self.target.has_fma else a * b + c
+
+    def add_product(self, product: Expr, lanes: Lanes, total: Val) -> Val:
+        a, b = (self.vector(factor, lanes) for factor in product.args)
+        return self.multiply_add(a, b, total)
 
     def vector(self, expr: Expr, lanes: Lanes) -> Val:
         is_uniform = not expr.dims >> lanes.axis & 1

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from .. import emit
 from ..emit import Val
@@ -24,7 +25,8 @@ UNROLL, _LONGEST_UNROLLED = 4, 400
 _CHEAP_TO_COPY = 24
 
 
-class Segment(NamedTuple):
+@dataclass(frozen=True)
+class Segment:
     """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass the loop's end."""
 
     start: Size
@@ -83,7 +85,8 @@ class Loops:
 
     def jammed(self) -> tuple[list[Store], list[int]]:
         """The stores for every turn of the short parallel loops, and the parallel loops that are left."""
-        loops, short = [k for k in self.nest.parallel if k != self.axis], {}
+        loops = [k for k in self.nest.parallel if k != self.axis]
+        short: dict[int, int] = {}
         for k in reversed(loops):
             extent = self.nest.extents[k]
             copies = math.prod(short.values())

@@ -73,11 +73,8 @@ class _Product:
         emitter, start = self.emitter, block * self.block_depth
 
         def turn(step: Size, totals: list[Val]) -> list[Val]:
-            factors = [store.value.args for store in bind(rows, {self.product.depth: start + step})]
-            return [
-                emitter.multiply_add(*(emitter.vector(factor, lanes) for factor in pair), total)
-                for pair, total in zip(factors, totals, strict=True)
-            ]
+            stores = bind(rows, {self.product.depth: start + step})
+            return [emitter.add_product(store.value, lanes, total) for store, total in zip(stores, totals, strict=True)]
 
         for store in rows:
             emitter.hoist([store.value])

@@ -65,7 +65,7 @@ class _Reduction:
         results = []
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
             if store.combine == FUSED_SUM and store.value.name == "arith.mulf":
-                result = self.emitter.multiply_add(*(self.emitter.vector(x, lanes) for x in store.value.args), total)
+                result = self.emitter.add_product(store.value, lanes, total)
             else:
                 result = _combine(store, total, self.emitter.vector(store.value, lanes))
             results.append(result if lanes.active is None else emit.select(self.emitter.mask(lanes), result, total))
