@@ -45,7 +45,9 @@ def contract(terms: Sequence[Term], result: Labels, dtype: np.dtype) -> Value:
         first, second = _cheapest_pair(pending, result)
         b, a = pending.pop(second), pending.pop(first)
         pending.insert(first, _contract_pair(a, b, [*result, *(label for term in pending for label in term.labels)]))
-    return pending[0].summed(result).arranged(result).cast(dtype)
+    value = pending[0].summed(result).arranged(result).cast(dtype)
+    # Even a sum of one product starts from zero, and so is never -0.0.
+    return value + 0 if dtype.kind in "fc" and all(set(term.labels) <= set(result) for term in terms) else value
 
 
 def _cheapest_pair(terms: Sequence[Term], result: Labels) -> tuple[int, int]:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...dialects.types import BOOL
 from ..tracing import Array, Unsupported, checks, layout, sizes
-from ..tracing.value import Value, select
+from ..tracing.value import Value
 from .axes import along, normalize_axes, normalize_axis, with_size
 from .conversion import as_array
-from .reducing import ABSENT, Reduction, accumulator_dtype, positions
+from .reducing import ABSENT, Reduction, accumulator_dtype
 from .table import implements
 
 
@@ -103,11 +103,11 @@ def _slide(signal: Array, kernel: Array, mode: Any) -> Array:
     for start, size in [(0, before), (before + length, 2 * width - before)] * (mode != "valid"):
         padded.sliced([size], [start], [1]).write_value(Value.constant(0, padded.dtype))
     windows = padded.strided_view(shape, padded.steps * 2)
-    weights = kernel.read_value().cast(padded.dtype).broadcast_to(shape)
+    weights = kernel.read_value().cast(padded.dtype)
     if mode != "valid" and dtype.kind in "fc":
-        # An infinite weight must not meet the padding.
-        source = positions(shape, 0) + positions(shape, 1) - Value.of_size(before)
-        weights = select(source.cast(np.uint64) < Value.of_size(length).cast(np.uint64), weights, 0)
+        # A weight that is not finite would make NaN of the padding.
+        checks.require(as_array(np.isfinite(kernel).all()).read_value())
+    weights = weights.broadcast_to(shape)
     terms = windows.read_value() & weights if dtype == BOOL else windows.read_value() * weights
     return Array.of(Reduction(windows, 1).combine("or" if dtype == BOOL else "add", terms).cast(dtype))
 

@@ -6,6 +6,7 @@ arguments' shapes are listed.
 
 import itertools
 import operator
+import sys
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +43,7 @@ def _is_listed(function: Any) -> bool:
     if type(function) is np.ufunc:
         # One made by `frompyfunc` runs the user's code.
         return any("O" not in loop for loop in function.types)
-    return id(function) in _FUNCTIONS
+    return id(function) in _FUNCTIONS or function is getattr(sys.modules.get("scipy.special"), "logsumexp", _FUNCTIONS)
 
 
 def sample_of(

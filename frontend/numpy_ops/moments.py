@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import Array, Unsupported, checks
+from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.value import Value, apply, select
 from .axes import normalize_axes
 from .conversion import as_array
@@ -13,21 +13,23 @@ from .reducing import ABSENT, Reduction, accumulator_dtype
 from .table import implements
 
 
-def _prepare(a: Any, axis: Any, keepdims: Any, where: Any, out: Any, dtype: Any) -> tuple[Reduction, np.dtype]:
-    reduction = Reduction(a, axis, keepdims, where)
-    if axis is not None:
-        normalize_axes(axis, reduction.array.ndim)  # Unlike a sum, this takes no axis of a scalar.
+def _prepare(reduction: Reduction, axis: Any, dtype: Any, out: Any, skips_nan: bool) -> np.dtype:
+    """The dtype of the mean."""
     own = reduction.array.dtype
+    if skips_nan and own.kind in "fc":
+        reduction.skip_nan()
+    else:
+        normalize_axes(axis, reduction.array.ndim)  # Unlike a sum, this takes no axis of a scalar.
     chosen = np.dtype(dtype) if dtype is not None else own if own.kind in "fc" else np.dtype(np.float64)
     if chosen.kind not in "fc" or not np.can_cast(own, chosen, "same_kind"):
         raise Unsupported(f"a mean of {own} elements in dtype {chosen}")
     if isinstance(out, Array) and dtype is None and own.kind in "fc":
         chosen = np.promote_types(chosen, out.dtype)
-    return reduction, chosen
+    return chosen
 
 
 def _quotient(total: Value, count: Value) -> Value:
-    """NumPy divides in float64. A count that is exact in float32 gives the same result there."""
+    """NumPy divides in float64, whatever the total's dtype."""
     if total.is_complex:
         return as_array(Array.result(total) / Array.result(count), total.dtype).read_value()
     return (total.cast(np.float64) / count.cast(np.float64)).cast(total.dtype)
@@ -37,9 +39,8 @@ def _mean(skips_nan: bool) -> Callable[..., Array]:
     def mean(
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> Array:
-        reduction, chosen = _prepare(a, axis, keepdims, where, out, dtype)
-        if skips_nan:
-            reduction.skip_nan()
+        reduction = Reduction(a, axis, keepdims, where)
+        chosen = _prepare(reduction, axis, dtype, out, skips_nan)
         summed = chosen if skips_nan or dtype is not None else accumulator_dtype(chosen)
         total = reduction.combine("add", reduction.array.read_value().cast(summed))
         return reduction.finish(_quotient(total, reduction.count()).cast(chosen), out)
@@ -66,10 +67,9 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
     ) -> Array:
         if correction is not ABSENT and ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
-        reduction, chosen = _prepare(a, axis, keepdims, where, None, dtype)
-        array = reduction.array
-        if drops_nan := skips_nan and array.dtype.kind in "fc":
-            reduction.skip_nan()
+        reduction = Reduction(a, axis, keepdims, where)
+        chosen, array = _prepare(reduction, axis, dtype, None, skips_nan), reduction.array
+        drops_nan = skips_nan and array.dtype.kind in "fc"
         value, count = array.read_value(), reduction.count()
         if mean is None or mean is ABSENT:
             centre = reduction.spread(_quotient(reduction.combine("add", value.cast(chosen)), count))
@@ -113,7 +113,8 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
     else:
         weights = as_array(weights)
         dtype = np.result_type(array.dtype, weights.dtype, *[np.float64] * (array.dtype.kind in "biu"))
-        along = range(array.ndim) if weights.ndim == array.ndim or axes is None else axes
+        alike = weights.ndim == array.ndim and False not in map(sizes.decide_equal, weights.extents, array.extents)
+        along = range(array.ndim) if alike or axes is None else axes
         if len(along) != weights.ndim:
             raise Unsupported("weights that do not fit the array")
         for extent, axis in zip(weights.extents, along, strict=True):

@@ -73,7 +73,7 @@ def _softmax(x: Any, axis: Any = None) -> Any:
 def _log_softmax(x: Any, axis: Any = None) -> Any:
     array = as_array(x)
     highest = array.max(axis, keepdims=True)
-    shifted = array - np.where(np.isfinite(highest), highest, 0)
+    shifted = array - np.where(np.isfinite(highest), highest, highest.dtype.type(0))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 

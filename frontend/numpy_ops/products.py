@@ -90,13 +90,19 @@ def _over_axes(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) 
     return contract(terms, free, np.promote_types(a.dtype, b.dtype))
 
 
+def _scaled(a: Array, b: Array) -> Any:
+    """A product with a scalar. What NumPy hands to BLAS comes back in C order."""
+    result = a * b
+    return Array.result(result.read_value()) if result.ndim == 2 and result.dtype.char in "fdFD" else result
+
+
 @implements(np.dot, method="dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         if out is not None:
             raise Unsupported("dot of a scalar with `out`")
-        return a * b
+        return _scaled(a, b)
     value = _over_axes(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
     if isinstance(out, Array) and (out.dtype != value.dtype or not out.is_dense(range(out.ndim))):
         raise ValueError("output array is not acceptable (must have the right datatype and be a C-Array)")
@@ -107,7 +113,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     a, b = as_array(a), as_array(b)
-    return Array.result(_over_axes(a, b, [a.ndim - 1], [b.ndim - 1])) if a.ndim and b.ndim else a * b
+    return Array.result(_over_axes(a, b, [a.ndim - 1], [b.ndim - 1])) if a.ndim and b.ndim else _scaled(a, b)
 
 
 @implements(np.vdot)
@@ -147,7 +153,7 @@ def kron(a: Any, b: Any) -> Any:
     first, second = ([*[None] * (rank - x.ndim), *range(x.ndim)] for x in (a, b))
     blocks = a.with_axes([k for axis in first for k in (axis, None)])
     blocks = blocks * b.with_axes([k for axis in second for k in (None, axis)])
-    return Array.of(blocks.read_value().reshape([product(blocks.extents[2 * k : 2 * k + 2]) for k in range(rank)]))
+    return blocks.reshaped([product(blocks.extents[2 * k : 2 * k + 2]) for k in range(rank)])
 
 
 @implements(np.cross)

@@ -5,13 +5,12 @@ their forms are predicted during capture. A result that turns out otherwise give
 """
 
 import ctypes
-import itertools
-import operator
+import functools
 import struct
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from mlir import ir
@@ -24,10 +23,7 @@ from .number import DTYPES, Number, python_type
 from .outcomes import Rerun, Site, Unsupported, raise_at
 from .recorder import current
 from .traced import Dispatch, Traced, leaves
-from .value import Value
-
-# Makes a real object from the call's slots and the graph's inputs.
-Reader: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
+from .value import Value, part_count
 
 # The address space as one buffer. It cannot begin at 0, which would mean no memory at all.
 _BASE = 8
@@ -58,69 +54,26 @@ class Opaque(Traced):
 
 @dataclass(frozen=True)
 class Callback:
-    """One place where the graph calls `function`. `generator` reads the random generator that it advances, if any."""
+    """One place where the graph calls Python: `run(inputs, states, address of the slots)`."""
 
     site: Site
     errors_are_direct: bool
-    function: Callable[..., Any]
-    slot_format: struct.Struct
-    args: Sequence[Reader]
-    kwargs: Mapping[str, Reader]
-    results: Sequence[tuple[type, Reader]]
-    generator: Reader | None
-
-    def run(self, calls: "Calls", address: int) -> None:
-        slots, inputs = self.slot_format.unpack_from(_MEMORY, address - _BASE), calls.inputs
-        if self.generator is not None:
-            calls.remember(self.generator(slots, inputs))
-        kwargs = {key: read(slots, inputs) for key, read in self.kwargs.items()}
-        outcome = self.function(*[read(slots, inputs) for read in self.args], **kwargs)
-        for result, (type_, read) in zip(members(outcome), self.results, strict=True):
-            target = read(slots, inputs)
-            if type(result) is not type_ or (type_ is np.ndarray and not _has_form_of(result, target)):
-                raise Rerun
-            target[...] = result
-
-
-def members(outcome: Any) -> Sequence[Any]:
-    """The results of a function that returns none, one or several."""
-    return () if outcome is None else outcome if isinstance(outcome, tuple | list) else (outcome,)
-
-
-def _has_form_of(result: Any, target: np.ndarray) -> bool:
-    if result.shape != target.shape or result.dtype != target.dtype:
-        return False
-    if result.strides == target.strides or not result.size:
-        return True
-    return layout.order_by_strides(result.squeeze().strides) == layout.order_by_strides(target.squeeze().strides)
-
-
-class Calls:
-    """The callbacks of one call of a graph, as its context looks them up, with what they must undo on a `Rerun`."""
-
-    def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
-        self.callbacks, self.inputs = callbacks, inputs
-        self.latest = callbacks[0]
-        self.states: dict[Any, Any] = {}
-
-    def __getitem__(self, number: int) -> Callable[[int], None]:
-        self.latest = self.callbacks[number]
-        return self._run_latest
-
-    def _run_latest(self, address: int) -> None:
-        self.latest.run(self, address)
-
-    def remember(self, generator: Any) -> None:
-        if generator not in self.states:
-            is_legacy = isinstance(generator, np.random.RandomState)
-            self.states[generator] = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    run: Callable[[Sequence[Any], dict[Any, Any], int], None]
 
     def report(self, error: BaseException) -> None:
-        """Raise what the latest callback raised, unless it calls for a `Rerun`."""
+        """Raise what `run` raised, unless it calls for a `Rerun`."""
         # Its frames hold views of memory that the graph has given back.
         error.__traceback__ = error.__context__ = error.__cause__ = None
-        if not isinstance(error, Exception) or (self.latest.errors_are_direct and type(error) is not Rerun):
-            raise_at(self.latest.site, error)
+        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
+            raise_at(self.site, error)
+
+
+class Calls(list[Callable[[int], None]]):
+    """The callbacks of one call of a graph, and the state that each generator had before its first draw."""
+
+    def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
+        self.states: dict[Any, Any] = {}
+        super().__init__([functools.partial(callback.run, inputs, self.states) for callback in callbacks])
 
     def undo(self) -> None:
         # Backwards, since two generators may share their bits.
@@ -131,25 +84,54 @@ class Calls:
                 generator.bit_generator.state = state
 
 
-class _Operands:
-    """Gathers a call's operands. The readers that it makes hold nothing of the capture."""
+def _state_of(generator: Any) -> Any:
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+
+
+def members(outcome: Any) -> Sequence[Any]:
+    """The results of a function that returns none, one or several."""
+    return () if outcome is None else outcome if isinstance(outcome, tuple | list) else (outcome,)
+
+
+def _order(array: np.ndarray) -> tuple[int, ...]:
+    return layout.order_by_strides(array.squeeze().strides)
+
+
+def _store(result: Any, target: np.ndarray) -> None:
+    if result.shape != target.shape or result.dtype != target.dtype:
+        raise Rerun
+    if result.strides != target.strides and result.size and _order(result) != _order(target):
+        raise Rerun
+    target[...] = result
+
+
+class _Source:
+    """The Python side of a call, which may run on every turn of a loop and so is generated, and its operands."""
 
     def __init__(self) -> None:
-        self.values: list[ir.Value] = []
-        self.format = "="
+        self.operands: list[ir.Value] = []
+        self.slot_format = "="
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {}
 
-    def slot(self, value: ir.Value, code: str = "q") -> int:
-        self.values.append(value)
-        self.format += code
-        return len(self.values) - 1
+    def constant(self, value: Any) -> str:
+        self.namespace[name := f"c{len(self.namespace)}"] = value
+        return name
 
-    def tree(self, tree: Any) -> Reader:
+    def slot(self, value: ir.Value, code: str = "q") -> str:
+        self.operands.append(value)
+        self.slot_format += code
+        return f"s{len(self.operands) - 1}"
+
+    def size(self, size: Size) -> str:
+        return str(size) if isinstance(size, int) else self.slot(sizes.materialise(size))
+
+    def argument(self, tree: Any) -> str:
         if type(tree) in (tuple, list):
-            kind, readers = type(tree), [self.tree(item) for item in tree]
-            return lambda slots, inputs: kind([read(slots, inputs) for read in readers])
+            return f"{type(tree).__name__}([{', '.join(map(self.argument, tree))}])"
         if isinstance(tree, Opaque):
-            number = tree.number
-            return lambda slots, inputs: inputs[number]
+            return f"inputs[{tree.number}]"
         if isinstance(tree, Number):
             return self.scalar(tree.python_type, tree.value)
         if isinstance(tree, Array) and tree.is_scalar:
@@ -158,41 +140,40 @@ class _Operands:
             # A copy leaves the original a tensor, which its other uses can fuse.
             is_tensor = tree.storage.tensor is not None
             return self.array(Array.of(tree.read_value(), layout.order_by_strides(tree.steps)) if is_tensor else tree)
-        return lambda slots, inputs: tree
+        return self.constant(tree)
 
-    def scalar(self, type_: type, value: Value) -> Reader:
+    def scalar(self, type_: type, value: Value) -> str:
         code = {"f": "d", "c": "d", "u": "Q"}.get(value.dtype.kind, "q")
-        first, *imaginary = [self.slot(part.parts[0], code) for part in _widened_parts(value, np.dtype(code))]
-        if imaginary:
-            return lambda slots, inputs: type_(complex(slots[first], slots[first + 1]))
-        return lambda slots, inputs: type_(slots[first])
+        parts = [value.real, value.imag] if value.is_complex else [value]
+        slots = ", ".join(self.slot(part.cast(code).parts[0], code) for part in parts)
+        return f"{self.constant(type_)}({f'complex({slots})' if value.is_complex else slots})"
 
-    def sizes(self, all_sizes: Sequence[Size]) -> Callable[[Sequence[Any]], Sequence[int]]:
-        if all(isinstance(size, int) for size in all_sizes):
-            constants: Any = tuple(all_sizes)
-            return lambda slots: constants
-        first = len(self.values)
-        for size in all_sizes:
-            self.slot(sizes.materialise(size))
-        return operator.itemgetter(slice(first, len(self.values)))
+    def array(self, array: Array) -> str:
+        unit, dtype = array.storage.dtype.itemsize, self.constant(array.dtype)
+        shape = "".join(f"{self.size(extent)}, " for extent in array.extents)
+        strides = "".join(f"{self.size(step * unit)}, " for step in array.steps)
+        start = f"{self.slot(array.storage.as_buffer())} + {self.size(array.offset * unit - _BASE)}"
+        view = f"ndarray(({shape}), {dtype}, memory, {start}, ({strides}))"
+        # An empty buffer may have no address.
+        return f"({view} if 0 not in ({shape}) else ndarray(({shape}), {dtype}))"
 
-    def array(self, array: Array) -> Reader:
-        dtype, unit = array.dtype, array.storage.dtype.itemsize
-        address = self.slot(array.storage.as_buffer())
-        read_shape = self.sizes(array.extents)
-        read_layout = self.sizes([size * unit for size in (array.offset, *array.steps)])
+    def store(self, result: str, type_: type, target: Array) -> None:
+        self.lines.append(f"if type({result}) is not {self.constant(type_)}: raise Rerun")
+        if type_ is np.ndarray:
+            self.lines.append(f"store({result}, {self.array(target)})")
+            return
+        pack = self.constant(struct.Struct(target.storage.dtype.char * part_count(target.dtype)).pack_into)
+        parts = f"{result}.real, {result}.imag" if target.dtype.kind == "c" else result
+        self.lines.append(f"{pack}(memory, {self.slot(target.storage.as_buffer())} - {_BASE}, {parts})")
 
-        def read(slots: Sequence[Any], inputs: Sequence[Any]) -> np.ndarray:
-            shape, (offset, *strides) = read_shape(slots), read_layout(slots)
-            if 0 in shape:
-                return np.empty(shape, dtype)
-            return np.ndarray(shape, dtype, _MEMORY, slots[address] + offset - _BASE, strides)
-
-        return read
-
-
-def _widened_parts(value: Value, dtype: np.dtype) -> list[Value]:
-    return [part.cast(dtype) for part in ([value.real, value.imag] if value.is_complex else [value])]
+    def function(self) -> Any:
+        slots = ", ".join(f"s{k}" for k in range(len(self.operands)))
+        lines = [*[f"[{slots}] = unpack(memory, address - {_BASE})"] * bool(slots), *self.lines]
+        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "state_of": _state_of, "Rerun": Rerun}
+        names |= {"unpack": struct.Struct(self.slot_format).unpack_from, **self.namespace}
+        text = "\n    ".join(["def run(inputs, states, address):", *lines])
+        exec(compile(text, "<stepwell callback>", "exec"), names)
+        return names["run"]
 
 
 def require_plain(arguments: Any) -> None:
@@ -216,7 +197,7 @@ def call_back(
 
     A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
     """
-    recorder, operands = current(), _Operands()
+    recorder, source = current(), _Source()
     if recorder.fullgraph:
         raise Unsupported(f"{name} runs in NumPy, as a fallback")
     require_plain((tuple(args), dict(kwargs)))
@@ -227,17 +208,22 @@ def call_back(
         Array.empty(shape, np.asarray(member).dtype, layout.order_by_strides(np.asarray(member).strides))
         for member, shape in zip(members(sample), shapes, strict=True)
     ]
-    readers = [operands.tree(each) for each in ([] if generator is None else [generator]) + list(args)]
-    keywords = {key: operands.tree(each) for key, each in kwargs.items()}
-    results = [(type(member), operands.array(target)) for member, target in zip(members(sample), targets, strict=True)]
-    number, advanced = len(recorder.callbacks), None if generator is None else readers[0]
-    slots = struct.Struct(operands.format)
-    direct = recorder.errors_are_direct
-    recorder.callbacks.append(Callback(recorder.site, direct, function, slots, readers, keywords, results, advanced))
+    arguments = [*map(source.argument, args)]
+    if kwargs:
+        arguments.append(f"**{{{', '.join(f'{source.constant(k)}: {source.argument(v)}' for k, v in kwargs.items())}}}")
+    if generator is not None:
+        arguments.insert(0, drawn := source.argument(generator))
+        source.lines.append(f"if {drawn} not in states: states[{drawn}] = state_of({drawn})")
+    results = [f"r{k}" for k in range(len(targets))]
+    left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
+    source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
+    for result, member, target in zip(results, members(sample), targets, strict=True):
+        source.store(result, type(member), target)
+    _call(len(recorder.callbacks), source.operands)
+    recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, source.function()))
     recorder.fallbacks.append((recorder.site, name))
     recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
-    _call(number, operands.values)
-    traced = list(itertools.starmap(_as_traced, zip(members(sample), targets, strict=True)))
+    traced = list(map(_as_traced, members(sample), targets))
     if isinstance(sample, tuple | list):
         return getattr(sample, "_make", type(sample))(traced)
     return traced[0] if traced else None

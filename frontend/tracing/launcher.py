@@ -111,14 +111,14 @@ class Launch:
         return launch
 
     def _fail(self, status: int, call: context.Context, saved: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        details, calls, raised = call.results[:4], call.callbacks, call.raised
+        details, calls, raised, latest = call.results[:4], call.callbacks, call.raised, call.fields.request_number
         call.callbacks, call.raised = (), None
         context.release(call)
         if status == OUT_OF_MEMORY:
             raise MemoryError("unable to allocate memory for a temporary array")
         if status == CALLBACK_RAISED:
-            assert isinstance(calls, Calls) and raised is not None
-            calls.report(raised)
+            assert raised is not None
+            self.callbacks[latest].report(raised)
         elif (check := self.checks[status - 1]).error is not None:
             raise_at(check.site, check.error(*details[: check.detail_count]))
         if isinstance(calls, Calls):

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import scipy.special
+from promise import assert_same, assert_same_call
+
+import stepwell as sw
+
+SPECIAL = np.array([[np.nan, 1.5, -2.0, 1.5], [3.0, -np.inf, 3.0, 0.5], [np.nan] * 4, [2.0, np.nan, np.inf, np.nan]])
+
+
+def block(dtype, shape=(3, 4, 5)):
+    """Small whole numbers, whose sums are exact in any order."""
+    real, imag = np.random.default_rng(0).integers(1, 5, (2, *shape))
+    return real > 2 if dtype is bool else (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.float32, np.complex128])
+def test_types_of_results(dtype):
+    def f(x):
+        totals = x.sum(), x.prod(0), x.mean((0, 2), keepdims=True), x.var(1, ddof=1), np.count_nonzero(x)
+        return totals, x.max(1), x.any(0), x.argmin(), x.argmax(2), np.cumsum(x), x.cumprod(0)
+
+    assert_same(f, block(dtype))
+
+
+def test_results_keep_the_memory_order():
+    def f(x):
+        return x.sum(1), x.std(0, keepdims=True), x.cumsum(1), x.argmax(0)
+
+    x = np.asfortranarray(block(float))
+    for got, want in zip(assert_same(f, x), f(x), strict=True):
+        assert got.squeeze().strides == want.squeeze().strides
+
+
+def test_keywords():
+    def f(x, mask, out):
+        masked = x.sum(0, where=mask, initial=3), x.min(1, where=mask, initial=2), x.mean(2, where=mask)
+        typed = x.sum(dtype=np.int8), x.std(dtype=np.float32), np.var(x, 1, mean=x.mean(1, keepdims=True))
+        return masked, typed, np.ptp(x, (0, 1)), x.sum((0, 1), out=out), np.average(x, 2, out, returned=True)
+
+    assert_same(f, block(np.int32), np.arange(5) % 2 == 0, np.zeros(5))
+
+
+def test_nan_wins_and_ties_go_to_the_first():
+    assert_same(lambda x: (x.argmin(1), x.argmax(1), x.argmax(), x.max(1), x.min(0)), SPECIAL)
+
+
+def test_forms_that_skip_nan():
+    def f(x):
+        moments = np.nanmean(x, 1), np.nanvar(x, 1), np.nanstd(x, 0, ddof=1)
+        return moments, np.nansum(x, 1), np.nanprod(x, 1), np.nanmax(x, 1), np.nanargmin(x, 0), np.nancumsum(x, 1)
+
+    assert_same(f, SPECIAL)
+    assert_same(lambda x: np.nanargmax(x, 1), SPECIAL)
+
+
+def test_one_graph_serves_empty_arrays():
+    def f(x):
+        return x.sum(0), x.max(1), x.argmin(1), x.mean(0)
+
+    compiled = sw.compile(f, fullgraph=True, dynamic=True)
+    for shape in [(3, 4), (1, 4), (0, 4), (3, 0), (5, 1)]:
+        assert_same_call(compiled, f, block(float, shape))
+    assert compiled.stats.graphs == 1
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: x.sum(3), lambda x: x.sum((0, 0)), lambda x: x.max(where=x > 1), lambda x: x.min(initial=-1)]
+)
+def test_bad_arguments_raise(f):
+    with pytest.raises((ValueError, OverflowError)):
+        f(block(np.uint8))
+    assert_same(f, block(np.uint8))
+
+
+def test_long_sums_of_narrow_floats():
+    assert_same(
+        lambda h, s: (h.sum(), h.mean(), h.cumsum()[-1], s.sum()), np.ones(5000, "f2"), np.full(10**6, 0.1, "f4")
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_methods_of_any_ufunc(dynamic):
+    def f(x, n):
+        reduced = np.subtract.reduce(x, 1), np.hypot.reduce(x, None), np.gcd.reduce(n), np.bitwise_xor.reduce(n, 1)
+        running = np.divide.accumulate(x, 2), np.maximum.accumulate(n), np.logaddexp.accumulate(x[0, 0])
+        return reduced, running, np.subtract.outer(n[0], x[0, 0]), np.subtract.reduce(x, where=x > 2, initial=9)
+
+    assert_same(f, block(float), block(np.int16, (4, 3)) * 6, dynamic=dynamic)
+
+
+def test_differences():
+    def f(x):
+        slopes = np.gradient(x), np.gradient(x, 0.5, axis=1, edge_order=2)
+        return slopes, np.diff(x, 2), np.diff(x > 2, axis=0, prepend=False), np.trapezoid(x, x[0].cumsum())
+
+    assert_same(f, block(np.int64, (4, 5)))
+
+
+def test_covariance():
+    assert_same(lambda x: (np.cov(x), np.cov(x[0], x[1], bias=True), np.corrcoef(x)), block(float, (3, 8)).cumsum(1))
+
+
+def test_scipy_reductions():
+    def f(x):
+        return scipy.special.logsumexp(x, 1), scipy.special.softmax(x, 1), scipy.special.log_softmax(x[:1], 1)
+
+    assert_same(f, np.array([[1.0, 2.0, 2.0], [0.0, -50.0, -np.inf], [-np.inf] * 3, [np.inf, 1, 2], [1, np.nan, 2]]))

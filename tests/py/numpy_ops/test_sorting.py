@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from promise import assert_same, assert_same_call
+
+import stepwell as sw
+
+
+def scattered(dtype, size):
+    """Any bits, so any magnitude and NaN too, with repeats and both zeros."""
+    rng = np.random.default_rng(size)
+    values = rng.integers(0, 256, size * 8, np.uint8).view(np.uint8 if dtype is bool else dtype)[:size]
+    values = np.where(rng.random(size) < 0.3, rng.choice([0.0, -0.0, 1.0, 7.0], size).astype(values.dtype), values)
+    return values % 2 == 0 if dtype is bool else values
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.uint64, np.float16, np.float32, np.float64])
+def test_sorts_are_stable_at_every_length(dtype):
+    def f(x):
+        return np.sort(x, kind="stable"), x.argsort(stable=True)
+
+    compiled = sw.compile(f, fullgraph=True, dynamic=True)
+    for size in (30, 0, 1, 2, 24, 25, 1000, 70_000):
+        assert_same_call(compiled, f, scattered(dtype, size))
+    assert compiled.stats.graphs == 1
+
+
+def test_any_axis_and_in_place():
+    def f(x):
+        results = np.sort(x, 0), np.argsort(x, 1, kind="stable"), np.sort(x, None)
+        x[::2].sort()
+        return results
+
+    assert_same(f, np.asfortranarray(np.random.default_rng(0).integers(0, 9, (3, 40, 5))))
+
+
+def test_partition():
+    def f(x, k):
+        return np.partition(x, k)[k], np.sort(np.argpartition(x, k)[:k])
+
+    compiled = sw.compile(f, fullgraph=True, dynamic=True)
+    for k in (3, -2, 50):
+        assert_same_call(compiled, f, np.random.default_rng(0).random(50), k)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_medians_and_quantiles(dtype):
+    def f(x):
+        levels = np.percentile(x, [0, 30, 100], 1, keepdims=True), np.quantile(x, 0.4, method="higher")
+        return np.median(x), np.median(x, 1), np.nanmedian(x, 1), np.nanpercentile(x, 75, 1), levels
+
+    x = np.random.default_rng(0).integers(1, 250, (4, 7)).astype(dtype)
+    if dtype is np.float32:
+        x[1, 2] = x[2] = np.nan
+    assert_same(f, x)
+
+
+def test_unique():
+    assert_same(lambda x: np.unique(x, True, True, True), np.array([[3, np.nan, 1, 3], [np.nan, 1, 1, -2]]))
+
+
+@pytest.mark.parametrize("length", [0, 7, 1000])
+def test_searchsorted(length):
+    def f(a, v):
+        return np.searchsorted(a, v), a.searchsorted(v, "right"), np.searchsorted(a, 1)
+
+    ordered = np.sort(scattered(np.float32, length))
+    assert_same(f, ordered, np.concatenate([ordered[::3], [np.nan, -np.inf, 0.5]]), dynamic=length > 7)
+
+
+def test_digitize_in_both_directions():
+    def f(x, bins):
+        return np.digitize(x, bins), np.digitize(x, bins, right=True)
+
+    compiled = sw.compile(f, fullgraph=True)
+    for bins in ([0, 1, 3], [3, 1, 0], [1, 3, 0]):
+        assert_same_call(compiled, f, np.array([-1, 0, 0.5, 3, 4, np.nan]), np.array(bins))
+
+
+def test_interp():
+    def f(x, xp, fp):
+        return np.interp(x, xp, fp), np.interp(x, xp, fp, left=-1, right=9), np.interp(1.5, xp, fp)
+
+    points = np.array([-1, 0, 0.25, 1, 2.5, 3, 3.5, 4, 5, np.nan])
+    assert_same(f, points, np.arange(5), np.array([1, 2, 4, np.inf, np.inf]))
+
+
+def test_bincount_is_as_long_as_the_data_needs():
+    def f(x):
+        return np.bincount(x), np.bincount(x, x * 0.5, minlength=4)
+
+    compiled = sw.compile(f, fullgraph=True)
+    for x in ([0, 1, 1], [9, 2, 9], [1, -1, 0], []):
+        assert_same_call(compiled, f, np.array(x, np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_histogram_agrees_on_the_edges(dtype):
+    def f(x):
+        return (
+            np.histogram(x, 10, (0.1, 1.1)),
+            np.histogram(x, 7, density=True),
+            np.histogram(x, [0, 0.5, 1], weights=x),
+        )
+
+    edges = np.linspace(0.1, 1.1, 11, dtype=dtype)
+    assert_same(f, np.concatenate([edges, np.nextafter(edges, 2), np.nextafter(edges, 0)]))
