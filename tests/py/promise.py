@@ -44,6 +44,13 @@ def _sharing(arrays):
     return [[np.shares_memory(a, b) for b in arrays[:k]] for k, a in enumerate(arrays)]
 
 
+def assert_same_memory(got, want):
+    """The same arrays share memory, and the same are writeable."""
+    ours, theirs = arrays_in(got), arrays_in(want)
+    assert _sharing(ours) == _sharing(theirs), "what shares memory"
+    assert [a.flags.writeable for a in ours] == [a.flags.writeable for a in theirs], "writeable"
+
+
 def _outcome(function, args):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -65,8 +72,7 @@ def assert_same_call(compiled, plain, *args):
     assert type(error) is type(expected), f"raised {error!r} instead of {expected!r}"
     assert_equal(got, want)
     assert_equal(ours, theirs, "argument")
-    assert _sharing(arrays_in([ours, got])) == _sharing(arrays_in([theirs, want])), "what shares memory"
-    assert [a.flags.writeable for a in arrays_in(got)] == [a.flags.writeable for a in arrays_in(want)], "writeable"
+    assert_same_memory([ours, got], [theirs, want])
     return got
 
 

@@ -1,0 +1,1 @@
+"""Generates whole NumPy programs, and checks that compiling them changes nothing."""
