@@ -44,20 +44,20 @@ def allocatable(shape: Sequence[Size]) -> Sequence[Size]:
 
 def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_value: Any) -> Array:
     if fill_value is None:
-        return Array.empty(allocatable(shape), dtype, order)
+        return Array.empty(shape, dtype, order)
     # Unlike assignment, this casts floats to integers whether or not they fit.
     source = as_array(fill_value) if python_type(fill_value) is not int else fill_value
-    return Array.of(broadcast_value(as_array(source, dtype), allocatable(shape)), order)
+    return Array.of(broadcast_value(as_array(source, dtype), shape), order)
 
 
 def _new(shape: Any, dtype: Any, order: Any, fill_value: Any) -> Array:
-    extents = as_shape(shape)
+    extents = allocatable(as_shape(shape))
     return _filled(extents, as_dtype(dtype), fixed_order(order_letter(order, "C", "CF"), len(extents)), fill_value)
 
 
 def _like(prototype: Any, dtype: Any, order: Any, shape: Any, fill_value: Any) -> Array:
     array, letter = as_array(prototype), order_letter(order, "K")
-    extents = array.extents if shape is None else as_shape(shape)
+    extents = array.extents if shape is None else allocatable(as_shape(shape))
     if len(extents) == array.ndim:
         axes = order_like(array, letter)
     else:

@@ -59,7 +59,8 @@ def elements_of(selection: Selection) -> Elements:
     for axis, result_axis in zip(others, other_axes, strict=True):
         coordinates[axis] = Value.iota(view.extents[axis]).broadcast_to(shape, [result_axis])
     # In memory the indexed axes come first, wherever they are in the shape.
-    order = [index_axes[axis] for axis in layout.result_order(common, steps)]
+    index_order = layout.result_order(common, steps) if product(extents) == 1 else range(len(common))
+    order = [index_axes[axis] for axis in index_order]
     order += [other_axes[axis] for axis in layout.order_by_strides([view.steps[axis] for axis in others])]
     return Elements(shape, tuple(order), [coordinates[axis] for axis in range(view.ndim)])
 

@@ -63,7 +63,10 @@ def _reshape_method(array: Array, shape: Any, /, *more: Any, order: Any = "C", c
 
 def _in_order(array: Array, order: Any) -> Array:
     letter = order_letter(order, "C")
-    if letter == "K" and any(step == 0 and size != 1 for size, step in zip(array.extents, array.steps, strict=True)):
+    if letter == "K" and any(
+        step == 0 and size != 1 and 0 not in array.extents
+        for size, step in zip(array.extents, array.steps, strict=True)
+    ):
         raise Unsupported("flattening a broadcast array in memory order")
     return array.transposed(order_like(array, letter))
 

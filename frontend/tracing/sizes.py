@@ -172,10 +172,11 @@ def _derived(operation: str, a: Size, b: Size, low: int, high: int, **bounds: Se
         symbol.floors, symbol.ceilings = tuple(bounds.get("floors", ())), tuple(bounds.get("ceilings", ()))
         first, second = hint(a), hint(b)
         # A guard must not divide by zero, whatever the order in which guards run.
-        if first is not None and second is not None and (operation.isalpha() or isinstance(b, int)):
+        is_safe = operation.isalpha() or isinstance(b, int)
+        if first is not None and second is not None and (is_safe or interval(b)[0] >= 1):
             symbol.hint = _DERIVED[operation](first, second)
             text = "{2}({0}, {1})" if operation.isalpha() else "(({0}) {2} ({1}))"
-            symbol.source = text.format(source(a), source(b), operation)
+            symbol.source = text.format(source(a), source(b) if is_safe else f"max({source(b)}, 1)", operation)
         known[key] = Poly.of(symbol)
     return known[key]
 
