@@ -77,9 +77,10 @@ class Aliases:
                 pending += [(a, arrival) for arrival in younger[1]]
         return False
 
-    def _overlap_group(self, value: ir.Value) -> ir.Attribute | None:
+    def _overlap_group(self, value: ir.Value) -> int | None:
         is_argument = producer(value) is None and value.owner == body_of(self._function)
-        return argument_attribute(self._function, value.arg_number, OVERLAPS) if is_argument else None
+        group = argument_attribute(self._function, value.arg_number, OVERLAPS) if is_argument else None
+        return None if group is None else int(group.value)
 
     def conflict(self, a: "Effects", b: "Effects") -> bool:
         """Whether the order of two ops matters."""

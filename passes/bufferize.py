@@ -63,6 +63,7 @@ class _Bufferizer:
         self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
         self.views: dict[Memory, Memory] = {}
+        self.elements: dict[ir.Value, ir.Value] = {}
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
         """Returns each tensor argument with the argument that stands in for it."""
@@ -78,6 +79,9 @@ class _Bufferizer:
             for tensor, buffer in stand_ins:
                 self._house(memories.memory_of(tensor), buffer)
         self._visit(ops)
+        # Only now, since sizes that were read earlier still refer to the extracted elements.
+        for extracted, loaded in self.elements.items():
+            extracted.replace_all_uses_with(loaded)
         with ir.InsertionPoint(terminator), terminator.location:
             emit.create("func.return", [value for value in terminator.operands if not _is_tensor(value)])
         terminator.erase()
@@ -117,9 +121,7 @@ class _Bufferizer:
                     self._nest(read_nest(op))
                 elif op.name == "tensor.extract":
                     load = ex.load(memories.memory_of(op.operands[0]), [ex.size_of(i) for i in list(op.operands)[1:]])
-                    op.result.replace_all_uses_with(
-                        ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
-                    )
+                    self.elements[op.result] = ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
                     ex.discard(op)
                 elif op.name == "arith.constant" and _is_tensor(op.result):
                     self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))

@@ -26,11 +26,17 @@ def merge_siblings(
                 del merged[earlier]
                 nest = both
         merged[place] = nest
-    wanted = {*needed_at, *(load.payload for nest in merged.values() for load in nest.loads)}
-    for place, nest in merged.items():
-        stores = tuple(store for store in nest.stores if not store.memory.is_tensor or store.memory in wanted)
-        merged[place] = replace(nest, stores=stores)
-    return merged
+    return _without_unread_tensors(merged, set(needed_at))
+
+
+def _without_unread_tensors(nests: dict[int, Nest], wanted: set[Memory]) -> dict[int, Nest]:
+    kept = {}
+    for place, nest in reversed(nests.items()):
+        if stores := tuple(store for store in nest.stores if not store.memory.is_tensor or store.memory in wanted):
+            reduced = nest.reduced if any(store.combine for store in stores) else frozenset()
+            kept[place] = replace(nest, stores=stores, reduced=reduced)
+            wanted.update(load.payload for load in kept[place].loads)
+    return dict(reversed(kept.items()))
 
 
 def _can_wait(
