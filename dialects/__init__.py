@@ -1,6 +1,6 @@
 """The `sw` dialect: its types, primitives, builder and verifier."""
 
-from . import buffers, elementwise, structure
+from . import batches, buffers, calls, elementwise, structure
 from .builder import build, decode
 from .primitive import PRIMITIVES, Effect, Primitive, RuleError
 from .registration import new_context
@@ -15,8 +15,10 @@ __all__ = [
     "IRError",
     "Primitive",
     "RuleError",
+    "batches",
     "buffers",
     "build",
+    "calls",
     "decode",
     "elementwise",
     "new_context",

@@ -10,9 +10,11 @@ from .base import Pass
 from .bufferize import Bufferize
 from .expand_sort import ExpandSort
 from .fuse import Fuse
+from .inline_calls import InlineCalls
 from .pack import Pack
 from .parallelize import Parallelize
 from .plan_memory import PlanMemory
+from .resolve_transforms import ResolveTransforms
 from .simplify import Simplify
 from .target import find_target
 from .tile import Tile
@@ -25,7 +27,7 @@ from .vectorize import Vectorize
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
-        "linalg": [ExpandSort(), ToLinalg(), Fuse()],
+        "linalg": [InlineCalls(), ExpandSort(), ToLinalg(), Fuse()],
         "vector": [Bufferize(), Pack(cpu), Tile(cpu), Parallelize(), Vectorize(cpu)],
         "llvm": [ExpandMath(cpu), PlanMemory(), ToLLVM()],
     }
@@ -33,7 +35,12 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
 
 def to_cpu(cpu: str = "") -> list[Pass]:
     """Lower `sw` all the way to the llvm dialect, for a CPU."""
-    return [Simplify(), *(step for steps in cpu_stages(cpu).values() for step in steps)]
+    return [
+        InlineCalls(),
+        ResolveTransforms(),
+        Simplify(),
+        *(step for steps in cpu_stages(cpu).values() for step in steps),
+    ]
 
 
 PIPELINES: dict[str, Callable[..., list[Pass]]] = {"sw-to-cpu": to_cpu}

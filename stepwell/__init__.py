@@ -1,8 +1,23 @@
 """Stepwell compiles ordinary NumPy functions to fused native code through MLIR."""
 
+import sys
+
+from .frontend import testing, tree
 from .frontend.api import compile, reset
 from .frontend.controls import disable, graph_break, nonstrict_trace
-from .frontend.errors import ArtifactError, CompileError, GraphBreakError, ShapeError, StepwellError, StepwellWarning
+from .frontend.errors import (
+    ArtifactError,
+    CompileError,
+    GraphBreakError,
+    ShapeError,
+    StepwellError,
+    StepwellWarning,
+    TransformError,
+)
+from .frontend.explanation import explain
+from .frontend.tensor import Tensor
+from .frontend.transforms.stack import current_transform
+from .frontend.tree import flat_apply
 
 __all__ = [
     "ArtifactError",
@@ -11,9 +26,19 @@ __all__ = [
     "ShapeError",
     "StepwellError",
     "StepwellWarning",
+    "Tensor",
+    "TransformError",
     "compile",
+    "current_transform",
     "disable",
+    "explain",
+    "flat_apply",
     "graph_break",
     "nonstrict_trace",
     "reset",
+    "testing",
+    "tree",
 ]
+
+# So that `import stepwell.tree` and `from stepwell.testing import ...` work.
+sys.modules.update({f"{__name__}.testing": testing, f"{__name__}.tree": tree})

@@ -165,6 +165,12 @@ class Program:
         return doomed
 
     @functools.cached_property
+    def statements(self) -> set[int]:
+        """Places at which a value has just been used up, or a loop's turn begins."""
+        users = ("pop", "store", "store_cell", "store_global")
+        return {*self.loops, *(place + 1 for place in self.depths if self.has(place, *users))} & set(self.depths)
+
+    @functools.cached_property
     def rejoins(self) -> set[int]:
         """Where handlers come back to the ordinary instructions."""
         waiting = [step.handler.target for step in self.instructions if step.handler]

@@ -3,6 +3,7 @@
 An attempt that fails leaves a note, and the next starts from the beginning.
 """
 
+import gc
 import inspect
 import types
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,14 @@ import numpy as np
 
 from ..bytecodes.program import program_of
 from ..controls import plain_function_of
-from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
+from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported, nested
 from . import calls, flow, iterators, outside
 from .context import Context
 from .frame import Frame, is_library
 from .guards import Guard, Guards, Outside
 from .notes import Break, History, Notes, Unrolled
 from .rebuild import Rebuilder
-from .signals import Fails, Opaque, Raised, Retry, Rewind
+from .signals import Fails, Opaque, Raised, Retry, Rewind, Text
 from .values import Function, is_a, is_atom
 
 _MOST_ATTEMPTS = 200
@@ -72,6 +73,18 @@ class _Failure:
 
 
 def capture(request: Request) -> Segment:
+    # A capture's garbage refers to the user's objects in cycles. Kept young, all of it is cheap to collect at once.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _capture(request)
+    finally:
+        if was_collecting:
+            gc.enable()
+            gc.collect(0)
+
+
+def _capture(request: Request) -> Segment:
     notes = Notes()
     outcome = _attempt(request, notes)
     for _ in range(_MOST_ATTEMPTS):
@@ -143,14 +156,18 @@ def _interpret(cx: Context, request: Request) -> Segment:
     except flow.Stopped:
         stop = cx.notes.stop
         assert stop is not None
-        needed = program.live[frame.place] | program.mentioned
+        # Once control flow has merged a dead variable, it may hold nothing real.
+        needed = program.live[frame.place] | (set() if cx.merged else program.mentioned)
         # A dead variable may be all that keeps an outside object alive.
         variables = frame.variables[: program.own_slots]
         kept = [v if slot in needed or cx.source_of(v) is not None else UNBOUND for slot, v in enumerate(variables)]
         result = rebuilder.sequence([*kept, *frame.stack])
         _guard_culprits(cx.guards, stop.culprits)
+        stop = replace(stop, culprits=())
     rebuilder.replay()
     graph, names = cx.graph.finish(rebuilder.outputs), [cx.guards.name(source) for source in cx.inputs]
+    if cx.has_calls:
+        nested.outline_calls(graph)
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
@@ -186,7 +203,7 @@ def _guard_culprits(guards: Guards, culprits: Sequence[Outside]) -> None:
 def _remedies(failure: _Failure, notes: Notes) -> Iterator[Notes]:
     """Notes that make constants of what the failing step may have needed as one."""
     cx, fresh = failure.cx, replace(notes, stop=None)
-    if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) is Opaque):
+    if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) in (Opaque, Text)):
         return
     singles = [[key] for key in reversed(cx.symbolic)] if 1 < len(cx.symbolic) <= 6 else []
     for keys in (*singles, *[cx.symbolic] * bool(cx.symbolic)):
@@ -219,6 +236,8 @@ def _concede(failure: _Failure, notes: Notes, request: Request) -> bool:
         reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason
         site, extent = earlier_stop.site if earlier_stop else cx.graph.site, "loop" if error.whole_loop else "step"
         notes.stop = Break(step, reason, site, extent)  # type: ignore[arg-type]
+    elif isinstance(error, Text) and len(cx.frames) == 1 and not cx.regions:
+        notes.stop = replace(notes.stop, extent="statement")
     elif _can_descend(cx, request):
         notes.stop = replace(notes.stop, extent="callee", counted=False)
     elif isinstance(error, iterators.ForeignIterator) and request.place and len(cx.frames) == 1:

@@ -14,10 +14,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import numpy_ops
+from .. import numpy_ops, tree
 from ..controls import graph_break
 from ..tracing import UNBOUND, Either, Traced, Unsupported
-from . import attributes, calls, constants, containers, iterators, operators, polyfills, reductions
+from . import (
+    attributes,
+    calls,
+    constants,
+    containers,
+    iterators,
+    nonstrict,
+    operators,
+    polyfills,
+    reductions,
+    transforms,
+)
 from .signals import Opaque, refuse
 from .values import (
     Dict,
@@ -87,13 +98,13 @@ def pure(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str,
             return result
     elif numpy_ops.handles(function) and any(constants.holds_traced(cx, arg) for arg in (*args, *kwargs.values())):
         return operators.through_table(cx, function, args, kwargs)
-    return constants.fold(cx, function, args, kwargs, specialise=function not in _TEXT or cx.graph.fullgraph)
+    return constants.fold(cx, function, args, kwargs, makes_text=function in _TEXT)
 
 
 def _describe_error(cx: "Context", function: Any, error: Error) -> Any:
     if error.cls.__module__ != "builtins":
         refuse(f"the text of a {error.cls.__name__}")
-    return constants.fold(cx, lambda args: function(error.cls(*args)), [error.args], specialise=False)
+    return constants.fold(cx, lambda args: function(error.cls(*args)), [error.args], makes_text=True)
 
 
 def _register_operators() -> None:
@@ -116,6 +127,7 @@ def _inlined(polyfill: Any) -> Handler:
 
 
 _register_operators()
+HANDLERS.update({id(function): handler for function, handler in transforms.HANDLED.items()})
 handles(operator.truth, bool)(lambda cx, value=False, /: operators.truth(cx, value))
 handles(operator.not_)(lambda cx, value, /: operators.negate(cx, value))
 handles(operator.is_)(lambda cx, a, b, /: operators.identical(cx, a, b))
@@ -146,6 +158,10 @@ handles(any)(lambda cx, items, /: reductions.quantify(cx, items, True))
 handles(all)(lambda cx, items, /: reductions.quantify(cx, items, False))
 handles(min)(lambda cx, first, /, *rest, **options: reductions.extreme(cx, min, (first, *rest), options))
 handles(max)(lambda cx, first, /, *rest, **options: reductions.extreme(cx, max, (first, *rest), options))
+handles(tree.flat_apply)(lambda cx, func_spec, in_spec, /, *flat: nonstrict.flat_apply(cx, func_spec, in_spec, *flat))
+handles(tree.flatten, tree.to_graphable)(lambda cx, value, /: nonstrict.flatten(cx, value))
+handles(tree.unflatten)(lambda cx, leaves, spec: nonstrict.unflatten(cx, leaves, spec))
+handles(tree.func_to_graphable)(lambda cx, function: nonstrict.func_to_graphable(cx, function))
 handles(polyfills.same_item)(lambda cx, a, b: containers.same_item(cx, a, b))
 handles(polyfills.unspoken)(lambda cx, cls: cx.throw(cx.force(cls)))
 handles(polyfills.sorted_positions)(lambda cx, *args: constants.fold(cx, polyfills.sorted_positions, args))

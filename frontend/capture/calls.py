@@ -149,7 +149,7 @@ def _builtin_method(
         refuse(f"{owner.__name__}.{name} with a traced argument")
     if is_atom(receiver) and name not in ("tofile", "dump"):
         args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
-        return constants.fold(cx, descriptor, (receiver, *args), kwargs, specialise=cx.graph.fullgraph)
+        return constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name == "format")
     refuse(f"a call of {type_of(receiver).__name__}.{name}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..tracing import Array, Number, Traced, Unsupported
-from .signals import Fails, Opaque, refuse
+from .signals import Fails, Text, refuse
 from .values import (
     MOST_ITEMS,
     Dict,
@@ -112,7 +112,7 @@ def _home(member: Any) -> str:
 
 
 def _never(value: Any) -> Any:
-    raise Opaque("this needs a value that is known only at run time")
+    raise Text("making text of a value that is known only at run time cannot be captured")
 
 
 def constant(cx: "Context", value: Any) -> Any:
@@ -167,10 +167,12 @@ def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: 
 
 
 def fold(
-    cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}, specialise: bool = True
+    cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}, makes_text: bool = False
 ) -> Any:
-    """The result of a pure function of constants. Without `specialise`, a symbolic int is a break too."""
-    converter = Converter(cx, (lambda traced: _specialised(cx, traced)) if specialise else _never)
+    """The result of a pure function of constants. A symbolic int is not worth a guard just to make text of it."""
+    converter = Converter(
+        cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
+    )
     real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
     return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
 

@@ -4,10 +4,24 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..tracing import UNBOUND, Traced, Unsupported
+from ..tracing import UNBOUND, Number, Traced, Unsupported
 from . import attributes, constants, iterators, operators, polyfills
 from .signals import refuse
-from .values import MOST_ITEMS, Dict, Instance, List, Range, Set, View, is_a, is_atom, is_tuple, items_of, type_of
+from .values import (
+    MOST_ITEMS,
+    NUMBERS,
+    Dict,
+    Instance,
+    List,
+    Range,
+    Set,
+    View,
+    is_a,
+    is_atom,
+    is_tuple,
+    items_of,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from .context import Context
@@ -65,9 +79,9 @@ def get_item(cx: "Context", value: Any, index: Any) -> Any:
             refuse(f"indexing a {type_of(value).__name__}")
         return constants.fold(cx, operator.getitem, (value, index))
     index = _position(cx, index)
-    if type(value) is List and value.source is not None and not value.fields and type(index) is int:
-        if -len(value.source.value) <= index < len(value.source.value):
-            return cx.fetched(value.source.item(index))
+    source = value.source if type(value) is List and not value.fields and type(index) is int else None
+    if source is not None and -len(source.value) <= index < len(source.value):
+        return cx.fetched(source.item(index))
     items = sequence_items(cx, value)
     found = constants.run_pure(cx, operator.getitem, items if type(value) is List else tuple(items), index)
     return _like(cx, value, found) if type(index) is slice else found
@@ -139,13 +153,10 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
             refuse("`+=` on a list and an array")
         a.extend(cx, iterators.drain(cx, b))
         return a
-    if is_sequence(a) and is_sequence(b):
-        alike = (type(a) is List) == (type(b) is List)
-        if name in ("add", "iadd") and alike:
-            return _like(cx, a, sequence_items(cx, a) + sequence_items(cx, b))
-        if name in ("eq", "ne"):
-            equal = alike and cx.call(polyfills.sequences_equal, a, b)
-            return equal if name == "eq" else operators.negate(cx, equal)
+    if name in ("add", "iadd") and _kind(a) is _kind(b) in (list, tuple):
+        return _like(cx, a, sequence_items(cx, a) + sequence_items(cx, b))
+    if name in ("eq", "ne") and (equal := _equal(cx, a, b)) is not NotImplemented:
+        return equal if name == "eq" else operators.negate(cx, equal)
     if name in ("mul", "imul") and (is_sequence(a) or is_sequence(b)):
         return _repeat(cx, a, b, name == "imul") if is_sequence(a) else _repeat(cx, b, a, False)
     if type(a) is Dict and name in ("or", "ior") and (type(b) is Dict or name == "ior"):
@@ -158,6 +169,18 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
         method(cx, a, _SET_OPERATORS[name], [b], {})
         return a
     return NotImplemented
+
+
+def _kind(value: Any) -> type | None:
+    return tuple if is_tuple(value) else {List: list, Dict: dict}.get(type(value))
+
+
+def _equal(cx: "Context", a: Any, b: Any) -> Any:
+    if _kind(a) is _kind(b) is not None:
+        return cx.call(polyfills.dicts_equal if type(a) is Dict else polyfills.sequences_equal, a, b)
+    others = [value for value in (a, b) if _kind(value) is None]
+    is_plain = len(others) < 2 and all(value is None or type(value) in (*NUMBERS, Number, str) for value in others)
+    return False if is_plain else NotImplemented
 
 
 def _repeat(cx: "Context", sequence: Any, count: Any, in_place: bool) -> Any:

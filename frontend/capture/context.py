@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from ..tracing import Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
+from ..transforms import stack
 from . import calls, outside
 from .frame import Frame, Region
 from .guards import Guards, Outside
@@ -39,10 +40,11 @@ class Context:
         # Arrays that came out of control flow, and so may be any other array, by id.
         self.merged: dict[int, Any] = {}
         self.holders: list[Holder] = []
-        self.has_effects = False
+        self.has_effects = self.has_calls = False
         self.finished_loops: list[Spot] = []
         self.generators: list[Any] = []
         self.handling: Error | None = None
+        self.outer_transforms = stack.active()
 
     def force(self, value: Any) -> Any:
         """Look at a value, if it is yet to be looked at."""

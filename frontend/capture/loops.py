@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..bytecodes.program import RETURNED, Loop
-from ..tracing import UNBOUND, Array, Traced, Unsupported
+from ..tracing import UNBOUND, UNUSED, Array, Traced, Unsupported
 from . import constants, flow, iterators, merging, operators
 from .frame import Frame, Region, Trips
 from .guards import Outside
 from .signals import Opaque, Retry, Rewind
-from .values import UNUSED, Cell, Holder, List, Range, Removed, is_a, is_tuple, items_of, retuple
+from .values import Cell, Holder, List, Range, Removed, is_a, is_tuple, items_of, retuple
 
 if TYPE_CHECKING:
     from .context import Context
@@ -50,7 +50,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
         if (is_for and count is None) or is_short or suspends:
             frame.untraceable.add(loop.header)
         elif spot in cx.notes.traced or cx.in_traced_loop or (is_for and _is_worth_tracing(frame, loop, count)):
-            _TracedLoop(cx, frame, loop, count).trace()
+            _trace(cx, frame, loop, count)
             return True
         else:
             frame.untraceable.discard(loop.header)
@@ -60,6 +60,16 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
         reason = f"a loop of over {flow.MOST_TURNS} turns is not unrolled"
         raise Rewind(f"{note.reason}, and {reason}" if note else reason, trips.step)
     return False
+
+
+def _trace(cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
+    depth = len(cx.regions)
+    try:
+        _TracedLoop(cx, frame, loop, count).trace()
+    except Unsupported:
+        # A failure between two traces of the body is this loop's too.
+        cx.regions[depth:] = cx.regions[depth:] or [Region(frame, (frame.program, loop.header), True, cx.tick())]
+        raise
 
 
 def trace_instead(cx: "Context", spot: Any) -> None:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..bytecodes.program import RETURNED
-from ..tracing import UNBOUND, Either, Traced, Unsupported
+from ..tracing import UNBOUND, UNUSED, Either, Traced, Unsupported
 from . import flow
 from .frame import Frame
 from .values import (
     NUMBERS,
-    UNUSED,
     Alternatives,
     Cell,
     Dict,
@@ -39,17 +38,11 @@ def can_vary(value: Any) -> bool:
 
 
 def arrivals(cx: "Context", leaves: list[Any]) -> list[Any]:
-    """What comes out of traced control flow, less the case that it is `UNUSED`."""
-    values = []
+    """Note what comes out of traced control flow."""
     for leaf in leaves:
-        used = [case for case in leaf.cases if case is not UNUSED] if type(leaf) is Either else [leaf]
-        if len(used) == 1:
-            leaf = used[0]
-        elif len(used) < len(leaf.cases):
-            leaf = Either(leaf.tag, [used[0] if case is UNUSED else case for case in leaf.cases])
-        cx.merged.update((id(case), case) for case in used if id(case) not in cx.origins)
-        values.append(leaf)
-    return values
+        cases = leaf.cases if type(leaf) is Either else [leaf]
+        cx.merged.update((id(case), case) for case in cases if id(case) not in cx.origins)
+    return leaves
 
 
 class Mismatch(Unsupported):
@@ -160,7 +153,9 @@ class Branch:
         a, b = self.cx.force(a), self.cx.force(b)
         if self.frame is not self.cx.frames[0] or a is b or self._is_alike(a, b):
             return self._pair(a, b)
-        return Alternatives(Alternatives, self._slot(True, False), self._pair(a, UNUSED), self._pair(UNUSED, b))
+        return Alternatives(
+            Alternatives, self._slot(True, False), self._alone(a, False, None), self._alone(b, True, None)
+        )
 
     def _is_alike(self, a: Any, b: Any) -> bool:
         if is_tuple(a) and type(a) is type(b) and len(a) == len(b):
@@ -195,16 +190,16 @@ class Branch:
     def _is_new(self, value: Any) -> bool:
         return is_a(value, Holder) and type(value) is not Error and value.born > self.opened
 
-    def _alone(self, value: Any, is_second: bool) -> Any:
-        """A value that only one arm's paths will read."""
+    def _alone(self, value: Any, is_second: bool, filler: Any = UNUSED) -> Any:
+        """A value that only one arm's paths will read. The other arm gives `filler` for its traced parts."""
 
         def paired(item: Any) -> Any:
-            return self._pair(UNUSED, item) if is_second else self._pair(item, UNUSED)
+            return self._alone(item, is_second, filler)
 
-        if id(value) in self.in_reach or id(value) in self.cx.origins:
+        if (filler is UNUSED and id(value) in self.in_reach) or id(value) in self.cx.origins:
             return value
         if is_a(value, Traced):
-            return self._slot(UNUSED, value) if is_second else self._slot(value, UNUSED)
+            return self._slot(filler, value) if is_second else self._slot(value, filler)
         if is_tuple(value):
             return retuple(value, map(paired, items_of(value)))
         if type(value) is slice:

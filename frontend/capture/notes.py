@@ -8,6 +8,8 @@ from ..bytecodes.program import Program
 from ..tracing import Site
 from .guards import Outside
 
+_MOST_OPTIONS = 6
+
 # A program and a place in it.
 Spot = tuple[Program, int]
 
@@ -23,7 +25,7 @@ class Break:
     step: int
     reason: str
     site: Site
-    extent: Literal["step", "callee", "loop", "rest"] = "step"
+    extent: Literal["step", "statement", "callee", "loop", "rest"] = "step"
     counted: bool = True
     culprits: tuple[Outside, ...] = ()
 
@@ -61,6 +63,12 @@ class History:
         self.dynamic = dynamic
         self._first: dict[Any, Any] = {}
         self._changed: set[Any] = set()
+        self._texts: dict[str, set[int]] = {}
+
+    def keeps_changing(self, key: str, text: str | bytes) -> bool:
+        """Whether a string is data, not one of a few options."""
+        self._texts.setdefault(key, set()).add(hash(text))
+        return len(self._texts[key]) > _MOST_OPTIONS
 
     def is_symbolic(self, key: Any, value: Any, from_the_start: bool) -> bool:
         if self._first.setdefault(key, value) != value:

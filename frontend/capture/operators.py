@@ -1,5 +1,6 @@
 """Operators, truth and identity."""
 
+import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from .. import numpy_ops
 from ..tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
+from ..tracing.either import for_each_case
 from . import attributes, constants, containers
 from .guards import Outside
 from .signals import refuse
@@ -46,11 +48,22 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
     if (result := containers.binary(cx, name, a, b)) is not NotImplemented:
         return result
     is_text = type(a) in (str, bytes)
+    if is_a(a, Either) or is_a(b, Either):
+        return constants.trace(cx, functools.partial(for_each_case, functools.partial(_on_cases, function)), (a, b), {})
     if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
         return through_table(cx, function, (a, b))
     if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
         return identical(cx, a, b) == (name == "eq")
-    return constants.fold(cx, function, (a, b), specialise=not is_text or cx.graph.fullgraph)
+    return constants.fold(cx, function, (a, b), makes_text=is_text and name in ("mod", "imod"))
+
+
+def _on_cases(function: Any, a: Any, b: Any) -> Any:
+    """One combination of types. If it raises, as `None < 1` does, the graph leaves it to Python."""
+    if not is_a(a, Traced) and not is_a(b, Traced):
+        return function(a, b)
+    if (a is None or b is None) and function not in (operator.eq, operator.ne):
+        raise TypeError("unsupported operand")
+    return numpy_ops.call(function, (a, b), {})
 
 
 def _by_protocol(cx: "Context", name: str, base: str, a: Any, b: Any) -> Any:

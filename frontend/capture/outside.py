@@ -12,7 +12,7 @@ from ..controls import plain_function_of
 from ..tracing import UNBOUND
 from . import builtins, constants
 from .guards import Guards, Outside
-from .signals import refuse
+from .signals import Text, refuse
 from .values import (
     MOST_ITEMS,
     NUMBERS,
@@ -185,6 +185,9 @@ def _atom(cx: "Context", source: Outside) -> Any:
     value = source.value
     if type(value) is range:
         return cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step")))
+    is_variable = type(value) in (str, bytes) and not source.is_constant and not cx.graph.fullgraph
+    if is_variable and cx.history.keeps_changing(source.key, value):
+        raise Text(f"{source.label} is other text on each call")
     if type(value) in (str, bytes) or is_a(value, np.dtype):
         cx.guards.check(source, f" == {cx.guards.constant(value)}", f"is {value!r:.40}")
         return value

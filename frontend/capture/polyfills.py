@@ -32,6 +32,10 @@ def sequences_equal(a: Any, b: Any) -> bool:
     return True
 
 
+def dicts_equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all_true([key in b and same_item(a[key], b[key]) for key in a])
+
+
 def sequence_index(items: Any, wanted: Any, /) -> int:
     for position, item in enumerate(items):
         if same_item(item, wanted):

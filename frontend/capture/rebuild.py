@@ -5,12 +5,11 @@ import itertools
 import types
 from typing import TYPE_CHECKING, Any
 
-from ..tracing import UNBOUND, Traced
+from ..tracing import UNBOUND, UNUSED, Traced
 from . import iterators
 from .signals import Rewind
 from .values import (
     DESCRIPTORS,
-    UNUSED,
     Alternatives,
     Cell,
     Dict,

@@ -9,6 +9,10 @@ class Opaque(Unsupported):
     """Only Python can do this step, whichever values are constant."""
 
 
+class Text(Opaque):
+    """Text is made of what is known only at run time. Capture could do nothing with it, so Python ends the statement."""
+
+
 class Rewind(Opaque):
     """The break must come at the earlier `step`. With `whole_loop`, Python runs all of the loop that begins there."""
 

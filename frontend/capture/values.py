@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 
 MOST_ITEMS = 4096
 
-# The value of a variable on paths that never read it.
-UNUSED = object()
-
 NUMBERS = (bool, int, float, complex)
 _ATOMS = {*NUMBERS, str, bytes, range, types.NoneType, types.EllipsisType, types.NotImplementedType}
 _CONSTANT_RECORDS = {np.finfo, np.iinfo, frozenset, types.UnionType, types.GenericAlias, types.CodeType}

@@ -3,17 +3,19 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from ..bytecodes.paused import Paused
+from ..bytecodes.program import Loop, program_of
 from . import generate
 from .entry import Entry
 from .report import describe
 
 if TYPE_CHECKING:
+    from ..bytecodes.native import Stretch
     from ..capture.attempts import Segment
     from .session import Session
 
@@ -22,15 +24,16 @@ if TYPE_CHECKING:
 _WINDOW, _WORTHWHILE, _SECONDS_PER_OP = 256, 12e-6, 0.5e-6
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stop:
     """A graph break. `run` takes the function and its state, and gives the result or `Paused`."""
 
-    run: Callable[[FunctionType, list[Any]], Any]
+    place: int
+    run: "Stretch"
     description: str
     seconds_saved: float
     # Where on the stack a callable lies that is to be compiled by itself.
-    callee: int | None
+    callee: int | None = None
 
 
 class Routine:
@@ -38,7 +41,9 @@ class Routine:
         self.session, self.code = session, code
         self.entries: dict[int, Entry] = {}
         self.is_settled = False
-        self._stretches: dict[tuple[int, frozenset[int]], Any] = {}
+        self._settled_loops: list[Loop] = []
+        self._stops: list[Stop] = []
+        self._stretches: dict[tuple[int, frozenset[int]], Stretch] = {}
         self._breaks, self._seconds = 0, 0.0
 
     def entry(self, function: FunctionType, place: int = 0, size: int | None = None) -> Entry:
@@ -47,48 +52,59 @@ class Routine:
             self.entries.setdefault(place, Entry(self, place, function, size))
         return self.entries[place]
 
-    def _stretch(self, start: int, stops: frozenset[int]) -> Any:
+    def _stretch(self, start: int, stops: Iterable[int]) -> "Stretch":
+        program = program_of(self.code)
+        stops = frozenset(stop for stop in stops if stop in program.depths and program.is_steppable)
         if (start, stops) not in self._stretches:
             from ..bytecodes.native import Stretch
-            from ..bytecodes.program import program_of
             from ..tracing import UNBOUND
 
-            self._stretches[start, stops] = Stretch(program_of(self.code), start, stops, UNBOUND)
+            self._stretches[start, stops] = Stretch(program, start, stops, UNBOUND)
         return self._stretches[start, stops]
 
     def stop_for(self, segment: "Segment") -> Stop:
-        from ..bytecodes.program import program_of
-
-        program, place, stop = program_of(self.code), segment.place, segment.stop
-        assert stop is not None and segment.graph is not None
-        if stop.extent == "loop":
-            stops = {each for each in program.exits(program.loops[place]) if each in program.depths}
+        program, place, note = program_of(self.code), segment.place, segment.stop
+        assert note is not None and segment.graph is not None
+        if note.extent == "loop":
+            stops = program.exits(program.loops[place])
         else:
-            stops = {*program.successors(place), *program.rejoins}
-        stretch = self._stretch(place, frozenset(stops if program.is_steppable else ()))
-        # A call leaves its result where the two places of its callable began.
-        callee = program.own_slots + program.depths[place + 1] - 1 if stop.extent == "callee" else None
-        return Stop(stretch, describe(stop.reason, stop.site), segment.graph.op_count * _SECONDS_PER_OP, callee)
+            stops = {
+                *(program.statements if note.extent == "statement" else program.successors(place)),
+                *program.rejoins,
+            }
+        saved = segment.graph.op_count * _SECONDS_PER_OP
+        stop = Stop(place, self._stretch(place, stops), describe(note.reason, note.site), saved)
+        if note.extent == "callee":
+            # A call leaves its result where the two places of its callable began.
+            stop.callee = program.own_slots + program.depths[place + 1] - 1
+        self._stops.append(stop)
+        self._widen(stop)
+        return stop
+
+    def _widen(self, stop: Stop) -> None:
+        """A break inside a settled loop lasts until that loop ends."""
+        for loop in self._settled_loops:
+            if loop.header <= stop.place <= loop.last:
+                stop.run, stop.callee = self._stretch(stop.place, program_of(self.code).exits(loop)), None
 
     def finish(self, function: FunctionType, place: int, state: list[Any]) -> Any:
         """Run the rest of the function as plain Python."""
-        return self._stretch(place, frozenset())(function, state)
+        return self._stretch(place, ())(function, state)
 
     def drive(self, function: FunctionType, stop: Stop, state: list[Any]) -> Any:
         """Go on from a break to the function's end."""
         while True:
-            if stop.callee is not None:
-                slot = stop.callee + (state[stop.callee] is stop.run.empty)  # type: ignore[attr-defined]
+            if (callee := stop.callee) is not None:
+                slot = callee + (state[callee] is stop.run.empty)
                 state[slot] = self._compiled(state[slot])
             start = time.perf_counter()
             paused = stop.run(function, state)
             if type(paused) is not Paused:
                 return paused
-            entry = self.entry(function, paused.place, len(paused.state))
             if self.is_settled:
                 return self.finish(function, paused.place, paused.state)
-            if stop.callee is None:
-                start = time.perf_counter()
+            entry = self.entry(function, paused.place, len(paused.state))
+            start = time.perf_counter() if callee is None else start
             count, paused = entry.count, entry.function(function, *paused.state)
             if entry.count == count:
                 self._account(stop, time.perf_counter() - start)
@@ -99,15 +115,24 @@ class Routine:
     def _account(self, stop: Stop, seconds: float) -> None:
         self._breaks += 1
         self._seconds += seconds + stop.seconds_saved
-        if self._breaks < _WINDOW:
-            return
-        is_worthwhile = self._seconds > self._breaks * _WORTHWHILE
-        self._breaks, self._seconds = 0, 0.0
-        if not is_worthwhile:
+        if self._breaks >= _WINDOW:
+            if self._seconds < self._breaks * _WORTHWHILE:
+                self._settle(stop)
+            self._breaks, self._seconds = 0, 0.0
+
+    def _settle(self, stop: Stop) -> None:
+        """Leave to Python the innermost loop around `stop` that is not yet, or else the whole function."""
+        loops = program_of(self.code).enclosing_loops(stop.place)
+        if loop := next((loop for loop in loops if loop not in self._settled_loops), None):
+            self._settled_loops.append(loop)
+            for each in self._stops:
+                self._widen(each)
+        else:
             self.is_settled = True
             self.session.regenerate(self)
-            message = f"{self.code.co_qualname} keeps breaking with little compiled work in between, so it runs as"
-            self.session.warn_once(f"{message} plain Python from now on. Its last break: {stop.description}")
+        subject = f"a loop in {self.code.co_qualname}" if loop else self.code.co_qualname
+        message = f"{subject} keeps breaking with little compiled work in between, and is plain Python from now on"
+        self.session.warn_once(f"{message}. Its last break: {stop.description}")
 
     def _compiled(self, callee: Any) -> Any:
         """A callable that does what `callee` does, through the entry point of the function inside it."""

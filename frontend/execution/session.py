@@ -15,6 +15,7 @@ from .routine import Routine
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
+    from ..capture.notes import Break
     from ..tracing import CapturedGraph
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
@@ -27,7 +28,7 @@ class Session:
         self.function, self.backend, self.fullgraph, self.dynamic = function, backend, fullgraph, dynamic
         self.stats = Stats()
         self.segments: list[Segment] = []
-        self._break_sites: set[Any] = set()
+        self.breaks: dict[Any, Break] = {}
         self._routines: dict[int, Routine] = {}
         self._has_warned = False
         self.root = self._new_root()
@@ -50,7 +51,7 @@ class Session:
     def reset(self) -> None:
         """Forget all compiled code."""
         self._routines.clear()
-        self._break_sites.clear()
+        self.breaks.clear()
         self.segments.clear()
         self._has_warned = False
         code = self.function.__code__
@@ -80,8 +81,8 @@ class Session:
 
     def _record(self, segment: "Segment") -> None:
         self.segments.append(segment)
-        if (stop := segment.stop) is not None and stop.counted and (stop.site, segment.place) not in self._break_sites:
-            self._break_sites.add((stop.site, segment.place))
+        if (stop := segment.stop) is not None and stop.counted and (stop.site, stop.reason) not in self.breaks:
+            self.breaks[stop.site, stop.reason] = stop
             self.stats.breaks += 1
 
     def did_not_raise(self, segment: "Segment") -> None:

@@ -1,0 +1,58 @@
+"""The call of a function that was traced by running it.
+
+IRDL's variadic operands share one type, so the arguments and the results each travel as one tuple, which a
+`builtin.unrealized_conversion_cast` packs or unpacks.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from .primitive import Effect, Primitive, declare, require
+
+FLAT_APPLY = "sw.flat_apply"
+PACK = "builtin.unrealized_conversion_cast"
+# A symbol reference to the `func.func` that is called.
+CALLEE = "sw.callee"
+
+_SUMMARY = f"Calls the function that `{CALLEE}` names on a tuple of values, and gives the tuple of its results."
+
+
+class _Call(Primitive):
+    """It may write, as the function may, and has a result all the same."""
+
+    @property
+    def has_result(self) -> bool:
+        return True
+
+
+declare(_Call("flat_apply", _SUMMARY, ("arguments",), lambda arguments: None, effect=Effect.WRITES))
+
+
+def build_call(name: str, arguments: Sequence[ir.Value], result_types: Sequence[ir.Type]) -> list[ir.Value]:
+    packed = ir.Operation.create(PACK, [_tuple_of([value.type for value in arguments])], list(arguments))
+    callee = {CALLEE: ir.FlatSymbolRefAttr.get(name)}
+    call = ir.Operation.create(FLAT_APPLY, [_tuple_of(result_types)], [packed.result], callee)
+    return list(ir.Operation.create(PACK, list(result_types), [call.result]).results) if result_types else []
+
+
+def _tuple_of(types: Sequence[ir.Type]) -> ir.Type:
+    return ir.TupleType.get_tuple(list(types))
+
+
+def callee_of(op: ir.Operation) -> ir.Operation:
+    """The function that a well-formed `sw.flat_apply` calls. Raises `RuleError` for any other."""
+    is_named = CALLEE in op.attributes and isinstance(op.attributes[CALLEE], ir.FlatSymbolRefAttr)
+    require(is_named, f"needs the symbol attribute '{CALLEE}'")
+    module = op.parent
+    while module.name != "builtin.module":
+        module = module.parent
+    name, symbols = op.attributes[CALLEE].value, ir.SymbolTable(module)
+    callee = symbols[name].operation if name in symbols else None
+    is_function = callee is not None and callee.name == "func.func" and len(callee.regions[0].blocks) == 1
+    require(is_function, f"needs a function '{name}' with a body of one block")
+    assert callee is not None
+    signature = callee.attributes["function_type"].value
+    require(op.operands[0].type == _tuple_of(signature.inputs), f"must pass the arguments of '{name}'")
+    require(op.result.type == _tuple_of(signature.results), f"must give the results of '{name}'")
+    return callee

@@ -1,0 +1,83 @@
+"""`explain`: what is compiled of a call, what is not, and why."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .api import as_function
+from .controls import require_callable
+from .execution.report import describe
+from .execution.session import Session
+
+if TYPE_CHECKING:
+    from .tracing import CapturedGraph, Site
+
+# The first entry whose words are in a reason gives its hint.
+_HINTS = {
+    "graph_break()": "remove the call to get one graph",
+    "marked with disable": "remove disable() to capture the function",
+    "a call of print": "print outside the compiled function, or outside its hot loop",
+    "runs in NumPy": "the graph stays whole, but this call does not fuse with its neighbours",
+    "adds to a container": "write into a preallocated array instead",
+    "turns is not unrolled": "loop over a range or an array, and keep each variable's type and rank fixed",
+    "generator": "make a list of it first",
+    "known only at run time": "keep the value in array code, for example with np.where, or use it after the call",
+    "not compiled": "rewrite it with supported NumPy functions",
+    "a call of": "move the call out of the compiled function, or before or after its array code",
+    "": "move this line out of the compiled function, or before or after its array code",
+}
+
+
+class Finding(NamedTuple):
+    """A graph break or a fallback."""
+
+    reason: str
+    site: "Site"
+
+    @property
+    def hint(self) -> str:
+        return next(hint for words, hint in _HINTS.items() if words in self.reason)
+
+    def __str__(self) -> str:
+        return f"{describe(self.reason, self.site)}\n  hint: {self.hint}"
+
+
+@dataclass(repr=False)
+class Explanation:
+    """`guards` has the conditions under which each graph is used."""
+
+    name: str
+    graphs: "list[CapturedGraph]"
+    guards: list[list[str]]
+    breaks: list[Finding]
+    fallbacks: list[Finding]
+
+    def __repr__(self) -> str:
+        counts = {"graph": self.graphs, "graph break": self.breaks, "fallback": self.fallbacks}
+        return f"{self.name}: " + ", ".join(f"{len(v)} {noun}{'s' * (len(v) != 1)}" for noun, v in counts.items())
+
+    def __str__(self) -> str:
+        parts = [repr(self)]
+        parts += [f"Break {number}: {finding}" for number, finding in enumerate(self.breaks, 1)]
+        parts += [f"Fallback {number}: {finding}" for number, finding in enumerate(self.fallbacks, 1)]
+        for number, (graph, guards) in enumerate(zip(self.graphs, self.guards, strict=True), 1):
+            body = "\n".join([str(graph).rstrip(), "guards:", *(f"  {guard}" for guard in guards)])
+            parts.append(f"Graph {number}, {graph.op_count} ops:\n{textwrap.indent(body, '  ')}")
+        return "\n\n".join(parts)
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Call `function` compiled afresh, and print its graphs, breaks, fallbacks and guards."""
+    session = Session(as_function(require_callable(function, "explain")), None, False, None)
+    session.root.function(*args, **kwargs)
+    compiled = [(each.graph, each.guards) for each in session.segments if each.graph and not each.graph.is_trivial]
+    explanation = Explanation(
+        getattr(function, "__name__", type(function).__name__),
+        [graph for graph, _ in compiled],
+        [list(dict.fromkeys(guard.reason for guard in guards if not guard.target)) for _, guards in compiled],
+        [Finding(stop.reason, stop.site) for stop in session.breaks.values()],
+        [Finding(f"{name} runs in NumPy", site) for graph, _ in compiled for site, name in graph.fallbacks],
+    )
+    print(explanation)
+    return explanation

@@ -1,0 +1,89 @@
+"""Shows a stretch of a graph as one `sw.flat_apply`.
+
+The stretch is traced in place like any other, so views, writes and sizes need no calling convention. Its ops are marked
+by their locations, and move into a function of their own once the graph is finished.
+"""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+
+from mlir import ir
+
+from ...dialects import PRIMITIVES
+from ...dialects.calls import build_call
+from ...passes import emit
+from ...passes.walk import blocks_of, nested_ops, ops_in, producer
+from .captured import _UNCOUNTED, CapturedGraph
+from .recorder import current
+
+_calls = itertools.count()
+
+
+@contextlib.contextmanager
+def marked_as_call(name: str) -> Iterator[None]:
+    block = current().scope.resolved.block
+    before = set(ops_in(block))
+    yield
+    mark = f"{re.sub(r'[^0-9A-Za-z_]', '', name) or 'call'}#{next(_calls)}"
+    for op in ops_in(block):
+        if op not in before:
+            op.location = ir.Location.name(mark, op.location)
+
+
+def outline_calls(captured: CapturedGraph) -> None:
+    """Call while the recorder of the finished graph is still entered."""
+    recorder = current()
+    blocks = [block for op in nested_ops(recorder.function) for block in blocks_of(op)]
+    stretches = [stretch for block in blocks for stretch in _stretches(block)]
+    for number, (name, ops) in enumerate(stretches):
+        inner = (op.name for outer in ops for op in nested_ops(outer))
+        captured.op_count += 1 - sum(name in (*PRIMITIVES, "func.call") and name not in _UNCOUNTED for name in inner)
+        _outline(f"{recorder.name}.{name}.{number}", ops)
+    captured._text = str(recorder.module)
+    captured._located_text = recorder.module.operation.get_asm(enable_debug_info=True)
+
+
+def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
+    """From the first to the last op of each mark. Simplifying may have put others between them."""
+    ops, end = ops_in(block), 0
+    marks = [op.location.name_str if op.location.is_a_name() else None for op in ops]
+    lasts = {mark: position for position, mark in enumerate(marks)}
+    for position, (op, mark) in enumerate(zip(ops, marks, strict=True)):
+        if mark is not None:
+            op.location = op.location.child_loc
+            if position >= end:
+                end = lasts[mark] + 1
+                yield mark.partition("#")[0], ops[position:end]
+
+
+def _outline(name: str, ops: list[ir.Operation]) -> None:
+    inside = {inner for op in ops for inner in nested_ops(op)}
+
+    def is_inside(value: ir.Value) -> bool:
+        return (producer(value) or value.owner.owner.operation) in inside
+
+    operands = (value for op in ops for inner in nested_ops(op) for value in inner.operands)
+    arguments = list(dict.fromkeys(value for value in operands if not is_inside(value)))
+    uses = {
+        result: [use for use in result.uses if use.owner.operation not in inside] for op in ops for result in op.results
+    }
+    results = {value: [(use.owner, use.operand_number) for use in found] for value, found in uses.items() if found}
+    argument_types, result_types = [value.type for value in arguments], [value.type for value in results]
+    with ops[0].location:
+        with ir.InsertionPoint(ops[0]):
+            returned = build_call(name, arguments, result_types)
+        with ir.InsertionPoint(current().module.body):
+            body = emit.new_block(emit.function(name, argument_types, result_types, private=True), 0, argument_types)
+        with ir.InsertionPoint(body):
+            end = emit.create("func.return", list(results))
+    for op in ops:
+        op.move_before(end)
+    parameters = dict(zip(arguments, body.arguments, strict=True))
+    for op in inside:
+        for position, value in enumerate(op.operands):
+            op.operands[position] = parameters.get(value, value)
+    for places, value in zip(results.values(), returned, strict=True):
+        for user, position in places:
+            user.operands[position] = value
