@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...passes.polynomial import product
-from ..tracing import Array, Number, Traced, Unsupported
+from ..tracing import Array, Number, Unsupported
 from ..tracing.number import integer
 from ..tracing.storage import InputStorage
 from ..tracing.value import real_dtype
 from .conversion import as_array, is_scalar
+from .indexing import Accessor
 from .orders import is_contiguous, order_like
 from .subscripts import is_integer
 from .table import attribute, implements
@@ -53,14 +54,11 @@ attribute("imag")(lambda array: _part(array, imaginary=True))
 
 
 @attribute("flags")
-class Flags(Traced):
+class Flags(Accessor):
     """The flags that follow from the layout, for reading."""
 
-    __slots__ = ("_array",)
+    __slots__ = ()
     python_type = type(np.empty(0).flags)
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
 
     def __getattr__(self, name: str) -> bool:
         array = self._array
@@ -80,14 +78,11 @@ class Flags(Traced):
 
 
 @attribute("flat")
-class Flat(Traced):
+class Flat(Accessor):
     """`x.flat`, for integer and slice subscripts."""
 
-    __slots__ = ("_array",)
+    __slots__ = ()
     python_type = np.flatiter
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

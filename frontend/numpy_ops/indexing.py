@@ -20,6 +20,18 @@ from .subscripts import Selection
 from .table import implements
 
 
+class Accessor(Traced):
+    """An attribute of an array that has subscripts of its own, such as `flat`."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise Unsupported("changing an array's flags")
+
+
 @dataclass
 class Elements:
     """The elements that index arrays pick: a coordinate for each axis of the view, all in the result's shape."""
@@ -88,7 +100,9 @@ def _subscripted(array: Any, key: Any) -> tuple[Any, ...]:
 
 
 @implements(operator.getitem)
-def getitem(array: Any, key: Any, /) -> Array:
+def getitem(array: Any, key: Any, /) -> Any:
+    if isinstance(array, Accessor):
+        return array[key]
     items = _subscripted(array, key)
     if (indices := subscripts.element_indices(array, items)) is not None:
         return Array.result(array.element_value(indices))
@@ -106,6 +120,9 @@ def getitem(array: Any, key: Any, /) -> Array:
 
 @implements(operator.setitem)
 def setitem(array: Any, key: Any, value: Any, /) -> None:
+    if isinstance(array, Accessor):
+        array[key] = value
+        return
     items = _subscripted(array, key)
     if array.is_scalar:
         raise TypeError(f"'numpy.{array.dtype}' object does not support item assignment")
@@ -148,6 +165,8 @@ def _blend(selection: Selection, mask: Value, source: Array) -> bool:
 def length(value: Any, /) -> Any:
     if not isinstance(value, Traced):
         return len(value)
+    if isinstance(value, Accessor):
+        raise Unsupported("the length of an array's `flat` or `flags`")
     if not isinstance(value, Array) or not value.ndim:
         raise TypeError("len() of unsized object")
     return integer(value.extents[0])
