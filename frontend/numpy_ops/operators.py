@@ -96,9 +96,10 @@ def _on_arrays(name: str, a: Any, b: Any, out: Array | None = None) -> Any:
 
 def _power_shortcut(dtype: np.dtype, exponent: Any) -> np.ufunc | None:
     """The ufunc that `ndarray.__pow__` calls in place of `np.power`."""
-    if isinstance(exponent, Number) and exponent.python_type is int and dtype.kind == "b":
-        # The square of booleans has another dtype than their other powers.
-        if (is_square := sizes.decide_equal(exponent.polynomial, 2)) is None:
+    if isinstance(exponent, Number) and exponent.python_type is int:
+        is_square = sizes.decide_equal(exponent.polynomial, 2)
+        if is_square is None and dtype.kind == "b":
+            # The square of booleans has another dtype than their other powers.
             checks.require(exponent.value.ne(2))
         return np.square if is_square else None
     if type(exponent) is int and exponent == 2:

@@ -13,9 +13,9 @@ from ..tracing.array import to_size
 from ..tracing.either import for_each_case, truth
 from ..tracing.number import DTYPES, integer, is_number, python_type
 from ..tracing.value import Value, apply, select
-from .conversion import FLOAT64, as_array, example, is_ndarray, is_scalar
+from .conversion import FLOAT64, as_array, dtype_of, example, is_ndarray, is_scalar
 from .float_loops import copysign
-from .python_ints import ranged
+from .python_ints import ranged, value_of
 from .python_numbers import value_as
 from .table import call, implements
 
@@ -94,6 +94,25 @@ def _index(x: Any, /) -> Any:
     return integer(to_size(x))
 
 
+@implements(float.is_integer)
+def _is_integer(x: Any, /) -> Any:
+    value = float_value(x)
+    return Number.of((value - apply("trunc", value)).eq(0))
+
+
+@implements(int.bit_count)
+def _bit_count(n: Any, /) -> Any:
+    return integer(ranged(apply("popcount", abs(value_of(to_size(n)))), 0, 64))
+
+
+@implements(int.bit_length)
+def _bit_length(n: Any, /) -> Any:
+    bits = abs(value_of(to_size(n)))
+    for power in range(6):
+        bits = bits | (bits >> 2**power)
+    return integer(ranged(apply("popcount", bits), 0, 64))
+
+
 @implements(method="item")
 def _item(x: Array) -> Any:
     message = "can only convert an array of size 1 to a Python scalar"
@@ -103,10 +122,13 @@ def _item(x: Array) -> Any:
 
 @implements(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
+    if not is_scalar(number):
+        raise Unsupported("round() of something other than a number")
+    # Whatever TypeError there is follows from the types alone.
     round(*example((number, ndigits)))
     if ndigits is not None and not is_number(number):
         return call(np.round, (number, ndigits), {})
-    is_whole = python_type(_as_number(number)) in (bool, int)
+    is_whole = dtype_of(number).kind in "biu"
     if ndigits is None:
         return _int(number) if is_whole else whole_number(apply("rint", float_value(number)))
     if (digits := operator.index(ndigits)) not in range(23):

@@ -62,6 +62,7 @@ def _as_ufunc(ufunc: np.ufunc, *args: Any) -> Any:
 
 
 def _rounded(function: Callable[[Any], int], x: Any, /) -> Any:
+    # Some of NumPy's types lack `__trunc__`.
     function(example(x))
     if python_type(x) in (bool, int):
         return +x

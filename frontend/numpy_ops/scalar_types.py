@@ -50,15 +50,18 @@ def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
 
 def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """For a function that looks only at the types of its arguments."""
+    if any(isinstance(arg, list | tuple) and holds_traced(arg) for arg in args):
+        raise Unsupported("a dtype that depends on a value known only at run time")
     return function(*example(args), **example(kwargs))
 
 
 for _function in (
     *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.common_type),
-    *(np.issubdtype, np.isdtype, np.isscalar, np.iterable),
+    *(np.issubdtype, np.isdtype),
 ):
     implements(_function)(partial(_ask, _function))
 
+implements(np.isscalar)(lambda element: np.isscalar(example(element)))
 implements(np.iscomplexobj)(lambda x: dtype_of(x).kind == "c")
 implements(np.isrealobj)(lambda x: dtype_of(x).kind != "c")
 implements(np.ndim)(lambda a: as_array(a).ndim)

@@ -1,5 +1,6 @@
 """Python's own numbers, when their values are known only at run time."""
 
+import types
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ...dialects.types import BOOL, INT64
 from ...passes.polynomial import Poly, Size
 from . import sizes
 from .outcomes import Unsupported
-from .traced import Traced
+from .traced import Dispatch, Traced
 from .value import Value, as_size
 
 DTYPES: dict[type, np.dtype] = {bool: BOOL, int: INT64, float: np.dtype("f8"), complex: np.dtype("c16")}
@@ -54,9 +55,11 @@ class Number(Traced):
         return Number.of(Value.from_parts(self.value.real, -self.value.imag))
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("__") and hasattr(self.python_type, name):
+        if name.startswith("__") or not hasattr(self.python_type, name):
+            raise AttributeError(name)
+        if not isinstance(method := getattr(self.python_type, name), types.MethodDescriptorType):
             raise Unsupported(f"{self.python_type.__name__}.{name} is not compiled")
-        raise AttributeError(name)
+        return types.MethodType(lambda *args, **kwargs: Dispatch.call(method, args, kwargs), self)
 
     def __bool__(self) -> bool:
         if isinstance(known := self.truth(), bool):

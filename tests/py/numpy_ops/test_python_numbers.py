@@ -52,6 +52,7 @@ def test_int_operations_that_cannot_fail():
 
 def test_int_functions():
     check(lambda a: (-a, abs(a), a**2, a << 3, bool(a), float(a), round(a), (-1) ** (a & 7)), INTS)
+    check(lambda a: (a.bit_length(), a.bit_count(), (a / 2).is_integer()), INTS)
     check(math.isqrt, [*INTS, 3037000499**2 - 1, 3037000499**2])
     check(math.factorial, [-1, 0, 5, 20, 21])
     check(pow, [3, -5, 2**40], [0, 13, -1], [1, 7, 2**40 + 1, 0, -7])

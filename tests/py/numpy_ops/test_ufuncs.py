@@ -67,6 +67,7 @@ def test_every_ufunc_on_edge_values(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_ldexp_rounds_subnormals_once(dtype):
     x, n = all_pairs(
         edge_values(dtype), np.array([0, 1, -1, 127, -149, -150, 1023, -1074, -1075, 2100, 2**40, -(2**40)])
