@@ -55,9 +55,10 @@ def _pairs(argument: Any, ndim: int) -> list[list[Any]]:
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Array:
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
     source = as_array(array)
-    if mode != "constant" and (mode not in _BORDERS or constant_values is not None):
+    given = options.pop("constant_values", 0) if mode == "constant" else 0
+    if options or mode not in ("constant", *_BORDERS):
         raise Unsupported(f"pad is not compiled with mode={mode!r} and these arguments")
     if dtype_of(pad_width).kind != "i":
         raise TypeError("`pad_width` must be of integral type.")
@@ -67,7 +68,6 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     starts = [before for before, _ in widths]
     shape = allocatable([size + before + after for size, (before, after) in zip(extents, widths, strict=True)])
     if mode == "constant":
-        given = 0 if constant_values is None else constant_values
         constants = [[as_array(number, dtype_of(given)) for number in pair] for pair in _pairs(given, ndim)]
     else:
         for axis, size in enumerate(extents):

@@ -126,7 +126,10 @@ def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
 def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
     arrays = [as_ndarray(value) for value in args]
     shape = checks.broadcast_shapes(*(array.extents for array in arrays))
-    return tuple(array if array.extents == shape else array.broadcast_to(shape) for array in arrays)
+    views = [array if array.extents == shape else array.broadcast_to(shape) for array in arrays]
+    for view, array in zip(views, arrays, strict=True):
+        view.writeable = array.writeable
+    return tuple(views)
 
 
 @implements(np.flip)

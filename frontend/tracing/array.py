@@ -104,6 +104,10 @@ class Array(Traced):
     def write_value(self, value: Value) -> None:
         """Store a value of this array's dtype, and of its shape or none."""
         self.require_writeable()
+        if 0 not in self.extents and any(
+            step == 0 and n != 1 for n, step in zip(self.extents, self.steps, strict=True)
+        ):
+            raise Unsupported("writing to an array whose elements share memory")
         value = value if value.ndim else value.broadcast_to(self.extents)
         storage = self.storage
         replaceable = isinstance(storage, OwnStorage) and storage.tensor is not None and self.from_root is _whole
