@@ -33,6 +33,12 @@ _INDEX = ArrayType((), INT64)
 _COUNTER_BOUND, _COUNTER_STEP = 3 * 2**58, 1024
 
 
+def _range_of(size: Size) -> tuple[int, int]:
+    """Whatever a slot holds fits in it, even where the bounds of its terms do not show that."""
+    low, high = sizes.interval(size)
+    return max(low, sizes.INT64_RANGE[0]), min(high, sizes.INT64_RANGE[1])
+
+
 @dataclass
 class _Integer:
     """One integer of a variant: a fixed size if all arrivals agree on it, else a range."""
@@ -43,10 +49,10 @@ class _Integer:
 
     @staticmethod
     def of(size: Size, opened: int) -> "_Integer":
-        return _Integer(size if sizes.born(size) < opened else None, *sizes.interval(size))
+        return _Integer(size if sizes.born(size) < opened else None, *_range_of(size))
 
     def absorb(self, size: Size, widen: bool) -> bool:
-        low, high = sizes.interval(size)
+        low, high = _range_of(size)
         if self.fixed is not None and size == self.fixed:
             return False
         below = _COUNTER_STEP * (widen and self.low == -_COUNTER_BOUND)
@@ -63,7 +69,7 @@ class _Integer:
     def unpack(self, slot: ir.Value) -> Size:
         if self.fixed is not None:
             return self.fixed
-        return sizes.unknown(slot, max(self.low, sizes.INT64_RANGE[0]), min(self.high, sizes.INT64_RANGE[1]))
+        return sizes.unknown(slot, self.low, self.high)
 
 
 class _Variant:
