@@ -130,7 +130,7 @@ def _extent_carriers(emitter: ScalarEmitter, nest: Nest, operands: Sequence[_Ope
         return []
     shape, memory = [nest.extents[k] for k in missing], nest.stores[0].memory
     if memory.is_tensor:
-        return [_Operand(memories.empty_tensor(emitter, "i1", shape), missing)]
+        return [_Operand(memories.empty_tensor(emitter, "i8", shape), missing)]
     return [_Operand(memories.cast(emitter, memory.root, 0, shape, [0] * len(shape)), missing)]
 
 
