@@ -5,15 +5,21 @@
 
 from .primitive import Effect, Param, primitive, require, same_extent
 from .structure import Shape
-from .types import ArrayType, Extent
+from .types import ArrayType, BufferType, Extent
 
-BEGIN, UNBATCH, REBATCH, END = MARKERS = ("sw.begin_batch", "sw.unbatch", "sw.rebatch", "sw.end_batch")
+MARKERS = ("sw.begin_batch", "sw.share", "sw.unbatch", "sw.rebatch", "sw.end_batch")
+BEGIN, SHARE, UNBATCH, REBATCH, END = MARKERS
 
 
 @primitive(effect=Effect.WRITES, level=Param.INT, size=Param.INDEX)
 def begin_batch(level: int, size: Extent) -> None:
     """The ops from here to the matching `sw.end_batch` in this block run for each of `size` elements."""
     require(not isinstance(size, int) or size >= 0, "'size' must not be negative")
+
+
+@primitive("buffer", effect=Effect.WRITES, level=Param.INT, size=Param.INDEX)
+def share(buffer: BufferType, level: int, size: Extent) -> None:
+    """Tells the size of a buffer from outside, which all elements may read."""
 
 
 @primitive("batch", effect=Effect.READS, level=Param.INT)

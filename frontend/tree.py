@@ -91,6 +91,12 @@ def unflatten(leaves: Iterable[Any], spec: TreeSpec) -> Any:
     return spec.unflatten(leaves)
 
 
+def broadcast_prefix(prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` that stands above it. In `prefix`, None is a leaf."""
+    entries, spec = optree.tree_flatten(prefix, none_is_leaf=True, namespace=_NAMESPACE)
+    return [entry for entry, part in zip(entries, spec.flatten_up_to(tree), strict=True) for _ in flatten(part)[0]]
+
+
 def is_graphable(value: Any) -> bool:
     """Whether `value` can be an input, an output or a constant of a graph."""
     return isinstance(value, _GRAPHABLE)

@@ -16,6 +16,7 @@ from .frontend.errors import (
 )
 from .frontend.explanation import explain
 from .frontend.tensor import Tensor
+from .frontend.transforms.batching import vmap
 from .frontend.transforms.stack import current_transform
 from .frontend.tree import flat_apply
 
@@ -38,6 +39,7 @@ __all__ = [
     "reset",
     "testing",
     "tree",
+    "vmap",
 ]
 
 # So that `import stepwell.tree` and `from stepwell.testing import ...` work.

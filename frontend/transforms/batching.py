@@ -1,0 +1,134 @@
+"""`vmap`: its arguments and results, and what it means in plain Python."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import tree
+from ..errors import ShapeError
+from ..tensor import Tensor
+from . import stack
+from .wrapper import Rule, transformed
+
+if TYPE_CHECKING:
+    from ..capture.context import Context
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """Map `fun` over an axis of its arguments, as batched operations.
+
+    `in_axes` gives the mapped axis of the positional arguments, and `out_axes` where it goes in the results: an int,
+    None for no axis, or a pytree prefix of these. Keyword arguments are mapped over axis 0. `axis_size` is needed only
+    if nothing is mapped. `fun` works on its own copy of each array.
+    """
+    if not callable(fun):
+        raise TypeError(f"vmap takes a callable, not {type(fun).__name__}")
+    if isinstance(in_axes, list):
+        in_axes = tuple(in_axes)
+    if not (in_axes is None or isinstance(in_axes, (int, np.integer, tuple))):
+        raise TypeError("in_axes must be an int, None, or a tuple with an entry for each positional argument")
+    for axis in tree.flatten((in_axes, out_axes, axis_size))[0]:
+        if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)):
+            raise TypeError(f"in_axes, out_axes and axis_size take ints and None, not {type(axis).__name__}")
+    return transformed(Vmap, fun, (in_axes, out_axes, axis_size))
+
+
+class Leaves(NamedTuple):
+    """The leaves of a pytree, each with its mapped axis or None."""
+
+    values: list[Any]
+    axes: list[int | None]
+    spec: tree.TreeSpec
+
+    @staticmethod
+    def of(values: Any, prefix: Any, name: str) -> "Leaves":
+        try:
+            axes = tree.broadcast_prefix(prefix, values)
+        except ValueError as error:
+            raise ValueError(f"{name} does not fit the structure that it describes: {error}") from None
+        leaves, spec = tree.flatten(values)
+        return Leaves(leaves, [None if axis is None else operator.index(axis) for axis in axes], spec)
+
+    def mapped(self, function: Callable[[Any, int | None], Any]) -> Any:
+        """The tree of `function(leaf, axis)`. It sees the array of a `Tensor` that has an axis."""
+
+        def apply(leaf: Any, axis: int | None) -> Any:
+            return (
+                Tensor(function(leaf.data, axis)) if type(leaf) is Tensor and axis is not None else function(leaf, axis)
+            )
+
+        return tree.unflatten(map(apply, self.values, self.axes), self.spec)
+
+
+def normal_axis(axis: int, rank: int, name: str) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"{name} asks for axis {axis} of an array with {rank} axes")
+    return axis % rank
+
+
+def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> Leaves:
+    if isinstance(in_axes, tuple) and len(in_axes) != len(args):
+        raise ValueError(f"in_axes has {len(in_axes)} entries, but the call has {len(args)} positional arguments")
+    return Leaves.of((args, kwargs), (in_axes, 0), "in_axes")
+
+
+def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
+    sizes = {} if axis_size is None else {"axis_size": operator.index(axis_size)}
+    for path, leaf, axis in zip(arguments.spec.paths(), arguments.values, arguments.axes, strict=True):
+        if axis is None:
+            continue
+        name = f"argument {path[1]!r}" + "".join(f"[{key!r}]" for key in path[2:])
+        if type(leaf) not in (np.ndarray, Tensor) and not isinstance(leaf, np.generic | int | float | complex):
+            raise TypeError(f"vmap maps arrays, but {name} is a {type(leaf).__name__}: give it in_axes=None")
+        shape = getattr(leaf, "shape", ())
+        sizes[f"axis {axis} of {name}"] = shape[normal_axis(axis, len(shape), f"in_axes for {name}")]
+    if not sizes:
+        raise ValueError("vmap needs an argument with an in_axes other than None, or else axis_size")
+    if len(set(sizes.values())) > 1:
+        raise ShapeError(f"vmap needs one size, but {', '.join(f'{name} is {size}' for name, size in sizes.items())}")
+    if (size := max(sizes.values())) < 0:
+        raise ValueError("axis_size must not be negative")
+    return size
+
+
+def _element(number: int, leaf: Any, axis: int | None) -> Any:
+    if axis is None:
+        return leaf.copy() if type(leaf) is np.ndarray else leaf
+    batch = np.moveaxis(leaf, axis, 0)
+    # An empty batch still needs the form of its results.
+    return (batch if len(batch) else np.zeros((1, *batch.shape[1:]), batch.dtype))[number].copy()
+
+
+class Vmap(Rule):
+    @staticmethod
+    def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+        from .batch_markers import trace
+
+        return trace(cx, function, options, args, kwargs)
+
+    @staticmethod
+    def in_python(function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        in_axes, out_axes, axis_size = options
+        arguments = arguments_of(args, kwargs, in_axes)
+        size, results = _batch_size(arguments, axis_size), []
+        with stack.inside("vmap"):
+            for number in range(max(size, 1)):
+                args, kwargs = arguments.mapped(lambda leaf, axis, number=number: _element(number, leaf, axis))
+                results.append(function(*args, **kwargs))
+        first = Leaves.of(results[0], out_axes, "out_axes")
+        columns = zip(*(tree.flatten(result)[0] for result in results), strict=True)
+
+        def stacked(leaf: Any, axis: int | None) -> Any:
+            column = next(columns)
+            if axis is None:
+                return leaf
+            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
+                raise TypeError(f"vmap collects arrays and numbers, not a {type(leaf).__name__}: give it out_axes=None")
+            batch = np.stack([np.asarray(each) for each in column])[:size]
+            return np.moveaxis(batch, 0, normal_axis(axis, batch.ndim, "out_axes")).copy()
+
+        return first.mapped(stacked)
