@@ -1,21 +1,17 @@
 """Runs the passes of nested transforms, innermost first."""
 
+import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
 
-from ..dialects import PRIMITIVES, IRError, batches
+from ..dialects import IRError, batches, derivatives
 from .base import Pass
 from .walk import find
 
-
-def _pass_for(marker: str) -> Pass:
-    # Graphs without transforms do not pay for these imports.
-    if marker in batches.MARKERS:
-        from .batching import Vmap
-
-        return Vmap()
-    raise NotImplementedError(marker)
+# For each transform's dispatch key: its markers, and its pass, which graphs without them never import.
+TRANSFORMS = {"Grad": (derivatives.MARKERS, "autodiff"), "Vmap": (batches.MARKERS, "batching")}
 
 
 @dataclass(frozen=True)
@@ -25,11 +21,14 @@ class ResolveTransforms(Pass):
     name = "sw-resolve-transforms"
 
     def run(self, module: ir.Module) -> None:
-        names = {name for name, primitive in PRIMITIVES.items() if "level" in primitive.params}
-        markers = find(module.operation, names)
-        while markers:
-            innermost = max(markers, key=lambda marker: marker.attributes["level"].value)
-            count = len(markers)
-            _pass_for(innermost.name).run(module)
-            if len(markers := find(module.operation, names)) >= count:
-                raise IRError.at(markers[0], "belongs to no transform")
+        resolve_transforms(module, TRANSFORMS)
+
+
+def resolve_transforms(module: ir.Module, keys: Iterable[str]) -> None:
+    owners = {marker: key for key in keys for marker in TRANSFORMS[key][0]}
+    markers = find(module.operation, owners)
+    while markers:
+        key, count = owners[max(markers, key=lambda marker: marker.attributes["level"].value).name], len(markers)
+        getattr(importlib.import_module(f".{TRANSFORMS[key][1]}", __package__), key)().run(module)
+        if len(markers := find(module.operation, owners)) >= count:
+            raise IRError.at(markers[0], "belongs to no transform")

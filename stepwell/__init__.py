@@ -5,6 +5,7 @@ import sys
 from .frontend import testing, tree
 from .frontend.api import compile, reset
 from .frontend.controls import disable, graph_break, nonstrict_trace
+from .frontend.dispatch import KeySet, dispatch_keys, excluded_keys, included_keys
 from .frontend.errors import (
     ArtifactError,
     CompileError,
@@ -24,6 +25,7 @@ __all__ = [
     "ArtifactError",
     "CompileError",
     "GraphBreakError",
+    "KeySet",
     "ShapeError",
     "StepwellError",
     "StepwellWarning",
@@ -32,9 +34,12 @@ __all__ = [
     "compile",
     "current_transform",
     "disable",
+    "dispatch_keys",
+    "excluded_keys",
     "explain",
     "flat_apply",
     "graph_break",
+    "included_keys",
     "nonstrict_trace",
     "reset",
     "testing",

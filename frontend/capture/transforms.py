@@ -1,4 +1,4 @@
-"""What capture does inside a transform, and when it is asked about one."""
+"""What capture does inside a transform, and when it is asked about one or about dispatch keys."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
+from ..dispatch import KeySet
 from ..tracing.recorder import Scope
 from ..transforms import stack, wrapper
 from ..transforms.stack import Transform
+from . import constants
 
 if TYPE_CHECKING:
     from .context import Context
@@ -22,7 +24,7 @@ def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation])
     """
     graph, outer = cx.graph, cx.graph.scope
     with stack.inside(kind) as transform:
-        graph.has_transforms = True
+        graph.keys |= KeySet(kind.capitalize())
         outer.resolved.open_op = begin(transform.level)
         scope = Scope(outer.resolved.block, outer)
         try:
@@ -42,7 +44,14 @@ def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwa
     return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
 
 
+def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda cx, *args, **kwargs: constants.fold(cx, function, args, kwargs)
+
+
+_OF_KEY_SETS = (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and__, KeySet.__sub__, KeySet.__bool__)
+
 HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{function: _folded(function) for function in _OF_KEY_SETS},
     stack.active: _active,
     wrapper.apply: _apply,
     wrapper.compiled_apply: lambda cx, rule, function: wrapper.apply,

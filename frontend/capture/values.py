@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from ..dispatch import KeySet
 from ..tracing import UNBOUND, Either, Traced, Unsupported
 from .guards import Outside
 from .signals import Opaque
@@ -42,7 +43,7 @@ def is_atom(value: Any) -> bool:
 
 def is_static(value: Any) -> bool:
     """Whether `value` is guarded by identity, and stands for itself."""
-    return value is UNBOUND or is_a(value, (type, types.ModuleType, enum.Enum, *DESCRIPTORS))
+    return value is UNBOUND or is_a(value, (type, types.ModuleType, enum.Enum, KeySet, *DESCRIPTORS))
 
 
 def is_mutable_class(cls: type) -> bool:
@@ -189,7 +190,7 @@ class Removed:
 
 @dataclass(eq=False, repr=False)
 class Dict(Holder):
-    """Also the namespace of a module, class or object, whose entries are labelled `naming + key`. Keys are constants."""
+    """Also the namespace of a module, class or object, with entries labelled `naming + key`. Keys are constants."""
 
     naming: str | None = None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from ..dispatch import DEVICES
 from ..errors import GraphBreakError, StepwellWarning
 from . import generate
 from .entry import Entry
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from ..tracing import CapturedGraph
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
+
+# For the highest device key of a graph.
+BACKENDS: dict[str | None, Backend] = {"CPU": lambda graph, examples: graph.compiled()}
 
 SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -69,8 +73,8 @@ class Session:
         if stop is not None and self.fullgraph and not segment.raises:
             raise GraphBreakError(describe(stop.reason, stop.site))
         if graph is not None and (segment.output_count or not graph.is_trivial):
-            is_ours = self.backend is None or graph.is_trivial
-            run = graph.compiled() if is_ours else self.backend(graph, list(segment.examples))  # type: ignore[misc]
+            own = BACKENDS[(graph.keys & DEVICES).highest()]
+            run = (own if self.backend is None or graph.is_trivial else self.backend)(graph, list(segment.examples))
             if not callable(run):
                 raise TypeError(f"the backend returned {type(run).__name__}, not a callable")
             self.stats.graphs += not graph.is_trivial

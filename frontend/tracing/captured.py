@@ -11,10 +11,11 @@ import numpy as np
 
 from ...dialects import PRIMITIVES, IRError
 from ...passes import pipelines
-from ...passes.resolve_transforms import ResolveTransforms
+from ...passes.resolve_transforms import resolve_transforms
 from ...passes.simplify import Simplify
 from ...passes.target import find_target
 from ...passes.walk import find
+from ..dispatch import DEVICES, TRANSFORMS, KeySet
 from ..errors import TransformError
 from . import sizes
 from .inputs import Input
@@ -31,7 +32,8 @@ class CapturedGraph:
     """Holds no MLIR object and no argument. Made while `recorder` is entered."""
 
     def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: OutputPlan) -> None:
-        if recorder.has_transforms:
+        self.keys = recorder.keys if recorder.keys & DEVICES else recorder.keys | KeySet("CPU")
+        if self.keys & TRANSFORMS:
             _resolve_transforms(recorder)
         Simplify().run(recorder.module)
         names = [op.name for op in find(recorder.module.operation, {*PRIMITIVES, "func.call"})]
@@ -80,7 +82,7 @@ class CapturedGraph:
 
 def _resolve_transforms(recorder: Recorder) -> None:
     try:
-        ResolveTransforms().run(recorder.module)
+        resolve_transforms(recorder.module, recorder.keys & TRANSFORMS)
     except IRError as error:
         location, reason = error.faults[0]
         while location.is_a_name():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..dispatch import own_keys
 from . import checks, control, either, number
 from .callbacks import Opaque
 from .captured import CapturedGraph
@@ -30,6 +31,7 @@ class Graph(Recorder):
         entry = Input(len(self.inputs))
         entry.traced = trace_input(entry, value, tuple(dynamic))
         self.inputs.append(entry)
+        self.keys |= own_keys(value)
         return entry.traced
 
     def opaque_input(self, value: Any) -> Opaque:

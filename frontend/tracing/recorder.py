@@ -12,6 +12,7 @@ from mlir import ir
 from ...dialects import build, new_context
 from ...passes import emit
 from ...passes.polynomial import Poly, atoms, tick
+from ..dispatch import KeySet
 from .outcomes import Check, Site, Unsupported
 
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ class Recorder:
         self.name = re.sub(r"\W", "", name, flags=re.ASCII) or "graph"
         self.fullgraph = fullgraph
         self.errors_are_direct = True
-        self.has_transforms = False
+        # Those of the inputs, and of every transform that has been active.
+        self.keys = KeySet()
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
         self.fallbacks: list[tuple[Site, str]] = []
