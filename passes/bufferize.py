@@ -9,6 +9,7 @@ from mlir import ir
 
 from ..dialects import IRError
 from ..dialects.builder import literal_attribute, literal_value
+from ..dialects.verifier import SIZES
 from . import emit
 from .base import Pass
 from .nests import cost, memories
@@ -34,6 +35,8 @@ class Bufferize(Pass):
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
+            if len(function.regions[0].blocks) > 1:
+                raise IRError.at(function, "must have one block; write its control flow with scf")
             with ex.rewriting():
                 retyped = _Bufferizer(module, function).run()
             remove_unused(function)
@@ -47,9 +50,14 @@ class Bufferize(Pass):
             signature = ([value.type for value in each] for each in (block.arguments, terminator_of(block).operands))
             function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
             if "arg_attrs" in function.attributes:
-                attributes = list(function.attributes["arg_attrs"])
+                attributes = [_without_sizes(each) for each in function.attributes["arg_attrs"]]
                 attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
                 function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+
+
+def _without_sizes(attributes: ir.DictAttr) -> ir.DictAttr:
+    """A flat buffer has no shape for them to describe."""
+    return ir.DictAttr.get({named.name: named.attr for named in attributes if named.name != SIZES})
 
 
 def _is_tensor(value: ir.Value) -> bool:

@@ -10,7 +10,7 @@ from .nests import cost
 from .nests import expr as ex
 from .nests.expr import Expr
 from .nests.nest import Nest
-from .nests.reader import GENERIC, read_nest
+from .nests.reader import GENERIC, read_nest_on_buffers
 from .walk import ops_in
 
 _MOST_MEMBERS, _MOST_OPEN = 24, 8
@@ -31,7 +31,7 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
     movable: list[Group] = []
     for op in ops_in(block):
         if op.name == GENERIC:
-            nest = read_nest(op)
+            nest = read_nest_on_buffers(op)
             effects = effects_of_nest(nest)
             group = Group([nest], _own_depth(nest), effects)
             blocking = [other for other in movable if aliases.conflict(other.effects, effects)]

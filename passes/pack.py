@@ -9,7 +9,7 @@ from .nests import cost, memories
 from .nests import expr as ex
 from .nests.expr import Expr, Rewriter
 from .nests.nest import Nest, Store, position, stride_along
-from .nests.reader import nests_in_order, read_nest
+from .nests.reader import nests_in_order, read_nest_on_buffers
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .polynomial import Size
@@ -34,7 +34,7 @@ class Pack(Pass):
             with ex.rewriting():
                 for op in list(nests_in_order(function)):
                     with ir.InsertionPoint(op), op.location:
-                        _pack_operands(read_nest(op), target)
+                        _pack_operands(read_nest_on_buffers(op), target)
             remove_unused(function)
 
 

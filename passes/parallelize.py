@@ -9,8 +9,8 @@ from . import emit
 from .abi import KERNEL, LEAST_SHARED, WORKERS
 from .base import Pass
 from .emit import Val
-from .nests.memories import CAST, flat_type
-from .walk import body_of, find, functions, nested_ops, ops_in, producer, remove_unused, replace
+from .nests.memories import CAST, flat_element_bytes, flat_type
+from .walk import ancestors, body_of, find, functions, nested_ops, ops_in, producer, remove_unused, replace
 
 # Threads' scratch memories share no cache line.
 _LINE_BYTES = 64
@@ -39,6 +39,8 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
     bounds = [list(loop.attributes[f"static{name}"]) for name in ("LowerBound", "Step")]
     if loop.results or bounds != [[0], [1]]:
         raise IRError.at(loop, "must count one index up from 0, and have no results")
+    if any(outer.name == "scf.forall" for outer in ancestors(loop)):
+        raise IRError.at(loop, "must not be inside another")
     tasks = Val(loop.operands[0]) if loop.operands else emit.as_index(loop.attributes["staticUpperBound"][0])
     worker = body.add_argument(emit.index(), loop.location)
     _share_out_scratch(module, loop, Val(worker))
@@ -73,11 +75,9 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
 def _share_out_scratch(module: ir.Module, loop: ir.Operation, worker: Val) -> None:
     """Only the calling thread may allocate, so it allocates for all."""
     for allocation in find(loop, ["memref.alloc"]):
-        element = allocation.result.type.element_type
-        if allocation.result.type != flat_type(element):
-            raise IRError.at(allocation, "must make a flat buffer")
+        element_bytes = flat_element_bytes(allocation)
         length = Val(_computed_outside(allocation.operands[0], loop))
-        size = (length * (element.width // 8) + (_LINE_BYTES - 1)) & -_LINE_BYTES
+        size = (length * element_bytes + (_LINE_BYTES - 1)) & -_LINE_BYTES
         emit.declare_once(module, WORKERS, [], [emit.index()])
         total = size * emit.call(WORKERS, [], [emit.index()])[0]
         shared = emit.op("memref.alloc", [total], flat_type(emit.integer(8)), operandSegmentSizes=emit.segments(1, 0))

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ..dialects import IRError
 from . import emit
 from .abi import RESERVE
 from .aliasing import is_buffer, merge_point, root_of
 from .base import Pass
 from .emit import Val
-from .nests.memories import flat_type
+from .nests.memories import flat_element_bytes, flat_type
 from .walk import ancestors, body_of, find, functions, nested_ops, producer, replace, users
 
 _MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
@@ -60,8 +59,6 @@ class _Planner:
         plans = [(op, self._end_of_life(op), self._rivals(op)) for op in allocations]
         placed = []
         for op, end, rivals in plans:
-            if op.result.type != flat_type(op.result.type.element_type):
-                raise IRError.at(op, "must make a flat buffer")
             with ir.InsertionPoint(op), op.location:
                 memory = None if end == float("inf") else self._on_stack(op)
                 placed.append((op, self._in_slot(op, end, rivals) if memory is None else memory))
@@ -88,11 +85,12 @@ class _Planner:
         return [value for value in carried if _may_be(value, allocation.result)]
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
+        element_bytes = flat_element_bytes(allocation)
         element, length = allocation.result.type.element_type, producer(allocation.operands[0])
         if length is None or length.name != "arith.constant":
             return None
         count = length.attributes["value"].value
-        size = count * element.width // 8
+        size = count * element_bytes
         if not 0 <= size <= min(_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES - self.stack_bytes):
             return None
         self.stack_bytes += size
@@ -107,6 +105,7 @@ class _Planner:
         return slot
 
     def _in_slot(self, allocation: ir.Operation, end: float, rivals: list[ir.Value]) -> Val:
+        element_bytes = flat_element_bytes(allocation)
         bytes_type, length = flat_type(emit.integer(8)), Val(allocation.operands[0])
         emit.declare_once(self.module, RESERVE, [emit.index()] * 2, [bytes_type])
 
@@ -125,9 +124,8 @@ class _Planner:
             for address in addresses[1:]:
                 is_free &= here.ne(address)
             slot = emit.select(is_free, spare, slot)
-        item_bytes = allocation.result.type.element_type.width // 8
         # A length whose bytes would overflow must fail, not wrap.
-        size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * item_bytes
+        size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * element_bytes
         return emit.op("memref.view", [reserve(slot, size), emit.as_index(0), length], allocation.result.type)
 
 

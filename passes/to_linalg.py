@@ -123,6 +123,8 @@ class _Lowering:
         returned: set[Memory | None] = {None}
         for number, value in enumerate(list(terminator.operands)):
             if isinstance(value.type, ir.RankedTensorType):
+                if from_mlir(value.type) is None:
+                    raise IRError.at(terminator, f"cannot return {value.type}, which is not a tensor that sw ops take")
                 elements = self._operand(value, checked_type(value).dtype)
                 is_own = self._is_sw_tensor(value) and value.owner.name != "sw.constant"
                 declared = tuple(n if n >= 0 else m for n, m in zip(value.type.shape, elements.shape, strict=True))

@@ -12,7 +12,7 @@ from .abi import ContextField
 from .aliasing import is_buffer
 from .base import Pass, run_upstream
 from .emit import Val
-from .walk import body_of, find, functions, ops_in, replace, terminator_of
+from .walk import ancestors, body_of, find, functions, ops_in, replace, terminator_of
 
 _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
@@ -35,15 +35,16 @@ class ToLLVM(Pass):
         symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
         launchers = [op for op in symbols.values() if abi.KERNEL in op.attributes]
         entries = [op for op in functions(module) if "sym_visibility" not in op.attributes]
+        for call in find(module.operation, ["func.call"]):
+            _require_callable(call, symbols[call.attributes["callee"].value], entries)
         emit.declare_once(module, _EXIT, [emit.integer(32)], [])
         for launcher in launchers:
             _take_captures_from_memory(symbols[launcher.attributes[abi.KERNEL].value])
         for function in entries:
             with function.location:
                 _Entry(function, symbols).convert()
-        for name, op in symbols.items():
-            if abi.KERNEL in op.attributes or CALLBACK in op.attributes or name in abi.BUILT_IN:
-                op.erase()
+        for op in filter(_needs_context, symbols.values()):
+            op.erase()
         _call_libm_for_exact_forms(module)
         run_upstream(module, "convert-scf-to-cf")
         for call in find(module.operation, ["func.call"]):
@@ -54,6 +55,18 @@ class ToLLVM(Pass):
                 call.erase()
         ir.SymbolTable(module.operation)[_EXIT].erase()
         run_upstream(module, _CONVERSIONS)
+
+
+def _needs_context(function: ir.Operation) -> bool:
+    attributes = function.attributes
+    return abi.KERNEL in attributes or CALLBACK in attributes or attributes["sym_name"].value in abi.BUILT_IN
+
+
+def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
+    if callee in entries:
+        raise IRError.at(call, "cannot call a public function, which becomes an entry point; make it private")
+    if _needs_context(callee) and not any(outer in entries for outer in ancestors(call)):
+        raise IRError.at(call, "needs the context, which only a public function has")
 
 
 def _call_libm_for_exact_forms(module: ir.Module) -> None:
@@ -149,7 +162,7 @@ class _Entry:
                     replace(call, *(result.value for result in results))
 
     def _argument(self, number: int, type_: ir.Type) -> Val:
-        if isinstance(type_, ir.RankedTensorType):
+        if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
             raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
         # A buffer's slot holds the address of its address, as found in a NumPy array.
         is_indirect = isinstance(type_, ir.MemRefType)

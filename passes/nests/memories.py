@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from ...dialects import IRError
-from ...dialects.types import DYNAMIC, static_shape
+from ...dialects.types import DYNAMIC, from_mlir, static_shape
 from .. import emit
 from ..polynomial import Size, product
 from ..shapes import shape_of
@@ -16,10 +16,17 @@ from .nest import dense_strides
 from .scalars import ScalarEmitter
 
 CAST = "memref.reinterpret_cast"
+_ELEMENTS = ("i1", "i8", "i16", "i32", "i64", "f16", "f32", "f64")
 
 
 def flat_type(element: ir.Type) -> ir.Type:
     return ir.MemRefType.get([DYNAMIC], element)
+
+
+def flat_element_bytes(allocation: ir.Operation) -> int:
+    if (buffer := from_mlir(allocation.result.type)) is None:
+        raise IRError.at(allocation, "must make a flat buffer of integers or floats")
+    return buffer.dtype.itemsize
 
 
 def is_strided(value: ir.Value) -> bool:
@@ -30,6 +37,8 @@ def memory_of(value: ir.Value) -> Memory:
     known = ex.workspace().memories
     if value not in known:
         op, element = producer(value), str(value.type.element_type)
+        if element not in _ELEMENTS:
+            raise IRError((value.location, f"expected elements of {', '.join(_ELEMENTS)}, not {element}"))
         if isinstance(value.type, ir.RankedTensorType):
             known[value] = Memory(value, element, tuple(map(ex.size_of, shape_of(value))), is_tensor=True)
         elif op is not None and op.name == CAST and not is_strided(value):

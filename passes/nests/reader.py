@@ -66,6 +66,13 @@ def read_nest(op: ir.Operation) -> Nest:
     return Nest(shape, tuple(stores), op.location, reduced, is_ordered, (*fills, op))
 
 
+def read_nest_on_buffers(op: ir.Operation) -> Nest:
+    nest = read_nest(op)
+    if any(access.payload.is_tensor for access in nest.accesses):
+        raise IRError.at(op, "works on tensors; bufferize it first")
+    return nest
+
+
 def _access(op: ir.Operation, source: ir.Value, indexing: ir.AffineMap, extents: dict[int, Size]) -> Expr:
     if not isinstance(source.type, ir.ShapedType):
         return ex.outer(source)

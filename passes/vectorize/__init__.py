@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ...dialects import IRError
 from ..base import Pass
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.nest import Nest
-from ..nests.reader import nests_in_order, read_nest
+from ..nests.reader import nests_in_order, read_nest_on_buffers
 from ..target import Target, find_target
 from ..walk import functions, remove_unused
 from .lanes import LaneEmitter
@@ -30,9 +29,7 @@ class Vectorize(Pass):
         for function in functions(module):
             with ex.rewriting():
                 for op in list(nests_in_order(function)):
-                    nest = read_nest(op)
-                    if any(access.payload.is_tensor for access in nest.accesses):
-                        raise IRError.at(op, "works on tensors; bufferize it first")
+                    nest = read_nest_on_buffers(op)
                     with ir.InsertionPoint(op), op.location:
                         _write_loops(nest.flattened(), target)
                     ex.discard(*nest.ops)

@@ -1,0 +1,44 @@
+// RUN: stepwell-opt %s --sw-to-linalg --sw-fuse --sw-bufferize --sw-pack=cpu=x86-64-v3 | filecheck %s
+
+// The panels' shape is (panel, depth, columns of a register tile).
+// CHECK-LABEL: func.func @right_operand_in_panels
+// CHECK:         %[[PANELS:.*]] = memref.alloc
+// CHECK:         memref.reinterpret_cast %[[PANELS]] {{.*}} sizes: [{{[0-9]+}}, 300, {{[0-9]+}}]
+// CHECK:         linalg.generic {{.*}} ["parallel", "parallel"]
+// CHECK-NOT:     memref.alloc
+// CHECK:         linalg.generic {{.*}} "reduction"]
+// CHECK:           math.fma
+func.func @right_operand_in_panels(%a: tensor<200x300xf32>, %b: tensor<300x500xf32>) -> tensor<200x500xf32> {
+  %0 = "sw.matmul"(%a, %b) : (tensor<200x300xf32>, tensor<300x500xf32>) -> tensor<200x500xf32>
+  return %0 : tensor<200x500xf32>
+}
+
+// CHECK-LABEL: func.func @short_rows_are_a_panel_already
+// CHECK-NOT:     memref.alloc
+// CHECK:         return
+func.func @short_rows_are_a_panel_already(%a: tensor<200x300xf32>, %b: tensor<300x16xf32>) -> tensor<200x16xf32> {
+  %0 = "sw.matmul"(%a, %b) : (tensor<200x300xf32>, tensor<300x16xf32>) -> tensor<200x16xf32>
+  return %0 : tensor<200x16xf32>
+}
+
+// Each row of the result reads the same column of the points, so the column is gathered once.
+// CHECK-LABEL: func.func @reused_column
+// CHECK:         %[[COLUMN:.*]] = memref.alloc
+// CHECK:         memref.reinterpret_cast %[[COLUMN]] {{.*}} sizes: [500], strides: [1]
+// CHECK:         arith.subf
+func.func @reused_column(%x: tensor<400x500xf32>, %points: tensor<500x3xf32>) -> tensor<400x500xf32> {
+  %0 = "sw.slice"(%points) {starts = [0, 1], steps = [1, 1]} : (tensor<500x3xf32>) -> tensor<500x1xf32>
+  %1 = "sw.reshape"(%0) : (tensor<500x1xf32>) -> tensor<500xf32>
+  %2 = "sw.broadcast"(%1) {axes = [1]} : (tensor<500xf32>) -> tensor<400x500xf32>
+  %3 = "sw.sub"(%x, %2) : (tensor<400x500xf32>, tensor<400x500xf32>) -> tensor<400x500xf32>
+  return %3 : tensor<400x500xf32>
+}
+
+// CHECK-LABEL: func.func @operand_that_is_read_once
+// CHECK-NOT:     memref.alloc
+// CHECK:         return
+func.func @operand_that_is_read_once(%x: tensor<500x500xf32>) -> tensor<500x500xf32> {
+  %0 = "sw.transpose"(%x) {permutation = [1, 0]} : (tensor<500x500xf32>) -> tensor<500x500xf32>
+  %1 = "sw.sub"(%x, %0) : (tensor<500x500xf32>, tensor<500x500xf32>) -> tensor<500x500xf32>
+  return %1 : tensor<500x500xf32>
+}
