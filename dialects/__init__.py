@@ -1,6 +1,6 @@
 """The `sw` dialect: its types, primitives, builder and verifier."""
 
-from . import batches, buffers, calls, elementwise, structure
+from . import batches, buffers, calls, derivatives, elementwise, structure
 from .builder import build, decode
 from .primitive import PRIMITIVES, Effect, Primitive, RuleError
 from .registration import new_context
@@ -20,6 +20,7 @@ __all__ = [
     "build",
     "calls",
     "decode",
+    "derivatives",
     "elementwise",
     "new_context",
     "structure",

@@ -18,6 +18,7 @@ from .frontend.errors import (
 from .frontend.explanation import explain
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
+from .frontend.transforms.gradients import grad, value_and_grad, vjp
 from .frontend.transforms.stack import current_transform
 from .frontend.tree import flat_apply
 
@@ -38,12 +39,15 @@ __all__ = [
     "excluded_keys",
     "explain",
     "flat_apply",
+    "grad",
     "graph_break",
     "included_keys",
     "nonstrict_trace",
     "reset",
     "testing",
     "tree",
+    "value_and_grad",
+    "vjp",
     "vmap",
 ]
 

@@ -11,7 +11,7 @@ from mlir import ir
 
 from ...dialects import build, new_context
 from ...passes import emit
-from ...passes.polynomial import Poly, atoms, tick
+from ...passes.polynomial import Poly, Size, atoms, tick
 from ..dispatch import KeySet
 from .outcomes import Check, Site, Unsupported
 
@@ -81,6 +81,7 @@ class Recorder:
         self.assumptions: dict[tuple[str, Poly], Site] = {}
         self.symbols: dict[Any, Poly] = {}
         self.input_storages: list[InputStorage] = []
+        self.carried_lengths: dict[ir.Value, Size] = {}
         # When the last `Rerun` can happen, and when each buffer is first written, on the clock of `moment`.
         self.last_rerun = 0
         self.first_writes: dict[Storage, int] = {}

@@ -130,6 +130,7 @@ class CarriedStorage(Storage):
     def __init__(self, dtype: np.dtype, buffer: ir.Value, length: Size, origin: Size, sources: set[Storage]) -> None:
         super().__init__(dtype, length)
         self.buffer, self.origin, self.sources = buffer, origin, sources
+        current().carried_lengths[buffer] = length
 
     def possible_memories(self) -> Iterator[Storage]:
         seen: set[Storage] = {self}

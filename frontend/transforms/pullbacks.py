@@ -1,0 +1,224 @@
+"""Records `vjp` and the calls of its pullback.
+
+A pullback may be called long after, in another graph, and under other transforms. So the forward ops are kept as the
+text of a function, with copies of the values that they read. A call of the pullback differentiates that text anew.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mlir import ir
+
+from ...dialects import PRIMITIVES, decode
+from ...dialects.builder import checked_type
+from ...dialects.types import DYNAMIC
+from ...passes import emit
+from ...passes.aliasing import is_buffer
+from ...passes.autodiff.terms import Term
+from ...passes.autodiff.views import View
+from ...passes.polynomial import Size, tick
+from ...passes.shapes import Extents, shape_of
+from ...passes.walk import blocks_of, body_of, nested_ops, ops_in, producer
+from ..capture import constants
+from ..capture.pytrees import TreeConverter
+from ..capture.signals import refuse
+from ..tracing import Array, checks, sizes
+from ..tracing.recorder import Scope, current
+from ..tracing.storage import read_buffer
+from ..tracing.value import Value, apply, part_count
+from .gradient_markers import Tracked, conjugate, differentiating, like, split_returned, value_of
+from .gradients import Saved, arrays_of, map_arrays, require_same_structure
+
+if TYPE_CHECKING:
+    from ..capture.context import Context
+
+
+def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any:
+    converter, graph = TreeConverter(cx), cx.graph
+    primals, earlier_callbacks = converter.real(args), len(graph.callbacks)
+    with differentiating(cx) as (level, begin), _without_writes_outside():
+        tracked = cx.trace(Tracked, primals, level)
+        result, *aux = split_returned(cx, cx.apply(function, converter.value(tracked.arguments), {}), has_aux)
+        if graph.callbacks[earlier_callbacks:]:
+            graph.site = graph.callbacks[earlier_callbacks].site
+            refuse("a fallback under vjp")
+        outcome = cx.trace(map_arrays, _copy, converter.real(result))
+        results = [part for leaf in arrays_of(outcome) for part in _inexact_parts(leaf.read_value())]
+        program, residuals = _Extractor(begin, level).run(results, [p for v in tracked.values for p in v.parts])
+    saved = Saved(program, residuals, map_arrays(_hollow, tracked.arguments), map_arrays(_hollow, outcome))
+    return converter.value((outcome, saved)) + tuple(aux)
+
+
+def _copy(leaf: Any) -> Array:
+    return like(leaf, value_of(leaf))
+
+
+def _hollow(leaf: Any) -> Any:
+    """Something of the same shape and dtype that takes no memory."""
+    value = value_of(leaf)
+    zero = Value.constant(0, value.dtype)
+    return Array.of(zero).broadcast_to(value.shape) if isinstance(leaf, Array) and not leaf.is_scalar else Array.result(zero)
+
+
+def _inexact_parts(value: Value) -> tuple[ir.Value, ...]:
+    return value.parts if value.dtype.kind in "fc" else ()
+
+
+@contextlib.contextmanager
+def _without_writes_outside() -> Iterator[None]:
+    """The pullback has a separate copy of each array, so it would not see a write under another name."""
+    recorder, opened = current(), tick()
+    earlier, recorder.first_writes = recorder.first_writes, {}
+    yield
+    if any(memory.born < opened for storage in recorder.first_writes for memory in storage.possible_memories()):
+        refuse("under vjp, a write to an array that is not one of the primals")
+    recorder.first_writes |= earlier
+
+
+def _shift_levels(op: ir.Operation, distance: int) -> None:
+    for inner in nested_ops(op):
+        if inner.name in PRIMITIVES and "level" in inner.attributes:
+            inner.attributes["level"] = emit.attribute(inner.attributes["level"].value + distance)
+
+
+class _Extractor:
+    """Makes a function of the ops after `begin`. It takes the residuals and then the cotangents, and gives gradients."""
+
+    def __init__(self, begin: ir.Operation, level: int) -> None:
+        self.recorder, self.begin, self.level = current(), begin, level
+        self.copies: dict[ir.Value, ir.Value] = {}
+        self.residuals: list[Array] = []
+        self.known: dict[ir.Value, Extents] = {}
+
+    def run(self, results: Sequence[ir.Value], tracked: Sequence[ir.Value]) -> tuple[str, tuple[Array, ...]]:
+        recorder, ops = self.recorder, ops_in(self.begin.block)
+        with recorder.inside(Scope(self.begin.block, recorder.scope, open_op=self.begin)):
+            for storage in (storage for storage in recorder.input_storages if storage.tensor is not None):
+                self.known[storage.argument] = sizes.operands(storage.tensor.shape)
+            module = ir.Module.create()
+            with ir.InsertionPoint(module.body):
+                function = emit.function("pullback", [])
+            self.block = emit.new_block(function, 0)
+            with ir.InsertionPoint(self.block):
+                self.end = emit.create("func.return")
+            for op in ops[ops.index(self.begin) + 1 :]:
+                self._copy(op)
+            seeded = [(self._inside(result), self._sizes(result)) for result in results]
+        with ir.InsertionPoint(self.end), recorder.location:
+            for result, shape in seeded:
+                emit.create("sw.seed", [result, self._parameter(result.type, shape)], level=0)
+            gradients = [emit.create("sw.gradient", [self.copies[x]], [x.type], level=0).result for x in tracked]
+            emit.create("func.return", gradients)
+        self.end.erase()
+        signature = ([value.type for value in values] for values in (self.block.arguments, gradients))
+        function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
+        return module.operation.get_asm(enable_debug_info=True), tuple(self.residuals)
+
+    def _copy(self, op: ir.Operation) -> None:
+        own = {value for inner in nested_ops(op) for value in inner.results}
+        own.update(argument for inner in nested_ops(op) for block in blocks_of(inner) for argument in block.arguments)
+        needed = {x: self._inside(x) for inner in nested_ops(op) for x in inner.operands if x not in own}
+        copy = op.clone(ip=ir.InsertionPoint(self.end)).operation
+        self.copies |= zip(op.results, copy.results, strict=True)
+        _shift_levels(copy, -self.level)
+        for inner in list(nested_ops(copy)):
+            for position, operand in enumerate(inner.operands):
+                inner.operands[position] = needed.get(operand, operand)
+            # They have passed, by the time of any pullback.
+            if inner.name == "sw.check":
+                inner.erase()
+
+    def _sizes(self, value: ir.Value) -> Extents:
+        return tuple(size if isinstance(size, int) else self._inside(size) for size in shape_of(value, self.known))
+
+    def _inside(self, value: ir.Value) -> ir.Value:
+        """What stands for `value` in the function. One from before `begin` becomes a residual."""
+        if value not in self.copies:
+            self.copies[value] = self._buffer(value) if is_buffer(value) else self._residual(value)
+        return self.copies[value]
+
+    def _residual(self, value: ir.Value) -> ir.Value:
+        inner_shape = self._sizes(value)
+        shape = [size if isinstance(size, int) else sizes.unknown(size, 0) for size in shape_of(value, self.known)]
+        self.residuals.append(Array.result(Value([value], shape, checked_type(value).dtype)))
+        with ir.InsertionPoint(self.end):
+            return self._parameter(value.type, inner_shape)
+
+    def _buffer(self, buffer: ir.Value) -> ir.Value:
+        contents = read_buffer(buffer, checked_type(buffer).dtype, [self._length(buffer)], 0, [1]).parts[0]
+        inside = self._inside(contents)
+        with ir.InsertionPoint(self.end):
+            term = Term.of(inside)
+            (copy := View.new(term.shape, term.dtype)).write(term)
+        return copy.buffer
+
+    def _length(self, buffer: ir.Value) -> Size:
+        if (op := producer(buffer)) is not None and op.name == "sw.alloc":
+            size = decode(op)[1]["size"]
+            return size if isinstance(size, int) else sizes.unknown(size, 0)
+        inputs = {storage.buffer: storage.length for storage in self.recorder.input_storages if storage.tensor is None}
+        return inputs[buffer] if buffer in inputs else self.recorder.carried_lengths[buffer]
+
+    def _parameter(self, type_: ir.Type, shape: Extents) -> ir.Value:
+        """The graph that calls the pullback may know the sizes better, or less well, so they are stated again."""
+        argument = self.block.add_argument(type_, ir.Location.current)
+        if all(isinstance(size, int) for size in shape):
+            return argument
+        return emit.create("sw.reshape", [argument, *(n for n in shape if not isinstance(n, int))], [type_]).result
+
+
+def trace_backward(cx: "Context", options: Any, args: Any, kwargs: Any) -> Any:
+    converter = TreeConverter(cx)
+    saved, arguments = converter.real(options), converter.real(args)
+    values = cx.trace(_arguments, saved, arguments, constants.constant(cx, kwargs))
+    with differentiating(cx) as (level, _):
+        parts = iter(_splice(saved.program, values, level))
+
+    def gradient(primal: Array) -> Array:
+        shape, own = primal.extents, [next(parts) for _ in range(part_count(primal.dtype))]
+        value = Value(own, shape, primal.dtype)
+        if not all(isinstance(size, int) for size in shape) or (shape and DYNAMIC in own[0].type.shape):
+            value = value.each_part(lambda part: apply("reshape", part, shape=shape))
+        return Array.result(conjugate(value)) if primal.is_scalar else Array.of(conjugate(value))
+
+    return converter.value(map_arrays(lambda primal: gradient(_as_array(primal)), saved.primals))
+
+
+def _as_array(leaf: Any) -> Array:
+    return leaf if isinstance(leaf, Array) else Array.result(value_of(leaf))
+
+
+def _arguments(saved: Saved, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
+    """The residuals and the cotangents, as real values."""
+    if len(args) != 1 or kwargs:
+        raise TypeError("a pullback takes one argument")
+    require_same_structure(args[0], saved.result)
+    values = [value_of(residual) for residual in saved.residuals]
+    for given, leaf in zip(arrays_of(args[0]), arrays_of(saved.result), strict=True):
+        cotangent, result = value_of(given), _as_array(leaf)
+        if cotangent.is_complex and result.dtype.kind != "c":
+            raise TypeError("a complex cotangent")
+        for size, expected in zip(cotangent.shape, result.extents, strict=True):
+            checks.require_equal(size, expected)
+        if result.dtype.kind in "fc":
+            cotangent = conjugate(cotangent.cast(result.dtype))
+            values += [cotangent.real, cotangent.imag] if cotangent.is_complex else [cotangent]
+    return values
+
+
+def _splice(program: str, arguments: Sequence[Value], level: int) -> list[ir.Value]:
+    """Record the ops of the function in `program`, and return its results."""
+    module = ir.Module.parse(program)
+    (function,) = ops_in(module.body)
+    _shift_levels(function, level)
+    block = body_of(function)
+    for parameter, argument in zip(block.arguments, arguments, strict=True):
+        shape = list(getattr(parameter.type, "shape", ()))
+        parameter.replace_all_uses_with((argument if DYNAMIC in shape else argument.reshape(shape)).parts[0])
+    *ops, end = ops_in(block)
+    results, place = list(end.operands), current().scope.end()
+    end.erase()
+    for op in ops:
+        place.insert(op.detach_from_parent())
+    return results
