@@ -50,4 +50,7 @@ def library() -> ctypes.CDLL:
     for back_end in ("X86", "AArch64"):
         for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
             getattr(locked, f"LLVMInitialize{back_end}{part}")()
+    # Strength reduction moves our hoisted index arithmetic back into inner loops whose bounds are dynamic.
+    options = (c_char_p * 2)(b"stepwell", b"-disable-lsr")
+    locked.LLVMParseCommandLineOptions(len(options), options, None)
     return llvm

@@ -66,7 +66,10 @@ class Rules:
             return False
         user, *others = users(self.op.result) or [self.op]
         is_sum = user.name == "sw.reduce" and user.attributes["kind"].value == "add"
-        return not others and (user.name in ("sw.add", "sw.sub") or is_sum) and user.block == self.op.block
+        # In `a * b - c * d`, equal products must cancel, so both are rounded.
+        makers = [getattr(operand.owner, "name", "") for operand in user.operands]
+        is_term = user.name == "sw.add" or (user.name == "sw.sub" and makers != ["sw.mul"] * 2)
+        return not others and (is_term or is_sum) and user.block == self.op.block
 
     def elementwise(self, *operands: Elements, result: ArrayType, **params: Any) -> Elements:
         name, dtype = self.op.name.removeprefix("sw."), operands[-1].dtype

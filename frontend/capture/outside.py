@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _PACKAGE = __name__.partition(".")[0]
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _KNOWN_RECEIVERS = (list, dict, set, tuple, str, np.ndarray)
+_MOST_COMPONENTS, _LARGE_ARRAY = 8, 2**14
 
 
 def force(cx: "Context", source: Outside) -> Any:
@@ -142,7 +143,9 @@ def _input(cx: "Context", source: Outside, traced: Any) -> Any:
 
 def _array(cx: "Context", source: Outside) -> Any:
     key, shape = source.key, source.value.shape
-    changing = [cx.history.is_symbolic((key, len(shape), axis), size, True) for axis, size in enumerate(shape)]
+    # A large array's short axis holds components, such as x, y and z. Knowing it is worth several times the speed.
+    is_open = [size > _MOST_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
+    changing = [cx.history.is_symbolic((key, len(shape), k), size, is_open[k]) for k, size in enumerate(shape)]
     axes = [] if key in cx.notes.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
     cx.symbolic += [key] * bool(axes)
     return _input(cx, source, cx.graph.input(source.value, axes))
