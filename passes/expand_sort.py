@@ -25,8 +25,8 @@ from .walk import find, replace
 
 Operand: TypeAlias = "_Scalar | int"
 
-_SHORT = 24
-_MOST_BUCKET_BITS = 14
+_SHORT = 16
+_MOST_BUCKET_BITS = 16
 _UINT64 = np.dtype(np.uint64)
 
 

@@ -28,6 +28,7 @@ _NAMES = """
     nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
     nanvar pad partition percentile polyfit polyval prod ptp quantile round searchsorted sinc sort sort_complex std sum
     tensordot trace trapezoid unwrap vander var vdot
+    cumulative_prod cumulative_sum linalg.cross linalg.multi_dot linalg.outer linalg.trace
     linalg.matrix_norm linalg.norm linalg.tensorinv linalg.tensorsolve linalg.vector_norm
 """
 _FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()}

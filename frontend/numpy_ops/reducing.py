@@ -1,20 +1,24 @@
 """What all reductions share: their axes, `where`, `keepdims` and `out`, and the ufuncs that primitives can reduce."""
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dialects.types import BOOL, INT64
 from ...passes.polynomial import Size, product
-from ..tracing import Array, Unsupported, checks, layout
+from ..tracing import Array, Unsupported, checks, control, layout
+from ..tracing.number import integer
 from ..tracing.value import Shape, Value, select
 from .axes import normalize_axes
 from .conversion import as_array
 
 # NumPy's own mark for a keyword that was left out. Its functions pass it on to one another.
 ABSENT: Any = np._NoValue
+
+_MOST_UNROLLED_STEPS = 8
 
 _ON_NUMBERS: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
 _ON_BITS: dict[Any, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
@@ -55,6 +59,23 @@ def is_nan(value: Value) -> Value:
 def positions(shape: Sequence[Size], axis: int) -> Value:
     """Each element's index along `axis`."""
     return Value.iota(shape[axis]).broadcast_to(shape, [axis])
+
+
+def fold(start: int, stop: Size, first: Value, step: Callable[[Value, Any], Value]) -> Value:
+    """Apply `step(value, i)` for each i in a range. A few steps are unrolled, and fuse; more are a loop."""
+    if isinstance(stop, int) and stop - start <= _MOST_UNROLLED_STEPS:
+        return functools.reduce(step, range(start, stop), first)
+    running = Array.result(first)
+
+    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+        following = step(carried[0].read_value(), position)
+        if running.is_scalar:
+            return True, [Array.result(following)]
+        running.write_value(following)
+        return True, carried
+
+    last: Array = control.counted_loop(start, integer(stop), 1, [running], turn)[0]
+    return last.read_value()
 
 
 def deliver(value: Value, out: Any, order: Sequence[int] | None = None) -> Array:
@@ -126,8 +147,9 @@ class Reduction:
         return result.broadcast_to(self.array.extents, self.kept)
 
     def lanes(self, value: Value) -> Value:
-        """`value` with the reduced axes joined into the last one."""
-        return value.transpose([*self.kept, *self.axes]).reshape([*self.shape, self.length])
+        """`value` with the reduced axes joined into the last one, in the order in which NumPy visits them."""
+        visited = [axis for axis in layout.result_order(self.array.extents, self._strides) if axis in self.axes]
+        return value.transpose([*self.kept, *visited]).reshape([*self.shape, self.length])
 
     def with_kept_dims(self, result: Value) -> Value:
         if not self.keepdims:

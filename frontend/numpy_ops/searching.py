@@ -5,47 +5,33 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import INT64
-from ..tracing import Array, Unsupported, checks, control, sizes
-from ..tracing.number import integer, number_value
+from ...passes.polynomial import Size
+from ..tracing import Array, Unsupported, checks, sizes
+from ..tracing.number import number_value
 from ..tracing.value import Value, apply, select
 from .conversion import as_array
-from .reducing import is_nan
+from .reducing import fold, is_nan
 from .table import implements
-
-# A longer search is a loop, with one pass over the keys for each step.
-_MOST_UNROLLED_STEPS = 8
 
 
 def bisect(ordered: Value, keys: Value, side: str) -> Value:
     """How many elements of the vector go before each key. NaN is the greatest. No step depends on a branch."""
     (length,) = ordered.shape
 
-    def step(found: Value, number: Value) -> Value:
-        half = ((Value.of_size(length) >> number) + 1) >> 1
+    def step(found: Value, number: Any) -> Value:
+        half = ((Value.of_size(length) >> number_value(number)) + 1) >> 1
         probe = ordered.gather(found + (half - 1))
         precedes = probe < keys if side == "left" else probe <= keys
         if keys.dtype.kind == "f":
             precedes = precedes | (is_nan(keys) & ~is_nan(probe) if side == "left" else is_nan(keys))
         return select(precedes, found + half, found)
 
-    found = Value.constant(0).broadcast_to(keys.shape)
-    if isinstance(length, int) and length.bit_length() <= _MOST_UNROLLED_STEPS:
-        for number in range(length.bit_length()):
-            found = step(found, Value.constant(number))
-        return found
-    running = Array.result(found)
-
-    def turn(number: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
-        following = step(carried[0].read_value(), number_value(number))
-        if running.is_scalar:
-            return True, [Array.result(following)]
-        running.write_value(following)
-        return True, carried
-
-    bit_length = (Value.of_size(length).cast(np.float64).bitcast(INT64) >> 52) - 1022
-    (last,) = control.counted_loop(0, integer(sizes.unknown(bit_length.parts[0], -1022, 64)), 1, [running], turn)
-    result: Value = last.read_value()
-    return result
+    if isinstance(length, int):
+        steps: Size = length.bit_length()
+    else:
+        exponent = (Value.of_size(length).cast(np.float64).bitcast(INT64) >> 52) - 1022
+        steps = sizes.unknown(exponent.parts[0], -1022, 64)
+    return fold(0, steps, Value.constant(0).broadcast_to(keys.shape), step)
 
 
 def comparable(ordered: Any, keys: Any) -> tuple[Value, Value]:

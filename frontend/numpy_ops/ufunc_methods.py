@@ -13,7 +13,7 @@ from ..tracing.value import Value, apply, select
 from . import table
 from .axes import along, normalize_axis
 from .conversion import as_array, cast_for_store, is_scalar
-from .reducing import ABSENT, Reduction, combiner, deliver, identity, is_nan
+from .reducing import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity, is_nan
 
 _SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
 
@@ -58,6 +58,11 @@ def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, i
         if reduction.mask is not None:
             raise ValueError(f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask")
         reduction.require_elements(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
+    if ufunc is np.multiply and value.dtype.kind == "f":
+        # In another order than NumPy's, a product could overflow on the way.
+        wide = accumulator_dtype(value.dtype)
+        result = _reduce_by_loop(ufunc, reduction, value.cast(wide), None if start is None else start.cast(wide))
+        return reduction.finish(result.cast(value.dtype), out)
     if (kind := combiner(ufunc, value.dtype)) is not None:
         result = reduction.combine(kind, value)
     elif value.dtype.kind == "f" and (kind := _SKIPPING_NAN.get(ufunc)) is not None:
@@ -83,22 +88,12 @@ def _reduce_by_loop(ufunc: np.ufunc, reduction: Reduction, value: Value, start: 
     items = Array.of(reduction.lanes(value))
     mask = None if reduction.mask is None else Array.of(reduction.lanes(reduction.mask))
     first = items[..., 0].read_value() if start is None else start.broadcast_to(reduction.shape)
-    running = Array.result(first)
 
-    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
-        combined = ufunc(carried[0], items[..., position])
-        if mask is not None:
-            combined = Array.result(
-                select(mask[..., position].read_value(), combined.read_value(), carried[0].read_value())
-            )
-        if running.is_scalar:
-            return True, [combined]
-        running.write_value(combined.read_value())
-        return True, carried
+    def step(running: Value, position: Any) -> Value:
+        combined = as_array(ufunc(Array.result(running), items[..., position])).read_value()
+        return combined if mask is None else select(mask[..., position].read_value(), combined, running)
 
-    (last,) = control.counted_loop(int(start is None), integer(reduction.length), 1, [running], turn)
-    result: Value = last.read_value()
-    return result
+    return fold(int(start is None), reduction.length, first, step)
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:

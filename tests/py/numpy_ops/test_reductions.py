@@ -79,6 +79,10 @@ def test_long_sums_of_narrow_floats():
     )
 
 
+def test_a_product_overflows_only_where_numpy_s_does():
+    assert_same(lambda x: (x.prod(), x.T.prod(), x.prod(1), np.nanprod(x[0])), np.tile([2.0**900, 2.0**-900], (3, 40)))
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_methods_of_any_ufunc(dynamic):
     def f(x, n):

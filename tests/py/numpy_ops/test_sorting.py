@@ -19,7 +19,7 @@ def test_sorts_are_stable_at_every_length(dtype):
         return np.sort(x, kind="stable"), x.argsort(stable=True)
 
     compiled = sw.compile(f, fullgraph=True, dynamic=True)
-    for size in (30, 0, 1, 2, 24, 25, 1000, 70_000):
+    for size in (30, 0, 1, 2, 16, 17, 1000, 70_000):
         assert_same_call(compiled, f, scattered(dtype, size))
     assert compiled.stats.graphs == 1
 
