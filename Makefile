@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint fuzz
+.PHONY: demo test lint fuzz bench docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,13 @@ lint: $(VENV)/.has-lint
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz.py
+
+# Races the peers that are installed in $(VENV). Options go in ARGS, as in ARGS="--only softmax".
+bench: $(VENV)/.has-stepwell
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+docs: $(VENV)/.has-test
+	$(BIN)/python scripts/generate_reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

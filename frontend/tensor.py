@@ -8,7 +8,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
 class Tensor(NDArrayOperatorsMixin):
-    """Wraps an array without copying it. NumPy's functions, operators and array methods take it, and give a `Tensor`."""
+    """Wraps an array without copying it. NumPy's functions, operators and methods take it, and give a `Tensor`."""
 
     def __init__(self, array: Any) -> None:
         self.data = array

@@ -7,7 +7,7 @@ from ..catalog import benchmark
 
 def cubic_lattice(rng, side, spacing=1.15):
     positions = spacing * np.indices((side, side, side)).reshape(3, -1).T.copy()
-    return positions, rng.normal(0, 0.5, positions.shape), side * spacing, 20
+    return positions, rng.normal(0, 0.5, positions.shape), side * spacing, side**2 // 2
 
 
 def lennard_jones_forces(pos, box, cutoff=2.5):

@@ -39,7 +39,7 @@ class Program:
         self.own_slots = len(self.names) - len(code.co_freevars)
         self.source = self.instructions = list(instructions)
         self.latches: dict[int, Loop] = {}
-        # Only the instructions that run without an exception have a depth here.
+        # Exception handlers have no depth here: Python takes over, and hands back, only outside them.
         self.depths = self._depths()
         self.loops = self._loops()
         self.latches = {loop.latch: loop for loop in self.loops.values()}
@@ -59,15 +59,33 @@ class Program:
         return [*([] if self.has(place, *_ENDS) else [place + 1]), *([] if target is None else [target])]
 
     def _depths(self) -> dict[int, int]:
-        depths, waiting = {0: 0}, [0]
+        ordinary = self._reached(0)
+        # For each instruction, the stack's depth and the number of exceptions being handled.
+        states, waiting = {0: (0, 0)}, [0]
+        tails = []
         while waiting:
             place = waiting.pop()
-            step = self.instructions[place]
-            for successor in self.successors(place):
-                if successor not in depths:
-                    depths[successor] = depths[place] + step.effects[successor == step.target]
-                    waiting.append(successor)
-        return depths
+            step, (depth, level) = self.instructions[place], states[place]
+            change = self.has(place, "begin_handling") - self.has(place, "end_handling")
+            following = {
+                each: (depth + step.effects[each == step.target], level + change) for each in self.successors(place)
+            }
+            if step.handler and not change:
+                following[step.handler.target] = step.handler.depth + step.handler.pushes_offset + 1, level
+            tails += [place + 1] * (change < 0 and level == 1 and place + 1 not in self.doomed)
+            waiting += [each for each in following if each not in states]
+            states.update({each: state for each, state in following.items() if each not in states})
+        # What follows a handler counts too, unless it leads back: that would look like a loop.
+        ends = [reached for tail in tails if (reached := self._reached(tail)).isdisjoint(ordinary)]
+        return {place: states[place][0] for place in ordinary.union(*ends)}
+
+    def _reached(self, start: int) -> set[int]:
+        reached, places = {start}, [start]
+        while places:
+            new = [successor for successor in self.successors(places.pop()) if successor not in reached]
+            reached.update(new)
+            places += new
+        return reached
 
     def _loops(self) -> dict[int, Loop]:
         ends: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""Between values and real Python data, for what runs for real during capture: pure functions, and the tracer's table."""
+"""Between values and real Python data, for what really runs during capture: pure functions and the tracer."""
 
 import operator
 import types

@@ -1,4 +1,4 @@
-"""Generates the code that runs after the graph: it makes real objects of values, and replays what was changed outside."""
+"""Generates the code that runs after the graph: it makes real objects of values, and replays outside changes."""
 
 import collections
 import itertools

@@ -10,7 +10,7 @@ class Opaque(Unsupported):
 
 
 class Text(Opaque):
-    """Text is made of what is known only at run time. Capture could do nothing with it, so Python ends the statement."""
+    """Text that is known only at run time. Capture could do nothing with it, so Python ends the statement."""
 
 
 class Rewind(Opaque):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Stats:
-    """Counts of what was compiled, not of calls. `cache_hits` are graphs loaded from disk, `launches` GPU kernels run."""
+    """What was compiled, not called. `cache_hits` are graphs loaded from disk, `launches` GPU kernels run."""
 
     graphs: int = 0
     breaks: int = 0

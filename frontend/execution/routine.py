@@ -1,4 +1,4 @@
-"""One code object under compilation. Across graph breaks, it alternates between Python's steps and compiled segments."""
+"""One code object under compilation. Across graph breaks, it alternates Python's steps and compiled segments."""
 
 import functools
 import inspect

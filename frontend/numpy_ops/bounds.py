@@ -16,6 +16,8 @@ from ..tracing.value import Value, select
 _SHORT = 4
 # No axis is this long, so slice bounds beyond it all mean the same, and sums of those within it cannot overflow.
 _FAR = 2**60
+# A step that may be longer is cut down to its axis, so that strides cannot overflow.
+_LONG_STRIDE = 2**31
 
 
 class Range(NamedTuple):
@@ -95,10 +97,12 @@ def slice_range(part: slice, size: Size) -> Range:
     low = 0 if low_bound is None else at_least(_from_start(_near(to_size(low_bound)), size) + shift, 0)
     high = size if high_bound is None else at_most(_from_start(_near(to_size(high_bound)), size) + shift, size)
     stride = step if rising else -step
+    if sizes.interval(stride)[1] > _LONG_STRIDE:
+        stride = sizes.minimum(stride, size + 1)
     length = sizes.floor_divide(at_least(high - low, 0) + stride - 1, stride)
     if length == 0:
         return Range(0, 0, 1)
-    return Range(length, low if rising else high - 1, 1 if length == 1 else step)
+    return Range(length, low if rising else high - 1, 1 if length == 1 else stride if rising else -stride)
 
 
 def _near(value: Size) -> Size:

@@ -51,9 +51,15 @@ def _count(distance: Any, step: Any) -> Size:
 
 
 @implements(np.arange)
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
-    if stop is None and start is None:
+def _arange(*args: Any, **options: Any) -> Array:
+    if all(bound is None for bound in (*args[:2], options.get("stop"))):
         raise TypeError("arange() requires stop to be specified.")
+    if not options.keys() <= {"start", "stop", "step", "dtype"}:
+        raise Unsupported("arange is not compiled with these arguments")
+    return arange(*args, **options)
+
+
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     start, stop, step = bounds = _real_scalars(start, stop, 1 if step is None else step)
     dtype = np.result_type(np.intp, *map(dtype_of, bounds)) if dtype is None else as_dtype(dtype)

@@ -56,7 +56,7 @@ def _place(array: Array) -> tuple[Any, ...]:
 def element(value: Any, dtype: np.dtype) -> Value:
     """What is stored when one element is assigned."""
     if isinstance(value, tuple | list | range) or (isinstance(value, Array) and value.ndim):
-        raise Unsupported("a sequence is assigned to a single element")
+        raise ValueError("setting an array element with a sequence.")
     return cast_for_store(value, dtype)
 
 

@@ -45,6 +45,9 @@ def stretches(size: Size, target: Size) -> bool:
         return False
     if size == 1 or (sizes.hint(size - target) != 0 and _has_size_one(size)):
         return True
+    if sizes.hint(size) is None and sizes.decide_equal(size, target, guard=False) is False:
+        require_equal(size, 1)
+        return True
     # A size that only the running graph knows is taken to be equal; if it is 1 after all, Python takes over.
     require_equal(size, target)
     return False

@@ -18,7 +18,6 @@ from .outcomes import Check, Rerun, raise_at
 from .outputs import OutputPlan
 from .recorder import Recorder
 
-
 _SCALAR_FORMATS = {
     **{"i1": "?7x", "i8": "b7x", "ui8": "B7x", "i16": "h6x", "ui16": "H6x", "i32": "i4x", "ui32": "I4x", "ui64": "Q"},
     **{"f16": "e6x", "f32": "f4x", "f64": "d"},

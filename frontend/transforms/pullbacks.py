@@ -58,7 +58,11 @@ def _hollow(leaf: Any) -> Any:
     """Something of the same shape and dtype that takes no memory."""
     value = value_of(leaf)
     zero = Value.constant(0, value.dtype)
-    return Array.of(zero).broadcast_to(value.shape) if isinstance(leaf, Array) and not leaf.is_scalar else Array.result(zero)
+    return (
+        Array.of(zero).broadcast_to(value.shape)
+        if isinstance(leaf, Array) and not leaf.is_scalar
+        else Array.result(zero)
+    )
 
 
 def _inexact_parts(value: Value) -> tuple[ir.Value, ...]:

@@ -112,4 +112,6 @@ class Activity:
             # An op that is not ours may do anything with what it is given.
             if op.regions:
                 raise IRError.at(op, "cannot be differentiated")
-            yield from ((source, target) for source in operands for target in (*op.results, *filter(is_buffer, operands)))
+            yield from (
+                (source, target) for source in operands for target in (*op.results, *filter(is_buffer, operands))
+            )

@@ -42,7 +42,9 @@ class Sweep:
         for op in reversed(ops):
             with op.location:
                 if op.name == SEED:
-                    self._add(op, op.operands[0], self.region.term(op.operands[1]), bool(self.tape.shape(op.operands[0])))
+                    self._add(
+                        op, op.operands[0], self.region.term(op.operands[1]), bool(self.tape.shape(op.operands[0]))
+                    )
                 elif op.name not in (TRACK, "sw.alloc") and self.activity.touches(op):
                     self._reverse_op(op)
 

@@ -78,7 +78,9 @@ class Tape:
             return value
         if value not in self._values:
             with self.region.reverse_of(block_of(value)), value.location:
-                self._values[value] = self._recomputed(value) if self._is_worth_recomputing(value) else self._kept(value)
+                self._values[value] = (
+                    self._recomputed(value) if self._is_worth_recomputing(value) else self._kept(value)
+                )
         return self._values[value]
 
     def _is_at_hand(self, value: ir.Value) -> bool:

@@ -85,7 +85,9 @@ class View:
 
     def end(self) -> Term:
         """One past the last position that it shows, or 0."""
-        last = self._position([where(step > 0, size - 1, 0) for size, step in zip(self.shape, self.strides, strict=True)])
+        last = self._position(
+            [where(step > 0, size - 1, 0) for size, step in zip(self.shape, self.strides, strict=True)]
+        )
         return lift(where(product(self.shape) > 0, last + 1, 0))
 
     def without(self, axes: Sequence[int]) -> "View":

@@ -14,7 +14,7 @@ config = globals()["config"]
 config.name = "stepwell"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".py"]
-config.excludes = ["lit.cfg.py"]
+config.excludes = ["lit.cfg.py", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 
 # lit writes its scripts and timings here instead of beside the tests.

@@ -65,7 +65,7 @@ def test_users_text_stays_text():
     ("options", "error"), [({"backend": "tpu"}, ValueError), ({"backend": 3}, ValueError), ({"dynamic": 1}, TypeError)]
 )
 def test_bad_options_are_refused(options, error):
-    with pytest.raises(error, match="backend|dynamic"):
+    with pytest.raises(error, match=r"backend|dynamic"):
         sw.compile(abs, **options)
 
 

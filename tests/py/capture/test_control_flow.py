@@ -15,7 +15,7 @@ Pair = namedtuple("Pair", "low high")
 
 
 def if_else(x):
-    if x.sum() > 0:
+    if x.sum() > 0:  # noqa: SIM108
         y = x * 2
     else:
         y = x - 1
@@ -148,7 +148,7 @@ def break_in_unrolled_loop(x):
 
 
 def lists_made_in_arms(x):
-    if x[0] > 0:
+    if x[0] > 0:  # noqa: SIM108
         result = [x[0], {"a": x[1]}]
     else:
         result = [x[2], {"a": x[3]}]

@@ -1,4 +1,4 @@
-"""Pure-Python functions that others wrote give the plain result when compiled. Run as a script, it counts the graphs."""
+"""Pure-Python functions that others wrote give the plain result when compiled. As a script, it counts the graphs."""
 
 import base64
 import calendar

@@ -249,7 +249,7 @@ def lists(x):
 
 
 def dicts_and_sets(x):
-    table = dict(a=x, b=2) | {"c": 3}
+    table = dict(a=x, b=2) | {"c": 3}  # noqa: C408
     table.setdefault("d", []).append(table.pop("b"))
     table.update([("b", 5)], e=6)
     seen = {1, 2}

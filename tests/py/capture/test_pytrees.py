@@ -109,7 +109,7 @@ module {
     return %1 : tensor<4xf64>
   }
 }
-""",
+""",  # noqa: E501
     )
 
 

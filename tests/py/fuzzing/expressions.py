@@ -140,7 +140,9 @@ class Expressions:
             left, right = (*shape, inner), (inner,)
         if not (draft.affords(*left) and draft.affords(*right)) or math.prod(shape) * inner > 100 * draft.most_elements:
             return None
-        forms = ["({} @ {})"] * 3 + ["np.dot({}, {})", "np.einsum('ij,jk->ik', {}, {})"] * (len(left) == len(right) == 2)
+        forms = ["({} @ {})"] * 3 + ["np.dot({}, {})", "np.einsum('ij,jk->ik', {}, {})"] * (
+            len(left) == len(right) == 2
+        )
         return draft.pick(*forms).format(self.of(left, depth), self.of(right, draft.below(depth + 1)))
 
     def along_an_axis(self, shape, depth):

@@ -110,7 +110,7 @@ def _order(array):
 
 def _assert_identical(got, want, knows_zero_signs, where):
     assert type(got) is type(want), f"type of {where}: {type(got).__name__} instead of {type(want).__name__}"
-    if isinstance(want, tuple):
+    if isinstance(want, tuple | list):
         assert len(got) == len(want), f"length of {where}"
         for position, pair in enumerate(zip(got, want, strict=True)):
             _assert_identical(*pair, knows_zero_signs, f"{where} {position}")

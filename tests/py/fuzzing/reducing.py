@@ -60,7 +60,9 @@ def _parts(node):
             return [node.left, node.right]
         case ast.Tuple() | ast.BoolOp():
             return getattr(node, "elts", None) or getattr(node, "values", [])
-        case ast.Call(func=ast.Attribute(value=owner)) if not ast.unparse(owner).startswith("np") or "(" in ast.unparse(owner):
+        case ast.Call(func=ast.Attribute(value=owner)) if not ast.unparse(owner).startswith("np") or "(" in ast.unparse(
+            owner
+        ):
             return [owner]
         case ast.Call():
             return [argument for argument in node.args if not isinstance(argument, ast.Constant)]

@@ -21,6 +21,25 @@ _SUMS = {"sum", "nansum", "mean", "cumsum", "trace", "add.reduce", "add.accumula
 _CONTRACTIONS = {"matmul", "dot", "einsum", "tensordot", "convolve"}
 # NumPy's own answer to which of two zeros these choose depends on the CPU and the layout.
 _CHOOSE_A_ZERO = {"max", "min", "nanmax", "maximum", "minimum", "fmax", "fmin", "clip", "sort", "ptp"}
+# On complex numbers, these round in more than one place or are left to NumPy.
+_REAL_ONLY = {
+    "truediv",
+    "mean",
+    "sqrt",
+    "sign",
+    "abs",
+    "exp",
+    "tanh",
+    "sin",
+    "cos",
+    "log1p",
+    "arctan",
+    "sort",
+    "argsort",
+    "floor",
+    "int",
+    "float",
+}
 
 
 class Returned(Exception):
@@ -61,7 +80,9 @@ class Reference:
             # NumPy copies an overlapping source first, except between vectors and through masks.
             written = target[place]
             require(np.may_share_memory(written, target) or not written.size)
-            require(written.ndim != 1 or written.strides == value.strides[-1:] or written.strides[0] * value.strides[-1] < 0)
+            require(
+                written.ndim != 1 or written.strides == value.strides[-1:] or written.strides[0] * value.strides[-1] < 0
+            )
         return value
 
     def call(self, function, /, *args, **options):
@@ -70,10 +91,16 @@ class Reference:
         name = f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
         self.steps += 1
         require(self.steps < _MOST_STEPS)
+        # NumPy lets `ufunc.at` write to a read-only array.
+        require(not name.endswith(".at") or args[0].flags.writeable)
+        if name in _REAL_ONLY:
+            require(not any(map(np.iscomplexobj, operands)))
         if "out" in options or name.endswith(".at"):
             operands = [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
         result = function(*args, **options)
-        require(result.bit_length() < _MOST_INT_BITS if type(result) is int else getattr(result, "size", 0) < _MOST_ELEMENTS)
+        require(
+            result.bit_length() < _MOST_INT_BITS if type(result) is int else getattr(result, "size", 0) < _MOST_ELEMENTS
+        )
         if name == "astype":
             exactness.require_defined_cast(*operands)
         elif name == "add.at" and is_inexact(operands[0]):
@@ -100,10 +127,6 @@ class Reference:
             exactness.require_exact_products(result, left, right, terms=np.shape(left)[-1])
         elif name == "rint":
             exactness.require_far_from_halves(operands[0])
-        elif np.iscomplexobj(result):
-            require(name not in ("truediv", "divide", "sqrt", "sign", "mean"))
-        if name in ("abs", "absolute", "exp", "tanh", "sin", "cos", "log1p", "arctan"):
-            require(not np.iscomplexobj(operands[0]))
 
     def _check_signs(self, name, result, operands):
         is_product = name in _CONTRACTIONS or (np.iscomplexobj(result) and name in ("prod", "cumprod", "mean", "pow"))
@@ -118,7 +141,12 @@ class Reference:
 def _narrowest(result, factors):
     """With `out=`, a product is rounded both to the type of its loop and to that of the result."""
     loop = np.result_type(*factors)
-    return loop if loop.kind in "fc" and np.finfo(loop).nmant < np.finfo(type(result) if np.isscalar(result) else result.dtype).nmant else np.asarray(result).dtype
+    return (
+        loop
+        if loop.kind in "fc"
+        and np.finfo(loop).nmant < np.finfo(type(result) if np.isscalar(result) else result.dtype).nmant
+        else np.asarray(result).dtype
+    )
 
 
 def _hook(name, *args, keywords=()):
@@ -147,7 +175,9 @@ class _Instrumenter(ast.NodeTransformer):
                 node.value = _hook("updating", name, _loaded(node.target), node.value)
             case ast.Assign(targets=[ast.Subscript() as target]):
                 index_of = ast.Attribute(ast.Name("np", ast.Load()), "s_", ast.Load())
-                node.value = _hook("storing", target.value, ast.Subscript(index_of, target.slice, ast.Load()), node.value)
+                node.value = _hook(
+                    "storing", target.value, ast.Subscript(index_of, target.slice, ast.Load()), node.value
+                )
             case ast.Return() if not self.is_function:
                 return ast.Expr(_hook("leave"))
         return node

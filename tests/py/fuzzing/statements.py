@@ -61,7 +61,9 @@ class Statements:
         return f"np.asarray({source}).astype(np.{array.dtype.name})" if self.draft.chance(25) else source
 
     def define(self):
-        return f"{self.draft.new_name('v')} = {self.expressions.of(views.some_shape(self.draft), max(1, self._depth()))}"
+        return (
+            f"{self.draft.new_name('v')} = {self.expressions.of(views.some_shape(self.draft), max(1, self._depth()))}"
+        )
 
     def define_view(self):
         return f"{self.draft.new_name('v')} = {views.part_of(self.draft, *self.draft.pick_array())[0]}"
@@ -143,7 +145,9 @@ class Statements:
             return None
         name = draft.pick(*names)
         value = expressions.of((), self._depth()) if draft.chance(55) else expressions.number(1)
-        return draft.pick("{0} += {1}", "{0} += {1}", "{0} = {1}", "{0} = {0} * 100003 - {1}", "{0} = max({0}, {1})").format(name, value)
+        return draft.pick(
+            "{0} += {1}", "{0} += {1}", "{0} = {1}", "{0} = {0} * 100003 - {1}", "{0} = max({0}, {1})"
+        ).format(name, value)
 
     def _test(self):
         draft, expressions = self.draft, self.expressions
@@ -191,7 +195,16 @@ class Statements:
             return block(f"for {index}, {row} in enumerate({name})", body)
         size = draft.some_size()
         bound = size if size <= _MOST_TURNS and draft.chance(70) else draft.pick(2, 3, 5)
-        forms = ["{}", "{}", "{}", "1, {}", "{} - 1, -1, -1", "0, {}, 2", "{} - 1", *(f"{i}, {{}}" for i in draft.indices)]
+        forms = [
+            "{}",
+            "{}",
+            "{}",
+            "1, {}",
+            "{} - 1, -1, -1",
+            "0, {}, 2",
+            "{} - 1",
+            *(f"{i}, {{}}" for i in draft.indices),
+        ]
         turns = draft.pick(*forms).format(draft.size(bound))
         return block(f"for {index} in range({turns})", self._body(f"{index} = {int(bound > 1)}", {index: bound}))
 

@@ -55,7 +55,11 @@ def _slice(draft, size, length):
 def _matching_axes(draft, have, want):
     """For each axis wanted, one that is at least as long, or None."""
     free, chosen = list(range(len(have))), [None] * len(want)
-    if len(have) == len(want) and all(0 <= a - b <= 2 for a, b in zip(have, want, strict=True)) and not draft.chance(15):
+    if (
+        len(have) == len(want)
+        and all(0 <= a - b <= 2 for a, b in zip(have, want, strict=True))
+        and not draft.chance(15)
+    ):
         return free
     for target in sorted(range(len(want)), key=lambda axis: -want[axis]):
         if longer := [axis for axis in free if have[axis] >= want[target]]:
@@ -66,13 +70,17 @@ def _matching_axes(draft, have, want):
 
 def covers(array, shape):
     have, want = sorted(array.shape, reverse=True), sorted(shape, reverse=True)
-    return len(have) >= len(want) and all(a >= b for a, b in zip(have, want, strict=False)) and (array.size or 0 in shape)
+    return (
+        len(have) >= len(want) and all(a >= b for a, b in zip(have, want, strict=False)) and (array.size or 0 in shape)
+    )
 
 
 def view(draft, name, array, shape):
     """A view that broadcasts to `shape`, and has it if the array `covers` it."""
     axes = _matching_axes(draft, array.shape, shape)
-    parts = [_slice(draft, n, shape[axes.index(k)]) if k in axes else index(draft, n) for k, n in enumerate(array.shape)]
+    parts = [
+        _slice(draft, n, shape[axes.index(k)]) if k in axes else index(draft, n) for k, n in enumerate(array.shape)
+    ]
     while parts and parts[-1] == ":":
         parts.pop()
     source = f"{name}[{', '.join(parts)}]" if parts else name

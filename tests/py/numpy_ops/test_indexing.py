@@ -43,6 +43,13 @@ def test_slice_bounds_that_are_known_only_at_run_time():
     assert assert_same_calls(f, lambda pair: (numbers(5), np.array(pair)), pairs) == 1
 
 
+def test_steps_far_longer_than_the_axis():
+    def f(x, steps):
+        return x[:: steps[0]], x[:: -(2**65)]
+
+    assert_same_calls(f, lambda step: (numbers(5, 3), np.array([step])), [2, 2**63 - 1, -1, 0])
+
+
 def test_one_further_graph_serves_all_short_stencils():
     def f(x):
         return x[2:] + x[1:-1] + x[:-2], x[1:] - x[:-1], np.roll(x, -1)
@@ -111,7 +118,7 @@ def test_an_index_out_of_range_keeps_earlier_writes():
 def test_array_subscripts_place_their_axes_as_numpy_does(layout, dtype):
     def f(x, i, grid):
         adjacent = x[i], x[:, grid], x[1:, i, [0]], x[:, 0, i], x[grid, i, i]
-        return adjacent, x[i, :, i], x[0, :, i], x[:, i, ..., i], x[None, i, None, 0], x[[]], x[True]
+        return adjacent, x[i, :, i], x[0, :, i], x[:, i, ..., i], x[None, i, None, 0], x[[]], x[True, i]
 
     indices = np.array([2, -3, 0], np.int16), np.asfortranarray([[0, 1, 2], [2, 1, 1]], np.uint8)
     assert_same_order(f, lambda: (numbers(3, 4, 5, dtype=dtype, layout=layout), *indices))

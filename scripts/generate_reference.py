@@ -1,0 +1,183 @@
+"""Writes the reference pages in docs/ from the declarations of the primitives, the passes and the NumPy functions."""
+
+import builtins
+import functools
+import inspect
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from stepwell.dialects import PRIMITIVES, Effect, Primitive
+from stepwell.dialects.primitive import Param
+from stepwell.frontend.numpy_ops import table
+from stepwell.frontend.numpy_ops.loops import LOOPS
+from stepwell.frontend.tracing.callbacks import call_back
+from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
+from stepwell.passes.base import all_passes
+from stepwell.passes.pipelines import PIPELINES, cpu_stages
+from stepwell.passes.target import TARGETS
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+NOTICE = "<!-- Written by scripts/generate_reference.py. Change the source, and run `make docs`. -->"
+NAMESPACES = {
+    "numpy": np,
+    "numpy.lib.stride_tricks": np.lib.stride_tricks,
+    "numpy.linalg": np.linalg,
+    "numpy.fft": np.fft,
+    "numpy.random.Generator": np.random.Generator,
+    "numpy.random": np.random,
+    "scipy.special": scipy.special,
+    "math": math,
+    "builtins": builtins,
+}
+
+
+def page(title: str, *blocks: str) -> str:
+    return "\n\n".join([NOTICE, f"# {title}", *blocks]) + "\n"
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(" ".join(text.split()), 120, break_on_hyphens=False)
+
+
+def markdown_table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in [header, *rows]]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def as_code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def primitive_row(name: str, primitive: Primitive) -> list[str]:
+    operands = [*primitive.operands, *([f"{primitive.variadic}..."] if primitive.variadic else [])]
+    parameters = [
+        f"`{key}`: {kind.name.lower() if isinstance(kind, Param) else ' or '.join(kind)}"
+        for key, kind in primitive.params.items()
+    ]
+    return [f"`{name}`", as_code(operands), "; ".join(parameters), primitive.summary]
+
+
+def dialect_page() -> str:
+    families: dict[str, list[list[str]]] = {
+        "Elementwise ops": [],
+        "Other pure ops": [],
+        "Ops that keep their order": [],
+    }
+    elementwise, pure, ordered = families.values()
+    for name, primitive in PRIMITIVES.items():
+        family = elementwise if primitive.elementwise else pure if primitive.effect is Effect.PURE else ordered
+        family.append(primitive_row(name, primitive))
+    header = ["Op", "Operands", "Parameters", "Meaning"]
+    return page(
+        "The sw dialect",
+        paragraph(f"""Capture emits these {len(PRIMITIVES)} ops, inside `func` and `scf` ops. A value is a scalar, a
+            tensor of rank 1 or more, or a buffer (a flat `memref<?xT>`). Broadcasts and casts are explicit, and an
+            unsigned integer's type says so (`ui8`). The ops are written in MLIR's generic form:"""),
+        '```mlir\n%1 = "sw.reduce"(%0) {axes = [1], kind = "add"} : (tensor<4x9xf32>) -> tensor<4xf32>\n```',
+        "## Kinds of parameter",
+        "A `shape` or `dtype` parameter is part of the result's type. The others are attributes.",
+        markdown_table(["Kind", "Holds"], ([kind.name.lower(), kind.value] for kind in Param)),
+        *itertools.chain(*((f"## {title}", markdown_table(header, rows)) for title, rows in families.items())),
+    )
+
+
+def pass_row(name: str, factory: Callable[..., Any]) -> list[str]:
+    options = (option.replace("_", "-") for option in inspect.signature(factory).parameters)
+    return [f"`--{name}`", as_code(options), (inspect.getdoc(factory) or "").partition("\n")[0]]
+
+
+def passes_page() -> str:
+    header = ["Flag", "Options", "Effect"]
+    return page(
+        "Passes",
+        "Each pass and pipeline is a flag of [stepwell-opt](stepwell-opt.md).",
+        markdown_table(header, itertools.starmap(pass_row, all_passes().items())),
+        paragraph(f"""`cpu` is one of {as_code(["host", *sorted(TARGETS)])}. Its default is `STEPWELL_CPU`, or else
+            `host`."""),
+        "## Pipelines",
+        markdown_table(
+            [*header, "Runs"],
+            ([*pass_row(name, make), as_code(step.name for step in make())] for name, make in PIPELINES.items()),
+        ),
+        "## Stages",
+        paragraph("""`compiled.lower(...).ir(stage)` gives the IR at a stage. `sw` is the simplified graph, and `asm` is
+            LLVM's output for `llvm`."""),
+        markdown_table(
+            ["Stage", "Passes since the stage before"],
+            ([f"`{stage}`", as_code(step.name for step in steps)] for stage, steps in cpu_stages().items()),
+        ),
+    )
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from names_in(constant)
+
+
+def calls_back(implementation: Any) -> bool:
+    """Whether it, or a function of its own module that it uses, has the graph call back into Python."""
+    while isinstance(implementation, functools.partial):
+        implementation = implementation.func
+    pending, seen = [implementation], set()
+    while pending:
+        function = pending.pop()
+        if function is call_back:
+            return True
+        if isinstance(function, FunctionType) and function.__module__ == implementation.__module__:
+            if function not in seen:
+                pending += [function.__globals__.get(name) for name in names_in(function.__code__)]
+                pending += [cell.cell_contents for cell in function.__closure__ or ()]
+            seen.add(function)
+    return False
+
+
+def treatment(function: Any) -> str | None:
+    implementation = table._find(function)
+    if isinstance(function, np.ufunc) and function.signature is None:
+        # Every ufunc is in the table, and one without a loop falls back. Which those are varies with NumPy's version.
+        return "Compiled" if any(ufunc is function for ufunc, _ in LOOPS) else None
+    if implementation is not None:
+        return "Fallbacks" if calls_back(implementation) else "Compiled"
+    return "Fallbacks" if table.handles(function) and not isinstance(function, np.ufunc) else None
+
+
+def namespace_blocks(title: str, namespace: Any) -> Iterator[str]:
+    members = sorted(vars(namespace).items())
+    functions = {name: each for name, each in members if callable(each) and getattr(each, "__name__", "") == name}
+    yield f"## {title}"
+    for wanted in ("Compiled", "Fallbacks"):
+        if names := [name for name, function in functions.items() if treatment(function) == wanted]:
+            yield paragraph(f"**{wanted}:** {as_code(names)}")
+
+
+def functions_page() -> str:
+    return page(
+        "NumPy functions",
+        paragraph("""A **compiled** function becomes part of the graph. A **fallback** stays NumPy's own: the graph
+            calls it, in order, `compiled.stats.fallbacks` counts it, and `fullgraph=True` refuses it. A ufunc that is
+            not listed is a fallback. A compiled function that gets a keyword or dtype that it does not handle falls
+            back or breaks the graph, and any other NumPy function breaks the graph."""),
+        paragraph("""Aliases such as `np.abs` are listed under the function's own name. The methods `reduce`,
+            `accumulate`, `outer` and `at` of compiled ufuncs are compiled too."""),
+        "## numpy.ndarray",
+        paragraph(f"**Methods:** {as_code(sorted(METHODS))}"),
+        paragraph(f"**Attributes:** {as_code(sorted(ATTRIBUTES))}"),
+        *itertools.chain(*itertools.starmap(namespace_blocks, NAMESPACES.items())),
+    )
+
+
+PAGES = {"dialect.md": dialect_page, "passes.md": passes_page, "numpy-functions.md": functions_page}
+
+if __name__ == "__main__":
+    for file_name, write in PAGES.items():
+        (DOCS / file_name).write_text(write())

@@ -1,0 +1,224 @@
+"""Generated kernels: their results at sizes that are tiled and threaded, their memory and their threads."""
+
+import os
+import re
+import signal
+import threading
+
+import numpy as np
+import pytest
+from expecttest import assert_expected_inline
+
+import stepwell as sw
+from benchmarks.kernels import layer_norm, softmax
+from stepwell.runtime import context
+
+
+def compiled(function, **options):
+    return sw.compile(function, fullgraph=True, **options)
+
+
+def whole_numbers(*shape, dtype=np.float64):
+    """Their sums are exact in any order, so that one lost or repeated element shows."""
+    return np.random.default_rng(shape).integers(-8, 9, shape).astype(dtype)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+
+
+def assert_exact(function, *args, fast=None):
+    got, want = (fast or compiled(function))(*args), function(*args)
+    for pair in zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]:
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+@pytest.fixture
+def fresh_context(monkeypatch):
+    """Makes the calls that follow use a new context with this many threads, and gives that context."""
+    compiled(lambda x: -x)(np.ones(1))
+
+    def start(threads):
+        monkeypatch.setenv("STEPWELL_NUM_THREADS", str(threads))
+        monkeypatch.setattr(context, "_idle", [made := context.Context()])
+        return made
+
+    return start
+
+
+def product(a, b):
+    return a @ b
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "dtype"),
+    [
+        ((1, 1), (1, 1), "f4"),
+        ((2, 3), (3, 2), "f8"),
+        ((7, 0), (0, 5), "f4"),
+        ((7, 13), (13, 17), "f4"),
+        ((96, 256), (256, 192), "f4"),
+        ((251, 523), (523, 131), "f4"),
+        ((101, 385), (385, 67), "f8"),
+        ((3, 700), (700, 1001), "f4"),
+        ((1001, 700), (700, 3), "f8"),
+        ((5, 50_001), (50_001, 9), "f8"),
+        ((1003, 701), (701,), "f4"),
+        ((701,), (701, 1003), "f8"),
+        ((5, 67, 130), (5, 130, 71), "f4"),
+        ((3, 1, 29, 31), (4, 31, 37), "f8"),
+        ((1000, 3, 3), (1000, 3, 3), "f8"),
+        ((67, 301), (301, 131), "i4"),
+        ((67, 301), (301, 35), "i8"),
+        ((67, 301), (301, 131), "i1"),
+    ],
+    ids=str,
+)
+def test_matmul(left, right, dtype):
+    assert_exact(product, whole_numbers(*left, dtype=dtype), whole_numbers(*right, dtype=dtype)[::-1].copy())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a, b: a.T @ b, lambda a, b: a @ b.T, lambda a, b: a.T @ b.T, lambda a, b: a[::2, ::-1] @ b[:, 1::3]],
+    ids=["left", "right", "both", "strided"],
+)
+def test_matmul_of_views(function):
+    assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
+
+
+def test_matmul_with_dynamic_sizes_and_the_work_after_it():
+    def layer(x, w, bias):
+        return np.maximum(x @ w + bias, 0)
+
+    fast = compiled(layer, dynamic=True)
+    for m, k, n in [(40, 50, 60), (2, 3, 5), (7, 385, 65), (250, 700, 131), (5, 9000, 17), (1001, 2, 500)]:
+        assert_exact(layer, whole_numbers(m, k), whole_numbers(k, n), whole_numbers(n), fast=fast)
+    assert fast.stats.graphs == 1
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 1), (0, 2), (1, 2), None], ids=str)
+def test_reductions_over_every_axis(axis):
+    def reductions(x, n):
+        return x.sum(axis), x.max(axis), n.sum(axis)
+
+    x = whole_numbers(131, 67, 203, dtype="f4")
+    # Peaks that stand out, in the places that remainder loops handle.
+    x[-1, 3, 5], x[3, -1, 5], x[3, 5, -1] = 100, 200, 300
+    fast = compiled(reductions)
+    assert_exact(reductions, x, x.astype("i2"), fast=fast)
+    x[-1, -1, -1] = np.nan
+    assert_exact(reductions, x, whole_numbers(*x.shape, dtype="i2"), fast=fast)
+    assert "stepwell_launch" in fast.lower(x, x.astype("i2")).ir("vector")
+
+
+@pytest.mark.parametrize("shape", [(300_001, 3), (3, 300_001), (200, 5003)], ids=str)
+def test_reductions_of_narrow_and_wide_arrays(shape):
+    assert_exact(lambda x: (x.sum(0), x.sum(1), x.argmin(0), x.argmax(1)), whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize(("shape", "axis"), [((8_000_003,), 0), ((8, 1_000_003), 1), ((1_000_003, 8), 0)], ids=str)
+def test_long_float32_sums_are_as_accurate_as_numpys(shape, axis, dynamic):
+    fast = compiled(lambda x: x.sum(axis), dynamic=dynamic)
+    for x in (np.random.default_rng(0).random(shape, dtype=np.float32), np.full(shape, 0.1, np.float32)):
+        exact = x.sum(axis, dtype=np.float64)
+        ours, numpys = (np.abs(total / exact - 1).max() for total in (fast(x), x.sum(axis)))
+        # NumPy may be right to the last bit by luck.
+        assert ours <= max(numpys, 2 * np.finfo(np.float32).eps)
+
+
+def test_equal_layers_compile_to_the_kernels_of_one():
+    def network(x, weights):
+        for w in weights:
+            x = np.tanh(x @ w)
+        return x
+
+    def kernels(layers):
+        text = compiled(network).lower(normal(256, 256), [normal(256, 256) for _ in range(layers)]).ir("vector")
+        return len(re.findall(r"func\.func private @stepwell_kernel", text))
+
+    assert kernels(6) == kernels(1) > 0
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("function", [softmax, layer_norm])
+def test_row_kernels_need_no_full_size_temporary(function, dynamic, fresh_context):
+    x = normal(2048, 1000)
+    args = (x,) if function is softmax else (x, normal(1000), normal(1000))
+    used = fresh_context(2)
+    np.testing.assert_allclose(compiled(function, dynamic=dynamic)(*args), function(*args), rtol=1e-5, atol=1e-5)
+    assert used.fields.scratch_bytes < x.nbytes / 20
+
+
+def test_scratch_bytes_do_count_a_full_size_temporary(fresh_context):
+    x, used = normal(2048, 1000), fresh_context(2)
+    assert_exact(lambda x: np.sort(x)[:, 0] + 1, x)
+    assert used.fields.scratch_bytes >= x.nbytes
+
+
+def test_results_do_not_depend_on_the_number_of_threads(fresh_context):
+    fast, x = compiled(lambda x: (x.sum(), x.sum(0), x[:, :9].T @ x[:, :20], x[:200] @ x[:300].T)), normal(9000, 301)
+    results = []
+    for threads in (1, 2, 3):
+        assert fresh_context(threads).fields.workers == threads
+        results.append([each.tobytes() for each in fast(x)])
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_runs_parallel_kernels(fresh_context):
+    fresh_context(2)
+    fast, x = compiled(softmax), normal(2048, 1000)
+    want = fast(x)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            os._exit(not (np.array_equal(fast(x), want) and len(os.listdir("/proc/self/task")) > 1))
+        finally:
+            os._exit(2)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    assert np.array_equal(fast(x), want)
+
+
+def test_python_runs_during_a_compiled_call():
+    def count_up(progress, steps):
+        for _ in range(steps):
+            progress[:] = np.sqrt(progress * progress) + 1
+
+    fast, progress, steps = compiled(count_up), np.zeros(4096), 50_000
+    fast(progress, steps)
+    progress[:] = 0
+    thread = threading.Thread(target=fast, args=(progress, steps))
+    thread.start()
+    seen = set()
+    while thread.is_alive():
+        seen.add(float(progress[0]))
+    # With the GIL held, this thread could look only before and after.
+    assert any(0 < value < steps for value in seen)
+
+
+def graph_of(function, *args):
+    return compiled(function).lower(*args).ir("sw").strip()
+
+
+def test_graph_shares_equal_work_and_drops_unused_work():
+    def square_of_sum(x, y):
+        _ = np.exp(x)
+        return (x + y) * (y + x) * 1
+
+    assert_expected_inline(graph_of(square_of_sum, np.ones(20), np.ones(20)), """""")
+
+
+def test_graph_of_a_linear_layer():
+    def linear(x, w, bias):
+        return x @ w.T + bias
+
+    assert_expected_inline(graph_of(linear, normal(20, 30), normal(40, 30), normal(40)), """""")
+
+
+def test_graph_of_an_update_in_place():
+    def accumulate(total, x):
+        total[::2] += x
+
+    assert_expected_inline(graph_of(accumulate, np.ones(40), np.ones(20)), """""")
