@@ -59,6 +59,7 @@ class Callback:
     site: Site
     errors_are_direct: bool
     run: Callable[[Sequence[Any], dict[Any, Any], int], None]
+    is_draw: bool
 
     def report(self, error: BaseException) -> None:
         """Raise what `run` raised, unless it calls for a `Rerun`."""
@@ -220,7 +221,8 @@ def call_back(
     for result, member, target in zip(results, members(sample), targets, strict=True):
         source.store(result, type(member), target)
     _call(len(recorder.callbacks), source.operands)
-    recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, source.function()))
+    is_draw = generator is not None
+    recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, source.function(), is_draw))
     recorder.fallbacks.append((recorder.site, name))
     recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
     traced = list(map(_as_traced, members(sample), targets))

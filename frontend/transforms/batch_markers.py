@@ -56,7 +56,7 @@ def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) ->
             # The program may catch an error and go on.
             _end(level)
     for callback in graph.callbacks[earlier_callbacks:]:
-        if callback.generator is not None:
+        if callback.is_draw:
             graph.site = callback.site
             refuse("a random draw under vmap")
     return converter.value(collected)
