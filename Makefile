@@ -1,8 +1,9 @@
 PYTHON ?= python3
+PYTHONS ?= 3.11 3.12 3.13 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint fuzz bench docs
+.PHONY: demo test test-pythons test-capture lint fuzz bench docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -10,6 +11,15 @@ demo: $(VENV)/.has-stepwell
 test: $(VENV)/.has-test
 	$(BIN)/lit --succinct --verbose tests/lit
 	$(BIN)/pytest -n 2
+
+# The capture tests on each of PYTHONS, in an environment of its own.
+test-pythons: $(PYTHONS:%=test-python-%)
+
+test-python-%:
+	python="$$(scripts/find-python $*)" && $(MAKE) test-capture VENV=.venv-$* PYTHON="$$python"
+
+test-capture: $(VENV)/.has-test-capture
+	$(BIN)/pytest -n 2 tests/py/capture
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check
