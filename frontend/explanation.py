@@ -54,7 +54,7 @@ class Explanation:
     fallbacks: list[Finding]
 
     def __repr__(self) -> str:
-        counts = {"graph": self.graphs, "graph break": self.breaks, "fallback": self.fallbacks}
+        counts: dict[str, list[Any]] = {"graph": self.graphs, "graph break": self.breaks, "fallback": self.fallbacks}
         return f"{self.name}: " + ", ".join(f"{len(v)} {noun}{'s' * (len(v) != 1)}" for noun, v in counts.items())
 
     def __str__(self) -> str:

@@ -10,6 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 class Tensor(NDArrayOperatorsMixin):
     """Wraps an array without copying it. NumPy's functions, operators and methods take it, and give a `Tensor`."""
 
+    _data: Any
+
     def __init__(self, array: Any) -> None:
         self.data = array
 

@@ -87,7 +87,7 @@ def is_pure(function: Any) -> bool:
 
 def pure(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a function that has no side effects unless an argument's class gives it some."""
-    first = cx.force(args[0]) if args else None
+    first: Any = cx.force(args[0]) if args else None
     if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
         return _describe_error(cx, function, first)
     name = _TEXT.get(function) or _CONVERSIONS.get(function)

@@ -161,7 +161,7 @@ def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], 
 
 def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
-    ufunc = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
+    ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
     is_ufunc = is_a(ufunc, np.ufunc)
     objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]
     if not objects or not (is_ufunc or type(function) is type(np.sum)):

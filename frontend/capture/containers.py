@@ -128,8 +128,10 @@ def delete_item(cx: "Context", value: Any, index: Any) -> None:
 def contains(cx: "Context", value: Any, item: Any) -> Any:
     if (method := _override(cx, value := cx.force(value), "__contains__")) is not None:
         return operators.truth(cx, cx.call(method, value, item))
-    if type(value) is Dict or (type(value) is View and value.kind == "keys"):
-        return (value if type(value) is Dict else value.mapping).get(cx, constants.key(cx, item)) is not UNBOUND
+    if type(value) is View and value.kind == "keys":
+        value = value.mapping
+    if type(value) is Dict:
+        return value.get(cx, constants.key(cx, item)) is not UNBOUND
     if type(value) is Set and value.source is not None:
         return cx.guards.membership(value.source, constants.key(cx, item))
     is_open = is_a(cx.force(item), Traced) and type(value) in (frozenset, Set)

@@ -157,7 +157,7 @@ def _call(cx: "Context", frame: Frame, shape: tuple[int, tuple[str, ...] | None]
 
 @operation
 def _call_unpacked(cx: "Context", frame: Frame, has_keywords: bool) -> None:
-    keywords = cx.force(frame.stack.pop()) if has_keywords else UNBOUND
+    keywords: Any = cx.force(frame.stack.pop()) if has_keywords else UNBOUND
     kwargs = {} if keywords is UNBOUND else keywords.entries(cx)
     args = iterators.drain(cx, frame.stack.pop())
     if any(type(name) is not str for name in kwargs):
@@ -254,7 +254,8 @@ def _jump_if(cx: "Context", frame: Frame, when: tuple[bool, bool]) -> int | None
     sense, keep = when
     value = frame.stack.pop()
     condition = operators.truth(cx, value)
-    jump, carry_on = (frame.target, [value] * keep), (frame.current + 1, [])
+    jump: flow.Start = frame.target, [value] * keep
+    carry_on: flow.Start = frame.current + 1, []
     then, otherwise = (jump, carry_on) if sense else (carry_on, jump)
     if type(condition) is not bool:
         return flow.fork(cx, frame, condition, then, otherwise)

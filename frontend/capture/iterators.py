@@ -120,7 +120,7 @@ class Zip(Iterator):
         return self.inners
 
     def next(self, cx: "Context") -> Any:
-        items = []
+        items: list[Any] = []
         for inner in self.inners:
             if (item := _step(cx, inner)) is DONE:
                 if self.strict and (items or any(_step(cx, other) is not DONE for other in self.inners[1:])):

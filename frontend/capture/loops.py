@@ -213,7 +213,9 @@ class _TracedLoop:
             return latch in places, [self.end if latch in places and self.end is not None else where, *leaves]
         again = cx.graph.truth(operators.through_table(cx, operator.eq, (where, latch)), False)
         if self.end is not None:
-            (where,) = cx.graph.branch(again, lambda: [self.end], lambda: [frame.where])
+            chosen = cx.graph.branch(again, lambda: [self.end], lambda: [frame.where])
+            assert chosen is not None
+            where = chosen[0]
         return again, [where, *leaves]
 
     def _note_writes(self, region: Region) -> None:
@@ -230,10 +232,7 @@ class _TracedLoop:
         if found:
             self.cx.notes.written[self.spot] = (*self.cx.notes.written.get(self.spot, ()), *found)
             raise Retry
-        for (
-            (holder, _),
-            first,
-        ) in zip(self.fields, self.initial[len(self.slots) :], strict=True):
+        for (holder, _), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
             if first is UNBOUND and type(holder) is not Cell and holder in region.saved:
                 raise Unsupported("a loop adds an attribute or an entry")
 

@@ -81,7 +81,8 @@ def _by_protocol(cx: "Context", name: str, base: str, a: Any, b: Any) -> Any:
     if left is right and base not in _MIRRORED:
         del tries[1]
     elif left is not right and left in attributes.mro(cx, right):
-        if base in _MIRRORED or getattr(right, reflected, None) is not getattr(left, reflected, None):
+        is_refined = getattr(right, reflected, None) is not getattr(left, reflected, None)
+        if base in _MIRRORED or is_refined:
             tries.reverse()
     for receiver, method, other in [(a, f"__{name}__", b)] * (name != base) + tries:
         if (result := _try_method(cx, receiver, method, other)) is not NotImplemented:

@@ -44,7 +44,7 @@ class TreeConverter(constants.Converter):
         if value.source is not None:
             self.cx.guards.check(value.source, f" == {self.cx.guards.constant(value.source.value)}", "is equal")
             return value.source.value
-        made = object.__new__(value.cls)
+        made: Any = object.__new__(value.cls)
         for descriptor, field in value.fields.items():
             descriptor.__set__(made, constants.constant(self.cx, field))
         if value.attributes is not None:

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from ..bytecodes.paused import Paused
 from ..controls import PLAIN
@@ -150,9 +150,8 @@ class Entry:
             message = f"{name} was compiled {len(kept)} times; last {self._why_not(kept[-1], function, state)}"
             if session.fullgraph:
                 raise GraphBreakError(message)
-            self.is_full = True
-            self.regenerate()
-            return session.warn_once(f"{message}\nCalls that fit none of these versions run as plain Python.")
+            self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
+            return None
         try:
             segment = self.capture(function, state, session.fullgraph)
             self.namespace[f"graph{self.count}"] = session.compile(segment)
@@ -162,10 +161,15 @@ class Entry:
             message = f"internal error while compiling {name}: {type(error).__name__}: {error}"
             if session.fullgraph:
                 raise CompileError(message) from error
-            self.is_full = True
-            self.regenerate()
-            return session.warn_once(f"{message}\nIt runs as plain Python.")
+            self._close(f"{message}\nIt runs as plain Python.")
+            return None
         return self._install(segment, kept)
+
+    def _close(self, warning: str) -> None:
+        """Make no more versions."""
+        self.is_full = True
+        self.regenerate()
+        self.routine.session.warn_once(warning)
 
     def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
         from ..tracing import Rerun
