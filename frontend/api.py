@@ -11,6 +11,7 @@ from .controls import plain_function_of, require_callable
 from .errors import GraphBreakError, StepwellWarning
 from .execution.report import Stats
 from .execution.session import SESSIONS, Backend, Session
+from .options import Options
 
 NEWEST_PYTHON = (3, 14)
 
@@ -44,7 +45,7 @@ def compile(
     plain = as_function(require_callable(function, "compile"))
     if sys.version_info[:2] > NEWEST_PYTHON:
         return _uncompiled(function, fullgraph)
-    session = Session(plain, backend if callable(backend) else None, bool(fullgraph), dynamic)
+    session = Session(plain, backend if callable(backend) else None, Options(bool(fullgraph), dynamic, bool(freeze)))
     compiled: Any = session.root.function
     functools.update_wrapper(compiled, function, updated=("__dict__",) * isinstance(function, FunctionType))
     compiled.stats, compiled.lower = session.stats, session.lower

@@ -9,6 +9,7 @@ from .api import as_function
 from .controls import require_callable
 from .execution.report import describe
 from .execution.session import Session
+from .options import Options
 
 if TYPE_CHECKING:
     from .tracing import CapturedGraph, Site
@@ -69,7 +70,7 @@ class Explanation:
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Call `function` compiled afresh, and print its graphs, breaks, fallbacks and guards."""
-    session = Session(as_function(require_callable(function, "explain")), None, False, None)
+    session = Session(as_function(require_callable(function, "explain")), None, Options())
     session.root.function(*args, **kwargs)
     compiled = [(each.graph, each.guards) for each in session.segments if each.graph and not each.graph.is_trivial]
     explanation = Explanation(

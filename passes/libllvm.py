@@ -37,6 +37,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def llvm_version() -> str:
+    """MLIR is released with LLVM, so this is its version too."""
+    parts = [c_int() for _ in range(3)]
+    ctypes.CDLL(_mlirDialectsLLVM.__file__).LLVMGetVersion(*map(ctypes.byref, parts))
+    return ".".join(str(part.value) for part in parts)
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     """The libLLVM that MLIR's bindings link to, whatever other copies the process holds."""

@@ -46,10 +46,10 @@ def to_cpu(cpu: str = "") -> list[Pass]:
 PIPELINES: dict[str, Callable[..., list[Pass]]] = {"sw-to-cpu": to_cpu}
 
 
-def _lowered(text: str, last_stage: str, render: Callable[[ir.Module], str]) -> str:
+def _lowered(text: str, last_stage: str, render: Callable[[ir.Module], str], cpu: str = "") -> str:
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
-        for stage, steps in cpu_stages().items():
+        for stage, steps in cpu_stages(cpu).items():
             for step in steps:
                 step.run(module)
             if stage == last_stage:
@@ -66,5 +66,5 @@ def text_at(stage: str, text: str) -> str:
     return _lowered(text, stage, str)
 
 
-def compile_to_object(text: str) -> bytes:
-    return codegen.object_code(_lowered(text, "llvm", codegen.llvm_ir), find_target())
+def compile_to_object(text: str, cpu: str = "") -> bytes:
+    return codegen.object_code(_lowered(text, "llvm", codegen.llvm_ir, cpu), find_target(cpu))

@@ -14,7 +14,8 @@ import numpy as np
 
 from ..bytecodes.program import program_of
 from ..controls import plain_function_of
-from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported, nested
+from ..options import Options
+from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
 from . import calls, flow, iterators, outside
 from .context import Context
 from .frame import Frame, is_library
@@ -38,7 +39,7 @@ class Request:
     place: int
     state: Sequence[Any]
     history: History
-    fullgraph: bool
+    options: Options
 
 
 @dataclass
@@ -109,7 +110,7 @@ def _attempt(request: Request, notes: Notes) -> Segment | _Failure:
     code = request.function.__code__
     site = Site(code.co_filename, program_of(code).instructions[request.place].line, code.co_name)
     for _ in range(_MOST_ATTEMPTS):
-        cx = Context(Graph(code.co_name, request.fullgraph), notes, request.history, site)
+        cx = Context(Graph(code.co_name, request.options), notes, request.history, site)
         try:
             with cx.graph, np.errstate(all="ignore"):
                 cx.graph.site = site
@@ -166,8 +167,6 @@ def _interpret(cx: Context, request: Request) -> Segment:
         stop = replace(stop, culprits=())
     rebuilder.replay()
     graph, names = cx.graph.finish(rebuilder.outputs), [cx.guards.name(source) for source in cx.inputs]
-    if cx.has_calls:
-        nested.outline_calls(graph)
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}

@@ -40,7 +40,7 @@ class Context:
         # Arrays that came out of control flow, and so may be any other array, by id.
         self.merged: dict[int, Any] = {}
         self.holders: list[Holder] = []
-        self.has_effects = self.has_calls = False
+        self.has_effects = False
         self.finished_loops: list[Spot] = []
         self.generators: list[Any] = []
         self.handling: Error | None = None

@@ -136,7 +136,6 @@ class _Runner(TreeConverter):
             Dispatch.call = plain
 
     def run(self, function: Any, args: Any, kwargs: Any) -> Any:
-        self.cx.has_calls = True
         with self.lifting_arrays(), nested.marked_as_call(getattr(function, "__name__", "")):
             result = self.cx.trace(lambda: function(*args, **kwargs))
         self.cx.work += 1

@@ -2,7 +2,6 @@
 
 import contextvars
 import os
-import sys
 import threading
 from dataclasses import dataclass
 from types import FunctionType
@@ -14,6 +13,7 @@ from numpy._core.umath import _extobj_contextvar
 from ..bytecodes.paused import Paused
 from ..controls import PLAIN
 from ..errors import CompileError, GraphBreakError, StepwellError
+from ..log import is_logged, log
 from . import generate
 from .report import describe
 
@@ -129,12 +129,13 @@ class Entry:
             session.did_not_raise(version.segment)
         return result
 
-    def capture(self, function: FunctionType, state: Any, fullgraph: bool) -> "Segment":
+    def capture(self, function: FunctionType, state: Any) -> "Segment":
         from ..capture import attempts, notes
 
         with _Compiling.lock:
-            self.history = self.history or notes.History(self.routine.session.dynamic)
-            request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, fullgraph)
+            options = self.routine.session.options
+            self.history = self.history or notes.History(options.dynamic)
+            request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, options)
             outer, _Compiling.is_capturing = _Compiling.is_capturing, True
             try:
                 return attempts.capture(request)
@@ -144,8 +145,8 @@ class Entry:
     def _add_version(self, function: FunctionType, state: Any) -> _Version | None:
         session, name = self.routine.session, self.routine.code.co_qualname
         kept = [version for version in self.versions if not version.segment.raises]
-        if kept and "recompiles" in os.environ.get("STEPWELL_LOG", "").split(","):
-            print(f"stepwell: recompiling {name}: {self._why_not(kept[-1], function, state)}", file=sys.stderr)
+        if kept and is_logged("recompiles"):
+            log("recompiles", f"recompiling {name}: {self._why_not(kept[-1], function, state)}")
         if len(kept) >= (MOST_WHOLE_VERSIONS if session.fullgraph else MOST_VERSIONS):
             message = f"{name} was compiled {len(kept)} times; last {self._why_not(kept[-1], function, state)}"
             if session.fullgraph:
@@ -153,7 +154,7 @@ class Entry:
             self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
             return None
         try:
-            segment = self.capture(function, state, session.fullgraph)
+            segment = self.capture(function, state)
             self.namespace[f"graph{self.count}"] = session.compile(segment)
         except StepwellError:
             raise

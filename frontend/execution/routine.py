@@ -72,7 +72,7 @@ class Routine:
                 *(program.statements if note.extent == "statement" else program.successors(place)),
                 *program.rejoins,
             }
-        saved = segment.graph.op_count * _SECONDS_PER_OP
+        saved = segment.graph.recorded_ops * _SECONDS_PER_OP
         stop = Stop(place, self._stretch(place, stops), describe(note.reason, note.site), saved)
         if note.extent == "callee":
             # A call leaves its result where the two places of its callable began.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..dispatch import DEVICES
 from ..errors import GraphBreakError, StepwellWarning
+from ..options import Options
 from . import generate
 from .entry import Entry
 from .report import Stats, describe
@@ -28,8 +29,8 @@ SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
 class Session:
-    def __init__(self, function: FunctionType, backend: Backend | None, fullgraph: bool, dynamic: bool | None) -> None:
-        self.function, self.backend, self.fullgraph, self.dynamic = function, backend, fullgraph, dynamic
+    def __init__(self, function: FunctionType, backend: Backend | None, options: Options) -> None:
+        self.function, self.backend, self.options, self.fullgraph = function, backend, options, options.fullgraph
         self.stats = Stats()
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
@@ -78,6 +79,7 @@ class Session:
             if not callable(run):
                 raise TypeError(f"the backend returned {type(run).__name__}, not a callable")
             self.stats.graphs += not graph.is_trivial
+            self.stats.cache_hits += graph.is_from_disk and not graph.is_trivial
             self.stats.fallbacks += len(graph.fallbacks)
         if not segment.raises:
             self._record(segment)
@@ -112,8 +114,9 @@ class Session:
         bound.apply_defaults()
         state = [bound.arguments[name] for name in code.co_varnames[: generate.parameter_count(code)]]
         # A new entry point, so that lowering teaches this one nothing about what changes.
-        segment = self._new_root().capture(function, state, self.fullgraph)
+        segment = self._new_root().capture(function, state)
         if segment.stop is not None and (self.fullgraph or segment.graph is None or segment.graph.is_trivial):
             raise GraphBreakError(describe(segment.stop.reason, segment.stop.site))
         assert segment.graph is not None
+        segment.graph.simplify()
         return segment.graph

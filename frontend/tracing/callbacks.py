@@ -240,7 +240,7 @@ def _as_traced(sample: Any, target: Array) -> Any:
 def _call(number: int, operands: Sequence[ir.Value]) -> None:
     """A loop's body may be traced again, and then takes the numbers of its callbacks anew."""
     recorder = current()
-    symbol, symbols = f"{recorder.name}.callback.{number}", ir.SymbolTable(recorder.module.operation)
+    symbol, symbols = f"callback.{number}", ir.SymbolTable(recorder.module.operation)
     if symbol in symbols:
         symbols[symbol].erase()
     with ir.InsertionPoint(recorder.module.body), recorder.location:

@@ -1,49 +1,43 @@
 """A finished graph: its IR, the guards under which it is valid, and the way to run it."""
 
 import functools
-import hashlib
 import itertools
-import linecache
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...dialects import PRIMITIVES, IRError
-from ...passes import pipelines
-from ...passes.resolve_transforms import resolve_transforms
-from ...passes.simplify import Simplify
+from ...passes.abi import entry_name
 from ...passes.target import find_target
-from ...passes.walk import find
+from ...runtime import context
+from ...runtime.loader import CodeObject
+from .. import caching
 from ..dispatch import DEVICES, TRANSFORMS, KeySet
-from ..errors import TransformError
 from . import sizes
 from .inputs import Input
 from .launcher import Launch
 from .outputs import OutputPlan
 from .recorder import Recorder
 from .storage import InputStorage
-
-# These only describe an operand.
-_UNCOUNTED = {"sw.constant", "sw.broadcast"}
+from .texts import COMMON_NAME, Recorded, Simplified
 
 
 class CapturedGraph:
-    """Holds no MLIR object and no argument. Made while `recorder` is entered."""
+    """Holds no MLIR object and no argument. Made while `recorder` is entered.
+
+    No pass runs until its IR is asked for, or code that the cache lacks.
+    """
 
     def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: OutputPlan) -> None:
         self.keys = recorder.keys if recorder.keys & DEVICES else recorder.keys | KeySet("CPU")
-        if self.keys & TRANSFORMS:
-            _resolve_transforms(recorder)
-        Simplify().run(recorder.module)
-        names = [op.name for op in find(recorder.module.operation, {*PRIMITIVES, "func.call"})]
-        self.op_count = sum(name not in _UNCOUNTED for name in names)
+        self.name, self._options = recorder.name, recorder.options
+        self._recorded = Recorded.of(recorder)
+        self.recorded_ops = self._recorded.op_count
         self.inputs = [entry.description for entry in inputs]
         self.fallbacks = recorder.fallbacks
         self.guard_globals = recorder.constants
-        self.is_trivial = not names and not plan.allocations
-        self._text = str(recorder.module)
-        self._located_text = recorder.module.operation.get_asm(enable_debug_info=True)
+        self.is_trivial = self._recorded.does_nothing and not plan.allocations
+        self.is_from_disk = False
         written = _written_inputs(recorder)
         self._guards = [guard for entry in inputs for guard in entry.guards]
         self._guards += _write_guards(recorder, inputs, written)
@@ -53,9 +47,10 @@ class CapturedGraph:
         ]
         undone = [storage.number for storage, moment in written.items() if moment <= recorder.last_rerun]
         self._launch = Launch.of(recorder, len(inputs), plan, undone)
+        self._simplified: Simplified | None = None
 
     def __str__(self) -> str:
-        return self._text
+        return self.simplify().text
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         return self.compiled()(*inputs)
@@ -64,32 +59,48 @@ class CapturedGraph:
         """(condition, reason) pairs over one variable for each input, to be tested in order."""
         return [(condition.format(*names), reason) for condition, reason in self._guards]
 
+    def simplify(self) -> Simplified:
+        """Raises `TransformError` where `grad` or `vmap` has no rule."""
+        self._simplified = self._simplified or self._recorded.simplified(self.keys & TRANSFORMS)
+        return self._simplified
+
     @property
-    def cache_key(self) -> str:
-        target = find_target()
-        return hashlib.sha256("\n".join([self._text, target.triple, target.features]).encode()).hexdigest()
+    def op_count(self) -> int:
+        return self.simplify().op_count
 
     def ir(self, stage: str = "sw") -> str:
-        return self._text if stage == "sw" else pipelines.text_at(stage, self._located_text)
+        from ...passes import pipelines
+
+        return str(self) if stage == "sw" else pipelines.text_at(stage, self.simplify().located_text)
+
+    @property
+    def cache_key(self) -> str:
+        return self._key().digest
+
+    def _key(self, cpu: str = "") -> caching.Key:
+        return caching.Key(find_target(cpu), {"graph": self._recorded.digest, **self._options.in_cache_key()})
+
+    def object_code(self, cpu: str = "") -> caching.Code:
+        """It exports `entry_name(COMMON_NAME)`."""
+
+        def compile_() -> bytes:
+            from ...passes import pipelines
+
+            return pipelines.compile_to_object(self.simplify().nameless_text, cpu)
+
+        return caching.cached(self.name, self._key(cpu), compile_)
 
     def compiled(self) -> Callable[..., tuple[Any, ...]]:
         return self._native
 
     @functools.cached_property
     def _native(self) -> Callable[..., tuple[Any, ...]]:
-        return self._launch.bind(self._located_text)
-
-
-def _resolve_transforms(recorder: Recorder) -> None:
-    try:
-        resolve_transforms(recorder.module, recorder.keys & TRANSFORMS)
-    except IRError as error:
-        location, reason = error.faults[0]
-        while location.is_a_name():
-            location = location.child_loc
-        place = f"{location.filename}:{location.start_line}"
-        source = linecache.getline(location.filename, location.start_line).strip()
-        raise TransformError(f"{reason}\n  at {place}\n    {source}".rstrip()) from None
+        target = find_target()
+        target.require_runs_here()
+        contents, self.is_from_disk = self.object_code()
+        if not context.has_support():
+            context.install_support(CodeObject(caching.support_code(target)))
+        return self._launch.bind(CodeObject(contents), entry_name(COMMON_NAME))
 
 
 def _written_inputs(recorder: Recorder) -> dict[InputStorage, int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dispatch import own_keys
+from ..options import Options
 from . import checks, control, either, number
 from .callbacks import Opaque
 from .captured import CapturedGraph
@@ -22,8 +23,8 @@ class Graph(Recorder):
     types become an `Either`. An arm or a turn that always ends the call gives None.
     """
 
-    def __init__(self, name: str, fullgraph: bool = False) -> None:
-        super().__init__(name, fullgraph)
+    def __init__(self, name: str, options: Options) -> None:
+        super().__init__(name, options)
         self.inputs: list[Input] = []
 
     def input(self, value: Any, dynamic: Sequence[int] = ()) -> Any:

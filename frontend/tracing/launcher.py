@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...passes import pipelines
-from ...passes.abi import CALLBACK_RAISED, OUT_OF_MEMORY, entry_name
-from ...passes.support import support_object
-from ...passes.target import find_target
+from ...passes.abi import CALLBACK_RAISED, OUT_OF_MEMORY
 from ...runtime import arrays, context
 from ...runtime.loader import CodeObject
 from .callbacks import Callback, Calls
@@ -31,7 +28,6 @@ def _slot_format(type_: str) -> str:
 
 @dataclass(frozen=True)
 class Launch:
-    symbol: str
     source: str
     argument_format: str
     result_format: str
@@ -74,7 +70,6 @@ class Launch:
         source = f"def launch({', '.join(names)}):\n" + "".join(f"    {line}\n" for line in lines).format(*names)
         arguments, results = ("=" + "".join(map(_slot_format, each)) for each in (types, plan.result_types))
         return Launch(
-            entry_name(recorder.name),
             source,
             arguments,
             results,
@@ -83,17 +78,11 @@ class Launch:
             recorder.callbacks,
         )
 
-    def bind(self, text: str) -> Callable[..., tuple[Any, ...]]:
-        """Compile the graph whose IR is `text`."""
-        target = find_target()
-        target.require_runs_here()
-        code = CodeObject(pipelines.compile_to_object(text))
-        if not context.has_support():
-            context.install_support(CodeObject(support_object(target)))
+    def bind(self, code: CodeObject, symbol: str) -> Callable[..., tuple[Any, ...]]:
         namespace = {
             **self.constants,
             "code": code,
-            "entry": context.ENTRY(code.address(self.symbol)),
+            "entry": context.ENTRY(code.address(symbol)),
             "acquire": context.acquire,
             "release": context.release,
             "pack": struct.Struct(self.argument_format).pack,

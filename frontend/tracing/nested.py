@@ -11,11 +11,9 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES
 from ...dialects.calls import build_call
 from ...passes import emit
-from ...passes.walk import blocks_of, nested_ops, ops_in, producer
-from .captured import _UNCOUNTED, CapturedGraph
+from ...passes.walk import blocks_of, functions, nested_ops, ops_in, producer
 from .recorder import current
 
 _calls = itertools.count()
@@ -32,17 +30,12 @@ def marked_as_call(name: str) -> Iterator[None]:
             op.location = ir.Location.name(mark, op.location)
 
 
-def outline_calls(captured: CapturedGraph) -> None:
-    """Call while the recorder of the finished graph is still entered."""
-    recorder = current()
-    blocks = [block for op in nested_ops(recorder.function) for block in blocks_of(op)]
-    stretches = [stretch for block in blocks for stretch in _stretches(block)]
-    for number, (name, ops) in enumerate(stretches):
-        inner = (op.name for outer in ops for op in nested_ops(outer))
-        captured.op_count += 1 - sum(name in (*PRIMITIVES, "func.call") and name not in _UNCOUNTED for name in inner)
-        _outline(f"{recorder.name}.{name}.{number}", ops)
-    captured._text = str(recorder.module)
-    captured._located_text = recorder.module.operation.get_asm(enable_debug_info=True)
+def outline_calls(module: ir.Module) -> None:
+    for function in functions(module):
+        blocks = [block for op in nested_ops(function) for block in blocks_of(op)]
+        stretches = [stretch for block in blocks for stretch in _stretches(block)]
+        for number, (name, ops) in enumerate(stretches):
+            _outline(module, f"{function.attributes['sym_name'].value}.{name}.{number}", ops)
 
 
 def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
@@ -58,7 +51,7 @@ def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
                 yield mark.partition("#")[0], ops[position:end]
 
 
-def _outline(name: str, ops: list[ir.Operation]) -> None:
+def _outline(module: ir.Module, name: str, ops: list[ir.Operation]) -> None:
     inside = {inner for op in ops for inner in nested_ops(op)}
 
     def is_inside(value: ir.Value) -> bool:
@@ -74,7 +67,7 @@ def _outline(name: str, ops: list[ir.Operation]) -> None:
     with ops[0].location:
         with ir.InsertionPoint(ops[0]):
             returned = build_call(name, arguments, result_types)
-        with ir.InsertionPoint(current().module.body):
+        with ir.InsertionPoint(module.body):
             body = emit.new_block(emit.function(name, argument_types, result_types, private=True), 0, argument_types)
         with ir.InsertionPoint(body):
             end = emit.create("func.return", list(results))

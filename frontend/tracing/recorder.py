@@ -13,6 +13,7 @@ from ...dialects import build, new_context
 from ...passes import emit
 from ...passes.polynomial import Poly, Size, atoms, tick
 from ..dispatch import KeySet
+from ..options import Options
 from .outcomes import Check, Site, Unsupported
 
 if TYPE_CHECKING:
@@ -66,9 +67,9 @@ class Scope:
 
 
 class Recorder:
-    def __init__(self, name: str, fullgraph: bool) -> None:
+    def __init__(self, name: str, options: Options) -> None:
         self.name = re.sub(r"\W", "", name, flags=re.ASCII) or "graph"
-        self.fullgraph = fullgraph
+        self.options, self.fullgraph = options, options.fullgraph
         self.errors_are_direct = True
         # Those of the inputs, and of every transform that has been active.
         self.keys = KeySet()

@@ -21,6 +21,7 @@ config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = tempfile.mkdtemp(prefix="stepwell-lit-")
 atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
 
+config.environment["STEPWELL_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 config.substitutions.append(("%python", shlex.quote(sys.executable)))
 

@@ -1,0 +1,66 @@
+"""Cache keys, and object code by key: from the disk, or else compiled and kept there."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import dialects, passes, runtime
+from ..passes.libllvm import llvm_version
+from ..passes.target import Target
+from ..runtime.cache import Cache
+from .log import log
+
+
+class Key:
+    """Names the code that this compiler makes, for `target`, of what the `parts` describe."""
+
+    def __init__(self, target: Target, parts: Mapping[str, object]) -> None:
+        everything = {**parts, "target": target, "mlir": llvm_version(), "stepwell": _source_digest()}
+        self.parts = "".join(f"\n  {name}: {part!r}" for name, part in everything.items())
+        self.digest = digest_of(self.parts)
+
+
+class Code(NamedTuple):
+    contents: bytes
+    is_from_disk: bool
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def cached(name: str, key: Key, compile_: Callable[[], bytes]) -> Code:
+    cache = Cache.of_user()
+    contents = cache.load(key.digest)
+    log("cache", f"cache {'miss' if contents is None else 'hit'} for {name}, key {key.digest}{key.parts}")
+    if contents is not None:
+        return Code(contents, is_from_disk=True)
+    contents = compile_()
+    try:
+        cache.store(key.digest, contents)
+    except OSError as error:
+        log("cache", f"the code of {name} is not kept: {error}")
+    return Code(contents, is_from_disk=False)
+
+
+def support_code(target: Target) -> bytes:
+    """The thread pool and the allocator."""
+
+    def compile_() -> bytes:
+        from ..passes.support import support_object
+
+        return support_object(target)
+
+    return cached("the support code", Key(target, {"support": "pthreads"}), compile_).contents
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Of all that stands between a graph and its running code. What comes before shows in the graph."""
+    digest = hashlib.sha256()
+    for package in (dialects, passes, runtime):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
