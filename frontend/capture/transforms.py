@@ -44,6 +44,10 @@ def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwa
     return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
 
 
+def _allow_fallbacks(cx: "Context") -> None:
+    cx.graph.takes_fallbacks = True
+
+
 def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda cx, *args, **kwargs: constants.fold(cx, function, args, kwargs)
 
@@ -53,6 +57,7 @@ _OF_KEY_SETS = (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and_
 HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
     **{function: _folded(function) for function in _OF_KEY_SETS},
     stack.active: _active,
+    wrapper.allow_fallbacks: _allow_fallbacks,
     wrapper.apply: _apply,
     wrapper.compiled_apply: lambda cx, rule, function: wrapper.apply,
     wrapper.named_like: lambda cx, function, made: made,

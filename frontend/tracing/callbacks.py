@@ -199,7 +199,7 @@ def call_back(
     A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
     """
     recorder, source = current(), _Source()
-    if recorder.fullgraph:
+    if not recorder.takes_fallbacks:
         raise Unsupported(f"{name} runs in NumPy, as a fallback")
     require_plain((tuple(args), dict(kwargs)))
     if written is not None:

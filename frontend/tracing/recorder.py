@@ -70,6 +70,7 @@ class Recorder:
     def __init__(self, name: str, options: Options) -> None:
         self.name = re.sub(r"\W", "", name, flags=re.ASCII) or "graph"
         self.options, self.fullgraph = options, options.fullgraph
+        self.takes_fallbacks = not options.fullgraph
         self.errors_are_direct = True
         # Those of the inputs, and of every transform that has been active.
         self.keys = KeySet()

@@ -1,5 +1,6 @@
 """`vmap`: its arguments and results, and what it means in plain Python."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,13 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .. import tree
-from ..errors import ShapeError
+from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
 from . import stack
 from .wrapper import Rule, transformed
 
 if TYPE_CHECKING:
     from ..capture.context import Context
+
+_NUMERIC = (np.ndarray, np.generic, int, float, complex)
 
 
 def vmap(
@@ -117,18 +120,32 @@ class Vmap(Rule):
         size, results = _batch_size(arguments, axis_size), []
         with stack.inside("vmap"):
             for number in range(max(size, 1)):
-                args, kwargs = arguments.mapped(lambda leaf, axis, number=number: _element(number, leaf, axis))
-                results.append(function(*args, **kwargs))
-        first = Leaves.of(results[0], out_axes, "out_axes")
-        columns = zip(*(tree.flatten(result)[0] for result in results), strict=True)
+                args, kwargs = arguments.mapped(functools.partial(_element, number))
+                results.append(Leaves.of(function(*args, **kwargs), out_axes, "out_axes"))
+        for other in results:
+            if other.spec != results[0].spec:
+                raise ShapeError(f"vmap needs results of one structure, not {results[0].spec} and {other.spec}")
+        columns = zip(*(result.values for result in results), strict=True)
+        return results[0].mapped(lambda _, axis: _stacked(next(columns), size, axis))
 
-        def stacked(leaf: Any, axis: int | None) -> Any:
-            column = next(columns)
-            if axis is None:
-                return leaf
-            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
-                raise TypeError(f"vmap collects arrays and numbers, not a {type(leaf).__name__}: give it out_axes=None")
-            batch = np.stack([np.asarray(each) for each in column])[:size]
-            return np.moveaxis(batch, 0, normal_axis(axis, batch.ndim, "out_axes")).copy()
 
-        return first.mapped(stacked)
+def _stacked(column: tuple[Any, ...], size: int, axis: int | None) -> Any:
+    """One leaf of the result, from what each element gave for it."""
+    leaves = [leaf.data if type(leaf) is Tensor else leaf for leaf in column]
+    if axis is None:
+        if isinstance(leaves[0], _NUMERIC) and not all(_is_same(leaf, leaves[0]) for leaf in leaves):
+            raise TransformError("a result with out_axes=None differs by element")
+        return column[0]
+    for leaf in leaves:
+        if not isinstance(leaf, _NUMERIC):
+            raise TypeError(f"vmap collects arrays and numbers, not a {type(leaf).__name__}: give it out_axes=None")
+        if np.shape(leaf) != np.shape(leaves[0]):
+            raise ShapeError(f"vmap stacks results of one shape, not {np.shape(leaves[0])} and {np.shape(leaf)}")
+    # A Python number yields to an array's dtype, as in the graph.
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray | np.generic)]
+    batch = np.array(leaves, np.result_type(*leaves) if arrays else None)[:size]
+    return np.moveaxis(batch, 0, normal_axis(axis, batch.ndim, "out_axes")).copy()
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return np.shape(a) == np.shape(b) and bool(np.all((a == b) | ((a != a) & (b != b))))

@@ -41,11 +41,16 @@ def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], 
     return rule.in_python(function, options, args, kwargs)
 
 
+def allow_fallbacks() -> None:
+    """Tells capture that the graph must only be whole: no user has asked for `fullgraph`."""
+
+
 def compiled_apply(rule: type[Rule], function: Any) -> Callable[..., Any]:
     """`apply`, compiled. Wrappers of one piece of code share it, so `vmap(f)(x)` in a loop compiles once."""
     while (inner := function.func if type(function) is functools.partial else _wrapped_by(function)) is not None:
         function = inner
-    return _compiled_for(rule, getattr(function, "__code__", type(function)))
+    key: tuple[Any, Any] = rule, getattr(function, "__code__", type(function))
+    return _compiled_for(key)
 
 
 def _wrapped_by(function: Any) -> Any:
@@ -53,8 +58,9 @@ def _wrapped_by(function: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled_for(rule: type[Rule], code: Any) -> Callable[..., Any]:
+def _compiled_for(rule_and_code: tuple[Any, Any]) -> Callable[..., Any]:
     def transform(rule: type[Rule], function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+        allow_fallbacks()
         return apply(rule, function, options, args, kwargs)
 
     return api.compile(transform, fullgraph=True)

@@ -2,18 +2,19 @@
 
 A value that differs by element gets a first axis, and a buffer that does becomes a *twin*, which holds one copy for
 each element. Where control flow differs by element, every way that some element takes is run, under a mask.
+Work that has no batched form becomes a loop over the elements.
 """
 
 from dataclasses import dataclass
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES, IRError, batches, decode
+from ...dialects import PRIMITIVES, IRError, batches, decode, derivatives
 from ..base import Pass
 from ..walk import ancestors, find, nested_ops, ops_in
 from .control import rewrite
-from .lanes import Lanes
-from .sharing import require_separate_merges
+from .in_turn import needs_turns, run_in_turn
+from .lanes import Extent, Lanes
 from .twins import Twins
 from .variance import Variance
 
@@ -52,11 +53,20 @@ def _ops_after(begin: ir.Operation) -> list[ir.Operation]:
 
 def _batch(begin: ir.Operation, ops: list[ir.Operation], end: ir.Operation) -> None:
     function = next(op for op in ancestors(begin) if op.name == "func.func")
-    variance = Variance(ops)
-    require_separate_merges(function, variance)
-    others = {name for name in PRIMITIVES if "level" in PRIMITIVES[name].params and name not in batches.MARKERS}
-    lanes = Lanes(decode(begin)[1]["size"], is_differentiated=bool(find(function, others)))
+    variance, size = Variance(ops), decode(begin)[1]["size"]
     with ir.InsertionPoint(end), begin.location:
-        rewrite(ops, lanes, Twins(lanes, variance), variance)
-    for op in [end, *(op for op in reversed(ops) if op in variance.touched), begin]:
+        if needs_turns(function, variance):
+            run_in_turn(ops, size, variance)
+        else:
+            _run_at_once(ops, size, variance, is_differentiated=bool(find(function, derivatives.MARKERS)))
+    end.erase()
+    begin.erase()
+
+
+def _run_at_once(ops: list[ir.Operation], size: Extent, variance: Variance, is_differentiated: bool) -> None:
+    lanes, replaced = Lanes(size, is_differentiated), [op for op in ops if op in variance.touched]
+    rewrite(ops, lanes, Twins(lanes, variance), variance)
+    for old, new in lanes.renamed.items():
+        old.replace_all_uses_with(new)
+    for op in reversed(replaced):
         op.erase()

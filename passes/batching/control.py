@@ -1,7 +1,9 @@
 """Goes through the ops of a batch, and makes their branches and loops anew. Ops that do not vary are only moved."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mlir import ir
 
@@ -11,15 +13,17 @@ from .. import emit
 from ..aliasing import is_buffer
 from ..walk import blocks_of, body_of, nested_ops, ops_in
 from .lanes import Lanes, constant
+from .results import Kept, Results
 from .rules import RULES
 from .slots import Cell, Slots, pack_twins, unpack_twins
-from .twins import Twin, Twins
-from .variance import Variance, is_used
+from .twins import Twins
+from .variance import Variance
 
-_SIZE_VARIES = "vmap needs every element's arrays to have the same sizes, but here a size depends on the element"
-_FALLBACK = "vmap cannot batch this call, which runs outside the graph as a fallback"
-
-Kept = dict[ir.Value, Twin]
+_ON_BUFFERS: dict[str, Callable[..., Any]] = {
+    "sw.read": Twins.read,
+    "sw.write": Twins.write,
+    "sw.scatter": Twins.scatter,
+}
 
 
 def rewrite(ops: Sequence[ir.Operation], lanes: Lanes, twins: Twins, variance: Variance) -> None:
@@ -31,10 +35,6 @@ def _is_harmless(op: ir.Operation) -> bool:
     return op.name in ("scf.if", "scf.yield", "sw.constant") or (
         op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise
     )
-
-
-def _if(condition: ir.Value, types: Sequence[ir.Type], *arms: Callable[[], Sequence[ir.Value]]) -> Iterator[ir.Value]:
-    return iter([result.value for result in emit.if_else(emit.Val(condition), *arms, results=types)])
 
 
 @dataclass
@@ -61,26 +61,23 @@ class _Rewriter:
         return list(terminator.operands)
 
     def _op(self, op: ir.Operation) -> None:
-        lanes, name = self.lanes, op.name.removeprefix("sw.")
         if op.name not in PRIMITIVES:
-            raise IRError((op.location, _FALLBACK if op.name == "func.call" else f"vmap has no rule for '{op.name}'"))
-        operands, params = decode(op)
-        if lanes.varies(*params.get("shape", ())):
-            raise IRError((op.location, _SIZE_VARIES))
+            raise RuleError("has no rule for vmap")
+        lanes, (operands, params) = self.lanes, decode(op)
         if op.name == batches.SHARE:
             return
-        if name == "alloc":
+        if op.name == "sw.alloc":
             return self.twins.alloc(op.result, **params)
         if op.name in RULES:
             result = RULES[op.name](lanes, *operands, **params)
-        elif name in ("read", "write", "scatter"):
-            result = getattr(self.twins, name)(*operands, **params)
+        elif op.name in _ON_BUFFERS:
+            result = _ON_BUFFERS[op.name](self.twins, *operands, **params)
         elif PRIMITIVES[op.name].elementwise:
-            result = build(name, *map(lanes.operand, operands), **params)
+            result = build(op.name.removeprefix("sw."), *map(lanes.operand, operands), **params)
         else:
             raise RuleError("has no rule for vmap")
         if op.name == batches.REBATCH:
-            op.result.replace_all_uses_with(result)
+            lanes.renamed[op.result] = result
         elif op.results:
             lanes.batched[op.result] = result
 
@@ -88,8 +85,12 @@ class _Rewriter:
         if op in self.variance.divergent:
             return self._both_arms(op)
         slots = Slots(self.twins, op.results)
-        arms = [lambda arm=arm: slots.pack(self._block(arm)) for arm in blocks_of(op)]
-        slots.unpack(_if(op.operands[0], slots.types, *arms))
+
+        def run_arm(region: int) -> list[ir.Value]:
+            return slots.pack(self._block(body_of(op, region))) if op.regions[region].blocks else []
+
+        merged = emit.if_else(emit.Val(op.operands[0]), lambda: run_arm(0), lambda: run_arm(1), slots.types)
+        slots.unpack(result.value for result in merged)
 
     def _both_arms(self, op: ir.Operation) -> None:
         lanes, condition = self.lanes, self.lanes.lift(op.operands[0])
@@ -102,26 +103,24 @@ class _Rewriter:
             for result, *choices in zip(op.results, *yielded, strict=True):
                 lanes.batched[result] = build("select", condition, *choices)
             return
-        results = _Results(self.twins, op)
+        results = Results(self.twins, op)
+
+        def run_arm(arm: ir.Block, mask: ir.Value, earlier: Kept | None) -> Kept:
+            with lanes.only(mask):
+                yielded = self._block(arm)
+            results.store_scalars(yielded, mask)
+            return results.with_buffers(earlier, yielded, mask)
+
         kept = results.unset()
         for number, (arm, mask) in enumerate(arms):
-
-            def run_arm(
-                arm: ir.Block = arm, mask: ir.Value = mask, kept: Kept | None = kept if number else None
-            ) -> Kept:
-                with lanes.only(mask):
-                    yielded = self._block(arm)
-                results.store_scalars(yielded, mask)
-                return results.with_buffers(kept, yielded, mask)
-
-            kept = results.if_any(mask, run_arm, kept)
+            kept = results.if_any(mask, functools.partial(run_arm, arm, mask, kept if number else None), kept)
         results.define(kept)
 
     def _for(self, op: ir.Operation) -> None:
         lanes, twins, (start, stop, step, *initial) = self.lanes, self.twins, op.operands
         index, *arguments = body_of(op).arguments
         slots, is_divergent = Slots(twins, arguments), op in self.variance.divergent
-        results = _Results(twins, op, shared=slots)
+        results = Results(twins, op, shared=slots)
         entering, kept = slots.pack(initial), results.with_buffers(None, initial, None)
         results.store_scalars(initial, None)
         bounds = [start, stop, step]
@@ -143,7 +142,7 @@ class _Rewriter:
             if index in self.variance.varying:
                 lanes.batched[index] = turn
             else:
-                index.replace_all_uses_with(turn)
+                lanes.renamed[index] = turn
             with lanes.only(lanes.mask if mask is None else mask):
                 yielded = self._block(body_of(op))
             if is_divergent:
@@ -169,7 +168,7 @@ class _Rewriter:
         varying = [[argument in self.variance.varying for argument in block.arguments] for block in (before, after)]
         only_hands_on &= varying[0] == varying[1]
         second = first if only_hands_on else Slots(twins, after.arguments)
-        results = _Results(twins, op, shared=second)
+        results = Results(twins, op, shared=second)
         active = Cell(lanes, ops_in(before)[-1].operands[0]) if op in self.variance.divergent else None
         if active is not None:
             active.store(lanes.lift(constant(True, BOOL)) if lanes.mask is None else lanes.mask)
@@ -200,45 +199,3 @@ class _Rewriter:
             emit.create("scf.yield", [*handed_on, *carried])
         second.unpack(carried := iter(loop.results), list(op.results))
         results.define(unpack_twins(twins, kept, carried))
-
-
-class _Results:
-    """What each element takes from divergent control flow, as it leaves. For any other, there is nothing here.
-
-    Inside a loop a counter is the same for all active elements, and only its result varies. A scalar that varies
-    inside too is left in its cell among the `shared` slots.
-    """
-
-    def __init__(self, twins: Twins, op: ir.Operation, shared: Slots | None = None) -> None:
-        self.twins, self.lanes = twins, twins.lanes
-        is_divergent = op in twins.variance.divergent
-        self.numbers = {result: number for number, result in enumerate(op.results) if is_divergent and is_used(result)}
-        self.buffers = [result for result in self.numbers if is_buffer(result)]
-        own = [r for r, number in self.numbers.items() if shared is None or shared.targets[number] not in shared.cells]
-        self.cells = {result: Cell(self.lanes, result) for result in own if not is_buffer(result)}
-
-    def unset(self) -> Kept:
-        return {result: self.twins.unset(result) for result in self.buffers}
-
-    def store_scalars(self, values: Sequence[ir.Value], mask: ir.Value | None) -> None:
-        for result, cell in self.cells.items():
-            cell.store(self.lanes.lift(values[self.numbers[result]]), mask)
-
-    def with_buffers(self, kept: Kept | None, values: Sequence[ir.Value], mask: ir.Value | None) -> Kept:
-        """`values` for the elements in `mask`, and for the others too if nothing is `kept` yet."""
-        new = {result: self.twins.arriving(values[self.numbers[result]], result) for result in self.buffers}
-        return new if kept is None else {r: self.twins.choose(mask, twin, kept[r], r) for r, twin in new.items()}
-
-    def if_any(self, mask: ir.Value, run: Callable[[], Kept], kept: Kept) -> Kept:
-        unchanged = pack_twins(self.twins, kept)
-        arms = (lambda: pack_twins(self.twins, run()), lambda: unchanged)
-        return unpack_twins(self.twins, kept, _if(self.lanes.any(mask), [value.type for value in unchanged], *arms))
-
-    def keep(self, kept: Kept, values: Sequence[ir.Value], active: ir.Value, leaving: ir.Value) -> Kept:
-        """At the end of a turn."""
-        self.store_scalars(values, active)
-        return self.if_any(leaving, lambda: self.with_buffers(kept, values, leaving), kept) if kept else kept
-
-    def define(self, kept: Kept) -> None:
-        self.twins.made.update(kept)
-        self.lanes.batched.update({result: cell.load() for result, cell in self.cells.items()})

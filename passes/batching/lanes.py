@@ -43,6 +43,9 @@ class Lanes:
         self.size, self.is_differentiated = size, is_differentiated
         self.mask: ir.Value | None = None
         self.batched: dict[ir.Value, ir.Value] = {}
+        # For values that do not vary, but are made anew. Their uses change last of all, since an op's hash depends
+        # on its operands, and `Variance` keeps ops in sets.
+        self.renamed: dict[ir.Value, ir.Value] = {}
         self._shapes: dict[ir.Value, Extents] = {}
 
     def varies(self, *values: Extent) -> bool:

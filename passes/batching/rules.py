@@ -81,7 +81,6 @@ def gather(lanes: Lanes, x: ir.Value, *indices: ir.Value) -> ir.Value:
 def _gathered(lanes: Lanes, x: ir.Value, indices: list[ir.Value]) -> ir.Value:
     if not lanes.varies(x):
         return build("gather", x, *indices)
-
     return build("gather", lanes.lift(x), lanes.count(lanes.shape(indices[0]), 0), *indices)
 
 

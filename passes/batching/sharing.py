@@ -1,30 +1,25 @@
-"""Where elements disagree on which buffer a value is, it becomes a copy. This makes sure that nothing can tell."""
+"""Where elements disagree on which buffer a value is, it becomes a copy. This finds out whether a write could tell."""
 
 from mlir import ir
 
-from ...dialects import IRError
 from ..aliasing import Aliases, is_buffer
 from ..walk import nested_ops, users
 from .variance import WRITES, Variance, definer, is_used
 
-_SHARED = (
-    "vmap cannot write to this array: which other variable shares it differs by element (see line {}). "
-    "Copy the array where it is chosen"
-)
 
-
-def require_separate_merges(function: ir.Operation, variance: Variance) -> None:
+def writes_to_shared_merge(function: ir.Operation, variance: Variance) -> bool:
     ops = [op for op in variance.ops if op in variance.divergent]
     merged = [result for op in ops for result in op.results if is_buffer(result) and is_used(result)]
-    aliases = Aliases(function) if merged else None
+    if not merged:
+        return False
+    aliases = Aliases(function)
     for result in merged:
-        assert aliases is not None
         merge = _Merge(definer(result), variance)
         others = [other for other in variance.family(result) if other != result and merge.is_live_across(other)]
-        if sharers := [other for other in others if aliases.may_alias(other, result)]:
-            for write in merge.later_writes([result, *sharers]):
-                location = merge.op.location
-                raise IRError((write.location, _SHARED.format(location.start_line if location.is_a_file() else "?")))
+        sharers = [other for other in others if aliases.may_alias(other, result)]
+        if sharers and merge.later_writes([result, *sharers]):
+            return True
+    return False
 
 
 class _Merge:
@@ -44,9 +39,9 @@ class _Merge:
 
     def later_writes(self, buffers: list[ir.Value]) -> list[ir.Operation]:
         """The writes to these buffers from now on, under any name."""
-        names, count = set(buffers), 0
-        while count < (count := len(names)):
-            names.update(value for value, arrivals in self.variance.arrivals.items() if not names.isdisjoint(arrivals))
+        names, merges = set(buffers), self.variance.arrivals.items()
+        while more := {value for value, arrivals in merges if not names.isdisjoint(arrivals)} - names:
+            names |= more
         writes = [op for op in self.variance.ops if op.name in WRITES and op.operands[0] in names]
         return [op for op in writes if self._may_follow(op, op.operands[0], by_any_name=True)]
 
@@ -59,7 +54,7 @@ class _Merge:
         if by_any_name and buffer in self.variance.arrivals:
             return bool(loops)
         owner = definer(buffer)
-        renewing = [*self.variance.enclosing(owner), *[owner] * isinstance(buffer.owner, ir.Block)]
+        renewing = self.variance.enclosing(owner) + ([owner] if isinstance(buffer.owner, ir.Block) else [])
         return any(loop not in renewing for loop in loops)
 
     def _is_in_other_arm(self, user: ir.Operation, around_user: list[ir.Operation]) -> bool:

@@ -66,7 +66,7 @@ class Slots:
             elif name in self.twins.variance.varying:
                 next(carried)
             else:
-                name.replace_all_uses_with(next(carried))
+                self.lanes.renamed[name] = next(carried)
 
 
 def twin_types(twins: Twins, merged: ir.Value) -> list[ir.Type]:

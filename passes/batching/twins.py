@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from ...dialects import PRIMITIVES, IRError, batches, build, decode
+from ...dialects import PRIMITIVES, batches, build, decode
 from ...dialects.builder import checked_type
+from ..aliasing import is_buffer
 from ..shapes import Extents
 from ..walk import producer
 from .lanes import Extent, Lanes, combine, scalar
 from .variance import Variance
-
-_UNKNOWN_SIZE = "vmap cannot tell the size of an outside array that is chosen here: pass it in as an argument"
 
 
 class Twin(NamedTuple):
@@ -35,11 +34,11 @@ class Twins:
         # For a family whose sizes are known from the start, the greatest. Control flow need not carry it.
         self.pitches: dict[ir.Value, Extent | None] = {}
         for buffer in variance.arrivals:
-            if buffer in variance.varying and isinstance(buffer.type, ir.MemRefType) and buffer not in self.pitches:
+            if buffer in variance.varying and is_buffer(buffer) and buffer not in self.pitches:
                 family = variance.family(buffer)
                 sizes = [self._early(self._size_of(source)) for source in variance.sources(family)]
-                is_known = all(size is not None for size in sizes)
-                pitch = functools.reduce(functools.partial(combine, "max"), sizes) if is_known else None
+                known = [size for size in sizes if size is not None]
+                pitch = functools.reduce(functools.partial(combine, "max"), known) if known == sizes else None
                 self.pitches.update(dict.fromkeys(family, pitch))
 
     def _size_of(self, buffer: ir.Value) -> "Extent | None":
@@ -75,8 +74,8 @@ class Twins:
         """The twin that control flow hands on for `buffer`, to become `merged`."""
         if buffer in self.made:
             return self.made[buffer]
-        if (size := self._size_of(buffer)) is None:
-            raise IRError((ir.Location.current, _UNKNOWN_SIZE))
+        size = self._size_of(buffer)
+        assert size is not None
         twin = self.new(checked_type(buffer).dtype, size if self.pitches[merged] is None else self.pitches[merged])
         copies = build("read", buffer, shape=(self.lanes.size, size), offset=0, strides=(0, 1))
         build("write", twin.memory, copies, offset=0, strides=(twin.pitch, 1))

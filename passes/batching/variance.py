@@ -12,7 +12,8 @@ CONTROL = ("scf.if", "scf.for", "scf.while")
 WRITES = ("sw.write", "sw.scatter")
 
 _WRITES_OUTSIDE = "vmap cannot write to an array from outside the mapped function: pass it in, and return it"
-_LEAKS = "a value that differs by element leaves vmap: only a result with an out_axes other than None can"
+LEAKS = "a value that differs by element leaves vmap: only a result with an out_axes other than None can"
+SIZE_VARIES = "vmap stacks the results of all elements, but this makes a result's size depend on the element"
 
 
 def is_used(value: ir.Value) -> bool:
@@ -43,10 +44,7 @@ class Variance:
         for op in self.ops:
             if op.name in CONTROL:
                 self._link(op)
-        known = -1
-        while known < (known := len(self.varying) + len(self.divergent)):
-            for op in self.ops:
-                self._visit(op)
+        self._spread()
         # The ops that must be made anew.
         self.touched: set[ir.Operation] = set()
         for op in reversed(self.ops):
@@ -62,10 +60,9 @@ class Variance:
 
     def sources(self, buffers: Iterable[ir.Value]) -> list[ir.Value]:
         """The allocations and the buffers from outside that these may be."""
-        found = list(seen := dict.fromkeys(buffers))
+        found = list(dict.fromkeys(buffers))
         for buffer in found:
-            found += (new := [each for each in dict.fromkeys(self.arrivals.get(buffer, ())) if each not in seen])
-            seen.update(dict.fromkeys(new))
+            found += [each for each in dict.fromkeys(self.arrivals.get(buffer, ())) if each not in found]
         return [buffer for buffer in found if buffer not in self.arrivals]
 
     def enclosing(self, op: ir.Operation) -> list[ir.Operation]:
@@ -93,6 +90,14 @@ class Variance:
         if (family := self.family(a)) is not (other := self.family(b)):
             family += other
             self._families.update(dict.fromkeys(other, family))
+
+    def _spread(self) -> None:
+        while True:
+            known = len(self.varying), len(self.divergent)
+            for op in self.ops:
+                self._visit(op)
+            if known == (len(self.varying), len(self.divergent)):
+                return
 
     def _varies(self, values: Iterable[ir.Value]) -> bool:
         return not self.varying.isdisjoint(values)
@@ -138,10 +143,13 @@ class Variance:
         )
 
     def _require_contained(self, top_ops: Sequence[ir.Operation]) -> None:
+        for size in (size for op in self.ops if op.name == batches.REBATCH for size in op.operands[1:]):
+            if size in self.varying:
+                raise IRError((size.location, SIZE_VARIES))
         for op in top_ops:
             for result in op.results:
                 if result in self.varying and any(user not in self.places for user in users(result)):
-                    raise IRError((op.location, _LEAKS))
+                    raise IRError((op.location, LEAKS))
 
 
 def definer(value: ir.Value) -> ir.Operation:

@@ -4,16 +4,16 @@
 """
 
 from fuzzing.draft import Choices, block
-from hypothesis import strategies
 
 _ARRAYS, _SCALARS = ("a", "b", "c"), ("s", "t")
 
 
-def branching_programs():
-    return strategies.randoms(note_method_calls=False).map(lambda random: _Writer(random).function())
+def branching_program(random):
+    return _Writer(random).function()
 
 
-def load(source, **names):
+def load(source):
+    names = {}
     exec(compile(f"import numpy as np\n{source}", "<generated>", "exec"), names)
     return names["f"]
 

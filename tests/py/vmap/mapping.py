@@ -1,10 +1,13 @@
 """`vmap` against a Python loop."""
 
 import numpy as np
-import pytest
 from promise import assert_equal
 
 import stepwell as sw
+
+
+class RanInPython(AssertionError):
+    pass
 
 
 def looped(function, in_axes=0):
@@ -42,7 +45,7 @@ def native(function, dynamic=False):
         calls.clear()
         result = compiled(*args, **kwargs)
         if not calls:
-            pytest.fail("the call ran as plain Python")
+            raise RanInPython
         return result
 
     return call
