@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..tracing import Array, Unsupported
-from ..tracing.value import Value, apply
+from ..tracing.value import Value, apply, select
 from .conversion import FLOAT64, as_array, is_ndarray, is_scalar
+from .loops import derived_as, run_loop
 from .table import call, implements
 from .ufuncs import call_ufunc, memory_order
 
@@ -90,9 +91,19 @@ def _angle(z: Any, deg: Any = False) -> Any:
 
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
-    angle = math.pi * as_array(x)
-    angle = np.where(angle, angle, np.finfo(angle.dtype).eps if angle.dtype.kind == "f" else 1e-20)
-    return np.sin(angle) / angle
+    exact = math.pi * as_array(x)
+    angle = np.where(exact, exact, np.finfo(exact.dtype).eps if exact.dtype.kind == "f" else 1e-20)
+    ratio = np.sin(angle) / angle
+    value = derived_as(ratio.read_value(), lambda: _sinc_by_series(exact.read_value(), ratio.read_value()))
+    return Array.result(value, memory_order([ratio], "K"))
+
+
+def _sinc_by_series(angle: Value, ratio: Value) -> Value:
+    """Near zero, the derivatives of the ratio cancel."""
+    series = angle.full(1)
+    for power in range(18, 0, -2):
+        series = 1 - series * (angle * angle) * (1 / (power * (power + 1)))
+    return select(run_loop(np.absolute, angle) < 1, series, ratio)
 
 
 @implements(np.polyval)

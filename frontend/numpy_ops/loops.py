@@ -7,12 +7,16 @@ import numpy as np
 
 from ...passes.folding import constant_of
 from ..tracing import Array, Unsupported, control
-from ..tracing.value import Value, conform
+from ..tracing.recorder import current
+from ..tracing.value import Value, apply, conform
+from ..transforms import stack
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # By ufunc and the kind of its first operand. The kinds are NumPy's, but float16 is "e" and complex64 is "F".
 LOOPS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {}
+# By name and kind: what `grad` differentiates in place of a loop. It may be off by a constant. None means the loop's own.
+SURROGATES: dict[tuple[str, str], Callable[..., Any]] = {}
 
 _NARROW_KINDS = {np.dtype(np.float16): "e", np.dtype(np.complex64): "F"}
 _WIDER = {np.dtype(np.float16): np.dtype(np.float32), np.dtype(np.complex64): np.dtype(np.complex128)}
@@ -32,7 +36,8 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
     """The ufunc's result, or a tuple of them. A result that depends on no tensor may be a scalar."""
     dtype = values[0].dtype
     if function := LOOPS.get((ufunc, _NARROW_KINDS.get(dtype, dtype.kind))):
-        return function(*values)
+        formula = SURROGATES.get((ufunc.__name__, dtype.kind))
+        return function(*values) if formula is None else derived_as(function(*values), lambda: formula(*values))
     if dtype not in _WIDER:
         raise Unsupported(f"{ufunc.__name__} is not compiled for {dtype}")
 
@@ -41,6 +46,27 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
 
     results = run_loop(ufunc, *(x.cast(_WIDER[dtype]) if x.dtype == dtype else x for x in values))
     return tuple(map(narrowed, results)) if isinstance(results, tuple) else narrowed(results)
+
+
+def derived_as(result: Any, formula: Callable[[], Any]) -> Any:
+    """`result`, a value or a tuple of them. Under `grad` it has the derivatives of `formula()`."""
+    is_differentiated = current().keys.has("Grad") and any(each.kind == "grad" for each in stack.active())
+    return _with_surrogate(result, formula()) if is_differentiated else result
+
+
+def _with_surrogate(result: Any, formula: Any) -> Any:
+    if formula is None:
+        return result
+    if isinstance(result, tuple):
+        return tuple(map(_with_surrogate, result, formula))
+    if result.is_complex:
+        return Value.from_parts(*map(_with_surrogate, (result.real, result.imag), (formula.real, formula.imag)))
+    return apply("surrogate", result, formula)
+
+
+def held(x: Value) -> Value:
+    """`x`, as a constant to `grad`."""
+    return derived_as(x, lambda: x.full(0))
 
 
 def known(x: Value) -> Any:

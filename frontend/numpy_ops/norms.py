@@ -10,6 +10,7 @@ from ..tracing import Array, Unsupported
 from ..tracing.value import Value, apply, select
 from .axes import normalize_axes
 from .conversion import as_array
+from .loops import derived_as, held
 from .moments import squared_magnitude
 from .reducing import Reduction
 from .table import RESOLVERS, implements
@@ -61,7 +62,11 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     is_highest = value.eq(reduction.spread(highest))
     count = apply("max", reduction.combine("add", is_highest.cast(value.dtype)), 1)
     others: Value = reduction.combine("add", select(is_highest, 0, apply("exp", value - reduction.spread(highest))))
-    return reduction.finish(apply("log1p", others / count) + apply("log", count) + highest)
+
+    def plainly() -> Value:
+        return apply("log", reduction.combine("add", apply("exp", value - reduction.spread(held(highest)))))
+
+    return reduction.finish(derived_as(apply("log1p", others / count) + apply("log", count) + highest, plainly))
 
 
 def _softmax(x: Any, axis: Any = None) -> Any:

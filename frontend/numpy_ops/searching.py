@@ -10,6 +10,7 @@ from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.number import number_value
 from ..tracing.value import Value, apply, select
 from .conversion import as_array
+from .loops import derived_as
 from .reducing import fold, is_nan
 from .table import implements
 
@@ -84,10 +85,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Arr
     before, after = apply("max", passed - 1, 0), apply("min", passed, last)
     x0, x1, y0, y1 = (vector.gather(index) for vector in (knots, heights) for index in (before, after))
     slope = (y1 - y0) / (x1 - x0)
-    result = slope * (points - x0) + y0
+    result = line = slope * (points - x0) + y0
     # With an infinite height, the other end may still give an answer.
     result = select(is_nan(result), slope * (points - x1) + y1, result)
     result = select((is_nan(result) & y0.eq(y1)) | x0.eq(points) | before.eq(after), y0, result)
+    result = derived_as(result, lambda: select(before.eq(after), y0, line))
     if outside[0] is not None:
         result = select(passed.eq(0), outside[0], result)
     if outside[1] is not None:
