@@ -1,28 +1,21 @@
 """The errors and the warning that users of Stepwell meet."""
 
-
-class StepwellError(Exception):
-    """The base of Stepwell's own errors."""
-
-
-class GraphBreakError(StepwellError):
-    """Code that must be captured whole needs a graph break or a fallback."""
+from ..runtime.errors import ArtifactError as ArtifactError
+from ..runtime.errors import GraphBreakError as GraphBreakError
+from ..runtime.errors import ShapeError as ShapeError
+from ..runtime.errors import StepwellError as StepwellError
 
 
 class TransformError(GraphBreakError):
     """`vmap` or `grad` has no rule for something that the function does."""
 
 
-class ShapeError(StepwellError, ValueError):
-    """An argument's shape breaks a declared constraint."""
+class ExportError(StepwellError, ValueError):
+    """`export` or `swap_modules` is asked for what it cannot do."""
 
 
 class CompileError(StepwellError):
     """The compiler itself failed."""
-
-
-class ArtifactError(StepwellError):
-    """A saved program cannot be loaded."""
 
 
 class StepwellWarning(UserWarning):

@@ -11,12 +11,13 @@ from ...passes.abi import entry_name
 from ...passes.target import find_target
 from ...runtime import context
 from ...runtime.loader import CodeObject
+from ...runtime.plan import Plan
 from .. import caching
 from ..dispatch import DEVICES, TRANSFORMS, KeySet
 from . import sizes
 from .inputs import Input
 from .launcher import Launch
-from .outputs import OutputPlan
+from .outputs import written_inputs
 from .recorder import Recorder
 from .storage import InputStorage
 from .texts import COMMON_NAME, Recorded, Simplified
@@ -28,7 +29,7 @@ class CapturedGraph:
     No pass runs until its IR is asked for, or code that the cache lacks.
     """
 
-    def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: OutputPlan) -> None:
+    def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: Plan) -> None:
         self.keys = recorder.keys if recorder.keys & DEVICES else recorder.keys | KeySet("CPU")
         self.name, self._options = recorder.name, recorder.options
         self._recorded = Recorded.of(recorder)
@@ -38,15 +39,14 @@ class CapturedGraph:
         self.guard_globals = recorder.constants
         self.is_trivial = self._recorded.does_nothing and not plan.allocations
         self.is_from_disk = False
-        written = _written_inputs(recorder)
+        written = written_inputs(recorder)
         self._guards = [guard for entry in inputs for guard in entry.guards]
         self._guards += _write_guards(recorder, inputs, written)
         self._guards += [
             (f"{sizes.source(size)} {relation} 0", f"sizes keep the relation used at {site.filename}:{site.line}")
             for (relation, size), site in recorder.assumptions.items()
         ]
-        undone = [storage.number for storage, moment in written.items() if moment <= recorder.last_rerun]
-        self._launch = Launch.of(recorder, len(inputs), plan, undone)
+        self.launch = Launch(plan, recorder.checks, recorder.callbacks)
         self._simplified: Simplified | None = None
 
     def __str__(self) -> str:
@@ -100,16 +100,7 @@ class CapturedGraph:
         contents, self.is_from_disk = self.object_code()
         if not context.has_support():
             context.install_support(CodeObject(caching.support_code(target)))
-        return self._launch.bind(CodeObject(contents), entry_name(COMMON_NAME))
-
-
-def _written_inputs(recorder: Recorder) -> dict[InputStorage, int]:
-    written: dict[InputStorage, int] = {}
-    for storage, moment in recorder.first_writes.items():
-        for memory in storage.possible_memories():
-            if isinstance(memory, InputStorage):
-                written[memory] = min(moment, written.get(memory, moment))
-    return written
+        return self.launch.bind(CodeObject(contents), entry_name(COMMON_NAME))
 
 
 def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:

@@ -2,15 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
 
-
-class Site(NamedTuple):
-    """A line of the user's program."""
-
-    filename: str
-    line: int
-    function_name: str
+from ...runtime.errors import Site as Site
+from ...runtime.errors import raise_at as raise_at
 
 
 class Unsupported(Exception):
@@ -22,7 +16,7 @@ class Unsupported(Exception):
 
 
 class Rerun(Exception):
-    """The graph met a case that only Python gets right, and has undone its writes."""
+    """The graph met a case that only Python gets right, and has undone its writes. Its argument is the site."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +26,3 @@ class Check:
     site: Site
     error: Callable[..., BaseException] | None
     detail_count: int
-
-
-def raise_at(site: Site, error: BaseException) -> NoReturn:
-    """Raise `error` from a frame that shows the user's line."""
-    code = compile("raise error", site.filename, "exec").replace(co_name=site.function_name, co_firstlineno=site.line)
-    exec(code, {"error": error})
-    raise AssertionError("unreachable")

@@ -1,0 +1,34 @@
+"""The errors that a program can raise without the compiler, and the lines of the user's that they name."""
+
+from typing import NamedTuple, NoReturn
+
+
+class StepwellError(Exception):
+    """The base of Stepwell's own errors."""
+
+
+class GraphBreakError(StepwellError):
+    """Code that must be captured whole needs a graph break or a fallback."""
+
+
+class ShapeError(StepwellError, ValueError):
+    """An argument's shape breaks a declared constraint."""
+
+
+class ArtifactError(StepwellError):
+    """A program cannot be saved, or a saved one cannot be loaded."""
+
+
+class Site(NamedTuple):
+    """A line of the user's program."""
+
+    filename: str
+    line: int
+    function_name: str
+
+
+def raise_at(site: Site, error: BaseException) -> NoReturn:
+    """Raise `error` from a frame that shows the user's line."""
+    code = compile("raise error", site.filename, "exec").replace(co_name=site.function_name, co_firstlineno=site.line)
+    exec(code, {"error": error})
+    raise AssertionError("unreachable")

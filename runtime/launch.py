@@ -1,0 +1,154 @@
+"""Generates the Python function that follows a plan: it packs the inputs, calls native code and builds the outputs."""
+
+import re
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from . import arrays, context
+from .expressions import in_python
+from .loader import CodeObject
+from .plan import BUFFER, Allocation, Choice, Constant, Integer, Named, Output, Plan, Returned, Scalar, Slot, View
+
+Launcher: TypeAlias = Callable[..., tuple[Any, ...]]
+# Pairs of an input and what it held before the call.
+Saved: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]
+
+# A scalar lies at the start of its slot.
+_FORMATS = {
+    **{"i1": "?7x", "i8": "b7x", "ui8": "B7x", "i16": "h6x", "ui16": "H6x", "i32": "i4x", "ui32": "I4x"},
+    **{"i64": "q", "ui64": "Q", "f16": "e6x", "f32": "f4x", "f64": "d", BUFFER: "q"},
+}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+_NAME = re.compile(r"[xov][0-9]+")
+_ARRAY = re.compile(r"[xo][0-9]+(\[::-?1(, ::-?1)*\])?")
+_PART = re.compile(r"x[0-9]+\.(real|imag)")
+
+
+def _checked(pattern: re.Pattern[str], text: str) -> str:
+    if not pattern.fullmatch(text):
+        raise ValueError(f"{text!r:.80} names nothing in a call")
+    return text
+
+
+def _tuple(items: Iterable[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _sizes(sizes: Iterable[str]) -> str:
+    return _tuple(map(in_python, sizes))
+
+
+class _Source:
+    def __init__(self, plan: Plan) -> None:
+        self.inputs = [f"x{k}" for k in range(plan.input_count)]
+        self.constants: dict[str, Any] = {}
+        self.lines: list[str] = []
+        self.adopts = False
+
+    def constant(self, value: Any) -> str:
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def allocation(self, allocation: Allocation) -> str:
+        shape, order, dtype = allocation.shape, list(allocation.order), self.constant(allocation.dtype)
+        if order == sorted(order):
+            return f"empty({_sizes(shape)}, {dtype})"
+        if order == sorted(order, reverse=True):
+            return f"empty({_sizes(shape)}, {dtype}, 'F')"
+        return f"empty({_sizes(shape[axis] for axis in order)}, {dtype}).transpose({np.argsort(order).tolist()})"
+
+    def slot(self, slot: Slot) -> str:
+        if slot.type != BUFFER:
+            return slot.source if _PART.fullmatch(slot.source) else in_python(slot.source)
+        if "[" in (array := _checked(_ARRAY, slot.source)):
+            self.lines.append(f"a{len(self.lines)} = {array}")
+            array = f"a{len(self.lines) - 1}"
+        return f"id({array}) + {arrays.DATA_POINTER}"
+
+    def output(self, output: Output | Returned) -> str:
+        match output:
+            case Named():
+                return _checked(_NAME, output.name)
+            case Constant():
+                return self.constant(output.value)
+            case Integer():
+                return in_python(output.size)
+            case Scalar(dtype=dtype):
+                parts = ", ".join(f"r{number:d}" for number in output.results)
+                type_ = self.constant(_PYTHON_TYPES[dtype.kind] if output.is_python else dtype.type)
+                return f"{type_}({f'complex({parts})' if dtype.kind == 'c' else parts})"
+            case Returned():
+                self.adopts = True
+                place = f"{in_python(output.origin)}, r{output.result:d}, {in_python(output.length)}"
+                return f"adopt(adopted, {_tuple(self.inputs)}, {place}, {self.constant(output.dtype)})"
+            case View():
+                layout = f"{_sizes(output.shape)}, {_sizes(output.steps)}, {in_python(output.offset)}"
+                flags = f"{bool(output.writeable)}, {bool(output.may_be_whole)}"
+                return f"view({self.output(output.memory)}, {self.constant(output.dtype)}, {layout}, {flags})"
+            case Choice():
+                *others, last = map(self.output, output.cases)
+                tag = in_python(output.tag)
+                return f"({''.join(f'{case} if {tag} == {k} else ' for k, case in enumerate(others))}{last})"
+
+
+def launcher(
+    plan: Plan,
+    code: CodeObject,
+    symbol: str,
+    fail: Callable[[int, context.Context, Saved], NoReturn],
+    callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
+) -> Launcher:
+    """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
+    source = _Source(plan)
+    lines, inputs = source.lines, ", ".join(source.inputs)
+    lines += [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
+    slots, outputs = ", ".join(map(source.slot, plan.slots)), [*map(source.output, plan.outputs)]
+    if plan.undone:
+        lines.append(f"saved = {_tuple(f'(x{number:d}, x{number:d}.copy())' for number in plan.undone)}")
+    lines += [
+        "call = acquire()",
+        *[f"call.callbacks = callbacks({inputs})"] * bool(callbacks),
+        f"if status := entry(call.address, pack({slots}), call.results_address):",
+        f"    fail(status, call, {'saved' if plan.undone else '()'})",
+        *[f"{_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
+        *["adopted = {}"] * source.adopts,
+        *(f"v{k} = {output}" for k, output in enumerate(outputs)),
+        *["call.callbacks = ()"] * bool(callbacks),
+        "release(call)",
+        f"return {_tuple(f'v{k}' for k in range(len(outputs)))}",
+    ]
+    namespace = {
+        **source.constants,
+        "code": code,
+        "entry": context.ENTRY(code.address(symbol)),
+        "acquire": context.acquire,
+        "release": context.release,
+        "pack": struct.Struct("=" + "".join(_FORMATS[slot.type] for slot in plan.slots)).pack,
+        "unpack": struct.Struct("=" + "".join(_FORMATS[type_] for type_ in plan.results)).unpack_from,
+        "empty": np.empty,
+        "view": arrays.view,
+        "adopt": arrays.adopt,
+        "fail": fail,
+        "callbacks": callbacks,
+    }
+    exec(compile("\n    ".join([f"def launch({inputs}):", *lines]), "<stepwell launcher>", "exec"), namespace)
+    launch: Launcher = namespace["launch"]
+    return launch
+
+
+def end_failed_call(status: int, call: context.Context) -> list[int]:
+    """Release the call, and give the details of the check that failed."""
+    details: list[int] = call.results[:4]
+    call.callbacks, call.raised = (), None
+    context.release(call)
+    if status == context.OUT_OF_MEMORY:
+        raise MemoryError("unable to allocate memory for a temporary array")
+    return details
+
+
+def restore(saved: Saved) -> None:
+    for array, contents in saved:
+        array[...] = contents
