@@ -17,6 +17,7 @@ from ...passes.polynomial import Size
 from . import sizes
 from .array import Array
 from .either import UNUSED, Either
+from .layout import order_by_strides
 from .number import DTYPES, Number, fits_int64, integer, is_number, number_value, python_type
 from .recorder import current
 from .storage import CarriedStorage, Storage
@@ -46,6 +47,7 @@ class _Integer:
     fixed: Size | None
     low: int
     high: int
+    typical: int | None = None
 
     @staticmethod
     def of(size: Size, opened: int) -> "_Integer":
@@ -69,7 +71,7 @@ class _Integer:
     def unpack(self, slot: ir.Value) -> Size:
         if self.fixed is not None:
             return self.fixed
-        return sizes.unknown(slot, self.low, self.high)
+        return sizes.unknown(slot, self.low, self.high, self.typical)
 
 
 class _Variant:
@@ -133,6 +135,8 @@ class _View(_Variant):
         self.storage: Storage | None = first.storage if first.storage.born < opened else None
         self.sources = {first.storage}
         self.integers = [_Integer.of(size, opened) for size in self._integers(first)]
+        for known, step in zip(reversed(self.integers), reversed(first.steps), strict=False):
+            known.typical = sizes.estimate(step)
 
     @staticmethod
     def _integers(array: Array) -> tuple[Size, ...]:
@@ -169,9 +173,14 @@ class _View(_Variant):
         )
 
 
+def _memory_order(array: Array) -> Hashable:
+    """It decides that of results, during capture. So arrays in different orders are different variants."""
+    return (order_by_strides(array.steps), *(step == 0 for step in array.steps)) if array.ndim > 1 else None
+
+
 def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
     if isinstance(value, Array) and not value.is_scalar:
-        return (value.dtype, value.ndim, value.writeable), _View
+        return (value.dtype, value.ndim, value.writeable, _memory_order(value)), _View
     is_scalar = isinstance(value, Array | np.number | np.bool_) or is_number(value)
     if is_scalar and (type(value) is not int or fits_int64(value)):
         return python_type(value), _Scalar

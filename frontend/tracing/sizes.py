@@ -36,6 +36,8 @@ class Symbol(Atom):
         self.ceilings: tuple[Size, ...] = ()
         self.hint: int | None = None
         self.source = ""
+        # What `estimate` takes it for, without a hint.
+        self.typical = 1000
 
 
 def backed_symbol(source: str, hint: int, signed: bool) -> Poly:
@@ -51,9 +53,12 @@ def backed_symbol(source: str, hint: int, signed: bool) -> Poly:
     return size
 
 
-def unknown(value: ir.Value, low: int = INT64_RANGE[0], high: int = INT64_RANGE[1]) -> Poly:
+def unknown(value: ir.Value, low: int = INT64_RANGE[0], high: int = INT64_RANGE[1], typical: int | None = None) -> Poly:
     """The size that an `i64` value holds."""
-    return Poly.of(Symbol(low, high, value))
+    symbol = Symbol(low, high, value)
+    if typical is not None:
+        symbol.typical = typical
+    return Poly.of(symbol)
 
 
 def hint(size: Size) -> int | None:
@@ -231,7 +236,9 @@ def estimate(size: Size) -> int:
     """A typical value, for choices that only need sizes and strides in their usual order."""
 
     def typical(symbol: Symbol) -> int:
-        return 1000 if symbol.hint is None else symbol.hint if abs(symbol.hint) > 4 or symbol.low < 0 else 5
+        if symbol.hint is None:
+            return symbol.typical
+        return symbol.hint if abs(symbol.hint) > 4 or symbol.low < 0 else 5
 
     return sum(factor * math.prod(map(typical, monomial)) for monomial, factor in terms(size).items())
 
