@@ -3,9 +3,9 @@
 import argparse
 import collections
 import contextlib
-import itertools
 import os
 import sys
+import tempfile
 import textwrap
 import time
 
@@ -35,21 +35,30 @@ def report(program, verdict, reduce):
 def summary(counts, start):
     kinds = (oracle.WHOLE, oracle.IN_PYTHON, oracle.REFUSED, *oracle.FAULTS)
     tally = ", ".join(f"{counts[kind]} {kind}" for kind in kinds)
-    return f"{counts.total()} distinct programs in {time.monotonic() - start:.0f} s: {tally}"
+    dropped = f"{counts[oracle.AMBIGUOUS]} more were dropped for having no single right answer"
+    return f"{judged(counts)} distinct programs in {time.monotonic() - start:.0f} s: {tally}; {dropped}"
 
 
-def main():
-    options, counts, start = parse_options(), collections.Counter(), time.monotonic()
+def judged(counts):
+    return counts.total() - counts[oracle.AMBIGUOUS]
+
+
+def run(options):
+    counts, start = collections.Counter(), time.monotonic()
     with contextlib.closing(workers.verdicts(options.seed, options.jobs)) as verdicts:
-        judged = (pair for pair in verdicts if pair[1].kind != oracle.AMBIGUOUS)
-        for program, verdict in itertools.islice(judged, options.count):
+        while judged(counts) < options.count:
+            program, verdict = next(verdicts)
             counts[verdict.kind] += 1
             if verdict.kind in (*oracle.FAULTS, oracle.REFUSED):
                 report(program, verdict, options.reduce)
-            if counts.total() % _PROGRESS_EVERY == 0 or counts.total() == options.count:
+            if verdict.kind != oracle.AMBIGUOUS and judged(counts) % _PROGRESS_EVERY == 0:
                 print(summary(counts, start), flush=True)
-    return int(any(counts[kind] for kind in oracle.FAULTS))
+    faults = sum(counts[kind] for kind in oracle.FAULTS)
+    print(f"\n{f'FAILED, see the {faults} above' if faults else 'PASSED'}. {summary(counts, start)}")
+    return int(faults > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory(prefix="stepwell-fuzz-", ignore_cleanup_errors=True) as cache:
+        os.environ["STEPWELL_CACHE_DIR"] = cache
+        sys.exit(run(parse_options()))

@@ -15,15 +15,39 @@ _BINARY = {
     **dict.fromkeys(("({} / {})", "({} // {})", "({} % {})", "({} & {})", "({} | {})", "({} ^ {})"), 2),
     **dict.fromkeys(("({} << {})", "({} >> {})", "np.fmax({}, {})", "np.copysign({}, {})", "np.fmod({}, {})"), 1),
 }
+_ROUNDED = (("std", ""), ("nanvar", ", ddof=1"), ("linalg.norm", ""))
 _REDUCTIONS = {
     **{"{}.sum({})": 12, "{}.max({})": 4, "{}.min({})": 3, "{}.mean({})": 2, "{}.prod({})": 1},
     **dict.fromkeys(("{}.any({})", "{}.all({})", "np.count_nonzero({}, {})", "np.nansum({}, {})"), 1),
     **dict.fromkeys(("np.bitwise_xor.reduce({}, {})", "np.ptp({}, {})", "{}.argmax({})", "{}.argmin({})"), 1),
+    **dict.fromkeys(("np.nanmax({}, {})", "np.nanmean({}, {})", "np.nanargmin({}, {})", "np.median({}, {})"), 1),
+    **dict.fromkeys(("{}.sum({}, dtype=np.float64)", "np.logical_or.reduce({}, {})", "{}.max({}, initial=1)"), 1),
+    **{f"np.rint(np.{name}(np.clip({{}}.astype(float), -99, 99), {{}}{options}) * 8)": 1 for name, options in _ROUNDED},
 }
 _ALONG_AN_AXIS = ("np.cumsum({}, axis={})",) * 3 + ("np.maximum.accumulate({}, axis={})", "np.cumprod({}, axis={})")
 _ALONG_AN_AXIS += ("np.sort({}, axis={})", "np.argsort({}, axis={}, kind='stable')", "np.flip({}, {})")
 _ALONG_AN_AXIS += ("np.roll({}, 1, {})", "np.roll({}, -2, {})")
 _TRANSCENDENTALS = ("exp", "tanh", "sin", "cos", "log1p", "arctan")
+
+# By the rank of the result, 0 being any. `x` and `y` have its shape, `u` and `v` are vectors as long as its first and
+# last axes, which have the sizes `n` and `m`, and `w` is any vector.
+_LIBRARY = {
+    0: (
+        *("np.select([{x} > 1, {y} < 0], [{x}, {y}], 2)", "np.round({x})", "np.searchsorted(np.sort({w}), {x})"),
+        *("np.searchsorted(np.sort({w}), {x}, 'right')", "np.interp({x}, [-4, 0, 4], [4, -4, 12])"),
+        *("np.diff({x}, axis=0, prepend=1)", "np.concatenate(np.split({x}, [1])[::-1])", "np.nan_to_num({x})"),
+        *("np.partition(np.stack([{x}, {y}, {x}]), 1, 0)[1]", "np.trace(np.multiply.outer(np.eye(2), {x}))"),
+        *("np.tile({x}, 2)[..., ::2]", "np.repeat({x}, 2, 0)[1::2]", "np.full_like({x}, {w}[0])"),
+    ),
+    1: (
+        *("np.bincount({w}.astype(np.int64) % {n}, minlength={n})", "np.histogram({w}, {n}, (0, {n}))[0]"),
+        *("np.convolve({x}, {w}[:2], 'same')", "np.linspace(1, {n}, {n})", "np.diag(np.add.outer({x}, {y}))"),
+    ),
+    2: (
+        *("np.outer({u}, {v})", "np.subtract.outer({u}, {v})", "np.eye({n}, {m}, 1)", "np.meshgrid({v}, {u})[0]"),
+        *("np.tensordot({x}, np.diag({v}), 1)", "np.einsum('ij,j->ij', {x}, {v})"),
+    ),
+}
 
 
 def replaced(shape, axis, *sizes):
@@ -38,7 +62,7 @@ class Expressions:
         self.of_any_shape = {self.binary: 44, self.unary: 8, self.reduction: 14, self.where: 5, self.cast: 4}
         self.of_any_shape |= {self.product: 6, self.transcendental: 2, self.condition: 2}
         self.of_arrays = {self.along_an_axis: 7, self.gather: 6, self.joined: 4, self.padded: 2, self.reshaped: 4}
-        self.of_arrays |= {self.sliced: 4, self.created: 2, self.triangle: 1}
+        self.of_arrays |= {self.sliced: 4, self.created: 2, self.triangle: 1, self.library_call: 12}
 
     def of(self, shape, depth):
         if depth <= 0:
@@ -157,7 +181,8 @@ class Expressions:
             case "whole":
                 return f"{self.of((size,), depth)}[{self.positions(shape, size)}]"
             case "pair" if draft.affords(size, other := draft.some_size()):
-                return f"{self.of((size, other), depth)}[{self.positions(shape, size)}, {self.positions(shape[-1:], other)}]"
+                pair = f"{self.positions(shape, size)}, {self.positions(shape[-1:], other)}"
+                return f"{self.of((size, other), depth)}[{pair}]"
             case "along":
                 return f"np.take_along_axis({self.of(source, depth)}, {self.positions(shape, size)}, {axis})"
             case "take":
@@ -194,6 +219,17 @@ class Expressions:
         forms = ("np.zeros({0}, np.{1})", "np.ones({0}, np.{1}, order='F')", "np.full({0}, {2})", "np.zeros_like({3})")
         forms += (f"np.arange({draft.size(shape[0])})",) * 3 * (len(shape) == 1)
         return draft.pick(*forms).format(draft.sizes(shape), draft.pick(*DTYPES), self.number(0), self.leaf(shape))
+
+    def library_call(self, shape, depth):
+        draft = self.draft
+        form = draft.pick(*_LIBRARY[0], *_LIBRARY.get(len(shape), ()) * 2)
+        if not draft.affords(3, *shape) or ("np.diag" in form and not draft.affords(shape[-1], shape[-1])):
+            return None
+        shapes = {"x": shape, "y": shape, "u": shape[:1], "v": shape[-1:], "w": (draft.some_size(),)}
+        operands = {
+            name: self.of(each, draft.below(depth + 1)) for name, each in shapes.items() if f"{{{name}}}" in form
+        }
+        return form.format(n=draft.size(shape[0]), m=draft.size(shape[-1]), **operands)
 
     def triangle(self, shape, depth):
         return f"np.{self.draft.pick('triu', 'tril')}({self.of(shape, depth)})" if len(shape) > 1 else None

@@ -7,7 +7,7 @@ IMPORTS = "import math\nimport numpy as np\nfrom fuzzing.data import array\n"
 
 @dataclass(frozen=True)
 class Program:
-    """`function` is the source of `f`. `arguments` is that of `arguments(seed, n, m, k)`, which takes each of `calls`."""
+    """The sources of `f` and of `arguments(seed, n, m, k)`, which takes each of `calls`."""
 
     function: str
     arguments: str

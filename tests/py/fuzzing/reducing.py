@@ -1,6 +1,7 @@
-"""Cuts a failing program down. It works on the source, so it also serves for crashes, which Hypothesis cannot shrink."""
+"""Cuts a failing program down. It works on the source, so it serves for crashes, which Hypothesis cannot shrink."""
 
 import ast
+import re
 from dataclasses import replace
 
 
@@ -60,9 +61,7 @@ def _parts(node):
             return [node.left, node.right]
         case ast.Tuple() | ast.BoolOp():
             return getattr(node, "elts", None) or getattr(node, "values", [])
-        case ast.Call(func=ast.Attribute(value=owner)) if not ast.unparse(owner).startswith("np") or "(" in ast.unparse(
-            owner
-        ):
+        case ast.Call(func=ast.Attribute(value=owner)) if not re.fullmatch(r"np[.\w]*", ast.unparse(owner)):
             return [owner]
         case ast.Call():
             return [argument for argument in node.args if not isinstance(argument, ast.Constant)]

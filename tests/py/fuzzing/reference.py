@@ -17,29 +17,15 @@ _OPERATORS = {
     **{"Pow": "pow", "MatMult": "matmul", "LShift": "lshift", "RShift": "rshift"},
     **{"BitAnd": "and_", "BitOr": "or_", "BitXor": "xor"},
 }
-_SUMS = {"sum", "nansum", "mean", "cumsum", "trace", "add.reduce", "add.accumulate"}
+_SUMS = {"sum", "nansum", "mean", "nanmean", "cumsum", "trace", "add.reduce", "add.accumulate"}
 _CONTRACTIONS = {"matmul", "dot", "einsum", "tensordot", "convolve"}
 # NumPy's own answer to which of two zeros these choose depends on the CPU and the layout.
 _CHOOSE_A_ZERO = {"max", "min", "nanmax", "maximum", "minimum", "fmax", "fmin", "clip", "sort", "ptp"}
+_CHOOSE_A_ZERO |= {"partition", "median"}
 # On complex numbers, these round in more than one place or are left to NumPy.
-_REAL_ONLY = {
-    "truediv",
-    "mean",
-    "sqrt",
-    "sign",
-    "abs",
-    "exp",
-    "tanh",
-    "sin",
-    "cos",
-    "log1p",
-    "arctan",
-    "sort",
-    "argsort",
-    "floor",
-    "int",
-    "float",
-}
+_REAL_ONLY = {"truediv", "mean", "nanmean", "sqrt", "sign", "abs", "floor", "int", "float"}
+_REAL_ONLY |= {"exp", "tanh", "sin", "cos", "log1p", "arctan"}
+_REAL_ONLY |= {"sort", "argsort", "partition", "median", "searchsorted", "histogram", "interp"}
 
 
 class Returned(Exception):
@@ -95,6 +81,10 @@ class Reference:
         require(not name.endswith(".at") or args[0].flags.writeable)
         if name in _REAL_ONLY:
             require(not any(map(np.iscomplexobj, operands)))
+        if "out" in options and "where" in options:
+            # NumPy copies an output that overlaps an input by way of the loop's type, masked elements included.
+            overlaps = any(np.may_share_memory(options["out"], x) for x in (*args, options["where"]))
+            require(not overlaps or function(*args).dtype == options["out"].dtype)
         if "out" in options or name.endswith(".at"):
             operands = [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
         result = function(*args, **options)
@@ -111,7 +101,7 @@ class Reference:
         return result
 
     def _check_rounding(self, name, result, operands, axis):
-        if name in ("mul", "multiply", "outer", "square", "pow"):
+        if name in ("mul", "multiply", "outer", "multiply.outer", "square", "pow"):
             # Real scalars are never contracted.
             if np.ndim(result) or np.iscomplexobj(result) or name == "pow":
                 factors = operands[:1] * 2 if name in ("square", "pow") else operands
@@ -121,9 +111,9 @@ class Reference:
         elif name in ("prod", "cumprod"):
             exactness.require_exact_product(result, operands[0], axis)
         elif name in _CONTRACTIONS:
-            left, right = (x for x in operands if not isinstance(x, str))
+            left, right, *_ = (x for x in operands if not isinstance(x, str))
             # BLAS skips a factor of zero in places.
-            require(name != "dot" or (np.isfinite(left).all() and np.isfinite(right).all()))
+            require(name not in ("dot", "tensordot") or (np.isfinite(left).all() and np.isfinite(right).all()))
             exactness.require_exact_products(result, left, right, terms=np.shape(left)[-1])
         elif name == "rint":
             exactness.require_far_from_halves(operands[0])

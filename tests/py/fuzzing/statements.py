@@ -114,7 +114,8 @@ class Statements:
             return None
         positions, value = self.expressions.positions((count,), array.shape[axis]), self.expressions.operand(shape, 1)
         if axis == 0 and draft.chance(30):
-            return f"np.add.at({name}, {positions}, np.asarray({value}).astype(np.{array.dtype.name}))"
+            ufunc = draft.pick("add", "add", "maximum", "minimum")
+            return f"np.{ufunc}.at({name}, {positions}, np.asarray({value}).astype(np.{array.dtype.name}))"
         return f"{name}[{':, ' * axis}{positions}] {draft.pick('=', '=', '+=')} {value}"
 
     def write_masked(self):
@@ -192,7 +193,8 @@ class Statements:
         if 0 < len(array) <= _MOST_TURNS and draft.chance(20):
             row = draft.new_name("v")
             body = self._body(f"{index}, {row} = 0, {name}[0]", {index: len(array)})
-            return block(f"for {index}, {row} in enumerate({name})", body)
+            pairs = draft.pick("enumerate({0})", "enumerate({0})", "zip(range(len({0}) - 1), {0}[::-1])")
+            return block(f"for {index}, {row} in {pairs.format(name)}", body)
         size = draft.some_size()
         bound = size if size <= _MOST_TURNS and draft.chance(70) else draft.pick(2, 3, 5)
         forms = [
