@@ -207,18 +207,52 @@ def test_graph_shares_equal_work_and_drops_unused_work():
         _ = np.exp(x)
         return (x + y) * (y + x) * 1
 
-    assert_expected_inline(graph_of(square_of_sum, np.ones(20), np.ones(20)), """""")
+    assert_expected_inline(
+        graph_of(square_of_sum, np.ones(20), np.ones(20)),
+        """\
+module {
+  func.func @square_of_sum(%arg0: tensor<20xf64>, %arg1: tensor<20xf64>) -> tensor<20xf64> {
+    %0 = "sw.add"(%arg0, %arg1) : (tensor<20xf64>, tensor<20xf64>) -> tensor<20xf64>
+    %1 = "sw.mul"(%0, %0) : (tensor<20xf64>, tensor<20xf64>) -> tensor<20xf64>
+    return %1 : tensor<20xf64>
+  }
+}""",
+    )
 
 
 def test_graph_of_a_linear_layer():
     def linear(x, w, bias):
         return x @ w.T + bias
 
-    assert_expected_inline(graph_of(linear, normal(20, 30), normal(40, 30), normal(40)), """""")
+    assert_expected_inline(
+        graph_of(linear, normal(20, 30), normal(40, 30), normal(40)),
+        """\
+module {
+  func.func @linear(%arg0: tensor<40x30xf32>, %arg1: tensor<20x30xf32>, %arg2: tensor<40xf32>) -> tensor<20x40xf32> {
+    %0 = "sw.transpose"(%arg0) {permutation = [1, 0]} : (tensor<40x30xf32>) -> tensor<30x40xf32>
+    %1 = "sw.matmul"(%arg1, %0) : (tensor<20x30xf32>, tensor<30x40xf32>) -> tensor<20x40xf32>
+    %2 = "sw.broadcast"(%arg2) {axes = [1]} : (tensor<40xf32>) -> tensor<20x40xf32>
+    %3 = "sw.add"(%1, %2) : (tensor<20x40xf32>, tensor<20x40xf32>) -> tensor<20x40xf32>
+    return %3 : tensor<20x40xf32>
+  }
+}""",
+    )
 
 
 def test_graph_of_an_update_in_place():
     def accumulate(total, x):
         total[::2] += x
 
-    assert_expected_inline(graph_of(accumulate, np.ones(40), np.ones(20)), """""")
+    assert_expected_inline(
+        graph_of(accumulate, np.ones(40), np.ones(20)),
+        """\
+module {
+  func.func @accumulate(%arg0: memref<?xf64>, %arg1: tensor<20xf64>) {
+    %0 = "sw.read"(%arg0) {offset = 0 : i64, strides = [1]} : (memref<?xf64>) -> tensor<40xf64>
+    %1 = "sw.slice"(%0) {starts = [0], steps = [2]} : (tensor<40xf64>) -> tensor<20xf64>
+    %2 = "sw.add"(%1, %arg1) : (tensor<20xf64>, tensor<20xf64>) -> tensor<20xf64>
+    "sw.write"(%arg0, %2) {offset = 0 : i64, strides = [2]} : (memref<?xf64>, tensor<20xf64>) -> ()
+    return
+  }
+}""",
+    )
