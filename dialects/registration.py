@@ -1,11 +1,16 @@
 """Registers `sw` with MLIR, through an IRDL definition derived from the primitives."""
 
 from mlir import ir
+from mlir._mlir_libs._mlir import globals as bindings
 from mlir._mlir_libs._mlirDialectsIRDL import load_dialects
 
 from .primitive import PRIMITIVES, Primitive
 
 _UPSTREAM = ["arith", "cf", "func", "linalg", "llvm", "math", "memref", "scf", "tensor", "ub", "vector"]
+
+# The bindings would import the Python classes of each dialect that they meet, which takes longer than a small
+# compile, and search for those of `sw` again at every op. Classes that a program imports itself work as ever.
+bindings.dialect_search_modules = []
 
 
 def _operation(primitive: Primitive) -> str:
