@@ -8,7 +8,7 @@ import numpy as np
 from mlir import ir
 
 from .primitive import PRIMITIVES, Param, RuleError, require
-from .types import ArrayType, BufferType, element_type, from_mlir
+from .types import BFLOAT16, ArrayType, BufferType, element_type, from_mlir
 
 _OPERAND = "?"
 
@@ -48,13 +48,19 @@ def _encode(kind: Param | tuple[str, ...], value: Any, indices: list[ir.Value]) 
     return None
 
 
+def _require_spellable(literal: ArrayType) -> None:
+    """The bindings cannot pass a table of bf16 in or out."""
+    require(not literal.rank or literal.dtype != BFLOAT16, "cannot be a table of bf16; cast one of f32")
+
+
 def literal_attribute(value: np.ndarray) -> ir.Attribute:
     element = element_type(value.dtype)
     if value.ndim and value.dtype.kind == "b":
         return ir.DenseElementsAttr.get(np.ascontiguousarray(value))
+    _require_spellable(ArrayType(value.shape, value.dtype))
     if value.ndim:
         return ir.DenseElementsAttr.get(np.ascontiguousarray(value), type=element)
-    if value.dtype.kind == "f":
+    if value.dtype.kind == "f" or value.dtype == BFLOAT16:
         return ir.FloatAttr.get(element, float(value))
     if value.dtype.kind == "b":
         return ir.BoolAttr.get(bool(value))
@@ -120,6 +126,7 @@ def literal_value(attribute: ir.Attribute) -> np.ndarray | None:
     type_ = from_mlir(attribute.type)
     if not isinstance(type_, ArrayType):
         return None
+    _require_spellable(type_)
     if type_.rank and attribute.is_splat:
         # One line of text may stand for more elements than memory holds.
         require(math.prod(type_.shape) < 2**60, "has too many elements")

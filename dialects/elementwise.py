@@ -77,6 +77,7 @@ for _name, _summary in TRANSCENDENTALS.items():
 def compare(x: ArrayType, y: ArrayType, predicate: str) -> ArrayType:
     """Comparison. Only `ne` holds for NaN."""
     require_same_dtype(x, y)
+    require_kind(x, ANY)
     return ArrayType(common_shape(x, y), BOOL)
 
 

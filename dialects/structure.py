@@ -114,5 +114,6 @@ def sort(x: ArrayType) -> ArrayType:
 @primitive("x")
 def argsort(x: ArrayType) -> ArrayType:
     """The indices that sort the last axis. Equal elements keep their order."""
+    require_kind(x, ANY)
     require(x.rank, "needs a tensor")
     return ArrayType(x.shape, INT64)

@@ -7,6 +7,7 @@ Signless integers are signed; unsigned ones are spelled `ui8` and so on.
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -16,7 +17,11 @@ DYNAMIC = -(2**63)
 # a polynomial during capture and lowering.
 Extent = Any
 
+# It has no arithmetic: ops move it and cast it, and compute in float32.
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
 _SPELLING = {
+    BFLOAT16: "bf16",
     np.dtype(np.bool_): "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
@@ -66,6 +71,8 @@ def is_element(dtype: np.dtype) -> bool:
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
+    if dtype == BFLOAT16:
+        return ir.BF16Type.get()
     if dtype.kind == "f":
         return {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
     if dtype.kind == "u":

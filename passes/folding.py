@@ -25,7 +25,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "sw.xor": np.bitwise_xor,
     "sw.compare": lambda x, y, predicate: getattr(operator, predicate)(x, y),
     "sw.bitcast": lambda x, dtype: x.view(dtype),
-    "sw.cast": lambda x, dtype: None if x.dtype.kind == "f" and dtype.kind in "iu" else x.astype(dtype),
+    "sw.cast": lambda x, dtype: None if x.dtype.kind not in "biu" and dtype.kind in "iu" else x.astype(dtype),
     "sw.div": lambda x, y: x / y if x.dtype.kind == "f" else None,
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.elementwise import TRANSCENDENTALS
+from ..dialects.types import BFLOAT16
 from .emit import FLOAT_PREDICATES, INT_PREDICATES
 from .nests.expr import Expr, bit_width, const, op
 
@@ -21,6 +22,7 @@ _ON_INTEGERS = {
 
 
 def element_name(dtype: np.dtype) -> str:
+    """A bfloat16 is its bits."""
     return "i1" if dtype.kind == "b" else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
 
@@ -140,6 +142,10 @@ _INTEGER_RULES: dict[str, Callable[..., Expr]] = {
 
 def cast(x: Expr, source: np.dtype, target: np.dtype) -> Expr:
     result = element_name(target)
+    if BFLOAT16 in (source, target):
+        single = np.dtype(np.float32)
+        wide = _from_bfloat16(x) if source == BFLOAT16 else cast(x, source, single)
+        return _to_bfloat16(wide) if target == BFLOAT16 else cast(wide, single, target)
     if target.kind == "b":
         return x if source.kind == "b" else compare("une" if x.is_float else "ne", x, 0)
     if (source.kind == "f") == (target.kind == "f"):
@@ -157,6 +163,18 @@ def cast(x: Expr, source: np.dtype, target: np.dtype) -> Expr:
         return select(compare("oge", x, 2.0**63), high, _truncate(x, 64))
     through = np.dtype(np.int64 if target in (np.int64, np.uint32) else np.int32)
     return cast(_truncate(x, 8 * through.itemsize), through, target)
+
+
+def _from_bfloat16(x: Expr) -> Expr:
+    return op("arith.bitcast", op("arith.shli", op("arith.extui", x, type_="i32"), const("i32", 16)), type_="f32")
+
+
+def _to_bfloat16(x: Expr) -> Expr:
+    """To the nearest, ties to even. The instructions for this flush subnormals."""
+    bits, half = op("arith.bitcast", x, type_="i32"), const("i32", 16)
+    is_odd = op("arith.andi", op("arith.shrui", bits, half), const("i32", 1))
+    rounded = op("arith.shrui", op("arith.addi", op("arith.addi", bits, const("i32", 0x7FFF)), is_odd), half)
+    return op("arith.trunci", select(compare("uno", x, x), 0x7FC0, rounded), type_="i16")
 
 
 def _truncate(x: Expr, bits: int) -> Expr:

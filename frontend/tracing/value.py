@@ -8,7 +8,7 @@ from mlir import ir
 
 from ...dialects import PRIMITIVES, ArrayType, RuleError
 from ...dialects.primitive import Param
-from ...dialects.types import INT64, is_element
+from ...dialects.types import BFLOAT16, INT64, is_element
 from ...passes.polynomial import Size
 from . import sizes
 from .outcomes import Unsupported
@@ -19,7 +19,13 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def real_dtype(dtype: np.dtype) -> np.dtype:
-    """The type of each part of an element."""
+    """The type of each part of an array's element. bfloat16 is for values alone: NumPy's rules do not cover it."""
+    if dtype == BFLOAT16:
+        raise Unsupported("arrays of dtype bfloat16 are not compiled")
+    return _part_dtype(dtype)
+
+
+def _part_dtype(dtype: np.dtype) -> np.dtype:
     part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
     if not is_element(part) or not dtype.isnative:
         raise Unsupported(f"arrays of dtype {dtype} are not compiled")
@@ -50,7 +56,7 @@ class Value:
     @staticmethod
     def constant(literal: Any, dtype: Any = None) -> "Value":
         array = np.asarray(literal, dtype)
-        real_dtype(array.dtype)
+        _part_dtype(array.dtype)
         parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
         return Value([current().build("constant", value=part) for part in parts], array.shape, array.dtype)
 
@@ -77,7 +83,7 @@ class Value:
 
     @property
     def real(self) -> "Value":
-        return Value(self.parts[:1], self.shape, real_dtype(self.dtype))
+        return Value(self.parts[:1], self.shape, _part_dtype(self.dtype))
 
     @property
     def imag(self) -> "Value":
@@ -92,7 +98,7 @@ class Value:
 
     def cast(self, dtype: Any) -> "Value":
         dtype = np.dtype(dtype)
-        part = real_dtype(dtype)
+        part = _part_dtype(dtype)
         if dtype == self.dtype:
             return self
         if dtype.kind == "c":
