@@ -15,7 +15,7 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # By ufunc and the kind of its first operand. The kinds are NumPy's, but float16 is "e" and complex64 is "F".
 LOOPS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {}
-# By name and kind: what `grad` differentiates in place of a loop. It may be off by a constant. None means the loop's own.
+# By name and kind: what `grad` differentiates in place of a loop. It may be off by a constant, or give None.
 SURROGATES: dict[tuple[str, str], Callable[..., Any]] = {}
 
 _NARROW_KINDS = {np.dtype(np.float16): "e", np.dtype(np.complex64): "F"}
