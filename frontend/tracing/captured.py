@@ -93,14 +93,18 @@ class CapturedGraph:
     def compiled(self) -> Callable[..., tuple[Any, ...]]:
         return self._native
 
-    @functools.cached_property
-    def _native(self) -> Callable[..., tuple[Any, ...]]:
+    def load(self) -> CodeObject:
+        """The object code, ready to be called."""
         target = find_target()
         target.require_runs_here()
         contents, self.is_from_disk = self.object_code()
         if not context.has_support():
             context.install_support(CodeObject(caching.support_code(target)))
-        return self.launch.bind(CodeObject(contents), entry_name(COMMON_NAME))
+        return CodeObject(contents)
+
+    @functools.cached_property
+    def _native(self) -> Callable[..., tuple[Any, ...]]:
+        return self.launch.bind(self.load(), entry_name(COMMON_NAME))
 
 
 def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:
