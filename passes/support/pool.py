@@ -62,10 +62,15 @@ class State(enum.IntEnum):
 _BUSY, _THREADS = 0, 1
 
 
-def define_pool(target: Target) -> None:
+def define_seats() -> None:
+    """The seats, and `run_tasks(worker)`."""
     define_zeros("pool", (1 + MAX_WORKERS) * Seat.WORDS, alignment=8 * Seat.WORDS)
-    define("spin_while", "pi", lambda seat, state: _spin_while(seat, state, target), "internal")
     define("run_tasks", "i", _run_tasks, "internal")
+
+
+def define_pool(target: Target) -> None:
+    define_seats()
+    define("spin_while", "pi", lambda seat, state: _spin_while(seat, state, target), "internal")
     define("serve", "i", _serve, "internal")
     define("stepwell_parallel_for", "pppi", _parallel_for)
     define("stepwell_forget_pool", "", _forget_pool)
@@ -170,18 +175,28 @@ def _serve(worker: Val) -> Val:
 
 
 def _parallel_for(context: Val, body: Val, captures: Val, tasks: Val) -> None:
-    pool, temporaries = address_of("pool"), stack(2 * _SIGNAL_SET_WORDS + 1)
+    temporaries = stack(2 * _SIGNAL_SET_WORDS + 1)
+
+    def run_team(team: Val) -> None:
+        if_else(load(address_of("pool"), _THREADS) < team - 1, lambda: _start_threads(team, temporaries))
+        for_loop(1, team, 1, [], lambda number: _offer(_seat(number)))
+        call("run_tasks", 0)
+        for_loop(1, team, 1, [], lambda number: _withdraw_or_wait(_seat(number)))
+
+    share_tasks(context, body, captures, tasks, run_team)
+
+
+def share_tasks(context: Val, body: Val, captures: Val, tasks: Val, run_team: Callable[[Val], None]) -> None:
+    """`run_team(seats)` has threads call `run_tasks` once the tasks are dealt. A lone caller runs them itself."""
+    pool = address_of("pool")
     team = load(context, ContextField.WORKERS).min(tasks).min(MAX_WORKERS)
 
     def alone() -> None:
         for_loop(0, tasks, 1, [], lambda task: call_address(body, captures, task, 0))
 
     def together() -> None:
-        if_else(load(pool, _THREADS) < team - 1, lambda: _start_threads(team, temporaries))
         _deal(body, captures, tasks, team)
-        for_loop(1, team, 1, [], lambda number: _offer(_seat(number)))
-        call("run_tasks", 0)
-        for_loop(1, team, 1, [], lambda number: _withdraw_or_wait(_seat(number)))
+        run_team(team)
         store(0, pool, _BUSY, "release")
 
     wanted = team > 1

@@ -1,0 +1,1 @@
+"""The PyTorch front end: graphs of ATen operators become `sw`. Only the modules inside this package import torch."""

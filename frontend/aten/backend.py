@@ -1,0 +1,69 @@
+"""`torch.compile(backend="stepwell")`. AOTAutograd gives functional graphs of ATen operators, forward and backward."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from ..errors import GraphBreakError
+from ..execution.report import Stats, describe
+from ..log import log
+from ..options import Options
+from ..tracing import Site
+from .schedule import Schedule
+
+aten = torch.ops.aten
+
+# Of all that `torch.compile` has given this backend in this process.
+stats = Stats()
+
+_DEFAULTS = {"fallback": True, "freeze": False}
+
+
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
+    """Eager's draws, with the arithmetic left to the compiled code."""
+    if train is False or x.device.type != "cpu" or not 0 < p < 1:
+        return NotImplemented
+    kept = aten.bernoulli.p(x, 1 - p)
+    return x * (kept / (1 - p)), kept != 0
+
+
+# All else is decomposed during translation, which keeps eager's strides, and leaves a fallback one call.
+_DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
+
+
+def compile_graph(
+    module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
+) -> Callable[..., Any]:
+    """The backend. `mode` tunes Inductor, and changes nothing here."""
+    settings = {**_DEFAULTS, **(options or {})}
+    if unknown := sorted(settings.keys() - _DEFAULTS.keys()):
+        raise ValueError(f"the stepwell backend has no option {unknown[0]!r}: it takes 'fallback' and 'freeze'")
+    chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]))
+    backend = aot_autograd(
+        fw_compiler=functools.partial(_compile_aten, "forward", chosen),
+        bw_compiler=functools.partial(_compile_aten, "backward", chosen),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=_DECOMPOSITIONS,
+    )
+    compiled: Callable[..., Any] = backend(module, example_inputs)
+    return compiled
+
+
+def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    def on_fallback(operator: str, reason: str, site: Site) -> None:
+        message = describe(f"{operator} runs in ATen, as a fallback: {reason}", site)
+        if options.fullgraph:
+            raise GraphBreakError(message)
+        stats.fallbacks += 1
+        log("fallbacks", message)
+
+    schedule = Schedule(module, name, options, on_fallback)
+    function = schedule.run()
+    stats.graphs += len(schedule.graphs)
+    stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
+    return make_boxed_func(function)

@@ -1,0 +1,47 @@
+"""torch's element types as the dialect's."""
+
+import numpy as np
+import torch
+
+from ...dialects.types import BFLOAT16
+from ..tracing import Unsupported
+from ..tracing.value import Value
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
+
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+_ELEMENTS = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+
+
+def element_of(dtype: torch.dtype) -> np.dtype:
+    if dtype not in _ELEMENTS:
+        raise Unsupported(f"tensors of {dtype} are not compiled")
+    return _ELEMENTS[dtype]
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """The type that ATen computes in."""
+    return FLOAT32 if dtype in NARROW_FLOATS else dtype
+
+
+def stored_as(dtype: np.dtype) -> np.dtype:
+    """A graph's arrays cannot be of bfloat16, so those enter and leave as their bits."""
+    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
+
+
+def as_stored(value: Value) -> Value:
+    return from_stored(value, stored_as(value.dtype))
+
+
+def from_stored(value: Value, dtype: np.dtype) -> Value:
+    return value if value.dtype == dtype else value.bitcast(dtype)
+
+
+def require_plain(example: torch.Tensor) -> None:
+    """Refuse a tensor whose memory is not simply its elements."""
+    if example.device.type != "cpu":
+        raise Unsupported(f"tensors on {example.device.type} are not compiled")
+    if example.layout != torch.strided or example.is_nested or example.is_neg() or example._is_zerotensor():
+        raise Unsupported("only dense tensors are compiled")
+    element_of(example.dtype)

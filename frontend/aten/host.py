@@ -1,0 +1,95 @@
+"""The Python side of a compiled graph: an FX graph that calls native segments, and ATen between them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._C._dynamo.guards import _empty_strided_cpu
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from ..tracing import Unsupported
+from .symbols import SYMBOLIC, expression_of
+
+
+def _allocate_at(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, offset: int) -> torch.Tensor:
+    reach = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) + 1 if all(shape) else 0
+    return _empty_strided_cpu((offset + reach,), (1,), dtype).as_strided(shape, strides, offset)
+
+
+def _as_traced(tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+    """Native code trusts the fake tensor's layout, which ATen and autograd are free to depart from."""
+    if tensor.shape != shape or tensor.dtype != dtype or not tensor.is_cpu:
+        found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
+        raise RuntimeError(f"an operator returned {found}, but its fake kernel had promised {dtype}{list(shape)}")
+    if tensor.stride() == strides and not tensor.is_neg() and not tensor._is_zerotensor():
+        return tensor
+    copy = _empty_strided_cpu(shape, strides, dtype)
+    distinct = tuple(slice(None) if stride else slice(1) for stride in strides)
+    copy[distinct] = tensor[distinct]
+    return copy
+
+
+class Host:
+    def __init__(self) -> None:
+        self.graph = fx.Graph()
+        self._tracer = fx.proxy.GraphAppendingTracer(self.graph)
+        # For each expression that some value here shows: a function that reads it.
+        self._sources: dict[Any, Callable[[], fx.Node]] = {}
+        self._numbers: dict[Any, Any] = {}
+
+    def call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
+        return self.graph.call_function(function, args)
+
+    def learn(self, node: fx.Node, example: Any) -> None:
+        """Note which symbols can be read off `node`."""
+
+        def note(number: Any, read: Callable[..., fx.Node], *args: Any) -> None:
+            if isinstance(number, SYMBOLIC):
+                self._sources.setdefault(number.node.expr, lambda: read(*args))
+
+        note(example, lambda: node)
+        if isinstance(example, torch.Tensor) and example._has_symbolic_sizes_strides:
+            for axis, size in enumerate(example.shape):
+                note(size, self.graph.call_method, "size", (node, axis))
+            if example.layout == torch.strided:
+                for axis, stride in enumerate(example.stride()):
+                    note(stride, self.graph.call_method, "stride", (node, axis))
+                note(example.storage_offset(), self.graph.call_method, "storage_offset", (node,))
+        elif isinstance(example, tuple | list):
+            for position, member in enumerate(example):
+                if isinstance(member, SYMBOLIC) or getattr(member, "_has_symbolic_sizes_strides", False):
+                    self.learn(self.call(operator.getitem, node, position), member)
+
+    def knows(self, expression: Any) -> bool:
+        return expression in self._sources or all(symbol in self._sources for symbol in expression.free_symbols)
+
+    def evaluate(self, expression: Any) -> Any:
+        """A node for a SymPy expression, or else its constant value."""
+        if expression not in self._numbers:
+            if not self.knows(expression):
+                raise Unsupported(f"no input tells the size {expression}")
+            if expression in self._sources:
+                self._numbers[expression] = self._sources[expression]()
+            else:
+                known = {symbol: fx.Proxy(self.evaluate(symbol), self._tracer) for symbol in expression.free_symbols}
+                value = sympy_interp(PythonReferenceAnalysis, known, expression)
+                self._numbers[expression] = value.node if isinstance(value, fx.Proxy) else value
+        return self._numbers[expression]
+
+    def numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(n if isinstance(n, int) else self.evaluate(expression_of(n)) for n in numbers)
+
+    def _layout(self, example: torch.Tensor) -> tuple[Any, ...]:
+        return self.numbers(example.shape), self.numbers(example.stride()), example.dtype
+
+    def allocate(self, example: torch.Tensor) -> fx.Node:
+        (offset,) = self.numbers([example.storage_offset()])
+        if offset == 0:
+            return self.call(_empty_strided_cpu, *self._layout(example))
+        return self.call(_allocate_at, *self._layout(example), offset)
+
+    def as_traced(self, node: fx.Node, example: torch.Tensor) -> fx.Node:
+        return self.call(_as_traced, node, *self._layout(example))

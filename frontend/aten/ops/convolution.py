@@ -1,0 +1,104 @@
+"""Convolution of any rank, plain or transposed, and its gradients: matrix products over sliding windows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....passes.polynomial import Size, product
+from ...tracing import sizes
+from ...tracing.value import Value, apply
+from .operands import fitted, flipped, other_axes, spread
+from .table import Call, rule
+from .windows import Windows
+
+
+def _columns(windows: Value, rank: int, groups: Size) -> Value:
+    """(batch, channel, position..., element...) as (batch, group, channel and element, position)."""
+    batch, channels = windows.shape[:2]
+    positions, elements = range(2, 2 + rank), range(2 + rank, 2 + 2 * rank)
+    depth = sizes.floor_divide(channels, groups) * product(windows.shape[2 + rank :])
+    return windows.transpose([0, 1, *elements, *positions]).reshape(
+        [batch, groups, depth, product(windows.shape[2 : 2 + rank])]
+    )
+
+
+def _weighted(windows: Value, weight: Value, groups: Size) -> Value:
+    """`weight` is (output channel, input channel of the group, element...)."""
+    rank = weight.ndim - 2
+    columns = _columns(windows, rank, groups)
+    shape = [groups, sizes.floor_divide(weight.shape[0], groups), columns.shape[2]]
+    rows = fitted(weight.reshape(shape), [columns.shape[0], *shape])
+    return apply("matmul", rows, columns).reshape([windows.shape[0], weight.shape[0], *windows.shape[2 : 2 + rank]])
+
+
+def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:
+    return _weighted(windows.over(x), weight, groups)
+
+
+def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents: Sequence[Size]) -> Value:
+    """The adjoint of `_convolved`, with a result of these spatial `extents`."""
+    outputs, inputs, *kernel = weight.shape
+    per_group = sizes.floor_divide(outputs, groups)
+    turned = flipped(weight, range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
+    turned = turned.transpose([0, 2, 1, *range(3, turned.ndim)]).reshape([groups * inputs, per_group, *kernel])
+    return _weighted(windows.covering(x, extents), turned, groups)
+
+
+def _by_weight(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:
+    """The gradient of `_convolved` by its weight, as (group, output channel, input channel and element)."""
+    columns = _columns(windows.over(x), windows.rank, groups)
+    batch, _, depth, places = columns.shape
+    per_group = sizes.floor_divide(gradient.shape[1], groups)
+    rows = gradient.reshape([batch, groups, per_group, places]).transpose([1, 2, 0, 3])
+    columns = columns.transpose([1, 0, 3, 2]).reshape([groups, batch * places, depth])
+    return apply("matmul", rows.reshape([groups, per_group, batch * places]), columns)
+
+
+@rule("convolution")
+def _convolution(
+    call: Call,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: Size,
+) -> Value:
+    if 0 in call.shape:
+        return Value.constant(0)
+    windows = Windows.of((x.shape if transposed else call.shape)[2:], list(weight.shape[2:]), stride, padding, dilation)
+    if transposed:
+        result = _transposed(x, weight, windows, groups, call.shape[2:])
+    else:
+        result = _convolved(x, weight, windows, groups)
+    return result if bias is None else result + spread(bias, result.shape, [1])
+
+
+@rule("convolution_backward")
+def _convolution_backward(
+    call: Call,
+    gradient: Value,
+    x: Value,
+    weight: Value,
+    bias_shape: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: Size,
+    wanted: Sequence[bool],
+) -> Any:
+    wide, narrow = (gradient, x) if transposed else (x, gradient)
+    windows = Windows.of(narrow.shape[2:], list(weight.shape[2:]), stride, padding, dilation)
+    by_input = by_weight = Value.constant(0)
+    if wanted[0] and 0 not in x.shape:
+        if transposed:
+            by_input = _convolved(gradient, weight, windows, groups)
+        else:
+            by_input = _transposed(gradient, weight, windows, groups, x.shape[2:])
+    if wanted[1] and 0 not in x.shape:
+        by_weight = _by_weight(wide, narrow, windows, groups).reshape(weight.shape)
+    return by_input, by_weight, gradient.reduce("add", other_axes([1], gradient.ndim))

@@ -1,0 +1,201 @@
+"""Reads and writes by tensors of indices. Every index is checked before it is used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import BOOL, INT64
+from ....passes.polynomial import Size, product
+from ...numpy_ops.axes import with_size
+from ...numpy_ops.reducing import combiner, identity, positions
+from ...numpy_ops.taking import gather_along
+from ...tracing import Unsupported, checks
+from ...tracing.value import Shape, Value, apply, select
+from .operands import as_value, at_least_1d, axis_of, checked, fitted, flat, in_memory, other_axes, spread
+from .table import Call, moves, rule
+
+_REDUCTIONS: dict[str, np.ufunc] = {
+    **dict.fromkeys(("sum", "add", "mean"), np.add),
+    **dict.fromkeys(("prod", "multiply"), np.multiply),
+    "amax": np.maximum,
+    "amin": np.minimum,
+}
+
+
+def _along(indices: Value, axis: int) -> list[Value]:
+    return [indices if k == axis else positions(indices.shape, k) for k in range(indices.ndim)]
+
+
+def along_axis(x: Value, indices: Value, axis: int) -> Value:
+    """`torch.gather`, for indices that are in range."""
+    return x.gather(*_along(indices, axis))
+
+
+def _gathered(call: Call, x: Value, coordinates: Sequence[Value]) -> Value:
+    return Value.constant(0) if 0 in call.shape or 0 in x.shape else x.gather(*coordinates).reshape(call.shape)
+
+
+@moves("gather")
+def _gather(call: Call, x: Value, dim: int, indices: Value, *, sparse_grad: bool = False) -> Value:
+    x, axis = at_least_1d(x), axis_of(dim, x)
+    return _gathered(call, x, _along(checked(at_least_1d(indices), x.shape[axis], error=RuntimeError), axis))
+
+
+@moves("index_select")
+def _index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
+    x, axis = at_least_1d(x), axis_of(dim, x)
+    indices = checked(indices, x.shape[axis])
+    return Value.constant(0) if 0 in x.shape else gather_along(x, indices, axis).reshape(call.shape)
+
+
+moves("embedding")(lambda call, weight, indices, *_: _index_select(call, weight, 0, indices))
+
+
+@moves("take")
+def _take(call: Call, x: Value, indices: Value) -> Value:
+    return _gathered(call, flat(x), [checked(indices, product(x.shape), negative=True)])
+
+
+def _subscripts(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[Value]]:
+    """The shape of `x[indices]`, and for each of its elements the coordinates in `x`."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(index.dtype in (BOOL, np.uint8) for index in given.values()):
+        raise Unsupported("a mask selects a number of elements that is not known ahead")
+    common = checks.broadcast_shapes(*(index.shape for index in given.values()))
+    others = other_axes(list(given), x.ndim)
+    first = min(given) if max(given) - min(given) < len(given) else 0
+    shape = (*(x.shape[axis] for axis in others[:first]), *common, *(x.shape[axis] for axis in others[first:]))
+    places = iter(other_axes(range(first, first + len(common)), len(shape)))
+    coordinates = []
+    for axis, size in enumerate(x.shape):
+        if axis in given:
+            index = given[axis] if 0 in common else checked(given[axis], size, negative=True)
+            coordinates.append(spread(index.cast(INT64), shape, range(first, first + len(common))))
+        else:
+            coordinates.append(positions(shape, next(places)))
+    return shape, coordinates
+
+
+@moves("index.Tensor _unsafe_index")
+def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+    return _gathered(call, x, _subscripts(x, indices)[1])
+
+
+def _scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: str | None = None) -> Value:
+    if 0 in values.shape or 0 in x.shape:
+        return x
+    result = in_memory(x)
+    kind = "set" if reduction is None else combiner(_REDUCTIONS[reduction], x.dtype)
+    assert kind is not None
+    result.scatter_value(coordinates, values.cast(x.dtype), kind)
+    return result.read_value()
+
+
+@rule("index_put _unsafe_index_put")
+def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and given[0][1].dtype == BOOL and all(n == 1 for n in values.shape):
+        (axis, mask), value = given[0], values.reshape([]).cast(x.dtype)
+        if accumulate:
+            value = x | value if x.dtype == BOOL else x + value
+        return select(spread(mask, x.shape, range(axis, axis + mask.ndim)), value, x)
+    shape, coordinates = _subscripts(x, indices)
+    return _scattered(x, coordinates, fitted(values, shape), "sum" if accumulate else None)
+
+
+def _reduced_into(x: Value, coordinates: Sequence[Value], values: Value, reduction: str, include_self: bool) -> Value:
+    if not include_self:
+        kind = combiner(_REDUCTIONS[reduction], x.dtype)
+        assert kind is not None
+        x = _scattered(x, coordinates, values.full(identity(kind, x.dtype)))
+    result = _scattered(x, coordinates, values, reduction)
+    if reduction != "mean":
+        return result
+    counts = _scattered(x.cast(INT64).full(int(include_self)), coordinates, values.cast(INT64).full(1), "sum")
+    counts = apply("max", counts, 1).cast(x.dtype)
+    quotient = result / counts
+    return quotient if x.dtype.kind == "f" else quotient - (quotient * counts > result).cast(x.dtype)
+
+
+def _scatter_operands(x: Value, dim: int, indices: Value, source: Any) -> tuple[Value, list[Value], Value]:
+    x, axis, indices = at_least_1d(x), axis_of(dim, x), at_least_1d(indices)
+    values = as_value(source, x.dtype)
+    values = values.slice(indices.shape, [0] * x.ndim, [1] * x.ndim) if values.ndim else fitted(values, indices.shape)
+    return x, _along(checked(indices, x.shape[axis], error=RuntimeError), axis), values
+
+
+@rule("scatter")
+def _scatter(call: Call, x: Value, dim: int, indices: Value, source: Any, *, reduce: str | None = None) -> Value:
+    return x if 0 in indices.shape else _scattered(*_scatter_operands(x, dim, indices, source), reduce)
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(
+    call: Call, x: Value, dim: int, indices: Value, source: Value, reduction: str, *, include_self: bool = True
+) -> Value:
+    if 0 in indices.shape:
+        return x
+    return _reduced_into(*_scatter_operands(x, dim, indices, source), reduction, include_self)
+
+
+rule("scatter_add")(lambda call, *args: _scatter(call, *args, reduce="sum"))
+
+
+def _slab_operands(
+    x: Value, dim: int, indices: Value, source: Any, negative: bool = False
+) -> tuple[Value, list[Value], Value]:
+    """For the operators in which each index stands for a whole slice."""
+    x, axis = at_least_1d(x), axis_of(dim, x)
+    indices = checked(flat(indices), x.shape[axis], negative)
+    shape = with_size(x.shape, axis, indices.shape[0])
+    return x, _along(indices.broadcast_to(shape, [axis]), axis), fitted(as_value(source, x.dtype), shape)
+
+
+@rule("index_add")
+def _index_add(call: Call, x: Value, dim: int, indices: Value, source: Value, *, alpha: Any = 1) -> Value:
+    if alpha != 1:
+        source = source & as_value(alpha, BOOL) if x.dtype == BOOL else source * as_value(alpha, x.dtype)
+    return _scattered(*_slab_operands(x, dim, indices, source), "sum")
+
+
+@rule("index_reduce")
+def _index_reduce(
+    call: Call, x: Value, dim: int, indices: Value, source: Value, reduction: str, *, include_self: bool = True
+) -> Value:
+    return _reduced_into(*_slab_operands(x, dim, indices, source), reduction, include_self)
+
+
+rule("index_copy")(lambda call, *args: _scattered(*_slab_operands(*args)))
+rule("index_fill")(lambda call, *args: _scattered(*_slab_operands(*args, negative=True)))
+
+
+@rule("put")
+def _put(call: Call, x: Value, indices: Value, source: Value, accumulate: bool = False) -> Value:
+    coordinates = [checked(flat(indices), product(x.shape), negative=True)]
+    return _scattered(flat(x), coordinates, flat(source), "sum" if accumulate else None).reshape(x.shape)
+
+
+@rule("embedding_dense_backward")
+def _embedding_backward(
+    call: Call, gradient: Value, indices: Value, rows: Size, padding: Size, by_frequency: bool
+) -> Value:
+    indices = flat(indices)
+    gradient = gradient.reshape([indices.shape[0], call.shape[1]])
+    table, coordinates, _ = _slab_operands(Value.constant(0, call.dtype).broadcast_to(call.shape), 0, indices, gradient)
+    if by_frequency:
+        ones = indices.cast(call.dtype).full(1)
+        counts = _scattered(Value.constant(0, call.dtype).broadcast_to([rows]), [indices.cast(INT64)], ones, "sum")
+        gradient = gradient / counts.gather(coordinates[0])
+    return _scattered(table, coordinates, select(coordinates[0].eq(Value.of_size(padding)), 0, gradient), "sum")
+
+
+@rule("masked_scatter")
+def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    x, mask, source = fitted(x, call.shape), flat(fitted(mask, call.shape)), flat(source)
+    wanted = mask.cast(INT64)
+    message = "masked_scatter: the source has fewer elements than the mask selects"
+    checks.require(wanted.reduce("add", [0]) <= Value.of_size(source.shape[0]), lambda: RuntimeError(message))
+    if 0 in source.shape:
+        return x
+    return select(mask, source.gather(apply("max", wanted.scan("add", 0) - 1, 0)), flat(x)).reshape(call.shape)

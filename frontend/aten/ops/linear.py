@@ -1,0 +1,37 @@
+"""Matrix products, and the linear layers that are made of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...tracing.value import Value, apply
+from .operands import as_value, fitted
+from .table import Call, rule
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """Over the last two axes. `b` is broadcast along the batch of `a`."""
+    return apply("matmul", a, fitted(b, [*a.shape[:-2], a.shape[-1], b.shape[-1]]))
+
+
+def _matrix_vector(matrix: Value, vector: Value) -> Value:
+    return (matrix * fitted(vector, matrix.shape)).reduce("add", [matrix.ndim - 1])
+
+
+def _scaled(x: Value, factor: Any) -> Value:
+    return x if factor == 1 else x * as_value(factor, x.dtype)
+
+
+def _added(product: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    def add(call: Call, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
+        result = _scaled(product(a, b), alpha)
+        # With a beta of 0, not even a NaN in the bias shows.
+        return result if beta == 0 else result + fitted(_scaled(bias, beta), result.shape)
+
+    return add
+
+
+rule("mm.default bmm.default")(lambda call, a, b: matmul(a, b))
+rule("mv dot vdot")(lambda call, a, b: _matrix_vector(a, b))
+rule("addmm.default baddbmm.default")(_added(matmul))
+rule("addmv")(_added(_matrix_vector))
+rule("addbmm")(_added(lambda a, b: matmul(a, b).reduce("add", [0])))

@@ -1,0 +1,151 @@
+"""Layer, batch and group normalisation, and their gradients."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ....passes.polynomial import Size
+from ...tracing import sizes
+from ...tracing.value import Value
+from .operands import as_value, count, other_axes, spread
+from .pointwise import rsqrt
+from .table import Call, rule
+
+
+class _Moments(NamedTuple):
+    """Both have the axes that were not reduced."""
+
+    mean: Value
+    variance: Value
+
+
+def _moments(x: Value, axes: Sequence[int]) -> _Moments:
+    mean = x.reduce("add", axes) / count(x, axes)
+    centred = x - mean.broadcast_to(x.shape, other_axes(axes, x.ndim))
+    return _Moments(mean, (centred * centred).reduce("add", axes) / count(x, axes))
+
+
+def _standardised(x: Value, mean: Value, scale: Value, kept: Sequence[int]) -> Value:
+    return (x - spread(mean, x.shape, kept)) * spread(scale, x.shape, kept)
+
+
+def _affine(x: Value, weight: Value | None, bias: Value | None, axes: Sequence[int]) -> Value:
+    x = x if weight is None else x * spread(weight.cast(x.dtype), x.shape, axes)
+    return x if bias is None else x + spread(bias.cast(x.dtype), x.shape, axes)
+
+
+def _through_moments(gradient: Value, standard: Value, scale: Value, axes: Sequence[int]) -> Value:
+    """The gradient by the input, from that by its standardised form."""
+    kept = other_axes(axes, standard.ndim)
+
+    def mean(x: Value) -> Value:
+        return (x.reduce("add", axes) / count(x, axes)).broadcast_to(x.shape, kept)
+
+    return (gradient - mean(gradient) - standard * mean(gradient * standard)) * spread(scale, standard.shape, kept)
+
+
+def _by_parameters(gradient: Value, standard: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    summed = other_axes(axes, gradient.ndim)
+    return (gradient * standard).reduce("add", summed), gradient.reduce("add", summed)
+
+
+def _split_axes(x: Value, shape: Sequence[Size]) -> tuple[range, range]:
+    return range(x.ndim - len(shape)), range(x.ndim - len(shape), x.ndim)
+
+
+@rule("native_layer_norm")
+def _layer_norm(call: Call, x: Value, shape: Any, weight: Value | None, bias: Value | None, eps: float) -> Any:
+    kept, axes = _split_axes(x, shape)
+    mean, variance = _moments(x, axes)
+    scale, saved = rsqrt(variance + eps), call.results[1].shape
+    return _affine(_standardised(x, mean, scale, kept), weight, bias, axes), mean.reshape(saved), scale.reshape(saved)
+
+
+@rule("native_layer_norm_backward")
+def _layer_norm_backward(
+    call: Call, gradient: Value, x: Value, shape: Any, mean: Value, scale: Value, weight: Value | None, *_: Any
+) -> Any:
+    kept, axes = _split_axes(x, shape)
+    mean, scale = (saved.reshape(x.shape[: len(kept)]) for saved in (mean, scale))
+    standard = _standardised(x, mean, scale, kept)
+    by_input = _through_moments(_affine(gradient, weight, None, axes), standard, scale, axes)
+    return by_input, *_by_parameters(gradient, standard, axes)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm_fixed(
+    call: Call, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, momentum: float, eps: float
+) -> Any:
+    scale = _affine(rsqrt(variance.cast(x.dtype) + eps), weight, None, [0])
+    shift = _affine(-mean.cast(x.dtype) * scale, None, bias, [0])
+    # The CPU saves no moments here: these two results are empty.
+    return _affine(x, scale, shift, [1]), Value.constant(0), Value.constant(0)
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def _batch_norm(call: Call, x: Value, weight: Any, bias: Any, training: bool, momentum: float, eps: float) -> Any:
+    mean, variance = _moments(x, other_axes([1], x.ndim))
+    scale = rsqrt(variance + eps)
+    return _affine(_standardised(x, mean, scale, [1]), weight, bias, [1]), mean, scale
+
+
+@rule("_native_batch_norm_legit_functional")
+def _batch_norm_tracked(
+    call: Call, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, training: bool, rate: float, eps: float
+) -> Any:
+    if not training:
+        return *_batch_norm_fixed(call, x, weight, bias, mean, variance, rate, eps), mean, variance
+    axes = other_axes([1], x.ndim)
+    now, n = _moments(x, axes), count(x, axes)
+    return (
+        *_batch_norm(call, x, weight, bias, training, rate, eps),
+        now.mean.cast(mean.dtype) * rate + mean * (1 - rate),
+        (now.variance * (n / (n - 1))).cast(mean.dtype) * rate + variance * (1 - rate),
+    )
+
+
+@rule("native_batch_norm_backward")
+def _batch_norm_backward(
+    call: Call,
+    gradient: Value,
+    x: Value,
+    weight: Value | None,
+    running_mean: Value,
+    running_variance: Value,
+    mean: Value,
+    scale: Value,
+    training: bool,
+    eps: float,
+    wanted: Any,
+) -> Any:
+    if not training:
+        mean, scale = running_mean, rsqrt(running_variance + eps)
+    standard, weighted = _standardised(x, mean, scale, [1]), _affine(scale, weight, None, [0])
+    if training:
+        by_input = _through_moments(gradient, standard, weighted, other_axes([1], x.ndim))
+    else:
+        by_input = _affine(gradient, weighted, None, [1])
+    return by_input, *_by_parameters(gradient, standard, [1])
+
+
+def _in_groups(x: Value, groups: int) -> Value:
+    """The channels as (group, channel in the group)."""
+    return x.reshape([x.shape[0], groups, sizes.floor_divide(x.shape[1], groups), *x.shape[2:]])
+
+
+@rule("native_group_norm")
+def _group_norm(call: Call, x: Value, weight: Any, bias: Any, n: Any, c: Any, area: Any, groups: int, eps: Any) -> Any:
+    grouped = _in_groups(x, groups)
+    mean, variance = _moments(grouped, range(2, grouped.ndim))
+    scale = rsqrt(variance + as_value(eps, x.dtype))
+    return _affine(_standardised(grouped, mean, scale, [0, 1]).reshape(x.shape), weight, bias, [1]), mean, scale
+
+
+@rule("native_group_norm_backward")
+def _group_norm_backward(
+    call: Call, gradient: Value, x: Value, mean: Value, scale: Value, weight: Any, *rest: Any
+) -> Any:
+    groups = rest[3]
+    standard = _standardised(_in_groups(x, groups), mean, scale, [0, 1])
+    weighted = _in_groups(_affine(gradient, weight, None, [1]), groups)
+    by_input = _through_moments(weighted, standard, scale, range(2, standard.ndim))
+    return by_input.reshape(x.shape), *_by_parameters(gradient, standard.reshape(x.shape), [1])

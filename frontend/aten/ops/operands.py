@@ -1,0 +1,112 @@
+"""What the rules share: ATen's conventions for scalars and axes, and views along one axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ....passes.polynomial import Poly, Size, product
+from ...numpy_ops.axes import with_size
+from ...tracing import Array, Unsupported, checks, sizes
+from ...tracing.value import Value, select
+from ..dtypes import FLOAT32, NARROW_FLOATS
+
+
+def as_value(x: Any, dtype: np.dtype) -> Value:
+    """A tensor, or a number that may be symbolic, in `dtype`. Integers wrap."""
+    if isinstance(x, Value | Poly):
+        return (Value.of_size(x) if isinstance(x, Poly) else x).cast(dtype)
+    if dtype in NARROW_FLOATS:
+        return as_value(x, FLOAT32).cast(dtype)
+    with np.errstate(all="ignore"):
+        return Value.constant(np.asarray(x).astype(dtype))
+
+
+def fitted(x: Value, shape: Sequence[Size]) -> Value:
+    """`x` broadcast to `shape`. Sizes that torch knows to be equal may still be different polynomials."""
+    shape = tuple(shape)
+    if x.shape == shape:
+        return x
+    if x.ndim > len(shape):
+        return fitted(x.reshape(x.shape[x.ndim - len(shape) :]), shape)
+    pairs = list(zip(x.shape, shape[len(shape) - x.ndim :], strict=True))
+    if any(isinstance(n, int) and isinstance(target, int) and n not in (1, target) for n, target in pairs):
+        raise Unsupported("torch's fake kernel gives it another shape than its definition does")
+    own = [1 if n == 1 else target for n, target in pairs]
+    return x.slice(own, [0] * x.ndim, [1] * x.ndim).broadcast_to(shape)
+
+
+def spread(x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
+    """`x` repeated to `shape`, in which its own axes are `axes`."""
+    return fitted(x, [shape[axis] for axis in axes]).broadcast_to(shape, axes)
+
+
+def axis_of(dim: int, x: Value) -> int:
+    """A 0-d tensor counts as having one axis."""
+    return dim % max(x.ndim, 1)
+
+
+def axes_of(dims: int | Sequence[int] | None, x: Value) -> list[int]:
+    """None and the empty list mean all axes."""
+    listed = [dims] if isinstance(dims, int) else dims
+    return sorted({dim % x.ndim for dim in listed}) if listed and x.ndim else list(range(x.ndim))
+
+
+def other_axes(axes: Sequence[int], rank: int) -> list[int]:
+    return [axis for axis in range(rank) if axis not in axes]
+
+
+def at_least_1d(x: Value) -> Value:
+    return x if x.ndim else x.broadcast_to([1])
+
+
+def flat(x: Value) -> Value:
+    return x.reshape([product(x.shape)])
+
+
+def reduced_in_place(x: Value, kind: str, axes: Sequence[int]) -> Value:
+    """The reduction, repeated back to the shape of `x`."""
+    return x.reduce(kind, axes).broadcast_to(x.shape, other_axes(axes, x.ndim))
+
+
+def count(x: Value, axes: Sequence[int]) -> Value:
+    return as_value(product(x.shape[axis] for axis in axes), x.dtype)
+
+
+def narrowed(x: Value, axis: int, start: Size, length: Size, step: Size = 1) -> Value:
+    starts, steps = with_size([0] * x.ndim, axis, start), with_size([1] * x.ndim, axis, step)
+    return x.slice(with_size(x.shape, axis, length), starts, steps)
+
+
+def flipped(x: Value, axes: Sequence[int]) -> Value:
+    for axis in axes:
+        x = narrowed(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+def moved_last(axis: int, rank: int) -> list[int]:
+    return [*other_axes([axis], rank), axis]
+
+
+def in_memory(x: Value) -> Array:
+    """A copy that can be written in parts."""
+    array = Array.of(x)
+    array.storage.as_buffer()
+    return array
+
+
+def checked(indices: Value, size: Size, negative: bool = False, error: type[Exception] = IndexError) -> Value:
+    """The indices, once they are known to lie in `range(size)`. With `negative` they may count from the end."""
+    indices, limit, every = indices.cast(INT64), Value.of_size(size), range(indices.ndim)
+    if 0 in indices.shape:
+        return indices
+    lowest, highest = indices.reduce("min", every), indices.reduce("max", every)
+    culprit = sizes.unknown(select(highest < limit, lowest, highest).parts[0])
+    checks.require(
+        (lowest >= (-limit if negative else 0)) & (highest < limit),
+        lambda index, size: error(f"index {index} is out of bounds for a dimension of size {size}"),
+        culprit,
+        size,
+    )
+    return select(indices < 0, indices + limit, indices) if negative else indices

@@ -1,0 +1,212 @@
+"""Arithmetic, comparisons and elementary functions, with torch's promotion."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....dialects.elementwise import TRANSCENDENTALS
+from ....dialects.types import BOOL
+from ...numpy_ops.loops import anywhere, known, repeated_product, run_loop
+from ...tracing import checks
+from ...tracing.value import Value, apply, select
+from ..dtypes import element_of, widened
+from .operands import as_value, fitted
+from .table import Call, moves
+
+
+def operand(call: Call, x: Any, dtype: np.dtype | None = None) -> Value:
+    """`x` in the type that the operator computes in. A tensor is rounded to the promoted type first, a number not."""
+    dtype = dtype or call.dtype
+    if isinstance(x, Value) and x.ndim:
+        return fitted(x.cast(dtype).cast(widened(dtype)), call.shape)
+    return as_value(x, widened(dtype))
+
+
+def pointwise(names: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    """The function's positional arguments, but for None and strings, are values of the result's type."""
+
+    def register(function: Callable[..., Value]) -> Callable[..., Value]:
+        def translate(call: Call, *args: Any, **kwargs: Any) -> Value:
+            def lifted(x: Any) -> Any:
+                return x if x is None or isinstance(x, str) else operand(call, x)
+
+            return function(*map(lifted, args), **{name: lifted(x) for name, x in kwargs.items()})
+
+        moves(names)(translate)
+        return function
+
+    return register
+
+
+def _ufunc(ufunc: np.ufunc) -> Callable[..., Value]:
+    return functools.partial(run_loop, ufunc)
+
+
+for _name in [*TRANSCENDENTALS, "sqrt", "atan2", "copysign"]:
+    pointwise(f"{_name} prims::{_name}")(functools.partial(apply, _name))
+
+_UFUNCS = {
+    "abs prims::abs": np.absolute,
+    "neg prims::neg": np.negative,
+    "mul prims::mul": np.multiply,
+    "floor prims::floor": np.floor,
+    "ceil prims::ceil": np.ceil,
+    "trunc prims::trunc": np.trunc,
+    "reciprocal prims::reciprocal": np.reciprocal,
+    "maximum prims::maximum": np.maximum,
+    "minimum prims::minimum": np.minimum,
+    "fmax": np.fmax,
+    "fmin": np.fmin,
+    "hypot": np.hypot,
+    "logaddexp": np.logaddexp,
+    "logaddexp2": np.logaddexp2,
+    "gcd": np.gcd,
+    "bitwise_and prims::bitwise_and": np.bitwise_and,
+    "bitwise_or prims::bitwise_or": np.bitwise_or,
+    "bitwise_xor prims::bitwise_xor": np.bitwise_xor,
+    "bitwise_not prims::bitwise_not": np.invert,
+    "bitwise_left_shift __lshift__": np.left_shift,
+    "bitwise_right_shift __rshift__": np.right_shift,
+    "logical_and": np.logical_and,
+    "logical_or": np.logical_or,
+    "logical_xor": np.logical_xor,
+    "logical_not": np.logical_not,
+}
+for _names, _function in _UFUNCS.items():
+    pointwise(_names)(_ufunc(_function))
+
+
+def _scaled(x: Value, alpha: Value | None) -> Value:
+    return x if alpha is None or known(alpha) == 1 else run_loop(np.multiply, x, alpha)
+
+
+pointwise("add prims::add")(lambda x, y, alpha=None: run_loop(np.add, x, _scaled(y, alpha)))
+pointwise("sub prims::sub")(lambda x, y, alpha=None: x - _scaled(y, alpha))
+pointwise("rsub")(lambda x, y, alpha=None: y - _scaled(x, alpha))
+pointwise("addcmul")(lambda x, y, z, value=None: x + _scaled(y, value) * z)
+pointwise("addcdiv")(lambda x, y, z, value=None: x + _scaled(y, value) / z)
+pointwise("lerp")(lambda a, b, t: select(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
+pointwise("round.default prims::round")(lambda x: apply("rint", x) if x.dtype.kind == "f" else x)
+pointwise("frac")(lambda x: x - apply("trunc", x))
+
+
+@pointwise("rsqrt prims::rsqrt")
+def rsqrt(x: Value) -> Value:
+    return 1.0 / apply("sqrt", x)
+
+
+@pointwise("sign sgn prims::sign")
+def sign(x: Value) -> Value:
+    return x if x.dtype == BOOL else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+@moves("round.decimals")
+def _round_to(call: Call, x: Value, *, decimals: int) -> Value:
+    x, scale = operand(call, x), 10.0 ** abs(decimals)
+    return apply("rint", x * scale) / scale if decimals >= 0 else apply("rint", x / scale) * scale
+
+
+def _divisor(y: Value) -> Value:
+    if y.dtype.kind != "f" and not known(y):
+        checks.require(~anywhere(y.eq(0)), lambda: RuntimeError("ZeroDivisionError"))
+    return y
+
+
+@pointwise("div prims::div")
+def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "floor":
+        quotient: Value = run_loop(np.floor_divide, x, _divisor(y))
+        return quotient
+    quotient = x / _divisor(y)
+    return apply("trunc", quotient) if rounding_mode and x.dtype.kind == "f" else quotient
+
+
+pointwise("floor_divide")(lambda x, y: _divide(x, y, "floor"))
+pointwise("fmod prims::fmod")(lambda x, y: apply("rem", x, _divisor(y)))
+
+
+@pointwise("remainder")
+def _remainder(x: Value, y: Value) -> Value:
+    rest = apply("rem", x, _divisor(y))
+    return select(rest.ne(0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
+def power(x: Value, y: Value) -> Value:
+    if x.dtype == BOOL:
+        return x | ~y
+    if x.dtype.kind == "f":
+        return apply("pow", x, y)
+    if (count := known(y)) is not None and count >= 0:
+        return repeated_product(x, count, operator.mul) if count else x.full(1)
+    # Only 1 and -1 have whole reciprocals.
+    return select((y < 0) & abs(x).ne(1), 0, run_loop(np.power, x, select(y < 0, y & 1, y)))
+
+
+pointwise("pow.Tensor_Tensor pow.Scalar prims::pow")(power)
+
+
+@pointwise("pow.Tensor_Scalar")
+def power_of_number(x: Value, y: Value) -> Value:
+    """The exponents for which eager does not call `pow`."""
+    match known(y) if x.dtype.kind == "f" else None:
+        case 0:
+            return x.full(1)
+        case 0.5:
+            return apply("sqrt", x)
+        case -0.5:
+            return rsqrt(x)
+        case 1 | 2 | 3 | -1 | -2 as count:
+            product: Value = repeated_product(x, abs(int(count)), operator.mul)
+            return product if count > 0 else 1.0 / product
+    return power(x, y)
+
+
+@pointwise("clamp clamp_min")
+def clamp(x: Value, low: Any = None, high: Any = None) -> Value:
+    x = x if low is None else run_loop(np.maximum, as_value(low, x.dtype), x)
+    return x if high is None else run_loop(np.minimum, as_value(high, x.dtype), x)
+
+
+pointwise("clamp_max")(lambda x, high: clamp(x, None, high))
+
+
+def _comparison(predicate: str) -> Callable[..., Value]:
+    def compare(call: Call, x: Any, y: Any) -> Value:
+        dtype = element_of(torch.result_type(*map(_typical, call.examples)))
+        return apply("compare", *(operand(call, as_value(v, dtype), dtype) for v in (x, y)), predicate=predicate)
+
+    return compare
+
+
+def _typical(example: Any) -> Any:
+    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(example), example)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    moves(f"{_name} prims::{_name}")(_comparison(_name))
+
+
+def _test(names: str, function: Callable[[Value], Value]) -> None:
+    moves(names)(lambda call, x: function(x.cast(widened(x.dtype))))
+
+
+_test("isnan", _ufunc(np.isnan))
+_test("isinf", _ufunc(np.isinf))
+_test("prims::isfinite", _ufunc(np.isfinite))
+_test("signbit prims::signbit", lambda x: run_loop(np.signbit, x) if x.dtype.kind == "f" else x < 0)
+_test("isposinf", lambda x: x.eq(math.inf) if x.dtype.kind == "f" else Value.constant(False))
+_test("isneginf", lambda x: x.eq(-math.inf) if x.dtype.kind == "f" else Value.constant(False))
+
+
+@moves("where.self prims::where")
+def _where(call: Call, condition: Value, x: Any, y: Any) -> Value:
+    choices = (fitted(as_value(v, call.dtype), call.shape) for v in (x, y))
+    return select(fitted(condition.cast(BOOL), call.shape), *choices)
+
+
+moves("masked_fill")(lambda call, x, mask, value: _where(call, mask, value, x))

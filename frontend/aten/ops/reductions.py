@@ -1,0 +1,131 @@
+"""Sums, extremes and their positions, moments, norms and running totals."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import BOOL, INT64
+from ...numpy_ops.reducing import combiner, identity, positions
+from ...tracing.value import Value, apply, select
+from ..dtypes import FLOAT64
+from .operands import as_value, at_least_1d, axes_of, axis_of, count, flat, other_axes, reduced_in_place
+from .pointwise import power_of_number
+from .table import Call, rule
+
+
+def combined(ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
+    kind = combiner(ufunc, x.dtype)
+    assert kind is not None
+    return x.reduce(kind, axes)
+
+
+def _reduction(names: str) -> Callable[[Callable[[Value, list[int]], Value]], Any]:
+    """The function takes the operand, in the result's type, and the axes."""
+
+    def register(function: Callable[[Value, list[int]], Value]) -> Any:
+        def translate(call: Call, x: Value, dim: Any = None, keepdim: bool = False, *, output_dtype: Any = None) -> Any:
+            return function(x.cast(call.dtype), axes_of(dim, x)).reshape(call.shape)
+
+        rule(names)(translate)
+        return function
+
+    return register
+
+
+_reduction("sum")(functools.partial(combined, np.add))
+_reduction("prod")(functools.partial(combined, np.multiply))
+_reduction("amax max.default")(functools.partial(combined, np.maximum))
+_reduction("amin min.default")(functools.partial(combined, np.minimum))
+_reduction("mean")(lambda x, axes: x.reduce("add", axes) / count(x, axes))
+_reduction("nansum")(lambda x, axes: combined(np.add, select(x.ne(x), 0, x), axes))
+
+
+def _logical(kind: str, call: Call, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    return x.cast(BOOL).reduce(kind, [] if dim == [] else axes_of(dim, x)).reshape(call.shape)
+
+
+rule("any")(functools.partial(_logical, "or"))
+rule("all")(functools.partial(_logical, "and"))
+
+
+@_reduction("logsumexp")
+def _logsumexp(x: Value, axes: list[int]) -> Value:
+    peak = x.reduce("max", axes)
+    peak = select(abs(peak).eq(math.inf), 0, peak)
+    weights = apply("exp", x - peak.broadcast_to(x.shape, other_axes(axes, x.ndim)))
+    return apply("log", weights.reduce("add", axes)) + peak
+
+
+def _extreme(kind: str, call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> tuple[Value, Value]:
+    """With the position of the first NaN, or else of the first extreme."""
+    x = flat(x) if dim is None else at_least_1d(x)
+    x, axis = x.cast(np.uint8) if x.dtype == BOOL else x, axis_of(dim or 0, x)
+    chosen = x.eq(reduced_in_place(x, kind, [axis])) | x.ne(x)
+    first = select(chosen, positions(x.shape, axis), identity("min", INT64)).reduce("min", [axis])
+    return x.reduce(kind, [axis]).reshape(call.shape), first.reshape(call.shape)
+
+
+rule("max.dim")(functools.partial(_extreme, "max"))
+rule("min.dim")(functools.partial(_extreme, "min"))
+rule("argmax")(lambda *args: _extreme("max", *args)[1])
+rule("argmin")(lambda *args: _extreme("min", *args)[1])
+
+
+@rule("var_mean.correction")
+def _var_mean(call: Call, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    axes = axes_of(dim, x)
+    mean = x.reduce("add", axes) / count(x, axes)
+    centred = x - mean.broadcast_to(x.shape, other_axes(axes, x.ndim))
+    freedom = apply("max", count(x, axes) - as_value(1 if correction is None else correction, x.dtype), 0)
+    return ((centred * centred).reduce("add", axes) / freedom).reshape(call.shape), mean.reshape(call.shape)
+
+
+@rule("std_mean.correction")
+def _std_mean(*args: Any, **kwargs: Any) -> Any:
+    variance, mean = _var_mean(*args, **kwargs)
+    return apply("sqrt", variance), mean
+
+
+rule("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0])
+rule("std.correction")(lambda *args, **kwargs: _std_mean(*args, **kwargs)[0])
+
+
+def norm(x: Value, order: Any, axes: Sequence[int]) -> Value:
+    if order == 0:
+        return x.ne(0).cast(x.dtype).reduce("add", axes)
+    if order in (math.inf, -math.inf):
+        return abs(x).reduce("max" if order > 0 else "min", axes)
+    exponent = as_value(order, x.dtype)
+    inverse = as_value(1 / order, x.dtype) if isinstance(order, int | float) else 1.0 / exponent
+    return power_of_number(power_of_number(abs(x), exponent).reduce("add", axes), inverse)
+
+
+@rule("linalg_vector_norm")
+def _vector_norm(call: Call, x: Value, order: Any = 2, dim: Any = None, keepdim: bool = False) -> Value:
+    return norm(x.cast(call.dtype), order, axes_of(dim, x)).reshape(call.shape)
+
+
+def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
+    # Eager carries a float32 total in float64.
+    x = x.cast(call.dtype)
+    wide = x.cast(FLOAT64 if call.examples[0].dtype.itemsize > 2 and x.dtype.kind == "f" else x.dtype)
+    return wide.scan(kind, axis_of(dim, x)) if x.ndim else x
+
+
+rule("cumsum")(functools.partial(_running, "add"))
+rule("cumprod")(functools.partial(_running, "mul"))
+
+
+def _running_extreme(kind: str, call: Call, x: Value, dim: int) -> tuple[Value, Value]:
+    """With the position of the latest element that was the extreme so far, or NaN."""
+    x = at_least_1d(x.cast(np.uint8) if x.dtype == BOOL else x)
+    axis = axis_of(dim, x)
+    best = x.scan(kind, axis)
+    return best, select(x.eq(best) | x.ne(x), positions(x.shape, axis), 0).scan("max", axis)
+
+
+rule("cummax")(functools.partial(_running_extreme, "max"))
+rule("cummin")(functools.partial(_running_extreme, "min"))

@@ -1,0 +1,67 @@
+"""Sorting, and what is read off a sorted tensor. NaN is the greatest value, and equal elements keep their order."""
+
+from typing import Any
+
+from ....passes.polynomial import Size
+from ...numpy_ops.reducing import positions
+from ...tracing import layout
+from ...tracing.value import Value, apply, select
+from .indexing import along_axis
+from .operands import at_least_1d, axis_of, flat, flipped, moved_last, narrowed
+from .table import Call, rule
+
+
+def _order(x: Value, axis: int, descending: bool = False) -> Value:
+    last = moved_last(axis, x.ndim)
+    lanes, end = x.transpose(last), [x.ndim - 1]
+    if 0 in x.shape:
+        return positions(x.shape, axis)
+    if descending:
+        order = Value.of_size(x.shape[axis] - 1) - flipped(apply("argsort", flipped(lanes, end)), end)
+    else:
+        order = apply("argsort", lanes)
+    return order.transpose(layout.inverse(last))
+
+
+def _ranked(call: Call, x: Value, dim: int, start: Size, length: Size | None, descending: bool = False) -> Any:
+    x = at_least_1d(x)
+    axis = axis_of(dim, x)
+    order = narrowed(_order(x, axis, descending), axis, start, x.shape[axis] if length is None else length)
+    return along_axis(x, order, axis).reshape(call.shape), order.reshape(call.shape)
+
+
+@rule("sort.default sort.stable")
+def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
+    return _ranked(call, x, dim, 0, None, descending)
+
+
+@rule("topk")
+def _topk(call: Call, x: Value, k: Size, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
+    return _ranked(call, x, dim, 0, k if x.ndim else 1, largest)
+
+
+@rule("kthvalue")
+def _kthvalue(call: Call, x: Value, k: Size, dim: int = -1, keepdim: bool = False) -> Any:
+    return _ranked(call, x, dim, k - 1, 1)
+
+
+def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Value]:
+    """The lower of the two middle elements. The first NaN stands for a lane that has no median."""
+    x = at_least_1d(x)
+    axis = axis_of(dim, x)
+    order = _order(x, axis)
+    numbers = x.eq(x).cast(order.dtype).reduce("add", [axis])
+    middle = apply("max", numbers - 1, 0) >> 1
+    rank = middle if skips_nan else select(numbers < Value.of_size(x.shape[axis]), numbers, middle)
+    index = along_axis(order, rank.reshape(narrowed(x, axis, 0, 1).shape), axis)
+    return along_axis(x, index, axis).reshape(call.shape), index.reshape(call.shape)
+
+
+def _median_of_all(call: Call, x: Value, skips_nan: bool) -> Value:
+    return Value.constant(float("nan")) if 0 in x.shape else _median(call, flat(x), 0, skips_nan)[0]
+
+
+rule("median.dim")(lambda call, x, dim, keepdim=False: _median(call, x, dim, skips_nan=False))
+rule("nanmedian.dim")(lambda call, x, dim, keepdim=False: _median(call, x, dim, skips_nan=True))
+rule("median.default")(lambda call, x: _median_of_all(call, x, skips_nan=False))
+rule("nanmedian.default")(lambda call, x: _median_of_all(call, x, skips_nan=True))

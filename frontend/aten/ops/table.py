@@ -1,0 +1,81 @@
+"""The table of rules. A rule takes a `Call` and then the operator's arguments, with a `Value` for each tensor.
+
+What it returns is cast and broadcast to the type that torch gave the result.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ....dialects import ArrayType
+from ....passes.polynomial import Size
+from ...tracing import Unsupported
+from ...tracing.value import Shape, Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Layout(NamedTuple):
+    strides: Shape
+    offset: Size
+
+
+@dataclass(frozen=True)
+class Call:
+    """`results` holds None for one that is not wanted. `examples` are the positional arguments as torch traced them.
+
+    `memory()` gives the tensor whose storage the first argument views, its layout, and that of the argument.
+    """
+
+    results: Sequence[Any]
+    examples: Sequence[Any]
+    memory: Callable[[], tuple[Value, Layout, Layout]]
+
+    @property
+    def _first(self) -> ArrayType:
+        first: ArrayType = next(result for result in self.results if result is not None)
+        return first
+
+    @property
+    def shape(self) -> Shape:
+        return self._first.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._first.dtype
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    widens: bool
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
+    """`names` are overloads such as `max.dim`, or operators with all their overloads. `prims::` marks torch's own.
+
+    A rule that `widens` sees float32 in place of float16 and bfloat16, so its results are rounded once, as eager's.
+    """
+
+    def register(function: Function) -> Function:
+        for name in names.split():
+            RULES[name if "::" in name else f"aten::{name}"] = Rule(function, widens)
+        return function
+
+    return register
+
+
+def moves(names: str) -> Callable[[Function], Function]:
+    """A rule that only moves elements, and so sees them in their own types."""
+    return rule(names, widens=False)
+
+
+def find_rule(name: str) -> Rule:
+    found = RULES.get(name if "." in name else f"{name}.default") or RULES.get(name.partition(".")[0])
+    if found is None:
+        raise Unsupported("it has no rule")
+    return found

@@ -1,0 +1,210 @@
+"""Splits a functional FX graph into native segments and the calls of ATen between them.
+
+A view is never copied out: the segment writes its base, and the host takes the same view of that. So outputs share
+memory exactly as eager's do. A call of ATen ends the open segment only if it needs one of that segment's results.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..options import Options
+from ..tracing import CapturedGraph, Site, Unsupported
+from .dtypes import require_plain
+from .host import Host
+from .segment import Segment
+from .symbols import SYMBOLIC
+from .translation import Bound, constant_value, is_view, map_leaves, site_of
+
+aten = torch.ops.aten
+
+_ALLOCATIONS = {aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty}
+_ALLOCATIONS |= {aten.new_empty_strided}
+# These take nothing from their first argument but its layout.
+_DRAWS = {aten.bernoulli.p, aten.rand_like.default, aten.randn_like.default, aten.uniform.default}
+_DRAWS |= {aten.normal_functional.default, aten.exponential.default, aten.randint_like.default}
+# These compute no tensor, so they do not count as fallbacks.
+_BOOKKEEPING = {aten._local_scalar_dense, aten._assert_scalar, aten.sym_constrain_range_for_size}
+_BOOKKEEPING |= {aten.sym_constrain_range, aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
+_LAYOUT_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten._assert_tensor_metadata}
+
+
+def _family(node: fx.Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _example(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def _viewed(node: fx.Node) -> fx.Node | None:
+    """The node whose memory `node` shares."""
+    source: Any = node.args[0] if node.args else None
+    is_member = node.target is operator.getitem and isinstance(source, fx.Node) and is_view(source.target)
+    return source if is_member or is_view(node.target) else None
+
+
+def _root(node: fx.Node) -> fx.Node:
+    while (source := _viewed(node)) is not None:
+        node = source
+    return node
+
+
+def _is_allocation(node: fx.Node) -> bool:
+    return _family(node) in _ALLOCATIONS and _is_plain(_example(node))
+
+
+def _is_plain(example: Any) -> bool:
+    try:
+        require_plain(example)
+    except Unsupported:
+        return False
+    return True
+
+
+def _needed_inputs(node: fx.Node) -> list[fx.Node]:
+    """Those whose elements it uses."""
+    if _is_allocation(node) or _family(node) in _LAYOUT_QUERIES:
+        return []
+    is_template = node.target in _DRAWS and _is_plain(_example(node.all_input_nodes[0]))
+    return node.all_input_nodes[is_template:]
+
+
+class Schedule:
+    """`on_fallback(operator's name, reason, site)` hears of each call of ATen, and may raise."""
+
+    def __init__(
+        self, module: fx.GraphModule, name: str, options: Options, on_fallback: Callable[[str, str, Site], None]
+    ) -> None:
+        self._module, self._name, self._options, self._on_fallback = module, name, options, on_fallback
+        self.graphs: list[CapturedGraph] = []
+        self._host = Host()
+        self._placed: dict[fx.Node, Any] = {}
+        # The nodes whose real strides are sure to be those of their fake tensors.
+        self._trusted: set[fx.Node] = set()
+        self._last_use: dict[fx.Node, int] = {}
+        for position, node in enumerate(module.graph.nodes):
+            self._last_use.update({_root(used): position for used in _needed_inputs(node)})
+        self._open_segment()
+
+    def _open_segment(self) -> None:
+        self._segment = Segment(self._name, self._options, self._host)
+        self._values: dict[fx.Node, Any] = {}
+        self._computed: dict[fx.Node, Any] = {}
+
+    def run(self) -> Callable[..., Any]:
+        for position, node in enumerate(self._module.graph.nodes):
+            self._position = position
+            self._visit(node)
+        return fx.GraphModule(self._module, self._host.graph).forward
+
+    def _visit(self, node: fx.Node) -> None:
+        example = _example(node)
+        if node.op == "output":
+            self._close_segment()
+            self._host.graph.output(fx.map_arg(node.args[0], self._on_host))
+        elif node.op in ("placeholder", "get_attr"):
+            self._place(node)
+            if node.op == "placeholder" and not node.name.startswith("tangents"):
+                self._trusted.add(node)
+        elif (isinstance(example, SYMBOLIC) and self._host.knows(example.node.expr)) or (_family(node) in _LAYOUT_QUERIES and not isinstance(example, SYMBOLIC)):
+            pass
+        elif _is_allocation(node):
+            self._trusted.add(node)
+        elif _viewed(node) is not None and _root(node) not in self._computed:
+            pass  # Its first user decides where it is taken.
+        elif _family(node) in _BOOKKEEPING or (_family(node) is None and not self._is_operator(node)):
+            self._call_python(node)
+        else:
+            try:
+                self._compute(node)
+            except Unsupported as refusal:
+                self._on_fallback(str(node.target), refusal.reason, site_of(node))
+                self._call_python(node)
+
+    def _is_operator(self, node: fx.Node) -> bool:
+        if node.target is operator.getitem:
+            return node.args[0] in self._values
+        return isinstance(node.target, torch._ops.OperatorBase)
+
+    def _compute(self, node: fx.Node) -> None:
+        with self._segment.graph:
+            self._values[node] = self._translate(node)
+        if _viewed(node) is None:
+            self._computed[node] = self._values[node]
+
+    def _translate(self, node: fx.Node) -> Any:
+        if node.target is operator.getitem:
+            return self._operand(node.args[0])[node.args[1]]
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and "attention" not in node.name:
+            raise Unsupported("it draws from torch's generator")
+        args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
+        self._segment.graph.site = site_of(node)
+        return self._segment.translator.apply(node.target, args, kwargs, _example(node))
+
+    def _operand(self, node: Any) -> Any:
+        if not isinstance(node, fx.Node):
+            return node
+        if node not in self._values:
+            self._values[node] = self._enter(node)
+        return self._values[node]
+
+    def _enter(self, node: fx.Node) -> Any:
+        """Bring into the open segment what it has not computed."""
+        example = _example(node)
+        if isinstance(example, (*SYMBOLIC, int, float)):
+            return example
+        if _viewed(node) is not None or (_is_allocation(node) and node not in self._placed):
+            try:
+                return self._translate(node) if _viewed(node) else self._undefined(example)
+            except Unsupported:
+                if not isinstance(example, torch.Tensor):
+                    raise
+        if not isinstance(example, torch.Tensor):
+            raise Unsupported("an argument is no tensor or number")
+        require_plain(example)
+        if node.op == "get_attr" and not example.ndim:
+            return Bound(example, constant_value(operator.attrgetter(str(node.target))(self._module)))
+        source = self._on_host(node)
+        return self._segment.read(source if node in self._trusted else self._host.as_traced(source, example), example)
+
+    def _undefined(self, example: torch.Tensor) -> Any:
+        return self._segment.translator.apply(aten.zeros.default, [list(example.shape)], {}, example)
+
+    def _call_python(self, node: fx.Node) -> None:
+        needed = _needed_inputs(node)
+        if _family(node) in _LAYOUT_QUERIES:
+            needed = node.all_input_nodes
+        if any(_root(used) in self._computed for used in needed):
+            self._close_segment()
+        self._place(node, lambda used: self._on_host(used) if used in needed else self._host.allocate(_example(used)))
+
+    def _place(self, node: fx.Node, argument: Callable[[fx.Node], Any] | None = None) -> None:
+        placed = self._placed[node] = self._host.graph.node_copy(node, argument or self._on_host)
+        self._host.learn(placed, _example(node))
+
+    def _on_host(self, node: fx.Node) -> Any:
+        if node not in self._placed:
+            example = _example(node)
+            if isinstance(example, SYMBOLIC):
+                return self._host.evaluate(example.node.expr)
+            if isinstance(example, int):
+                return example
+            if _is_allocation(node):
+                self._placed[node] = self._host.allocate(example)
+            else:
+                self._place(node)
+        return self._placed[node]
+
+    def _close_segment(self) -> None:
+        with self._segment.graph:
+            for node, result in self._computed.items():
+                if self._last_use.get(node, -1) >= self._position:
+                    self._placed[node] = map_leaves(lambda bound: bound and self._segment.write(bound), result)
+                    self._trusted.add(node)
+            if (captured := self._segment.finish()) is not None:
+                self.graphs.append(captured)
+        self._open_segment()

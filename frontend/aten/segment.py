@@ -1,0 +1,79 @@
+"""A stretch of an FX graph that becomes one native call. It reads and writes torch's tensors where they lie."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from ...passes.polynomial import Size
+from ..options import Options
+from ..tracing import CapturedGraph, Graph, layout, sizes
+from ..tracing.storage import read_buffer, write_buffer
+from ..tracing.value import Value
+from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
+from .host import Host
+from .launcher import launcher
+from .symbols import Symbols
+from .translation import Bound, Translator
+
+
+class Segment:
+    """Its methods are called while `graph` is entered. Each input of the graph comes from a node of the host."""
+
+    def __init__(self, name: str, options: Options, host: Host) -> None:
+        self.graph, self._host = Graph(name, options), host
+        self._symbols = Symbols(self._size_input, self._scalar_input)
+        self.translator = Translator(self._symbols)
+        self._tensors: list[fx.Node] = []
+        self._numbers: list[fx.Node] = []
+
+    def _input(self, node: fx.Node, example: Any) -> Any:
+        (self._tensors if isinstance(example, np.ndarray) else self._numbers).append(node)
+        return self.graph.input(example)
+
+    def _size_input(self, expression: Any) -> Size:
+        # Dynamo holds the guards, so these symbols get no hint from which tracing could assume more.
+        number = self._input(self._host.evaluate(expression), np.int64(0)).read_value()
+        return sizes.unknown(number.parts[0], 0 if expression.is_nonnegative else sizes.INT64_RANGE[0])
+
+    def _scalar_input(self, expression: Any, type_: type) -> Value:
+        value: Value = self._input(self._host.evaluate(expression), type_()).value
+        return value
+
+    def _buffer(self, node: fx.Node, dtype: np.dtype) -> Any:
+        return self._input(node, np.empty((), dtype)).storage
+
+    def read(self, node: fx.Node, example: torch.Tensor) -> Bound:
+        require_plain(example)
+        return Bound(example, from_stored(self._elements(node, example), element_of(example.dtype)))
+
+    def _elements(self, node: fx.Node, example: torch.Tensor) -> Value:
+        dtype = stored_as(element_of(example.dtype))
+        shape, strides = self._symbols.shape(example.shape), self._symbols.shape(example.stride())
+        if 0 in shape:
+            return Value.constant(0, dtype).broadcast_to(shape)
+        if shape and all(isinstance(n, int) for n in shape + strides):
+            order = layout.order_by_strides(strides)
+            if layout.is_dense(shape, strides, order, 1):
+                dense: Value = self._input(node, np.empty([shape[axis] for axis in order], dtype)).read_value()
+                return dense.transpose(layout.inverse(order))
+        return read_buffer(self._buffer(node, dtype).as_buffer(), dtype, shape, 0, strides)
+
+    def write(self, result: Bound) -> fx.Node:
+        """The host's node for a new tensor that will hold `result`."""
+        node, value = self._host.allocate(result.example), as_stored(result.value)
+        if 0 not in value.shape:
+            strides = self._symbols.shape(result.example.stride())
+            order = layout.order_by_strides(strides)
+            buffer = self._buffer(node, value.dtype).for_writing()
+            write_buffer(buffer, value.transpose(order), 0, [strides[axis] for axis in order])
+        return node
+
+    def finish(self) -> CapturedGraph | None:
+        """Have the host call the graph, unless it does nothing."""
+        if not self.graph.first_writes and not self.graph.checks:
+            return None
+        captured = self.graph.finish([])
+        self._host.call(launcher(captured), tuple(self._tensors), tuple(self._numbers))
+        return captured

@@ -1,0 +1,61 @@
+"""torch's symbolic numbers, which are SymPy expressions, as sizes and scalars of the graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch.utils._sympy import functions
+
+from ...passes.polynomial import Size, product
+from ..tracing import sizes
+from ..tracing.value import Shape, Value
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_COMBINED: list[tuple[Any, Callable[[Size, Size], Size]]] = [
+    (sympy.Add, lambda a, b: a + b),
+    (sympy.Mul, lambda a, b: a * b),
+    (functions.FloorDiv, sizes.floor_divide),
+    ((functions.Mod, functions.PythonMod), sizes.modulo),
+    ((functions.Max, sympy.Max), sizes.maximum),
+    ((functions.Min, sympy.Min), sizes.minimum),
+]
+
+
+def expression_of(number: Any) -> Any:
+    return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
+class Symbols:
+    """What is no polynomial of other sizes comes from outside the graph, through `size_input` and `scalar_input`."""
+
+    def __init__(self, size_input: Callable[[Any], Size], scalar_input: Callable[[Any, type], Value]) -> None:
+        self._size_input, self._scalar_input = functools.cache(size_input), functools.cache(scalar_input)
+
+    def size(self, number: int | torch.SymInt) -> Size:
+        return number if isinstance(number, int) else self._polynomial(number.node.expr)
+
+    def shape(self, numbers: Any) -> Shape:
+        return tuple(map(self.size, numbers))
+
+    def number(self, number: Any) -> Any:
+        if isinstance(number, torch.SymInt):
+            return self.size(number)
+        type_ = float if isinstance(number, torch.SymFloat) else bool
+        expression = number.node.expr
+        if expression.is_Number or expression in (sympy.true, sympy.false):
+            return type_(expression)
+        return self._scalar_input(expression, type_).cast(np.dtype(type_))
+
+    def _polynomial(self, expression: Any) -> Size:
+        if expression.is_Integer:
+            return int(expression)
+        if isinstance(expression, sympy.Pow) and expression.exp.is_Integer and expression.exp > 0:
+            return product([self._polynomial(expression.base)] * int(expression.exp))
+        for kinds, combine in _COMBINED:
+            if isinstance(expression, kinds) and all(part.is_integer for part in expression.args):
+                return functools.reduce(combine, map(self._polynomial, expression.args))
+        return self._size_input(expression)

@@ -1,0 +1,197 @@
+"""One ATen operator as `sw` ops: by its rule, or else by the rules of what torch decomposes it into.
+
+Dtypes and shapes are never worked out here. They are those of the fake tensors that torch traced with.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...dialects import ArrayType
+from ..tracing import Site, Unsupported
+from ..tracing.value import Value
+from .dtypes import element_of, require_plain, widened
+from .ops import Call, Layout, find_rule
+from .ops.operands import fitted
+from .symbols import SYMBOLIC, Symbols
+
+aten = torch.ops.aten
+
+# The result's fake tensor already says what these do.
+_SETTLED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_FRAME = re.compile(r'File "([^"]*)", line (\d+), in (.*)')
+_TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A fake tensor with its elements. `base` is the result whose memory it views, unless an input's."""
+
+    example: torch.Tensor
+    value: Value
+    base: "Bound | None" = None
+    is_result: bool = False
+
+    @property
+    def owner(self) -> "Bound | None":
+        return self if self.is_result else self.base
+
+
+def is_view(target: Any) -> bool:
+    if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
+        return False
+    return target.is_view or target is aten._unsafe_view.default
+
+
+def site_of(node: torch.fx.Node) -> Site:
+    return _last_frame(node.meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _last_frame(trace: str) -> Site:
+    frames = [Site(file, int(line), name) for file, line, name in _FRAME.findall(trace)]
+    outside_torch = [frame for frame in frames if not frame.filename.startswith(_TORCH_FOLDER)]
+    return (outside_torch or frames or [Site("<unknown>", 1, "forward")])[-1]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """FX has list types of its own, so this gives plain lists for all sequences."""
+    if isinstance(tree, tuple | list):
+        return [map_leaves(function, item) for item in tree]
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    return function(tree)
+
+
+def _example_of(leaf: Any) -> Any:
+    return leaf.example if isinstance(leaf, Bound) else leaf
+
+
+class Translator:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self._decomposing: list[Any] = []
+
+    def apply(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+        """Tensors among the arguments are `Bound`, and so are those of what it returns, which is shaped as `result`."""
+        if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
+            raise Unsupported("it has no rule")
+        several = isinstance(result, tuple | list)
+        examples = list(result) if several else [result]
+        types = [self._type_of(example) for example in examples]
+        try:
+            values = self._by_rule(op, args, kwargs, types)
+        except Unsupported as refusal:
+            values = self._by_decomposition(
+                op, args, kwargs, refusal, next(x for x in examples if x is not None).fake_mode
+            )
+        values = values if several else [values]
+        base = args[0].owner if (viewing := is_view(op)) else None
+        results = [
+            type_ and Bound(example, fitted(value.cast(type_.dtype), type_.shape), base, not viewing)
+            for example, type_, value in zip(examples, types, values, strict=True)
+        ]
+        return results if several else results[0]
+
+    def _type_of(self, example: Any) -> ArrayType | None:
+        if example is None:
+            return None
+        if not isinstance(example, torch.Tensor):
+            raise Unsupported("its result is not a tensor")
+        require_plain(example)
+        return ArrayType(self.symbols.shape(example.shape), element_of(example.dtype))
+
+    def _layout_of(self, example: torch.Tensor) -> Layout:
+        return Layout(self.symbols.shape(example.stride()), self.symbols.size(example.storage_offset()))
+
+    def _by_rule(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], types: list[Any]) -> Any:
+        rule = find_rule(op.name())
+
+        def operand(leaf: Any) -> Any:
+            if isinstance(leaf, Bound):
+                return leaf.value.cast(widened(leaf.value.dtype)) if rule.widens else leaf.value
+            if isinstance(leaf, complex):
+                raise Unsupported("complex numbers are not compiled")
+            return self.symbols.number(leaf) if isinstance(leaf, SYMBOLIC) else leaf
+
+        def memory() -> tuple[Value, Layout, Layout]:
+            if (owner := args[0].owner) is None:
+                raise Unsupported("it addresses the memory around an input")
+            return operand(owner), self._layout_of(owner.example), self._layout_of(args[0].example)
+
+        if rule.widens:
+            types = [type_ and ArrayType(type_.shape, widened(type_.dtype)) for type_ in types]
+        call = Call(types, map_leaves(_example_of, args), memory)
+        wanted = {name: value for name, value in kwargs.items() if name not in _SETTLED}
+        return rule.function(call, *map_leaves(operand, args), **map_leaves(operand, wanted))
+
+    def _by_decomposition(
+        self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: Unsupported, fake_mode: Any
+    ) -> Any:
+        # A decomposition would draw other numbers than eager does from the same seed.
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        if op not in decomposition_table or is_random or op in self._decomposing:
+            raise refusal
+        mode = _Decomposition(self)
+        fake_args, fake_kwargs = map_leaves(mode.admit, [args, kwargs])
+        self._decomposing.append(op)
+        try:
+            with fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
+                result = decomposition_table[op](*fake_args, **fake_kwargs)
+        except (Unsupported, RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
+            # Eager has accepted these arguments, so the decomposition is the one that falls short.
+            raise refusal from error
+        finally:
+            self._decomposing.pop()
+        if result is NotImplemented:
+            raise refusal
+        return map_leaves(lambda leaf: leaf if leaf is None else mode.bound(leaf).value, result)
+
+
+class _Decomposition(TorchDispatchMode):
+    """Translates each operator that a decomposition calls on fake tensors."""
+
+    def __init__(self, translator: Translator) -> None:
+        super().__init__()
+        self._translator = translator
+        self._known: dict[int, Bound] = {}
+
+    def admit(self, leaf: Any) -> Any:
+        if isinstance(leaf, Bound):
+            self._known[id(leaf.example)] = leaf
+        return _example_of(leaf)
+
+    def bound(self, leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        if id(leaf) in self._known:
+            return self._known[id(leaf)]
+        if isinstance(leaf, FakeTensor):
+            raise Unsupported("a decomposition made a tensor by itself")
+        with torch.utils._python_dispatch._disable_current_modes():
+            return Bound(leaf, constant_value(leaf))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
+        if op.namespace == "prim" or op.__name__.startswith(("sym_", "is_")):
+            return result
+        bound_args, bound_kwargs = map_leaves(self.bound, [args, kwargs])
+        map_leaves(self.admit, self._translator.apply(op, bound_args, bound_kwargs, result))
+        return result
+
+
+def constant_value(tensor: torch.Tensor) -> Value:
+    """A real tensor's elements, as a constant of the graph."""
+    require_plain(tensor)
+    dtype = element_of(tensor.dtype)
+    return Value.constant(tensor.tolist(), widened(dtype)).reshape(tuple(tensor.shape)).cast(dtype)
