@@ -1,6 +1,7 @@
 """`compile` and `reset`."""
 
 import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from .execution.session import SESSIONS, Backend, Session
 from .options import Options
 
 NEWEST_PYTHON = (3, 14)
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def compile(
@@ -47,6 +49,9 @@ def compile(
         return _uncompiled(function, fullgraph)
     session = Session(plain, backend if callable(backend) else None, Options(bool(fullgraph), dynamic, bool(freeze)))
     compiled: Any = session.root.function
+    if plain.__code__.co_flags & _SUSPENDS and not fullgraph:
+        # Only its callers can be compiled. As a copy, it is still a generator or a coroutine to `inspect`.
+        compiled, session.stats.breaks = _copy(plain), 1
     functools.update_wrapper(compiled, function, updated=("__dict__",) * isinstance(function, FunctionType))
     compiled.stats, compiled.lower = session.stats, session.lower
     return compiled
@@ -65,6 +70,12 @@ def _caller(target: Callable[..., Any]) -> Any:
 
     # With these globals, capture takes `target` for the user's and guards what it reads there.
     return FunctionType(call.__code__, {}, None, None, call.__closure__)
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _uncompiled(function: Callable[..., Any], fullgraph: bool) -> Any:

@@ -28,7 +28,7 @@ def disable(function: F) -> F:
 def nonstrict_trace(function: F) -> F:
     """Capture `function` by running it on traced values, instead of reading its bytecode.
 
-    Its arguments and results must be pytrees. It runs once for each capture, so its side effects are not repeated.
+    Its results must be pytrees. It runs only during capture, so what it prints or asks of a library is not repeated.
     """
 
     @functools.wraps(require_callable(function, "nonstrict_trace"))

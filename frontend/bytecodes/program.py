@@ -1,6 +1,7 @@
 """A code object's instructions, with their flow: loops, live variables, stack depths and exception handlers."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,8 +48,16 @@ class Program:
         self.order = {place: place if place in self.depths else -math.inf for place in range(len(instructions))}
         self.order |= {loop.latch: loop.last + 1 / (loop.header + 2) for loop in self.loops.values()}
         self.order[RETURNED] = math.inf
-        self.is_introspective = not _INTROSPECTION.isdisjoint(code.co_names)
+        self.is_introspective = not _INTROSPECTION.isdisjoint(code.co_names) or self._lists_its_variables()
         self.is_steppable = not self.is_introspective and len(set(self.names)) == len(self.names)
+
+    def _lists_its_variables(self) -> bool:
+        """Whether it calls `vars` or `dir` without an argument."""
+        return any(
+            ("load_global", name) in step.operations and following.operations == (("call", (0, ())),)
+            for step, following in itertools.pairwise(self.source)
+            for name in ("vars", "dir")
+        )
 
     def has(self, place: int, *names: str) -> bool:
         return any(name in names for name, _ in self.instructions[place].operations)

@@ -137,11 +137,11 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     labels = [*program.names[: program.own_slots], *["an intermediate value"] * len(request.state)]
     state = [Outside(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
     if request.place:
-        live = program.live[request.place]
+        live = program.live[request.place] | cx.notes.kept
         state = [outside.boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
     root = outside.function_at(cx, source, source)
     frame = calls.new_frame(cx, root, state[: program.own_slots], request.place)
-    frame.stack, frame.is_library = state[program.own_slots :], False
+    frame.stack, frame.is_library, frame.kept = state[program.own_slots :], False, cx.notes.kept
     return frame
 
 
@@ -157,8 +157,11 @@ def _interpret(cx: Context, request: Request) -> Segment:
     except flow.Stopped:
         stop = cx.notes.stop
         assert stop is not None
-        # Once control flow has merged a dead variable, it may hold nothing real.
-        needed = program.live[frame.place] | (set() if cx.merged else program.mentioned)
+        needed = frame.live([frame.place]) | program.mentioned
+        # Once control flow has merged a dead variable, it holds nothing real.
+        if (dead := needed - frame.live([frame.place])) & cx.dropped:
+            cx.notes.kept |= dead & cx.dropped
+            raise Retry from None
         # A dead variable may be all that keeps an outside object alive.
         variables = frame.variables[: program.own_slots]
         kept = [v if slot in needed or cx.source_of(v) is not None else UNBOUND for slot, v in enumerate(variables)]

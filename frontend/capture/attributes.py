@@ -40,6 +40,8 @@ _ORDINARY = (
     *(enumerate, zip, reversed, range, slice, functools.partial, collections.deque, collections.defaultdict),
 )
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+# These import a submodule when it is first named.
+_LAZY_PACKAGES = ("numpy", "scipy")
 _NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
 
 
@@ -198,6 +200,8 @@ def load(cx: "Context", value: Any, name: str) -> Any:
         return _of_constant(cx, value, name)
     if (found := _of_model(cx, value, name)) is not UNBOUND:
         return found
+    if is_a(value, types.ModuleType) and value.__name__ in _LAZY_PACKAGES and name in value.__all__:
+        getattr(value, name)
     cls = type_of(value)
     try:
         hook = _hook(cx, cls, "__getattribute__")
@@ -232,10 +236,13 @@ def _of_traced(cx: "Context", value: Any, name: str) -> Any:
         cx.throw(AttributeError)
     if name == "__class__":
         return type_of(value)
+    if method := next((member for member in members if callable(member)), None):
+        if any(member is UNBOUND for member in members):
+            # The graph leaves to Python the types that lack the method.
+            cx.trace(value.map, lambda case: callable(getattr(type_of(case), name)))
+        return cx.bind(method, value)
     if name.startswith("__"):
         refuse(f"the special attribute {name} of an array or number")
-    if method := next((member for member in members if callable(member)), None):
-        return cx.bind(method, value)
     return constants.trace(cx, lambda *_: getattr(value, name), (), {})
 
 

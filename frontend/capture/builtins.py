@@ -91,7 +91,8 @@ def pure(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str,
     if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
         return _describe_error(cx, function, first)
     name = _TEXT.get(function) or _CONVERSIONS.get(function)
-    if name and is_a(first, Instance) and (method := attributes.overridden(cx, first.cls, name)) and not kwargs:
+    is_own = is_a(first, Instance) or (function in _TEXT and constants.has_own_text(first))
+    if name and is_own and (method := attributes.overridden(cx, type_of(first), name)) and not kwargs:
         result = cx.force(cx.call(method, *args, *[""] * (function is format and len(args) == 1)))
         expected = str if function in _TEXT else function if isinstance(function, type) else type_of(result)
         if type_of(result) is expected and function is not ascii:
@@ -126,6 +127,32 @@ def _inlined(polyfill: Any) -> Handler:
     return lambda cx, /, *args, **kwargs: cx.apply(polyfill, args, kwargs)
 
 
+def _posing_as(cls: type, generator: Any) -> Any:
+    """A polyfill's generator, with the type of the iterator that it stands for."""
+    generator.cls = cls
+    return generator
+
+
+@handles(map)
+def _map(cx: "Context", function: Any, first: Any, /, *rest: Any) -> Any:
+    return _posing_as(map, cx.call(polyfills.mapped, function, cx.call(zip, first, *rest)))
+
+
+@handles(filter)
+def _filter(cx: "Context", function: Any, items: Any, /) -> Any:
+    return _posing_as(filter, cx.call(polyfills.filtered, function, cx.call(iter, items)))
+
+
+@handles(itertools.chain)
+def _chain(cx: "Context", /, *iterables: Any) -> Any:
+    return _posing_as(itertools.chain, cx.call(polyfills.chain, *iterables))
+
+
+@handles(itertools.product)
+def _cartesian(cx: "Context", /, *iterables: Any, repeat: Any = 1) -> Any:
+    return _posing_as(itertools.product, cx.call(polyfills.cartesian, *iterables, repeat=repeat))
+
+
 _register_operators()
 HANDLERS.update({id(function): handler for function, handler in transforms.HANDLED.items()})
 handles(operator.truth, bool)(lambda cx, value=False, /: operators.truth(cx, value))
@@ -148,10 +175,6 @@ handles(object.__init__)(lambda cx, value, /: None)
 handles(hasattr)(_inlined(polyfills.has_attribute))
 handles(sorted)(_inlined(polyfills.sort))
 handles(functools.reduce)(_inlined(polyfills.reduce))
-handles(itertools.chain)(_inlined(polyfills.chain))
-handles(itertools.product)(_inlined(polyfills.cartesian))
-handles(map)(lambda cx, function, first, /, *rest: cx.call(polyfills.mapped, function, cx.call(zip, first, *rest)))
-handles(filter)(lambda cx, function, items, /: cx.call(polyfills.filtered, function, cx.call(iter, items)))
 handles(sum)(lambda cx, items, /, start=0: reductions.total(cx, items, start))
 handles(math.prod)(lambda cx, items, /, *, start=1: reductions.product(cx, items, start))
 handles(any)(lambda cx, items, /: reductions.quantify(cx, items, True))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..tracing import Array, Number, Traced, Unsupported
+from ..tracing.traced import leaves
+from .frame import is_library
 from .signals import Fails, Text, refuse
 from .values import (
     MOST_ITEMS,
@@ -111,6 +113,13 @@ def _home(member: Any) -> str:
     return str(getattr(member, "__globals__", {}).get("__name__"))
 
 
+def has_own_text(value: Any) -> bool:
+    """Whether `value` is a class or an enum's member whose text comes from the user's code."""
+    bases = type(value).__mro__ if is_static(value) else ()
+    members = (vars(base).get(name) for base in bases for name in ("__repr__", "__str__", "__format__"))
+    return any(type(member) is types.FunctionType and not is_library(member.__code__) for member in members)
+
+
 def _never(value: Any) -> Any:
     raise Text("making text of a value that is known only at run time cannot be captured")
 
@@ -174,6 +183,8 @@ def fold(
         cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
     )
     real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
+    if makes_text and any(map(has_own_text, leaves((real_args, real_kwargs)))):
+        raise Text("making text of a class or an enum that has its own way to do so cannot be captured")
     return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
 
 

@@ -39,6 +39,8 @@ class Context:
         self.origins: dict[int, tuple[Any, Outside]] = {}
         # Arrays that came out of control flow, and so may be any other array, by id.
         self.merged: dict[int, Any] = {}
+        # The root frame's variables that traced control flow has taken for dead.
+        self.dropped: set[int] = set()
         self.holders: list[Holder] = []
         self.has_effects = False
         self.finished_loops: list[Spot] = []
@@ -96,6 +98,10 @@ class Context:
         self.has_effects |= holder.source is not None
         if self.predates_region(holder) and holder not in self.regions[-1].saved:
             self.regions[-1].saved[holder] = dict(holder.fields)
+
+    def drop(self, frame: Frame, slots: Iterable[int]) -> None:
+        if frame is self.frames[0]:
+            self.dropped.update(slots)
 
     def predates_region(self, model: Model) -> bool:
         return bool(self.regions) and model.born < self.regions[-1].opened

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -44,6 +45,12 @@ class Frame:
         # What the current instruction calls, if it is a call.
         self.callee: Any = None
         self.is_library = is_library(program.code)
+        # Variables that count as live everywhere.
+        self.kept: frozenset[int] = frozenset()
+
+    def live(self, places: Iterable[int]) -> frozenset[int]:
+        """The variables that may be read after one of `places`."""
+        return self.kept.union(*(self.program.live[place] for place in places))
 
     def pop(self, count: int) -> list[Any]:
         popped = self.stack[len(self.stack) - count :]

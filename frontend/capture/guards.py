@@ -105,7 +105,8 @@ class Guards:
 
     def same(self, source: Outside) -> None:
         if not source.is_constant:
-            self.require(f"{self.name(source)} is {self.constant(source.value)}", f"{source.label} is unchanged")
+            expected = self._itself(Outside.constant(source.value, source.label))
+            self.require(f"{self.name(source)} is {expected}", f"{source.label} is unchanged")
 
     def check(self, source: Outside, condition: str, reason: str) -> None:
         """`condition` follows the source's name."""
@@ -128,8 +129,13 @@ class Guards:
     def identity(self, a: Outside, b: Outside) -> bool:
         relation = "is" if a.value is b.value else "is not"
         if a.key != b.key and not (a.is_constant and b.is_constant):
-            self.require(f"{self.name(a)} {relation} {self.name(b)}", f"{a.label} {relation} {b.label}")
+            self.require(f"{self._itself(a)} {relation} {self._itself(b)}", f"{a.label} {relation} {b.label}")
         return a.value is b.value
+
+    def _itself(self, source: Outside) -> str:
+        """As `name`, but never a literal, which would be another object."""
+        name = self.name(source)
+        return constant_name(source.value) if source.is_constant else name
 
     def require(self, condition: str, reason: str) -> None:
         if condition not in self._conditions:

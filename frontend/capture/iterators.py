@@ -319,7 +319,9 @@ def backwards(cx: "Context", value: Any) -> Any:
     if type(value) is range:
         return cx.new(Indexed(Indexed, value[::-1]))
     if type(value) in (Dict, View):
-        return cx.call(polyfills.reversed_entries, value)
+        entries = cx.call(polyfills.reversed_entries, value)
+        entries.cls = Generator
+        return entries
     if type(value) not in (List, Range, str, Array) and not is_tuple(value):
         refuse(f"reversing a {type_of(value).__name__}")
     return cx.new(Indexed(Indexed, value, cx.call(operator.sub, containers.length(cx, value), 1)))

@@ -102,8 +102,7 @@ class _TracedLoop:
         body = program.body(loop)
         returns = any(program.has(place, "return") for place in body)
         self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
-        after = (program.live[place] for place in (*program.exits(loop), *[RETURNED] * returns))
-        self.slots = sorted(self.written & program.live[loop.header].union(*after))
+        self.slots = sorted(self.written & frame.live([loop.header, *program.exits(loop), *[RETURNED] * returns]))
         self.fields = [
             (holder, key) for place, key in cx.notes.written.get(self.spot, ()) for holder in self._at(place)
         ]
@@ -118,7 +117,7 @@ class _TracedLoop:
 
     def _first_value(self, slot: int) -> Any:
         surely_runs = type(self.count) is int and self.count > 0
-        if slot in self.program.live[self.loop.header + surely_runs] and self.variables[slot] is not UNUSED:
+        if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
             return self._settled(self.variables[slot])
         return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
 
@@ -130,6 +129,7 @@ class _TracedLoop:
         cx, frame, graph = self.cx, self.frame, self.cx.graph
         start = [UNUSED if self.end is None else self.end, *(leaf for value in self.initial for leaf in _leaves(value))]
         cx.work += 1
+        cx.drop(frame, self.written - frame.kept)
         cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
         cx.prepare()
         if self.end is None:
@@ -198,7 +198,7 @@ class _TracedLoop:
         places = frame.places
         if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
             raise Unsupported("a loop is left in the middle of an expression")
-        live = frozenset().union(*(self.program.live[place] for place in places))
+        live = frame.live(places)
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Any] = []

@@ -129,10 +129,11 @@ class Branch:
 
     def _pair_states(self, a: _State, b: _State) -> _State:
         program = self.frame.program
-        live = [frozenset().union(*(program.live[place] for place in end.places)) for end in (a, b)]
+        live = [self.frame.live(end.places) for end in (a, b)]
         variables = []
         for slot, (first, second) in enumerate(zip(a.variables, b.variables, strict=True)):
             if first is not second:
+                self.cx.drop(self.frame, {slot} - (live[0] & live[1]))
                 first, second = (first if slot in live[0] else UNUSED), (second if slot in live[1] else UNUSED)
             is_result = slot == program.result_slot and RETURNED in a.places and RETURNED in b.places
             variables.append(self._pair_results(first, second) if is_result else self._pair(first, second))

@@ -51,6 +51,8 @@ class Notes:
     abandoned: set[Spot] = field(default_factory=set)
     # The keys of numbers and sizes that stay constant although they change.
     frozen: set[str] = field(default_factory=set)
+    # Dead variables of the root frame that must reach a break all the same.
+    kept: frozenset[int] = frozenset()
 
     def copy(self) -> "Notes":
         return Notes(**{name: copy.copy(value) for name, value in vars(self).items()})

@@ -141,10 +141,12 @@ def negate(cx: "Context", value: Any) -> Any:
 
 
 def identical(cx: "Context", a: Any, b: Any) -> Any:
+    if type(a) is type(b) is Outside:
+        return cx.guards.identity(a, b)
     for lazy, other in ((a, b), (b, a)):
         # Asking whether an argument is None says nothing else about it.
-        if type(lazy) is Outside and (other is None or _is_sentinel(cx, other)):
-            return cx.guards.identity(lazy, cx.source_of(other) or Outside.constant(None, "None"))
+        if type(lazy) is Outside and other is None:
+            return cx.guards.identity(lazy, Outside.constant(None, "None"))
     a, b = cx.force(a), cx.force(b)
     if a is b:
         return True
@@ -163,7 +165,3 @@ def identical(cx: "Context", a: Any, b: Any) -> Any:
     if is_atom(a) and is_atom(b) and repr(a) != repr(b):
         return False
     raise Unsupported(f"`is` on two values of type {cls.__name__} cannot be decided during capture")
-
-
-def _is_sentinel(cx: "Context", value: Any) -> bool:
-    return type(value) is Outside and type(value.value) is object

@@ -42,6 +42,8 @@ class Rebuilder:
         self.lines: list[str] = []
         self.outputs: list[Any] = []
         self._names: dict[int, tuple[Any, str]] = {}
+        self._replayed: set[Holder] = set()
+        self._unfinished: set[Holder] = set()
 
     def expression(self, value: Any) -> str:
         if (source := self.cx.source_of(value)) is not None:
@@ -96,6 +98,11 @@ class Rebuilder:
         return name
 
     def _write(self, holder: Holder, name: str) -> None:
+        self._unfinished.add(holder)
+        self._write_fields(holder, name)
+        self._unfinished.remove(holder)
+
+    def _write_fields(self, holder: Holder, name: str) -> None:
         fields = holder.fields
         if type(holder) is List:
             key = List.ITEMS if List.ITEMS in fields else List.ADDED
@@ -127,13 +134,25 @@ class Rebuilder:
         outside = [holder for holder in self.cx.holders if holder.source is not None]
         changed = [holder for holder in outside if holder.fields]
         for holder in changed:
-            assert holder.source is not None
-            self._write(holder, self.cx.guards.typed(holder.source))
+            self._replay_once(holder)
         for cls in dict.fromkeys(holder.cls for holder in changed if holder.cls is not types.MappingProxyType):
             self._guard_distinct([holder for holder in outside if holder.cls is cls])
         for generator in self.cx.generators:
             if generator.frame.current in generator.frame.program.protected:
                 raise Rewind("a generator is left suspended inside `try` or `with`", generator.step)
+
+    def _replay_once(self, holder: Holder) -> None:
+        if holder.source is not None and holder.fields and holder not in self._replayed:
+            self._replayed.add(holder)
+            self._write(holder, self.cx.guards.typed(holder.source))
+
+    def _filled(self, iterator: iterators.Iterator, container: Any) -> str:
+        """The container, which must have its final items before an iterator over it is made."""
+        if is_a(holder := container.mapping if type(container) is View else container, Holder):
+            if holder in self._unfinished:
+                self._refuse(iterator)
+            self._replay_once(holder)
+        return self.expression(container)
 
     def _guard_distinct(self, holders: list[Holder]) -> None:
         guards, sources = self.cx.guards, [holder.source for holder in holders if holder.source]
@@ -182,15 +201,16 @@ class Rebuilder:
             case iterators.Indexed() if value.is_exhausted:
                 return "iter(())"
             case iterators.Indexed() if value.last is None:
-                return f"{constant(_advanced)}(iter({each(value.sequence)}), {value.position})"
+                return f"{constant(_advanced)}(iter({self._filled(value, value.sequence)}), {value.position})"
             case iterators.Indexed():
-                return f"{constant(_backwards)}({each(value.sequence)}, {each(value.last)} - {value.position})"
+                sequence = self._filled(value, value.sequence)
+                return f"{constant(_backwards)}({sequence}, {each(value.last)} - {value.position})"
             case iterators.Enumerate():
                 return f"enumerate({each(value.inner)}, {each(value.count)})"
             case iterators.Zip():
                 return f"zip(*{self.sequence(value.inners)}, strict={value.strict})"
             case iterators.Entries() if value.is_unchanged(self.cx):
-                return f"{constant(_advanced)}(iter({each(value.container)}), {value.position})"
+                return f"{constant(_advanced)}(iter({self._filled(value, value.container)}), {value.position})"
         return self._refuse(value)
 
     def _refuse(self, value: Model) -> str:

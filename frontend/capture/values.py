@@ -38,6 +38,8 @@ def is_atom(value: Any) -> bool:
     """Whether `value` is immutable, and all that it does is free of side effects."""
     cls = type(value)
     is_numpy = issubclass(cls, np.number | np.bool_ | np.dtype | np.ufunc) and not is_mutable_class(cls)
+    # NumPy counts a duration among its integers, but it has a unit.
+    is_numpy = is_numpy and cls is not np.timedelta64
     return (type(cls) is type and (cls in _ATOMS or cls in _CONSTANT_RECORDS)) or is_numpy
 
 

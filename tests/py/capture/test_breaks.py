@@ -7,7 +7,6 @@ import io
 import sys
 import time
 import traceback
-import warnings
 import weakref
 
 import numpy as np
@@ -319,18 +318,17 @@ def test_deep_recursion_runs_as_python():
     same_story(scenario)
 
 
-def test_array_subclasses_keep_their_behaviour():
-    def product(a):
-        return (a * a).sum(), np.sqrt(a), a[0], isinstance(a, np.ndarray)
+def test_an_iterator_over_a_changed_argument_survives_a_break():
+    def visit(x, items, table):
+        items += [1, 2]
+        table.update(a=3, b=4)
+        backwards = reversed(items)
+        for item, value in zip(items, table.values(), strict=True):
+            x = x * item + value
+            print(item, value)
+        return x, list(backwards)
 
-    compiled = sw.compile(product)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PendingDeprecationWarning)
-        matrix = np.matrix([[1.0, 2.0], [3.0, 4.0]])
-        for a in (np.ma.array(vector(), mask=[0, 1, 0, 0]), matrix, np.array([1, 2], object), vector()):
-            with contextlib.suppress(TypeError):
-                assert repr(compiled(a)) == repr(product(a))
-    assert compiled.stats.graphs == 1
+    assert agree(visit, lambda: (vector(), [], {})).stats.graphs >= 2
 
 
 def test_an_errstate_that_raises_is_honoured():

@@ -1,5 +1,7 @@
 """Pytrees, `flat_apply` and `nonstrict_trace`."""
 
+import operator
+import types
 from dataclasses import dataclass
 
 import numpy as np
@@ -153,7 +155,72 @@ def test_a_nonstrict_function_may_write_and_return_trees():
     assert counts(agree(function, fullgraph=True)) == (1, 0)
 
 
-@pytest.mark.parametrize("body", [lambda x: x if x.sum() > 0 else -x, lambda x: float(x[0]) * x])
+def _catches_everything(x):
+    try:
+        return x * float(x[0])
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize("body", [lambda x: x if x.sum() > 0 else -x, lambda x: float(x[0]) * x, _catches_everything])
 def test_a_nonstrict_function_that_needs_the_data_is_a_break(body):
     traced = sw.nonstrict_trace(body)
     assert agree(lambda x: traced(x * 2) + 1).stats.breaks == 1
+
+
+def test_a_nonstrict_function_that_changes_a_registered_object_is_a_break():
+    move = sw.nonstrict_trace(lambda place: setattr(place, "east", place.east + 1))
+    assert agree(lambda place: move(place) or place.east * 2, lambda: (Place(1.0, 2.0),)).stats.breaks == 1
+
+
+def reads_its_surroundings(wrap):
+    class Limits:
+        high = 1
+
+    settings, module = types.SimpleNamespace(k=2, w=np.ones(4)), types.ModuleType("module")
+    items, table, names, module.k = [1], {"a": 1}, {"a"}, 1
+
+    @sw.nonstrict_trace
+    def combine(x):
+        return x * settings.k + settings.w * 2 + items[0] + table["a"] + Limits.high + module.k + len(names)
+
+    function = wrap(lambda x: combine(x))
+    changes = [(setattr, settings, "k"), (setattr, Limits, "high"), (setattr, module, "k")]
+    changes += [(operator.setitem, settings.w, 0), (operator.setitem, items, 0), (operator.setitem, table, "a")]
+    for change, *where in [*changes, (set.add, names)]:
+        yield function(vector())
+        change(*where, 7)
+    yield function(vector())
+
+
+def changes_its_surroundings(wrap):
+    class Model:
+        calls = 0
+
+        @sw.nonstrict_trace
+        def apply(self, x, log):
+            nonlocal total
+            self.calls += 1
+            total += 2
+            log.append(x.sum())
+            return x * total
+
+    model, total, log = Model(), 0, []
+    function = wrap(lambda x: model.apply(x, log))
+    for _ in range(3):
+        yield function(vector()), model.calls, total, list(log)
+
+
+def asks_about_types(wrap):
+    @sw.nonstrict_trace
+    def describe(x, n):
+        kinds = isinstance(x, np.ndarray), type(x) is np.ndarray, isinstance(n, int), isinstance(int, type)
+        return x * n, kinds, hasattr(x, "storage"), getattr(n, "value", None)
+
+    yield wrap(lambda x, n: describe(x, n))(vector(), 3)
+
+
+@pytest.mark.parametrize("scenario", [reads_its_surroundings, changes_its_surroundings, asks_about_types])
+def test_a_nonstrict_function_does_what_it_does_in_python(scenario):
+    compiled = same_story(lambda wrap: list(scenario(wrap)), fullgraph=True, dynamic=True)
+    assert compiled.stats.graphs >= 1

@@ -35,6 +35,9 @@ SIMPLE = [
         "if {2}: return s, {0}",
     ),
     *("s = {0} if {2} else {1}", "s = ({2}) and {0}", "for value in numbers(box): s += value"),
+    *("box.kept = iter(items)", "s = next(box.kept, s)", "table = dict(table)", "items = items[:2]", "items.reverse()"),
+    *("x = x[::-1]", "box.array[0] = {0}", "s = (lambda a=s: a + {0})()", "s = getattr(box, 'spare', {0})"),
+    *("box.spare = {0}", "s = hasattr(s, 'sum') + isinstance(s, float)", "s, n = n, 1", "print(x is box.array)"),
 ]
 COMPOUND = [
     *("if {2}:\n{3}", "if {2}:\n{3}\nelse:\n{4}", "with Scope(items):\n{3}"),
@@ -42,6 +45,7 @@ COMPOUND = [
     *("try:\n{3}\nexcept AssertionError:\n{4}", "try:\n{3}\nfinally:\n    box.count += 1"),
 ]
 LOOPS = [
+    *("for i, s in zip(range(3), items):\n{3}", "for s in numbers(box):\n{3}", "for s in list(table.values()):\n{3}"),
     *("for i in range(2):\n{3}", "for i in range(6):\n{3}", "for s in x:\n{3}\nelse:\n    n = 0"),
     *(
         "for i, s in enumerate([1.0, 2.0, 3.0]):\n{3}",
@@ -99,9 +103,9 @@ def blocks(draw, depth, in_loop=False):
 
 
 def outcome(function, start, flag):
-    box = types.SimpleNamespace(count=start, array=np.ones(4))
+    box = types.SimpleNamespace(count=start, array=np.ones(4), kept=iter([]))
     args = np.arange(4.0) * (start - 1) + start, box, [1.0, 2.0], {"k": 0.25}, flag
-    return observe(function, *args), args[0], vars(box), args[2:]
+    return observe(function, *args), args[0], {**vars(box), "kept": list(box.kept)}, args[2:]
 
 
 @settings(
