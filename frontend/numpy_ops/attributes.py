@@ -14,6 +14,7 @@ from ..tracing.value import real_dtype
 from .conversion import as_array, is_scalar
 from .indexing import Accessor
 from .orders import is_contiguous, order_like
+from .reshaping import reshaped
 from .subscripts import is_integer
 from .table import attribute, implements
 
@@ -92,7 +93,7 @@ class Flat(Accessor):
     def _flattened(self, key: Any) -> Array:
         if not is_integer(key) and not isinstance(key, slice):
             raise Unsupported("this subscript of `flat` is not compiled")
-        return self._array.reshaped([product(self._array.extents)])
+        return reshaped(self._array, [product(self._array.extents)])
 
     def __getitem__(self, key: Any) -> Array:
         item: Array = self._flattened(key)[key]

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...passes.polynomial import Size, product
-from ..tracing import checks, sizes
+from ..tracing import checks, layout, sizes
 from ..tracing.array import Array
 from ..tracing.number import python_type
 from ..tracing.outcomes import Unsupported
 from ..tracing.value import Value, real_dtype
 from .axes import as_shape
 from .conversion import as_array
-from .orders import fixed_order, fortran_or_c, is_contiguous, order_letter, order_like
+from .orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
 from .storing import broadcast_value
 from .table import implements
 from .views import of_same_kind, with_rank
@@ -122,13 +122,19 @@ def _array(
     is_reusable = array is object and not array.is_scalar
     if copy not in (None, True, False):
         raise Unsupported("a `copy` that is not a bool")
-    if copy or not is_reusable or (letter in "CF" and not is_contiguous(array, letter)):
+
+    def copied() -> Array:
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         source = object if isinstance(object, Array) else array
         # Without a copy being asked for, "A" only means that any order will do.
-        array = Array.of(array.read_value(), order_like(source, "K" if letter == "A" and not copy else letter))
-    return with_rank(array, operator.index(ndmin))
+        axes = order_like(source, "K" if letter == "A" and not copy else letter)
+        return with_rank(Array.of(array.read_value(), axes), operator.index(ndmin))
+
+    is_same = not copy and is_reusable and (letter not in "CF" or contiguity(array, letter))
+    if copy is False and not isinstance(is_same, bool):
+        raise layout.Undecided
+    return view_or_copy(is_same, lambda: with_rank(array, operator.index(ndmin)), copied)
 
 
 @implements(np.asarray, np.asanyarray)

@@ -11,6 +11,7 @@ from ..tracing import Array, Unsupported
 from ..tracing.value import Value, apply, select
 from .conversion import FLOAT64, as_array, is_ndarray, is_scalar
 from .loops import derived_as, run_loop
+from .orders import fortran_or_c
 from .table import call, implements
 from .ufuncs import call_ufunc, memory_order
 
@@ -36,8 +37,7 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if out is not None:
         out.write_value(value)
         return out
-    by_columns = x.ndim > 1 and x.is_dense(range(x.ndim)[::-1])
-    return Array.result(value, memory_order([x], "K" if x.dtype.kind == "c" else "F" if by_columns else "C"))
+    return Array.result(value, memory_order([x], "K" if x.dtype.kind == "c" else fortran_or_c(x)))
 
 
 @implements(np.fix)
@@ -93,7 +93,7 @@ def _angle(z: Any, deg: Any = False) -> Any:
 def _sinc(x: Any) -> Any:
     exact = math.pi * as_array(x)
     angle = np.where(exact, exact, np.finfo(exact.dtype).eps if exact.dtype.kind == "f" else 1e-20)
-    ratio = np.sin(angle) / angle
+    ratio: Any = np.sin(angle) / angle
     value = derived_as(ratio.read_value(), lambda: _sinc_by_series(exact.read_value(), ratio.read_value()))
     return Array.result(value, memory_order([ratio], "K"))
 

@@ -1,13 +1,14 @@
 """The `order` argument, and the memory order of new arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...passes.polynomial import Size
-from ..tracing import layout, sizes
+from ..tracing import Number, control, layout, sizes
 from ..tracing.array import Array
+from ..tracing.value import part_count
 
 
 def order_letter(order: Any, default: str, allowed: str = "CFAK") -> str:
@@ -29,9 +30,26 @@ def is_contiguous(array: Array, letter: str) -> bool:
     return array.is_dense(fixed_order(letter, array.ndim))
 
 
+def contiguity(array: Array, letter: str) -> Any:
+    """`is_contiguous`, as a traced `bool` if only the running graph can tell."""
+    try:
+        return is_contiguous(array, letter)
+    except layout.Undecided:
+        view, unit = array.transposed(fixed_order(letter, array.ndim)), part_count(array.dtype)
+        is_even, step = layout.even_step(view.extents, view.steps, unit)
+        return Number.of(is_even & step.eq(unit))
+
+
+def view_or_copy(is_view: Any, view: Callable[[], Array], copy: Callable[[], Array]) -> Array:
+    merged = control.branch(is_view, lambda: [view()], lambda: [copy()])
+    assert merged is not None
+    return merged[0]
+
+
 def fortran_or_c(array: Array) -> str:
     """What "A" means for this array."""
-    return "F" if array.ndim > 1 and not is_contiguous(array, "C") and is_contiguous(array, "F") else "C"
+    is_by_rows = layout.order_by_strides(array.steps) == fixed_order("C", array.ndim)
+    return "F" if not is_by_rows and not is_contiguous(array, "C") and is_contiguous(array, "F") else "C"
 
 
 def order_like(array: Array, letter: str = "K") -> tuple[int, ...]:

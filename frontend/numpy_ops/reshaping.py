@@ -1,16 +1,18 @@
 """The same elements in another shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...passes.polynomial import Size, product
-from ..tracing import checks, sizes
+from ..tracing import Number, checks, layout, sizes
 from ..tracing.array import Array
 from ..tracing.outcomes import Unsupported
+from ..tracing.value import as_size, part_count
 from .axes import as_sizes, with_size
 from .conversion import as_array
-from .orders import fixed_order, fortran_or_c, order_letter, order_like
+from .orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
 from .table import implements
 from .views import of_same_kind
 
@@ -41,6 +43,26 @@ def _resolved(shape: tuple[Size, ...], total: Size) -> tuple[Size, ...]:
     return shape
 
 
+def _evenly_spaced(array: Array, extents: Sequence[Size], step: Size) -> Array:
+    steps = layout.dense_strides(extents, range(len(extents)), step)
+    return array.strided_view(extents, steps, 0, lambda x: x.reshape(extents))
+
+
+def reshaped(array: Array, extents: Sequence[Size]) -> Array:
+    """`Array.reshaped`. For a single row or column, the running graph can choose between a view and a copy."""
+    try:
+        return array.reshaped(extents)
+    except layout.Undecided:
+        if sum(size != 1 for size in extents) > 1:
+            raise
+    is_even, step = layout.even_step(array.extents, array.steps, part_count(array.dtype))
+    return view_or_copy(
+        Number.of(is_even),
+        lambda: _evenly_spaced(array, extents, as_size(step)),
+        lambda: Array.of(array.read_value().reshape(extents)),
+    )
+
+
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Array:
     array, letter = as_array(a), order_letter(order, "C", "CFA")
@@ -50,7 +72,10 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Arr
     is_fortran = (fortran_or_c(array) if letter == "A" else letter) == "F"
     source = array.transposed(fixed_order("F", array.ndim)) if is_fortran else array
     extents = extents[::-1] if is_fortran else extents
-    result = Array.of(source.read_value().reshape(extents)) if copy else source.reshaped(extents)
+    if copy:
+        result = Array.of(source.read_value().reshape(extents))
+    else:
+        result = reshaped(source, extents) if copy is None else source.reshaped(extents)
     if copy is False and result.storage is not array.storage and not array.is_scalar:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return of_same_kind(array, result.transposed(fixed_order("F", result.ndim)) if is_fortran else result)
@@ -79,4 +104,5 @@ def flatten(array: Array, /, order: Any = "C") -> Array:
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: Any = "C") -> Array:
     array = _in_order(as_array(a), order)
-    return array.reshaped([product(array.extents)]) if array.is_dense(range(array.ndim)) else flatten(array)
+    extents, unit = [product(array.extents)], part_count(array.dtype)
+    return view_or_copy(contiguity(array, "C"), lambda: _evenly_spaced(array, extents, unit), lambda: flatten(array))

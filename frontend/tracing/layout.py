@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...passes.polynomial import Size, product
 from . import sizes
 from .outcomes import Unsupported
-from .value import Shape
+from .value import Shape, Value, select
 
 
 def dense_strides(shape: Sequence[Size], order: Sequence[int], unit: Size = 1) -> Shape:
@@ -41,9 +41,14 @@ def result_order(shape: Sequence[Size], all_strides: Sequence[Sequence[Size]]) -
     return tuple(reversed(fastest_first))
 
 
+class Undecided(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("whether this is a view or a copy depends on sizes that are known only at run time")
+
+
 def _equal(a: Size, b: Size) -> bool:
     if (equal := sizes.decide_equal(a, b)) is None:
-        raise Unsupported("whether this is a view or a copy depends on sizes that are known only at run time")
+        raise Undecided
     return equal
 
 
@@ -54,6 +59,18 @@ def is_dense(shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int
         return True
     differing = [n for n, a, b in zip(shape, strides, expected, strict=True) if n != 1 and not _equal(a, b)]
     return all(_equal(n, 1) for n in differing) or _equal(product(shape), 0)
+
+
+def even_step(shape: Sequence[Size], strides: Sequence[Size], unit: int) -> tuple[Value, Value]:
+    """As the graph runs: whether the elements are evenly spaced in C order, and how far apart."""
+    is_empty = Value.of_size(product(shape)).eq(0)
+    axes = [(Value.of_size(n).eq(1) | is_empty, Value.of_size(s)) for n, s in zip(shape, strides, strict=True)]
+    step, is_even = Value.of_size(unit), Value.constant(True)
+    for is_free, stride in axes:
+        step = select(is_free, step, stride)
+    for (is_free, stride), count in zip(axes, dense_strides(shape, range(len(shape))), strict=True):
+        is_even = is_even & (is_free | stride.eq(step * Value.of_size(count)))
+    return is_even, step
 
 
 def reshaped_strides(shape: Sequence[Size], strides: Sequence[Size], new: Sequence[Size], unit: int) -> Shape | None:
