@@ -1,6 +1,7 @@
 """Writes the reference pages in docs/ from the declarations of the primitives, the passes and the NumPy functions."""
 
 import builtins
+import cmath
 import functools
 import inspect
 import itertools
@@ -35,6 +36,7 @@ NAMESPACES = {
     "numpy.random": np.random,
     "scipy.special": scipy.special,
     "math": math,
+    "cmath": cmath,
     "builtins": builtins,
 }
 

@@ -5,6 +5,7 @@ arguments' shapes are listed.
 """
 
 import itertools
+import math
 import operator
 import sys
 import types
@@ -31,7 +32,7 @@ _NAMES = """
     cumulative_prod cumulative_sum linalg.cross linalg.multi_dot linalg.outer linalg.trace
     linalg.matrix_norm linalg.norm linalg.tensorinv linalg.tensorsolve linalg.vector_norm
 """
-_FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()}
+_FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()} | {id(math.gamma), id(math.lgamma)}
 # These methods change their array.
 _METHODS = set(_NAMES.split()) - {"partition", "sort"}
 

@@ -12,6 +12,7 @@ from ..tracing import checks, sizes
 from ..tracing.array import Array, to_size
 from ..tracing.number import integer, is_number, python_type
 from ..tracing.outcomes import Unsupported
+from ..tracing.traced import leaves
 from ..tracing.value import Value
 from .axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from .bounds import holds_on_axis
@@ -98,6 +99,32 @@ def _column_stack(tup: Any) -> Array:
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Array:
     return concatenate((as_array(arr), as_array(values)), axis)
+
+
+def _block_depth(blocks: Any) -> int:
+    if type(blocks) is tuple:
+        raise TypeError("Only lists can be used to arrange blocks")
+    if type(blocks) is not list:
+        return 0
+    if len(depths := set(map(_block_depth, blocks))) != 1:
+        raise ValueError("List depths are mismatched, or a list is empty")
+    return depths.pop() + 1
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    depth, parts = _block_depth(arrays), [as_array(leaf) for leaf in leaves(arrays)]
+    ndim = max(depth, *(part.ndim for part in parts))
+    if not depth:
+        raise Unsupported("block is compiled only for lists")
+    dtype = np.result_type(*(part.dtype for part in parts))
+
+    def joined(blocks: Any, axis: int) -> Array:
+        if not axis:
+            return with_rank(blocks, ndim)
+        return concatenate([joined(each, axis + 1) for each in blocks], axis, dtype=dtype)
+
+    return joined(arrays, -depth)
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: Any, must_be_equal: bool) -> list[Array]:

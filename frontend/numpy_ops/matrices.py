@@ -1,5 +1,6 @@
 """Diagonals and triangles."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .conversion import as_array
 from .creation import allocatable, as_dtype
 from .masks import nonzero
 from .orders import fixed_order, order_letter
+from .ranges import arange
 from .reshaping import ravel
 from .storing import cycled, require_ndarray
 from .table import implements
@@ -72,6 +74,38 @@ def _tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
 @implements(np.triu_indices)
 def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
     return nonzero(~tri(n, m, k - 1, bool))
+
+
+def _matrix_shape(arr: Any) -> tuple[Any, ...]:
+    if (array := require_ndarray(arr)).ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return array.shape
+
+
+@implements(np.tril_indices_from)
+def _tril_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return _tril_indices(rows, k, columns)
+
+
+@implements(np.triu_indices_from)
+def _triu_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return _triu_indices(rows, k, columns)
+
+
+@implements(np.diag_indices)
+def _diag_indices(n: Any, ndim: Any = 2) -> tuple[Array, ...]:
+    return (arange(n),) * operator.index(ndim)
+
+
+@implements(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> tuple[Array, ...]:
+    if (array := require_ndarray(arr)).ndim < 2:
+        raise ValueError("input array must be at least 2-d")
+    for size in array.extents[1:]:
+        checks.require_equal(size, array.extents[0])
+    return _diag_indices(array.shape[0], array.ndim)
 
 
 def _diagonal_view(array: Array, offset: Size, first: int, second: int) -> Array:

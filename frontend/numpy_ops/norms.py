@@ -39,6 +39,19 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     return _vector_norm(sums, np.inf if ord > 0 else -np.inf, axes, keepdims)
 
 
+@implements(np.linalg.vector_norm)
+def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    array = _inexact(x)
+    if type(ord) not in (int, float) or not array.ndim:
+        raise Unsupported("a vector norm needs a constant order, and an array")
+    return _vector_norm(abs(array), ord, normalize_axes(axis, array.ndim), keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def _norm_of_matrices(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
 def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdims: Any) -> Any:
     if order == np.inf:
         return magnitudes.max(axes, keepdims=keepdims, initial=0)

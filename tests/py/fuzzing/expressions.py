@@ -38,6 +38,7 @@ _LIBRARY = {
         *("np.diff({x}, axis=0, prepend=1)", "np.concatenate(np.split({x}, [1])[::-1])", "np.nan_to_num({x})"),
         *("np.partition(np.stack([{x}, {y}, {x}]), 1, 0)[1]", "np.trace(np.multiply.outer(np.eye(2), {x}))"),
         *("np.tile({x}, 2)[..., ::2]", "np.repeat({x}, 2, 0)[1::2]", "np.full_like({x}, {w}[0])"),
+        *("np.isin({x}, {w})", "np.insert(np.delete({x}, -1, 0), 0, 1, 0)"),
     ),
     1: (
         *("np.bincount({w}.astype(np.int64) % {n}, minlength={n})", "np.histogram({w}, {n}, (0, {n}))[0]"),

@@ -1,5 +1,6 @@
 """Python's own numbers, builtins and `math`, when the values are known only at run time."""
 
+import cmath
 import itertools
 import math
 import operator
@@ -142,3 +143,13 @@ def test_index_arithmetic_needs_no_overflow_check():
     compiled = sw.compile(f, fullgraph=True, dynamic=True)
     assert_same_call(compiled, f, np.cos(np.arange(9.0)))
     assert "sw.overflows" not in compiled.lower(np.ones(9)).ir("sw")
+
+
+def test_cmath():
+    def f(x):
+        z = x[0].item()
+        return cmath.polar(z), cmath.rect(z.real, 0.5), cmath.sqrt(z), cmath.tanh(z), cmath.exp(z), cmath.log(z)
+
+    compiled = sw.compile(f, fullgraph=True)
+    for z in (1 + 2j, -4 + 0j, 0j, 1000 + 1j, complex("inf+1j")):
+        assert_same_call(compiled, f, np.array([z]))
