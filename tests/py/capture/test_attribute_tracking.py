@@ -1,5 +1,7 @@
 """Attributes of tensors and objects: arrays become inputs, constants fold, and assignments are replayed."""
 
+# ruff: noqa: E501
+
 import copy
 
 import numpy as np
@@ -90,6 +92,23 @@ def test_many_attributes_in_one_graph():
     # Of the nine products, the three `y * z` are one, and the two by 1 fold away.
     assert (counter.frame_count, counter.op_count) == (1, 5)
     assert not np.shares_memory(tensors[0].z.data, tensors[1].z.data)
+    assert_expected_inline(
+        str(counter.graphs[0]),
+        """\
+module {
+  func.func @function(%arg0: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>) {
+    %0 = "sw.constant"() {value = 5.000000e+00 : f64} : () -> f64
+    %1 = "sw.broadcast"(%0) {axes = []} : (f64) -> tensor<2x2xf64>
+    %2 = "sw.mul"(%arg0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %3 = "sw.mul"(%arg0, %arg0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %4 = "sw.mul"(%2, %2) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %5 = "sw.mul"(%arg0, %3) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %6 = "sw.mul"(%2, %4) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    return %5, %6, %2, %2, %2 : tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>
+  }
+}
+""",
+    )
 
 
 def test_attributes_survive_a_break():
@@ -100,9 +119,37 @@ def test_attributes_survive_a_break():
         return _combine(tensors)
 
     counter = run(function, [tensor(seed) for seed in range(3)], tensor(3), 5, fullgraph=False)
+    # As without the break, equal products are one and those by 1 fold away.
     assert (counter.frame_count, counter.op_count) == (2, 5)
     # The three `.y` are one array.
     assert [len(graph.inputs) for graph in counter.graphs] == [1, 4]
+    assert_expected_inline(
+        str(counter.graphs[0]),
+        """\
+module {
+  func.func @function(%arg0: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>) {
+    %0 = "sw.constant"() {value = 5.000000e+00 : f64} : () -> f64
+    %1 = "sw.broadcast"(%0) {axes = []} : (f64) -> tensor<2x2xf64>
+    %2 = "sw.mul"(%arg0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    return %2, %2, %2 : tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>
+  }
+}
+""",
+    )
+    assert_expected_inline(
+        str(counter.graphs[1]),
+        """\
+module {
+  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>, %arg2: tensor<2x2xf64>, %arg3: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) {
+    %0 = "sw.mul"(%arg0, %arg0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %1 = "sw.mul"(%arg2, %arg1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %2 = "sw.mul"(%arg0, %0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %3 = "sw.mul"(%arg3, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    return %2, %3 : tensor<2x2xf64>, tensor<2x2xf64>
+  }
+}
+""",
+    )
 
 
 def test_constant_attributes_are_replayed_before_a_break_in_a_callee():
@@ -117,6 +164,20 @@ def test_constant_attributes_are_replayed_before_a_break_in_a_callee():
 
     counter = run(function, tensor(0), tensor(1), tensor(2), fullgraph=False)
     assert (counter.frame_count, counter.op_count) == (1, 2)
+    assert_expected_inline(
+        str(counter.graphs[0]),
+        """\
+module {
+  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) {
+    %0 = "sw.constant"() {value = 6.000000e+00 : f64} : () -> f64
+    %1 = "sw.broadcast"(%0) {axes = []} : (f64) -> tensor<2x2xf64>
+    %2 = "sw.mul"(%arg0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %3 = "sw.mul"(%arg1, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    return %2, %3 : tensor<2x2xf64>, tensor<2x2xf64>
+  }
+}
+""",
+    )
 
 
 def test_assigning_data_changes_an_inputs_shape():
@@ -149,6 +210,7 @@ def test_assigning_data_to_a_tensor_made_inside_needs_no_break():
         return z * x if x.shape == z.shape else x
 
     counter = run(function, tensor(0, (5, 5)))
+    # The zeros are never read, and the assignment needs no op.
     assert (counter.frame_count, counter.op_count) == (1, 1)
 
 
@@ -165,6 +227,19 @@ def test_a_bound_method_assigns_attributes_of_its_object():
     assert_same_tree(sw.compile(ours.update, backend=counter, fullgraph=True)(), theirs.update())
     assert_same_tree([ours.z, ours.a], [theirs.z, theirs.a])
     assert (counter.frame_count, counter.op_count) == (1, 3)
+    assert_expected_inline(
+        str(counter.graphs[0]),
+        """\
+module {
+  func.func @call(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>) {
+    %0 = "sw.mul"(%arg0, %arg1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %1 = "sw.add"(%arg0, %arg0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    %2 = "sw.mul"(%0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
+    return %2, %0, %1 : tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>
+  }
+}
+""",
+    )
 
 
 def test_a_tensor_goes_through_numpy():

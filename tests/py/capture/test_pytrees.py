@@ -1,6 +1,8 @@
 """Pytrees, `flat_apply` and `nonstrict_trace`."""
 
 import operator
+import subprocess
+import sys
 import types
 from dataclasses import dataclass
 
@@ -135,6 +137,32 @@ def test_the_arrays_that_it_closes_over_are_inputs():
     assert counts(compiled) == (1, 0)
     assert "sw.flat_apply" in compiled.lower(vector()).ir("sw")
     assert "flat_apply" not in compiled.lower(vector()).ir("linalg")
+
+
+def test_inlining_leaves_its_ops_and_the_array_that_it_closes_over():
+    offset, counter = np.ones(1), CompileCounter()
+
+    @sw.nonstrict_trace
+    def shifted(x, y):
+        sw.graph_break()
+        return x * y + offset
+
+    agree(lambda x, y: shifted(x, y), lambda: (vector(), -vector()), backend=counter, fullgraph=True)
+    command = [sys.executable, "-c", "from stepwell.tools.opt import main; main()", "--sw-inline-calls"]
+    inlined = subprocess.run(command, input=str(counter.graphs[0]), capture_output=True, text=True, check=True).stdout
+    assert_expected_inline(
+        inlined,
+        """\
+module {
+  func.func @lambda(%arg0: tensor<1xf64>, %arg1: tensor<4xf64>, %arg2: tensor<4xf64>) -> tensor<4xf64> {
+    %0 = "sw.mul"(%arg1, %arg2) : (tensor<4xf64>, tensor<4xf64>) -> tensor<4xf64>
+    %1 = "sw.broadcast"(%arg0) {axes = [0]} : (tensor<1xf64>) -> tensor<4xf64>
+    %2 = "sw.add"(%0, %1) : (tensor<4xf64>, tensor<4xf64>) -> tensor<4xf64>
+    return %2 : tensor<4xf64>
+  }
+}
+""",
+    )
 
 
 def test_a_nonstrict_function_may_write_and_return_trees():
