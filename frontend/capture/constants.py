@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..tracing import Array, Number, Traced, Unsupported
 from ..tracing.traced import leaves
+from ..transforms import stack
 from .frame import is_library
 from .signals import Fails, Text, refuse
 from .values import (
     MOST_ITEMS,
+    NUMBERS,
     Dict,
     List,
     Model,
@@ -29,7 +31,7 @@ from .values import (
 if TYPE_CHECKING:
     from .context import Context
 
-_MOST_DEPTH = 32
+_MOST_DEPTH, _MOST_NUMBERS = 32, 64
 
 
 def is_constant(value: Any) -> bool:
@@ -62,6 +64,8 @@ class Converter:
             return value
         made: Any
         if type(value) is List:
+            if _is_data(cx, value):
+                refuse(f"reading all of {value.source and value.source.label}, a long list of numbers,")
             made = [self.real(item, depth + 1) for item in value.items(cx)]
         elif type(value) is Dict and value.cls is dict:
             made = {key: self.real(item, depth + 1) for key, item in value.entries(cx).items()}
@@ -97,6 +101,13 @@ class Converter:
             refuse(f"a result of type {cls.__name__}")
         self.models[id(real)] = real, made
         return made
+
+
+def _is_data(cx: "Context", items: List) -> bool:
+    """Whether a break would cost less than a guard on each item."""
+    if items.source is None or not items.source.is_from_argument or cx.graph.fullgraph or cx.regions or stack.active():
+        return False
+    return len(real := items.source.value) > _MOST_NUMBERS and type(real[0]) in NUMBERS
 
 
 def _overrides_tuple(cls: type) -> bool:

@@ -3,6 +3,7 @@
 import contextvars
 import os
 import threading
+import time
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_VERSIONS, MOST_WHOLE_VERSIONS, _MOST_RAISING = 16, 256, 4
 
+_TRIALS, _SHORT_CALL = 64, 30e-6
 _MISS, _OMITTED = object(), object()
 _error_state: contextvars.ContextVar[Any] = _extobj_contextvar
 
@@ -72,6 +74,8 @@ class Entry:
         self.versions: list[_Version] = []
         self.history: Any = None
         self.is_full = False
+        # The times of the first calls that fit no version once there can be no more.
+        self.trials: list[float] = []
         self.prologue, self.in_python = [], f"routine.finish(fn, {self.place}, [{', '.join(self.state)}])"
         if not self.place:
             self.prologue, self.in_python = list(generate.default_lines(example)), generate.plain_call(routine.code)
@@ -79,6 +83,7 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
+        names |= {"clock": time.perf_counter, "left_over": self._left_over}
         names |= {"fn": example, "code": routine.code, PLAIN: example} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
@@ -89,7 +94,8 @@ class Entry:
         arguments = ", ".join(["fn", *self.state])
         body = [f"return miss({self.count}, {arguments})"]
         if self.is_full or self.routine.is_settled:
-            body = [f"return {self.in_python}"]
+            is_on_trial = self.versions and len(self.trials) < _TRIALS and not self.routine.is_settled
+            body = [f"return left_over(clock(), {self.in_python})" if is_on_trial else f"return {self.in_python}"]
         if self.versions and not self.routine.is_settled:
             body[:0] = [f"if error_state() is not quiet and not is_quiet(): return {self.in_python}"]
             body[1:1] = [version.source for version in self.versions]
@@ -97,6 +103,15 @@ class Entry:
         leading = [] if self.pinned else ["fn"]
         code = generate.function_code([*leading, *self.state], [*self.prologue, *body], self.routine.code)
         self.function.__code__ = code if self.place else generate.with_signature(code, self.routine.code, len(leading))
+
+    def _left_over(self, began: float, result: Any) -> Any:
+        """Python has run a call that fit no version. If such calls are short, trying the guards is what they cost."""
+        self.trials.append(time.perf_counter() - began)
+        if len(self.trials) >= _TRIALS:
+            if sorted(self.trials)[-_TRIALS // 8] < _SHORT_CALL:
+                self.versions = []
+            self.regenerate()
+        return result
 
     def _is_quiet(self) -> bool:
         if is_quiet := _errors_are_quiet():
@@ -180,7 +195,7 @@ class Entry:
         ending = ""
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)
-            ending = f"Paused(stop{number}, state)" if self.place else f"routine.drive(fn, stop{number}, state)"
+            ending = f"Paused(stop{number}, state)" if self.place else f"routine.drive(fn, stop{number}, state, began)"
         version = _Version(segment, generate.version_source(segment, number, self.in_python, ending, self.state))
         raising = [each for each in self.versions if each.segment.raises][1 - _MOST_RAISING :]
         self.versions = [*kept, *raising, version] if segment.raises else [*kept, version, *raising]

@@ -42,7 +42,10 @@ def default_lines(function: FunctionType) -> Iterable[str]:
 
 
 def version_source(segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str]) -> str:
-    """Statements that return if the guards hold. `ending` returns the `result`, `in_python` that of plain Python."""
+    """Statements that return if the guards hold. `ending` returns the `result`, `in_python` that of plain Python.
+
+    Before a break, `began` is when the guards had passed.
+    """
     checks = [f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): break" for g in segment.guards]
     lines = ["try:", *_indented(checks or ["pass"]), "except Exception: break"]
     if segment.graph is None:
@@ -54,6 +57,7 @@ def version_source(segment: "Segment", number: int, in_python: str, ending: str,
         temporaries = re.findall(r"^t\d+", "\n".join(segment.lines), re.MULTILINE)
         fetched = [guard.target for guard in segment.guards if guard.target]
         released = " = ".join([*held, *fetched, *temporaries, *outputs.split(", ")[:-1], "None"])
+        lines.append("began = clock()")
         finish[-1:] = [f"state = [*{segment.result}]", released, f"return {ending}"]
     if not outputs and segment.graph.is_trivial:
         return _once([*lines, *finish])

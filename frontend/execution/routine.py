@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..bytecodes.paused import Paused
 from ..bytecodes.program import Loop, program_of
+from ..module import Module
 from . import generate
 from .entry import Entry
 from .report import describe
@@ -91,8 +92,9 @@ class Routine:
         """Run the rest of the function as plain Python."""
         return self._stretch(place, ())(function, state)
 
-    def drive(self, function: FunctionType, stop: Stop, state: list[Any]) -> Any:
-        """Go on from a break to the function's end."""
+    def drive(self, function: FunctionType, stop: Stop, state: list[Any], began: float) -> Any:
+        """Go on from a break to the function's end. The segment before the break started at `began`."""
+        self._seconds += time.perf_counter() - began
         while True:
             if (callee := stop.callee) is not None:
                 slot = callee + (state[callee] is stop.run.empty)
@@ -100,6 +102,7 @@ class Routine:
             start = time.perf_counter()
             paused = stop.run(function, state)
             if type(paused) is not Paused:
+                self._account(stop, 0 if callee is None else time.perf_counter() - start)
                 return paused
             if self.is_settled:
                 return self.finish(function, paused.place, paused.state)
@@ -142,5 +145,7 @@ class Routine:
             return MethodType(self._compiled(callee.__func__), callee.__self__)
         if type(callee) is functools.partial:
             return functools.partial(self._compiled(callee.func), *callee.args, **callee.keywords)
+        if isinstance(callee, Module):
+            return self._compiled(callee.forward)
         method = inspect.getattr_static(type(callee), "__call__", None)
         return MethodType(self._compiled(method), callee) if type(method) is FunctionType else callee

@@ -33,7 +33,7 @@ def observe(function, *args):
     with contextlib.redirect_stdout(printed):
         try:
             return function(*args), None, printed.getvalue()
-        except sw.StepwellError:
+        except (sw.StepwellError, sw.StepwellWarning):
             raise
         except Exception as error:
             return None, (type(error), str(error)), printed.getvalue()

@@ -275,6 +275,37 @@ def test_a_function_that_keeps_recompiling_settles():
     assert len(caught) == 1
 
 
+def test_short_calls_that_fit_no_version_stop_trying_the_guards():
+    compiled = sw.compile(lambda k: k + 1, dynamic=False)
+    with pytest.warns(sw.StepwellWarning, match="compiled 16 times"):
+        assert [compiled(k) for k in range(200)] == list(range(1, 201))
+    assert "type" not in compiled.__code__.co_names
+
+
+def test_heavy_work_before_a_break_stays_compiled():
+    calls = []
+
+    def slow_backend(graph, example_inputs):
+        return lambda *inputs: calls.append(time.sleep(1e-4)) or graph(*inputs)
+
+    @sw.compile(backend=slow_backend)
+    def step(x, log):
+        y = x * 2
+        log.write(".")
+        return y
+
+    for _ in range(600):
+        step(vector(), io.StringIO())
+    assert len(calls) == 600
+
+
+def test_a_long_list_of_numbers_becomes_an_array_in_python():
+    compiled = sw.compile(lambda values: np.asarray(values) * 2)
+    for size in range(100, 130):
+        np.testing.assert_array_equal(compiled([0.5] * size), np.ones(size))
+    assert counts(compiled) == (2, 1)
+
+
 def test_a_long_python_loop_is_left_to_python():
     def spell(x):
         text = ""
