@@ -41,7 +41,10 @@ def checked_index(index: Size, size: Size, axis: int) -> Size:
 
 
 def _checked_index(index: Size, size: Size, axis: int) -> Size:
-    from_start = sizes.decide_at_least(index, 0)
+    from_start = sizes.decide_at_least(index, 0, guard=not current().has_declared_sizes)
+    if current().has_declared_sizes and isinstance(index, int) and index not in (0, -1):
+        # This narrows a declared size. That an axis is not empty is left to the check below.
+        sizes.decide_at_least(size, index + 1 if from_start else -index)
     position = index if from_start else index + size
     if from_start is not None and sizes.at_least(*((size - 1, index) if from_start else (position, 0))):
         return position
@@ -122,6 +125,6 @@ def _is_rising(step: Size) -> bool:
 
 
 def _from_start(bound: Size, size: Size) -> Size:
-    if (from_start := sizes.decide_at_least(bound, 0)) is not None:
+    if (from_start := sizes.decide_at_least(bound, 0, guard=not current().has_declared_sizes)) is not None:
         return bound if from_start else bound + size
     return bound - size * sizes.minimum(sizes.maximum(bound, -1), 0)

@@ -100,6 +100,8 @@ class Array(Traced):
         inputs = [memory for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
         if self.is_scalar or not self.writeable or not all(memory.example.flags.writeable for memory in inputs):
             raise ValueError("assignment destination is read-only")
+        for size in (size for memory in self.storage.possible_memories() for size in memory.guesses):
+            sizes.decide_equal(size, 0)
 
     def write_value(self, value: Value) -> None:
         """Store a value of this array's dtype, and of its shape or none."""
@@ -169,6 +171,7 @@ class Array(Traced):
     def reshaped(self, extents: Sequence[Size]) -> "Array":
         """As many elements in another shape, in C order: a view if NumPy's would be one, else a copy."""
         steps = layout.reshaped_strides(self.extents, self.steps, extents, part_count(self.dtype))
+        self.storage.guesses += current().guesses
         if steps is None:
             return Array.of(self.read_value().reshape(extents))
         return self.strided_view(extents, steps, 0, lambda x: x.reshape(extents))
@@ -194,7 +197,9 @@ class Array(Traced):
         return view
 
     def is_dense(self, order: Sequence[int]) -> bool:
-        return layout.is_dense(self.extents, self.steps, order, part_count(self.dtype))
+        is_dense = layout.is_dense(self.extents, self.steps, order, part_count(self.dtype))
+        self.storage.guesses += current().guesses
+        return is_dense
 
     def only_value(self) -> Value:
         """The one element of an array that must have just one."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...passes.polynomial import Size
 from ..dispatch import own_keys
 from ..options import Options
 from . import checks, control, either, number
@@ -27,10 +28,10 @@ class Graph(Recorder):
         super().__init__(name, options)
         self.inputs: list[Input] = []
 
-    def input(self, value: Any, dynamic: Sequence[int] = ()) -> Any:
-        """The stand-in for an ndarray whose `dynamic` axes are symbolic, or for a scalar."""
+    def input(self, value: Any, dynamic: Sequence[int] = (), extents: Sequence[Size] = ()) -> Any:
+        """The stand-in for a scalar, or for an ndarray with symbolic `dynamic` axes or with these `extents`."""
         entry = Input(len(self.inputs))
-        entry.traced = trace_input(entry, value, tuple(dynamic))
+        entry.traced = trace_input(entry, value, tuple(dynamic), extents)
         self.inputs.append(entry)
         self.keys |= own_keys(value)
         return entry.traced

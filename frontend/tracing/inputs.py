@@ -1,13 +1,14 @@
 """Real values as the graph's inputs: their stand-ins, their arguments, and the guards that they need."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ...dialects import ArrayType, BufferType
-from ...passes.polynomial import Size, dot, product
+from ...passes.polynomial import Size, dot, lone_atom, product
 from . import layout, sizes
 from .array import Array
 from .number import DTYPES, Number, fits_int64, integer
@@ -35,13 +36,13 @@ class Input:
         return self.description
 
 
-def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...]) -> Traced:
+def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Sequence[Size]) -> Traced:
     recorder = current()
     entry.description = type(value).__name__
     entry.guards.append((f"type({entry.name}) is {recorder.constant_name(type(value))}", f"is {entry.description}"))
     with recorder.inside(recorder.top):
         if type(value) is np.ndarray:
-            return _array(entry, value, dynamic)
+            return _array(entry, value, dynamic, extents)
         if type(value) is int:
             if not fits_int64(value):
                 raise Unsupported("an int of more than 64 bits")
@@ -59,14 +60,17 @@ def _scalar(entry: Input, dtype: np.dtype) -> Value:
     return Value([current().add_argument(type_, entry.name + source) for source in sources], (), dtype)
 
 
-def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...]) -> Array:
+def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents: Sequence[Size]) -> Array:
     recorder, name, dtype = current(), entry.name, example.dtype
     part = real_dtype(dtype)
+    if recorder.has_declared_sizes and not (example.flags.forc and example.flags.aligned):
+        # An exported program has a dense copy of each weight.
+        example = np.array(example, order="K")
     if not example.flags.aligned or any(stride % part.itemsize for stride in example.strides):
         raise Unsupported("an array that is not aligned")
     known_dtype = recorder.constant_name(dtype)
     entry.guards.append((f"({name}.dtype is {known_dtype} or {name}.dtype == {known_dtype})", f"has dtype {dtype}"))
-    extents = _extents(entry, example.shape, dynamic)
+    extents = extents or _extents(entry, example.shape, dynamic)
     entry.description = f"{dtype}[{', '.join(str(n) if isinstance(n, int) else '?' for n in extents)}]"
     order = tuple(range(example.ndim)) if example.flags.c_contiguous else layout.order_by_strides(example.strides)
     is_dense = example.transpose(order).flags.c_contiguous
@@ -88,6 +92,8 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...]) -> Array
         length = dot([(n - 1) * sign for n, sign in zip(extents, signs, strict=True)], steps) + part_count(dtype)
     shape = tuple(extents[axis] for axis in order)
     is_tensor = is_dense and example.ndim > 0 and dtype.kind != "c"
+    # A tensor's type can name a size that is an argument, but not one such as `2 * n`.
+    is_tensor &= all(isinstance(size, int) or lone_atom(size) is not None for size in shape)
     argument = recorder.add_argument((ArrayType(shape, dtype) if is_tensor else BufferType(part)).to_mlir(), start)
     storage = InputStorage(example, entry.number, length, argument)
     if is_tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...passes.polynomial import Size, product
 from . import sizes
 from .outcomes import Unsupported
+from .recorder import current
 from .value import Shape, Value, select
 
 
@@ -47,6 +48,10 @@ class Undecided(Unsupported):
 
 
 def _equal(a: Size, b: Size) -> bool:
+    if current().has_declared_sizes and sizes.hint(a - b):
+        # This leads to a copy, whose values are right for any size.
+        current().guesses.append(a - b)
+        return False
     if (equal := sizes.decide_equal(a, b)) is None:
         raise Undecided
     return equal
@@ -107,4 +112,5 @@ def reshaped_strides(shape: Sequence[Size], strides: Sequence[Size], new: Sequen
 
 
 def _at_least(a: Size, b: Size) -> bool:
-    return _equal(a, b) or bool(sizes.decide_at_least(a, b))
+    guard = not current().has_declared_sizes or (sizes.hint(a - b) or 0) >= 0
+    return _equal(a, b) or bool(sizes.decide_at_least(a, b, guard))

@@ -72,6 +72,12 @@ class Recorder:
         self.options, self.fullgraph = options, options.fullgraph
         self.takes_fallbacks = not options.fullgraph
         self.errors_are_direct = True
+        # The graph must serve every size in its symbols' ranges, so nothing is guarded only to gain speed.
+        self.has_declared_sizes = False
+        # Sizes taken not to be zero when a copy was last chosen over a view. See `Storage.guesses`.
+        self.guesses: list[Size] = []
+        # Gives the `site` while the user's code really runs.
+        self.locate: Callable[[], Site] | None = None
         # Those of the inputs, and of every transform that has been active.
         self.keys = KeySet()
         self.checks: list[Check] = []
@@ -109,8 +115,17 @@ class Recorder:
         self._entered.pop().close()
 
     @property
+    def site(self) -> Site:
+        return self._site if self.locate is None else self.locate()
+
+    @site.setter
+    def site(self, site: Site) -> None:
+        self._site = site
+
+    @property
     def location(self) -> ir.Location:
-        return ir.Location.file(self.site.filename, self.site.line, 0)
+        site = self.site
+        return ir.Location.file(site.filename, site.line, 0)
 
     def build(self, name: str, *operands: ir.Value, **params: Any) -> ir.Value:
         with self.scope.end(), self.location:

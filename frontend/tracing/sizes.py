@@ -17,7 +17,7 @@ from .recorder import current
 
 INT64_RANGE = (-(2**63), 2**63 - 1)
 
-_DERIVED: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "//": operator.floordiv, "%": operator.mod}
+DERIVED: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "//": operator.floordiv, "%": operator.mod}
 
 
 class Symbol(Atom):
@@ -116,6 +116,11 @@ def _assume(relation: str, size: Size) -> None:
 
 def at_least(a: Size, b: Size, guard: bool = True) -> bool:
     """Whether `a >= b` is sure, by proof or, with `guard`, by a guard that holds now. False means only "not sure"."""
+    # Declared sizes are not narrowed for a mere shortcut. A bound that is so far off only rules out overflow.
+    return _at_least(a, b, guard and (not current().has_declared_sizes or (hint(a - b) or 0) > 2**48))
+
+
+def _at_least(a: Size, b: Size, guard: bool) -> bool:
     size = a - b
     low, high = interval(size)
     if low >= 0 or high < 0:
@@ -133,7 +138,7 @@ def at_least(a: Size, b: Size, guard: bool = True) -> bool:
     rising = low >= 0
 
     def holds_at(bound: Size) -> bool:
-        return at_least(factor * bound + rest, 0, guard)
+        return _at_least(factor * bound + rest, 0, guard)
 
     if symbol.operation == ("min" if rising else "max") and all(map(holds_at, symbol.operands)):
         return True
@@ -142,7 +147,7 @@ def at_least(a: Size, b: Size, guard: bool = True) -> bool:
 
 def decide_at_least(a: Size, b: Size, guard: bool = True) -> bool | None:
     """`a >= b`, or None if only the running graph can tell."""
-    return True if at_least(a, b, guard) else False if at_least(b, a + 1, guard) else None
+    return True if _at_least(a, b, guard) else False if _at_least(b, a + 1, guard) else None
 
 
 def decide_equal(a: Size, b: Size, guard: bool = True) -> bool | None:
@@ -179,7 +184,7 @@ def _derived(operation: str, a: Size, b: Size, low: int, high: int, **bounds: Se
         # A guard must not divide by zero, whatever the order in which guards run.
         is_safe = operation.isalpha() or isinstance(b, int)
         if first is not None and second is not None and (is_safe or interval(b)[0] >= 1):
-            symbol.hint = _DERIVED[operation](first, second)
+            symbol.hint = DERIVED[operation](first, second)
             text = "{2}({0}, {1})" if operation.isalpha() else "(({0}) {2} ({1}))"
             symbol.source = text.format(source(a), source(b) if is_safe else f"max({source(b)}, 1)", operation)
         known[key] = Poly.of(symbol)

@@ -44,6 +44,9 @@ class Storage:
         self.origin: Size = -1
         # Control flow may hand this memory on under another name.
         self.escapes = False
+        # With declared sizes: this is a copy, or has one, that NumPy would not make if one of these sizes were zero.
+        # That shows only if it is written to.
+        self.guesses, current().guesses = current().guesses, []
 
     def tensor_value(self) -> Value | None:
         self.tensor_used = tick()
