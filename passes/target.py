@@ -5,8 +5,7 @@ import os
 import platform
 from dataclasses import dataclass, replace
 
-# NumPy asks the CPU and the operating system. A CPU's name says nothing reliable, least of all in a virtual machine.
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
+from ..runtime import cpus
 
 
 class TargetError(ValueError):
@@ -32,8 +31,7 @@ class Target:
 
     @property
     def runs_here(self) -> bool:
-        here = (platform.system(), platform.machine()) == ("Linux", self.architecture)
-        return here and all(__cpu_features__.get(feature) for feature in _NEEDS[self.name])
+        return cpus.runs_here(self.name)
 
     def require_runs_here(self) -> None:
         if not self.runs_here:
@@ -52,11 +50,6 @@ TARGETS = {
         Target("aarch64", _ARM, "+neon,-outline-atomics", 128, 32, True, False, False, 64 * _KIB, 1024 * _KIB),
     )
 }
-
-_V2 = ("SSSE3", "SSE41", "SSE42", "POPCNT")
-_V3 = (*_V2, "AVX", "AVX2", "FMA3", "F16C")
-_V4 = (*_V3, "AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
-_NEEDS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64": ("ASIMD",)}
 
 # glibc's numbers for `sysconf`, which Python has no names for.
 _SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE = 188, 191

@@ -8,6 +8,10 @@ from ctypes import c_char_p, c_int32, c_int64, c_void_p
 from .loader import CodeObject
 from .threads import thread_count
 
+# The version of the calling convention: an entry's arguments, statuses and context, and the support code's exports.
+# Change it with any of them. Saved code of another version is then recompiled from its IR, not run.
+ABI = 1
+
 # `entry(context.address, arguments, context.results_address)`. It releases the GIL.
 ENTRY = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_void_p)
 

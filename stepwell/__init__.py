@@ -9,6 +9,7 @@ from .frontend.dispatch import KeySet, dispatch_keys, excluded_keys, included_ke
 from .frontend.errors import (
     ArtifactError,
     CompileError,
+    ExportError,
     GraphBreakError,
     ShapeError,
     StepwellError,
@@ -16,6 +17,9 @@ from .frontend.errors import (
     TransformError,
 )
 from .frontend.explanation import explain
+from .frontend.export.api import export, load, swap_modules
+from .frontend.export.dims import Dim
+from .frontend.module import Module
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
@@ -25,8 +29,11 @@ from .frontend.tree import flat_apply
 __all__ = [
     "ArtifactError",
     "CompileError",
+    "Dim",
+    "ExportError",
     "GraphBreakError",
     "KeySet",
+    "Module",
     "ShapeError",
     "StepwellError",
     "StepwellWarning",
@@ -38,12 +45,15 @@ __all__ = [
     "dispatch_keys",
     "excluded_keys",
     "explain",
+    "export",
     "flat_apply",
     "grad",
     "graph_break",
     "included_keys",
+    "load",
     "nonstrict_trace",
     "reset",
+    "swap_modules",
     "testing",
     "tree",
     "value_and_grad",

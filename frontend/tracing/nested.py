@@ -7,7 +7,7 @@ by their locations, and move into a function of their own once the graph is fini
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
@@ -35,7 +35,7 @@ def outline_calls(module: ir.Module) -> None:
         blocks = [block for op in nested_ops(function) for block in blocks_of(op)]
         stretches = [stretch for block in blocks for stretch in _stretches(block)]
         for number, (name, ops) in enumerate(stretches):
-            _outline(module, f"{function.attributes['sym_name'].value}.{name}.{number}", ops)
+            outline(module, f"{function.attributes['sym_name'].value}.{name}.{number}", ops, ops[0])
 
 
 def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
@@ -51,32 +51,42 @@ def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
                 yield mark.partition("#")[0], ops[position:end]
 
 
-def _outline(module: ir.Module, name: str, ops: list[ir.Operation]) -> None:
+def outline(
+    module: ir.Module,
+    name: str,
+    ops: Sequence[ir.Operation],
+    place: ir.Operation,
+    takes: Sequence[ir.Value] = (),
+    gives: Sequence[ir.Value] = (),
+) -> None:
+    """Move `ops` into a function that is called before `place`. Its signature begins with `takes` and `gives`."""
     inside = {inner for op in ops for inner in nested_ops(op)}
 
     def is_inside(value: ir.Value) -> bool:
         return (producer(value) or value.owner.owner.operation) in inside
 
-    operands = (value for op in ops for inner in nested_ops(op) for value in inner.operands)
-    arguments = list(dict.fromkeys(value for value in operands if not is_inside(value)))
+    operands = [*(value for op in ops for inner in nested_ops(op) for value in inner.operands), *gives]
+    arguments = [*takes, *dict.fromkeys(value for value in operands if not is_inside(value) and value not in takes)]
     uses = {
-        result: [use for use in result.uses if use.owner.operation not in inside] for op in ops for result in op.results
+        value: [(use.owner, use.operand_number) for use in value.uses if use.owner.operation not in inside]
+        for op in ops
+        for value in op.results
     }
-    results = {value: [(use.owner, use.operand_number) for use in found] for value, found in uses.items() if found}
+    results = [*gives, *(value for value, places in uses.items() if places and value not in gives)]
     argument_types, result_types = [value.type for value in arguments], [value.type for value in results]
-    with ops[0].location:
-        with ir.InsertionPoint(ops[0]):
+    with place.location:
+        with ir.InsertionPoint(place):
             returned = build_call(name, arguments, result_types)
         with ir.InsertionPoint(module.body):
             body = emit.new_block(emit.function(name, argument_types, result_types, private=True), 0, argument_types)
         with ir.InsertionPoint(body):
-            end = emit.create("func.return", list(results))
+            end = emit.create("func.return", results)
     for op in ops:
         op.move_before(end)
-    parameters = dict(zip(arguments, body.arguments, strict=True))
-    for op in inside:
+    parameters = dict(zip(arguments[::-1], [*body.arguments][::-1], strict=True))
+    for op in (*inside, end):
         for position, value in enumerate(op.operands):
             op.operands[position] = parameters.get(value, value)
-    for places, value in zip(results.values(), returned, strict=True):
-        for user, position in places:
-            user.operands[position] = value
+    for value, replacement in zip(results, returned, strict=True):
+        for user, position in uses.pop(value, ()):
+            user.operands[position] = replacement

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from native import function, load
 
-from stepwell.passes import target as targets
 from stepwell.passes.codegen import CodegenError, assembly, object_code
 from stepwell.passes.target import TARGETS, TargetError, find_target
+from stepwell.runtime import cpus
 
 RUNNABLE = [name for name, target in TARGETS.items() if target.runs_here]
 LLVM_TYPES = {np.float16: "half", np.float32: "float", np.float64: "double"}
@@ -23,10 +23,8 @@ def test_the_target_comes_from_the_argument_the_environment_or_the_host(monkeypa
 
 
 def test_a_target_needs_every_one_of_its_features(monkeypatch):
-    monkeypatch.setattr(targets.platform, "machine", lambda: "x86_64")
-    monkeypatch.setattr(
-        targets, "__cpu_features__", dict.fromkeys(targets.__cpu_features__, True) | {"AVX512BW": False}
-    )
+    monkeypatch.setattr(cpus.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(cpus, "__cpu_features__", dict.fromkeys(cpus.__cpu_features__, True) | {"AVX512BW": False})
     assert [name for name, target in TARGETS.items() if target.runs_here] == ["x86-64-v3", "x86-64-v2"]
     with pytest.raises(TargetError, match="cannot run code for x86-64-v4"):
         find_target("x86-64-v4").require_runs_here()

@@ -1,0 +1,1 @@
+"""Whole programs with declared sizes: capturing, saving, loading, and swapping their parts."""

@@ -1,0 +1,34 @@
+"""From a program's `sw` IR to its object code."""
+
+from mlir import ir
+
+from ...dialects import new_context, verify
+from ...passes import pipelines
+from ...passes.abi import entry_name
+from ...passes.inline_calls import InlineCalls
+from ...passes.resolve_transforms import ResolveTransforms
+from ...passes.simplify import Simplify
+from ...passes.target import find_target
+from ...passes.walk import functions
+from ...runtime.artifact import Compiled
+from .. import caching
+from ..tracing.texts import COMMON_NAME
+
+
+def flattened(text: str) -> str:
+    """The one public function in `text`, as `COMMON_NAME`, with its calls inlined and simplified."""
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        verify(module)
+        [function] = [each for each in functions(module) if "sym_visibility" not in each.attributes]
+        for step in (InlineCalls(), ResolveTransforms(), Simplify()):
+            step.run(module)
+        function.attributes["sym_name"] = ir.StringAttr.get(COMMON_NAME)
+        return str(module)
+
+
+def compiled_for(cpu: str, name: str, text: str) -> Compiled:
+    target = find_target(cpu)
+    key = caching.Key(target, {"program": caching.digest_of(text)})
+    code = caching.cached(name, key, lambda: pipelines.compile_to_object(flattened(text), cpu))
+    return Compiled(entry_name(COMMON_NAME), code.contents, caching.support_code(target))

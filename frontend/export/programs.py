@@ -1,0 +1,104 @@
+"""A program that has been exported: its IR and weights, which can be called, saved, or compiled for C."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...passes import pipelines
+from ...passes.target import find_target
+from ...runtime import artifact
+from ...runtime.plan import Constant
+from ...runtime.program import Failure, Message, Program, raise_needs_python
+from ...runtime.signature import Signature
+from ...runtime.structure import Codec, Record
+from ..errors import ArtifactError
+from ..execution.report import describe
+from ..tracing import Rerun
+from ..tracing.launcher import Launch
+from ..tracing.outcomes import Check
+from .compiling import compiled_for, flattened
+
+if TYPE_CHECKING:
+    from .swapping import Origin
+
+# Details that no message holds for another reason.
+_STAND_IN = 7_305_918_264_013_570
+
+
+@dataclass(eq=False, repr=False)
+class ExportedProgram:
+    """Calling it, or `module()`, runs it. `str` gives its `sw` IR, and `weights` are its arrays, by name."""
+
+    name: str
+    signature: Signature
+    weights: Mapping[str, Any]
+    _text: str
+    _launch: Launch
+    _codecs: Mapping[str, Codec] = field(default_factory=dict)
+    origin: "Origin | None" = None
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._program(*args, **kwargs)
+
+    def ir(self, stage: str = "sw") -> str:
+        return self._text if stage == "sw" else pipelines.text_at(stage, flattened(self._text))
+
+    def module(self) -> Program:
+        return self._program
+
+    def types(self, record: Record) -> Codec | None:
+        return self._codecs.get(record.name)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        find_target().require_runs_here()
+        compiled = compiled_for("", self.name, self._text)
+        native = self._launch.bind(artifact.mapped(compiled), compiled.symbol)
+
+        def launch(*inputs: Any) -> tuple[Any, ...]:
+            try:
+                return native(*inputs)
+            except Rerun as rerun:
+                [site] = rerun.args
+            raise_needs_python(site)
+
+        return Program(self.signature, self.weights, self._launch.plan.written, launch, self.types)
+
+    def manifest(self) -> artifact.Manifest:
+        """Raises `ArtifactError` if the program needs Python."""
+        for callback in self._launch.callbacks:
+            reason = f"cannot save {self.name}: this line runs in NumPy, as a fallback, and a saved program cannot"
+            raise ArtifactError(describe(reason, callback.site))
+        weights = tuple(artifact.describe_weight(*pair) for pair in self.weights.items())
+        failures = tuple(map(_failure, self._launch.checks))
+        return artifact.Manifest(self.name, self.signature, self._launch.plan, failures, weights)
+
+    def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
+        """Write a `.swp` file with code for each of `targets`, by default for this machine or for STEPWELL_CPU."""
+        manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
+        code = {find_target(cpu).name: compiled_for(cpu, self.name, self._text) for cpu in cpus}
+        artifact.write(Path(path), manifest, self.weights, self._text, code)
+
+
+def _failure(check: Check) -> Failure:
+    if check.error is None:
+        return Failure(check.site, (), ())
+    details = [_STAND_IN + number for number in range(check.detail_count)]
+    error, pattern = check.error(*details), f"({'|'.join(map(str, details))})"
+
+    def argument(value: Any) -> Message | Constant:
+        if not details or not isinstance(value, str):
+            return Constant(value)
+        return Message(
+            tuple(int(part) - _STAND_IN if k % 2 else part for k, part in enumerate(re.split(pattern, value)))
+        )
+
+    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__ if issubclass(cls, BaseException)]
+    return Failure(check.site, tuple(classes), tuple(map(argument, error.args)))

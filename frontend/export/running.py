@@ -1,0 +1,71 @@
+"""Export with `strict=False`: the function really runs, on traced values."""
+
+import functools
+import inspect
+import itertools
+import traceback
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..capture.context import Context
+from ..capture.frame import is_library
+from ..capture.nonstrict import _Runner
+from ..capture.surroundings import _Watched
+from ..capture.values import Instance
+from ..module import Module
+from ..tracing import Site
+from .boundaries import Calls
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+class _ModuleRunner(_Runner):
+    """A module is watched as any object is, not taken apart as a pytree, so its methods run as traced copies too."""
+
+    def __init__(self, cx: Context) -> None:
+        super().__init__(cx)
+        # Python's own would fix a dimension, since it must give an `int`.
+        self.inquiries["len"] = functools.partial(self._inquire, len)
+
+    def _object(self, value: Instance, depth: int) -> Any:
+        if value.cls is Calls and value.source is not None:
+            return value.source.value
+        if issubclass(value.cls, Module):
+            return self.copies.setdefault(id(value), _Watched(self, value))
+        return super()._object(value, depth)
+
+
+def _users_line(frames: Iterable[tuple[types.FrameType, int]], otherwise: Site) -> Site:
+    for frame, line in frames:
+        if not is_library(frame.f_code) and str(frame.f_globals.get("__name__")).partition(".")[0] != _PACKAGE:
+            return Site(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return otherwise
+
+
+def run(cx: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Takes and gives the interpreter's values."""
+    runner, graph, start = _ModuleRunner(cx), cx.graph, cx.graph.site
+    called, real_args = runner.surrounding(function), runner.surrounding(tuple(args))
+    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
+
+    def call() -> Any:
+        outermost = inspect.currentframe()
+
+        def locate() -> Site:
+            frames = traceback.walk_stack(inspect.currentframe())
+            return _users_line(itertools.takewhile(lambda each: each[0] is not outermost, frames), start)
+
+        graph.locate = locate
+        try:
+            return called(*real_args, **real_kwargs)
+        except Exception as error:
+            graph.site = _users_line(reversed([*traceback.walk_tb(error.__traceback__)]), start)
+            raise
+        finally:
+            graph.locate = None
+
+    with runner.lifting_arrays():
+        result = cx.trace(call)
+    runner.write_back()
+    return runner.value(result)

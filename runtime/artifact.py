@@ -1,0 +1,248 @@
+"""Reads and writes `.swp` files. docs/swp-format.md describes them."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors.numpy
+
+from . import context, cpus, schema
+from .errors import ArtifactError
+from .launch import launcher
+from .loader import CodeObject
+from .plan import Plan
+from .program import Failure, Program, fail_by
+from .signature import Signature
+from .structure import Types, leaf_numbers
+
+FORMAT, VERSION = "stepwell", 1
+
+MANIFEST, CHECKSUM, WEIGHTS, IR = "manifest.json", "manifest.sha256", "weights.safetensors", "program.mlir"
+
+# A member is no larger than its file, unless someone has compressed it. That much is allowed for.
+_MOST_INFLATED = 16 << 20
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An array that is dense in `order`, or without one a NumPy scalar."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    order: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Code:
+    """`object` and `support` name the members that hold the program and its thread pool and allocator."""
+
+    target: str
+    abi: int
+    symbol: str
+    object: str
+    support: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    signature: Signature
+    plan: Plan
+    failures: tuple[Failure, ...]
+    weights: tuple[Weight, ...]
+    code: tuple[Code, ...] = ()
+    members: tuple[Member, ...] = ()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program's code for one target, in today's calling convention."""
+
+    symbol: str
+    object: bytes
+    support: bytes
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What a file holds, with every checksum checked."""
+
+    manifest: Manifest
+    weights: dict[str, Any]
+    members: Mapping[str, bytes]
+
+    @property
+    def ir(self) -> str:
+        return self.members[IR].decode()
+
+    def best_code(self) -> Code | None:
+        """The best that runs here. STEPWELL_CPU sets a ceiling."""
+        ranked = [*cpus.NEEDS]
+        ceiling = os.environ.get("STEPWELL_CPU", "")
+        usable = filter(cpus.runs_here, ranked[ranked.index(ceiling) if ceiling in ranked else 0 :])
+        current = {code.target: code for code in self.manifest.code if code.abi == context.ABI}
+        return next((current[target] for target in usable if target in current), None)
+
+    def program(self, types: Types, recompile: Callable[["Artifact"], Compiled]) -> Program:
+        manifest = self.manifest
+        if (code := self.best_code()) is None:
+            compiled = recompile(self)
+        else:
+            compiled = Compiled(code.symbol, self.members[code.object], self.members[code.support])
+        fail = functools.partial(fail_by, manifest.failures)
+        launch = launcher(manifest.plan, mapped(compiled), compiled.symbol, fail)
+        return Program(manifest.signature, self.weights, manifest.plan.written, launch, types)
+
+
+def mapped(compiled: Compiled) -> CodeObject:
+    """The program's code, ready to be called."""
+    if not context.has_support():
+        context.install_support(CodeObject(compiled.support))
+    return CodeObject(compiled.object)
+
+
+def describe_weight(name: str, value: np.ndarray | np.generic) -> Weight:
+    slowest_first = sorted(range(value.ndim), key=lambda axis: 0 if value.flags.c_contiguous else -value.strides[axis])
+    return Weight(name, value.dtype, value.shape, tuple(slowest_first) if isinstance(value, np.ndarray) else None)
+
+
+def as_stored(weight: Weight, value: Any) -> np.ndarray:
+    """In C order and real, since safetensors knows nothing else."""
+    array = np.asarray(value).transpose(weight.order)
+    return np.stack([array.real, array.imag], axis=-1) if weight.dtype.kind == "c" else array
+
+
+def _from_stored(weight: Weight, stored: np.ndarray) -> Any:
+    order = weight.order or ()
+    shape = tuple(weight.shape[axis] for axis in order)
+    expected = as_stored(replace(weight, order=()), np.zeros((), weight.dtype))
+    if (stored.dtype, stored.shape) != (expected.dtype, shape + expected.shape) or len(order) != len(weight.shape):
+        raise ValueError(f"the weight {weight.name!r} is not what the manifest says")
+    array = stored.reshape(-1).view(weight.dtype).reshape(shape).transpose(np.argsort(order).tolist())
+    return array[()] if weight.order is None else array
+
+
+def _sha256(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def write(path: Path, manifest: Manifest, weights: Mapping[str, Any], ir: str, code: Mapping[str, Compiled]) -> None:
+    stored = {weight.name: as_stored(weight, weights[weight.name]) for weight in manifest.weights}
+    members, listed = {IR: ir.encode(), WEIGHTS: safetensors.numpy.save(stored)}, []
+    for target, compiled in code.items():
+        listed.append(each := Code(target, context.ABI, compiled.symbol, f"{target}/program.o", f"{target}/support.o"))
+        members |= {each.object: compiled.object, each.support: compiled.support}
+    sums = tuple(Member(name, len(contents), _sha256(contents)) for name, contents in members.items())
+    try:
+        program = schema.encode(replace(manifest, code=tuple(listed), members=sums))
+    except ValueError as error:
+        raise ArtifactError(f"cannot save {manifest.name}: {error}") from None
+    text = json.dumps({"format": FORMAT, "version": VERSION, "program": program}, indent=1).encode()
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, contents in {MANIFEST: text, CHECKSUM: _sha256(text).encode(), **members}.items():
+            # Without a date, equal programs give equal files.
+            archive.writestr(zipfile.ZipInfo(name), contents)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole, and is then no more open to others than that was."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise OSError(f"{path} is not a regular file")
+    unfinished = path.with_name(f".stepwell-{os.urandom(8).hex()}")
+    try:
+        file = unfinished.open("xb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with file:
+            if path.exists():
+                unfinished.chmod(path.stat().st_mode & 0o777)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong meanwhile is a fault of the file's. Parsers of zip, JSON and ELF raise errors of any kind."""
+    try:
+        yield
+    except ArtifactError as error:
+        raise ArtifactError(f"cannot load {path}: {error}") from error.__cause__
+    except Exception as error:
+        raise ArtifactError(f"cannot load {path}: it is damaged, or no Stepwell program ({error})") from error
+
+
+def read(path: Path) -> Artifact:
+    with path.open("rb") as file, blaming(path), zipfile.ZipFile(file) as archive:
+        room = os.fstat(file.fileno()).st_size + _MOST_INFLATED
+
+        def contents_of(name: str, size: int | None = None) -> bytes:
+            nonlocal room
+            info = archive.getinfo(name)
+            room -= info.file_size
+            if room < 0 or size not in (None, info.file_size):
+                raise ValueError(f"{name} has the wrong size")
+            with archive.open(info) as member:
+                return member.read(info.file_size)
+
+        manifest = _manifest(contents_of(MANIFEST), lambda: contents_of(CHECKSUM))
+        if sorted(archive.namelist()) != sorted([MANIFEST, CHECKSUM, *(member.name for member in manifest.members)]):
+            raise ValueError("its members are not those of the manifest")
+        members = {member.name: contents_of(member.name, member.size) for member in manifest.members}
+        for member in manifest.members:
+            if _sha256(members[member.name]) != member.sha256:
+                raise ValueError(f"{member.name} does not match its checksum")
+        _check_sizes(manifest, members)
+        stored = safetensors.numpy.load(members.pop(WEIGHTS))
+        return Artifact(
+            manifest, {each.name: _from_stored(each, stored[each.name]) for each in manifest.weights}, members
+        )
+
+
+def _manifest(text: bytes, checksum: Callable[[], bytes]) -> Manifest:
+    document = json.loads(text)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("its manifest is of another format")
+    if (version := document["version"]) > VERSION:
+        raise ArtifactError(f"it has format version {version}, which needs a newer Stepwell: this one reads {VERSION}")
+    if version != VERSION or checksum().strip() != _sha256(text).encode():
+        raise ValueError(f"{MANIFEST} does not match its checksum")
+    return schema.decode(Manifest, document["program"])
+
+
+def _check_sizes(manifest: Manifest, members: Mapping[str, bytes]) -> None:
+    plan, weights = manifest.plan, manifest.weights
+    if sum(math.prod(weight.shape) * weight.dtype.itemsize for weight in weights) > len(members[WEIGHTS]):
+        raise ValueError("the manifest lists more weights than the file holds")
+    input_count = len(manifest.signature.inputs) + len({weight.name for weight in weights})
+    if plan.input_count != input_count or not {*plan.written, *plan.undone} <= {*range(input_count)}:
+        raise ValueError("the plan does not take the program's inputs")
+    if len(plan.results) > context.RESULT_SLOTS or not {*leaf_numbers(manifest.signature.result)} <= {
+        *range(len(plan.outputs))
+    }:
+        raise ValueError("the plan does not give the program's outputs")
+    if not {IR, *(name for code in manifest.code for name in (code.object, code.support))} <= members.keys():
+        raise ValueError("a member is missing")

@@ -1,0 +1,113 @@
+"""Calls an exported program: checks the arguments, gives the code the layout that it needs, and builds the result."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from . import context
+from .errors import GraphBreakError, Site, StepwellError, raise_at
+from .launch import Launcher, Saved, end_failed_call, restore
+from .plan import Constant
+from .signature import Checker, Signature
+from .structure import Types, build
+
+
+@dataclass(frozen=True)
+class Message:
+    """Text, in which each number stands for that one of a failed check's details."""
+
+    parts: tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What one check raises. `classes` are the error's class and its bases, as `module:name`, and the first that this
+    process has imported is used. There are none for a case that only Python gets right."""
+
+    site: Site
+    classes: tuple[str, ...]
+    arguments: tuple[Message | Constant, ...]
+
+    def error(self, details: Sequence[int]) -> BaseException:
+        arguments = [
+            "".join(part if isinstance(part, str) else str(details[part]) for part in argument.parts)
+            if isinstance(argument, Message)
+            else argument.value
+            for argument in self.arguments
+        ]
+        for module, _, name in (each.partition(":") for each in self.classes):
+            cls = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+            if isinstance(cls, type) and issubclass(cls, BaseException):
+                return cls(*arguments)
+        return StepwellError(*arguments)
+
+
+def raise_needs_python(site: Site) -> NoReturn:
+    message = "these arguments meet a case that only Python can run, which an exported program cannot do"
+    raise_at(site, GraphBreakError(f"{message}\n  at {site.filename}:{site.line}, in {site.function_name}"))
+
+
+def fail_by(failures: Sequence[Failure], status: int, call: context.Context, saved: Saved) -> NoReturn:
+    details, failure = end_failed_call(status, call), failures[status - 1]
+    if failure.classes:
+        raise_at(failure.site, failure.error(details))
+    restore(saved)
+    raise_needs_python(failure.site)
+
+
+class Program:
+    """A callable that takes and gives what the exported function did. `weights` are its arrays, by name."""
+
+    def __init__(
+        self, signature: Signature, weights: Mapping[str, Any], written: Sequence[int], launch: Launcher, types: Types
+    ) -> None:
+        self.signature, self._weights, self._written, self._launch = signature, [*weights.values()], written, launch
+        self._checker, self._types = Checker(signature, types), types
+        self._names = [*(each.path for each in signature.inputs), *weights]
+        self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self._checker.inputs_of(args, kwargs)
+        inputs += self._weights
+        for number in self._written:
+            self._require_writable(number, inputs)
+        originals = {}
+        for number in self._arrays:
+            array = inputs[number]
+            flags = array.flags
+            if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+                originals[number] = array
+                inputs[number] = np.array(array, self.signature.inputs[number].dtype, order="C")
+        outputs = self._launch_on_copies(inputs, originals) if originals else self._launch(*inputs)
+        return build(self.signature.result, outputs, self._types)
+
+    def _launch_on_copies(self, inputs: list[Any], originals: Mapping[int, np.ndarray]) -> Sequence[Any]:
+        try:
+            outputs = self._launch(*inputs)
+        finally:
+            for number in originals.keys() & self._written:
+                originals[number][...] = inputs[number]
+        given = {id(inputs[number]): original for number, original in originals.items()}
+        return [given.get(id(output), output) for output in outputs]
+
+    def _require_writable(self, number: int, inputs: Sequence[Any]) -> None:
+        array, name = inputs[number], self._names[number]
+        if not array.flags.writeable:
+            raise ValueError(f"the program writes to {name}, which is read-only")
+        if not array.flags.forc and _overlaps_itself(array):
+            raise ValueError(f"the program writes to {name}, whose elements share memory")
+        for position, other in enumerate(inputs):
+            if position != number and isinstance(other, np.ndarray) and np.shares_memory(array, other):
+                raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
