@@ -54,7 +54,7 @@ def _expit(x: Value) -> Value:
     return select(x < 0, small / (1 + small), -small / (1 + small))
 
 
-_ON_FLOATS = {
+_ON_FLOATS: dict[str, Callable[..., Any]] = {
     "sign": _flat,
     "spacing": _flat,
     "nextafter": lambda x, y: x,
@@ -131,7 +131,7 @@ def _complex_power(x: Value, y: Value) -> Value:
     return _exponential(y * _logarithm(x))
 
 
-_ON_COMPLEX = {
+_ON_COMPLEX: dict[str, Callable[..., Any]] = {
     "sqrt": _root,
     "exp": _exponential,
     "log": _logarithm,
