@@ -10,7 +10,7 @@ from mlir import ir
 from ..dialects import IRError
 from ..dialects.builder import literal_attribute, literal_value
 from ..dialects.verifier import SIZES
-from . import emit
+from . import emit, orientation
 from .base import Pass
 from .nests import cost, memories
 from .nests import expr as ex
@@ -21,9 +21,6 @@ from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .walk import blocks_of, body_of, find, functions, ops_in, producer, remove_unused, terminator_of
 
-# With fewer rows than this, a product's columns are what threads share.
-_FEW_ROWS = 24
-_SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
 _LONG_ROW = 4096
 
 
@@ -81,6 +78,7 @@ class _Bufferizer:
                 raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
             self.results[memories.memory_of(value)] = self._new_argument(value)
         stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
+        self.returned = set(self.results)
         ops = ops_in(self.block)
         self._lend_results(ops)
         with ir.InsertionPoint.at_block_begin(self.block):
@@ -150,19 +148,40 @@ class _Bufferizer:
 
     def _nest(self, nest: Nest) -> None:
         ex.discard(*nest.ops)
+        nest, first = nest.rewritten(Rewriter(self._relocated)), nest.stores[0]
+        product = cost.find_contraction(nest) if first.memory.is_tensor else None
+        if product is not None and orientation.is_better_transposed(nest, product):
+            self._transposed_product(nest, product)
+            return
         for store in nest.stores:
             if store.memory in self.results:
                 self._house(store.memory, self.results[store.memory])
+        self._write(nest)
+
+    def _transposed_product(self, nest: Nest, product: cost.Contraction) -> None:
+        tensor, loops = nest.stores[0].memory, [ex.dim_number(size) for size in nest.stores[0].indices]
+        assert tensor.shape is not None
+        self._allocate(tensor, sorted(range(len(loops)), key=lambda axis: loops[axis] == product.row))
+        self._write(nest)
+        if tensor in self.returned:
+            indices = ex.dims(len(loops))
+            element = Rewriter(self._relocated)(ex.load(tensor, indices))
+            self._house(tensor, self.results[tensor])
+            self._write(Nest(tensor.shape, (Store(tensor, indices, element),), nest.location))
+
+    def _allocate(self, tensor: Memory, axes: list[int]) -> None:
+        shape = [(tensor.shape or ())[axis] for axis in axes]
+        self.homes[tensor] = memories.allocate_dense(ScalarEmitter(), tensor.element, shape), axes
+
+    def _write(self, nest: Nest) -> None:
         nest = nest.rewritten(Rewriter(self._relocated))
         if not nest.ordered:
             nest = nest.permuted(_loop_order(nest))
         for store in (store for store in nest.stores if store.memory.is_tensor):
-            shape = store.memory.shape or ()
-            axes = list(range(len(shape)))
+            axes = list(range(len(store.indices)))
             if not cost.find_contraction(nest):
                 axes.sort(key=lambda axis, indices=store.indices: ex.dim_number(indices[axis]) or 0)  # type: ignore[misc]
-            view = memories.allocate_dense(ScalarEmitter(), store.memory.element, [shape[axis] for axis in axes])
-            self.homes[store.memory] = view, axes
+            self._allocate(store.memory, axes)
         nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
         if nest.stores and 0 not in nest.extents:
             write_nest(nest)
@@ -188,14 +207,9 @@ def _without_empty_reduction(nest: Nest) -> Nest:
 
 def _loop_order(nest: Nest) -> list[int]:
     """The first loop is the one that tiling will cut."""
-    sizes = [cost.typical(extent) for extent in nest.extents]
-    if (product := cost.find_contraction(nest)) is None:
-        order = cost.loop_order(nest)
-        wide = [k for k in order if k not in nest.reduced and sizes[k] >= _LONG_ROW]
-        # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
-        return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order
-    row, column, depth = product[:3]
-    batch = [k for k in range(nest.rank) if k not in (row, column, depth)]
-    if not batch and sizes[row] * sizes[column] <= _SMALL_RESULT and sizes[depth] >= _LONG_DEPTH:
-        return [depth, row, column]
-    return [*batch, *((column, row) if sizes[row] < min(_FEW_ROWS, sizes[column]) else (row, column)), depth]
+    if (product := cost.find_contraction(nest)) is not None:
+        return orientation.loop_order(nest, product)
+    order = cost.loop_order(nest)
+    wide = [k for k in order if k not in nest.reduced and cost.typical(nest.extents[k]) >= _LONG_ROW]
+    # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
+    return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order

@@ -14,11 +14,8 @@ from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .polynomial import Size
 from .target import Target, find_target
-from .vectorize.matmul import register_tile
+from .vectorize.matmul import lies_like_a_panel, register_tile
 from .walk import functions, remove_unused
-
-# Rows this short lie as close together as a panel's would.
-_SHORT_ROW_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -66,11 +63,12 @@ def _transposed(nest: Nest, load: Expr, axis: int) -> Expr:
 def _panels(nest: Nest, product: cost.Contraction, target: Target) -> dict[Expr, Expr]:
     """A panel holds, for one register tile's worth of columns, all the rows of the right operand, one after another."""
     right, column, depth = product.right, product.column, product.depth
-    along_column, along_depth = (stride_along(position(right), k) for k in (column, depth))
-    is_short = isinstance(along_depth, int) and abs(along_depth) * ex.bit_width(right.type) <= 8 * _SHORT_ROW_BYTES
-    if not right.dims >> depth & 1 or (along_column == 1 and (is_short or product.row > column or depth == 0)):
+    width = register_tile(right.type, nest.extents[column], target).columns
+    # In these cases each tile packs what it needs as it goes: no other tile reads that, or windows would multiply.
+    is_read_once = product.row > column or depth == 0
+    is_window = stride_along(position(right), column) == 1 and stride_along(position(right), depth) is None
+    if not right.dims >> depth & 1 or is_read_once or is_window or lies_like_a_panel(product, width):
         return {}
-    width = register_tile(right.type, target).columns
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)
     shape = [

@@ -12,7 +12,7 @@ from .abi import RESERVE
 from .aliasing import is_buffer, merge_point, root_of
 from .base import Pass
 from .emit import Val
-from .nests.memories import flat_element_bytes, flat_type
+from .nests.memories import flat_element_bytes, flat_type, on_stack
 from .walk import ancestors, body_of, find, functions, nested_ops, producer, replace, users
 
 _MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
@@ -95,9 +95,7 @@ class _Planner:
             return None
         self.stack_bytes += size
         with ir.InsertionPoint.at_block_begin(body_of(self.function)):
-            type_ = ir.MemRefType.get([count], element)
-            stack = emit.op("memref.alloca", [], type_, operandSegmentSizes=emit.segments(0, 0), alignment=64)
-        return emit.op("memref.cast", [stack], allocation.result.type)
+            return on_stack(element, count)
 
     def _free_slot(self, start: int, end: float) -> int:
         slot = next((k for k, until in enumerate(self.busy_until) if until < start), len(self.busy_until))

@@ -72,7 +72,7 @@ class _Tiling:
         if len(self.nests) == 1 and not cost.find_contraction(self.nests[0]):
             nest = self.nests[0].flattened().collapsed()
             self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
-        self.products = [found for nest in self.nests if (found := cost.find_contraction(nest))]
+        self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
         self.extents = self.nests[0].extents
         self.depth = 1
         while self.depth < self.most_depth and self._is_too_coarse():
@@ -92,7 +92,7 @@ class _Tiling:
     def _is_too_coarse(self) -> bool:
         tasks = cost.typical(product(self.extents[: self.depth]))
         is_long = cost.typical(self._row_work()) > 2 * _TASK_WORK
-        is_batch = any(min(found.row, found.column) >= self.depth for found in self.products)
+        is_batch = any(min(found.row, found.column) >= self.depth for _, found in self.products)
         return is_long and (is_batch or tasks < _ENOUGH_TASKS or self._row_scratch_bytes() > self.target.l2_bytes // 4)
 
     def _temporaries(self) -> list[Memory]:
@@ -118,9 +118,10 @@ class _Tiling:
             least = ex.greatest(ex.ceil_quotient(extent, _MOST_PARTIALS), _LEAST_ROWS_PER_PARTIAL)
         else:
             least = 1
-        if cut := [found for found in self.products if axis in (found.row, found.column)]:
-            tile = register_tile(cut[0].right.type, self.target)
-            unit = tile.rows if axis == cut[0].row else tile.columns
+        if cut := [(nest, found) for nest, found in self.products if axis in (found.row, found.column)]:
+            holder, found = cut[0]
+            tile = register_tile(found.right.type, holder.extents[found.column], self.target)
+            unit = tile.rows if axis == found.row else tile.columns
             tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
             wanted = min(max(math.ceil(cost.typical(extent) / tasks), _PRODUCT_ROWS[0]), _PRODUCT_ROWS[1])
             least = ex.greatest(least, wanted)

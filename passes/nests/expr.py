@@ -75,6 +75,7 @@ class Workspace:
     expressions: dict[Hashable, Expr] = field(default_factory=dict)
     polynomials: dict[Expr, Size] = field(default_factory=dict)
     memories: dict[ir.Value, Memory] = field(default_factory=dict)
+    stack_buffers: dict[Hashable, Memory] = field(default_factory=dict)
     types: dict[str, ir.Type] = field(default_factory=dict)
     discarded: list[ir.Operation] = field(default_factory=list)
 

@@ -103,6 +103,12 @@ def allocate(emitter: ScalarEmitter, element: str, length: Size) -> Memory:
     )
 
 
+def on_stack(element: ir.Type, length: int) -> emit.Val:
+    type_ = ir.MemRefType.get([length], element)
+    stack = emit.op("memref.alloca", [], type_, operandSegmentSizes=emit.segments(0, 0), alignment=64)
+    return emit.op("memref.cast", [stack], flat_type(element))
+
+
 def allocate_dense(emitter: ScalarEmitter, element: str, shape: Sequence[Size]) -> Memory:
     return dense_view(emitter, allocate(emitter, element, product(shape)), shape)
 

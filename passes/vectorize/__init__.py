@@ -13,7 +13,7 @@ from ..target import Target, find_target
 from ..walk import functions, remove_unused
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
-from .matmul import has_register_tile, write_product
+from .matmul import write_product
 from .reductions import write_reduction
 
 
@@ -40,7 +40,7 @@ def _write_loops(nest: Nest, target: Target) -> None:
     emitter = LaneEmitter(target)
     if nest.ordered:
         write_ordered(Loops(emitter, nest))
-    elif (product := cost.find_contraction(nest)) is not None and has_register_tile(nest, product, target):
+    elif (product := cost.find_contraction(nest)) is not None:
         write_product(Loops(emitter, nest, product.column), product)
     else:
         nest = nest.collapsed()

@@ -45,6 +45,8 @@ class Loops:
         self.emitter, self.nest, self.axis = emitter, nest, axis
         self.width = cost.register_lanes(nest, emitter.target)
         self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
+        narrowest = min(ex.bit_width(access.type) for access in nest.accesses)
+        self.can_mask = emitter.target.masks_bytes or (emitter.target.masks_words and narrowest >= 32)
 
     def count(self, steps: Size, carried: list[Val], body: Callable[[Size, list[Val]], list[Val]]) -> list[Val]:
         """A loop over `range(steps)`."""
@@ -109,14 +111,12 @@ class Loops:
 
     def segments(self, unroll: int) -> list[Segment]:
         """The vector axis in pieces. Each is a copy of the code, so long code gets fewer."""
-        extent, width, target = self.nest.extents[self.axis], self.width, self.emitter.target
-        narrowest = min(ex.bit_width(access.type) for access in self.nest.accesses)
-        can_mask = target.masks_bytes or (target.masks_words and narrowest >= 32)
+        extent, width = self.nest.extents[self.axis], self.width
         steps = ex.quotient(extent, unroll * width)
         done = steps * unroll * width
         rest, pieces = extent - done, [Segment(0, steps, unroll * width)]
         is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
-        if is_ragged and can_mask:
+        if is_ragged and self.can_mask:
             pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True))
         else:
             whole = ex.quotient(rest, width) if unroll > 1 else 0

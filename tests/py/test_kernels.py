@@ -87,6 +87,16 @@ def test_matmul_of_views(function):
     assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
 
 
+@pytest.mark.parametrize("rows", [2, 24, 49, 197])
+def test_linear_layers_on_few_rows(rows):
+    def layers(x, first, second):
+        hidden = x @ first.T
+        return hidden, np.maximum(hidden, 0) @ second.T, x @ second
+
+    weights = whole_numbers(700, 403, dtype="f4") // 4, whole_numbers(403, 700, dtype="f4") // 4
+    assert_exact(layers, whole_numbers(rows, 403, dtype="f4"), *weights)
+
+
 def test_matmul_with_dynamic_sizes_and_the_work_after_it():
     def layer(x, w, bias):
         return np.maximum(x @ w + bias, 0)

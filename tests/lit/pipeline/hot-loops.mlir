@@ -11,7 +11,22 @@
 // ARM:         fmla v{{[0-9]+}}.4s
 // CHECK-NOT:   {{%rsp|\[sp|call|\sbl\s}}
 // CHECK:       end of loop
-func.func @matmul(%a: tensor<250x784xf32>, %b: tensor<784x1000xf32>) -> tensor<250x1000xf32> {
+func.func @matmul(%a: tensor<750x784xf32>, %b: tensor<784x1000xf32>) -> tensor<750x1000xf32> {
+  %0 = "sw.matmul"(%a, %b) : (tensor<750x784xf32>, tensor<784x1000xf32>) -> tensor<750x1000xf32>
+  return %0 : tensor<750x1000xf32>
+}
+
+// -----
+
+// Here the panel is on the stack. The register tile stores nothing, so nothing is spilled.
+// CHECK-LABEL: loop of wide_matmul:
+// CHECK-NOT:   {{mm[0-9]+, .*\(|\sst[rpu1]|call|\sbl\s}}
+// V3:          vfmadd{{[0-9]+}}ps {{.*}}%ymm
+// V4:          vfmadd{{[0-9]+}}ps {{.*}}%zmm
+// ARM:         fmla v{{[0-9]+}}.4s
+// CHECK-NOT:   {{mm[0-9]+, .*\(|\sst[rpu1]|call|\sbl\s}}
+// CHECK:       end of loop
+func.func @wide_matmul(%a: tensor<250x784xf32>, %b: tensor<784x1000xf32>) -> tensor<250x1000xf32> {
   %0 = "sw.matmul"(%a, %b) : (tensor<250x784xf32>, tensor<784x1000xf32>) -> tensor<250x1000xf32>
   return %0 : tensor<250x1000xf32>
 }

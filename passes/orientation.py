@@ -1,0 +1,49 @@
+"""Which way round a matrix product runs, and along which loop threads share it.
+
+One operand is loaded as vectors, and must be packed for that. The other is broadcast an element at a time from where it
+lies. So a linear layer on few rows is computed transposed: its weights then stream past once, untouched.
+"""
+
+import math
+
+from .nests import cost
+from .nests import expr as ex
+from .nests.cost import Contraction
+from .nests.expr import Expr
+from .nests.nest import Nest, position, stride_along
+
+_VECTOR_BITS = 512
+# In cycles for each element.
+_COPY, _TRANSPOSE, _STRIDED_BROADCAST = 0.2, 1.5, 0.3
+# Transposing costs little if a symbolic size turns out large, and not transposing much if it turns out small.
+_CAUTIOUS_SIZE = 128
+_FEW_ROWS, _CACHED_ELEMENTS = 24, 128 * 1024
+_SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
+
+
+def is_better_transposed(nest: Nest, product: Contraction) -> bool:
+    row, column, depth, left, right = product
+    sizes = [n if isinstance(n, int) else min(cost.typical(n), _CAUTIOUS_SIZE) for n in nest.extents]
+    lanes = _VECTOR_BITS // ex.bit_width(right.type)
+
+    def elements(access: Expr) -> int:
+        return math.prod(size for k, size in enumerate(sizes) if access.dims >> k & 1)
+
+    def cycles(vectors: Expr, along: int, broadcast: Expr) -> float:
+        multiplies = math.prod(size for k, size in enumerate(sizes) if k != along) * math.ceil(sizes[along] / lanes)
+        packing = elements(vectors) * (_COPY if stride_along(position(vectors), along) == 1 else _TRANSPOSE)
+        streaming = elements(broadcast) * (stride_along(position(broadcast), depth) != 1) * _STRIDED_BROADCAST
+        return multiplies / 2 + packing + streaming
+
+    return cycles(left, row, right) + elements(nest.places[0]) * _TRANSPOSE < cycles(right, column, left)
+
+
+def loop_order(nest: Nest, product: Contraction) -> list[int]:
+    """The first loop is the one that tiling will cut. Each tile reads all of the operand that lacks it."""
+    row, column, depth = product[:3]
+    rows, columns, steps = (cost.typical(nest.extents[k]) for k in (row, column, depth))
+    batch = [k for k in range(nest.rank) if k not in (row, column, depth)]
+    if not batch and rows * columns <= _SMALL_RESULT and steps >= _LONG_DEPTH:
+        return [depth, row, column]
+    by_columns = rows < min(_FEW_ROWS, columns) or (2 * rows <= columns and columns * steps > _CACHED_ELEMENTS)
+    return [*batch, *((column, row) if by_columns else (row, column)), depth]
