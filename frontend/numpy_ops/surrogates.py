@@ -5,7 +5,9 @@ A special case has the right value at its point, but not the right slope: `x % y
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
