@@ -7,10 +7,19 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
+def _of_the_array(name: str) -> property:
+    """An attribute that NumPy lets a program assign. It must reach the array, not stay on the tensor."""
+    return property(
+        lambda self: _wrapped(getattr(self._data, name)),
+        lambda self, value: setattr(self._data, name, _unwrapped(value)),
+    )
+
+
 class Tensor(NDArrayOperatorsMixin):
     """Wraps an array without copying it. NumPy's functions, operators and methods take it, and give a `Tensor`."""
 
     _data: Any
+    shape, real, imag, flat = map(_of_the_array, ("shape", "real", "imag", "flat"))
 
     def __init__(self, array: Any) -> None:
         self.data = array
@@ -72,6 +81,15 @@ class Tensor(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Any]:
         return map(_wrapped, self._data)
+
+    def __contains__(self, item: Any) -> bool:
+        return _unwrapped(item) in self._data
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return _wrapped(round(self._data[()], digits))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec) if spec else str(self)
 
     def __bool__(self) -> bool:
         return bool(self._data)
