@@ -22,12 +22,17 @@ _HINTS = {
     "runs in NumPy": "the graph stays whole, but this call does not fuse with its neighbours",
     "adds to a container": "write into a preallocated array instead",
     "turns is not unrolled": "loop over a range or an array, and keep each variable's type and rank fixed",
+    "a long list of numbers": "pass an array instead",
     "generator": "make a list of it first",
     "known only at run time": "keep the value in array code, for example with np.where, or use it after the call",
     "not compiled": "rewrite it with supported NumPy functions",
     "a call of": "move the call out of the compiled function, or before or after its array code",
     "": "move this line out of the compiled function, or before or after its array code",
 }
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 class Finding(NamedTuple):
@@ -56,7 +61,7 @@ class Explanation:
 
     def __repr__(self) -> str:
         counts: dict[str, list[Any]] = {"graph": self.graphs, "graph break": self.breaks, "fallback": self.fallbacks}
-        return f"{self.name}: " + ", ".join(f"{len(v)} {noun}{'s' * (len(v) != 1)}" for noun, v in counts.items())
+        return f"{self.name}: " + ", ".join(_counted(len(found), noun) for noun, found in counts.items())
 
     def __str__(self) -> str:
         parts = [repr(self)]
@@ -64,7 +69,7 @@ class Explanation:
         parts += [f"Fallback {number}: {finding}" for number, finding in enumerate(self.fallbacks, 1)]
         for number, (graph, guards) in enumerate(zip(self.graphs, self.guards, strict=True), 1):
             body = "\n".join([str(graph).rstrip(), "guards:", *(f"  {guard}" for guard in guards)])
-            parts.append(f"Graph {number}, {graph.op_count} ops:\n{textwrap.indent(body, '  ')}")
+            parts.append(f"Graph {number}, {_counted(graph.op_count, 'op')}:\n{textwrap.indent(body, '  ')}")
         return "\n\n".join(parts)
 
 

@@ -214,7 +214,7 @@ def function_at(cx: "Context", real: Outside, source: Outside) -> Function:
     """The function at `real`, whose code is already guarded."""
     function = real.value
     if not real.is_constant:
-        cx.guards.same(real.attribute("__globals__", f"the globals of {source.label}"))
+        cx.guards.same(real.attribute("__globals__", f"the module of {source.label}"))
     own, shared = namespace(cx, function.__globals__), function.__builtins__
     shared = (
         Dict(dict, "", source=Outside.constant(shared, "builtins", True)) if is_ours(own) else namespace(cx, shared)
@@ -253,8 +253,7 @@ def keys(cx: "Context", source: Outside) -> list[Any]:
 
 def boundness(cx: "Context", source: Outside) -> Any:
     """One value of a resumed frame, which may be an unbound variable or a NULL."""
-    relation = "is" if source.value is UNBOUND else "is not"
-    cx.guards.require(
-        f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}", f"{source.label} is as bound"
-    )
+    relation, state = ("is", "unbound") if source.value is UNBOUND else ("is not", "bound")
+    condition = f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}"
+    cx.guards.require(condition, f"{source.label} is {state}")
     return UNBOUND if source.value is UNBOUND else source
