@@ -14,11 +14,11 @@ from ..capture import constants, containers
 from ..capture.pytrees import TreeConverter
 from ..capture.transforms import transforming
 from ..tensor import Tensor
-from ..tracing import Array, Either, Number, layout
+from ..tracing import Array, Number, layout
 from ..tracing.number import is_number
 from ..tracing.recorder import current
 from ..tracing.value import Value, apply
-from .batch_markers import _in_one_type, _value_of
+from .batch_markers import value_of
 from .gradients import chosen_positions, map_arrays, require_inexact, require_loss, split_aux
 
 if TYPE_CHECKING:
@@ -40,10 +40,6 @@ def differentiating(cx: "Context") -> Iterator[tuple[int, ir.Operation]]:
         finally:
             # The program may catch an error and go on.
             graph.build("end_grad", level=level)
-
-
-def value_of(leaf: Any) -> Value:
-    return _in_one_type(leaf).read_value() if isinstance(leaf, Either) else _value_of(leaf)
 
 
 def like(leaf: Any, value: Value) -> Array:

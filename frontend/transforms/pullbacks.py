@@ -4,8 +4,7 @@ A pullback may be called long after, in another graph, and under other transform
 text of a function, with copies of the values that they read. A call of the pullback differentiates that text anew.
 """
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from mlir import ir
@@ -14,10 +13,10 @@ from ...dialects import PRIMITIVES, decode
 from ...dialects.builder import checked_type
 from ...dialects.types import DYNAMIC
 from ...passes import emit
-from ...passes.aliasing import is_buffer
+from ...passes.aliasing import Aliases, is_buffer
 from ...passes.autodiff.terms import Term
 from ...passes.autodiff.views import View
-from ...passes.polynomial import Size, tick
+from ...passes.polynomial import Size
 from ...passes.shapes import Extents, shape_of
 from ...passes.walk import blocks_of, body_of, nested_ops, ops_in, producer
 from ..capture import constants
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
 def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any:
     converter, graph = TreeConverter(cx), cx.graph
     primals, earlier_callbacks = converter.real(args), len(graph.callbacks)
-    with differentiating(cx) as (level, begin), _without_writes_outside():
+    with differentiating(cx) as (level, begin):
         tracked = cx.trace(Tracked, primals, level)
         result, *aux = split_returned(cx, cx.apply(function, converter.value(tracked.arguments), {}), has_aux)
         if graph.callbacks[earlier_callbacks:]:
@@ -69,17 +68,6 @@ def _inexact_parts(value: Value) -> tuple[ir.Value, ...]:
     return value.parts if value.dtype.kind in "fc" else ()
 
 
-@contextlib.contextmanager
-def _without_writes_outside() -> Iterator[None]:
-    """The pullback has a separate copy of each array, so it would not see a write under another name."""
-    recorder, opened = current(), tick()
-    earlier, recorder.first_writes = recorder.first_writes, {}
-    yield
-    if any(memory.born < opened for storage in recorder.first_writes for memory in storage.possible_memories()):
-        refuse("under vjp, a write to an array that is not one of the primals")
-    recorder.first_writes |= earlier
-
-
 def _shift_levels(op: ir.Operation, distance: int) -> None:
     for inner in nested_ops(op):
         if inner.name in PRIMITIVES and "level" in inner.attributes:
@@ -87,27 +75,30 @@ def _shift_levels(op: ir.Operation, distance: int) -> None:
 
 
 class _Extractor:
-    """Makes a function of the ops after `begin`. It takes the residuals and then the cotangents, and gives gradients."""
+    """Makes a function of the ops after `begin`, from the residuals and then the cotangents to the gradients."""
 
     def __init__(self, begin: ir.Operation, level: int) -> None:
         self.recorder, self.begin, self.level = current(), begin, level
         self.copies: dict[ir.Value, ir.Value] = {}
+        # The copies of the buffers from before `begin`.
+        self.buffers: dict[ir.Value, ir.Value] = {}
         self.residuals: list[Array] = []
         self.known: dict[ir.Value, Extents] = {}
 
     def run(self, results: Sequence[ir.Value], tracked: Sequence[ir.Value]) -> tuple[str, tuple[Array, ...]]:
         recorder, ops = self.recorder, ops_in(self.begin.block)
         with recorder.inside(Scope(self.begin.block, recorder.scope, open_op=self.begin)):
-            for storage in (storage for storage in recorder.input_storages if storage.tensor is not None):
-                self.known[storage.argument] = sizes.operands(storage.tensor.shape)
+            for storage in recorder.input_storages:
+                if storage.tensor is not None:
+                    self.known[storage.argument] = sizes.operands(storage.tensor.shape)
             module = ir.Module.create()
             with ir.InsertionPoint(module.body):
                 function = emit.function("pullback", [])
             self.block = emit.new_block(function, 0)
             with ir.InsertionPoint(self.block):
                 self.end = emit.create("func.return")
-            for op in ops[ops.index(self.begin) + 1 :]:
-                self._copy(op)
+            copied = [self._copy(op) for op in ops[ops.index(self.begin) + 1 :] if op.name != "sw.check"]
+            self._refuse_unseen_writes(copied, Aliases(function))
             seeded = [(self._inside(result), self._sizes(result)) for result in results]
         with ir.InsertionPoint(self.end), recorder.location:
             for result, shape in seeded:
@@ -119,7 +110,7 @@ class _Extractor:
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
         return module.operation.get_asm(enable_debug_info=True), tuple(self.residuals)
 
-    def _copy(self, op: ir.Operation) -> None:
+    def _copy(self, op: ir.Operation) -> ir.Operation:
         own = {value for inner in nested_ops(op) for value in inner.results}
         own.update(argument for inner in nested_ops(op) for block in blocks_of(inner) for argument in block.arguments)
         needed = {x: self._inside(x) for inner in nested_ops(op) for x in inner.operands if x not in own}
@@ -132,6 +123,18 @@ class _Extractor:
             # They have passed, by the time of any pullback.
             if inner.name == "sw.check":
                 inner.erase()
+        return copy
+
+    def _refuse_unseen_writes(self, ops: Sequence[ir.Operation], aliases: Aliases) -> None:
+        """The function has a separate copy of each buffer, so it would not see a write under another name."""
+        overlapping = [storage.buffer for storage in self.recorder.input_storages if storage.overlapping()]
+        if len(self.buffers) < 2 or self.buffers.keys().isdisjoint([*self.recorder.carried_lengths, *overlapping]):
+            return
+        for write in (inner for op in ops for inner in nested_ops(op) if inner.name in ("sw.write", "sw.scatter")):
+            if any(aliases.may_alias(write.operands[0], copy) for copy in self.buffers.values()):
+                place = write.location
+                self.recorder.site = self.recorder.site._replace(filename=place.filename, line=place.start_line)
+                refuse("under vjp, a write to an array from outside that may overlap another")
 
     def _sizes(self, value: ir.Value) -> Extents:
         return tuple(size if isinstance(size, int) else self._inside(size) for size in shape_of(value, self.known))
@@ -155,6 +158,7 @@ class _Extractor:
         with ir.InsertionPoint(self.end):
             term = Term.of(inside)
             (copy := View.new(term.shape, term.dtype)).write(term)
+        self.buffers[buffer] = copy.buffer
         return copy.buffer
 
     def _length(self, buffer: ir.Value) -> Size:

@@ -8,7 +8,7 @@ from ...dialects import PRIMITIVES, IRError
 from ...dialects.derivatives import BEGIN, END, GRADIENT, MARKERS, SEED, SURROGATE, TRACK
 from ..base import Pass
 from ..simplify import Simplify
-from ..walk import find, nested_ops, ops_in, producer, replace
+from ..walk import find, functions, nested_ops, ops_in, producer, replace
 from .activity import Activity
 from .prepare import expand_recurrences, hoist_sizes
 from .region import Region
@@ -29,8 +29,8 @@ class Grad(Pass):
         Simplify().run(module)
         for begin, end in [pair for op in find(module.operation, {BEGIN}) if (pair := _innermost(op))]:
             _differentiate(begin, end)
-        if not find(module.operation, {BEGIN}):
-            for op in find(module.operation, {SURROGATE}):
+        for function in (function for function in functions(module) if not find(function, {BEGIN})):
+            for op in find(function, {SURROGATE}):
                 replace(op, op.operands[0])
 
 

@@ -1,5 +1,6 @@
 """Which values need a cotangent: those that depend on a tracked value, and that a seeded result depends on."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,8 +10,8 @@ from mlir import ir
 from ...dialects import PRIMITIVES, IRError
 from ...dialects.builder import checked_type
 from ...dialects.derivatives import SEED, TRACK
-from ..aliasing import is_buffer
-from ..walk import blocks_of, nested_ops, terminator_of
+from ..aliasing import Aliases, is_buffer
+from ..walk import ancestors, blocks_of, nested_ops, terminator_of
 from .rules import differentiable_operands
 
 _TERMINATORS = ("scf.yield", "scf.condition")
@@ -67,14 +68,21 @@ def _reachable(starts: Iterable[ir.Value], edges: Mapping[ir.Value, Sequence[ir.
 class Activity:
     """A buffer is active as a whole, and so are all that control flow may mix up with it.
 
-    Integers are active only if they hold the bits of an active float.
+    Integers are active only if they hold the bits of an active float. Of the `buffers` in use, those from `outside` the
+    ops may share memory, in the pairs that are in `overlaps`.
     """
 
     def __init__(self, ops: Sequence[ir.Operation]) -> None:
         self.ops = [inner for op in ops for inner in nested_ops(op)]
         self._mixed: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        self.aliases = Aliases(next(op for op in ancestors(ops[0]) if op.name == "func.func"))
+        made = {value for op in self.ops for value in op.results}
+        made.update(argument for op in self.ops for block in blocks_of(op) for argument in block.arguments)
+        self.buffers = list(dict.fromkeys(operand for op in self.ops for operand in op.operands if is_buffer(operand)))
+        self.outside = [buffer for buffer in self.buffers if buffer not in made]
+        self.overlaps = [pair for pair in itertools.permutations(self.outside, 2) if self.aliases.may_alias(*pair)]
         forward, backward = defaultdict(list), defaultdict(list)
-        for source, target in (edge for op in self.ops for edge in self._edges(op)):
+        for source, target in (*self.overlaps, *(edge for op in self.ops for edge in self._edges(op))):
             forward[source].append(target)
             backward[target].append(source)
         varied = _reachable((op.result for op in ops if op.name == TRACK), forward)

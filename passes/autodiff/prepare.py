@@ -42,7 +42,7 @@ def expand_recurrences(ops: Sequence[ir.Operation]) -> None:
         operands, params = decode(op)
         with ir.InsertionPoint(op), op.location:
             if op.name == "sw.scatter":
-                _scatter_in_turn(operands[0], *map(Term.of, operands[1:]), **params)
+                _scatter_in_turn(operands[0], Term.of(operands[1]), Term.of(operands[2]), **params)
                 results = []
             else:
                 results = [(_scan if op.name == "sw.scan" else _reduce)(Term.of(operands[0]), **params).value]

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
-from ..aliasing import Aliases
 from ..shapes import Extents
-from ..walk import ancestors, blocks_of, nested_ops, producer
+from ..walk import blocks_of, nested_ops, producer
 from .terms import Term
 from .variables import Variables
 
@@ -28,7 +27,6 @@ class Region:
     def __init__(self, ops: Sequence[ir.Operation], end: ir.Operation) -> None:
         self.ops, self.end = ops, end
         self.variables = Variables()
-        self.aliases = Aliases(next(op for op in ancestors(end) if op.name == "func.func"))
         # For each block inside control flow, the one of `ops` that holds it.
         self.outermost = {block: op for op in ops for inner in nested_ops(op) for block in blocks_of(inner)}
         self._shapes: dict[ir.Value, Extents] = {}

@@ -7,9 +7,10 @@ from typing import Any
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES, decode
+from ...dialects import PRIMITIVES, IRError, decode
 from ...dialects.builder import checked_type
 from ...dialects.derivatives import SURROGATE
+from ...dialects.types import BFLOAT16
 from ..folding import constant_of
 from .terms import Shape, Size, Term, apply, where
 
@@ -78,6 +79,12 @@ def _asinh(g: Term, s: Step) -> Term:
     scale = apply("max", abs(s.x), 2)
     x, one = s.x / scale, 1 / scale
     return g / (scale * apply("sqrt", x * x + one * one))
+
+
+def _cast(g: Term, s: Step) -> Term:
+    if (source := checked_type(s.operands[0]).dtype) == BFLOAT16:
+        raise IRError((s.op.location, "bfloat16 has no arithmetic, and so no derivative"))
+    return g.cast(source)
 
 
 def _broadcast(g: Term, s: Step) -> Term:
@@ -153,7 +160,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.erf": (lambda g, s: g * _bell(s.x),),
     "sw.erfc": (lambda g, s: -(g * _bell(s.x)),),
     "sw.select": (None, lambda g, s: where(s.x, g, 0), lambda g, s: where(s.x, 0, g)),
-    "sw.cast": (lambda g, s: g.cast(checked_type(s.operands[0]).dtype),),
+    "sw.cast": (_cast,),
     SURROGATE: (None, _same),
     "sw.broadcast": (_broadcast,),
     "sw.reshape": (lambda g, s: g.reshape(s.x_shape),),
@@ -178,8 +185,8 @@ _TAME = {f"sw.{name}" for name in ("neg", "abs", "add", "sub", "max", "min", "co
 def differentiable_operands(op: ir.Operation) -> list[int]:
     """The positions of the operands that the result of a primitive varies with."""
     if op.name == "sw.cast":
-        from_float, to_float = (checked_type(value).dtype.kind == "f" for value in (op.operands[0], op.result))
-        return [0] if from_float == to_float else []
+        source, target = (checked_type(value).dtype for value in (op.operands[0], op.result))
+        return [0] if (source.kind in "biu") == (target.kind in "biu") else []
     if op.name in RULES:
         return [position for position, rule in enumerate(RULES[op.name]) if rule is not None]
     return [0] if op.name in MOVES else [0, 1] if op.name in ON_BITS else []
@@ -196,8 +203,16 @@ def operand_cotangent(step: Step, position: int, g: Term, has_zeros: bool) -> Te
     return where(cotangent.ne(cotangent) & g.eq(0), 0, cotangent)
 
 
+def masked_product(step: Step, position: int, g: Term) -> Term:
+    """The rule of a matmul whose result may have whole rows or columns masked out, along with any NaN in them."""
+    other, across = (step.x, g.rank - 1) if position else (step.y, g.rank - 2)
+    is_used = g.ne(0).reduce("or", [across]).broadcast(other.shape, [k for k in range(g.rank) if k != across])
+    other = _swapped(where(is_used | (abs(other) < math.inf), other, 0))
+    return apply("matmul", other, g) if position else apply("matmul", g, other)
+
+
 def _is_scaling(step: Step, position: int) -> bool:
     if step.op.name != "sw.mul" and (step.op.name, position) != ("sw.div", 0):
         return False
     factor = constant_of(step.operands[1 - position])
-    return factor is not None and 0 < abs(factor) < math.inf
+    return factor is not None and 0 < abs(float(factor)) < math.inf

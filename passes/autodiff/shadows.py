@@ -5,15 +5,14 @@ The forward sweep carries the number of each buffer's slot beside it, since a ta
 A write clears the cotangent of what it covers, so a slot is clean again when the sweep is past its buffer.
 """
 
-import itertools
+import functools
 from dataclasses import dataclass
 
 from mlir import ir
 
 from ...dialects import IRError, decode
 from ...dialects.builder import checked_type
-from ..aliasing import is_buffer
-from ..walk import ancestors, producer
+from ..walk import ancestors
 from .activity import Activity, is_float, ports_of
 from .region import Region, after
 from .tape import Tape
@@ -33,23 +32,27 @@ class _Family:
     shadow: ir.Value | None = None
 
 
+def _refuse_overlaps(activity: Activity) -> None:
+    shared = {name for buffer, _ in activity.overlaps if buffer in activity for name in activity.family(buffer)}
+    for op in activity.ops:
+        if op.name in ("sw.write", "sw.scatter") and op.operands[0] in shared and op.operands[1] in activity:
+            raise IRError((op.location, "a differentiated value is written to an array that may overlap another"))
+
+
 class Shadows:
     """Making this adds to the forward sweep all that it must note."""
 
     def __init__(self, region: Region, activity: Activity, tape: Tape) -> None:
+        _refuse_overlaps(activity)
         self.region, self.tape = region, tape
         self._families: dict[ir.Value, _Family] = {}
         self._slots: dict[ir.Value, Size] = {}
         # What each block must note before it ends: a port's slot, and the buffer that it hands on there.
         self._pending: dict[ir.Block, list[tuple[Variable, ir.Value]]] = {}
-        self._made = {result for op in activity.ops for result in op.results if is_buffer(result)}
-        used = dict.fromkeys(operand for op in activity.ops for operand in op.operands if is_buffer(operand))
-        for buffer in (buffer for buffer in used if buffer in activity and is_float(buffer)):
+        for buffer in (buffer for buffer in activity.buffers if buffer in activity and is_float(buffer)):
             if buffer not in self._families:
-                self._add_family(_Family(activity.family(buffer)))
-        outside = [buffer for buffer in used if region.is_fixed(buffer) and buffer not in self._made]
-        self._refuse_overlaps(outside, activity)
-        for buffer in (buffer for buffer in outside if buffer in self._families):
+                self._add_family(_Family(activity.family(buffer)), activity)
+        for buffer in (buffer for buffer in activity.outside if buffer in self._families):
             self._slots[buffer] = self._new_slot(buffer)
         for op in activity.ops:
             with ir.InsertionPoint(op), op.location:
@@ -67,29 +70,17 @@ class Shadows:
         slot = self.tape.size(self._slots[buffer])
         return View.dense(family.shadow, [family.length], 0 if slot == 0 else slot * family.length)
 
-    def _add_family(self, family: _Family) -> None:
+    def _add_family(self, family: _Family, activity: Activity) -> None:
         self._families |= dict.fromkeys(family.members, family)
-        origins = [producer(member) for member in family.members if not self._is_carried(member)]
-        sizes = [decode(op)[1]["size"] for op in origins if op is not None and op.name == "sw.alloc"]
+        allocations = [op for op in activity.ops if op.name == "sw.alloc" and op.result in family.members]
+        sizes = [decode(op)[1]["size"] for op in allocations]
         is_known = all(isinstance(size, int) or self.region.is_fixed(size) for size in sizes)
-        if is_known and len(sizes) == len(origins):
+        if is_known and family.members.isdisjoint(activity.outside):
             with ir.InsertionPoint(self.region.end):
-                for size in sorted(set(sizes), key=str):
-                    family.length = greatest(family.length, as_size(size))  # type: ignore[arg-type]
+                family.length = functools.reduce(greatest, map(as_size, dict.fromkeys(sizes)))
         else:
             with ir.InsertionPoint(self.region.ops[0]):
                 family.length = self.region.variables.new(lift(0).value)
-
-    def _is_carried(self, buffer: ir.Value) -> bool:
-        op = producer(buffer)
-        return not self.region.is_fixed(buffer) if op is None else op.name != "sw.alloc" and buffer in self._made
-
-    def _refuse_overlaps(self, outside: list[ir.Value], activity: Activity) -> None:
-        for a, b in itertools.permutations(outside, 2):
-            if a in self._families and self.region.aliases.may_alias(a, b):
-                user = next(op for op in activity.ops if a in op.operands)
-                message = "differentiated values are written to an array from outside that may overlap another"
-                raise IRError((user.location, message))
 
     def _new_slot(self, buffer: ir.Value) -> int:
         self._families[buffer].slot_count += 1
@@ -102,8 +93,9 @@ class Shadows:
             self._carry_slots(op)
         elif op.name.startswith("scf."):
             self._hand_on_slots(op)
-        elif op.name in _ACCESSES and (family := self._families.get(op.operands[0])) is not None:
-            if isinstance(length := family.length, Variable):
+        elif op.name in _ACCESSES and op.operands[0] in self._families:
+            length = self._families[op.operands[0]].length
+            if isinstance(length, Variable):
                 length.set(apply("max", Term(length.get()), self._reach(op)).value)
 
     def _free_slot(self, allocation: ir.Operation) -> Size:

@@ -10,11 +10,12 @@ from ...dialects.builder import checked_type
 from ...dialects.derivatives import SEED, TRACK
 from ...dialects.types import INT64
 from ..aliasing import is_buffer
+from ..folding import constant_of
 from ..walk import blocks_of, ops_in, producer, terminator_of
 from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents
 from .region import Region
-from .rules import RULES, Step, differentiable_operands, operand_cotangent
+from .rules import RULES, Step, differentiable_operands, masked_product, operand_cotangent
 from .shadows import Shadows
 from .tape import Tape, trip_count
 from .terms import Term, apply, branch, coordinates, lift, product, record, repeat, where
@@ -32,19 +33,21 @@ class Sweep:
 
     def __init__(self, region: Region, activity: Activity) -> None:
         self.region, self.activity = region, activity
-        self.tape = Tape(region)
+        self.tape = Tape(region, activity.aliases)
         self.shadows = Shadows(region, activity, self.tape)
         self.cotangents = Cotangents(region, self.tape)
         # The values of which some elements may be unused, and so may be anything.
         self._partly_used: set[ir.Value] = set()
+        # Keeping NaN out of a product costs passes over its operands, so it is done only for programs with a mask.
+        selects = (op.result for op in activity.ops if op.name == "sw.select")
+        self._has_mask = any(value in activity and checked_type(value).shape for value in selects)
 
     def reverse(self, ops: Sequence[ir.Operation]) -> None:
         for op in reversed(ops):
             with op.location:
                 if op.name == SEED:
-                    self._add(
-                        op, op.operands[0], self.region.term(op.operands[1]), bool(self.tape.shape(op.operands[0]))
-                    )
+                    result, cotangent = op.operands[0], self.region.term(op.operands[1])
+                    self._add(op, result, cotangent, is_partly_used=not constant_of(cotangent.value))
                 elif op.name not in (TRACK, "sw.alloc") and self.activity.touches(op):
                     self._reverse_op(op)
 
@@ -75,8 +78,13 @@ class Sweep:
         has_zeros = op.result in self._partly_used
         chooses = op.name in _CHOOSING or (op.name == "sw.reduce" and step["kind"] != "add")
         for position in differentiable_operands(op):
-            if (operand := step.operands[position]) in self.activity:
-                self._add(op, operand, operand_cotangent(step, position, g, has_zeros), has_zeros or chooses)
+            if (operand := step.operands[position]) not in self.activity:
+                continue
+            if op.name == "sw.matmul" and has_zeros and self._has_mask:
+                cotangent = masked_product(step, position, g)
+            else:
+                cotangent = operand_cotangent(step, position, g, has_zeros)
+            self._add(op, operand, cotangent, has_zeros or chooses)
 
     def _bitcast(self, step: Step, g: Term) -> None:
         source = step.operands[0]

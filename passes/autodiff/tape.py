@@ -11,7 +11,7 @@ from mlir import ir
 from ...dialects import PRIMITIVES, ArrayType
 from ...dialects.builder import checked_type
 from ...dialects.elementwise import TRANSCENDENTALS
-from ..aliasing import is_buffer
+from ..aliasing import Aliases, is_buffer
 from ..folding import constant_of
 from ..walk import nested_ops, producer
 from .region import Region, after, block_of
@@ -50,8 +50,8 @@ def trip_count(start: Size, stop: Size, step: Size) -> Size:
 
 
 class Tape:
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, region: Region, aliases: Aliases) -> None:
+        self.region, self.aliases = region, aliases
         self._values: dict[ir.Value, ir.Value] = {}
         self._turns: dict[ir.Block, tuple[Size, Size] | None] = {}
         self._writers = [(op, _written_by(op)) for op in region.ops] if region.outermost else []
@@ -88,7 +88,8 @@ class Tape:
 
     def _is_worth_recomputing(self, value: ir.Value) -> bool:
         """Whether what would have to be kept in its place takes no more room."""
-        pending, seen, room = [value], set(), 0
+        pending, room = [value], 0
+        seen: set[ir.Value] = set()
         while pending and len(seen) <= _MOST_RECOMPUTED_OPS:
             if (needed := pending.pop()) in seen or self._is_at_hand(needed):
                 continue
@@ -125,7 +126,7 @@ class Tape:
         buffer, outermost = read.operands[0], self.region.outermost[read.block]
         later = self._writers[[op for op, _ in self._writers].index(outermost) :]
         writes = (written for _, buffers in later for written in buffers)
-        return self.region.is_fixed(buffer) and not any(self.region.aliases.may_alias(buffer, each) for each in writes)
+        return self.region.is_fixed(buffer) and not any(self.aliases.may_alias(buffer, each) for each in writes)
 
     def _recomputed(self, value: ir.Value) -> ir.Value:
         op = producer(value)

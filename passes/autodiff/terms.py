@@ -56,6 +56,8 @@ class Term:
         return self if self._is_integer(other, 0) else apply("add", self, other)
 
     def __mul__(self, other: Operand) -> "Term":
+        if self._is_integer(other, 0) and not self.rank:
+            return lift(0)
         return self if self._is_integer(other, 1) else apply("mul", self, other)
 
     def _is_integer(self, other: Operand, number: int) -> bool:

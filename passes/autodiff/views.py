@@ -19,6 +19,13 @@ def _is(size: Size, number: int) -> bool:
     return isinstance(size, int) and size == number
 
 
+def _are_whole_rows(shape: Shape, strides: Shape) -> bool:
+    """Spots a dense matrix with a symbolic width, which then needs no test at run time."""
+    if len(shape) != 2 or not isinstance(shape[1], Term) or not isinstance(strides[0], Term):
+        return False
+    return shape[1].value == strides[0].value and _is(strides[1], 1)
+
+
 @dataclass(frozen=True)
 class View:
     buffer: ir.Value
@@ -27,10 +34,12 @@ class View:
     offset: Size = 0
     # Whether it is known to be in row-major order, without gaps.
     is_dense: bool = False
+    # Whether it is known to show no element twice.
+    is_distinct: bool = False
 
     @staticmethod
     def dense(buffer: ir.Value, shape: Sequence[Size], offset: Size = 0) -> "View":
-        return View(buffer, tuple(shape), dense_strides(shape), offset, is_dense=True)
+        return View(buffer, tuple(shape), dense_strides(shape), offset, is_dense=True, is_distinct=True)
 
     @staticmethod
     def new(shape: Sequence[Size], dtype: np.dtype, filling: float | None = None) -> "View":
@@ -62,10 +71,13 @@ class View:
 
     def add_overlapping(self, term: Term) -> None:
         """For a view that may show one element many times, as broadcasts and sliding windows do."""
+        if self.is_distinct or _are_whole_rows(self.shape, self.strides):
+            self.add(term)
+            return
         repeated = [axis for axis, stride in enumerate(self.strides) if _is(stride, 0)]
         view, total = self.without(repeated), term.reduce("add", repeated)
         branch(
-            view._is_distinct(),
+            view._axes_nest(),
             lambda: view.add(total),
             lambda: view.add_at([coordinates(view.shape, axis) for axis in range(total.rank)], total),
         )
@@ -73,9 +85,10 @@ class View:
     def _position(self, indices: Sequence[Any]) -> Any:
         return sum((index * stride for index, stride in zip(indices, self.strides, strict=True)), self.offset)
 
-    def _is_distinct(self) -> Any:
+    def _axes_nest(self) -> Any:
         """Whether each axis steps over all that the faster ones span. It is a `bool` if that is known by now."""
-        axes = [(size, abs(stride)) for size, stride in zip(self.shape, self.strides, strict=True) if not _is(size, 1)]
+        lengths = zip(self.shape, self.strides, strict=True)
+        axes: list[tuple[Any, Any]] = [(size, abs(stride)) for size, stride in lengths if not _is(size, 1)]
         holds: Any = True
         for axis, (size, stride) in enumerate(axes):
             span = sum(where(step <= stride, (n - 1) * step, 0) for n, step in axes[:axis] + axes[axis + 1 :])
@@ -98,11 +111,12 @@ class View:
         if list(permutation) == list(range(len(self.shape))):
             return self
         shape, strides = (tuple(sizes[axis] for axis in permutation) for sizes in (self.shape, self.strides))
-        return View(self.buffer, shape, strides, self.offset)
+        return replace(self, shape=shape, strides=strides, is_dense=False)
 
     def sliced(self, shape: Shape, starts: Shape, steps: Shape) -> "View":
         strides = tuple(stride * step for stride, step in zip(self.strides, steps, strict=True))
-        return View(self.buffer, shape, strides, self._position(starts))
+        is_distinct = self.is_distinct and all(isinstance(step, int) and step for step in steps)
+        return View(self.buffer, shape, strides, self._position(starts), is_distinct=is_distinct)
 
     def reshaped(self, shape: Shape) -> "View | None":
         """None unless it is sure to be a view."""

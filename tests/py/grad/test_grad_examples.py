@@ -1,0 +1,30 @@
+"""The examples, the manual's code and the benchmark run, and give what they should."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from benchmarks import train_step
+from examples import fit_simulation, train_mlp
+
+
+def test_the_network_learns():
+    assert train_mlp.main() > 0.97
+    assert train_mlp.train_step.stats.graphs == 1
+
+
+def test_the_simulation_is_fitted():
+    assert fit_simulation.main() == pytest.approx(fit_simulation.DIFFUSIVITY, rel=0.01)
+
+
+def test_the_manuals_assertions_hold():
+    page = (Path(__file__).parents[3] / "docs" / "gradients.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_the_benchmarks_step_agrees_with_backpropagation(monkeypatch):
+    monkeypatch.setattr(train_step, "STEADY_SECONDS", 0)
+    assert train_step.measure(train_step.NETWORKS["small"], "stepwell").steady > 0
