@@ -53,6 +53,9 @@ class KeySet:
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError("a KeySet cannot be changed")
 
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("a KeySet cannot be changed")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return KeySet, tuple(self)
 
@@ -100,7 +103,8 @@ def own_keys(x: Any) -> KeySet:
     keys = KeySet() if type(x) is Tensor else KeySet("Subclass")
     if type(x) not in tree.NODES:
         return keys | KeySet(x.device.upper())
-    for leaf in tree.flatten(x)[0]:
-        if isinstance(leaf, (np.ndarray, np.generic, Tensor)):
-            keys |= own_keys(leaf)
+    for child in tree.NODES[type(x)].flatten(x)[0]:
+        for leaf in [child] if isinstance(child, Tensor) else tree.flatten(child)[0]:
+            if isinstance(leaf, (np.ndarray, np.generic, Tensor)):
+                keys |= own_keys(leaf)
     return keys

@@ -44,8 +44,9 @@ def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwa
     return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
 
 
-def _allow_fallbacks(cx: "Context") -> None:
+def _apply_alone(cx: "Context", *arguments: Any) -> Any:
     cx.graph.takes_fallbacks = True
+    return _apply(cx, *arguments)
 
 
 def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,8 +58,7 @@ _OF_KEY_SETS = (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and_
 HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
     **{function: _folded(function) for function in _OF_KEY_SETS},
     stack.active: _active,
-    wrapper.allow_fallbacks: _allow_fallbacks,
     wrapper.apply: _apply,
-    wrapper.compiled_apply: lambda cx, rule, function: wrapper.apply,
+    wrapper.apply_alone: _apply_alone,
     wrapper.named_like: lambda cx, function, made: made,
 }

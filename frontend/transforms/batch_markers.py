@@ -12,12 +12,13 @@ from mlir import ir
 from ...passes.polynomial import Size
 from ...passes.walk import terminator_of
 from .. import tree
+from ..capture.frame import is_library
 from ..capture.pytrees import TreeConverter
 from ..capture.signals import refuse
 from ..capture.transforms import transforming
-from ..capture.values import Dict, Instance, List, Model, is_a
+from ..capture.values import Dict, Function, Instance, List, Model, is_a
 from ..tensor import Tensor
-from ..tracing import Array, Either, checks, sizes
+from ..tracing import Array, Either, Site, checks, sizes
 from ..tracing.array import to_size
 from ..tracing.number import is_number, number_value, python_type
 from ..tracing.recorder import current
@@ -51,7 +52,7 @@ def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) ->
             keywords = {name: converter.value(value) for name, value in kwargs.items()}
             result = converter.real(cx.apply(function, converter.value(args), keywords))
             results = cx.trace(Leaves.of, result, out_axes, "out_axes")
-            collected = cx.trace(results.mapped, functools.partial(_collected, level, size))
+            collected = cx.trace(_collect, results, level, size, _site_of(cx, function))
         finally:
             # The program may catch an error and go on.
             _end(level)
@@ -70,8 +71,6 @@ def _batch_size(arguments: Leaves, axis_size: Any) -> Size:
                 raise TypeError("vmap maps only arrays")
             found.append(array.extents[normal_axis(axis, array.ndim, "in_axes")])
     size, *others = sorted(found, key=lambda size: not isinstance(size, int))
-    if isinstance(size, int) and size < 0:
-        raise ValueError("axis_size must not be negative")
     checks.require_at_least(size, 0)
     for other in others:
         checks.require_equal(other, size)
@@ -99,35 +98,58 @@ def _element(level: int, leaf: Any, axis: int | None) -> Any:
     return Array.result(leaf.read_value().transpose(order).each_part(lambda part: apply("unbatch", part, level=level)))
 
 
+def _site_of(cx: "Context", function: Any) -> Site:
+    """Where to report what is wrong with the results. The caller's line may be our own."""
+    function = cx.force(function)
+    if not is_a(function, Function) or is_library(code := function.code):
+        return cx.graph.site
+    return Site(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _collect(results: Leaves, level: int, size: Size, site: Site) -> Any:
+    current().site = site
+    return results.mapped(functools.partial(_collected, level, size))
+
+
 def _collected(level: int, size: Size, leaf: Any, axis: int | None) -> Any:
     if axis is None:
         return leaf
-    element = _in_one_type(leaf).read_value() if isinstance(leaf, Either) else _value_of(leaf)
+    element = value_of(leaf)
     batch = element.each_part(lambda part: apply("rebatch", part, level=level, shape=(size, *element.shape)))
     order = list(range(1, batch.ndim))
     order.insert(normal_axis(axis, batch.ndim, "out_axes"), 0)
     return Array.of(batch.transpose(order))
 
 
-def _value_of(leaf: Any) -> Value:
+def value_of(leaf: Any) -> Value:
+    if isinstance(leaf, Either):
+        return _in_one_type(leaf).read_value()
     if isinstance(leaf, Array):
         return leaf.read_value()
     if is_number(leaf):
         return number_value(leaf)
     if isinstance(leaf, np.number | np.bool_):
         return Value.constant(leaf)
-    raise TypeError("vmap collects only arrays and numbers")
+    raise TypeError("a transform takes only arrays and numbers")
 
 
 def _in_one_type(either: Either) -> Array:
-    """Elements may return different types. The batch has the one that adding them would give."""
+    """Paths may give different types. The one for all is that which adding them would give."""
     dtype = np.result_type(*(python_type(case)() if is_number(case) else _dtype_of(case) for case in either.cases))
     if len({getattr(case, "ndim", 0) for case in either.cases}) > 1:
-        refuse("a result of vmap whose number of axes depends on the path taken")
-    return either.map(lambda case: Array.result(_value_of(case).cast(dtype)))
+        refuse("a result whose number of axes depends on the path taken")
+
+    def converted(case: Any) -> Array:
+        value = value_of(case)
+        if is_number(case) and value.dtype.kind == "i" and dtype.kind in "iu" and dtype != value.dtype:
+            limits = np.iinfo(dtype)
+            checks.require((value >= limits.min) & (value <= min(limits.max, np.iinfo(value.dtype).max)))
+        return Array.result(value.cast(dtype))
+
+    return either.map(converted)
 
 
 def _dtype_of(case: Any) -> np.dtype:
     if not isinstance(case, Array | np.number | np.bool_):
-        refuse("a result of vmap that is an array or a number on some paths only")
+        refuse("a result that is an array or a number on some paths only")
     return case.dtype

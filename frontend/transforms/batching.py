@@ -37,6 +37,8 @@ def vmap(
     for axis in tree.flatten((in_axes, out_axes, axis_size))[0]:
         if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)):
             raise TypeError(f"in_axes, out_axes and axis_size take ints and None, not {type(axis).__name__}")
+    if axis_size is not None and axis_size < 0:
+        raise ValueError("axis_size must not be negative")
     return transformed(Vmap, fun, (in_axes, out_axes, axis_size))
 
 
@@ -93,9 +95,7 @@ def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
         raise ValueError("vmap needs an argument with an in_axes other than None, or else axis_size")
     if len(set(sizes.values())) > 1:
         raise ShapeError(f"vmap needs one size, but {', '.join(f'{name} is {size}' for name, size in sizes.items())}")
-    if (size := max(sizes.values())) < 0:
-        raise ValueError("axis_size must not be negative")
-    return size
+    return next(iter(sizes.values()))
 
 
 def _element(number: int, leaf: Any, axis: int | None) -> Any:

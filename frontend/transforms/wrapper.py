@@ -1,4 +1,4 @@
-"""The function that a transform returns. Capture inlines it up to `apply`; plain Python compiles that call."""
+"""The function that a transform returns. Capture inlines it up to `apply`, which plain Python compiles."""
 
 import functools
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class Rule:
 
 def transformed(rule: type[Rule], function: Callable[..., Any], options: Any) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return compiled_apply(rule, function)(rule, function, options, args, kwargs)
+        return apply(rule, function, options, args, kwargs)
 
     return named_like(function, wrapper)
 
@@ -37,30 +37,27 @@ def named_like(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Cal
 
 
 def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Capture calls `rule.trace` instead."""
+    """Capture calls `rule.trace` instead. Wrappers of one piece of code share what is compiled for it."""
+    inner = _innermost(function)
+    key: tuple[Any, Any] = rule, getattr(inner, "__code__", type(inner))
+    return _compiled_for(key)(rule, function, options, args, kwargs)
+
+
+def apply_alone(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """As `apply`, in a graph that holds nothing else. That must be whole, but may have fallbacks."""
     return rule.in_python(function, options, args, kwargs)
 
 
-def allow_fallbacks() -> None:
-    """Tells capture that the graph must only be whole: no user has asked for `fullgraph`."""
-
-
-def compiled_apply(rule: type[Rule], function: Any) -> Callable[..., Any]:
-    """`apply`, compiled. Wrappers of one piece of code share it, so `vmap(f)(x)` in a loop compiles once."""
-    while (inner := function.func if type(function) is functools.partial else _wrapped_by(function)) is not None:
-        function = inner
-    key: tuple[Any, Any] = rule, getattr(function, "__code__", type(function))
-    return _compiled_for(key)
-
-
-def _wrapped_by(function: Any) -> Any:
-    return getattr(function, "__dict__", {}).get("__wrapped__")
+def _innermost(function: Any) -> Any:
+    inner = (
+        function.func if type(function) is functools.partial else getattr(function, "__dict__", {}).get("__wrapped__")
+    )
+    return function if inner is None else _innermost(inner)
 
 
 @functools.lru_cache(maxsize=256)
 def _compiled_for(rule_and_code: tuple[Any, Any]) -> Callable[..., Any]:
     def transform(rule: type[Rule], function: Any, options: Any, args: Any, kwargs: Any) -> Any:
-        allow_fallbacks()
-        return apply(rule, function, options, args, kwargs)
+        return apply_alone(rule, function, options, args, kwargs)
 
     return api.compile(transform, fullgraph=True)

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError, batches, decode, derivatives
+from ...dialects.primitive import same_extent
 from ..base import Pass
+from ..shapes import shape_of
 from ..walk import ancestors, find, nested_ops, ops_in
 from .control import rewrite
 from .in_turn import needs_turns, run_in_turn
@@ -54,6 +56,7 @@ def _ops_after(begin: ir.Operation) -> list[ir.Operation]:
 def _batch(begin: ir.Operation, ops: list[ir.Operation], end: ir.Operation) -> None:
     function = next(op for op in ancestors(begin) if op.name == "func.func")
     variance, size = Variance(ops), decode(begin)[1]["size"]
+    _require_whole_batches(ops, size, variance)
     with ir.InsertionPoint(end), begin.location:
         if needs_turns(function, variance):
             run_in_turn(ops, size, variance)
@@ -61,6 +64,15 @@ def _batch(begin: ir.Operation, ops: list[ir.Operation], end: ir.Operation) -> N
             _run_at_once(ops, size, variance, is_differentiated=bool(find(function, derivatives.MARKERS)))
     end.erase()
     begin.erase()
+
+
+def _require_whole_batches(ops: list[ir.Operation], size: Extent, variance: Variance) -> None:
+    for op in variance.ops:
+        if op.name == batches.UNBATCH:
+            if op.operands[0] in variance.varying or not same_extent(shape_of(op.operands[0])[0], size):
+                raise IRError.at(op, "needs one whole batch of the right size")
+        elif op.name == batches.REBATCH and (op not in ops or not same_extent(shape_of(op.result)[0], size)):
+            raise IRError.at(op, "must collect every element of the batch")
 
 
 def _run_at_once(ops: list[ir.Operation], size: Extent, variance: Variance, is_differentiated: bool) -> None:

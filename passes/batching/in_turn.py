@@ -76,8 +76,8 @@ def _require_separable(
     """Nothing but the collected values may leave the loop."""
     moved = set(inside)
     for op in collecting:
-        if op not in moved or not moved.isdisjoint(later):
-            raise IRError.at(op, "must collect every element of the batch")
+        if not moved.isdisjoint(later):
+            raise IRError.at(op, "gives a batch that single elements go on to use")
         for size in op.operands[1:]:
             if definer(size) in moved:
                 raise IRError((size.location, SIZE_VARIES))

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ...dialects import RuleError, build
-from ...dialects.primitive import require, same_extent
+from ...dialects import build
 from ...dialects.types import BOOL
 from .. import emit
 from ..shapes import Extents
@@ -33,15 +32,11 @@ def _typed(lanes: Lanes, value: ir.Value, shape: Extents) -> ir.Value:
 
 @_rule
 def unbatch(lanes: Lanes, batch: ir.Value, level: int) -> ir.Value:
-    size, *shape = lanes.shape(batch)
-    require(not lanes.varies(batch) and same_extent(size, lanes.size), "needs one whole batch of the right size")
-    return _typed(lanes, batch, (lanes.size, *shape))
+    return _typed(lanes, batch, (lanes.size, *lanes.shape(batch)[1:]))
 
 
 @_rule
 def rebatch(lanes: Lanes, element: ir.Value, level: int, shape: Extents) -> ir.Value:
-    if lanes.mask is not None or not same_extent(shape[0], lanes.size):
-        raise RuleError("must collect every element of the batch")
     return _typed(lanes, lanes.lift(element), shape)
 
 
