@@ -57,13 +57,13 @@ def _lowered(text: str, last_stage: str, render: Callable[[ir.Module], str], cpu
         return render(module)
 
 
-def text_at(stage: str, text: str) -> str:
+def text_at(stage: str, text: str, cpu: str = "") -> str:
     """What the simplified `sw` module in `text` has become at a stage."""
     if stage == "asm":
-        return codegen.assembly(_lowered(text, "llvm", codegen.llvm_ir), find_target())
+        return codegen.assembly(_lowered(text, "llvm", codegen.llvm_ir, cpu), find_target(cpu))
     if stage not in cpu_stages():
         raise ValueError(f"unknown stage {stage!r}: choose from sw, {', '.join(cpu_stages())}, asm")
-    return _lowered(text, stage, str)
+    return _lowered(text, stage, str, cpu)
 
 
 def compile_to_object(text: str, cpu: str = "") -> bytes:
