@@ -120,6 +120,8 @@ def _array(
     letter = order_letter(order, "K")
     array = as_array(object, dtype)
     is_reusable = array is object and not array.is_scalar
+    if isinstance(copy, np._CopyMode):
+        copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
     if copy not in (None, True, False):
         raise Unsupported("a `copy` that is not a bool")
 
