@@ -58,7 +58,7 @@ HANDLERS: dict[int, Handler] = {}
 _TEXT = {ascii: "__repr__", repr: "__repr__", str: "__str__", format: "__format__"}
 _CONVERSIONS = {abs: "__abs__", float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
 _PURE = (*_TEXT, *_CONVERSIONS, bin, bytes, chr, divmod, hex, oct, ord, pow, np.dtype, np.finfo, np.iinfo)
-_PURE_IDS = {id(function) for function in _PURE}
+_PURE_IDS = {id(function) for function in (*_PURE, np.lib.array_utils.normalize_axis_index)}
 
 
 def handles(*functions: Any) -> Callable[[Handler], Handler]:
@@ -308,7 +308,7 @@ def _object(cx: "Context", value: Any) -> Instance:
 
 def _by_type(cx: "Context", value: Any, function: Callable[[type], Any]) -> Any:
     """`function` of the value's type. An outside object need not be looked at any closer."""
-    if (source := cx.source_of(value)) is value:
+    if (source := cx.source_of(value)) is not None and source is value:
         cx.guards.typed(source)
         return function(type(source.value))
     if is_a(value, Either):

@@ -1,5 +1,6 @@
 """Calls: inlines Python functions, makes objects, and hands the rest to the builtins or to the tracer's table."""
 
+import functools
 import inspect
 import types
 from collections.abc import Mapping, Sequence
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from .context import Context
 
 MOST_FRAMES = 48
+_CACHED = type(functools.cache(abs))
 ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
@@ -54,8 +56,17 @@ def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str
             callee, args, kwargs = callee.function, (*callee.args, *args), {**callee.keywords, **kwargs}
         elif is_a(callee, Instance) and attributes.overridden(cx, callee.cls, "__call__"):
             callee = attributes.special(cx, callee, "__call__")
+        elif _is_cached_type_test(callee):
+            cx.guards.same(callee.source)
+            callee = Outside.constant(callee.source.value.__wrapped__, callee.source.label)
         else:
             return callee, args, kwargs
+
+
+def _is_cached_type_test(callee: Any) -> bool:
+    """SciPy's functions begin by asking which library their arrays are from. Those caches only save time."""
+    is_cached = is_a(callee, Instance) and callee.cls is _CACHED
+    return is_cached and ".array_api_compat." in str(callee.source.value.__module__)
 
 
 def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

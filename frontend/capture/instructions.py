@@ -1,5 +1,6 @@
 """What each operation of the neutral instruction set does to a frame. An operation that jumps gives the place."""
 
+import importlib.util
 import sys
 import types
 from collections.abc import Callable
@@ -124,6 +125,8 @@ def _delete_global(cx: "Context", frame: Frame, name: str) -> None:
 def _import(cx: "Context", frame: Frame, name: str) -> None:
     level, wanted = frame.pop(2)
     modules = cx.force(Outside.constant(sys.modules, "sys.modules"))
+    if level and type(package := cx.force(frame.function.globals.get(cx, "__package__"))) is str and package:
+        level, name = 0, constants.run_pure(cx, importlib.util.resolve_name, "." * level + name, package)
     module = UNBOUND if level else cx.force(modules.get(cx, name))
     if not is_a(module, types.ModuleType) or any(each not in vars(module) for each in wanted or ()):
         refuse(f"importing {name}")

@@ -67,7 +67,7 @@ def _is_flat(args: Sequence[Any]) -> bool:
     return all(is_a(leaf, (Traced, np.ndarray)) or not hasattr(leaf, "__array_function__") for leaf in leaves)
 
 
-def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _forwarded(function: Any) -> Callable[..., Any]:
     return lambda *args: _parts(args[0])[0].perform(function, *args)
 
 
@@ -193,9 +193,9 @@ class Surroundings(TreeConverter):
             copy: Any = {List: list, Dict: dict, Cell: types.CellType}[type(holder)]()
             self.lent[holder], self.models[id(copy)] = (copy, before := []), (copy, holder)
             if type(holder) is List:
-                copy += map(self.surrounding, holder.items(cx))
+                copy.extend(map(self.surrounding, holder.items(cx)))
             elif type(holder) is Dict:
-                copy |= {key: self.surrounding(item) for key, item in holder.entries(cx).items()}
+                copy.update({key: self.surrounding(item) for key, item in holder.entries(cx).items()})
             elif (found := holder.get(cx, Cell.CONTENTS)) is not UNBOUND:
                 copy.cell_contents = self.surrounding(found)
             before += _contents(copy)

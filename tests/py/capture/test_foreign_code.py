@@ -25,6 +25,7 @@ import scipy.optimize
 import scipy.spatial.distance
 import scipy.special
 import scipy.stats
+from harness import whole
 from numpy.polynomial import chebyshev, hermite, legendre, polynomial
 from promise import assert_equal
 
@@ -82,6 +83,11 @@ def check(function, *args):
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0].__name__)
 def test_gives_the_plain_result(call):
     check(*call)
+
+
+def test_scipys_tests_of_array_types_are_no_break():
+    # Making the argument also imports what the function needs.
+    whole(lambda x: scipy.optimize.rosen_der(scipy.special.log_softmax(x)), (scipy.special.log_softmax(V),))
 
 
 if __name__ == "__main__":
