@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 from mlir import ir
 
 from ..dispatch import KeySet
+from ..tracing import Site
 from ..tracing.recorder import Scope
 from ..transforms import stack, wrapper
 from ..transforms.stack import Transform
 from . import constants
+from .frame import is_library
+from .values import Function, is_a
 
 if TYPE_CHECKING:
     from .context import Context
@@ -34,6 +37,14 @@ def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation])
             outer.resolved.open_op, scope.dissolved = None, True
 
 
+def definition_site(cx: "Context", function: Any) -> Site:
+    """Where the user defined a transformed function. For any other callable, the current site."""
+    function = cx.force(function)
+    if not is_a(function, Function) or is_library(code := function.code):
+        return cx.graph.site
+    return Site(code.co_filename, code.co_firstlineno, code.co_name)
+
+
 def _active(cx: "Context") -> Any:
     name = cx.guards.constant
     cx.guards.require(f"{name(stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active")
@@ -41,6 +52,8 @@ def _active(cx: "Context") -> Any:
 
 
 def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+    if cx.graph.site.filename == wrapper.__file__:
+        cx.graph.site = definition_site(cx, function)
     return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
 
 

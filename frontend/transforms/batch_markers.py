@@ -4,6 +4,7 @@ What is wrong with a call is only noticed here. Plain Python then runs it, and w
 """
 
 import functools
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,21 +13,29 @@ from mlir import ir
 from ...passes.polynomial import Size
 from ...passes.walk import terminator_of
 from .. import tree
-from ..capture.frame import is_library
+from ..capture.guards import Outside
 from ..capture.pytrees import TreeConverter
 from ..capture.signals import refuse
-from ..capture.transforms import transforming
-from ..capture.values import Dict, Function, Instance, List, Model, is_a
+from ..capture.transforms import definition_site, transforming
+from ..capture.values import Dict, Instance, List, Model, is_a
 from ..tensor import Tensor
 from ..tracing import Array, Either, Site, checks, sizes
 from ..tracing.array import to_size
 from ..tracing.number import is_number, number_value, python_type
 from ..tracing.recorder import current
 from ..tracing.value import Value, apply
-from .batching import Leaves, arguments_of, normal_axis
+from .batching import Leaves, arguments_of, normal_axis, with_data, without_attributes
 
 if TYPE_CHECKING:
     from ..capture.context import Context
+
+
+@dataclass(frozen=True)
+class _Rewrapped:
+    """Stands for `with_data(tensor, data)`, since only the interpreter's value has the tensor's attributes."""
+
+    tensor: Tensor
+    data: Any
 
 
 class _Converter(TreeConverter):
@@ -38,6 +47,8 @@ class _Converter(TreeConverter):
         return value if is_a(value, Model) and not is_node else super().real(value, depth)
 
     def value(self, real: Any) -> Any:
+        if type(real) is _Rewrapped:
+            return self.cx.call(Outside.constant(with_data, "with_data"), self.value(real.tensor), real.data)
         return real if is_a(real, Model) else super().value(real)
 
 
@@ -48,11 +59,11 @@ def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) ->
     size, earlier_callbacks = cx.trace(_batch_size, arguments, axis_size), len(graph.callbacks)
     with transforming(cx, "vmap", functools.partial(_begin, size)) as (_, level):
         try:
-            args, kwargs = cx.trace(arguments.mapped, functools.partial(_element, level))
+            args, kwargs = cx.trace(arguments.mapped, functools.partial(_element, level), _Rewrapped)
             keywords = {name: converter.value(value) for name, value in kwargs.items()}
             result = converter.real(cx.apply(function, converter.value(args), keywords))
             results = cx.trace(Leaves.of, result, out_axes, "out_axes")
-            collected = cx.trace(_collect, results, level, size, _site_of(cx, function))
+            collected = cx.trace(_collect, results, level, size, definition_site(cx, function))
         finally:
             # The program may catch an error and go on.
             _end(level)
@@ -98,17 +109,9 @@ def _element(level: int, leaf: Any, axis: int | None) -> Any:
     return Array.result(leaf.read_value().transpose(order).each_part(lambda part: apply("unbatch", part, level=level)))
 
 
-def _site_of(cx: "Context", function: Any) -> Site:
-    """Where to report what is wrong with the results. The caller's line may be our own."""
-    function = cx.force(function)
-    if not is_a(function, Function) or is_library(code := function.code):
-        return cx.graph.site
-    return Site(code.co_filename, code.co_firstlineno, code.co_name)
-
-
 def _collect(results: Leaves, level: int, size: Size, site: Site) -> Any:
     current().site = site
-    return results.mapped(functools.partial(_collected, level, size))
+    return results.mapped(functools.partial(_collected, level, size), without_attributes)
 
 
 def _collected(level: int, size: Size, leaf: Any, axis: int | None) -> Any:

@@ -58,15 +58,27 @@ class Leaves(NamedTuple):
         leaves, spec = tree.flatten(values)
         return Leaves(leaves, [None if axis is None else operator.index(axis) for axis in axes], spec)
 
-    def mapped(self, function: Callable[[Any, int | None], Any]) -> Any:
-        """The tree of `function(leaf, axis)`. It sees the array of a `Tensor` that has an axis."""
+    def mapped(self, function: Callable[[Any, int | None], Any], wrap: Callable[[Tensor, Any], Any]) -> Any:
+        """The tree of `function(leaf, axis)`. A `Tensor` becomes `wrap(tensor, function(its array, axis))`."""
 
         def apply(leaf: Any, axis: int | None) -> Any:
-            return (
-                Tensor(function(leaf.data, axis)) if type(leaf) is Tensor and axis is not None else function(leaf, axis)
-            )
+            return wrap(leaf, function(leaf.data, axis)) if type(leaf) is Tensor else function(leaf, axis)
 
         return tree.unflatten(map(apply, self.values, self.axes), self.spec)
+
+
+def with_data(tensor: Tensor, data: Any) -> Tensor:
+    """A tensor with the same attributes. Capture inlines this."""
+    made = Tensor(data)
+    for name, value in vars(tensor).items():
+        setattr(made, name, value)
+    made.data = data
+    return made
+
+
+def without_attributes(tensor: Tensor, data: Any) -> Tensor:
+    """For results, whose attributes may differ by element."""
+    return Tensor(data)
 
 
 def normal_axis(axis: int, rank: int, name: str) -> int:
@@ -88,7 +100,8 @@ def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
             continue
         name = f"argument {path[1]!r}" + "".join(f"[{key!r}]" for key in path[2:])
         if type(leaf) not in (np.ndarray, Tensor) and not isinstance(leaf, np.generic | int | float | complex):
-            raise TypeError(f"vmap maps arrays, but {name} is a {type(leaf).__name__}: give it in_axes=None")
+            advice = "register its class as a pytree, or give it in_axes=None"
+            raise TypeError(f"vmap maps arrays, but {name} is a {type(leaf).__name__}: {advice}")
         shape = getattr(leaf, "shape", ())
         sizes[f"axis {axis} of {name}"] = shape[normal_axis(axis, len(shape), f"in_axes for {name}")]
     if not sizes:
@@ -120,13 +133,13 @@ class Vmap(Rule):
         size, results = _batch_size(arguments, axis_size), []
         with stack.inside("vmap"):
             for number in range(max(size, 1)):
-                args, kwargs = arguments.mapped(functools.partial(_element, number))
+                args, kwargs = arguments.mapped(functools.partial(_element, number), with_data)
                 results.append(Leaves.of(function(*args, **kwargs), out_axes, "out_axes"))
         for other in results:
             if other.spec != results[0].spec:
                 raise ShapeError(f"vmap needs results of one structure, not {results[0].spec} and {other.spec}")
         columns = zip(*(result.values for result in results), strict=True)
-        return results[0].mapped(lambda _, axis: _stacked(next(columns), size, axis))
+        return results[0].mapped(lambda _, axis: _stacked(next(columns), size, axis), without_attributes)
 
 
 def _stacked(column: tuple[Any, ...], size: int, axis: int | None) -> Any:
@@ -135,7 +148,7 @@ def _stacked(column: tuple[Any, ...], size: int, axis: int | None) -> Any:
     if axis is None:
         if isinstance(leaves[0], _NUMERIC) and not all(_is_same(leaf, leaves[0]) for leaf in leaves):
             raise TransformError("a result with out_axes=None differs by element")
-        return column[0]
+        return leaves[0]
     for leaf in leaves:
         if not isinstance(leaf, _NUMERIC):
             raise TypeError(f"vmap collects arrays and numbers, not a {type(leaf).__name__}: give it out_axes=None")

@@ -40,6 +40,27 @@ def judge_branching(choices):
     return _judge(native(mapped, dynamic), plain, args, f"{source}\n{in_axes=} {batch=} {dynamic=} {seed=}")
 
 
+def judge_gradient(choices):
+    """Either order of `vmap` and `grad`, against a loop over `grad`."""
+    source, seed, is_grad_inside = branching_program(choices), choices.randrange(1000), choices.random() < 0.5
+    function, in_axes = load(source), (0, 0, None)
+
+    def loss(a, b, w):
+        array, scalar = function(a, b, w)
+        return array @ np.arange(5.0) + scalar
+
+    def total(*args):
+        return sw.vmap(loss, in_axes)(*args).sum()
+
+    def plain(*args):
+        by_a, by_w = looped(sw.grad(loss, (0, 2)), in_axes)(*args)
+        return by_a, by_w if is_grad_inside else by_w.sum(0)
+
+    mapped = sw.vmap(sw.grad(loss, (0, 2)), in_axes) if is_grad_inside else sw.grad(total, (0, 2))
+    args = [numbers(7, 5, seed=seed), numbers(7, 5, seed=seed + 1), numbers(5, seed=seed)]
+    return _judge(native(mapped), plain, args, f"{source}\n{is_grad_inside=} {seed=}")
+
+
 def judge_numpy(choices):
     """A program of the general fuzzer, which ranges over NumPy's functions, dtypes, views and writes."""
     program = generator.generate(choices)
@@ -90,7 +111,7 @@ def _judge(compiled, plain, args, description):
     return RAISES if expected else AGREES
 
 
-JUDGES = {"branching": judge_branching, "numpy": judge_numpy}
+JUDGES = {"branching": judge_branching, "gradient": judge_gradient, "numpy": judge_numpy}
 
 
 def _verdict(kind, seed):

@@ -76,6 +76,17 @@ def test_tensors(way):
     assert_equal(got.data, x * w)
 
 
+def test_tensors_are_copied_with_their_attributes(way):
+    def f(x, w):
+        w[0] += x.sum() * x.scale * w.scale
+        return w
+
+    x, w = sw.Tensor(np.ones((3, 2))), sw.Tensor(np.zeros(1))
+    x.scale, w.scale = 3, 5
+    assert_equal(way(sw.vmap(f, (0, None)))(x, w).data, np.full((3, 1), 30.0))
+    assert_equal(w.data, np.zeros(1))
+
+
 def test_anything_passes_unmapped(way):
     def f(x, how, options, name):
         return how(x) * options.stop, name
@@ -270,6 +281,11 @@ def test_symbolic_sizes_that_differ():
 def test_an_unmapped_result_must_not_vary(way):
     with pytest.raises(sw.TransformError, match="differs by element"):
         way(sw.vmap(lambda x: x + 1, out_axes=None))(numbers(3))
+
+
+def test_an_argument_that_cannot_be_compiled():
+    with pytest.raises(sw.GraphBreakError, match=r"dtype <U1 are not compiled\n.*test_vmap_axes\.py"):
+        sw.vmap(add)(np.array(["a"]), np.array(["b"]))
 
 
 def test_results_need_one_shape():
