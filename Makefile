@@ -3,7 +3,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pythons test-capture lint fuzz bench docs
+.PHONY: demo test test-pythons test-capture lint fuzz opinfo bench docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,10 @@ lint: $(VENV)/.has-lint
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz.py
+
+# PyTorch's operator samples. A run resumes from build/opinfo.jsonl: delete that file to start afresh.
+opinfo: $(VENV)/.has-test
+	$(BIN)/python -m scripts.opinfo --table docs/aten-operators.md $(ARGS)
 
 # Races the peers that are installed in $(VENV). Options go in ARGS, as in ARGS="--only softmax".
 bench: $(VENV)/.has-stepwell

@@ -17,7 +17,7 @@ from .frontend.errors import (
     TransformError,
 )
 from .frontend.explanation import explain
-from .frontend.export.api import export, load, swap_modules
+from .frontend.export.api import export, from_torch, load, swap_modules
 from .frontend.export.dims import Dim
 from .frontend.module import Module
 from .frontend.tensor import Tensor
@@ -47,6 +47,7 @@ __all__ = [
     "explain",
     "export",
     "flat_apply",
+    "from_torch",
     "grad",
     "graph_break",
     "included_keys",

@@ -1,5 +1,7 @@
 """torch's element types as the dialect's."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -18,6 +20,12 @@ def element_of(dtype: torch.dtype) -> np.dtype:
     if dtype not in _ELEMENTS:
         raise Unsupported(f"tensors of {dtype} are not compiled")
     return _ELEMENTS[dtype]
+
+
+def promoted(*operands: Any) -> np.dtype:
+    """The common type of two tensors or numbers, by torch's rules."""
+    typical = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+    return element_of(torch.result_type(*(typical.get(type(x), x) for x in operands)))
 
 
 def widened(dtype: np.dtype) -> np.dtype:

@@ -102,7 +102,6 @@ class Schedule:
         return fx.GraphModule(self._module, self._host.graph).forward
 
     def _visit(self, node: fx.Node) -> None:
-        example = _example(node)
         if node.op == "output":
             self._close_segment()
             self._host.graph.output(fx.map_arg(node.args[0], self._on_host))
@@ -110,7 +109,7 @@ class Schedule:
             self._place(node)
             if node.op == "placeholder" and not node.name.startswith("tangents"):
                 self._trusted.add(node)
-        elif (isinstance(example, SYMBOLIC) and self._host.knows(example.node.expr)) or (_family(node) in _LAYOUT_QUERIES and not isinstance(example, SYMBOLIC)):
+        elif self._follows_from_sizes(node):
             pass
         elif _is_allocation(node):
             self._trusted.add(node)
@@ -124,6 +123,14 @@ class Schedule:
             except Unsupported as refusal:
                 self._on_fallback(str(node.target), refusal.reason, site_of(node))
                 self._call_python(node)
+
+    def _follows_from_sizes(self, node: fx.Node) -> bool:
+        example = _example(node)
+        if node.target is aten._local_scalar_dense.default and isinstance(example, int | float):
+            return True
+        return (
+            self._host.knows(example.node.expr) if isinstance(example, SYMBOLIC) else _family(node) in _LAYOUT_QUERIES
+        )
 
     def _is_operator(self, node: fx.Node) -> bool:
         if node.target is operator.getitem:
@@ -139,8 +146,6 @@ class Schedule:
     def _translate(self, node: fx.Node) -> Any:
         if node.target is operator.getitem:
             return self._operand(node.args[0])[node.args[1]]
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and "attention" not in node.name:
-            raise Unsupported("it draws from torch's generator")
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._segment.graph.site = site_of(node)
         return self._segment.translator.apply(node.target, args, kwargs, _example(node))
@@ -191,7 +196,7 @@ class Schedule:
             example = _example(node)
             if isinstance(example, SYMBOLIC):
                 return self._host.evaluate(example.node.expr)
-            if isinstance(example, int):
+            if isinstance(example, int | float):
                 return example
             if _is_allocation(node):
                 self._placed[node] = self._host.allocate(example)

@@ -14,7 +14,8 @@ import torch
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 from ...dialects import ArrayType
 from ..tracing import Site, Unsupported
@@ -90,10 +91,13 @@ class Translator:
         types = [self._type_of(example) for example in examples]
         try:
             values = self._by_rule(op, args, kwargs, types)
-        except Unsupported as refusal:
-            values = self._by_decomposition(
-                op, args, kwargs, refusal, next(x for x in examples if x is not None).fake_mode
-            )
+        except Unsupported:
+            # A decomposition would draw other numbers than eager does from the same seed.
+            if torch.Tag.nondeterministic_seeded in op.tags:
+                raise Unsupported("it draws from torch's generator") from None
+            if op not in decomposition_table or op in self._decomposing or not any(types):
+                raise
+            values = self._by_decomposition(op, args, kwargs, next(x for x in examples if x is not None))
         values = values if several else [values]
         base = args[0].owner if (viewing := is_view(op)) else None
         results = [
@@ -134,27 +138,21 @@ class Translator:
         wanted = {name: value for name, value in kwargs.items() if name not in _SETTLED}
         return rule.function(call, *map_leaves(operand, args), **map_leaves(operand, wanted))
 
-    def _by_decomposition(
-        self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: Unsupported, fake_mode: Any
-    ) -> Any:
-        # A decomposition would draw other numbers than eager does from the same seed.
-        is_random = torch.Tag.nondeterministic_seeded in op.tags
-        if op not in decomposition_table or is_random or op in self._decomposing:
-            raise refusal
+    def _by_decomposition(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         mode = _Decomposition(self)
         fake_args, fake_kwargs = map_leaves(mode.admit, [args, kwargs])
         self._decomposing.append(op)
         try:
-            with fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
-                result = decomposition_table[op](*fake_args, **fake_kwargs)
-        except (Unsupported, RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
-            # Eager has accepted these arguments, so the decomposition is the one that falls short.
-            raise refusal from error
+            with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
+                outcome = decomposition_table[op](*fake_args, **fake_kwargs)
+        except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
+            # torch has traced the operator on these arguments, so it is the decomposition that falls short.
+            raise Unsupported("its decomposition does not take these arguments") from error
         finally:
             self._decomposing.pop()
-        if result is NotImplemented:
-            raise refusal
-        return map_leaves(lambda leaf: leaf if leaf is None else mode.bound(leaf).value, result)
+        if outcome is NotImplemented:
+            raise Unsupported("its decomposition does not take these arguments")
+        return map_leaves(lambda leaf: leaf if leaf is None else mode.bound(leaf).value, outcome)
 
 
 class _Decomposition(TorchDispatchMode):
@@ -164,6 +162,7 @@ class _Decomposition(TorchDispatchMode):
         super().__init__()
         self._translator = translator
         self._known: dict[int, Bound] = {}
+        self._made: list[torch.Tensor] = []
 
     def admit(self, leaf: Any) -> Any:
         if isinstance(leaf, Bound):
@@ -177,7 +176,7 @@ class _Decomposition(TorchDispatchMode):
             return self._known[id(leaf)]
         if isinstance(leaf, FakeTensor):
             raise Unsupported("a decomposition made a tensor by itself")
-        with torch.utils._python_dispatch._disable_current_modes():
+        with _disable_current_modes():
             return Bound(leaf, constant_value(leaf))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -186,8 +185,24 @@ class _Decomposition(TorchDispatchMode):
         if op.namespace == "prim" or op.__name__.startswith(("sym_", "is_")):
             return result
         bound_args, bound_kwargs = map_leaves(self.bound, [args, kwargs])
-        map_leaves(self.admit, self._translator.apply(op, bound_args, bound_kwargs, result))
+        try:
+            pure = self._out_of_place(op, bound_args[0]) if op._schema.is_mutable else op
+            results = self._translator.apply(pure, bound_args, bound_kwargs, result)
+        except Unsupported as refusal:
+            if refusal.reason.startswith("it needs"):
+                raise
+            raise Unsupported(f"it needs {op}, and {refusal.reason}") from None
+        self._made += [leaf for leaf in tree_leaves(map_leaves(self.admit, results)) if leaf is not None]
         return result
+
+    def _out_of_place(self, op: Any, target: Bound) -> Any:
+        """An update is just a new value, for a temporary that nothing else views."""
+        is_private = any(made is target.example for made in self._made) and target.is_result
+        name, _, overload = op.__name__.partition(".")
+        pure = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
+        if not is_private or not name.endswith("_") or any(bound.base is target for bound in self._known.values()):
+            return None
+        return pure
 
 
 def constant_value(tensor: torch.Tensor) -> Value:

@@ -1,4 +1,4 @@
-"""`export`, `swap_modules` and `load`. Only the first two need the compiler."""
+"""`export`, `from_torch`, `swap_modules` and `load`. Only `load` works without the compiler."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,6 +45,15 @@ def export(
     request = request_for(module, args, kwargs or {}, dynamic_shapes, preserve_module_call_signature, bool(strict))
     snapshot = Snapshot(module)
     return exported(replace(request, function=snapshot.root), snapshot)
+
+
+def from_torch(program: Any) -> "ExportedProgram":
+    """What `torch.export.export` gave, as a program on NumPy arrays. It keeps the dynamic dimensions."""
+    if type(program).__module__.partition(".")[0] != "torch" or type(program).__name__ != "ExportedProgram":
+        raise TypeError(f"from_torch takes what torch.export.export returns, not a {type(program).__name__}")
+    from ..aten.from_torch import converted
+
+    return converted(program)
 
 
 def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) -> "SwappedProgram":

@@ -21,17 +21,19 @@ def _columns(windows: Value, rank: int, groups: Size) -> Value:
     )
 
 
-def _weighted(windows: Value, weight: Value, groups: Size) -> Value:
-    """`weight` is (output channel, input channel of the group, element...)."""
-    rank = weight.ndim - 2
-    columns = _columns(windows, rank, groups)
-    shape = [groups, sizes.floor_divide(weight.shape[0], groups), columns.shape[2]]
-    rows = fitted(weight.reshape(shape), [columns.shape[0], *shape])
-    return apply("matmul", rows, columns).reshape([windows.shape[0], weight.shape[0], *windows.shape[2 : 2 + rank]])
-
-
 def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:
-    return _weighted(windows.over(x), weight, groups)
+    """`weight` is (output channel, input channel of the group, element...)."""
+    batch, outputs, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
+    useful, padded = (sizes.estimate(product(counts)) for counts in (windows.counts, windows.padded_counts))
+    # Some windows of no use cost less than gathering the others.
+    if any(k != 1 for k in windows.kernel) and padded <= 2 * useful:
+        counts = windows.padded_counts
+        columns = windows.in_one_run(x).reshape([batch, groups, depth, product(counts)])
+    else:
+        counts, columns = windows.counts, _columns(windows.over(x), windows.rank, groups)
+    shape = [groups, sizes.floor_divide(outputs, groups), depth]
+    result = apply("matmul", fitted(weight.reshape(shape), [batch, *shape]), columns).reshape([batch, outputs, *counts])
+    return result.slice([batch, outputs, *windows.counts], [0] * x.ndim, [1] * x.ndim)
 
 
 def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents: Sequence[Size]) -> Value:
@@ -40,7 +42,7 @@ def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents
     per_group = sizes.floor_divide(outputs, groups)
     turned = flipped(weight, range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
     turned = turned.transpose([0, 2, 1, *range(3, turned.ndim)]).reshape([groups * inputs, per_group, *kernel])
-    return _weighted(windows.covering(x, extents), turned, groups)
+    return _convolved(x, turned, windows.reversed(extents), groups)
 
 
 def _by_weight(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
-from ....passes.polynomial import Size, product
+from ....passes.polynomial import product
 from ...numpy_ops.axes import with_size
 from ...numpy_ops.reducing import combiner, identity, positions
 from ...numpy_ops.taking import gather_along
@@ -43,13 +43,10 @@ def _gather(call: Call, x: Value, dim: int, indices: Value, *, sparse_grad: bool
 
 
 @moves("index_select")
-def _index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
+def index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
     x, axis = at_least_1d(x), axis_of(dim, x)
     indices = checked(indices, x.shape[axis])
     return Value.constant(0) if 0 in x.shape else gather_along(x, indices, axis).reshape(call.shape)
-
-
-moves("embedding")(lambda call, weight, indices, *_: _index_select(call, weight, 0, indices))
 
 
 @moves("take")
@@ -82,7 +79,7 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     return _gathered(call, x, _subscripts(x, indices)[1])
 
 
-def _scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: str | None = None) -> Value:
+def scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: str | None = None) -> Value:
     if 0 in values.shape or 0 in x.shape:
         return x
     result = in_memory(x)
@@ -101,18 +98,18 @@ def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Va
             value = x | value if x.dtype == BOOL else x + value
         return select(spread(mask, x.shape, range(axis, axis + mask.ndim)), value, x)
     shape, coordinates = _subscripts(x, indices)
-    return _scattered(x, coordinates, fitted(values, shape), "sum" if accumulate else None)
+    return scattered(x, coordinates, fitted(values, shape), "sum" if accumulate else None)
 
 
-def _reduced_into(x: Value, coordinates: Sequence[Value], values: Value, reduction: str, include_self: bool) -> Value:
+def reduced_into(x: Value, coordinates: Sequence[Value], values: Value, reduction: str, include_self: bool) -> Value:
     if not include_self:
         kind = combiner(_REDUCTIONS[reduction], x.dtype)
         assert kind is not None
-        x = _scattered(x, coordinates, values.full(identity(kind, x.dtype)))
-    result = _scattered(x, coordinates, values, reduction)
+        x = scattered(x, coordinates, values.full(identity(kind, x.dtype)))
+    result = scattered(x, coordinates, values, reduction)
     if reduction != "mean":
         return result
-    counts = _scattered(x.cast(INT64).full(int(include_self)), coordinates, values.cast(INT64).full(1), "sum")
+    counts = scattered(x.cast(INT64).full(int(include_self)), coordinates, values.cast(INT64).full(1), "sum")
     counts = apply("max", counts, 1).cast(x.dtype)
     quotient = result / counts
     return quotient if x.dtype.kind == "f" else quotient - (quotient * counts > result).cast(x.dtype)
@@ -127,7 +124,7 @@ def _scatter_operands(x: Value, dim: int, indices: Value, source: Any) -> tuple[
 
 @rule("scatter")
 def _scatter(call: Call, x: Value, dim: int, indices: Value, source: Any, *, reduce: str | None = None) -> Value:
-    return x if 0 in indices.shape else _scattered(*_scatter_operands(x, dim, indices, source), reduce)
+    return x if 0 in indices.shape else scattered(*_scatter_operands(x, dim, indices, source), reduce)
 
 
 @rule("scatter_reduce")
@@ -136,7 +133,7 @@ def _scatter_reduce(
 ) -> Value:
     if 0 in indices.shape:
         return x
-    return _reduced_into(*_scatter_operands(x, dim, indices, source), reduction, include_self)
+    return reduced_into(*_scatter_operands(x, dim, indices, source), reduction, include_self)
 
 
 rule("scatter_add")(lambda call, *args: _scatter(call, *args, reduce="sum"))
@@ -156,38 +153,24 @@ def _slab_operands(
 def _index_add(call: Call, x: Value, dim: int, indices: Value, source: Value, *, alpha: Any = 1) -> Value:
     if alpha != 1:
         source = source & as_value(alpha, BOOL) if x.dtype == BOOL else source * as_value(alpha, x.dtype)
-    return _scattered(*_slab_operands(x, dim, indices, source), "sum")
+    return scattered(*_slab_operands(x, dim, indices, source), "sum")
 
 
 @rule("index_reduce")
 def _index_reduce(
     call: Call, x: Value, dim: int, indices: Value, source: Value, reduction: str, *, include_self: bool = True
 ) -> Value:
-    return _reduced_into(*_slab_operands(x, dim, indices, source), reduction, include_self)
+    return reduced_into(*_slab_operands(x, dim, indices, source), reduction, include_self)
 
 
-rule("index_copy")(lambda call, *args: _scattered(*_slab_operands(*args)))
-rule("index_fill")(lambda call, *args: _scattered(*_slab_operands(*args, negative=True)))
+rule("index_copy")(lambda call, *args: scattered(*_slab_operands(*args)))
+rule("index_fill")(lambda call, *args: scattered(*_slab_operands(*args, negative=True)))
 
 
 @rule("put")
 def _put(call: Call, x: Value, indices: Value, source: Value, accumulate: bool = False) -> Value:
     coordinates = [checked(flat(indices), product(x.shape), negative=True)]
-    return _scattered(flat(x), coordinates, flat(source), "sum" if accumulate else None).reshape(x.shape)
-
-
-@rule("embedding_dense_backward")
-def _embedding_backward(
-    call: Call, gradient: Value, indices: Value, rows: Size, padding: Size, by_frequency: bool
-) -> Value:
-    indices = flat(indices)
-    gradient = gradient.reshape([indices.shape[0], call.shape[1]])
-    table, coordinates, _ = _slab_operands(Value.constant(0, call.dtype).broadcast_to(call.shape), 0, indices, gradient)
-    if by_frequency:
-        ones = indices.cast(call.dtype).full(1)
-        counts = _scattered(Value.constant(0, call.dtype).broadcast_to([rows]), [indices.cast(INT64)], ones, "sum")
-        gradient = gradient / counts.gather(coordinates[0])
-    return _scattered(table, coordinates, select(coordinates[0].eq(Value.of_size(padding)), 0, gradient), "sum")
+    return scattered(flat(x), coordinates, flat(source), "sum" if accumulate else None).reshape(x.shape)
 
 
 @rule("masked_scatter")

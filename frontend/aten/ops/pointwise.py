@@ -7,16 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from ....dialects.elementwise import TRANSCENDENTALS
 from ....dialects.types import BOOL
 from ...numpy_ops.loops import anywhere, known, repeated_product, run_loop
-from ...tracing import checks
+from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
-from ..dtypes import element_of, widened
+from ..dtypes import promoted, widened
 from .operands import as_value, fitted
-from .table import Call, moves
+from .table import Call, moves, rule
 
 
 def operand(call: Call, x: Any, dtype: np.dtype | None = None) -> Value:
@@ -47,8 +46,8 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Value]:
     return functools.partial(run_loop, ufunc)
 
 
-for _name in [*TRANSCENDENTALS, "sqrt", "atan2", "copysign"]:
-    pointwise(f"{_name} prims::{_name}")(functools.partial(apply, _name))
+for _name in [*TRANSCENDENTALS, "sqrt", "atan2"]:
+    pointwise(f"prims::{_name}" if _name == "cbrt" else f"{_name} prims::{_name}")(functools.partial(apply, _name))
 
 _UFUNCS = {
     "abs prims::abs": np.absolute,
@@ -60,12 +59,13 @@ _UFUNCS = {
     "reciprocal prims::reciprocal": np.reciprocal,
     "maximum prims::maximum": np.maximum,
     "minimum prims::minimum": np.minimum,
+    "copysign": np.copysign,
     "fmax": np.fmax,
     "fmin": np.fmin,
     "hypot": np.hypot,
     "logaddexp": np.logaddexp,
     "logaddexp2": np.logaddexp2,
-    "gcd": np.gcd,
+    "gcd prims::gcd": np.gcd,
     "bitwise_and prims::bitwise_and": np.bitwise_and,
     "bitwise_or prims::bitwise_or": np.bitwise_or,
     "bitwise_xor prims::bitwise_xor": np.bitwise_xor,
@@ -177,14 +177,10 @@ pointwise("clamp_max")(lambda x, high: clamp(x, None, high))
 
 def _comparison(predicate: str) -> Callable[..., Value]:
     def compare(call: Call, x: Any, y: Any) -> Value:
-        dtype = element_of(torch.result_type(*map(_typical, call.examples)))
+        dtype = promoted(*call.examples)
         return apply("compare", *(operand(call, as_value(v, dtype), dtype) for v in (x, y)), predicate=predicate)
 
     return compare
-
-
-def _typical(example: Any) -> Any:
-    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(example), example)
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -209,4 +205,17 @@ def _where(call: Call, condition: Value, x: Any, y: Any) -> Value:
     return select(fitted(condition.cast(BOOL), call.shape), *choices)
 
 
+@rule("nextafter")
+def _nextafter(call: Call, x: Value, y: Value) -> Any:
+    if promoted(*call.examples).itemsize < 4:
+        raise Unsupported("it is not compiled for 16-bit floats")
+    return run_loop(np.nextafter, operand(call, x), operand(call, y))
+
+
+@rule("_assert_async")
+def _assert(call: Call, condition: Value, message: str = "Expected Tensor with single nonzero value") -> None:
+    checks.require(anywhere(condition.cast(BOOL)), lambda: RuntimeError(message))
+
+
+rule("frexp.Tensor")(lambda call, x: run_loop(np.frexp, x))
 moves("masked_fill")(lambda call, x, mask, value: _where(call, mask, value, x))

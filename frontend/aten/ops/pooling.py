@@ -128,7 +128,7 @@ def _average_pool_backward(
     *rest: Any,
 ) -> Value:
     windows, extents = Windows.of(gradient.shape[-rank:], kernel, stride, padding), x.shape[-rank:]
-    shares = windows.covering(gradient / _divisors(windows, extents, gradient, *rest), extents)
+    shares = windows.reversed(extents).over(gradient / _divisors(windows, extents, gradient, *rest))
     return shares.reduce("add", _last(shares, rank))
 
 

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
+from ...numpy_ops.loops import run_loop
 from ...numpy_ops.reducing import combiner, identity, positions
+from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64
 from .operands import as_value, at_least_1d, axes_of, axis_of, count, flat, other_axes, reduced_in_place
 from .pointwise import power_of_number
 from .table import Call, rule
+from .windows import placed
 
 
 def combined(ufunc: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
@@ -35,8 +38,8 @@ def _reduction(names: str) -> Callable[[Callable[[Value, list[int]], Value]], An
     return register
 
 
-_reduction("sum")(functools.partial(combined, np.add))
-_reduction("prod")(functools.partial(combined, np.multiply))
+_reduction("sum prims::sum")(functools.partial(combined, np.add))
+_reduction("prod prims::prod")(functools.partial(combined, np.multiply))
 _reduction("amax max.default")(functools.partial(combined, np.maximum))
 _reduction("amin min.default")(functools.partial(combined, np.minimum))
 _reduction("mean")(lambda x, axes: x.reduce("add", axes) / count(x, axes))
@@ -113,6 +116,20 @@ def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
     x = x.cast(call.dtype)
     wide = x.cast(FLOAT64 if call.examples[0].dtype.itemsize > 2 and x.dtype.kind == "f" else x.dtype)
     return wide.scan(kind, axis_of(dim, x)) if x.ndim else x
+
+
+@rule("logcumsumexp _logcumsumexp")
+def _logcumsumexp(call: Call, x: Value, dim: int) -> Value:
+    """By doubling: a shift by the overall maximum would lose the early terms."""
+    if not x.ndim:
+        return x
+    axis = axis_of(dim, x)
+    if not isinstance(length := x.shape[axis], int):
+        raise Unsupported("its axis has a symbolic size")
+    for shift in (2**k for k in range(max(length - 1, 0).bit_length())):
+        earlier = placed(x, x.shape[axis:], [shift, *[0] * (x.ndim - axis - 1)], [1] * (x.ndim - axis), -math.inf)
+        x = run_loop(np.logaddexp, x, earlier.read_value())
+    return x
 
 
 rule("cumsum")(functools.partial(_running, "add"))

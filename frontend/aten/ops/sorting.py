@@ -4,10 +4,11 @@ from typing import Any
 
 from ....passes.polynomial import Size
 from ...numpy_ops.reducing import positions
-from ...tracing import layout
+from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
+from ..dtypes import promoted, widened
 from .indexing import along_axis
-from .operands import at_least_1d, axis_of, flat, flipped, moved_last, narrowed
+from .operands import as_value, at_least_1d, axis_of, checked, flat, flipped, moved_last, narrowed
 from .table import Call, rule
 
 
@@ -43,6 +44,30 @@ def _topk(call: Call, x: Value, k: Size, dim: int = -1, largest: bool = True, is
 @rule("kthvalue")
 def _kthvalue(call: Call, x: Value, k: Size, dim: int = -1, keepdim: bool = False) -> Any:
     return _ranked(call, x, dim, k - 1, 1)
+
+
+@rule("searchsorted")
+def _searchsorted(
+    call: Call, ordered: Value, keys: Any, *, right: bool = False, side: Any = None, sorter: Any = None, **_: Any
+) -> Value:
+    """Eager's own bisection, so that NaN and a sequence that is not sorted give the same places."""
+    dtype, axis = promoted(*call.examples), ordered.ndim - 1
+    if not isinstance(length := ordered.shape[axis], int):
+        raise Unsupported("its sequence has a symbolic length")
+    if sorter is not None:
+        ordered = along_axis(ordered, checked(sorter, length, error=RuntimeError), axis)
+    ordered, keys = (as_value(x, dtype).cast(widened(dtype)) for x in (ordered, keys))
+    start, end = Value.constant(0).broadcast_to(call.shape), Value.constant(length)
+    for _step in range(length.bit_length()):
+        middle = start + ((end - start) >> 1)
+        place = apply("min", middle, length - 1)
+        probe = along_axis(ordered, place, axis) if axis else ordered.gather(place)
+        is_before = (probe > keys if right or side == "right" else probe >= keys) | start.eq(end)
+        start, end = select(is_before, start, middle + 1), select(is_before, middle, end)
+    return start
+
+
+rule("bucketize")(lambda call, keys, ordered, **options: _searchsorted(call, ordered, keys, **options))
 
 
 def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Value]:

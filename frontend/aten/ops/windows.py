@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....passes.polynomial import Size
+from ....passes.polynomial import Size, product
 from ...tracing import Array, sizes
 from ...tracing.value import Shape, Value
 from .operands import as_value
@@ -37,18 +37,22 @@ def placed(x: Value, extents: Sequence[Size], starts: Sequence[Size], steps: Seq
 
 @dataclass(frozen=True)
 class Windows:
-    """Element k of window i lies at `i * stride + k * dilation - padding`. There are `counts` windows."""
+    """Element k of window i lies at `i * stride + k * dilation - padding`. There are `counts` windows.
+
+    The input's own elements lie `spacing` apart.
+    """
 
     counts: Shape
     kernel: Shape
     stride: Shape
     padding: Shape
     dilation: Shape
+    spacing: Shape
 
     @staticmethod
     def of(counts: Sequence[Size], kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> "Windows":
         return Windows(
-            tuple(counts), *(per_axis(x, len(counts)) for x in (kernel, stride or kernel, padding, dilation))
+            tuple(counts), *(per_axis(x, len(counts)) for x in (kernel, stride or kernel, padding, dilation, 1))
         )
 
     @property
@@ -62,25 +66,46 @@ class Windows:
     def over(self, x: Value, fill: Any = 0) -> Value:
         """(leading axes..., window..., element...) of `x` with `fill` around it."""
         extents = [(n - 1) * s + reach + 1 for n, s, reach in zip(self.counts, self.stride, self._reach, strict=True)]
-        return self._view(placed(x, extents, self.padding, [1] * self.rank, fill), self.counts, self.stride)
-
-    def covering(self, x: Value, extents: Sequence[Size]) -> Value:
-        """The reverse: `x` has an element for each window, and each position gets those of the windows that hold it.
-
-        The result is (leading axes..., position..., element...), with the kernel's elements from last to first, and
-        zeros where no window has that element at that position.
-        """
-        whole = [n + reach for n, reach in zip(extents, self._reach, strict=True)]
-        starts = [reach - padding for reach, padding in zip(self._reach, self.padding, strict=True)]
-        return self._view(placed(x, whole, starts, self.stride, 0), extents, [1] * self.rank)
-
-    def _view(self, array: Array, counts: Sequence[Size], stride: Sequence[Size]) -> Value:
-        lead = array.ndim - self.rank
-        shape = [*array.extents[:lead], *counts, *self.kernel]
+        array, lead = placed(x, extents, self.padding, self.spacing, fill), x.ndim - self.rank
+        shape = [*x.shape[:lead], *self.counts, *self.kernel]
         if all(k == 1 for k in self.kernel):
-            strided = array.sliced(shape[: array.ndim], [0] * array.ndim, [1] * lead + list(stride))
+            strided = array.sliced(shape[: x.ndim], [0] * x.ndim, [1] * lead + list(self.stride))
             return strided.read_value().reshape(shape)
-        steps = [
-            step * by for each in (stride, self.dilation) for step, by in zip(array.steps[lead:], each, strict=True)
-        ]
+        steps = [a * b for each in (self.stride, self.dilation) for a, b in zip(array.steps[lead:], each, strict=True)]
         return array.strided_view(shape, [*array.steps[:lead], *steps]).read_value()
+
+    @property
+    def padded_counts(self) -> Shape:
+        """The windows of `in_one_run`: each row goes on, with windows of no use, to where the next begins."""
+        spare = [sizes.floor_divide(reach, stride) for reach, stride in zip(self._reach, self.stride, strict=True)]
+        return (self.counts[0], *(n + more for n, more in zip(self.counts[1:], spare[1:], strict=True)))
+
+    def in_one_run(self, x: Value) -> Value:
+        """(leading axes..., element..., window), with zeros around `x`. Along the last axis it is contiguous."""
+        lead, rank = x.shape[: -self.rank], self.rank
+        hops = [sizes.floor_divide(reach, stride) + 1 for reach, stride in zip(self._reach, self.stride, strict=True)]
+        # The last windows of no use reach into one more row.
+        rows = (self.counts[0] + hops[0], *self.padded_counts[1:])
+        extents = [n * stride for n, stride in zip(rows, self.stride, strict=True)]
+        padded = placed(x, extents, self.padding, self.spacing, 0)
+        # Each axis as (row, phase within a stride), and all phases first: then neighbouring windows are 1 apart.
+        phased = padded.reshaped([*lead, *_interleaved(rows, self.stride)])
+        order = [*range(len(lead)), *range(len(lead) + 1, phased.ndim, 2), *range(len(lead), phased.ndim, 2)]
+        if not phased.is_dense(order):
+            phased = Array.of(phased.read_value(), order)
+        run = product(self.padded_counts)
+        spanned = phased.strided_view([*lead, *_interleaved(hops, self.stride), run], [*phased.steps, 1]).read_value()
+        spanned = spanned.reshape([*lead, *(n * stride for n, stride in zip(hops, self.stride, strict=True)), run])
+        return spanned.slice([*lead, *self.kernel, run], [0] * (len(lead) + rank + 1), [1] * len(lead) + [*self.dilation, 1])
+
+    def reversed(self, extents: Sequence[Size]) -> "Windows":
+        """For an input with an element for each window: at each position, those of the windows that hold it.
+
+        The kernel's elements come from last to first, with zeros where no window has that element at that position.
+        """
+        starts = tuple(reach - padding for reach, padding in zip(self._reach, self.padding, strict=True))
+        return Windows(tuple(extents), self.kernel, (1,) * self.rank, starts, self.dilation, self.stride)
+
+
+def _interleaved(first: Sequence[Size], second: Sequence[Size]) -> list[Size]:
+    return [size for pair in zip(first, second, strict=True) for size in pair]

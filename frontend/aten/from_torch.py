@@ -1,0 +1,248 @@
+"""A program from `torch.export` as one of Stepwell's, which takes and gives NumPy arrays and needs no torch."""
+
+import operator
+import re
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from mlir import ir
+from torch import fx
+from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.utils import _pytree as pytree
+
+from ...dialects.types import BFLOAT16
+from ...passes.polynomial import Poly, Size
+from ...runtime.plan import Constant
+from ...runtime.signature import LARGEST, Axis, Condition, Dimension, Input, Signature
+from ...runtime.structure import Entries, Items, Leaf, Node, Record
+from ..errors import ExportError, GraphBreakError
+from ..execution.report import describe
+from ..export.programs import ExportedProgram
+from ..options import Options
+from ..tracing import Array, Graph, Number, Unsupported, checks, sizes
+from ..tracing.number import integer
+from ..tracing.outputs import backed_size
+from ..tracing.value import Value, as_size
+from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
+from .ops.operands import as_value
+from .scalars import computed
+from .symbols import SYMBOLIC, Symbols
+from .translation import Bound, Translator, map_leaves, site_of
+
+aten = torch.ops.aten
+
+_IGNORED = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
+
+
+def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
+    # As under `torch.compile`: only the operators that have no kernel of their own are decomposed beforehand.
+    implicit = torch._C.DispatchKey.CompositeImplicitAutograd
+    table = torch.export.default_decompositions().items()
+    functional = program.run_decompositions({op: f for op, f in table if op.has_kernel_for_dispatch_key(implicit)})
+    with Graph(_class_name(program), Options(fullgraph=True, dynamic=False)) as graph:
+        graph.has_declared_sizes = True
+        try:
+            return _Converter(graph, functional).convert(getattr(program.module(), "_guards_fn", None))
+        except Unsupported as refusal:
+            raise GraphBreakError(describe(f"cannot convert {graph.name}: {refusal.reason}", graph.site)) from None
+
+
+def _class_name(program: torch.export.ExportedProgram) -> str:
+    stacks = (node.meta.get("nn_module_stack") for node in program.graph.nodes)
+    outermost = next((next(iter(stack.values()))[1] for stack in stacks if stack), "program")
+    return re.sub(r".*\.", "", str(outermost))
+
+
+class _Sized:
+    """What torch's guards ask of an argument."""
+
+    def __init__(self, example: torch.Tensor, symbols: Symbols) -> None:
+        self.size = lambda: [integer(size) for size in symbols.shape(example.shape)]
+        self.stride = lambda: [integer(size) for size in symbols.shape(example.stride())]
+        self.storage_offset = lambda: integer(symbols.size(example.storage_offset()))
+
+
+class _Converter:
+    def __init__(self, graph: Graph, program: torch.export.ExportedProgram) -> None:
+        self.graph, self.program = graph, program
+        self.symbols = Symbols(self._size, lambda expression, type_: self._scalar(expression))
+        self.translator = Translator(self.symbols)
+        self.dimensions: dict[sympy.Symbol, Dimension] = {}
+        self.known: dict[sympy.Symbol, Size | Value] = {}
+        self.values: dict[fx.Node, Any] = {}
+        # By the name under which the program's outputs say that they change.
+        self.arrays: dict[str, Array] = {}
+        self.inputs: list[Input] = []
+        self.weights: dict[str, np.ndarray] = {}
+
+    def convert(self, guards: Any) -> ExportedProgram:
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        inputs = list(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
+        given = [(node, spec) for node, spec in inputs if spec.kind is InputKind.USER_INPUT]
+        leaves = [self._argument(*pair) for pair in given]
+        for node, spec in inputs:
+            if spec.kind is not InputKind.USER_INPUT:
+                self._weight(node, spec)
+        if guards is not None:
+            examples = [node.meta["val"] for node, _ in given]
+            guards.forward(*(_Sized(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
+        for node in self.program.graph.nodes:
+            if node.op == "call_function":
+                self.graph.site = site_of(node)
+                self.values[node] = self._translate(node)
+        outputs, result = self._outputs()
+        signature = self._signature(leaves, result)
+        captured = self.graph.finish(outputs)
+        return ExportedProgram(self.graph.name, signature, self.weights, str(captured), captured.launch)
+
+    def _argument(self, node: fx.Node, spec: Any) -> Node:
+        example = node.meta["val"]
+        if isinstance(example, SYMBOLIC):
+            raise ExportError(f"{node.name} is a dynamic number: pass it as a tensor, or leave it static")
+        if not isinstance(spec.arg, TensorArgument):
+            self.values[node] = spec.arg.value
+            return Constant(spec.arg.value)
+        require_plain(example)
+        dtype = _for_numpy(element_of(example.dtype), node.name)
+        axes = tuple(self._axis(size, position) for position, size in enumerate(example.shape))
+        extents = self.symbols.shape(example.shape)
+        array = self.graph.input(np.empty([*map(sizes.hint, extents)], dtype), extents=extents)
+        self.inputs.append(Input(node.name, dtype, axes))
+        self.arrays[node.name], self.values[node] = array, Bound(example, array.read_value())
+        return Leaf(len(self.inputs) - 1)
+
+    def _axis(self, size: Any, position: int) -> int | Axis:
+        if isinstance(size, int) or size.node.expr.is_Integer:
+            return int(size)
+        expression = size.node.expr
+        symbol, *others = expression.free_symbols
+        scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+        if others or not scale.is_Integer or scale < 1 or expression != scale * symbol + offset:
+            raise ExportError(f"the size {expression} is not one Dim times a positive integer, plus an integer")
+        scale, offset = int(scale), int(offset)
+        if symbol not in self.dimensions:
+            bounds = self.program.range_constraints[symbol]
+            # torch traces for sizes of 2 or more, and lets the program run on 1 all the same.
+            low = max(int(bounds.lower) if bounds.lower != 2 else 1, -(offset // scale))
+            high = int(bounds.upper) if bounds.upper < LARGEST else LARGEST
+            self.dimensions[symbol] = Dimension(symbol.name, low, high)
+            source = f"{{{len(self.inputs)}}}.shape[{position}]"
+            source = f"(({source} - {offset}) // {scale})" if (scale, offset) != (1, 0) else source
+            declared = sizes.Symbol(low, high, self.graph.add_argument(ir.IntegerType.get_signless(64), source))
+            hint = max(low, min(2, high)) if size.node.hint is None else (int(size.node.hint) - offset) // scale
+            declared.source, declared.hint, declared.born = source, hint, 0
+            self.known[symbol] = Poly.of(declared)
+        return Axis(self.dimensions[symbol], scale, offset)
+
+    def _weight(self, node: fx.Node, spec: Any) -> None:
+        tensor = {**self.program.constants, **self.program.state_dict}.get(spec.target)
+        if not isinstance(tensor, torch.Tensor):
+            raise Unsupported(f"{spec.target or node.name} is no tensor")
+        # Tied weights are one tensor under two names.
+        if not node.users and all(spec.target != each.target for each in self.program.graph_signature.output_specs):
+            return
+        require_plain(tensor)
+        dtype = element_of(tensor.dtype)
+        bits = tensor.detach().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).numpy()
+        self.weights[spec.target] = bits.view(stored_as(dtype)).reshape(tensor.shape)
+        array = self.arrays[spec.target] = self.graph.input(self.weights[spec.target])
+        self.values[node] = Bound(node.meta["val"], from_stored(array.read_value(), dtype))
+
+    def _size(self, expression: Any) -> Size:
+        known = self.known.get(expression)
+        return known if isinstance(known, int | Poly) else as_size(self._scalar(expression))
+
+    def _scalar(self, expression: Any) -> Value:
+        def of_symbol(symbol: sympy.Symbol) -> Value:
+            if symbol not in self.known:
+                raise Unsupported("a size depends on the elements of a tensor")
+            return known if isinstance(known := self.known[symbol], Value) else Value.of_size(known)
+
+        return computed(expression, of_symbol)
+
+    def _translate(self, node: fx.Node) -> Any:
+        example = node.meta.get("val")
+        args, kwargs = map_leaves(lambda x: self.values[x] if isinstance(x, fx.Node) else x, [node.args, node.kwargs])
+        if node.target is aten._local_scalar_dense.default and isinstance(example, torch.SymInt | torch.SymFloat):
+            value = args[0].value.reshape([])
+            self.known[example.node.expr] = value.cast(float) if isinstance(example, torch.SymFloat) else as_size(value)
+        elif node.target is aten._assert_scalar.default:
+            holds = as_value(self.symbols.number(args[0]) if isinstance(args[0], SYMBOLIC) else args[0], np.dtype(bool))
+            checks.require(holds, lambda: RuntimeError(args[1]))
+        elif node.target is operator.getitem:
+            return args[0][args[1]]
+        elif node.target not in _IGNORED and not isinstance(example, (*SYMBOLIC, int, float)):
+            try:
+                return self.translator.apply(node.target, args, kwargs, example)
+            except Unsupported as refusal:
+                raise Unsupported(f"{node.target} would run in ATen, as {refusal.reason}") from None
+        return example
+
+    def _outputs(self) -> tuple[list[Any], Node]:
+        outputs: list[Any] = []
+        leaves: list[Node] = []
+        returned = self.program.graph.output_node().args[0]
+        for node, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
+            result = self.values[node] if isinstance(node, fx.Node) else node
+            if spec.kind is not OutputKind.USER_OUTPUT:
+                self.arrays[spec.target].write_value(as_stored(result.value))
+            elif isinstance(result, (Bound, *SYMBOLIC)):
+                leaves.append(Leaf(len(outputs)))
+                outputs.append(self._output(result))
+            else:
+                leaves.append(Constant(result))
+        return outputs, _structure(self.program.call_spec.out_spec, iter(leaves))
+
+    def _output(self, result: Any) -> Any:
+        if isinstance(result, Bound):
+            _for_numpy(result.value.dtype, "a result")
+            return Array.of(result.value)
+        number = self.symbols.number(result)
+        return Number.of(number) if isinstance(number, Value) else integer(number)
+
+    def _signature(self, leaves: list[Node], result: Node) -> Signature:
+        call = _structure(self.program.call_spec.in_spec, iter(leaves))
+        assert isinstance(call, Items)
+        args, kwargs = call.children
+        assert isinstance(args, Items) and isinstance(kwargs, Entries)
+        declared = self.program.module_call_graph[0].signature
+        names = [*((declared and declared.forward_arg_names) or ())][: len(args.children)]
+        names += [f"args[{position}]" for position in range(len(names), len(args.children))]
+        conditions = [Condition(backed_size(size), kind, site) for (kind, size), site in self.graph.assumptions.items()]
+        return Signature(
+            names=(*names, *kwargs.keys),
+            positional=len(names),
+            arguments=(*args.children, *kwargs.children),
+            inputs=tuple(self.inputs),
+            conditions=tuple(conditions),
+            is_ordered=False,
+            result=result,
+        )
+
+
+def _for_numpy(dtype: np.dtype, subject: str) -> np.dtype:
+    if dtype == BFLOAT16:
+        raise ExportError(f"{subject} is bfloat16, which NumPy lacks: take and return float32, and cast in the model")
+    return dtype
+
+
+def _structure(spec: pytree.TreeSpec, leaves: Any) -> Node:
+    """A class of torch's registry becomes a record, which a process without that class sees as a namespace."""
+    if spec.is_leaf():
+        leaf: Node = next(leaves)
+        return leaf
+    children, context = tuple(_structure(child, leaves) for child in spec.children()), spec.context
+    if spec.type in (tuple, list):
+        return Items(spec.type is list, children)
+    if spec.type.__module__ in ("builtins", "collections") and isinstance(context, list):
+        return Entries(tuple(context), children)
+    if hasattr(context, "_fields"):
+        return Record(context.__qualname__, tuple(context._fields), True, None, children)
+    if issubclass(spec.type, tuple) and hasattr(spec.type, "__match_args__"):
+        return Record(spec.type.__qualname__, spec.type.__match_args__, True, None, children)
+    # A registered dataclass keeps the names of its fields, and then of those that are None.
+    names = context[0] if isinstance(context, list) and context and isinstance(context[0], list) else context
+    is_named = isinstance(names, list) and len(names) == len(children) and all(type(name) is str for name in names)
+    return Record(spec.type.__qualname__, tuple(names), False, None, children) if is_named else Items(False, children)
