@@ -6,11 +6,11 @@ import numpy as np
 
 from .. import tree
 from ..tensor import Tensor
-from ..tracing import Array
+from ..tracing import Array, Traced
 from . import attributes, constants, iterators
 from .guards import Outside
 from .signals import refuse
-from .values import Instance, is_a
+from .values import Function, Instance, Method, Partial, is_a
 
 if TYPE_CHECKING:
     from .context import Context
@@ -32,13 +32,29 @@ class TreeConverter(constants.Converter):
         if node is not None:
             children, context = iterators.drain(cx, cx.call(Outside.constant(node.flatten, "flatten"), value))
             real_children = [self.real(child, depth + 1) for child in iterators.drain(cx, children)]
-            made = node.unflatten(real_children, self.real(context, depth + 1))
+            made = node.unflatten(real_children, self._real_context(context))
         elif value.cls is Tensor:
             made = Tensor(self.real(attributes.load(cx, value, "data")))
         else:
             refuse(f"passing a {value.cls.__name__}, which is not registered as a pytree, to code that is run")
         self.models[id(made)] = made, value
         return made
+
+    def _real_context(self, value: Any) -> Any:
+        """A node's context may hold outside functions and objects, which pass through as they are."""
+        value = self.cx.force(value)
+        if type(value) is tuple:
+            return tuple(map(self._real_context, value))
+        if is_a(value, (Function, Instance, Method, Partial)) and value.source and value.cls not in tree.NODES:
+            self.cx.guards.same(value.source)
+            return value.source.value
+        return self.real(value)
+
+    def _context(self, real: Any) -> Any:
+        if type(real) is tuple:
+            return tuple(map(self._context, real))
+        is_data = is_a(real, (Traced, tuple, list, dict, set, slice, *tree.NODES)) or constants.is_constant(real)
+        return self.value(real) if is_data else Outside.constant(real, type(real).__name__)
 
     def _constant(self, value: Instance) -> Any:
         if value.source is not None:
@@ -64,7 +80,9 @@ class TreeConverter(constants.Converter):
         if node is None:
             return super().value(real)
         children, context = node.flatten(real)
-        return cx.call(Outside.constant(node.unflatten, "unflatten"), self.value(list(children)), self.value(context))
+        return cx.call(
+            Outside.constant(node.unflatten, "unflatten"), self.value(list(children)), self._context(context)
+        )
 
     def lifted(self, array: np.ndarray) -> Array:
         """A real array that running code came by. It outlives this call, so the graph may only read it."""
