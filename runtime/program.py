@@ -59,12 +59,12 @@ def fail_by(failures: Sequence[Failure], status: int, call: context.Context, sav
 
 
 class Program:
-    """A callable that takes and gives what the exported function did. `weights` are its arrays, by name."""
+    """A callable that takes and gives what the exported function did. `written` numbers the inputs that it writes to."""
 
     def __init__(
         self, signature: Signature, weights: Mapping[str, Any], written: Sequence[int], launch: Launcher, types: Types
     ) -> None:
-        self.signature, self._weights, self._written, self._launch = signature, [*weights.values()], written, launch
+        self.signature, self._weights, self.written, self._launch = signature, [*weights.values()], written, launch
         self._checker, self._types = Checker(signature, types), types
         self._names = [*(each.path for each in signature.inputs), *weights]
         self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
@@ -72,7 +72,7 @@ class Program:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._checker.inputs_of(args, kwargs)
         inputs += self._weights
-        for number in self._written:
+        for number in self.written:
             self._require_writable(number, inputs)
         originals = {}
         for number in self._arrays:
@@ -88,7 +88,7 @@ class Program:
         try:
             outputs = self._launch(*inputs)
         finally:
-            for number in originals.keys() & self._written:
+            for number in originals.keys() & self.written:
                 originals[number][...] = inputs[number]
         given = {id(inputs[number]): original for number, original in originals.items()}
         return [given.get(id(output), output) for output in outputs]

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from ..runtime.cache import Cache
+from ..runtime.errors import StepwellError
+from . import build_command, inspect_command, run_command
 
 
 def _describe_cache(cache: Cache) -> None:
@@ -20,16 +22,28 @@ def _clear_cache(cache: Cache) -> None:
     print(f"removed {count} {'entry' if count == 1 else 'entries'} from {cache.folder}")
 
 
+def _manage_cache(options: argparse.Namespace) -> None:
+    try:
+        options.action(Cache.of_user())
+    except OSError as error:
+        raise OSError(f"the cache is not in use: {error}") from None
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="stepwell", description="Tools for programs that Stepwell compiles.")
-    cache = parser.add_subparsers(required=True, metavar="command").add_parser("cache", help="manage compiled code")
+    commands = parser.add_subparsers(required=True, metavar="command")
+    build_command.add_options(commands.add_parser("build", help="compile a function to a file"))
+    run_command.add_options(commands.add_parser("run", help="run a saved program on arrays from files"))
+    inspect_command.add_options(commands.add_parser("inspect", help="describe a saved program"))
+    cache = commands.add_parser("cache", help="manage compiled code")
+    cache.set_defaults(run=_manage_cache)
     actions = cache.add_subparsers(required=True, metavar="action")
-    actions.add_parser("info", help="show where the cache is and how full").set_defaults(run=_describe_cache)
-    actions.add_parser("clear", help="remove every entry").set_defaults(run=_clear_cache)
+    actions.add_parser("info", help="show where the cache is and how full").set_defaults(action=_describe_cache)
+    actions.add_parser("clear", help="remove every entry").set_defaults(action=_clear_cache)
     options = parser.parse_args(arguments)
     try:
-        options.run(Cache.of_user())
-    except OSError as error:
-        print(f"stepwell: error: the cache is not in use: {error}", file=sys.stderr)
+        options.run(options)
+    except (StepwellError, OSError, ValueError, TypeError) as error:
+        print(f"stepwell: error: {error}", file=sys.stderr)
         return 1
     return 0

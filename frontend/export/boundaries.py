@@ -12,6 +12,7 @@ from mlir import ir
 
 from ...dialects import new_context
 from ...passes import emit
+from ...passes.folding import constant_of
 from ...passes.inline_calls import InlineCalls
 from ...passes.walk import find, functions, is_unused, nested_ops, ops_in, producer
 from ...runtime.structure import Node
@@ -26,6 +27,7 @@ from ..transforms import stack
 from .trees import Describer
 
 _PATH, _BEGIN, _END = "sw.module", ".begin", ".end"
+_CONSTANTS = ("sw.broadcast", "sw.constant")
 
 
 class Calls:
@@ -92,9 +94,12 @@ def with_functions(text: str) -> str:
         # A child that raises has no end.
         for op in (*(marks[symbol] for symbol in declared if symbol in marks), *declared.values()):
             op.erase()
-        for op in filter(is_unused, find(module.operation, {"sw.constant"})):
-            op.erase()
         return str(module)
+
+
+def _drop_unused(module: ir.Module, kind: str) -> None:
+    for op in filter(is_unused, find(module.operation, {kind})):
+        op.erase()
 
 
 def _outline(module: ir.Module, name: str, begin: ir.Operation, end: ir.Operation) -> None:
@@ -102,13 +107,17 @@ def _outline(module: ir.Module, name: str, begin: ir.Operation, end: ir.Operatio
         ops = ops_in(begin.block)
         return ops[ops.index(begin) + 1 : ops.index(end)]
 
-    # Simplifying has shared constants, which are no business of a signature.
-    inside = {inner for op in body() for inner in nested_ops(op)}
-    for op in [inner for outer in ops_in(begin.block) if outer != begin for inner in nested_ops(outer)]:
-        for position, value in enumerate(op.operands):
-            source = producer(value)
-            if source is not None and source.name == "sw.constant" and (op in inside) != (source in inside):
-                op.operands[position] = source.clone(ip=ir.InsertionPoint(op)).result if op != end else value
+    # Simplifying has shared constants, which are no business of a signature. Each side gets its own.
+    for kind in _CONSTANTS:
+        inside = {inner for op in body() for inner in nested_ops(op)}
+        for op in [inner for outer in ops_in(begin.block) for inner in nested_ops(outer)]:
+            declared = list((begin if op in inside or op == begin else end).operands)
+            for position, value in enumerate(op.operands):
+                source = producer(value)
+                crosses = source is not None and source.name == kind and (op in inside) != (source in inside)
+                if source is not None and crosses and value not in declared and constant_of(value) is not None:
+                    op.operands[position] = source.clone(ip=ir.InsertionPoint(op)).result
+        _drop_unused(module, kind)
     outline(module, name, body(), end, list(begin.operands), list(end.operands))
     begin.erase()
     end.erase()

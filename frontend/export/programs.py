@@ -20,6 +20,7 @@ from ..execution.report import describe
 from ..tracing import Rerun
 from ..tracing.launcher import Launch
 from ..tracing.outcomes import Check
+from .c_object import write_c
 from .compiling import compiled_for, flattened
 
 if TYPE_CHECKING:
@@ -85,6 +86,10 @@ class ExportedProgram:
         manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
         code = {find_target(cpu).name: compiled_for(cpu, self.name, self._text) for cpu in cpus}
         artifact.write(Path(path), manifest, self.weights, self._text, code)
+
+    def save_c(self, path: str | os.PathLike[str], *, target: str = "") -> None:
+        """Write `path.h` and `path.o`, which a C program links with libc, libm and pthreads alone."""
+        write_c(Path(path), self.manifest(), self.weights, self._text, target)
 
 
 def _failure(check: Check) -> Failure:
