@@ -112,8 +112,9 @@ class Reference:
             exactness.require_exact_product(result, operands[0], axis)
         elif name in _CONTRACTIONS:
             left, right, *_ = (x for x in operands if not isinstance(x, str))
-            # BLAS skips a factor of zero in places.
-            require(name not in ("dot", "tensordot") or (np.isfinite(left).all() and np.isfinite(right).all()))
+            # BLAS skips a factor of zero in places, and scales a complex result by 1 + 0j.
+            if name in ("dot", "tensordot") or np.iscomplexobj(result):
+                require(np.isfinite(left).all() and np.isfinite(right).all())
             exactness.require_exact_products(result, left, right, terms=np.shape(left)[-1])
         elif name == "rint":
             exactness.require_far_from_halves(operands[0])
