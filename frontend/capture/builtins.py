@@ -291,7 +291,7 @@ def _getattr(cx: "Context", value: Any, name: Any, default: Any = UNBOUND, /) ->
 
 handles(setattr)(lambda cx, value, name, new, /: attributes.store(cx, value, _name(cx, name), new))
 handles(delattr)(lambda cx, value, name, /: attributes.store(cx, value, _name(cx, name), UNBOUND))
-handles(vars)(lambda cx, value, /: attributes.load(cx, value, "__dict__"))
+handles(vars)(lambda cx, value, /: cx.call(polyfills.namespace, value))
 handles(object.__getattribute__)(
     lambda cx, value, name, /: attributes.load_ordinary(cx, _object(cx, value), _name(cx, name))
 )

@@ -193,6 +193,11 @@ def has_attribute(value: Any, name: str, /) -> bool:
     return True
 
 
+def namespace(value: Any, /) -> Any:
+    """`vars`."""
+    return value.__dict__ if hasattr(value, "__dict__") else unspoken(TypeError)
+
+
 def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
     values = []
     for key in keys:

@@ -153,7 +153,7 @@ class Surroundings(TreeConverter):
             return frozenset(value.real)
         if type(value) is Partial:
             keywords = {name: self.surrounding(item) for name, item in value.keywords.items()}
-            return functools.partial(*map(self.surrounding, (value.function, *value.args)), **keywords)
+            return functools.partial(self.surrounding(value.function), *self.surrounding(value.args), **keywords)
         if is_a(value, type):
             self._guard_class(value)
         return self.real(value)

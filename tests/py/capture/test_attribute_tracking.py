@@ -262,6 +262,6 @@ def test_a_tensor_shares_its_array():
 
 def test_a_tensor_acts_as_its_array():
     t = sw.Tensor(np.arange(4.0) + 1j)
-    t.imag, t.shape = 0, (2, 2)
+    t.imag, t.data = 0, t.reshape(2, 2)
     assert t.data.shape == (2, 2) and 3 in t and not t.data.imag.any()
     assert f"{t.real.mean():.2f}" == "1.50" and round(t.real.sum()) == 6

@@ -273,6 +273,7 @@ def classes(x):
     square.twice = square.twice + 2
     method = square.area
     facts = isinstance(square, Shape), isinstance([], Sequence), type(square) is Square, hasattr(square, "nothing")
+    facts += isinstance(None, Shape), type(None), callable(None)
     return method(), square(2), Square.unit().size, square.helper(square.sides), facts
 
 
@@ -354,6 +355,7 @@ def test_objects_made_inside_come_out_with_their_aliases_and_cycles():
         lambda x: _variadic(x),
         lambda x: Square(x).nothing,
         lambda x: Shape(x),
+        lambda x: vars(x),
         lambda x: Settings(1.0).__setattr__("rate", x),
     ],
 )
