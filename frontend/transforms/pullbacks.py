@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES, decode
+from ...dialects import PRIMITIVES, batches, decode
 from ...dialects.builder import checked_type
 from ...dialects.types import DYNAMIC
 from ...passes import emit
@@ -18,10 +18,11 @@ from ...passes.autodiff.terms import Term
 from ...passes.autodiff.views import View
 from ...passes.polynomial import Size
 from ...passes.shapes import Extents, shape_of
-from ...passes.walk import blocks_of, body_of, nested_ops, ops_in, producer
+from ...passes.walk import blocks_of, body_of, find, nested_ops, ops_in, producer
 from ..capture import constants
 from ..capture.pytrees import TreeConverter
 from ..capture.signals import refuse
+from ..dispatch import KeySet
 from ..tracing import Array, checks, sizes
 from ..tracing.recorder import Scope, current
 from ..tracing.storage import read_buffer
@@ -220,6 +221,8 @@ def _splice(program: str, arguments: Sequence[Value], level: int) -> list[ir.Val
     module = ir.Module.parse(program)
     (function,) = ops_in(module.body)
     _shift_levels(function, level)
+    if find(function, batches.MARKERS):
+        current().keys |= KeySet("Vmap")
     block = body_of(function)
     for parameter, argument in zip(block.arguments, arguments, strict=True):
         shape = list(getattr(parameter.type, "shape", ()))

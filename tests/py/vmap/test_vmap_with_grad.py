@@ -77,3 +77,10 @@ def test_three_levels_outside_compile():
 def test_a_jacobian_from_a_mapped_pullback():
     _, pullback = sw.vjp(lambda w: np.sin(X @ w), W)
     assert_close(sw.vmap(pullback)(np.eye(6))[0], np.cos(X @ W)[:, None] * X)
+
+
+def test_vjp_in_either_order():
+    f, weights = undefined_in_the_other_arm, np.arange(1.0, 7)
+    want = np.stack([differences(lambda x: f(W, x), x) for x in X]) * weights[:, None]
+    assert_close(sw.vjp(sw.vmap(lambda x: f(W, x)), X)[1](weights)[0], want)
+    assert_close(sw.vmap(lambda x, weight: sw.vjp(lambda x: f(W, x), x)[1](weight)[0])(X, weights), want)
