@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Rewrapped:
+class Rewrapped:
     """Stands for `with_data(tensor, data)`, since only the interpreter's value has the tensor's attributes."""
 
     tensor: Tensor
     data: Any
 
 
-class _Converter(TreeConverter):
+class Converter(TreeConverter):
     """Whatever is no pytree is a leaf, and passes through as it is."""
 
     def real(self, value: Any, depth: int = 0) -> Any:
@@ -47,19 +47,19 @@ class _Converter(TreeConverter):
         return value if is_a(value, Model) and not is_node else super().real(value, depth)
 
     def value(self, real: Any) -> Any:
-        if type(real) is _Rewrapped:
+        if type(real) is Rewrapped:
             return self.cx.call(Outside.constant(with_data, "with_data"), self.value(real.tensor), real.data)
         return real if is_a(real, Model) else super().value(real)
 
 
 def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) -> Any:
-    graph, converter = cx.graph, _Converter(cx)
+    graph, converter = cx.graph, Converter(cx)
     in_axes, out_axes, axis_size = converter.real(options)
     arguments = cx.trace(arguments_of, converter.real(args), converter.real(kwargs), in_axes)
     size, earlier_callbacks = cx.trace(_batch_size, arguments, axis_size), len(graph.callbacks)
     with transforming(cx, "vmap", functools.partial(_begin, size)) as (_, level):
         try:
-            args, kwargs = cx.trace(arguments.mapped, functools.partial(_element, level), _Rewrapped)
+            args, kwargs = cx.trace(arguments.mapped, functools.partial(_element, level), Rewrapped)
             keywords = {name: converter.value(value) for name, value in kwargs.items()}
             result = converter.real(cx.apply(function, converter.value(args), keywords))
             results = cx.trace(Leaves.of, result, out_axes, "out_axes")
