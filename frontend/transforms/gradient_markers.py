@@ -11,14 +11,13 @@ from mlir import ir
 
 from ...passes.walk import terminator_of
 from ..capture import constants, containers
-from ..capture.pytrees import TreeConverter
 from ..capture.transforms import transforming
 from ..tensor import Tensor
 from ..tracing import Array, Number, layout
 from ..tracing.number import is_number
 from ..tracing.recorder import current
 from ..tracing.value import Value, apply
-from .batch_markers import value_of
+from .batch_markers import Converter, Rewrapped, value_of
 from .gradients import chosen_positions, map_arrays, require_inexact, require_loss, split_aux
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ class Tracked:
     def __init__(self, primals: Sequence[Any], level: int, holomorphic: bool = False) -> None:
         self.primals, self.level, self.holomorphic = tuple(primals), level, holomorphic
         self.values: list[Value] = []
-        self.arguments = map_arrays(self._track, self.primals)
+        self.arguments = map_arrays(self._track, self.primals, Rewrapped)
 
     def _track(self, leaf: Any) -> Any:
         value = value_of(leaf)
@@ -89,7 +88,7 @@ def _seed(result: Any, level: int, holomorphic: bool) -> None:
 
 def trace_gradient(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) -> Any:
     argnums, has_aux, holomorphic, gives_value = constants.constant(cx, options)
-    converter, args, site = TreeConverter(cx), list(args), cx.graph.site
+    converter, args, site = Converter(cx), list(args), cx.graph.site
     positions = cx.trace(chosen_positions, argnums, len(args))
     primals = [converter.real(args[position]) for position in positions]
     with differentiating(cx) as (level, _):

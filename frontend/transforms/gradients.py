@@ -1,5 +1,6 @@
 """`grad`, `value_and_grad` and `vjp`: their arguments, and their errors. No derivative is taken in plain Python."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -9,6 +10,7 @@ from .. import tree
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
 from . import stack
+from .batching import with_data, without_attributes
 from .wrapper import Rule, transformed
 
 if TYPE_CHECKING:
@@ -78,10 +80,10 @@ def chosen_positions(argnums: Any, count: int) -> list[int]:
     return positions
 
 
-def map_arrays(function: Callable[[Any], Any], values: Any) -> Any:
-    """The tree of `function(leaf)`. It sees the array of a `Tensor`."""
+def map_arrays(function: Callable[[Any], Any], values: Any, rewrap: Function = without_attributes) -> Any:
+    """The tree of `function(leaf)`. It sees the array of a `Tensor`, and `rewrap(tensor, array)` makes the new one."""
     leaves, spec = tree.flatten(values)
-    mapped = [Tensor(function(leaf.data)) if type(leaf) is Tensor else function(leaf) for leaf in leaves]
+    mapped = [rewrap(leaf, function(leaf.data)) if type(leaf) is Tensor else function(leaf) for leaf in leaves]
     return tree.unflatten(mapped, spec)
 
 
@@ -129,7 +131,7 @@ def _run(function: Function, positions: Sequence[int], args: Any, kwargs: Any, h
     for position in positions:
         for leaf in arrays_of(args[position]):
             require_inexact(f"argument {position}", _as_array(f"argument {position}", leaf).dtype, holomorphic)
-        args[position] = map_arrays(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, args[position])
+        args[position] = map_arrays(copy.copy, args[position], with_data)
     with stack.inside("grad"):
         return function(*args, **kwargs)
 

@@ -20,14 +20,14 @@ from ...passes.polynomial import Size
 from ...passes.shapes import Extents, shape_of
 from ...passes.walk import blocks_of, body_of, find, nested_ops, ops_in, producer
 from ..capture import constants
-from ..capture.pytrees import TreeConverter
 from ..capture.signals import refuse
 from ..dispatch import KeySet
 from ..tracing import Array, checks, sizes
 from ..tracing.recorder import Scope, current
 from ..tracing.storage import read_buffer
 from ..tracing.value import Value, apply, part_count
-from .gradient_markers import Tracked, conjugate, differentiating, like, split_returned, value_of
+from .batch_markers import Converter, value_of
+from .gradient_markers import Tracked, conjugate, differentiating, like, split_returned
 from .gradients import Saved, arrays_of, map_arrays, require_same_structure
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any:
-    converter, graph = TreeConverter(cx), cx.graph
+    converter, graph = Converter(cx), cx.graph
     primals, earlier_callbacks = converter.real(args), len(graph.callbacks)
     with differentiating(cx) as (level, begin):
         tracked = cx.trace(Tracked, primals, level)
@@ -46,7 +46,7 @@ def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any
         outcome = cx.trace(map_arrays, _copy, converter.real(result))
         results = [part for leaf in arrays_of(outcome) for part in _inexact_parts(leaf.read_value())]
         program, residuals = _Extractor(begin, level).run(results, [p for v in tracked.values for p in v.parts])
-    saved = Saved(program, residuals, map_arrays(_hollow, tracked.arguments), map_arrays(_hollow, outcome))
+    saved = Saved(program, residuals, map_arrays(_hollow, tracked.primals), map_arrays(_hollow, outcome))
     return converter.value((outcome, saved)) + tuple(aux)
 
 
@@ -178,7 +178,7 @@ class _Extractor:
 
 
 def trace_backward(cx: "Context", options: Any, args: Any, kwargs: Any) -> Any:
-    converter = TreeConverter(cx)
+    converter = Converter(cx)
     saved, arguments = converter.real(options), converter.real(args)
     values = cx.trace(_arguments, saved, arguments, constants.constant(cx, kwargs))
     with differentiating(cx) as (level, _):

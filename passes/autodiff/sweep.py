@@ -40,7 +40,7 @@ class Sweep:
         self._partly_used: set[ir.Value] = set()
         # Keeping NaN out of a product costs passes over its operands, so it is done only for programs with a mask.
         selects = (op.result for op in activity.ops if op.name == "sw.select")
-        self._has_mask = any(value in activity and checked_type(value).shape for value in selects)
+        self._has_mask = any(value in activity and isinstance(value.type, ir.ShapedType) for value in selects)
 
     def reverse(self, ops: Sequence[ir.Operation]) -> None:
         for op in reversed(ops):

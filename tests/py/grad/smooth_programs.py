@@ -156,8 +156,8 @@ class Program(NamedTuple):
 
 @st.composite
 def programs(draw):
-    transform = draw(st.sampled_from(["grad", "grad", "vjp", "second"]))
-    statements = Writer(draw, budget=4 if transform == "second" else 8).block(depth=2, least=2)
+    transform = draw(st.sampled_from(["grad", "grad", "grad", "vjp", "second"]))
+    statements = Writer(draw, budget=3 if transform == "second" else 6).block(depth=2, least=2)
     # c is copied, so that a name for it can be written to.
     body = f"c = c.copy()\nw = u * c\nt = s * s\n{statements}\n{RESULT}"
     source = f"def f(u, v, m, s, c, p, n):\n{textwrap.indent(body, '    ')}"

@@ -80,6 +80,17 @@ def test_a_tensor_has_a_tensor_for_a_gradient(run):
     assert_equal(gradient.numpy(), X * 2)
 
 
+def test_a_tensor_keeps_its_attributes(run):
+    def function(x):
+        return (x * getattr(x, "scale", 1.0)).sum()
+
+    x = sw.Tensor(X)
+    for scale in (2.0, 3.0):
+        x.scale = scale
+        assert_equal(run(sw.grad(function), x).numpy(), np.full(3, x.scale))
+        assert_equal(run(lambda x: sw.vjp(function, x)[1](1.0)[0], x).numpy(), np.full(3, x.scale))
+
+
 def test_gradients_are_arrays_of_their_own(run):
     first, second = run(sw.grad(lambda x, y: (x + y).sum(), (0, 1)), X, Y)
     first += 1

@@ -10,6 +10,7 @@ from differences import assert_close
 import stepwell as sw
 
 X, M = np.array([1.0, 2.0, 3.0]), np.array([[2.0, 1.0], [0.5, 3.0]])
+MASKED = np.ma.array(X, mask=X > 2)
 WAYS = {"plain": lambda f: f, "compiled": sw.compile, "whole": lambda f: sw.compile(f, fullgraph=True)}
 
 
@@ -111,6 +112,7 @@ def test_dropout_draws_once(way):
         (lambda x: sw.grad(lambda x, n: x.sum() * n, 1)(x, 2), TypeError, "argument 1 has dtype int64"),
         (lambda x: sw.grad(lambda p: p[0].sum())([x, True]), TypeError, "argument 0 has dtype bool"),
         (lambda x: sw.grad(lambda p: p[0].sum())([x, "text"]), TypeError, "argument 0 is a str"),
+        (lambda x: sw.grad(np.sum)(MASKED), TypeError, "argument 0 is a MaskedArray"),
         (lambda x: sw.vjp(np.sum, x > 1), TypeError, "argument 0 has dtype bool"),
         (lambda x: sw.grad(np.sin)(x), TypeError, r"scalar result, not one of shape \(3,\)"),
         (lambda x: sw.grad(np.argmax)(x), TypeError, "the result has dtype int64"),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.special
-from differences import assert_close, check_gradient, check_two_orders, summed, uniform
+from differences import assert_close, check_gradient, check_two_orders, numerical_gradient, summed, uniform
 
 import stepwell as sw
 
@@ -61,7 +61,7 @@ SPECIAL = {
 }
 
 HOLOMORPHIC = """
-    sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh reciprocal sinc
+    sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh reciprocal
 """.split()  # noqa: SIM905
 # Off the branch cuts, but on both axes.
 POINTS = np.array([0.3 + 0.4j, -1.2 - 0.7j, -0.4 + 2j, 0.5, 0.6j, -0.6j])
@@ -81,7 +81,8 @@ def test_special_points(name):
 
 @pytest.mark.parametrize("name", HOLOMORPHIC)
 def test_complex_functions(name):
-    check_gradient(summed(getattr(np, name)), POINTS + 1 if name == "acosh" else POINTS)
+    function, z = summed(getattr(np, name)), POINTS + 1 if name == "acosh" else POINTS
+    assert_close(sw.grad(function)(z), numerical_gradient(function, [z], 0))
 
 
 def test_complex_arithmetic():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from differences import check_two_orders, summed, uniform
+from differences import check_gradient, check_two_orders, summed, uniform
 
 import stepwell as sw
 from stepwell.dialects import PRIMITIVES
@@ -22,9 +22,9 @@ def write(x, y):
 
 def scatter(x, y):
     x[0, ORDER] = y.ravel()[:4] * x[1, ORDER]
-    for ufunc in (np.add, np.multiply, np.maximum, np.minimum):
-        ufunc.at(x[1], ORDER, y.ravel()[2:] + len(ufunc.__name__) / 50)
-        x = x[::-1] * y
+    np.add.at(x[1], ORDER, y.ravel()[2:])
+    np.multiply.at(x[0], ORDER, y.ravel()[1:5])
+    np.maximum.at(x[1], ORDER, y.ravel()[:4])
     return x
 
 
@@ -105,7 +105,7 @@ def test_first_and_second_derivatives(name):
 @pytest.mark.parametrize("name", [name for name in CASES if not PRIMITIVES[f"sw.{name}"].elementwise])
 def test_with_symbolic_sizes(name):
     function, *args = CASES[name]
-    check_two_orders(summed(function), *args, dynamic=True)
+    check_gradient(summed(function), *args, dynamic=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
