@@ -230,8 +230,14 @@ def load_ordinary(cx: "Context", value: Any, name: str) -> Any:
     return cx.throw(AttributeError) if member is UNBOUND else bind(cx, member, value, cls)
 
 
+def _member(value: Any, name: str) -> Any:
+    """What the value's class gives its instances under `name`, which leaves out what the metaclass has."""
+    cls = type_of(value)
+    return getattr(cls, name) if any(name in vars(base) for base in cls.__mro__) else UNBOUND
+
+
 def _of_traced(cx: "Context", value: Any, name: str) -> Any:
-    members = [getattr(type_of(case), name, UNBOUND) for case in (value.cases if is_a(value, Either) else [value])]
+    members = [_member(case, name) for case in (value.cases if is_a(value, Either) else [value])]
     if all(member is UNBOUND for member in members):
         cx.throw(AttributeError)
     if name == "__class__":
@@ -239,7 +245,7 @@ def _of_traced(cx: "Context", value: Any, name: str) -> Any:
     if method := next((member for member in members if callable(member)), None):
         if any(member is UNBOUND for member in members):
             # The graph leaves to Python the types that lack the method.
-            cx.trace(value.map, lambda case: callable(getattr(type_of(case), name)))
+            cx.trace(value.map, lambda case: cx.graph.require(_member(case, name) is not UNBOUND))
         return cx.bind(method, value)
     if name.startswith("__"):
         refuse(f"the special attribute {name} of an array or number")

@@ -26,7 +26,6 @@ _UFUNCS = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
 }
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-BINARY = [*_UFUNCS, *(f"i{name}" for name in _UFUNCS if name not in _MIRRORED)]
 
 
 def through_table(cx: "Context", function: Any, args: Sequence[Any], kwargs: Any = types.MappingProxyType({})) -> Any:

@@ -95,10 +95,6 @@ def mapping_keys(mapping: Any) -> Any:
     return mapping.keys() if hasattr(mapping, "keys") else unspoken(TypeError)
 
 
-def from_keys(keys: Any, value: Any = None, /) -> dict[Any, Any]:
-    return {key: value for key in keys}  # noqa: C420
-
-
 def reversed_entries(view: Any) -> Any:
     yield from list(view)[::-1]
 

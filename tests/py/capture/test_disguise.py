@@ -20,7 +20,7 @@ X = vector()
 
 def test_arrays_and_numbers_have_their_own_types_and_attributes():
     def describe(x, n):
-        names = "storage", "value", "python_type", "shape", "__len__", "__iter__", "__array__", "__index__"
+        names = "storage", "value", "python_type", "shape", "mro", "__len__", "__array__", "__call__", "__name__"
         return x * n, [(type(v), isinstance(v, np.ndarray), [hasattr(v, a) for a in names]) for v in (x, x[0], n)]
 
     whole(describe, (X, 3), dynamic=True)
