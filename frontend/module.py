@@ -1,6 +1,7 @@
 """`Module`: a tree of named children and arrays, with a `forward`."""
 
 import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,23 +11,31 @@ from . import tree
 from .tensor import Tensor, _is_array
 
 
+class _Forwarding:
+    """A `__call__` that puts no frame of ours between two of the user's, so a graph break in a child stays there."""
+
+    def __get__(self, module: "Module | None", cls: Any = None) -> Any:
+        return (cls if module is None else module).forward
+
+
 class Module:
     """A subclass defines `forward`, and keeps its arrays and children in attributes, or in lists, tuples and dicts.
 
     It is a pytree. Its leaves are those of the attributes that hold an array or a child; the rest is its structure.
     """
 
+    __call__ = _Forwarding()
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if type(inspect.getattr_static(cls, "__call__")) is not _Forwarding:
+            raise TypeError(f"{cls.__name__} is a Module, so it must define forward instead of __call__")
+        if any(vars(base).get("__slots__") for base in cls.__mro__):
+            raise TypeError(f"{cls.__name__} is a Module, whose attributes cannot be __slots__")
         tree.register_node(cls, _flatten, functools.partial(_unflatten, cls))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward")
-
-    # As a property it puts no frame of ours between two of the user's, so a graph break in a child stays there.
-    @property
-    def __call__(self) -> Any:
-        return self.forward
 
     def named_modules(self) -> Iterator[tuple[str, "Module"]]:
         """Every module below this one, with its path, as in `blocks.0.norm`."""

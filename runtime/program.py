@@ -59,7 +59,7 @@ def fail_by(failures: Sequence[Failure], status: int, call: context.Context, sav
 
 
 class Program:
-    """A callable that takes and gives what the exported function did. `written` numbers the inputs that it writes to."""
+    """Takes and gives what the exported function did. `written` numbers the inputs that it writes to."""
 
     def __init__(
         self, signature: Signature, weights: Mapping[str, Any], written: Sequence[int], launch: Launcher, types: Types

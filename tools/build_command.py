@@ -99,7 +99,8 @@ def _from_python(function: Any, options: argparse.Namespace) -> "ExportedProgram
             raise ExportError("a program that is already exported takes no arguments")
         return function
     examples = _Examples(options.dim)
-    args, kwargs, shapes = [], {}, []
+    args, shapes = [], []
+    kwargs: dict[str, Any] = {}
     for argument in options.arguments:
         name, text = _parts(_ARGUMENT, argument, "an argument").group("name", "value")
         value, shape = examples.of(text)

@@ -74,7 +74,8 @@ def _report(results: dict[str, Any], output: Path | None) -> None:
         return
     with replacing(output) as file:
         if output.suffix == ".npy":
-            np.save(file, *results.values(), allow_pickle=False)
+            [value] = results.values()
+            np.save(file, value, allow_pickle=False)
             return
         # `np.savez` takes names as keywords, some of which are its own.
         with zipfile.ZipFile(file, "w") as archive:

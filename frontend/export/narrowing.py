@@ -4,6 +4,7 @@ The tracer could not prove these assumptions, so they are tried on many sizes. T
 call, which keeps a size that was not tried from giving a wrong result.
 """
 
+import functools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ Values = Mapping[Dimension, int]
 
 _NEAR, _RANDOM_POINTS, _LONGEST_PERIOD = 66, 200, 4096
 # A bound this large guards against overflow. It is met by sizes that fit in memory, and left to the call to check.
-_OVERFLOW = 2**56
+_OVERFLOW = 2**48
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,13 @@ class Sizes:
         near |= {start + step for start in (dimension.min, self.example[dimension]) for step in range(_NEAR)}
         return sorted(value for value in near if dimension.min <= value <= dimension.max)
 
-    def always_holds(self, assumption: Assumption) -> bool:
+    def always_holds(self, assumption: Assumption, floors: Values | None = None) -> bool:
+        """With `floors`, for dimensions that are at least those."""
         if assumption.relation == ">=" and terms(assumption.size).get((), 0) >= _OVERFLOW:
             return True
-        samples = {each: self.samples(each, [assumption]) for each in self.involved([assumption])}
-        points = [{dimension: value} for dimension, values in samples.items() for value in values]
+        floors = floors or {each: each.min for each in self.involved([assumption])}
+        samples = {each: [n for n in self.samples(each, [assumption]) if n >= low] for each, low in floors.items()}
+        points = [{**rest, each: n} for each, values in samples.items() for n in values for rest in ({}, floors)]
         if len(samples) > 1:
             choose = random.Random(0).choice
             points += [{each: choose(values) for each, values in samples.items()} for _ in range(_RANDOM_POINTS)]
@@ -81,20 +84,24 @@ class Sizes:
         involved = self.involved(broken[:1])
         own = [each for each in broken if self.involved([each]) == involved]
         subject = " and ".join(f"{dimension} ({axes[dimension]})" for dimension in involved)
-        advice = self._advice(involved[0], own) if len(involved) == 1 else self._advice_for_several(involved, own[0])
+        verb, advice = (
+            self._advice(involved[0], own) if len(involved) == 1 else self._advice_for_several(involved, own[0])
+        )
         sites = dict.fromkeys(each.site for each in own)
-        return describe(f"the code {advice.replace('SUBJECT', subject, 1)}", own[0].site) + "".join(
+        return describe(f"the code {verb} {subject}{advice}", own[0].site) + "".join(
             describe("", site) for site in [*sites][1:]
         )
 
-    def _advice(self, dimension: Dimension, assumptions: Sequence[Assumption]) -> str:
+    def _advice(self, dimension: Dimension, assumptions: Sequence[Assumption]) -> tuple[str, str]:
+        """What the code does to the dimension, and the rest of a sentence that says what to do."""
+
         def holds(value: int) -> bool:
             return dimension.min <= value <= dimension.max and self.holds(assumptions, {dimension: value})
 
         now = self.example[dimension]
         periods = (p for p in range(1, _LONGEST_PERIOD + 1) if holds(now + p) or holds(now - p))
         if (period := next(periods, None)) is None:
-            return f"fixes SUBJECT to {now}: use None, which makes the axis static"
+            return "fixes", f" to {now}: use None, which makes the axis static"
         offset = now % period
         steps = sorted({(value - offset) // period for value in self.samples(dimension, assumptions)} | {now // period})
 
@@ -105,24 +112,28 @@ class Sizes:
         high = _last_holding(holds_at, [step for step in steps if step >= now // period])
         is_open = period > 1 and dimension.max >= _LONGEST_PERIOD**3 and high == steps[-1]
         narrowed = replace(dimension, min=low, max=dimension.max if is_open else high)
-        return f"narrows SUBJECT: use {Axis(narrowed, period, offset)}"
+        return "narrows", f": use {Axis(narrowed, period, offset)}"
 
-    def _advice_for_several(self, involved: Sequence[Dimension], assumption: Assumption) -> str:
+    def _advice_for_several(self, involved: Sequence[Dimension], assumption: Assumption) -> tuple[str, str]:
         linear = {monomial: factor for monomial, factor in assumption.size.terms.items() if monomial}
         if assumption.relation == "==" and len(linear) == 2 and all(len(m) == 1 and not m[0].operation for m in linear):
             (free, a), (bound, b) = sorted(linear.items(), key=lambda term: (-abs(term[1]), term[0][0].order))
             constant = assumption.size.terms.get((), 0)
             if a % b == 0 == constant % b and -a // b > 0:
                 axis = Axis(self.dimensions[free[0]], -a // b, -constant // b)
-                return f"ties SUBJECT together: use {axis} in place of {self.dimensions[bound[0]].name}"
-        if assumption.relation != "==" and self.holds(
-            [assumption], dict.fromkeys(involved, max(self.example.values()))
-        ):
-            floors = {each: max(each.min, 1) for each in involved}
-            if self.holds([assumption], floors) and not self.holds([assumption], {each: each.min for each in involved}):
-                use = " and ".join(str(replace(each, min=floor)) for each, floor in floors.items())
-                return f"narrows SUBJECT: use {use}"
-        return "relates SUBJECT in a way that no Dim can say: make one of them static, or derive it from the other"
+                return "ties", f" together: use {axis} in place of {self.dimensions[bound[0]].name}"
+        floors = {each: self.example[each] for each in involved}
+        if self.always_holds(assumption, floors):
+            for each in involved:
+                floors[each] = _last_holding(
+                    functools.partial(self._holds_from, assumption, floors, each), [floors[each], each.min]
+                )
+            use = " and ".join(str(replace(each, min=low)) for each, low in floors.items() if low > each.min)
+            return "narrows", f": use {use}"
+        return "relates", " in a way that no Dim can say: make one of them static, or derive it from the other"
+
+    def _holds_from(self, assumption: Assumption, floors: Values, dimension: Dimension, floor: int) -> bool:
+        return self.always_holds(assumption, {**floors, dimension: floor})
 
 
 def _parts(size: Size) -> Iterator[Size]:

@@ -3,21 +3,27 @@
 import functools
 import inspect
 import itertools
+import os
 import traceback
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .. import transforms
+from ..capture import builtins
 from ..capture.context import Context
 from ..capture.frame import is_library
+from ..capture.guards import Outside
 from ..capture.nonstrict import _Runner
+from ..capture.signals import Fails, Retry
 from ..capture.surroundings import _Watched
-from ..capture.values import Instance
+from ..capture.values import Function, Instance, Partial
 from ..module import Module
 from ..tracing import Site
 from .boundaries import Calls
 
 _PACKAGE = __name__.partition(".")[0]
+_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 
 
 class _ModuleRunner(_Runner):
@@ -34,6 +40,31 @@ class _ModuleRunner(_Runner):
         if issubclass(value.cls, Module):
             return self.copies.setdefault(id(value), _Watched(self, value))
         return super()._object(value, depth)
+
+    def _function(self, function: Function) -> Any:
+        """Only the interpreter can apply `grad` and `vmap`. The function that they are given still runs."""
+        if os.path.dirname(function.code.co_filename) != os.path.dirname(transforms.__file__):
+            return super()._function(function)
+
+        def interpreted(*args: Any, **kwargs: Any) -> Any:
+            values = [self._running(arg) if type(arg) in _FUNCTIONS else self.value(arg) for arg in args]
+            return self.surrounding(self.cx.apply(function, values, {k: self.value(v) for k, v in kwargs.items()}))
+
+        return interpreted
+
+    def _running(self, function: Any) -> Partial:
+        return Partial(functools.partial, _run_again, (Outside.constant((self, function), "a function"),), {})
+
+
+def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Capture calls the next function instead."""
+
+
+@builtins.handles(_run_again)
+def _leave_the_interpreter(cx: Context, runner_and_function: Outside, /, *args: Any, **kwargs: Any) -> Any:
+    runner, function = runner_and_function.value
+    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
+    return runner.value(cx.trace(functools.partial(function, *runner.surrounding(args), **real_kwargs)))
 
 
 def _users_line(frames: Iterable[tuple[types.FrameType, int]], otherwise: Site) -> Site:
@@ -65,7 +96,10 @@ def run(cx: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, An
         finally:
             graph.locate = None
 
-    with runner.lifting_arrays():
-        result = cx.trace(call)
+    try:
+        with runner.lifting_arrays():
+            result = cx.trace(call)
+    except Fails as failure:
+        raise failure.__cause__ if isinstance(failure.__cause__, Retry) else failure from None
     runner.write_back()
     return runner.value(result)

@@ -15,7 +15,7 @@ N, M = sw.Dim("n"), sw.Dim("m")
 
 
 def ends_and_middles(x):
-    return x[:4] * 2, x[-3:] + 1, x[1:] - x[:-1], x[2:] + x[1:-1] + x[:-2], x[: len(x) - 3] * 1, x[::2] * 1
+    return x[:4] * 2, x[-3:] + 1, x[1:] - x[:-1], x[2:] + x[1:-1] + x[:-2], x[: len(x) - 3] * 1, np.pad(x[::2], 1)
 
 
 def other_layouts(x):
@@ -138,6 +138,7 @@ def test_narrowing_names_the_line_and_a_dim_that_works(function, advice, strict)
     [
         (lambda x, y: x + y, 6, "use Dim('n') in place of m"),
         (lambda x, y: np.concatenate([x, x]) + y, 12, "use 2 * Dim('n') in place of m"),
+        (lambda x, y: x if len(x) * len(y) else y, 9, "use Dim('n', min=1) and Dim('m', min=1)"),
         (lambda x, y: x if len(x) < len(y) else y, 9, "in a way that no Dim can say"),
     ],
 )

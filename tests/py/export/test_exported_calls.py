@@ -1,9 +1,11 @@
 """An exported program does what the function did, before it is saved and after."""
 
 import collections
+import re
 import traceback
 import types
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -258,7 +260,8 @@ def test_registered_types_are_stored_by_name(reloaded, monkeypatch):
 
     monkeypatch.delitem(sw.tree.NODES, Batch)
     for batch in (Batch(X, "a", X[0]), {"values": X, "name": "a", "weights": X[0]}):
-        assert type(result := loaded(batch)) is types.SimpleNamespace
+        result = loaded(batch)
+        assert type(result) is types.SimpleNamespace
         assert_equal(result.values, X * 2)
 
 
@@ -271,6 +274,26 @@ def test_gradient_of_a_module_is_exported(shipped):
     assert_equal(program(layer, x[:3]), np.stack([x[:3].sum(axis=0)] * 2, axis=1))
 
 
+def test_transforms_inside_a_program(strict):
+    def smoothed(row):
+        for _ in range(9):
+            row = row * 2
+        return (row * row).sum()
+
+    def function(x):
+        return sw.vmap(sw.grad(lambda row: (row * row * x[0]).sum()))(x)
+
+    for each, expected in [(function, 2 * X[:2] * X[0]), (sw.grad(smoothed), X[:2] * 2**19)]:
+        assert_equal(sw.export(each, (X,), dynamic_shapes=({0: N},), strict=strict)(X[:2]), expected + 0)
+
+
 def test_example(capsys):
     ship_model.main()
     assert "refused: axis 0 of x has size 2000" in capsys.readouterr().out
+
+
+def test_examples_in_the_manual(tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/export.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks), names := {})
+    assert names["network"](names["x"]).shape == (4, 2)

@@ -1,5 +1,7 @@
 """`Module` as a tree, under `compile`, `grad` and `vmap`."""
 
+import inspect
+
 import numpy as np
 import pytest
 from promise import assert_equal
@@ -42,6 +44,13 @@ def test_names():
     assert [path for path, _ in chain.named_arrays()] == paths
     with pytest.raises(NotImplementedError, match="Module has no forward"):
         sw.Module()(X)
+
+
+def test_a_module_is_its_forward_and_its_attributes():
+    assert str(inspect.signature(Scale(A))) == "(x)"
+    for members, message in [({"__call__": Scale.forward}, "define forward"), ({"__slots__": ("a",)}, "__slots__")]:
+        with pytest.raises(TypeError, match=message):
+            type("Odd", (sw.Module,), members)
 
 
 def test_leaves_are_the_arrays():

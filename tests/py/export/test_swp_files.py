@@ -131,7 +131,8 @@ def test_version_1_stays_readable(recompiled, tmp_path):
         np.zeros(8, int),
     )
     result, y = program({"x": x, "rows": rows}, counts, mode=("a", 1.5)), x @ np.float32([[0, 6], [2, 8], [4, 10]])
-    assert type(picked := result.pop("picked")) is types.SimpleNamespace
+    picked = result.pop("picked")
+    assert type(picked) is types.SimpleNamespace
     assert_equal(vars(picked), {"x": y[rows] * np.array([1j, 2]), "rows": np.sort(rows)})
     assert_equal(result, {"y": y.T, "large": y[y > 20], "rest": [y.sum(), 3, 1, ("a", 1.5), None]})
     assert counts.tolist() == [1, 0, 0, 0, 0, 0, 2, 0]
