@@ -40,6 +40,11 @@ def slot_names(code: CodeType) -> tuple[str, ...]:
     return (*code.co_varnames, *(name for name in code.co_cellvars if name not in code.co_varnames), *code.co_freevars)
 
 
+def _takes_an_iterator(code: CodeType) -> bool:
+    # In 3.13.4 alone, a generator expression is given the iterable.
+    return code.co_varnames[:1] == (".0",) and sys.version_info[:3] != (3, 13, 4)
+
+
 def decode(code: CodeType) -> list[Instruction]:
     groups: list[tuple[int, list[dis.Instruction]]] = []
     positions: dict[int, int] = {}
@@ -53,7 +58,8 @@ def decode(code: CodeType) -> list[Instruction]:
         groups[-1][1].append(native)
         native_index, continues = native_index + 1, native.opname in ("KW_NAMES", "PRECALL")
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    instructions, line = [], code.co_firstlineno
+    instructions: list[Instruction] = []
+    line = code.co_firstlineno
     for native_index, group in groups:
         last = group[-1]
         line = (last.positions and last.positions.lineno) or line
@@ -66,6 +72,9 @@ def decode(code: CodeType) -> list[Instruction]:
             target, effects[1] = positions[last.argval] + {(3, 11): 0, (3, 12): 1}.get(_VERSION, 2), -1
         keywords = code.co_consts[group[0].arg or 0] if group[0].opname == "KW_NAMES" else ()
         operations = (("call", (last.arg, keywords)),) if last.opname == "CALL" else tuple(_translate(last))
+        if last.opname == "GET_ITER" and _takes_an_iterator(code) and instructions[-1].operations == (("load", 0),):
+            # Some releases of 3.13 ask again for the iterator that a generator expression was given.
+            operations = ()
         instructions.append(Instruction(operations, line, native_index, target, handler, (effects[0], effects[1])))
     return instructions
 
