@@ -1,10 +1,11 @@
-"""`stepwell build`: from a Python function or from `sw` IR to a `.swp` file, or to a header and an object for C."""
+"""`stepwell build`: from a Python function, a `.pt2` file or `sw` IR to a `.swp` file, or to a header and an object for C."""
 
 import argparse
 import ast
 import importlib.util
 import re
 import sys
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..frontend.errors import ExportError
-from ..frontend.export.api import export
+from ..frontend.export.api import export, from_torch
 from ..frontend.export.dims import Dim
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _EXAMPLE_SIZE = 12
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="file.py:function, or a .mlir file")
+    parser.add_argument("source", help="file.py:function, a .mlir file, or a .pt2 file from torch.export.save")
     parser.add_argument("arguments", nargs="*", metavar="argument", help="such as 'float32[n,3]', or steps=10")
     parser.add_argument("-o", "--output", type=Path, help="by default the function's name, in this folder")
     parser.add_argument("--emit", choices=("swp", "c"), default="swp", help="c writes OUTPUT.h and OUTPUT.o")
@@ -40,15 +41,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def build(options: argparse.Namespace) -> None:
     if options.emit == "c" and len(options.target) > 1:
         raise ExportError("--emit c takes one --target")
-    if options.source.endswith(".mlir"):
-        if options.arguments or options.dim:
-            raise ExportError("a .mlir file declares its arguments itself")
+    if options.source.endswith((".mlir", ".pt2")):
         path = Path(options.source)
-        name, program = path.stem, _from_ir(path)
+        if options.arguments or options.dim:
+            raise ExportError(f"a {path.suffix} file declares its arguments itself")
+        name, program = path.stem, (_from_ir if path.suffix == ".mlir" else _from_torch)(path)
     else:
         file, _, name = options.source.rpartition(":")
         if not file.endswith(".py"):
-            raise ExportError(f"the source must be file.py:function or a .mlir file, not {options.source!r}")
+            raise ExportError(f"the source must be file.py:function, a .mlir or a .pt2 file, not {options.source!r}")
         path = Path(file)
         program = _from_python(_imported(path, name), options)
     if options.emit == "c":
@@ -77,6 +78,19 @@ def _from_ir(path: Path) -> "ExportedProgram":
     except ir.MLIRError as error:
         faults = [Diagnostic.at(each.location, each.message) for each in error.error_diagnostics]
     raise ExportError("\n".join([f"cannot build {path}", *(fault.render(source) for fault in faults)]))
+
+
+def _from_torch(path: Path) -> "ExportedProgram":
+    if importlib.util.find_spec("torch") is None:
+        raise ExportError(f"reading {path} needs torch: pip install 'stepwell[torch]'")
+    import torch
+
+    with path.open("rb") as file:
+        try:
+            program = torch.export.load(file)
+        except (RuntimeError, zipfile.BadZipFile, KeyError) as error:
+            raise ExportError(f"{path} is not a program that torch.export.save wrote: {error}") from None
+    return from_torch(program)
 
 
 def _imported(path: Path, name: str) -> Any:
