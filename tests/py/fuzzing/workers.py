@@ -13,7 +13,9 @@ import hypothesis
 from .generator import SETTINGS, programs
 from .oracle import CRASHED, Verdict, judge
 
-_BATCH, _MOST_SECONDS, _MOST_LOG = 500, 60, 1500
+_BATCH, _MOST_LOG = 500, 1500
+# Processor time shows an endless loop however busy the machine is. Only the clock shows a deadlock.
+_LIMITS = {signal.SIGPROF: (signal.ITIMER_PROF, 60), signal.SIGALRM: (signal.ITIMER_REAL, 600)}
 
 
 class _Worker:
@@ -29,13 +31,15 @@ class _Worker:
 
     def _work(self, task, sender):
         def check(program):
-            signal.alarm(_MOST_SECONDS)
+            for timer, seconds in _LIMITS.values():
+                signal.setitimer(timer, seconds)
             sender.send(program)
             sender.send(judge(program))
 
         os.dup2(self.log.fileno(), 2)
         faulthandler.enable(self.log, all_threads=False)
-        faulthandler.register(signal.SIGALRM, self.log, chain=True)
+        for number in _LIMITS:
+            faulthandler.register(number, self.log, chain=True)
         task(check)
 
     def fileno(self):
@@ -60,7 +64,7 @@ class _Worker:
             raise RuntimeError(f"the fuzzer itself failed:\n{self.log.read()}")
         if status == 0:
             return None
-        cause = f"no end after {_MOST_SECONDS} s" if status == -signal.SIGALRM else signal.Signals(-status).name
+        cause = f"no end after {_LIMITS[-status][1]} s" if -status in _LIMITS else signal.Signals(-status).name
         return Verdict(CRASHED, f"{cause}\n{self.log.read(_MOST_LOG)}")
 
 
