@@ -1,4 +1,4 @@
-"""`stepwell build`: from a Python function, a `.pt2` file or `sw` IR to a `.swp` file, or to a header and an object for C."""
+"""`stepwell build`: from a Python function, a `.pt2` file or `sw` IR to a `.swp` file, or to an object for C."""
 
 import argparse
 import ast
