@@ -103,7 +103,7 @@ def test_build_from_ir(capsys):
     ("command", "message"),
     [
         ("build missing.py:f", "No such file"),
-        ("build modèle.py", "must be file.py:function or a .mlir file"),
+        ("build modèle.py", "must be file.py:function, a .mlir or a .pt2 file"),
         ("build modèle.py:nothing", "defines no 'nothing'"),
         ("build modèle.py:limited", "missing a required argument: 'x'"),
         ("build modèle.py:limited float32[n]", "use Dim('n', min=10)"),
