@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from scripts.generate_reference import as_code, markdown_table, paragraph
 from stepwell.frontend.aten.backend import stats
-from stepwell.frontend.aten.ops import RULES
+from stepwell.frontend.aten.ops import find_rule
 
 VERDICTS = ("compiled", "fallback", "untestable", "wrong", "error", "crash")
 FAILURES = VERDICTS[3:]
@@ -218,7 +218,7 @@ def _core_operators() -> dict[str, list[str]]:
 def _treatment(op: Any) -> str:
     if op.name().startswith("aten::sym_") or op.overloadpacket is torch.ops.aten._local_scalar_dense:
         return "Sizes and numbers"
-    if {f"aten::{op.__name__}", op.name().partition(".")[0]} & RULES.keys():
+    if find_rule(op.name()):
         return "Rule"
     if torch.Tag.nondeterministic_seeded in op.tags:
         return "Drawn by ATen"

@@ -14,6 +14,7 @@ from ..execution.report import Stats, describe
 from ..log import log
 from ..options import Options
 from ..tracing import Site
+from ..tracing.layout import inverse
 from .schedule import Schedule
 
 aten = torch.ops.aten
@@ -28,7 +29,8 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """Eager's draws, with the arithmetic left to the compiled code."""
     if train is False or x.device.type != "cpu" or not 0 < p < 1:
         return NotImplemented
-    kept = aten.bernoulli.p(x, 1 - p)
+    order = torch.empty_like(x).dim_order()  # Eager draws in the order of memory.
+    kept = aten.bernoulli.p(x.permute(order), 1 - p).permute(inverse(order))
     return x * (kept / (1 - p)), kept != 0
 
 
@@ -62,7 +64,7 @@ def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_i
         stats.fallbacks += 1
         log("fallbacks", message)
 
-    schedule = Schedule(module, name, options, on_fallback)
+    schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
     function = schedule.run()
     stats.graphs += len(schedule.graphs)
     stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)

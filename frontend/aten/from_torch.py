@@ -2,6 +2,7 @@
 
 import operator
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,9 @@ def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
     # As under `torch.compile`: only the operators that have no kernel of their own are decomposed beforehand.
     implicit = torch._C.DispatchKey.CompositeImplicitAutograd
     table = torch.export.default_decompositions().items()
-    functional = program.run_decompositions({op: f for op, f in table if op.has_kernel_for_dispatch_key(implicit)})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch warns of its own code.
+        functional = program.run_decompositions({op: f for op, f in table if op.has_kernel_for_dispatch_key(implicit)})
     with Graph(_class_name(program), Options(fullgraph=True, dynamic=False)) as graph:
         graph.has_declared_sizes = True
         try:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import clone_preserve_strides
 
 from ..options import Options
 from ..tracing import CapturedGraph, Site, Unsupported
@@ -17,7 +18,7 @@ from .dtypes import require_plain
 from .host import Host
 from .segment import Segment
 from .symbols import SYMBOLIC
-from .translation import Bound, constant_value, is_view, map_leaves, site_of
+from .translation import Bound, constant_value, is_view, map_leaves, require_translatable, site_of
 
 aten = torch.ops.aten
 
@@ -74,17 +75,25 @@ def _needed_inputs(node: fx.Node) -> list[fx.Node]:
 
 
 class Schedule:
-    """`on_fallback(operator's name, reason, site)` hears of each call of ATen, and may raise."""
+    """`on_fallback(operator's name, reason, site)` hears of each call of ATen, and may raise.
+
+    `is_guarded` says that Dynamo has checked the layout of each input, as it has not for a backward graph.
+    """
 
     def __init__(
-        self, module: fx.GraphModule, name: str, options: Options, on_fallback: Callable[[str, str, Site], None]
+        self,
+        module: fx.GraphModule,
+        name: str,
+        options: Options,
+        on_fallback: Callable[[str, str, Site], None],
+        is_guarded: bool,
     ) -> None:
         self._module, self._name, self._options, self._on_fallback = module, name, options, on_fallback
         self.graphs: list[CapturedGraph] = []
         self._host = Host()
         self._placed: dict[fx.Node, Any] = {}
         # The nodes whose real strides are sure to be those of their fake tensors.
-        self._trusted: set[fx.Node] = set()
+        self._trusted = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
         self._last_use: dict[fx.Node, int] = {}
         for position, node in enumerate(module.graph.nodes):
             self._last_use.update({_root(used): position for used in _needed_inputs(node)})
@@ -107,8 +116,6 @@ class Schedule:
             self._host.graph.output(fx.map_arg(node.args[0], self._on_host))
         elif node.op in ("placeholder", "get_attr"):
             self._place(node)
-            if node.op == "placeholder" and not node.name.startswith("tangents"):
-                self._trusted.add(node)
         elif self._follows_from_sizes(node):
             pass
         elif _is_allocation(node):
@@ -119,7 +126,10 @@ class Schedule:
             self._call_python(node)
         else:
             try:
-                self._compute(node)
+                if node.target is aten.as_strided_scatter.default and _root(node.args[0]) not in self._computed:
+                    self._write_into_copy(node)
+                else:
+                    self._compute(node)
             except Unsupported as refusal:
                 self._on_fallback(str(node.target), refusal.reason, site_of(node))
                 self._call_python(node)
@@ -143,9 +153,23 @@ class Schedule:
         if _viewed(node) is None:
             self._computed[node] = self._values[node]
 
+    def _write_into_copy(self, node: fx.Node) -> None:
+        """Arguments that overlap arrive as their whole storage, of which only the host knows the size."""
+        base, part, *view = node.args
+        require_plain(_example(node))
+        if _example(part).dtype != _example(node).dtype or node.kwargs:
+            raise Unsupported("it changes the dtype")
+        with self._segment.graph:
+            written = self._operand(part)
+            copy = self._placed[node] = self._host.call(clone_preserve_strides, self._on_host(base))
+            target = self._host.call(aten.as_strided.default, copy, *fx.map_arg(view, self._on_host))
+            self._segment.write_at(target, written.value, map_leaves(self._operand, view[1]))
+        self._close_segment()
+
     def _translate(self, node: fx.Node) -> Any:
         if node.target is operator.getitem:
             return self._operand(node.args[0])[node.args[1]]
+        require_translatable(node.target)
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._segment.graph.site = site_of(node)
         return self._segment.translator.apply(node.target, args, kwargs, _example(node))
@@ -160,11 +184,12 @@ class Schedule:
     def _enter(self, node: fx.Node) -> Any:
         """Bring into the open segment what it has not computed."""
         example = _example(node)
-        if isinstance(example, (*SYMBOLIC, int, float)):
+        if isinstance(example, (*SYMBOLIC, int, float)) or (example is None and node.target is operator.getitem):
             return example
-        if _viewed(node) is not None or (_is_allocation(node) and node not in self._placed):
+        is_plain_view = _viewed(node) is not None and node.target is not aten.as_strided.default
+        if is_plain_view or (_is_allocation(node) and node not in self._placed):
             try:
-                return self._translate(node) if _viewed(node) else self._undefined(example)
+                return self._translate(node) if is_plain_view else self._undefined(example)
             except Unsupported:
                 if not isinstance(example, torch.Tensor):
                     raise

@@ -1,5 +1,6 @@
 """A stretch of an FX graph that becomes one native call. It reads and writes torch's tensors where they lie."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,13 +63,16 @@ class Segment:
 
     def write(self, result: Bound) -> fx.Node:
         """The host's node for a new tensor that will hold `result`."""
-        node, value = self._host.allocate(result.example), as_stored(result.value)
-        if 0 not in value.shape:
-            strides = self._symbols.shape(result.example.stride())
-            order = layout.order_by_strides(strides)
-            buffer = self._buffer(node, value.dtype).for_writing()
-            write_buffer(buffer, value.transpose(order), 0, [strides[axis] for axis in order])
+        node = self._host.allocate(result.example)
+        self.write_at(node, result.value, result.example.stride())
         return node
+
+    def write_at(self, node: fx.Node, value: Value, strides: Sequence[Any]) -> None:
+        if 0 not in value.shape:
+            value, steps = as_stored(value), self._symbols.shape(strides)
+            order = layout.order_by_strides(steps)
+            buffer = self._buffer(node, value.dtype).for_writing()
+            write_buffer(buffer, value.transpose(order), 0, [steps[axis] for axis in order])
 
     def finish(self) -> CapturedGraph | None:
         """Have the host call the graph, unless it does nothing."""

@@ -29,6 +29,8 @@ aten = torch.ops.aten
 
 # The result's fake tensor already says what these do.
 _SETTLED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+# Some decompositions call their own operator on simpler arguments, and a few on the same ones.
+_DEEPEST = 10
 _FRAME = re.compile(r'File "([^"]*)", line (\d+), in (.*)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 
@@ -51,6 +53,23 @@ def is_view(target: Any) -> bool:
     if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
         return False
     return target.is_view or target is aten._unsafe_view.default
+
+
+def _is_random(op: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags
+
+
+def _is_decomposable(op: Any) -> bool:
+    # A decomposition would draw other numbers than eager does from the same seed.
+    return (op in decomposition_table or op._can_decompose()) and not _is_random(op)
+
+
+def require_translatable(op: Any) -> None:
+    """Refuse what no arguments could help."""
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
+        raise Unsupported("it has no rule")
+    if find_rule(op.name()) is None and not _is_decomposable(op):
+        raise Unsupported("it draws from torch's generator" if _is_random(op) else "it has no rule")
 
 
 def site_of(node: torch.fx.Node) -> Site:
@@ -80,22 +99,18 @@ def _example_of(leaf: Any) -> Any:
 class Translator:
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
-        self._decomposing: list[Any] = []
+        self._depth = 0
 
     def apply(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         """Tensors among the arguments are `Bound`, and so are those of what it returns, which is shaped as `result`."""
-        if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
-            raise Unsupported("it has no rule")
+        require_translatable(op)
         several = isinstance(result, tuple | list)
         examples = list(result) if several else [result]
         types = [self._type_of(example) for example in examples]
         try:
             values = self._by_rule(op, args, kwargs, types)
         except Unsupported:
-            # A decomposition would draw other numbers than eager does from the same seed.
-            if torch.Tag.nondeterministic_seeded in op.tags:
-                raise Unsupported("it draws from torch's generator") from None
-            if op not in decomposition_table or op in self._decomposing or not any(types):
+            if not _is_decomposable(op) or self._depth == _DEEPEST or not any(types):
                 raise
             values = self._by_decomposition(op, args, kwargs, next(x for x in examples if x is not None))
         values = values if several else [values]
@@ -118,7 +133,8 @@ class Translator:
         return Layout(self.symbols.shape(example.stride()), self.symbols.size(example.storage_offset()))
 
     def _by_rule(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], types: list[Any]) -> Any:
-        rule = find_rule(op.name())
+        if (rule := find_rule(op.name())) is None:
+            raise Unsupported("it has no rule")
 
         def operand(leaf: Any) -> Any:
             if isinstance(leaf, Bound):
@@ -141,15 +157,15 @@ class Translator:
     def _by_decomposition(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         mode = _Decomposition(self)
         fake_args, fake_kwargs = map_leaves(mode.admit, [args, kwargs])
-        self._decomposing.append(op)
+        self._depth += 1
         try:
             with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
-                outcome = decomposition_table[op](*fake_args, **fake_kwargs)
+                outcome = decomposition_table.get(op, op.decompose)(*fake_args, **fake_kwargs)
         except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
             # torch has traced the operator on these arguments, so it is the decomposition that falls short.
             raise Unsupported("its decomposition does not take these arguments") from error
         finally:
-            self._decomposing.pop()
+            self._depth -= 1
         if outcome is NotImplemented:
             raise Unsupported("its decomposition does not take these arguments")
         return map_leaves(lambda leaf: leaf if leaf is None else mode.bound(leaf).value, outcome)

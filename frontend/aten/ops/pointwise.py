@@ -117,7 +117,7 @@ def _divisor(y: Value) -> Value:
     return y
 
 
-@pointwise("div prims::div")
+@pointwise("div true_divide prims::div")
 def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         quotient: Value = run_loop(np.floor_divide, x, _divisor(y))

@@ -11,7 +11,6 @@ import numpy as np
 
 from ....dialects import ArrayType
 from ....passes.polynomial import Size
-from ...tracing import Unsupported
 from ...tracing.value import Shape, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -74,8 +73,5 @@ def moves(names: str) -> Callable[[Function], Function]:
     return rule(names, widens=False)
 
 
-def find_rule(name: str) -> Rule:
-    found = RULES.get(name if "." in name else f"{name}.default") or RULES.get(name.partition(".")[0])
-    if found is None:
-        raise Unsupported("it has no rule")
-    return found
+def find_rule(name: str) -> Rule | None:
+    return RULES.get(name if "." in name else f"{name}.default") or RULES.get(name.partition(".")[0])

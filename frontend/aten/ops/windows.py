@@ -89,14 +89,20 @@ class Windows:
         extents = [n * stride for n, stride in zip(rows, self.stride, strict=True)]
         padded = placed(x, extents, self.padding, self.spacing, 0)
         # Each axis as (row, phase within a stride), and all phases first: then neighbouring windows are 1 apart.
-        phased = padded.reshaped([*lead, *_interleaved(rows, self.stride)])
-        order = [*range(len(lead)), *range(len(lead) + 1, phased.ndim, 2), *range(len(lead), phased.ndim, 2)]
-        if not phased.is_dense(order):
-            phased = Array.of(phased.read_value(), order)
+        shape = [*lead, *_interleaved(rows, self.stride)]
+        if all(stride == 1 for stride in self.stride) and padded.is_dense(range(x.ndim)):
+            phased = padded.strided_view(
+                shape, [*padded.steps[:-rank], *_interleaved(padded.steps[-rank:], [0] * rank)]
+            )
+        else:
+            order = [*range(len(lead)), *range(len(lead) + 1, len(shape), 2), *range(len(lead), len(shape), 2)]
+            phased = Array.of(padded.read_value().reshape(shape), order)
         run = product(self.padded_counts)
         spanned = phased.strided_view([*lead, *_interleaved(hops, self.stride), run], [*phased.steps, 1]).read_value()
         spanned = spanned.reshape([*lead, *(n * stride for n, stride in zip(hops, self.stride, strict=True)), run])
-        return spanned.slice([*lead, *self.kernel, run], [0] * (len(lead) + rank + 1), [1] * len(lead) + [*self.dilation, 1])
+        return spanned.slice(
+            [*lead, *self.kernel, run], [0] * (len(lead) + rank + 1), [1] * len(lead) + [*self.dilation, 1]
+        )
 
     def reversed(self, extents: Sequence[Size]) -> "Windows":
         """For an input with an element for each window: at each position, those of the windows that hold it.

@@ -1,0 +1,120 @@
+"""Programs from `torch.export`."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim, export
+
+import stepwell as sw
+from stepwell.tools import cli
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(11, 8), nn.LayerNorm(8)
+        self.head = nn.Linear(8, 11).bfloat16()
+
+    def forward(self, tokens, *, gain):
+        x = self.norm(self.embedding(tokens))[:, None]
+        x = F.scaled_dot_product_attention(x, x, x, is_causal=True)[:, 0] * gain / tokens.shape[1] ** 0.5
+        return {"states": x, "scores": self.head(x[:, -1].bfloat16()).float()}
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    torch.manual_seed(0)
+    model, axes = Encoder().eval(), {"tokens": {0: Dim("batch"), 1: Dim("length", max=20)}, "gain": None}
+    return model, export(model, (torch.randint(11, (3, 5)),), {"gain": torch.ones(8)}, dynamic_shapes=axes)
+
+
+def test_dynamic_dimensions_are_kept(encoder):
+    model, program = encoder[0], sw.from_torch(encoder[1])
+    for shape in ((3, 5), (1, 1), (2, 20)):
+        tokens, gain = torch.randint(11, shape), torch.rand(8)
+        got, want = program(tokens.numpy(), gain=gain.numpy()), model(tokens, gain=gain)
+        torch.testing.assert_close(torch.from_numpy(got["states"]), want["states"])
+        torch.testing.assert_close(torch.from_numpy(got["scores"]).bfloat16(), want["scores"].bfloat16())
+    with pytest.raises(sw.ShapeError, match="size 21"):
+        program(np.zeros((1, 21), int), gain=gain.numpy())
+    with pytest.raises(IndexError, match="index 11 is out of bounds"):
+        program(np.full((1, 2), 11), gain=gain.numpy())
+
+
+def test_a_pt2_file_builds_into_a_program_that_needs_no_torch(encoder, tmp_path):
+    model, tokens = encoder[0], torch.arange(7)[None]
+    torch.export.save(encoder[1], tmp_path / "modèle.pt2")
+    assert cli.main(["build", str(tmp_path / "modèle.pt2"), "-o", str(tmp_path / "model.swp")]) == 0
+    script = """if True:
+        import sys
+        sys.modules["torch"] = None
+        import numpy as np, stepwell as sw
+        np.save("states", sw.load("model.swp")(np.arange(7)[None], gain=np.ones(8, "f4"))["states"])"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    want = model(tokens, gain=torch.ones(8))["states"]
+    torch.testing.assert_close(torch.from_numpy(np.load(tmp_path / "states.npy")), want)
+
+
+def test_a_file_that_is_no_program_is_refused(tmp_path, capsys):
+    (tmp_path / "model.pt2").write_text("weights")
+    assert cli.main(["build", str(tmp_path / "model.pt2"), "-o", str(tmp_path / "model.swp")]) == 1
+    assert "torch.export.save" in capsys.readouterr().err
+
+
+def test_what_torch_assumed_of_the_sizes_is_checked():
+    model = Calling(lambda x: x + 1 if x.shape[0] % 3 == 0 else x - 1)
+    program = sw.from_torch(export(model, (torch.ones(6),), dynamic_shapes=[{0: Dim.AUTO}]))
+    assert program(np.zeros(9, "f4")).tolist() == [1] * 9
+    with pytest.raises(sw.ShapeError):
+        program(np.zeros(7, "f4"))
+
+
+def test_derived_dimensions_and_constant_arguments():
+    n = Dim("n")
+    model = Calling(lambda x, y, step: (x[1::2] + y * step, y.shape[0] + 1, x * y.sum().item()))
+    axes = [{0: 2 * n}, {0: n}, None]
+    program = sw.from_torch(export(model, (torch.ones(8), torch.ones(4), 3), dynamic_shapes=axes))
+    total, size, scaled = program(np.arange(6, dtype="f4"), np.ones(3, "f4"), 3)
+    assert (total.tolist(), size, scaled.tolist()) == ([4, 6, 8], 4, [0, 3, 6, 9, 12, 15])
+    with pytest.raises(ValueError, match="step must be 3"):
+        program(np.ones(6, "f4"), np.ones(3, "f4"), 4)
+
+
+def test_writes_go_to_the_arguments_and_to_the_programs_own_buffers():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Buffer(torch.zeros(2))
+
+        def forward(self, x):
+            self.total += x
+            x.mul_(2)
+            return self.total + 0
+
+    model, x = Counter(), np.ones(2, "f4")
+    program = sw.from_torch(export(model, (torch.ones(2),)))
+    model.total.zero_()
+    assert [program(x).tolist() for _ in range(2)] == [[1, 1], [3, 3]]
+    assert (x.tolist(), model.total.tolist()) == ([4, 4], [0, 0])
+
+
+def test_what_needs_aten_is_refused_at_its_line():
+    class Special(nn.Module):
+        def forward(self, x):
+            return x.lgamma()
+
+    with pytest.raises(sw.GraphBreakError, match=r"aten.lgamma(.|\n)*test_from_torch.py"):
+        sw.from_torch(export(Special(), (torch.ones(2),)))
+    with pytest.raises(TypeError, match="not a Linear"):
+        sw.from_torch(nn.Linear(1, 1))
