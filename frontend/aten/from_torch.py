@@ -62,8 +62,8 @@ class _Sized:
     """What torch's guards ask of an argument."""
 
     def __init__(self, example: torch.Tensor, symbols: Symbols) -> None:
-        self.size = lambda: [integer(size) for size in symbols.shape(example.shape)]
-        self.stride = lambda: [integer(size) for size in symbols.shape(example.stride())]
+        self.size = lambda: [integer(size) for size in symbols.shape(example)]
+        self.stride = lambda: [integer(size) for size in symbols.steps(example.stride())]
         self.storage_offset = lambda: integer(symbols.size(example.storage_offset()))
 
 
@@ -110,7 +110,7 @@ class _Converter:
         require_plain(example)
         dtype = _for_numpy(element_of(example.dtype), node.name)
         axes = tuple(self._axis(size, position) for position, size in enumerate(example.shape))
-        extents = self.symbols.shape(example.shape)
+        extents = self.symbols.shape(example)
         array = self.graph.input(np.empty([*map(sizes.hint, extents)], dtype), extents=extents)
         self.inputs.append(Input(node.name, dtype, axes))
         self.arrays[node.name], self.values[node] = array, Bound(example, array.read_value())

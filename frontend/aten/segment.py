@@ -51,7 +51,7 @@ class Segment:
 
     def _elements(self, node: fx.Node, example: torch.Tensor) -> Value:
         dtype = stored_as(element_of(example.dtype))
-        shape, strides = self._symbols.shape(example.shape), self._symbols.shape(example.stride())
+        shape, strides = self._symbols.shape(example), self._symbols.steps(example.stride())
         if 0 in shape:
             return Value.constant(0, dtype).broadcast_to(shape)
         if shape and all(isinstance(n, int) for n in shape + strides):
@@ -69,7 +69,7 @@ class Segment:
 
     def write_at(self, node: fx.Node, value: Value, strides: Sequence[Any]) -> None:
         if 0 not in value.shape:
-            value, steps = as_stored(value), self._symbols.shape(strides)
+            value, steps = as_stored(value), self._symbols.steps(strides)
             order = layout.order_by_strides(steps)
             buffer = self._buffer(node, value.dtype).for_writing()
             write_buffer(buffer, value.transpose(order), 0, [steps[axis] for axis in order])

@@ -38,8 +38,18 @@ class Symbols:
     def size(self, number: int | torch.SymInt) -> Size:
         return number if isinstance(number, int) else self._polynomial(number.node.expr)
 
-    def shape(self, numbers: Any) -> Shape:
+    def steps(self, numbers: Any) -> Shape:
         return tuple(map(self.size, numbers))
+
+    def shape(self, example: torch.Tensor) -> Shape:
+        return tuple(map(self._extent, example.shape))
+
+    def _extent(self, number: int | torch.SymInt) -> Size:
+        """A size such as `n // 8` broadcasts where it is 1, and torch leaves it symbolic, so here it gets a guard."""
+        size = self.size(number)
+        if isinstance(size, int) or number.node.expr.is_Symbol or number.node.hint != 1:
+            return size
+        return 1 if (sizes.decide_equal(size, 1) if sizes.is_backed(size) else number == 1) else size
 
     def number(self, number: Any) -> Any:
         if isinstance(number, torch.SymInt):

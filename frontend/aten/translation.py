@@ -127,10 +127,10 @@ class Translator:
         if not isinstance(example, torch.Tensor):
             raise Unsupported("its result is not a tensor")
         require_plain(example)
-        return ArrayType(self.symbols.shape(example.shape), element_of(example.dtype))
+        return ArrayType(self.symbols.shape(example), element_of(example.dtype))
 
     def _layout_of(self, example: torch.Tensor) -> Layout:
-        return Layout(self.symbols.shape(example.stride()), self.symbols.size(example.storage_offset()))
+        return Layout(self.symbols.steps(example.stride()), self.symbols.size(example.storage_offset()))
 
     def _by_rule(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], types: list[Any]) -> Any:
         if (rule := find_rule(op.name())) is None:

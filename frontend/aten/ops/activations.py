@@ -16,7 +16,7 @@ def sigmoid(x: Value) -> Value:
     return 1.0 / (1.0 + apply("exp", -x))
 
 
-@pointwise("softplus")
+@pointwise("softplus", unrounded=1)
 def _softplus(x: Value, beta: Any = 1.0, threshold: Any = 20.0) -> Value:
     return select(x * beta > threshold, x, apply("log1p", apply("exp", x * beta)) / beta)
 
@@ -51,13 +51,13 @@ def _silu_backward(gradient: Value, x: Value) -> Value:
 
 
 pointwise("relu")(lambda x: clamp(x, 0))
-pointwise("hardtanh")(lambda x, low=-1, high=1: clamp(x, low, high))
-pointwise("leaky_relu")(lambda x, slope=0.01: select(x > 0, x, x * slope))
+pointwise("hardtanh", wraps=False)(lambda x, low=-1, high=1: clamp(x, low, high))
+pointwise("leaky_relu", unrounded=1)(lambda x, slope=0.01: select(x > 0, x, x * slope))
 pointwise("silu")(lambda x: x / (1.0 + apply("exp", -x)))
-pointwise("threshold_backward")(lambda gradient, x, threshold: select(x <= threshold, 0, gradient))
+pointwise("threshold_backward", unrounded=2)(lambda gradient, x, threshold: select(x <= threshold, 0, gradient))
 pointwise("sigmoid_backward")(lambda gradient, y: gradient * (1.0 - y) * y)
 pointwise("tanh_backward")(lambda gradient, y: gradient * (1.0 - y * y))
-pointwise("native_dropout_backward")(lambda gradient, mask, scale: gradient * mask * scale)
+pointwise("native_dropout_backward", unrounded=2)(lambda gradient, mask, scale: gradient * mask * scale)
 
 
 @rule("_softmax")

@@ -164,7 +164,7 @@ def _index_reduce(
 
 
 rule("index_copy")(lambda call, *args: scattered(*_slab_operands(*args)))
-rule("index_fill")(lambda call, *args: scattered(*_slab_operands(*args, negative=True)))
+rule("index_fill")(lambda call, x, dim, indices, value: scattered(*_slab_operands(x, dim, indices, value, True)))
 
 
 @rule("put")

@@ -1,11 +1,13 @@
 """What the rules share: ATen's conventions for scalars and axes, and views along one axis."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ....dialects.types import INT64
+from ....dialects.types import BOOL, INT64
 from ....passes.polynomial import Poly, Size, product
 from ...numpy_ops.axes import with_size
 from ...tracing import Array, Unsupported, checks, sizes
@@ -14,11 +16,22 @@ from ..dtypes import FLOAT32, NARROW_FLOATS
 
 
 def as_value(x: Any, dtype: np.dtype) -> Value:
-    """A tensor, or a number that may be symbolic, in `dtype`. Integers wrap."""
+    """A tensor, or a number that may be symbolic, in `dtype`. ATen is left to object to a number that does not fit."""
+    if isinstance(x, int | float) and dtype != BOOL:
+        is_integer = dtype.kind in "iu"
+        limits: Any = np.iinfo(dtype) if is_integer else ml_dtypes.finfo(dtype)
+        low, high = (limits.min or -limits.max, limits.max) if is_integer else (float(limits.min), float(limits.max))
+        if not low <= x <= high and (is_integer or math.isfinite(x)):
+            raise Unsupported(f"{x} does not fit {dtype}")
+    return wrapped(x, dtype)
+
+
+def wrapped(x: Any, dtype: np.dtype) -> Value:
+    """As `as_value`, but as arithmetic takes its operands: an integer wraps, and a float overflows."""
     if isinstance(x, Value | Poly):
         return (Value.of_size(x) if isinstance(x, Poly) else x).cast(dtype)
     if dtype in NARROW_FLOATS:
-        return as_value(x, FLOAT32).cast(dtype)
+        return wrapped(x, FLOAT32).cast(dtype)
     with np.errstate(all="ignore"):
         return Value.constant(np.asarray(x).astype(dtype))
 

@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and elementary functions, with torch's promotion."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -14,27 +15,35 @@ from ...numpy_ops.loops import anywhere, known, repeated_product, run_loop
 from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
-from .operands import as_value, fitted
-from .table import Call, moves, rule
+from .operands import as_value, fitted, wrapped
+from .table import Call, Function, moves, rule
 
 
-def operand(call: Call, x: Any, dtype: np.dtype | None = None) -> Value:
-    """`x` in the type that the operator computes in. A tensor is rounded to the promoted type first, a number not."""
+def operand(call: Call, x: Any, dtype: np.dtype | None = None, rounds: bool = True) -> Value:
+    """`x` in the promoted type, and then in that which is computed in. Unless it `rounds`, a scalar skips the first."""
     dtype = dtype or call.dtype
     if isinstance(x, Value) and x.ndim:
         return fitted(x.cast(dtype).cast(widened(dtype)), call.shape)
-    return as_value(x, widened(dtype))
+    return wrapped(x, dtype if rounds else widened(dtype)).cast(widened(dtype))
 
 
-def pointwise(names: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
-    """The function's positional arguments, but for None and strings, are values of the result's type."""
+def pointwise(names: str, unrounded: int | None = None, wraps: bool = True) -> Callable[[Function], Function]:
+    """The function's arguments, but for None and strings, are values of the result's type.
 
-    def register(function: Callable[..., Value]) -> Callable[..., Value]:
-        def translate(call: Call, *args: Any, **kwargs: Any) -> Value:
-            def lifted(x: Any) -> Any:
-                return x if x is None or isinstance(x, str) else operand(call, x)
+    Eager's 16-bit kernels differ in whether they round a scalar first: those from position `unrounded` on are not.
+    Unless it `wraps`, a number must fit the type.
+    """
 
-            return function(*map(lifted, args), **{name: lifted(x) for name, x in kwargs.items()})
+    def register(function: Function) -> Function:
+        def translate(call: Call, *args: Any, **kwargs: Any) -> Any:
+            def lifted(position: int, x: Any) -> Any:
+                if x is None or isinstance(x, str):
+                    return x
+                x = x if wraps else as_value(x, call.dtype)
+                return operand(call, x, rounds=unrounded is None or position < unrounded)
+
+            named = {name: lifted(len(args), x) for name, x in kwargs.items()}
+            return function(*itertools.starmap(lifted, enumerate(args)), **named)
 
         moves(names)(translate)
         return function
@@ -52,7 +61,6 @@ for _name in [*TRANSCENDENTALS, "sqrt", "atan2"]:
 _UFUNCS = {
     "abs prims::abs": np.absolute,
     "neg prims::neg": np.negative,
-    "mul prims::mul": np.multiply,
     "floor prims::floor": np.floor,
     "ceil prims::ceil": np.ceil,
     "trunc prims::trunc": np.trunc,
@@ -88,9 +96,10 @@ def _scaled(x: Value, alpha: Value | None) -> Value:
 pointwise("add prims::add")(lambda x, y, alpha=None: run_loop(np.add, x, _scaled(y, alpha)))
 pointwise("sub prims::sub")(lambda x, y, alpha=None: x - _scaled(y, alpha))
 pointwise("rsub")(lambda x, y, alpha=None: y - _scaled(x, alpha))
-pointwise("addcmul")(lambda x, y, z, value=None: x + _scaled(y, value) * z)
-pointwise("addcdiv")(lambda x, y, z, value=None: x + _scaled(y, value) / z)
-pointwise("lerp")(lambda a, b, t: select(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
+pointwise("mul prims::mul", unrounded=1)(_ufunc(np.multiply))
+pointwise("addcmul", unrounded=3)(lambda x, y, z, value=None: x + _scaled(y, value) * z)
+pointwise("addcdiv", unrounded=3)(lambda x, y, z, value=None: x + _scaled(y, value) / z)
+pointwise("lerp", unrounded=2)(lambda a, b, t: select(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
 pointwise("round.default prims::round")(lambda x: apply("rint", x) if x.dtype.kind == "f" else x)
 pointwise("frac")(lambda x: x - apply("trunc", x))
 
@@ -117,7 +126,7 @@ def _divisor(y: Value) -> Value:
     return y
 
 
-@pointwise("div true_divide prims::div")
+@pointwise("div true_divide prims::div", unrounded=1)
 def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         quotient: Value = run_loop(np.floor_divide, x, _divisor(y))
@@ -126,7 +135,7 @@ def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     return apply("trunc", quotient) if rounding_mode and x.dtype.kind == "f" else quotient
 
 
-pointwise("floor_divide")(lambda x, y: _divide(x, y, "floor"))
+pointwise("floor_divide", unrounded=1)(lambda x, y: _divide(x, y, "floor"))
 pointwise("fmod prims::fmod")(lambda x, y: apply("rem", x, _divisor(y)))
 
 
@@ -150,7 +159,7 @@ def power(x: Value, y: Value) -> Value:
 pointwise("pow.Tensor_Tensor pow.Scalar prims::pow")(power)
 
 
-@pointwise("pow.Tensor_Scalar")
+@pointwise("pow.Tensor_Scalar", wraps=False)
 def power_of_number(x: Value, y: Value) -> Value:
     """The exponents for which eager does not call `pow`."""
     match known(y) if x.dtype.kind == "f" else None:
@@ -166,19 +175,19 @@ def power_of_number(x: Value, y: Value) -> Value:
     return power(x, y)
 
 
-@pointwise("clamp clamp_min")
+@pointwise("clamp clamp_min", wraps=False)
 def clamp(x: Value, low: Any = None, high: Any = None) -> Value:
     x = x if low is None else run_loop(np.maximum, as_value(low, x.dtype), x)
     return x if high is None else run_loop(np.minimum, as_value(high, x.dtype), x)
 
 
-pointwise("clamp_max")(lambda x, high: clamp(x, None, high))
+pointwise("clamp_max", wraps=False)(lambda x, high: clamp(x, None, high))
 
 
 def _comparison(predicate: str) -> Callable[..., Value]:
     def compare(call: Call, x: Any, y: Any) -> Value:
         dtype = promoted(*call.examples)
-        return apply("compare", *(operand(call, as_value(v, dtype), dtype) for v in (x, y)), predicate=predicate)
+        return apply("compare", *(operand(call, v, dtype) for v in (x, y)), predicate=predicate)
 
     return compare
 

@@ -8,7 +8,7 @@ from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
 from .indexing import along_axis
-from .operands import as_value, at_least_1d, axis_of, checked, flat, flipped, moved_last, narrowed
+from .operands import at_least_1d, axis_of, checked, flat, flipped, moved_last, narrowed, wrapped
 from .table import Call, rule
 
 
@@ -56,7 +56,7 @@ def _searchsorted(
         raise Unsupported("its sequence has a symbolic length")
     if sorter is not None:
         ordered = along_axis(ordered, checked(sorter, length, error=RuntimeError), axis)
-    ordered, keys = (as_value(x, dtype).cast(widened(dtype)) for x in (ordered, keys))
+    ordered, keys = (wrapped(x, dtype).cast(widened(dtype)) for x in (ordered, keys))
     start, end = Value.constant(0).broadcast_to(call.shape), Value.constant(length)
     for _step in range(length.bit_length()):
         middle = start + ((end - start) >> 1)

@@ -147,12 +147,29 @@ def test_one_graph_serves_all_sizes():
         agrees(function, torch.randn(17, 30)[:, :21], 9, compiled=compiled)
 
 
+def test_a_derived_size_broadcasts_where_it_is_one():
+    def function(x, y):
+        return x[::8] + y
+
+    compiled = native(function, dynamic=True)
+    for rows in (5, 7, 20):
+        agrees(function, torch.randn(rows, 4), torch.randn(3, 4), compiled=compiled)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_narrow_floats_round_after_each_operator(dtype):
     def function(x, y):
-        return (x * y + x) * 0.1, x / 3 - y, torch.cat([x, y]).flip(0), x > 0.1, x.float() + y, x[y.argsort()]
+        return (x * y + x) * 0.1, x / 0.3 - y, x + 0.1, x % 0.3, torch.cat([x, y]).flip(0), x > 0.1, x.float() + y, x[y.argsort()]
 
     agrees(function, torch.randn(37).to(dtype), torch.arange(37.0).flip(0).to(dtype), **EXACT)
+
+
+def test_numbers_wrap_or_raise_as_in_eager():
+    x = torch.tensor([-128, -7, 0, 100], dtype=torch.int8)
+    agrees(lambda x: (x * 1000, x < 300, x // 300, x // -1), x, **EXACT)
+    for function in (lambda x: x.clamp(max=1000), lambda x: x.masked_fill(x > 0, 300)):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            native(function, fallback=True)(x)
 
 
 def test_autocast():
