@@ -70,6 +70,11 @@ def argument_attribute(function: ir.Operation, position: int, name: str) -> ir.A
     return attributes[name] if name in attributes else None  # noqa: SIM401 - DictAttr has no `get`
 
 
+def without_sizes(attributes: ir.DictAttr) -> ir.DictAttr:
+    """For a tensor argument that has become a flat buffer, which has no shape for them to describe."""
+    return ir.DictAttr.get({named.name: named.attr for named in attributes if named.name != SIZES})
+
+
 def _verify_sizes(function: ir.Operation) -> None:
     inputs = function.attributes["function_type"].value.inputs
     integers = [position for position, type_ in enumerate(inputs) if str(type_) == "i64"]

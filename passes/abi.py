@@ -34,6 +34,8 @@ FAIL = "stepwell_fail"  # (site, four details): ends the call.
 RESERVE = "stepwell_scratch"  # (slot, bytes) -> the slot's memory; ends the call if there is none.
 WORKERS = "stepwell_workers"  # () -> how many threads may run tasks.
 BUILT_IN = (FAIL, RESERVE, WORKERS)
+# On a private function without results: it gets its caller's context, and its failure ends the caller too.
+SUBROUTINE = "stepwell.subroutine"
 # On a declaration whose calls take (tasks, captures...): the kernel to run for each task, and the least number
 # of tasks for which other threads help.
 KERNEL = "stepwell.kernel"

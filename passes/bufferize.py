@@ -9,7 +9,7 @@ from mlir import ir
 
 from ..dialects import IRError
 from ..dialects.builder import literal_attribute, literal_value
-from ..dialects.verifier import SIZES
+from ..dialects.verifier import without_sizes
 from . import emit, orientation
 from .base import Pass
 from .nests import cost, memories
@@ -19,7 +19,7 @@ from .nests.nest import Nest, Store, flat_access, identity
 from .nests.reader import GENERIC, nests_in_order, read_nest
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
-from .walk import blocks_of, body_of, find, functions, ops_in, producer, remove_unused, terminator_of
+from .walk import blocks_of, body_of, find, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
 
 _LONG_ROW = 4096
 
@@ -47,18 +47,9 @@ class Bufferize(Pass):
             signature = ([value.type for value in each] for each in (block.arguments, terminator_of(block).operands))
             function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
             if "arg_attrs" in function.attributes:
-                attributes = [_without_sizes(each) for each in function.attributes["arg_attrs"]]
+                attributes = [without_sizes(each) for each in function.attributes["arg_attrs"]]
                 attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
                 function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
-
-
-def _without_sizes(attributes: ir.DictAttr) -> ir.DictAttr:
-    """A flat buffer has no shape for them to describe."""
-    return ir.DictAttr.get({named.name: named.attr for named in attributes if named.name != SIZES})
-
-
-def _is_tensor(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.RankedTensorType)
 
 
 class _Bufferizer:
@@ -72,8 +63,8 @@ class _Bufferizer:
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
         """Returns each tensor argument with the argument that stands in for it."""
-        tensors, terminator = list(filter(_is_tensor, self.block.arguments)), terminator_of(self.block)
-        for value in filter(_is_tensor, terminator.operands):
+        tensors, terminator = list(filter(is_tensor, self.block.arguments)), terminator_of(self.block)
+        for value in filter(is_tensor, terminator.operands):
             if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
                 raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
             self.results[memories.memory_of(value)] = self._new_argument(value)
@@ -89,7 +80,7 @@ class _Bufferizer:
         for extracted, loaded in self.elements.items():
             extracted.replace_all_uses_with(loaded)
         with ir.InsertionPoint(terminator), terminator.location:
-            emit.create("func.return", [value for value in terminator.operands if not _is_tensor(value)])
+            emit.create("func.return", [value for value in terminator.operands if not is_tensor(value)])
         terminator.erase()
         return [(tensor, buffer.value) for tensor, buffer in stand_ins]
 
@@ -129,7 +120,7 @@ class _Bufferizer:
                     load = ex.load(memories.memory_of(op.operands[0]), [ex.size_of(i) for i in list(op.operands)[1:]])
                     self.elements[op.result] = ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
                     ex.discard(op)
-                elif op.name == "arith.constant" and _is_tensor(op.result):
+                elif op.name == "arith.constant" and is_tensor(op.result):
                     self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))
                 elif not op.name.startswith("linalg."):
                     for block in blocks_of(op):

@@ -11,6 +11,7 @@ from .bufferize import Bufferize
 from .expand_sort import ExpandSort
 from .fuse import Fuse
 from .inline_calls import InlineCalls
+from .outline_repeats import OutlineRepeats
 from .pack import Pack
 from .parallelize import Parallelize
 from .plan_memory import PlanMemory
@@ -27,7 +28,7 @@ from .vectorize import Vectorize
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
-        "linalg": [InlineCalls(), ExpandSort(), ToLinalg(), Fuse()],
+        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Fuse()],
         "vector": [Bufferize(), Pack(cpu), Tile(cpu), Parallelize(), Vectorize(cpu)],
         "llvm": [ExpandMath(cpu), PlanMemory(), ToLLVM()],
     }

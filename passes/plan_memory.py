@@ -13,7 +13,7 @@ from .aliasing import is_buffer, merge_point, root_of
 from .base import Pass
 from .emit import Val
 from .nests.memories import flat_element_bytes, flat_type, on_stack
-from .walk import ancestors, body_of, find, functions, nested_ops, producer, replace, users
+from .walk import ancestors, body_of, find, functions, is_public, nested_ops, producer, replace, users
 
 _MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
 _LOOPS = ("scf.for", "scf.while")
@@ -26,9 +26,12 @@ class PlanMemory(Pass):
     name = "sw-plan-memory"
 
     def run(self, module: ir.Module) -> None:
-        for function in functions(module):
+        slots = 0
+        for function in sorted(functions(module), key=lambda function: not is_public(function)):
             if allocations := find(function, ["memref.alloc"]):
-                _Planner(module, function).place(allocations)
+                planner = _Planner(module, function, taken=0 if is_public(function) else slots)
+                planner.place(allocations)
+                slots = max(slots, len(planner.busy_until))
 
 
 def _users_through_views(buffer: ir.Value) -> list[ir.Operation]:
@@ -47,12 +50,12 @@ def _may_be(value: ir.Value, allocation: ir.Value) -> bool:
 
 
 class _Planner:
-    def __init__(self, module: ir.Module, function: ir.Operation) -> None:
+    def __init__(self, module: ir.Module, function: ir.Operation, taken: int) -> None:
         self.module, self.function = module, function
         self.times = {op: time for time, op in enumerate(nested_ops(function))}
         self.end_times: dict[ir.Operation, int] = {}
-        # When each slot is free again.
-        self.busy_until: list[float] = []
+        # When each slot is free again. Those that a caller may have taken never are.
+        self.busy_until = [float("inf")] * taken
         self.stack_bytes = 0
 
     def place(self, allocations: list[ir.Operation]) -> None:

@@ -27,7 +27,7 @@ class Simplify(Pass):
         for function in functions(module):
             for block in blocks_of(function):
                 _Simplifier(ChainMap(), {}).visit_all(ops_in(block))
-                while _remove_dead_ops(block):
+                while remove_dead_ops(block):
                     pass
 
 
@@ -119,12 +119,12 @@ def _is_worth_speculating(op: ir.Operation) -> bool:
     return bool(op.results) and scalar and few and all(each.name in _CHEAP for each in inner)
 
 
-def _remove_dead_ops(block: ir.Block) -> bool:
+def remove_dead_ops(block: ir.Block) -> bool:
     """Returns whether another round may find more."""
     again = False
     for op in reversed(ops_in(block)[:-1]):
         for inner in blocks_of(op):
-            again |= _remove_dead_ops(inner)
+            again |= remove_dead_ops(inner)
         if is_unused(op) and all(_effect(inner) not in (Effect.WRITES, Effect.STOPS) for inner in nested_ops(op)):
             op.erase()
         elif op.name == "sw.alloc" and all(user.name in ("sw.write", "sw.scatter") for user in users(op.result)):

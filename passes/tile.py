@@ -27,6 +27,7 @@ from .walk import ancestors, functions, producer, remove_unused, users
 # In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
 _TASK_WORK, _SHARED_WORK = 150_000, 600_000
 _ENOUGH_TASKS = 16
+_MOST_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
 _ALIGNED_LANES = 64
 # How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
@@ -199,7 +200,8 @@ class _Tiling:
 
 def _even_rows(extent: int, wanted: int, unit: int) -> int:
     """Near `wanted`, and dividing `extent` if that can be: equal tiles have static sizes, and so no remainders."""
-    even = [rows for rows in range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit) if extent % rows == 0]
+    near = range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit)
+    even = [rows for rows in near[:_MOST_TILE_SIZES_TRIED] if extent % rows == 0]
     return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
 
 

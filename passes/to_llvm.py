@@ -12,7 +12,7 @@ from .abi import ContextField
 from .aliasing import is_buffer
 from .base import Pass, run_upstream
 from .emit import Val
-from .walk import ancestors, body_of, find, functions, ops_in, replace, terminator_of
+from .walk import ancestors, body_of, find, functions, is_public, ops_in, replace, terminator_of
 
 _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
@@ -34,7 +34,7 @@ class ToLLVM(Pass):
             raise IRError.at(op, "must be lowered before sw-to-llvm")
         symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
         launchers = [op for op in symbols.values() if abi.KERNEL in op.attributes]
-        entries = [op for op in functions(module) if "sym_visibility" not in op.attributes]
+        entries = [op for op in functions(module) if is_public(op) or abi.SUBROUTINE in op.attributes]
         for call in find(module.operation, ["func.call"]):
             _require_callable(call, symbols[call.attributes["callee"].value], entries)
         emit.declare_once(module, _EXIT, [emit.integer(32)], [])
@@ -63,9 +63,11 @@ def _needs_context(function: ir.Operation) -> bool:
 
 
 def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
-    if callee in entries:
+    if callee in entries and is_public(callee):
         raise IRError.at(call, "cannot call a public function, which becomes an entry point; make it private")
-    if _needs_context(callee) and not any(outer in entries for outer in ancestors(call)):
+    if abi.SUBROUTINE in callee.attributes and (callee not in entries or call.results):
+        raise IRError.at(call, "calls a subroutine, which needs a body and can have no results")
+    if (_needs_context(callee) or callee in entries) and not any(outer in entries for outer in ancestors(call)):
         raise IRError.at(call, "needs the context, which only a public function has")
 
 
@@ -134,7 +136,11 @@ def _take_captures_from_memory(kernel: ir.Operation) -> None:
         old, (captures, *numbers) = _replace_arguments(kernel, [emit.pointer(), emit.integer(64), emit.integer(64)])
         values = [_load(captures, number, argument.type) for number, argument in enumerate(old[:-2])]
         _drop_old_arguments(kernel, [*values, *map(emit.as_index, numbers)], [])
-    kernel.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+    _hide(kernel)
+
+
+def _hide(function: ir.Operation) -> None:
+    function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
 
 
 class _Entry:
@@ -150,7 +156,10 @@ class _Entry:
         with ir.InsertionPoint.at_block_begin(body_of(function)):
             values = [self._argument(number, argument.type) for number, argument in enumerate(self.old)]
             _drop_old_arguments(function, values, [emit.integer(32)])
-        function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
+        if is_public(function):
+            function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
+        else:
+            _hide(function)
         for terminator in find(function, ["func.return"]):
             with ir.InsertionPoint(terminator):
                 _store_all([Val(value) for value in terminator.operands], self.results)
@@ -165,7 +174,7 @@ class _Entry:
         if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
             raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
         # A buffer's slot holds the address of its address, as found in a NumPy array.
-        is_indirect = isinstance(type_, ir.MemRefType)
+        is_indirect = isinstance(type_, ir.MemRefType) and is_public(self.function)
         return (
             _load(lowlevel.load(self.arguments, number, "p"), 0, type_)
             if is_indirect
@@ -191,6 +200,10 @@ class _Entry:
             _store_all([_widened(operand) for operand in operands], self.outgoing)
             (status,) = self._service(ContextField.CALLBACK, attributes[CALLBACK].value, self.outgoing, result="w")
             _exit_if(status.ne(0), abi.CALLBACK_RAISED)
+        elif abi.SUBROUTINE in attributes:
+            _store_all(operands, self.outgoing)
+            (status,) = emit.call(name, [self.context, self.outgoing, self.results], [emit.integer(32)])
+            emit.if_else(status.ne(0), lambda: emit.call(_EXIT, [status]))
         elif abi.KERNEL in attributes:
             _store_all(operands[1:], self.outgoing)
             self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.LEAST_SHARED].value)

@@ -26,6 +26,10 @@ def functions(module: ir.Module) -> list[ir.Operation]:
     return [op for op in ops_in(module.body) if op.name == "func.func" and len(op.regions[0].blocks)]
 
 
+def is_public(function: ir.Operation) -> bool:
+    return "sym_visibility" not in function.attributes
+
+
 def find(root: ir.Operation, names: Container[str]) -> list[ir.Operation]:
     """The ops under `root` that have one of `names`, inner ones first."""
     found = []
@@ -60,6 +64,10 @@ def producer(value: ir.Value) -> ir.Operation | None:
 def users(value: ir.Value) -> list[ir.Operation]:
     """One entry for each use."""
     return [use.owner.operation for use in value.uses]
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
 
 
 def is_unused(op: ir.Operation) -> bool:
