@@ -3,6 +3,7 @@
 Upstream's one-shot bufferization would keep each tensor in row-major order, whatever order its inputs have.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -19,6 +20,7 @@ from .nests.nest import Nest, Store, flat_access, identity
 from .nests.reader import GENERIC, nests_in_order, read_nest
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
+from .polynomial import Size
 from .walk import blocks_of, body_of, find, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
 
 _LONG_ROW = 4096
@@ -101,9 +103,10 @@ class _Bufferizer:
 
     def _house(self, tensor: Memory, buffer: Memory) -> None:
         assert tensor.shape is not None
+        axes = _longer_than_one(range(len(tensor.shape)), tensor.shape)
         if buffer not in self.views:
-            self.views[buffer] = memories.dense_view(ScalarEmitter(), buffer, tensor.shape)
-        self.homes[tensor] = self.views[buffer], list(range(len(tensor.shape)))
+            self.views[buffer] = memories.dense_view(ScalarEmitter(), buffer, [tensor.shape[axis] for axis in axes])
+        self.homes[tensor] = self.views[buffer], axes
 
     def _relocated(self, node: Expr) -> Expr | None:
         if node.name != "load" or node.payload not in self.homes:
@@ -161,13 +164,15 @@ class _Bufferizer:
             self._write(Nest(tensor.shape, (Store(tensor, indices, element),), nest.location))
 
     def _allocate(self, tensor: Memory, axes: list[int]) -> None:
-        shape = [(tensor.shape or ())[axis] for axis in axes]
+        assert tensor.shape is not None
+        axes = _longer_than_one(axes, tensor.shape)
+        shape = [tensor.shape[axis] for axis in axes]
         self.homes[tensor] = memories.allocate_dense(ScalarEmitter(), tensor.element, shape), axes
 
     def _write(self, nest: Nest) -> None:
         nest = nest.rewritten(Rewriter(self._relocated))
         if not nest.ordered:
-            nest = nest.permuted(_loop_order(nest))
+            nest = nest.permuted(_loop_order(nest)).without_single_turns()
         for store in (store for store in nest.stores if store.memory.is_tensor):
             axes = list(range(len(store.indices)))
             if not cost.find_contraction(nest):
@@ -176,6 +181,11 @@ class _Bufferizer:
         nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
         if nest.stores and 0 not in nest.extents:
             write_nest(nest)
+
+
+def _longer_than_one(axes: Sequence[int], shape: Sequence[Size]) -> list[int]:
+    """Or else the first. Axes of size 1 would keep nests that differ only in them from sharing tiles."""
+    return [axis for axis in axes if shape[axis] != 1] or [axes[0]]
 
 
 def _overwritable(nest: Nest, store: Store) -> list[Memory]:

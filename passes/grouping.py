@@ -88,6 +88,9 @@ def is_indexed_by_tile(access: Expr, depth: int) -> bool:
 
 
 def _stay_in_tile(writer: Nest, store: Expr, other: Nest, access: Expr, depth: int) -> bool:
+    # Packed panels gain nothing from a tile, and would keep it from being cut along any loop that they lack.
+    if any(atom.name == "quotient" for atom in store.children):
+        return False
     if store.payload is access.payload and is_indexed_by_tile(store, depth) and is_indexed_by_tile(access, depth):
         return True
     loops = [k for k in range(writer.rank) if store.dims >> k & 1]

@@ -124,7 +124,8 @@ class _Tiling:
             tile = register_tile(found.right.type, holder.extents[found.column], self.target)
             unit = tile.rows if axis == found.row else tile.columns
             tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
-            wanted = min(max(math.ceil(cost.typical(extent) / tasks), _PRODUCT_ROWS[0]), _PRODUCT_ROWS[1])
+            in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
+            wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _PRODUCT_ROWS[1]), _PRODUCT_ROWS[0])
             least = ex.greatest(least, wanted)
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)

@@ -87,13 +87,16 @@ class Nest:
         """With every access to a dense view made to its flat buffer."""
         return self.rewritten(Rewriter(lambda node: flat_access(node) if node.name == "load" else None))
 
-    def collapsed(self) -> Nest:
-        """Without loops that run once, and with neighbours merged where all indices allow. The nest must be flat."""
+    def without_single_turns(self) -> Nest:
         kept = [k for k, extent in enumerate(self.extents) if extent != 1] or [0]
         # A reduction keeps a reduced loop, to stay one.
-        nest = self.permuted(
+        return self.permuted(
             sorted({*kept, *([min(self.reduced)] if self.reduced.isdisjoint(kept) and self.reduced else [])})
         )
+
+    def collapsed(self) -> Nest:
+        """Without loops that run once, and with neighbours merged where all indices allow. The nest must be flat."""
+        nest = self.without_single_turns()
         for outer in reversed(range(nest.rank - 1)):
             if (outer in nest.reduced) == (outer + 1 in nest.reduced) and nest._steps_as_one(outer):
                 extents = list(nest.extents)

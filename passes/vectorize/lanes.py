@@ -114,7 +114,7 @@ class LaneEmitter(ScalarEmitter):
             self.known["mask", lanes] = mask
         return mask
 
-    def _line(self, access: Expr, lanes: Lanes) -> tuple[Size, Size | None]:
+    def line(self, access: Expr, lanes: Lanes) -> tuple[Size, Size | None]:
         """Where the first lane lies, and the distance between lanes if they are evenly spaced."""
         (position,) = access.sizes
         stride = 1 if lanes.count == 1 else cost.lane_stride(position, lanes.axis, lanes.count)
@@ -122,7 +122,7 @@ class LaneEmitter(ScalarEmitter):
 
     def _load(self, load: Expr, lanes: Lanes) -> Val:
         memory, type_ = load.payload.value, lanes.type(load.type)
-        first, stride = self._line(load, lanes)
+        first, stride = self.line(load, lanes)
         if lanes.active is None and stride in (1, -1):
             start = first if stride == 1 else first - (lanes.count - 1)
             loaded = emit.op("vector.load", [memory, self.size(start)], type_)
@@ -137,7 +137,7 @@ class LaneEmitter(ScalarEmitter):
         return emit.op("vector.gather", [memory, self.size(0), self._polynomial(load.sizes[0], lanes), *rest], type_)
 
     def store_vector(self, value: Val, place: Expr, lanes: Lanes) -> None:
-        memory, (first, stride) = place.payload.value, self._line(place, lanes)
+        memory, (first, stride) = place.payload.value, self.line(place, lanes)
         if lanes.active is None and stride in (1, -1):
             if stride == -1:
                 value, first = shuffle(value, value, range(lanes.count)[::-1]), first - (lanes.count - 1)

@@ -10,9 +10,10 @@ from .. import emit
 from ..emit import Val
 from ..nests import cost
 from ..nests import expr as ex
-from ..nests.nest import Nest, Store
+from ..nests.nest import Nest, Store, stride_along
 from ..polynomial import Size
 from .lanes import LaneEmitter, Lanes
+from .neighbours import MOST_NEIGHBOURS, load_neighbours
 
 Stores: TypeAlias = Sequence[Store]
 # Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
@@ -23,6 +24,7 @@ _MOST_JAMMED = 4
 # Registers to a step: independent chains hide latency. Longer code than this gains nothing from it.
 UNROLL, _LONGEST_UNROLLED = 4, 400
 _CHEAP_TO_COPY = 24
+_LONGEST_TRANSPOSING, _LEAST_TRANSPOSED = 128, 1024
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,19 @@ class Loops:
         stores = [store for turn in turns for store in bind(self.nest.stores, dict(zip(short, turn, strict=True)))]
         return stores, [k for k in loops if k not in short]
 
+    def transposing(self, loops: Sequence[int]) -> tuple[int, int]:
+        """A loop along which a strided load is contiguous, and how many of its turns are best taken at once."""
+        count = min(MOST_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
+        for load in self.nest.loads:
+            if cost.lane_stride(load.sizes[0], self.axis, self.width) not in (None, 0, 1, -1):
+                for k in loops:
+                    is_long = (
+                        cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _LEAST_TRANSPOSED
+                    )
+                    if is_long and stride_along(load.sizes[0], k) == 1:
+                        return k, count
+        return -1, 1
+
     def unroll(self, accumulators: int = 0) -> int:
         if self.length > _LONGEST_UNROLLED or not self._is_contiguous():
             return 1
@@ -139,6 +154,7 @@ class Loops:
         self.count(segment.steps, [], turn)
 
     def write(self, stores: Stores, lanes: Lanes) -> None:
+        load_neighbours(self.emitter, [store.value for store in stores], lanes)
         values = [self.emitter.vector(store.value, lanes) for store in stores]
         for store, value in zip(stores, values, strict=True):
             self.emitter.store_vector(value, store.place, lanes)
@@ -153,7 +169,19 @@ def write_elementwise(loops: Loops) -> None:
             loops.along(segment, stores, loops.write)
         return []
 
-    loops.if_not_empty([loops.axis], lambda: loops.over(outer, stores, [], row))
+    def rows_in_blocks(stores: Stores, _: list[Val]) -> list[Val]:
+        def block(number: Size, _: list[Val]) -> list[Val]:
+            return row([store for k in range(count) for store in bind(stores, {across: number * count + k})], [])
+
+        blocks = ex.quotient(extent := loops.nest.extents[across], count)
+        loops.count(blocks, [], block)
+        return loops.count(
+            extent - blocks * count, [], lambda k, _: row(bind(stores, {across: blocks * count + k}), [])
+        )
+
+    across, count = loops.transposing(outer)
+    others, body = ([k for k in outer if k != across], rows_in_blocks) if count > 1 else (outer, row)
+    loops.if_not_empty([loops.axis], lambda: loops.over(others, stores, [], body))
 
 
 def write_ordered(loops: Loops) -> None:

@@ -87,6 +87,35 @@ def test_matmul_of_views(function):
     assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
 
 
+def test_a_packed_operand_is_shared_only_until_it_changes():
+    def products(a, b):
+        first, second = a @ b.T, (a + 1) @ b.T
+        b += 1
+        return first, second, a @ b.T
+
+    a, b = whole_numbers(300, 70), whole_numbers(90, 70)
+    for got, want in zip(compiled(products)(a, b.copy()), products(a, b), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c8"])
+def test_transposes_and_interleaved_elements(dtype, dynamic):
+    def rearranged(x):
+        return x.T.copy(), x[:67, :67] + x[:67, :67].T, x[::-1, 1:].T.copy(), x[:, :-1:2] - x[:, 1::2]
+
+    assert_exact(rearranged, whole_numbers(131, 203, dtype=dtype), fast=compiled(rearranged, dynamic=dynamic))
+
+
+def test_attention_keeps_only_a_tile_of_its_scores(fresh_context):
+    def attention(q, k, v):
+        return softmax(q @ k.swapaxes(-1, -2)) @ v
+
+    used, (q, k, v) = fresh_context(2), normal(3, 1, 2, 2048, 16)
+    np.testing.assert_allclose(compiled(attention)(q, k, v), attention(q, k, v), atol=1e-5)
+    assert 0 < used.fields.scratch_bytes < 2048 * 2048 * 4 // 4
+
+
 @pytest.mark.parametrize("rows", [2, 24, 49, 197])
 def test_linear_layers_on_few_rows(rows):
     def layers(x, first, second):
