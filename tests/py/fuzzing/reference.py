@@ -25,7 +25,7 @@ _CHOOSE_A_ZERO |= {"partition", "median"}
 # On complex numbers, these round in more than one place or are left to NumPy.
 _REAL_ONLY = {"truediv", "mean", "nanmean", "sqrt", "sign", "abs", "floor", "int", "float"}
 _REAL_ONLY |= {"exp", "tanh", "sin", "cos", "log1p", "arctan"}
-_REAL_ONLY |= {"sort", "argsort", "partition", "median", "searchsorted", "histogram", "interp"}
+_REAL_ONLY |= {"sort", "argsort", "partition", "median", "searchsorted", "histogram", "interp", "isin"}
 
 
 class Returned(Exception):

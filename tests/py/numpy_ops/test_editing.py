@@ -63,3 +63,12 @@ def test_norms_by_their_array_api_names():
         return norms, np.linalg.matrix_norm(x), np.linalg.matrix_norm(x, ord=np.inf)
 
     assert_same(f, numbers(2, 3, 4))
+
+
+def test_a_part_of_symbolic_length_one_has_no_say_in_the_memory_order():
+    def f(x, y):
+        return np.concatenate([x, y[:, 2:]], 1)
+
+    compiled, x = sw.compile(f, fullgraph=True, dynamic=True), numbers(4, 5, layout="F")
+    for y in (numbers(4, 3), numbers(4, 6)):
+        assert assert_same_call(compiled, f, x, y).strides == f(x, y).strides
