@@ -1,4 +1,4 @@
-"""Strided loads of neighbouring elements, as in a transpose: each lane loads them as one piece, and shuffles sort them."""
+"""Strided loads of neighbours, as in a transpose: each lane loads them as one piece, and shuffles sort them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
