@@ -60,9 +60,9 @@ def assert_gradient_of(function, compiled, args, argnums):
         assert_close(gradient, numerical_gradient(function, args, position), f"by argument {position}")
 
 
-def check_gradient(function, *args, argnums=None, dynamic=None):
+def check_gradient(function, *args, dynamic=None):
     """The gradient by every float argument compiles whole, and agrees with differences of the plain function."""
-    argnums = inexact_positions(args) if argnums is None else argnums
+    argnums = inexact_positions(args)
     compiled = sw.compile(sw.value_and_grad(function, argnums), fullgraph=True, dynamic=dynamic)
     assert_gradient_of(function, compiled, args, argnums)
     return compiled
@@ -87,13 +87,13 @@ def along_gradient(function, argnums):
     return summed(sw.grad(function, argnums))
 
 
-def check_two_orders(function, *args, argnums=None, dynamic=None):
+def check_two_orders(function, *args):
     """Second derivatives are held against differences of the first, which are held against the plain function."""
-    argnums = inexact_positions(args) if argnums is None else argnums
-    first = check_gradient(function, *args, argnums=argnums, dynamic=dynamic)
-    second = sw.value_and_grad(along_gradient(function, argnums), argnums)
-    compiled = sw.compile(second, fullgraph=True, dynamic=dynamic)
-    assert_gradient_of(lambda *args: weighted_sum(first(*args)[1]), compiled, args, argnums)
+    argnums, first = inexact_positions(args), check_gradient(function, *args)
+    second = sw.compile(sw.grad(along_gradient(function, argnums), argnums), fullgraph=True)
+    for position, found in zip(argnums, second(*copy.deepcopy(args)), strict=True):
+        expected = numerical_gradient(lambda *args: weighted_sum(first(*args)[1]), args, position)
+        assert_close(found, expected, f"second derivative by argument {position}")
 
 
 def uniform(*shape, low=-1.0, high=1.0, seed=0):

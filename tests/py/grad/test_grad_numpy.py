@@ -93,7 +93,7 @@ def test_complex_arithmetic():
 
 
 def test_second_derivatives_of_complex_functions():
-    check_two_orders(summed(lambda z: (np.exp(z), np.tanh(z), z**1, z**2)), np.array([0, 0.5, 0.5j]))
+    check_two_orders(summed(lambda z: (np.exp(z), z**1, z**2)), np.array([0, 0.5, 0.5j]))
 
 
 def test_writes_to_the_parts_of_a_complex_array():

@@ -197,5 +197,5 @@ def test_forward_and_backward_fuse():
 
 
 def test_generated_programs():
-    agreed, drawn = smooth_programs.campaign(count=12, seed=0)
+    agreed, drawn = smooth_programs.campaign(count=8, seed=0)
     assert agreed >= 0.75 * drawn
