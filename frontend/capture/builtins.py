@@ -350,7 +350,7 @@ def _issubclass(cx: "Context", cls: Any, classes: Any, /) -> bool:
     hooks = {type(classes).__instancecheck__, type(classes).__subclasscheck__}
     if hooks == {type.__instancecheck__, type.__subclasscheck__}:
         return classes in attributes.mro(cx, cls)
-    if {hook.__module__ for hook in hooks} != {"abc"}:
+    if {getattr(hook, "__module__", None) for hook in hooks} != {"abc"}:
         refuse(f"a type check against {classes.__name__}")
     # A class can be registered with an abstract one at any time.
     result, name = issubclass(cls, classes), cx.guards.constant

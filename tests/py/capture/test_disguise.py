@@ -30,6 +30,15 @@ def test_a_type_that_depends_on_the_path_has_only_its_own_methods():
     whole(lambda x: hasattr(x[1] if x[0] > 0 else 0.0, "sum"), (X,), (-X,))
 
 
+def test_a_metaclass_decides_what_its_instances_are():
+    class Anything(type):
+        def __instancecheck__(cls, instance):
+            return True
+
+    kind = Anything("Kind", (), {})
+    assert agree(lambda x: (x + 1, isinstance(x, kind))).stats.breaks == 1
+
+
 def test_iterators_have_their_own_types():
     def describe(x):
         made = map(abs, [1]), filter(None, []), itertools.chain([1]), itertools.product([1])

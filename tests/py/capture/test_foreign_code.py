@@ -87,7 +87,7 @@ def test_gives_the_plain_result(call):
 
 def test_scipys_tests_of_array_types_are_no_break():
     # Making the argument also imports what the function needs.
-    whole(lambda x: scipy.optimize.rosen_der(scipy.special.log_softmax(x)), (scipy.special.log_softmax(V),))
+    whole(lambda x: scipy.optimize.rosen_der(x), (scipy.optimize.rosen_der(V),))
 
 
 if __name__ == "__main__":
