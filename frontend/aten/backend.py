@@ -15,6 +15,7 @@ from ..log import log
 from ..options import Options
 from ..tracing import Site
 from ..tracing.layout import inverse
+from .freezing import frozen
 from .schedule import Schedule
 
 aten = torch.ops.aten
@@ -64,8 +65,14 @@ def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_i
         stats.fallbacks += 1
         log("fallbacks", message)
 
-    schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
-    function = schedule.run()
-    stats.graphs += len(schedule.graphs)
-    stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
-    return make_boxed_func(function)
+    def compile_(module: fx.GraphModule) -> Callable[..., Any]:
+        schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
+        function = schedule.run()
+        stats.graphs += len(schedule.graphs)
+        stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
+        return function
+
+    if options.freeze and name == "forward":
+        weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        return make_boxed_func(frozen(module, weights, compile_))
+    return make_boxed_func(compile_(module))

@@ -19,7 +19,7 @@ def _allocate_at(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.
     return _empty_strided_cpu((offset + reach,), (1,), dtype).as_strided(shape, strides, offset)
 
 
-def _as_traced(tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+def as_traced(tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
     """Native code trusts the fake tensor's layout, which ATen and autograd are free to depart from."""
     if tensor.shape != shape or tensor.dtype != dtype or not tensor.is_cpu:
         found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
@@ -92,4 +92,4 @@ class Host:
         return self.call(_allocate_at, *self._layout(example), offset)
 
     def as_traced(self, node: fx.Node, example: torch.Tensor) -> fx.Node:
-        return self.call(_as_traced, node, *self._layout(example))
+        return self.call(as_traced, node, *self._layout(example))

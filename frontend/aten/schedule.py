@@ -48,7 +48,7 @@ def _viewed(node: fx.Node) -> fx.Node | None:
     return source if is_member or is_view(node.target) else None
 
 
-def _root(node: fx.Node) -> fx.Node:
+def root_of(node: fx.Node) -> fx.Node:
     while (source := _viewed(node)) is not None:
         node = source
     return node
@@ -96,7 +96,7 @@ class Schedule:
         self._trusted = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
         self._last_use: dict[fx.Node, int] = {}
         for position, node in enumerate(module.graph.nodes):
-            self._last_use.update({_root(used): position for used in _needed_inputs(node)})
+            self._last_use.update({root_of(used): position for used in _needed_inputs(node)})
         self._open_segment()
 
     def _open_segment(self) -> None:
@@ -120,13 +120,13 @@ class Schedule:
             pass
         elif _is_allocation(node):
             self._trusted.add(node)
-        elif _viewed(node) is not None and _root(node) not in self._computed:
+        elif _viewed(node) is not None and root_of(node) not in self._computed:
             pass  # Its first user decides where it is taken.
         elif _family(node) in _BOOKKEEPING or (_family(node) is None and not self._is_operator(node)):
             self._call_python(node)
         else:
             try:
-                if node.target is aten.as_strided_scatter.default and _root(node.args[0]) not in self._computed:
+                if node.target is aten.as_strided_scatter.default and root_of(node.args[0]) not in self._computed:
                     self._write_into_copy(node)
                 else:
                     self._compute(node)
@@ -208,7 +208,7 @@ class Schedule:
         needed = _needed_inputs(node)
         if _family(node) in _LAYOUT_QUERIES:
             needed = node.all_input_nodes
-        if any(_root(used) in self._computed for used in needed):
+        if any(root_of(used) in self._computed for used in needed):
             self._close_segment()
         self._place(node, lambda used: self._on_host(used) if used in needed else self._host.allocate(_example(used)))
 

@@ -1,0 +1,111 @@
+"""`freeze`: what depends on the weights alone is computed once, and weights are laid out as their kernels read them.
+
+Dynamo runs one graph for all instances of a class, so folded values are kept only while they are of the same weights.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from .host import as_traced
+from .schedule import root_of
+
+aten = torch.ops.aten
+
+_PRODUCTS = {aten.mm.default, aten.addmm.default}
+
+
+def frozen(
+    module: fx.GraphModule, weights: Collection[int], compile_: Callable[[fx.GraphModule], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """`weights` are the numbers of the inputs that do not change. `module` is changed."""
+    graph = module.graph
+    inputs = graph.find_nodes(op="placeholder")
+    constant = _constant_nodes(graph, [inputs[number] for number in weights])
+    _prepack(graph, constant)
+    # A view of a weight costs nothing, and creating a tensor from nothing is cheaper than reading it.
+    computed = [node for node in graph.nodes if constant.get(node) and root_of(node).op != "placeholder"]
+    folded = [node for node in computed if _is_tensor(node) and any(user not in constant for user in node.users)]
+    if not folded:
+        return compile_(module)
+    sources, fold = _extracted(module, folded)
+    with graph.inserting_before(inputs[-1].next):
+        for node in folded:
+            stand_in = graph.placeholder(f"folded_{node.name}")
+            stand_in.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(stand_in)
+    for node in reversed(computed):
+        if not node.users:
+            graph.erase_node(node)
+    return _Frozen([inputs.index(node) for node in sources], fold, compile_(module))
+
+
+def _is_tensor(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node, bool]:
+    """The nodes that are the same on every call, and for each whether it depends on a weight."""
+    # The caller may write to what it gets.
+    returned = set(map(root_of, graph.output_node().all_input_nodes))
+    constant = {node: True for node in weights if _is_tensor(node) and not node.meta["val"]._has_symbolic_sizes_strides}
+    for node in graph.nodes:
+        is_operator = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
+        is_pure = node.target is operator.getitem or (is_operator and not node.is_impure())
+        has_fixed_shape = not (_is_tensor(node) and node.meta["val"]._has_symbolic_sizes_strides)
+        if is_pure and has_fixed_shape and node not in returned and constant.keys() >= {*node.all_input_nodes}:
+            constant[node] = any(constant[source] for source in node.all_input_nodes)
+    return constant
+
+
+def _prepack(graph: fx.Graph, constant: dict[fx.Node, bool]) -> None:
+    """A product streams its weights without packing them if they are contiguous along the sum."""
+    for product in [node for node in graph.nodes if node.target in _PRODUCTS and node not in constant]:
+        weight = product.args[-1]
+        if constant.get(weight) and weight.meta["val"].stride(0) != 1:
+            with graph.inserting_before(product):
+                packed = graph.call_function(_by_columns, (weight,))
+            with weight.meta["val"].fake_mode:
+                packed.meta["val"] = _by_columns(weight.meta["val"])
+            product.update_arg(len(product.args) - 1, packed)
+            constant[packed] = True
+
+
+def _by_columns(matrix: torch.Tensor) -> torch.Tensor:
+    return matrix.t().contiguous().t()
+
+
+def _extracted(module: fx.GraphModule, results: list[fx.Node]) -> tuple[list[fx.Node], fx.GraphModule]:
+    """The inputs that `results` need, and a module that computes them from those."""
+    needed = set(results)
+    for node in reversed(module.graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+    for node in filter(needed.__contains__, module.graph.nodes):
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in (node.meta["val"] for node in results)]
+    graph.output(
+        [graph.call_function(as_traced, (copies[n], *layout)) for n, layout in zip(results, layouts, strict=True)]
+    )
+    return [node for node in copies if node.op == "placeholder"], fx.GraphModule(module, graph)
+
+
+class _Frozen:
+    def __init__(self, sources: list[int], fold: fx.GraphModule, rest: Callable[..., Any]) -> None:
+        self._sources, self._fold, self._rest = sources, fold, rest
+        # The weights are held, so that no others come to have their addresses.
+        self._last: tuple[Any, Sequence[torch.Tensor], Sequence[torch.Tensor]] = (None, (), ())
+
+    def __call__(self, *inputs: Any) -> Any:
+        weights = [inputs[number] for number in self._sources]
+        state = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
+        known, _, folded = self._last
+        if state != known:
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                folded = self._fold(*weights)
+            self._last = state, [weight.detach() for weight in weights], folded
+        return self._rest(*inputs, *folded)
