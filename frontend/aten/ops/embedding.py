@@ -12,6 +12,7 @@ from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
 from .indexing import index_select, scattered
 from .operands import checked, flat, spread
+from .reductions import norm
 from .table import Call, moves, rule
 
 _SUM, _MEAN, _MAX = range(3)
@@ -34,6 +35,16 @@ def _backward(call: Call, gradient: Value, indices: Value, count: Size, padding:
         gradient = gradient / spread(uses.cast(gradient.dtype), gradient.shape, [0])
     is_padding = spread(rows.eq(Value.of_size(padding)), gradient.shape, [0])
     return _by_row(0, count, rows, select(is_padding, 0, gradient), "sum")
+
+
+@rule("embedding_renorm")
+def _renormalised(call: Call, table: Value, indices: Value, limit: float, order: float) -> Value:
+    rows = checked(flat(indices), table.shape[0], negative=True)
+    picked = gather_along(table, rows, 0)
+    lengths = norm(picked, order, [1])
+    scale = select(lengths > limit, limit / (lengths + 1e-7), 1)
+    coordinates = [spread(rows, picked.shape, [0]), positions(picked.shape, 1)]
+    return scattered(table, coordinates, picked * spread(scale, picked.shape, [0]))
 
 
 def _bags(offsets: Value, length: Size) -> Value:

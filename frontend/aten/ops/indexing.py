@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
-from ....passes.polynomial import product
+from ....passes.polynomial import Size, product
 from ...numpy_ops.axes import with_size
 from ...numpy_ops.reducing import combiner, identity, positions
 from ...numpy_ops.taking import gather_along
 from ...tracing import Unsupported, checks
-from ...tracing.value import Shape, Value, apply, select
+from ...tracing.value import Shape, Value, apply, as_size, select
 from .operands import as_value, at_least_1d, axis_of, checked, fitted, flat, in_memory, other_axes, spread
 from .table import Call, moves, rule
 
@@ -89,14 +89,39 @@ def scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: 
     return result.read_value()
 
 
+def _ranks(mask: Value, available: Size, is_exact: bool) -> Value:
+    """For each element of a flat mask that is set, how many before it are, once `available` is known to suffice."""
+    wanted = mask.cast(INT64)
+    count, limit = wanted.reduce("add", [0]), Value.of_size(available)
+    checks.require(
+        count.eq(limit) if is_exact else count <= limit,
+        lambda count, limit: RuntimeError(f"shape mismatch: a mask selects {count} elements, but {limit} are given"),
+        as_size(count),
+        available,
+    )
+    return apply("max", wanted.scan("add", 0) - 1, 0)
+
+
+def _under_mask(x: Value, axis: int, mask: Value, values: Value) -> Value:
+    """`values` laid out as `x` is, for an assignment through a mask of the axes from `axis` on."""
+    before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
+    count = values.shape[-1 - len(after)] if values.ndim > len(after) else 1
+    values, flat_shape = fitted(values, [*before, count, *after]), [*before, product(mask.shape), *after]
+    if count == 1:
+        return values.broadcast_to(flat_shape).reshape(x.shape)
+    if not isinstance(count, int) or count == 0:
+        raise Unsupported("the number of values under a mask is symbolic or zero")
+    return gather_along(values, _ranks(flat(mask), count, is_exact=True), axis).reshape(x.shape)
+
+
 @rule("index_put _unsafe_index_put")
 def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and given[0][1].dtype == BOOL and all(n == 1 for n in values.shape):
-        (axis, mask), value = given[0], values.reshape([]).cast(x.dtype)
-        if accumulate:
-            value = x | value if x.dtype == BOOL else x + value
-        return select(spread(mask, x.shape, range(axis, axis + mask.ndim)), value, x)
+    if len(given) == 1 and given[0][1].dtype == BOOL:
+        axis, mask = given[0]
+        new = _under_mask(x, axis, mask, values.cast(x.dtype))
+        new = new if not accumulate else x | new if x.dtype == BOOL else x + new
+        return select(spread(mask, x.shape, range(axis, axis + mask.ndim)), new, x)
     shape, coordinates = _subscripts(x, indices)
     return scattered(x, coordinates, fitted(values, shape), "sum" if accumulate else None)
 
@@ -176,9 +201,5 @@ def _put(call: Call, x: Value, indices: Value, source: Value, accumulate: bool =
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     x, mask, source = fitted(x, call.shape), flat(fitted(mask, call.shape)), flat(source)
-    wanted = mask.cast(INT64)
-    message = "masked_scatter: the source has fewer elements than the mask selects"
-    checks.require(wanted.reduce("add", [0]) <= Value.of_size(source.shape[0]), lambda: RuntimeError(message))
-    if 0 in source.shape:
-        return x
-    return select(mask, source.gather(apply("max", wanted.scan("add", 0) - 1, 0)), flat(x)).reshape(call.shape)
+    ranks = _ranks(mask, source.shape[0], is_exact=False)
+    return x if 0 in source.shape else select(mask, source.gather(ranks), flat(x)).reshape(call.shape)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...numpy_ops.contraction import Term, contract
+from ...tracing import Unsupported
 from ...tracing.value import Value, apply
-from .operands import as_value, fitted
+from .operands import as_value, fitted, other_axes
 from .table import Call, rule
 
 
@@ -28,6 +30,18 @@ def _added(product: Callable[[Value, Value], Value]) -> Callable[..., Value]:
         return result if beta == 0 else result + fitted(_scaled(bias, beta), result.shape)
 
     return add
+
+
+@rule("_trilinear")
+def _trilinear(call: Call, a: Value, b: Value, c: Value, *axes: Any) -> Value:
+    """Each operand lacks the axes that its list names, and the last list is summed over."""
+    *lacking, summed = axes[:4]
+    rank = a.ndim + len(lacking[0])
+    terms = [Term(x, other_axes([k % rank for k in ks], rank)) for x, ks in zip((a, b, c), lacking, strict=True)]
+    sizes = {(label, size) for term in terms for label, size in term.extents.items()}
+    if len(sizes) != rank:
+        raise Unsupported("its operands broadcast")
+    return contract(terms, other_axes([k % rank for k in summed], rank), call.dtype)
 
 
 rule("mm.default bmm.default")(lambda call, a, b: matmul(a, b))

@@ -101,6 +101,7 @@ pointwise("addcmul", unrounded=3)(lambda x, y, z, value=None: x + _scaled(y, val
 pointwise("addcdiv", unrounded=3)(lambda x, y, z, value=None: x + _scaled(y, value) / z)
 pointwise("lerp", unrounded=2)(lambda a, b, t: select(abs(t) < 0.5, a + t * (b - a), b - (b - a) * (1 - t)))
 pointwise("round.default prims::round")(lambda x: apply("rint", x) if x.dtype.kind == "f" else x)
+pointwise("angle")(lambda x: select(x.ne(x), x, select(x < 0, x.full(math.pi), 0)))
 pointwise("frac")(lambda x: x - apply("trunc", x))
 
 

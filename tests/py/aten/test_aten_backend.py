@@ -196,6 +196,19 @@ def test_bad_indices_and_divisors_raise(function, bad, error):
     agrees(function, x, torch.tensor([1, 2, 1]), compiled=compiled)
 
 
+def test_assignment_through_a_mask():
+    def function(x, mask, rows):
+        y, z = x.clone(), x.clone()
+        y[:, mask] = rows
+        z[:, mask] = rows[0]
+        return y, z, x.index_put((x > 0,), torch.tensor(2.0), accumulate=True)
+
+    compiled, x, mask = native(function), torch.randn(2, 3, 4, 5), torch.arange(12).view(3, 4) % 5 == 0
+    agrees(function, x, mask, torch.randn(3, 5), compiled=compiled, **EXACT)
+    with pytest.raises(RuntimeError, match="selects 9 elements"):
+        compiled(x, ~mask, torch.randn(3, 5))
+
+
 def test_weights_are_inputs():
     model, x = nn.Linear(3, 2), torch.randn(4, 3)
     compiled = native(model)
