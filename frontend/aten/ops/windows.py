@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....passes.polynomial import Size, product
-from ...tracing import Array, sizes
+from ...tracing import Array, layout, sizes
 from ...tracing.value import Shape, Value
 from .operands import as_value
 
@@ -90,7 +90,8 @@ class Windows:
         padded = placed(x, extents, self.padding, self.spacing, 0)
         # Each axis as (row, phase within a stride), and all phases first: then neighbouring windows are 1 apart.
         shape = [*lead, *_interleaved(rows, self.stride)]
-        if all(stride == 1 for stride in self.stride) and padded.is_dense(range(x.ndim)):
+        is_dense = padded.steps == layout.dense_strides(padded.extents, range(x.ndim))
+        if all(stride == 1 for stride in self.stride) and is_dense:
             phased = padded.strided_view(
                 shape, [*padded.steps[:-rank], *_interleaved(padded.steps[-rank:], [0] * rank)]
             )

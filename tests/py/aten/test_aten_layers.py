@@ -26,6 +26,16 @@ def test_convolutions():
     agrees(function, variable(2, 4, 7, 6), variable(6, 2, 3, 2), variable(6), variable(3, 2, 8))
 
 
+def test_convolution_and_pooling_on_symbolic_sizes():
+    def function(x, w):
+        return F.max_pool2d(F.conv2d(x, w, stride=2, padding=1), 2)
+
+    compiled, w = native(function), variable(4, 3, 3, 3)
+    for x in (variable(2, 3, 9, 11), variable(5, 3, 14, 12)):
+        torch._dynamo.mark_dynamic(x, [0, 2, 3])
+        agrees(function, x, w, compiled=compiled)
+
+
 def test_attention_with_masked_rows_and_grouped_heads():
     def function(q, k, v, mask):
         attend = F.scaled_dot_product_attention
