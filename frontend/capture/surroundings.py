@@ -92,7 +92,8 @@ class _Watched:
 
     __setattr__, __delattr__, __repr__, __str__, __format__ = map(_forwarded, (setattr, delattr, repr, str, format))
     __getitem__, __setitem__, __contains__ = map(_forwarded, (operator.getitem, operator.setitem, operator.contains))
-    __bool__, __len__, __eq__, __ne__ = map(_forwarded, (bool, len, operator.eq, operator.ne))
+    __bool__, __len__ = _forwarded(bool), _forwarded(len)
+    __eq__, __ne__ = _forwarded(operator.eq), _forwarded(operator.ne)
 
 
 def _parts(watched: Any) -> tuple["Surroundings", Any]:
