@@ -36,7 +36,7 @@ def llvm_ir(module: ir.Module) -> str:
     strays = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if not op.name.startswith("llvm."):
+        if not op.name.startswith(("llvm.", "nvvm.")):
             strays.append(op)
         return ir.WalkResult.ADVANCE
 
@@ -46,16 +46,16 @@ def llvm_ir(module: ir.Module) -> str:
     return translate_module_to_llvmir(module.operation)
 
 
-def object_code(llvm_ir: str, target: Target, optimise: bool = True) -> bytes:
-    """A position-independent, relocatable ELF object."""
-    return _compile(llvm_ir, target, _OBJECT_FILE, optimise)
+def object_code(llvm_ir: str, target: Target, optimise: bool = True, passes: str = "") -> bytes:
+    """A position-independent, relocatable ELF object. `passes` are LLVM's, to run instead of the usual ones."""
+    return _compile(llvm_ir, target, _OBJECT_FILE, optimise, passes or _PIPELINE * optimise)
 
 
-def assembly(llvm_ir: str, target: Target) -> str:
-    return _compile(llvm_ir, target, _ASSEMBLY_FILE, optimise=True).decode(errors="replace")
+def assembly(llvm_ir: str, target: Target, passes: str = _PIPELINE) -> str:
+    return _compile(llvm_ir, target, _ASSEMBLY_FILE, optimise=True, passes=passes).decode(errors="replace")
 
 
-def _compile(text: str, target: Target, file_type: int, optimise: bool) -> bytes:
+def _compile(text: str, target: Target, file_type: int, optimise: bool, passes: str) -> bytes:
     # Nothing here is shared between calls, so threads may compile at once.
     llvm = library()
     with ExitStack() as cleanup:
@@ -75,7 +75,7 @@ def _compile(text: str, target: Target, file_type: int, optimise: bool) -> bytes
 
         options = llvm.LLVMCreatePassBuilderOptions()
         cleanup.callback(llvm.LLVMDisposePassBuilderOptions, options)
-        if optimise and (error := llvm.LLVMRunPasses(module, _PIPELINE.encode(), machine, options)):
+        if passes and (error := llvm.LLVMRunPasses(module, passes.encode(), machine, options)):
             raise _error(llvm.LLVMGetErrorMessage(error), llvm.LLVMDisposeErrorMessage)
 
         message, output = ctypes.c_void_p(), ctypes.c_void_p()
@@ -96,7 +96,7 @@ def _target_machine(target: Target, optimise: bool) -> int:
     back_end, message = ctypes.c_void_p(), ctypes.c_void_p()
     if llvm.LLVMGetTargetFromTriple(triple, ctypes.byref(back_end), ctypes.byref(message)):
         raise _error(message, llvm.LLVMDisposeMessage)
-    cpu = target.name if target.architecture == "x86_64" else "generic"
+    cpu = "generic" if target.architecture == "aarch64" else target.name
     settings = _OPTIMISE_DEFAULT if optimise else _OPTIMISE_NONE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
     return llvm.LLVMCreateTargetMachine(back_end, triple, cpu.encode(), target.features.encode(), *settings)
 

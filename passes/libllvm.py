@@ -54,7 +54,7 @@ def library() -> ctypes.CDLL:
         function.restype, function.argtypes = result, parameters
     # Registering a back end is not thread-safe, so these calls keep the GIL.
     locked = ctypes.PyDLL(_mlirDialectsLLVM.__file__)
-    for back_end in ("X86", "AArch64"):
+    for back_end in ("X86", "AArch64", "NVPTX"):
         for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
             getattr(locked, f"LLVMInitialize{back_end}{part}")()
     # Strength reduction moves our hoisted index arithmetic back into inner loops whose bounds are dynamic.

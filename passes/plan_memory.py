@@ -24,13 +24,14 @@ class PlanMemory(Pass):
     """Replace each `memref.alloc` by stack memory, or by scratch memory that buffers and calls share."""
 
     name = "sw-plan-memory"
+    stack: bool = True
 
     def run(self, module: ir.Module) -> None:
         slots = 0
         for function in sorted(functions(module), key=lambda function: not is_public(function)):
             if allocations := find(function, ["memref.alloc"]):
                 planner = _Planner(module, function, taken=0 if is_public(function) else slots)
-                planner.place(allocations)
+                planner.place(allocations, self.stack)
                 slots = max(slots, len(planner.busy_until))
 
 
@@ -58,12 +59,12 @@ class _Planner:
         self.busy_until = [float("inf")] * taken
         self.stack_bytes = 0
 
-    def place(self, allocations: list[ir.Operation]) -> None:
+    def place(self, allocations: list[ir.Operation], may_use_stack: bool) -> None:
         plans = [(op, self._end_of_life(op), self._rivals(op)) for op in allocations]
         placed = []
         for op, end, rivals in plans:
             with ir.InsertionPoint(op), op.location:
-                memory = None if end == float("inf") else self._on_stack(op)
+                memory = self._on_stack(op) if may_use_stack and end != float("inf") else None
                 placed.append((op, self._in_slot(op, end, rivals) if memory is None else memory))
         for op, memory in placed:
             replace(op, memory.value)

@@ -91,7 +91,7 @@ def _converted(value: Val, type_: ir.Type) -> Val:
     return emit.op("builtin.unrealized_conversion_cast", [value], type_)
 
 
-def _buffer_at(address: Val, type_: ir.Type) -> Val:
+def buffer_at(address: Val, type_: ir.Type) -> Val:
     """Nothing asks a flat buffer for more than its address."""
     descriptor = emit.op("llvm.mlir.zero", [], _descriptor_type())
     return _converted(emit.op("llvm.insertvalue", [descriptor, address], position=ir.DenseI64ArrayAttr.get([1])), type_)
@@ -99,7 +99,7 @@ def _buffer_at(address: Val, type_: ir.Type) -> Val:
 
 def _load(slots: Val, number: int, type_: ir.Type) -> Val:
     if isinstance(type_, ir.MemRefType):
-        return _buffer_at(lowlevel.load(slots, number, "p"), type_)
+        return buffer_at(lowlevel.load(slots, number, "p"), type_)
     if isinstance(type_, ir.IndexType):
         return emit.as_index(lowlevel.load(slots, number))
     return emit.op("llvm.load", [lowlevel.at(slots, number)], type_)
@@ -192,10 +192,12 @@ class _Entry:
             emit.call(_EXIT, [(operands[0] + 1).convert("arith.trunci", emit.integer(32))])
         elif name == abi.WORKERS:
             return [emit.as_index(lowlevel.load(self.context, ContextField.WORKERS))]
+        elif name == abi.POLL:
+            _exit_if(self._service(ContextField.POLL, result="w")[0].ne(0), abi.CANCELLED)
         elif name == abi.RESERVE:
             (address,) = self._service(ContextField.RESERVE, *operands, result="p")
             _exit_if(emit.op("llvm.ptrtoint", [address], emit.integer(64)).eq(0), abi.OUT_OF_MEMORY)
-            return [_buffer_at(address, call.result.type)]
+            return [buffer_at(address, call.result.type)]
         elif CALLBACK in attributes:
             _store_all([_widened(operand) for operand in operands], self.outgoing)
             (status,) = self._service(ContextField.CALLBACK, attributes[CALLBACK].value, self.outgoing, result="w")
