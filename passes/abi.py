@@ -6,10 +6,14 @@ import enum
 OK = 0
 OUT_OF_MEMORY = -1
 CALLBACK_RAISED = -2
+CANCELLED = -3
+
+# The number of the request that asks the host only to run its signal handlers.
+POLL_REQUEST = -1
 
 
 class ContextField(enum.IntEnum):
-    """The 8-byte fields of a context. Kernels use the first four; the rest belong to the support code."""
+    """The 8-byte fields of a context. Programs use the first four and POLL; the rest belong to the support code."""
 
     PARALLEL_FOR = 0  # void (ptr context, ptr body, ptr captures, i64 tasks); void body(ptr captures, i64 task, worker)
     WORKERS = 1  # How many threads may run tasks.
@@ -22,6 +26,10 @@ class ContextField(enum.IntEnum):
     REQUEST_NUMBER = 8
     REQUEST_SLOTS = 9
     REQUEST_FAILED = 10
+    POLL = 11  # i32 (ptr context): nonzero if the call must end.
+    CANCEL = 12  # Set by any thread or signal handler, and cleared by the caller.
+    SIGNAL_THREAD = 13  # The `pthread_self()` on which the host handles signals, or 0.
+    NEXT_VISIT = 14
 
 
 def entry_name(function: str) -> str:
@@ -33,7 +41,10 @@ def entry_name(function: str) -> str:
 FAIL = "stepwell_fail"  # (site, four details): ends the call.
 RESERVE = "stepwell_scratch"  # (slot, bytes) -> the slot's memory; ends the call if there is none.
 WORKERS = "stepwell_workers"  # () -> how many threads may run tasks.
-BUILT_IN = (FAIL, RESERVE, WORKERS)
+POLL = "stepwell_poll_context"  # (): ends the call if it has been cancelled.
+BUILT_IN = (FAIL, RESERVE, WORKERS, POLL)
+# On a loop that one op has been expanded to: like a kernel, it never polls.
+UNINTERRUPTED = "stepwell.uninterrupted"
 # On a private function without results: it gets its caller's context, and its failure ends the caller too.
 SUBROUTINE = "stepwell.subroutine"
 # On a declaration whose calls take (tasks, captures...): the kernel to run for each task, and the least number

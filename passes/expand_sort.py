@@ -19,6 +19,7 @@ from ..dialects import build
 from ..dialects.builder import checked_type
 from ..dialects.types import INT64
 from . import emit
+from .abi import UNINTERRUPTED
 from .base import Pass
 from .shapes import shape_of
 from .walk import find, replace
@@ -93,10 +94,10 @@ def _product(sizes: Sequence[Operand]) -> Operand:
 
 
 def _for(
-    start: Operand, stop: Operand, body: Callable[..., Sequence[_Scalar] | None], *first: Operand
+    start: Operand, stop: Operand, body: Callable[..., Sequence[_Scalar] | None], *first: Operand, **marks: ir.Attribute
 ) -> list[_Scalar]:
     operands = [_lift(operand).value for operand in (start, stop, 1, *first)]
-    loop = emit.create("scf.for", operands, [value.type for value in operands[3:]], regions=1)
+    loop = emit.create("scf.for", operands, [value.type for value in operands[3:]], regions=1, **marks)
     with ir.InsertionPoint(block := emit.new_block(loop, 0, [value.type for value in operands[2:]])):
         emit.create("scf.yield", [each.value for each in body(*map(_Scalar, block.arguments)) or ()])
     return [_Scalar(result) for result in loop.results]
@@ -227,5 +228,6 @@ def _expand(tensor: ir.Value, gives_indices: bool) -> ir.Value:
     columns = [_Buffer(checked_type(each).dtype, total) for each in tensors]
     for column, each in zip(columns, tensors, strict=True):
         build("write", column.value, each, **layout)
-    _for(0, _product(extents[:-1]), _Sorter(columns, extents[-1]).sort_lane)
+    sorter, mark = _Sorter(columns, extents[-1]), {UNINTERRUPTED: ir.UnitAttr.get()}
+    _for(0, _product(extents[:-1]), sorter.sort_lane, **mark)
     return build("read", columns[-1].value, shape=shape, **layout)

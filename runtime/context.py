@@ -2,11 +2,12 @@
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable, Generator, Sequence
 from ctypes import c_char_p, c_int32, c_int64, c_void_p
 
+from . import threads
 from .loader import CodeObject
-from .threads import thread_count
 
 # The version of the calling convention: an entry's arguments, statuses and context, and the support code's exports.
 # Change it with any of them. Saved code of another version is then recompiled from its IR, not run.
@@ -19,6 +20,9 @@ ENTRY = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, c_void_p)
 OK = 0
 OUT_OF_MEMORY = -1
 CALLBACK_RAISED = -2
+CANCELLED = -3
+
+POLL_REQUEST = -1
 
 RESULT_SLOTS = 4096
 SCRATCH_KEPT = 512 << 20
@@ -35,25 +39,27 @@ class Fields(ctypes.Structure):
             *("parallel_for", "workers", "reserve", "callback"),
             *("scratch_table", "scratch_slots", "scratch_bytes"),
             *("host", "request_number", "request_slots", "request_failed"),
+            *("poll", "cancel", "signal_thread", "next_visit"),
         )
     )
 
 
 class Context:
-    """Serves one call at a time. The caller sets `callbacks`, and after CALLBACK_RAISED finds the cause in `raised`."""
+    """Serves one call at a time. The caller sets `callbacks`. `raised` comes from one, or from a signal handler."""
 
-    __slots__ = ("_host", "address", "callbacks", "fields", "free_scratch", "raised", "results", "results_address")
+    __slots__ = (
+        *("_host", "address", "callbacks", "epoch", "fields"),
+        *("free_scratch", "raised", "results", "results_address"),
+    )
 
     def __init__(self) -> None:
         if not _support:
             raise RuntimeError("a context needs the support code: call install_support first")
         support = _support[0]
         self.fields = Fields(
-            support.address("stepwell_parallel_for"),
-            thread_count(),
-            support.address("stepwell_reserve"),
-            support.address("stepwell_callback"),
+            **{name: support.address(f"stepwell_{name}") for name in ("parallel_for", "reserve", "callback", "poll")}
         )
+        self.count_threads()
         self.address = ctypes.addressof(self.fields)
         self.results = (c_int64 * RESULT_SLOTS)()
         self.results_address = ctypes.addressof(self.results)
@@ -65,6 +71,11 @@ class Context:
         self._host = _OF_CONTEXT(server.send)
         self.fields.host = ctypes.cast(self._host, c_void_p).value
 
+    def count_threads(self) -> None:
+        """Only between calls, which size their scratch memory by the number of workers."""
+        self.epoch = threads.epoch
+        self.fields.workers, self.fields.signal_thread = threads.thread_count(), threading.main_thread().ident
+
     def _serve(self) -> Generator[None, int, None]:
         # A generator resumes inside its `try`. A function would meet a pending Ctrl-C before it got there,
         # and ctypes would swallow the KeyboardInterrupt.
@@ -73,7 +84,8 @@ class Context:
             try:
                 while True:
                     yield
-                    self.callbacks[fields.request_number](fields.request_slots)
+                    if fields.request_number != POLL_REQUEST:
+                        self.callbacks[fields.request_number](fields.request_slots)
                     fields.request_failed = 0
             except BaseException as error:
                 if isinstance(error, GeneratorExit) and not fields.request_failed:
@@ -102,9 +114,13 @@ def has_support() -> bool:
 
 def acquire() -> Context:
     try:
-        return _idle.pop()
+        context = _idle.pop()
     except IndexError:
         pass
+    else:
+        if context.epoch is not threads.epoch:
+            context.count_threads()
+        return context
     return Context()
 
 

@@ -12,7 +12,7 @@ _MATH = """
 """
 _SYSTEM = """
     bcmp memcmp memcpy memmove memset free madvise posix_memalign realloc clock_gettime sched_yield
-    pthread_create pthread_detach pthread_sigmask sem_init sem_post sem_wait sigfillset
+    pthread_create pthread_detach pthread_self pthread_sigmask sem_init sem_post sem_wait sigfillset
 """
 IMPORTS = frozenset([*_SYSTEM.split(), *(name + suffix for name in _MATH.split() for suffix in ("", "f"))])
 

@@ -33,15 +33,22 @@ def _checked(pattern: re.Pattern[str], text: str) -> str:
     return text
 
 
-def _tuple(items: Iterable[str]) -> str:
+def python_tuple(items: Iterable[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
 def _sizes(sizes: Iterable[str]) -> str:
-    return _tuple(map(in_python, sizes))
+    return python_tuple(map(in_python, sizes))
 
 
-class _Source:
+def formats(types: Iterable[str]) -> struct.Struct:
+    """For a row of slots."""
+    return struct.Struct("=" + "".join(_FORMATS[type_] for type_ in types))
+
+
+class Source:
+    """Python for the parts of a plan."""
+
     def __init__(self, plan: Plan) -> None:
         self.inputs = [f"x{k}" for k in range(plan.input_count)]
         self.constants: dict[str, Any] = {}
@@ -60,10 +67,20 @@ class _Source:
             return f"empty({_sizes(shape)}, {dtype}, 'F')"
         return f"empty({_sizes(shape[axis] for axis in order)}, {dtype}).transpose({np.argsort(order).tolist()})"
 
+    def function(self, parameters: Sequence[str], lines: Sequence[str], names: dict[str, Any]) -> Launcher:
+        text, namespace = "\n    ".join([f"def launch({', '.join(parameters)}):", *lines]), {**self.constants, **names}
+        exec(compile(text, "<stepwell launcher>", "exec"), namespace)
+        launch: Launcher = namespace["launch"]
+        return launch
+
+    @staticmethod
+    def array(slot: Slot) -> str:
+        return _checked(_ARRAY, slot.source)
+
     def slot(self, slot: Slot) -> str:
         if slot.type != BUFFER:
             return slot.source if _PART.fullmatch(slot.source) else in_python(slot.source)
-        if "[" in (array := _checked(_ARRAY, slot.source)):
+        if "[" in (array := self.array(slot)):
             self.lines.append(f"a{len(self.lines)} = {array}")
             array = f"a{len(self.lines) - 1}"
         return f"id({array}) + {arrays.DATA_POINTER}"
@@ -83,7 +100,7 @@ class _Source:
             case Returned():
                 self.adopts = True
                 place = f"{in_python(output.origin)}, r{output.result:d}, {in_python(output.length)}"
-                return f"adopt(adopted, {_tuple(self.inputs)}, {place}, {self.constant(output.dtype)})"
+                return f"adopt(adopted, {python_tuple(self.inputs)}, {place}, {self.constant(output.dtype)})"
             case View():
                 layout = f"{_sizes(output.shape)}, {_sizes(output.steps)}, {in_python(output.offset)}"
                 flags = f"{bool(output.writeable)}, {bool(output.may_be_whole)}"
@@ -102,48 +119,48 @@ def launcher(
     callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
 ) -> Launcher:
     """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
-    source = _Source(plan)
+    source = Source(plan)
     lines, inputs = source.lines, ", ".join(source.inputs)
     lines += [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
     slots, outputs = ", ".join(map(source.slot, plan.slots)), [*map(source.output, plan.outputs)]
     if plan.undone:
-        lines.append(f"saved = {_tuple(f'(x{number:d}, x{number:d}.copy())' for number in plan.undone)}")
+        lines.append(f"saved = {python_tuple(f'(x{number:d}, x{number:d}.copy())' for number in plan.undone)}")
     lines += [
         "call = acquire()",
         *[f"call.callbacks = callbacks({inputs})"] * bool(callbacks),
         f"if status := entry(call.address, pack({slots}), call.results_address):",
         f"    fail(status, call, {'saved' if plan.undone else '()'})",
-        *[f"{_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
+        *[f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
         *["adopted = {}"] * source.adopts,
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),
         *["call.callbacks = ()"] * bool(callbacks),
         "release(call)",
-        f"return {_tuple(f'v{k}' for k in range(len(outputs)))}",
+        f"return {python_tuple(f'v{k}' for k in range(len(outputs)))}",
     ]
-    namespace = {
-        **source.constants,
+    names = {
         "code": code,
         "entry": context.ENTRY(code.address(symbol)),
         "acquire": context.acquire,
         "release": context.release,
-        "pack": struct.Struct("=" + "".join(_FORMATS[slot.type] for slot in plan.slots)).pack,
-        "unpack": struct.Struct("=" + "".join(_FORMATS[type_] for type_ in plan.results)).unpack_from,
+        "pack": formats(slot.type for slot in plan.slots).pack,
+        "unpack": formats(plan.results).unpack_from,
         "empty": np.empty,
         "view": arrays.view,
         "adopt": arrays.adopt,
         "fail": fail,
         "callbacks": callbacks,
     }
-    exec(compile("\n    ".join([f"def launch({inputs}):", *lines]), "<stepwell launcher>", "exec"), namespace)
-    launch: Launcher = namespace["launch"]
-    return launch
+    return source.function(source.inputs, lines, names)
 
 
 def end_failed_call(status: int, call: context.Context) -> list[int]:
     """Release the call, and give the details of the check that failed."""
     details: list[int] = call.results[:4]
-    call.callbacks, call.raised = (), None
+    raised = call.raised
+    call.callbacks, call.raised, call.fields.cancel = (), None, 0
     context.release(call)
+    if status == context.CANCELLED:
+        raise (raised or KeyboardInterrupt()).with_traceback(None)
     if status == context.OUT_OF_MEMORY:
         raise MemoryError("unable to allocate memory for a temporary array")
     return details

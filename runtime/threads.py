@@ -6,14 +6,43 @@ from pathlib import Path
 
 MAX_WORKERS = 1024  # As many as the pool has room for.
 
+_limit = MAX_WORKERS
+# Replaced whenever a context's idea of its threads may have gone out of date.
+epoch = object()
+
 
 def thread_count() -> int:
-    """STEPWELL_NUM_THREADS, or else as many as the affinity mask and the control group's quota allow."""
+    return min(_available(), _limit)
+
+
+def set_limit(count: int) -> None:
+    """Calls that start from now on use at most `count` threads."""
+    global _limit
+    _limit = max(1, count) if count < _available() else MAX_WORKERS
+    _new_epoch()
+
+
+def _new_epoch() -> None:
+    global epoch
+    epoch = object()
+
+
+os.register_at_fork(after_in_child=_new_epoch)
+
+
+def _available() -> int:
+    """STEPWELL_NUM_THREADS, or else as many as the affinity mask, the quota and OMP_NUM_THREADS allow."""
     if setting := os.environ.get("STEPWELL_NUM_THREADS", "").strip():
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"STEPWELL_NUM_THREADS must be a positive integer, not {setting!r}")
         return min(int(setting), MAX_WORKERS)
-    return math.ceil(min(len(os.sched_getaffinity(0)), MAX_WORKERS, cpu_quota()))
+    return math.ceil(min(len(os.sched_getaffinity(0)), MAX_WORKERS, cpu_quota(), _share()))
+
+
+def _share() -> float:
+    """joblib, Dask and torchrun put each worker's share of the cores in OpenMP's variable, which may be a list."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (outermost.isdecimal() and int(outermost)) or math.inf
 
 
 def cpu_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:

@@ -25,6 +25,7 @@ from .frontend.transforms.batching import vmap
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
 from .frontend.transforms.stack import current_transform
 from .frontend.tree import flat_apply
+from .runtime.threadpool_control import join_threadpoolctl as _join_threadpoolctl
 
 __all__ = [
     "ArtifactError",
@@ -64,3 +65,5 @@ __all__ = [
 
 # So that `import stepwell.tree` and `from stepwell.testing import ...` work.
 sys.modules.update({f"{__name__}.testing": testing, f"{__name__}.tree": tree})
+
+_join_threadpoolctl()

@@ -17,6 +17,7 @@ _OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "//": "div", "%": "mod"}
 _STATUSES = {
     "STEPWELL_OK": "no error",
     "STEPWELL_OUT_OF_MEMORY": "out of memory",
+    "STEPWELL_CANCELLED": "cancelled",
     "STEPWELL_BAD_SIZE": "a dimension is out of its range",
     "STEPWELL_OVERLAP": "an array that the program writes overlaps another",
 }

@@ -9,6 +9,7 @@ from mlir import ir
 from ...passes import codegen, emit, pipelines
 from ...passes.abi import entry_name
 from ...passes.lowlevel import new_module
+from ...passes.support.poll import define_poll
 from ...passes.support.pool import define_pool
 from ...passes.support.scratch import define_scratch
 from ...passes.target import Target, find_target
@@ -50,6 +51,7 @@ def _object(name: str, lowered: str, target: Target, weights: bytes, is_constant
             body.append(op)
         define_pool(target)
         define_scratch()
+        define_poll()
         exports = {entry_name(COMMON_NAME): f"{name}_entry", **SUPPORT}
         for op in ops_in(body):
             symbol = op.attributes["sym_name"].value

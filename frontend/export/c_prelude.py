@@ -6,7 +6,7 @@ from ...runtime.threads import MAX_WORKERS
 # The support code's exports carry the calling convention's version, since the linker merges those of all programs.
 SUPPORT = {
     f"stepwell_{name}": f"stepwell_{name}_v{context.ABI}"
-    for name in ("parallel_for", "reserve", "free_scratch", "forget_pool")
+    for name in ("parallel_for", "reserve", "poll", "free_scratch", "forget_pool")
 }
 
 PRELUDE = f"""\
@@ -17,6 +17,7 @@ PRELUDE = f"""\
 enum {{
     STEPWELL_OK = {context.OK},
     STEPWELL_OUT_OF_MEMORY = {context.OUT_OF_MEMORY},
+    STEPWELL_CANCELLED = {context.CANCELLED},
     STEPWELL_BAD_SIZE = -100,
     STEPWELL_OVERLAP = -101
 }};
@@ -26,7 +27,10 @@ typedef struct stepwell_context {{
     void (*parallel_for)(void *, void *, void *, int64_t);
     int64_t workers;
     void *(*reserve)(void *, int64_t, int64_t);
-    int64_t rest[{len(context.Fields._fields_) - 3}];
+    int64_t before[{context.Fields.poll.offset // 8 - 3}];
+    int32_t (*poll)(void *);
+    int64_t cancel;
+    int64_t after[{len(context.Fields._fields_) - context.Fields.cancel.offset // 8 - 1}];
 }} stepwell_context;
 
 typedef union stepwell_slot {{
@@ -36,6 +40,7 @@ typedef union stepwell_slot {{
 
 void {SUPPORT["stepwell_parallel_for"]}(void *, void *, void *, int64_t);
 void *{SUPPORT["stepwell_reserve"]}(void *, int64_t, int64_t);
+int32_t {SUPPORT["stepwell_poll"]}(void *);
 void {SUPPORT["stepwell_free_scratch"]}(void *);
 void {SUPPORT["stepwell_forget_pool"]}(void);
 
@@ -52,6 +57,13 @@ static inline void stepwell_context_init(stepwell_context *context, int threads)
     context->parallel_for = {SUPPORT["stepwell_parallel_for"]};
     context->workers = threads < 1 ? 1 : threads > {MAX_WORKERS} ? {MAX_WORKERS} : threads;
     context->reserve = {SUPPORT["stepwell_reserve"]};
+    context->poll = {SUPPORT["stepwell_poll"]};
+}}
+
+/* While `cancel` is nonzero, long loops end with STEPWELL_CANCELLED. Safe in any thread, and in a signal handler. */
+static inline void stepwell_set_cancel(stepwell_context *context, int cancel)
+{{
+    __atomic_store_n(&context->cancel, cancel, __ATOMIC_RELAXED);
 }}
 
 static inline void stepwell_context_free(stepwell_context *context)

@@ -5,6 +5,7 @@ from ..codegen import llvm_ir, object_code
 from ..emit import Val, integer
 from ..lowlevel import call_address, define, load, new_module, store
 from ..target import Target
+from .poll import define_poll
 from .pool import define_pool
 from .scratch import define_scratch
 
@@ -13,6 +14,7 @@ def support_object(target: Target) -> bytes:
     def define_all() -> None:
         define_pool(target)
         define_scratch()
+        define_poll()
         define("stepwell_callback", "pip", _callback)
 
     # The first call waits for this compile, and the time of this code goes on cache misses, not instructions.

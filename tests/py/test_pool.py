@@ -160,6 +160,7 @@ def test_thread_count(monkeypatch):
     monkeypatch.setenv("STEPWELL_NUM_THREADS", "99999")
     assert threads.thread_count() == pool.MAX_WORKERS
     monkeypatch.delenv("STEPWELL_NUM_THREADS")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 2, 4, 6})
     for quota, count in [(np.inf, 4), (2.5, 3), (0.1, 1)]:
         monkeypatch.setattr(threads, "cpu_quota", lambda quota=quota: quota)

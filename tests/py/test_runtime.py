@@ -37,7 +37,7 @@ def reserve(context, slot, size):
 def test_the_compiler_and_the_runtime_agree_on_the_convention():
     layout = {name.upper(): getattr(contexts.Fields, name).offset for name, _ in contexts.Fields._fields_}
     assert layout == {field.name: 8 * field for field in abi.ContextField}
-    for status in ("OK", "OUT_OF_MEMORY", "CALLBACK_RAISED"):
+    for status in ("OK", "OUT_OF_MEMORY", "CALLBACK_RAISED", "CANCELLED", "POLL_REQUEST"):
         assert getattr(contexts, status) == getattr(abi, status)
     assert contexts.ENTRY._restype_ is c_int32
 
