@@ -4,18 +4,24 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .backends import require_known
 from .controls import plain_function_of, require_callable
 from .errors import GraphBreakError, StepwellWarning
 from .execution.report import Stats
 from .execution.session import SESSIONS, Backend, Session
-from .options import Options
+from .options import Options, checked_passes
+
+if TYPE_CHECKING:
+    from ..passes.base import Pass
 
 NEWEST_PYTHON = (3, 14)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# For the commands that run a script: each sees every new compiled function, and gives it or another in its place.
+WATCHERS: list[Callable[[Session, Any], Any]] = []
 
 
 def compile(
@@ -26,20 +32,24 @@ def compile(
     fullgraph: bool = False,
     dynamic: bool | None = None,
     freeze: bool = False,
+    passes: "Sequence[Pass]" = (),
 ) -> Any:
     """Compile `function` at its first call. Also a decorator, bare or with options.
 
-    `backend` is "cpu", or a callable `(graph, example_inputs) -> callable`. With `fullgraph`, a graph break or a
+    `backend` is "cpu", "cuda", "cuda-sim", or a callable `(graph, example_inputs) -> callable`. By default it follows
+    the arguments' device. With `fullgraph`, a graph break or a
     fallback is an error. `dynamic` makes sizes and Python numbers symbolic: from the start (True), never (False), or
-    once they have changed (None). `freeze` allows weights to be prepacked, which no backend does yet.
+    once they have changed (None). `freeze` allows weights to be prepacked, which no backend does yet. `passes`
+    are your own, and run at the stages that they name.
 
     The result is a function, with `.stats` and `.lower(*args, **kwargs)`.
     """
-    if not (backend is None or backend == "cpu" or callable(backend)):
-        raise ValueError(f'unknown backend {backend!r}: use "cpu", or a callable (graph, example_inputs) -> callable')
+    if backend is not None and not callable(backend):
+        require_known(backend, ", or a callable (graph, example_inputs) -> callable")
     if not (dynamic is None or isinstance(dynamic, bool)):
         raise TypeError(f"dynamic must be None, True or False, not {dynamic!r}")
-    again = functools.partial(compile, backend=backend, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze)
+    options = Options(bool(fullgraph), dynamic, bool(freeze), checked_passes(passes), None if callable(backend) else backend)
+    again = functools.partial(compile, **{**vars(options), "backend": backend})
     if function is None:
         return again
     if isinstance(function, staticmethod | classmethod):
@@ -47,13 +57,15 @@ def compile(
     plain = as_function(require_callable(function, "compile"))
     if sys.version_info[:2] > NEWEST_PYTHON:
         return _uncompiled(function, fullgraph)
-    session = Session(plain, backend if callable(backend) else None, Options(bool(fullgraph), dynamic, bool(freeze)))
+    session = Session(plain, backend if callable(backend) else None, options)
     compiled: Any = session.root.function
     if plain.__code__.co_flags & _SUSPENDS and not fullgraph:
         # Only its callers can be compiled. As a copy, it is still a generator or a coroutine to `inspect`.
         compiled, session.stats.breaks = _copy(plain), 1
     functools.update_wrapper(compiled, function, updated=("__dict__",) * isinstance(function, FunctionType))
     compiled.stats, compiled.lower = session.stats, session.lower
+    for watch in WATCHERS:
+        compiled = watch(session, compiled)
     return compiled
 
 

@@ -11,6 +11,7 @@ from ..passes.libllvm import llvm_version
 from ..passes.target import Target
 from ..runtime.cache import Cache
 from .log import log
+from .progress import progress
 
 
 class Key:
@@ -37,7 +38,8 @@ def cached(name: str, key: Key, compile_: Callable[[], bytes]) -> Code:
     log("cache", f"cache {'miss' if contents is None else 'hit'} for {name}, key {key.digest}{key.parts}")
     if contents is not None:
         return Code(contents, is_from_disk=True)
-    contents = compile_()
+    with progress(name):
+        contents = compile_()
     try:
         cache.store(key.digest, contents)
     except OSError as error:

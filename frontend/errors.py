@@ -1,6 +1,8 @@
 """The errors and the warning that users of Stepwell meet."""
 
 from ..runtime.errors import ArtifactError as ArtifactError
+from ..runtime.errors import CompileError as CompileError
+from ..runtime.errors import DeviceError as DeviceError
 from ..runtime.errors import GraphBreakError as GraphBreakError
 from ..runtime.errors import ShapeError as ShapeError
 from ..runtime.errors import StepwellError as StepwellError
@@ -12,10 +14,6 @@ class TransformError(GraphBreakError):
 
 class ExportError(StepwellError, ValueError):
     """`export` or `swap_modules` is asked for what it cannot do."""
-
-
-class CompileError(StepwellError):
-    """The compiler itself failed."""
 
 
 class StepwellWarning(UserWarning):

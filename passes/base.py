@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,17 +17,33 @@ class Pass:
     """Rewrites a module in place. The first line of a subclass's docstring is its help text.
 
     `run` is called with the module's context and a location active. It raises `IRError` for IR that it cannot take.
+    Given to `compile`, a pass runs once the IR has reached its `stage`.
     """
 
     name: ClassVar[str]
+    stage: ClassVar[str] = "sw"
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" in vars(cls):
+            if is_foreign(cls) and (cls.name.startswith("sw-") or not re.fullmatch(r"\w[\w-]+", cls.name)):
+                raise ValueError(f"a pass cannot be called {cls.name!r}: use a word such as 'my-pass', without 'sw-'")
             _PASSES[cls.name] = cls
 
     def run(self, module: ir.Module) -> None:
         raise NotImplementedError
+
+
+def is_foreign(cls: type) -> bool:
+    """Whether a pass is the user's."""
+    return cls.__module__.partition(".")[0] != __name__.partition(".")[0]
+
+
+def spelled(option: object) -> str:
+    """An option's value, as a flag has it."""
+    if isinstance(option, tuple):
+        return ",".join(map(spelled, option))
+    return str(option).lower() if isinstance(option, bool) else str(option)
 
 
 def all_passes() -> dict[str, type[Pass]]:

@@ -1,13 +1,16 @@
 """The named pipelines, and the stages along them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from mlir import ir
 
 from ..dialects import new_context
+from ..runtime.cuda.abi import CPU, CUDA, SIMULATOR
 from . import codegen
 from .base import Pass
 from .bufferize import Bufferize
+from .cancellation import Cancellation
 from .expand_sort import ExpandSort
 from .fuse import Fuse
 from .inline_calls import InlineCalls
@@ -15,14 +18,18 @@ from .outline_repeats import OutlineRepeats
 from .pack import Pack
 from .parallelize import Parallelize
 from .plan_memory import PlanMemory
+from .replay import replayable
 from .resolve_transforms import ResolveTransforms
+from .running import CodeGeneration, Runnable, observed, run_passes
 from .simplify import Simplify
-from .target import find_target
+from .target import Target, find_target
 from .tile import Tile
 from .to_linalg import ToLinalg
 from .to_llvm import ToLLVM
 from .vector_math import ExpandMath
 from .vectorize import Vectorize
+
+T = TypeVar("T")
 
 
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
@@ -30,7 +37,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     return {
         "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Fuse()],
         "vector": [Bufferize(), Pack(cpu), Tile(cpu), Parallelize(), Vectorize(cpu)],
-        "llvm": [ExpandMath(cpu), PlanMemory(), ToLLVM()],
+        "llvm": [ExpandMath(cpu), PlanMemory(), Cancellation(), ToLLVM()],
     }
 
 
@@ -44,28 +51,67 @@ def to_cpu(cpu: str = "") -> list[Pass]:
     ]
 
 
-PIPELINES: dict[str, Callable[..., list[Pass]]] = {"sw-to-cpu": to_cpu}
+def gpu_stages(simulator: bool = False, cpu: str = "") -> dict[str, list[Pass]]:
+    """As `cpu_stages`. Code for the simulator differs only after `nvvm`."""
+    # Importing these would slow every first call on a CPU.
+    from .gpu import pipeline
+
+    return pipeline.stages(simulator, cpu)
 
 
-def _lowered(text: str, last_stage: str, render: Callable[[ir.Module], str], cpu: str = "") -> str:
-    with new_context(), ir.Location.unknown():
+def to_gpu(simulator: bool = False, cpu: str = "") -> list[Pass]:
+    """Lower `sw` to host code in the llvm dialect, which holds its kernels as PTX."""
+    steps = (step for steps in gpu_stages(simulator, cpu).values() for step in steps)
+    return [InlineCalls(), ResolveTransforms(), Simplify(), *steps]
+
+
+PIPELINES: dict[str, Callable[..., list[Pass]]] = {"sw-to-cpu": to_cpu, "sw-to-gpu": to_gpu}
+_GPU_STAGES = ("gpu", "nvvm", "ptx")
+
+
+def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> list[Pass]:
+    """From simplified `sw` to a stage. Each of the user's `own` passes ends the stage that it names."""
+    is_for_gpu = last_stage in _GPU_STAGES or (backend != CPU and last_stage != "vector")
+    stages = gpu_stages(backend == SIMULATOR, cpu) if is_for_gpu else cpu_stages(cpu)
+    for step in (step for step in own if step.stage not in ("sw", *stages)):
+        raise ValueError(f"{step.name} runs at the stage {step.stage}, which code for a GPU does not pass")
+    steps: list[Pass] = []
+    for stage, ours in stages.items():
+        steps += [*ours, *(step for step in own if step.stage == stage)]
+        if stage == last_stage:
+            return steps
+    known = ", ".join(["sw", *cpu_stages(), "asm", *_GPU_STAGES])
+    raise ValueError(f"unknown stage {last_stage!r}: choose from {known}")
+
+
+def lowered(text: str, steps: Sequence[Runnable], render: Callable[[ir.Module], T]) -> T:
+    """Raises a `CompileError` that says how to replay the failure."""
+    with replayable(text), new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
-        for stage, steps in cpu_stages(cpu).items():
-            for step in steps:
-                step.run(module)
-            if stage == last_stage:
-                break
+        run_passes(module, steps)
         return render(module)
 
 
-def text_at(stage: str, text: str, cpu: str = "") -> str:
+def generating(generate: Callable[[str, Target], T], cpu: str = "") -> Callable[[ir.Module], T]:
+    """Renders a module of the llvm dialect by one of `codegen`'s functions."""
+
+    def render(module: ir.Module) -> T:
+        with observed(CodeGeneration(), module):
+            return generate(codegen.llvm_ir(module), find_target(cpu))
+
+    return render
+
+
+def text_at(stage: str, text: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> str:
     """What the simplified `sw` module in `text` has become at a stage."""
     if stage == "asm":
-        return codegen.assembly(_lowered(text, "llvm", codegen.llvm_ir, cpu), find_target(cpu))
-    if stage not in cpu_stages():
-        raise ValueError(f"unknown stage {stage!r}: choose from sw, {', '.join(cpu_stages())}, asm")
-    return _lowered(text, stage, str, cpu)
+        return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.assembly, cpu))
+    if stage == "ptx":
+        from .gpu import embed
+
+        return lowered(text, steps_to("nvvm", cpu, own, CUDA), lambda module: embed.ptx(embed.taken_out(module)))
+    return lowered(text, steps_to(stage, cpu, own, backend), str)
 
 
-def compile_to_object(text: str, cpu: str = "") -> bytes:
-    return codegen.object_code(_lowered(text, "llvm", codegen.llvm_ir, cpu), find_target(cpu))
+def compile_to_object(text: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> bytes:
+    return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.object_code, cpu))

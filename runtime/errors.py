@@ -19,6 +19,14 @@ class ArtifactError(StepwellError):
     """A program cannot be saved, or a saved one cannot be loaded."""
 
 
+class DeviceError(StepwellError, RuntimeError):
+    """A GPU or its driver is missing or has failed, or the simulator has found a fault in a kernel."""
+
+
+class CompileError(StepwellError):
+    """The compiler itself failed."""
+
+
 class Site(NamedTuple):
     """A line of the user's program."""
 

@@ -10,6 +10,7 @@ from mlir import ir
 
 from ..dialects import IRError, verify
 from ..passes import codegen
+from ..passes.running import Step, observing, run_passes
 from ..passes.target import TargetError, find_target
 from ..passes.walk import blocks_of
 from .diagnostics import UNNAMED, Diagnostic, Source, from_mlir
@@ -71,19 +72,23 @@ class Driver:
             yield
             send(Finished(name, time.perf_counter() - start))
 
-        with stage("parser"):
-            module = ir.Module.parse(source.text)
-            _name_locations(module, source.name)
-        with stage("verifier"):
-            verify(module)
-        for step in self.plan.steps:
+        @contextmanager
+        def checked(step: Step, module: ir.Module) -> Iterator[None]:
             with stage(step.name):
-                step.run(module)
+                yield
             if self.dump_after_each:
                 send(Dump(f"// -----// IR Dump After {step.name} //----- //\n{self._print(module)}\n"))
             with stage("verifier"):
                 module.operation.verify()
                 verify(module)
+
+        with stage("parser"):
+            module = ir.Module.parse(source.text)
+            _name_locations(module, source.name)
+        with stage("verifier"):
+            verify(module)
+        with observing(checked):
+            run_passes(module, self.plan.steps)
         with stage("output"):
             if self.emit == "mlir":
                 return self._print(module)

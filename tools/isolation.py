@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
+from ..passes.replay import summary
+
 
 class Crash(Exception):
     """The child died, or raised."""
@@ -49,6 +51,4 @@ def _child(work: Callable[[Callable[[Any], None]], None], sender: Connection, na
     try:
         work(sender.send)
     except Exception as error:
-        # The bindings wrap an exception from a walk in one whose text is the whole traceback.
-        summary = f"{type(error).__name__}: {error}".strip()
-        sender.send(Crash(summary.splitlines()[-1] if "Traceback (most recent" in summary else summary))
+        sender.send(Crash(summary(error)))

@@ -16,7 +16,7 @@ from ..dialects import new_context
 from .diagnostics import Diagnostic, Source, mismatches
 from .driver import Driver, Dump, Finished, Output, Started
 from .isolation import Crash, isolated
-from .steps import Plan, Upstream, UsageError, describe_passes
+from .steps import Plan, Upstream, UsageError, add_plugin, describe_passes
 
 _SEPARATOR = "// -----"
 _SWITCHES = {
@@ -27,7 +27,7 @@ _SWITCHES = {
     "--mlir-timing": "print the time that each pass took to standard error",
     "--list-passes": "list Stepwell's passes and pipelines with their options, and exit",
 }
-_OPTIONS = {*_SWITCHES, "--help", "--emit", "--pass-pipeline"}
+_OPTIONS = {*_SWITCHES, "--help", "--emit", "--pass-pipeline", "--load-pass-plugin"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,7 +55,11 @@ def _complain(message: str) -> None:
 
 def _parse_arguments(argv: Sequence[str], plan: Plan) -> argparse.Namespace:
     epilog = "Any pass, Stepwell's or MLIR's, is a flag too: --name or --name=\"option=value ...\". They run in order."
-    parser = _Parser(prog="stepwell-opt", description=__doc__, epilog=epilog, allow_abbrev=False)
+    plugins = _Parser(add_help=False, allow_abbrev=False)
+    plugins.add_argument(
+        "--load-pass-plugin", action="append", default=[], metavar="FILE|MODULE", help="Python that defines passes"
+    )
+    parser = _Parser(prog="stepwell-opt", description=__doc__, epilog=epilog, allow_abbrev=False, parents=[plugins])
     parser.add_argument("input", nargs="?", default="-", help="a file of IR (default: standard input)")
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="default: standard output")
     parser.add_argument("--emit", choices=("mlir", "llvm", "asm"), default="mlir", help="what to print")
@@ -72,7 +76,10 @@ def _parse_arguments(argv: Sequence[str], plan: Plan) -> argparse.Namespace:
             return word
         return f"--{flag[1]}" if f"--{flag[2]}" in _OPTIONS else f"--pass={flag[1]}"
 
-    return parser.parse_args([spell_out(word) for word in argv])
+    words = [spell_out(word) for word in argv]
+    for plugin in plugins.parse_known_args(words)[0].load_pass_plugin:
+        add_plugin(plugin)
+    return parser.parse_args(words)
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -12,8 +12,10 @@ from typing import Any
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from ..passes.base import Pass, all_passes
+from ..passes.base import Pass, all_passes, spelled
 from ..passes.pipelines import PIPELINES
+from ..passes.replay import summary
+from .plugins import load_plugin
 
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 _QUOTED = r""""[^"]*"|'[^']*'"""
@@ -80,12 +82,20 @@ class Plan:
         self.cpu = options.get("cpu", self.cpu)
 
 
+def add_plugin(name: str) -> None:
+    try:
+        load_plugin(name)
+    except Exception as error:
+        raise UsageError(f"cannot load the plugin '{name}': {summary(error)}") from None
+    _factories.cache_clear()
+
+
 def describe_passes() -> str:
     lines = []
     for name, factory in _factories().items():
-        options = " ".join(f"{key}={_spell(option.default)}" for key, option in _options_of(factory).items())
-        summary = (factory.__doc__ or "").strip().partition("\n")[0]
-        lines += [f'--{name}="{options}"' if options else f"--{name}", f"    {summary}"]
+        options = " ".join(f"{key}={spelled(option.default)}" for key, option in _options_of(factory).items())
+        help_ = (factory.__doc__ or "").strip().partition("\n")[0]
+        lines += [f'--{name}="{options}"' if options else f"--{name}", f"    {help_}"]
     return "\n".join(lines)
 
 
@@ -131,9 +141,3 @@ def _convert(text: str, type_: Any) -> Any:
     if typing.get_origin(type_) is tuple:
         return tuple(_convert(item, typing.get_args(type_)[0]) for item in text.split(",") if item)
     return _BOOLEANS[text.lower()] if type_ is bool else type_(text)
-
-
-def _spell(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(_spell, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -15,8 +15,9 @@ from ..bytecodes.paused import Paused
 from ..controls import PLAIN
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
+from ..progress import progress
 from . import generate
-from .report import describe
+from .report import describe, describe_failure
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
@@ -168,13 +169,15 @@ class Entry:
                 raise GraphBreakError(message)
             self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
             return None
+        segment = None
         try:
-            segment = self.capture(function, state)
-            self.namespace[f"graph{self.count}"] = session.compile(segment)
-        except StepwellError:
-            raise
+            with progress(name):
+                segment = self.capture(function, state)
+                self.namespace[f"graph{self.count}"] = session.compile(segment)
         except Exception as error:
-            message = f"internal error while compiling {name}: {type(error).__name__}: {error}"
+            if isinstance(error, StepwellError) and not isinstance(error, CompileError):
+                raise
+            message = f"internal error while compiling {name}: {describe_failure(error, segment and segment.graph)}"
             if session.fullgraph:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")

@@ -4,8 +4,10 @@ import linecache
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..errors import CompileError
+
 if TYPE_CHECKING:
-    from ..tracing import Site
+    from ..tracing import CapturedGraph, Site
 
 
 @dataclass
@@ -17,6 +19,15 @@ class Stats:
     fallbacks: int = 0
     cache_hits: int = 0
     launches: int = 0
+
+
+def describe_failure(error: Exception, graph: "CapturedGraph | None") -> str:
+    """Saves what a report of the error needs, unless that is done, as it is for a failed pass."""
+    if isinstance(error, CompileError):
+        return str(error)
+    from ...passes import replay
+
+    return f"{replay.summary(error)}\n{replay.saved(error, graph and graph.recorded_text)}"
 
 
 def describe(reason: str, site: "Site") -> str:

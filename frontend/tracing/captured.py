@@ -10,10 +10,11 @@ import numpy as np
 from ...passes.abi import entry_name
 from ...passes.target import find_target
 from ...runtime import context
+from ...runtime.cuda.abi import CPU
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
-from .. import caching
-from ..dispatch import DEVICES, TRANSFORMS, KeySet
+from .. import backends, caching
+from ..dispatch import TRANSFORMS, KeySet
 from . import sizes
 from .inputs import Input
 from .launcher import Launch
@@ -30,10 +31,14 @@ class CapturedGraph:
     """
 
     def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: Plan) -> None:
-        self.keys = recorder.keys if recorder.keys & DEVICES else recorder.keys | KeySet("CPU")
+        self.backend = backends.chosen(recorder.options.backend, recorder.device)
+        self.keys = recorder.keys | KeySet("CPU" if self.backend == CPU else "CUDA")
+        # Its `launches` counts the kernels that run.
+        self.stats: Any = None
         self.name, self._options = recorder.name, recorder.options
+        self.own_passes = recorder.options.passes
         self._recorded = Recorded.of(recorder)
-        self.recorded_ops = self._recorded.op_count
+        self.recorded_ops, self.recorded_text = self._recorded.op_count, self._recorded.located_text
         self.inputs = [entry.description for entry in inputs]
         self.fallbacks = recorder.fallbacks
         self.guard_globals = recorder.constants
@@ -61,7 +66,8 @@ class CapturedGraph:
 
     def simplify(self) -> Simplified:
         """Raises `TransformError` where `grad` or `vmap` has no rule."""
-        self._simplified = self._simplified or self._recorded.simplified(self.keys & TRANSFORMS)
+        own = [step for step in self.own_passes if step.stage == "sw"]
+        self._simplified = self._simplified or self._recorded.simplified(self.keys & TRANSFORMS, own)
         return self._simplified
 
     @property
@@ -71,14 +77,28 @@ class CapturedGraph:
     def ir(self, stage: str = "sw") -> str:
         from ...passes import pipelines
 
-        return str(self) if stage == "sw" else pipelines.text_at(stage, self.simplify().located_text)
+        if stage == "sw":
+            return str(self)
+        return pipelines.text_at(stage, self.simplify().located_text, own=self.own_passes, backend=self.backend)
 
     @property
     def cache_key(self) -> str:
         return self._key().digest
 
     def _key(self, cpu: str = "") -> caching.Key:
-        return caching.Key(find_target(cpu), {"graph": self._recorded.digest, **self._options.in_cache_key()})
+        parts = {"graph": self._digest(cpu), "backend": self.backend, **self._options.in_cache_key()}
+        return caching.Key(find_target(cpu), parts)
+
+    def _digest(self, cpu: str) -> str:
+        """A user's pass is known by what it makes. That covers its source, and all that it imports and reads."""
+        if not self.own_passes:
+            return self._recorded.digest
+        from ...passes import pipelines
+
+        if all(step.stage == "sw" for step in self.own_passes):
+            return caching.digest_of(str(self))
+        text = self.simplify().nameless_text
+        return caching.digest_of(pipelines.text_at("llvm", text, cpu, self.own_passes, self.backend))
 
     def object_code(self, cpu: str = "") -> caching.Code:
         """It exports `entry_name(COMMON_NAME)`."""
@@ -86,7 +106,7 @@ class CapturedGraph:
         def compile_() -> bytes:
             from ...passes import pipelines
 
-            return pipelines.compile_to_object(self.simplify().nameless_text, cpu)
+            return pipelines.compile_to_object(self.simplify().nameless_text, cpu, self.own_passes, self.backend)
 
         return caching.cached(self.name, self._key(cpu), compile_)
 
@@ -104,7 +124,7 @@ class CapturedGraph:
 
     @functools.cached_property
     def _native(self) -> Callable[..., tuple[Any, ...]]:
-        return self.launch.bind(self.load(), entry_name(COMMON_NAME))
+        return self.launch.bind(self.load(), entry_name(COMMON_NAME), self.backend, self.stats)
 
 
 def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:

@@ -2,12 +2,13 @@
 
 import contextlib
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
 
 from ...dialects import PRIMITIVES, Effect, IRError, new_context
+from ...passes.base import Pass
 from ...passes.walk import body_of, find, functions, producer, terminator_of
 from ..caching import digest_of
 from ..errors import TransformError
@@ -48,19 +49,23 @@ class Recorded:
         does_nothing = not computes and not find(function, acting | _ENDLESS_OR_FOREIGN)
         return Recorded(_located(recorder.module), digest, _op_count(function), does_nothing)
 
-    def simplified(self, transforms: Iterable[str]) -> Simplified:
-        from ...passes.resolve_transforms import resolve_transforms
+    def simplified(self, transforms: Iterable[str], own: Sequence[Pass] = ()) -> Simplified:
+        """`own` are the user's passes on `sw`."""
+        from ...passes.replay import replayable
+        from ...passes.resolve_transforms import ResolveTransforms, resolve_transforms
+        from ...passes.running import observed, run_passes
         from ...passes.simplify import Simplify
         from .nested import outline_calls
 
-        with new_context(), ir.Location.unknown():
+        with replayable(self.located_text), new_context(), ir.Location.unknown():
             module = ir.Module.parse(self.located_text)
             [function] = functions(module)
             try:
-                resolve_transforms(module, transforms)
+                with observed(ResolveTransforms(), module):
+                    resolve_transforms(module, transforms)
             except IRError as error:
                 raise _at_users_line(error) from None
-            Simplify().run(module)
+            run_passes(module, [Simplify(), *own, Simplify()] if own else [Simplify()])
             with _nameless(function):
                 nameless_text = _located(module)
             outline_calls(module)

@@ -1,0 +1,60 @@
+"""Runs a list of passes. Timing, printing, progress and the report of a failure are all observers of that."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol
+
+from mlir import ir
+
+from ..dialects import verify
+from .base import is_foreign
+
+
+class Step(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+class Runnable(Step, Protocol):
+    def run(self, module: ir.Module) -> None: ...
+
+
+class CodeGeneration(NamedTuple):
+    """The step after the last pass, in which LLVM makes machine code."""
+
+    name: str = "code generation"
+
+
+# What it returns is entered around the step.
+Observer = Callable[[Step, ir.Module], contextlib.AbstractContextManager[object]]
+
+_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+@contextlib.contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Meanwhile, `observer` sees each step that this thread takes."""
+    token = _observers.set((*_observers.get(), observer))
+    try:
+        yield
+    finally:
+        _observers.reset(token)
+
+
+@contextlib.contextmanager
+def observed(step: Step, module: ir.Module) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for observer in _observers.get():
+            stack.enter_context(observer(step, module))
+        yield
+
+
+def run_passes(module: ir.Module, steps: Iterable[Runnable]) -> None:
+    for step in steps:
+        with observed(step, module):
+            step.run(module)
+            # A later pass could abort the process on IR that is not well formed, or make wrong code of it.
+            if is_foreign(type(step)):
+                module.operation.verify()
+                verify(module)
