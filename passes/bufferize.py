@@ -31,13 +31,15 @@ class Bufferize(Pass):
     """Replace tensors by flat buffers. Tensor results become arguments, for the caller to allocate."""
 
     name = "sw-bufferize"
+    # Whether a matrix product may be computed transposed, where that suits a CPU.
+    transposes: bool = True
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
             if len(function.regions[0].blocks) > 1:
                 raise IRError.at(function, "must have one block; write its control flow with scf")
             with ex.rewriting():
-                retyped = _Bufferizer(module, function).run()
+                retyped = _Bufferizer(module, function, self.transposes).run()
             remove_unused(function)
             block = body_of(function)
             for tensor, buffer in retyped:
@@ -55,8 +57,8 @@ class Bufferize(Pass):
 
 
 class _Bufferizer:
-    def __init__(self, module: ir.Module, function: ir.Operation) -> None:
-        self.module, self.block = module, body_of(function)
+    def __init__(self, module: ir.Module, function: ir.Operation, transposes: bool) -> None:
+        self.module, self.block, self.transposes = module, body_of(function), transposes
         # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
         self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
@@ -144,7 +146,7 @@ class _Bufferizer:
         ex.discard(*nest.ops)
         nest, first = nest.rewritten(Rewriter(self._relocated)), nest.stores[0]
         product = cost.find_contraction(nest) if first.memory.is_tensor else None
-        if product is not None and orientation.is_better_transposed(nest, product):
+        if product is not None and self.transposes and orientation.is_better_transposed(nest, product):
             self._transposed_product(nest, product)
             return
         for store in nest.stores:
