@@ -1,0 +1,61 @@
+"""The pass that gives kernels their math, so that PTX needs no library."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from .. import emit
+from ..base import Pass
+from ..emit import Val
+from ..vector_math.expand import INLINE
+from ..walk import body_of, find, replace
+from .kernels import kernel_modules
+from .points import lanes_of, vector_of
+from .rare_math import RARE, WHOLE
+
+
+@dataclass(frozen=True)
+class ExpandDeviceMath(Pass):
+    """Replace transcendental ops and float remainders in kernels by calls of functions that are generated beside them."""
+
+    name = "sw-gpu-expand-math"
+
+    def run(self, module: ir.Module) -> None:
+        for kernels in kernel_modules(module):
+            _Library(kernels).expand(kernels)
+
+
+class _Library:
+    def __init__(self, kernels: ir.Operation) -> None:
+        self._body, self._defined = body_of(kernels), set[str]()
+
+    def expand(self, root: ir.Operation) -> None:
+        for op in find(root, {*INLINE, *WHOLE}):
+            with ir.InsertionPoint(op), op.location:
+                name = op.name
+                body = WHOLE.get(name) or (lambda *operands, name=name: self._inline(name, operands))
+                replace(op, self._call(name, [Val(operand) for operand in op.operands], body).value)
+
+    def _inline(self, name: str, operands: Sequence[Val]) -> Val:
+        result = INLINE[name](*(vector_of([operand]) for operand in operands))
+        if isinstance(result, Val):
+            return lanes_of(result)[0]
+        (value,), (is_rare,) = map(lanes_of, result)
+        return emit.if_else(
+            is_rare, lambda: [self._call(name, operands, RARE[name], is_rare=True)], lambda: [value], [value.type]
+        )[0]
+
+    def _call(self, name: str, operands: Sequence[Val], body: Callable[..., Val], is_rare: bool = False) -> Val:
+        types = [operand.type for operand in operands]
+        symbol = f"stepwell_{'rare_' * is_rare}{name.partition('.')[2]}_{types[0]}"
+        if symbol not in self._defined:
+            self._defined.add(symbol)
+            hints = ["cold", "noinline"] if is_rare else ["inlinehint"]
+            with ir.InsertionPoint(self._body):
+                function = emit.function(symbol, types, types[:1], private=True, passthrough=hints)
+            function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+            with ir.InsertionPoint(block := emit.new_block(function, 0, types)):
+                emit.create("func.return", [body(*map(Val, block.arguments))])
+            self.expand(function)
+        return emit.call(symbol, operands, types[:1])[0]

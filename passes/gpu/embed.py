@@ -1,0 +1,57 @@
+"""Compiles the kernels, and leaves them in the host's module as data. So one object holds a whole program."""
+
+import struct
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...dialects import IRError
+from ...runtime.cuda import abi
+from .. import codegen, emit
+from ..base import Pass
+from ..target import Target, find_target
+from ..walk import body_of, ops_in
+from .kernels import kernel_modules
+from .simulator import simulator_object
+
+# The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 products.
+PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, False, False, 0, 0)
+
+
+@dataclass(frozen=True)
+class EmbedKernels(Pass):
+    """Replace the lowered `gpu.module` by a constant that holds its PTX, or its code for the simulator."""
+
+    name = "sw-gpu-embed"
+    simulator: bool = False
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        kernels = taken_out(module)
+        names = [op.attributes["sym_name"].value for op in ops_in(kernels.body) if "nvvm.kernel" in op.attributes]
+        image = simulator_object(kernels, find_target(self.cpu)) if self.simulator else ptx(kernels).encode()
+        with ir.InsertionPoint(module.body):
+            _define_bytes(abi.IMAGE, image)
+            _define_bytes(abi.NAMES, " ".join(names).encode())
+
+
+def taken_out(module: ir.Module) -> ir.Module:
+    """The contents of the `gpu.module`, as a module of their own."""
+    holders, kernels = kernel_modules(module), ir.Module.create()
+    if len(holders) != 1:
+        raise IRError.at(module.operation, "must hold one gpu.module")
+    for op in ops_in(body_of(holders[0])):
+        kernels.body.append(op)
+    holders[0].erase()
+    return kernels
+
+
+def ptx(kernels: ir.Module) -> str:
+    return codegen.assembly(codegen.llvm_ir(kernels), PTX_TARGET, "default<O2>")
+
+
+def _define_bytes(name: str, contents: bytes) -> None:
+    contents = struct.pack("<q", len(contents)) + contents
+    attributes = {"global_type": ir.Type.parse(f"!llvm.array<{len(contents)} x i8>"), "constant": ir.UnitAttr.get()}
+    attributes |= {"value": ir.StringAttr.get(contents), "linkage": ir.Attribute.parse("#llvm.linkage<external>")}
+    emit.create("llvm.mlir.global", [], [], 1, sym_name=name, alignment=8, **attributes)

@@ -1,0 +1,182 @@
+"""Makes a `gpu.func` of what one thread does, and the `gpu.launch_func` that runs it. Equal kernels become one."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from .. import emit
+from ..emit import Operand, Val
+from ..nests.expr import ceil_quotient
+from ..nests.scalars import ScalarEmitter
+from ..polynomial import Size
+from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, remove_unused
+
+WARP, THREADS = 32, 256
+# About what fills a large GPU.
+ENOUGH_BLOCKS = 1024
+
+_MODULE = "kernels"
+_SHARED_SPACE = 3
+
+
+def load_dialects() -> None:
+    for name in ("gpu", "nvgpu", "nvvm"):
+        ir.Context.current.get_dialect_descriptor(name)
+
+
+def kernel_modules(module: ir.Module) -> list[ir.Operation]:
+    return [op for op in ops_in(module.body) if op.name == "gpu.module"]
+
+
+def size(value: Size) -> Val:
+    return ScalarEmitter().size(value)
+
+
+def divided(number: Val, divisor: Operand) -> tuple[Val, Val]:
+    """The quotient and the remainder of numbers that are not negative."""
+    divisor = number.lift(divisor)
+    quotient = emit.op("arith.divui", [number, divisor])
+    return quotient, number - quotient * divisor
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def load(memory: Val, position: Operand) -> Val:
+    return emit.op("memref.load", [memory, emit.as_index(position)], memory.type.element_type)
+
+
+def store(value: Val, memory: Val, position: Operand) -> None:
+    emit.create("memref.store", [value, memory, emit.as_index(position)])
+
+
+def address_of(memory: Val, position: Operand = 0) -> Val:
+    start = emit.op("memref.extract_aligned_pointer_as_index", [memory], emit.index())
+    return start + emit.as_index(position) * (memory.type.element_type.width // 8)
+
+
+def as_word(value: Val) -> Val:
+    """The bits of any scalar, as an `i64`."""
+    word = emit.integer(64)
+    if isinstance(value.type, ir.IndexType):
+        return value.convert("arith.index_cast", word)
+    if value.is_float:
+        value = value.convert("arith.bitcast", emit.integer(value.type.width))
+    return value if value.type == word else value.convert("arith.extui", word)
+
+
+def from_word(word: Val, type_: ir.Type) -> Val:
+    if isinstance(type_, ir.IndexType):
+        return emit.as_index(word)
+    bits = word if type_.width == 64 else word.convert("arith.trunci", emit.integer(type_.width))
+    return bits.convert("arith.bitcast", type_) if isinstance(type_, ir.FloatType) else bits
+
+
+def barrier() -> None:
+    emit.create("gpu.barrier")
+
+
+def shuffled(value: Val, mode: str, offset: int) -> Val:
+    """`value` as another lane of the warp has it. All lanes must come here."""
+    bits, word = value.type.width, emit.integer(32)
+    if value.is_float:
+        return shuffled(value.convert("arith.bitcast", emit.integer(bits)), mode, offset).convert(
+            "arith.bitcast", value.type
+        )
+    if bits < 32:
+        return shuffled(value.convert("arith.extui", word), mode, offset).convert("arith.trunci", value.type)
+    if bits > 32:
+        halves = (shuffled(half.convert("arith.trunci", word), mode, offset) for half in (value, value >> 32))
+        low, high = (half.convert("arith.extui", value.type) for half in halves)
+        return low | high << 32
+    operands, kind = [value, value.lift(offset), value.lift(WARP)], ir.Attribute.parse(f"#gpu<shuffle_mode {mode}>")
+    return Val(emit.create("gpu.shuffle", operands, [word, emit.integer(1)], mode=kind).results[0])
+
+
+class Thread:
+    """Grids and blocks have one axis."""
+
+    def __init__(self, block: ir.Block) -> None:
+        self._block, along = block, ir.Attribute.parse("#gpu<dim x>")
+        self.id = emit.op("gpu.thread_id", [], emit.index(), dimension=along)
+        self.block = emit.op("gpu.block_id", [], emit.index(), dimension=along)
+
+    def shared(self, element: ir.Type, length: int) -> Val:
+        """A new array that the threads of a block share."""
+        type_ = ir.MemRefType.get([length], element, memory_space=emit.attribute(_SHARED_SPACE))
+        return Val(self._block.add_argument(type_, ir.Location.current))
+
+
+class Kernels:
+    def __init__(self, module: ir.Module) -> None:
+        load_dialects()
+        module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+        with ir.InsertionPoint(module.body):
+            self._body = emit.new_block(emit.create("gpu.module", regions=1, sym_name=_MODULE), 0)
+        self._names: dict[str, str] = {}
+
+    def launch(self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object]) -> None:
+        """Run `body` in each thread. It may use any of the host's scalars and buffers. No blocks run nothing."""
+        attributes = {"gpu.kernel": ir.UnitAttr.get(), "known_block_size": emit.segments(threads, 1, 1)}
+        with ir.InsertionPoint(self._body):
+            kernel = emit.create("gpu.func", regions=1, sym_name=family, **attributes)
+        with ir.InsertionPoint(block := emit.new_block(kernel, 0)):
+            body(Thread(block))
+            emit.create("gpu.return")
+        remove_unused(kernel)
+        captures = _take_arguments(kernel)
+        text = kernel.get_asm(use_local_scope=True, print_generic_op_form=True)
+        if text in self._names:
+            kernel.erase()
+        else:
+            self._names[text] = f"{family}_{len(self._names)}"
+            kernel.attributes["sym_name"] = emit.attribute(self._names[text])
+        one = emit.as_index(1)
+        emit.create(
+            "gpu.launch_func",
+            [size(blocks), one, one, emit.as_index(threads), one, one, *captures],
+            kernel=ir.SymbolRefAttr.get([_MODULE, self._names[text]]),
+            operandSegmentSizes=emit.segments(0, *[1] * 6, 0, 0, 0, 0, len(captures), 0),
+        )
+
+    def for_each(self, family: str, count: Size, body: Callable[[Val], object]) -> None:
+        """Run `body(number)` in a thread of its own for each number below `count`."""
+        threads = min(THREADS, -(-count // WARP) * WARP) if isinstance(count, int) and count else THREADS
+
+        def guarded(thread: Thread) -> None:
+            def run() -> None:
+                body(number)
+
+            number = thread.block * threads + thread.id
+            emit.if_else(number < size(count), run)
+
+        self.launch(family, ceil_quotient(count, threads), threads, guarded)
+
+
+def _take_arguments(kernel: ir.Operation) -> Sequence[ir.Value]:
+    """Give the kernel a parameter for each value of the host's that it uses, and return those values."""
+    block, ops = body_of(kernel), nested_ops(kernel)
+    shared = list(block.arguments)
+    defined = {value for op in ops for value in op.results}
+    defined |= {value for op in ops for inner in blocks_of(op) for value in inner.arguments}
+    inside: dict[ir.Value, ir.Value] = {}
+    captures = []
+    for op in ops:
+        for number, value in enumerate(op.operands):
+            if value in defined:
+                continue
+            if value not in inside:
+                if (source := producer(value)) is not None and source.name == "arith.constant":
+                    inside[value] = source.clone(ip=ir.InsertionPoint.at_block_begin(block)).operation.result
+                else:
+                    inside[value] = block.add_argument(value.type, kernel.location)
+                    captures.append(value)
+            op.operands[number] = inside[value]
+    # Shared arrays follow the parameters.
+    for array in shared:
+        array.replace_all_uses_with(block.add_argument(array.type, kernel.location))
+        block.erase_argument(0)
+    kernel.attributes["function_type"] = emit.attribute(ir.FunctionType.get([value.type for value in captures], []))
+    kernel.attributes["workgroup_attributions"] = emit.attribute(len(shared))
+    return captures

@@ -1,0 +1,87 @@
+"""The pass that gives every nest to the family of kernels that suits it."""
+
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from ..aliasing import Aliases
+from ..base import Pass
+from ..nests import cost
+from ..nests import expr as ex
+from ..nests.nest import Nest
+from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
+from ..walk import body_of, find, functions, ops_in, remove_unused, users
+from .attention import find_attention, launch_attention
+from .elementwise import launch_elementwise
+from .kernels import Kernels
+from .matmul import find_epilogue, launch_product
+from .products import find_product
+from .reductions import launch_reduction
+from .scalar_loops import launch_scalar_loop, scalar_loops
+from .scans import launch_scan, scanned_axis
+from .scatter import launch_scatter
+
+
+@dataclass(frozen=True)
+class MapToGpu(Pass):
+    """Replace linalg ops on buffers, and scalar loops over buffers, by launches of `gpu.func` kernels."""
+
+    name = "sw-gpu-map"
+
+    def run(self, module: ir.Module) -> None:
+        kernels = Kernels(module)
+        for function in functions(module):
+            _hoist_tables(function)
+            remove_unused(function)
+            for loop in scalar_loops(function):
+                with ex.rewriting(), ir.InsertionPoint(loop), loop.location:
+                    launch_scalar_loop(kernels, loop)
+            with ex.rewriting():
+                aliases = Aliases(function)
+                for block in list(blocks_outside_nests(function)):
+                    _map_block(kernels, ops_in(block), aliases)
+            remove_unused(function)
+
+
+def _hoist_tables(function: ir.Operation) -> None:
+    """Finding a constant table on the device is the host's work, and is done once a call."""
+    for table in find(function, ["memref.get_global"]):
+        for op in (*(user for user in users(table.result) if user.name == "memref.cast"), table):
+            if op != (first := body_of(function).operations[0].operation):
+                op.move_before(first)
+
+
+def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases) -> None:
+    nests = {op: read_nest_on_buffers(op).flattened() for op in ops if op.name == GENERIC}
+    ex.discard(*(op for nest in nests.values() for op in nest.ops))
+    while nests:
+        op = next(iter(nests))
+        nest, later = nests.pop(op), ops[ops.index(op) + 1 :]
+        product = find_product(nest)
+        # A kernel for several nests runs where the last of them stood.
+        if product is not None and (attention := find_attention(product, later, nests, aliases)) is not None:
+            with ir.InsertionPoint(attention.ops[-1]), op.location:
+                launch_attention(kernels, attention)
+            for member in attention.ops:
+                nests.pop(member, None)
+        elif product is not None and (epilogue := find_epilogue(product, later, nests, aliases)) is not None:
+            with ir.InsertionPoint(epilogue.ops[-1]), op.location:
+                launch_product(kernels, product, epilogue)
+            del nests[epilogue.ops[-1]]
+        else:
+            with ir.InsertionPoint(op), op.location:
+                _launch(kernels, nest, aliases)
+
+
+def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
+    products = [find_product(replace(nest, stores=(store,))) for store in nest.stores]
+    if nest.ordered and (axis := scanned_axis(nest, aliases)) is not None:
+        launch_scan(kernels, nest, axis, aliases)
+    elif nest.ordered:
+        launch_scatter(kernels, nest, aliases)
+    elif all(products):
+        for product in filter(None, products):
+            launch_product(kernels, product, None)
+    else:
+        nest = nest.permuted(cost.loop_order(nest)).collapsed()
+        (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)

@@ -1,0 +1,182 @@
+"""What one thread computes of a flat nest: a point, or a run of neighbouring points that moves as one vector."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from mlir import ir
+
+from .. import emit
+from ..emit import Val
+from ..nests import expr as ex
+from ..nests.expr import Expr
+from ..nests.nest import Nest, Store, position, stride_along
+from ..nests.scalars import ScalarEmitter
+from ..polynomial import Size, terms
+from .kernels import address_of, divided, load, size, store
+
+Indices: TypeAlias = Mapping[int, Val]
+
+# The most that one instruction moves.
+_VECTOR_BYTES = 16
+_MOST_LANES = 8
+# Each lane is a copy of the code. Longer code than this is not waiting for memory.
+_MOST_COPIED_NODES = 400
+
+
+def point(indices: Indices) -> ScalarEmitter:
+    emitter = ScalarEmitter()
+    emitter.known.update({("size", ex.dim(loop)): index for loop, index in indices.items()})
+    return emitter
+
+
+def unravelled(number: Val, loops: Sequence[int], extents: Sequence[Size]) -> dict[int, Val]:
+    """The indices of point `number` of the `loops`, of which the last is the fastest."""
+    indices = {}
+    for loop in reversed(loops[1:]):
+        number, indices[loop] = divided(number, size(ex.greatest(extents[loop], 1)))
+    return {**dict.fromkeys(loops[:1], number), **indices}
+
+
+def write_point(stores: Sequence[Store], indices: Indices) -> None:
+    emitter = point(indices)
+    values = [(emitter.scalar(each.value), emitter.size(position(each.place))) for each in stores]
+    for each, (value, place) in zip(stores, values, strict=True):
+        store(value, Val(each.memory.value), place)
+
+
+def element_bytes(access: Expr) -> int:
+    return ex.bit_width(access.type) // 8
+
+
+def is_contiguous(access: Expr, axis: int) -> bool:
+    return stride_along(position(access), axis) == 1
+
+
+def vector_width(access: Expr) -> int:
+    return min(_MOST_LANES, _VECTOR_BYTES // element_bytes(access))
+
+
+def may_be_aligned(access: Expr, axis: int, width: int) -> bool:
+    """Unless a constant offset or stride rules it out."""
+    rest = terms(position(access) - ex.dim(axis))
+    return all(factor % width == 0 for atoms, factor in rest.items() if all(atom.name == "dim" for atom in atoms))
+
+
+def run_width(nest: Nest, axis: int) -> int:
+    """How many points along `axis` a thread takes."""
+    moving = [access for access in nest.accesses if is_contiguous(access, axis)]
+    width, extent = min(map(vector_width, moving), default=1), nest.extents[axis]
+    while width * len(nest.nodes) > _MOST_COPIED_NODES and width > 1:
+        width //= 2
+    is_long = not isinstance(extent, int) or extent >= width
+    return width if is_long and all(may_be_aligned(access, axis, width) for access in moving) else 1
+
+
+def all_of(conditions: Iterable[Val]) -> Val:
+    return functools.reduce(operator.and_, conditions)
+
+
+def vector_of(values: Sequence[Val]) -> Val:
+    return emit.op("vector.from_elements", values, ir.VectorType.get([len(values)], values[0].type))
+
+
+def lanes_of(vector: Val) -> list[Val]:
+    made = emit.create("vector.to_elements", [vector], [vector.type.element_type] * vector.type.shape[0])
+    return [Val(lane) for lane in made.results]
+
+
+def _alignment(type_: ir.Type) -> int:
+    return min(_VECTOR_BYTES, type_.shape[0] * type_.element_type.width // 8)
+
+
+def load_vector(memory: Val, place: Val, width: int) -> Val:
+    """From an address that is aligned to it."""
+    type_ = ir.VectorType.get([width], memory.type.element_type)
+    return emit.op("vector.load", [memory, place], type_, alignment=_alignment(type_))
+
+
+def store_vector(vector: Val, memory: Val, place: Val) -> None:
+    emit.create("vector.store", [vector, memory, place], alignment=_alignment(vector.type))
+
+
+class Run:
+    """`width` points along `axis`, from `indices`, which must lie in the nest. Lanes past its end repeat the last."""
+
+    def __init__(self, indices: Indices, axis: int, width: int, extent: Size) -> None:
+        self.axis, self.width = axis, width
+        start, end = indices[axis], size(extent)
+        self.inside = [start + lane < end for lane in range(width)]
+        self._steps = [emit.as_index(0), *((end - 1 - start).min(lane) for lane in range(1, width))]
+        self.points = [point({**indices, axis: start + step}) for step in self._steps]
+
+    def give(self, expr: Expr, values: Sequence[Val]) -> None:
+        for emitter, value in zip(self.points, values, strict=True):
+            emitter.known[expr] = value
+
+    def values(self, expr: Expr) -> list[Val]:
+        return [emitter.scalar(expr) for emitter in self.points]
+
+    def _moves_whole(self, access: Expr) -> bool:
+        return self.width > 1 and is_contiguous(access, self.axis) and may_be_aligned(access, self.axis, self.width)
+
+    def _places(self, accesses: Iterable[Expr]) -> list[tuple[Val, Val]]:
+        return [(Val(access.payload.value), self.points[0].size(position(access))) for access in accesses]
+
+    def _is_whole_and_aligned(self, places: Sequence[tuple[Val, Val]]) -> Val:
+        conditions = [self.inside[-1]]
+        for memory, place in places:
+            alignment = _alignment(ir.VectorType.get([self.width], memory.type.element_type))
+            conditions.append((address_of(memory, place) & alignment - 1).eq(0))
+        return all_of(conditions)
+
+    def fetch(self, loads: Iterable[Expr]) -> None:
+        """Load the contiguous ones now, all together, and as vectors if their addresses allow."""
+        wanted = [each for each in loads if self._moves_whole(each) and each not in self.points[0].known]
+        if places := self._places(wanted):
+            vectors = emit.if_else(
+                self._is_whole_and_aligned(places),
+                lambda: [load_vector(memory, place, self.width) for memory, place in places],
+                lambda: [vector_of([load(memory, place + step) for step in self._steps]) for memory, place in places],
+                [ir.VectorType.get([self.width], ex.mlir_type(each.type)) for each in wanted],
+            )
+            for each, vector in zip(wanted, vectors, strict=True):
+                self.give(each, lanes_of(vector))
+
+    def write(self, stores: Sequence[Store]) -> None:
+        """All that is loaded is loaded first."""
+        values = [self.values(each.value) for each in stores]
+        places = [[emitter.size(position(each.place)) for emitter in self.points] for each in stores]
+
+        def write_lane(lane: int) -> None:
+            for each, own_values, own_places in zip(stores, values, places, strict=True):
+                store(own_values[lane], Val(each.memory.value), own_places[lane])
+
+        def lane_by_lane() -> None:
+            write_lane(0)
+            for lane in range(1, self.width):
+                emit.if_else(self.inside[lane], functools.partial(write_lane, lane))
+
+        def whole() -> None:
+            for each, own_values, own_places in zip(stores, values, places, strict=True):
+                store_vector(vector_of(own_values), Val(each.memory.value), own_places[0])
+
+        if stores and all(self._moves_whole(each.place) for each in stores):
+            emit.if_else(self._is_whole_and_aligned(self._places(each.place for each in stores)), whole, lane_by_lane)
+        elif stores:
+            lane_by_lane()
+
+
+class Runs:
+    """The points of some `loops` of a nest, cut along the last of them into runs, which are numbered."""
+
+    def __init__(self, nest: Nest, loops: Sequence[int], width: int) -> None:
+        self._loops, self._width, self._axis, self._extent = loops, width, loops[-1], nest.extents[loops[-1]]
+        self._counts = [ex.ceil_quotient(n, width) if k == self._axis else n for k, n in enumerate(nest.extents)]
+        self.count: Size = functools.reduce(operator.mul, (self._counts[loop] for loop in loops))
+
+    def at(self, number: Val, others: Indices) -> Run:
+        indices = unravelled(number, self._loops, self._counts)
+        indices[self._axis] *= self._width
+        return Run({**others, **indices}, self._axis, self._width, self._extent)

@@ -1,0 +1,147 @@
+"""The scalar functions that a CPU leaves to libm, which a GPU lacks. They may use any other `math` op."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from mlir import ir
+
+from .. import emit
+from ..emit import Val, select
+from ..vector_math import trigonometry
+from ..vector_math.floats import flip_sign, fma, magnitude, sign_bit, to_bits
+
+# Of 2 / pi: enough for the largest double, and a window that leaves 190 bits of fraction.
+_BITS, _WINDOW = 1216, 192
+
+
+def _apply(name: str, x: Val) -> Val:
+    return emit.op(f"math.{name}", [x])
+
+
+def _half_exp(x: Val) -> Val:
+    """e^|x| / 2, which is finite a little further than e^|x|."""
+    root = _apply("exp", magnitude(x) * 0.5)
+    return root * 0.5 * root
+
+
+@functools.cache
+def _two_over_pi() -> int:
+    """Times 2^_BITS, from Machin's formula."""
+    one = 1 << _BITS + 64
+
+    def arccot(n: int) -> int:
+        return sum((-1) ** k * (one // ((2 * k + 1) * n ** (2 * k + 1))) for k in range(_BITS // 4))
+
+    return (2 * one << _BITS) // (16 * arccot(5) - 4 * arccot(239))
+
+
+def _quarter_turns(x: Val) -> tuple[Val, Val]:
+    """r and k modulo 4, where the large double |x| = k pi / 2 + r, by Payne and Hanek's method."""
+    word, bits = emit.integer(64), to_bits(magnitude(x))
+    shift = _BITS - (_WINDOW - 2) - ((bits >> 52) - 1075)
+
+    def widened(value: Val, width: int) -> Val:
+        return value.convert("arith.extui", emit.integer(width))
+
+    def shifted_down(value: Val, count: Val | int) -> Val:
+        return emit.op("arith.shrui", [value, value.lift(count)])
+
+    window = emit.const(emit.integer(256), 0)
+    for place in range(4):
+        chosen = emit.const(word, 0)
+        for first in range(_BITS // 64 - place):
+            digits = _two_over_pi() >> 64 * (first + place) & 2**64 - 1
+            chosen = select((shift >> 6).eq(first), emit.const(word, digits), chosen)
+        window |= widened(chosen, 256) << 64 * place
+    window = shifted_down(window, widened(shift & 63, 256)).convert("arith.trunci", emit.integer(_WINDOW))
+    turns = window * widened(bits & 2**52 - 1 | 2**52, _WINDOW)
+    fraction = turns << 2
+    is_negative = fraction < 0
+    distance = select(is_negative, -fraction, fraction)
+    high, low = (shifted_down(distance, n).convert("arith.trunci", word).convert("arith.uitofp", x.type) for n in (128, 64))
+    r = fma(high, math.pi / 2**65, low * (math.pi / 2**129))
+    count = shifted_down(turns, _WINDOW - 2).convert("arith.trunci", word) + widened(is_negative, 64)
+    return select(is_negative, -r, r), count
+
+
+def _circular(name: str, x: Val) -> Val:
+    if x.type.width == 32:
+        wide = _circular(name, x.convert("arith.extf", ir.F64Type.get()))
+        return wide.convert("arith.truncf", x.type)
+    r, count = _quarter_turns(x)
+    sine, cosine = trigonometry.sin(r).value, trigonometry.cos(r).value
+    count += name == "cos"
+    is_odd = (count & 1).eq(1)
+    if name == "tan":
+        result = select(is_odd, -cosine, sine) / select(is_odd, sine, cosine)
+    else:
+        result = flip_sign(select(is_odd, cosine, sine), (count & 2) << 62)
+    return select(magnitude(x) < math.inf, result if name == "cos" else flip_sign(result, sign_bit(x)), math.nan)
+
+
+# For the arguments that the inline code of the same op leaves.
+RARE: dict[str, Callable[[Val], Val]] = {
+    "math.expm1": lambda x: _apply("exp", x),
+    "math.sinh": lambda x: flip_sign(_half_exp(x), sign_bit(x)),
+    "math.cosh": _half_exp,
+    "math.log1p": lambda x: _apply("log", x + 1),
+    **{f"math.{name}": functools.partial(_circular, name) for name in ("sin", "cos", "tan")},
+}
+
+
+def _cbrt(x: Val) -> Val:
+    """One step of Newton's method mends the estimate. Scaling keeps its cube in range."""
+    size = magnitude(x)
+    scale = select(size < 1, emit.const(x.type, 2.0**20), 2.0**-20)
+    size *= scale * scale * scale
+    root = _apply("exp2", _apply("log2", size) * (1 / 3))
+    square = root * root
+    excess = fma(fma(root, root, -square), root, fma(square, root, -size))
+    root = (root - excess / (square * 3)) / scale
+    return select((size > 0) & (size < math.inf), flip_sign(root, sign_bit(x)), x)
+
+
+def _log_of_sum_or_twice(size: Val, excess: Val) -> Val:
+    """log(1 + excess), or for a large `size`, whose square may overflow, log(2 size)."""
+    is_large = size > 2.0**28
+    return _apply("log1p", select(is_large, size, excess)) + select(is_large, emit.const(size.type, math.log(2)), 0)
+
+
+def _asinh(x: Val) -> Val:
+    size = magnitude(x)
+    excess = size + size * size / (_apply("sqrt", fma(size, size, 1)) + 1)
+    return flip_sign(_log_of_sum_or_twice(select(size > 2.0**28, size - 1, size), excess), sign_bit(x))
+
+
+def _acosh(x: Val) -> Val:
+    above = x - 1
+    return select(x < 1, math.nan, _log_of_sum_or_twice(above, above + _apply("sqrt", fma(above, above, above + above))))
+
+
+def _atanh(x: Val) -> Val:
+    size = magnitude(x)
+    return flip_sign(_apply("log1p", (size + size) / (1 - size)) * 0.5, sign_bit(x))
+
+
+def _remainder(x: Val, y: Val) -> Val:
+    """Long division, in which each step is exact. LLVM's own for NVPTX is not."""
+    divisor = magnitude(y)
+    is_defined = (magnitude(x) < math.inf) & (divisor > 0)
+    rest = select(is_defined, magnitude(x), math.nan)
+    (largest,) = emit.while_loop([divisor], lambda part: part + part <= rest, lambda part: [part + part])
+    rest, _ = emit.while_loop(
+        [rest, largest],
+        lambda rest, _: rest >= divisor,
+        lambda rest, part: [select(rest >= part, rest - part, rest), part * 0.5],
+    )
+    return flip_sign(rest, sign_bit(x))
+
+
+WHOLE: dict[str, Callable[..., Val]] = {
+    "math.cbrt": _cbrt,
+    "math.asinh": _asinh,
+    "math.acosh": _acosh,
+    "math.atanh": _atanh,
+    "arith.remf": _remainder,
+}

@@ -1,0 +1,26 @@
+"""Compiles kernels in the nvvm dialect for the CPU, to check them. It generates no code of its own for any program."""
+
+from mlir import ir
+
+from ... import codegen
+from ...base import run_upstream
+from ...target import Target
+from ...walk import ops_in
+from .checks import define_checks
+from .instrument import Instrumenter
+from .scheduler import define_scheduler
+from .warps import define_warp_operations
+
+_PASSES = "globaldce,coro-early,function(early-cse,simplifycfg),cgscc(coro-split),coro-cleanup"
+
+
+def simulator_object(kernels: ir.Module, target: Target) -> bytes:
+    """It exports `SIMULATE`, and under each kernel's name a function that starts one thread of it."""
+    ops = ops_in(kernels.body)
+    with ir.InsertionPoint(kernels.body):
+        define_checks()
+        define_warp_operations()
+        define_scheduler()
+    Instrumenter(kernels).run(ops)
+    run_upstream(kernels, "convert-scf-to-cf,convert-arith-to-llvm,convert-cf-to-llvm,reconcile-unrealized-casts")
+    return codegen.object_code(codegen.llvm_ir(kernels), target, optimise=False, passes=_PASSES)

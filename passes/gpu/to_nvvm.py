@@ -1,0 +1,57 @@
+"""Lowers kernels to the nvvm and llvm dialects."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...dialects import IRError
+from .. import emit
+from ..aliasing import is_buffer
+from ..base import Pass, run_upstream
+from ..emit import Val
+from ..to_llvm import buffer_at
+from ..walk import body_of, find, replace
+from .kernels import kernel_modules, load_dialects
+
+# Upstream would call NVIDIA's libdevice for these, which comes only with the toolkit.
+_INTRINSICS = {f"math.{name}": name for name in ("sqrt", "floor", "ceil", "trunc", "roundeven", "fma", "copysign")}
+_INTRINSICS["math.absf"] = "fabs"
+
+_CONVERSIONS = (
+    "gpu.module(convert-nvgpu-to-nvvm,convert-scf-to-cf,convert-vector-to-llvm,convert-gpu-to-nvvm,"
+    "reconcile-unrealized-casts,canonicalize,cse)"
+)
+
+
+@dataclass(frozen=True)
+class ToNVVM(Pass):
+    """Lower each `gpu.module` to the nvvm and llvm dialects. A kernel takes a buffer as its address."""
+
+    name = "sw-gpu-to-nvvm"
+
+    def run(self, module: ir.Module) -> None:
+        load_dialects()
+        for launch in find(module.operation, ["gpu.launch_func"]):
+            raise IRError.at(launch, "must be lowered by sw-gpu-host first")
+        for kernels in kernel_modules(module):
+            for kernel in find(kernels, ["gpu.func"]):
+                _take_addresses(kernel)
+            for op in find(kernels, _INTRINSICS):
+                with ir.InsertionPoint(op), op.location:
+                    sizes = {"operandSegmentSizes": emit.segments(len(op.operands), 0), "op_bundle_sizes": emit.segments()}
+                    name = f"llvm.{_INTRINSICS[op.name]}"
+                    replace(op, emit.op("llvm.call_intrinsic", list(op.operands), intrin=name, **sizes).value)
+        run_upstream(module, _CONVERSIONS)
+
+
+def _take_addresses(kernel: ir.Operation) -> None:
+    block = body_of(kernel)
+    parameters = list(block.arguments)[: len(kernel.attributes["function_type"].value.inputs)]
+    with ir.InsertionPoint.at_block_begin(block), kernel.location:
+        for parameter in filter(is_buffer, parameters):
+            uses, type_ = [(use.owner, use.operand_number) for use in parameter.uses], parameter.type
+            parameter.set_type(emit.pointer())
+            buffer = buffer_at(Val(parameter), type_).value
+            for user, number in uses:
+                user.operands[number] = buffer
+    kernel.attributes["function_type"] = emit.attribute(ir.FunctionType.get([each.type for each in parameters], []))

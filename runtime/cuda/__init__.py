@@ -1,0 +1,1 @@
+"""Runs compiled kernels on a GPU, or on the simulator."""

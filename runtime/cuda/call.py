@@ -1,0 +1,149 @@
+"""Serves the requests that host code makes of its device during one call."""
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from ..errors import DeviceError
+from ..loader import CodeObject
+from . import abi
+from .abi import Request
+from .device import Device
+
+_MOST_BLOCKS = 2**31 - 1
+_WORDS = {count: struct.Struct(f"={count}q") for count in range(5)}
+
+
+def _words(address: int, count: int) -> tuple[int, ...]:
+    return _WORDS[count].unpack(ctypes.string_at(address, 8 * count))
+
+
+def _answer(address: int, value: int) -> None:
+    ctypes.c_uint64.from_address(address).value = value
+
+
+def embedded(code: CodeObject, symbol: str) -> bytes:
+    address = code.address(symbol)
+    return ctypes.string_at(address + 8, *_words(address, 1))
+
+
+def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The (start, end) pairs, with those that overlap as one, and without the empty."""
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(span for span in spans if span[0] < span[1]):
+        if joined and start < joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+class Loaded:
+    """A program's kernels and constant tables on one device."""
+
+    def __init__(self, code: CodeObject, device: Device) -> None:
+        self.code, self.device = code, device
+        self.tables: dict[int, int] = {}
+        names = embedded(code, abi.NAMES).decode().split()
+        with device.using():
+            self.kernels = device.load(embedded(code, abi.IMAGE), names) if names else []
+        weakref.finalize(self, _free_tables, device, self.tables).atexit = False
+
+
+def _free_tables(device: Device, tables: dict[int, int]) -> None:
+    if tables:
+        with device.using():
+            device.wait(for_all_streams=True)
+            for address in tables.values():
+                device.free(address)
+
+
+class Call:
+    """Stands in a context for its callbacks: the negative numbers are requests, and the others the program's own.
+
+    `spans` are the (start, end) of the arguments on the device. `close` frees what the call has allocated.
+    """
+
+    def __init__(self, loaded: Loaded, callbacks: Sequence[Callable[[int], object]] = ()) -> None:
+        self.loaded, self.device, self.callbacks = loaded, loaded.device, callbacks
+        self.launches = 0
+        self.spans: list[tuple[int, int]] = []
+        self._blocks: dict[int, int] = {}
+        self._slots: dict[int, int] = {}
+        self._tables: list[tuple[int, int]] = []
+        self._borrowed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def allocate(self, size: int) -> int:
+        address = self.device.allocate(size)
+        self._blocks[address] = size
+        return address
+
+    def close(self) -> None:
+        while self._blocks:
+            self.device.free(self._blocks.popitem()[0])
+
+    def __getitem__(self, number: int) -> Callable[[int], object]:
+        return getattr(self, _HANDLERS[number]) if number < 0 else lambda slots: self._call_back(number, slots)
+
+    def _launch(self, slots: int) -> None:
+        kernel, blocks, threads, count = _words(slots, 4)
+        if not 0 <= blocks <= _MOST_BLOCKS:
+            raise DeviceError(f"a kernel needs {blocks} blocks, which is more than a launch can have")
+        if blocks:
+            self.launches += 1
+            self.loaded.kernels[kernel](blocks, threads, slots + 32, count)
+
+    def _reserve(self, slots: int) -> None:
+        slot, size, answer = _words(slots, 3)
+        if slot in self._slots and self._blocks[self._slots[slot]] < size:
+            del self._blocks[outgrown := self._slots.pop(slot)]
+            self.device.free(outgrown)
+        if slot not in self._slots:
+            self._slots[slot] = self.allocate(size)
+        _answer(answer, self._slots[slot])
+
+    def _read(self, slots: int) -> None:
+        address, size, answer = _words(slots, 3)
+        self.device.download(answer, address, size)
+
+    def _write(self, slots: int) -> None:
+        address, size = _words(slots, 2)
+        self.device.upload(address, slots + 16, size)
+
+    def _table(self, slots: int) -> None:
+        (source, size, answer), tables = _words(slots, 3), self.loaded.tables
+        if source not in tables:
+            address = self.device.allocate(size)
+            self.device.upload(address, source, size)
+            if tables.setdefault(source, address) != address:
+                self.device.free(address)
+        self._tables.append((tables[source], tables[source] + size))
+        _answer(answer, tables[source])
+
+    def _borrow(self, slots: int) -> None:
+        address, answer = _words(slots, 2)
+        blocks = ((start, start + size) for start, size in self._blocks.items())
+        spans = merged([*self.spans, *self._tables, *blocks])
+        # An empty buffer lies in none, and is not looked at.
+        start, end = next(((start, end) for start, end in spans if start <= address < end), (address, address))
+        if start not in self._borrowed:
+            copy = np.empty(end - start, np.uint8)
+            if copy.size:
+                self.device.download(copy.ctypes.data, start, copy.size)
+            self._borrowed[start] = copy, copy.copy()
+        _answer(answer, self._borrowed[start][0].ctypes.data + address - start)
+
+    def _call_back(self, number: int, slots: int) -> None:
+        try:
+            self.callbacks[number](slots)
+        finally:
+            borrowed, self._borrowed = self._borrowed, {}
+            for start, (copy, before) in borrowed.items():
+                if not np.array_equal(copy, before):
+                    self.device.upload(start, copy.ctypes.data, copy.size)
+
+
+_HANDLERS = {request.value: f"_{request.name.lower()}" for request in Request}

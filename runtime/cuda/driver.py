@@ -1,0 +1,137 @@
+"""An NVIDIA GPU, through the driver's API. It shares the primary context with PyTorch and CuPy."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..errors import DeviceError
+from .abi import CUDA
+from .device import Device, Kernel
+
+_LEAST_CAPABILITY = 8
+# CUDA 11.2 brought the pool of stream-ordered memory.
+_LEAST_DRIVER = 11020
+_LOG_BYTES = 8192
+
+
+def _bindings() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise DeviceError("the package cuda-bindings is missing: pip install 'stepwell[cuda]'") from error
+    return driver
+
+
+class _Stream(threading.local):
+    handle = 0
+
+
+class Gpu(Device):
+    backend = CUDA
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self.name = ordinal, f"{CUDA}:{ordinal}" if ordinal else CUDA
+        self._api, self._stream = _bindings(), _Stream()
+        api, handle = self._api, self._open()
+        self._context = self._call("cuDevicePrimaryCtxRetain", handle)
+        with self.using():
+            # Left alone, the pool gives its free memory back to the system at every synchronisation.
+            pool, threshold = self._call("cuDeviceGetMemPool", handle), api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            self._call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(2**64 - 1))
+
+    def _open(self) -> Any:
+        api, attributes = self._api, self._api.CUdevice_attribute
+        try:
+            (status,) = api.cuInit(0)
+        except (RuntimeError, OSError) as error:
+            raise DeviceError(f"the NVIDIA driver is missing: {error}") from error
+        if status == api.CUresult.CUDA_ERROR_NO_DEVICE:
+            raise DeviceError("the NVIDIA driver is installed, but a CUDA device is missing")
+        self._check("cuInit", status)
+        if (version := self._call("cuDriverGetVersion")) < _LEAST_DRIVER:
+            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 11.2 or newer")
+        if self.ordinal >= (count := self._call("cuDeviceGetCount")):
+            raise DeviceError(f"the CUDA device number {self.ordinal} is missing: this machine has {count}")
+        handle = self._call("cuDeviceGet", self.ordinal)
+        major = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+        if major < _LEAST_CAPABILITY:
+            raise DeviceError(f"{self.name} has compute capability {major}.x, and kernels need 8.0 or newer")
+        if not self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, handle):
+            raise DeviceError(f"{self.name} does not support memory pools")
+        return handle
+
+    def _check(self, name: str, status: Any, detail: str = "") -> None:
+        if status != self._api.CUresult.CUDA_SUCCESS:
+            error = MemoryError if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+            raise error(f"{name} failed on {self.name}: {status.name}{detail}")
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        """Each function of the bindings returns a status, and then its result if it has one."""
+        status, *results = getattr(self._api, name)(*arguments)
+        self._check(name, status)
+        return results[0] if results else None
+
+    @contextlib.contextmanager
+    def using(self, stream: int = 0) -> Iterator[None]:
+        self._call("cuCtxPushCurrent", self._context)
+        outer, self._stream.handle = self._stream.handle, stream
+        try:
+            yield
+        finally:
+            self._stream.handle = outer
+            self._call("cuCtxPopCurrent")
+
+    def allocate(self, size: int) -> int:
+        if not 0 <= size < 2**62:
+            raise MemoryError(f"unable to allocate {size} bytes on {self.name}")
+        return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
+
+    def free(self, address: int) -> None:
+        self._call("cuMemFreeAsync", address, self._stream.handle)
+
+    def upload(self, address: int, source: int, size: int) -> None:
+        self._call("cuMemcpyHtoDAsync", address, source, size, self._stream.handle)
+        # The copy may read its source later, as it does from pinned memory.
+        self.wait()
+
+    def download(self, target: int, address: int, size: int) -> None:
+        self._call("cuMemcpyDtoHAsync", target, address, size, self._stream.handle)
+        self.wait()
+
+    def copy(self, target: int, address: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync", target, address, size, self._stream.handle)
+
+    def wait(self, for_all_streams: bool = False) -> None:
+        if for_all_streams:
+            self._call("cuCtxSynchronize")
+        else:
+            self._call("cuStreamSynchronize", self._stream.handle)
+
+    def load(self, image: bytes, names: Sequence[str]) -> list[Kernel]:
+        options, log = self._api.CUjit_option, bytearray(_LOG_BYTES)
+        keys = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        status, handle = self._api.cuModuleLoadDataEx(image + b"\0", len(keys), keys, [log, len(log)])
+        self._check("cuModuleLoadDataEx", status, "\n" + log.partition(b"\0")[0].decode(errors="replace"))
+        module = _Module()
+        weakref.finalize(module, self._unload, handle).atexit = False
+        functions = [self._call("cuModuleGetFunction", handle, name.encode()) for name in names]
+        return [functools.partial(self._launch, module, function) for function in functions]
+
+    def _unload(self, handle: Any) -> None:
+        with self.using():
+            self.wait(for_all_streams=True)
+            self._call("cuModuleUnload", handle)
+
+    def _launch(self, module: "_Module", function: Any, blocks: int, threads: int, slots: int, count: int) -> None:
+        # The driver takes the address of each argument, and copies as many bytes as the kernel declares.
+        pointers = (ctypes.c_uint64 * count)(*range(slots, slots + 8 * count, 8))
+        shape = blocks, 1, 1, threads, 1, 1
+        self._call("cuLaunchKernel", function, *shape, 0, self._stream.handle, ctypes.addressof(pointers), 0)
+
+
+class _Module:
+    """Its kernels refer to it, and it is unloaded after the last of them."""

@@ -1,0 +1,175 @@
+"""Follows a plan on a device. NumPy's arrays are copied in and out, and those that are there already stay there."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import arrays, context
+from ..errors import DeviceError
+from ..launch import Saved, Source, end_failed_call, formats, python_tuple
+from ..loader import CodeObject
+from ..plan import BUFFER, Plan
+from . import memory
+from .call import Call, Loaded, merged
+from .device import find_device
+from .memory import Resident
+
+# A copy on the device keeps this much of its original's alignment.
+_ALIGNMENT = 16
+
+
+@dataclass
+class Counts:
+    launches: int = 0
+
+
+class DeviceLauncher:
+    """Called as `launch.launcher`'s function is. If an input is on the device, the arrays that it makes stay there.
+
+    It adds the kernels that it runs to `counts.launches`.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        code: CodeObject,
+        symbol: str,
+        backend: str,
+        fail: Callable[[int, context.Context, Saved], NoReturn],
+        callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
+        counts: Any = None,
+    ) -> None:
+        self.plan, self.backend, self.fail, self.callbacks = plan, backend, fail, callbacks
+        self.counts = counts or Counts()
+        self.entry = context.ENTRY(code.address(symbol))
+        self.pack, self.unpack = formats(slot.type for slot in plan.slots).pack, formats(plan.results).unpack_from
+        self.loaded = functools.cache(functools.partial(Loaded, code))
+        source = Source(plan)
+        lines = [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
+        allocated = python_tuple(f"o{k}" for k in range(len(plan.allocations)))
+        slots = python_tuple(source.array(slot) if slot.type == BUFFER else source.slot(slot) for slot in plan.slots)
+        lines.append(f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = enter({allocated}, {slots})")
+        lines += ["adopted = {}", *(f"v{k} = {source.output(output)}" for k, output in enumerate(plan.outputs))]
+        lines.append(f"return {python_tuple(f'v{k}' for k in range(len(plan.outputs)))}")
+        self.follow = source.function(["empty", "enter", "adopt", *source.inputs], lines, {"view": arrays.view})
+
+    def __call__(self, *inputs: Any, stream: int = 0) -> tuple[Any, ...]:
+        residents = [each for each in inputs if isinstance(each, Resident)]
+        device = residents[0].home if residents else find_device(self.backend)
+        for resident in residents:
+            if resident.home is not device or device.backend != self.backend:
+                wanted = device.name if device.backend == self.backend else self.backend
+                raise DeviceError(f"an array is on {resident.home.name}, but the function runs on {wanted}")
+        call = Call(self.loaded(device), self.callbacks(*inputs) if self.callbacks else ())
+        arguments = [memory.ghost_of(each) if isinstance(each, Resident) else each for each in inputs]
+        run = _Run(self, call, arguments, stays=bool(residents))
+        with device.using(stream):
+            try:
+                outputs = self.follow(run.empty, run.enter, run.adopt, *arguments)
+            finally:
+                self.counts.launches += call.launches
+                call.close()
+        if not residents:
+            return outputs  # type: ignore[no-any-return]
+        known = {id(argument): given for argument, given in zip(arguments, inputs, strict=True)}
+        for output in (each for each in outputs if id(each) not in known and _is_ghost(each)):
+            known[id(output)] = type(residents[0])(device, output)
+        return tuple(known.get(id(output), output) for output in outputs)
+
+
+def _is_ghost(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and memory.allocation_of(value) is not None
+
+
+class _Backup:
+    """What an array on the device held. `launch.restore` assigns it to itself."""
+
+    def __init__(self, call: Call, ghost: np.ndarray) -> None:
+        self.device, (self.start, end) = call.device, memory.bounds(ghost)
+        self.size = end - self.start
+        self.copy = call.allocate(self.size)
+        self.device.copy(self.copy, self.start, self.size)
+
+    def __setitem__(self, everything: Any, backup: Any) -> None:
+        self.device.copy(self.start, self.copy, self.size)
+
+
+class _Run:
+    def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], stays: bool) -> None:
+        self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, stays
+        self.empty: Any = functools.partial(memory.empty_ghost, self.device) if stays else np.empty
+        # Stretches of host memory, each with what to add to its addresses for those of its copy.
+        self.mirrors: list[tuple[int, int, int]] = []
+
+    def _mirror(self, host_arrays: Sequence[np.ndarray], copies_in: bool) -> None:
+        for start, end in merged(map(memory.bounds, host_arrays)):
+            address = self.call.allocate(end - start + start % _ALIGNMENT) + start % _ALIGNMENT
+            self.mirrors.append((start, end, address - start))
+            if copies_in:
+                self.device.upload(address, start, end - start)
+
+    def _address(self, array: np.ndarray) -> int:
+        low, high = memory.bounds(array)
+        if low == high or _is_ghost(array):
+            return low
+        return next(low + shift for start, end, shift in self.mirrors if start <= low < end)
+
+    def _copy_out(self, written: Sequence[np.ndarray]) -> None:
+        for array in (each for each in written if not _is_ghost(each)):
+            memory.download(self.device, self._address(array), array)
+
+    def _saved(self) -> list[Any]:
+        undone = (self.inputs[number] for number in self.launcher.plan.undone)
+        return [(_Backup(self.call, x), None) if _is_ghost(x) else (x, x.copy()) for x in undone if x.size]
+
+    def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
+        launcher, plan = self.launcher, self.launcher.plan
+        buffers = {k: value for k, value in enumerate(slots) if plan.slots[k].type == BUFFER}
+        given = [array for k, array in buffers.items() if plan.slots[k].source[0] == "x" and not _is_ghost(array)]
+        self._mirror(given, copies_in=True)
+        self._mirror(() if self.stays else allocated, copies_in=False)
+        self.call.spans = [memory.bounds(array) for array in buffers.values() if _is_ghost(array)]
+        # A buffer's slot holds the address of its address.
+        addresses = (ctypes.c_uint64 * len(slots))()
+        values = list(slots)
+        for k, array in buffers.items():
+            addresses[k], values[k] = self._address(array), ctypes.addressof(addresses) + 8 * k
+        saved, arguments = self._saved(), launcher.pack(*values)
+        native = context.acquire()
+        native.callbacks = self.call  # type: ignore[assignment]
+        status = launcher.entry(native.address, arguments, native.results_address)
+        native.callbacks = self.call.callbacks
+        raise_device_failure(status, native)
+        self._copy_out([self.inputs[number] for number in plan.written])
+        if status:
+            launcher.fail(status, native, saved)
+        results = launcher.unpack(native.results)
+        native.callbacks = ()
+        context.release(native)
+        self._copy_out(allocated)
+        return results
+
+    def adopt(
+        self, adopted: dict[int, Any], inputs: Sequence[Any], origin: int, address: int, length: int, dtype: np.dtype
+    ) -> Any:
+        """As `arrays.adopt`."""
+        if origin >= 0:
+            return inputs[origin]
+        if address not in adopted:
+            array = adopted[address] = self.empty((length,), dtype)
+            if length:
+                (self.device.copy if self.stays else self.device.download)(array.ctypes.data, address, array.nbytes)
+        return adopted[address]
+
+
+def raise_device_failure(status: int, native: context.Context) -> None:
+    """If a request failed, release the context and raise why."""
+    if status == context.CALLBACK_RAISED and native.fields.request_number < 0:
+        error = native.raised
+        assert error is not None
+        end_failed_call(status, native)
+        raise error
