@@ -150,7 +150,23 @@ def _chain(cx: "Context", /, *iterables: Any) -> Any:
 
 @handles(itertools.product)
 def _cartesian(cx: "Context", /, *iterables: Any, repeat: Any = 1) -> Any:
+    ranges = [cx.force(iterable) for iterable in iterables]
+    if all(type(each) in (range, Range) for each in ranges) and type(repeat) is int and repeat > 0:
+        return _grid(cx, itertools.product, ranges * repeat)
     return _posing_as(itertools.product, cx.call(polyfills.cartesian, *iterables, repeat=repeat))
+
+
+@handles(np.ndindex)
+def _ndindex(cx: "Context", /, *shape: Any) -> Any:
+    sizes = items_of(first) if len(shape) == 1 and is_tuple(first := cx.force(shape[0])) else shape
+    ranges = [cx.call(range, size) for size in sizes]
+    for each in ranges:
+        cx.trace(cx.graph.require, operators.binary(cx, "ge", each.stop, 0))
+    return _grid(cx, np.ndindex, ranges)
+
+
+def _grid(cx: "Context", cls: type, ranges: list[Any]) -> Any:
+    return cx.new(iterators.Grid(cls, ranges, [containers.length(cx, each) for each in ranges]))
 
 
 _register_operators()

@@ -12,7 +12,7 @@ from .. import numpy_ops
 from ..bytecodes.program import program_of
 from ..controls import DISABLED_CODE, NONSTRICT_CODE
 from ..tracing import UNBOUND, Traced
-from . import attributes, builtins, constants, containers, flow, iterators, nonstrict, operators
+from . import attributes, builtins, constants, containers, flow, growing, iterators, nonstrict, operators, taught
 from .frame import Frame
 from .guards import Outside
 from .signals import Opaque, refuse
@@ -50,6 +50,8 @@ def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str
     """The call that is left once methods, partials and callable objects are unwrapped."""
     while True:
         callee = cx.force(callee)
+        if taught.lesson_for(cx, callee):
+            return callee, args, kwargs
         if type(callee) is Method:
             callee, args = callee.function, (callee.receiver, *args)
         elif type(callee) is Partial:
@@ -71,6 +73,8 @@ def _is_cached_type_test(callee: Any) -> bool:
 
 def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     callee, args, kwargs = resolve(cx, callee, args, kwargs)
+    if lesson := taught.lesson_for(cx, callee):
+        return taught.call(cx, lesson, callee, args, kwargs)
     if type(callee) is Function:
         return _inline(cx, callee, args, kwargs)
     if (handler := builtins.HANDLERS.get(id(callee))) is not None:
@@ -172,6 +176,8 @@ def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], 
 
 def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
+    if args and growing.is_read_by(function, args[0]) and "copy" not in kwargs:
+        args = (growing.as_array(cx, args[0]), *args[1:])
     ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
     is_ufunc = is_a(ufunc, np.ufunc)
     objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]

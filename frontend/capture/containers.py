@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..tracing import UNBOUND, Number, Traced, Unsupported
-from . import attributes, constants, iterators, operators, polyfills
+from . import attributes, constants, growing, iterators, operators, polyfills
 from .signals import refuse
 from .values import (
     MOST_ITEMS,
@@ -57,6 +57,8 @@ def length(cx: "Context", value: Any) -> Any:
         return result
     if is_a(value, Traced):
         return operators.through_table(cx, len, [value])
+    if growing.has_rows(value):
+        return growing.length(cx, value)
     if type(value) in (List, Set) and value.source is not None and not getattr(value, "fields", None):
         return cx.guards.length(value.source)
     if type(value) in (Dict, View):
@@ -78,6 +80,8 @@ def get_item(cx: "Context", value: Any, index: Any) -> Any:
         if not is_atom(value) and type(value) is not Range and value not in (list, dict, tuple, set):
             refuse(f"indexing a {type_of(value).__name__}")
         return constants.fold(cx, operator.getitem, (value, index))
+    if growing.has_rows(value):
+        return growing.item_at(cx, value, index)
     index = _position(cx, index)
     source = value.source if type(value) is List and not value.fields and type(index) is int else None
     if source is not None and -len(source.value) <= index < len(source.value):

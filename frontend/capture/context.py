@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from ..tracing import Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
 from ..transforms import stack
-from . import calls, outside
+from . import calls, growing, outside
 from .frame import Frame, Region
 from .guards import Guards, Outside
 from .notes import History, Notes, Spot
@@ -86,7 +86,15 @@ class Context:
     def new_list(self, items: Iterable[Any]) -> List:
         made = self.new(List(list))
         made.fields[List.ITEMS] = tuple(items)
+        growing.start(self, made)
         return made
+
+    def require_known_items(self, items: Any) -> None:
+        if growing.has_rows(items):
+            growing.give_up(self, items)
+
+    def grows_by(self, items: List, item: Any) -> bool:
+        return growing.append(self, items, item)
 
     def new_dict(self, entries: Mapping[Any, Any], role: str = "") -> Dict:
         made = self.new(Dict(dict), role)

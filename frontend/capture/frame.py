@@ -88,6 +88,8 @@ class Region:
     is_loop: bool
     opened: int
     saved: dict[Holder, dict[Any, Any]] = field(default_factory=dict)
+    # Of a loop that is sure to take this many.
+    turns: int | None = None
 
     def undo(self) -> dict[Holder, dict[Any, Any]]:
         """Put the former fields back, and return those that they replace."""

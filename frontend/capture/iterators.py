@@ -1,5 +1,6 @@
 """Iterators. Those over ranges, arrays and sequences can also give any later item, which lets a loop be traced."""
 
+import functools
 import operator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -88,6 +89,35 @@ class Indexed(Iterator):
 
 def range_bounds(value: Any) -> tuple[Any, Any, Any]:
     return value.start, value.stop, value.step if type(value) is range else value.stride
+
+
+@dataclass(eq=False, repr=False)
+class Grid(Iterator):
+    """Goes through every tuple of one number from each of `ranges`, which have these `sizes`."""
+
+    ranges: list[Any]
+    sizes: list[Any]
+    position: int = 0
+
+    def next(self, cx: "Context") -> Any:
+        if (more := operators.truth(cx, self.remaining(cx))) is False:
+            return DONE
+        if more is not True:
+            raise Unsupported("the length of a loop that cannot be in the graph is known only at run time")
+        item = self.ahead(cx, 0)
+        self.position += 1
+        return item
+
+    def remaining(self, cx: "Context") -> Any:
+        total = functools.reduce(functools.partial(operators.binary, cx, "mul"), self.sizes, 1)
+        return operators.binary(cx, "sub", total, self.position)
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        rest, numbers = operators.binary(cx, "add", count, self.position), []
+        for axis, size in reversed(list(enumerate(self.sizes))):
+            rest, index = cx.call(divmod, rest, cx.call(max, size, 1)) if axis else (0, rest)
+            numbers.append(Indexed(Indexed, self.ranges[axis]).ahead(cx, index))
+        return tuple(reversed(numbers))
 
 
 @dataclass(eq=False, repr=False)
@@ -222,6 +252,7 @@ def iterate(cx: "Context", value: Any) -> Any:
             refuse(f"going through a {value.cls.__name__}")
         return value
     elif type(value) in (List, Range, range, str, bytes, Array) or is_tuple(value):
+        cx.require_known_items(value)
         if type(value) is Array:
             containers.length(cx, value)
         value = cx.new(Indexed(Indexed, value))
@@ -316,6 +347,7 @@ def backwards(cx: "Context", value: Any) -> Any:
             return cx.call(method, value)
         if not is_tuple(value):
             refuse(f"reversing a {type_of(value).__name__}")
+    cx.require_known_items(value)
     if type(value) is range:
         return cx.new(Indexed(Indexed, value[::-1]))
     if type(value) in (Dict, View):

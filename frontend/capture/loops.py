@@ -101,6 +101,9 @@ class _TracedLoop:
         self.end = None if count is None else frame.target
         body = program.body(loop)
         returns = any(program.has(place, "return") for place in body)
+        self.runs_to_its_end = not returns and all(
+            successor in body for place in body if place != loop.header for successor in program.successors(place)
+        )
         self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
         self.slots = sorted(self.written & frame.live([loop.header, *program.exits(loop), *[RETURNED] * returns]))
         self.fields = [
@@ -187,6 +190,7 @@ class _TracedLoop:
             flow.run(cx, frame, self.program.order[loop.latch])
 
         with cx.region(frame, loop.header, is_loop=True) as region:
+            region.turns = self.count if type(self.count) is int and self.runs_to_its_end else None
             turn = self._outcome(region) if flow.attempt(cx, frame, go) else None
             region.undo()
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]

@@ -224,6 +224,8 @@ class Branch:
         return False
 
     def _pair_holders(self, a: Holder, b: Holder) -> Holder:
+        self.cx.require_known_items(a)
+        self.cx.require_known_items(b)
         if self._is_first_meeting(a, b) & self._is_first_meeting(b, a):
             a.fields = self._pair_fields(a, a.fields, b.fields)
             if isinstance(a, Instance) and isinstance(b, Instance):

@@ -47,6 +47,8 @@ class Notes:
     # For each loop, the tuples that its variables turn into, and the (holder, key) pairs that it writes.
     shapes: dict[tuple[Spot, int], Any] = field(default_factory=dict)
     written: dict[Spot, tuple[tuple[Any, Any], ...]] = field(default_factory=dict)
+    # By where they are made, the lists that loops append to, and whether the graph can hold them.
+    growing: dict[Any, bool] = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
     abandoned: set[Spot] = field(default_factory=set)
     # The keys of numbers and sizes that stay constant although they change.

@@ -6,7 +6,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from ..tracing import UNBOUND, UNUSED, Traced
-from . import iterators
+from . import growing, iterators
 from .signals import Rewind
 from .values import (
     DESCRIPTORS,
@@ -108,6 +108,9 @@ class Rebuilder:
             key = List.ITEMS if List.ITEMS in fields else List.ADDED
             items = self.sequence(fields[key])
             self.lines.append(f"{name}[:] = {items}" if key == List.ITEMS else f"{name}.extend({items})")
+            if growing.has_rows(holder):
+                rows, are_builtin = growing.for_python(self.cx, holder)
+                self.lines.append(f"{name}.extend({self.expression(rows)}{'.tolist()' * are_builtin})")
             return
         is_class = holder.cls is types.MappingProxyType
         owner = self.constant(holder.source.parent.value) if is_class and holder.source and holder.source.parent else ""
@@ -205,6 +208,9 @@ class Rebuilder:
             case iterators.Indexed():
                 sequence = self._filled(value, value.sequence)
                 return f"{constant(_backwards)}({sequence}, {each(value.last)} - {value.position})"
+            case iterators.Grid():
+                parts = value.ranges if value.cls is itertools.product else value.sizes
+                return f"{constant(_advanced)}({constant(value.cls)}(*{self.sequence(parts)}), {value.position})"
             case iterators.Enumerate():
                 return f"enumerate({each(value.inner)}, {each(value.count)})"
             case iterators.Zip():

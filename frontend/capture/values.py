@@ -166,13 +166,20 @@ class List(Holder):
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
 
+    # That of its rows, if it is one of `growing`'s.
+    kind: Any = field(default=None, init=False)
+
     def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
         return () if key == self.ADDED else (*outside_items(cx, source), *self.get(cx, self.ADDED))
 
     def items(self, cx: "Context") -> tuple[Any, ...]:
+        cx.require_known_items(self)
         return self.get(cx, self.ITEMS)
 
     def extend(self, cx: "Context", items: Any) -> None:
+        if len(items := tuple(items)) == 1 and cx.grows_by(self, items[0]):
+            return
+        cx.require_known_items(self)
         key = self.ITEMS if self.ITEMS in self.fields else self.ADDED
         self.set(cx, key, (*self.get(cx, key), *items))
 

@@ -69,8 +69,20 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
     return result
 
 
+def _has_many_rows(arrays: Any) -> bool:
+    """Whether it is an array whose length only the running graph knows."""
+    return isinstance(arrays, Array) and arrays.ndim > 0 and not sizes.is_backed(arrays.extents[0])
+
+
+def _copy_of_rows(array: Array, dtype: Any, casting: Any) -> Array:
+    checks.require_at_least(array.extents[0], 1, lambda: ValueError("need at least one array to join"))
+    return concatenate([array], dtype=dtype, casting=casting)
+
+
 @implements(np.stack)
 def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if _has_many_rows(arrays):
+        return Array.of(moveaxis(_copy_of_rows(arrays, dtype, casting), 0, axis).read_value())
     parts = [as_array(item) for item in _items(arrays)]
     if len({part.ndim for part in parts}) != 1:
         raise ValueError("all input arrays must have the same shape, and at least one is needed")
@@ -80,6 +92,9 @@ def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "sam
 
 @implements(np.vstack)
 def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if _has_many_rows(tup) and tup.ndim <= 2:
+        rows = _copy_of_rows(tup, dtype, casting)
+        return rows if rows.ndim == 2 else expand_dims(rows, 1)
     return concatenate([with_rank(item, 2) for item in _items(tup)], 0, dtype=dtype, casting=casting)
 
 

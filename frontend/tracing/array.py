@@ -100,6 +100,8 @@ class Array(Traced):
         inputs = [memory for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
         if self.is_scalar or not self.writeable or not all(memory.example.flags.writeable for memory in inputs):
             raise ValueError("assignment destination is read-only")
+        if any(memory.is_collected for memory in self.storage.possible_memories()):
+            raise Unsupported("an array is changed after a loop has appended it to a list")
         for size in (size for memory in self.storage.possible_memories() for size in memory.guesses):
             sizes.decide_equal(size, 0)
 

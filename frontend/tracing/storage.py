@@ -44,6 +44,8 @@ class Storage:
         self.origin: Size = -1
         # Control flow may hand this memory on under another name.
         self.escapes = False
+        # A list holds a copy of it in its stead, so it must not change.
+        self.is_collected = False
         # With declared sizes: this is a copy, or has one, that NumPy would not make if one of these sizes were zero.
         # That shows only if it is written to.
         self.guesses, current().guesses = current().guesses, []

@@ -297,7 +297,7 @@ def test_a_long_loop_that_appends_compiles_its_body_once():
         sums = []
         for _ in range(300):
             x = np.sqrt(x + 1)
-            sums.append(x[0])
+            sums.append((x[0], x[1]))
         return sums
 
     compiled = agree(history, lambda: (np.ones(50_000),), repeats=1)
