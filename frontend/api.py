@@ -9,7 +9,8 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .backends import require_known
-from .controls import plain_function_of, require_callable
+from .compiled import CompiledFunction, copy_of, plain_function_of
+from .controls import require_callable
 from .errors import GraphBreakError, StepwellWarning
 from .execution.report import Stats
 from .execution.session import SESSIONS, Backend, Session
@@ -42,13 +43,15 @@ def compile(
     once they have changed (None). `freeze` allows weights to be prepacked, which no backend does yet. `passes`
     are your own, and run at the stages that they name.
 
-    The result is a function, with `.stats` and `.lower(*args, **kwargs)`.
+    The result acts as a function, pickles, and has `.stats` and `.lower(*args, **kwargs)`.
     """
     if backend is not None and not callable(backend):
         require_known(backend, ", or a callable (graph, example_inputs) -> callable")
     if not (dynamic is None or isinstance(dynamic, bool)):
         raise TypeError(f"dynamic must be None, True or False, not {dynamic!r}")
-    options = Options(bool(fullgraph), dynamic, bool(freeze), checked_passes(passes), None if callable(backend) else backend)
+    options = Options(
+        bool(fullgraph), dynamic, bool(freeze), checked_passes(passes), None if callable(backend) else backend
+    )
     again = functools.partial(compile, **{**vars(options), "backend": backend})
     if function is None:
         return again
@@ -58,11 +61,13 @@ def compile(
     if sys.version_info[:2] > NEWEST_PYTHON:
         return _uncompiled(function, fullgraph)
     session = Session(plain, backend if callable(backend) else None, options)
-    compiled: Any = session.root.function
+    compiled: Any = CompiledFunction(session.root.function, plain, function, again)
     if plain.__code__.co_flags & _SUSPENDS and not fullgraph:
         # Only its callers can be compiled. As a copy, it is still a generator or a coroutine to `inspect`.
-        compiled, session.stats.breaks = _copy(plain), 1
-    functools.update_wrapper(compiled, function, updated=("__dict__",) * isinstance(function, FunctionType))
+        compiled, session.stats.breaks = copy_of(plain), 1
+    functools.update_wrapper(
+        compiled, function, updated=("__dict__",) * isinstance(function, FunctionType | CompiledFunction)
+    )
     compiled.stats, compiled.lower = session.stats, session.lower
     for watch in WATCHERS:
         compiled = watch(session, compiled)
@@ -71,9 +76,7 @@ def compile(
 
 def as_function(target: Callable[..., Any]) -> FunctionType:
     """A Python function that does what `target` does."""
-    if type(target) is FunctionType:
-        return plain_function_of(target) or target
-    return _caller(target)
+    return target if type(target) is FunctionType else plain_function_of(target) or _caller(target)
 
 
 def _caller(target: Callable[..., Any]) -> Any:
@@ -82,12 +85,6 @@ def _caller(target: Callable[..., Any]) -> Any:
 
     # With these globals, capture takes `target` for the user's and guards what it reads there.
     return FunctionType(call.__code__, {}, None, None, call.__closure__)
-
-
-def _copy(function: FunctionType) -> FunctionType:
-    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
 
 
 def _uncompiled(function: Callable[..., Any], fullgraph: bool) -> Any:

@@ -1,14 +1,10 @@
 """What a program can tell capture. None of it changes what the program does."""
 
 import functools
-import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# The global of a compiled function that holds the plain one.
-PLAIN = "__plain__"
 
 
 def graph_break() -> None:
@@ -42,11 +38,6 @@ def require_callable(function: F, user: str) -> F:
     if not callable(function):
         raise TypeError(f"{user} takes a callable, not {type(function).__name__}")
     return function
-
-
-def plain_function_of(function: Any) -> types.FunctionType | None:
-    """What `function` stands for, if it is a compiled function."""
-    return function.__globals__.get(PLAIN) if type(function) is types.FunctionType else None
 
 
 DISABLED_CODE = disable(graph_break).__code__

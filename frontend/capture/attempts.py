@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..bytecodes.program import program_of
-from ..controls import plain_function_of
+from ..compiled import plain_function_of
+from ..device_array import DeviceArray
 from ..options import Options
 from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
 from . import calls, flow, iterators, outside
@@ -270,7 +271,7 @@ def _left_to_python(failure: _Failure, raises: bool) -> Segment:
     if raises:
         # The graph was never finished, so it has no guards of its own.
         for source in cx.inputs:
-            if type(array := source.value) is np.ndarray:
+            if type(array := source.value) in (np.ndarray, DeviceArray):
                 layout = guards.constant((array.dtype, array.shape, array.strides, array.flags.writeable))
                 guards.require(f"{guards.constant(_layout)}({guards.typed(source)}) == {layout}", "is the same")
             elif is_atom(array) and is_a(array, (int, float, complex, np.generic)):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..compiled import CompiledFunction
 from ..tracing import UNBOUND, Either, Traced
 from . import constants, outside
 from .guards import Outside
@@ -73,7 +74,7 @@ def _kind(cx: "Context", member: Any) -> type:
     if type(member) is not Outside:
         return object if is_a(member, Either) else type_of(member)
     cx.guards.typed(member)
-    return type(member.value)
+    return types.FunctionType if type(member.value) is CompiledFunction else type(member.value)
 
 
 def _is_data_descriptor(cx: "Context", member: Any) -> bool:

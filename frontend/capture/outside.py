@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import numpy_ops
-from ..controls import plain_function_of
+from ..compiled import CompiledFunction, plain_function_of
+from ..device_array import DeviceArray
 from ..tracing import UNBOUND
 from . import builtins, constants
 from .guards import Guards, Outside
@@ -69,7 +70,7 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     value, cls, guards = source.value, type(source.value), cx.guards
     if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
         return _number(cx, source)
-    if cls is np.ndarray:
+    if cls is np.ndarray or cls is DeviceArray:
         return _canonical(cx, source, _array)
     if value is None or is_a(value, np.ufunc):
         guards.same(source)
@@ -97,7 +98,7 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     if cls is functools.partial:
         args, keywords = cx.force(source.attribute("args")), cx.force(source.attribute("keywords")).entries(cx)
         return Partial(cls, source.attribute("func"), args, keywords, source=source)
-    if cls is types.FunctionType:
+    if cls is types.FunctionType or cls is CompiledFunction:
         return _function(cx, source)
     if cls is types.MappingProxyType and source.parent and is_a(source.parent.value, type):
         return cx.new(Dict(cls, f"{source.parent.label}.", source=source))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from ..bytecodes.paused import Paused
-from ..controls import PLAIN
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
@@ -85,7 +84,7 @@ class Entry:
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
         names |= {"clock": time.perf_counter, "left_over": self._left_over}
-        names |= {"fn": example, "code": routine.code, PLAIN: example} if self.pinned else {}
+        names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
         for stale in set(self.namespace) - {*names, "__builtins__"}:

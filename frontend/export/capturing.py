@@ -20,6 +20,7 @@ from ..capture.context import Context
 from ..capture.guards import Outside
 from ..capture.pytrees import TreeConverter
 from ..capture.values import Dict, Holder, is_atom, is_static
+from ..compiled import CompiledFunction
 from ..errors import ExportError, GraphBreakError, ShapeError
 from ..execution.report import describe
 from ..execution.session import Session
@@ -219,7 +220,9 @@ def _require_constants(node: Node, path: str) -> None:
     """What is neither an array nor a container must be unable to change."""
     if isinstance(node, Constant):
         value = node.value
-        if not (is_atom(value) or is_static(value) or type(value) in (*tree.NODES, FunctionType, slice)):
+        if not (
+            is_atom(value) or is_static(value) or type(value) in (*tree.NODES, FunctionType, CompiledFunction, slice)
+        ):
             advice = "register its class with register_dataclass, register_node or register_constant"
             raise ExportError(f"{path} is a {type(value).__name__}, which is no pytree: {advice}")
     elif not isinstance(node, Leaf):

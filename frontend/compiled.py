@@ -1,0 +1,106 @@
+"""What `compile` returns. It is no Python function, because pickle can save one of those only by its name."""
+
+import collections
+import functools
+import sys
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, SupportsIndex, TypeAlias
+
+# `compile`, with its options.
+Compiler: TypeAlias = "functools.partial[Any]"
+
+# With these, `inspect` reads it as a function.
+_OF_PLAIN = frozenset(("__name__", "__qualname__", "__code__", "__defaults__", "__kwdefaults__", "__annotations__"))
+_TWIN = "._twin"
+# A worker unpickles its function for every task, and should capture it once.
+_unpickled: "collections.deque[CompiledFunction]" = collections.deque(maxlen=64)
+
+
+class CompiledFunction:
+    """It pickles as what was compiled does, with the options and without native code."""
+
+    # A slot as `__call__` leads to the generated code without a frame of ours.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_compiler", "_plain", "_target", "_twin")
+
+    def __init__(self, entry: Callable[..., Any], plain: FunctionType, target: Any, compiler: Compiler) -> None:
+        self.__call__, self._plain, self._target, self._compiler = entry, plain, target, compiler
+        # The plain function, under a name that still leads to it once a decorator has taken its own.
+        self._twin = copy_of(plain)
+        self._twin.__qualname__ += _TWIN
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_PLAIN:
+            raise AttributeError(f"a compiled function has no attribute {name!r}")
+        return getattr(self._plain, name)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {self.__qualname__} at {id(self):#x}>"
+
+    def __copy__(self) -> "CompiledFunction":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "CompiledFunction":
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        target = self._target
+        if _found_by_name(self):
+            if self.__module__ != "__main__" or int(protocol) < 4:
+                return self.__qualname__
+            # Of the functions in a script or a notebook, pickle saves the name, and cloudpickle the code.
+            if target is self._plain:
+                for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                    setattr(self._twin, name, getattr(target, name))
+                target = self._twin
+        return object.__new__, (CompiledFunction,), (target, self._compiler)
+
+    def __setstate__(self, state: tuple[Any, Compiler]) -> None:
+        target, compiler = state
+        if type(target) is not FunctionType:
+            made = compiler(target)
+        elif not target.__qualname__.endswith(_TWIN):
+            made = _shared(target, compiler) if _found_by_name(target) else compiler(target)
+        elif _found_by_name(target):
+            made = _at(target.__module__, target.__qualname__.removesuffix(_TWIN))
+        else:
+            target.__qualname__ = target.__qualname__.removesuffix(_TWIN)
+            made = compiler(target)
+        self.__call__, self._plain, self._twin = made.__call__, made._plain, made._twin
+        self._target, self._compiler = made._target, compiler
+        vars(self).update(vars(made))
+
+
+def plain_function_of(function: Any) -> FunctionType | None:
+    """What `function` stands for, if it is a compiled function."""
+    return function._plain if type(function) is CompiledFunction else None
+
+
+def copy_of(function: FunctionType) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    for name in functools.WRAPPER_ASSIGNMENTS:
+        setattr(copy, name, getattr(function, name))
+    return copy
+
+
+def _at(module: str, qualified_name: str) -> Any:
+    found = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _found_by_name(function: Any) -> bool:
+    return _at(function.__module__, function.__qualname__) is function
+
+
+def _shared(function: FunctionType, compiler: Compiler) -> CompiledFunction:
+    for made in list(_unpickled):
+        if made._target is function and made._compiler.keywords == compiler.keywords:
+            return made
+    _unpickled.append(made := compiler(function))
+    return made
