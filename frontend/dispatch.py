@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import tree
+from .device_array import is_on_device
 from .tensor import Tensor
 from .transforms import stack
 
@@ -98,11 +99,13 @@ def own_keys(x: Any) -> KeySet:
         return KeySet("CPU") if type(x) is np.ndarray else KeySet("CPU", "Subclass")
     if isinstance(x, (np.generic, int, float, complex)):
         return KeySet("CPU")
+    if not isinstance(x, Tensor) and is_on_device(x):
+        return KeySet("CUDA")
     if not isinstance(x, Tensor):
         raise TypeError(f"dispatch_keys takes an array, a number or a Tensor, not {type(x).__name__}")
     keys = KeySet() if type(x) is Tensor else KeySet("Subclass")
     if type(x) not in tree.NODES:
-        return keys | KeySet(x.device.upper())
+        return keys | KeySet("CPU" if x.device == "cpu" else "CUDA")
     for child in tree.NODES[type(x)].flatten(x)[0]:
         for leaf in [child] if isinstance(child, Tensor) else tree.flatten(child)[0]:
             if isinstance(leaf, (np.ndarray, np.generic, Tensor)):

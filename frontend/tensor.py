@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .device_array import DeviceArray, adopted, is_on_device, moved
+
 
 def _of_the_array(name: str) -> property:
     """An attribute that NumPy lets a program assign. It must reach the array, not stay on the tensor."""
@@ -35,19 +37,21 @@ class Tensor(NDArrayOperatorsMixin):
             array = array._data
         elif isinstance(array, np.generic) or not _is_array(array):
             array = np.asarray(array)
+        elif not isinstance(array, (np.ndarray, DeviceArray)) and is_on_device(array):
+            array = adopted(array)
         self._data = array
 
     @property
     def device(self) -> str:
-        return "cpu"
+        return self._data.device if isinstance(self._data, (np.ndarray, DeviceArray)) else "cpu"
 
     def to(self, device: str) -> "Tensor":
-        if device != "cpu":
-            raise ValueError(f'unknown device {device!r}: only "cpu" is available')
-        return self
+        """This tensor, if it is on "cpu", "cuda", "cuda:N" or "cuda-sim" already, and otherwise a copy that is."""
+        return self if self.device == ("cuda" if device == "cuda:0" else device) else Tensor(moved(self._data, device))
 
     def numpy(self) -> Any:
-        return self._data
+        """The array, or a copy in host memory of one on a device."""
+        return self._data if self.device == "cpu" else moved(self._data, "cpu")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._data, dtype=dtype, copy=copy)

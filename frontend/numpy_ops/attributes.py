@@ -9,6 +9,7 @@ import numpy as np
 from ...passes.polynomial import product
 from ..tracing import Array, Number, Unsupported
 from ..tracing.number import integer
+from ..tracing.recorder import current
 from ..tracing.storage import InputStorage
 from ..tracing.value import real_dtype
 from .conversion import as_array, is_scalar
@@ -20,6 +21,14 @@ from .table import attribute, implements
 
 # `tolist` makes an op for each element.
 _MOST_LISTED = 256
+
+
+@attribute("device")
+def _device(array: Array) -> str:
+    """What a graph makes stays on the device of its inputs."""
+    if isinstance(array.storage, InputStorage):
+        return array.storage.example.device
+    return "cpu" if (device := current().device) is None else device.name
 
 
 @attribute("itemsize")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...dialects import ArrayType, BufferType
 from ...passes.polynomial import Size, dot, lone_atom, product
+from ..device_array import DeviceArray
 from . import layout, sizes
 from .array import Array
 from .number import DTYPES, Number, fits_int64, integer
@@ -43,6 +44,10 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
     with recorder.inside(recorder.top):
         if type(value) is np.ndarray:
             return _array(entry, value, dynamic, extents)
+        if type(value) is DeviceArray:
+            recorder.device = value.home
+            entry.guards.append((f"{entry.name}.home is {recorder.constant_name(value.home)}", f"is on {value.device}"))
+            return _array(entry, value, dynamic, extents)  # type: ignore[arg-type]
         if type(value) is int:
             if not fits_int64(value):
                 raise Unsupported("an int of more than 64 bits")

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ...runtime import context
+from ...runtime.cuda.abi import CPU
+from ...runtime.cuda.launch import DeviceLauncher
 from ...runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
@@ -19,9 +21,11 @@ class Launch:
     checks: Sequence[Check]
     callbacks: Sequence[Callback]
 
-    def bind(self, code: CodeObject, symbol: str) -> Launcher:
+    def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None) -> Launcher:
         calls = functools.partial(Calls, self.callbacks) if self.callbacks else None
-        return launcher(self.plan, code, symbol, self._fail, calls)
+        if backend == CPU:
+            return launcher(self.plan, code, symbol, self._fail, calls)
+        return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats)
 
     def _fail(self, status: int, call: context.Context, saved: Saved) -> NoReturn:
         calls, raised, latest = call.callbacks, call.raised, call.fields.request_number

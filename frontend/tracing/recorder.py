@@ -12,6 +12,7 @@ from mlir import ir
 from ...dialects import build, new_context
 from ...passes import emit
 from ...passes.polynomial import Poly, Size, atoms, tick
+from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
 from .outcomes import Check, Site, Unsupported
@@ -80,6 +81,8 @@ class Recorder:
         self.locate: Callable[[], Site] | None = None
         # Those of the inputs, and of every transform that has been active.
         self.keys = KeySet()
+        # Where the inputs are that are not in host memory.
+        self.device: Device | None = None
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
         self.fallbacks: list[tuple[Site, str]] = []

@@ -82,10 +82,24 @@ class _Chain:
                 return None
             self.effects, self.ops = self.effects | effects_of_nest(nest), [*self.ops, *nest.ops]
             if (mix := find_product(nest)) is not None:
-                return self._end_with(mix, self.later[number + 1 :])
+                return self._end_with(mix, self._add_stragglers(mix, self.later[number + 1 :]))
             if not self._add(nest):
                 return None
         return None
+
+    def _add_stragglers(self, mix: Product, later: Sequence[ir.Operation]) -> Sequence[ir.Operation]:
+        """As in `weights @ v / weights.sum(-1)`, a reduction may follow the product. Returns the ops after the last."""
+        for number, op in enumerate(later):
+            if not self._depends(op):
+                continue
+            nest = self.nests.get(op)
+            if nest is None or not nest.reduced or self.aliases.conflict(effects_of_nest(mix.nest), effects_of(op)):
+                break
+            if self._add(nest):
+                self.effects, self.ops = self.effects | effects_of_nest(nest), [*self.ops, *nest.ops]
+                return self._add_stragglers(mix, later[number + 1 :])
+            break
+        return later
 
     def _loops_of(self, nest: Nest) -> dict[int, int]:
         """Which of the scores' loops each of the nest's is, going by how it reads what the chain has written."""
@@ -107,11 +121,11 @@ class _Chain:
         """Each place is written once, before anything reads it, and is read only by the point that wrote it."""
         if any(may_touch(a, b, self.aliases) and a is not b for a in nest.loads for b in self.written):
             return False
-        self.read += nest.loads
-        for place in nest.places:
-            if any(may_touch(place, other, self.aliases) for other in (*self.read, *self.written)):
+        for number, place in enumerate(nest.places):
+            others = (*self.read, *nest.loads, *self.written, *nest.places[:number])
+            if any(may_touch(place, other, self.aliases) for other in others):
                 return False
-            self.written.append(place)
+        self.read, self.written = self.read + nest.loads, self.written + nest.places
         return True
 
     def _add(self, nest: Nest) -> bool:
@@ -146,7 +160,8 @@ class _Chain:
         hidden = [scores.nest.places[0], *self.inlined]
         nodes = ex.nodes([left, *(each.value for stage in self.stages for each in stage.stores)])
         if (
-            not any(stage.reduced for stage in self.stages)
+            left.type != scores.left.type
+            or not any(stage.reduced for stage in self.stages)
             or not any(node.name in ("math.exp", "math.exp2") for node in nodes)
             or len(nodes) > _MOST_NODES
             or not all(is_private(place.payload, self.ops) for place in hidden)
@@ -164,9 +179,12 @@ class _Chain:
 
 def launch_attention(kernels: Kernels, attention: Attention) -> None:
     scores, mix = attention.scores, attention.mix
-    is_wide = 64 in (ex.bit_width(scores.left.type), ex.bit_width(mix.left.type))
-    rows, features = 32 if is_wide else 64, mix.nest.extents[mix.column]
-    columns = 128 if isinstance(features, int) and features > 64 and not is_wide else 64
+    is_wide = scores.left.type == "f64"
+    on_tensor_cores = [half_type(found.left, found.right) is not None for found in (scores, mix)]
+    # As large as fits in registers. On tensor cores, a warp needs 16 rows.
+    rows, features = 64 if any(on_tensor_cores) else 32, mix.nest.extents[mix.column]
+    has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
+    columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
     loops = [*scores.batch, scores.row]
     counts: list[Size] = [ex.ceil_quotient(n, rows) if k == scores.row else n for k, n in enumerate(mix.nest.extents)]
 

@@ -20,15 +20,19 @@ def parse_options():
     parser.add_argument("--seed", type=int, default=0, help="chooses the programs (default: %(default)s)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="child processes (default: %(default)s)")
     parser.add_argument("--reduce", action="store_true", help="cut each failing program down before printing it")
+    parser.add_argument("--backend", choices=["cpu", "cuda", "cuda-sim"], default="cpu", help="(default: %(default)s)")
     options = parser.parse_args()
     if options.count < 1 or options.jobs < 1:
         parser.error("--count and --jobs must be at least 1")
     return options
 
 
-def report(program, verdict, reduce):
-    if reduce:
-        program = reducing.reduced(program, lambda candidate: workers.judge_apart(candidate).kind == verdict.kind)
+def report(program, verdict, options):
+    def fails_alike(candidate):
+        return workers.judge_apart(candidate, options.backend).kind == verdict.kind
+
+    if options.reduce:
+        program = reducing.reduced(program, fails_alike)
     print(f"\n{textwrap.indent(f'{verdict.kind.upper()}: {verdict.detail}', '# ')}\n{program}", flush=True)
 
 
@@ -45,12 +49,12 @@ def judged(counts):
 
 def run(options):
     counts, start = collections.Counter(), time.monotonic()
-    with contextlib.closing(workers.verdicts(options.seed, options.jobs)) as verdicts:
+    with contextlib.closing(workers.verdicts(options.seed, options.jobs, options.backend)) as verdicts:
         while judged(counts) < options.count:
             program, verdict = next(verdicts)
             counts[verdict.kind] += 1
             if verdict.kind in (*oracle.FAULTS, oracle.REFUSED):
-                report(program, verdict, options.reduce)
+                report(program, verdict, options)
             if verdict.kind != oracle.AMBIGUOUS and judged(counts) % _PROGRESS_EVERY == 0:
                 print(summary(counts, start), flush=True)
     faults = sum(counts[kind] for kind in oracle.FAULTS)

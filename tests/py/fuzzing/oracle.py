@@ -44,10 +44,11 @@ class _Outcome:
 class _Backend:
     """The real one, counting the calls that native code saw through."""
 
-    def __init__(self):
-        self.finished = 0
+    def __init__(self, name):
+        self.name, self.finished = name, 0
 
     def __call__(self, graph, _):
+        graph.backend = self.name
         native = graph.compiled()
 
         def run(*inputs):
@@ -61,9 +62,9 @@ class _Backend:
         return run
 
 
-def judge(program):
+def judge(program, backend_name="cpu"):
     function, arguments = program.load()
-    backend = _Backend()
+    backend = _Backend(backend_name)
     compiled = sw.compile(function, backend=backend, fullgraph=True, dynamic=program.dynamic)
     calls = []
     for call in program.calls:

@@ -21,7 +21,8 @@ _LIMITS = {signal.SIGPROF: (signal.ITIMER_PROF, 60), signal.SIGALRM: (signal.ITI
 class _Worker:
     """Runs `task(check)` in a child, where `check(program)` sends the program here and then its verdict."""
 
-    def __init__(self, task):
+    def __init__(self, task, backend):
+        self.backend = backend
         self.messages, sender = multiprocessing.Pipe(duplex=False)
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = multiprocessing.get_context("fork").Process(target=self._work, args=(task, sender), daemon=True)
@@ -34,7 +35,7 @@ class _Worker:
             for timer, seconds in _LIMITS.values():
                 signal.setitimer(timer, seconds)
             sender.send(program)
-            sender.send(judge(program))
+            sender.send(judge(program, self.backend))
 
         os.dup2(self.log.fileno(), 2)
         faulthandler.enable(self.log, all_threads=False)
@@ -68,15 +69,15 @@ class _Worker:
         return Verdict(CRASHED, f"{cause}\n{self.log.read(_MOST_LOG)}")
 
 
-def judge_apart(program):
-    worker = _Worker(lambda check: check(program))
+def judge_apart(program, backend):
+    worker = _Worker(lambda check: check(program), backend)
     while (verdict := worker.receive()) is None:
         pass
     worker.process.join()
     return verdict
 
 
-def verdicts(seed, jobs):
+def verdicts(seed, jobs, backend):
     """Distinct programs with their verdicts, for as long as they are asked for."""
     seen, batches = set(), itertools.count()
 
@@ -89,7 +90,7 @@ def verdicts(seed, jobs):
                 seen.add(program.function)
                 check(program)
 
-        return _Worker(batch)
+        return _Worker(batch, backend)
 
     workers = [start() for _ in range(jobs)]
     try:
