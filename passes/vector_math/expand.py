@@ -9,7 +9,7 @@ from ..base import Pass
 from ..emit import Val, call, create, for_loop, function, new_block, op
 from ..target import find_target
 from ..walk import find, replace
-from . import exponential, logarithm, trigonometry
+from . import exponential, logarithm, remainder, trigonometry
 from .floats import Partial, patch_rare
 
 INLINE: dict[str, Callable[..., Val | Partial]] = {
@@ -33,8 +33,9 @@ INLINE: dict[str, Callable[..., Val | Partial]] = {
     "math.acos": trigonometry.acos,
     "math.atan": trigonometry.atan,
     "math.atan2": trigonometry.atan2,
+    "arith.remf": remainder.remainder,
 }
-LANE_BY_LANE = ("math.cbrt", "math.asinh", "math.acosh", "math.atanh", "arith.remf")
+LANE_BY_LANE = ("math.cbrt", "math.asinh", "math.acosh", "math.atanh")
 
 
 @dataclass(frozen=True)
@@ -71,20 +72,20 @@ def _complete(module: ir.Module, name: str, operands: Sequence[Val], result: Val
     if isinstance(result, Val):
         return result
     type_ = result.value.type
-    callee = _libm_function(module, name, type_)
+    callee = _libm_function(module, name, type_, len(operands))
     return patch_rare(result.left_to_libm, [result.value], lambda: call(callee, operands, [type_]))[0]
 
 
-def _libm_function(module: ir.Module, name: str, type_: ir.Type) -> str:
-    """The symbol of a function that runs a unary op lane by lane. It stays out of line, to keep hot loops small."""
+def _libm_function(module: ir.Module, name: str, type_: ir.Type, arity: int) -> str:
+    """The symbol of a function that runs an op lane by lane. It stays out of line, to keep hot loops small."""
     symbol = f"sw.{name}.{type_.shape[0]}x{type_.element_type}"
     if symbol not in ir.SymbolTable(module.operation):
         with ir.InsertionPoint(module.body):
-            made = function(symbol, [type_], [type_], private=True, passthrough=["cold", "noinline"])
+            made = function(symbol, [type_] * arity, [type_], private=True, passthrough=["cold", "noinline"])
         made.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
-        block = new_block(made, 0, [type_])
+        block = new_block(made, 0, [type_] * arity)
         with ir.InsertionPoint(block):
-            create("func.return", [_lane_by_lane(name, [Val(block.arguments[0])])])
+            create("func.return", [_lane_by_lane(name, list(map(Val, block.arguments)))])
     return symbol
 
 

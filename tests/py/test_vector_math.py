@@ -258,6 +258,15 @@ def test_remainder(dtype):
     np.testing.assert_array_equal(evaluate("remf", x, y), np.fmod(x, y))
 
 
+@both_widths
+def test_remainder_beside_a_multiple(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    y = (rng.normal(size=4096) * rng.choice([1, 1e10, float(limits.smallest_normal) / 100], 4096)).astype(dtype)
+    multiples = y * np.floor(2 ** rng.uniform(0, limits.nmant + 3, 4096)).astype(dtype)
+    for x in (multiples, np.nextafter(multiples, dtype(0)), np.nextafter(multiples, 2 * multiples)):
+        assert evaluate("remf", x, y).tobytes() == np.fmod(x, y).tobytes()
+
+
 @pytest.mark.skipif(not TARGETS["x86-64-v2"].runs_here, reason="runs x86-64 code")
 @pytest.mark.parametrize("name", ["exp", "tanh", "sin", "powf"])
 @both_widths

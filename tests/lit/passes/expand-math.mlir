@@ -34,11 +34,10 @@ func.func @rare_lanes(%x: vector<4xf64>) -> vector<4xf64> {
 // CHECK-LABEL: func.func @lane_by_lane
 // CHECK:         scf.for
 // CHECK-NEXT:      vector.extract
-// CHECK-NEXT:      vector.extract
-// CHECK-NEXT:      arith.remf %{{.*}} : f64
+// CHECK-NEXT:      math.cbrt %{{.*}} : f64
 // CHECK-NEXT:      vector.insert
-func.func @lane_by_lane(%x: vector<4xf64>, %y: vector<4xf64>) -> vector<4xf64> {
-  %0 = arith.remf %x, %y : vector<4xf64>
+func.func @lane_by_lane(%x: vector<4xf64>) -> vector<4xf64> {
+  %0 = math.cbrt %x : vector<4xf64>
   return %0 : vector<4xf64>
 }
 
