@@ -8,7 +8,7 @@ from .primitive import Effect, Param, common_shape, primitive, require_kind, req
 from .types import ArrayType
 
 BEGIN, TRACK, SEED, GRADIENT, END = MARKERS = ("sw.begin_grad", "sw.track", "sw.seed", "sw.gradient", "sw.end_grad")
-SURROGATE = "sw.surrogate"
+SURROGATE, SLOPE = "sw.surrogate", "sw.slope"
 
 
 @primitive(effect=Effect.WRITES, level=Param.INT)
@@ -48,3 +48,9 @@ def surrogate(x: ArrayType, formula: ArrayType) -> ArrayType:
     require_same_dtype(x, formula)
     require_kind(x, FLOATS)
     return ArrayType(common_shape(x, formula), x.dtype)
+
+
+@primitive("x", "derivative", elementwise=True)
+def slope(x: ArrayType, derivative: ArrayType) -> ArrayType:
+    """x, but with `derivative` as its derivative by x. It states a taught gradient, in a surrogate's formula."""
+    return surrogate(x, derivative)

@@ -9,6 +9,7 @@ from .frontend.dispatch import KeySet, dispatch_keys, excluded_keys, included_ke
 from .frontend.errors import (
     ArtifactError,
     CompileError,
+    DeviceError,
     ExportError,
     GraphBreakError,
     ShapeError,
@@ -20,6 +21,7 @@ from .frontend.explanation import explain
 from .frontend.export.api import export, from_torch, load, swap_modules
 from .frontend.export.dims import Dim
 from .frontend.module import Module
+from .frontend.teaching import teach
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
@@ -30,6 +32,7 @@ from .runtime.threadpool_control import join_threadpoolctl as _join_threadpoolct
 __all__ = [
     "ArtifactError",
     "CompileError",
+    "DeviceError",
     "Dim",
     "ExportError",
     "GraphBreakError",
@@ -56,6 +59,7 @@ __all__ = [
     "nonstrict_trace",
     "reset",
     "swap_modules",
+    "teach",
     "testing",
     "tree",
     "value_and_grad",

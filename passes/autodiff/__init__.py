@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError
-from ...dialects.derivatives import BEGIN, END, GRADIENT, MARKERS, SEED, SURROGATE, TRACK
+from ...dialects.derivatives import BEGIN, END, GRADIENT, MARKERS, SEED, SLOPE, SURROGATE, TRACK
 from ..base import Pass
 from ..simplify import Simplify
 from ..walk import find, functions, nested_ops, ops_in, producer, replace
@@ -30,7 +30,7 @@ class Grad(Pass):
         for begin, end in [pair for op in find(module.operation, {BEGIN}) if (pair := _innermost(op))]:
             _differentiate(begin, end)
         for function in (function for function in functions(module) if not find(function, {BEGIN})):
-            for op in find(function, {SURROGATE}):
+            for op in find(function, {SURROGATE, SLOPE}):
                 replace(op, op.operands[0])
 
 

@@ -9,7 +9,7 @@ from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError, decode
 from ...dialects.builder import checked_type
-from ...dialects.derivatives import SURROGATE
+from ...dialects.derivatives import SLOPE, SURROGATE
 from ...dialects.types import BFLOAT16
 from ..folding import constant_of
 from .terms import Shape, Size, Term, apply, where
@@ -162,6 +162,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.select": (None, lambda g, s: where(s.x, g, 0), lambda g, s: where(s.x, 0, g)),
     "sw.cast": (_cast,),
     SURROGATE: (None, _same),
+    SLOPE: (lambda g, s: g * s.y, None),
     "sw.broadcast": (_broadcast,),
     "sw.reshape": (lambda g, s: g.reshape(s.x_shape),),
     "sw.transpose": (lambda g, s: g.transpose(inverse(s["permutation"])),),

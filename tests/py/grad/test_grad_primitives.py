@@ -28,6 +28,13 @@ def scatter(x, y):
     return x
 
 
+def taught_sine(x):
+    return np.sin(x)
+
+
+sw.teach(taught_sine, gradient=lambda x: np.cos(x))
+
+
 def _transcendental(name):
     function = getattr(scipy.special if "erf" in name else np, name)
     return function, POSITIVE + 1 if name == "acosh" else POSITIVE if name.startswith("log") else X
@@ -53,6 +60,7 @@ CASES = {
     "cast": (lambda x: (x * 3).astype(np.int64) * x * x, X),
     "bitcast": (lambda x: np.linspace(x[0, 0], x[0, 1], 5) ** 2, X),
     "surrogate": (np.logaddexp, X, Y),
+    "slope": (lambda x: taught_sine(x), X),
     "broadcast": (lambda x, y: x[:, :1] * y[0] * x[1, 2], X, Y),
     "reshape": (lambda x, y: (x * y).reshape(3, 2) ** 2, X, Y),
     "transpose": (lambda x, y: (x[:, :, None] * y[:, None, :2]).transpose(1, 2, 0) ** 2, X, Y),
@@ -97,7 +105,7 @@ def test_no_primitive_is_forgotten():
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *args = CASES[name]
-    if name != "surrogate":
+    if name not in ("surrogate", "slope"):
         assert f'"sw.{name}"' in sw.compile(function, fullgraph=True).lower(*(x.copy() for x in args)).ir("sw")
     check_two_orders(summed(function), *args)
 
