@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 NEWEST_PYTHON = (3, 14)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-# For the commands that run a script: each sees every new compiled function, and gives it or another in its place.
-WATCHERS: list[Callable[[Session, Any], Any]] = []
+# For the commands that run a script: each sees every new compiled function.
+WATCHERS: list[Callable[[Session, Any], None]] = []
 
 
 def compile(
@@ -70,7 +70,7 @@ def compile(
     )
     compiled.stats, compiled.lower = session.stats, session.lower
     for watch in WATCHERS:
-        compiled = watch(session, compiled)
+        watch(session, compiled)
     return compiled
 
 

@@ -1,8 +1,10 @@
 """`explain`: what is compiled of a call, what is not, and why."""
 
+import os
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .api import as_function
@@ -51,13 +53,47 @@ class Finding(NamedTuple):
 
 @dataclass(repr=False)
 class Explanation:
-    """`guards` has the conditions under which each graph is used."""
+    """`guards` has the conditions under which each graph is used. `warning` says why the function has become plain
+    Python, if it has. `definition` is the file and line where the user's function begins."""
 
     name: str
     graphs: "list[CapturedGraph]"
     guards: list[list[str]]
     breaks: list[Finding]
     fallbacks: list[Finding]
+    warning: str
+    definition: tuple[str, int] | None
+
+    @staticmethod
+    def of(name: str, session: Session) -> "Explanation":
+        from .capture.frame import is_library
+
+        compiled = [(each.graph, each.guards) for each in session.segments if each.graph and not each.graph.is_trivial]
+        code = session.function.__code__
+        return Explanation(
+            name,
+            [graph for graph, _ in compiled],
+            [list(dict.fromkeys(guard.reason for guard in guards if not guard.target)) for _, guards in compiled],
+            [Finding(stop.reason, stop.site) for stop in session.breaks.values()],
+            [Finding(f"{called} runs in NumPy", site) for graph, _ in compiled for site, called in graph.fallbacks],
+            session.warning,
+            None if is_library(code) else (code.co_filename, code.co_firstlineno),
+        )
+
+    def html(self) -> str:
+        """One self-contained page, from the source lines down to the assembly."""
+        from .report.page import page
+
+        return page(self.name, [self])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page."""
+        Path(path).write_text(self.html(), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        from .report.page import in_frame
+
+        return in_frame(self.html())
 
     def __repr__(self) -> str:
         counts: dict[str, list[Any]] = {"graph": self.graphs, "graph break": self.breaks, "fallback": self.fallbacks}
@@ -73,17 +109,24 @@ class Explanation:
         return "\n\n".join(parts)
 
 
+def time_kernels(session: Session) -> Session:
+    """Make the session's code count the time in each kernel, unless a backend of the user's makes that code."""
+    from .report.timing import timed
+
+    session.backend = session.backend or timed
+    return session
+
+
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Call `function` compiled afresh, and print its graphs, breaks, fallbacks and guards."""
-    session = Session(as_function(require_callable(function, "explain")), None, Options())
+    """Call `function` compiled afresh, and print its graphs, breaks, fallbacks and guards.
+
+    The result shows as a page in a notebook, and `.save(path)` writes that page.
+    """
+    plain = as_function(require_callable(function, "explain"))
+    compiled_in = getattr(getattr(function, "lower", None), "__self__", None)
+    options = replace(compiled_in.options, fullgraph=False) if type(compiled_in) is Session else Options()
+    session = time_kernels(Session(plain, None, options))
     session.root.function(*args, **kwargs)
-    compiled = [(each.graph, each.guards) for each in session.segments if each.graph and not each.graph.is_trivial]
-    explanation = Explanation(
-        getattr(function, "__name__", type(function).__name__),
-        [graph for graph, _ in compiled],
-        [list(dict.fromkeys(guard.reason for guard in guards if not guard.target)) for _, guards in compiled],
-        [Finding(stop.reason, stop.site) for stop in session.breaks.values()],
-        [Finding(f"{name} runs in NumPy", site) for graph, _ in compiled for site, name in graph.fallbacks],
-    )
+    explanation = Explanation.of(getattr(function, "__name__", type(function).__name__), session)
     print(explanation)
     return explanation

@@ -21,7 +21,7 @@ from stepwell.frontend.numpy_ops import table
 from stepwell.frontend.numpy_ops.loops import LOOPS
 from stepwell.frontend.tracing.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
-from stepwell.passes.base import all_passes
+from stepwell.passes.base import all_passes, is_foreign
 from stepwell.passes.pipelines import PIPELINES, cpu_stages
 from stepwell.passes.target import TARGETS
 
@@ -98,10 +98,11 @@ def pass_row(name: str, factory: Callable[..., Any]) -> list[str]:
 
 def passes_page() -> str:
     header = ["Flag", "Options", "Effect"]
+    ours = {name: cls for name, cls in all_passes().items() if not is_foreign(cls)}
     return page(
         "Passes",
         "Each pass and pipeline is a flag of [stepwell-opt](stepwell-opt.md).",
-        markdown_table(header, itertools.starmap(pass_row, all_passes().items())),
+        markdown_table(header, itertools.starmap(pass_row, ours.items())),
         paragraph(f"""`cpu` is one of {as_code(["host", *sorted(TARGETS)])}. Its default is `STEPWELL_CPU`, or else
             `host`."""),
         "## Pipelines",

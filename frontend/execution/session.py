@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 
-# For the highest device key of a graph.
-BACKENDS: dict[str | None, Backend] = {"CPU": lambda graph, examples: graph.compiled()}
+# For the highest device key of a graph. `graph.backend` says which GPU, real or simulated, the key CUDA means.
+BACKENDS: dict[str | None, Backend] = dict.fromkeys(DEVICES, lambda graph, examples: graph.compiled())
 
 SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -35,7 +35,7 @@ class Session:
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
         self._routines: dict[int, Routine] = {}
-        self._has_warned = False
+        self.warning = ""
         self.root = self._new_root()
         SESSIONS.add(self)
 
@@ -58,7 +58,7 @@ class Session:
         self._routines.clear()
         self.breaks.clear()
         self.segments.clear()
-        self._has_warned = False
+        self.warning = ""
         code = self.function.__code__
         self.root.start(self.routine(code), self.function, generate.parameter_count(code))
 
@@ -74,6 +74,7 @@ class Session:
         if stop is not None and self.fullgraph and not segment.raises:
             raise GraphBreakError(describe(stop.reason, stop.site))
         if graph is not None and (segment.output_count or not graph.is_trivial):
+            graph.stats = self.stats
             own = BACKENDS[(graph.keys & DEVICES).highest()]
             run = (own if self.backend is None or graph.is_trivial else self.backend)(graph, list(segment.examples))
             if not callable(run):
@@ -102,8 +103,8 @@ class Session:
         self._record(segment)
 
     def warn_once(self, message: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if not self.warning:
+            self.warning = message
             code = self.function.__code__
             warnings.warn_explicit(message, StepwellWarning, code.co_filename, code.co_firstlineno)
 

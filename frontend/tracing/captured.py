@@ -115,12 +115,16 @@ class CapturedGraph:
 
     def load(self) -> CodeObject:
         """The object code, ready to be called."""
+        self.prepare_to_run()
+        contents, self.is_from_disk = self.object_code()
+        return CodeObject(contents)
+
+    @staticmethod
+    def prepare_to_run() -> None:
         target = find_target()
         target.require_runs_here()
-        contents, self.is_from_disk = self.object_code()
         if not context.has_support():
             context.install_support(CodeObject(caching.support_code(target)))
-        return CodeObject(contents)
 
     @functools.cached_property
     def _native(self) -> Callable[..., tuple[Any, ...]]:

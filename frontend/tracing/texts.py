@@ -54,7 +54,6 @@ class Recorded:
         from ...passes.replay import replayable
         from ...passes.resolve_transforms import ResolveTransforms, resolve_transforms
         from ...passes.running import observed, run_passes
-        from ...passes.simplify import Simplify
         from .nested import outline_calls
 
         with replayable(self.located_text), new_context(), ir.Location.unknown():
@@ -65,11 +64,17 @@ class Recorded:
                     resolve_transforms(module, transforms)
             except IRError as error:
                 raise _at_users_line(error) from None
-            run_passes(module, [Simplify(), *own, Simplify()] if own else [Simplify()])
+            run_passes(module, simplifying(own))
             with _nameless(function):
                 nameless_text = _located(module)
             outline_calls(module)
             return Simplified(str(module), _located(module), nameless_text, _op_count(function))
+
+
+def simplifying(own: Sequence[Pass]) -> list[Pass]:
+    from ...passes.simplify import Simplify
+
+    return [Simplify(), *own, Simplify()] if own else [Simplify()]
 
 
 @contextlib.contextmanager

@@ -49,14 +49,16 @@ class Expr(Atom):
     - "index": the polynomial `sizes[0]`
     - "quotient": `sizes[0] // sizes[1]`, of which neither is negative
 
-    `dims` has a bit for each loop index that it depends on. `index` values count as `i64`.
+    `dims` has a bit for each loop index that it depends on. `index` values count as `i64`. `location` is that of
+    the op that it was read from, while `keeping_locations`.
     """
 
-    __slots__ = ("args", "children", "depth", "dims", "name", "payload", "sizes", "type")
+    __slots__ = ("args", "children", "depth", "dims", "location", "name", "payload", "sizes", "type")
 
     def __init__(self, name: str, type_: str, args: tuple[Expr, ...], sizes: tuple[Size, ...], payload: Any) -> None:
         super().__init__()
         self.name, self.type, self.args, self.sizes, self.payload = name, type_, args, sizes, payload
+        self.location: ir.Location | None = None
         self.children: tuple[Expr, ...] = (*args, *(atom for size in sizes for atom in atoms(size)))
         self.dims: int = 1 << payload if name == "dim" else 0
         self.depth: int = 1 + max((child.depth for child in self.children), default=0)
@@ -82,6 +84,7 @@ class Workspace:
 
 class _State(threading.local):
     workspace: Workspace
+    keeps_locations = False
 
 
 _state = _State()
@@ -99,6 +102,21 @@ def rewriting() -> Iterator[None]:
         _erase(_state.workspace.discarded)
     finally:
         del _state.workspace
+
+
+@contextlib.contextmanager
+def keeping_locations() -> Iterator[None]:
+    """Meanwhile each op in a fused nest keeps its own location. Otherwise all take the nest's, which is quicker."""
+    _state.keeps_locations = True
+    try:
+        yield
+    finally:
+        _state.keeps_locations = False
+
+
+def locate(expr: Expr, op: ir.Operation) -> None:
+    if _state.keeps_locations and (expr.args or expr.name == "load"):
+        expr.location = op.location
 
 
 def discard(*ops: ir.Operation) -> None:
@@ -265,6 +283,7 @@ class Rewriter:
                 result = index(quotient(*sizes) if expr.name == "quotient" else sizes[0])
             else:
                 result = _make(expr.name, expr.type, args, sizes, expr.payload)
+                result.location = expr.location
             is_same_kind = result.name == expr.name
             result = self._done[expr] = (is_same_kind and expr.name != "index" and self._replace(result)) or result
         return result

@@ -24,6 +24,8 @@ class Store:
     indices: tuple[Size, ...]
     value: Expr
     combine: str | None = None
+    # That of the combining op, if it has one of its own.
+    location: ir.Location | None = field(default=None, compare=False)
 
     @property
     def place(self) -> Expr:
@@ -32,7 +34,7 @@ class Store:
 
     def rewritten(self, rewrite: Rewriter) -> Store:
         place = rewrite(self.place)
-        return Store(place.payload, place.sizes, rewrite(self.value), self.combine)
+        return Store(place.payload, place.sizes, rewrite(self.value), self.combine, self.location)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,13 +53,13 @@ def read_nest(op: ir.Operation) -> Nest:
     for destination, place, result in zip(
         operands[input_count:], places[input_count:], terminator.operands, strict=True
     ):
-        value, combine = values.get(result) or ex.outer(result), None
+        value, combine, location = values.get(result) or ex.outer(result), None, None
         if any(not place.dims >> k & 1 and (extents[k] != 1 or place in value.args) for k in reduced):
-            value, combine = _split_reduction(op, place, value)
+            location, (value, combine) = value.location, _split_reduction(op, place, value)
             fills.append(_fill_of(op, destination, identity(combine, place.type)))
         elif op.results and place in ex.nodes([value]):
             raise IRError.at(op, "reads its destination without reducing into it")
-        stores.append(Store(place.payload, place.sizes, value, combine))
+        stores.append(Store(place.payload, place.sizes, value, combine, location))
     if not stores or not iterators:
         raise IRError.at(op, "must have a loop and store something")
     shape = tuple(extents[k] for k in range(len(iterators)))
@@ -124,6 +124,7 @@ def _read_op(op: ir.Operation, values: dict[ir.Value, Expr]) -> Store | None:
         result = ex.op(name, *map(get, operands), type_=ex.type_name(op.result.type), predicate=predicate)
         if isinstance(op.result.type, ir.IndexType):
             result = ex.index(ex.quotient(*sizes(operands)) if name == "arith.divui" else ex.as_size(result))
+    ex.locate(result, op)
     values[op.result] = result
     return None
 

@@ -12,6 +12,9 @@ from ..polynomial import Size, collect, sorted_terms
 from . import expr as ex
 from .expr import Expr
 
+# In place of a location: keeps the current one.
+HERE = contextlib.nullcontext()
+
 
 class ScalarEmitter:
     """Emits each expression once in a scope. `known` may be given values for leaves, such as loop indices."""
@@ -30,7 +33,8 @@ class ScalarEmitter:
 
     def scalar(self, expr: Expr) -> Val:
         if (value := self.known.get(expr)) is None:
-            value = self.known[expr] = self._scalar(expr)
+            with expr.location or HERE:
+                value = self.known[expr] = self._scalar(expr)
         return value
 
     def _scalar(self, expr: Expr) -> Val:

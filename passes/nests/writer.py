@@ -65,12 +65,13 @@ def write_nest(nest: Nest) -> None:
 def _write_body(emitter: ScalarEmitter, nest: Nest, outputs: dict[Store, Val]) -> None:
     results = []
     for store in nest.stores:
-        if store.combine == FUSED_SUM:
-            results.append(emit.op(FUSED_SUM, [*map(emitter.scalar, store.value.args), outputs[store]]))
-        elif store.combine:
-            results.append(emit.op(store.combine, [outputs[store], emitter.scalar(store.value)]))
-        else:
-            results.append(emitter.scalar(store.value))
+        with store.location or nest.location:
+            if store.combine == FUSED_SUM:
+                results.append(emit.op(FUSED_SUM, [*map(emitter.scalar, store.value.args), outputs[store]]))
+            elif store.combine:
+                results.append(emit.op(store.combine, [outputs[store], emitter.scalar(store.value)]))
+            else:
+                results.append(emitter.scalar(store.value))
     for store, result in zip(nest.stores, results, strict=True):
         if store not in outputs:
             emitter.store(result, store.place)

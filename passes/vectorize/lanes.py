@@ -11,7 +11,7 @@ from ..emit import Val
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.expr import Expr
-from ..nests.scalars import ScalarEmitter
+from ..nests.scalars import HERE, ScalarEmitter
 from ..polynomial import Size, collect, sorted_terms
 from ..target import Target
 
@@ -71,7 +71,8 @@ class LaneEmitter(ScalarEmitter):
             if expr.name == "const":
                 value = emit.const(lanes.type(expr.type), expr.payload)
             else:
-                value = splat(self.scalar(expr), lanes.count) if is_uniform else self._varying(expr, lanes)
+                with expr.location or HERE:
+                    value = splat(self.scalar(expr), lanes.count) if is_uniform else self._varying(expr, lanes)
             self.known[key] = value
         return value
 

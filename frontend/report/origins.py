@@ -1,0 +1,44 @@
+"""Numbers a module's ops through their locations, so that all that is made of an op can be traced back to it."""
+
+from typing import TypeAlias
+
+from mlir import ir
+
+from ...passes.walk import blocks_of, nested_ops
+
+# A file's name and a line of it.
+Place: TypeAlias = tuple[str, int]
+
+# A location is the line of this file that has the op's number.
+FILE = "op"
+
+
+def number_of(op: ir.Operation) -> int:
+    """0 for an op that comes from none."""
+    location = op.location
+    return int(location.start_line) if location.is_a_file() and location.filename == FILE else 0
+
+
+class Origins:
+    """`places[number]` is the user's line that an op comes from."""
+
+    def __init__(self) -> None:
+        self.places: list[Place | None] = [None]
+
+    def renumber(self, module: ir.Module) -> None:
+        """Give each op a number of its own. Passes may have made several ops of one."""
+        is_first = len(self.places) == 1
+        for op in nested_ops(module.operation):
+            place = None if op.name == "func.func" else _place(op) if is_first else self.places[number_of(op)]
+            op.location = ir.Location.file(FILE, len(self.places), 0)
+            self.places.append(place)
+            for argument in (argument for block in blocks_of(op) for argument in block.arguments):
+                argument.set_location(op.location)
+
+
+def _place(op: ir.Operation) -> Place | None:
+    location = op.location
+    while location.is_a_name():
+        location = location.child_loc
+    # An op that the text gave no location has its place in that text, which the parser calls "-".
+    return (location.filename, location.start_line) if location.is_a_file() and location.filename != "-" else None

@@ -1,0 +1,45 @@
+"""`stepwell explain`: runs a script, and reports on each function that it compiled."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..frontend.execution.session import Session
+from ..frontend.explanation import Explanation, time_kernels
+from .scripts import add_script, run_script
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_script(parser)
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a page, and print only a summary")
+    parser.set_defaults(run=explain)
+
+
+def explain(options: argparse.Namespace) -> int:
+    output = options.html and _usable(options.html)
+    sessions: list[tuple[str, Session]] = []
+
+    def watch(session: Session, compiled: Any) -> None:
+        sessions.append((compiled.__qualname__, time_kernels(session) if output else session))
+
+    status = run_script(options, watch)
+    explanations = [Explanation.of(name, session) for name, session in sessions if session.segments or session.warning]
+    for explanation in explanations:
+        print(repr(explanation) if output else f"{explanation}\n")
+    if not explanations:
+        print(f"{options.script} called no compiled function")
+    elif output:
+        from ..frontend.report.page import page
+
+        output.write_text(page(options.script.name, explanations), encoding="utf-8")
+        print(f"wrote {options.html}")
+    return status
+
+
+def _usable(output: Path) -> Path:
+    """Checked before the script runs, which may take long and may change the working folder."""
+    if output.resolve().suffix == ".py" or output.is_dir():
+        raise ValueError(f"--html takes the name of the page to write, which {output} cannot be")
+    if not output.parent.is_dir():
+        raise ValueError(f"there is no folder {output.parent} to write the page in")
+    return output.absolute()
