@@ -22,11 +22,13 @@ from .nests.writer import write_nest
 from .polynomial import Size, product
 from .target import Target, find_target
 from .vectorize.matmul import register_tile
-from .walk import ancestors, functions, producer, remove_unused, users
+from .walk import ancestors, body_of, functions, producer, remove_unused, users
 
 # In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
 _TASK_WORK, _SHARED_WORK = 150_000, 600_000
 _ENOUGH_TASKS = 16
+# Compile time grows faster than a function does, so in a long one even small nests become kernels.
+_MOST_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
 _MOST_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
 _ALIGNED_LANES = 64
@@ -52,7 +54,7 @@ class Tile(Pass):
                 for group in (group for group in groups if group.depth):
                     last = max((nest.ops[-1] for nest in group.nests), key=_ProgramOrder)
                     with ir.InsertionPoint(last), last.location:
-                        _Tiling(group, target).apply()
+                        _Tiling(group, target).apply(is_crowded=len(groups) > _MOST_INLINE_GROUPS)
             remove_unused(function)
 
 
@@ -138,9 +140,11 @@ class _Tiling:
             return rows
         return min(extent, rows if cut else _even_rows(extent, rows, unit))
 
-    def apply(self) -> None:
+    def apply(self, is_crowded: bool) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
         if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
+            if is_crowded and work >= _WORK_OF_A_CALL:
+                self._as_one_task()
             return
         rows, extent = self._rows(), self.extents[self.depth - 1]
         tiles = ex.ceil_quotient(extent, rows)
@@ -156,11 +160,17 @@ class _Tiling:
             min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
         )
         loop = _forall(emitter, tasks, least_shared=max(2, _SHARED_WORK // task_work))
-        with ir.InsertionPoint.at_block_terminator(block := loop.regions[0].blocks[0]):
+        with ir.InsertionPoint.at_block_terminator(block := body_of(loop)):
             task = ex.size_of(block.arguments[0])
             self._write_tile(self._origin(task, tiles, rows), rows, partials, task)
         for partial in partials.values():
             write_nest(partial.total)
+        ex.discard(*(op for nest in self.group.nests for op in nest.ops))
+
+    def _as_one_task(self) -> None:
+        with ir.InsertionPoint.at_block_terminator(body_of(_forall(ScalarEmitter(), 1, least_shared=2))):
+            for nest in self.nests:
+                write_nest(nest)
         ex.discard(*(op for nest in self.group.nests for op in nest.ops))
 
     def _needs_smaller_temporaries(self) -> bool:

@@ -12,7 +12,7 @@ from .abi import ContextField
 from .aliasing import is_buffer
 from .base import Pass, run_upstream
 from .emit import Val
-from .walk import ancestors, body_of, find, functions, is_public, ops_in, replace, terminator_of
+from .walk import ancestors, body_of, find, functions, is_public, ops_in, producer, replace, terminator_of
 
 _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
@@ -219,12 +219,19 @@ class _Entry:
             address = _converted(emit.op("func.constant", [], signature, value=kernel), emit.pointer())
             self._service(ContextField.PARALLEL_FOR, address, self.outgoing, tasks)
 
-        def alone() -> None:
-            emit.for_loop(
-                0, tasks, 1, [], lambda k: emit.call(kernel.value, [self.outgoing, *map(lowlevel.word, (k, 0))])
-            )
+        def run(task: Val | int) -> list[Val]:
+            return emit.call(kernel.value, [self.outgoing, lowlevel.word(task), lowlevel.word(0)])
 
-        emit.if_else(tasks >= least_shared, shared, alone)
+        def alone() -> None:
+            emit.for_loop(0, tasks, 1, [], run)
+
+        # Each branch splits a block, at a cost that grows with the function.
+        if (counted := producer(tasks.value)) is None or counted.name != "arith.constant":
+            emit.if_else(tasks >= least_shared, shared, alone)
+        elif (count := counted.attributes["value"].value) == 1:
+            run(0)
+        else:
+            (shared if count >= least_shared else alone)()
 
 
 def _widened(value: Val) -> Val:

@@ -107,6 +107,17 @@ def test_transposes_and_interleaved_elements(dtype, dynamic):
     assert_exact(rearranged, whole_numbers(131, 203, dtype=dtype), fast=compiled(rearranged, dynamic=dynamic))
 
 
+def test_a_long_function_shares_kernels_among_its_small_nests():
+    def sweeps(x):
+        for shift in tuple(range(1, 4)) * 12:
+            x[shift:] = (x[shift:] + x[:-shift] - x.sum(0)) % 7
+        return x
+
+    fast, x = compiled(sweeps), whole_numbers(40, 50)
+    assert 0 < len(re.findall("func.func private @stepwell_kernel", fast.lower(x).ir("vector"))) < 12
+    np.testing.assert_array_equal(fast(x.copy()), sweeps(x))
+
+
 def test_attention_keeps_only_a_tile_of_its_scores(fresh_context):
     def attention(q, k, v):
         return softmax(q @ k.swapaxes(-1, -2)) @ v
