@@ -34,9 +34,12 @@ fuzz: $(VENV)/.has-test
 opinfo: $(VENV)/.has-test
 	$(BIN)/python -m scripts.opinfo --table docs/aten-operators.md $(ARGS)
 
-# Races the peers that are installed in $(VENV). Options go in ARGS, as in ARGS="--only softmax".
-bench: $(VENV)/.has-stepwell
-	$(BIN)/python -m benchmarks.race $(ARGS)
+# The figures of docs/performance.md, and the README's chart. The race's options go in ARGS.
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.race --chart docs/speed.svg $(ARGS)
+	$(BIN)/python -m benchmarks.products
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.train_step
 
 docs: $(VENV)/.has-test
 	$(BIN)/python scripts/generate_reference.py

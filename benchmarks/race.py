@@ -11,13 +11,10 @@ import importlib.util
 import math
 import multiprocessing
 import os
-import platform
-import re
 import signal
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -27,12 +24,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .catalog import Benchmark, all_benchmarks, assert_agrees
-
-Function = Callable[..., Any]
+from .measuring import LEAST_CALLS, Function, describe_machine, table_row, timed_call, with_progress
 
 CACHE_FOLDERS = ("STEPWELL_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-LEAST_CALLS, STEADY_SECONDS = 5, 1.0
-NAME_WIDTH, CELL_WIDTH = 22, 22
+STEADY_SECONDS = 1.0
 
 
 class Timing(NamedTuple):
@@ -85,12 +80,6 @@ CONTENDERS: dict[str, tuple[str, Callable[..., Function]]] = {
     "jax": ("jax", with_jax),
     "inductor": ("torch", with_inductor),
 }
-
-
-def timed_call(function: Function, arguments: tuple[Any, ...]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - start, result
 
 
 def measure(benchmark: Benchmark, contender: str) -> Outcome:
@@ -151,24 +140,14 @@ def stop(child: Any) -> None:
     child.join()
 
 
-def describe_machine(contenders: list[str]) -> str:
-    # Not at the top, where every child would load it ahead of its timed first call.
-    from stepwell.passes.target import find_target
-
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    packages = dict.fromkeys(CONTENDERS[contender][0] for contender in contenders)
-    versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in packages)
-    cores = len(os.sched_getaffinity(0))
-    return f"{model[1] if model else platform.machine()} ({find_target().name}), {cores} cores; {versions}"
-
-
-def table_row(name: str, cells: list[str]) -> str:
-    return name.ljust(NAME_WIDTH) + "".join(cell.rjust(CELL_WIDTH) for cell in cells)
-
-
 def cell(outcome: Outcome) -> str:
     return outcome if isinstance(outcome, str) else f"{outcome.steady * 1e3:.2f} ({outcome.first:.2f})"
+
+
+def speed_ups(row: dict[str, Outcome]) -> dict[str, float]:
+    timed = {who: timing.steady for who, timing in row.items() if isinstance(timing, Timing)}
+    plain = timed.pop("numpy", math.nan)
+    return {who: plain / seconds for who, seconds in timed.items()}
 
 
 def summary(rows: list[dict[str, Outcome]]) -> list[str]:
@@ -203,19 +182,24 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--contenders", nargs="+", choices=installed, default=installed, help="NumPy always runs")
     parser.add_argument("--limit", type=float, default=60, help="seconds that one measurement may take (default 60)")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups into this file; needs matplotlib")
     options = parser.parse_args()
     if not 0 < options.limit < math.inf:
         parser.error("--limit must be a positive number of seconds")
     contenders = list(dict.fromkeys(["numpy", *options.contenders]))
 
-    print(describe_machine(contenders))
+    print(machine := describe_machine(CONTENDERS[contender][0] for contender in contenders))
     print("Median time of a call in ms, and (first call in s)\n")
     print(table_row("", contenders))
     rows = []
-    for name in options.only:
+    for name in with_progress(options.only, "benchmarks"):
         rows.append({contender: measure_in_child(name, contender, options.limit) for contender in contenders})
         print(table_row(name, [cell(outcome) for outcome in rows[-1].values()]), flush=True)
     print("", *summary(rows), sep="\n")
+    if options.chart:
+        from .chart import draw
+
+        draw(dict(zip(options.only, map(speed_ups, rows), strict=True)), machine, options.chart)
     return any(isinstance(row.get("stepwell"), str) for row in rows)
 
 

@@ -5,17 +5,16 @@ backpropagation written out in NumPy. The exit status is 1 if Stepwell is the sl
 """
 
 import argparse
-import concurrent.futures
 import importlib.util
 import itertools
-import multiprocessing
 import statistics
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .race import LEAST_CALLS, STEADY_SECONDS, Function, Timing, describe_machine, ported, table_row, timed_call
+from .measuring import LEAST_CALLS, Function, describe_machine, in_child, table_row, timed_call
+from .race import STEADY_SECONDS, Timing, ported
 
 Layers = list[tuple[np.ndarray, np.ndarray]]
 
@@ -102,11 +101,6 @@ def measure(network: Network, contender: str) -> Timing:
     return Timing(first, statistics.median(times))
 
 
-def measure_in_child(network: Network, contender: str) -> Timing:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        return child.submit(measure, network, contender).result()
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.train_step", description=__doc__.partition("\n")[0])
     parser.add_argument("--only", nargs="+", choices=NETWORKS, default=list(NETWORKS))
@@ -119,7 +113,7 @@ def main() -> int:
     print(table_row("", [*contenders, "jax / stepwell"]))
     leads = []
     for name in options.only:
-        row = {contender: measure_in_child(NETWORKS[name], contender) for contender in contenders}
+        row = {contender: in_child(measure, NETWORKS[name], contender) for contender in contenders}
         leads.append(row["jax"].steady / row["stepwell"].steady)
         cells = [f"{timing.steady * 1e3:.3f} ({timing.first:.2f})" for timing in row.values()]
         print(table_row(name, [*cells, f"{leads[-1]:.2f}"]), flush=True)
