@@ -53,4 +53,6 @@ def surrogate(x: ArrayType, formula: ArrayType) -> ArrayType:
 @primitive("x", "derivative", elementwise=True)
 def slope(x: ArrayType, derivative: ArrayType) -> ArrayType:
     """x, but with `derivative` as its derivative by x. It states a taught gradient, in a surrogate's formula."""
-    return surrogate(x, derivative)
+    require_same_dtype(x, derivative)
+    require_kind(x, FLOATS)
+    return ArrayType(common_shape(x, derivative), x.dtype)

@@ -103,7 +103,7 @@ class _Checker:
         scale = max((largest(leaf.value) for leaf in given.values()), default=0)
         arguments = [f"  {each}: {given[each].kind}{_shown(given[each])}" for each in call.arguments]
         expected = rehearse(call.in_python)
-        again = expected if type(expected) is Stopped else rehearse(call.in_python)
+        again: Any = expected if type(expected) is Stopped else rehearse(call.in_python)
         if type(again) is Stopped or first_difference(again, expected, self.tolerance, scale):
             reason = again.reason if type(again) is Stopped else "gives other results each time in plain Python"
             self.verdicts[name, f"not checked: it {reason}"] += 1

@@ -12,6 +12,7 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from ..bytecodes.paused import Paused
+from ..bytecodes.program import program_of
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
@@ -83,7 +84,7 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
-        names |= {"clock": time.perf_counter, "left_over": self._left_over}
+        names |= {"clock": time.perf_counter, "left_over": self._left_over, "throw": self._throw}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
@@ -112,6 +113,16 @@ class Entry:
                 self.versions = []
             self.regenerate()
         return result
+
+    def _throw(self, function: FunctionType, state: list[Any], errors: list[BaseException]) -> Any:
+        """Raise an error of a graph in the function's own frame, at the place where the graph began."""
+        from ..bytecodes.native import Stretch
+        from ..tracing import UNBOUND
+
+        def throw() -> None:
+            raise errors.pop()
+
+        return Stretch(program_of(self.routine.code), self.place, (), UNBOUND, first=throw)(function, state)
 
     def _is_quiet(self) -> bool:
         if is_quiet := _errors_are_quiet():
@@ -176,7 +187,8 @@ class Entry:
         except Exception as error:
             if isinstance(error, StepwellError) and not isinstance(error, CompileError):
                 raise
-            message = f"internal error while compiling {name}: {describe_failure(error, segment and segment.graph)}"
+            failure = describe_failure(error, segment.graph if segment else None)
+            message = f"internal error while compiling {name}: {failure}"
             if session.fullgraph:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")

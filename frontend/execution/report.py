@@ -27,7 +27,7 @@ def describe_failure(error: Exception, graph: "CapturedGraph | None") -> str:
         return str(error)
     from ...passes import replay
 
-    return f"{replay.summary(error)}\n{replay.saved(error, graph and graph.recorded_text)}"
+    return f"{replay.summary(error)}\n{replay.saved(error, graph.recorded_text if graph else None)}"
 
 
 def describe(reason: str, site: "Site") -> str:

@@ -61,7 +61,7 @@ def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
 
 def _homes(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[int, set[int]]:
     """For each op, the kernels that compute it."""
-    homes, users = defaultdict(set), defaultdict(list)
+    homes, users = defaultdict[int, set[int]](set), defaultdict[int, list[int]](list)
     for position, kernel in enumerate(kernels):
         for number in kernel.numbers:
             homes[number].add(position)
