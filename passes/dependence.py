@@ -27,7 +27,8 @@ def interferes(nest: Nest, store: Expr, access: Expr, aliases: Aliases) -> bool:
         return False
     if nest.ordered or store.payload is not access.payload:
         return True
-    return store is not access and not _are_apart(nest, store, access)
+    # A tensor is made whole before anything else of it can be read, even an empty one.
+    return store is not access and (store.payload.is_tensor or not _are_apart(nest, store, access))
 
 
 def _are_apart(nest: Nest, a: Expr, b: Expr) -> bool:

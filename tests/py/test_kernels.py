@@ -107,6 +107,14 @@ def test_transposes_and_interleaved_elements(dtype, dynamic):
     assert_exact(rearranged, whole_numbers(131, 203, dtype=dtype), fast=compiled(rearranged, dynamic=dynamic))
 
 
+def test_an_empty_result_that_is_also_read_backwards():
+    def function(a):
+        doubled = a[:0] * 2
+        return doubled[:, ::-1].astype(np.int64), doubled
+
+    assert_exact(function, np.ones((8, 8))[::2, ::2], fast=compiled(function, dynamic=True))
+
+
 def test_a_long_function_shares_kernels_among_its_small_nests():
     def sweeps(x):
         for shift in tuple(range(1, 4)) * 12:
