@@ -1,6 +1,7 @@
 """Runs source on NumPy, and raises `Ambiguous` at the first operation that has more than one right answer."""
 
 import ast
+import contextlib
 import math
 import operator
 import warnings
@@ -57,7 +58,9 @@ class Reference:
 
     def updating(self, name, target, value):
         """The right side of an augmented assignment."""
-        self.operate(name, target, value)
+        # The statement itself then raises its own error, which may be another: a read-only target comes first.
+        with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+            self.operate(name, target, value)
         return value
 
     def storing(self, target, place, value):
