@@ -1,4 +1,4 @@
-"""The array inside a `Tensor` that is on a device. Outside compiled code, each operation on it is compiled by itself."""
+"""The array inside a `Tensor` on a device. Outside compiled code, each operation on it is compiled by itself."""
 
 import functools
 import operator

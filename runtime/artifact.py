@@ -16,6 +16,8 @@ import numpy as np
 import safetensors.numpy
 
 from . import context, cpus, schema
+from .cuda.abi import BACKENDS, CPU
+from .cuda.launch import DeviceLauncher
 from .errors import ArtifactError
 from .launch import launcher
 from .loader import CodeObject
@@ -69,6 +71,7 @@ class Manifest:
     weights: tuple[Weight, ...]
     code: tuple[Code, ...] = ()
     members: tuple[Member, ...] = ()
+    backend: str = CPU
 
 
 @dataclass(frozen=True)
@@ -107,8 +110,13 @@ class Artifact:
         else:
             compiled = Compiled(code.symbol, self.members[code.object], self.members[code.support])
         fail = functools.partial(fail_by, manifest.failures)
-        launch = launcher(manifest.plan, mapped(compiled), compiled.symbol, fail)
-        return Program(manifest.signature, self.weights, manifest.plan.written, launch, types)
+        entry, backend = (manifest.plan, mapped(compiled), compiled.symbol), manifest.backend
+        launch = (
+            launcher(*entry, fail)
+            if backend == CPU
+            else DeviceLauncher(*entry, backend, fail, weights=len(self.weights))
+        )
+        return Program(manifest.signature, self.weights, manifest.plan.written, launch, types, backend)
 
 
 def mapped(compiled: Compiled) -> CodeObject:
@@ -235,6 +243,8 @@ def _manifest(text: bytes, checksum: Callable[[], bytes]) -> Manifest:
 
 def _check_sizes(manifest: Manifest, members: Mapping[str, bytes]) -> None:
     plan, weights = manifest.plan, manifest.weights
+    if manifest.backend not in BACKENDS:
+        raise ValueError("its backend is unknown")
     if sum(math.prod(weight.shape) * weight.dtype.itemsize for weight in weights) > len(members[WEIGHTS]):
         raise ValueError("the manifest lists more weights than the file holds")
     input_count = len(manifest.signature.inputs) + len({weight.name for weight in weights})

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import context
+from .cuda.abi import CPU
+from .cuda.memory import Resident
 from .errors import GraphBreakError, Site, StepwellError, raise_at
 from .launch import Launcher, Saved, end_failed_call, restore
 from .plan import Constant
@@ -62,10 +64,16 @@ class Program:
     """Takes and gives what the exported function did. `written` numbers the inputs that it writes to."""
 
     def __init__(
-        self, signature: Signature, weights: Mapping[str, Any], written: Sequence[int], launch: Launcher, types: Types
+        self,
+        signature: Signature,
+        weights: Mapping[str, Any],
+        written: Sequence[int],
+        launch: Launcher,
+        types: Types,
+        backend: str,
     ) -> None:
         self.signature, self._weights, self.written, self._launch = signature, [*weights.values()], written, launch
-        self._checker, self._types = Checker(signature, types), types
+        self._checker, self._types = Checker(signature, types, takes_residents=backend != CPU), types
         self._names = [*(each.path for each in signature.inputs), *weights]
         self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
 
@@ -79,6 +87,8 @@ class Program:
             array = inputs[number]
             flags = array.flags
             if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+                if isinstance(array, Resident):
+                    raise ValueError(f"{self._names[number]} is on a device, where it must be in C order")
                 originals[number] = array
                 inputs[number] = np.array(array, self.signature.inputs[number].dtype, order="C")
         outputs = self._launch_on_copies(inputs, originals) if originals else self._launch(*inputs)
@@ -100,7 +110,7 @@ class Program:
         if not array.flags.forc and _overlaps_itself(array):
             raise ValueError(f"the program writes to {name}, whose elements share memory")
         for position, other in enumerate(inputs):
-            if position != number and isinstance(other, np.ndarray) and np.shares_memory(array, other):
+            if position != number and isinstance(other, np.ndarray | Resident) and np.shares_memory(array, other):
                 raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .cuda.memory import Resident
 from .errors import ShapeError, Site
 from .expressions import in_python, variables
 from .structure import Matcher, Node, Types, leaf_numbers
@@ -89,7 +90,8 @@ class Signature:
 
 
 class Checker:
-    def __init__(self, signature: Signature, types: Types) -> None:
+    def __init__(self, signature: Signature, types: Types, takes_residents: bool = False) -> None:
+        self.takes_residents = takes_residents
         self.signature, self.matcher = signature, Matcher(types, signature.is_ordered)
         parameters = ", ".join(f"x{k}" for k in range(len(signature.inputs)))
         self.conditions = [
@@ -107,7 +109,7 @@ class Checker:
             self.matcher.match(node, value, name, inputs)
         seen: dict[str, tuple[int, str, int]] = {}
         for expected, value in zip(signature.inputs, inputs, strict=True):
-            _check_kind(expected, value)
+            _check_kind(expected, value, self.takes_residents)
             if expected.shape is not None and value.shape != expected.shape:
                 _check_shape(expected.path, expected.shape, value.shape, seen)
         for size, holds, condition in self.conditions:
@@ -137,11 +139,11 @@ class Checker:
         return f"the code at {condition.site.filename}:{condition.site.line} was not exported for {shapes}"
 
 
-def _check_kind(expected: Input, value: Any) -> None:
+def _check_kind(expected: Input, value: Any, takes_residents: bool) -> None:
     if expected.shape is None:
         if not isinstance(value, np.generic) or value.dtype != expected.dtype:
             raise TypeError(f"{expected.path} must be a NumPy {expected.dtype} scalar, not {type(value).__name__}")
-    elif type(value) is not np.ndarray and type(value) is not np.memmap:
+    elif type(value) not in (np.ndarray, np.memmap) and not (takes_residents and isinstance(value, Resident)):
         raise TypeError(f"{expected.path} must be a NumPy array, not {type(value).__name__}")
     elif value.dtype != expected.dtype and value.dtype.newbyteorder() != expected.dtype:
         raise TypeError(f"{expected.path} must have dtype {expected.dtype}, not {value.dtype}")

@@ -15,6 +15,7 @@ import numpy as np
 from ..frontend.errors import ExportError
 from ..frontend.export.api import export, from_torch
 from ..frontend.export.dims import Dim
+from ..runtime.cuda.abi import BACKENDS, CPU
 
 if TYPE_CHECKING:
     from ..frontend.export.programs import ExportedProgram
@@ -33,6 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, help="by default the function's name, in this folder")
     parser.add_argument("--emit", choices=("swp", "c"), default="swp", help="c writes OUTPUT.h and OUTPUT.o")
     parser.add_argument("--target", action="append", default=[], help="a CPU to compile for; may be repeated for swp")
+    parser.add_argument("--backend", choices=BACKENDS, default=CPU, help="where the program runs; by default the CPU")
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=MIN:MAX", help="the range of a dimension")
     parser.add_argument("--no-strict", action="store_true", help="run the code instead of reading its bytecode")
     parser.set_defaults(run=build)
@@ -52,6 +54,7 @@ def build(options: argparse.Namespace) -> None:
             raise ExportError(f"the source must be file.py:function, a .mlir or a .pt2 file, not {options.source!r}")
         path = Path(file)
         program = _from_python(_imported(path, name), options)
+    program.backend = options.backend
     if options.emit == "c":
         output = options.output or Path(name)
         program.save_c(

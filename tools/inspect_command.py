@@ -37,6 +37,7 @@ def _description(contents: artifact.Artifact) -> Iterator[str]:
         "inputs": inputs[: len(signature.inputs)],
         "results": [f"{name}: {spelled_type(manifest, r)}" for name, (_, r) in zip(result_names, results, strict=True)],
         "weights": inputs[len(signature.inputs) :],
+        "backend": [manifest.backend] * (manifest.backend != "cpu"),
         "code": [
             f"{code.target}: {len(contents.members[code.object])} bytes{', used on this machine' * (code is best)}"
             for code in manifest.code

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..backends import require_known
 from ..controls import require_callable
 from ..errors import ArtifactError
 from . import trees
@@ -40,20 +41,20 @@ def export(
     require_callable(module, "export")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of the example's arguments, not {type(args).__name__}")
-    if backend != "cpu":
-        raise ValueError(f'unknown backend {backend!r}: use "cpu"')
+    require_known(backend)
     request = request_for(module, args, kwargs or {}, dynamic_shapes, preserve_module_call_signature, bool(strict))
     snapshot = Snapshot(module)
-    return exported(replace(request, function=snapshot.root), snapshot)
+    return replace(exported(replace(request, function=snapshot.root), snapshot), backend=backend)
 
 
-def from_torch(program: Any) -> "ExportedProgram":
+def from_torch(program: Any, *, backend: str = "cpu") -> "ExportedProgram":
     """What `torch.export.export` gave, as a program on NumPy arrays. It keeps the dynamic dimensions."""
     if type(program).__module__.partition(".")[0] != "torch" or type(program).__name__ != "ExportedProgram":
         raise TypeError(f"from_torch takes what torch.export.export returns, not a {type(program).__name__}")
     from ..aten.from_torch import converted
 
-    return converted(program)
+    require_known(backend)
+    return replace(converted(program), backend=backend)
 
 
 def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) -> "SwappedProgram":
@@ -90,4 +91,4 @@ def _recompiled(contents: "Artifact") -> "Compiled":
         find_target().require_runs_here()
     except TargetError as error:
         raise ArtifactError(f"{lack}, and it cannot be recompiled: {error}") from error
-    return compiled_for("", contents.manifest.name, contents.ir)
+    return compiled_for("", contents.manifest.name, contents.ir, contents.manifest.backend)

@@ -27,8 +27,8 @@ def flattened(text: str) -> str:
         return str(module)
 
 
-def compiled_for(cpu: str, name: str, text: str) -> Compiled:
+def compiled_for(cpu: str, name: str, text: str, backend: str) -> Compiled:
     target = find_target(cpu)
-    key = caching.Key(target, {"program": caching.digest_of(text)})
-    code = caching.cached(name, key, lambda: pipelines.compile_to_object(flattened(text), cpu))
+    key = caching.Key(target, {"program": caching.digest_of(text), "backend": backend})
+    code = caching.cached(name, key, lambda: pipelines.compile_to_object(flattened(text), cpu, backend=backend))
     return Compiled(entry_name(COMMON_NAME), code.contents, caching.support_code(target))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...passes import pipelines
 from ...passes.target import find_target
 from ...runtime import artifact
+from ...runtime.cuda.abi import CPU
 from ...runtime.plan import Constant
 from ...runtime.program import Failure, Message, Program, raise_needs_python
 from ...runtime.signature import Signature
@@ -41,6 +42,7 @@ class ExportedProgram:
     _launch: Launch
     _codecs: Mapping[str, Codec] = field(default_factory=dict)
     origin: "Origin | None" = None
+    backend: str = CPU
 
     def __str__(self) -> str:
         return self._text
@@ -49,7 +51,7 @@ class ExportedProgram:
         return self._program(*args, **kwargs)
 
     def ir(self, stage: str = "sw") -> str:
-        return self._text if stage == "sw" else pipelines.text_at(stage, flattened(self._text))
+        return self._text if stage == "sw" else pipelines.text_at(stage, flattened(self._text), backend=self.backend)
 
     def module(self) -> Program:
         return self._program
@@ -60,8 +62,8 @@ class ExportedProgram:
     @functools.cached_property
     def _program(self) -> Program:
         find_target().require_runs_here()
-        compiled = compiled_for("", self.name, self._text)
-        native = self._launch.bind(artifact.mapped(compiled), compiled.symbol)
+        compiled = compiled_for("", self.name, self._text, self.backend)
+        native = self._launch.bind(artifact.mapped(compiled), compiled.symbol, self.backend, weights=len(self.weights))
 
         def launch(*inputs: Any) -> tuple[Any, ...]:
             try:
@@ -70,7 +72,7 @@ class ExportedProgram:
                 [site] = rerun.args
             raise_needs_python(site)
 
-        return Program(self.signature, self.weights, self._launch.plan.written, launch, self.types)
+        return Program(self.signature, self.weights, self._launch.plan.written, launch, self.types, self.backend)
 
     def manifest(self) -> artifact.Manifest:
         """Raises `ArtifactError` if the program needs Python."""
@@ -79,16 +81,18 @@ class ExportedProgram:
             raise ArtifactError(describe(reason, callback.site))
         weights = tuple(artifact.describe_weight(*pair) for pair in self.weights.items())
         failures = tuple(map(_failure, self._launch.checks))
-        return artifact.Manifest(self.name, self.signature, self._launch.plan, failures, weights)
+        return artifact.Manifest(self.name, self.signature, self._launch.plan, failures, weights, backend=self.backend)
 
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
         """Write a `.swp` file with code for each of `targets`, by default for this machine or for STEPWELL_CPU."""
         manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
-        code = {find_target(cpu).name: compiled_for(cpu, self.name, self._text) for cpu in cpus}
+        code = {find_target(cpu).name: compiled_for(cpu, self.name, self._text, self.backend) for cpu in cpus}
         artifact.write(Path(path), manifest, self.weights, self._text, code)
 
     def save_c(self, path: str | os.PathLike[str], *, target: str = "") -> None:
         """Write `path.h` and `path.o`, which a C program links with libc, libm and pthreads alone."""
+        if self.backend != CPU:
+            raise ArtifactError(f"cannot save {self.name} for C: its backend is {self.backend!r}, which needs Python")
         write_c(Path(path), self.manifest(), self.weights, self._text, target)
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...runtime.cuda.abi import CPU
 from ...runtime.signature import Checker
 from ...runtime.structure import Leaf, Matcher, leaf_numbers
 from .. import api
@@ -117,16 +118,16 @@ class SwappedProgram:
             raise ExportError(f"{program.name} was not exported from a module, and has nothing to swap")
         self._origin, request = program.origin, program.origin.capture.request
         _require_swappable(self._origin.capture, replacements)
-        self._root = request.function
+        self._root, self._backend = request.function, program.backend
         for path, replacement in replacements.items():
             stand_in = functools.partial(_stand_in, self._origin.capture.calls[path], replacement)
             self._root = exchanged(self._root, path, stand_in)
         self._is_unchanged = self._origin.watcher()
-        self._checker = Checker(program.signature, program.types)
+        self._checker = Checker(program.signature, program.types, takes_residents=program.backend != CPU)
         called: Any = self._root.forward if isinstance(self._root, Module) else self._root
         # A method is compiled as its function, so that the compiler takes its package for the user's own.
         self._receiver = (called.__self__,) if hasattr(called, "__func__") else ()
-        self._compiled = api.compile(called.__func__ if self._receiver else called)
+        self._compiled = api.compile(called.__func__ if self._receiver else called, backend=self._backend)
         self.stats = self._compiled.stats
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,7 +148,7 @@ class SwappedProgram:
         self._origin.watcher()
         snapshot = Snapshot(self._root)
         request = replace(self._origin.capture.request, function=snapshot.root, preserved=(), is_strict=True)
-        exported(request, snapshot).save(path, targets=targets)
+        replace(exported(request, snapshot), backend=self._backend).save(path, targets=targets)
 
     def _check(self, args: Any, kwargs: Any) -> None:
         self._checker.inputs_of(args, kwargs)

@@ -21,11 +21,11 @@ class Launch:
     checks: Sequence[Check]
     callbacks: Sequence[Callback]
 
-    def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None) -> Launcher:
+    def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None, weights: int = 0) -> Launcher:
         calls = functools.partial(Calls, self.callbacks) if self.callbacks else None
         if backend == CPU:
             return launcher(self.plan, code, symbol, self._fail, calls)
-        return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats)
+        return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
 
     def _fail(self, status: int, call: context.Context, saved: Saved) -> NoReturn:
         calls, raised, latest = call.callbacks, call.raised, call.fields.request_number

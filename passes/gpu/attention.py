@@ -169,7 +169,9 @@ class _Chain:
             or not self._may_end(nest, ending)
         ):
             return None
-        return Attention(scores, self.stages, Product(nest, scores.row, feature, scores.column, left, right), ending.stores, ops)
+        return Attention(
+            scores, self.stages, Product(nest, scores.row, feature, scores.column, left, right), ending.stores, ops
+        )
 
     def _may_end(self, mix: Nest, ending: Nest) -> bool:
         loads, used = [*mix.loads, *ending.loads], [*self.read, *self.written, *mix.loads]
@@ -245,7 +247,7 @@ class _Block:
         barrier()
 
     def _sweep(self, reducing: Sequence[Store], mixed_at: Indices | None) -> list[Val]:
-        """One pass over the scores. It stores the reductions, and gives the sums of the second product at `mixed_at`."""
+        """One pass over the scores. It stores the reductions, and gives the second product's sums at `mixed_at`."""
         rows = [row.row for row in self.scoring.held(self.scoring.zeros())]
         count, keys = len(rows) * len(reducing), size(self.extents[self.scores.column])
 

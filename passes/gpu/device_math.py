@@ -17,7 +17,7 @@ from .rare_math import RARE, WHOLE
 
 @dataclass(frozen=True)
 class ExpandDeviceMath(Pass):
-    """Replace transcendental ops and float remainders in kernels by calls of functions that are generated beside them."""
+    """Replace transcendental ops and float remainders in kernels by calls of generated functions."""
 
     name = "sw-gpu-expand-math"
 

@@ -1,4 +1,4 @@
-"""Kernels for matrix products. The elementwise nest that follows one is applied to its sums while they are in registers."""
+"""Kernels for matrix products. The elementwise nest that follows one is applied to its sums in their registers."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence

@@ -59,7 +59,9 @@ def _quarter_turns(x: Val) -> tuple[Val, Val]:
     fraction = turns << 2
     is_negative = fraction < 0
     distance = select(is_negative, -fraction, fraction)
-    high, low = (shifted_down(distance, n).convert("arith.trunci", word).convert("arith.uitofp", x.type) for n in (128, 64))
+    high, low = (
+        shifted_down(distance, n).convert("arith.trunci", word).convert("arith.uitofp", x.type) for n in (128, 64)
+    )
     r = fma(high, math.pi / 2**65, low * (math.pi / 2**129))
     count = shifted_down(turns, _WINDOW - 2).convert("arith.trunci", word) + widened(is_negative, 64)
     return select(is_negative, -r, r), count
@@ -116,7 +118,9 @@ def _asinh(x: Val) -> Val:
 
 def _acosh(x: Val) -> Val:
     above = x - 1
-    return select(x < 1, math.nan, _log_of_sum_or_twice(above, above + _apply("sqrt", fma(above, above, above + above))))
+    return select(
+        x < 1, math.nan, _log_of_sum_or_twice(above, above + _apply("sqrt", fma(above, above, above + above)))
+    )
 
 
 def _atanh(x: Val) -> Val:

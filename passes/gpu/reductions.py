@@ -92,7 +92,9 @@ class _Reduction:
         if not isinstance(self.parts, int):
             self.parts = ex.size_of(size(self.parts).value)
         self.partials = [
-            memories.allocate(ScalarEmitter(), each.memory.element, ex.least(self.parts - 1, 1) * self.parts * self.results)
+            memories.allocate(
+                ScalarEmitter(), each.memory.element, ex.least(self.parts - 1, 1) * self.parts * self.results
+            )
             for each in self.reducing
             if self.parts != 1
         ]

@@ -43,7 +43,9 @@ def launch_scatter(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
 
 def _for_each_point(kernels: Kernels, family: str, nest: Nest, body: Callable[[Val, Indices], object]) -> None:
     loops = range(nest.rank)
-    kernels.for_each(family, product(nest.extents), lambda number: body(number, unravelled(number, loops, nest.extents)))
+    kernels.for_each(
+        family, product(nest.extents), lambda number: body(number, unravelled(number, loops, nest.extents))
+    )
 
 
 def _atomic(name: str, value: Val, memory: Val, place: Val) -> None:

@@ -96,7 +96,9 @@ class _Network:
         there = build("select", _compare("lt", there, self._everywhere(_number(self.length))), there, here)
         own = self._read(buffers[:2])
         other = [build("gather", tensor, self._along(0), there) for tensor in own]
-        is_earlier = build("select", _is_less(own[0], other[0]), _is_less(other[0], own[0]), _compare("lt", other[1], own[1]))
+        is_earlier = build(
+            "select", _is_less(own[0], other[0]), _is_less(other[0], own[0]), _compare("lt", other[1], own[1])
+        )
         other_goes_first = build("or", _is_less(other[0], own[0]), is_earlier)
         takes = _compare("eq", other_goes_first, _compare("gt", there, here))
         self._write(buffers[2:], [build("select", takes, *pair) for pair in zip(other, own, strict=True)])

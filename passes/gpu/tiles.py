@@ -138,7 +138,9 @@ class TensorMultiplier(Multiplier):
     def _fragment(self, tile: Tile, side: Val, depth: Operand, is_left: bool) -> Val:
         """Eight lanes give the lines of each 8 by 8 matrix. The left's four go down and then along the depth."""
         matrix, line = divided(self.lane, 8)
-        side, depth = (side + (matrix & 1) * 8, (matrix >> 1) * 8 + depth) if is_left else (side, (matrix & 1) * 8 + depth)
+        side, depth = (
+            (side + (matrix & 1) * 8, (matrix >> 1) * 8 + depth) if is_left else (side, (matrix & 1) * 8 + depth)
+        )
         place = tile.place(side + line, depth) if tile.is_depth_fastest else tile.place(side, depth + line)
         count = 4 if is_left else 2
         attributes = {"numTiles": ir.IntegerAttr.get(emit.integer(32), count), "transpose": not tile.is_depth_fastest}
@@ -169,7 +171,9 @@ class TensorMultiplier(Multiplier):
 class Feed:
     """Brings tiles of one factor from global memory to shared. Beyond the factor's ends, they hold zeros."""
 
-    def __init__(self, multiplier: Multiplier, factor: Expr, side: int, loops: tuple[int, int], extents: Sequence[Size]):
+    def __init__(
+        self, multiplier: Multiplier, factor: Expr, side: int, loops: tuple[int, int], extents: Sequence[Size]
+    ):
         self.value, self.loops, self.extents = multiplier.staged(factor), loops, extents
         self.loads = [node for node in ex.nodes([self.value]) if node.name == "load"]
         # Threads run along the loop that is contiguous in global memory.

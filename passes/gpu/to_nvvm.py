@@ -38,7 +38,10 @@ class ToNVVM(Pass):
                 _take_addresses(kernel)
             for op in find(kernels, _INTRINSICS):
                 with ir.InsertionPoint(op), op.location:
-                    sizes = {"operandSegmentSizes": emit.segments(len(op.operands), 0), "op_bundle_sizes": emit.segments()}
+                    sizes = {
+                        "operandSegmentSizes": emit.segments(len(op.operands), 0),
+                        "op_bundle_sizes": emit.segments(),
+                    }
                     name = f"llvm.{_INTRINSICS[op.name]}"
                     replace(op, emit.op("llvm.call_intrinsic", list(op.operands), intrin=name, **sizes).value)
         run_upstream(module, _CONVERSIONS)

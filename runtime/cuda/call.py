@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from .. import context
 from ..errors import DeviceError
+from ..launch import end_failed_call
 from ..loader import CodeObject
 from . import abi
 from .abi import Request
 from .device import Device
 
 _MOST_BLOCKS = 2**31 - 1
+# A twin keeps this much of its original's alignment.
+_ALIGNMENT = 16
 _WORDS = {count: struct.Struct(f"={count}q") for count in range(5)}
 
 
@@ -46,14 +50,14 @@ class Loaded:
 
     def __init__(self, code: CodeObject, device: Device) -> None:
         self.code, self.device = code, device
-        self.tables: dict[int, int] = {}
+        self.tables: dict[tuple[int, int], int] = {}
         names = embedded(code, abi.NAMES).decode().split()
         with device.using():
             self.kernels = device.load(embedded(code, abi.IMAGE), names) if names else []
         weakref.finalize(self, _free_tables, device, self.tables).atexit = False
 
 
-def _free_tables(device: Device, tables: dict[int, int]) -> None:
+def _free_tables(device: Device, tables: dict[tuple[int, int], int]) -> None:
     if tables:
         with device.using():
             device.wait(for_all_streams=True)
@@ -70,16 +74,40 @@ class Call:
     def __init__(self, loaded: Loaded, callbacks: Sequence[Callable[[int], object]] = ()) -> None:
         self.loaded, self.device, self.callbacks = loaded, loaded.device, callbacks
         self.launches = 0
-        self.spans: list[tuple[int, int]] = []
+        self.spans: set[tuple[int, int]] = set()
+        self._mirrors: list[tuple[int, int, int]] = []
         self._blocks: dict[int, int] = {}
         self._slots: dict[int, int] = {}
-        self._tables: list[tuple[int, int]] = []
         self._borrowed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def allocate(self, size: int) -> int:
         address = self.device.allocate(size)
         self._blocks[address] = size
         return address
+
+    def mirror(self, spans: Iterable[tuple[int, int]], copies_in: bool = True) -> None:
+        """Give stretches of host memory a twin on the device, for this call."""
+        for start, end in merged(spans):
+            address = self.allocate(end - start + start % _ALIGNMENT) + start % _ALIGNMENT
+            self._mirrors.append((start, end, address))
+            if copies_in:
+                self.device.upload(address, start, end - start)
+
+    def twin_of(self, host_address: int) -> int:
+        return next(twin + host_address - start for start, end, twin in self._mirrors if start <= host_address < end)
+
+    def enter(self, entry: Callable[..., int], arguments: bytes) -> tuple[int, context.Context]:
+        """Run host code. Gives its status and its context, for the caller to release, unless a request failed."""
+        native = context.acquire()
+        native.callbacks = self  # type: ignore[assignment]
+        try:
+            status = entry(native.address, arguments, native.results_address)
+        finally:
+            native.callbacks = self.callbacks
+        if status == context.CALLBACK_RAISED and native.fields.request_number < 0 and (error := native.raised):
+            end_failed_call(status, native)
+            raise error
+        return status, native
 
     def close(self) -> None:
         while self._blocks:
@@ -113,20 +141,25 @@ class Call:
         address, size = _words(slots, 2)
         self.device.upload(address, slots + 16, size)
 
-    def _table(self, slots: int) -> None:
-        (source, size, answer), tables = _words(slots, 3), self.loaded.tables
-        if source not in tables:
+    def constant(self, source: int, size: int) -> int:
+        """The twin of host memory that never changes, which outlives the call."""
+        tables = self.loaded.tables
+        if (source, size) not in tables:
             address = self.device.allocate(size)
             self.device.upload(address, source, size)
-            if tables.setdefault(source, address) != address:
+            if tables.setdefault((source, size), address) != address:
                 self.device.free(address)
-        self._tables.append((tables[source], tables[source] + size))
-        _answer(answer, tables[source])
+        self.spans.add((tables[source, size], tables[source, size] + size))
+        return tables[source, size]
+
+    def _table(self, slots: int) -> None:
+        source, size, answer = _words(slots, 3)
+        _answer(answer, self.constant(source, size))
 
     def _borrow(self, slots: int) -> None:
         address, answer = _words(slots, 2)
         blocks = ((start, start + size) for start, size in self._blocks.items())
-        spans = merged([*self.spans, *self._tables, *blocks])
+        spans = merged([*self.spans, *blocks])
         # An empty buffer lies in none, and is not looked at.
         start, end = next(((start, end) for start, end in spans if start <= address < end), (address, address))
         if start not in self._borrowed:

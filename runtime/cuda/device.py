@@ -17,7 +17,7 @@ _opening = threading.Lock()
 
 
 class Device:
-    """Addresses are integers. The other methods are called inside `using`, and take effect in the order of the calls."""
+    """Addresses are integers. The other methods are called inside `using`, and take effect in that order."""
 
     name: str
     backend: str

@@ -16,6 +16,8 @@ _LEAST_CAPABILITY = 8
 # CUDA 11.2 brought the pool of stream-ordered memory.
 _LEAST_DRIVER = 11020
 _LOG_BYTES = 8192
+# The pool keeps up to a quarter of the device's memory.
+_KEPT_SHARE = 4
 
 
 def _bindings() -> Any:
@@ -39,9 +41,10 @@ class Gpu(Device):
         api, handle = self._api, self._open()
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
         with self.using():
-            # Left alone, the pool gives its free memory back to the system at every synchronisation.
-            pool, threshold = self._call("cuDeviceGetMemPool", handle), api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-            self._call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(2**64 - 1))
+            # Left alone, the pool gives all its free memory back to the system at every synchronisation.
+            kept = api.cuuint64_t(self._call("cuDeviceTotalMem", handle) // _KEPT_SHARE)
+            threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            self._call("cuMemPoolSetAttribute", self._call("cuDeviceGetMemPool", handle), threshold, kept)
 
     def _open(self) -> Any:
         api, attributes = self._api, self._api.CUdevice_attribute
@@ -53,7 +56,9 @@ class Gpu(Device):
             raise DeviceError("the NVIDIA driver is installed, but a CUDA device is missing")
         self._check("cuInit", status)
         if (version := self._call("cuDriverGetVersion")) < _LEAST_DRIVER:
-            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 11.2 or newer")
+            raise DeviceError(
+                f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 11.2 or newer"
+            )
         if self.ordinal >= (count := self._call("cuDeviceGetCount")):
             raise DeviceError(f"the CUDA device number {self.ordinal} is missing: this machine has {count}")
         handle = self._call("cuDeviceGet", self.ordinal)

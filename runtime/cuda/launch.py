@@ -10,16 +10,13 @@ import numpy as np
 
 from .. import arrays, context
 from ..errors import DeviceError
-from ..launch import Saved, Source, end_failed_call, formats, python_tuple
+from ..launch import Saved, Source, formats, python_tuple
 from ..loader import CodeObject
 from ..plan import BUFFER, Plan
 from . import memory
-from .call import Call, Loaded, merged
+from .call import Call, Loaded
 from .device import find_device
 from .memory import Resident
-
-# A copy on the device keeps this much of its original's alignment.
-_ALIGNMENT = 16
 
 
 @dataclass
@@ -30,7 +27,8 @@ class Counts:
 class DeviceLauncher:
     """Called as `launch.launcher`'s function is. If an input is on the device, the arrays that it makes stay there.
 
-    It adds the kernels that it runs to `counts.launches`.
+    It adds the kernels that it runs to `counts.launches`. The last inputs are `weights`: the same arrays in each call,
+    which are copied once unless the program writes to them.
     """
 
     def __init__(
@@ -42,9 +40,12 @@ class DeviceLauncher:
         fail: Callable[[int, context.Context, Saved], NoReturn],
         callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
         counts: Any = None,
+        weights: int = 0,
     ) -> None:
         self.plan, self.backend, self.fail, self.callbacks = plan, backend, fail, callbacks
         self.counts = counts or Counts()
+        numbers = range(plan.input_count - weights, plan.input_count)
+        self.constants = {f"x{number}" for number in numbers if number not in plan.written}
         self.entry = context.ENTRY(code.address(symbol))
         self.pack, self.unpack = formats(slot.type for slot in plan.slots).pack, formats(plan.results).unpack_from
         self.loaded = functools.cache(functools.partial(Loaded, code))
@@ -102,21 +103,12 @@ class _Run:
     def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], stays: bool) -> None:
         self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, stays
         self.empty: Any = functools.partial(memory.empty_ghost, self.device) if stays else np.empty
-        # Stretches of host memory, each with what to add to its addresses for those of its copy.
-        self.mirrors: list[tuple[int, int, int]] = []
 
-    def _mirror(self, host_arrays: Sequence[np.ndarray], copies_in: bool) -> None:
-        for start, end in merged(map(memory.bounds, host_arrays)):
-            address = self.call.allocate(end - start + start % _ALIGNMENT) + start % _ALIGNMENT
-            self.mirrors.append((start, end, address - start))
-            if copies_in:
-                self.device.upload(address, start, end - start)
-
-    def _address(self, array: np.ndarray) -> int:
+    def _address(self, array: np.ndarray, is_constant: bool = False) -> int:
         low, high = memory.bounds(array)
         if low == high or _is_ghost(array):
             return low
-        return next(low + shift for start, end, shift in self.mirrors if start <= low < end)
+        return self.call.constant(low, high - low) if is_constant else self.call.twin_of(low)
 
     def _copy_out(self, written: Sequence[np.ndarray]) -> None:
         for array in (each for each in written if not _is_ghost(each)):
@@ -128,22 +120,18 @@ class _Run:
 
     def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
         launcher, plan = self.launcher, self.launcher.plan
-        buffers = {k: value for k, value in enumerate(slots) if plan.slots[k].type == BUFFER}
-        given = [array for k, array in buffers.items() if plan.slots[k].source[0] == "x" and not _is_ghost(array)]
-        self._mirror(given, copies_in=True)
-        self._mirror(() if self.stays else allocated, copies_in=False)
-        self.call.spans = [memory.bounds(array) for array in buffers.values() if _is_ghost(array)]
+        buffers = {k: slots[k] for k, slot in enumerate(plan.slots) if slot.type == BUFFER}
+        constant = {k for k in buffers if plan.slots[k].source.partition("[")[0] in launcher.constants}
+        on_host = {k: array for k, array in buffers.items() if k not in constant and not _is_ghost(array)}
+        self.call.mirror(memory.bounds(array) for k, array in on_host.items() if plan.slots[k].source[0] == "x")
+        self.call.mirror(map(memory.bounds, () if self.stays else allocated), copies_in=False)
+        self.call.spans.update(memory.bounds(array) for array in buffers.values() if _is_ghost(array))
         # A buffer's slot holds the address of its address.
-        addresses = (ctypes.c_uint64 * len(slots))()
-        values = list(slots)
+        addresses, values = (ctypes.c_uint64 * len(slots))(), list(slots)
         for k, array in buffers.items():
-            addresses[k], values[k] = self._address(array), ctypes.addressof(addresses) + 8 * k
-        saved, arguments = self._saved(), launcher.pack(*values)
-        native = context.acquire()
-        native.callbacks = self.call  # type: ignore[assignment]
-        status = launcher.entry(native.address, arguments, native.results_address)
-        native.callbacks = self.call.callbacks
-        raise_device_failure(status, native)
+            addresses[k], values[k] = self._address(array, k in constant), ctypes.addressof(addresses) + 8 * k
+        saved = self._saved()
+        status, native = self.call.enter(launcher.entry, launcher.pack(*values))
         self._copy_out([self.inputs[number] for number in plan.written])
         if status:
             launcher.fail(status, native, saved)
@@ -164,12 +152,3 @@ class _Run:
             if length:
                 (self.device.copy if self.stays else self.device.download)(array.ctypes.data, address, array.nbytes)
         return adopted[address]
-
-
-def raise_device_failure(status: int, native: context.Context) -> None:
-    """If a request failed, release the context and raise why."""
-    if status == context.CALLBACK_RAISED and native.fields.request_number < 0:
-        error = native.raised
-        assert error is not None
-        end_failed_call(status, native)
-        raise error

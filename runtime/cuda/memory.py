@@ -31,7 +31,9 @@ class Allocation:
     def __array_interface__(self) -> dict[str, Any]:
         return {"version": 3, "shape": (self.size,), "typestr": "|u1", "data": (self.address, False)}
 
-    def ghost(self, dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, offset: int) -> np.ndarray:
+    def ghost(
+        self, dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, offset: int
+    ) -> np.ndarray:
         return np.ndarray(shape, dtype, np.asarray(self), offset, strides)
 
 

@@ -55,7 +55,10 @@ class Simulator(Device):
         # Unwritten floats are NaN.
         memory = np.full(size + _ALIGNMENT, 0xFF, np.uint8)
         number = next(self._numbers, None) or self._freed.popleft()
-        self._memory[number], self._table[number] = memory, (memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, size)
+        self._memory[number], self._table[number] = (
+            memory,
+            (memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, size),
+        )
         return (abi.FIRST_ALLOCATION + number << abi.ALLOCATION_SHIFT) + abi.ALLOCATION_START
 
     def _find(self, address: int) -> tuple[int, int]:

@@ -3,8 +3,16 @@
 Each byte of shared memory is stamped with who last wrote it and who last read it, and between which barriers.
 """
 
-from ....runtime.cuda.abi import ALLOCATION_SHIFT, ALLOCATION_START, FIRST_ALLOCATION, MOST_ALLOCATIONS, MOST_THREADS
-from ....runtime.cuda.abi import SHARED_BYTES, Fault, Machine
+from ....runtime.cuda.abi import (
+    ALLOCATION_SHIFT,
+    ALLOCATION_START,
+    FIRST_ALLOCATION,
+    MOST_ALLOCATIONS,
+    MOST_THREADS,
+    SHARED_BYTES,
+    Fault,
+    Machine,
+)
 from ...emit import Val, for_loop, if_else, pointer, select
 from ...lowlevel import define
 from .state import State

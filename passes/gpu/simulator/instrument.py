@@ -136,7 +136,9 @@ class _Fiber:
         with ir.InsertionPoint.at_block_begin(body_of(kernel)):
             state, null, self._none = State(), lowlevel.null(), emit.op("llvm.mlir.none", [], token)
             thread, size = state[Machine.THREAD], emit.op("llvm.intr.coro.size", [], type_of("i"))
-            identity = emit.op("llvm.intr.coro.id", [emit.const(type_of("w"), _FRAME_ALIGNMENT), null, null, null], token)
+            identity = emit.op(
+                "llvm.intr.coro.id", [emit.const(type_of("w"), _FRAME_ALIGNMENT), null, null, null], token
+            )
             frame = state.address(Machine.FRAMES) + thread * (size + _FRAME_ALIGNMENT - 1 & -_FRAME_ALIGNMENT)
             handle = emit.op("llvm.intr.coro.begin", [identity, frame.convert("llvm.inttoptr", null.type)], null.type)
             state[thread + Machine.FIBERS] = handle
@@ -181,7 +183,9 @@ def _outcome(op: ir.Operation, operands: Sequence[Val]) -> Val:
         return lowlevel.call(warps.SHUFFLE, operands[2], _flag(says("kind", "up")), result="w")
     if op.name == "nvvm.ldmatrix" and (count := op.attributes["num"].value) > 1:
         transposes = _flag(says("layout", "col"))
-        return _struct([lowlevel.call(warps.LOAD_MATRIX, k, transposes, result="w") for k in range(count)], op.result.type)
+        return _struct(
+            [lowlevel.call(warps.LOAD_MATRIX, k, transposes, result="w") for k in range(count)], op.result.type
+        )
     if op.name == "nvvm.mma.sync" and says("shape", "m = 16, n = 8, k = 16") and len(operands) == 10:
         is_bfloat16 = _flag(says("multiplicandAPtxType", "bf16"))
         sums = [lowlevel.call(warps.MULTIPLY, k, c, is_bfloat16, result="f") for k, c in enumerate(operands[6:])]

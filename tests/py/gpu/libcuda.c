@@ -1,0 +1,7 @@
+/* Stands in for NVIDIA's driver. cuda-bindings asks it for each function by name, and it asks mock_driver.py. */
+void *(*resolve)(const char *);
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *status) {
+    *function = resolve(name);
+    return 0;
+}

@@ -1,0 +1,187 @@
+"""A CUDA driver over the simulator, at the level of its C interface, so that the real cuda-bindings is tested too.
+
+It is strict where the real one is. Calls need a current context, and a stream's work runs only once it is waited for.
+"""
+
+import collections
+import ctypes
+import functools
+import re
+import threading
+import traceback
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64
+
+from mlir import ir
+
+from stepwell.passes.gpu import embed
+from stepwell.passes.gpu.simulator import simulator_object
+from stepwell.passes.target import find_target
+from stepwell.runtime.cuda.simulator import Simulator
+
+# From cuda.h.
+OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX, ILLEGAL_ADDRESS, UNKNOWN = 2, 100, 201, 218, 700, 999
+CAPABILITY_MAJOR, MEMORY_POOLS_SUPPORTED, RELEASE_THRESHOLD, ERROR_LOG, ERROR_LOG_SIZE = 75, 115, 4, 5, 6
+CONTEXT, POOL, MEMORY = 0xC0, 0xB0, 1 << 30
+
+Handle = c_uint64
+SIGNATURES = {}
+
+
+def takes(*parameters, needs_context=True):
+    def register(method):
+        SIGNATURES[method.__name__] = parameters, needs_context
+        return method
+
+    return register
+
+
+class Driver:
+    """`failures` gives the status that a function is to return, by its name."""
+
+    def __init__(self, library):
+        self.simulator, self.failures, self.calls, self.mistakes = Simulator(), {}, collections.Counter(), []
+        self.attributes = {CAPABILITY_MAJOR: 9, MEMORY_POOLS_SUPPORTED: 1}
+        self.streams, self.launch_streams = collections.defaultdict(list), set()
+        self._contexts, self._twins, self._handles, self._kept = collections.Counter(), {}, [None], []
+        self._library = ctypes.CDLL(library)
+        self._resolver = ctypes.CFUNCTYPE(c_uint64, c_char_p)(self._resolve)
+        ctypes.c_void_p.in_dll(self._library, "resolve").value = ctypes.cast(self._resolver, ctypes.c_void_p).value
+        embed.ptx = functools.partial(self._ptx_with_twin, embed.ptx)
+
+    def _ptx_with_twin(self, make_ptx, kernels):
+        """Nothing here can run PTX, so it is looked up to find the same kernels for the simulator."""
+        twin, text = simulator_object(ir.Module.parse(str(kernels)), find_target()), make_ptx(kernels)
+        self._twins[text] = twin
+        return text
+
+    def _resolve(self, name):
+        if (name := name.decode()) not in SIGNATURES:
+            return 0
+        self._kept.append(ctypes.CFUNCTYPE(c_int, *SIGNATURES[name][0])(functools.partial(self._call, name)))
+        return ctypes.cast(self._kept[-1], ctypes.c_void_p).value
+
+    def _call(self, name, *arguments):
+        self.calls[name] += 1
+        if SIGNATURES[name][1] and not self._contexts[threading.get_ident()]:
+            self.mistakes.append(f"{name} without a context")
+            return INVALID_CONTEXT
+        try:
+            return self.failures.get(name) or getattr(self, name)(*arguments) or 0
+        except Exception:
+            self.mistakes.append(traceback.format_exc())
+            return UNKNOWN
+
+    def _handle(self, thing):
+        self._handles.append(thing)
+        return len(self._handles) - 1
+
+    @takes(c_uint, needs_context=False)
+    def cuInit(self, flags):
+        assert flags == 0
+
+    @takes(POINTER(c_int), needs_context=False)
+    def cuDriverGetVersion(self, version):
+        version[0] = 13000
+
+    @takes(POINTER(c_int), needs_context=False)
+    def cuDeviceGetCount(self, count):
+        count[0] = 1
+
+    @takes(POINTER(c_int), c_int, needs_context=False)
+    def cuDeviceGet(self, device, ordinal):
+        device[0] = ordinal
+
+    @takes(POINTER(c_int), c_int, c_int, needs_context=False)
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value[0] = self.attributes[attribute]
+
+    @takes(POINTER(c_size_t), c_int, needs_context=False)
+    def cuDeviceTotalMem(self, size, device):
+        size[0] = MEMORY
+
+    @takes(POINTER(Handle), c_int, needs_context=False)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        context[0] = CONTEXT
+
+    @takes(Handle, needs_context=False)
+    def cuCtxPushCurrent(self, context):
+        assert context == CONTEXT
+        self._contexts[threading.get_ident()] += 1
+
+    @takes(POINTER(Handle))
+    def cuCtxPopCurrent(self, context):
+        self._contexts[threading.get_ident()] -= 1
+        context[0] = CONTEXT
+
+    @takes(POINTER(Handle), c_int)
+    def cuDeviceGetMemPool(self, pool, device):
+        pool[0] = POOL
+
+    @takes(Handle, c_int, POINTER(c_uint64))
+    def cuMemPoolSetAttribute(self, pool, attribute, value):
+        assert (pool, attribute, value[0]) == (POOL, RELEASE_THRESHOLD, MEMORY // 4)
+
+    @takes(POINTER(c_uint64), c_size_t, Handle)
+    def cuMemAllocAsync(self, address, size, stream):
+        assert size
+        if size > MEMORY:
+            return OUT_OF_MEMORY
+        address[0] = self.simulator.allocate(size)
+
+    @takes(c_uint64, Handle)
+    def cuMemFreeAsync(self, address, stream):
+        self.streams[stream].append(lambda: self.simulator.free(address))
+
+    @takes(c_uint64, c_uint64, c_size_t, Handle)
+    def cuMemcpyHtoDAsync(self, address, source, size, stream):
+        self.streams[stream].append(lambda: self.simulator.upload(address, source, size))
+
+    @takes(c_uint64, c_uint64, c_size_t, Handle)
+    def cuMemcpyDtoHAsync(self, target, address, size, stream):
+        self.streams[stream].append(lambda: self.simulator.download(target, address, size))
+
+    @takes(c_uint64, c_uint64, c_size_t, Handle)
+    def cuMemcpyDtoDAsync(self, target, address, size, stream):
+        self.streams[stream].append(lambda: self.simulator.copy(target, address, size))
+
+    @takes(Handle)
+    def cuStreamSynchronize(self, stream):
+        for work in self.streams.pop(stream, ()):
+            work()
+
+    @takes()
+    def cuCtxSynchronize(self):
+        for stream in list(self.streams):
+            self.cuStreamSynchronize(stream)
+
+    @takes(POINTER(Handle), c_char_p, c_uint, POINTER(c_int), POINTER(c_uint64))
+    def cuModuleLoadDataEx(self, module, image, count, options, values):
+        if (text := image.decode()) not in self._twins:
+            log, message = dict(zip(options[:count], values[:count], strict=True)), b"ptxas fatal: unknown PTX\0"
+            assert log[ERROR_LOG_SIZE] > len(message)
+            ctypes.memmove(log[ERROR_LOG], message, len(message))
+            return INVALID_PTX
+        module[0] = self._handle(text)
+
+    @takes(Handle)
+    def cuModuleUnload(self, module):
+        assert not any(self.streams.values())
+        self._handles[module] = None
+
+    @takes(POINTER(Handle), Handle, c_char_p)
+    def cuModuleGetFunction(self, function, module, name):
+        text, name = self._handles[module], name.decode()
+        parameters, threads = re.search(rf"\.entry {name}\((.*?)\)\s*\.maxntid (\d+)", text, re.DOTALL).groups()
+        declared = re.findall(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", parameters, re.MULTILINE)
+        sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
+        function[0] = self._handle((self.simulator.load(self._twins[text], [name])[0], sizes, int(threads)))
+
+    @takes(Handle, *[c_uint] * 7, Handle, POINTER(c_uint64), c_uint64)
+    def cuLaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, stream, parameters, extra):
+        kernel, sizes, most_threads = self._handles[function]
+        assert blocks and 0 < threads <= most_threads and (by, bz, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
+        slots = (c_uint64 * len(sizes))()
+        for number, size in enumerate(sizes):
+            ctypes.memmove(ctypes.addressof(slots) + 8 * number, parameters[number], size)
+        self.launch_streams.add(stream)
+        self.streams[stream].append(lambda: kernel(blocks, threads, ctypes.addressof(slots), len(sizes)))

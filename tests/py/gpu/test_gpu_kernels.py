@@ -1,0 +1,169 @@
+"""Each family of kernels is chosen where it should be, and agrees with NumPy on the simulator."""
+
+import hypothesis
+import numpy as np
+import pytest
+from fuzzing import oracle
+from fuzzing.generator import SETTINGS, programs
+from promise import assert_equal, assert_same_call
+from simulated import assert_simulated, families, numbers, on_simulator
+
+import stepwell as sw
+
+DYNAMIC = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+
+
+@DYNAMIC
+def test_elementwise_takes_any_length_and_alignment(dynamic):
+    def f(x, y):
+        y += x
+        return x * y + 1
+
+    compiled, x = on_simulator(f, dynamic=dynamic), numbers(1100)
+    for start, length in [(0, 1024), (1, 1024), (3, 1027), (2, 3)] + [(0, 0)] * dynamic:
+        assert_same_call(compiled, f, lambda s=start, n=length: (abs(x)[s : s + n], abs(x[::-1])[:n]))
+    assert "ld.global.v4" in compiled.lower(x, x.copy()).ir("ptx")
+
+
+@DYNAMIC
+@pytest.mark.parametrize("shape", [(3, 20_011), (4099, 5), (70, 300)], ids=str)
+def test_reductions_along_rows_columns_and_all(shape, dynamic):
+    def f(x, k):
+        return x.sum(0), x.max(1), (x * x).sum(), k.min(1), k.any(0)
+
+    k = np.random.default_rng(0).integers(-100, 100, shape, np.int8)
+    compiled = assert_simulated(f, numbers(*shape, dtype=np.float64), k, dynamic=dynamic)
+    assert "nvvm.shfl.sync" in compiled.lower(numbers(*shape, dtype=np.float64), k).ir("nvvm")
+
+
+def test_a_long_sum_is_as_accurate_as_numpys():
+    x = np.full((1030, 1 << 10), 0.1, np.float32)
+    assert_simulated(lambda x: x.sum(), x, agree=assert_equal)
+    x[5, 5] = np.inf
+    assert_simulated(lambda x: x.sum(), x, agree=assert_equal)
+
+
+@DYNAMIC
+@pytest.mark.parametrize(("shape", "axis"), [((9001,), 0), ((3, 700), 1), ((40, 1100), 0)], ids=str)
+def test_scans(shape, axis, dynamic):
+    def f(x, k):
+        return np.cumsum(x, axis), np.maximum.accumulate(x, axis), np.cumsum(k, axis), np.cumprod(1 + x / 99, axis)
+
+    x = numbers(*shape, dtype=np.float64)
+    compiled = assert_simulated(f, x, (x * 9).astype(np.int16), dynamic=dynamic)
+    kinds = families(compiled, x, (x * 9).astype(np.int16))
+    assert kinds.count("scan") == 3 or shape[-1] == 1100
+
+
+@DYNAMIC
+def test_scatter_leaves_the_last_of_equal_indices(dynamic):
+    def f(x, at, values):
+        x[at] = values
+
+    args = np.zeros(50), np.random.default_rng(0).integers(-20, 30, 1000), np.arange(1000.0)
+    assert "scatter_claim" in families(assert_simulated(f, *args, dynamic=dynamic), *args)
+
+
+@pytest.mark.parametrize(
+    ("ufunc", "dtype", "scale", "family"),
+    [
+        (np.add, np.float32, 1, "scatter"),
+        (np.add, np.float32, 2.0**-149, "scatter"),
+        (np.add, np.int8, 1, "scatter"),
+        (np.maximum, np.uint64, 1, "scatter"),
+        (np.multiply, np.float64, 0.37, "ordered"),
+    ],
+)
+def test_scatter_combines_atomically_where_order_cannot_matter(ufunc, dtype, scale, family):
+    def f(x, at, values):
+        ufunc.at(x, at, values)
+
+    at = np.random.default_rng(0).integers(0, 7, 300)
+    args = (np.ones(7) * scale).astype(dtype), at, ((at + 1) * scale).astype(dtype)
+    assert families(assert_simulated(f, *args, agree=assert_equal), *args)[-1] == family
+
+
+@pytest.mark.parametrize("bad", [50, -51])
+def test_bad_indices_are_reported_as_on_the_cpu(bad):
+    def f(x, at):
+        x += 1
+        return x[at]
+
+    x, at = numbers(50), np.arange(300) % 50
+    at[123] = bad
+    assert_same_call(on_simulator(f), f, x, at)
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 50"):
+        on_simulator(f)(x, at)
+
+
+@DYNAMIC
+def test_sorting_is_stable_with_nan_last(dynamic):
+    x = numbers(3, 77).round(1)
+    x[1, ::9] = np.nan
+    assert_simulated(lambda x: (np.sort(x), np.argsort(x, axis=0, kind="stable")), x, dynamic=dynamic)
+
+
+def test_a_scalar_loop_is_one_launch_and_stops_at_its_error():
+    def f(x, following, steps):
+        at, total = 0, 0.0
+        for _ in range(steps):
+            total += x[at]
+            x[at] = total
+            at = following[at]
+        return total
+
+    compiled = on_simulator(f, dynamic=True)
+    assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 200)
+    assert compiled.stats.launches == 1
+    assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 300)
+
+
+def test_a_loop_over_time_is_a_loop_of_launches():
+    def f(x, steps):
+        for _ in range(steps):
+            x = np.roll(x, 1) * 0.5 + x
+        return x
+
+    compiled = assert_simulated(f, numbers(300), 40, dynamic=True)
+    assert compiled.stats.launches >= 40 > 10 * len(set(families(compiled, numbers(300), 40)))
+
+
+def test_a_fallback_gets_copies_of_its_operands():
+    def f(x, rng):
+        y = np.linalg.eigvalsh(x @ x.T + 1)[::-1] * 2
+        rng.shuffle(y)
+        return y + rng.random(9)
+
+    compiled, x = sw.compile(f, backend="cuda-sim"), numbers(9, 40, dtype=np.float64)
+    np.testing.assert_allclose(compiled(x, np.random.default_rng(1)), f(x, np.random.default_rng(1)))
+    assert compiled.stats.fallbacks >= 2
+    assert compiled.stats.launches
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_math_needs_no_library_for_any_argument(dtype):
+    names = "exp expm1 log log1p sin cos tan sinh cosh tanh arcsin arctan arcsinh arccosh arctanh cbrt".split()  # noqa: SIM905
+    functions, limits = [getattr(np, name) for name in names], np.finfo(dtype)
+
+    def f(x, y):
+        return [function(x) for function in functions], np.fmod(x, y), np.arctan2(x, y)
+
+    sizes = np.exp2(np.random.default_rng(0).uniform(limits.minexp - 20, limits.maxexp - 1, 300)).astype(dtype)
+    edges = [0, 1, np.inf, np.nan, limits.max, limits.smallest_subnormal, 27, np.log(limits.max) + 0.5, 2**18 * np.pi]
+    x = np.concatenate([sizes, numbers(100, dtype=dtype) * 3, np.array(edges, dtype)])
+    x = np.concatenate([x, -x])
+    assert_same_call(on_simulator(f), f, x, np.roll(x, 7))
+
+
+def test_generated_programs_keep_the_promise():
+    kinds = []
+
+    @hypothesis.settings(SETTINGS, max_examples=30, derandomize=True)
+    @hypothesis.given(programs())
+    def check(program):
+        verdict = oracle.judge(program, "cuda-sim")
+        assert verdict.kind not in oracle.FAULTS, f"{verdict.kind}: {verdict.detail}"
+        kinds.append(verdict.kind)
+
+    check()
+    assert kinds.count(oracle.WHOLE) > 0.7 * len(kinds)

@@ -1,0 +1,98 @@
+"""Matrix products and attention: their results, their fusion, and what ptxas makes of them."""
+
+import numpy as np
+import pytest
+from simulated import ARCHITECTURES, assembled, assert_simulated, families, numbers, on_simulator
+
+
+def close(tolerance):
+    def agree(got, want):
+        np.testing.assert_allclose(got[0], want[0], rtol=tolerance, atol=tolerance, strict=True)
+
+    return agree
+
+
+def assert_no_spills(ptx, folder):
+    for architecture in ARCHITECTURES:
+        spills = assembled(ptx, folder, architecture)
+        assert spills
+        assert not any(spills.values()), spills
+
+
+def layer(x, weights, bias):
+    return np.maximum(x @ weights + bias, 0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
+def test_a_product_and_its_epilogue_are_one_kernel(dtype, dynamic):
+    args = [(numbers(*shape) * 2).astype(dtype) for shape in [(2, 70, 37), (37, 67), (67,)]]
+    compiled = assert_simulated(layer, *args, dynamic=dynamic, agree=close(3e-2 if dtype == np.float16 else 1e-4))
+    assert families(compiled, *args) == ["matmul"]
+    assert ("mma.sync" in compiled.lower(*args).ir("ptx")) == (dtype == np.float16)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("orders", ["CF", "FC"])
+def test_operands_may_lie_either_way(orders, dtype):
+    a, b = (np.array(numbers(*shape) * 3, np.int8) for shape in [(72, 80), (80, 24)])
+    assert_simulated(lambda a, b: a @ b, a.astype(dtype, orders[0]), b.astype(dtype, orders[1]), agree=close(0))
+
+
+def test_a_product_over_nothing_is_zero():
+    compiled = assert_simulated(lambda a, b: a @ b, numbers(9, 5), numbers(5, 11), dynamic=True)
+    assert np.array_equal(compiled(numbers(9, 0), numbers(0, 11)), np.zeros((9, 11)))
+
+
+def test_an_epilogue_does_not_overwrite_what_the_product_still_reads():
+    def f(x, w):
+        x += x @ w
+
+    assert_simulated(f, numbers(70, 130), numbers(130, 130))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_large_tiles(dtype, tmp_path):
+    args = [(numbers(*shape) * 3).astype(np.int8).astype(dtype) for shape in [(1283, 16), (16, 1288), (1288,)]]
+    assert_simulated(layer, *args, agree=close(0))
+    large = [np.empty(shape, dtype) for shape in [(4096, 4096), (4096, 4096), (4096,)]]
+    assert_no_spills(on_simulator(layer).lower(*large).ir("ptx"), tmp_path)
+
+
+def attention(q, k, v):
+    scores = q @ k.transpose(0, 2, 1) / 8.0
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def causal_attention(q, k, v):
+    is_past = np.arange(k.shape[1]) <= np.arange(q.shape[1])[:, None]
+    scores = np.where(is_past, q @ k.transpose(0, 2, 1), -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights @ v / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "features", "dynamic"),
+    [
+        (attention, np.float32, 24, False),
+        (attention, np.float16, 128, False),
+        (causal_attention, np.float32, 100, False),
+        (causal_attention, np.float64, 70, True),
+    ],
+)
+def test_attention_is_one_kernel_without_spills(function, dtype, features, dynamic, tmp_path):
+    args = [numbers(*shape, dtype=dtype) for shape in [(2, 69, 20), (2, 75, 20), (2, 75, features)]]
+    compiled = assert_simulated(function, *args, dynamic=dynamic, agree=close(5e-3 if dtype == np.float16 else 1e-5))
+    assert [family for family in families(compiled, *args) if family != "elementwise"] == ["attention"]
+    assert_no_spills(compiled.lower(*args).ir("ptx"), tmp_path)
+
+
+def test_weights_that_are_returned_are_not_fused_away():
+    def f(q, k, v):
+        weights = np.exp(q @ k.T)
+        weights = weights / weights.sum(-1, keepdims=True)
+        return weights, weights @ v
+
+    args = numbers(20, 9), numbers(30, 9), numbers(30, 10)
+    assert "attention" not in families(assert_simulated(f, *args), *args)
