@@ -153,14 +153,14 @@ def judge(info: Any, trial: Trial) -> tuple[str, str]:
         samples = _samples(info, trial)
         if not samples:
             return "untestable", "eager takes no sample"
-        verdicts = [_run(info, samples, trial, "stepwell")]
-        if verdicts[0][0] in FAILURES:
+        verdict, detail = _run(info, samples, trial, "stepwell")
+        if verdict in FAILURES:
             usable = [sample for sample in samples if _run(info, [sample], trial, "aot_eager")[0] not in FAILURES]
             if not usable:
-                return "untestable", verdicts[0][1]
+                return "untestable", detail
             if len(usable) < len(samples):
-                verdicts = [_run(info, usable, trial, "stepwell")]
-    return verdicts[0]
+                return _run(info, usable, trial, "stepwell")
+    return verdict, detail
 
 
 def read_results(path: Path) -> dict[str, dict[str, str]]:

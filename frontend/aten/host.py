@@ -1,5 +1,6 @@
 """The Python side of a compiled graph: an FX graph that calls native segments, and ATen between them."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._C._dynamo.guards import _empty_strided_cpu
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.printers import PythonPrinter
 
 from ..tracing import Unsupported
 from .symbols import SYMBOLIC, expression_of
@@ -32,10 +32,16 @@ def as_traced(tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, 
     return copy
 
 
+def _in_python(expression: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
+    namespace: dict[str, Any] = {"__name__": __name__, "math": math, "torch": torch}
+    exec(f"def formula({', '.join(map(str, symbols))}): return {PythonPrinter().doprint(expression)}", namespace)
+    formula: Callable[..., Any] = namespace["formula"]
+    return formula
+
+
 class Host:
     def __init__(self) -> None:
         self.graph = fx.Graph()
-        self._tracer = fx.proxy.GraphAppendingTracer(self.graph)
         # For each expression that some value here shows: a function that reads it.
         self._sources: dict[Any, Callable[[], fx.Node]] = {}
         self._numbers: dict[Any, Any] = {}
@@ -74,9 +80,9 @@ class Host:
             if expression in self._sources:
                 self._numbers[expression] = self._sources[expression]()
             else:
-                known = {symbol: fx.Proxy(self.evaluate(symbol), self._tracer) for symbol in expression.free_symbols}
-                value = sympy_interp(PythonReferenceAnalysis, known, expression)
-                self._numbers[expression] = value.node if isinstance(value, fx.Proxy) else value
+                symbols = sorted(expression.free_symbols, key=str)
+                formula = _in_python(expression, symbols)
+                self._numbers[expression] = self.call(formula, *map(self.evaluate, symbols)) if symbols else formula()
         return self._numbers[expression]
 
     def numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:

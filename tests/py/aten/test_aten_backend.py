@@ -147,6 +147,15 @@ def test_one_graph_serves_all_sizes():
         agrees(function, torch.randn(17, 30)[:, :21], 9, compiled=compiled)
 
 
+def test_ratios_of_symbolic_sizes():
+    def function(x, n):
+        return F.interpolate(x, n, mode="linear"), x[..., : int(x.shape[2] * 0.7)] * (n / x.shape[2])
+
+    compiled = native(function, dynamic=True)
+    for length, n in ((7, 10), (12, 5)):
+        agrees(function, torch.randn(2, 3, length), n, compiled=compiled)
+
+
 def test_a_derived_size_broadcasts_where_it_is_one():
     def function(x, y):
         return x[::8] + y
@@ -159,7 +168,16 @@ def test_a_derived_size_broadcasts_where_it_is_one():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_narrow_floats_round_after_each_operator(dtype):
     def function(x, y):
-        return (x * y + x) * 0.1, x / 0.3 - y, x + 0.1, x % 0.3, torch.cat([x, y]).flip(0), x > 0.1, x.float() + y, x[y.argsort()]
+        return (
+            (x * y + x) * 0.1,
+            x / 0.3 - y,
+            x + 0.1,
+            x % 0.3,
+            torch.cat([x, y]).flip(0),
+            x > 0.1,
+            x.float() + y,
+            x[y.argsort()],
+        )
 
     agrees(function, torch.randn(37).to(dtype), torch.arange(37.0).flip(0).to(dtype), **EXACT)
 
