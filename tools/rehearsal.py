@@ -66,8 +66,7 @@ def _confine(send: Any) -> None:
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         reason = "writes a file" if event == "open" and arguments[2] & _WRITING else _FORBIDDEN.get(event)
-        # A gradient is compiled even here. The cache does without the file that it cannot write.
-        if reason and not any(frame.f_globals is vars(cache) for frame, _ in traceback.walk_stack(None)):
+        if reason and not _is_in_cache():
             stop(reason)
 
     def watch_for_waiting() -> None:
@@ -84,6 +83,11 @@ def _confine(send: Any) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     sys.dont_write_bytecode = True
     sys.addaudithook(audit)
+
+
+def _is_in_cache() -> bool:
+    """A gradient is compiled even in the copy. The cache does without the file that it cannot write."""
+    return any(frame.f_globals is vars(cache) for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _disconnect_files(keep: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,12 +33,20 @@ def lesson_for(cx: "Context", callee: Any) -> Lesson | None:
         return None
     parts = (callee.function, callee.receiver) if type(callee) is Method else (callee,)
     sources = [cx.source_of(part) if is_a(part, (Model, Outside)) else None for part in parts]
-    key = tuple(id(source.value if source else part) for part, source in zip(parts, sources, strict=True))
-    if (lesson := LESSONS.get(key)) is None or lesson in _implementing:
-        return None
-    for source in filter(None, sources):
-        outside.guard_callable(cx.guards, source)
-    return lesson
+    reals = [source.value if source else part for part, source in zip(parts, sources, strict=True)]
+    if (lesson := LESSONS.get(tuple(map(id, reals)))) is not None:
+        for source in filter(None, sources):
+            outside.guard_callable(cx.guards, source)
+    elif all(sources) and any(_kind(each.function) is _kind(reals[0]) for each in LESSONS.values()):
+        # The other guards would let a taught closure of the same code, or object of the same class, pass for this one.
+        name, key = cx.guards.constant, "".join(f"{cx.guards.name(source)}, " for source in filter(None, sources))
+        cx.guards.require(f"(*{name(map)}({name(id)}, ({key})),) not in {name(LESSONS)}", "a callee is not taught")
+    return None if lesson in _implementing else lesson
+
+
+def _kind(function: Any) -> Any:
+    function = function.__func__ if type(function) is types.MethodType else function
+    return function.__code__ if type(function) is types.FunctionType else type(function)
 
 
 @contextlib.contextmanager
