@@ -3,7 +3,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pythons test-capture lint fuzz opinfo bench docs
+.PHONY: demo test test-pythons test-capture lint fuzz opinfo bench gpu-bundle docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,10 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.products
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_step
+
+# A folder to take to a machine with a GPU, where `python run.py` checks and times it.
+gpu-bundle: $(VENV)/.has-stepwell
+	$(BIN)/python -m scripts.gpu_bundle $(ARGS)
 
 docs: $(VENV)/.has-test
 	$(BIN)/python scripts/generate_reference.py

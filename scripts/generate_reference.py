@@ -22,7 +22,7 @@ from stepwell.frontend.numpy_ops.loops import LOOPS
 from stepwell.frontend.tracing.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
 from stepwell.passes.base import all_passes, is_foreign
-from stepwell.passes.pipelines import PIPELINES, cpu_stages
+from stepwell.passes.pipelines import PIPELINES, cpu_stages, gpu_stages
 from stepwell.passes.target import TARGETS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -116,6 +116,12 @@ def passes_page() -> str:
         markdown_table(
             ["Stage", "Passes since the stage before"],
             ([f"`{stage}`", as_code(step.name for step in steps)] for stage, steps in cpu_stages().items()),
+        ),
+        paragraph("""For a [GPU](gpu.md), `ptx` is LLVM's output for the kernels in `nvvm`, and `llvm` is the host's
+            code."""),
+        markdown_table(
+            ["Stage", "Passes since the stage before"],
+            ([f"`{stage}`", as_code(step.name for step in steps)] for stage, steps in gpu_stages().items()),
         ),
     )
 

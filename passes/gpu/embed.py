@@ -10,9 +10,10 @@ from ...runtime.cuda import abi
 from .. import codegen, emit
 from ..base import Pass
 from ..target import Target, find_target
-from ..walk import body_of, ops_in
+from ..walk import body_of, find, ops_in
 from .kernels import kernel_modules
 from .simulator import simulator_object
+from .to_nvvm import require_no_launches
 
 # The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 products.
 PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, False, False, 0, 0)
@@ -37,6 +38,9 @@ class EmbedKernels(Pass):
 
 def taken_out(module: ir.Module) -> ir.Module:
     """The contents of the `gpu.module`, as a module of their own."""
+    require_no_launches(module)
+    for kernel in find(module.operation, ["gpu.func"]):
+        raise IRError.at(kernel, "must be lowered by sw-gpu-to-nvvm first")
     holders, kernels = kernel_modules(module), ir.Module.create()
     if len(holders) != 1:
         raise IRError.at(module.operation, "must hold one gpu.module")

@@ -8,6 +8,7 @@ from ..aliasing import Aliases
 from ..base import Pass
 from ..nests import cost
 from ..nests import expr as ex
+from ..nests.expr import Rewriter
 from ..nests.nest import Nest
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..walk import body_of, find, functions, ops_in, remove_unused, users
@@ -17,9 +18,11 @@ from .kernels import Kernels
 from .matmul import find_epilogue, launch_product
 from .products import find_product
 from .reductions import launch_reduction
+from .rows import find_row_stages, launch_rows
 from .scalar_loops import launch_scalar_loop, scalar_loops
 from .scans import launch_scan, scanned_axis
 from .scatter import launch_scatter
+from .totals import Totals, remove_unused_reads
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,10 @@ class MapToGpu(Pass):
                 with ex.rewriting(), ir.InsertionPoint(loop), loop.location:
                     launch_scalar_loop(kernels, loop)
             with ex.rewriting():
-                aliases = Aliases(function)
+                aliases, totals = Aliases(function), Totals(function)
                 for block in list(blocks_outside_nests(function)):
-                    _map_block(kernels, ops_in(block), aliases)
+                    _map_block(kernels, ops_in(block), aliases, totals)
+            remove_unused_reads(function)
             remove_unused(function)
 
 
@@ -51,8 +55,9 @@ def _hoist_tables(function: ir.Operation) -> None:
                 op.move_before(first)
 
 
-def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases) -> None:
-    nests = {op: read_nest_on_buffers(op).flattened() for op in ops if op.name == GENERIC}
+def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, totals: Totals) -> None:
+    with_totals = Rewriter(totals.on_device)
+    nests = {op: read_nest_on_buffers(op).flattened().rewritten(with_totals) for op in ops if op.name == GENERIC}
     ex.discard(*(op for nest in nests.values() for op in nest.ops))
     while nests:
         op = next(iter(nests))
@@ -68,6 +73,11 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases) -> N
             with ir.InsertionPoint(epilogue.ops[-1]), op.location:
                 launch_product(kernels, product, epilogue)
             del nests[epilogue.ops[-1]]
+        elif product is None and (stages := find_row_stages(nest, later, nests, aliases)):
+            with ir.InsertionPoint(stages[-1].ops[-1]), op.location:
+                launch_rows(kernels, stages)
+            for stage in stages[1:]:
+                del nests[stage.ops[-1]]
         else:
             with ir.InsertionPoint(op), op.location:
                 _launch(kernels, nest, aliases)

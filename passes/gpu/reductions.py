@@ -7,6 +7,7 @@ shared memory. Few, long reductions are cut into parts for more blocks, and a se
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from .. import emit
 from ..emit import Val
@@ -63,11 +64,23 @@ def across_lanes(each: Store, value: Val, first: int, end: int) -> Val:
 
 
 def launch_reduction(kernels: Kernels, nest: Nest, may_cut: bool = True) -> None:
-    _Reduction(kernels, nest, may_cut).launch()
+    Reduction(kernels, nest, may_cut).launch()
 
 
-class _Reduction:
-    def __init__(self, kernels: Kernels, nest: Nest, may_cut: bool) -> None:
+class Seat(NamedTuple):
+    """A thread's place: it is a `member` of the team for one `part` of the `result` at `indices`, if that `exists`."""
+
+    result: Val
+    indices: dict[int, Val]
+    exists: Val
+    part: Val
+    member: Val
+
+
+class Reduction:
+    """With `like`, it has the same teams as that one."""
+
+    def __init__(self, kernels: Kernels, nest: Nest, may_cut: bool, like: "Reduction | None" = None) -> None:
         self.kernels, self.nest = kernels, nest
         self.reducing = [each for each in nest.stores if each.combine]
         reduced = sorted(nest.reduced)
@@ -82,6 +95,8 @@ class _Reduction:
             self.team = min(
                 power_of_two_above(steps // _STEPS_PER_THREAD), THREADS // min(WARP, power_of_two_above(results))
             )
+        if like is not None:
+            self.team = like.team
         self.teams = min(THREADS // self.team, max(power_of_two_above(results), WARP // self.team))
         self.spacing = 1 if is_along_rows else self.teams
         self.blocks = ex.ceil_quotient(self.results, self.teams)
@@ -100,7 +115,7 @@ class _Reduction:
         ]
 
     def launch(self) -> None:
-        self.kernels.launch("reduction", self.blocks * self.parts, self.team * self.teams, self._thread)
+        self.kernels.launch("reduction", self.blocks * self.parts, self.team * self.teams, self.run)
         if isinstance(self.parts, int) and self.partials:
             self._combine_parts()
         elif self.partials:
@@ -117,18 +132,21 @@ class _Reduction:
         total = Nest((*nest.extents, self.parts), stores, nest.location, frozenset([nest.rank]))
         launch_reduction(self.kernels, total.permuted([*kept, nest.rank]), may_cut=False)
 
-    def _thread(self, thread: Thread) -> None:
+    def seat_of(self, thread: Thread) -> Seat:
         if self.spacing == 1:
             team, member = divided(thread.id, self.team)
         else:
             member, team = divided(thread.id, self.teams)
         block, part = divided(thread.block, size(self.parts))
         result = block * self.teams + team
-        exists = result < size(self.results)
         indices = unravelled(result, self.nest.parallel, self.nest.extents)
+        return Seat(result, indices, result < size(self.results), part, member)
+
+    def run(self, thread: Thread) -> None:
+        result, indices, exists, part, member = self.seat_of(thread)
         end = emit.select(exists, size(self.runs.count), 0)
-        totals = self._own_totals(indices, part * self.team + member, end)
-        totals = [across_lanes(*pair, self.spacing, min(WARP, self.spacing * self.team)) for pair in totals]
+        own = self._own_totals(indices, part * self.team + member, end)
+        totals = [across_lanes(*pair, self.spacing, min(WARP, self.spacing * self.team)) for pair in own]
         # The totals that are left are those of the team's first thread in each warp.
         apart = max(WARP, self.spacing)
         others = range(apart, self.spacing * self.team, apart)

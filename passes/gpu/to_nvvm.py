@@ -31,8 +31,7 @@ class ToNVVM(Pass):
 
     def run(self, module: ir.Module) -> None:
         load_dialects()
-        for launch in find(module.operation, ["gpu.launch_func"]):
-            raise IRError.at(launch, "must be lowered by sw-gpu-host first")
+        require_no_launches(module)
         for kernels in kernel_modules(module):
             for kernel in find(kernels, ["gpu.func"]):
                 _take_addresses(kernel)
@@ -45,6 +44,12 @@ class ToNVVM(Pass):
                     name = f"llvm.{_INTRINSICS[op.name]}"
                     replace(op, emit.op("llvm.call_intrinsic", list(op.operands), intrin=name, **sizes).value)
         run_upstream(module, _CONVERSIONS)
+
+
+def require_no_launches(module: ir.Module) -> None:
+    """They would name kernels that are no longer what they were."""
+    for launch in find(module.operation, ["gpu.launch_func"]):
+        raise IRError.at(launch, "must be lowered by sw-gpu-host first")
 
 
 def _take_addresses(kernel: ir.Operation) -> None:

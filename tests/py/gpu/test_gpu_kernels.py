@@ -36,6 +36,34 @@ def test_reductions_along_rows_columns_and_all(shape, dynamic):
     assert "nvvm.shfl.sync" in compiled.lower(numbers(*shape, dtype=np.float64), k).ir("nvvm")
 
 
+@pytest.mark.parametrize("shape", [(3, 5, 37), (9, 1, 2052)], ids=str)
+def test_a_normalisation_of_rows_is_one_kernel(shape):
+    def f(x):
+        x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+        weights = np.exp(x - x.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    assert assert_simulated(f, numbers(*shape)).stats.launches == 1
+
+
+def test_rows_that_need_other_rows_wait_for_them():
+    def f(x):
+        totals = x.sum(1)
+        return x * totals[::-1, None] + totals
+
+    assert assert_simulated(f, numbers(70, 70)).stats.launches > 1
+
+
+def test_a_total_stays_on_the_device():
+    def f(x, steps):
+        for _ in range(steps):
+            x = x / np.sqrt((x * x).sum()) + 1
+        return x
+
+    compiled = assert_simulated(f, numbers(300), 30, dynamic=True)
+    assert "read_request" not in compiled.lower(numbers(300), 30).ir("nvvm")
+
+
 def test_a_long_sum_is_as_accurate_as_numpys():
     x = np.full((1030, 1 << 10), 0.1, np.float32)
     assert_simulated(lambda x: x.sum(), x, agree=assert_equal)

@@ -1,0 +1,66 @@
+"""The programs of the GPU bundle, and those of them that are also written for PyTorch."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .catalog import Benchmark, all_benchmarks
+
+# The race's sizes suit a CPU's caches, and would leave a GPU idle.
+_GPU_SIZES = {"damped_wave": 1 << 25, "distances": 4096, "softmax": 4096, "layer_norm": 4096, "matmul": 4096}
+_GPU_SIZES |= {"standardize_columns": 512, "feed_forward": 2048, "attention": 2048, "diffusion": 2048}
+
+
+def copy(x):
+    return x.copy()
+
+
+def half_matmul(a, b):
+    return (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16)
+
+
+def _small_integers(rng, n):
+    """Their products' sums are exact, in any order."""
+    return tuple(rng.integers(-2, 3, (n, n)).astype(np.float16) for _ in range(2))
+
+
+def gpu_benchmarks():
+    found = {
+        name: replace(each, race_size=_GPU_SIZES.get(name, each.race_size)) for name, each in all_benchmarks().items()
+    }
+    return found | {
+        "copy": Benchmark(copy, lambda rng, n: (rng.random(n, np.float32),), 1 << 26, 1001),
+        "half_matmul": Benchmark(half_matmul, _small_integers, 4096, 75),
+    }
+
+
+def leaves(tree):
+    return tuple(leaf for item in tree for leaf in leaves(item)) if isinstance(tree, tuple) else (tree,)
+
+
+def _diffusion(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
+    return u
+
+
+def torch_versions():
+    """As a user of PyTorch would write them, with its fused operators."""
+    import torch
+    from torch.nn import functional
+
+    return {
+        "copy": torch.clone,
+        "damped_wave": lambda t, omega: (-0.1 * t).exp() * (omega * t).sin() + (1 + t).log() * (omega - 1).tanh(),
+        "distances": lambda a, b: ((a[:, None] - b) ** 2).sum(-1).sqrt(),
+        "softmax": lambda x: x.softmax(-1),
+        "layer_norm": lambda x, scale, shift: functional.layer_norm(x, scale.shape, scale, shift),
+        "standardize_columns": lambda x: (x - x.mean(0)) / x.std(0, correction=0),
+        "matmul": torch.matmul,
+        "half_matmul": torch.matmul,
+        "feed_forward": lambda x, up, bias, down: (
+            x + functional.silu(x @ up / len(up) ** 0.5 + bias) @ down / len(down) ** 0.5
+        ),
+        "attention": lambda q, k, v: functional.scaled_dot_product_attention(q[None], k[None], v[None])[0],
+        "diffusion": _diffusion,
+    }

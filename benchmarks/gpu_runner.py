@@ -1,0 +1,95 @@
+"""Checks each program of this bundle against NumPy, and times it beside PyTorch. Exits with 1 if any is wrong."""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import stepwell as sw
+from benchmarks.catalog import assert_agrees
+from benchmarks.gpu_cases import gpu_benchmarks, leaves, torch_versions
+from stepwell.runtime.cuda.device import find_device
+
+HERE = Path(__file__).parent
+PEERS = ("eager", "torch.compile")
+_MOST_RUNS, _MOST_SECONDS = 30, 1.0
+
+
+def milliseconds(function, arguments, wait):
+    """The median, with the arguments on the device already, and after a first call."""
+    function(*arguments)
+    wait()
+    times = []
+    while len(times) < _MOST_RUNS and sum(times) < _MOST_SECONDS:
+        start = time.perf_counter()
+        function(*arguments)
+        wait()
+        times.append(time.perf_counter() - start)
+    return f"{1e3 * statistics.median(times):.3f}"
+
+
+def check(program, arguments, expected):
+    assert_agrees(leaves((program(*arguments), arguments)), expected)
+
+
+def measure(name, sizes, device):
+    benchmark, programs = gpu_benchmarks()[name], [sw.load(HERE / "programs" / f"{name}-{n}.swp") for n in sizes]
+    with np.load(HERE / "programs" / f"{name}.npz") as expected:
+        check(programs[0], benchmark.arguments(sizes[0]), tuple(expected.values()))
+    # Results of this size are too large to bring along.
+    theirs = benchmark.arguments(sizes[-1])
+    check(programs[-1], benchmark.arguments(sizes[-1]), leaves((benchmark.function(*theirs), theirs)))
+    arguments = benchmark.arguments(sizes[-1])
+    residents = [sw.Tensor(x).to(device.name).data if isinstance(x, np.ndarray) else x for x in arguments]
+    with device.using():
+        return milliseconds(programs[-1], residents, device.wait)
+
+
+def measure_peer(name, size, device, peer):
+    import torch
+
+    if (function := torch_versions().get(name)) is None:
+        return "-"
+    place, wait = ("cuda", torch.cuda.synchronize) if device.backend == "cuda" else ("cpu", torch.cpu.synchronize)
+    arguments = gpu_benchmarks()[name].arguments(size)
+    tensors = [torch.from_numpy(x).to(place) if isinstance(x, np.ndarray) else x for x in arguments]
+    return milliseconds(function if peer == "eager" else torch.compile(function), tensors, wait)
+
+
+def attempt(measurement, *arguments):
+    try:
+        return measurement(*arguments)
+    except Exception as error:
+        print(f"{arguments[0]}: {type(error).__name__}: {error}", file=sys.stderr)
+        return "WRONG" if isinstance(error, AssertionError) else "FAILED"
+
+
+def main():
+    bundle = json.loads((HERE / "bundle.json").read_text())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=bundle["sizes"], metavar="NAME", help="these programs alone")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="(default: both)")
+    options = parser.parse_args()
+    try:
+        device, failures = find_device(bundle["device"]), 0
+    except sw.DeviceError as error:
+        return str(error)
+    if device.backend != "cuda":
+        print("These are the simulator's times, which say nothing of a GPU's.")
+    print(f"{'milliseconds':22}{'size':>10}" + "".join(f"{title:>15}" for title in ("stepwell", *options.peers)))
+    for name in options.only or bundle["sizes"]:
+        sizes = bundle["sizes"][name]
+        cells = [attempt(measure, name, sizes, device)]
+        cells += [attempt(measure_peer, name, sizes[-1], device, peer) for peer in options.peers]
+        failures += cells[0] in ("WRONG", "FAILED")
+        print(f"{name:22}{sizes[-1]:10}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
+    print(f"{failures} FAILED" if failures else "All results are right.")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

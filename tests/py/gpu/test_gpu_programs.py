@@ -1,0 +1,45 @@
+"""Every benchmark agrees with NumPy on the simulator and assembles for real GPUs; and the bundle runs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from simulated import ARCHITECTURES, assembled, assert_simulated
+
+from benchmarks.catalog import all_benchmarks
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.mark.parametrize("name", all_benchmarks())
+def test_benchmark_agrees_with_numpy_and_assembles(name, tmp_path):
+    benchmark = all_benchmarks()[name]
+    compiled = assert_simulated(benchmark.function, *benchmark.arguments(benchmark.test_size))
+    ptx = compiled.lower(*benchmark.arguments(benchmark.test_size)).ir("ptx")
+    for architecture in ARCHITECTURES:
+        spills = assembled(ptx, tmp_path, architecture)
+        assert not [kernel for kernel, size in spills.items() if size and kernel.startswith(("matmul", "attention"))]
+
+
+def test_the_bundle_runs_without_mlir_and_notices_a_wrong_result(tmp_path):
+    bundle = tmp_path / "bundle"
+    options = ["--backend", "cuda-sim", "--output", bundle, "--only", "diffusion", "half_matmul"]
+    subprocess.run([sys.executable, "-m", "scripts.gpu_bundle", *options], cwd=ROOT, check=True)
+    (bundle / "mlir.py").write_text("raise ImportError('this machine has no MLIR')")
+
+    def run(*options):
+        return subprocess.run(
+            [sys.executable, bundle / "run.py", *options], capture_output=True, text=True, check=False
+        )
+
+    right = run("--peers", "eager")
+    assert (right.returncode, right.stderr) == (0, "")
+    assert "All results are right" in right.stdout
+    with np.load(path := bundle / "programs" / "diffusion.npz") as expected:
+        changed = [array + 1 for array in expected.values()]
+    np.savez(path, *changed)
+    wrong = run("--only", "diffusion", "--peers")
+    assert wrong.returncode == 1
+    assert "WRONG" in wrong.stdout
