@@ -32,12 +32,10 @@ class _Line:
         from rich.text import Text
 
         spinner, console = Spinner("dots"), Console(stderr=True)
-        redirects = {"redirect_stdout": False, "redirect_stderr": False}
-        with Live(spinner, console=console, auto_refresh=False, transient=True, **redirects) as live:  # type: ignore[arg-type]
+        with Live(spinner, console=console, transient=True, redirect_stdout=False, redirect_stderr=False):
             while not self.done.is_set():
                 seconds = time.monotonic() - self.began
                 spinner.update(text=Text(f"Stepwell is compiling {self.name}: {self.doing} ({seconds:.0f} s)"))
-                live.refresh()
                 self.done.wait(_REFRESH_SECONDS)
 
 

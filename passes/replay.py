@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mlir import ir
 
-from ..runtime.errors import CompileError, StepwellError
+from ..runtime.errors import CompileError, StepwellError, summary
 from .base import Pass, is_foreign, spelled
 from .running import CodeGeneration, Step, observing
 from .target import TargetError
@@ -35,12 +35,6 @@ def replayable(text: str) -> Iterator[None]:
     except Exception as error:
         heading = f"{steps[-1].name if steps else 'the parser'} failed: {summary(error)}"
         raise CompileError(f"{heading}\n{saved(error, text, steps)}") from error
-
-
-def summary(error: BaseException) -> str:
-    # The bindings wrap an exception from a walk in one whose text is the whole traceback.
-    text = f"{type(error).__name__}: {error}".strip()
-    return text.splitlines()[-1] if "Traceback (most recent" in text else text
 
 
 def saved(error: Exception, text: str | None = None, steps: Sequence[Step] | None = None) -> str:

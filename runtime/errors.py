@@ -35,6 +35,12 @@ class Site(NamedTuple):
     function_name: str
 
 
+def summary(error: BaseException) -> str:
+    # MLIR's bindings wrap an exception from a walk in one whose text is the whole traceback.
+    text = f"{type(error).__name__}: {error}".strip()
+    return text.splitlines()[-1] if "Traceback (most recent" in text else text
+
+
 def raise_at(site: Site, error: BaseException) -> NoReturn:
     """Raise `error` from a frame that shows the user's line."""
     code = compile("raise error", site.filename, "exec").replace(co_name=site.function_name, co_firstlineno=site.line)

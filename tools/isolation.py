@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ..passes.replay import summary
+from ..runtime.errors import summary
 
 
 class Crash(Exception):

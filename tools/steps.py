@@ -14,7 +14,7 @@ from mlir.passmanager import PassManager
 
 from ..passes.base import Pass, all_passes, spelled
 from ..passes.pipelines import PIPELINES
-from ..passes.replay import summary
+from ..runtime.errors import summary
 from .plugins import load_plugin
 
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}

@@ -63,14 +63,19 @@ def call(cx: "Context", lesson: Lesson, callee: Any, args: Sequence[Any], kwargs
     # A gradient may call its own function. Each grad needs one more order, and a pullback may meet another later.
     orders = sum(transform.kind == "grad" for transform in stack.active())
     slopes = None
-    if lesson.gradient is not None and orders and _differentiating.count(lesson) <= orders:
+    may_vary = orders and any(_may_vary(cx, argument) for argument in (*args, *kwargs.values()))
+    if lesson.gradient is not None and may_vary and _differentiating.count(lesson) <= orders:
         with _inside(_differentiating, lesson):
             slopes = _slopes(cx, lesson.gradient, name, args, kwargs)
     if lesson.implementation is not None and _bound(lesson.implementation, args, kwargs) is not None:
         callee = Outside.constant(lesson.implementation, f"the implementation of {name}")
     with _inside(_implementing, lesson):
         result = cx.apply(callee, args, kwargs)
-    return result if not slopes else cx.trace(_with_slopes, name, cx.force(result), slopes)
+    return result if slopes is None else cx.trace(_with_slopes, name, cx.force(result), slopes)
+
+
+def _may_vary(cx: "Context", argument: Any) -> bool:
+    return is_a(cx.force(argument), Model) or constants.holds_traced(cx, argument)
 
 
 def _bound(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments | None:
@@ -91,11 +96,11 @@ def _slopes(cx: "Context", gradient: Any, name: str, args: Sequence[Any], kwargs
     slopes = []
     for parameter, partial in zip(parameters, map(cx.force, partials), strict=True):
         argument = cx.force(bound.arguments.get(parameter))
-        if partial is not None and (is_a(argument, Model) or constants.holds_traced(cx, argument)):
+        if partial is not None and _may_vary(cx, argument):
             if not (is_a(argument, (Array, Number)) and (is_a(partial, (Array, np.number)) or is_number(partial))):
                 refuse(f"a derivative of {name} by {parameter}, where either is not an array or a number,")
             slopes += cx.trace(_sloped, name, argument, partial)
-    return slopes or [Value.constant(0.0)]
+    return slopes
 
 
 def _sloped(name: str, argument: Traced, partial: Any) -> list[Value]:
@@ -112,9 +117,11 @@ def _with_slopes(name: str, result: Any, slopes: Sequence[Value]) -> Any:
     if type(result) not in (Array, Number):
         refuse(f"a gradient for {name}, whose result is not one array or number that is computed at run time,")
     value = result.read_value() if type(result) is Array else number_value(result)
-    if value.dtype.kind != "f":
-        refuse(f"a gradient for {name}, whose result has dtype {value.dtype},")
-    first, *others = (_fitted(name, slope, result).cast(value.dtype) for slope in slopes)
+    if value.dtype.kind in "biu":
+        return result
+    if value.is_complex:
+        refuse(f"the taught gradient of {name} on complex numbers")
+    first, *others = [_fitted(name, slope, result).cast(value.dtype) for slope in slopes] or [value.full(0)]
     derived = apply("surrogate", value, sum(others, first))
     if type(result) is Number:
         return Number.of(derived)

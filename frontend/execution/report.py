@@ -4,7 +4,7 @@ import linecache
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..errors import CompileError
+from ...runtime.errors import CompileError, summary
 
 if TYPE_CHECKING:
     from ..tracing import CapturedGraph, Site
@@ -27,7 +27,7 @@ def describe_failure(error: Exception, graph: "CapturedGraph | None") -> str:
         return str(error)
     from ...passes import replay
 
-    return f"{replay.summary(error)}\n{replay.saved(error, graph.recorded_text if graph else None)}"
+    return f"{summary(error)}\n{replay.saved(error, graph.recorded_text if graph else None)}"
 
 
 def describe(reason: str, site: "Site") -> str:

@@ -56,10 +56,10 @@ def _sources(value: ir.Value, sources: dict[ir.Value, list[int]]) -> list[int]:
 
 
 def _without_checks(nodes: list[Node]) -> list[Node]:
-    """Drops what only the run-time checks use, such as the comparing of sizes."""
+    """Drops what only the run-time checks use, such as the comparing of sizes, and loops that no edge touches."""
     needed: set[int] = set()
     for node in reversed(nodes):
-        if node.number in needed or not node.type or node.name == "func.call":
+        if node.number in needed or (node.operands and not node.type) or node.name == "func.call":
             needed.update([node.number, *node.operands])
     return [node for node in nodes if node.number in needed]
 

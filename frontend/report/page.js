@@ -103,8 +103,8 @@ function graphView() {
   const { picture, kernels } = graph();
   const outline = ({ x, y, width, height }) => shape("rect", { x, y, width, height });
   const title = (box) => {
-    const { kind, seconds } = kernels[box.kernel];
-    const text = [`Kernel ${box.kernel + 1}`, kind, duration(seconds)].filter(Boolean).join(" · ");
+    const { kind, seconds, runs } = kernels[box.kernel];
+    const text = [`Kernel ${box.kernel + 1}`, kind, runs > 1 && `${runs}×`, duration(seconds)].filter(Boolean).join(" · ");
     return shape("g", { class: "frame" }, shape("text", { x: box.x + 10, y: box.y + 17 }, text));
   };
   const node = (box) => {
@@ -115,11 +115,14 @@ function graphView() {
       shape("text", { x, y: box.y + 30, class: "type" }, box.type));
   };
   const arrow = { id: "arrow", viewBox: "0 0 6 6", refX: 6, refY: 3, markerWidth: 6, markerHeight: 6, orient: "auto" };
+  // A wide picture shrinks to fit, for as long as it can be read.
+  const width = picture.width + 60;
+  const size = { viewBox: `0 0 ${width} ${picture.height}`, style: `width:clamp(${0.65 * width}px, 100%, ${width}px)` };
   return [
     picture.omitted > 0 && tag("p", { class: "padded" }, `The last ${counted(picture.omitted, "op")} are not drawn.`),
-    shape("svg", { width: picture.width + 120, height: picture.height, role: "img", "aria-label": "The graph's ops" },
+    shape("svg", { ...size, role: "img", "aria-label": "The graph's ops" },
       shape("marker", arrow, shape("path", { d: "M0,0 L6,3 L0,6 z" })),
-      shape("g", { transform: "translate(60)" },
+      shape("g", { transform: "translate(20)" },
         picture.frames.map((box) => shape("g", { class: "frame" }, outline(box))),
         picture.nodes.map((box) => box.operands.map((source) => edge(picture.nodes[source], box))),
         picture.frames.map(title),
@@ -222,7 +225,9 @@ function light(scrolled) {
   // scrollIntoView would also move the notebook that holds this page.
   for (const pane of scrolled) {
     const [outer, inner] = [pane, pane.querySelector(".lit")].map((node) => node?.getBoundingClientRect());
-    if (inner && (inner.top < outer.top || inner.bottom > outer.bottom)) pane.scrollTop += inner.top - outer.top - outer.height / 3;
+    if (!inner) continue;
+    if (inner.top < outer.top || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
+    if (inner.right < outer.left || inner.left > outer.right) pane.scrollLeft += inner.left - outer.left - outer.width / 2;
   }
   showTrail();
 }
@@ -236,6 +241,7 @@ function go(change) {
   fill("tabs", Object.keys(VIEWS).map(tab));
   fill("view", VIEWS[state.tab]());
   document.querySelector(".rail")?.scrollTo(0, railTop);
+  byId("view").scrollLeft = (byId("view").scrollWidth - byId("view").clientWidth) / 2;
   light([document.querySelector(".listing") ?? byId("view")]);
 }
 

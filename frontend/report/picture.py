@@ -10,7 +10,7 @@ from .descent import PACKING, Kernel
 
 MOST_NODES = 400
 _LETTER_WIDTH, _NODE_HEIGHT, _LEAST_WIDTH = 7.4, 38, 64
-_MARGIN, _TITLE_HEIGHT, _TITLE_WIDTH, _GAP_ACROSS, _GAP_DOWN = 12, 26, 220, 16, 22
+_MARGIN, _TITLE_HEIGHT, _TITLE_WIDTH, _GAP_ACROSS, _GAP_DOWN = 12, 26, 260, 16, 22
 
 
 @dataclass(eq=False)
@@ -34,9 +34,8 @@ def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
     """An op that several kernels compute for themselves is shown in each."""
     frames = defaultdict[int, _Box](_Box)
     boxes = _boxes(nodes[:MOST_NODES], _homes(nodes, kernels), frames)
-    for box in (box for number, frame in frames.items() if kernels[number].kind == PACKING for box in frame.members):
-        assert box.node is not None
-        box.node = replace(box.node, label="pack", type="") if box.node.name == "sw.matmul" else box.node
+    for frame in (frame for number, frame in frames.items() if kernels[number].kind == PACKING):
+        _show_packing(frame, boxes)
     for frame in frames.values():
         width, height = _arrange(frame.members, {box: box.sources for box in frame.members})
         frame.width, frame.height = max(width + 2 * _MARGIN, _TITLE_WIDTH), height + _TITLE_HEIGHT + _MARGIN
@@ -85,6 +84,15 @@ def _boxes(nodes: Sequence[Node], homes: Mapping[int, set[int]], frames: Mapping
             if box.frame:
                 box.frame.members.append(box)
     return [box for made in copies.values() for box in made]
+
+
+def _show_packing(frame: _Box, boxes: Sequence[_Box]) -> None:
+    """The frame's matrix product is only the copying of an operand, for the real one."""
+    for pack in frame.members:
+        if pack.node and pack.node.name == "sw.matmul":
+            for product in (box for box in boxes if box.node is pack.node and box is not pack):
+                product.sources.append(pack)
+            pack.node = replace(pack.node, label="pack", type="")
 
 
 def _arrange(boxes: Sequence[_Box], sources: Mapping[_Box, Sequence[_Box]]) -> tuple[float, float]:

@@ -132,5 +132,8 @@ def test_a_bad_output_is_refused_before_the_script_runs(output, script, capsys):
     assert capsys.readouterr().out == "" and "print" in Path(name).read_text(encoding="utf-8")
 
 
-def test_importing_stepwell_loads_neither_mlir_nor_rich(shell):
-    assert shell('python -c \'import stepwell, sys; print({"mlir", "rich"} & {*sys.modules})\'').stdout == "set()\n"
+def test_importing_the_command_loads_neither_mlir_nor_rich(shell):
+    assert (
+        shell('python -c \'import stepwell.tools.cli, sys; print({"mlir", "rich"} & {*sys.modules})\'').stdout
+        == "set()\n"
+    )

@@ -102,6 +102,16 @@ def test_the_gradient_of_a_reduction(options):
     assert_equal(sw.grad(lambda x: (steps(x) ** 2).sum())(X), 2 * steps(X) * X)
 
 
+def test_constants_integers_and_no_derivative():
+    def square(x):
+        return x * x
+
+    sw.teach(square, gradient=lambda x: None)
+    assert_equal(
+        sw.grad(lambda x, n: (x * square(x) + x * square(3.0) * square(n)).sum())(X, np.arange(3)), X * X + [0, 9, 36]
+    )
+
+
 def test_an_unused_infinite_slope_does_not_count():
     sw.teach(scipy.special.cbrt, lambda x: np.cbrt(x), gradient=lambda x: 1 / (3 * np.cbrt(x) ** 2))
     slopes = sw.grad(lambda x: np.where(x > 0, scipy.special.cbrt(x), 0).sum())(np.array([0.0, 8.0]))
