@@ -209,7 +209,8 @@ def _core_operators() -> dict[str, list[str]]:
     groups = collections.defaultdict(list)
     for packet in sorted({name.partition(".")[0] for name in names}):
         family = getattr(torch.ops.aten, packet)
-        overloads = [op for op in map(family.__getattr__, family.overloads()) if torch.Tag.core in op.tags]
+        every = (getattr(family, overload) for overload in family.overloads())
+        overloads = [op for op in every if torch.Tag.core in op.tags]
         if overloads:
             groups[max(map(_treatment, overloads), key=_TREATMENTS.index)].append(packet)
     return {treatment: groups[treatment] for treatment in _TREATMENTS}
