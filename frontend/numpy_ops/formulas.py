@@ -24,7 +24,10 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if (x.dtype.kind == "b" and digits) or abs(digits) > 22:
         raise Unsupported(f"round of {x.dtype} to {digits} decimals")
     if x.dtype.kind in "iu" and digits >= 0:
-        return call_ufunc(np.positive, x, out=out)
+        if out is not None or not x.ndim:
+            return call_ufunc(np.positive, x, out=out)
+        # NumPy's versions differ in whether this is a copy.
+        return x if np.round(example := np.ones(1, x.dtype)) is example else call(np.copy, (x,), {})
     if not digits:
         return call_ufunc(np.rint, x, out=out)
 

@@ -17,7 +17,7 @@ from ..tracing.value import Value
 from .axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from .bounds import holds_on_axis
 from .conversion import as_array
-from .orders import miniature, order_like, order_of
+from .orders import fixed_order, miniature, order_like, order_of
 from .reshaping import flatten
 from .table import implements
 from .views import atleast_3d, expand_dims, moveaxis, with_rank
@@ -56,11 +56,11 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
         raise ValueError("all the input arrays must have same number of dimensions")
     for part, other in itertools.product(parts[1:], set(range(len(first))) - {axis}):
         checks.require_equal(first[other], part.extents[other], _mismatch, other, first[other], part.extents[other])
-    lengths = [part.extents[axis] for part in parts]
-    if len(set(map(order_like, parts))) > 1:
-        # A part of length 1 has no say in the result's memory order.
-        lengths = [1 if sizes.decide_equal(length, 1) else length for length in lengths]
-    examples = [miniature(part, with_size(first, axis, length)) for part, length in zip(parts, lengths, strict=True)]
+    shapes = [with_size(first, axis, part.extents[axis]) for part in parts]
+    if any(order_like(part) != fixed_order("C", part.ndim) for part in parts):
+        # An axis of length 1 has no say in the result's memory order.
+        shapes = [tuple(1 if sizes.decide_equal(size, 1) else size for size in shape) for shape in shapes]
+    examples = list(map(miniature, parts, shapes))
     example = np.concatenate(examples, axis, dtype=dtype, casting=casting)
     ends = list(itertools.accumulate((part.extents[axis] for part in parts), initial=0))
     result = Array.empty(with_size(first, axis, ends[-1]), example.dtype, order_of(example))

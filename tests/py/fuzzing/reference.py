@@ -98,6 +98,8 @@ class Reference:
             exactness.require_defined_cast(*operands)
         elif name == "add.at" and is_inexact(operands[0]):
             exactness.require_exact_products(operands[0], operands[0], operands[2], terms=np.size(operands[1]) + 1)
+        elif name.endswith(".at") and is_inexact(operands[0]):
+            self._check_signs(name, operands[0], operands)
         elif is_inexact(result):
             self._check_rounding(name, result, operands, options.get("axis"))
             self._check_signs(name, result, operands)

@@ -72,3 +72,20 @@ def test_a_part_of_symbolic_length_one_has_no_say_in_the_memory_order():
     compiled, x = sw.compile(f, fullgraph=True, dynamic=True), numbers(4, 5, layout="F")
     for y in (numbers(4, 3), numbers(4, 6)):
         assert assert_same_call(compiled, f, x, y).strides == f(x, y).strides
+
+
+def test_parts_that_all_have_symbolic_length_one_are_joined_in_c_order():
+    def f(x):
+        return np.concatenate(np.split(x.T, [1])[::-1])
+
+    compiled = sw.compile(f, fullgraph=True, dynamic=True)
+    for x in (numbers(4, 2), numbers(4, 6)):
+        assert assert_same_call(compiled, f, x).strides == f(x).strides
+
+
+def test_rounded_integers_are_ordered_as_a_copy():
+    def f(x):
+        return np.round(np.broadcast_to(x, (5, *x.shape)))
+
+    x = np.arange(6).reshape(3, 2)
+    assert assert_same(f, x).strides == f(x).strides
