@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from ..errors import GraphBreakError
+from ...runtime.cuda.abi import CUDA
+from ..backends import require_known
+from ..errors import DeviceError, GraphBreakError
 from ..execution.report import Stats, describe
 from ..log import log
 from ..options import Options
 from ..tracing import Site
 from ..tracing.layout import inverse
+from .device_launcher import gpus_of
 from .freezing import frozen
 from .schedule import Schedule
 
@@ -23,7 +27,7 @@ aten = torch.ops.aten
 # Of all that `torch.compile` has given this backend in this process.
 stats = Stats()
 
-_DEFAULTS = {"fallback": True, "freeze": False}
+_DEFAULTS: dict[str, Any] = {"fallback": True, "freeze": False, "backend": None}
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
@@ -45,8 +49,10 @@ def compile_graph(
     """The backend. `mode` tunes Inductor, and changes nothing here."""
     settings = {**_DEFAULTS, **(options or {})}
     if unknown := sorted(settings.keys() - _DEFAULTS.keys()):
-        raise ValueError(f"the stepwell backend has no option {unknown[0]!r}: it takes 'fallback' and 'freeze'")
-    chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]))
+        raise ValueError(f"the stepwell backend has no option {unknown[0]!r}: it takes {', '.join(_DEFAULTS)}")
+    if settings["backend"] is not None:
+        require_known(settings["backend"])
+    chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
     backend = aot_autograd(
         fw_compiler=functools.partial(_compile_aten, "forward", chosen),
         bw_compiler=functools.partial(_compile_aten, "backward", chosen),
@@ -58,6 +64,11 @@ def compile_graph(
 
 
 def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    if gpus := gpus_of(module.graph.nodes):
+        if options.backend not in (None, CUDA):
+            raise DeviceError(f"a tensor is on {gpus[0]}, but the option 'backend' is {options.backend!r}")
+        options = replace(options, backend=CUDA)
+
     def on_fallback(operator: str, reason: str, site: Site) -> None:
         message = describe(f"{operator} runs in ATen, as a fallback: {reason}", site)
         if options.fullgraph:
@@ -68,6 +79,8 @@ def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_i
     def compile_(module: fx.GraphModule) -> Callable[..., Any]:
         schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
         function = schedule.run()
+        for graph in schedule.graphs:
+            graph.stats = stats
         stats.graphs += len(schedule.graphs)
         stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
         return function

@@ -48,7 +48,7 @@ def from_stored(value: Value, dtype: np.dtype) -> Value:
 
 def require_plain(example: torch.Tensor) -> None:
     """Refuse a tensor whose memory is not simply its elements."""
-    if example.device.type != "cpu":
+    if example.device.type not in ("cpu", "cuda"):
         raise Unsupported(f"tensors on {example.device.type} are not compiled")
     if example.layout != torch.strided or example.is_nested or example.is_neg() or example._is_zerotensor():
         raise Unsupported("only dense tensors are compiled")

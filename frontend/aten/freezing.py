@@ -87,7 +87,7 @@ def _extracted(module: fx.GraphModule, results: list[fx.Node]) -> tuple[list[fx.
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
     for node in filter(needed.__contains__, module.graph.nodes):
         copies[node] = graph.node_copy(node, copies.__getitem__)
-    layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in (node.meta["val"] for node in results)]
+    layouts = [(tuple(x.shape), x.stride(), x.dtype, x.device) for x in (node.meta["val"] for node in results)]
     graph.output(
         [graph.call_function(as_traced, (copies[n], *layout)) for n, layout in zip(results, layouts, strict=True)]
     )
@@ -105,7 +105,7 @@ class _Frozen:
         state = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
         known, _, folded = self._last
         if state != known:
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with torch.no_grad(), torch._C._DisableAutocast():
                 folded = self._fold(*weights)
             self._last = state, [weight.detach() for weight in weights], folded
         return self._rest(*inputs, *folded)

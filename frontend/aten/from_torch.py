@@ -148,7 +148,7 @@ class _Converter:
             return
         require_plain(tensor)
         dtype = element_of(tensor.dtype)
-        bits = tensor.detach().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).numpy()
+        bits = tensor.detach().cpu().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).numpy()
         self.weights[spec.target] = bits.view(stored_as(dtype)).reshape(tensor.shape)
         array = self.arrays[spec.target] = self.graph.input(self.weights[spec.target])
         self.values[node] = Bound(node.meta["val"], from_stored(array.read_value(), dtype))

@@ -13,20 +13,26 @@ from torch.utils._sympy.printers import PythonPrinter
 from ..tracing import Unsupported
 from .symbols import SYMBOLIC, expression_of
 
+Sizes = tuple[int, ...]
 
-def _allocate_at(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, offset: int) -> torch.Tensor:
+
+def _allocate(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _allocate_at(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: torch.device, offset: int) -> torch.Tensor:
     reach = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True)) + 1 if all(shape) else 0
-    return _empty_strided_cpu((offset + reach,), (1,), dtype).as_strided(shape, strides, offset)
+    return _allocate((offset + reach,), (1,), dtype, device).as_strided(shape, strides, offset)
 
 
-def as_traced(tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+def as_traced(tensor: torch.Tensor, shape: Sizes, strides: Sizes, dtype: torch.dtype, device: torch.device) -> Any:
     """Native code trusts the fake tensor's layout, which ATen and autograd are free to depart from."""
-    if tensor.shape != shape or tensor.dtype != dtype or not tensor.is_cpu:
+    if tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
         found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
         raise RuntimeError(f"an operator returned {found}, but its fake kernel had promised {dtype}{list(shape)}")
     if tensor.stride() == strides and not tensor.is_neg() and not tensor._is_zerotensor():
         return tensor
-    copy = _empty_strided_cpu(shape, strides, dtype)
+    copy = _allocate(shape, strides, dtype, device)
     distinct = tuple(slice(None) if stride else slice(1) for stride in strides)
     copy[distinct] = tensor[distinct]
     return copy
@@ -89,12 +95,14 @@ class Host:
         return tuple(n if isinstance(n, int) else self.evaluate(expression_of(n)) for n in numbers)
 
     def _layout(self, example: torch.Tensor) -> tuple[Any, ...]:
-        return self.numbers(example.shape), self.numbers(example.stride()), example.dtype
+        return self.numbers(example.shape), self.numbers(example.stride()), example.dtype, example.device
 
     def allocate(self, example: torch.Tensor) -> fx.Node:
         (offset,) = self.numbers([example.storage_offset()])
+        if offset == 0 and example.is_cpu:
+            return self.call(_empty_strided_cpu, *self._layout(example)[:-1])
         if offset == 0:
-            return self.call(_empty_strided_cpu, *self._layout(example))
+            return self.call(_allocate, *self._layout(example))
         return self.call(_allocate_at, *self._layout(example), offset)
 
     def as_traced(self, node: fx.Node, example: torch.Tensor) -> fx.Node:

@@ -14,6 +14,7 @@ from torch._prims_common import clone_preserve_strides
 
 from ..options import Options
 from ..tracing import CapturedGraph, Site, Unsupported
+from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
 from .segment import Segment
@@ -91,6 +92,7 @@ class Schedule:
         self._module, self._name, self._options, self._on_fallback = module, name, options, on_fallback
         self.graphs: list[CapturedGraph] = []
         self._host = Host()
+        self._gpu = next(iter(gpus_of(module.graph.nodes)), None)
         self._placed: dict[fx.Node, Any] = {}
         # The nodes whose real strides are sure to be those of their fake tensors.
         self._trusted = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
@@ -170,6 +172,8 @@ class Schedule:
         if node.target is operator.getitem:
             return self._operand(node.args[0])[node.args[1]]
         require_translatable(node.target)
+        if self._gpu is not None and any(gpu != self._gpu for gpu in gpus_of([node, *node.all_input_nodes])):
+            raise Unsupported(f"only the tensors of one GPU are compiled, and that is {self._gpu}")
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._segment.graph.site = site_of(node)
         return self._segment.translator.apply(node.target, args, kwargs, _example(node))

@@ -8,10 +8,12 @@ import torch
 from torch import fx
 
 from ...passes.polynomial import Size
+from ...runtime.cuda.abi import CPU
 from ..options import Options
 from ..tracing import CapturedGraph, Graph, layout, sizes
 from ..tracing.storage import read_buffer, write_buffer
 from ..tracing.value import Value
+from .device_launcher import device_launcher
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .host import Host
 from .launcher import launcher
@@ -79,5 +81,6 @@ class Segment:
         if not self.graph.first_writes and not self.graph.checks:
             return None
         captured = self.graph.finish([])
-        self._host.call(launcher(captured), tuple(self._tensors), tuple(self._numbers))
+        launch = launcher(captured) if captured.backend == CPU else device_launcher(captured)
+        self._host.call(launch, tuple(self._tensors), tuple(self._numbers))
         return captured
