@@ -12,6 +12,8 @@ from ..polynomial import Size
 from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, remove_unused
 
 WARP, THREADS = 32, 256
+# The most that one instruction moves, and so what shared arrays are aligned to.
+VECTOR_BYTES = 16
 # About what fills a large GPU.
 ENOUGH_BLOCKS = 1024
 

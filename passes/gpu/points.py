@@ -14,12 +14,10 @@ from ..nests.expr import Expr
 from ..nests.nest import Nest, Store, position, stride_along
 from ..nests.scalars import ScalarEmitter
 from ..polynomial import Size, terms
-from .kernels import address_of, divided, load, size, store
+from .kernels import VECTOR_BYTES, address_of, divided, load, size, store
 
 Indices: TypeAlias = Mapping[int, Val]
 
-# The most that one instruction moves.
-_VECTOR_BYTES = 16
 _MOST_LANES = 8
 # Each lane is a copy of the code. Longer code than this is not waiting for memory.
 _MOST_COPIED_NODES = 400
@@ -55,7 +53,7 @@ def is_contiguous(access: Expr, axis: int) -> bool:
 
 
 def vector_width(access: Expr) -> int:
-    return min(_MOST_LANES, _VECTOR_BYTES // element_bytes(access))
+    return min(_MOST_LANES, VECTOR_BYTES // element_bytes(access))
 
 
 def may_be_aligned(access: Expr, axis: int, width: int) -> bool:
@@ -88,7 +86,7 @@ def lanes_of(vector: Val) -> list[Val]:
 
 
 def _alignment(type_: ir.Type) -> int:
-    return min(_VECTOR_BYTES, type_.shape[0] * type_.element_type.width // 8)
+    return min(VECTOR_BYTES, type_.shape[0] * type_.element_type.width // 8)
 
 
 def load_vector(memory: Val, place: Val, width: int) -> Val:

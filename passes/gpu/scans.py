@@ -93,7 +93,8 @@ class _Scan:
         indices = unravelled(line, self.others, self.nest.extents)
         by_warp = thread.shared(ex.mlir_type(self.step.old.type), THREADS // WARP)
         carry = point({**indices, self.axis: emit.as_index(0)}).scalar(self.step.old) if writes else self._nothing()
-        if writes and (totals := self.totals) is not None:
+        if writes and self.totals is not None:
+            totals = self.totals
             earlier = self._value_if(
                 thread.id < segment, lambda: load(Val(totals.value), thread.block - segment + thread.id)
             )
@@ -110,7 +111,8 @@ class _Scan:
             return [carry]
 
         (total,) = emit.for_loop(start, end, THREADS, [carry], chunk)
-        if not writes and (totals := self.totals) is not None:
+        if not writes and self.totals is not None:
+            totals = self.totals
             emit.if_else(thread.id.eq(0), lambda: store(total, Val(totals.value), thread.block))
 
     def _scan_block(self, thread: Thread, by_warp: Val, carry: Val, value: Val) -> tuple[Val, Val]:

@@ -11,11 +11,9 @@ from ..emit import Operand, Val
 from ..nests import expr as ex
 from ..nests.expr import Expr
 from ..polynomial import Size
-from .kernels import WARP, Thread, barrier, divided, size, store
+from .kernels import VECTOR_BYTES, WARP, Thread, barrier, divided, size, store
 from .points import Indices, Run, element_bytes, is_contiguous, lanes_of, load_vector, store_vector, vector_of
 from .products import narrow_source
-
-_VECTOR_BYTES = 16
 
 
 class Row(NamedTuple):
@@ -31,7 +29,7 @@ class Tile:
     def __init__(self, thread: Thread, element: ir.Type, side: int, depth: int, is_depth_fastest: bool) -> None:
         self.side, self.depth, self.is_depth_fastest = side, depth, is_depth_fastest
         lines, length = (side, depth) if is_depth_fastest else (depth, side)
-        self.pitch = length + _VECTOR_BYTES * 8 // element.width
+        self.pitch = length + VECTOR_BYTES * 8 // element.width
         self.array = thread.shared(element, lines * self.pitch)
 
     def place(self, along_side: Operand, along_depth: Operand) -> Val:
@@ -117,8 +115,7 @@ class TensorMultiplier(Multiplier):
 
     def __init__(self, thread: Thread, threads: int, rows: int, columns: int, half: str, warps_across: int) -> None:
         super().__init__(thread, threads, rows, columns)
-        self.half = ir.Type.parse(half)
-        self.element = self.half if half == "f16" else emit.integer(16)
+        self.half, self.element = half, ex.mlir_type("f16" if half == "f16" else "i16")
         height, width = rows * warps_across * WARP // threads, columns // warps_across
         warp, self.lane = divided(thread.id, WARP)
         down, across = divided(warp, warps_across)
@@ -132,10 +129,10 @@ class TensorMultiplier(Multiplier):
         return Tile(self.thread, self.element, side, depth, prefers_depth_fastest)
 
     def zeros(self) -> list[Val]:
-        zero = emit.const(ir.VectorType.get([2, 2], ir.F32Type.get()), 0)
+        zero = emit.const(ir.VectorType.get([4], ir.F32Type.get()), 0)
         return [zero] * (len(self.first_rows) * len(self.first_columns))
 
-    def _fragment(self, tile: Tile, side: Val, depth: Operand, is_left: bool) -> Val:
+    def _fragment(self, tile: Tile, side: Val, depth: Operand, is_left: bool) -> list[Val]:
         """Eight lanes give the lines of each 8 by 8 matrix. The left's four go down and then along the depth."""
         matrix, line = divided(self.lane, 8)
         side, depth = (
@@ -144,27 +141,39 @@ class TensorMultiplier(Multiplier):
         place = tile.place(side + line, depth) if tile.is_depth_fastest else tile.place(side, depth + line)
         count = 4 if is_left else 2
         attributes = {"numTiles": ir.IntegerAttr.get(emit.integer(32), count), "transpose": not tile.is_depth_fastest}
-        return emit.op("nvgpu.ldmatrix", [tile.array, place], ir.VectorType.get([count, 2], self.half), **attributes)
+        loaded = emit.op(
+            "nvgpu.ldmatrix", [tile.array, place], ir.VectorType.get([count, 2], self.element), **attributes
+        )
+        pair, places = ir.VectorType.get([2], self.element), (ir.DenseI64ArrayAttr.get([k]) for k in range(count))
+        pairs = [emit.op("vector.extract", [loaded], pair, static_position=place) for place in places]
+        return pairs if self.half == "f16" else [emit.op("llvm.bitcast", [each], emit.integer(32)) for each in pairs]
+
+    def _multiply_piece(self, left: list[Val], right: list[Val], sums: Val) -> Val:
+        """Straight in nvvm, since the lowering of `nvgpu.mma.sync` aborts on bfloat16."""
+        spelled = {"shape": "shape<m = 16, n = 8, k = 16>", "layoutA": "mma_layout<row>", "layoutB": "mma_layout<col>"}
+        spelled |= {f"multiplicand{side}PtxType": f"mma_type<{self.half}>" for side in "AB"}
+        attributes = {name: ir.Attribute.parse(f"#nvvm.{text}") for name, text in spelled.items()}
+        type_, sizes = ir.Type.parse("!llvm.struct<(f32, f32, f32, f32)>"), emit.segments(4, 2, 4)
+        result = emit.op(
+            "nvvm.mma.sync", [*left, *right, *lanes_of(sums)], type_, operandSegmentSizes=sizes, **attributes
+        )
+        places = (ir.DenseI64ArrayAttr.get([k]) for k in range(4))
+        return vector_of([emit.op("llvm.extractvalue", [result], ir.F32Type.get(), position=at) for at in places])
 
     def multiply(self, left: Tile, left_start: Operand, right: Tile, sums: Sequence[Val]) -> list[Val]:
         for k in range(0, self.depth, 16):
             lefts = [self._fragment(left, row, emit.as_index(left_start) + k, True) for row in self.first_rows]
             rights = [self._fragment(right, column, k, False) for column in self.first_columns]
             terms = zip(itertools.product(lefts, rights), sums, strict=True)
-            sums = [emit.op("nvgpu.mma.sync", [a, b, c], c.type, mmaShape=[16, 8, 16]) for (a, b), c in terms]
+            sums = [self._multiply_piece(a, b, total) for (a, b), total in terms]
         return list(sums)
 
     def held(self, sums: Sequence[Val]) -> list[Row]:
-        group, member = divided(self.lane, self.row_lanes)
-
-        def pair(piece: Val, half: int) -> list[Val]:
-            places = (ir.DenseI64ArrayAttr.get([half, lane]) for lane in (0, 1))
-            return [emit.op("vector.extract", [piece], ir.F32Type.get(), static_position=place) for place in places]
-
-        rows, count = [], len(self.first_columns)
-        for (number, first), half in itertools.product(enumerate(self.first_rows), (0, 1)):
-            pieces = zip(self.first_columns, sums[number * count :], strict=False)
-            rows.append(Row(first + group + 8 * half, [(at + member * 2, pair(piece, half)) for at, piece in pieces]))
+        """Of each piece, a thread has two neighbours in its group's row, and two in the row 8 below."""
+        (group, member), pieces, rows = divided(self.lane, self.row_lanes), map(lanes_of, sums), []
+        for first in self.first_rows:
+            runs = [(column + member * 2, next(pieces)) for column in self.first_columns]
+            rows += [Row(first + group + 4 * k, [(column, four[k : k + 2]) for column, four in runs]) for k in (0, 2)]
         return rows
 
 
@@ -180,7 +189,7 @@ class Feed:
         self.along_depth = not is_contiguous(self.loads[0], loops[0])
         self.tile = multiplier.tile(side, multiplier.depth, self.along_depth)
         share = side * multiplier.depth // multiplier.threads
-        self.width = min(share, _VECTOR_BYTES // element_bytes(self.value))
+        self.width = min(share, VECTOR_BYTES // element_bytes(self.value))
         self.starts = []
         for first in range(0, side * multiplier.depth // self.width, multiplier.threads):
             length = multiplier.depth if self.along_depth else side

@@ -11,7 +11,7 @@ from ..base import Pass, run_upstream
 from ..emit import Val
 from ..to_llvm import buffer_at
 from ..walk import body_of, find, replace
-from .kernels import kernel_modules, load_dialects
+from .kernels import VECTOR_BYTES, kernel_modules, load_dialects
 
 # Upstream would call NVIDIA's libdevice for these, which comes only with the toolkit.
 _INTRINSICS = {f"math.{name}": name for name in ("sqrt", "floor", "ceil", "trunc", "roundeven", "fma", "copysign")}
@@ -44,6 +44,8 @@ class ToNVVM(Pass):
                     name = f"llvm.{_INTRINSICS[op.name]}"
                     replace(op, emit.op("llvm.call_intrinsic", list(op.operands), intrin=name, **sizes).value)
         run_upstream(module, _CONVERSIONS)
+        for array in (op for kernels in kernel_modules(module) for op in find(kernels, ["llvm.mlir.global"])):
+            array.attributes["alignment"] = emit.attribute(VECTOR_BYTES)
 
 
 def require_no_launches(module: ir.Module) -> None:

@@ -71,7 +71,7 @@ def imported(array: Any) -> tuple[Device, np.ndarray]:
     """The device and the ghost of another library's array. The default stream waits for its pending work."""
     code, ordinal = array.__dlpack_device__()
     device = find_device(SIMULATOR if DEVICE_TYPES[code] == SIMULATOR else f"{CUDA}:{ordinal}")
-    layout = np.from_dlpack(producer := _AsIfOnHost(array))  # type: ignore[arg-type]
+    layout = np.from_dlpack(producer := _AsIfOnHost(array))
     producer.field[:] = code, ordinal
     if not layout.size:
         with device.using():

@@ -75,7 +75,7 @@ class DeviceLauncher:
                 self.counts.launches += call.launches
                 call.close()
         if not residents:
-            return outputs  # type: ignore[no-any-return]
+            return outputs
         known = {id(argument): given for argument, given in zip(arguments, inputs, strict=True)}
         for output in (each for each in outputs if id(each) not in known and _is_ghost(each)):
             known[id(output)] = type(residents[0])(device, output)

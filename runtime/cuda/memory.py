@@ -17,12 +17,14 @@ class Allocation:
     """Bytes on a device, which are freed when no ghost refers to them. With an `owner`, they are another's to free."""
 
     def __init__(self, device: Device, size: int, address: int | None = None, owner: object = None) -> None:
-        self.device, self.size, self.owner = device, size, owner
+        self.device, self.size = device, size
         self.address = device.allocate(size) if address is None else address
         # Set once another library may be using the bytes on a stream of its own.
         self._is_lent = [False]
         if address is None:
             weakref.finalize(self, _free, device, self.address, self._is_lent).atexit = False
+        else:
+            weakref.finalize(self, _give_back, device, owner).atexit = False
 
     def lend(self) -> None:
         self._is_lent[0] = True
@@ -42,6 +44,12 @@ def _free(device: Device, address: int, is_lent: list[bool]) -> None:
         if is_lent[0]:
             device.wait(for_all_streams=True)
         device.free(address)
+
+
+def _give_back(device: Device, owner: object) -> None:
+    """`owner` is let go only once no kernel of ours is still to use its bytes."""
+    with device.using():
+        device.wait()
 
 
 def allocation_of(array: object) -> Allocation | None:

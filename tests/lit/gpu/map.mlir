@@ -60,7 +60,7 @@ func.func @ordered_nests(%counts: memref<?xi64>, %x: !numbers, %at: !numbers) {
 // CHECK-LABEL: func.func @a_scalar_loop_is_one_thread
 // CHECK-NOT:     scf.for
 // CHECK:         gpu.launch_func @kernels::@scalar_loop_0
-// CHECK:       gpu.func @scalar_loop_0{{.*}} known_block_size = array<i32: 1, 1, 1>
+// CHECK:       gpu.func @scalar_loop_0{{.*}}known_block_size = array<i32: 1, 1, 1>
 // CHECK:         scf.for
 func.func @a_scalar_loop_is_one_thread(%x: memref<?xi64>, %n: index) {
   %zero = arith.constant 0 : index

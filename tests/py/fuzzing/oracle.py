@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from promise import arrays_in, assert_same_memory
+from ptxas import assembled
 
 import stepwell as sw
 from stepwell.frontend.tracing import Rerun
@@ -50,6 +51,8 @@ class _Backend:
     def __call__(self, graph, _):
         graph.backend = self.name
         native = graph.compiled()
+        if self.name == "cuda-sim":
+            assembled(graph.ir("ptx"))
 
         def run(*inputs):
             self.finished += 1

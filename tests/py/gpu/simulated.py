@@ -1,17 +1,12 @@
-"""Runs functions on the simulator, and has NVIDIA's assembler judge their PTX."""
+"""Runs functions on the simulator."""
 
 import copy
-import functools
-import importlib.metadata
 import re
-import subprocess
 
 import numpy as np
 
 import stepwell as sw
 from benchmarks.catalog import assert_agrees
-
-ARCHITECTURES = ("sm_80", "sm_90")
 
 
 def numbers(*shape, dtype=np.float32):
@@ -34,18 +29,3 @@ def assert_simulated(function, *args, dynamic=None, agree=assert_agrees):
 def families(compiled, *args):
     """Of the kernels, in the order of their launches in the program's text."""
     return re.findall(r"gpu.launch_func +@kernels::@(\w+)_\d+", compiled.lower(*args).ir("gpu"))
-
-
-@functools.cache
-def _ptxas():
-    return next(path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas")
-
-
-def assembled(ptx, folder, architecture):
-    """The bytes that each function spills."""
-    (source := folder / "kernels.ptx").write_text(ptx)
-    command = [_ptxas(), f"-arch={architecture}", "-v", source, "-o", folder / "kernels.cubin"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert ".extern" not in ptx
-    return {name: int(n) for name, n in re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", done.stderr)}

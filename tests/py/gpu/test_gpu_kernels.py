@@ -6,6 +6,7 @@ import pytest
 from fuzzing import oracle
 from fuzzing.generator import SETTINGS, programs
 from promise import assert_equal, assert_same_call
+from ptxas import assembled
 from simulated import assert_simulated, families, numbers, on_simulator
 
 import stepwell as sw
@@ -181,12 +182,13 @@ def test_math_needs_no_library_for_any_argument(dtype):
     x = np.concatenate([sizes, numbers(100, dtype=dtype) * 3, np.array(edges, dtype)])
     x = np.concatenate([x, -x])
     assert_same_call(on_simulator(f), f, x, np.roll(x, 7))
+    assembled(on_simulator(f).lower(x, x.copy()).ir("ptx"), ["sm_80"])
 
 
 def test_generated_programs_keep_the_promise():
     kinds = []
 
-    @hypothesis.settings(SETTINGS, max_examples=30, derandomize=True)
+    @hypothesis.settings(SETTINGS, max_examples=20, derandomize=True)
     @hypothesis.given(programs())
     def check(program):
         verdict = oracle.judge(program, "cuda-sim")

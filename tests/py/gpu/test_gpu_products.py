@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from simulated import ARCHITECTURES, assembled, assert_simulated, families, numbers, on_simulator
+from ptxas import assembled
+from simulated import assert_simulated, families, numbers, on_simulator
 
 
 def close(tolerance):
@@ -10,13 +11,6 @@ def close(tolerance):
         np.testing.assert_allclose(got[0], want[0], rtol=tolerance, atol=tolerance, strict=True)
 
     return agree
-
-
-def assert_no_spills(ptx, folder):
-    for architecture in ARCHITECTURES:
-        spills = assembled(ptx, folder, architecture)
-        assert spills
-        assert not any(spills.values()), spills
 
 
 def layer(x, weights, bias):
@@ -39,6 +33,11 @@ def test_operands_may_lie_either_way(orders, dtype):
     assert_simulated(lambda a, b: a @ b, a.astype(dtype, orders[0]), b.astype(dtype, orders[1]), agree=close(0))
 
 
+def test_few_long_sums_are_cut_into_parts():
+    args = numbers(9000, 9, dtype=np.float64), numbers(9000, 10, dtype=np.float64)
+    assert families(assert_simulated(lambda a, b: a.T @ b, *args), *args) == ["reduction"] * 2
+
+
 def test_a_product_over_nothing_is_zero():
     compiled = assert_simulated(lambda a, b: a @ b, numbers(9, 5), numbers(5, 11), dynamic=True)
     assert np.array_equal(compiled(numbers(9, 0), numbers(0, 11)), np.zeros((9, 11)))
@@ -52,11 +51,11 @@ def test_an_epilogue_does_not_overwrite_what_the_product_still_reads():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_large_tiles(dtype, tmp_path):
+def test_large_tiles(dtype):
     args = [(numbers(*shape) * 3).astype(np.int8).astype(dtype) for shape in [(1283, 16), (16, 1288), (1288,)]]
     assert_simulated(layer, *args, agree=close(0))
     large = [np.empty(shape, dtype) for shape in [(4096, 4096), (4096, 4096), (4096,)]]
-    assert_no_spills(on_simulator(layer).lower(*large).ir("ptx"), tmp_path)
+    assert not assembled(on_simulator(layer).lower(*large).ir("ptx"))
 
 
 def attention(q, k, v):
@@ -81,11 +80,11 @@ def causal_attention(q, k, v):
         (causal_attention, np.float64, 70, True),
     ],
 )
-def test_attention_is_one_kernel_without_spills(function, dtype, features, dynamic, tmp_path):
+def test_attention_is_one_kernel_without_spills(function, dtype, features, dynamic):
     args = [numbers(*shape, dtype=dtype) for shape in [(2, 69, 20), (2, 75, 20), (2, 75, features)]]
     compiled = assert_simulated(function, *args, dynamic=dynamic, agree=close(5e-3 if dtype == np.float16 else 1e-5))
     assert [family for family in families(compiled, *args) if family != "elementwise"] == ["attention"]
-    assert_no_spills(compiled.lower(*args).ir("ptx"), tmp_path)
+    assert not assembled(compiled.lower(*args).ir("ptx"))
 
 
 def test_weights_that_are_returned_are_not_fused_away():

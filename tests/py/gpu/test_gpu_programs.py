@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from simulated import ARCHITECTURES, assembled, assert_simulated
+from ptxas import assembled
+from simulated import assert_simulated
 
 from benchmarks.catalog import all_benchmarks
 
@@ -14,13 +15,11 @@ ROOT = Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize("name", all_benchmarks())
-def test_benchmark_agrees_with_numpy_and_assembles(name, tmp_path):
+def test_benchmark_agrees_with_numpy_and_assembles(name):
     benchmark = all_benchmarks()[name]
     compiled = assert_simulated(benchmark.function, *benchmark.arguments(benchmark.test_size))
     ptx = compiled.lower(*benchmark.arguments(benchmark.test_size)).ir("ptx")
-    for architecture in ARCHITECTURES:
-        spills = assembled(ptx, tmp_path, architecture)
-        assert not [kernel for kernel, size in spills.items() if size and kernel.startswith(("matmul", "attention"))]
+    assert not [kernel for kernel in assembled(ptx) if kernel.startswith(("matmul", "attention"))]
 
 
 def test_the_bundle_runs_without_mlir_and_notices_a_wrong_result(tmp_path):

@@ -40,6 +40,23 @@ def test_a_tensors_device_chooses_the_backend_and_keeps_the_results():
     assert (compiled.stats.graphs, compiled.stats.launches) == (2, launches)
 
 
+@pytest.mark.parametrize(
+    "x",
+    [np.zeros((0, 3)), np.array(2.0), numbers(3, 4) + 1j, numbers(4, 6).T > 0],
+    ids=["empty", "0-d", "complex", "bool"],
+)
+def test_any_array_can_stay_on_the_device(x):
+    def f(x, steps):
+        y = x * 1
+        for _ in range(steps):
+            x, y = y, x + y
+        return x[...], y[...], np.real(x.T)
+
+    results = sw.compile(f, fullgraph=True, dynamic=True)(there(x), 21)
+    assert {each.device for each in results} == {SIM}
+    assert_equal([each.numpy() for each in results], [each.numpy() for each in f(sw.Tensor(x), 21)])
+
+
 def test_moving_copies_and_is_a_break_in_compiled_code():
     x = numbers(4, 6)[::-1, ::2]
     tensor = there(x)

@@ -56,6 +56,12 @@ def check_tensors_stay_and_calls_do_not_wait(driver):
     assert_equal(result.numpy(), (numbers(300) * 2 + 1) * 2 + 1)
 
 
+def check_the_callers_stream(driver):
+    graph = on_gpu(np.cumsum).lower(np.arange(99))
+    assert_equal(graph.compiled()(np.arange(99), stream=7), (np.cumsum(np.arange(99)),))
+    assert 7 in driver.launch_streams
+
+
 def check_another_thread(driver):
     results = []
     thread = threading.Thread(target=lambda: results.append(on_gpu(np.square)(np.arange(5.0))))

@@ -1,0 +1,31 @@
+"""Has NVIDIA's assembler judge PTX. It needs no GPU."""
+
+import functools
+import importlib.metadata
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+
+@functools.cache
+def _ptxas():
+    return next(path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas")
+
+
+def assembled(ptx, architectures=("sm_80", "sm_90")):
+    """The functions that spill registers, on any of the architectures."""
+    assert ".extern" not in ptx
+    # The simulator takes this for granted.
+    assert set(re.findall(r"\.shared \.align (\d+)", ptx)) <= {"16"}
+    spilling = set()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.ptx").write_text(ptx)
+        for architecture in architectures:
+            command = [_ptxas(), f"-arch={architecture}", "-v", "kernels.ptx"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, done.stderr
+            spills = re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", done.stderr)
+            assert len(spills) >= ptx.count(".entry")
+            spilling |= {name for name, size in spills if int(size)}
+    return spilling
