@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class CompileCounter:
-    """A backend that compiles for the CPU, and keeps the graphs that it is given."""
+    """A backend that really compiles, and keeps the graphs that it is given."""
 
     def __init__(self) -> None:
         self.graphs: list[CapturedGraph] = []
