@@ -1,6 +1,7 @@
 """What `compile` returns. It is no Python function, because pickle can save one of those only by its name."""
 
 import collections
+import copy
 import functools
 import sys
 from collections.abc import Callable
@@ -43,8 +44,13 @@ class CompiledFunction:
     def __copy__(self) -> "CompiledFunction":
         return self
 
-    def __deepcopy__(self, memo: object) -> "CompiledFunction":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledFunction":
+        """Functions are never copied, but a method must follow the copy of its object."""
+        if type(self._target) in (FunctionType, CompiledFunction):
+            return self
+        made = memo[id(self)] = object.__new__(CompiledFunction)
+        made.__setstate__((copy.deepcopy(self._target, memo), self._compiler))
+        return made
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         target = self._target
@@ -80,11 +86,11 @@ def plain_function_of(function: Any) -> FunctionType | None:
 
 
 def copy_of(function: FunctionType) -> FunctionType:
-    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
+    made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    made.__kwdefaults__ = function.__kwdefaults__
     for name in functools.WRAPPER_ASSIGNMENTS:
-        setattr(copy, name, getattr(function, name))
-    return copy
+        setattr(made, name, getattr(function, name))
+    return made
 
 
 def _at(module: str, qualified_name: str) -> Any:

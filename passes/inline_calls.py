@@ -6,9 +6,10 @@ from mlir import ir
 
 from ..dialects import IRError, RuleError
 from ..dialects.calls import FLAT_APPLY, PACK, callee_of
+from ..dialects.limits import DEEPEST_CALLS, MOST_OPS
 from ..dialects.primitive import require
 from .base import Pass
-from .walk import body_of, find, is_unused, ops_in, producer, replace, users
+from .walk import body_of, find, is_unused, nested_ops, ops_in, producer, replace, users
 
 
 @dataclass(frozen=True)
@@ -19,17 +20,37 @@ class InlineCalls(Pass):
 
     def run(self, module: ir.Module) -> None:
         called: dict[str, ir.Operation] = {}
+        _require_finite(find(module.operation, {FLAT_APPLY}))
         while calls := find(module.operation, {FLAT_APPLY}):
-            # Innermost callees go first, so a round without progress has met recursion.
-            ready = [call for call in calls if not find(_checked_callee(call), {FLAT_APPLY})]
-            if not ready:
-                raise IRError.at(calls[0], "is recursive, and cannot be inlined")
-            for call in ready:
+            # Innermost callees go first.
+            for call in [call for call in calls if not find(callee_of(call), {FLAT_APPLY})]:
                 callee = callee_of(call)
                 called[callee.attributes["sym_name"].value] = callee
                 _inline(call, callee)
         if called:
             _drop_unused(module, called)
+
+
+def _require_finite(calls: list[ir.Operation]) -> None:
+    """Twenty functions that each call the next twice would be a million copies."""
+    measured: dict[ir.Operation, tuple[int, int]] = {}
+
+    def measure(call: ir.Operation, callers: list[ir.Operation]) -> tuple[int, int]:
+        """How many ops the call becomes, and how deep its calls nest."""
+        if (callee := _checked_callee(call)) in callers:
+            raise IRError.at(call, "is recursive, and cannot be inlined")
+        if callee not in measured and len(callers) < DEEPEST_CALLS:
+            inner = [measure(each, [*callers, callee]) for each in find(callee, {FLAT_APPLY})]
+            size = len(nested_ops(callee)) + sum(size for size, _ in inner)
+            measured[callee] = size, 1 + max((depth for _, depth in inner), default=0)
+        if callee not in measured or measured[callee][1] > DEEPEST_CALLS:
+            raise IRError.at(call, f"nests calls more than {DEEPEST_CALLS} deep")
+        return measured[callee]
+
+    total = 0
+    for call in calls:
+        if (total := total + measure(call, [])[0]) > MOST_OPS:
+            raise IRError.at(call, f"would be inlined to more than {MOST_OPS:,} ops")
 
 
 def _checked_callee(call: ir.Operation) -> ir.Operation:

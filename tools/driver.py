@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from ..dialects import IRError, verify
+from ..dialects.limits import parse
 from ..passes import codegen
 from ..passes.running import Step, observing, run_passes
 from ..passes.target import TargetError, find_target
@@ -83,7 +84,7 @@ class Driver:
                 verify(module)
 
         with stage("parser"):
-            module = ir.Module.parse(source.text)
+            module = parse(source.text)
             _name_locations(module, source.name)
         with stage("verifier"):
             verify(module)

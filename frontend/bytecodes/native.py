@@ -7,7 +7,7 @@ exception handlers need no imitation. A *state* is the frame's own variables fol
 import functools
 import inspect
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -20,14 +20,27 @@ from .versions import Native
 
 
 class Stretch:
-    """From `start` until one of `stops`, or to the function's end. `empty` stands for an unbound variable or a NULL."""
+    """From `start` until one of `stops`, or to the function's end. `empty` stands for an unbound variable or a NULL.
 
-    def __init__(self, program: Program, start: int, stops: Collection[int], empty: Any) -> None:
+    `first(start)` is called there, under the handlers of that place.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        start: int,
+        stops: Collection[int],
+        empty: Any,
+        first: Callable[[int], None] | None = None,
+    ) -> None:
         self.program, self.empty = program, empty
         original = Bytecode.from_code(program.code, conserve_exception_block_stackdepth=True)
         begin = Label()
         inserted: dict[int, list[Any]] = {program.instructions[stop].native_index: self._stop(stop) for stop in stops}
-        inserted.setdefault(program.instructions[start].native_index, []).append(begin)
+        opening = (
+            [begin] if first is None else [begin, *versions.native_call(first, [("LOAD_CONST", start)]), ("POP_TOP",)]
+        )
+        inserted.setdefault(program.instructions[start].native_index, []).extend(opening)
         items, index = [*self._prologue(start), ("JUMP_FORWARD", begin)], 0
         for item in original:
             if isinstance(item, Instr):

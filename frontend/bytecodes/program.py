@@ -182,6 +182,11 @@ class Program:
 
         return {place for place in range(len(self.instructions)) if catches(place, frozenset())}
 
+    def handler_of(self, place: int) -> int | None:
+        """Where an exception goes from inside a `try` or a `with`."""
+        handler = self.instructions[place].handler if place in self.protected else None
+        return handler and handler.target
+
     @functools.cached_property
     def doomed(self) -> set[int]:
         """The instructions from which every path ends in a `raise`."""

@@ -49,6 +49,7 @@ class Segment:
     break its state at `place`.
 
     Without a graph, Python runs all the rest. `stop` then says why, and `raises` that the program raises an error.
+    `is_protected` says that the whole graph lies in a `try` or a `with` that Python entered before it.
     """
 
     guards: list[Guard]
@@ -62,6 +63,7 @@ class Segment:
     result: str = ""
     place: int = 0
     raises: bool = False
+    is_protected: bool = False
 
 
 @dataclass
@@ -174,7 +176,9 @@ def _interpret(cx: Context, request: Request) -> Segment:
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
-    return Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
+    segment = Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
+    segment.is_protected = None not in cx.handlers and cx.handlers == {program.handler_of(request.place)}
+    return segment
 
 
 def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterator[Guard]:
@@ -235,7 +239,7 @@ def _concede(failure: _Failure, notes: Notes, request: Request) -> bool:
     if isinstance(error, calls.TooDeep) or not step or (earlier_stop and earlier_stop.step <= step):
         return False
     notes.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MOST_CULPRITS]))
-    if isinstance(error, Rewind) and (step < cx.step or not cx.frames):
+    if isinstance(error, Rewind) and (step < cx.step or not cx.frames or error.whole_loop):
         reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason
         site, extent = earlier_stop.site if earlier_stop else cx.graph.site, "loop" if error.whole_loop else "step"
         notes.stop = Break(step, reason, site, extent)  # type: ignore[arg-type]

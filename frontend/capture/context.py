@@ -12,7 +12,7 @@ from . import calls, growing, outside
 from .frame import Frame, Region
 from .guards import Guards, Outside
 from .notes import History, Notes, Spot
-from .signals import Fails, Raised
+from .signals import Fails, Raised, refuse
 from .values import Dict, Error, Holder, List, Method, Model, is_a
 
 M = TypeVar("M", bound=Model)
@@ -43,6 +43,8 @@ class Context:
         self.dropped: set[int] = set()
         self.holders: list[Holder] = []
         self.has_effects = False
+        # The root frame's innermost handler at each traced operation.
+        self.handlers: set[int | None] = set()
         self.finished_loops: list[Spot] = []
         self.generators: list[Any] = []
         self.handling: Error | None = None
@@ -139,6 +141,16 @@ class Context:
     def prepare(self) -> None:
         """Call before anything that may add a run-time check to the graph."""
         self.graph.errors_are_direct = not (self.has_effects or self.is_protected)
+        self.handlers.update(frame.program.handler_of(frame.current) for frame in self.frames[:1])
+        if self.catches(MemoryError):
+            refuse("array code inside a `try` that may catch MemoryError")
+
+    def catches(self, cls: type[BaseException]) -> bool:
+        """Whether the program means to catch here an error that would end the whole graph, past its handlers."""
+        return any(
+            cls.__name__ in frame.program.code.co_names and frame.current in frame.program.protected
+            for frame in self.frames
+        )
 
     def trace(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run an operation of the tracer."""

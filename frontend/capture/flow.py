@@ -18,9 +18,10 @@ from .values import Error
 if TYPE_CHECKING:
     from .context import Context
 
-# The turns of one unrolled loop that may do traced work, and the instructions of a whole capture.
+# The turns of one unrolled loop that may do traced work, and the instructions and ops of a whole capture.
 MOST_TURNS = 256
 MOST_INSTRUCTIONS = 100_000
+MOST_OPS = 100_000
 
 # What an operation gives when it has moved the frame itself.
 MOVED = -2
@@ -37,7 +38,7 @@ class Ended(Exception):
 
 
 class TooLong(Opaque):
-    """The capture has run out of instructions."""
+    """The capture has run out of instructions or ops."""
 
 
 def run_frame(cx: "Context", frame: Frame) -> None:
@@ -81,6 +82,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     cx.instruction_count += 1
     if cx.instruction_count > MOST_INSTRUCTIONS:
         raise TooLong(f"capture has interpreted {MOST_INSTRUCTIONS} instructions")
+    if cx.graph.built > MOST_OPS:
+        raise TooLong(f"capture has recorded {MOST_OPS} ops")
     if may_trace_loop and place in program.loops and loops.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None

@@ -63,6 +63,10 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
 
 
 def _trace(cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
+    if cx.catches(KeyboardInterrupt):
+        reason = "a loop inside a `try` that may catch KeyboardInterrupt cannot be captured"
+        raise Rewind(reason, cx.step, whole_loop=True) if len(cx.frames) == 1 and not cx.regions else Opaque(reason)
+    cx.prepare()
     depth = len(cx.regions)
     try:
         _TracedLoop(cx, frame, loop, count).trace()

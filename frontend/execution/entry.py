@@ -119,7 +119,7 @@ class Entry:
         from ..bytecodes.native import Stretch
         from ..tracing import UNBOUND
 
-        def throw() -> None:
+        def throw(place: int) -> None:
             raise errors.pop()
 
         return Stretch(program_of(self.routine.code), self.place, (), UNBOUND, first=throw)(function, state)
@@ -139,15 +139,23 @@ class Entry:
         if function.__code__ is not self.routine.code:
             return session.redefined(self, state)
         version = None
+        errors: list[BaseException] = []
         while self._is_quiet():
             with _Compiling.lock:
                 if seen == self.count:
-                    version = None if _Compiling.is_capturing else self._add_version(function, state)
+                    try:
+                        version = None if _Compiling.is_capturing else self._add_version(function, state)
+                    except KeyboardInterrupt as error:
+                        if not self.place:
+                            raise
+                        errors.append(error)
                     break
                 # Another thread has compiled meanwhile.
                 seen, sources = self.count, [each.source for each in self.versions]
             if (result := self.alone([*sources, "return MISS"])(function, *state)) is not _MISS:
                 return result
+        if errors:
+            return self._throw(function, list(state), errors)
         if version is None:
             return in_python(function, *state)
         result = self.alone([version.source, f"return {self.in_python}"])(function, *state)

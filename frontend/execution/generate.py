@@ -62,9 +62,13 @@ def version_source(segment: "Segment", number: int, in_python: str, ending: str,
     if not outputs and segment.graph.is_trivial:
         return _once([*lines, *finish])
     call = f"{outputs and f'{outputs}= '}graph{number}({', '.join(segment.inputs)})"
-    return _once(
-        [*lines, "try:", f"    {call}", "except Rerun: pass", "else:", *_indented(finish), f"return {in_python}"]
-    )
+    lines += ["try:", f"    {call}", "except Rerun: pass"]
+    if not segment.is_protected:
+        return _once([*lines, "else:", *_indented(finish), f"return {in_python}"])
+    # Ctrl-C, or a lack of memory. The program's handler must not run inside ours.
+    thrown = f"return throw(fn, [{', '.join(held)}], errors) if errors else {in_python}"
+    lines[-1:] = ["except Rerun: errors = []", "except BaseException as error: errors = [error]"]
+    return _once([*lines, "else:", *_indented(finish), thrown])
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -6,12 +6,14 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import ArrayType, IRError, new_context, verify
+from ...dialects.limits import parse
 from ...dialects.types import from_mlir
 from ...dialects.verifier import CALLBACK
 from ...passes.folding import constant_of
 from ...passes.shapes import shape_of
 from ...passes.walk import body_of, find, functions, ops_in, producer, terminator_of
 from ...runtime import plan
+from ...runtime.context import RESULT_SLOTS
 from ...runtime.signature import LARGEST, Axis, Dimension, Input, Signature
 from ...runtime.structure import Items, Leaf
 from ..errors import ExportError
@@ -29,7 +31,7 @@ _SIZE_ARITHMETIC |= {"sw.min": "min({}, {})", "sw.max": "max({}, {})"}
 def program_from_ir(text: str, filename: str) -> ExportedProgram:
     """An `i64` argument that gives tensors their sizes becomes a dimension; argument 2 is otherwise `arg2`."""
     with new_context(), ir.Location.unknown():
-        module = ir.Module.parse(text)
+        module = parse(text)
         verify(module)
         public = [each for each in functions(module) if "sym_visibility" not in each.attributes]
         if len(public) != 1:
@@ -48,6 +50,8 @@ def program_from_ir(text: str, filename: str) -> ExportedProgram:
         flat = ir.Module.parse(flattened(text))
         [function] = [each for each in functions(flat) if "sym_visibility" not in each.attributes]
         signature, launch_plan = _interface(function, dimensions, filename)
+    if len(launch_plan.results) > RESULT_SLOTS:
+        raise ExportError(f"{filename} can give no more than {RESULT_SLOTS} scalars and sizes")
     return ExportedProgram(name, signature, {}, text, Launch(launch_plan, checks, ()))
 
 

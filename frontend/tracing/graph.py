@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...passes.polynomial import Size
+from ...runtime.context import RESULT_SLOTS
 from ..dispatch import own_keys
 from ..options import Options
 from . import checks, control, either, number
 from .callbacks import Opaque
 from .captured import CapturedGraph
 from .inputs import Input, trace_input
+from .outcomes import Unsupported
 from .outputs import finish_function
 from .recorder import Recorder
 
@@ -49,7 +51,10 @@ class Graph(Recorder):
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 
     def finish(self, outputs: Sequence[Any]) -> CapturedGraph:
-        return CapturedGraph(self, self.inputs, finish_function(self.inputs, outputs))
+        plan = finish_function(self.inputs, outputs)
+        if len(plan.results) > RESULT_SLOTS:
+            raise Unsupported(f"a graph can give no more than {RESULT_SLOTS} scalars and sizes")
+        return CapturedGraph(self, self.inputs, plan)
 
     truth = staticmethod(either.truth)
     negate = staticmethod(number.negate)

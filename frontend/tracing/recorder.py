@@ -83,6 +83,7 @@ class Recorder:
         self.keys = KeySet()
         # Where the inputs are that are not in host memory.
         self.device: Device | None = None
+        self.built = 0
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
         self.fallbacks: list[tuple[Site, str]] = []
@@ -131,6 +132,7 @@ class Recorder:
         return ir.Location.file(site.filename, site.line, 0)
 
     def build(self, name: str, *operands: ir.Value, **params: Any) -> ir.Value:
+        self.built += 1
         with self.scope.end(), self.location:
             return build(name, *operands, **params)
 
