@@ -1,0 +1,42 @@
+"""Functions that workers find by name."""
+
+import os
+
+import numpy as np
+
+import stepwell as sw
+
+
+def plain(x, scale=2.0):
+    return np.tanh(x) * scale + x.sum(axis=-1, keepdims=True)
+
+
+@sw.compile(fullgraph=True)
+def decorated(x):
+    return plain(x)
+
+
+class Layer(sw.Module):
+    def __init__(self):
+        self.weight = np.arange(4.0)
+        self.fast = sw.compile(self.forward, fullgraph=True)
+
+    def forward(self, x):
+        return x * self.weight
+
+    @sw.compile(fullgraph=True)
+    def shifted(self, x):
+        return x + self.weight
+
+
+def call_and_count(function, x):
+    return function(x), function.stats.graphs, os.getpid()
+
+
+def workers():
+    """How many threads a call that starts now may use."""
+    from stepwell.runtime import context
+
+    decorated(np.ones(4))
+    context.release(call := context.acquire())
+    return call.fields.workers
