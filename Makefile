@@ -3,7 +3,7 @@ PYTHONS ?= 3.11 3.12 3.13 3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pythons test-capture lint fuzz opinfo bench gpu-bundle docs
+.PHONY: demo test test-pythons test-capture test-install lint soak fuzz opinfo bench gpu-bundle docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -21,11 +21,20 @@ test-python-%:
 test-capture: $(VENV)/.has-test-capture
 	$(BIN)/pytest -n 2 tests/py/capture
 
+# The last commit, as a wheel and by its git URL, each in a new environment outside the checkout.
+ROUTES ?= wheel git
+test-install:
+	PYTHON=$(PYTHON) scripts/check-install $(ROUTES)
+
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The long checks of memory, large arrays, clusters and mutated IR. They need 5 GiB.
+soak: $(VENV)/.has-test
+	$(BIN)/pytest --capture=no tests/py/robustness/soak_*.py
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz.py
