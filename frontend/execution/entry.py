@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MOST_VERSIONS, MOST_WHOLE_VERSIONS, _MOST_RAISING = 16, 256, 4
 
 _TRIALS, _SHORT_CALL = 64, 30e-6
+_FORK_PATIENCE = 120
 _MISS, _OMITTED = object(), object()
 _error_state: contextvars.ContextVar[Any] = _extobj_contextvar
 
@@ -37,11 +38,25 @@ class _Compiling:
     is_capturing = False
 
 
+def _wait_for_compile() -> None:
+    """A compile holds locks of Python's and LLVM's, which nobody would release in a child.
+
+    The wait is bounded, since a backend may itself be waiting for the thread that forks.
+    """
+    _forking.has_lock = _Compiling.lock.acquire(timeout=_FORK_PATIENCE)
+
+
+def _allow_compiles() -> None:
+    if _forking.has_lock:
+        _Compiling.lock.release()
+
+
 def _forget_other_threads() -> None:
     _Compiling.lock, _Compiling.is_capturing = threading.RLock(), False
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+_forking = threading.local()
+os.register_at_fork(before=_wait_for_compile, after_in_parent=_allow_compiles, after_in_child=_forget_other_threads)
 
 
 def _errors_are_quiet() -> bool:
