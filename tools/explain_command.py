@@ -1,6 +1,7 @@
 """`stepwell explain`: runs a script, and reports on each function that it compiled."""
 
 import argparse
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def explain(options: argparse.Namespace) -> int:
     output = options.html and _usable(options.html)
-    sessions: list[tuple[str, Session]] = []
+    sessions: list[Session] = []
+    explanations: list[Explanation] = []
+
+    def keep(name: str, session: Session) -> None:
+        if session.segments or session.warning:
+            explanations.append(Explanation.of(name, session))
 
     def watch(session: Session, compiled: Any) -> None:
-        sessions.append((compiled.__qualname__, time_kernels(session) if output else session))
+        sessions.append(time_kernels(session) if output else session)
+        session.before_reset = functools.partial(keep, compiled.__qualname__, session)
 
     status = run_script(options, watch)
-    explanations = [Explanation.of(name, session) for name, session in sessions if session.segments or session.warning]
+    for session in sessions:
+        session.reset()
     for explanation in explanations:
         print(repr(explanation) if output else f"{explanation}\n")
     if not explanations:

@@ -74,7 +74,7 @@ def _contents(value: Any) -> Any:
 
 
 def _is_array_like(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] in ("pandas", "xarray") and hasattr(value, "dtype")
+    return type(value).__module__.partition(".")[0] in ("pandas", "xarray") and hasattr(value, "shape")
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:

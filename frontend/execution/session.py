@@ -36,6 +36,7 @@ class Session:
         self.breaks: dict[Any, Break] = {}
         self._routines: dict[int, Routine] = {}
         self.warning = ""
+        self.before_reset: Callable[[], None] = lambda: None
         self.root = self._new_root()
         SESSIONS.add(self)
 
@@ -55,6 +56,7 @@ class Session:
 
     def reset(self) -> None:
         """Forget all compiled code."""
+        self.before_reset()
         self._routines.clear()
         self.breaks.clear()
         self.segments.clear()

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from stepwell.tools.snapshots import Tolerance, first_difference, snapshot
@@ -152,6 +153,7 @@ class Box:
         (1.0, np.float64(1), "numpy.float64"),
         ({"a": [1, 2]}, {"a": [1, 3]}, "in r['a'][1]"),
         ({"a": 1}, {"b": 1}, "nothing"),
+        (pd.DataFrame({"a": [1.0, 2.0]}), pd.DataFrame({"a": [1.0, 3.0]}), "in r[1, 0]"),
         (Box("x"), Box("y"), "in r.item"),
     ],
 )

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import stepwell as sw
+from stepwell.frontend.capture import attempts
 
 CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
 pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver on PATH")
@@ -95,6 +96,14 @@ def test_text_stays_text_and_nothing_is_fetched(browser, explanation):
     assert browser.execute_script("return [window.broken, document.images.length]") == [None, 0]
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert browser.get_log("browser") == []
+
+
+def test_a_function_that_failed_to_compile_shows_why(browser, monkeypatch):
+    monkeypatch.setattr(attempts, "_interpret", lambda *_: {}["lost"])
+    with pytest.warns(sw.StepwellWarning):
+        show(browser, sw.explain(mixed, np.ones(64), np.random.default_rng(0)).html())
+    assert "KeyError: 'lost'" in texts(browser, ".warning")[0] and "def mixed" in texts(browser, ".line")[0]
+    assert texts(browser, "#trail") == ["Nothing was compiled."] and browser.get_log("browser") == []
 
 
 def test_light_and_dark(browser, explanation):

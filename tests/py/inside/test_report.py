@@ -106,6 +106,7 @@ def test_the_command_reports_what_ran_before_the_script_failed(script, capsys):
             return x
 
         größe(np.ones(3))
+        sw.reset()
         os.chdir("..")
         raise LookupError("late")
         """)
