@@ -41,13 +41,17 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
     recorder = current()
     entry.description = type(value).__name__
     entry.guards.append((f"type({entry.name}) is {recorder.constant_name(type(value))}", f"is {entry.description}"))
+    if type(value) is DeviceArray:
+        recorder.device = value.home
+        entry.guards.append((f"{entry.name}.home is {recorder.constant_name(value.home)}", f"is on {value.device}"))
+    if type(value) in (np.ndarray, DeviceArray):
+        with recorder.inside(recorder.top):
+            array = _array(entry, value, dynamic, extents)
+        # Here and not at the top: a loop that has read an overlapping input as a tensor must learn that it changes.
+        if any(memory.buffer is not None for memory in [array.storage, *recorder.input_storages[-1].overlapping()]):
+            array.storage.as_buffer()
+        return array
     with recorder.inside(recorder.top):
-        if type(value) is np.ndarray:
-            return _array(entry, value, dynamic, extents)
-        if type(value) is DeviceArray:
-            recorder.device = value.home
-            entry.guards.append((f"{entry.name}.home is {recorder.constant_name(value.home)}", f"is on {value.device}"))
-            return _array(entry, value, dynamic, extents)  # type: ignore[arg-type]
         if type(value) is int:
             if not fits_int64(value):
                 raise Unsupported("an int of more than 64 bits")
@@ -107,8 +111,6 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents:
     else:
         storage.buffer = argument
     recorder.input_storages.append(storage)
-    if any(memory.buffer is not None for memory in [storage, *storage.overlapping()]):
-        storage.as_buffer()
     return Array(storage, dtype, extents, steps, offset, lambda root: root.transpose(layout.inverse(order)))
 
 

@@ -110,3 +110,11 @@ def test_scipy_reductions():
         return scipy.special.logsumexp(x, 1), scipy.special.softmax(x, 1), scipy.special.log_softmax(x[:1], 1)
 
     assert_same(f, np.array([[1.0, 2.0, 2.0], [0.0, -50.0, -np.inf], [-np.inf] * 3, [np.inf, 1, 2], [1, np.nan, 2]]))
+
+
+def test_a_sum_that_skips_nan_is_ordered_as_that_of_a_copy():
+    def f(x):
+        return np.nansum(np.broadcast_to(x, (4, 5, 3)), axis=0)
+
+    x = np.arange(3.0)
+    assert assert_same(f, x).strides == f(x).strides

@@ -77,3 +77,13 @@ def test_bad_arguments(function):
     with pytest.raises(ValueError):
         function(numbers(2, 3))
     assert_same(function, numbers(2, 3))
+
+
+@pytest.mark.parametrize("view", [lambda a: a[::-1], lambda a: a.T, lambda a: a[:]], ids=["reversed", "T", "whole"])
+def test_a_loop_sees_writes_through_an_argument_that_it_meets_late(view):
+    def f(a, c):
+        for i in range(len(a)):
+            row = a[0] * a[i] + 1
+            c[:, i] = row
+
+    assert_same(f, lambda: (a := np.arange(36).reshape(6, 6) % 5, view(a)))
