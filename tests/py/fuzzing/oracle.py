@@ -76,7 +76,7 @@ def judge(program, backend_name="cpu"):
         try:
             want = _Outcome.of(reference.variables["f"], arguments(*call))
             if not isinstance(want.error, NameError | MemoryError):
-                calls.append((call, _Outcome.of(compiled, arguments(*call)), want, reference.knows_zero_signs))
+                calls.append((call, _Outcome.of(compiled, arguments(*call)), want, reference))
         except Ambiguous:
             continue
         except sw.GraphBreakError as error:
@@ -92,14 +92,15 @@ def judge(program, backend_name="cpu"):
     return Verdict(AMBIGUOUS if not calls else WHOLE if backend.finished else IN_PYTHON)
 
 
-def _compare(got, want, knows_zero_signs):
+def _compare(got, want, reference):
+    knows_zero_signs = reference.knows_zero_signs
     assert type(got.error) is type(want.error), f"error: {got.error!r} instead of {want.error!r}"
     _assert_identical(got.result, want.result, knows_zero_signs, "result")
     bases = (tuple(_base(x) for x in arrays_in(each.arguments)) for each in (got, want))
     _assert_identical(*bases, knows_zero_signs, "memory of argument")
     assert_same_memory([got.arguments, got.result], [want.arguments, want.result])
     ours, theirs = (arrays_in([each.arguments, each.result]) for each in (got, want))
-    assert list(map(_order, ours)) == list(map(_order, theirs)), "memory order"
+    assert not reference.knows_orders or list(map(_order, ours)) == list(map(_order, theirs)), "memory order"
 
 
 def _base(array):

@@ -37,7 +37,7 @@ class Reference:
     """Holding every operand also stops NumPy from reusing large temporaries, which would change memory orders."""
 
     def __init__(self):
-        self.knows_zero_signs = True
+        self.knows_zero_signs = self.knows_orders = True
         self.steps = 0
         self.variables = {"np": np, "math": math, "_reference": self}
 
@@ -84,6 +84,9 @@ class Reference:
         require(not name.endswith(".at") or args[0].flags.writeable)
         if name in _REAL_ONLY:
             require(not any(map(np.iscomplexobj, operands)))
+        if name == "concatenate" and len({part.flags.c_contiguous for part in args[0] if np.ndim(part) > 1}) > 1:
+            # A part of length 1 has no say in the result's order, which is fixed before a mask tells that length.
+            self.knows_orders &= all(1 not in part.shape for part in args[0])
         if "out" in options and "where" in options:
             # NumPy copies an output that overlaps an input by way of the loop's type, masked elements included.
             overlaps = any(np.may_share_memory(options["out"], x) for x in (*args, options["where"]))
