@@ -85,7 +85,7 @@ def _from_ir(path: Path) -> "ExportedProgram":
 
 def _from_torch(path: Path) -> "ExportedProgram":
     if importlib.util.find_spec("torch") is None:
-        raise ExportError(f"reading {path} needs torch: pip install 'stepwell[torch]'")
+        raise ExportError(f"reading {path} needs torch: pip install torch")
     import torch
 
     with path.open("rb") as file:

@@ -24,7 +24,7 @@ def _bindings() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise DeviceError("the package cuda-bindings is missing: pip install 'stepwell[cuda]'") from error
+        raise DeviceError("the package cuda-bindings is missing: pip install cuda-bindings") from error
     return driver
 
 

@@ -1,13 +1,30 @@
-"""The reference pages are current and true, and the demo runs."""
+"""The reference pages are current and true, links lead somewhere, and the examples run."""
 
 import re
 
 import numpy as np
 import pytest
+from manual import ROOT, examples
 
 import stepwell as sw
 from examples import demo
 from scripts import generate_reference
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+# Their examples need files or a cluster, and have tests of their own.
+TUTORIALS = {"docs/explain.md", "docs/extending.md", "docs/parallel.md"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page not in TUTORIALS])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(examples(page)), {"__name__": __name__})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([\w./-]+\.(?:md|py|svg))[#)]", (ROOT / page).read_text(encoding="utf-8"))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
 
 
 @pytest.mark.parametrize("name", generate_reference.PAGES)

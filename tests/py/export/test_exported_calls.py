@@ -1,11 +1,9 @@
 """An exported program does what the function did, before it is saved and after."""
 
 import collections
-import re
 import traceback
 import types
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -290,10 +288,3 @@ def test_transforms_inside_a_program(strict):
 def test_example(capsys):
     ship_model.main()
     assert "refused: axis 0 of x has size 2000" in capsys.readouterr().out
-
-
-def test_examples_in_the_manual(tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/export.md").read_text(), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), names := {})
-    assert names["network"](names["x"]).shape == (4, 2)

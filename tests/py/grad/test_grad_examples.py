@@ -1,8 +1,5 @@
 """The examples, the manual's code and the benchmark run, and give what they should."""
 
-import re
-from pathlib import Path
-
 import pytest
 
 from benchmarks import train_step
@@ -16,13 +13,6 @@ def test_the_network_learns():
 
 def test_the_simulation_is_fitted():
     assert fit_simulation.main() == pytest.approx(fit_simulation.DIFFUSIVITY, rel=0.01)
-
-
-def test_the_manuals_assertions_hold():
-    page = (Path(__file__).parents[3] / "docs" / "gradients.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_the_benchmarks_step_agrees_with_backpropagation(monkeypatch):
