@@ -44,7 +44,7 @@ class Symbols:
     def shape(self, example: torch.Tensor) -> Shape:
         return tuple(map(self._extent, example.shape))
 
-    def _extent(self, number: int | torch.SymInt) -> Size:
+    def _extent(self, number: Any) -> Size:
         """A size such as `n // 8` broadcasts where it is 1, and torch leaves it symbolic, so here it gets a guard."""
         size = self.size(number)
         if isinstance(size, int) or number.node.expr.is_Symbol or number.node.hint != 1:
