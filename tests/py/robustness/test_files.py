@@ -56,7 +56,7 @@ def test_python_files(folder, capsys):
 
 def test_commands_that_run_a_script(folder):
     path, command = saved(folder / "größe.py", SCRIPT), "import sys, stepwell.tools.cli as c; sys.exit(c.main())"
-    assert 'print("ü")' in run_python("-c", command, "explain", path, "--html", folder / "é.html")
+    assert "drucken: 1 graph, 1 graph break" in run_python("-c", command, "explain", path, "--html", folder / "é.html")
     page = (folder / "é.html").read_text("utf-8")
     assert "\ufeff" not in page and "\\ufeff" not in page and ("résumé" in page or "r\\u00e9sum" in page)
     assert "ü" in run_python("-c", command, "check", path)

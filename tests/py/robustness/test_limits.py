@@ -75,7 +75,7 @@ def calling(depth, times):
 def test_ir(tmp_path):
     cases = {
         nested(127): "",
-        nested(100_000): "129:42: error: brackets nest more than 128 deep",
+        nested(100_000): "129:40: error: brackets nest more than 128 deep",
         "func.func private @f(" + "tuple<" * 100_000: "error: brackets nest more than 128 deep",
         f'// {"(" * 200}\nmodule attributes {{sw.note = "{"[" * 200}"}} {{}}': "",
         '"sw.a"\n' * 1_000_001: "error: the module has more than 1,000,000 sw ops",

@@ -103,8 +103,8 @@ def test_a_scripts_functions_in_processes_and_joblib(tmp_path, two_threads):
                     for function in functions:
                         assert pool.map(function, inputs) == [1000, 401000, 801000]
             for backend in ("loky", "threading"):
-                results = joblib.Parallel(2, backend=backend)(joblib.delayed(f)(x) for f in functions for x in inputs)
-                assert results == [1, 400001, 800001] * 2
+                tasks = [joblib.delayed(f)(x) for f in functions for x in inputs]
+                assert joblib.Parallel(2, backend=backend, max_nbytes=None)(tasks) == [1, 400001, 800001] * 2
             print("done")
     """
     assert run_script(tmp_path, source) == "done\n"
