@@ -64,7 +64,7 @@ def nested(depth):
 def calling(depth, times):
     def function(k):
         calls = "".join(
-            f'%r{j} = "sw.flat_apply"(%p) {{callee = @f{k + 1}}} : (tuple<>) -> tuple<>\n' for j in range(times)
+            f'%r{j} = "sw.flat_apply"(%p) {{sw.callee = @f{k + 1}}} : (tuple<>) -> tuple<>\n' for j in range(times)
         )
         packing = '%p = "builtin.unrealized_conversion_cast"() : () -> tuple<>\n'
         return f"func.func {'private ' * bool(k)}@f{k}() {{\n{(packing + calls) * (k < depth)}return\n}}\n"
