@@ -8,6 +8,7 @@ import numpy as np
 from ...passes.polynomial import Size
 from ..tracing import Number, control, layout, sizes
 from ..tracing.array import Array
+from ..tracing.storage import OwnStorage
 from ..tracing.value import part_count
 
 
@@ -61,7 +62,9 @@ def order_like(array: Array, letter: str = "K") -> tuple[int, ...]:
 def miniature(array: Array, extents: Sequence[Size]) -> np.ndarray:
     """A real array of this dtype and order, with `extents` cut down to 1 or 2, on which to ask NumPy for its rules."""
     shape = [1 if size == 1 else 2 for size in extents]
-    magnitudes = [abs(sizes.estimate(step)) for step in array.steps]
+    # NumPy gives a new array without elements strides of 0.
+    is_new_and_empty = isinstance(array.storage, OwnStorage) and array.storage.length == 0
+    magnitudes = [0 if is_new_and_empty else abs(sizes.estimate(step)) for step in array.steps]
     strides = [array.dtype.itemsize * sum(0 < other <= own for other in magnitudes) for own in magnitudes]
     return np.ndarray(shape, array.dtype, np.zeros(array.ndim**2 + 1, array.dtype), strides=strides)
 

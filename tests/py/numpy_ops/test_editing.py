@@ -89,3 +89,11 @@ def test_rounded_integers_are_ordered_as_a_copy():
 
     x = np.arange(6).reshape(3, 2)
     assert assert_same(f, x).strides == f(x).strides
+
+
+def test_a_new_empty_part_makes_a_concatenation_c_ordered():
+    def f(x):
+        return np.concatenate([x[:0] + 1, x])
+
+    x = numbers(4, 5, layout="F")
+    assert assert_same(f, x).strides == f(x).strides
