@@ -184,7 +184,7 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
     is_wide = scores.left.type == "f64"
     on_tensor_cores = [half_type(found.left, found.right) is not None for found in (scores, mix)]
     # As large as fits in registers. On tensor cores, a warp needs 16 rows.
-    rows, features = 64 if any(on_tensor_cores) else 32, mix.nest.extents[mix.column]
+    rows, features = 64 if any(on_tensor_cores) else 16 if is_wide else 32, mix.nest.extents[mix.column]
     has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
     columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
     loops = [*scores.batch, scores.row]
@@ -195,7 +195,7 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
         origin[scores.row] *= rows
         _Block(attention, thread, origin, rows, columns).run()
 
-    kernels.launch("attention", product(counts[k] for k in loops), _THREADS, some_rows)
+    kernels.launch("attention", product(counts[k] for k in loops), _THREADS, some_rows, is_greedy=True)
 
 
 def _multiplier(thread: Thread, found: Product, rows: int, columns: int) -> Multiplier:

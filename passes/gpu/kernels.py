@@ -118,9 +118,14 @@ class Kernels:
             self._body = emit.new_block(emit.create("gpu.module", regions=1, sym_name=_MODULE), 0)
         self._names: dict[str, str] = {}
 
-    def launch(self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object]) -> None:
+    def launch(
+        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], is_greedy: bool = False
+    ) -> None:
         """Run `body` in each thread. It may use any of the host's scalars and buffers. No blocks run nothing."""
         attributes = {"gpu.kernel": ir.UnitAttr.get(), "known_block_size": emit.segments(threads, 1, 1)}
+        if is_greedy:
+            # Left alone, ptxas spills registers to fit another block on a multiprocessor.
+            attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), 1)
         with ir.InsertionPoint(self._body):
             kernel = emit.create("gpu.func", regions=1, sym_name=family, **attributes)
         with ir.InsertionPoint(block := emit.new_block(kernel, 0)):
