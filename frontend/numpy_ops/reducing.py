@@ -130,8 +130,11 @@ class Reduction:
         if self.array.dtype.kind in "fc":
             present = ~is_nan(self.array.read_value())
             self.mask = present if self.mask is None else self.mask & present
-            # NumPy reduces a copy, in which a broadcast axis is the fastest.
-            self._strides[0] = layout.dense_strides(self.array.extents, layout.order_by_strides(self.array.steps))
+            self.order_as_a_copy()
+
+    def order_as_a_copy(self) -> None:
+        """Where NumPy reduces a copy. In that, a broadcast axis is the fastest."""
+        self._strides[0] = layout.dense_strides(self.array.extents, layout.order_by_strides(self.array.steps))
 
     def count(self) -> Value:
         """How many elements each result combines."""

@@ -133,6 +133,8 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     reduction = Reduction(a, axis, keepdims)
+    if reduction.array.dtype != BOOL:
+        reduction.order_as_a_copy()
     count = reduction.combine("add", reduction.array.read_value().cast(BOOL).cast(np.intp))
     # Before NumPy 2.3, the count of a whole array was a Python int.
     if axis is None and not keepdims and type(np.count_nonzero(0)) is int:

@@ -63,7 +63,7 @@ class Reference:
             self.operate(name, target, value)
         return value
 
-    def storing(self, target, place, value):
+    def storing(self, value, target, place):
         exactness.require_defined_cast(value, target.dtype)
         if isinstance(value, np.ndarray) and np.may_share_memory(target, value):
             # NumPy copies an overlapping source first, except between vectors and through masks.
@@ -87,6 +87,9 @@ class Reference:
         if name == "concatenate" and len({part.flags.c_contiguous for part in args[0] if np.ndim(part) > 1}) > 1:
             # A part of length 1 has no say in the result's order, which is fixed before a mask tells that length.
             self.knows_orders &= all(1 not in part.shape for part in args[0])
+        if name == "cumsum" and "out" in options:
+            # NumPy writes past the end of an empty `out`.
+            require(options["out"].size or not np.size(args[0]))
         if "out" in options and "where" in options:
             # NumPy copies an output that overlaps an input by way of the loop's type, masked elements included.
             overlaps = any(np.may_share_memory(options["out"], x) for x in (*args, options["where"]))
@@ -175,7 +178,7 @@ class _Instrumenter(ast.NodeTransformer):
             case ast.Assign(targets=[ast.Subscript() as target]):
                 index_of = ast.Attribute(ast.Name("np", ast.Load()), "s_", ast.Load())
                 node.value = _hook(
-                    "storing", target.value, ast.Subscript(index_of, target.slice, ast.Load()), node.value
+                    "storing", node.value, target.value, ast.Subscript(index_of, target.slice, ast.Load())
                 )
             case ast.Return() if not self.is_function:
                 return ast.Expr(_hook("leave"))

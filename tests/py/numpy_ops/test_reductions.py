@@ -112,9 +112,10 @@ def test_scipy_reductions():
     assert_same(f, np.array([[1.0, 2.0, 2.0], [0.0, -50.0, -np.inf], [-np.inf] * 3, [np.inf, 1, 2], [1, np.nan, 2]]))
 
 
-def test_a_sum_that_skips_nan_is_ordered_as_that_of_a_copy():
+@pytest.mark.parametrize("reduce", [np.nansum, np.count_nonzero])
+def test_reductions_that_are_ordered_as_that_of_a_copy(reduce):
     def f(x):
-        return np.nansum(np.broadcast_to(x, (4, 5, 3)), axis=0)
+        return reduce(np.broadcast_to(x, (4, 5, 3)), axis=0)
 
     x = np.arange(3.0)
     assert assert_same(f, x).strides == f(x).strides
