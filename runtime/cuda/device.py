@@ -55,10 +55,6 @@ class Device:
         return f"<device {self.name}>"
 
 
-def is_device_name(name: object) -> bool:
-    return isinstance(name, str) and _NAME.fullmatch(name) is not None
-
-
 def find_device(name: str) -> Device:
     """`cuda`, `cuda:N` or `cuda-sim`. Raises `DeviceError`, which says what is missing."""
     if (match := _NAME.fullmatch(name)) is None:

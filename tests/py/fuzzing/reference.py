@@ -65,7 +65,7 @@ class Reference:
 
     def storing(self, value, target, place):
         exactness.require_defined_cast(value, target.dtype)
-        if isinstance(value, np.ndarray) and np.may_share_memory(target, value):
+        if isinstance(value, np.ndarray) and target.flags.writeable and np.may_share_memory(target, value):
             # NumPy copies an overlapping source first, except between vectors and through masks.
             written = target[place]
             require(np.may_share_memory(written, target) or not written.size)
