@@ -82,7 +82,8 @@ def dialect_page() -> str:
         "The sw dialect",
         paragraph(f"""Capture emits these {len(PRIMITIVES)} ops, inside `func` and `scf` ops. A value is a scalar, a
             tensor of rank 1 or more, or a buffer (a flat `memref<?xT>`). Broadcasts and casts are explicit, and an
-            unsigned integer's type says so (`ui8`). The ops are written in MLIR's generic form:"""),
+            unsigned integer's type says so (`ui8`). A `bf16` is only moved and cast. The ops are written in MLIR's
+            generic form:"""),
         '```mlir\n%1 = "sw.reduce"(%0) {axes = [1], kind = "add"} : (tensor<4x9xf32>) -> tensor<4xf32>\n```',
         "## Kinds of parameter",
         "A `shape` or `dtype` parameter is part of the result's type. The others are attributes.",

@@ -31,7 +31,7 @@ func.func @elementwise(%x: tensor<4xf32>, %long: tensor<5xf32>, %ints: tensor<4x
   // expected-error @+1 {{the condition must have i1 elements}}
   %9 = "sw.select"(%x, %x, %x) : (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
   // expected-error @+1 {{is not a scalar}}
-  %10 = "sw.cast"(%x) : (tensor<4xf32>) -> tensor<4xbf16>
+  %10 = "sw.cast"(%x) : (tensor<4xf32>) -> tensor<4xf128>
   // expected-error @+1 {{result must be tensor<4xf32>}}
   %11 = "sw.cast"(%x) : (tensor<4xf32>) -> memref<?xf32>
   // expected-error @+1 {{two numeric types of one width}}

@@ -129,7 +129,7 @@ func.func @half_precision_product(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
 
 // -----
 
-func.func @foreign_elements(%x: tensor<4xbf16>) -> tensor<4xbf16> {
-  // expected-error @+1 {{cannot return tensor<4xbf16>, which is not a tensor that sw ops take}}
-  return %x : tensor<4xbf16>
+func.func @foreign_elements(%x: tensor<4xf128>) -> tensor<4xf128> {
+  // expected-error @+1 {{cannot return tensor<4xf128>, which is not a tensor that sw ops take}}
+  return %x : tensor<4xf128>
 }

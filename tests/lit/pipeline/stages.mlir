@@ -3,7 +3,7 @@
 // RUN: stepwell-opt %s --sw-inline-calls --sw-simplify --sw-expand-sort --sw-to-linalg --sw-fuse -o %t.linalg
 // RUN: stepwell-opt %t.linalg --sw-bufferize --sw-pack=cpu=x86-64-v3 --sw-tile=cpu=x86-64-v3 -o %t.tiled
 // RUN: stepwell-opt %t.tiled --sw-parallelize --sw-vectorize=cpu=x86-64-v3 -o %t.vector
-// RUN: stepwell-opt %t.vector --sw-expand-math=cpu=x86-64-v3 --sw-plan-memory --sw-to-llvm -o %t.llvm
+// RUN: stepwell-opt %t.vector --sw-expand-math=cpu=x86-64-v3 --sw-plan-memory --sw-cancellation --sw-to-llvm -o %t.llvm
 // RUN: diff %t.whole %t.llvm
 // RUN: stepwell-opt %t.llvm --emit=llvm -o %t.ll
 // RUN: cat %t.linalg %t.tiled %t.vector %t.llvm %t.ll | filecheck %s
