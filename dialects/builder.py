@@ -8,7 +8,7 @@ import numpy as np
 from mlir import ir
 
 from .primitive import PRIMITIVES, Param, RuleError, require
-from .types import BFLOAT16, ArrayType, BufferType, element_type, from_mlir
+from .types import ArrayType, BufferType, element_type, from_mlir, is_bfloat16
 
 _OPERAND = "?"
 
@@ -50,7 +50,7 @@ def _encode(kind: Param | tuple[str, ...], value: Any, indices: list[ir.Value]) 
 
 def _require_spellable(literal: ArrayType) -> None:
     """The bindings cannot pass a table of bf16 in or out."""
-    require(not literal.rank or literal.dtype != BFLOAT16, "cannot be a table of bf16; cast one of f32")
+    require(not literal.rank or not is_bfloat16(literal.dtype), "cannot be a table of bf16; cast one of f32")
 
 
 def literal_attribute(value: np.ndarray) -> ir.Attribute:
@@ -60,7 +60,7 @@ def literal_attribute(value: np.ndarray) -> ir.Attribute:
     _require_spellable(ArrayType(value.shape, value.dtype))
     if value.ndim:
         return ir.DenseElementsAttr.get(np.ascontiguousarray(value), type=element)
-    if value.dtype.kind == "f" or value.dtype == BFLOAT16:
+    if value.dtype.kind == "f" or is_bfloat16(value.dtype):
         return ir.FloatAttr.get(element, float(value))
     if value.dtype.kind == "b":
         return ir.BoolAttr.get(bool(value))

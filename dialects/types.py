@@ -7,7 +7,6 @@ Signless integers are signed; unsigned ones are spelled `ui8` and so on.
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -17,11 +16,7 @@ DYNAMIC = -(2**63)
 # a polynomial during capture and lowering.
 Extent = Any
 
-# It has no arithmetic: ops move it and cast it, and compute in float32.
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-
 _SPELLING = {
-    BFLOAT16: "bf16",
     np.dtype(np.bool_): "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
@@ -31,6 +26,25 @@ _DTYPES = {spelling: dtype for dtype, spelling in _SPELLING.items()}
 
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
+
+
+def bfloat16() -> np.dtype:
+    """It has no arithmetic: ops move it and cast it. Its import takes longer than a compile, so it waits for a use."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def _spelled(dtype: np.dtype) -> str:
+    return "bf16" if is_bfloat16(dtype) else _SPELLING[dtype]
+
+
+def _dtype_of(element: ir.Type) -> np.dtype | None:
+    return bfloat16() if (spelling := str(element)) == "bf16" else _DTYPES.get(spelling)
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class ArrayType:
 
     def __str__(self) -> str:
         sizes = "".join(f"{n}x" if isinstance(n, int) else "?x" for n in self.shape)
-        return f"tensor<{sizes}{_SPELLING[self.dtype]}>" if sizes else _SPELLING[self.dtype]
+        return f"tensor<{sizes}{_spelled(self.dtype)}>" if sizes else _spelled(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,7 @@ class BufferType:
         return ir.MemRefType.get([DYNAMIC], element_type(self.dtype))
 
     def __str__(self) -> str:
-        return f"memref<?x{_SPELLING[self.dtype]}>"
+        return f"memref<?x{_spelled(self.dtype)}>"
 
 
 def static_shape(shape: tuple[Extent, ...]) -> list[int]:
@@ -67,11 +81,11 @@ def static_shape(shape: tuple[Extent, ...]) -> list[int]:
 
 
 def is_element(dtype: np.dtype) -> bool:
-    return dtype in _SPELLING
+    return dtype in _SPELLING or is_bfloat16(dtype)
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return ir.BF16Type.get()
     if dtype.kind == "f":
         return {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
@@ -83,12 +97,12 @@ def element_type(dtype: np.dtype) -> ir.Type:
 def from_mlir(type_: ir.Type) -> ArrayType | BufferType | None:
     """The `sw` type that `type_` spells, if any."""
     if isinstance(type_, ir.RankedTensorType):
-        dtype = _DTYPES.get(str(type_.element_type))
+        dtype = _dtype_of(type_.element_type)
         if dtype is None or not type_.rank or type_.encoding is not None:
             return None
         return ArrayType(tuple(None if n == DYNAMIC else n for n in type_.shape), dtype)
     if isinstance(type_, ir.MemRefType):
-        dtype = _DTYPES.get(str(type_.element_type))
+        dtype = _dtype_of(type_.element_type)
         return BufferType(dtype) if dtype is not None and type_ == BufferType(dtype).to_mlir() else None
-    dtype = _DTYPES.get(str(type_))
+    dtype = _dtype_of(type_)
     return None if dtype is None else ArrayType((), dtype)

@@ -11,7 +11,7 @@ from mlir import ir
 
 from ..dialects import ArrayType, IRError
 from ..dialects.builder import literal_attribute
-from ..dialects.types import BFLOAT16
+from ..dialects.types import is_bfloat16
 from . import emit, scalar_ops
 from .abi import FAIL
 from .nests import expr as ex
@@ -94,7 +94,7 @@ class Rules:
 
     def constant(self, value: np.ndarray, result: ArrayType) -> Elements:
         if not value.ndim or not value.size:
-            value = value.view(np.int16) if value.dtype == BFLOAT16 else value
+            value = value.view(np.int16) if is_bfloat16(value.dtype) else value
             scalar = ex.const(element_name(value.dtype), value.item() if value.size else 0)
             return Elements(result.shape, result.dtype, lambda _: scalar)
         table = literal_attribute(value if value.dtype.kind == "f" else value.view(f"i{value.itemsize}"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.elementwise import TRANSCENDENTALS
-from ..dialects.types import BFLOAT16
+from ..dialects.types import is_bfloat16
 from .emit import FLOAT_PREDICATES, INT_PREDICATES
 from .nests.expr import Expr, bit_width, const, op
 
@@ -142,10 +142,10 @@ _INTEGER_RULES: dict[str, Callable[..., Expr]] = {
 
 def cast(x: Expr, source: np.dtype, target: np.dtype) -> Expr:
     result = element_name(target)
-    if BFLOAT16 in (source, target):
+    if is_bfloat16(source) or is_bfloat16(target):
         single = np.dtype(np.float32)
-        wide = _from_bfloat16(x) if source == BFLOAT16 else cast(x, source, single)
-        return _to_bfloat16(wide) if target == BFLOAT16 else cast(wide, single, target)
+        wide = _from_bfloat16(x) if is_bfloat16(source) else cast(x, source, single)
+        return _to_bfloat16(wide) if is_bfloat16(target) else cast(wide, single, target)
     if target.kind == "b":
         return x if source.kind == "b" else compare("une" if x.is_float else "ne", x, 0)
     if (source.kind == "f") == (target.kind == "f"):

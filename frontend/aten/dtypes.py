@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...dialects.types import BFLOAT16
+from ...dialects.types import bfloat16, is_bfloat16
 from ..tracing import Unsupported
 from ..tracing.value import Value
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
 
-_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _ELEMENTS = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 
 
 def element_of(dtype: torch.dtype) -> np.dtype:
+    if dtype == torch.bfloat16:
+        return bfloat16()
     if dtype not in _ELEMENTS:
         raise Unsupported(f"tensors of {dtype} are not compiled")
     return _ELEMENTS[dtype]
@@ -28,14 +29,18 @@ def promoted(*operands: Any) -> np.dtype:
     return element_of(torch.result_type(*(typical.get(type(x), x) for x in operands)))
 
 
+def is_narrow_float(dtype: np.dtype) -> bool:
+    return dtype == np.float16 or is_bfloat16(dtype)
+
+
 def widened(dtype: np.dtype) -> np.dtype:
     """The type that ATen computes in."""
-    return FLOAT32 if dtype in NARROW_FLOATS else dtype
+    return FLOAT32 if is_narrow_float(dtype) else dtype
 
 
 def stored_as(dtype: np.dtype) -> np.dtype:
     """A graph's arrays cannot be of bfloat16, so those enter and leave as their bits."""
-    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
+    return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
 
 
 def as_stored(value: Value) -> Value:

@@ -13,7 +13,7 @@ from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from ...dialects.types import BFLOAT16
+from ...dialects.types import is_bfloat16
 from ...passes.polynomial import Poly, Size
 from ...runtime.plan import Constant
 from ...runtime.signature import LARGEST, Axis, Condition, Dimension, Input, Signature
@@ -226,7 +226,7 @@ class _Converter:
 
 
 def _for_numpy(dtype: np.dtype, subject: str) -> np.dtype:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         raise ExportError(f"{subject} is bfloat16, which NumPy lacks: take and return float32, and cast in the model")
     return dtype
 

@@ -4,15 +4,18 @@ import contextlib
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
 from ...dialects import PRIMITIVES, Effect, IRError, new_context
-from ...passes.base import Pass
 from ...passes.walk import body_of, find, functions, producer, terminator_of
 from ..caching import digest_of
 from ..errors import TransformError
 from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from ...passes.base import Pass
 
 # Equal graphs share their code, so they are compiled under one name.
 COMMON_NAME = "graph"
@@ -49,7 +52,7 @@ class Recorded:
         does_nothing = not computes and not find(function, acting | _ENDLESS_OR_FOREIGN)
         return Recorded(_located(recorder.module), digest, _op_count(function), does_nothing)
 
-    def simplified(self, transforms: Iterable[str], own: Sequence[Pass] = ()) -> Simplified:
+    def simplified(self, transforms: Iterable[str], own: Sequence["Pass"] = ()) -> Simplified:
         """`own` are the user's passes on `sw`."""
         from ...passes.replay import replayable
         from ...passes.resolve_transforms import ResolveTransforms, resolve_transforms
@@ -71,7 +74,7 @@ class Recorded:
             return Simplified(str(module), _located(module), nameless_text, _op_count(function))
 
 
-def simplifying(own: Sequence[Pass]) -> list[Pass]:
+def simplifying(own: Sequence["Pass"]) -> list["Pass"]:
     from ...passes.simplify import Simplify
 
     return [Simplify(), *own, Simplify()] if own else [Simplify()]

@@ -8,7 +8,7 @@ from mlir import ir
 
 from ...dialects import PRIMITIVES, ArrayType, RuleError
 from ...dialects.primitive import Param
-from ...dialects.types import BFLOAT16, INT64, is_element
+from ...dialects.types import INT64, is_bfloat16, is_element
 from ...passes.polynomial import Size
 from . import sizes
 from .outcomes import Unsupported
@@ -20,7 +20,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 def real_dtype(dtype: np.dtype) -> np.dtype:
     """The type of each part of an array's element. bfloat16 is for values alone: NumPy's rules do not cover it."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         raise Unsupported("arrays of dtype bfloat16 are not compiled")
     return _part_dtype(dtype)
 

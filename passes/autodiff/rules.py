@@ -10,7 +10,7 @@ from mlir import ir
 from ...dialects import PRIMITIVES, IRError, decode
 from ...dialects.builder import checked_type
 from ...dialects.derivatives import SLOPE, SURROGATE
-from ...dialects.types import BFLOAT16
+from ...dialects.types import is_bfloat16
 from ..folding import constant_of
 from .terms import Shape, Size, Term, apply, where
 
@@ -82,7 +82,7 @@ def _asinh(g: Term, s: Step) -> Term:
 
 
 def _cast(g: Term, s: Step) -> Term:
-    if (source := checked_type(s.operands[0]).dtype) == BFLOAT16:
+    if is_bfloat16(source := checked_type(s.operands[0]).dtype):
         raise IRError((s.op.location, "bfloat16 has no arithmetic, and so no derivative"))
     return g.cast(source)
 

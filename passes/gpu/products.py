@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from mlir import ir
 
-from ...dialects.types import BFLOAT16
+from ...dialects.types import bfloat16
 from ..base import Pass
 from ..nests import cost
 from ..nests import expr as ex
@@ -16,7 +16,7 @@ from ..nests.writer import write_nest
 from ..scalar_ops import cast
 from ..walk import functions, producer, remove_unused
 
-_HALVES = {"f16": ("f16", np.dtype(np.float16)), "i16": ("bf16", BFLOAT16)}
+_HALVES = {"f16": "f16", "i16": "bf16"}
 # Below this, most of a tile would be padding.
 _LEAST_SIDE = 8
 # So few sums of such a length would leave most of a GPU idle. As a plain reduction, they are cut into parts.
@@ -28,8 +28,10 @@ def narrow_source(value: Expr) -> Expr | None:
     source = value
     while source.args and source.type not in _HALVES:
         source = source.args[0]
-    is_widened = source.type in _HALVES and value is cast(source, _HALVES[source.type][1], np.dtype(np.float32))
-    return source if is_widened else None
+    if source.type not in _HALVES:
+        return None
+    dtype = np.dtype(np.float16) if source.is_float else bfloat16()
+    return source if value is cast(source, dtype, np.dtype(np.float32)) else None
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Product:
 def half_type(left: Expr, right: Expr) -> str | None:
     """`f16` or `bf16`, if both factors are that."""
     types = {source and source.type for source in map(narrow_source, (left, right))}
-    return _HALVES[kind][0] if len(types) == 1 and (kind := types.pop()) else None
+    return _HALVES[kind] if len(types) == 1 and (kind := types.pop()) else None
 
 
 def find_product(nest: Nest) -> Product | None:

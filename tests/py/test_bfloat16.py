@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import stepwell as sw
-from stepwell.dialects.types import BFLOAT16
+from stepwell.dialects.types import bfloat16
 from stepwell.frontend.options import Options
 from stepwell.frontend.tracing import Array, Graph, Unsupported
+
+BFLOAT16 = bfloat16()
 
 
 def run(function, x):

@@ -4,22 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+import torch
 
 from ....dialects.types import BOOL, INT64
 from ....passes.polynomial import Poly, Size, product
 from ...numpy_ops.axes import with_size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, select
-from ..dtypes import FLOAT32, NARROW_FLOATS
+from ..dtypes import FLOAT32, is_narrow_float
 
 
 def as_value(x: Any, dtype: np.dtype) -> Value:
     """A tensor, or a number that may be symbolic, in `dtype`. ATen is left to object to a number that does not fit."""
     if isinstance(x, int | float) and dtype != BOOL:
         is_integer = dtype.kind in "iu"
-        limits: Any = np.iinfo(dtype) if is_integer else ml_dtypes.finfo(dtype)
+        limits: Any = np.iinfo(dtype) if is_integer else torch.finfo(getattr(torch, dtype.name))
         low, high = (limits.min or -limits.max, limits.max) if is_integer else (float(limits.min), float(limits.max))
         if not low <= x <= high and (is_integer or math.isfinite(x)):
             raise Unsupported(f"{x} does not fit {dtype}")
@@ -30,7 +30,7 @@ def wrapped(x: Any, dtype: np.dtype) -> Value:
     """As `as_value`, but as arithmetic takes its operands: an integer wraps, and a float overflows."""
     if isinstance(x, Value | Poly):
         return (Value.of_size(x) if isinstance(x, Poly) else x).cast(dtype)
-    if dtype in NARROW_FLOATS:
+    if is_narrow_float(dtype):
         return wrapped(x, FLOAT32).cast(dtype)
     with np.errstate(all="ignore"):
         return Value.constant(np.asarray(x).astype(dtype))

@@ -24,6 +24,7 @@ functions = [lambda x: x * x + 1, lambda x: np.cumsum(x), sw.grad(lambda x: (x *
 wanted = [x * x + 1, np.cumsum(x), 2 * x]
 compiled = [sw.compile(function, fullgraph=True) for function in functions]
 assert all(np.array_equal(function(x), want) for function, want in zip(compiled, wanted))
+assert "ml_dtypes" not in sys.modules, "its import is slow"
 print(sum(function.stats.cache_hits for function in compiled), "stepwell.passes.base" in sys.modules)
 """
 

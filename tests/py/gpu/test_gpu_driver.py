@@ -34,5 +34,5 @@ def test_a_missing_driver_is_named():
 @WITHOUT_A_DRIVER
 def test_missing_bindings_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(sw.DeviceError, match=r"cuda-bindings is missing: pip install 'stepwell\[cuda\]'"):
+    with pytest.raises(sw.DeviceError, match=r"cuda-bindings is missing: pip install cuda-bindings"):
         sw.Tensor(np.ones(3)).to("cuda")
