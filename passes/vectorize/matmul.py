@@ -36,7 +36,7 @@ class RegisterTile(NamedTuple):
 def register_tile(element: str, columns: Size, target: Target) -> RegisterTile:
     """Three quarters of the registers hold the result; the others, a row of the right operand and a broadcast."""
     lanes, registers = target.vector_bits // ex.bit_width(element), target.vector_registers // 8
-    if isinstance(columns, int) and 0 < (needed := -(-columns // lanes)) < registers:
+    if isinstance(columns, int) and 0 < (needed := -(-columns // lanes)) <= registers // 2:
         return RegisterTile(_ROWS_IF_NARROW, needed, needed * lanes)
     return RegisterTile(_ROWS, registers, registers * lanes)
 
@@ -71,14 +71,18 @@ class _Product:
         self.prefetches = is_long and strides is not None and strides[product.depth] == 1
 
     def _segments(self) -> list[Segment]:
-        """A known remainder is one tile, of which only the last register is masked."""
+        """A known remainder takes as few tiles as it can. Each has 2**k registers: LLVM makes scalars of three."""
         width, can_mask = self.loops.width, self.loops.can_mask
         if not isinstance(self.columns, int):
             return self.loops.segments(self.tile.registers)
         whole, rest = divmod(self.columns, self.tile.columns)
-        is_masked = can_mask and rest % width != 0
-        last = Segment(self.columns - rest, int(rest > 0), rest + -rest % width * is_masked, is_masked)
-        return [segment for segment in (Segment(0, whole, self.tile.columns), last) if segment.steps]
+        segments = [Segment(0, whole, self.tile.columns)] * (whole > 0)
+        while rest > 0:
+            registers = -(-rest // width) if can_mask else rest // width
+            count = width << registers.bit_length() - 1 if registers else rest
+            segments.append(Segment(self.columns - rest, 1, count, masked=count > rest))
+            rest -= count
+        return segments
 
     def one_matrix(self, stores: Stores, _: list[Val]) -> list[Val]:
         def block(number: Size, _: list[Val]) -> list[Val]:

@@ -11,6 +11,7 @@ from expecttest import assert_expected_inline
 
 import stepwell as sw
 from benchmarks.kernels import layer_norm, softmax
+from stepwell.passes.target import find_target
 from stepwell.runtime import context
 
 
@@ -85,6 +86,15 @@ def test_matmul(left, right, dtype):
 )
 def test_matmul_of_views(function):
     assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
+
+
+@pytest.mark.parametrize("columns", [24, 40, 48, 49, 100, 112])
+def test_a_remainder_of_columns_stays_in_vectors(columns):
+    fast, operands = compiled(product), (whole_numbers(200, 300, dtype="f4"), whole_numbers(300, columns, dtype="f4"))
+    assert_exact(product, *operands, fast=fast)
+    lanes = re.findall(r"math\.fma .* vector<(\d+)xf32>", fast.lower(*operands).ir("vector"))
+    assert all(int(count).bit_count() == 1 or int(count) < 4 for count in lanes)
+    assert lanes or not find_target().has_fma
 
 
 def test_a_packed_operand_is_shared_only_until_it_changes():
