@@ -44,6 +44,18 @@ class Fields(ctypes.Structure):
     )
 
 
+class Deferring(list[Callable[[int], object]]):
+    """Callbacks that have a say in how an error from a signal handler ends the call."""
+
+    def defer(self, error: BaseException) -> bool:
+        """Whether the call goes on for now. A callback that the error cut short is then run again."""
+        raise NotImplementedError
+
+    def poll(self) -> None:
+        """May raise, to end the call."""
+        raise NotImplementedError
+
+
 class Context:
     """Serves one call at a time. The caller sets `callbacks`. `raised` comes from one, or from a signal handler."""
 
@@ -79,19 +91,27 @@ class Context:
     def _serve(self) -> Generator[None, int, None]:
         # A generator resumes inside its `try`. A function would meet a pending Ctrl-C before it got there,
         # and ctypes would swallow the KeyboardInterrupt.
-        fields = self.fields
+        fields, is_due = self.fields, False
         while True:
             try:
                 while True:
-                    yield
-                    if fields.request_number != POLL_REQUEST:
+                    has_begun = False
+                    if not is_due:
+                        yield
+                    is_due, has_begun = False, fields.request_number != POLL_REQUEST
+                    if has_begun:
                         self.callbacks[fields.request_number](fields.request_slots)
+                    elif isinstance(self.callbacks, Deferring):
+                        self.callbacks.poll()
                     fields.request_failed = 0
             except BaseException as error:
                 if isinstance(error, GeneratorExit) and not fields.request_failed:
                     self.free_scratch(self.address)  # The context is being collected.
                     return
-                self.raised, fields.request_failed = error, 1
+                is_signalled = not (has_begun and isinstance(error, Exception))
+                is_due = is_signalled and isinstance(self.callbacks, Deferring) and self.callbacks.defer(error)
+                if not is_due:
+                    self.raised, fields.request_failed = error, 1
 
 
 _support: list[CodeObject] = []

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -116,7 +117,7 @@ def launcher(
     code: CodeObject,
     symbol: str,
     fail: Callable[[int, context.Context, Saved], NoReturn],
-    callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
+    callbacks: Callable[..., AbstractContextManager[Any]] | None = None,
 ) -> Launcher:
     """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
     source = Source(plan)
@@ -125,11 +126,15 @@ def launcher(
     slots, outputs = ", ".join(map(source.slot, plan.slots)), [*map(source.output, plan.outputs)]
     if plan.undone:
         lines.append(f"saved = {python_tuple(f'(x{number:d}, x{number:d}.copy())' for number in plan.undone)}")
-    lines += [
-        "call = acquire()",
-        *[f"call.callbacks = callbacks({inputs})"] * bool(callbacks),
+    entering = [
         f"if status := entry(call.address, pack({slots}), call.results_address):",
         f"    fail(status, call, {'saved' if plan.undone else '()'})",
+    ]
+    if callbacks:
+        entering = [f"with callbacks({inputs}) as call.callbacks:", *(f"    {line}" for line in entering)]
+    lines += [
+        "call = acquire()",
+        *entering,
         *[f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
         *["adopted = {}"] * source.adopts,
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),

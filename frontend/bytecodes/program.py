@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
 
-from .versions import Instruction, decode, slot_names
+from .versions import Handler, Instruction, decode, slot_names
 
 # Where a frame is once it has returned. Its result is then in the variable `Program.result_slot`.
 RETURNED = -1
@@ -170,22 +170,18 @@ class Program:
         words = {word for text in texts if type(text) is str for word in re.findall(r"\w+", text)}
         return {slot for slot, name in enumerate(self.names) if name in words}
 
+    def handlers_around(self, place: int) -> list[Handler]:
+        """Those of each `try` and `with`, from the innermost. Other handlers only tidy up and raise again."""
+        chain: list[Handler] = []
+        while (handler := self.instructions[place].handler) and handler not in chain:
+            chain.append(handler)
+            place = handler.target
+        return [handler for handler in chain if self.has(handler.target, "begin_handling")]
+
     @functools.cached_property
     def protected(self) -> set[int]:
-        """The instructions inside a `try` or a `with`. Other handlers only tidy up and raise again."""
-
-        def catches(place: int, seen: frozenset[int]) -> bool:
-            handler = self.instructions[place].handler
-            if handler is None or handler.target in seen:
-                return False
-            return self.has(handler.target, "begin_handling") or catches(handler.target, seen | {handler.target})
-
-        return {place for place in range(len(self.instructions)) if catches(place, frozenset())}
-
-    def handler_of(self, place: int) -> int | None:
-        """Where an exception goes from inside a `try` or a `with`."""
-        handler = self.instructions[place].handler if place in self.protected else None
-        return handler and handler.target
+        """The instructions inside a `try` or a `with`."""
+        return {place for place in range(len(self.instructions)) if self.handlers_around(place)}
 
     @functools.cached_property
     def doomed(self) -> set[int]:

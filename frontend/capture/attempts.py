@@ -21,6 +21,7 @@ from . import calls, flow, iterators, outside
 from .context import Context
 from .frame import Frame, is_library
 from .guards import Guard, Guards, Outside
+from .handlers import Landing
 from .notes import Break, History, Notes, Unrolled
 from .rebuild import Rebuilder
 from .signals import Fails, Opaque, Raised, Retry, Rewind, Text
@@ -64,6 +65,7 @@ class Segment:
     place: int = 0
     raises: bool = False
     is_protected: bool = False
+    landings: dict[int, Landing] = field(default_factory=dict)
 
 
 @dataclass
@@ -177,7 +179,8 @@ def _interpret(cx: Context, request: Request) -> Segment:
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
     segment = Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
-    segment.is_protected = None not in cx.handlers and cx.handlers == {program.handler_of(request.place)}
+    entered, segment.landings = program.handlers_around(request.place), cx.landings
+    segment.is_protected = bool(entered) and all(entered[0] in program.handlers_around(at) for at in cx.busy_places)
     return segment
 
 

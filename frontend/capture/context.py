@@ -11,6 +11,7 @@ from ..transforms import stack
 from . import calls, growing, outside
 from .frame import Frame, Region
 from .guards import Guards, Outside
+from .handlers import Landing
 from .notes import History, Notes, Spot
 from .signals import Fails, Raised, refuse
 from .values import Dict, Error, Holder, List, Method, Model, is_a
@@ -43,8 +44,9 @@ class Context:
         self.dropped: set[int] = set()
         self.holders: list[Holder] = []
         self.has_effects = False
-        # The root frame's innermost handler at each traced operation.
-        self.handlers: set[int | None] = set()
+        # The root frame's place at each traced operation.
+        self.busy_places: set[int] = set()
+        self.landings: dict[int, Landing] = {}
         self.finished_loops: list[Spot] = []
         self.generators: list[Any] = []
         self.handling: Error | None = None
@@ -141,7 +143,7 @@ class Context:
     def prepare(self) -> None:
         """Call before anything that may add a run-time check to the graph."""
         self.graph.errors_are_direct = not (self.has_effects or self.is_protected)
-        self.handlers.update(frame.program.handler_of(frame.current) for frame in self.frames[:1])
+        self.busy_places.update(frame.current for frame in self.frames[:1])
         if self.catches(MemoryError):
             refuse("array code inside a `try` that may catch MemoryError")
 

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -90,6 +90,9 @@ class Region:
     saved: dict[Holder, dict[Any, Any]] = field(default_factory=dict)
     # Of a loop that is sure to take this many.
     turns: int | None = None
+    # Of a loop over a range: its iterator, and what makes one for the turns after this.
+    iterator: Any = None
+    rest: Callable[[], Any] | None = None
 
     def undo(self) -> dict[Holder, dict[Any, Any]]:
         """Put the former fields back, and return those that they replace."""

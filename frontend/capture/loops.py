@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..bytecodes.program import RETURNED, Loop
-from ..tracing import UNBOUND, UNUSED, Array, Traced, Unsupported
-from . import constants, flow, iterators, merging, operators
+from ..tracing import UNBOUND, UNUSED, Array, Traced, Unsupported, landings
+from . import constants, flow, handlers, iterators, merging, operators
 from .frame import Frame, Region, Trips
 from .guards import Outside
 from .signals import Opaque, Retry, Rewind
@@ -63,13 +63,15 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
 
 
 def _trace(cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
-    if cx.catches(KeyboardInterrupt):
-        reason = "a loop inside a `try` that may catch KeyboardInterrupt cannot be captured"
-        raise Rewind(reason, cx.step, whole_loop=True) if len(cx.frames) == 1 and not cx.regions else Opaque(reason)
     cx.prepare()
+    try:
+        lands = handlers.are_reachable(cx)
+    except Opaque as error:
+        is_outermost = len(cx.frames) == 1 and not cx.regions and not isinstance(error, Rewind)
+        raise (Rewind(error.reason, cx.step, whole_loop=True) if is_outermost else error) from None
     depth = len(cx.regions)
     try:
-        _TracedLoop(cx, frame, loop, count).trace()
+        _TracedLoop(cx, frame, loop, count, lands).trace()
     except Unsupported:
         # A failure between two traces of the body is this loop's too.
         cx.regions[depth:] = cx.regions[depth:] or [Region(frame, (frame.program, loop.header), True, cx.tick())]
@@ -96,8 +98,8 @@ def _is_worth_tracing(frame: Frame, loop: Loop, count: Any) -> bool:
 
 
 class _TracedLoop:
-    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
-        self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Any, lands: bool) -> None:
+        self.cx, self.frame, self.loop, self.count, self.lands = cx, frame, loop, count, lands
         program = self.program = frame.program
         self.spot = program, loop.header
         self.variables, self.stack = list(frame.variables), list(frame.stack)
@@ -146,13 +148,19 @@ class _TracedLoop:
             iterators.require_advanceable(cx, iterator, by_its_loop=True)
             iterators.spend(iterator)
             is_range = type(iterator) is iterators.Indexed and type(iterator.sequence) in (range, Range)
-            if is_range and iterator.last is None and not iterator.position:
+            if is_whole_range := is_range and iterator.last is None and not iterator.position:
                 bounds, item = iterators.range_bounds(iterator.sequence), lambda number: number
             else:
                 bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
-            results = graph.counted_loop(
-                *bounds, start, lambda number, carried: self._turn(carried, lambda: item(number))
-            )
+
+            def rest(number: Any) -> Any:
+                later = Range(range, operators.binary(cx, "add", number, bounds[2]), *bounds[1:])
+                return iterators.Indexed(iterator.cls, later)
+
+            def turn(number: Any, carried: list[Any]) -> Any:
+                return self._turn(carried, lambda: item(number), (lambda: rest(number)) if is_whole_range else None)
+
+            results = graph.counted_loop(*bounds, start, turn)
             self.exits[self.end] = len(self.stack) - 1
         if not self.exits:
             raise flow.Ended
@@ -161,6 +169,11 @@ class _TracedLoop:
             cx.finished_loops.append(self.spot)
         frame.current = self.loop.header
         self._enter(results[1:])
+        if self.lands and RETURNED not in self.exits:
+            # A signal may have come since the last turn began.
+            if not cx.in_traced_loop:
+                landings.look_for_signals()
+            handlers.land(cx)
         frame.move_to(self.exits, results[0])
 
     def _enter(self, leaves: list[Any]) -> None:
@@ -174,7 +187,7 @@ class _TracedLoop:
             if value is not UNBOUND:
                 holder.set(self.cx, key, value)
 
-    def _turn(self, carried: list[Any], item: Any = None) -> Any:
+    def _turn(self, carried: list[Any], item: Any = None, rest: Any = None) -> Any:
         cx, frame, loop = self.cx, self.frame, self.loop
         holder_count = len(cx.holders)
         carried = merging.arrivals(cx, carried)
@@ -183,6 +196,8 @@ class _TracedLoop:
             self._enter(carried[1:])
             frame.current = loop.header
             frame.move_to({loop.header: len(self.stack)}, None)
+            if self.lands:
+                handlers.land(cx)
             if item is None:
                 frame.limit, outer = self.program.order[loop.latch], frame.limit
                 flow.step(cx, frame, may_trace_loop=False)
@@ -195,6 +210,7 @@ class _TracedLoop:
 
         with cx.region(frame, loop.header, is_loop=True) as region:
             region.turns = self.count if type(self.count) is int and self.runs_to_its_end else None
+            region.iterator, region.rest = self.stack[-1] if rest else None, rest
             turn = self._outcome(region) if flow.attempt(cx, frame, go) else None
             region.undo()
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
@@ -206,7 +222,7 @@ class _TracedLoop:
         places = frame.places
         if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
             raise Unsupported("a loop is left in the middle of an expression")
-        live = frame.live(places)
+        live = frame.live([*places, *[self.loop.header] * self.lands])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Any] = []

@@ -12,12 +12,12 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from ..bytecodes.paused import Paused
-from ..bytecodes.program import program_of
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
 from . import generate
 from .report import describe, describe_failure
+from .unwinding import unwind
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
@@ -99,7 +99,7 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
-        names |= {"clock": time.perf_counter, "left_over": self._left_over, "throw": self._throw}
+        names |= {"clock": time.perf_counter, "left_over": self._left_over, "unwind": unwind, "place": self.place}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
@@ -128,16 +128,6 @@ class Entry:
                 self.versions = []
             self.regenerate()
         return result
-
-    def _throw(self, function: FunctionType, state: list[Any], errors: list[BaseException]) -> Any:
-        """Raise an error of a graph in the function's own frame, at the place where the graph began."""
-        from ..bytecodes.native import Stretch
-        from ..tracing import UNBOUND
-
-        def throw(place: int) -> None:
-            raise errors.pop()
-
-        return Stretch(program_of(self.routine.code), self.place, (), UNBOUND, first=throw)(function, state)
 
     def _is_quiet(self) -> bool:
         if is_quiet := _errors_are_quiet():
@@ -170,7 +160,7 @@ class Entry:
             if (result := self.alone([*sources, "return MISS"])(function, *state)) is not _MISS:
                 return result
         if errors:
-            return self._throw(function, list(state), errors)
+            return unwind([(function, self.place, state)], errors)
         if version is None:
             return in_python(function, *state)
         result = self.alone([version.source, f"return {self.in_python}"])(function, *state)
@@ -225,10 +215,10 @@ class Entry:
         self.routine.session.warn_once(warning)
 
     def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
-        from ..tracing import Rerun
+        from ..tracing import Landed, Rerun
 
         number, segment.examples = self.count, []
-        self.namespace |= {**segment.constants, "Rerun": Rerun}
+        self.namespace |= {**segment.constants, "Rerun": Rerun, "Landed": Landed}
         ending = ""
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)

@@ -62,13 +62,19 @@ def version_source(segment: "Segment", number: int, in_python: str, ending: str,
     if not outputs and segment.graph.is_trivial:
         return _once([*lines, *finish])
     call = f"{outputs and f'{outputs}= '}graph{number}({', '.join(segment.inputs)})"
-    lines += ["try:", f"    {call}", "except Rerun: pass"]
-    if not segment.is_protected:
-        return _once([*lines, "else:", *_indented(finish), f"return {in_python}"])
-    # Ctrl-C, or a lack of memory. The program's handler must not run inside ours.
-    thrown = f"return throw(fn, [{', '.join(held)}], errors) if errors else {in_python}"
-    lines[-1:] = ["except Rerun: errors = []", "except BaseException as error: errors = [error]"]
-    return _once([*lines, "else:", *_indented(finish), thrown])
+    lines += ["try:", f"    {call}", "except Rerun: landing = None"]
+    # The program's handlers must not run inside ours.
+    ends = []
+    if segment.landings:
+        lines.append("except Landed as error: landing, values, *errors = error.args")
+    for key, (count, rebuilding, frames) in segment.landings.items():
+        taken = [f"[{', '.join(f'o{k}' for k in range(count))}] = values", *rebuilding]
+        ends += [f"if landing == {key}:", *_indented([*taken, f"return unwind({frames}, errors)"])]
+    if segment.is_protected:
+        # Ctrl-C, or a lack of memory.
+        lines.append("except BaseException as error: landing, errors = -1, [error]")
+        ends.append(f"if landing == -1: return unwind([(fn, place, [{', '.join(held)}])], errors)")
+    return _once([*lines, "else:", *_indented(finish), *ends, f"return {in_python}"])
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

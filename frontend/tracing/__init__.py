@@ -5,7 +5,7 @@ from .captured import CapturedGraph
 from .either import UNBOUND, UNUSED, Either
 from .graph import Graph
 from .number import Number
-from .outcomes import Rerun, Site, Unsupported
+from .outcomes import Landed, Rerun, Site, Unsupported
 from .traced import Traced
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "CapturedGraph",
     "Either",
     "Graph",
+    "Landed",
     "Number",
     "Rerun",
     "Site",

@@ -5,23 +5,24 @@ their forms are predicted during capture. A result that turns out otherwise give
 """
 
 import ctypes
-import functools
 import struct
 import types
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
+from ...dialects.verifier import CALLBACK
 from ...passes import emit
 from ...passes.polynomial import Size
+from ...passes.walk import ops_in
 from . import layout, sizes
 from .array import Array
+from .hosting import Callback
 from .number import DTYPES, Number, python_type
-from .outcomes import Rerun, Site, Unsupported, raise_at
-from .recorder import current
+from .outcomes import Rerun, Unsupported
+from .recorder import Scope, current
 from .traced import Dispatch, Traced, leaves
 from .value import Value, part_count
 
@@ -52,44 +53,6 @@ class Opaque(Traced):
         return types.MethodType(lambda *args, **kwargs: Dispatch.call(function, args, kwargs), self)
 
 
-@dataclass(frozen=True)
-class Callback:
-    """One place where the graph calls Python: `run(inputs, states, address of the slots)`."""
-
-    site: Site
-    errors_are_direct: bool
-    run: Callable[[Sequence[Any], dict[Any, Any], int], None]
-    is_draw: bool
-
-    def report(self, error: BaseException) -> None:
-        """Raise what `run` raised, unless it calls for a `Rerun`."""
-        # Its frames hold views of memory that the graph has given back.
-        error.__traceback__ = error.__context__ = error.__cause__ = None
-        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
-            raise_at(self.site, error)
-
-
-class Calls(list[Callable[[int], None]]):
-    """The callbacks of one call of a graph, and the state that each generator had before its first draw."""
-
-    def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
-        self.states: dict[Any, Any] = {}
-        super().__init__([functools.partial(callback.run, inputs, self.states) for callback in callbacks])
-
-    def undo(self) -> None:
-        # Backwards, since two generators may share their bits.
-        for generator, state in reversed(self.states.items()):
-            if isinstance(generator, np.random.RandomState):
-                generator.set_state(state)
-            else:
-                generator.bit_generator.state = state
-
-
-def _state_of(generator: Any) -> Any:
-    is_legacy = isinstance(generator, np.random.RandomState)
-    return generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
-
-
 def members(outcome: Any) -> Sequence[Any]:
     """The results of a function that returns none, one or several."""
     return () if outcome is None else outcome if isinstance(outcome, tuple | list) else (outcome,)
@@ -107,7 +70,7 @@ def _store(result: Any, target: np.ndarray) -> None:
     target[...] = result
 
 
-class _Source:
+class Source:
     """The Python side of a call, which may run on every turn of a loop and so is generated, and its operands."""
 
     def __init__(self) -> None:
@@ -170,11 +133,39 @@ class _Source:
     def function(self) -> Any:
         slots = ", ".join(f"s{k}" for k in range(len(self.operands)))
         lines = [*[f"[{slots}] = unpack(memory, address - {_BASE})"] * bool(slots), *self.lines]
-        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "state_of": _state_of, "Rerun": Rerun}
+        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "Rerun": Rerun}
         names |= {"unpack": struct.Struct(self.slot_format).unpack_from, **self.namespace}
-        text = "\n    ".join(["def run(inputs, states, address):", *lines])
+        text = "\n    ".join(["def run(calls, address):", "inputs = calls.inputs", *lines])
         exec(compile(text, "<stepwell callback>", "exec"), names)
         return names["run"]
+
+    def call(self, is_draw: bool = False) -> None:
+        """Record the call."""
+        recorder = current()
+        call_declared(f"callback.{len(recorder.callbacks)}", self.operands, **{CALLBACK: len(recorder.callbacks)})
+        recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, self.function(), is_draw))
+
+
+def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source, str], str]) -> Array:
+    """A vector that Python fills once, when the graph begins. `fill(source, vector)` gives the statement."""
+    recorder = current()
+    if key not in recorder.at_start:
+        # Inputs are still being added, and an op at the very top needs none.
+        first = next(iter(ops_in(recorder.top.block)), None)
+        with recorder.inside(Scope(recorder.top.block, open_op=first)):
+            vector = Array.empty([length], dtype)
+        vector.storage.scope, vector.storage.born, site = recorder.top, 0, recorder.site
+
+        def record() -> None:
+            ops = [*ops_in(recorder.top.block), None]
+            following = ops[ops.index(vector.storage.as_buffer().owner) + 1]
+            with recorder.inside(Scope(recorder.top.block, open_op=following)):
+                source, recorder.site = Source(), site
+                source.lines.append(fill(source, source.array(vector)))
+                source.call()
+
+        recorder.at_start[key] = vector, record
+    return recorder.at_start[key][0]
 
 
 def require_plain(arguments: Any) -> None:
@@ -198,7 +189,7 @@ def call_back(
 
     A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
     """
-    recorder, source = current(), _Source()
+    recorder, source = current(), Source()
     if not recorder.takes_fallbacks:
         raise Unsupported(f"{name} runs in NumPy, as a fallback")
     require_plain((tuple(args), dict(kwargs)))
@@ -214,15 +205,13 @@ def call_back(
         arguments.append(f"**{{{', '.join(f'{source.constant(k)}: {source.argument(v)}' for k, v in kwargs.items())}}}")
     if generator is not None:
         arguments.insert(0, drawn := source.argument(generator))
-        source.lines.append(f"if {drawn} not in states: states[{drawn}] = state_of({drawn})")
+        source.lines.append(f"calls.save_state({drawn})")
     results = [f"r{k}" for k in range(len(targets))]
     left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
     source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
     for result, member, target in zip(results, members(sample), targets, strict=True):
         source.store(result, type(member), target)
-    _call(len(recorder.callbacks), source.operands)
-    is_draw = generator is not None
-    recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, source.function(), is_draw))
+    source.call(is_draw=generator is not None)
     recorder.fallbacks.append((recorder.site, name))
     recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
     traced = list(map(_as_traced, members(sample), targets))
@@ -237,13 +226,14 @@ def _as_traced(sample: Any, target: Array) -> Any:
     return (Number.of if type(sample) in DTYPES else Array.result)(target.read_value())
 
 
-def _call(number: int, operands: Sequence[ir.Value]) -> None:
+def call_declared(symbol: str, operands: Sequence[ir.Value], **attributes: Any) -> None:
     """A loop's body may be traced again, and then takes the numbers of its callbacks anew."""
     recorder = current()
-    symbol, symbols = f"callback.{number}", ir.SymbolTable(recorder.module.operation)
+    symbols = ir.SymbolTable(recorder.module.operation)
     if symbol in symbols:
         symbols[symbol].erase()
     with ir.InsertionPoint(recorder.module.body), recorder.location:
         declaration = emit.function(symbol, [operand.type for operand in operands], private=True)
-    declaration.attributes["sw.callback"] = emit.attribute(number)
+    for name, value in attributes.items():
+        declaration.attributes[name] = emit.attribute(value)
     recorder.create("func.call", operands, callee=ir.FlatSymbolRefAttr.get(symbol))

@@ -103,6 +103,7 @@ def _settle(
     recorder, opened = current(), tick()
     forms = [Form(value, opened) for value in initial]
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
+    first_fallback = len(recorder.fallbacks)
     for _ in range(_MOST_TRACES):
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
@@ -119,7 +120,7 @@ def _settle(
             if not body.scope.stale:
                 return holder, body, forms, keep_going, following
         _close(holder)
-        del recorder.checks[first_check:], recorder.callbacks[first_callback:], recorder.fallbacks[first_callback:]
+        del recorder.checks[first_check:], recorder.callbacks[first_callback:], recorder.fallbacks[first_fallback:]
         recorder.forget_since(opened)
     raise Unsupported("the types of a loop's variables do not settle")
 

@@ -51,6 +51,8 @@ class Graph(Recorder):
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 
     def finish(self, outputs: Sequence[Any]) -> CapturedGraph:
+        for _, record in self.at_start.values():
+            record()
         plan = finish_function(self.inputs, outputs)
         if len(plan.results) > RESULT_SLOTS:
             raise Unsupported(f"a graph can give no more than {RESULT_SLOTS} scalars and sizes")

@@ -11,7 +11,7 @@ from ...runtime.cuda.launch import DeviceLauncher
 from ...runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
-from .callbacks import Callback, Calls
+from .hosting import Callback, Calls
 from .outcomes import Check, Rerun, raise_at
 
 

@@ -19,6 +19,10 @@ class Rerun(Exception):
     """The graph met a case that only Python gets right, and has undone its writes. Its argument is the site."""
 
 
+class Landed(BaseException):
+    """An interrupt has ended the graph at a landing. Its arguments are that one's number and values, and the error."""
+
+
 @dataclass(frozen=True)
 class Check:
     """What it means when one `sw.check` fails: `error(*details)` is raised, or without one, `Rerun`."""

@@ -18,7 +18,8 @@ from ..options import Options
 from .outcomes import Check, Site, Unsupported
 
 if TYPE_CHECKING:
-    from .callbacks import Callback
+    from .array import Array
+    from .hosting import Callback
     from .storage import InputStorage, Storage
 
 
@@ -86,6 +87,8 @@ class Recorder:
         self.built = 0
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
+        # Vectors that callbacks fill when the graph begins, each with what records its call.
+        self.at_start: dict[Hashable, tuple[Array, Callable[[], None]]] = {}
         self.fallbacks: list[tuple[Site, str]] = []
         self.constants: dict[str, Any] = {}
         self.argument_sources: list[str] = []

@@ -143,31 +143,144 @@ def test_only_the_main_thread_is_interrupted():
     assert theirs[0] == turns
 
 
-def test_the_programs_own_except_sees_its_variables():
-    def patient(progress, n):
-        turn = 0
+class Ledger:
+    def __init__(self):
+        self.turns, self.notes = 0, []
+
+    def __enter__(self):
+        self.notes.append("entered")
+
+    def __exit__(self, kind, error, traceback):
+        self.notes.append(kind)
+
+
+@contextlib.contextmanager
+def noted(ledger):
+    ledger.notes.append("entered")
+    try:
+        yield
+    finally:
+        ledger.notes.append(ledger.turns)
+
+
+def tally(ledger, progress, n):
+    for _ in range(n):
+        ledger.turns += 1
+        progress[0] += 1
+
+
+def with_finally(ledger, progress, n):
+    field, head = np.zeros(3), progress[:2]
+    try:
+        for turn in range(n):
+            field = field + 1
+            ledger.turns += 1
+            progress[0] += 1
+    finally:
+        head[1] = field[2]
+        ledger.notes += [turn + 1, field[0]]
+
+
+def with_exit(ledger, progress, n):
+    with ledger, np.errstate(all="ignore"):
+        tally(ledger, progress, n)
+
+
+def with_generator(ledger, progress, n):
+    with noted(ledger):
+        tally(ledger, progress, n)
+
+
+def with_except(ledger, progress, n):
+    total = 0
+    try:
+        while total < n:
+            for _ in range(n):
+                total += 1
+                progress[0] += 1
+    except KeyboardInterrupt:
+        return total
+
+
+def in_a_callee(ledger, progress, n):
+    doubled = progress * 2
+    return [doubled.sum(), with_except(ledger, progress, n), "went on"]
+
+
+def in_each_turn(ledger, progress, n):
+    for epoch in range(10, 1000, 100):
         try:
-            for turn in range(1, n):
-                progress[0] = turn
+            tally(ledger, progress, n if epoch == 210 else 0)
         except KeyboardInterrupt:
-            return turn
+            ledger.notes.append(epoch)
+        progress[1] += 1
 
-    progress = np.zeros(1)
+
+def with_fallback(ledger, progress, n):
+    try:
+        for _ in range(n):
+            progress[0] += np.linalg.inv(np.eye(2) + 0 * progress[1])[0, 0]
+            ledger.turns += 1
+    except KeyboardInterrupt:
+        return ledger.turns
+
+
+def interrupted(function, **options):
+    """The result or the error's class, the ledger, the array, and the function's counts."""
+    compiled, ledger, progress = sw.compile(function, dynamic=True, **options), Ledger(), np.zeros(2)
     with signalled(progress):
-        assert sw.compile(patient)(progress, FOREVER) - progress[0] in (0, 1)
-
-
-def test_a_loop_that_is_called_from_such_a_try_is_still_compiled():
-    def patient(progress, n):
         try:
-            waiting(progress, n)
+            outcome = compiled(ledger, progress, FOREVER)
         except KeyboardInterrupt:
-            return "stopped"
+            outcome = KeyboardInterrupt
+    return outcome, ledger, progress.tolist(), compiled.stats
 
-    compiled, progress = sw.compile(patient), np.zeros(1)
-    with signalled(progress):
-        assert compiled(progress, FOREVER) == "stopped"
-    assert compiled.stats.graphs == 1
+
+def test_a_finally_sees_the_variables_and_objects_of_the_last_turn():
+    outcome, ledger, progress, _ = interrupted(with_finally, fullgraph=True)
+    assert (outcome, [*ledger.notes, *progress]) == (KeyboardInterrupt, [ledger.turns] * 4)
+
+
+def test_a_with_is_left():
+    outcome, ledger, progress, _ = interrupted(with_exit, fullgraph=True)
+    assert (outcome, ledger.notes, ledger.turns) == (KeyboardInterrupt, ["entered", KeyboardInterrupt], progress[0])
+
+
+def test_a_generators_with_is_entered_by_python():
+    outcome, ledger, progress, stats = interrupted(with_generator)
+    assert (outcome, ledger.notes) == (KeyboardInterrupt, ["entered", progress[0]]) and stats.graphs
+
+
+def test_an_except_takes_it_and_the_callers_go_on():
+    outcome, _, progress, _ = interrupted(in_a_callee, fullgraph=True)
+    assert outcome == [0, progress[0], "went on"]
+
+
+def test_the_loop_around_an_except_goes_on():
+    outcome, ledger, progress, stats = interrupted(in_each_turn)
+    assert (outcome, ledger.notes, progress) == (None, [210], [ledger.turns, 10])
+    assert (stats.graphs, stats.breaks) == (1, 0)
+
+
+def test_an_interrupted_fallback_reaches_the_handler():
+    outcome, _, progress, stats = interrupted(with_fallback)
+    assert (outcome, stats.graphs, stats.breaks) == (progress[0], 1, 0)
+
+
+@pytest.mark.parametrize("function", [with_finally, with_exit, in_a_callee])
+def test_handlers_change_nothing_without_a_signal(function):
+    def outcome(function):
+        return function(ledger := Ledger(), progress := np.zeros(2), 7), vars(ledger), progress.tolist()
+
+    assert outcome(sw.compile(function, dynamic=True, fullgraph=True)) == outcome(function)
+
+
+def test_a_loop_after_the_try_is_outside_it():
+    def later(ledger, progress, n):
+        with_except(ledger, np.zeros(1), 100)
+        waiting(progress, n)
+
+    assert interrupted(later, fullgraph=True)[0] is KeyboardInterrupt
 
 
 def test_a_lock_is_released():
