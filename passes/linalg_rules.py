@@ -28,6 +28,9 @@ Indices = Sequence[Size]
 
 # A reduction over no more elements than this is written out, which frees it to fuse like any elementwise op.
 _MOST_UNROLLED = 8
+# Arithmetic on the positions along one axis stays a formula, unless that gets this deep.
+_DEEPEST_FORMULA = 8
+_IN_FORMULAS = ("add", "sub", "min", "max", "compare", "select", "and")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Elements:
     # For a product that is left to its one user, which may fuse it into a sum.
     factors: Callable[[Indices], list[Expr]] | None = None
     memory: Memory | None = None
+    # How many ops deep the elements are, if they are a formula of their position alone.
+    formula_depth: float = math.inf
 
     @staticmethod
     def stored_in(memory: Memory, dtype: np.dtype) -> "Elements":
@@ -90,6 +95,10 @@ class Rules:
 
         if self._may_fuse_product(result):
             return Elements(result.shape, dtype, at, factors=arguments)
+        depth = 1 + max(operand.formula_depth for operand in operands)
+        is_formula = name in _IN_FORMULAS and dtype in (np.int64, np.bool_) and (result.rank == 1 or name == "and")
+        if is_formula and depth <= _DEEPEST_FORMULA:
+            return Elements(result.shape, result.dtype, at, formula_depth=depth)
         return self.computed(result, at)
 
     def constant(self, value: np.ndarray, result: ArrayType) -> Elements:
@@ -102,10 +111,11 @@ class Rules:
         return Elements.stored_in(memories.memory_of(tensor), result.dtype)
 
     def iota(self, result: ArrayType) -> Elements:
-        return Elements(result.shape, result.dtype, lambda at: ex.index(at[0]))
+        return Elements(result.shape, result.dtype, lambda at: ex.index(at[0]), formula_depth=0)
 
     def _view(self, x: Elements, result: ArrayType, source: Callable[[Indices], Indices]) -> Elements:
-        return Elements(result.shape, result.dtype, lambda at: x.at(source(at)))
+        depth = x.formula_depth if x.shape else 0
+        return Elements(result.shape, result.dtype, lambda at: x.at(source(at)), formula_depth=depth)
 
     def broadcast(self, x: Elements, axes: Sequence[int], result: ArrayType) -> Elements:
         return self._view(x, result, lambda at: [0 if n == 1 else at[k] for n, k in zip(x.shape, axes, strict=True)])

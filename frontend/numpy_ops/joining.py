@@ -13,7 +13,8 @@ from ..tracing.array import Array, to_size
 from ..tracing.number import integer, is_number, python_type
 from ..tracing.outcomes import Unsupported
 from ..tracing.traced import leaves
-from ..tracing.value import Value
+from ..tracing.value import Value, select
+from ..transforms import stack
 from .axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from .bounds import holds_on_axis
 from .conversion import as_array
@@ -26,6 +27,17 @@ from .views import atleast_3d, expand_dims, moveaxis, with_rank
 def write_block(target: Array, value: Value, starts: Sequence[Size]) -> None:
     if 0 not in value.shape:
         target.sliced(value.shape, starts, [1] * value.ndim).write_value(value)
+
+
+def may_gather() -> bool:
+    """A gather fuses into its users, which blocks do not. But its gradient is a scatter, and slower than theirs."""
+    return all(transform.kind != "grad" for transform in stack.active())
+
+
+def gather_lines(value: Value, lines: Sequence[Value]) -> Value:
+    """The elements at every combination of the indices in `lines`, one for each axis."""
+    shape = [line.shape[0] for line in lines]
+    return value.gather(*(line.broadcast_to(shape, [axis]) for axis, line in enumerate(lines)))
 
 
 def _items(arrays: Any) -> list[Any]:
@@ -209,6 +221,13 @@ def _rotation(shift: Size, size: Size) -> Size:
     return sizes.modulo(shift, sizes.maximum(size, 1)) if size != 0 else 0
 
 
+def _rotated_line(size: Size, tail: Size) -> Value:
+    line = Value.iota(size)
+    if tail in (0, size):
+        return line
+    return line + select(line < Value.of_size(tail), Value.of_size(size - tail), Value.of_size(-tail))
+
+
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     array = as_array(a)
@@ -220,12 +239,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     totals: list[Size] = [0] * array.ndim
     for k, number in np.broadcast(np.arange(len(shifts)), np.array(axes, int)):
         totals[number] += to_size(shifts[k])
+    value, tails = array.read_value(), list(map(_rotation, totals, array.extents))
+    if array.ndim and may_gather():
+        return Array.of(gather_lines(value, list(map(_rotated_line, array.extents, tails))), order_like(array))
     # For each axis, its pieces as (length, start in the source, start in the result).
-    pieces = []
-    for size, total in zip(array.extents, totals, strict=True):
-        tail = _rotation(total, size)
-        pieces.append([(size - tail, 0, tail), (tail, size - tail, 0)])
-    value, result = array.read_value(), Array.empty(array.extents, array.dtype, order_like(array))
+    pieces = [[(n - tail, 0, tail), (tail, n - tail, 0)] for n, tail in zip(array.extents, tails, strict=True)]
+    result = Array.empty(array.extents, array.dtype, order_like(array))
     for block in itertools.product(*pieces):
         lengths, sources, targets = ([piece[k] for piece in block] for k in range(3))
         if product(lengths) != 0:

@@ -1,5 +1,7 @@
 """Arrays that repeat the elements of another: padding, tiles and runs."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +12,18 @@ from ...passes.polynomial import Size
 from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.array import to_size
 from ..tracing.traced import map_leaves
-from ..tracing.value import Value, apply
+from ..tracing.value import Value, apply, select
 from .axes import as_shape, normalize_axis, not_negative, with_size
 from .conversion import FLOAT64, as_array, cast_for_store, dtype_of
 from .creation import MOST_ELEMENTS, allocatable
-from .joining import write_block
+from .joining import gather_lines, may_gather, write_block
 from .orders import fixed_order, fortran_or_c, order_like
 from .reshaping import flatten
 from .table import implements
 from .taking import gather_along
 from .views import with_rank
+
+_THICKEST_FUSED = 4
 
 
 def _periodic(position: Value, period: Value) -> Value:
@@ -32,12 +36,34 @@ def _reflected(position: Value, period: Value, mirror: Value) -> Value:
     return apply("min", phase, mirror - phase)
 
 
+def _clamped(position: Value, size: Value) -> Value:
+    return apply("min", apply("max", position, 0), size - 1)
+
+
+def _by_side(position: Value, size: Value, before: Value, after: Value) -> Value:
+    return select(position < 0, before, 0) + select(position >= size, after, 0)
+
+
+def _mirrored(position: Value, size: Value) -> Value:
+    nearest = _clamped(position, size)
+    return nearest + nearest - position
+
+
 # The element that stands at a position outside an axis of a given size.
 _BORDERS: dict[str, Callable[[Value, Value], Value]] = {
-    "edge": lambda position, size: apply("min", apply("max", position, 0), size - 1),
+    "edge": _clamped,
     "wrap": _periodic,
     "reflect": lambda position, size: _reflected(position, 2 * size - 2, 2 * size - 2),
     "symmetric": lambda position, size: _reflected(position, 2 * size, 2 * size - 1),
+}
+# The same without a division, for positions that are less than the size away.
+_NEAR_BORDERS: dict[str, Callable[[Value, Value], Value]] = {
+    "edge": _clamped,
+    "wrap": lambda position, size: position + _by_side(position, size, size, -size),
+    "reflect": _mirrored,
+    "symmetric": lambda position, size: (
+        _mirrored(position, size) + _by_side(position, size, size.full(-1), size.full(1))
+    ),
 }
 
 
@@ -72,7 +98,16 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     else:
         for axis, size in enumerate(extents):
             _require_extensible(size, shape[axis], axis)
-    result = Array.empty(shape, source.dtype, fixed_order(fortran_or_c(source), ndim))
+    order = fixed_order(fortran_or_c(source), ndim)
+    if ndim and may_gather() and all(map(_is_thin_border, extents, widths)):
+        lines = [Value.iota(size) - Value.of_size(start) for size, start in zip(shape, starts, strict=True)]
+        if mode != "constant":
+            return Array.of(
+                gather_lines(value, list(map(_NEAR_BORDERS[mode], lines, map(Value.of_size, extents)))), order
+            )
+        if not isinstance(given, list | tuple) and not as_array(given).ndim:
+            return Array.of(_framed(value, lines, cast_for_store(constants[0][0], source.dtype)), order)
+    result = Array.empty(shape, source.dtype, order)
     write_block(result, value, starts)
     # The borders of each axis span the borders of the axes before it.
     for axis, (before, after) in enumerate(widths):
@@ -86,8 +121,24 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
                     lines[k] = _BORDERS[mode](
                         lines[k] + Value.of_size(corner[k] - starts[k]), Value.of_size(extents[k])
                     )
-                write_block(result, value.gather(*(x.broadcast_to(block, [k]) for k, x in enumerate(lines))), corner)
+                write_block(result, gather_lines(value, lines), corner)
     return result
+
+
+def _is_thin_border(size: Size, widths: list[Size]) -> bool:
+    """A thin one can be made by whoever reads the result."""
+    return all(isinstance(n, int) and n <= _THICKEST_FUSED and sizes.at_least(size, n + 1) for n in widths)
+
+
+def _framed(value: Value, lines: list[Value], frame: Value) -> Value:
+    extents = [Value.of_size(size) for size in value.shape]
+    padded = gather_lines(value, list(map(_clamped, lines, extents)))
+    inside = [
+        ((line >= 0) & (line < size)).broadcast_to(padded.shape, [axis])
+        for axis, (line, size) in enumerate(zip(lines, extents, strict=True))
+        if line.shape[0] != value.shape[axis]
+    ]
+    return select(functools.reduce(operator.and_, inside), padded, frame) if inside else value
 
 
 def _require_extensible(size: Size, padded: Size, axis: int) -> None:

@@ -14,6 +14,7 @@ from ..walk import producer
 from . import expr as ex
 from .expr import Expr
 from .nest import FUSED_SUM, Nest, position, stride_along
+from .thresholds import Stretch, is_positional
 
 TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
 
@@ -29,6 +30,8 @@ _HORIZONTAL_COST = 12
 _PACKING_REUSE = 16
 # A sum this long along the fastest axis needs the accuracy of summing along the lanes.
 _LONG_SUM = 32
+# A shorter loop is not worth cutting at its thresholds.
+_LEAST_CUT = 16
 
 
 def typical(size: Size) -> int:
@@ -55,11 +58,14 @@ def points(nest: Nest, mask: int = -1) -> int:
 
 
 def arithmetic(nodes: Iterable[Expr]) -> int:
-    return sum(_COSTS.get(node.name, 1) for node in nodes)
+    return sum(_COSTS.get(node.name, 1) for node in nodes if not is_positional(node))
 
 
 def widest_bits(nest: Nest) -> int:
-    data = ex.nodes([store.value for store in nest.stores], lambda node: node.name != "load")
+    def is_computed_in_lanes(node: Expr) -> bool:
+        return node.name != "load" and not (node.type == "i1" and is_positional(node))
+
+    data = ex.nodes([store.value for store in nest.stores], is_computed_in_lanes)
     return max(
         [8, *(ex.bit_width(node.type) for node in data if node.dims), *(ex.bit_width(p.type) for p in nest.places)]
     )
@@ -102,10 +108,27 @@ def find_contraction(nest: Nest) -> Contraction | None:
     return None
 
 
+def between_thresholds(nest: Nest, loop: int) -> Nest:
+    """What most turns of `loop` do, if it is to be cut at its thresholds. Otherwise `nest` itself."""
+    if typical(nest.extents[loop]) < _LEAST_CUT or not any(
+        n.dims == 1 << loop and is_positional(n) for n in nest.nodes
+    ):
+        return nest
+    settled = nest.rewritten((stretch := Stretch(loop)).settle)
+    return settled if stretch.distances else nest
+
+
+def _usual_stride(access: Expr, loop: int) -> int:
+    stride = stride_along(position(access), loop)
+    if stride is None:
+        stride = stride_along(position(Stretch(loop).settle(access)), loop)
+    return abs(typical(stride or 0))
+
+
 def loop_order(nest: Nest) -> list[int]:
     """Slowest in memory first. Larger operands have more say; a tensor that has no layout yet has none."""
     accesses = [access for access in nest.accesses if not access.payload.is_tensor]
-    strides = [[abs(typical(stride_along(position(a), k) or 0)) for k in range(nest.rank)] for a in accesses]
+    strides = [[_usual_stride(access, k) for k in range(nest.rank)] for access in accesses]
     weights = [points(nest, access.dims) for access in accesses]
     order: list[int] = []
     for loop in range(nest.rank):
@@ -154,10 +177,10 @@ def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
         return last
 
     def cost_per_point(loop: int) -> float:
-        extent = max(1, typical(nest.extents[loop]))
-        cost = 2.0 + arithmetic(node for node in nest.nodes if node.dims >> loop & 1 and node.name != "quotient")
-        for access in (access for access in nest.accesses if access.dims >> loop & 1):
-            stride, is_load = lane_stride(position(access), loop, width), access in nest.loads
+        extent, usual = max(1, typical(nest.extents[loop])), between_thresholds(nest, loop)
+        cost = 2.0 + arithmetic(node for node in usual.nodes if node.dims >> loop & 1 and node.name != "quotient")
+        for access in (access for access in usual.accesses if access.dims >> loop & 1):
+            stride, is_load = lane_stride(position(access), loop, width), access in usual.loads
             if stride in (1, -1) or (may_pack and is_load and is_worth_packing(nest, access)):
                 cost += 1
             else:

@@ -49,11 +49,11 @@ class Expr(Atom):
     - "index": the polynomial `sizes[0]`
     - "quotient": `sizes[0] // sizes[1]`, of which neither is negative
 
-    `dims` has a bit for each loop index that it depends on. `index` values count as `i64`. `location` is that of
-    the op that it was read from, while `keeping_locations`.
+    `dims` has a bit for each loop index that it depends on, and `reads` says whether it depends on memory. `index`
+    values count as `i64`. `location` is that of the op that it was read from, while `keeping_locations`.
     """
 
-    __slots__ = ("args", "children", "depth", "dims", "location", "name", "payload", "sizes", "type")
+    __slots__ = ("args", "children", "depth", "dims", "location", "name", "payload", "reads", "sizes", "type")
 
     def __init__(self, name: str, type_: str, args: tuple[Expr, ...], sizes: tuple[Size, ...], payload: Any) -> None:
         super().__init__()
@@ -62,8 +62,10 @@ class Expr(Atom):
         self.children: tuple[Expr, ...] = (*args, *(atom for size in sizes for atom in atoms(size)))
         self.dims: int = 1 << payload if name == "dim" else 0
         self.depth: int = 1 + max((child.depth for child in self.children), default=0)
+        self.reads: bool = name == "load"
         for child in self.children:
             self.dims |= child.dims
+            self.reads |= child.reads
 
     @property
     def is_float(self) -> bool:

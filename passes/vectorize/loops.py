@@ -1,7 +1,9 @@
 """The loops around a nest's stores, and the nests that need no more than that."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,6 +13,7 @@ from ..emit import Val
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.nest import Nest, Store, stride_along
+from ..nests.thresholds import Stretch
 from ..polynomial import Size
 from .lanes import LaneEmitter, Lanes
 from .neighbours import MOST_NEIGHBOURS, load_neighbours
@@ -29,12 +32,16 @@ _LONGEST_TRANSPOSING, _LEAST_TRANSPOSED = 128, 1024
 
 @dataclass(frozen=True)
 class Segment:
-    """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass the loop's end."""
+    """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass `end` or the loop's end."""
 
     start: Size
     steps: Size
     count: int
     masked: bool = False
+    end: Size | None = None
+
+
+SegmentBody: TypeAlias = Callable[[Segment, Stores, list[Val]], list[Val]]
 
 
 def bind(stores: Stores, indices: dict[int, Size]) -> list[Store]:
@@ -46,6 +53,7 @@ class Loops:
     def __init__(self, emitter: LaneEmitter, nest: Nest, axis: int = -1) -> None:
         self.emitter, self.nest, self.axis = emitter, nest, axis
         self.width = cost.register_lanes(nest, emitter.target)
+        self.usual = cost.between_thresholds(nest, axis) if axis >= 0 else nest
         self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
         narrowest = min(ex.bit_width(access.type) for access in nest.accesses)
         self.can_mask = emitter.target.masks_bytes or (emitter.target.masks_words and narrowest >= 32)
@@ -104,7 +112,7 @@ class Loops:
     def transposing(self, loops: Sequence[int]) -> tuple[int, int]:
         """A loop along which a strided load is contiguous, and how many of its turns are best taken at once."""
         count = min(MOST_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
-        for load in self.nest.loads:
+        for load in self.usual.loads:
             if cost.lane_stride(load.sizes[0], self.axis, self.width) not in (None, 0, 1, -1):
                 for k in loops:
                     is_long = (
@@ -121,18 +129,50 @@ class Loops:
         return min(UNROLL, 1 << max(0, room.bit_length() - 1))
 
     def _is_contiguous(self) -> bool:
-        strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.nest.accesses)
+        strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.usual.accesses)
         return all(stride in (0, 1, -1) for stride in strides)
 
-    def segments(self, unroll: int) -> list[Segment]:
-        """The vector axis in pieces. Each is a copy of the code, so long code gets fewer."""
-        extent, width = self.nest.extents[self.axis], self.width
+    def each_segment(self, unroll: int, stores: Stores, carried: list[Val], body: SegmentBody) -> list[Val]:
+        """All of the vector axis. If that has thresholds, then one stretch between them after another."""
+
+        def run(segments: list[Segment], stores: Stores, carried: Sequence[Val]) -> list[Val]:
+            with self.emitter.scope():
+                return functools.reduce(lambda values, each: body(each, stores, values), segments, list(carried))
+
+        if self.usual is self.nest:
+            return run(self.segments(unroll), stores, carried)
+
+        def turn(start: Val, *carried: Val) -> list[Val]:
+            first, stretch = ex.size_of(start.value), Stretch(self.axis)
+            general = bind(stores, {self.axis: first + ex.dim(self.axis)})
+            settled = [store.rewritten(stretch.settle) for store in general]
+            with self.emitter.scope():
+                turns = emit.as_index(self.emitter.scalar(stretch.length(self.nest.extents[self.axis] - first)))
+                length = ex.size_of(turns.value)
+
+                def in_vectors() -> list[Val]:
+                    with self.emitter.scope():
+                        self.emitter.hoist([store.value for store in settled])
+                        return run(self.segments(unroll, length), settled, carried)
+
+                if not stretch.assumptions:
+                    return [start + turns, *in_vectors()]
+                holds = functools.reduce(operator.and_, map(self.emitter.scalar, stretch.assumptions))
+                one_by_one = functools.partial(run, [Segment(0, length, 1)], general, carried)
+                return [start + turns, *emit.if_else(holds, in_vectors, one_by_one, [each.type for each in carried])]
+
+        end = self.emitter.size(self.nest.extents[self.axis])
+        return emit.while_loop([emit.as_index(0), *carried], lambda start, *_: start < end, turn)[1:]
+
+    def segments(self, unroll: int, end: Size | None = None) -> list[Segment]:
+        """The vector axis, or its turns up to `end`, in pieces. Each is a copy of the code, so long code gets fewer."""
+        extent, width = self.nest.extents[self.axis] if end is None else end, self.width
         steps = ex.quotient(extent, unroll * width)
         done = steps * unroll * width
         rest, pieces = extent - done, [Segment(0, steps, unroll * width)]
         is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
         if is_ragged and self.can_mask:
-            pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True))
+            pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True, end=end))
         else:
             whole = ex.quotient(rest, width) if unroll > 1 else 0
             done, rest = done + whole * width, rest - whole * width
@@ -143,8 +183,16 @@ class Loops:
     def step(self, segment: Segment, number: Size, stores: Stores) -> tuple[list[Store], Lanes]:
         """The stores of one vector of a segment."""
         start = segment.start + number * segment.count
-        lanes = Lanes(self.axis, segment.count, self.nest.extents[self.axis] - start if segment.masked else None)
+        end = self.nest.extents[self.axis] if segment.end is None else segment.end
+        lanes = Lanes(self.axis, segment.count, end - start if segment.masked else None)
         return bind(stores, {self.axis: start + ex.dim(self.axis)}), lanes
+
+    def each_vector(self, unroll: int, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
+        def whole(segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
+            self.along(segment, stores, body)
+            return carried
+
+        self.each_segment(unroll, stores, [], whole)
 
     def along(self, segment: Segment, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
         def turn(number: Size, carried: list[Val]) -> list[Val]:
@@ -165,8 +213,7 @@ def write_elementwise(loops: Loops) -> None:
 
     def row(stores: Stores, _: list[Val]) -> list[Val]:
         loops.emitter.hoist([store.value for store in stores])
-        for segment in loops.segments(loops.unroll()):
-            loops.along(segment, stores, loops.write)
+        loops.each_vector(loops.unroll(), stores, loops.write)
         return []
 
     def rows_in_blocks(stores: Stores, _: list[Val]) -> list[Val]:

@@ -58,7 +58,7 @@ class _Reduction:
         self.loops, self.emitter, self.nest = loops, loops.emitter, loops.nest
         self.stores, self.outer = loops.jammed()
         self.reducing = [store for store in self.stores if store.combine]
-        self.segments = loops.segments(loops.unroll(len(self.reducing)))
+        self.unroll = loops.unroll(len(self.reducing))
 
     def accumulate(self, stores: Stores, lanes: Lanes, totals: Sequence[Val]) -> list[Val]:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
@@ -93,7 +93,7 @@ class _AlongLanes(_Reduction):
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
         self.has_sums = any(store.combine in _SUMS for store in self.reducing)
-        additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in self.segments)
+        additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in loops.segments(self.unroll))
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
 
     def write(self) -> None:
@@ -114,9 +114,7 @@ class _AlongLanes(_Reduction):
         return []
 
     def _row(self, stores: Stores, carried: list[Val]) -> list[Val]:
-        for segment in self.segments:
-            carried = self._segment(segment, stores, carried)
-        return carried
+        return self.loops.each_segment(self.unroll, stores, carried, self._segment)
 
     def _segment(self, segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
         # Only the first segment can be long.
@@ -168,8 +166,7 @@ class _AcrossLanes(_Reduction):
     def _all_rows(self, stores: Stores, _: list[Val]) -> list[Val]:
         def block(number: Size, _: list[Val]) -> list[Val]:
             steps = self.block_length(self.nest.extents[self.rows], self.length, number)
-            for segment in self.segments:
-                self.loops.along(segment, stores, lambda each, lanes: self._columns(each, lanes, number, steps))
+            self.loops.each_vector(self.unroll, stores, lambda each, lanes: self._columns(each, lanes, number, steps))
             return []
 
         return self.loops.count(self.block_count, [], block)
