@@ -63,7 +63,9 @@ def _order(array: np.ndarray) -> tuple[int, ...]:
 
 
 def _store(result: Any, target: np.ndarray) -> None:
-    if result.shape != target.shape or result.dtype != target.dtype:
+    # A result that is an argument, or a view of one, must not become a copy.
+    is_shared = result.base is _MEMORY or getattr(result.base, "base", None) is _MEMORY
+    if is_shared or result.shape != target.shape or result.dtype != target.dtype:
         raise Rerun
     if result.strides != target.strides and result.size and _order(result) != _order(target):
         raise Rerun
