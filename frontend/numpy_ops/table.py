@@ -13,7 +13,8 @@ from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# By id, since not every callable can be hashed. Each entry keeps its function alive.
+FUNCTIONS: dict[int, tuple[Any, Callable[..., Any]]] = {}
 # For functions that cannot be listed ahead, such as a ufunc's methods or those of a library that is loaded later.
 RESOLVERS: list[Callable[[Any], Callable[..., Any] | None]] = []
 
@@ -33,7 +34,7 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[Implemen
 
     def register(implementation: Implementation) -> Implementation:
         for function in functions:
-            FUNCTIONS[function] = implementation
+            FUNCTIONS[id(function)] = function, implementation
         if method is not None:
             real, name = getattr(np.ndarray, method, None), f"ndarray.{method}"
             METHODS[method] = lambda *args, **kwargs: _trace(real, implementation, name, args, kwargs)
@@ -51,10 +52,8 @@ def attribute(name: str) -> Callable[[Implementation], Implementation]:
 
 
 def _find(function: Any) -> Callable[..., Any] | None:
-    # Hashing any other object could run the user's code.
-    plain = inspect.isroutine(function) or type(function) is type or type(function).__module__.startswith("numpy")
-    if plain and not inspect.ismethod(function) and callable(function) and function in FUNCTIONS:
-        return FUNCTIONS[function]
+    if id(function) in FUNCTIONS:
+        return FUNCTIONS[id(function)][1]
     return next(filter(None, (resolve(function) for resolve in RESOLVERS)), None)
 
 

@@ -134,3 +134,21 @@ def test_other_keywords_and_functions_fall_back(no_rerun):
 def test_fullgraph_refuses_a_fallback(f):
     with pytest.raises(sw.GraphBreakError):
         sw.compile(f, fullgraph=True)(matrix(2))
+
+
+def test_a_result_that_is_its_argument_stays_so():
+    def f(a, n):
+        return np.linalg.matrix_power(a, n)
+
+    compiled = sw.compile(f, dynamic=True)
+    for n in (3, 1):
+        assert_same_call(compiled, f, matrix(3), n)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("polynomial", [np.poly1d([1.0, 2.0]), np.polynomial.Polynomial([1.0, 2.0])])
+def test_a_callable_of_numpys_that_has_no_hash(polynomial):
+    def f(x):
+        return polynomial(x) + 1
+
+    assert_same_call(sw.compile(f), f, matrix(2))
