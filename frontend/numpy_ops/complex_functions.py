@@ -172,7 +172,7 @@ loop("c", np.cosh)(partial(_hyperbolic, odd=False))
 loop("c", np.cos)(lambda z: _hyperbolic(_pair(-z.imag, z.real), odd=False))
 
 
-def _whole_power(x: Value, n: Value) -> Value:
+def whole_power(x: Value, n: Value) -> Value:
     """For a real exponent that is whole and small."""
     count = abs(n).cast(np.int64)
     result, square = x.full(1), x
@@ -195,7 +195,7 @@ def _power(x: Value, y: Value) -> Value:
         result = _exponential(y * _logarithm(x))
         if exponent is None:
             whole = y.imag.eq(0) & apply("trunc", y.real).eq(y.real) & (abs(y.real) < _MOST_FACTORS)
-            result = select(whole, _whole_power(x, y.real), result)
+            result = select(whole, whole_power(x, y.real), result)
     of_zero = select(y.real > 0, y.full(0), complex(math.nan, math.nan))
     return select(y.cast(bool), select(x.cast(bool), result, of_zero), 1)
 

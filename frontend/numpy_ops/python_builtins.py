@@ -150,7 +150,7 @@ def _round_decimal(x: Value, scale: float) -> Value:
     error = a * c - scaled + a * d + b * c + b * d
     nearest = apply("rint", scaled)
     false_tie = abs(scaled - nearest).eq(0.5) & error.ne(0)
-    nearest = select(false_tie, scaled + copysign(0.5, error), nearest)
+    nearest = select(false_tie, apply("rint", scaled + copysign(0.5, error)), nearest)
     return select(abs(scaled) < 2.0**53, copysign(nearest / scale, x), x)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..tracing.value import Value, apply, conform, select
+from .complex_functions import whole_power
 from .complex_loops import divide
 from .float_loops import hypot, is_finite
 from .loops import LOOPS, SURROGATES, held, known, repeated_product
@@ -130,7 +131,10 @@ def _complex_power(x: Value, y: Value) -> Value:
     exponent = known(y)
     if exponent is not None and exponent.imag == 0 and exponent.real in range(100):
         return repeated_product(x, int(exponent.real), operator.mul) if exponent else _flat(x)
-    return _exponential(y * _logarithm(x))
+    # At zero the logarithm has no slope, but a power of 0, or of 1 and more, has that of a whole one.
+    is_flat = ~x.cast(bool) & ((y.real >= 1) | ~y.cast(bool))
+    x, count = conform(x, apply("min", apply("ceil", y.real), 99))
+    return select(is_flat, whole_power(x, count), _exponential(y * _logarithm(x)))
 
 
 _ON_COMPLEX: dict[str, Callable[..., Any]] = {
