@@ -4,7 +4,10 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..tracing import UNBOUND, Number, Traced, Unsupported
+import numpy as np
+
+from ..tracing import UNBOUND, Either, Number, Traced, Unsupported
+from ..tracing.number import python_type
 from . import attributes, constants, growing, iterators, operators, polyfills
 from .signals import refuse
 from .values import (
@@ -149,7 +152,16 @@ def same_item(cx: "Context", a: Any, b: Any) -> Any:
     a, b = cx.force(a), cx.force(b)
     if type(a) is type(b) is float and a != a and b != b:
         refuse("comparing containers that hold NaN")
+    if a is not b and _inexact_types(a) & _inexact_types(b):
+        # Only Python knows whether two NaNs are one object.
+        is_number = [operators.truth(cx, operators.binary(cx, "eq", each, each)) for each in (a, b)]
+        cx.trace(cx.graph.require, operators.binary(cx, "or", *is_number))
     return a is b or operators.truth(cx, operators.binary(cx, "eq", a, b))
+
+
+def _inexact_types(value: Any) -> set[type]:
+    types = map(python_type, value.cases if type(value) is Either else [value])
+    return {cls for cls in types if cls in (float, complex) or issubclass(cls, np.inexact)}
 
 
 def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:

@@ -71,6 +71,10 @@ def unspoken(cls: type[BaseException]) -> Any:
     raise cls
 
 
+def refused(what: str) -> Any:
+    """Leaves the step to Python. The interpreter has its own."""
+
+
 def update(target: Any, other: Any) -> None:
     if hasattr(other, "keys"):
         update_from_mapping(target, other)
@@ -138,11 +142,15 @@ def extreme(beats: Any, items: Any, /, *, key: Any = None, default: Any = MISSIN
 
 
 def smaller(best: Any, item: Any) -> Any:
-    return item if best is None or item < best else best
+    return _first(item) if best is None else item if item < best else best
 
 
 def larger(best: Any, item: Any) -> Any:
-    return item if best is None or item > best else best
+    return _first(item) if best is None else item if item > best else best
+
+
+def _first(item: Any) -> Any:
+    return refused("min() or max() of None") if item is None else item
 
 
 def found(best: Any) -> Any:

@@ -361,3 +361,19 @@ def test_objects_made_inside_come_out_with_their_aliases_and_cycles():
 )
 def test_an_error_is_the_plain_one_and_no_break(function):
     assert counts(agree(function, fullgraph=True)) == (0, 0)
+
+
+def test_containers_find_a_nan_by_identity():
+    def f(x):
+        first = x[0] * 2
+        chosen = x[1] if x[1] > 9 else first
+        return chosen in [first], [first] == [chosen], (x[0] * 2,).count(first)
+
+    compiled = sw.compile(f, fullgraph=True)
+    assert compiled(np.array([np.nan, 0])) == (True, True, 0)
+    assert compiled(np.array([1.0, 0])) == (True, True, 1)
+
+
+def test_none_is_no_candidate_for_max():
+    with pytest.raises(TypeError):
+        sw.compile(lambda x: max(item for item in (None, x[0])))(vector())
