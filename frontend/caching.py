@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,19 @@ def support_code(target: Target) -> bytes:
         return support_object(target)
 
     return cached("the support code", Key(target, {"support": "pthreads"}), compile_).contents
+
+
+def helper_code(name: str, target: Target) -> bytes:
+    """What `define_<name>` in `passes/support/<name>.py` defines."""
+
+    def compile_() -> bytes:
+        from ..passes import support
+
+        module = importlib.import_module(f".{name}", support.__name__)
+        return support.helper_object(getattr(module, f"define_{name}"), target)
+
+    # It may read Python's objects, whose header is not of one size in every build.
+    return cached(f"the {name} code", Key(target, {"helper": name, "header": object.__basicsize__}), compile_).contents
 
 
 @functools.cache

@@ -85,7 +85,7 @@ class Context:
 
     def count_threads(self) -> None:
         """Only between calls, which size their scratch memory by the number of workers."""
-        self.epoch = threads.epoch
+        self.epoch = threads.epoch.value
         self.fields.workers, self.fields.signal_thread = threads.thread_count(), threading.main_thread().ident
 
     def _serve(self) -> Generator[None, int, None]:
@@ -138,7 +138,7 @@ def acquire() -> Context:
     except IndexError:
         pass
     else:
-        if context.epoch is not threads.epoch:
+        if context.epoch != threads.epoch.value:
             context.count_threads()
         return context
     return Context()

@@ -1,5 +1,6 @@
 """How many threads compiled code may use."""
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -7,8 +8,8 @@ from pathlib import Path
 MAX_WORKERS = 1024  # As many as the pool has room for.
 
 _limit = MAX_WORKERS
-# Replaced whenever a context's idea of its threads may have gone out of date.
-epoch = object()
+# Counts up whenever a context's idea of its threads may have gone out of date.
+epoch = ctypes.c_int64()
 
 
 def thread_count() -> int:
@@ -23,8 +24,7 @@ def set_limit(count: int) -> None:
 
 
 def _new_epoch() -> None:
-    global epoch
-    epoch = object()
+    epoch.value += 1
 
 
 os.register_at_fork(after_in_child=_new_epoch)

@@ -188,13 +188,18 @@ def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterat
     sites = dict(zip(names, cx.input_sites, strict=True))
     labels = graph.guards([source.label for source in cx.inputs])
     marked = graph.guards([f"\0{number}\0" for number in range(len(names))])
-    for (condition, reason), (spelled, _), (mark, _) in zip(graph.guards(names), labels, marked, strict=True):
-        number = int(mark.split("\0")[1]) if "\0" in mark else 0
+    subjects = [[*map(int, mark.split("\0")[1::2])] or [0] for mark, _ in marked]
+    arrays = {number for number, source in enumerate(cx.inputs) if is_a(source.value, np.ndarray)}
+    # A guard that compares an array's size with a number relies on the array's type.
+    mixed = {number for numbers in subjects if not arrays.issuperset(numbers) for number in numbers}
+    for (condition, reason), (spelled, _), numbers in zip(graph.guards(names), labels, subjects, strict=True):
+        number = numbers[0]
         subject = cx.inputs[number].label
         yield Guard(
             condition,
             f"{reason} ({spelled})" if reason.startswith(("sizes", "arrays")) else f"{subject} {reason}",
             sites[names[number]],
+            is_of_layout=arrays.issuperset(numbers) and not (number in mixed and condition.startswith("type(")),
         )
 
 

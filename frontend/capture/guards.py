@@ -62,12 +62,16 @@ class Outside:
 
 
 class Guard(NamedTuple):
-    """A condition, or with a `target` an assignment. Either fails if it raises."""
+    """A condition, or with a `target` an assignment. Either fails if it raises.
+
+    One that `is_of_layout` holds for any arrays with the same types, dtypes, shapes, strides and overlaps.
+    """
 
     source: str
     reason: str
     site: Site
     target: str = ""
+    is_of_layout: bool = False
 
 
 class Guards:

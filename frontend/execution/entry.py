@@ -1,9 +1,12 @@
 """An entry point of a function, at its start or after a graph break, with the versions compiled for it."""
 
 import contextvars
+import functools
+import itertools
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -27,6 +30,8 @@ MOST_VERSIONS, MOST_WHOLE_VERSIONS, _MOST_RAISING = 16, 256, 4
 
 _TRIALS, _SHORT_CALL = 64, 30e-6
 _FORK_PATIENCE = 120
+# Making a shortcut takes as long as some hundreds of calls.
+CALLS_BEFORE_SHORTCUT = 200
 _MISS, _OMITTED = object(), object()
 _error_state: contextvars.ContextVar[Any] = _extobj_contextvar
 
@@ -223,12 +228,34 @@ class Entry:
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)
             ending = f"Paused(stop{number}, state)" if self.place else f"routine.drive(fn, stop{number}, state, began)"
-        version = _Version(segment, generate.version_source(segment, number, self.in_python, ending, self.state))
+        source = functools.partial(generate.version_source, segment, number, self.in_python, ending, self.state)
+        version = _Version(segment, source())
+        if segment.graph is not None and segment.graph.is_run_on_cpu_by(self.namespace[f"graph{number}"]):
+            self._watch(number, version, source)
         raising = [each for each in self.versions if each.segment.raises][1 - _MOST_RAISING :]
         self.versions = [*kept, *raising, version] if segment.raises else [*kept, version, *raising]
         self.count += 1
         self.regenerate()
         return version
+
+    def _watch(self, number: int, version: _Version, source: Callable[..., str]) -> None:
+        """Give a graph that is called often a shortcut, for the layouts that it then has."""
+        run, graph, calls = self.namespace[f"graph{number}"], version.segment.graph, itertools.count(1)
+        assert graph is not None
+
+        def counted(*inputs: Any) -> Any:
+            if next(calls) >= CALLS_BEFORE_SHORTCUT and _Compiling.lock.acquire(blocking=False):
+                try:
+                    if self.namespace.get(f"graph{number}") is counted:
+                        self.namespace[f"graph{number}"] = run
+                        if shortcut := graph.shortcut(inputs):
+                            self.namespace[f"shortcut{number}"], version.source = shortcut, source(has_shortcut=True)
+                            self.regenerate()
+                finally:
+                    _Compiling.lock.release()
+            return run(*inputs)
+
+        self.namespace[f"graph{number}"] = counted
 
     def _why_not(self, version: _Version, function: FunctionType, state: Any) -> str:
         namespace = {**self.namespace, "fn": function, **dict(zip(self.state, state, strict=True))}

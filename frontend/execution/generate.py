@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
+    from ..capture.guards import Guard
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -41,13 +42,19 @@ def default_lines(function: FunctionType) -> Iterable[str]:
             yield f"if a{slot} is OMITTED: a{slot} = fn.__kwdefaults__[{name!r}]"
 
 
-def version_source(segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str]) -> str:
+def _checking(guards: Iterable["Guard"]) -> list[str]:
+    checks = [f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): break" for g in guards]
+    return ["try:", *_indented(checks or ["pass"]), "except Exception: break"]
+
+
+def version_source(
+    segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str], has_shortcut: bool = False
+) -> str:
     """Statements that return if the guards hold. `ending` returns the `result`, `in_python` that of plain Python.
 
     Before a break, `began` is when the guards had passed.
     """
-    checks = [f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): break" for g in segment.guards]
-    lines = ["try:", *_indented(checks or ["pass"]), "except Exception: break"]
+    lines = _checking(guard for guard in segment.guards if not (has_shortcut and guard.is_of_layout))
     if segment.graph is None:
         return _once([*lines, f"return {in_python}"])
     outputs = "".join(f"o{k}, " for k in range(segment.output_count))
@@ -56,13 +63,20 @@ def version_source(segment: "Segment", number: int, in_python: str, ending: str,
         # Python runs the rest while this frame waits, and only the state may keep objects alive.
         temporaries = re.findall(r"^t\d+", "\n".join(segment.lines), re.MULTILINE)
         fetched = [guard.target for guard in segment.guards if guard.target]
-        released = " = ".join([*held, *fetched, *temporaries, *outputs.split(", ")[:-1], "None"])
+        released = " = ".join([*held, *fetched, *temporaries, *outputs.split(", ")[:-1], "made", "None"])
         lines.append("began = clock()")
         finish[-1:] = [f"state = [*{segment.result}]", released, f"return {ending}"]
     if not outputs and segment.graph.is_trivial:
         return _once([*lines, *finish])
-    call = f"{outputs and f'{outputs}= '}graph{number}({', '.join(segment.inputs)})"
-    lines += ["try:", f"    {call}", "except Rerun: landing = None"]
+    inputs = ", ".join(segment.inputs)
+    call = [f"[{outputs}] = graph{number}({inputs})"]
+    if has_shortcut:
+        slowly = [
+            *_checking(guard for guard in segment.guards if guard.is_of_layout),
+            f"made = graph{number}({inputs})",
+        ]
+        call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slowly), f"[{outputs}] = made"]
+    lines += ["try:", *_indented(call), "except Rerun: landing = None"]
     # The program's handlers must not run inside ours.
     ends = []
     if segment.landings:

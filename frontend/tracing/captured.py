@@ -126,9 +126,20 @@ class CapturedGraph:
         if not context.has_support():
             context.install_support(CodeObject(caching.support_code(target)))
 
+    def is_run_on_cpu_by(self, run: Any) -> bool:
+        return self.backend == CPU and run is not None and run is vars(self).get("_native")
+
+    def shortcut(self, inputs: Sequence[Any]) -> Callable[..., tuple[Any, ...] | None] | None:
+        """See `runtime.shortcut`. It stands for each guard that is about arrays alone, given that `inputs` pass all."""
+        return self.launch.shortcut(self._code, entry_name(COMMON_NAME), inputs)
+
+    @functools.cached_property
+    def _code(self) -> CodeObject:
+        return self.load()
+
     @functools.cached_property
     def _native(self) -> Callable[..., tuple[Any, ...]]:
-        return self.launch.bind(self.load(), entry_name(COMMON_NAME), self.backend, self.stats)
+        return self.launch.bind(self._code, entry_name(COMMON_NAME), self.backend, self.stats)
 
 
 def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:

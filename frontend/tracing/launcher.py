@@ -3,16 +3,21 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from ...passes.target import find_target
 from ...runtime import context
 from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.launch import DeviceLauncher
 from ...runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
+from .. import caching
 from .hosting import Callback, Calls
 from .outcomes import Check, Rerun, raise_at
+
+if TYPE_CHECKING:
+    from ...runtime.shortcut import Host, Shortcut
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,15 @@ class Launch:
         if backend == CPU:
             return launcher(self.plan, code, symbol, self._fail, calls)
         return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
+
+    def shortcut(self, code: CodeObject, symbol: str, inputs: Sequence[Any]) -> "Shortcut | None":
+        """For calls whose arrays are laid out as these, if the plan allows one."""
+        from ...runtime.shortcut import Table, Unsuitable
+
+        try:
+            return None if self.callbacks else Table(self.plan, inputs).shortcut(_host(), code, symbol, self._fail)
+        except Unsuitable:
+            return None
 
     def _fail(self, status: int, call: context.Context, saved: Saved) -> NoReturn:
         calls, raised, latest = call.callbacks, call.raised, call.fields.request_number
@@ -43,3 +57,10 @@ class Launch:
             calls.undo()
         restore(saved)
         raise Rerun(site)
+
+
+@functools.cache
+def _host() -> "Host":
+    from ...runtime.shortcut import Host
+
+    return Host(CodeObject(caching.helper_code("shortcut", find_target())))

@@ -1,5 +1,7 @@
 """The code behind a context's function pointers. It is compiled once for a process, like any kernel."""
 
+from collections.abc import Callable
+
 from ..abi import ContextField
 from ..codegen import llvm_ir, object_code
 from ..emit import Val, integer
@@ -19,6 +21,11 @@ def support_object(target: Target) -> bytes:
 
     # The first call waits for this compile, and the time of this code goes on cache misses, not instructions.
     return object_code(llvm_ir(new_module(define_all)), target, optimise=False)
+
+
+def helper_object(define_all: Callable[[], None], target: Target) -> bytes:
+    """Code that only Python's side of a call needs, and only for some graphs."""
+    return object_code(llvm_ir(new_module(define_all)), target)
 
 
 def _callback(context: Val, number: Val, slots: Val) -> Val:

@@ -172,7 +172,7 @@ def tally(ledger, progress, n):
 def with_finally(ledger, progress, n):
     field, head = np.zeros(3), progress[:2]
     try:
-        for turn in range(n):
+        for turn in range(n):  # noqa: B007
             field = field + 1
             ledger.turns += 1
             progress[0] += 1

@@ -1,0 +1,66 @@
+"""The table that the native shortcut follows: a header of 8-byte words, which points to lists of rows."""
+
+import enum
+
+
+class Shared(enum.IntEnum):
+    """What all shortcuts of a process have in common. The lower-case names are CPython's and NumPy's functions."""
+
+    SPARE = 0  # The address of a context, or 0 while a call has it.
+    RESULTS = enum.auto()
+    EPOCH = enum.auto()  # That in which the spare context counted its threads.
+    CURRENT_EPOCH = enum.auto()  # An address.
+    SCRATCH_KEPT = enum.auto()
+    NONE = enum.auto()
+    ARRAY_TYPE = enum.auto()
+    new_array = enum.auto()
+    new_scalar = enum.auto()
+    new_tuple = enum.auto()
+    new_float = enum.auto()
+    new_int = enum.auto()
+    value_of_int = enum.auto()
+    set_item = enum.auto()
+    hold = enum.auto()
+    drop = enum.auto()
+    call = enum.auto()
+    release_gil = enum.auto()
+    take_gil = enum.auto()
+
+
+class Header(enum.IntEnum):
+    """Each list takes two words: how many rows it has, and their address."""
+
+    SHARED = 0
+    ENTRY = 1
+    RENEW = 2  # A Python function of a status, which replaces the spare context and raises the call's error.
+    OUTPUT_COUNT = 3
+    SLOTS = 4  # (value): as far as it follows from the layouts.
+    CHECKS = 6  # (input, word of the object, index or -1 for the field itself, mask, expected)
+    APART = 8  # (input, lowest byte, end) of two arrays that must not overlap.
+    ARGUMENTS = 10  # (slot, input, Passing)
+    ALLOCATIONS = 12  # (slot, output, dtype, rank, address of the shape, address of the strides)
+    OUTPUTS = 14  # (output, Making, number or object, dtype)
+
+
+ROW_WORDS = {
+    Header.SLOTS: 1,
+    Header.CHECKS: 5,
+    Header.APART: 6,
+    Header.ARGUMENTS: 3,
+    Header.ALLOCATIONS: 6,
+    Header.OUTPUTS: 4,
+}
+
+
+class Passing(enum.IntEnum):
+    BUFFER = 0
+    WORD = 1  # A float or a NumPy scalar keeps its value where an array keeps its data pointer.
+    INT = 2
+
+
+class Making(enum.IntEnum):
+    INPUT = 0
+    CONSTANT = 1
+    SCALAR = 2
+    FLOAT = 3
+    INT = 4
