@@ -154,4 +154,4 @@ def is_on_device(array: Any) -> bool:
 @disable
 def adopted(array: Any) -> DeviceArray:
     """Another library's array on a device, sharing its memory."""
-    return DeviceArray(*dlpack.imported(array))
+    return DeviceArray(*dlpack.imported(array), array)

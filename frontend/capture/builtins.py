@@ -22,6 +22,7 @@ from . import (
     calls,
     constants,
     containers,
+    foreign,
     iterators,
     nonstrict,
     operators,
@@ -33,6 +34,7 @@ from .signals import Opaque, refuse
 from .values import (
     Dict,
     Error,
+    Foreign,
     Function,
     Instance,
     Method,
@@ -170,7 +172,7 @@ def _grid(cx: "Context", cls: type, ranges: list[Any]) -> Any:
 
 
 _register_operators()
-HANDLERS.update({id(function): handler for function, handler in transforms.HANDLED.items()})
+HANDLERS.update({id(function): handler for function, handler in (transforms.HANDLED | foreign.HANDLED).items()})
 handles(operator.truth, bool)(lambda cx, value=False, /: operators.truth(cx, value))
 handles(operator.not_)(lambda cx, value, /: operators.negate(cx, value))
 handles(operator.is_)(lambda cx, a, b, /: operators.identical(cx, a, b))
@@ -203,6 +205,7 @@ handles(tree.unflatten)(lambda cx, leaves, spec: nonstrict.unflatten(cx, leaves,
 handles(tree.func_to_graphable)(lambda cx, function: nonstrict.func_to_graphable(cx, function))
 handles(polyfills.same_item)(lambda cx, a, b: containers.same_item(cx, a, b))
 handles(polyfills.unspoken)(lambda cx, cls: cx.throw(cx.force(cls)))
+handles(polyfills.refused)(lambda cx, what: refuse(cx.force(what)))
 handles(polyfills.sorted_positions)(lambda cx, *args: constants.fold(cx, polyfills.sorted_positions, args))
 
 
@@ -329,7 +332,7 @@ def _by_type(cx: "Context", value: Any, function: Callable[[type], Any]) -> Any:
         return function(type(source.value))
     if is_a(value, Either):
         return cx.trace(value.map, lambda case: function(type_of(case)))
-    return function(type_of(value))
+    return function(foreign.class_of(value) if type(value) is Foreign else type_of(value))
 
 
 @handles(type)

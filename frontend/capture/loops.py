@@ -15,7 +15,7 @@ from . import constants, flow, handlers, iterators, merging, operators
 from .frame import Frame, Region, Trips
 from .guards import Outside
 from .signals import Opaque, Retry, Rewind
-from .values import Cell, Holder, List, Range, Removed, is_a, is_tuple, items_of, retuple
+from .values import Cell, Foreign, Holder, List, Range, Removed, is_a, is_tuple, items_of, retuple
 
 if TYPE_CHECKING:
     from .context import Context
@@ -227,7 +227,7 @@ class _TracedLoop:
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Any] = []
         for position, (first, value) in enumerate(zip(self.initial, map(self._settled, values), strict=True)):
-            if position < len(self.slots) and first is UNUSED and is_tuple(value):
+            if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
                 cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
                 raise Retry
             leaves += _matching_leaves(first, value)
@@ -266,10 +266,12 @@ def _leaves(value: Any) -> Iterator[Any]:
         for item in items_of(value):
             yield from _leaves(item)
     else:
-        yield value
+        yield value.data if type(value) is Foreign else value
 
 
 def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+    if type(like) is Foreign:
+        return like.holding(next(leaves))
     return retuple(like, [_rebuilt(item, leaves) for item in items_of(like)]) if is_tuple(like) else next(leaves)
 
 
@@ -278,6 +280,8 @@ def _matching_leaves(first: Any, value: Any) -> list[Any]:
         return [UNUSED for _ in _leaves(first)]
     if is_tuple(first) and type(first) is type(value) and len(first) == len(value):
         return [leaf for both in zip(items_of(first), items_of(value), strict=True) for leaf in _matching_leaves(*both)]
+    if type(first) is Foreign and first.is_like(value):
+        return [value.data]
     if is_tuple(first) and is_tuple(value):
         raise Unsupported("a loop changes the length of a list or tuple")
     if first is not value and not (merging.can_vary(first) and merging.can_vary(value)):

@@ -16,6 +16,7 @@ from .values import (
     Cell,
     Dict,
     Error,
+    Foreign,
     Holder,
     Instance,
     Model,
@@ -182,6 +183,10 @@ class Branch:
             return self._slot(a, b)
         if is_tuple(a) and type(a) is type(b) and len(a) == len(b):
             return retuple(a, [self._pair(*both) for both in zip(items_of(a), items_of(b), strict=True)])
+        if type(a) is Foreign:
+            if not a.is_like(b):
+                raise Mismatch
+            return a.holding(self._pair(a.data, b.data))
         if is_atom(a) and type(a) is type(b) and repr(a) == repr(b):
             return a
         if self._is_new(a) and self._is_new(b) and type(a) is type(b) and a.cls is b.cls:
@@ -205,6 +210,8 @@ class Branch:
             return retuple(value, map(paired, items_of(value)))
         if type(value) is slice:
             return slice(*map(paired, (value.start, value.stop, value.step)))
+        if type(value) is Foreign:
+            return value.holding(paired(value.data))
         if type(value) is Alternatives:
             return Alternatives(Alternatives, *map(paired, (value.condition, value.first, value.second)))
         if self._is_new(value):
@@ -260,6 +267,8 @@ def _fill(value: Any, results: list[Any]) -> Any:
         return slice(*_fill((value.start, value.stop, value.step), results))
     if type(value) is Alternatives:
         return Alternatives(Alternatives, *_fill((value.condition, value.first, value.second), results))
+    if type(value) is Foreign:
+        return value.holding(_fill(value.data, results))
     if not is_tuple(value):
         return value
     filled = [_fill(item, results) for item in items_of(value)]

@@ -14,7 +14,7 @@ from ..tracing.either import for_each_case
 from . import attributes, constants, containers
 from .guards import Outside
 from .signals import refuse
-from .values import NUMBERS, Function, Instance, Model, is_a, is_atom, is_mutable_class, is_static, type_of
+from .values import NUMBERS, Foreign, Function, Instance, Model, is_a, is_atom, is_mutable_class, is_static, type_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -155,6 +155,8 @@ def identical(cx: "Context", a: Any, b: Any) -> Any:
     first, second = cx.source_of(a), cx.source_of(b)
     if first is not None and second is not None and not is_a(a, Number):
         return cx.guards.identity(first, second)
+    if type(a) is type(b) is Foreign:
+        return identical(cx, a.data, b.data)
     if is_a(a, Model) or is_a(b, Model) or (cls := type_of(a)) is not type_of(b) or is_static(a) or callable(a):
         return False
     if cls is bool:

@@ -11,7 +11,7 @@ from .. import numpy_ops
 from ..compiled import CompiledFunction, plain_function_of
 from ..device_array import DeviceArray
 from ..tracing import UNBOUND
-from . import builtins, constants
+from . import builtins, constants, foreign
 from .guards import Guards, Outside
 from .signals import Text, refuse
 from .values import (
@@ -88,6 +88,8 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     if cls is slice:
         return slice(*(source.attribute(name) for name in ("start", "stop", "step")))
     guards.typed(source)
+    if foreign.is_exact_array(cls) and (memory := foreign.memory_of(cx, source)) is not None:
+        return _canonical(cx, source, functools.partial(foreign.looked_at, memory=memory))
     if cls is types.MethodType:
         return Method(cls, source.attribute("__func__"), source.attribute("__self__"), source=source)
     if cls in _BUILTIN_METHODS and type(value.__self__) in _KNOWN_RECEIVERS:

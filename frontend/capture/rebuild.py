@@ -5,14 +5,16 @@ import itertools
 import types
 from typing import TYPE_CHECKING, Any
 
+from ..foreign.exchange import on_host
 from ..tracing import UNBOUND, UNUSED, Traced
-from . import growing, iterators
+from . import foreign, growing, iterators
 from .signals import Rewind
 from .values import (
     DESCRIPTORS,
     Alternatives,
     Cell,
     Dict,
+    Foreign,
     Function,
     Holder,
     Instance,
@@ -50,9 +52,15 @@ class Rebuilder:
             return self.cx.guards.name(source)
         if id(value) in self._names:
             return self._names[id(value)][1]
+        if type(value) is Foreign:
+            is_new = is_a(value.data, Traced) and self.cx.source_of(value.data) is None
+            data = self._output(value.data) if is_new else self.expression(value.data)
+            return self._assign(value, foreign.rebuilding(self.cx, value, data))
+        if is_a(value, Traced) and foreign.brings_results_home(self.cx):
+            copies = self._assign(on_host, "{}")
+            return self._assign(value, f"{self.constant(on_host)}({self._output(value)}, {copies})")
         if is_a(value, Traced):
-            self.outputs.append(value)
-            return self._remember(value, f"o{len(self.outputs) - 1}")
+            return self._remember(value, self._output(value))
         if is_a(value, Holder):
             return self._holder(value)
         if is_a(value, Model):
@@ -68,6 +76,10 @@ class Rebuilder:
 
     def sequence(self, values: Any) -> str:
         return f"({''.join(f'{self.expression(value)}, ' for value in values)})"
+
+    def _output(self, value: Traced) -> str:
+        self.outputs.append(value)
+        return f"o{len(self.outputs) - 1}"
 
     def _remember(self, value: Any, name: str) -> str:
         self._names[id(value)] = value, name

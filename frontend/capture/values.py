@@ -146,6 +146,28 @@ class Error(Instance):
 
 
 @dataclass(eq=False, repr=False)
+class Foreign(Instance):
+    """Another library's array on a device. It never changes: only the elements of its traced `data` do."""
+
+    library: Any = None
+    data: Any = None
+    is_bfloat16: bool = False
+    is_paired: bool = False
+
+    def is_like(self, other: Any) -> bool:
+        return type(other) is Foreign and (other.library, other.is_bfloat16, other.is_paired) == self._kind
+
+    @property
+    def _kind(self) -> tuple[Any, bool, bool]:
+        return self.library, self.is_bfloat16, self.is_paired
+
+    def holding(self, data: Any) -> "Foreign":
+        made = Foreign(self.cls, None, self.library, data, self.is_bfloat16, self.is_paired)
+        made.step = self.step
+        return self if data is self.data else made
+
+
+@dataclass(eq=False, repr=False)
 class Cell(Holder):
     CONTENTS: ClassVar[str] = "contents"
 

@@ -1,9 +1,12 @@
 """Kernels for nests whose points are independent. Neighbouring threads take neighbouring vectors."""
 
+from mlir import ir
+
 from ..emit import Val
+from ..nests.expr import Expr
 from ..nests.nest import Nest
-from .kernels import Kernels
-from .points import Runs, run_width
+from .kernels import Kernels, store
+from .points import Runs, point, run_width
 
 
 def launch_elementwise(kernels: Kernels, nest: Nest) -> None:
@@ -15,3 +18,8 @@ def launch_elementwise(kernels: Kernels, nest: Nest) -> None:
         run.write(nest.stores)
 
     kernels.for_each("elementwise", runs.count, one_run)
+
+
+def launch_store(kernels: Kernels, value: Expr, op: ir.Operation) -> None:
+    """In place of the host's `memref.store`, which would have to wait for the value."""
+    kernels.launch("elementwise", 1, 1, lambda _: store(point({}).scalar(value), *map(Val, op.operands[1:])))

@@ -13,7 +13,7 @@ from ..nests.nest import Nest
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..walk import body_of, find, functions, ops_in, remove_unused, users
 from .attention import find_attention, launch_attention
-from .elementwise import launch_elementwise
+from .elementwise import launch_elementwise, launch_store
 from .kernels import Kernels
 from .matmul import find_epilogue, launch_product
 from .products import find_product
@@ -58,6 +58,11 @@ def _hoist_tables(function: ir.Operation) -> None:
 def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, totals: Totals) -> None:
     with_totals = Rewriter(totals.on_device)
     nests = {op: read_nest_on_buffers(op).flattened().rewritten(with_totals) for op in ops if op.name == GENERIC}
+    for op in (op for op in ops if op.name == "memref.store"):
+        if (total := totals.stored_by(op)) is not None:
+            with ir.InsertionPoint(op), op.location:
+                launch_store(kernels, total, op)
+            ex.discard(op)
     ex.discard(*(op for nest in nests.values() for op in nest.ops))
     while nests:
         op = next(iter(nests))

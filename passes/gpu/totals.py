@@ -23,6 +23,10 @@ class Totals:
         """For a `Rewriter`."""
         return self._expression(node.payload, _DEEPEST) if node.name == "outer" and node.is_float else None
 
+    def stored_by(self, store: ir.Operation) -> Expr | None:
+        """What the host's `memref.store` writes, if the device has it."""
+        return self._expression(store.operands[0], _DEEPEST)
+
     def _expression(self, value: ir.Value, depth: int) -> Expr | None:
         op = producer(value)
         if op is not None and op in self._settled:

@@ -4,13 +4,16 @@ import contextlib
 import functools
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 from .abi import CUDA, SIMULATOR
 
 # `kernel(blocks, threads, host address of the arguments' 8-byte slots, their count)`
 Kernel: TypeAlias = Callable[[int, int, int, int], None]
+
+# The driver and DLPack both call the legacy default stream 1. What 0 means depends on the bindings' settings.
+DEFAULT_STREAM = 1
 
 _NAME = re.compile(rf"{SIMULATOR}|{CUDA}(?::([0-9]+))?")
 _opening = threading.Lock()
@@ -24,7 +27,15 @@ class Device:
     ordinal = 0
 
     def using(self, stream: int = 0) -> contextlib.AbstractContextManager[object]:
-        """Make this device, and one of its streams, the calling thread's."""
+        """Make this device, and one of its streams, the calling thread's. 0 is the default stream."""
+        raise NotImplementedError
+
+    def mark(self, stream: int) -> Hashable:
+        """Stands for all the work that `stream` has been given so far. It outlives the stream."""
+        raise NotImplementedError
+
+    def follow(self, mark: Hashable) -> None:
+        """The current stream does nothing more until that work is done. The host does not wait."""
         raise NotImplementedError
 
     def allocate(self, size: int) -> int:
@@ -32,6 +43,10 @@ class Device:
         raise NotImplementedError
 
     def free(self, address: int) -> None:
+        raise NotImplementedError
+
+    def retire(self, address: int, size: int) -> None:
+        """Free memory that any stream may still be using."""
         raise NotImplementedError
 
     def upload(self, address: int, source: int, size: int) -> None:

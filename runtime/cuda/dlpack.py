@@ -1,83 +1,137 @@
 """Shares device memory with other libraries.
 
-NumPy makes and takes the capsules, and sees to their lifetimes. It only knows the CPU, so the device is changed on
-the way.
+NumPy makes and takes the capsules, and sees to their lifetimes. It knows neither devices nor bfloat16, so those fields
+are changed on the way.
 """
 
+import contextlib
 import ctypes
+import weakref
 from typing import Any
 
 import numpy as np
 
 from .abi import CUDA, SIMULATOR
-from .device import Device, find_device
-from .memory import Allocation, Resident, allocation_of, bounds, ghost_of
+from .device import DEFAULT_STREAM, Device, find_device
+from .libraries import library_of
+from .memory import Allocation, Loan, Resident, allocations_of, bounds, empty_ghost, ghost_of, in_order
 
 # DLPack's numbers. The simulator takes the one that is kept for experiments.
 _CPU, _CODES = 1, {CUDA: 2, SIMULATOR: 12}
 DEVICE_TYPES = {code: backend for backend, code in _CODES.items()}
-_LEGACY_DEFAULT_STREAM = 1
-# Where a `DLDevice` lies in each kind of capsule.
-_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
+_UNSIGNED, _BFLOAT = 1, 4
+_NO_STREAM = -1
+# Where a `DLTensor` lies in each kind of capsule.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
+# Borrowed memory that has been lent on, by its id.
+_passed_on: "weakref.WeakValueDictionary[int, Allocation]" = weakref.WeakValueDictionary()
+
+
+class _Header(ctypes.Structure):
+    """The start of a `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+def _header_of(capsule: Any) -> _Header:
+    name = _name_of(capsule)
+    return _Header.from_address(_pointer_of(capsule, name) + _TENSOR_OFFSETS[name])
+
 
 def device_code(device: Device) -> tuple[int, int]:
     return _CODES[device.backend], device.ordinal
 
 
-def _device_field(capsule: Any) -> Any:
-    name = _name_of(capsule)
-    return (ctypes.c_int32 * 2).from_address(_pointer_of(capsule, name) + _DEVICE_OFFSETS[name])
+def _capsule(array: np.ndarray, place: tuple[int, int], max_version: Any) -> Any:
+    is_bfloat16 = array.dtype.type.__name__ == "bfloat16"
+    capsule = (array.view(np.uint16) if is_bfloat16 else array).__dlpack__(max_version=max_version)
+    header = _header_of(capsule)
+    header.device[:] = place
+    if is_bfloat16:
+        header.type_code = _BFLOAT
+    return capsule
 
 
 def exported(
     array: Resident, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
 ) -> Any:
-    """Its contents are ready on every stream by the time that this returns."""
-    device, ghost = array.home, ghost_of(array)
+    """The consumer's `stream` waits for the array's contents, and the host does not."""
+    device = array.home
     if dl_device is not None and tuple(dl_device) == (_CPU, 0) and copy is not False:
-        return array.to_numpy().__dlpack__(max_version=max_version)
+        return _capsule(array.to_numpy(), (_CPU, 0), max_version)
     if copy or (dl_device is not None and tuple(dl_device) != device_code(device)):
         raise BufferError(f"an array on {device.name} is shared where it lies, or copied to the CPU")
-    with device.using():
-        device.wait()
-    if (allocation := allocation_of(ghost)) is not None:
-        allocation.lend()
-    capsule = ghost.__dlpack__(max_version=max_version)
-    _device_field(capsule)[:] = device_code(device)
-    return capsule
+    if stream is not None and (not isinstance(stream, int) or stream < _NO_STREAM):
+        raise ValueError(f"stream must be None, -1 or the handle of a CUDA stream, not {stream!r}")
+    (allocation,) = allocations_of([array])
+    allocation.uses.is_lent = True
+    if allocation.loan is not None:
+        _passed_on[id(allocation)] = allocation
+    with contextlib.nullcontext() if stream == _NO_STREAM else in_order(device, [allocation], stream or DEFAULT_STREAM):
+        return _capsule(ghost_of(array), device_code(device), max_version)
 
 
 class _AsIfOnHost:
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, stream: int) -> None:
+        self._array, self._stream = array, stream
 
     def __dlpack__(self, *, max_version: Any = None, **_: Any) -> Any:
         try:
-            capsule = self._array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM, max_version=max_version)
+            capsule = self._array.__dlpack__(stream=self._stream, max_version=max_version)
         except TypeError:
-            capsule = self._array.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
-        self.field = _device_field(capsule)
-        self.field[:] = _CPU, 0
+            capsule = self._array.__dlpack__(stream=self._stream)
+        header = self._header = _header_of(capsule)
+        self._fields = header.device[:], header.type_code
+        header.device[:], header.type_code = (_CPU, 0), _UNSIGNED if header.type_code == _BFLOAT else header.type_code
         return capsule
 
+    def layout(self) -> np.ndarray:
+        layout = np.from_dlpack(self)
+        self._header.device[:], self._header.type_code = self._fields
+        if self._header.type_code != _BFLOAT:
+            return layout
+        import ml_dtypes
 
-def imported(array: Any) -> tuple[Device, np.ndarray]:
-    """The device and the ghost of another library's array. The default stream waits for its pending work."""
+        return layout.view(ml_dtypes.bfloat16)
+
+
+def imported(array: Any, is_brief: bool = False) -> tuple[Device, np.ndarray]:
+    """The device and the ghost of another library's array. See `Loan` for `is_brief`."""
     code, ordinal = array.__dlpack_device__()
     device = find_device(SIMULATOR if DEVICE_TYPES[code] == SIMULATOR else f"{CUDA}:{ordinal}")
-    layout = np.from_dlpack(producer := _AsIfOnHost(array))
-    producer.field[:] = code, ordinal
+    if (library := library_of(type(array))) is None:
+        layout = _AsIfOnHost(array, DEFAULT_STREAM).layout()
+    else:
+        library.require_plain(array)
+        with library.selecting(ordinal):
+            layout = _AsIfOnHost(array, library.current_stream(ordinal) or DEFAULT_STREAM).layout()
     if not layout.size:
-        with device.using():
-            return device, Allocation(device, 0).ghost(layout.dtype, layout.shape, None, 0)
+        made: list[Allocation] = []
+        with in_order(device, made):
+            return device, empty_ghost(device, made, layout.shape, layout.dtype)
     low, high = bounds(layout)
-    memory = Allocation(device, high - low, low, owner=layout.base)
+    memory = Allocation(device, high - low, Loan(low, _first_owner(device, low, high) or [layout], library, is_brief))
+    if library is None:
+        memory.uses.marks.add(device.mark(DEFAULT_STREAM))
     ghost = memory.ghost(layout.dtype, layout.shape, layout.strides, layout.ctypes.data - low)
     ghost.flags.writeable = layout.flags.writeable
     return device, ghost
+
+
+def _first_owner(device: Device, low: int, high: int) -> object:
+    """Of memory that comes back. Otherwise a view that goes to and fro would keep a growing chain of capsules alive."""
+    for each in (reference() for reference in _passed_on.valuerefs()):
+        if each and each.loan and each.device is device and each.address <= low and high <= each.address + each.size:
+            return each.loan.owner
+    return None

@@ -5,12 +5,12 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from ..errors import DeviceError
 from .abi import CUDA
-from .device import Device, Kernel
+from .device import DEFAULT_STREAM, Device, Kernel
 
 _LEAST_CAPABILITY = 8
 # CUDA 11.2 brought the pool of stream-ordered memory.
@@ -18,6 +18,8 @@ _LEAST_DRIVER = 11020
 _LOG_BYTES = 8192
 # The pool keeps up to a quarter of the device's memory.
 _KEPT_SHARE = 4
+# Retired memory is freed after one wait for the whole device: once it is this share of all, or so many pieces.
+_RETIRED_SHARE, _MOST_RETIRED = 32, 256
 
 
 def _bindings() -> Any:
@@ -29,7 +31,7 @@ def _bindings() -> Any:
 
 
 class _Stream(threading.local):
-    handle = 0
+    handle = DEFAULT_STREAM
 
 
 class Gpu(Device):
@@ -40,9 +42,11 @@ class Gpu(Device):
         self._api, self._stream = _bindings(), _Stream()
         api, handle = self._api, self._open()
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
+        self._memory = self._call("cuDeviceTotalMem", handle)
+        self._retired: dict[int, int] = {}
         with self.using():
             # Left alone, the pool gives all its free memory back to the system at every synchronisation.
-            kept = api.cuuint64_t(self._call("cuDeviceTotalMem", handle) // _KEPT_SHARE)
+            kept = api.cuuint64_t(self._memory // _KEPT_SHARE)
             threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             self._call("cuMemPoolSetAttribute", self._call("cuDeviceGetMemPool", handle), threshold, kept)
 
@@ -83,20 +87,59 @@ class Gpu(Device):
     @contextlib.contextmanager
     def using(self, stream: int = 0) -> Iterator[None]:
         self._call("cuCtxPushCurrent", self._context)
-        outer, self._stream.handle = self._stream.handle, stream
+        outer, self._stream.handle = self._stream.handle, stream or DEFAULT_STREAM
         try:
             yield
         finally:
             self._stream.handle = outer
             self._call("cuCtxPopCurrent")
 
+    def mark(self, stream: int) -> Hashable:
+        # The default stream is never destroyed, so its event can wait until another stream needs one.
+        return None if stream in (0, DEFAULT_STREAM) else self._recorded(stream)
+
+    def _recorded(self, stream: int) -> "_Event":
+        event = _Event(self._call("cuEventCreate", self._api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value))
+        weakref.finalize(event, self._destroy, event.handle).atexit = False
+        self._call("cuEventRecord", event.handle, stream)
+        return event
+
+    def _destroy(self, event: Any) -> None:
+        """The driver keeps it for the streams that are still waiting."""
+        with self.using():
+            self._call("cuEventDestroy", event)
+
+    def follow(self, mark: Any) -> None:
+        if mark is not None or self._stream.handle != DEFAULT_STREAM:
+            event = mark or self._recorded(DEFAULT_STREAM)
+            self._call("cuStreamWaitEvent", self._stream.handle, event.handle, 0)
+
     def allocate(self, size: int) -> int:
         if not 0 <= size < 2**62:
             raise MemoryError(f"unable to allocate {size} bytes on {self.name}")
-        return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
+        try:
+            return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
+        except MemoryError:
+            # The pool has freed memory back only once its stream has come that far.
+            self._free_retired()
+            self.wait(for_all_streams=True)
+            return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
 
     def free(self, address: int) -> None:
         self._call("cuMemFreeAsync", address, self._stream.handle)
+
+    def retire(self, address: int, size: int) -> None:
+        self._retired[address] = size
+        sizes = [*self._retired.values()]
+        if len(sizes) >= _MOST_RETIRED or sum(sizes) >= self._memory // _RETIRED_SHARE:
+            self._free_retired()
+
+    def _free_retired(self) -> None:
+        # What a finalizer or another thread retires from here on is not covered by the wait.
+        addresses = [address for address in [*self._retired] if self._retired.pop(address, None) is not None]
+        self.wait(for_all_streams=True)
+        for address in addresses:
+            self.free(address)
 
     def upload(self, address: int, source: int, size: int) -> None:
         self._call("cuMemcpyHtoDAsync", address, source, size, self._stream.handle)
@@ -136,6 +179,11 @@ class Gpu(Device):
         pointers = (ctypes.c_uint64 * count)(*range(slots, slots + 8 * count, 8))
         shape = blocks, 1, 1, threads, 1, 1
         self._call("cuLaunchKernel", function, *shape, 0, self._stream.handle, ctypes.addressof(pointers), 0)
+
+
+class _Event:
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
 
 
 class _Module:

@@ -16,7 +16,8 @@ from ..plan import BUFFER, Plan
 from . import memory
 from .call import Call, Loaded
 from .device import find_device
-from .memory import Resident
+from .libraries import library_of
+from .memory import Allocation, Resident
 
 
 @dataclass
@@ -58,7 +59,8 @@ class DeviceLauncher:
         lines.append(f"return {python_tuple(f'v{k}' for k in range(len(plan.outputs)))}")
         self.follow = source.function(["empty", "enter", "adopt", *source.inputs], lines, {"view": arrays.view})
 
-    def __call__(self, *inputs: Any, stream: int = 0) -> tuple[Any, ...]:
+    def __call__(self, *inputs: Any, stream: int | None = None) -> tuple[Any, ...]:
+        """By default it runs on the current stream of the inputs' library, if they have one."""
         residents = [each for each in inputs if isinstance(each, Resident)]
         device = residents[0].home if residents else find_device(self.backend)
         for resident in residents:
@@ -67,8 +69,12 @@ class DeviceLauncher:
                 raise DeviceError(f"an array is on {resident.home.name}, but the function runs on {wanted}")
         call = Call(self.loaded(device), self.callbacks(*inputs) if self.callbacks else ())
         arguments = [memory.ghost_of(each) if isinstance(each, Resident) else each for each in inputs]
-        run = _Run(self, call, arguments, stays=bool(residents))
-        with device.using(stream):
+        used = memory.allocations_of(residents)
+        run = _Run(self, call, arguments, used)
+        for written in (inputs[number] for number in self.plan.written):
+            if isinstance(written, Resident) and (library := library_of(type(written.original))):
+                library.note_write(written.original)
+        with memory.in_order(device, used, stream):
             try:
                 outputs = self.follow(run.empty, run.enter, run.adopt, *arguments)
             finally:
@@ -100,9 +106,9 @@ class _Backup:
 
 
 class _Run:
-    def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], stays: bool) -> None:
-        self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, stays
-        self.empty: Any = functools.partial(memory.empty_ghost, self.device) if stays else np.empty
+    def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], used: list[Allocation]) -> None:
+        self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, bool(used)
+        self.empty: Any = functools.partial(memory.empty_ghost, self.device, used) if used else np.empty
 
     def _address(self, array: np.ndarray, is_constant: bool = False) -> int:
         low, high = memory.bounds(array)

@@ -4,30 +4,46 @@ Their layout is kept as a ghost: an ndarray whose data pointer is a device addre
 compare its bounds, but must never read it, so ghosts do not leave this package.
 """
 
+import contextlib
 import weakref
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .device import Device
+from .device import DEFAULT_STREAM, Device
+from .libraries import Library
+
+
+class Loan(NamedTuple):
+    """Another library's memory, which `owner` keeps alive. `is_brief` if it is borrowed for one call."""
+
+    address: int
+    owner: object
+    library: Library | None
+    is_brief: bool
+
+
+@dataclass
+class Uses:
+    """What may still be using an allocation: our own work up to `marks`, and if it `is_lent`, any stream."""
+
+    marks: set[Hashable] = field(default_factory=set)
+    is_lent: bool = False
 
 
 class Allocation:
-    """Bytes on a device, which are freed when no ghost refers to them. With an `owner`, they are another's to free."""
+    """Bytes on a device, which are freed or given back when no ghost refers to them. New ones are made `in_order`."""
 
-    def __init__(self, device: Device, size: int, address: int | None = None, owner: object = None) -> None:
-        self.device, self.size = device, size
-        self.address = device.allocate(size) if address is None else address
-        # Set once another library may be using the bytes on a stream of its own.
-        self._is_lent = [False]
-        if address is None:
-            weakref.finalize(self, _free, device, self.address, self._is_lent).atexit = False
-        else:
-            weakref.finalize(self, _give_back, device, owner).atexit = False
-
-    def lend(self) -> None:
-        self._is_lent[0] = True
+    def __init__(self, device: Device, size: int, loan: Loan | None = None) -> None:
+        self.device, self.size, self.loan, self.uses = device, size, loan, Uses()
+        self.address = device.allocate(size) if loan is None else loan.address
+        if loan is None:
+            weakref.finalize(self, _free, device, self.address, size, self.uses).atexit = False
+        elif not loan.is_brief:
+            weakref.finalize(self, _give_back, device, loan, self.uses).atexit = False
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -39,17 +55,51 @@ class Allocation:
         return np.ndarray(shape, dtype, np.asarray(self), offset, strides)
 
 
-def _free(device: Device, address: int, is_lent: list[bool]) -> None:
+def _free(device: Device, address: int, size: int, uses: Uses) -> None:
     with device.using():
-        if is_lent[0]:
-            device.wait(for_all_streams=True)
+        if uses.is_lent:
+            return device.retire(address, size)
+        for mark in uses.marks:
+            device.follow(mark)
         device.free(address)
 
 
-def _give_back(device: Device, owner: object) -> None:
-    """`owner` is let go only once no kernel of ours is still to use its bytes."""
+def _give_back(device: Device, loan: Loan, uses: Uses) -> None:
+    """The owner is let go only once nothing is still to use its bytes."""
     with device.using():
-        device.wait()
+        for mark in uses.marks:
+            device.follow(mark)
+        device.wait(for_all_streams=uses.is_lent)
+
+
+@contextlib.contextmanager
+def in_order(device: Device, allocations: list[Allocation], stream: int | None = None) -> Iterator[None]:
+    """The work done meanwhile comes after all earlier uses of `allocations`, and before later ones, on any stream.
+
+    Add to the list those that are made meanwhile. For borrowed memory, the work counts as part of its library's current
+    stream. The first such stream is the one used, unless another is given.
+    """
+    libraries = dict.fromkeys(each.loan.library for each in allocations if each.loan)
+    theirs = [library.current_stream(device.ordinal) or DEFAULT_STREAM for library in libraries if library]
+    stream = stream or next(iter(theirs), DEFAULT_STREAM)
+    others, earlier = {*theirs} - {stream}, set().union(*(each.uses.marks for each in allocations))
+    with device.using(stream):
+        for mark in (*earlier, *map(device.mark, others)):
+            device.follow(mark)
+        try:
+            yield
+        finally:
+            mark = device.mark(stream)
+            for each in allocations:
+                each.uses.marks.add(mark)
+                each.uses.marks -= earlier - {mark}
+            for other in others:
+                with device.using(other):
+                    device.follow(mark)
+
+
+def allocations_of(arrays: Sequence["Resident"]) -> list[Allocation]:
+    return [found for array in arrays if (found := allocation_of(array._ghost)) is not None]
 
 
 def allocation_of(array: object) -> Allocation | None:
@@ -64,12 +114,15 @@ def bounds(array: np.ndarray) -> tuple[int, int]:
     return byte_bounds(array) if array.size else (0, 0)
 
 
-def empty_ghost(device: Device, shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> np.ndarray:
-    """Takes what `np.empty` does."""
+def empty_ghost(
+    device: Device, made: list[Allocation], shape: tuple[int, ...], dtype: np.dtype, order: Any = "C"
+) -> np.ndarray:
+    """Takes what `np.empty` does, and adds its allocation to `made`."""
     size = dtype.itemsize
     for extent in shape:
         size *= extent
-    return np.ndarray(shape, dtype, np.asarray(Allocation(device, size)), order=order)
+    made.append(Allocation(device, size))
+    return np.ndarray(shape, dtype, np.asarray(made[-1]), order=order)
 
 
 def download(device: Device, address: int, target: np.ndarray) -> None:
@@ -85,21 +138,22 @@ def download(device: Device, address: int, target: np.ndarray) -> None:
 
 
 class Resident:
-    """An array on a device, as a launcher takes and gives it."""
+    """An array on a device, as a launcher takes and gives it. It may stand for another library's `original`."""
 
-    __slots__ = ("__weakref__", "_ghost", "home")
+    __slots__ = ("__weakref__", "_ghost", "home", "original")
 
-    def __init__(self, device: Device, ghost: np.ndarray) -> None:
-        self.home, self._ghost = device, ghost
+    def __init__(self, device: Device, ghost: np.ndarray, original: Any = None) -> None:
+        self.home, self._ghost, self.original = device, ghost, original
 
     @classmethod
     def copy_of(cls, array: np.ndarray, device: Device) -> Self:
-        if array.dtype.kind not in "biufc":
+        if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
             raise TypeError(f"an array of {array.dtype} cannot be moved to {device.name}")
         dense = np.empty_like(array, array.dtype.newbyteorder("="), subok=False)
         dense[...] = array
-        with device.using():
-            memory = Allocation(device, dense.nbytes)
+        made: list[Allocation] = []
+        with in_order(device, made):
+            made.append(memory := Allocation(device, dense.nbytes))
             if dense.size:
                 device.upload(memory.address, dense.ctypes.data, dense.nbytes)
         return cls(device, memory.ghost(dense.dtype, dense.shape, dense.strides if dense.size else None, 0))
@@ -110,7 +164,7 @@ class Resident:
         if not ghost.size:
             return np.empty(ghost.shape, ghost.dtype)
         span = np.empty(high - low, np.uint8)
-        with self.home.using():
+        with in_order(self.home, allocations_of([self])):
             self.home.download(span.ctypes.data, low, span.size)
         return np.ndarray(ghost.shape, ghost.dtype, span, ghost.ctypes.data - low, ghost.strides)
 

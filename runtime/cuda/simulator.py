@@ -6,7 +6,7 @@ import ctypes
 import functools
 import mmap
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -49,6 +49,12 @@ class Simulator(Device):
     def using(self, stream: int = 0) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
+    def mark(self, stream: int) -> Hashable:
+        return None
+
+    def follow(self, mark: Hashable) -> None:
+        """Nothing is ever pending."""
+
     def allocate(self, size: int) -> int:
         if not 0 <= size < abi.ALLOCATION_START:
             raise MemoryError(f"unable to allocate {size} bytes on {self.name}")
@@ -72,6 +78,9 @@ class Simulator(Device):
         self._table[number] = 0
         del self._memory[number]
         self._freed.append(number)
+
+    def retire(self, address: int, size: int) -> None:
+        self.free(address)
 
     def _on_host(self, address: int, size: int) -> int:
         number, offset = self._find(address)

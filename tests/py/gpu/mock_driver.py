@@ -1,6 +1,7 @@
 """A CUDA driver over the simulator, at the level of its C interface, so that the real cuda-bindings is tested too.
 
-It is strict where the real one is. Calls need a current context, and a stream's work runs only once it is waited for.
+It is strict where the real one is. Calls need a current context, and a stream's work runs only once it is waited for,
+by the host or by an event. So work that lacks an order runs in the wrong one. It has two devices.
 """
 
 import collections
@@ -16,11 +17,13 @@ from mlir import ir
 from stepwell.passes.gpu import embed
 from stepwell.passes.gpu.simulator import simulator_object
 from stepwell.passes.target import find_target
+from stepwell.runtime.cuda.abi import ALLOCATION_SHIFT
 from stepwell.runtime.cuda.simulator import Simulator
 
 # From cuda.h.
 OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, INVALID_PTX, ILLEGAL_ADDRESS, UNKNOWN = 2, 100, 201, 218, 700, 999
 CAPABILITY_MAJOR, MEMORY_POOLS_SUPPORTED, RELEASE_THRESHOLD, ERROR_LOG, ERROR_LOG_SIZE = 75, 115, 4, 5, 6
+DISABLE_TIMING = 2
 CONTEXT, POOL, MEMORY = 0xC0, 0xB0, 1 << 30
 
 Handle = c_uint64
@@ -41,8 +44,9 @@ class Driver:
     def __init__(self, library):
         self.simulator, self.failures, self.calls, self.mistakes = Simulator(), {}, collections.Counter(), []
         self.attributes = {CAPABILITY_MAJOR: 9, MEMORY_POOLS_SUPPORTED: 1}
-        self.streams, self.launch_streams = collections.defaultdict(list), set()
-        self._contexts, self._twins, self._handles, self._kept = collections.Counter(), {}, [None], []
+        self.streams, self.launch_streams = collections.defaultdict(collections.deque), set()
+        self.homes = {}
+        self._contexts, self._twins, self._handles, self._kept = collections.defaultdict(list), {}, [None], []
         self._library = ctypes.CDLL(library)
         self._resolver = ctypes.CFUNCTYPE(c_uint64, c_char_p)(self._resolve)
         ctypes.c_void_p.in_dll(self._library, "resolve").value = ctypes.cast(self._resolver, ctypes.c_void_p).value
@@ -71,6 +75,19 @@ class Driver:
             self.mistakes.append(traceback.format_exc())
             return UNKNOWN
 
+    @property
+    def _device(self):
+        return self._contexts[threading.get_ident()][-1]
+
+    def _queue(self, stream):
+        """What 0 means depends on the bindings' settings."""
+        assert stream
+        return self.streams[self._device, stream]
+
+    def _own(self, address):
+        assert self.homes[address >> ALLOCATION_SHIFT] == self._device
+        return address
+
     def _handle(self, thing):
         self._handles.append(thing)
         return len(self._handles) - 1
@@ -85,7 +102,7 @@ class Driver:
 
     @takes(POINTER(c_int), needs_context=False)
     def cuDeviceGetCount(self, count):
-        count[0] = 1
+        count[0] = 2
 
     @takes(POINTER(c_int), c_int, needs_context=False)
     def cuDeviceGet(self, device, ordinal):
@@ -101,17 +118,16 @@ class Driver:
 
     @takes(POINTER(Handle), c_int, needs_context=False)
     def cuDevicePrimaryCtxRetain(self, context, device):
-        context[0] = CONTEXT
+        context[0] = CONTEXT + device
 
     @takes(Handle, needs_context=False)
     def cuCtxPushCurrent(self, context):
-        assert context == CONTEXT
-        self._contexts[threading.get_ident()] += 1
+        assert context in (CONTEXT, CONTEXT + 1)
+        self._contexts[threading.get_ident()].append(context - CONTEXT)
 
     @takes(POINTER(Handle))
     def cuCtxPopCurrent(self, context):
-        self._contexts[threading.get_ident()] -= 1
-        context[0] = CONTEXT
+        context[0] = CONTEXT + self._contexts[threading.get_ident()].pop()
 
     @takes(POINTER(Handle), c_int)
     def cuDeviceGetMemPool(self, pool, device):
@@ -127,32 +143,60 @@ class Driver:
         if size > MEMORY:
             return OUT_OF_MEMORY
         address[0] = self.simulator.allocate(size)
+        self.homes[address[0] >> ALLOCATION_SHIFT] = self._device
 
     @takes(c_uint64, Handle)
     def cuMemFreeAsync(self, address, stream):
-        self.streams[stream].append(lambda: self.simulator.free(address))
+        self._queue(stream).append(functools.partial(self.simulator.free, self._own(address)))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyHtoDAsync(self, address, source, size, stream):
-        self.streams[stream].append(lambda: self.simulator.upload(address, source, size))
+        self._queue(stream).append(functools.partial(self.simulator.upload, self._own(address), source, size))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyDtoHAsync(self, target, address, size, stream):
-        self.streams[stream].append(lambda: self.simulator.download(target, address, size))
+        self._queue(stream).append(functools.partial(self.simulator.download, target, self._own(address), size))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyDtoDAsync(self, target, address, size, stream):
-        self.streams[stream].append(lambda: self.simulator.copy(target, address, size))
+        self._queue(stream).append(functools.partial(self.simulator.copy, self._own(target), address, size))
 
     @takes(Handle)
     def cuStreamSynchronize(self, stream):
-        for work in self.streams.pop(stream, ()):
-            work()
+        queue = self._queue(stream)
+        while queue:
+            queue.popleft()()
 
     @takes()
     def cuCtxSynchronize(self):
-        for stream in list(self.streams):
-            self.cuStreamSynchronize(stream)
+        for device, stream in sorted(self.streams):
+            if device == self._device:
+                self.cuStreamSynchronize(stream)
+
+    @takes(POINTER(Handle), c_uint)
+    def cuEventCreate(self, event, flags):
+        assert flags == DISABLE_TIMING
+        event[0] = self._handle(lambda: None)
+
+    @takes(Handle, Handle)
+    def cuEventRecord(self, event, stream):
+        queue, reached = self._queue(stream), []
+        queue.append(lambda: reached.append(True))
+
+        def wait():
+            while not reached:
+                queue.popleft()()
+
+        self._handles[event] = wait
+
+    @takes(Handle, Handle, c_uint)
+    def cuStreamWaitEvent(self, stream, event, flags):
+        assert self._handles[event] and not flags
+        self._queue(stream).append(self._handles[event])
+
+    @takes(Handle)
+    def cuEventDestroy(self, event):
+        self._handles[event] = None
 
     @takes(POINTER(Handle), c_char_p, c_uint, POINTER(c_int), POINTER(c_uint64))
     def cuModuleLoadDataEx(self, module, image, count, options, values):
@@ -161,27 +205,28 @@ class Driver:
             assert log[ERROR_LOG_SIZE] > len(message)
             ctypes.memmove(log[ERROR_LOG], message, len(message))
             return INVALID_PTX
-        module[0] = self._handle(text)
+        module[0] = self._handle((text, self._device))
 
     @takes(Handle)
     def cuModuleUnload(self, module):
-        assert not any(self.streams.values())
+        assert not any(queue for (device, _), queue in self.streams.items() if device == self._device)
         self._handles[module] = None
 
     @takes(POINTER(Handle), Handle, c_char_p)
     def cuModuleGetFunction(self, function, module, name):
-        text, name = self._handles[module], name.decode()
+        (text, device), name = self._handles[module], name.decode()
         parameters, threads = re.search(rf"\.entry {name}\((.*?)\)\s*\.maxntid (\d+)", text, re.DOTALL).groups()
         declared = re.findall(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", parameters, re.MULTILINE)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
-        function[0] = self._handle((self.simulator.load(self._twins[text], [name])[0], sizes, int(threads)))
+        function[0] = self._handle((self.simulator.load(self._twins[text], [name])[0], sizes, int(threads), device))
 
     @takes(Handle, *[c_uint] * 7, Handle, POINTER(c_uint64), c_uint64)
     def cuLaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, stream, parameters, extra):
-        kernel, sizes, most_threads = self._handles[function]
+        kernel, sizes, most_threads, device = self._handles[function]
+        assert device == self._device
         assert blocks and 0 < threads <= most_threads and (by, bz, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
         slots = (c_uint64 * len(sizes))()
         for number, size in enumerate(sizes):
             ctypes.memmove(ctypes.addressof(slots) + 8 * number, parameters[number], size)
-        self.launch_streams.add(stream)
-        self.streams[stream].append(lambda: kernel(blocks, threads, ctypes.addressof(slots), len(sizes)))
+        self.launch_streams.add((device, stream))
+        self._queue(stream).append(lambda: kernel(blocks, threads, ctypes.addressof(slots), len(sizes)))

@@ -1,5 +1,6 @@
 """The checks that need a driver in the process, which can never be unloaded. test_gpu_driver.py runs this file."""
 
+import contextlib
 import gc
 import sys
 import threading
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from promise import assert_equal, assert_same_call
 from simulated import numbers
+from standins import cuda_torch, cupy
 
 import stepwell as sw
 from benchmarks.catalog import all_benchmarks, assert_agrees
@@ -27,8 +29,8 @@ def check_what_is_missing(driver):
     with pytest.raises(sw.DeviceError, match="compute capability 7"):
         sw.Tensor(numbers(3)).to("cuda")
     driver.attributes[mock_driver.CAPABILITY_MAJOR] = 9
-    with pytest.raises(sw.DeviceError, match="number 1 is missing: this machine has 1"):
-        sw.Tensor(numbers(3)).to("cuda:1")
+    with pytest.raises(sw.DeviceError, match="number 2 is missing: this machine has 2"):
+        sw.Tensor(numbers(3)).to("cuda:2")
 
 
 def check_programs(driver):
@@ -59,7 +61,98 @@ def check_tensors_stay_and_calls_do_not_wait(driver):
 def check_the_callers_stream(driver):
     graph = on_gpu(np.cumsum).lower(np.arange(99))
     assert_equal(graph.compiled()(np.arange(99), stream=7), (np.cumsum(np.arange(99)),))
-    assert 7 in driver.launch_streams
+    assert (0, 7) in driver.launch_streams
+
+
+@contextlib.contextmanager
+def on_stream(library, stream, device=0):
+    library.streams[device] = stream
+    yield
+    library.streams[device] = 0
+
+
+def waits_of(driver):
+    return [name for name in driver.calls if "Synchronize" in name or "Memcpy" in name]
+
+
+def check_a_librarys_current_stream_is_used_and_the_host_does_not_wait(driver):
+    compiled, x = sw.compile(lambda x: (x * 2, x.sum()), fullgraph=True), cupy.array(np.ones(300), "cuda")
+    compiled(x)
+    driver.calls.clear()
+    driver.launch_streams.clear()
+    with on_stream(cupy, 7):
+        doubled, total = compiled(compiled(x)[0])
+    assert (x.given_streams[0], x.given_streams[-1], driver.launch_streams, waits_of(driver)) == (1, 7, {(0, 7)}, [])
+    with on_stream(cupy, 7):
+        assert_equal([doubled.get(), total.get()], [np.full(300, 4.0), np.array(600.0)])
+
+
+def increment(x):
+    x += 1
+
+
+def check_two_libraries_streams_wait_for_each_other(driver):
+    def f(x, y):
+        x *= 2
+        y *= 2
+
+    x, y = cupy.array(np.ones(9), "cuda"), cuda_torch.array(np.ones(9), "cuda")
+    with on_stream(cupy, 7), on_stream(cuda_torch, 8):
+        sw.compile(increment, fullgraph=True)(y)
+        sw.compile(f, fullgraph=True)(x, y)
+        assert_equal([y.get(), x.get()], [np.full(9, 4.0), np.full(9, 2.0)])
+
+
+def check_a_tensor_is_ordered_across_streams_and_freed_after_its_last_use(driver):
+    x, add = cupy.array(np.ones(9), "cuda"), sw.compile(lambda a, b: a + b, fullgraph=True)
+    pending = sw.Tensor(np.ones(9)).to("cuda") * 3
+    with on_stream(cupy, 7):
+        wrapped = sw.Tensor(x)
+        result = add(wrapped, pending)
+    del pending
+    with find_device("cuda").using():
+        find_device("cuda").wait()
+    assert_equal(result.numpy(), np.full(9, 4.0))
+
+
+def check_a_consumers_stream_waits_and_its_memory_outlasts_its_work(driver):
+    compiled, out = sw.compile(np.copyto, fullgraph=True), cupy.array(np.zeros(9), "cuda")
+    pending = sw.Tensor(np.ones(9)).to("cuda") * 3
+    with on_stream(cupy, 7):
+        compiled(out, cupy.from_dlpack(pending.data))
+        del pending
+        gc.collect()
+        with find_device("cuda").using():
+            find_device("cuda").wait()
+        assert_equal(out.get(), np.full(9, 3.0))
+
+
+def check_lent_memory_is_freed_in_batches(driver):
+    compiled, x = sw.compile(lambda x: x + 1, fullgraph=True), cupy.array(np.zeros(3), "cuda")
+    compiled(x)
+    driver.calls.clear()
+    for _ in range(300):
+        x = compiled(x)
+    assert driver.calls["cuCtxSynchronize"] == 1 and driver.calls["cuMemFreeAsync"] >= 256
+    assert_equal(x.get(), np.full(3, 300.0))
+
+
+def check_two_devices(driver):
+    compiled = sw.compile(lambda x, y: (x * 2, y * 3))
+    first, second = (cuda_torch.array(numbers(5), name) for name in ("cuda:0", "cuda:1"))
+    driver.launch_streams.clear()
+    with on_stream(cuda_torch, 9, device=1):
+        results = compiled(first, second)
+        assert [each.__dlpack_device__() for each in results] == [(2, 0), (2, 1)]
+        assert_equal([each.get() for each in results], [numbers(5) * 2, numbers(5) * 3])
+    assert (0, 1) in driver.launch_streams and compiled.stats.breaks == 1
+    with on_stream(cuda_torch, 9, device=1):
+        assert_equal(sw.compile(np.exp, fullgraph=True)(second).get(), np.exp(numbers(5)))
+    assert (1, 9) in driver.launch_streams
+    with pytest.raises(sw.GraphBreakError, match="y is on cuda:1, but the graph runs on cuda"):
+        sw.compile(lambda x, y: x + y, fullgraph=True)(first, second)
+    with pytest.raises(sw.DeviceError, match="an array is on cuda"):
+        sw.Tensor(first) + sw.Tensor(second)
 
 
 def check_another_thread(driver):
@@ -86,8 +179,12 @@ def check_every_status(driver):
 def check_nothing_is_left(driver):
     sw.reset()
     gc.collect()
-    with find_device("cuda").using():
-        find_device("cuda").wait(for_all_streams=True)
+    for device in map(find_device, ("cuda", "cuda:1")):
+        with device.using():
+            # It frees what is retired before it gives up.
+            with pytest.raises(MemoryError):
+                device.allocate(2 * mock_driver.MEMORY)
+            device.wait(for_all_streams=True)
     assert driver.simulator.allocations == 0
     assert driver.calls["cuModuleUnload"]
 

@@ -1,0 +1,66 @@
+"""Runs around each call of a graph: it borrows the library's arrays, and hands it the results."""
+
+from typing import Any
+
+import numpy as np
+
+from ...dialects.types import bfloat16, is_bfloat16
+from ...runtime.cuda import dlpack
+from ...runtime.cuda.device import Device
+from ...runtime.cuda.libraries import Library, Torch, library_of
+from ...runtime.cuda.memory import allocation_of, ghost_of
+from ..device_array import DeviceArray, is_on_device
+from ..errors import DeviceError
+
+
+def borrowed(array: Any) -> DeviceArray | str | None:
+    """Its memory, with bfloat16 as bits; or why that cannot be had; or None if it is not on a CUDA device."""
+    try:
+        if not is_on_device(array):
+            return None
+    except ValueError:
+        # PyTorch has devices that DLPack has no number for.
+        return None
+    try:
+        device, ghost = dlpack.imported(array, is_brief=True)
+    except (BufferError, RuntimeError, DeviceError) as error:
+        return str(error)
+    if not is_bfloat16(ghost.dtype):
+        return DeviceArray(device, ghost, array)
+    is_torch = isinstance(library_of(type(array)), Torch)
+    return DeviceArray(device, ghost.view(np.uint16), array) if is_torch else "only PyTorch's bfloat16 is compiled"
+
+
+def handed(array: Any, library: Library, device: Device, holds_bfloat16: bool) -> Any:
+    """The library's own array. What is no array stands for a variable without a value."""
+    if type(array) is np.ndarray:
+        array = DeviceArray.copy_of(array, device)
+    if type(array) is not DeviceArray:
+        return array
+    if array.original is not None:
+        return array.original
+    ghost = ghost_of(array)
+    # Neither library has read-only arrays, and the stride of a single element means nothing.
+    strides = tuple(abs(stride) if n < 2 else stride for n, stride in zip(ghost.shape, ghost.strides, strict=True))
+    if isinstance(library, Torch) and min(strides, default=0) < 0:
+        raise ValueError("a PyTorch tensor cannot have a negative step: copy the reversed view")
+    memory = allocation_of(ghost)
+    assert memory is not None
+    dtype = bfloat16() if holds_bfloat16 else ghost.dtype
+    offset = ghost.ctypes.data - memory.address if ghost.size else 0
+    with library.selecting(device.ordinal):
+        return library.module.from_dlpack(DeviceArray(device, memory.ghost(dtype, ghost.shape, strides, offset)))
+
+
+def on_host(value: Any, copies: dict[Any, np.ndarray]) -> Any:
+    """A result that is NumPy's in plain Python. Those that share memory on the device share one of `copies`."""
+    if type(value) is not DeviceArray or not value.size:
+        return value.to_numpy() if type(value) is DeviceArray else value
+    ghost = ghost_of(value)
+    memory = allocation_of(ghost)
+    assert memory is not None
+    if memory not in copies:
+        copies[memory] = DeviceArray(value.home, np.asarray(memory)).to_numpy()
+    result = np.ndarray(ghost.shape, ghost.dtype, copies[memory], ghost.ctypes.data - memory.address, ghost.strides)
+    result.flags.writeable = ghost.flags.writeable
+    return result

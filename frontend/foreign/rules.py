@@ -1,0 +1,99 @@
+"""What operations on a library's arrays mean. They are traced as NumPy's, which is how CuPy defines its own."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from .. import numpy_ops
+from ..tracing import Array, Unsupported
+from ..tracing.traced import METHODS, leaves, map_leaves
+
+
+@dataclass(frozen=True, eq=False)
+class Theirs:
+    """A traced array that is the library's. One of bfloat16 holds its bits.
+
+    `is_paired` marks the values of PyTorch's `(values, indices)`, which only PyTorch can make as an object.
+    """
+
+    array: Any
+    is_bfloat16: bool = False
+    is_paired: bool = False
+
+
+def leave(what: str) -> NoReturn:
+    raise Unsupported(f"{what} is left to the array's own library")
+
+
+def arrays_of(tree: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.array if type(leaf) is Theirs else leaf, tree)
+
+
+def as_theirs(result: Any, operands: Any = (), is_bfloat16: bool = False) -> Any:
+    """An operand that comes back stays what it was. These libraries have 0-d arrays where NumPy has scalars."""
+    given = {id(arrays_of(leaf)): leaf for leaf in leaves(operands) if type(leaf) in (Theirs, Array)}
+
+    def wrapped(leaf: Any) -> Any:
+        if is_scalar(leaf):
+            return Theirs(numpy_ops.call(np.asarray, (leaf,), {}), is_bfloat16)
+        return given.get(id(leaf), Theirs(leaf, is_bfloat16)) if type(leaf) is Array else leaf
+
+    return map_leaves(wrapped, result)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, np.generic) or (type(value) is Array and value.is_scalar)
+
+
+def is_integer(item: Any) -> bool:
+    return getattr(item, "python_type", type(item)) is int or (
+        isinstance(item, Array | np.integer) and item.dtype.kind in "iu" and not item.ndim
+    )
+
+
+class Rules:
+    """CuPy's. Each method takes and gives `Theirs` for the library's arrays."""
+
+    # Whether NumPy's functions work on the library's arrays in plain Python.
+    has_numpy_functions: ClassVar[bool] = True
+    attributes: ClassVar[frozenset[str]] = frozenset(
+        ("T", "mT", "real", "imag", "shape", "ndim", "size", "dtype", "itemsize", "nbytes")
+    )
+
+    def has_method(self, name: str) -> bool:
+        return name in METHODS
+
+    def attribute(self, x: Theirs, name: str) -> Any:
+        if name not in self.attributes:
+            leave(f"the attribute {name}")
+        return as_theirs(getattr(x.array, name), x, x.is_bfloat16)
+
+    def method(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return as_theirs(getattr(x.array, name)(*arrays_of(args), **arrays_of(kwargs)), (x, args, kwargs))
+
+    def function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """One of NumPy's. Operators come as its ufuncs."""
+        return as_theirs(numpy_ops.call(function, arrays_of(args), arrays_of(kwargs)), (args, kwargs))
+
+    def index(self, index: Any) -> tuple[Any, ...]:
+        items = arrays_of(index if type(index) is tuple else (index,))
+        # A single element is a view too.
+        return items if any(item is ... for item in items) else (*items, ...)
+
+    def get(self, x: Theirs, index: Any) -> Any:
+        return as_theirs(x.array[self.index(index)], (), x.is_bfloat16)
+
+    def set(self, x: Theirs, index: Any, value: Any) -> None:
+        x.array[arrays_of(index)] = arrays_of(value)
+
+    def length(self, x: Theirs) -> Any:
+        return numpy_ops.call(len, (x.array,), {})
+
+    def number(self, x: Theirs, convert: Any) -> Any:
+        """`convert` is `bool`, `int`, `float`, `complex` or `operator.index`."""
+        if convert is bool:
+            return x.array.truth()
+        return numpy_ops.call(int if convert is operator.index and is_integer(x.array) else convert, (x.array,), {})

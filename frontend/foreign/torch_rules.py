@@ -1,0 +1,200 @@
+"""Where PyTorch's tensors differ from NumPy's arrays. NumPy's functions, which refuse them, keep NumPy's meaning."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...dialects.types import bfloat16
+from .. import numpy_ops
+from ..tracing import Array, Number, layout
+from ..tracing.traced import leaves, map_leaves
+from .rules import Rules, Theirs, arrays_of, as_theirs, is_integer, is_scalar, leave
+
+_SINGLE = np.dtype(np.float32)
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_PYTHON_RANKS = {bool: 0, int: 1, float: 2, complex: 3}
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
+_OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, *_COMPARISONS}
+# With up to so many arguments these neither write nor give views, and can work on a float32 copy of a bfloat16 tensor.
+_COMPUTING: dict[Any, int] = {np.where: 3, np.clip: 3}
+_COMPUTING |= dict.fromkeys((np.sum, np.mean, np.max, np.min, np.var, np.std, np.argmax, np.argmin, np.dot), 2)
+
+_REDUCTIONS = {"sum", "prod", "mean", "std", "var", "max", "min", "amax", "amin", "argmax", "argmin", "any", "all"}
+_REDUCTIONS |= {"cumsum", "cumprod"}
+_VIEWS = {"reshape", "ravel", "swapaxes", "transpose"}
+_WITHOUT_ARGUMENTS: dict[str, Any] = {"clone": ("copy", "K"), "flatten": ("reshape", -1)}
+_WITHOUT_ARGUMENTS |= {"squeeze": ("squeeze",), "item": ("item",)}
+# PyTorch has none of these.
+_NUMPY_METHODS = {"astype", "copy"}
+_KEYWORDS = {"dim": "axis", "axis": "axis", "keepdim": "keepdims", "keepdims": "keepdims"}
+
+
+def _converted(array: Any, convert: Any) -> Array:
+    return Array.of(convert(array.read_value()), layout.order_by_strides(array.steps))
+
+
+def _values(x: Any) -> Any:
+    """An array of bfloat16 is seen as float32."""
+    if type(x) is Theirs and x.is_bfloat16:
+        return _converted(x.array, lambda bits: bits.bitcast(bfloat16()).cast(_SINGLE))
+    return arrays_of(x)
+
+
+def _dtype(x: Any) -> np.dtype:
+    return bfloat16() if type(x) is Theirs and x.is_bfloat16 else arrays_of(x).dtype
+
+
+def _as(x: Any, dtype: np.dtype) -> Theirs:
+    """Any array or number, as a tensor of `dtype`."""
+    if type(x) is Theirs and _dtype(x) == dtype:
+        return x
+    if dtype.kind != "V":
+        return Theirs(numpy_ops.call(np.asarray, (_values(x), dtype), {}))
+    wide = _as(x, _SINGLE).array
+    return Theirs(_converted(wide, lambda value: value.cast(dtype).bitcast(np.uint16)), is_bfloat16=True)
+
+
+def _rank(dtype: np.dtype) -> int:
+    return _RANKS.get(dtype.kind, _RANKS["f"])
+
+
+def _computed_in(dtype: np.dtype) -> np.dtype:
+    return _SINGLE if _rank(dtype) == _RANKS["f"] and dtype.itemsize == 2 else dtype
+
+
+def _rounded(result: Any, dtype: np.dtype) -> Any:
+    """What was computed in float32 for tensors of `dtype`."""
+    return map_leaves(lambda x: _as(x, dtype) if type(x) is Theirs and _dtype(x) == _SINGLE else x, result)
+
+
+def _promoted(operands: Sequence[Any]) -> np.dtype:
+    """The highest kind decides. Within it, only tensors with axes do, if there are any."""
+    tensors = [x for x in operands if type(x) is Theirs]
+    rank = max(_rank(_dtype(x)) for x in tensors)
+    for number in (x for x in operands if type(x) is not Theirs):
+        if _PYTHON_RANKS.get(getattr(number, "python_type", type(number)), len(_RANKS)) > rank:
+            leave("an operator whose result is of no tensor's type")
+    highest = [x for x in tensors if _rank(_dtype(x)) == rank]
+    dtypes = {_dtype(x) for x in [x for x in highest if x.array.ndim] or highest}
+    is_odd = rank == _RANKS["c"] or any(dtype.kind in "uV" for dtype in dtypes)
+    if is_odd and len({*map(_dtype, tensors if rank == _RANKS["c"] else highest)}) > 1:
+        leave("an operator on tensors of these dtypes")
+    return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
+
+
+def _operator(ufunc: Any, operands: Sequence[Any]) -> Theirs:
+    operands = [x.item() if is_scalar(x) else x for x in operands]
+    dtype = _promoted(operands)
+    if ufunc is np.divide and _rank(dtype) < _RANKS["f"]:
+        leave("a division of integers")
+    if dtype.kind == "b" and ufunc in (np.floor_divide, np.remainder, np.power, np.left_shift, np.right_shift):
+        leave("this operator on booleans")
+    wide = _computed_in(dtype)
+    # In arithmetic on narrow floats, a number keeps the precision of float32.
+    is_rounded = [type(x) is Theirs or (ufunc in _COMPARISONS and wide != dtype) for x in operands]
+    values = [_as(_as(x, dtype), wide).array if flag else x for x, flag in zip(operands, is_rounded, strict=True)]
+    result: Theirs = _rounded(as_theirs(numpy_ops.call(ufunc, values, {})), dtype)
+    return result
+
+
+class TorchRules(Rules):
+    has_numpy_functions = False
+    attributes = frozenset(("T", "mT", "shape", "ndim"))
+
+    def has_method(self, name: str) -> bool:
+        return name in (*_REDUCTIONS, *_VIEWS, *_WITHOUT_ARGUMENTS, *_NUMPY_METHODS)
+
+    def attribute(self, x: Theirs, name: str) -> Any:
+        return replace(x, is_paired=False) if x.is_paired and name == "values" else super().attribute(x, name)
+
+    def method(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if name in _REDUCTIONS:
+            return self._reduced(x, name, args, kwargs)
+        if name in _WITHOUT_ARGUMENTS:
+            if args or kwargs:
+                leave(f"{name} with arguments")
+            name, *args = _WITHOUT_ARGUMENTS[name]
+        elif name == "transpose" and (len(args) == 2 or kwargs):
+            name = "swapaxes"
+        if x.is_bfloat16 and name in ("astype", "item"):
+            x = _as(x, _SINGLE)
+        if any(type(leaf) is Theirs for leaf in leaves((args, kwargs))):
+            leave(f"{name} with a tensor as an argument")
+        return as_theirs(getattr(x.array, name)(*args, **kwargs), x, x.is_bfloat16)
+
+    def _reduced(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        options: dict[str, Any] = dict(zip(("axis", "keepdims"), args, strict=False))
+        options |= {_KEYWORDS.get(key, ""): value for key, value in kwargs.items()}
+        axis, dtype, is_spread = options.get("axis"), _dtype(x), name in ("std", "var")
+        axes = [*axis] if isinstance(axis, tuple | list) else [axis] * (axis is not None)
+        is_plain = len(options) == len(args) + len(kwargs) and "" not in options and len(args) <= 2 - is_spread
+        if not is_plain or (axis is not None and not axes) or any(type(each) is not int for each in axes):
+            leave(f"{name} with these arguments")
+        if dtype.kind == "u":
+            leave(f"{name} of unsigned integers")
+        options |= {"axis": tuple(axes)} if type(axis) is list else {}
+        options |= {"ddof": 1} if is_spread else {}
+        wide = _as(x, _computed_in(dtype)).array
+        result = as_theirs(numpy_ops.call(getattr(np, name), (wide,), options))
+        result = _rounded(result, dtype) if wide.dtype != dtype else result
+        return replace(result, is_paired=True) if axes and name in ("max", "min") else result
+
+    def function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        operands = [leaf for leaf in leaves((args, kwargs)) if type(leaf) in (Theirs, Array) and not is_scalar(leaf)]
+        if function in _OPERATORS and kwargs.keys() <= {"out"} and all(type(x) is Theirs for x in operands):
+            result = _operator(function, args)
+            return self._updated(kwargs["out"][0], result) if kwargs else result
+        if not any(type(x) is Theirs and x.is_bfloat16 for x in operands):
+            return super().function(function, args, kwargs)
+        most_arguments = function.nin if isinstance(function, np.ufunc) else _COMPUTING.get(function, 0)
+        if len(args) > most_arguments or kwargs.keys() - {"axis", "keepdims", "ddof"}:
+            leave(f"{function.__name__} of bfloat16")
+        result = as_theirs(numpy_ops.call(function, map_leaves(_values, args), kwargs))
+        is_narrow = all(_dtype(x) == bfloat16() or _rank(_dtype(x)) < _RANKS["f"] for x in operands)
+        return _rounded(result, bfloat16()) if is_narrow else result
+
+    def _updated(self, target: Theirs, result: Theirs) -> Theirs:
+        if _rank(_dtype(result)) > _rank(_dtype(target)) or result.array.ndim > target.array.ndim:
+            leave("an update that does not fit its target")
+        self.set(target, ..., result)
+        return target
+
+    def index(self, index: Any) -> tuple[Any, ...]:
+        given = index if type(index) is tuple else (index,)
+        if any(
+            type(item) in (list, tuple, bool) or (type(item) is Theirs and _dtype(item).kind in "uV") for item in given
+        ):
+            leave("this kind of index")
+        # A 0-d tensor selects a view, as an int does.
+        items = [item.item() if type(item) is Array and is_integer(item) else item for item in arrays_of(given)]
+        has_array = any(type(item) is Array for item in items)
+        if (
+            has_array
+            and any(map(is_integer, items))
+            and not all(isinstance(item, Array | Number | int) for item in items)
+        ):
+            # PyTorch applies the integers first, which may order the axes otherwise.
+            leave("an index that has integers, tensors and slices")
+        return super().index(tuple(items))
+
+    def get(self, x: Theirs, index: Any) -> Any:
+        if x.is_paired and type(index) is not tuple:
+            return replace(x, is_paired=False) if type(index) is int and not index else leave("a part of this result")
+        return super().get(x, index)
+
+    def set(self, x: Theirs, index: Any, value: Any) -> None:
+        if any(step == 0 and extent != 1 for step, extent in zip(x.array.steps, x.array.extents, strict=True)):
+            leave("a write to an expanded tensor")
+        x.array[self.index(index)] = _as(value, bfloat16()).array if x.is_bfloat16 else _values(value)
+
+    def length(self, x: Theirs) -> Any:
+        return leave("a part of this result") if x.is_paired else super().length(x)
+
+    def number(self, x: Theirs, convert: Any) -> Any:
+        if x.is_paired:
+            leave("a part of this result")
+        return super().number(Theirs(_values(x).reshape(())), convert)
