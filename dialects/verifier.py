@@ -13,6 +13,8 @@ SIZES = "sw.sizes"
 OVERLAPS = "sw.overlaps"
 # On a function declaration: calls to it go back to the host, which knows the callee by this number.
 CALLBACK = "sw.callback"
+# On a declaration whose calls take the address of a C function, its arguments, and a buffer for its result.
+NATIVE = "sw.native"
 
 
 class IRError(Exception):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ..dialects import PRIMITIVES, IRError
-from ..dialects.verifier import CALLBACK
+from ..dialects.verifier import CALLBACK, NATIVE
 from . import abi, emit, lowlevel
 from .abi import ContextField
 from .aliasing import is_buffer
@@ -59,7 +59,8 @@ class ToLLVM(Pass):
 
 def _needs_context(function: ir.Operation) -> bool:
     attributes = function.attributes
-    return abi.KERNEL in attributes or CALLBACK in attributes or attributes["sym_name"].value in abi.BUILT_IN
+    is_marked = any(name in attributes for name in (abi.KERNEL, CALLBACK, NATIVE))
+    return is_marked or attributes["sym_name"].value in abi.BUILT_IN
 
 
 def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
@@ -202,6 +203,8 @@ class _Entry:
             _store_all([_widened(operand) for operand in operands], self.outgoing)
             (status,) = self._service(ContextField.CALLBACK, attributes[CALLBACK].value, self.outgoing, result="w")
             _exit_if(status.ne(0), abi.CALLBACK_RAISED)
+        elif NATIVE in attributes:
+            _call_native(call, *operands)
         elif abi.SUBROUTINE in attributes:
             _store_all(operands, self.outgoing)
             (status,) = emit.call(name, [self.context, self.outgoing, self.results], [emit.integer(32)])
@@ -232,6 +235,16 @@ class _Entry:
             run(0)
         else:
             (shared if count >= least_shared else alone)()
+
+
+def _call_native(call: ir.Operation, *operands: Val) -> None:
+    types = [str(operand.type) for operand in operands]
+    letter = {"memref<?xf64>": "d", "memref<?xi64>": "i"}.get(types[-1]) if len(types) > 1 else None
+    if letter is None or types[0] != "i64" or not {*types[:-1]} <= {"i64", "f64"}:
+        raise IRError.at(call, "must take an i64 address, i64 or f64 arguments, and a buffer of either for the result")
+    address, *arguments, cell = operands
+    (result,) = lowlevel.call_address(address.convert("llvm.inttoptr", emit.pointer()), *arguments, result=letter)
+    emit.create("memref.store", [result, cell, emit.as_index(0)])
 
 
 def _widened(value: Val) -> Val:

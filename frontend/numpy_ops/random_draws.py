@@ -13,6 +13,7 @@ from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.array import to_size
 from ..tracing.callbacks import call_back
 from ..tracing.number import python_type
+from . import scalar_draws
 from .axes import as_shape, normalize_axis, with_size
 from .conversion import as_array, is_ndarray
 from .table import RESOLVERS
@@ -132,6 +133,8 @@ def _draw(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if owner not in (np.random.Generator, np.random.RandomState):
         raise Unsupported(f"{owner.__name__}.{name} is not compiled")
     sample, shape, written = _RULES[name](*args, **kwargs)
+    if (drawn := scalar_draws.draw(name, generator, args, kwargs)) is not None:
+        return drawn
     shapes = [] if sample is None else [shape]
     return call_back(f"{owner.__name__}.{name}", getattr(owner, name), args, kwargs, sample, shapes, generator, written)
 

@@ -32,6 +32,10 @@ class Callback:
             raise_at(self.site, error)
 
 
+def bits_of(generator: Any) -> Any:
+    return generator._bit_generator
+
+
 class Calls(Deferring):
     """The callbacks of one call. `states` has the state that each generator had before its first draw."""
 
@@ -50,8 +54,7 @@ class Calls(Deferring):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        while self.locks:
-            self.locks.pop().release()
+        self._release()
         if self.interrupts:
             raise self.interrupts.pop().with_traceback(None) from None
 
@@ -67,8 +70,23 @@ class Calls(Deferring):
         if self._polls >= _POLLS_TO_LAND:
             raise self.interrupts[0]
 
+    def hold(self, generator: Any) -> None:
+        """Keep other threads from a generator until the call ends. All take locks in one order, or two might wait."""
+        if (lock := bits_of(generator).lock) not in self.locks:
+            wanted = sorted([*self.locks, lock], key=id)
+            self._release()
+            for each in wanted:
+                each.acquire()
+                self.locks.append(each)
+
+    def _release(self) -> None:
+        while self.locks:
+            self.locks.pop().release()
+
     def save_state(self, generator: Any) -> None:
         if generator not in self.states:
+            if self.locks:
+                self.hold(generator)
             is_legacy = isinstance(generator, np.random.RandomState)
             self.states[generator] = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
 

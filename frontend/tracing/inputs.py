@@ -42,6 +42,8 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
     entry.description = type(value).__name__
     entry.guards.append((f"type({entry.name}) is {recorder.constant_name(type(value))}", f"is {entry.description}"))
     if type(value) is DeviceArray:
+        if recorder.at_start:
+            raise Unsupported("an array on a device is first used after a loop that only the CPU can run")
         recorder.device = value.home
         entry.guards.append((f"{entry.name}.home is {recorder.constant_name(value.home)}", f"is on {value.device}"))
     if type(value) in (np.ndarray, DeviceArray):

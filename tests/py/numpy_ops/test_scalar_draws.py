@@ -1,0 +1,92 @@
+"""Scalar draws in loops are native calls, with NumPy's very numbers and the same generator afterwards."""
+
+import threading
+
+import numpy as np
+import pytest
+from promise import assert_equal
+
+import stepwell as sw
+from stepwell.frontend.tracing import hosting
+
+pytestmark = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older locks are not reentrant")
+
+COMMON = """random() uniform() uniform(-2,s) poisson(s) poisson(lam=40) normal(s,scale=2) normal(0,0.0) standard_normal()
+    exponential(s) standard_exponential()"""
+BOUNDS = "(5) (1) (-3,k+1) (2**32) (2**32+1) (low=-2**61,high=2**61) (k+1)"
+DRAWS = {
+    np.random.default_rng: [
+        *COMMON.split(),
+        *"""standard_cauchy() laplace(1,s) gumbel() logistic(s) rayleigh(s) chisquare(s) standard_t(3) lognormal(0,s)
+        standard_gamma(s) gamma(0.3,s) beta(s,0.5) geometric(0.1)""".split(),  # noqa: SIM905
+        *(f"integers{bounds}" for bounds in BOUNDS.split()),
+    ],
+    np.random.RandomState: [
+        *COMMON.split(),
+        *["rand()", "random_sample()", "randn()"],
+        *(f"randint{bounds}" for bounds in BOUNDS.split()),
+    ],
+}
+
+
+def state_of(rng):
+    return repr(rng.get_state(legacy=False) if type(rng) is np.random.RandomState else rng.bit_generator.state)
+
+
+@pytest.mark.parametrize("make", DRAWS)
+def test_each_kind(make, monkeypatch):
+    names = [f"d{k}" for k in range(len(DRAWS[make]))]
+    lines = [f"        {name} = rng.{draw}" for name, draw in zip(names, DRAWS[make], strict=True)]
+    source = "\n".join(["def f(rng, s, n):", "    for k in range(n):", *lines, f"    return {', '.join(names)}"])
+    exec(source, scope := {})
+    compiled, ours, theirs, entries = sw.compile(scope["f"]), make(7), make(7), []
+    save = hosting.Calls.save_state
+    monkeypatch.setattr(hosting.Calls, "save_state", lambda *args: entries.append(save(*args)))
+    for _ in range(2):
+        got, want = compiled(ours, np.float32(1.5), 301), scope["f"](theirs, np.float32(1.5), 301)
+        assert got == want and [*map(type, got)] == [*map(type, want)]
+        assert state_of(ours) == state_of(theirs)
+    assert (compiled.stats.graphs, compiled.stats.breaks) == (1, 0) and len(entries) < 100
+
+
+def test_the_global_generator_keeps_its_spare_normal_across_array_draws():
+    def walk(x):
+        np.random.seed(3)
+        for k in range(len(x)):
+            x[k] = np.random.randn() + np.random.randn(2)[1] * np.random.rand()
+        return np.random.normal()
+
+    ours, theirs = np.zeros(9), np.zeros(9)
+    assert (sw.compile(walk)(ours), ours.tolist()) == (walk(theirs), theirs.tolist())
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda rng, k: rng.normal(0, 5.0 - k), lambda rng, k: rng.integers(k, 6), lambda rng, k: rng.uniform(k, 5)]
+)
+def test_a_bad_parameter_raises_after_the_same_draws(draw):
+    def fill(out, rng):
+        for k in range(len(out)):
+            out[k] = draw(rng, k)
+
+    outcomes = []
+    for function in (sw.compile(fill), fill):
+        with pytest.raises(ValueError) as raised:
+            function(out := np.zeros(9), rng := np.random.default_rng(0))
+        outcomes.append((str(raised.value), out, rng.random()))
+    assert_equal(*outcomes)
+
+
+def test_threads_that_share_generators_lose_no_draw():
+    @sw.compile
+    def burn(a, b):
+        for _ in range(100_000):
+            a.random(), b.random()
+
+    a, b, expected = (np.random.default_rng(0) for _ in range(3))
+    workers = [threading.Thread(target=burn, args=pair, daemon=True) for pair in [(a, b), (b, a)] * 3]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join(60)
+    expected.random(600_000)
+    assert a.random() == b.random() == expected.random()
