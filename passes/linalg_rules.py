@@ -22,7 +22,6 @@ from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .polynomial import Size, dot
 from .scalar_ops import element_name, from_stored, stored_name, to_stored
-from .walk import users
 
 Indices = Sequence[Size]
 
@@ -55,8 +54,8 @@ class Elements:
 class Rules:
     """The method named after `op` takes its lowered operands, its parameters and its `result` type."""
 
-    def __init__(self, module: ir.Module, op: ir.Operation) -> None:
-        self.module, self.op = module, op
+    def __init__(self, module: ir.Module, op: ir.Operation, is_fusible: bool = False) -> None:
+        self.module, self.op, self.is_fusible = module, op, is_fusible
 
     def computed(self, result: ArrayType, at: Callable[[Indices], Expr]) -> Elements:
         if not result.shape:
@@ -65,17 +64,6 @@ class Rules:
         memory = Memory(None, stored_name(result.dtype), result.shape, is_tensor=True)
         write_nest(Nest(result.shape, (Store(memory, indices, to_stored(at(indices))),), ir.Location.current))
         return Elements.stored_in(memory, result.dtype)
-
-    def _may_fuse_product(self, result: ArrayType) -> bool:
-        """The promise allows an FMA in array code, for a product that has no other use."""
-        if self.op.name != "sw.mul" or not result.shape or result.dtype not in (np.float32, np.float64):
-            return False
-        user, *others = users(self.op.result) or [self.op]
-        is_sum = user.name == "sw.reduce" and user.attributes["kind"].value == "add"
-        # In `a * b - c * d`, equal products must cancel, so both are rounded.
-        makers = [getattr(operand.owner, "name", "") for operand in user.operands]
-        is_term = user.name == "sw.add" or (user.name == "sw.sub" and makers != ["sw.mul"] * 2)
-        return not others and (is_term or is_sum) and user.block == self.op.block
 
     def elementwise(self, *operands: Elements, result: ArrayType, **params: Any) -> Elements:
         name, dtype = self.op.name.removeprefix("sw."), operands[-1].dtype
@@ -93,7 +81,7 @@ class Rules:
                     return scalar_ops.lower("fma", terms, dtype)
             return scalar_ops.lower(name, arguments(indices), dtype, **params)
 
-        if self._may_fuse_product(result):
+        if self.is_fusible:
             return Elements(result.shape, dtype, at, factors=arguments)
         depth = 1 + max(operand.formula_depth for operand in operands)
         is_formula = name in _IN_FORMULAS and dtype in (np.int64, np.bool_) and (result.rank == 1 or name == "and")

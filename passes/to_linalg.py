@@ -10,6 +10,7 @@ from ..dialects import PRIMITIVES, ArrayType, IRError, decode
 from ..dialects.builder import checked_type
 from ..dialects.types import from_mlir
 from .base import Pass
+from .contraction import fusible_products
 from .linalg_rules import Elements, Rules
 from .nests import expr as ex
 from .nests import memories
@@ -55,6 +56,7 @@ class _Lowering:
         # Signedness is gone once the types change, so all that depends on it is read first.
         decoded = [(op, *decode(op)) for op in ops]
         dtypes = [[checked_type(operand).dtype for operand in operands] for _, operands, _ in decoded]
+        self.fusible = fusible_products(ops)
         self._lower_types()
         for (op, operands, params), operand_dtypes in zip(decoded, dtypes, strict=True):
             with ir.InsertionPoint(op), op.location:
@@ -95,7 +97,7 @@ class _Lowering:
 
     def _lower(self, op: ir.Operation, operands: list[Any], params: dict[str, Any]) -> None:
         primitive, params = PRIMITIVES[op.name], {key: self._size(value) for key, value in params.items()}
-        rules = Rules(self.module, op)
+        rules = Rules(self.module, op, is_fusible=any(result in self.fusible for result in op.results))
         if primitive.name == "alloc":
             memory = memories.allocate(ScalarEmitter(), stored_name(params["dtype"]), params["size"])
             op.result.replace_all_uses_with(memory.value)
