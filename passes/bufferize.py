@@ -3,6 +3,7 @@
 Upstream's one-shot bufferization would keep each tensor in row-major order, whatever order its inputs have.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from .nests.writer import write_nest
 from .polynomial import Size
 from .walk import blocks_of, body_of, find, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
 
-_LONG_ROW = 4096
+_LONG_ROW, _ENOUGH_TO_SHARE = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -213,6 +214,9 @@ def _loop_order(nest: Nest) -> list[int]:
     if (product := cost.find_contraction(nest)) is not None:
         return orientation.loop_order(nest, product)
     order = cost.loop_order(nest)
-    wide = [k for k in order if k not in nest.reduced and cost.typical(nest.extents[k]) >= _LONG_ROW]
+    kept = {k: cost.typical(nest.extents[k]) for k in order if k not in nest.reduced}
+    wide = [k for k, extent in kept.items() if extent >= _LONG_ROW]
+    if not wide and math.prod(kept.values()) >= _LONG_ROW:
+        wide = [k for k, extent in kept.items() if extent >= _ENOUGH_TO_SHARE][:-1]
     # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
     return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order

@@ -1,11 +1,14 @@
 """Whether accesses of nests get in each other's way."""
 
 import math
+from dataclasses import replace
 
 from .aliasing import Aliases, Effects
 from .nests.expr import Expr
-from .nests.nest import Nest, linear_strides, position
+from .nests.nest import Nest, linear_strides, position, stride_along
 from .polynomial import terms
+
+_FARTHEST_REACH = 8
 
 
 def effects_of_nest(nest: Nest) -> Effects:
@@ -29,6 +32,28 @@ def interferes(nest: Nest, store: Expr, access: Expr, aliases: Aliases) -> bool:
         return True
     # A tensor is made whole before anything else of it can be read, even an empty one.
     return store is not access and (store.payload.is_tensor or not _are_apart(nest, store, access))
+
+
+def reach(first: Nest, a: Expr, second: Nest, b: Expr, loop: int = 0) -> int | None:
+    """At most how many turns of `loop` lie between two nests' points that touch one element, if that is few.
+
+    The loops before it are at the same turn in both nests.
+    """
+    strides = [[stride_along(position(access), k) for k in range(loop + 1)] for access in (a, b)]
+    stride = strides[0][loop]
+    if a.payload.root is not b.payload.root or strides[0] != strides[1] or stride is None:
+        return None
+    one, other = (
+        replace(nest, extents=(1,) * (loop + 1) + nest.extents[loop + 1 :]).bounds(position(access))
+        for nest, access in ((first, a), (second, b))
+    )
+    if one is None or other is None or not first.is_natural(stride - 1):
+        return None
+    spans = one[1] - other[0], other[1] - one[0]
+    for turns in range(_FARTHEST_REACH + 1):
+        if all(first.is_natural((turns + 1) * stride - span - 1) for span in spans):
+            return turns
+    return None
 
 
 def _are_apart(nest: Nest, a: Expr, b: Expr) -> bool:

@@ -56,7 +56,7 @@ def _fuse_block(block: ir.Block, aliases: Aliases) -> None:
         if outside := [place for place in holders if place not in nests]:
             needed_at[store.memory] = min(outside)
     inlined = _Inliner(nests, others, needed_at, aliases).run()
-    for place, nest in merge_siblings(inlined, others, needed_at, aliases).items():
+    for place, nest in merge_siblings(inlined, others, needed_at, places, aliases).items():
         with ir.InsertionPoint(ops[place]):
             write_nest(nest)
 

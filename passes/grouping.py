@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from .aliasing import Aliases, Effects, effects_of
-from .dependence import effects_of_nest, may_touch
+from .dependence import effects_of_nest, may_touch, reach
 from .nests import cost
 from .nests import expr as ex
 from .nests.expr import Expr
 from .nests.nest import Nest
 from .nests.reader import GENERIC, read_nest_on_buffers
 from .walk import ops_in
+from .write_back import WriteBack, find_write_back
 
 _MOST_MEMBERS, _MOST_OPEN = 24, 8
 
@@ -23,6 +24,12 @@ class Group:
     nests: list[Nest]
     depth: int
     effects: Effects
+    write_back: WriteBack | None = None
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        nests = [*self.nests, self.write_back.copy] if self.write_back else self.nests
+        return [op for nest in nests for op in nest.ops]
 
 
 def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
@@ -35,6 +42,10 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
             effects = effects_of_nest(nest)
             group = Group([nest], _own_depth(nest), effects)
             blocking = [other for other in movable if aliases.conflict(other.effects, effects)]
+            if len(blocking) == 1 and blocking[0].depth and (back := find_write_back(blocking[0].nests, nest, aliases)):
+                blocking[0].depth, blocking[0].write_back = 1, back
+                movable.remove(blocking[0])
+                continue
             sharing = [other for other in movable if other not in blocking and _share_an_operand(other, nest)]
             for other in blocking[::-1] + sharing[::-1]:
                 if depth := _shared_depth(other, group, aliases):
@@ -95,4 +106,6 @@ def _stay_in_tile(writer: Nest, store: Expr, other: Nest, access: Expr, depth: i
         return True
     loops = [k for k in range(writer.rank) if store.dims >> k & 1]
     spans_tile = loops[:depth] == list(range(depth))
-    return store is access and spans_tile and all(writer.extents[k] == other.extents[k] for k in loops)
+    if store is access and spans_tile and all(writer.extents[k] == other.extents[k] for k in loops):
+        return True
+    return spans_tile and all(reach(writer, store, other, access, k) == 0 for k in range(depth))

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+from mlir import ir
+
 from .aliasing import Aliases, Effects
 from .dependence import effects_of_nest, interferes
 from .nests import cost
 from .nests import expr as ex
 from .nests.expr import Memory, Rewriter
 from .nests.nest import Nest
+from .walk import producer
 
 # Expressions are rewritten by recursion, and LLVM's time grows faster than a kernel does.
 DEEPEST = 90
@@ -15,9 +18,13 @@ _MOST_STORES, _MOST_NODES, _FARTHEST = 8, 500, 24
 
 
 def merge_siblings(
-    nests: dict[int, Nest], others: dict[int, Effects], needed_at: dict[Memory, int], aliases: Aliases
+    nests: dict[int, Nest],
+    others: dict[int, Effects],
+    needed_at: dict[Memory, int],
+    places: dict[ir.Operation, int],
+    aliases: Aliases,
 ) -> dict[int, Nest]:
-    """`nests` and the `others` with effects are keyed by their place in a block; a merged nest takes the later."""
+    """`nests` and the `others` with effects are keyed by their `places` in a block. A merged nest takes either."""
     merged: dict[int, Nest] = {}
     for place, nest in nests.items():
         for earlier in list(merged)[: -_FARTHEST - 1 : -1]:
@@ -25,7 +32,11 @@ def merge_siblings(
             if both is not None and _can_wait(earlier, place, merged, others, needed_at, aliases):
                 del merged[earlier]
                 nest = both
-        merged[place] = nest
+            elif both is not None and _can_start(nest, place, earlier, merged, others, places, aliases):
+                merged[earlier] = both
+                break
+        else:
+            merged[place] = nest
     return _without_unread_tensors(merged, set(needed_at))
 
 
@@ -56,6 +67,33 @@ def _can_wait(
     effects = effects_of_nest(nests[place])
     passed = [*map(effects_of_nest, between), *(each for other, each in others.items() if place < other < until)]
     return not effects or not any(aliases.conflict(effects, each) for each in passed)
+
+
+def _can_start(
+    nest: Nest,
+    place: int,
+    sooner: int,
+    nests: dict[int, Nest],
+    others: dict[int, Effects],
+    places: dict[ir.Operation, int],
+    aliases: Aliases,
+) -> bool:
+    """As `x.max()` can with `x.min()`, though the first result is used before the second is asked for."""
+    between = [each for other, each in nests.items() if other > sooner]
+    made = {store.memory for each in between for store in each.stores}
+    if not nest.reduced or any(load.payload in made for load in nest.loads):
+        return False
+    sizes = [*nest.extents, *(size for access in nest.accesses for size in access.payload.shape or ())]
+    nodes = ex.nodes([*nest.nodes, *map(ex.index, sizes)])
+    earlier = {store.memory for each in nests.values() for store in each.stores if store.memory.is_tensor}
+    values = [node.payload for node in nodes if node.name == "outer"]
+    values += [load.payload.value for load in nest.loads if load.payload not in earlier]
+    if any(places.get(producer(value), -1) > sooner for value in values):
+        return False
+    effects = effects_of_nest(nest)
+    passed = [*map(effects_of_nest, between), *(each for other, each in others.items() if sooner < other < place)]
+    # A check may be what keeps its loads in bounds.
+    return not any(each.stops or aliases.conflict(effects, each) for each in passed)
 
 
 def _aligned(first: Nest, second: Nest) -> Nest | None:

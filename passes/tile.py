@@ -52,7 +52,7 @@ class Tile(Pass):
                 aliases = Aliases(function)
                 groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
                 for group in (group for group in groups if group.depth):
-                    last = max((nest.ops[-1] for nest in group.nests), key=_ProgramOrder)
+                    last = max(group.ops, key=_ProgramOrder)
                     with ir.InsertionPoint(last), last.location:
                         _Tiling(group, target).apply(is_crowded=len(groups) > _MOST_INLINE_GROUPS)
             remove_unused(function)
@@ -72,7 +72,7 @@ class _Tiling:
     def __init__(self, group: Group, target: Target) -> None:
         self.group, self.target = group, target
         self.nests, self.most_depth = group.nests, group.depth
-        if len(self.nests) == 1 and not cost.find_contraction(self.nests[0]):
+        if len(self.nests) == 1 and not cost.find_contraction(self.nests[0]) and not group.write_back:
             nest = self.nests[0].flattened().collapsed()
             self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
         self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
@@ -100,7 +100,7 @@ class _Tiling:
 
     def _temporaries(self) -> list[Memory]:
         """The buffers that are allocated for this group alone, and that each tile uses only its own rows of."""
-        ops = {op for nest in self.group.nests for op in nest.ops}
+        ops = set(self.group.ops)
         accesses = [access for nest in self.nests for access in nest.accesses]
         found = []
         for memory in dict.fromkeys(place.payload for nest in self.nests for place in nest.places):
@@ -121,6 +121,8 @@ class _Tiling:
             least = ex.greatest(ex.ceil_quotient(extent, _MOST_PARTIALS), _LEAST_ROWS_PER_PARTIAL)
         else:
             least = 1
+        if self.group.write_back:
+            least = ex.greatest(least, self.group.write_back.tile_rows(self.target.l2_bytes))
         if cut := [(nest, found) for nest, found in self.products if axis in (found.row, found.column)]:
             holder, found = cut[0]
             tile = register_tile(found.right.type, holder.extents[found.column], self.target)
@@ -143,7 +145,7 @@ class _Tiling:
     def apply(self, is_crowded: bool) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
         if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
-            if is_crowded and work >= _WORK_OF_A_CALL:
+            if is_crowded and work >= _WORK_OF_A_CALL and not self.group.write_back:
                 self._as_one_task()
             return
         rows, extent = self._rows(), self.extents[self.depth - 1]
@@ -159,13 +161,19 @@ class _Tiling:
         task_work = (
             min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
         )
-        loop = _forall(emitter, tasks, least_shared=max(2, _SHARED_WORK // task_work))
-        with ir.InsertionPoint.at_block_terminator(block := body_of(loop)):
+        back, least_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
+        sides = back.side_buffers(tasks) if back else []
+        with ir.InsertionPoint.at_block_terminator(block := body_of(_forall(emitter, tasks, least_shared))):
             task = ex.size_of(block.arguments[0])
-            self._write_tile(self._origin(task, tiles, rows), rows, partials, task)
+            self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
+        if back:
+            # As widely shared as the tiles were, so that each row stays with its thread.
+            with ir.InsertionPoint.at_block_terminator(block := body_of(_forall(emitter, tasks, least_shared))):
+                task = ex.size_of(block.arguments[0])
+                write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
         for partial in partials.values():
             write_nest(partial.total)
-        ex.discard(*(op for nest in self.group.nests for op in nest.ops))
+        ex.discard(*self.group.ops)
 
     def _as_one_task(self) -> None:
         with ir.InsertionPoint.at_block_terminator(body_of(_forall(ScalarEmitter(), 1, least_shared=2))):
@@ -186,11 +194,16 @@ class _Tiling:
         *others, last = [task, *reversed(indices)]
         return [*others, last * rows]
 
-    def _write_tile(self, origin: list[Size], rows: Size, partials: dict[Expr, "_Partial"], task: Size) -> None:
-        emitter, axis = ScalarEmitter(), self.depth - 1
-        extent = self.extents[axis]
+    def _length(self, first: Size, rows: Size) -> Size:
+        extent = self.extents[self.depth - 1]
         is_even = isinstance(extent, int) and isinstance(rows, int) and extent % rows == 0
-        length = rows if is_even else ex.size_of(emitter.size(ex.least(rows, extent - origin[axis])).value)
+        return rows if is_even else ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
+
+    def _write_tile(
+        self, origin: list[Size], rows: Size, partials: dict[Expr, "_Partial"], sides: list[Memory], task: Size
+    ) -> None:
+        emitter, axis = ScalarEmitter(), self.depth - 1
+        length = self._length(origin[axis], rows)
         scratch = {
             memory: memories.allocate_dense(emitter, memory.element, [rows, *(memory.shape or ())[self.depth :]])
             for memory in self._temporaries()
@@ -207,6 +220,9 @@ class _Tiling:
             tile = replace(nest, stores=stores, extents=(*[1] * axis, length, *nest.extents[self.depth :]))
             tile = tile.rewritten(shift).rewritten(Rewriter(localised)).flattened()
             write_nest(tile.permuted(range(axis, nest.rank)))
+        if back := self.group.write_back:
+            for copy in (back.inner_rows(origin[0], length), back.saving(sides, task, origin[0], length)):
+                write_nest(copy.rewritten(Rewriter(localised)).flattened())
 
 
 def _even_rows(extent: int, wanted: int, unit: int) -> int:

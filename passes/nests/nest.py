@@ -128,7 +128,7 @@ class Nest:
                 return None
             whole, rest = divide(*node.sizes)
             bounds = self.bounds(rest)
-            is_remainder = bounds and self._is_natural(bounds[0]) and self._is_natural(node.sizes[1] - 1 - bounds[1])
+            is_remainder = bounds and self.is_natural(bounds[0]) and self.is_natural(node.sizes[1] - 1 - bounds[1])
             return ex.index(whole) if is_remainder else None
 
         return self.rewritten(Rewriter(simplified)) if any(node.name == "quotient" for node in self.nodes) else self
@@ -139,17 +139,30 @@ class Nest:
         if (strides := linear_strides(size, self.rank)) is None:
             return None
         for stride, extent in zip(strides, self.extents, strict=True):
-            if self._is_natural(stride):
+            if self.is_natural(stride):
                 high += stride * (extent - 1)
-            elif self._is_natural(-stride):
+            elif self.is_natural(-stride):
                 low += stride * (extent - 1)
             else:
                 return None
         return low, high
 
-    def _is_natural(self, size: Size) -> bool:
-        lengths = {lone_atom(extent) for extent in self.extents}
-        return all(factor > 0 and lengths.issuperset(monomial) for monomial, factor in terms(size).items())
+    def is_natural(self, size: Size) -> bool:
+        """Whether `size` is surely not negative where the nest has a point, and so no extent below 1."""
+        return _is_natural(size, [extent for extent in self.extents if not isinstance(extent, int)])
+
+
+def _is_natural(size: Size, extents: list[Size]) -> bool:
+    lengths = set(map(lone_atom, extents))
+    if all(factor > 0 and lengths.issuperset(monomial) for monomial, factor in terms(size).items()):
+        return True
+    if isinstance(size, int):
+        return False
+    for extent in extents:
+        whole, rest = divide(size, extent - 1)
+        if whole != 0:
+            return _is_natural(whole, extents) and _is_natural(rest, extents)
+    return False
 
 
 def dense_strides(shape: Sequence[Size]) -> list[Size]:

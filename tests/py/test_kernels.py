@@ -324,3 +324,13 @@ module {
   }
 }""",
     )
+
+
+def test_reductions_of_one_array_share_a_pass_though_their_results_are_used_between():
+    def spread(x):
+        low = x.min() * 2
+        return x.max() - low, (x - low).sum()
+
+    x = whole_numbers(1000)
+    assert_exact(spread, x)
+    assert compiled(spread).lower(x).ir("linalg").count("linalg.generic") == 2
