@@ -35,6 +35,7 @@ def view(
     strides = tuple(step * unit for step in steps)
     span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)
     is_alike = may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start)
+    is_alike &= type(memory) is not np.memmap
     if is_alike and all(n < 2 or a == b for n, a, b in zip(shape, strides, memory.strides, strict=True)):
         return memory
     result = np.ndarray(shape, dtype, span, 0 if 0 in shape else offset * unit, strides if 0 not in shape else None)

@@ -189,7 +189,7 @@ def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterat
     labels = graph.guards([source.label for source in cx.inputs])
     marked = graph.guards([f"\0{number}\0" for number in range(len(names))])
     subjects = [[*map(int, mark.split("\0")[1::2])] or [0] for mark, _ in marked]
-    arrays = {number for number, source in enumerate(cx.inputs) if is_a(source.value, np.ndarray)}
+    arrays = {number for number, source in enumerate(cx.inputs) if type(source.value) is np.ndarray}
     # A guard that compares an array's size with a number relies on the array's type.
     mixed = {number for numbers in subjects if not arrays.issuperset(numbers) for number in numbers}
     for (condition, reason), (spelled, _), numbers in zip(graph.guards(names), labels, subjects, strict=True):
@@ -283,7 +283,7 @@ def _left_to_python(failure: _Failure, raises: bool) -> Segment:
     if raises:
         # The graph was never finished, so it has no guards of its own.
         for source in cx.inputs:
-            if type(array := source.value) in (np.ndarray, DeviceArray):
+            if type(array := source.value) in (np.ndarray, np.memmap, DeviceArray):
                 layout = guards.constant((array.dtype, array.shape, array.strides, array.flags.writeable))
                 guards.require(f"{guards.constant(_layout)}({guards.typed(source)}) == {layout}", "is the same")
             elif is_atom(array) and is_a(array, (int, float, complex, np.generic)):

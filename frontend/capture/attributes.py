@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiled import CompiledFunction
-from ..tracing import UNBOUND, Either, Traced
+from ..tracing import UNBOUND, Either, Traced, memmaps
+from ..tracing.array import OF_MEMMAPS
 from . import constants, outside
 from .guards import Outside
 from .signals import Raised, refuse
@@ -238,6 +239,8 @@ def _member(value: Any, name: str) -> Any:
 
 
 def _of_traced(cx: "Context", value: Any, name: str) -> Any:
+    if name in (*OF_MEMMAPS, "__class__") and np.memmap in memmaps.classes_of(value):
+        refuse(f"memmap.{name}")
     members = [_member(case, name) for case in (value.cases if is_a(value, Either) else [value])]
     if all(member is UNBOUND for member in members):
         cx.throw(AttributeError)

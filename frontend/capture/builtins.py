@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import numpy_ops, tree
 from ..controls import graph_break
-from ..tracing import UNBOUND, Either, Traced, Unsupported
+from ..tracing import UNBOUND, Either, Traced, Unsupported, memmaps
 from . import (
     attributes,
     calls,
@@ -331,7 +331,10 @@ def _by_type(cx: "Context", value: Any, function: Callable[[type], Any]) -> Any:
         cx.guards.typed(source)
         return function(type(source.value))
     if is_a(value, Either):
-        return cx.trace(value.map, lambda case: function(type_of(case)))
+        return cx.trace(value.map, lambda case: _by_type(cx, case, function))
+    if np.memmap in (classes := memmaps.classes_of(value)):
+        first, *others = map(function, classes)
+        return refuse("asking whether this array is a memmap") if any(other != first for other in others) else first
     return function(foreign.class_of(value) if type(value) is Foreign else type_of(value))
 
 

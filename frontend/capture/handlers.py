@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...runtime.cuda.abi import CPU
 from ..bytecodes.versions import Handler
 from ..tracing import UNBOUND, Unsupported, landings
 from ..transforms import stack
@@ -35,7 +34,7 @@ def are_reachable(cx: "Context") -> bool:
         return False
     graph, growing = cx.graph, dict(cx.notes.growing)
     must_be = cx.catches(KeyboardInterrupt)
-    if graph.has_declared_sizes or stack.active() or graph.device or graph.options.backend not in (None, CPU):
+    if stack.active() or not graph.is_for_cpu_calls:
         if must_be:
             raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
         return False

@@ -70,7 +70,7 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     value, cls, guards = source.value, type(source.value), cx.guards
     if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
         return _number(cx, source)
-    if cls is np.ndarray or cls is DeviceArray:
+    if cls is np.ndarray or cls is DeviceArray or (cls is np.memmap and cx.graph.is_for_cpu_calls):
         return _canonical(cx, source, _array)
     if value is None or is_a(value, np.ufunc):
         guards.same(source)

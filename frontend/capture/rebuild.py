@@ -5,10 +5,12 @@ import itertools
 import types
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..foreign.exchange import on_host
-from ..tracing import UNBOUND, UNUSED, Traced
+from ..tracing import UNBOUND, UNUSED, Array, Traced, memmaps
 from . import foreign, growing, iterators
-from .signals import Rewind
+from .signals import Opaque, Rewind
 from .values import (
     DESCRIPTORS,
     Alternatives,
@@ -59,6 +61,8 @@ class Rebuilder:
         if is_a(value, Traced) and foreign.brings_results_home(self.cx):
             copies = self._assign(on_host, "{}")
             return self._assign(value, f"{self.constant(on_host)}({self._output(value)}, {copies})")
+        if is_a(value, Traced) and np.memmap in memmaps.classes_of(value):
+            return self._memmap(value)
         if is_a(value, Traced):
             return self._remember(value, self._output(value))
         if is_a(value, Holder):
@@ -73,6 +77,12 @@ class Rebuilder:
         return self._assign(
             value, items if type(value) is tuple else f"tuple.__new__({self.constant(type(value))}, {items})"
         )
+
+    def _memmap(self, value: Any) -> str:
+        if type(value) is not Array or value.classes != memmaps.MEMMAP:
+            raise Opaque("an array that may or may not be a memmap outlives the graph")
+        files = ", ".join(self.cx.guards.name(each) for each in self.cx.inputs if type(each.value) is np.memmap)
+        return self._assign(value, f"{self.constant(memmaps.restored)}({self._output(value)}, {files})")
 
     def sequence(self, values: Any) -> str:
         return f"({''.join(f'{self.expression(value)}, ' for value in values)})"

@@ -15,7 +15,6 @@ import numpy as np
 from ...dialects.types import INT64
 from ...dialects.verifier import NATIVE
 from ...passes.target import find_target
-from ...runtime.cuda.abi import CPU
 from ...runtime.loader import CodeObject
 from .. import caching
 from ..tracing import Array, Number, checks
@@ -107,9 +106,8 @@ def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, An
 
 def _is_worthwhile() -> bool:
     recorder = current()
-    is_native = recorder.device is None and recorder.options.backend in (None, CPU) and not recorder.has_declared_sizes
     is_in_loop = any(scope.is_loop for scope in recorder.scope.outward())
-    return is_native and is_in_loop and recorder.takes_fallbacks and not stack.active()
+    return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not stack.active()
 
 
 def _bound(function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:

@@ -1,11 +1,14 @@
 """The table of functions that can be traced. Each is a short composition of primitives, or of other entries."""
 
+import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ..tracing import memmaps
 from ..tracing.either import for_each_case
 from ..tracing.outcomes import Unsupported
 from ..tracing.recorder import current
@@ -45,7 +48,10 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[Implemen
 
 def attribute(name: str) -> Callable[[Implementation], Implementation]:
     def register(getter: Implementation) -> Implementation:
-        ATTRIBUTES[name] = getter
+        def get(args: Sequence[Any], kwargs: Any) -> Any:
+            return getter(*args)
+
+        ATTRIBUTES[name] = lambda array: memmaps.traced(operator.attrgetter(name), (array,), {}, get)
         return getter
 
     return register
@@ -66,6 +72,12 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def _trace(
+    function: Any, implementation: Callable[..., Any] | None, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    return memmaps.traced(function, args, kwargs, functools.partial(_trace_plain, function, implementation, name))
+
+
+def _trace_plain(
     function: Any, implementation: Callable[..., Any] | None, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     try:

@@ -18,6 +18,8 @@ from .traced import ATTRIBUTES, METHODS, Traced
 from .value import Shape, Value, as_size, part_count, real_dtype
 
 Transform = Callable[[Value], Value]
+PLAIN: tuple[type, ...] = (np.ndarray,)
+OF_MEMMAPS = ("_mmap", "filename", "flat", "flush", "mode", "offset")
 
 
 def _whole(value: Value) -> Value:
@@ -27,10 +29,11 @@ def _whole(value: Value) -> Value:
 class Array(Traced):
     """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
 
-    `from_root` makes the same view of the storage's tensor, for as long as it has one.
+    `from_root` makes the same view of the storage's tensor, for as long as it has one. The real array is of one of
+    `classes`, which only `memmaps` tells apart.
     """
 
-    __slots__ = ("dtype", "extents", "from_root", "is_scalar", "offset", "steps", "storage", "writeable")
+    __slots__ = ("classes", "dtype", "extents", "from_root", "is_scalar", "offset", "steps", "storage", "writeable")
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Array(Traced):
         self.from_root = from_root
         self.writeable = writeable
         self.is_scalar = False
+        self.classes = PLAIN
 
     @staticmethod
     def of(value: Value, order: Sequence[int] | None = None) -> "Array":
@@ -67,6 +71,12 @@ class Array(Traced):
     def empty(extents: Sequence[Size], dtype: np.dtype, order: Sequence[int] | None = None) -> "Array":
         storage = OwnStorage(extents, dtype, range(len(extents)) if order is None else order, None)
         return Array(storage, dtype, extents, storage.strides)
+
+    def of_classes(self, classes: tuple[type, ...]) -> "Array":
+        """Another object for the same view."""
+        twin = Array(self.storage, self.dtype, self.extents, self.steps, self.offset, self.from_root, self.writeable)
+        twin.classes = classes
+        return twin
 
     @property
     def python_type(self) -> type:
@@ -213,6 +223,8 @@ class Array(Traced):
         return Number.of(self.only_value().cast(BOOL))
 
     def __getattr__(self, name: str) -> Any:
+        if name in OF_MEMMAPS and self.classes != PLAIN:
+            raise Unsupported(f"memmap.{name} is not compiled")
         if name.startswith("__") or not hasattr(self.python_type, name):
             raise AttributeError(name)
         if name in ATTRIBUTES:

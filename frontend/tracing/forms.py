@@ -168,9 +168,8 @@ class _View(_Variant):
         first = self.first
         storage = self.storage or CarriedStorage(first.dtype, slots[self], length, origin, self.sources)
         storage.as_buffer()
-        return Array(
-            storage, first.dtype, layout[: first.ndim], layout[first.ndim :], offset, writeable=first.writeable
-        )
+        extents, steps = layout[: first.ndim], layout[first.ndim :]
+        return Array(storage, first.dtype, extents, steps, offset, writeable=first.writeable).of_classes(first.classes)
 
 
 def _memory_order(array: Array) -> Hashable:
@@ -180,7 +179,7 @@ def _memory_order(array: Array) -> Hashable:
 
 def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
     if isinstance(value, Array) and not value.is_scalar:
-        return (value.dtype, value.ndim, value.writeable, _memory_order(value)), _View
+        return (value.dtype, value.ndim, value.writeable, value.classes, _memory_order(value)), _View
     is_scalar = isinstance(value, Array | np.number | np.bool_) or is_number(value)
     if is_scalar and (type(value) is not int or fits_int64(value)):
         return python_type(value), _Scalar

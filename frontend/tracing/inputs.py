@@ -46,9 +46,12 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
             raise Unsupported("an array on a device is first used after a loop that only the CPU can run")
         recorder.device = value.home
         entry.guards.append((f"{entry.name}.home is {recorder.constant_name(value.home)}", f"is on {value.device}"))
-    if type(value) in (np.ndarray, DeviceArray):
+    if type(value) in (np.ndarray, np.memmap, DeviceArray):
         with recorder.inside(recorder.top):
             array = _array(entry, value, dynamic, extents)
+        if type(value) is np.memmap:
+            recorder.has_memmaps, array.classes = True, (np.memmap,)
+            entry.guards.append((f"({entry.name}._mmap is None) is {value._mmap is None}", "has a file, or has none"))
         # Here and not at the top: a loop that has read an overlapping input as a tensor must learn that it changes.
         if any(memory.buffer is not None for memory in [array.storage, *recorder.input_storages[-1].overlapping()]):
             array.storage.as_buffer()
@@ -77,8 +80,10 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents:
     if recorder.has_declared_sizes and not (example.flags.forc and example.flags.aligned):
         # An exported program has a dense copy of each weight.
         example = np.array(example, order="K")
-    if not example.flags.aligned or any(stride % part.itemsize for stride in example.strides):
-        raise Unsupported("an array that is not aligned")
+    # In host memory its address does not matter: no CPU minds, and no pass relies on it.
+    is_misplaced = type(example) is DeviceArray and not example.flags.aligned
+    if is_misplaced or any(stride % part.itemsize for stride in example.strides):
+        raise Unsupported("an array whose elements are not aligned")
     known_dtype = recorder.constant_name(dtype)
     entry.guards.append((f"({name}.dtype is {known_dtype} or {name}.dtype == {known_dtype})", f"has dtype {dtype}"))
     extents = extents or _extents(entry, example.shape, dynamic)

@@ -69,7 +69,8 @@ def _lasting(view: np.ndarray, inputs: Sequence[Any]) -> np.ndarray:
         if isinstance(given, np.ndarray) and np.may_share_memory(view, given):
             layout = {**view.__array_interface__, "data": (view.ctypes.data, not given.flags.writeable)}
             is_whole = (view.ctypes.data, view.shape, view.strides) == (given.ctypes.data, given.shape, given.strides)
-            return given if is_whole and view.dtype == given.dtype else np.asarray(_Part(given, layout))
+            is_same = is_whole and view.dtype == given.dtype and type(given) is np.ndarray
+            return given if is_same else np.asarray(_Part(given, layout))
     return view.copy("K")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ...dialects.verifier import OVERLAPS, SIZES
+from ...dialects.verifier import FRESH, OVERLAPS, SIZES
 from ...passes import emit
 from ...passes.polynomial import Size, lone_atom
 from ...runtime import plan
@@ -39,6 +39,7 @@ class _Planner:
         self.tensor_results: list[str] = []
         self.results: list[str] = []
         self.returned: list[ir.Value] = []
+        self.fresh: list[ir.Value] = []
         self.memories: dict[Storage, plan.Named | plan.Returned] = {}
         self.objects = {id(entry.traced): plan.Named(f"x{entry.number}") for entry in inputs}
 
@@ -105,6 +106,7 @@ class _Planner:
             allocated = storage.as_buffer()
             storage.buffer = current().add_argument(allocated.type, name)
             allocated.replace_all_uses_with(storage.buffer)
+            self.fresh.append(storage.buffer)
         return plan.Named(name)
 
 
@@ -127,7 +129,7 @@ def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Pla
     for number, output in enumerate(outputs):
         planned.append(planner.output(output))
         planner.objects.setdefault(id(output), plan.Named(f"v{number}"))
-    _end_function(planner.returned)
+    _end_function(planner.returned, planner.fresh)
     arguments = zip(recorder.top.block.arguments, recorder.argument_sources, strict=True)
     slots = [plan.Slot(slot_type(argument.type), _in_plan(source)) for argument, source in arguments]
     slots += [plan.Slot(plan.BUFFER, name) for name in planner.tensor_results]
@@ -143,7 +145,7 @@ def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Pla
     )
 
 
-def _end_function(returned: Sequence[ir.Value]) -> None:
+def _end_function(returned: Sequence[ir.Value], fresh: Sequence[ir.Value]) -> None:
     recorder = current()
     recorder.create("func.return", returned)
     arguments = list(recorder.top.block.arguments)
@@ -158,5 +160,7 @@ def _end_function(returned: Sequence[ir.Value]) -> None:
                 own[SIZES] = emit.attribute([symbol.value.arg_number for symbol in symbols])
         elif storage.overlapping():
             own[OVERLAPS] = emit.attribute(0)
+    for buffer in fresh:
+        attributes[buffer.arg_number][FRESH] = ir.UnitAttr.get()
     if any(attributes):
         recorder.function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(own) for own in attributes])

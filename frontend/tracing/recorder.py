@@ -12,6 +12,7 @@ from mlir import ir
 from ...dialects import build, new_context
 from ...passes import emit
 from ...passes.polynomial import Poly, Size, atoms, tick
+from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
@@ -84,6 +85,7 @@ class Recorder:
         self.keys = KeySet()
         # Where the inputs are that are not in host memory.
         self.device: Device | None = None
+        self.has_memmaps = False
         self.built = 0
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
@@ -128,6 +130,11 @@ class Recorder:
     @site.setter
     def site(self, site: Site) -> None:
         self._site = site
+
+    @property
+    def is_for_cpu_calls(self) -> bool:
+        """Whether the graph, as far as it goes, runs on the CPU, behind guards and with Python at hand."""
+        return self.device is None and self.options.backend in (None, CPU) and not self.has_declared_sizes
 
     @property
     def location(self) -> ir.Location:

@@ -99,7 +99,9 @@ def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
         if axis is None:
             continue
         name = f"argument {path[1]!r}" + "".join(f"[{key!r}]" for key in path[2:])
-        if type(leaf) not in (np.ndarray, Tensor) and not isinstance(leaf, np.generic | int | float | complex):
+        if type(leaf) not in (np.ndarray, np.memmap, Tensor) and not isinstance(
+            leaf, np.generic | int | float | complex
+        ):
             advice = "register its class as a pytree, or give it in_axes=None"
             raise TypeError(f"vmap maps arrays, but {name} is a {type(leaf).__name__}: {advice}")
         shape = getattr(leaf, "shape", ())
@@ -113,7 +115,7 @@ def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
 
 def _element(number: int, leaf: Any, axis: int | None) -> Any:
     if axis is None:
-        return leaf.copy() if type(leaf) is np.ndarray else leaf
+        return np.array(leaf, order="C") if type(leaf) in (np.ndarray, np.memmap) else leaf
     batch = np.moveaxis(leaf, axis, 0)
     # An empty batch still needs the form of its results.
     return (batch if len(batch) else np.zeros((1, *batch.shape[1:]), batch.dtype))[number].copy()

@@ -120,7 +120,7 @@ def require_same_structure(cotangent: Any, result: Any) -> None:
 
 
 def _as_array(what: str, leaf: Any) -> np.ndarray:
-    if type(leaf) is not np.ndarray and not isinstance(leaf, np.generic | int | float | complex):
+    if type(leaf) not in (np.ndarray, np.memmap) and not isinstance(leaf, np.generic | int | float | complex):
         raise TypeError(f"{what} is a {type(leaf).__name__}, where only numbers and arrays can be differentiated")
     return np.asarray(leaf)
 

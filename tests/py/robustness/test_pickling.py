@@ -104,7 +104,7 @@ def test_a_scripts_functions_in_processes_and_joblib(tmp_path, two_threads):
                         assert pool.map(function, inputs) == [1000, 401000, 801000]
             for backend in ("loky", "threading"):
                 tasks = [joblib.delayed(f)(x) for f in functions for x in inputs]
-                assert joblib.Parallel(2, backend=backend, max_nbytes=None)(tasks) == [1, 400001, 800001] * 2
+                assert joblib.Parallel(2, backend=backend)(tasks) == [1, 400001, 800001] * 2
             print("done")
     """
     assert run_script(tmp_path, source) == "done\n"
