@@ -117,3 +117,32 @@ def argsort(x: ArrayType) -> ArrayType:
     require_kind(x, ANY)
     require(x.rank, "needs a tensor")
     return ArrayType(x.shape, INT64)
+
+
+def _require_ranks(x: ArrayType, ranks: ArrayType) -> None:
+    require_kind(x, ANY)
+    require(x.rank, "needs a tensor")
+    require(ranks.dtype == INT64 and ranks.rank == x.rank, "'ranks' must have i64 elements, and as many axes as x")
+    common_shape(ArrayType(x.shape[:-1], INT64), ArrayType(ranks.shape[:-1], INT64))
+
+
+@primitive("x", "ranks")
+def partition(x: ArrayType, ranks: ArrayType) -> ArrayType:
+    """As `sw.sort` at the places that each line's `ranks` list. Between those, the elements are in any order."""
+    _require_ranks(x, ranks)
+    return x
+
+
+@primitive("x", "ranks")
+def argpartition(x: ArrayType, ranks: ArrayType) -> ArrayType:
+    """As `sw.argsort` at the places that each line's `ranks` list. Between those, the indices are in any order."""
+    _require_ranks(x, ranks)
+    return ArrayType(x.shape, INT64)
+
+
+@primitive("mask", shape=Param.SHAPE)
+def nonzero(mask: ArrayType, shape: Shape) -> ArrayType:
+    """The ascending positions at which a vector is true. The result's size must be their number."""
+    require_kind(mask, "b")
+    require(mask.rank == len(shape) == 1, "the mask and the result must have rank 1")
+    return ArrayType(shape, INT64)

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from mlir import ir
 
+from .abi import LEAST_SHARED
+
 Operand: TypeAlias = "Val | int | float"
 
 INT_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
@@ -167,6 +169,18 @@ def for_loop(
     with ir.InsertionPoint(block):
         create("scf.yield", body(*map(Val, block.arguments)) or ())
     return [Val(result) for result in loop.results]
+
+
+def forall(tasks: Val | int, least_shared: int) -> ir.Operation:
+    """An empty `scf.forall`. Other threads help with it from `least_shared` tasks on."""
+    bound = [tasks] if isinstance(tasks, Val) else []
+    limits = {"LowerBound": 0, "UpperBound": ir.ShapedType.get_dynamic_size() if bound else tasks, "Step": 1}
+    attributes = {f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()}
+    attributes |= {"operandSegmentSizes": segments(0, len(bound), 0, 0), LEAST_SHARED: attribute(least_shared)}
+    loop = create("scf.forall", bound, [], 1, **attributes)
+    with ir.InsertionPoint(new_block(loop, 0, [index()])):
+        new_block(create("scf.forall.in_parallel", regions=1), 0)
+    return loop
 
 
 def while_loop(carried: Sequence[Val], condition: Callable[..., Val], body: Callable[..., Sequence[Val]]) -> list[Val]:

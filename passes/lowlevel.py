@@ -3,7 +3,7 @@
 Types are spelled by one letter each, as in `_TYPES`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
@@ -99,12 +99,12 @@ def stack(words: int) -> Val:
     return op("llvm.alloca", [word(words)], type_of("p"), elem_type=integer(64))
 
 
-def at(base: Val, words: Operand) -> Val:
+def at(base: Val, words: Operand, bits: int = 64) -> Val:
     if isinstance(words, Val):
         operands, indices = [base, word(words)], segments(-(2**31))
     else:
         operands, indices = [base], segments(int(words))
-    return op("llvm.getelementptr", operands, elem_type=integer(64), rawConstantIndices=indices)
+    return op("llvm.getelementptr", operands, elem_type=integer(bits), rawConstantIndices=indices)
 
 
 def _atomic(ordering: str) -> dict[str, int]:
@@ -133,6 +133,6 @@ def compare_and_swap(base: Val, field: int, expected: int, new: int) -> Val:
     return op("llvm.extractvalue", [outcome], integer(1), position=ir.DenseI64ArrayAttr.get([1]))
 
 
-def intrinsic(name: str, *arguments: Val) -> None:
+def intrinsic(name: str, *arguments: Val, results: Sequence[ir.Type] = ()) -> ir.Operation:
     sizes = {"operandSegmentSizes": segments(len(arguments), 0), "op_bundle_sizes": segments()}
-    create("llvm.call_intrinsic", arguments, [], 0, intrin=name, **sizes)
+    return create("llvm.call_intrinsic", arguments, results, 0, intrin=name, **sizes)

@@ -11,7 +11,6 @@ from . import codegen
 from .base import Pass
 from .bufferize import Bufferize
 from .cancellation import Cancellation
-from .expand_sort import ExpandSort
 from .fuse import Fuse
 from .hoist import Hoist
 from .inline_calls import InlineCalls
@@ -23,6 +22,7 @@ from .replay import replayable
 from .resolve_transforms import ResolveTransforms
 from .running import CodeGeneration, Runnable, observed, run_passes
 from .simplify import Simplify
+from .sorting import DefineSorting, ExpandSort
 from .target import Target, find_target
 from .tile import Tile
 from .to_linalg import ToLinalg
@@ -37,7 +37,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
         "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Fuse()],
-        "vector": [Bufferize(), Pack(cpu), Hoist(), Tile(cpu), Parallelize(), Vectorize(cpu)],
+        "vector": [Bufferize(), Pack(cpu), Hoist(), Tile(cpu), DefineSorting(cpu), Parallelize(), Vectorize(cpu)],
         "llvm": [ExpandMath(cpu), PlanMemory(), Cancellation(), ToLLVM()],
     }
 

@@ -43,14 +43,10 @@ def _expression(value: ir.Value, depth: int) -> Hashable:
 
 def _compact(mask: Value) -> Picked:
     total = product(mask.shape)
-    ones = mask.cast(INT64)
-    symbol = sizes.Symbol(0, sizes.interval(total)[1], ones.reduce("add", range(mask.ndim)).parts[0])
+    symbol = sizes.Symbol(0, sizes.interval(total)[1], mask.cast(INT64).reduce("add", range(mask.ndim)).parts[0])
     symbol.ceilings = (total,)
-    count, ones = Poly.of(symbol), ones.reshape([total])
-    # Every position is stored in the next free slot, and stays there only if it is picked. So no branch is needed.
-    slots = Array.empty([count + 1], INT64)
-    slots.scatter_value([ones.scan("add", 0) - ones], Value.iota(total))
-    return Picked(count, slots.sliced([count], [0], [1]).read_value())
+    count = Poly.of(symbol)
+    return Picked(count, apply("nonzero", mask.reshape([total]), shape=(count,)))
 
 
 def unravel(positions: Value, shape: Sequence[Size]) -> list[Value]:

@@ -172,10 +172,10 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
 }
 
 # The cotangent of these ops' first operand is not a value of its own: `Sweep` adds it into memory, or passes it on.
-MOVES = {"sw.slice", "sw.gather", "sw.sort", "sw.read", "sw.write", "sw.scatter", "sw.bitcast"}
+MOVES = {"sw.slice", "sw.gather", "sw.sort", "sw.partition", "sw.read", "sw.write", "sw.scatter", "sw.bitcast"}
 # Steps, truth values, counts and indices, and ops without a float operand.
 FLAT = {f"sw.{name}" for name in ("floor", "ceil", "trunc", "rint", "compare", "overflows", "popcount", "argsort")}
-FLAT |= {"sw.constant", "sw.iota", "sw.alloc", "sw.check"}
+FLAT |= {"sw.argpartition", "sw.nonzero", "sw.constant", "sw.iota", "sw.alloc", "sw.check"}
 # These have no derivative. Their operands vary with a float only if they hold its bits.
 ON_BITS = {f"sw.{name}" for name in ("and", "or", "xor", "shl", "shr")}
 

@@ -107,6 +107,11 @@ class Sweep:
         indices = [*(coordinates(g.shape, axis) for axis in range(g.rank - 1)), apply("argsort", step.x)]
         self.cotangents.memory(step.operands[0]).add_at(indices, g)
 
+    def _partition(self, step: Step, g: Term) -> None:
+        """Whatever order the result has, sorting it gives what sorting the operand does."""
+        lines = [coordinates(g.shape, axis) for axis in range(g.rank - 1)]
+        self._sort(step, apply("gather", g, *lines, apply("argsort", step.out)))
+
     def _shadow(self, step: Step, shaped: ir.Value) -> View:
         whole = self.shadows.whole(step.operands[0])
         return View(whole.buffer, self.tape.shape(shaped), step["strides"], whole.offset + step["offset"])

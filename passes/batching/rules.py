@@ -100,6 +100,22 @@ def argsort(lanes: Lanes, x: ir.Value) -> ir.Value:
 
 
 @_rule
+def partition(lanes: Lanes, x: ir.Value, ranks: ir.Value) -> ir.Value:
+    return build("partition", lanes.lift(x), lanes.lift(ranks))
+
+
+@_rule
+def argpartition(lanes: Lanes, x: ir.Value, ranks: ir.Value) -> ir.Value:
+    return build("argpartition", lanes.lift(x), lanes.lift(ranks))
+
+
+@_rule
+def nonzero(lanes: Lanes, mask: ir.Value, shape: Extents) -> ir.Value:
+    order = build("argsort", lanes.negate(lanes.lift(mask)))
+    return build("slice", order, shape=(lanes.size, *shape), starts=(0, 0), steps=(1, 1))
+
+
+@_rule
 def matmul(lanes: Lanes, a: ir.Value, b: ir.Value) -> ir.Value:
     if not lanes.varies(b):
         return _with_more_rows(lanes, lanes.operand(a), b)

@@ -18,21 +18,36 @@ from .. import emit
 from ..base import Pass
 from ..emit import Val
 from ..shapes import shape_of
+from ..sorting import SORTS
 from ..walk import find, replace
 
 
 @dataclass(frozen=True)
 class SortingNetwork(Pass):
-    """Rewrite sw.sort and sw.argsort into a loop of elementwise steps."""
+    """Rewrite sorts and partitions into a loop of elementwise steps, and sw.nonzero into a scan."""
 
     name = "sw-gpu-expand-sort"
 
     def run(self, module: ir.Module) -> None:
-        for op in find(module.operation, {"sw.sort", "sw.argsort"}):
+        for op in find(module.operation, {"sw.nonzero"}):
+            with ir.InsertionPoint(op), op.location:
+                replace(op, _positions(op.operands[0], *shape_of(op.result)))
+        for op in find(module.operation, SORTS):
             with ir.InsertionPoint(op), op.location:
                 tensor = op.operands[0]
-                result = _Network(tensor).sorted(tensor)[op.name == "sw.argsort"]
+                result = _Network(tensor).sorted(tensor)[op.name.startswith("sw.arg")]
                 replace(op, build("reshape", result, shape=shape_of(tensor)))
+
+
+def _positions(mask: ir.Value, count: int | ir.Value) -> ir.Value:
+    """Every position is stored in the next free slot, and stays there only if it is picked."""
+    ones, slots = (
+        build("cast", mask, dtype=INT64),
+        build("alloc", dtype=INT64, size=build("add", _number(count), _number(1))),
+    )
+    earlier = build("sub", build("scan", ones, kind="add", axis=0), ones)
+    build("scatter", slots, build("iota", shape=shape_of(mask)), earlier, kind="set")
+    return build("read", slots, shape=(count,), offset=0, strides=(1,))
 
 
 def _number(size: int | ir.Value) -> ir.Value:

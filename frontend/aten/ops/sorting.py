@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ....dialects.types import INT64
 from ....passes.polynomial import Size
 from ...numpy_ops.reducing import positions
 from ...tracing import Unsupported, layout
@@ -12,22 +13,24 @@ from .operands import at_least_1d, axis_of, checked, flat, flipped, moved_last, 
 from .table import Call, rule
 
 
-def _order(x: Value, axis: int, descending: bool = False) -> Value:
+def _order(x: Value, axis: int, start: Size, length: Size, descending: bool) -> Value:
+    """The slice is taken straight from the argsort, which then puts only that part in order."""
     last = moved_last(axis, x.ndim)
-    lanes, end = x.transpose(last), [x.ndim - 1]
+    lanes, end, top = x.transpose(last), x.ndim - 1, x.shape[axis] - 1
     if 0 in x.shape:
-        return positions(x.shape, axis)
+        return narrowed(positions(x.shape, axis), axis, start, length)
     if descending:
-        order = Value.of_size(x.shape[axis] - 1) - flipped(apply("argsort", flipped(lanes, end)), end)
+        rising = narrowed(apply("argsort", flipped(lanes, [end])), end, top + 1 - start - length, length)
+        order = Value.of_size(top) - flipped(rising, [end])
     else:
-        order = apply("argsort", lanes)
+        order = narrowed(apply("argsort", lanes), end, start, length)
     return order.transpose(layout.inverse(last))
 
 
 def _ranked(call: Call, x: Value, dim: int, start: Size, length: Size | None, descending: bool = False) -> Any:
     x = at_least_1d(x)
     axis = axis_of(dim, x)
-    order = narrowed(_order(x, axis, descending), axis, start, x.shape[axis] if length is None else length)
+    order = _order(x, axis, start, x.shape[axis] if length is None else length, descending)
     return along_axis(x, order, axis).reshape(call.shape), order.reshape(call.shape)
 
 
@@ -74,11 +77,11 @@ def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Val
     """The lower of the two middle elements. The first NaN stands for a lane that has no median."""
     x = at_least_1d(x)
     axis = axis_of(dim, x)
-    order = _order(x, axis)
-    numbers = x.eq(x).cast(order.dtype).reduce("add", [axis])
+    numbers = x.eq(x).cast(INT64).reduce("add", [axis])
     middle = apply("max", numbers - 1, 0) >> 1
     rank = middle if skips_nan else select(numbers < Value.of_size(x.shape[axis]), numbers, middle)
-    index = along_axis(order, rank.reshape(narrowed(x, axis, 0, 1).shape), axis)
+    lanes, rank = x.transpose(moved_last(axis, x.ndim)), rank.reshape([*rank.shape, 1])
+    index = along_axis(apply("argpartition", lanes, rank), rank, x.ndim - 1).reshape(narrowed(x, axis, 0, 1).shape)
     return along_axis(x, index, axis).reshape(call.shape), index.reshape(call.shape)
 
 

@@ -1,36 +1,46 @@
 // RUN: stepwell-opt %s --sw-expand-sort --sw-simplify | filecheck %s
 
-// Short lanes need only the insertion sort.
-// CHECK-LABEL: func.func @short_lanes
+// Integers are their own keys. The routine knows that no line is longer than 16.
+// CHECK-LABEL: func.func @short_lines
 // CHECK:         %[[BUFFER:.*]] = "sw.alloc"() {size = 36 : i64} : () -> memref<?xi32>
-// CHECK-NOT:     sw.alloc
 // CHECK:         "sw.write"(%[[BUFFER]], %arg0) {offset = 0 : i64, strides = [9, 1]}
-// CHECK:         scf.for
-// CHECK:           scf.for
-// CHECK:             scf.while
-// CHECK-NOT:     scf.for
+// CHECK:         call @stepwell_sort_int32_upto16(%[[BUFFER]],
 // CHECK:         %[[SORTED:.*]] = "sw.read"(%[[BUFFER]]) {offset = 0 : i64, strides = [9, 1]}
 // CHECK:         return %[[SORTED]]
-func.func @short_lanes(%x: tensor<4x9xi32>) -> tensor<4x9xi32> {
+func.func @short_lines(%x: tensor<4x9xi32>) -> tensor<4x9xi32> {
   %0 = "sw.sort"(%x) : (tensor<4x9xi32>) -> tensor<4x9xi32>
   return %0 : tensor<4x9xi32>
 }
 
-// Indices move with their elements. Long segments are first spread over buckets, by the bits of their keys.
+// Only the three places that the slice takes are wanted. A float32's key fits above its position.
+// CHECK-LABEL: func.func @top_three
+// CHECK:         %[[FIRST:.*]] = "sw.constant"() {value = 997 : i64}
+// CHECK:         "sw.write"(%[[RANKS:.*]], %[[FIRST]])
+// CHECK:         "sw.shl"
+// CHECK:         %[[SPAN:.*]] = "sw.constant"() {value = 3 : i64}
+// CHECK:         call @stepwell_sort_int64({{.*}}, %[[RANKS]], {{.*}}, %[[SPAN]])
+func.func @top_three(%x: tensor<1000xf32>) -> tensor<3xi64> {
+  %0 = "sw.argsort"(%x) : (tensor<1000xf32>) -> tensor<1000xi64>
+  %1 = "sw.slice"(%0) {starts = [999], steps = [-1]} : (tensor<1000xi64>) -> tensor<3xi64>
+  return %1 : tensor<3xi64>
+}
+
+// A float64's does not, so the routine also gets the whole keys.
 // CHECK-LABEL: func.func @any_length
-// CHECK:         %[[IOTA:.*]] = "sw.iota"(%arg0)
-// CHECK:         %[[POSITIONS:.*]] = "sw.broadcast"(%[[IOTA]], %arg0)
-// CHECK:         "sw.alloc"(%arg0) {{.*}} -> memref<?xf32>
-// CHECK:         %[[INDICES:.*]] = "sw.alloc"(%arg0) {{.*}} -> memref<?xi64>
-// CHECK:         "sw.write"(%[[INDICES]], %[[POSITIONS]])
-// CHECK:         scf.while
-// CHECK:           "sw.bitcast"({{.*}}) : (f32) -> i32
-// CHECK-COUNT-5:   scf.for
-// CHECK:           scf.while
-// CHECK:         %[[ORDER:.*]] = "sw.read"(%[[INDICES]], %arg0) {{.*}} -> tensor<?xi64>
-// CHECK-NOT:     sw.argsort
-// CHECK:         return %[[ORDER]]
-func.func @any_length(%n: i64, %x: tensor<?xf32> {sw.sizes = [0]}) -> tensor<?xi64> {
-  %0 = "sw.argsort"(%x) : (tensor<?xf32>) -> tensor<?xi64>
+// CHECK:         call @stepwell_argsort_int64
+// CHECK-NOT:     sw.argpartition
+func.func @any_length(%n: i64, %x: tensor<?xf64> {sw.sizes = [0]}, %ranks: tensor<2xi64>) -> tensor<?xi64> {
+  %0 = "sw.argpartition"(%x, %ranks) : (tensor<?xf64>, tensor<2xi64>) -> tensor<?xi64>
   return %0 : tensor<?xi64>
 }
+
+// CHECK-LABEL: func.func @positions
+// CHECK:         %[[POSITIONS:.*]] = "sw.alloc"(%arg0) {{.*}} -> memref<?xi64>
+// CHECK:         call @stepwell_nonzero({{.*}}, %[[POSITIONS]], %arg0)
+func.func @positions(%count: i64, %mask: tensor<100xi1>) -> i64 {
+  %0 = "sw.nonzero"(%mask, %count) : (tensor<100xi1>, i64) -> tensor<?xi64>
+  %1 = "sw.reduce"(%0) {kind = "add", axes = [0]} : (tensor<?xi64>) -> i64
+  return %1 : i64
+}
+
+// CHECK: func.func private @stepwell_sort_int32_upto16({{.*}} attributes {stepwell.longest = 16 : i64, stepwell.routine = "sort", stepwell.subroutine}

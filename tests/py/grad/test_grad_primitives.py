@@ -70,6 +70,7 @@ CASES = {
     "scan": (lambda x: [f.accumulate(x, 1) ** 2 for f in (np.add, np.multiply, np.maximum, np.minimum)], X),
     "matmul": (lambda x, y: (x @ y.T, x.reshape(2, 1, 3) @ y.reshape(2, 3, 1)), X, Y),
     "sort": (lambda x: np.sort(x) ** 2, X),
+    "partition": (lambda x: np.partition(x, 1)[:, 1] ** 2, X),
     "read": (write, X, Y),
     "write": (write, X, Y),
     "scatter": (scatter, X, Y),
@@ -79,6 +80,7 @@ CASES = {
     "rint": (lambda x: np.rint(x * 3) * x, X),
     "compare": (lambda x, y: (x > y) * x, X, Y),
     "argsort": (lambda x: np.argsort(x) * x, X),
+    "argpartition": (lambda x: np.argpartition(x, 1)[:, 1:2] * x, X),
 }
 WITHOUT_FLOAT_OPERANDS = {
     "constant",
@@ -87,6 +89,7 @@ WITHOUT_FLOAT_OPERANDS = {
     "check",
     "overflows",
     "popcount",
+    "nonzero",
     "and",
     "or",
     "xor",

@@ -3,6 +3,7 @@ import pytest
 from promise import assert_same, assert_same_call
 
 import stepwell as sw
+from stepwell.passes.target import find_target
 
 
 def scattered(dtype, size):
@@ -22,6 +23,56 @@ def test_sorts_are_stable_at_every_length(dtype):
     for size in (30, 0, 1, 2, 16, 17, 1000, 70_000):
         assert_same_call(compiled, f, scattered(dtype, size))
     assert compiled.stats.graphs == 1
+
+
+def patterns(dtype, shape):
+    """Lines that take each way through a sort: with few values, in order, reversed, and with keys that nearly tie."""
+    size, rng = shape[0] * shape[1], np.random.default_rng(shape)
+    yield (anything := scattered(dtype, size).reshape(shape))
+    yield rng.integers(0, 3, shape).astype(dtype)
+    yield np.sort(anything, kind="stable")
+    yield np.sort(anything, kind="stable")[:, ::-1].copy()
+    bits = anything.view(f"u{anything.itemsize}")
+    yield (rng.choice(bits.ravel()[: 1 + size // 50], shape) ^ (bits & 255)).view(dtype)
+
+
+def arranged(x, k):
+    return np.sort(x), np.argsort(x), np.partition(x, k), np.argpartition(x, (k, -1)), np.flatnonzero(x > x[0, 0])
+
+
+def assert_arranged(results, x, k):
+    ordered, order, parted, parted_order, positions = results
+    expected = np.argsort(x, kind="stable")
+    by_rank, bits = np.take_along_axis(x, expected, -1), f"u{x.itemsize}"
+    np.testing.assert_array_equal(order, expected)
+    np.testing.assert_array_equal(ordered, by_rank)
+    np.testing.assert_array_equal(np.sort(ordered.view(bits)), np.sort(x.view(bits)))
+    for part in (slice(k), slice(k, k + 1), slice(k + 1, None)):
+        np.testing.assert_array_equal(np.sort(parted[:, part], kind="stable"), by_rank[:, part])
+        np.testing.assert_array_equal(np.sort(parted_order[:, part]), np.sort(expected[:, part]))
+    np.testing.assert_array_equal(parted_order[:, -1], expected[:, -1])
+    np.testing.assert_array_equal(positions, np.flatnonzero(x > x[0, 0]))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "dtype"), [("host", np.float32), ("host", np.int64), ("x86-64-v3", np.uint32), ("x86-64-v2", np.float64)]
+)
+def test_sorts_and_partitions_at_awkward_lengths(cpu, dtype, monkeypatch):
+    if not find_target(cpu).runs_here:
+        pytest.skip(f"cannot run code for {cpu}")
+    monkeypatch.setenv("STEPWELL_CPU", cpu)
+    compiled = sw.compile(arranged, fullgraph=True, dynamic=True)
+    lengths = [2, 3, *(2**power + step for power in range(3, 9) for step in (-1, 0, 1)), 1003]
+    for shape in [*((3, length) for length in lengths), (1000, 9), (2, 33_333)]:
+        for x in patterns(dtype, shape):
+            assert_arranged(compiled(x, k := shape[1] // 3), x, k)
+
+
+def test_slices_of_a_sort_are_in_order():
+    def f(x):
+        return np.argsort(x, kind="stable")[:, ::-1][:, :300], np.sort(x)[:, 700:1200:7]
+
+    assert_same(f, np.random.default_rng(0).integers(0, 999, (2, 5000), np.int32))
 
 
 def test_any_axis_and_in_place():

@@ -22,7 +22,11 @@ def rearranged(x, i):
 
 
 def combined(x, i):
-    return x.sum(0), x.max(), x.cumsum(1), np.sort(x * i, axis=0), np.argsort(x, kind="stable")
+    return x.sum(0), x.max(), x.cumsum(1), np.sort(x + i, axis=0), np.argsort(x, kind="stable")
+
+
+def selected(x, i):
+    return np.partition(x, i)[:, i], np.argpartition(x, 1)[:, 1], np.flatnonzero(x > x.mean()).sum()
 
 
 def written(x, i):
@@ -51,6 +55,7 @@ def by_running(x, i):
 SHOWN = {
     rearranged: ["constant", "iota", "broadcast", "reshape", "transpose", "slice", "gather", "check"],
     combined: ["reduce", "scan", "sort", "argsort"],
+    selected: ["partition", "argpartition", "nonzero"],
     written: ["alloc", "read", "write", "scatter"],
     counted: ["overflows"],
     by_running: ["flat_apply"],

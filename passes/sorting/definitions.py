@@ -1,0 +1,33 @@
+"""Gives a body to each function that `calls.py` declares."""
+
+from typing import Any
+
+from mlir import ir
+
+from .. import emit
+from ..aliasing import is_buffer
+from ..emit import Val
+from ..lowlevel import word
+from ..target import Target
+from . import LONGEST, ROUTINE
+from .lines import Lines
+from .nonzero import list_positions
+from .quicksort import Quicksort
+from .routines import Pointer, Routines
+
+
+def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None:
+    attributes, routines = declaration.attributes, Routines(module, target)
+    routine = attributes[ROUTINE].value
+    del attributes[ROUTINE]
+    with declaration.location:
+        block = emit.new_block(declaration, 0, attributes["function_type"].value.inputs)
+        with ir.InsertionPoint(block):
+            arguments: list[Any] = [Pointer.to(Val(each)) if is_buffer(each) else Val(each) for each in block.arguments]
+            if routine == "nonzero":
+                list_positions(routines, *arguments)
+            else:
+                keys, longest, has_ties = arguments[0], attributes[LONGEST].value, routine == "argsort"
+                quicksort = Quicksort(routines, keys.bits, longest, has_ties)
+                Lines(quicksort, *arguments, *([] if has_ties else [keys, word(0)])).sort(longest)
+            emit.create("func.return")
