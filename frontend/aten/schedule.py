@@ -138,7 +138,7 @@ class Schedule:
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         example = _example(node)
-        if node.target is aten._local_scalar_dense.default and isinstance(example, int | float):
+        if node.target in (aten._local_scalar_dense.default, operator.getitem) and isinstance(example, int | float):
             return True
         return (
             self._host.knows(example.node.expr) if isinstance(example, SYMBOLIC) else _family(node) in _LAYOUT_QUERIES

@@ -106,7 +106,9 @@ class Translator:
         require_translatable(op)
         several = isinstance(result, tuple | list)
         examples = list(result) if several else [result]
-        types = [self._type_of(example) for example in examples]
+        # A rule may leave out the sizes among its results, which the host knows.
+        has_sizes = several and find_rule(op.name()) is not None
+        types = [None if has_sizes and isinstance(x, int | torch.SymInt) else self._type_of(x) for x in examples]
         try:
             values = self._by_rule(op, args, kwargs, types)
         except Unsupported:

@@ -1,9 +1,12 @@
 """Scaled dot-product attention on (batch, heads, positions, features), and its gradients."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ....dialects.types import BOOL
+from ....passes.polynomial import Size
 from ...numpy_ops.reducing import positions
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
@@ -38,15 +41,72 @@ def _scale(query: Value, scale: float | None) -> Value:
     return 1.0 / apply("sqrt", as_value(query.shape[3], query.dtype))
 
 
-def _scores(query: Value, key: Value, is_causal: bool, mask: Value | None, scale: float | None) -> Value:
-    scores = matmul(query, _swapped(_for_each_head(key, query))) * _scale(query, scale)
-    if is_causal:
-        scores = select(positions(scores.shape, 3) <= positions(scores.shape, 2), scores, -math.inf)
-    if mask is None:
-        return scores
-    if mask.dtype == BOOL:
-        return select(fitted(mask, scores.shape), scores, -math.inf)
-    return scores + fitted(mask.cast(scores.dtype), scores.shape)
+class Attention(NamedTuple):
+    """Query `i` sees the keys up to `i + diagonal`, unless that is None.
+
+    With `narrow`, the factors of each product are rounded to that type, as they are for a GPU's tensor cores.
+    """
+
+    query: Value
+    key: Value
+    value: Value
+    diagonal: Size | None
+    mask: Value | None
+    scale: float | None
+    narrow: np.dtype | None = None
+
+    def _factor(self, x: Value) -> Value:
+        return x if self.narrow is None else x.cast(self.narrow).cast(x.dtype)
+
+    def _scores(self) -> Value:
+        query, mask = self.query, self.mask
+        scores = matmul(query, _swapped(_for_each_head(self.key, query))) * _scale(query, self.scale)
+        if self.diagonal is not None:
+            last = positions(scores.shape, 2)
+            last = last if self.diagonal == 0 else last + Value.of_size(self.diagonal)
+            scores = select(positions(scores.shape, 3) <= last, scores, -math.inf)
+        if mask is None:
+            return scores
+        if mask.dtype == BOOL:
+            return select(fitted(mask, scores.shape), scores, -math.inf)
+        return scores + fitted(mask.cast(scores.dtype), scores.shape)
+
+    def forward(self, dropout_p: float) -> tuple[Value, Value]:
+        """The result, and the logarithm of each row's sum of weights. Both are 0 for a row that is wholly masked."""
+        _require_no_dropout(dropout_p)
+        scores = self._scores()
+        peak = scores.reduce("max", [3])
+        peak = select(peak.eq(-math.inf), 0, peak)
+        weights = apply("exp", scores - peak.broadcast_to(scores.shape, _ROWS))
+        total = weights.reduce("add", [3])
+        total = select(total.eq(0), 1, total)
+        mixed = matmul(self._factor(weights), _for_each_head(self.value, self.query))
+        return mixed / total.broadcast_to(mixed.shape, _ROWS), peak + apply("log", total)
+
+    def backward(self, dropout_p: float, gradient: Value, result: Value, log_total: Value) -> tuple[Value, ...]:
+        """By the query, the key, the value, and the mask as it is added to the scores."""
+        _require_no_dropout(dropout_p)
+        query, key, value, scores = self.query, self.key, self.value, self._scores()
+        weights = apply("exp", scores - spread(log_total, scores.shape, _ROWS))
+        by_weight = matmul(gradient, _swapped(_for_each_head(value, query)))
+        mean = spread((gradient * result).reduce("add", [3]), scores.shape, _ROWS)
+        by_mask = weights * (by_weight - mean)
+        by_score = self._factor(by_mask * _scale(query, self.scale))
+
+        def shared(by_head: Value, x: Value) -> Value:
+            return by_head if x.shape[1] == query.shape[1] else by_head.reshape(_grouped(x, query)).reduce("add", [2])
+
+        return (
+            matmul(by_score, _for_each_head(key, query)),
+            shared(matmul(_swapped(by_score), query), key),
+            shared(matmul(_swapped(self._factor(weights)), gradient), value),
+            by_mask,
+        )
+
+
+def _require_no_dropout(probability: float) -> None:
+    if probability:
+        raise Unsupported("it has dropout")
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -61,17 +121,7 @@ def _attention(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> tuple[Value, Value]:
-    """The result, and the logarithm of each row's sum of weights. Both are 0 for a row that is wholly masked."""
-    if dropout_p:
-        raise Unsupported("it has dropout")
-    scores = _scores(query, key, is_causal, attn_mask, scale)
-    peak = scores.reduce("max", [3])
-    peak = select(peak.eq(-math.inf), 0, peak)
-    weights = apply("exp", scores - peak.broadcast_to(scores.shape, _ROWS))
-    total = weights.reduce("add", [3])
-    total = select(total.eq(0), 1, total)
-    mixed = matmul(weights, _for_each_head(value, query))
-    return mixed / total.broadcast_to(mixed.shape, _ROWS), peak + apply("log", total)
+    return Attention(query, key, value, 0 if is_causal else None, attn_mask, scale).forward(dropout_p)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -88,18 +138,6 @@ def _attention_backward(
     *,
     attn_mask: Value | None = None,
     scale: float | None = None,
-) -> tuple[Value, Value, Value]:
-    scores = _scores(query, key, is_causal, attn_mask, scale)
-    weights = apply("exp", scores - spread(log_total, scores.shape, _ROWS))
-    by_weight = matmul(gradient, _swapped(_for_each_head(value, query)))
-    mean = spread((gradient * result).reduce("add", [3]), scores.shape, _ROWS)
-    by_score = weights * (by_weight - mean) * _scale(query, scale)
-
-    def shared(by_head: Value, x: Value) -> Value:
-        return by_head if x.shape[1] == query.shape[1] else by_head.reshape(_grouped(x, query)).reduce("add", [2])
-
-    return (
-        matmul(by_score, _for_each_head(key, query)),
-        shared(matmul(_swapped(by_score), query), key),
-        shared(matmul(_swapped(weights), gradient), value),
-    )
+) -> tuple[Value, ...]:
+    attention = Attention(query, key, value, 0 if is_causal else None, attn_mask, scale)
+    return attention.backward(dropout_p, gradient, result, log_total)[:3]

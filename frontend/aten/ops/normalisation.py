@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ....passes.polynomial import Size
-from ...tracing import sizes
+from ...tracing import Unsupported, sizes
 from ...tracing.value import Value
 from .operands import as_value, count, other_axes, spread
 from .pointwise import rsqrt
@@ -75,10 +75,12 @@ def _layer_norm_backward(
 def _batch_norm_fixed(
     call: Call, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, momentum: float, eps: float
 ) -> Any:
-    scale = _affine(rsqrt(variance.cast(x.dtype) + eps), weight, None, [0])
+    inverse = rsqrt(variance.cast(x.dtype) + eps)
+    scale = _affine(inverse, weight, None, [0])
     shift = _affine(-mean.cast(x.dtype) * scale, None, bias, [0])
-    # The CPU saves no moments here: these two results are empty.
-    return _affine(x, scale, shift, [1]), Value.constant(0), Value.constant(0)
+    # The CPU and cuDNN save no moments here: these two results are empty.
+    saved = (Value.constant(0),) * 2 if call.results[1].shape == (0,) else (mean, inverse)
+    return _affine(x, scale, shift, [1]), *saved
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -125,6 +127,24 @@ def _batch_norm_backward(
     else:
         by_input = _affine(gradient, weighted, None, [1])
     return by_input, *_by_parameters(gradient, standard, [1])
+
+
+@rule("cudnn_batch_norm.default")
+def _cudnn_batch_norm(
+    call: Call, x: Value, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, rate: float, eps: float
+) -> Any:
+    """Under autograd, torch makes it a native one. The last result is cuDNN's workspace, which is empty."""
+    if not training:
+        return *_batch_norm_fixed(call, x, weight, bias, mean, variance, rate, eps), Value.constant(0)
+    if mean is not None or variance is not None:
+        raise Unsupported("it writes to its running moments, though its schema does not say so")
+    return *_batch_norm(call, x, weight, bias, training, rate, eps), Value.constant(0)
+
+
+@rule("cudnn_batch_norm_backward.default")
+def _cudnn_batch_norm_backward(call: Call, x: Value, gradient: Value, weight: Value, *rest: Any) -> Any:
+    running_mean, running_variance, mean, scale, eps, _ = rest
+    return _batch_norm_backward(call, gradient, x, weight, running_mean, running_variance, mean, scale, True, eps, None)
 
 
 def _in_groups(x: Value, groups: int) -> Value:

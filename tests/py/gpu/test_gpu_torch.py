@@ -12,6 +12,7 @@ from simulated import numbers
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
 from torch.testing import assert_close
 
 import stepwell as sw
@@ -31,10 +32,9 @@ def graphs(monkeypatch):
     return seen
 
 
-def simulated(function):
-    return torch.compile(
-        function, backend="stepwell", fullgraph=True, options={"backend": "cuda-sim", "fallback": False}
-    )
+def simulated(function, dynamic=None):
+    options = {"backend": "cuda-sim", "fallback": False}
+    return torch.compile(function, backend="stepwell", fullgraph=True, dynamic=dynamic, options=options)
 
 
 class Transformer(nn.Module):
@@ -97,3 +97,86 @@ def test_cuda_tensors_are_passed_by_address_on_the_current_stream(graphs, monkey
     result = backend._compile_aten("forward", Options(fullgraph=True), module, [])([on_gpu(numbers(9, 40))])
     np.testing.assert_allclose(result.tensor.numpy(), numbers(9, 40).sum(0) * 2, atol=1e-5)
     assert 7 in streams
+
+
+# Only CUDA tensors reach the operators below. Torch can trace them on CPU tensors too, for the simulator to run.
+aten = torch.ops.aten
+
+VARIANTS = {
+    "efficient": lambda q, k, v, bias: aten._scaled_dot_product_efficient_attention(q, k, v, bias, True, 0.0, True),
+    "flash": lambda q, k, v, bias: aten._scaled_dot_product_flash_attention(q, k, v, 0.0, True),
+    "cudnn": lambda q, k, v, bias: aten._scaled_dot_product_cudnn_attention(q, k, v, bias, True, 0.0, True),
+}
+
+
+def by_definition(name, q, k, v, bias):
+    seen = torch.ones(q.shape[2], k.shape[2]).tril(k.shape[2] - q.shape[2] if name == "flash" else 0) > 0
+    scores = (q @ k.mT / q.shape[3] ** 0.5 + (0 if name == "flash" else bias)).masked_fill(~seen, -torch.inf)
+    return scores.softmax(-1) @ v, scores.logsumexp(-1)
+
+
+@pytest.mark.parametrize(("name", "dynamic"), [("efficient", False), ("flash", True), ("cudnn", False)])
+def test_attention_and_its_gradients(name, dynamic):
+    ours = [torch.randn(shape) for shape in [(2, 3, 19, 8), (2, 3, 21, 8), (2, 3, 21, 8), (2, 1, 19, 21)]]
+    learned = [each.requires_grad_() for each in ours[: 4 if name == "efficient" else 3]]
+    got = simulated(lambda *args: VARIANTS[name](*args)[:2], dynamic=dynamic)(*ours)
+    want = by_definition(name, *ours)
+    assert_close((got[0], got[1].flatten(2)[..., :19]), want)
+    gradient = torch.randn_like(want[0])
+    assert_close(torch.autograd.grad(got[0], learned, gradient), torch.autograd.grad(want[0], learned, gradient))
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_attention_on_cuda_tensors_is_one_kernel_on_tensor_cores(name, graphs):
+    with FakeTensorMode():
+        q, bias = (torch.empty(2, 4, 256, n, device="cuda:0", dtype=torch.bfloat16) for n in (64, 256))
+        module = make_fx(lambda q, k, v, bias: VARIANTS[name](q, k, v, bias)[0])(q, q.clone(), q.clone(), bias)
+    backend._compile_aten("forward", Options(fullgraph=True), module, [])
+    (graph,) = graphs
+    ptx = graph.ir("ptx")
+    assert (graph.backend, ptx.count(".entry"), ptx.count(".entry attention")) == ("cuda", 1, 1)
+    assert "bf16.bf16" in ptx and not assembled(ptx, ["sm_80"])
+
+
+class Residual(nn.Module):
+    """Its batch norm is the operator that CUDA tensors get."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.norm = nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4)
+
+    def forward(self, x, batch_norm):
+        norm = self.norm
+        moments = norm.running_mean, norm.running_var
+        y = batch_norm(self.convolution(x), norm.weight, norm.bias, *moments, self.training, 0.1, 1e-5)[0]
+        return functional.max_pool2d((x + y).relu(), 2).mean((2, 3))
+
+
+def test_a_residual_block_trains_with_cudnns_batch_norm():
+    model, x = Residual(), torch.randn(3, 4, 6, 6)
+    twin = copy.deepcopy(model)
+    got, want = simulated(model)(x, aten.cudnn_batch_norm.default), twin(x, aten.native_batch_norm)
+    got.square().sum().backward()
+    want.square().sum().backward()
+    assert_close(
+        (got, model.state_dict(), [p.grad for p in model.parameters()]),
+        (want, twin.state_dict(), [p.grad for p in twin.parameters()]),
+    )
+
+
+def test_cudnns_batch_norm_where_autograd_has_not_replaced_it():
+    def f(x, weight, bias, mean, variance, norm, norm_backward):
+        fixed = norm(x, weight, bias, mean, variance, False, 0.1, 1e-5)[0]
+        result, *saved = norm(x, weight, bias, None, None, True, 0.1, 1e-5)
+        return fixed, result, *norm_backward(x, fixed, weight, None, None, *saved[:2], 1e-5, saved[-1])
+
+    def native_backward(x, gradient, *rest):
+        return aten.native_batch_norm_backward(gradient, x, *rest[:5], True, 1e-5, [True] * 3)
+
+    args = [torch.randn(3, 4, 5, 5), *torch.rand(4, 4).unbind()]
+    with FakeTensorMode() as mode:
+        cudnn = aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward
+        module = make_fx(lambda *args: f(*args, *cudnn))(*map(mode.from_tensor, args))
+    assert "cudnn_batch_norm.default" in module.code
+    got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), module, [])(list(args))
+    assert_close(list(got), list(f(*args, aten.native_batch_norm, native_backward)))
