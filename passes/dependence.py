@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from .aliasing import Aliases, Effects
+from .nests import expr as ex
 from .nests.expr import Expr
 from .nests.nest import Nest, linear_strides, position, stride_along
 from .polynomial import terms
@@ -54,6 +55,29 @@ def reach(first: Nest, a: Expr, second: Nest, b: Expr, loop: int = 0) -> int | N
         if all(first.is_natural((turns + 1) * stride - span - 1) for span in spans):
             return turns
     return None
+
+
+def independent_depth(nest: Nest, aliases: Aliases) -> int:
+    """How many of an ordered nest's first loops could run their turns in any order."""
+    pairs = _meetings(nest, aliases)
+    return next((k for k in range(nest.rank) if any(reach(nest, a, nest, b, k) != 0 for a, b in pairs)), nest.rank)
+
+
+def has_independent_rows(nest: Nest, aliases: Aliases) -> bool:
+    """Whether each run of an ordered nest's last loop could make all its loads before its stores."""
+    last = nest.rank - 1
+
+    def is_harmless(store: Expr, access: Expr) -> bool:
+        if store.payload.root is not access.payload.root or stride_along(position(store), last) != 1:
+            return False
+        gap = position(store) - position(access)
+        return gap == 0 or (not ex.dims_of(gap) and nest.is_natural(gap - nest.extents[last]))
+
+    return all(is_harmless(*pair) for pair in _meetings(nest, aliases))
+
+
+def _meetings(nest: Nest, aliases: Aliases) -> list[tuple[Expr, Expr]]:
+    return [(a, b) for a in nest.places for b in dict.fromkeys(nest.accesses) if may_touch(a, b, aliases)]
 
 
 def _are_apart(nest: Nest, a: Expr, b: Expr) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from .aliasing import Aliases, Effects, effects_of
-from .dependence import effects_of_nest, may_touch, reach
+from .dependence import effects_of_nest, independent_depth, may_touch, reach
 from .nests import cost
 from .nests import expr as ex
 from .nests.expr import Expr
@@ -40,7 +40,7 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
         if op.name == GENERIC:
             nest = read_nest_on_buffers(op)
             effects = effects_of_nest(nest)
-            group = Group([nest], _own_depth(nest), effects)
+            group = Group([nest], _own_depth(nest, aliases), effects)
             blocking = [other for other in movable if aliases.conflict(other.effects, effects)]
             if len(blocking) == 1 and blocking[0].depth and (back := find_write_back(blocking[0].nests, nest, aliases)):
                 blocking[0].depth, blocking[0].write_back = 1, back
@@ -59,9 +59,9 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
     return groups
 
 
-def _own_depth(nest: Nest) -> int:
+def _own_depth(nest: Nest, aliases: Aliases) -> int:
     if nest.ordered:
-        return 0
+        return independent_depth(nest, aliases)
     depth = min(nest.reduced, default=nest.rank)
     if (product := cost.find_contraction(nest)) is not None:
         depth = min(depth, product.row + 1, product.column + 1)

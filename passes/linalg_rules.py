@@ -154,10 +154,10 @@ class Rules:
 
     def scan(self, x: Elements, kind: str, axis: int, result: ArrayType) -> Elements:
         emitter, indices = ScalarEmitter(), ex.dims(result.rank)
-        memory = memories.allocate(emitter, stored_name(x.dtype), math.prod(x.shape))
+        memory = memories.allocate_dense(emitter, stored_name(x.dtype), x.shape)
 
         def place(at: Indices) -> Expr:
-            return ex.load(memory, [dot(at, dense_strides(x.shape))])
+            return ex.load(memory, at)
 
         def along(index: Size) -> Indices:
             return [*indices[:axis], index, *indices[axis + 1 :]]

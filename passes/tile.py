@@ -72,8 +72,9 @@ class _Tiling:
     def __init__(self, group: Group, target: Target) -> None:
         self.group, self.target = group, target
         self.nests, self.most_depth = group.nests, group.depth
-        if len(self.nests) == 1 and not cost.find_contraction(self.nests[0]) and not group.write_back:
-            nest = self.nests[0].flattened().collapsed()
+        nest, *others = self.nests
+        if not (others or nest.ordered or group.write_back or cost.find_contraction(nest)):
+            nest = nest.flattened().collapsed()
             self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
         self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
         self.extents = self.nests[0].extents

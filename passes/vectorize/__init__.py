@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ..aliasing import Aliases
 from ..base import Pass
+from ..dependence import has_independent_rows
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.nest import Nest
@@ -28,18 +30,20 @@ class Vectorize(Pass):
         target = find_target(self.cpu)
         for function in functions(module):
             with ex.rewriting():
+                aliases = Aliases(function)
                 for op in list(nests_in_order(function)):
                     nest = read_nest_on_buffers(op)
                     with ir.InsertionPoint(op), op.location:
-                        _write_loops(nest.flattened(), target)
+                        _write_loops(nest.flattened(), target, aliases)
                     ex.discard(*nest.ops)
             remove_unused(function)
 
 
-def _write_loops(nest: Nest, target: Target) -> None:
+def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
     emitter = LaneEmitter(target)
     if nest.ordered:
-        write_ordered(Loops(emitter, nest))
+        is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
+        write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
     elif (product := cost.find_contraction(nest)) is not None:
         write_product(Loops(emitter, nest, product.column), product)
     else:

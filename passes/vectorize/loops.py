@@ -232,10 +232,17 @@ def write_elementwise(loops: Loops) -> None:
 
 
 def write_ordered(loops: Loops) -> None:
+    """The vector axis, if there is one, is the last loop."""
+
+    def row(stores: Stores, _: list[Val]) -> list[Val]:
+        loops.each_vector(1, stores, loops.write)
+        return []
+
     def point(stores: Stores, _: list[Val]) -> list[Val]:
         values = [loops.emitter.scalar(store.value) for store in stores]
         for store, value in zip(stores, values, strict=True):
             loops.emitter.store(value, store.place)
         return []
 
-    loops.over(range(loops.nest.rank), loops.nest.stores, [], point)
+    outer, body = (loops.nest.rank, point) if loops.axis < 0 else (loops.axis, row)
+    loops.over(range(outer), loops.nest.stores, [], body)

@@ -334,3 +334,15 @@ def test_reductions_of_one_array_share_a_pass_though_their_results_are_used_betw
     x = whole_numbers(1000)
     assert_exact(spread, x)
     assert compiled(spread).lower(x).ir("linalg").count("linalg.generic") == 2
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_scans_and_row_scatters_share_what_is_independent(dynamic):
+    def running(x, rows):
+        totals = np.zeros((7, x.shape[2]))
+        np.add.at(totals, rows, x[0])
+        return x.cumsum(0), np.maximum.accumulate(x, 1) * 2, x.cumsum(2).sum(2), totals
+
+    x, rows = whole_numbers(23, 301, 67), np.arange(301) // 3 % 7
+    assert_exact(running, x, rows, fast=compiled(running, dynamic=dynamic))
+    assert "stepwell_launch" in compiled(lambda x: x.cumsum(2)).lower(x).ir("vector")
