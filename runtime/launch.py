@@ -118,6 +118,7 @@ def launcher(
     symbol: str,
     fail: Callable[[int, context.Context, Saved], NoReturn],
     callbacks: Callable[..., AbstractContextManager[Any]] | None = None,
+    empty: Callable[..., np.ndarray] = np.empty,
 ) -> Launcher:
     """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
     source = Source(plan)
@@ -149,7 +150,7 @@ def launcher(
         "release": context.release,
         "pack": formats(slot.type for slot in plan.slots).pack,
         "unpack": formats(plan.results).unpack_from,
-        "empty": np.empty,
+        "empty": empty,
         "view": arrays.view,
         "adopt": arrays.adopt,
         "fail": fail,

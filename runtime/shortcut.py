@@ -12,14 +12,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy._core._multiarray_umath import _ARRAY_API
 
 from . import context, threads
 from .arrays import DATA_POINTER
+from .c_api import from_numpy, from_python
 from .expressions import in_python, variables
 from .launch import Saved
 from .loader import CodeObject
 from .plan import BUFFER, Constant, Integer, Named, Output, Plan, Scalar, Slot
+from .recycler import LEAST_BYTES
 from .shortcut_table import Header, Making, Passing, Shared
 
 Shortcut = Callable[..., tuple[Any, ...] | None]
@@ -47,19 +48,13 @@ class Unsuitable(Exception):
     """Only the launcher can follow this plan."""
 
 
-def _from_python(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 class Host:
     """What the shortcuts of a process share. `code` exports `stepwell_shortcut`."""
 
     def __init__(self, code: CodeObject) -> None:
         self.code, self.words = code, np.zeros(len(Shared), np.int64)
-        address = _from_python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        numpy_functions = ctypes.cast(address(_ARRAY_API, None), ctypes.POINTER(ctypes.c_int64))
         for field, number in _NUMPY_FUNCTIONS.items():
-            self.words[field] = numpy_functions[number]
+            self.words[field] = from_numpy(number)
         for field, name in _PYTHON_FUNCTIONS.items():
             self.words[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
         self.words[[Shared.NONE, Shared.ARRAY_TYPE]] = id(None), id(np.ndarray)
@@ -84,7 +79,7 @@ class Host:
         context.release(used)
 
     def function(self, header: np.ndarray) -> Shortcut:
-        make = _from_python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        make = from_python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         made: Shortcut = make(self._method.ctypes.data, header, None)
         return made
 
@@ -194,5 +189,7 @@ class Table:
         stride = allocation.dtype.itemsize
         for axis in reversed(allocation.order):
             strides[axis], stride = stride, stride * shape[axis]
+        if stride >= LEAST_BYTES:
+            raise Unsuitable
         layout = self._address(allocation.dtype), len(shape), self._words(shape), self._words(strides)
         self.rows[Header.ALLOCATIONS].append((slots.index(name), position, *layout))

@@ -12,12 +12,15 @@ from ...runtime.cuda.launch import DeviceLauncher
 from ...runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
+from ...runtime.recycler import recycling_empty
 from .. import caching
 from .hosting import Callback, Calls
 from .outcomes import Check, Rerun, raise_at
 
 if TYPE_CHECKING:
     from ...runtime.shortcut import Host, Shortcut
+
+_empty = recycling_empty(lambda: CodeObject(caching.helper_code("recycler", find_target())))
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Launch:
     def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None, weights: int = 0) -> Launcher:
         calls = functools.partial(Calls, self.callbacks) if self.callbacks else None
         if backend == CPU:
-            return launcher(self.plan, code, symbol, self._fail, calls)
+            return launcher(self.plan, code, symbol, self._fail, calls, _empty)
         return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
 
     def shortcut(self, code: CodeObject, symbol: str, inputs: Sequence[Any]) -> "Shortcut | None":

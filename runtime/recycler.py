@@ -1,0 +1,68 @@
+"""Large results take the memory of earlier ones that were freed, since the system clears each page that it hands out.
+
+They are ordinary arrays that own their data. Only the allocator that NumPy frees them with is ours.
+"""
+
+import contextvars
+import ctypes
+import enum
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import get_handler_name
+
+from .c_api import from_numpy, from_python, in_capsule
+from .loader import CodeObject
+
+LEAST_BYTES, LARGEST_BYTES, KEPT_BLOCKS = 1 << 20, 256 << 20, 4
+
+_SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # Places in NumPy's table of C functions.
+_CAPSULE_NAME = b"mem_handler"
+
+
+class Allocator(enum.IntEnum):
+    """The words of NumPy's `PyDataMemAllocator`."""
+
+    CONTEXT = 0
+    MALLOC = 1
+    CALLOC = 2
+    REALLOC = 3
+    FREE = 4
+
+
+class _Handler(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("allocator", ctypes.c_int64 * len(Allocator)),
+    )
+
+
+def recycling_empty(get_code: Callable[[], CodeObject]) -> Callable[..., np.ndarray]:
+    """A stand-in for `np.empty`. It asks for the allocator's code at its first large array."""
+    with_handler = functools.cache(lambda: _with_handler(get_code()))
+
+    def empty(shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> np.ndarray:
+        if math.prod(shape) * dtype.itemsize < LEAST_BYTES or get_handler_name() != "default_allocator":
+            return np.empty(shape, dtype, order)
+        return with_handler().copy().run(np.empty, shape, dtype, order)
+
+    return empty
+
+
+def _with_handler(code: CodeObject) -> contextvars.Context:
+    default = ctypes.py_object.from_address(from_numpy(_DEFAULT_HANDLER)).value
+    handler = _Handler(b"stepwell", 1)
+    handler.allocator[Allocator.CONTEXT] = in_capsule(default, _CAPSULE_NAME) + _Handler.allocator.offset
+    for function in list(Allocator)[1:]:
+        handler.allocator[function] = code.address(f"stepwell_{function.name.lower()}")
+    # Arrays are freed until the interpreter's very end.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((handler, code, _CAPSULE_NAME)))
+    new_capsule = from_python("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(from_numpy(_SET_HANDLER))
+    variables = contextvars.Context()
+    variables.run(set_handler, new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, None))
+    return variables
