@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .backends import require_known
-from .compiled import CompiledFunction, copy_of, plain_function_of
+from .compiled import CompiledFunction, FunctionLike, TransformedFunction, copy_of, plain_function_of
 from .controls import require_callable
 from .errors import GraphBreakError, StepwellWarning
 from .execution.report import Stats
@@ -66,7 +66,7 @@ def compile(
         # Only its callers can be compiled. As a copy, it is still a generator or a coroutine to `inspect`.
         compiled, session.stats.breaks = copy_of(plain), 1
     functools.update_wrapper(
-        compiled, function, updated=("__dict__",) * isinstance(function, FunctionType | CompiledFunction)
+        compiled, function, updated=("__dict__",) * isinstance(function, FunctionType | FunctionLike)
     )
     compiled.stats, compiled.lower = session.stats, session.lower
     for watch in WATCHERS:
@@ -76,6 +76,8 @@ def compile(
 
 def as_function(target: Callable[..., Any]) -> FunctionType:
     """A Python function that does what `target` does."""
+    if type(target) is TransformedFunction:
+        return target._plain
     return target if type(target) is FunctionType else plain_function_of(target) or _caller(target)
 
 

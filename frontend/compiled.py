@@ -1,4 +1,4 @@
-"""What `compile` returns. It is no Python function, because pickle can save one of those only by its name."""
+"""What `compile` and the transforms return. Neither is a Python function, since pickle saves those only by name."""
 
 import collections
 import copy
@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 # `compile`, with its options.
 Compiler: TypeAlias = "functools.partial[Any]"
@@ -18,14 +18,14 @@ _TWIN = "._twin"
 _unpickled: "collections.deque[CompiledFunction]" = collections.deque(maxlen=64)
 
 
-class CompiledFunction:
-    """It pickles as what was compiled does, with the options and without native code."""
+class FunctionLike:
+    """Stands for the function `_plain`."""
 
-    # A slot as `__call__` leads to the generated code without a frame of ours.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_compiler", "_plain", "_target", "_twin")
+    # A slot as `__call__` leads to the code without a frame of ours.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_plain", "_twin")
 
-    def __init__(self, entry: Callable[..., Any], plain: FunctionType, target: Any, compiler: Compiler) -> None:
-        self.__call__, self._plain, self._target, self._compiler = entry, plain, target, compiler
+    def __init__(self, entry: Callable[..., Any], plain: FunctionType) -> None:
+        self.__call__, self._plain = entry, plain
         # The plain function, under a name that still leads to it once a decorator has taken its own.
         self._twin = copy_of(plain)
         self._twin.__qualname__ += _TWIN
@@ -35,18 +35,55 @@ class CompiledFunction:
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_PLAIN:
-            raise AttributeError(f"a compiled function has no attribute {name!r}")
+            raise AttributeError(f"this function has no attribute {name!r}")
         return getattr(self._plain, name)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def _is_saved_by_name(self, protocol: SupportsIndex) -> bool:
+        """Of the functions in a script or a notebook, pickle saves the name, and cloudpickle the code."""
+        return _found_by_name(self) and (self.__module__ != "__main__" or int(protocol) < 4)
+
+
+class TransformedFunction(FunctionLike):
+    """It pickles as the call that made it: `recipe` is a function and its arguments."""
+
+    __slots__ = ("_recipe",)
+
+    def __init__(self, plain: FunctionType, recipe: tuple[Any, ...]) -> None:
+        super().__init__(plain, plain)
+        self._recipe = recipe
+        functools.update_wrapper(self, plain)
+        vars(self).update(vars(plain))
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self._is_saved_by_name(protocol):
+            return self.__qualname__
+        return (_owner_of, (self._twin,)) if _found_by_name(self) else self._recipe
+
+
+class CompiledFunction(FunctionLike):
+    """It pickles as what was compiled does, with the options and without native code."""
+
+    __slots__ = ("_compiler", "_target")
+
+    def __init__(self, entry: Callable[..., Any], plain: FunctionType, target: Any, compiler: Compiler) -> None:
+        super().__init__(entry, plain)
+        self._target, self._compiler = target, compiler
 
     def __repr__(self) -> str:
         return f"<compiled function {self.__qualname__} at {id(self):#x}>"
 
-    def __copy__(self) -> "CompiledFunction":
-        return self
-
     def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledFunction":
         """Functions are never copied, but a method must follow the copy of its object."""
-        if type(self._target) in (FunctionType, CompiledFunction):
+        if type(self._target) in (FunctionType, CompiledFunction, TransformedFunction):
             return self
         made = memo[id(self)] = object.__new__(CompiledFunction)
         made.__setstate__((copy.deepcopy(self._target, memo), self._compiler))
@@ -54,14 +91,12 @@ class CompiledFunction:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         target = self._target
-        if _found_by_name(self):
-            if self.__module__ != "__main__" or int(protocol) < 4:
-                return self.__qualname__
-            # Of the functions in a script or a notebook, pickle saves the name, and cloudpickle the code.
-            if target is self._plain:
-                for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                    setattr(self._twin, name, getattr(target, name))
-                target = self._twin
+        if self._is_saved_by_name(protocol):
+            return self.__qualname__
+        if _found_by_name(self) and (target is self._plain or type(target) is TransformedFunction):
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                setattr(self._twin, name, getattr(self._plain, name))
+            target = self._twin
         return object.__new__, (CompiledFunction,), (target, self._compiler)
 
     def __setstate__(self, state: tuple[Any, Compiler]) -> None:
@@ -70,10 +105,7 @@ class CompiledFunction:
             made = compiler(target)
         elif not target.__qualname__.endswith(_TWIN):
             made = _shared(target, compiler) if _found_by_name(target) else compiler(target)
-        elif _found_by_name(target):
-            made = _at(target.__module__, target.__qualname__.removesuffix(_TWIN))
-        else:
-            target.__qualname__ = target.__qualname__.removesuffix(_TWIN)
+        elif (made := _owner_of(target)) is target:
             made = compiler(target)
         self.__call__, self._plain, self._twin = made.__call__, made._plain, made._twin
         self._target, self._compiler = made._target, compiler
@@ -102,6 +134,15 @@ def _at(module: str, qualified_name: str) -> Any:
 
 def _found_by_name(function: Any) -> bool:
     return _at(function.__module__, function.__qualname__) is function
+
+
+def _owner_of(twin: FunctionType) -> Any:
+    """Or the twin itself, if that has come as code."""
+    name = twin.__qualname__.removesuffix(_TWIN)
+    if _found_by_name(twin):
+        return _at(twin.__module__, name)
+    twin.__qualname__ = name
+    return twin
 
 
 def _shared(function: FunctionType, compiler: Compiler) -> CompiledFunction:

@@ -116,7 +116,8 @@ class Artifact:
             if backend == CPU
             else DeviceLauncher(*entry, backend, fail, weights=len(self.weights))
         )
-        return Program(manifest.signature, self.weights, manifest.plan.written, launch, types, backend)
+        recipe = Artifact.program, (self, types, recompile)
+        return Program(manifest.signature, self.weights, manifest.plan.written, launch, types, backend, recipe)
 
 
 def mapped(compiled: Compiled) -> CodeObject:

@@ -61,7 +61,10 @@ def fail_by(failures: Sequence[Failure], status: int, call: context.Context, sav
 
 
 class Program:
-    """Takes and gives what the exported function did. `written` numbers the inputs that it writes to."""
+    """Takes and gives what the exported function did. `written` numbers the inputs that it writes to.
+
+    It pickles as `recipe`: a function that makes it, and the arguments.
+    """
 
     def __init__(
         self,
@@ -71,11 +74,16 @@ class Program:
         launch: Launcher,
         types: Types,
         backend: str,
+        recipe: tuple[Any, ...],
     ) -> None:
+        self._recipe = recipe
         self.signature, self._weights, self.written, self._launch = signature, [*weights.values()], written, launch
         self._checker, self._types = Checker(signature, types, takes_residents=backend != CPU), types
         self._names = [*(each.path for each in signature.inputs), *weights]
         self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._checker.inputs_of(args, kwargs)

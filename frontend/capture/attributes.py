@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compiled import CompiledFunction
+from ..compiled import FunctionLike
 from ..tracing import UNBOUND, Either, Traced, memmaps
 from ..tracing.array import OF_MEMMAPS
 from . import constants, outside
@@ -75,7 +75,7 @@ def _kind(cx: "Context", member: Any) -> type:
     if type(member) is not Outside:
         return object if is_a(member, Either) else type_of(member)
     cx.guards.typed(member)
-    return types.FunctionType if type(member.value) is CompiledFunction else type(member.value)
+    return types.FunctionType if is_a(member.value, FunctionLike) else type(member.value)
 
 
 def _is_data_descriptor(cx: "Context", member: Any) -> bool:

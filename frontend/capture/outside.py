@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import numpy_ops
-from ..compiled import CompiledFunction, plain_function_of
+from ..compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ..device_array import DeviceArray
 from ..tracing import UNBOUND
 from . import builtins, constants, foreign
@@ -100,7 +100,7 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     if cls is functools.partial:
         args, keywords = cx.force(source.attribute("args")), cx.force(source.attribute("keywords")).entries(cx)
         return Partial(cls, source.attribute("func"), args, keywords, source=source)
-    if cls is types.FunctionType or cls is CompiledFunction:
+    if cls in (types.FunctionType, CompiledFunction, TransformedFunction):
         return _function(cx, source)
     if cls is types.MappingProxyType and source.parent and is_a(source.parent.value, type):
         return cx.new(Dict(cls, f"{source.parent.label}.", source=source))
@@ -204,7 +204,7 @@ def _atom(cx: "Context", source: Outside) -> Any:
 
 
 def _function(cx: "Context", source: Outside) -> Function:
-    real = source
+    real = source.attribute("_plain") if type(source.value) is TransformedFunction else source
     while (plain := plain_function_of(real.value)) is not None:
         cx.guards.same(real)
         real = Outside.constant(plain, source.label)

@@ -73,5 +73,5 @@ HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
     stack.active: _active,
     wrapper.apply: _apply,
     wrapper.apply_alone: _apply_alone,
-    wrapper.named_like: lambda cx, function, made: made,
+    wrapper.named_like: lambda cx, function, made, *_: made,
 }

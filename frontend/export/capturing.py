@@ -20,7 +20,7 @@ from ..capture.context import Context
 from ..capture.guards import Outside
 from ..capture.pytrees import TreeConverter
 from ..capture.values import Dict, Holder, is_atom, is_static
-from ..compiled import CompiledFunction
+from ..compiled import CompiledFunction, TransformedFunction
 from ..errors import ExportError, GraphBreakError, ShapeError
 from ..execution.report import describe
 from ..execution.session import Session
@@ -35,6 +35,8 @@ from .boundaries import Calls, preserved_call
 from .narrowing import Assumption, Sizes
 from .snapshots import exchanged, with_forward
 from .trees import Describer
+
+_FUNCTIONS = (FunctionType, CompiledFunction, TransformedFunction)
 
 
 @dataclass(frozen=True)
@@ -221,7 +223,7 @@ def _require_constants(node: Node, path: str) -> None:
     if isinstance(node, Constant):
         value = node.value
         if not (
-            is_atom(value) or is_static(value) or type(value) in (*tree.NODES, FunctionType, CompiledFunction, slice)
+            is_atom(value) or is_static(value) or type(value) in (*tree.NODES, *_FUNCTIONS, slice)
         ):
             advice = "register its class with register_dataclass, register_node or register_constant"
             raise ExportError(f"{path} is a {type(value).__name__}, which is no pytree: {advice}")

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from .c_object import write_c
 from .compiling import compiled_for, flattened
 
 if TYPE_CHECKING:
+    from .capturing import Request
     from .swapping import Origin
 
 # Details that no message holds for another reason.
@@ -72,7 +73,23 @@ class ExportedProgram:
                 [site] = rerun.args
             raise_needs_python(site)
 
-        return Program(self.signature, self.weights, self._launch.plan.written, launch, self.types, self.backend)
+        written, recipe = self._launch.plan.written, (ExportedProgram.module, (self,))
+        return Program(self.signature, self.weights, written, launch, self.types, self.backend, recipe)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its IR and weights travel, not what it was exported from. Only a fallback needs that, to be made again."""
+        if self._launch.callbacks and self.origin:
+            return _exported_again, (self.origin.capture.request, self._text, self.weights, self.backend)
+        checks = [
+            replace(check, error=check.error and functools.partial(_error_of, _failure(check)))
+            for check in self._launch.checks
+        ]
+        launch = replace(self._launch, checks=checks)
+        fields = self.name, self.signature, self.weights, self._text, launch, self._codecs, None, self.backend
+        return ExportedProgram, fields
+
+    def __copy__(self) -> "ExportedProgram":
+        return replace(self)
 
     def manifest(self) -> artifact.Manifest:
         """Raises `ArtifactError` if the program needs Python."""
@@ -94,6 +111,22 @@ class ExportedProgram:
         if self.backend != CPU:
             raise ArtifactError(f"cannot save {self.name} for C: its backend is {self.backend!r}, which needs Python")
         write_c(Path(path), self.manifest(), self.weights, self._text, target)
+
+
+def _exported_again(request: "Request", text: str, weights: Mapping[str, Any], backend: str) -> ExportedProgram:
+    from .exporting import exported
+    from .snapshots import Snapshot
+
+    snapshot = Snapshot(request.function)
+    again = exported(replace(request, function=snapshot.root), snapshot)
+    if str(again) != text or again.weights.keys() != weights.keys():
+        raise ArtifactError(f"cannot unpickle {request.name}: its code has changed since it was exported")
+    assert again.origin is not None
+    return replace(again, weights=weights, backend=backend, origin=replace(again.origin, weights=weights))
+
+
+def _error_of(failure: Failure, *details: int) -> BaseException:
+    return failure.error(details)
 
 
 def _failure(check: Check) -> Failure:

@@ -18,13 +18,13 @@ from ..capture.nonstrict import _Runner
 from ..capture.signals import Fails, Retry
 from ..capture.surroundings import _Watched
 from ..capture.values import Function, Instance, Partial
-from ..compiled import CompiledFunction
+from ..compiled import CompiledFunction, TransformedFunction
 from ..module import Module
 from ..tracing import Site
 from .boundaries import Calls
 
 _PACKAGE = __name__.partition(".")[0]
-_FUNCTIONS = (types.FunctionType, CompiledFunction, types.MethodType, functools.partial)
+_FUNCTIONS = (types.FunctionType, CompiledFunction, TransformedFunction, types.MethodType, functools.partial)
 
 
 class _ModuleRunner(_Runner):

@@ -115,7 +115,7 @@ class SwappedProgram:
 
     def __init__(self, program: "ExportedProgram", replacements: Mapping[str, Any]) -> None:
         if program.origin is None:
-            raise ExportError(f"{program.name} was not exported from a module, and has nothing to swap")
+            raise ExportError(f"{program.name} was not exported from a module in this process, and has nothing to swap")
         self._origin, request = program.origin, program.origin.capture.request
         _require_swappable(self._origin.capture, replacements)
         self._root, self._backend = request.function, program.backend

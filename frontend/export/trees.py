@@ -1,5 +1,6 @@
 """Describes pytrees as a program's signature keeps them, and finds their classes again."""
 
+import copyreg
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,9 @@ def _codec(cls: Any) -> Codec | None:
     if _is_named_tuple(cls):
         return Codec(cls, lambda items: (items, None), lambda children, _: tuple.__new__(cls, children))
     return _TENSOR if cls is Tensor else None
+
+
+copyreg.pickle(Codec, lambda codec: (_codec, (codec.cls,)))
 
 
 def _field_names(cls: Any) -> tuple[str, ...] | None:

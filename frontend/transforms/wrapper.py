@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import api
+from ..compiled import TransformedFunction
 
 if TYPE_CHECKING:
     from ..capture.context import Context
@@ -28,12 +29,13 @@ def transformed(rule: type[Rule], function: Callable[..., Any], options: Any) ->
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return apply(rule, function, options, args, kwargs)
 
-    return named_like(function, wrapper)
+    return named_like(function, wrapper, rule, options)
 
 
-def named_like(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+def named_like(function: Callable[..., Any], wrapper: Any, rule: type[Rule], options: Any) -> Callable[..., Any]:
     """Capture skips this."""
-    return functools.update_wrapper(wrapper, function, updated=())
+    functools.update_wrapper(wrapper, function, updated=())
+    return TransformedFunction(wrapper, (transformed, (rule, function, options)))
 
 
 def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

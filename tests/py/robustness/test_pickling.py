@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from promise import assert_equal
 from scripted import run_script
-from workloads import Layer, decorated, plain
+from workloads import Layer, Point, decorated, picked, plain, slope, solved
 
 import stepwell as sw
 
@@ -75,6 +75,38 @@ def test_it_reads_as_a_function():
     assert_equal(sw.compile(lambda layer: layer.shifted(X) + decorated(X), fullgraph=True)(Layer()), 2 * X + plain(X))
 
 
+def test_transforms_pickle_as_their_functions_do():
+    assert pickle.loads(pickle.dumps(slope)) is slope
+    for made in (sw.vmap(plain), sw.vmap(sw.value_and_grad(np.sin)), sw.compile(sw.vmap(slope)), sw.vjp(plain, X)[1]):
+        assert_equal(pickle.loads(pickle.dumps(made))(X), made(X))
+    assert inspect.signature(sw.vmap(plain)) == inspect.signature(plain)
+
+
+def test_a_new_transform_of_the_same_function_needs_no_new_graph():
+    compiled = sw.compile(lambda function, x: function(x), fullgraph=True)
+    for _ in range(2):
+        assert_equal(compiled(sw.vmap(np.sin), X), np.sin(X))
+    assert compiled.stats.graphs == 1
+
+
+def test_exported_and_loaded_programs(tmp_path):
+    weight, point = X.copy(), Point(X, np.array([3, 0]))
+    exported = sw.export(lambda point: picked(point)[0] + weight[1:3], (point,))
+    exported.save(tmp_path / "picked.swp")
+    weight[:] = 0
+    for program in (exported, exported.module(), sw.load(tmp_path / "picked.swp")):
+        arrived = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(program))))
+        assert type(arrived) is type(program)
+        assert_equal(arrived(point), np.array([7.0, 2.0]))
+        with pytest.raises(IndexError, match="index 9 is out of bounds"):
+            arrived(Point(X, np.array([9, 0])))
+
+
+@pytest.mark.parametrize(("function", "argument"), [(picked, Point(X, np.array([1]))), (solved, X)])
+def test_a_program_keeps_its_classes_and_fallbacks(function, argument):
+    assert_equal(pickle.loads(pickle.dumps(sw.export(function, (argument,))))(argument), function(argument))
+
+
 def test_a_scripts_functions_in_processes_and_joblib(tmp_path, two_threads):
     source = """
         import multiprocessing
@@ -87,6 +119,15 @@ def test_a_scripts_functions_in_processes_and_joblib(tmp_path, two_threads):
 
         @sw.compile(fullgraph=True)
         def decorated(x):
+            return np.sqrt(x).sum() + OFFSET
+
+        @sw.vmap
+        def mapped(x):
+            return np.sqrt(x).sum() + OFFSET
+
+        @sw.compile
+        @sw.vmap
+        def both(x):
             return np.sqrt(x).sum() + OFFSET
 
         def move():
@@ -102,9 +143,11 @@ def test_a_scripts_functions_in_processes_and_joblib(tmp_path, two_threads):
                 with multiprocessing.get_context(method).Pool(1, move) as pool:
                     for function in functions:
                         assert pool.map(function, inputs) == [1000, 401000, 801000]
+                    assert [pool.apply(f, (np.ones((1, 2)),)) for f in (mapped, both)] == [1002, 1002]
             for backend in ("loky", "threading"):
                 tasks = [joblib.delayed(f)(x) for f in functions for x in inputs]
                 assert joblib.Parallel(2, backend=backend)(tasks) == [1, 400001, 800001] * 2
+            assert joblib.Parallel(2)(joblib.delayed(f)(np.ones((1, 2))) for f in (mapped, both)) == [3, 3]
             print("done")
     """
     assert run_script(tmp_path, source) == "done\n"

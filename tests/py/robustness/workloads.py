@@ -2,6 +2,8 @@
 
 import os
 
+from typing import NamedTuple
+
 import numpy as np
 
 import stepwell as sw
@@ -40,3 +42,21 @@ def workers():
     decorated(np.ones(4))
     context.release(call := context.acquire())
     return call.fields.workers
+
+
+@sw.grad
+def slope(x):
+    return (x**3).sum()
+
+
+class Point(NamedTuple):
+    position: np.ndarray
+    index: np.ndarray
+
+
+def picked(point):
+    return Point(point.position[point.index] * 2, point.index)
+
+
+def solved(x):
+    return np.linalg.solve(np.diag(x + 1), x)
