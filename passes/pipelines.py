@@ -13,6 +13,7 @@ from .bufferize import Bufferize
 from .cancellation import Cancellation
 from .fuse import Fuse
 from .hoist import Hoist
+from .in_place import UpdateInPlace
 from .inline_calls import InlineCalls
 from .outline_repeats import OutlineRepeats
 from .pack import Pack
@@ -37,7 +38,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
         "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Fuse()],
-        "vector": [Bufferize(), Pack(cpu), Hoist(), Tile(cpu), DefineSorting(cpu), Parallelize(), Vectorize(cpu)],
+        "vector": [Bufferize(), UpdateInPlace(), Pack(cpu), Hoist(), Tile(cpu), DefineSorting(cpu), Parallelize(), Vectorize(cpu)],
         "llvm": [ExpandMath(cpu), PlanMemory(), Cancellation(), ToLLVM()],
     }
 

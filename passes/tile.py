@@ -21,12 +21,13 @@ from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .polynomial import Size, product
 from .target import Target, find_target
+from .time_tiles import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
 from .vectorize.matmul import register_tile
-from .walk import ancestors, body_of, functions, producer, remove_unused, users
+from .walk import ancestors, body_of, find, functions, producer, remove_unused, users
 
 # In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
 _TASK_WORK, _SHARED_WORK = 150_000, 600_000
-_ENOUGH_TASKS = 16
+_ENOUGH_TASKS, _REPEATED_TASKS = 16, 8
 # Compile time grows faster than a function does, so in a long one even small nests become kernels.
 _MOST_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
 _MOST_TILE_SIZES_TRIED = 4096
@@ -51,11 +52,17 @@ class Tile(Pass):
             with ex.rewriting():
                 aliases = Aliases(function)
                 groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
-                for group in (group for group in groups if group.depth):
+                loops = {group: repeating_loop(group, aliases) for group in groups if group.depth}
+                for group, loop in loops.items():
                     last = max(group.ops, key=_ProgramOrder)
                     with ir.InsertionPoint(last), last.location:
-                        _Tiling(group, target).apply(is_crowded=len(groups) > _MOST_INLINE_GROUPS)
+                        _Tiling(group, target, is_repeated=loop is not None).apply(
+                            is_crowded=len(groups) > _MOST_INLINE_GROUPS
+                        )
             remove_unused(function)
+            for loop in filter(None, loops.values()):
+                if find(loop, ["scf.forall"]):
+                    sink_into_tiles(loop)
 
 
 @dataclass
@@ -69,8 +76,8 @@ class _ProgramOrder:
 class _Tiling:
     """A tile is one index of each of the first `depth - 1` loops, and `rows` indices of the next."""
 
-    def __init__(self, group: Group, target: Target) -> None:
-        self.group, self.target = group, target
+    def __init__(self, group: Group, target: Target, is_repeated: bool) -> None:
+        self.group, self.target, self.turns = group, target, TURNS_AT_ONCE if is_repeated else 1
         self.nests, self.most_depth = group.nests, group.depth
         nest, *others = self.nests
         if not (others or nest.ordered or group.write_back or cost.find_contraction(nest)):
@@ -79,19 +86,25 @@ class _Tiling:
         self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
         self.extents = self.nests[0].extents
         self.depth = 1
-        while self.depth < self.most_depth and self._is_too_coarse():
+        while self.depth < self.most_depth and not is_repeated and self._is_too_coarse():
             self.depth += 1
 
     def _row_work(self) -> Size:
         work: Size = 0
         for nest in self.nests:
             work += product(nest.extents[self.depth :]) * math.ceil(cost.work_per_point(nest))
-        return work
+        return work * self.turns
 
     def _row_scratch_bytes(self) -> int:
         rows = ((memory.shape or ())[self.depth :] for memory in self._temporaries())
         sizes = zip(rows, self._temporaries(), strict=True)
         return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for row, memory in sizes)
+
+    def _row_bytes(self) -> int:
+        lengths = {
+            a.payload.root: (cost.points(n, a.dims & ~1), a.type) for n in self.nests for a in n.accesses if a.dims & 1
+        }
+        return max(1, sum(length * ex.bit_width(type_) // 8 for length, type_ in lengths.values()))
 
     def _is_too_coarse(self) -> bool:
         tasks = cost.typical(product(self.extents[: self.depth]))
@@ -136,7 +149,10 @@ class _Tiling:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
             unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
         rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
-        if scratch := self._row_scratch_bytes():
+        if self.turns > 1:
+            # Now the cache sets the size, since even a small tile is work enough.
+            rows = ex.least(rows * _REPEATED_TASKS, self.target.l1_bytes // 2 // self._row_bytes())
+        elif scratch := self._row_scratch_bytes():
             rows = ex.least(rows, self.target.l1_bytes // 2 // scratch)
         rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
         if not isinstance(rows, int) or not isinstance(extent, int):

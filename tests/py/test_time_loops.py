@@ -1,10 +1,10 @@
-"""Loops over whole arrays: stencils that update their own input, and work that every turn would repeat."""
+"""Loops over whole arrays: stencils that update their own input, work that turns repeat, and tiles in time."""
 
 import re
 
 import numpy as np
 import pytest
-from promise import assert_same
+from promise import assert_same, assert_same_call
 
 import stepwell as sw
 
@@ -83,3 +83,60 @@ def test_a_hoisted_product_keeps_a_loop_that_never_runs_or_fails(count):
         return out
 
     assert_same(steps, whole_numbers(4, 300, 70), whole_numbers(70, 100), np.zeros((300, 100)), np.int64(count))
+
+
+def ensemble(x, v, count):
+    time = 0.5
+    for turn in range(3, count, 2):
+        x, v = (x + v + turn) % 7, (v - x * time) % 5
+        time += 1
+    return x, v, time
+
+
+def from_one_start(x, _, count):
+    a = b = np.zeros(x.shape)
+    for _ in range(count):
+        a, b = (a + b + x) % 9, (a - b) % 4
+    return a, b
+
+
+def keeping_its_start(x, v, count):
+    start = state = x * 2
+    for _ in range(count):
+        state = (state + v) % 11
+    state += 1
+    return start, state
+
+
+def row_by_row(x, v, count):
+    for turn in range(count):
+        x[:, 1:] += v[:, :-1] - v.max(1, keepdims=True)
+        v[...] = (x + turn) % 3
+
+
+def across_rows(x, v, count):
+    for _ in range(count):
+        x[...] = (v[::-1] + v[0]) % 5
+        v[...] = x + 1
+
+
+def until_done(x, v, count):
+    while count > 0:
+        x = (x * 2 + v) % 13
+        count -= 1 + int(x[0, 0]) % 2
+    return x
+
+
+@pytest.mark.parametrize("loop", [ensemble, from_one_start, keeping_its_start, row_by_row, across_rows, until_done])
+def test_a_loop_over_arrays_of_any_length(loop):
+    fast = sw.compile(loop, fullgraph=True, dynamic=True)
+    for count in (75, 0, 5):
+        assert_same_call(fast, loop, whole_numbers(131, 70), whole_numbers(131, 70)[::-1].copy(), count)
+
+
+@pytest.mark.parametrize("loop", [ensemble, row_by_row])
+def test_tiles_run_ahead_in_time(loop):
+    arguments = whole_numbers(131, 70), whole_numbers(131, 70) + 1, 75
+    assert_same(loop, *arguments)
+    kernel = sw.compile(loop, fullgraph=True).lower(*arguments).ir("vector").rpartition("@stepwell_kernel")[2]
+    assert re.search(r"scf.for .* : i64 {", kernel)
