@@ -17,7 +17,7 @@ from ..compiled import plain_function_of
 from ..device_array import DeviceArray
 from ..options import Options
 from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
-from . import calls, flow, iterators, outside
+from . import builtins, calls, flow, iterators, outside, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
 from .frame import Frame, is_library
 from .guards import Guard, Guards, Outside

@@ -1,4 +1,4 @@
-"""Calls: inlines Python functions, makes objects, and hands the rest to the builtins or to the tracer's table."""
+"""Calls: inlines Python functions, makes objects, and hands the rest to a handler or to the tracer's table."""
 
 import functools
 import inspect
@@ -12,7 +12,20 @@ from .. import numpy_ops
 from ..bytecodes.program import program_of
 from ..controls import DISABLED_CODE, NONSTRICT_CODE
 from ..tracing import UNBOUND, Traced
-from . import attributes, builtins, constants, containers, flow, growing, iterators, nonstrict, operators, taught
+from . import (
+    attributes,
+    constants,
+    containers,
+    flow,
+    growing,
+    iteration,
+    iterators,
+    nonstrict,
+    operators,
+    pure,
+    registry,
+    taught,
+)
 from .frame import Frame
 from .guards import Outside
 from .signals import Opaque, refuse
@@ -77,14 +90,14 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
         return taught.call(cx, lesson, callee, args, kwargs)
     if type(callee) is Function:
         return _inline(cx, callee, args, kwargs)
-    if (handler := builtins.HANDLERS.get(id(callee))) is not None:
-        return builtins.run(cx, callee, handler, args, kwargs)
+    if (handler := registry.HANDLERS.get(id(callee))) is not None:
+        return registry.run(cx, callee, handler, args, kwargs)
     if is_a(callee, DESCRIPTORS) and args:
         return _builtin_method(cx, callee, cx.force(args[0]), args[1:], kwargs)
     if is_a(callee, (Traced, Instance)) or not callable(callee):
         refuse(f"a call of {callee.source.label if is_a(callee, Instance) and callee.source else 'this object'}")
-    if builtins.is_pure(callee):
-        return builtins.pure(cx, callee, args, kwargs)
+    if pure.is_pure(callee):
+        return pure.call(cx, callee, args, kwargs)
     if numpy_ops.handles(callee):
         return _array_function(cx, callee, args, kwargs)
     if type(callee) is types.FunctionType:
@@ -159,7 +172,7 @@ def _builtin_method(
     if type(receiver) in (List, Dict, Set) or is_tuple(receiver):
         return containers.method(cx, receiver, name, args, kwargs)
     if type(receiver) is iterators.Generator and name in ("send", "__next__") and len(args) == (name == "send"):
-        return builtins.resume(cx, receiver, *args)
+        return iteration.resume(cx, receiver, *args)
     if is_a(receiver, np.generic) and any(constants.holds_traced(cx, arg) for arg in args):
         refuse(f"{owner.__name__}.{name} with a traced argument")
     if is_atom(receiver) and name not in ("tofile", "dump"):

@@ -12,6 +12,7 @@ from ..tracing import nested
 from ..tracing.traced import Dispatch, map_leaves
 from .guards import Outside
 from .pytrees import TreeConverter
+from .registry import handles
 from .signals import refuse
 from .surroundings import Surroundings
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from .context import Context
 
 
-class _Runner(Surroundings):
+class Runner(Surroundings):
     @contextlib.contextmanager
     def lifting_arrays(self) -> Iterator[None]:
         """Meanwhile, a real array that meets a traced one becomes an input. Only one capture runs at a time."""
@@ -44,29 +45,33 @@ class _Runner(Surroundings):
 
 
 def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    runner = _Runner(cx)
+    runner = Runner(cx)
     real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
     return runner.run(runner.surrounding(function), runner.surrounding(tuple(args)), real_kwargs)
 
 
-def flat_apply(cx: "Context", func_spec: Any, in_spec: Any, *flat_args: Any) -> Any:
-    runner = _Runner(cx)
+@handles(tree.flat_apply)
+def _flat_apply(cx: "Context", func_spec: Any, in_spec: Any, /, *flat_args: Any) -> Any:
+    runner = Runner(cx)
     function = cx.trace(tree.function_in, runner.real(func_spec))
     args, kwargs = cx.trace(tree.unflatten, [runner.real(arg) for arg in flat_args], runner.real(in_spec))
     return runner.run(runner.surrounding(Outside.constant(function, "the applied function")), args, kwargs)
 
 
-def flatten(cx: "Context", value: Any) -> Any:
+@handles(tree.flatten, tree.to_graphable)
+def _flatten(cx: "Context", value: Any, /) -> Any:
     converter = TreeConverter(cx)
     return converter.value(tree.flatten(converter.real(value)))
 
 
-def unflatten(cx: "Context", leaves: Any, spec: Any) -> Any:
+@handles(tree.unflatten)
+def _unflatten(cx: "Context", leaves: Any, spec: Any) -> Any:
     converter = TreeConverter(cx)
     return converter.value(cx.trace(tree.unflatten, converter.real(leaves), converter.real(spec)))
 
 
-def func_to_graphable(cx: "Context", function: Any) -> Any:
+@handles(tree.func_to_graphable)
+def _func_to_graphable(cx: "Context", function: Any) -> Any:
     if (source := cx.source_of(function)) is None:
         refuse("func_to_graphable of a function that is made during capture")
     cx.guards.same(source)

@@ -11,8 +11,9 @@ from .. import numpy_ops
 from ..compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ..device_array import DeviceArray
 from ..tracing import UNBOUND
-from . import builtins, constants, foreign
+from . import constants, foreign
 from .guards import Guards, Outside
+from .registry import HANDLERS
 from .signals import Text, refuse
 from .values import (
     MOST_ITEMS,
@@ -54,9 +55,7 @@ def stands_for_itself(value: Any) -> bool:
     """Whether `value` is a class, a module, or a callable that capture knows by identity."""
     if is_a(value, _BUILTIN_METHODS):
         return value.__self__ is None or is_a(value.__self__, (type, types.ModuleType, np.ufunc))
-    return (
-        is_static(value) or id(value) in builtins.HANDLERS or (_is_library_callable(value) and numpy_ops.handles(value))
-    )
+    return is_static(value) or id(value) in HANDLERS or (_is_library_callable(value) and numpy_ops.handles(value))
 
 
 def _is_library_callable(value: Any) -> bool:

@@ -71,7 +71,7 @@ def _forwarded(function: Any) -> Callable[..., Any]:
     return lambda *args: _parts(args[0])[0].perform(function, *args)
 
 
-class _Watched:
+class Watched:
     """Stands for an object or a module. Capture performs each use of it, and so guards reads and replays writes."""
 
     def __init__(self, surroundings: "Surroundings", value: Any) -> None:
@@ -114,7 +114,7 @@ class Surroundings(TreeConverter):
         if type(value) is Method and is_a(self.cx.force(value.function), Function):
             return types.MethodType(self.real(value.function), self.surrounding(value.receiver))
         if type(value) is Method and is_a(value.function, DESCRIPTORS):
-            if type(receiver := self.surrounding(value.receiver)) is _Watched:
+            if type(receiver := self.surrounding(value.receiver)) is Watched:
                 refuse(f"{value.function.__qualname__} in a function that is traced by running it")
             return getattr(receiver, value.function.__name__)
         if type(value) is Instance:
@@ -125,7 +125,7 @@ class Surroundings(TreeConverter):
         if id(value) in self.copies:
             return self.copies[id(value)]
         if value.cls not in (*tree.NODES, Tensor, tree.TreeSpec):
-            return self.copies.setdefault(id(value), _Watched(self, value))
+            return self.copies.setdefault(id(value), Watched(self, value))
         made = self.copies[id(value)] = super().real(value, depth)
         if value.cls is Tensor:
             vars(made).update(self.surrounding(attributes.own_namespace(self.cx, value)))
@@ -137,14 +137,14 @@ class Surroundings(TreeConverter):
         self.unchanged.append((copy, *tree.flatten(copy)))
 
     def value(self, real: Any) -> Any:
-        return _parts(real)[1] if type(real) is _Watched else super().value(real)
+        return _parts(real)[1] if type(real) is Watched else super().value(real)
 
     def surrounding(self, value: Any) -> Any:
         cx, value = self.cx, self.cx.force(value)
         if is_a(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy":
             return _TracedModule(value)
         if is_a(value, types.ModuleType):
-            return self.copies.setdefault(id(value), _Watched(self, value))
+            return self.copies.setdefault(id(value), Watched(self, value))
         if type(value) in (List, Dict, Cell):
             return self._lend(value)
         if is_tuple(value):
@@ -173,7 +173,7 @@ class Surroundings(TreeConverter):
             # A logger's or a file's method runs on the real object, whose state is its own business.
             self.cx.guards.same(source)
             return getattr(source.value, name)
-        return self.perform(getattr, _Watched(self, value), name)
+        return self.perform(getattr, Watched(self, value), name)
 
     def perform(self, function: Any, *args: Any) -> Any:
         """Let capture call one of the builtins."""
@@ -186,7 +186,7 @@ class Surroundings(TreeConverter):
         args = tuple(type if arg is self.inquiries["type"] else arg for arg in args)
         if not args:
             refuse(f"{function.__name__}() in a function that is traced by running it")
-        return self.perform(function, *args) if is_a(args[0], (Traced, _Watched)) else function(*args)
+        return self.perform(function, *args) if is_a(args[0], (Traced, Watched)) else function(*args)
 
     def _lend(self, holder: Any) -> Any:
         cx = self.cx

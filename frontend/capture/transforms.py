@@ -13,6 +13,7 @@ from ..transforms import stack, wrapper
 from ..transforms.stack import Transform
 from . import constants
 from .frame import is_library
+from .registry import handles
 from .values import Function, is_a
 
 if TYPE_CHECKING:
@@ -45,18 +46,21 @@ def definition_site(cx: "Context", function: Any) -> Site:
     return Site(code.co_filename, code.co_firstlineno, code.co_name)
 
 
+@handles(stack.active)
 def _active(cx: "Context") -> Any:
     name = cx.guards.constant
     cx.guards.require(f"{name(stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active")
     return stack.active()
 
 
+@handles(wrapper.apply)
 def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
     if cx.graph.site.filename == wrapper.__file__:
         cx.graph.site = definition_site(cx, function)
     return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
 
 
+@handles(wrapper.apply_alone)
 def _apply_alone(cx: "Context", *arguments: Any) -> Any:
     cx.graph.takes_fallbacks = True
     return _apply(cx, *arguments)
@@ -66,12 +70,6 @@ def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda cx, *args, **kwargs: constants.fold(cx, function, args, kwargs)
 
 
-_OF_KEY_SETS = (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and__, KeySet.__sub__, KeySet.__bool__)
-
-HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {
-    **{function: _folded(function) for function in _OF_KEY_SETS},
-    stack.active: _active,
-    wrapper.apply: _apply,
-    wrapper.apply_alone: _apply_alone,
-    wrapper.named_like: lambda cx, function, made, *_: made,
-}
+for _function in (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and__, KeySet.__sub__, KeySet.__bool__):
+    handles(_function)(_folded(_function))
+handles(wrapper.named_like)(lambda cx, function, made, *_: made)

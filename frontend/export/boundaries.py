@@ -16,9 +16,9 @@ from ...passes.folding import constant_of
 from ...passes.inline_calls import InlineCalls
 from ...passes.walk import find, functions, is_unused, nested_ops, ops_in, producer
 from ...runtime.structure import Node
-from ..capture import builtins
 from ..capture.context import Context
 from ..capture.pytrees import TreeConverter
+from ..capture.registry import handles
 from ..errors import ExportError
 from ..tracing import Array, Number
 from ..tracing.nested import outline
@@ -65,7 +65,7 @@ def preserved_call(calls: Calls, child: Any, /, *args: Any, **kwargs: Any) -> An
     return calls.traced((args, kwargs), lambda: child(*args, **kwargs), lambda result: result)
 
 
-@builtins.handles(preserved_call)
+@handles(preserved_call)
 def _interpret(cx: Context, calls: Any, child: Any, /, *args: Any, **kwargs: Any) -> Any:
     def real(value: Any) -> Any:
         return TreeConverter(cx).real(value)

@@ -14,11 +14,11 @@ from ...runtime.plan import Constant
 from ...runtime.signature import Axis, Condition, Dimension, Signature
 from ...runtime.structure import Codec, Entries, Leaf, Node, build, child_paths
 from .. import tree
-from ..capture import builtins
 from ..capture.attempts import Segment
 from ..capture.context import Context
 from ..capture.guards import Outside
 from ..capture.pytrees import TreeConverter
+from ..capture.registry import handles
 from ..capture.values import Dict, Holder, is_atom, is_static
 from ..compiled import CompiledFunction, TransformedFunction
 from ..errors import ExportError, GraphBreakError, ShapeError
@@ -166,7 +166,7 @@ def _root(capture: Capture) -> Any:
     return _traced(capture)
 
 
-builtins.handles(_traced)(lambda cx, capture: capture.value.trace(cx))
+handles(_traced)(lambda cx, capture: capture.value.trace(cx))
 
 
 def _preserved(calls: Calls, child: Any) -> Any:

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import transforms
-from ..capture import builtins
 from ..capture.context import Context
 from ..capture.frame import is_library
 from ..capture.guards import Outside
-from ..capture.nonstrict import _Runner
+from ..capture.nonstrict import Runner
+from ..capture.registry import handles
 from ..capture.signals import Fails, Retry
-from ..capture.surroundings import _Watched
+from ..capture.surroundings import Watched
 from ..capture.values import Function, Instance, Partial
 from ..compiled import CompiledFunction, TransformedFunction
 from ..module import Module
@@ -27,7 +27,7 @@ _PACKAGE = __name__.partition(".")[0]
 _FUNCTIONS = (types.FunctionType, CompiledFunction, TransformedFunction, types.MethodType, functools.partial)
 
 
-class _ModuleRunner(_Runner):
+class _ModuleRunner(Runner):
     """A module is watched as any object is, not taken apart as a pytree, so its methods run as traced copies too."""
 
     def __init__(self, cx: Context) -> None:
@@ -39,7 +39,7 @@ class _ModuleRunner(_Runner):
         if value.cls is Calls and value.source is not None:
             return value.source.value
         if issubclass(value.cls, Module):
-            return self.copies.setdefault(id(value), _Watched(self, value))
+            return self.copies.setdefault(id(value), Watched(self, value))
         return super()._object(value, depth)
 
     def _function(self, function: Function) -> Any:
@@ -61,7 +61,7 @@ def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Capture calls the next function instead."""
 
 
-@builtins.handles(_run_again)
+@handles(_run_again)
 def _leave_the_interpreter(cx: Context, runner_and_function: Outside, /, *args: Any, **kwargs: Any) -> Any:
     runner, function = runner_and_function.value
     real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}

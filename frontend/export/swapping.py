@@ -17,9 +17,9 @@ from ...runtime.cuda.abi import CPU
 from ...runtime.signature import Checker
 from ...runtime.structure import Leaf, Matcher, leaf_numbers
 from .. import api
-from ..capture import builtins
 from ..capture.context import Context
 from ..capture.pytrees import TreeConverter
+from ..capture.registry import handles
 from ..errors import ExportError, StepwellError
 from ..module import Module
 from .boundaries import Calls
@@ -92,7 +92,7 @@ def _check_result(calls: Calls, result: Any) -> None:
         raise ExportError(f"the replacement for {calls.path!r} returns the wrong structure: {problems[0]}")
 
 
-@builtins.handles(_check_result)
+@handles(_check_result)
 def _check_traced_result(cx: Context, calls: Any, result: Any) -> None:
     # On a mismatch, Python runs the call and raises the error.
     cx.trace(_check_result, cx.force(calls).source.value, TreeConverter(cx).real(result))
