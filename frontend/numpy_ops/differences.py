@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import BOOL
+from ...passes.polynomial import Size
 from ..tracing import Array, Unsupported, checks, layout, sizes
 from ..tracing.value import Value
 from .axes import along, normalize_axes, normalize_axis, with_size
 from .conversion import as_array
+from .loops import derived_as
 from .reducing import ABSENT, Reduction, accumulator_dtype
 from .table import implements
 
@@ -50,9 +52,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     array = as_array(f)
     axes, edge_order = normalize_axes(axis, array.ndim), operator.index(edge_order)
-    spacings = (spacings or (1.0,)) * (len(axes) if len(spacings) < 2 else 1)
-    if len(spacings) != len(axes) or any(as_array(each).ndim for each in spacings) or edge_order not in (1, 2):
-        raise Unsupported("gradient needs one number for the spacing of each axis, and edges of order 1 or 2")
+    ranks = [as_array(each).ndim for each in spacings]
+    spacings = (spacings or (1.0,)) * (len(axes) if ranks in ([], [0]) else 1)
+    if len(spacings) != len(axes) or max(ranks, default=0) > 1 or edge_order not in (1, 2):
+        raise Unsupported("gradient needs a spacing or coordinates for each axis, and edges of order 1 or 2")
     if array.dtype.kind in "iu":
         array = array.astype(np.float64)
     results = tuple(_derivative(array, *each, edge_order) for each in zip(axes, spacings, strict=True))
@@ -67,14 +70,40 @@ def _derivative(array: Array, axis: int, step: Any, edge_order: int) -> Array:
     def at(index: Any) -> Any:
         return array[along(axis, index)]
 
-    result[along(axis, slice(1, -1))] = (at(slice(2, None)) - at(slice(None, -2))) / (2.0 * step)
+    below, middle, above = at(slice(None, -2)), at(slice(1, -1)), at(slice(2, None))
+    if as_array(step).ndim:
+        steps = _steps(as_array(step), array.extents[axis])
+        if edge_order == 2:
+            raise Unsupported("gradient with coordinates is compiled for edges of order 1")
+        lying = steps.with_axes([0 if k == axis else None for k in range(array.ndim)])
+        inner = _uneven(below, middle, above, *_pairs(lying, axis), is_even=(steps == steps[0]).all())
+        first_step, last_step = steps[0], steps[-1]
+    else:
+        inner, first_step, last_step = (above - below) / (2.0 * step), step, step
+    result[along(axis, slice(1, -1))] = inner
     if edge_order == 1:
-        first, last = (at(1) - at(0)) / step, (at(-1) - at(-2)) / step
+        first, last = (at(1) - at(0)) / first_step, (at(-1) - at(-2)) / last_step
     else:
         first = -1.5 / step * at(0) + 2.0 / step * at(1) + -0.5 / step * at(2)
         last = 0.5 / step * at(-3) + -2.0 / step * at(-2) + 1.5 / step * at(-1)
     result[along(axis, 0)], result[along(axis, -1)] = first, last
     return result
+
+
+def _uneven(below: Any, middle: Any, above: Any, ahead: Any, behind: Any, is_even: Any) -> Array:
+    """With equal steps NumPy leaves out the middle, which may then be NaN. Its slope by the steps remains."""
+    span = behind + ahead
+    weighted = -ahead / (behind * span) * below + (ahead - behind) / (behind * ahead) * middle
+    weighted = weighted + behind / (ahead * span) * above
+    chosen: Any = np.where(is_even, (above - below) / span, weighted)
+    return Array.of(derived_as(chosen.read_value(), weighted.read_value))
+
+
+def _steps(coordinates: Array, length: Size) -> Array:
+    if coordinates.dtype.kind not in "iuf":
+        raise Unsupported("gradient with coordinates that are not real numbers")
+    checks.require_equal(coordinates.extents[0], length, lambda: ValueError("distances must match the axis' length"))
+    return diff(coordinates if coordinates.dtype.kind == "f" else coordinates.astype(np.float64))
 
 
 def _signals(a: Any, v: Any) -> tuple[Array, Array, bool]:

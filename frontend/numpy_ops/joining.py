@@ -55,6 +55,9 @@ def _mismatch(axis: int, first: int, other: int) -> ValueError:
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if _has_many_rows(arrays) and arrays.ndim > 1 and type(axis) is int and axis == 0:
+        rows = _copy_of_rows(arrays, dtype, casting).read_value()
+        return Array.of(rows.reshape([product(rows.shape[:2]), *rows.shape[2:]]))
     items = _items(arrays)
     if axis is None:
         if any(map(is_number, items)):
@@ -82,8 +85,10 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
 
 
 def _has_many_rows(arrays: Any) -> bool:
-    """Whether it is an array whose length only the running graph knows."""
-    return isinstance(arrays, Array) and arrays.ndim > 0 and not sizes.is_backed(arrays.extents[0])
+    """Whether it is an array whose rows are best not taken one by one."""
+    if not isinstance(arrays, Array) or not arrays.ndim:
+        return False
+    return not sizes.is_backed(arrays.extents[0]) or order_like(arrays) == fixed_order("C", arrays.ndim)
 
 
 def _copy_of_rows(array: Array, dtype: Any, casting: Any) -> Array:
@@ -104,7 +109,9 @@ def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "sam
 
 @implements(np.vstack)
 def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    if _has_many_rows(tup) and tup.ndim <= 2:
+    if _has_many_rows(tup):
+        if tup.ndim > 2:
+            return concatenate(tup, dtype=dtype, casting=casting)
         rows = _copy_of_rows(tup, dtype, casting)
         return rows if rows.ndim == 2 else expand_dims(rows, 1)
     return concatenate([with_rank(item, 2) for item in _items(tup)], 0, dtype=dtype, casting=casting)

@@ -1,6 +1,6 @@
 """Values on their way into an array: conversion, broadcasting, and the functions that only write."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,31 @@ def fill(array: Array, value: Any, /) -> None:
     if not array.is_scalar:
         array.require_writeable()
         array.write_value(element(value, array.dtype))
+
+
+@implements(np.putmask)
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    _write_where(a, mask, values, lambda chosen: Value.iota(chosen.shape[0]))
+
+
+@implements(np.place)
+def _place_values(arr: Any, mask: Any, vals: Any) -> None:
+    _write_where(arr, mask, vals, lambda chosen: chosen.cast(np.int64).scan("add", 0) - chosen.cast(np.int64))
+
+
+def _write_where(array: Any, mask: Any, values: Any, positions: Callable[[Value], Value]) -> None:
+    """`positions(flat mask)` says which of `values` each element takes. They start over when they run out."""
+    target = require_ndarray(array)
+    source = as_array(values, None if isinstance(values, Array | np.generic) else target.dtype)
+    chosen, size, count = as_array(mask).read_value().cast(bool), product(target.extents), product(source.extents)
+    if not np.can_cast(source.dtype, target.dtype) or count == 0:
+        raise Unsupported("putmask and place need values that cast safely")
+    checks.require_equal(product(chosen.shape), size, lambda: ValueError("mask and data must be the same size"))
+    checks.require_at_least(count, 1)
+    chosen = chosen.reshape([size])
+    new = source.read_value().reshape([count]).gather(apply("rem", positions(chosen), Value.of_size(count)))
+    flat = select(chosen, new.cast(target.dtype), target.read_value().reshape([size]))
+    target.write_value(flat.reshape(target.extents))
 
 
 @implements(np.copyto)
