@@ -176,7 +176,8 @@ def functions_page() -> str:
         paragraph("""A **compiled** function becomes part of the graph. A **fallback** stays NumPy's own: the graph
             calls it, in order, `compiled.stats.fallbacks` counts it, and `fullgraph=True` refuses it. A ufunc that is
             not listed is a fallback. A compiled function that gets a keyword or dtype that it does not handle falls
-            back or breaks the graph, and any other NumPy function breaks the graph."""),
+            back or breaks the graph. Any other function that NumPy writes in Python, such as `np.piecewise`,
+            is captured from its source if it can be. The rest break the graph."""),
         paragraph("""Aliases such as `np.abs` are listed under the function's own name. The methods `reduce`,
             `accumulate`, `outer` and `at` of compiled ufuncs are compiled too."""),
         "## numpy.ndarray",

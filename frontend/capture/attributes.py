@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiled import FunctionLike
-from ..tracing import UNBOUND, Either, Traced, memmaps
+from ..tracing import UNBOUND, Array, Either, Traced, memmaps
 from ..tracing.array import OF_MEMMAPS
-from . import constants, outside
+from . import constants, containers, outside
 from .guards import Outside
 from .signals import Raised, refuse
 from .values import (
@@ -289,6 +289,9 @@ def _of_model(cx: "Context", value: Any, name: str) -> Any:
 def store(cx: "Context", value: Any, name: str, new: Any) -> None:
     """`new` is `UNBOUND` to delete the attribute."""
     value = cx.force(value)
+    is_complex = type(value) is Array and not value.is_scalar and value.dtype.kind == "c"
+    if is_complex and name in ("real", "imag") and new is not UNBOUND:
+        return containers.set_item(cx, load(cx, value, name), ..., cx.call(np.asarray, new))
     if not is_a(value, (Instance, Function, type, types.ModuleType)):
         refuse(f"changing an attribute of a {type_of(value).__name__}")
     if (hook := _hook(cx, type_of(value), "__delattr__" if new is UNBOUND else "__setattr__")) is None:

@@ -1,5 +1,6 @@
 """Handlers for the operators, and for the builtins that make, search and reduce containers."""
 
+import copy
 import functools
 import math
 import operator
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..controls import graph_break
+from ..tracing import Array, Number
 from . import (
     calls,
     constants,
@@ -27,6 +29,7 @@ from .values import (
     Model,
     Set,
     is_a,
+    is_atom,
 )
 
 if TYPE_CHECKING:
@@ -82,6 +85,13 @@ handles(polyfills.sorted_positions)(lambda cx, *args: constants.fold(cx, polyfil
 @handles(graph_break)
 def _graph_break(cx: "Context") -> None:
     raise Opaque("graph_break() was called")
+
+
+@handles(copy.deepcopy)
+def _deepcopy(cx: "Context", x: Any) -> Any:
+    if type(x := cx.force(x)) is Array and not x.is_scalar:
+        return calls.traced_method(cx, x, "copy", ["K"], {})
+    return x if is_atom(x) or type(x) in (Array, Number) else refuse("a deep copy of anything but an array or a number")
 
 
 @handles(tuple)

@@ -1,5 +1,6 @@
 """Calls: inlines Python functions, makes objects, and hands the rest to a handler or to the tracer's table."""
 
+import copy
 import functools
 import inspect
 import types
@@ -20,6 +21,7 @@ from . import (
     growing,
     iteration,
     iterators,
+    mapping,
     nonstrict,
     operators,
     pure,
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
     from .context import Context
 
 MOST_FRAMES = 48
+_DISPATCHED: Any = type(np.sum)
 _CACHED = type(functools.cache(abs))
 ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -69,6 +72,8 @@ def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str
             callee, args = callee.function, (callee.receiver, *args)
         elif type(callee) is Partial:
             callee, args, kwargs = callee.function, (*callee.args, *args), {**callee.keywords, **kwargs}
+        elif type(callee) is mapping.Vectorized:
+            callee, args = mapping.each_element, (callee.function, callee.otypes, *args)
         elif is_a(callee, Instance) and attributes.overridden(cx, callee.cls, "__call__"):
             callee = attributes.special(cx, callee, "__call__")
         elif _is_cached_type_test(callee):
@@ -102,6 +107,8 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
         return _array_function(cx, callee, args, kwargs)
     if type(callee) is types.FunctionType:
         return call(cx, Outside.constant(callee, callee.__name__, fixed=True), args, kwargs)
+    if is_written_in_python(callee):
+        return _numpy_source(cx, callee, args, kwargs)
     if is_a(callee, type):
         return _construct(cx, callee, args, kwargs)
     refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
@@ -182,6 +189,8 @@ def _builtin_method(
 
 
 def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name == "__copy__" and not args and not kwargs:
+        return cx.call(copy.deepcopy, receiver)
     if name.startswith("__"):
         refuse(f"a direct call of {name}")
     return constants.trace(cx, lambda args, kwargs: getattr(receiver, name)(*args, **kwargs), args, kwargs)
@@ -189,12 +198,11 @@ def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], 
 
 def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
-    if args and growing.is_read_by(function, args[0]) and "copy" not in kwargs:
-        args = (growing.as_array(cx, args[0]), *args[1:])
+    args = growing.as_arguments(cx, function, args, kwargs)
     ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
     is_ufunc = is_a(ufunc, np.ufunc)
     objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]
-    if not objects or not (is_ufunc or type(function) is type(np.sum)):
+    if not objects or not (is_ufunc or type(function) is _DISPATCHED):
         return operators.through_table(cx, function, args, kwargs)
     first, classes = objects[0], tuple(dict.fromkeys(value.cls for value in objects))
     for value in objects:
@@ -216,6 +224,24 @@ def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: M
     if cx.force(result) is NotImplemented:
         refuse(f"{function.__name__} of a {first.cls.__name__}")
     return result
+
+
+def is_written_in_python(function: Any) -> bool:
+    """Whether it is one of NumPy's own functions, with Python behind its dispatch."""
+    source = function.__wrapped__ if type(function) is _DISPATCHED else None
+    return type(source) is types.FunctionType and source.__module__.partition(".")[0] == "numpy"
+
+
+def _numpy_source(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A function that the table lacks may be made of some that it has."""
+    name = f"numpy.{function.__name__}"
+    if any(_objects_in(cx, arg, 2) for arg in (*args, *kwargs.values())):
+        return _array_function(cx, function, args, kwargs)
+    try:
+        return call(cx, Outside.constant(function.__wrapped__, name), args, kwargs)
+    except Opaque as error:
+        error.reason = f"a call of {name} cannot be captured"
+        raise
 
 
 def _objects_in(cx: "Context", value: Any, depth: int) -> list[Instance]:

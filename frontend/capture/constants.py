@@ -64,7 +64,7 @@ class Converter:
             return value
         made: Any
         if type(value) is List:
-            if _is_data(cx, value):
+            if is_data(cx, value):
                 refuse(f"reading all of {value.source and value.source.label}, a long list of numbers,")
             made = [self.real(item, depth + 1) for item in value.items(cx)]
         elif type(value) is Dict and value.cls is dict:
@@ -103,7 +103,7 @@ class Converter:
         return made
 
 
-def _is_data(cx: "Context", items: List) -> bool:
+def is_data(cx: "Context", items: List) -> bool:
     """Whether a break would cost less than a guard on each item."""
     if items.source is None or not items.source.is_from_argument or cx.graph.fullgraph or cx.regions or stack.active():
         return False

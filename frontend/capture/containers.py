@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..tracing import UNBOUND, Either, Number, Traced, Unsupported
+from ..tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
 from ..tracing.number import python_type
-from . import attributes, constants, growing, iterators, operators, polyfills
+from . import attributes, constants, growing, iterators, lookups, operators, polyfills
 from .signals import refuse
 from .values import (
     MOST_ITEMS,
@@ -85,6 +85,8 @@ def get_item(cx: "Context", value: Any, index: Any) -> Any:
         return constants.fold(cx, operator.getitem, (value, index))
     if growing.has_rows(value):
         return growing.item_at(cx, value, index)
+    if lookups.is_needed(cx, cx.force(index)):
+        return lookups.item_at(cx, value, cx.force(index))
     index = _position(cx, index)
     source = value.source if type(value) is List and not value.fields and type(index) is int else None
     if source is not None and -len(source.value) <= index < len(source.value):
@@ -141,7 +143,12 @@ def contains(cx: "Context", value: Any, item: Any) -> Any:
         return value.get(cx, constants.key(cx, item)) is not UNBOUND
     if type(value) is Set and value.source is not None:
         return cx.guards.membership(value.source, constants.key(cx, item))
-    is_open = is_a(cx.force(item), Traced) and type(value) in (frozenset, Set)
+    is_traced = is_a(item := cx.force(item), Traced)
+    if type(value) is Array and not value.is_scalar and (is_traced or type(item) in NUMBERS):
+        return operators.truth(cx, cx.call(np.any, operators.binary(cx, "eq", value, item)))
+    if type(value) in (range, Range) and type(item) in (Array, Number) and issubclass(type_of(item), int | np.integer):
+        return cx.call(polyfills.range_contains, *iterators.range_bounds(value), cx.call(int, item))
+    is_open = is_traced and type(value) in (frozenset, Set)
     if is_sequence(value) or is_open or type(value) is View or is_a(value, iterators.Iterator):
         return cx.call(polyfills.contains, value, item)
     return constants.fold(cx, operator.contains, (value, item))

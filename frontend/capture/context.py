@@ -107,6 +107,8 @@ class Context:
 
     def touch(self, holder: Holder) -> None:
         """Call before changing a holder's fields."""
+        if holder.is_frozen:
+            raise Unsupported(f"a {holder.cls.__name__} that a loop collects or makes anew is also changed in place")
         self.has_effects |= holder.source is not None
         if self.predates_region(holder) and holder not in self.regions[-1].saved:
             self.regions[-1].saved[holder] = dict(holder.fields)

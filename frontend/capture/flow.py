@@ -104,6 +104,7 @@ def fork(cx: "Context", frame: Frame, condition: Any, then: Start, otherwise: St
     program = frame.program
     if frame.current not in program.depths:
         raise Unsupported("an exception handler branches on a value that is known only at run time")
+    loops.trace_if_evaluated(cx, frame)
     limit = min([frame.limit, *(program.order[loop.latch] for loop in program.enclosing_loops(frame.current))])
     early, late = sorted((then, otherwise), key=lambda start: program.order[start[0]])
 

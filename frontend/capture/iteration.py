@@ -1,18 +1,24 @@
 """`range`, `next`, and the functions that make iterators."""
 
+import functools
 import itertools
+import math
 import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..tracing import UNBOUND, Traced, Unsupported
-from . import constants, containers, iterators, operators, polyfills
+from . import attributes, constants, containers, flow, iterators, operators, polyfills
 from .registry import handles
+from .signals import refuse
 from .values import Instance, Range, is_a, is_tuple, items_of, type_of
 
 if TYPE_CHECKING:
     from .context import Context
+
+# No loop takes this many turns.
+_ENDLESS = 2**56
 
 handles(iter)(lambda cx, value, /: iterators.iterate(cx, value))
 handles(reversed)(lambda cx, value, /: iterators.backwards(cx, value))
@@ -107,5 +113,58 @@ def _ndindex(cx: "Context", /, *shape: Any) -> Any:
     return _grid(cx, np.ndindex, ranges)
 
 
-def _grid(cx: "Context", cls: type, ranges: list[Any]) -> Any:
-    return cx.new(iterators.Grid(cls, ranges, [containers.length(cx, each) for each in ranges]))
+def _grid(cx: "Context", cls: type, ranges: list[Any]) -> iterators.Computed:
+    """Goes through every tuple of one number from each of `ranges`."""
+    sizes = [containers.length(cx, each) for each in ranges]
+
+    def item(rest: Any) -> tuple[Any, ...]:
+        numbers = []
+        for axis, size in reversed(list(enumerate(sizes))):
+            rest, index = cx.call(divmod, rest, cx.call(max, size, 1)) if axis else (0, rest)
+            numbers.append(_number_at(cx, ranges[axis], index))
+        return tuple(reversed(numbers))
+
+    total = functools.reduce(functools.partial(operators.binary, cx, "mul"), sizes, 1)
+    return cx.new(iterators.Computed(cls, total, item, ranges if cls is itertools.product else sizes))
+
+
+def _number_at(cx: "Context", numbers: Any, index: Any) -> Any:
+    return iterators.Indexed(iterators.Indexed, numbers).ahead(cx, index)
+
+
+@handles(np.ndenumerate)
+def _ndenumerate(cx: "Context", arr: Any) -> Any:
+    array = cx.call(np.asarray, arr)
+    grid = _ndindex(cx, attributes.load(cx, array, "shape"))
+
+    def item(number: Any) -> tuple[Any, Any]:
+        return (index := grid.item(number)), containers.get_item(cx, array, index)
+
+    return cx.new(iterators.Computed(np.ndenumerate, grid.total, item, [array]))
+
+
+@handles(itertools.count)
+def _count(cx: "Context", start: Any = 0, step: Any = 1) -> Any:
+    if any(type_of(cx.force(number)) is not int for number in (start, step)):
+        refuse("a count of anything but ints")
+
+    def item(number: Any) -> Any:
+        return operators.binary(cx, "add", start, operators.binary(cx, "mul", number, step))
+
+    return cx.new(iterators.Computed(itertools.count, _ENDLESS, item, [start, step]))
+
+
+@handles(itertools.combinations)
+def _combinations(cx: "Context", iterable: Any, r: Any) -> Any:
+    pool, size = cx.force(iterable), constants.index(cx, r)
+    if type(pool) not in (range, Range) or size != 2:
+        items = iterators.drain(cx, pool)
+        if size < 0 or math.comb(len(items), size) > flow.MOST_TURNS:
+            refuse(f"over {flow.MOST_TURNS} combinations that are not pairs from a range")
+        return _posing_as(itertools.combinations, cx.call(polyfills.chain, tuple(itertools.combinations(items, size))))
+    length = containers.length(cx, pool)
+
+    def item(number: Any) -> tuple[Any, ...]:
+        return tuple(_number_at(cx, pool, index) for index in cx.call(polyfills.pair_at, length, number))
+
+    return cx.new(iterators.Computed(itertools.combinations, cx.call(polyfills.pair_count, length), item, [pool, 2]))

@@ -1,7 +1,7 @@
 """Iterators. Those over ranges, arrays and sequences can also give any later item, which lets a loop be traced."""
 
-import functools
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -92,11 +92,13 @@ def range_bounds(value: Any) -> tuple[Any, Any, Any]:
 
 
 @dataclass(eq=False, repr=False)
-class Grid(Iterator):
-    """Goes through every tuple of one number from each of `ranges`, which have these `sizes`."""
+class Computed(Iterator):
+    """Has `total` items, of which `item(number)` gives any."""
 
-    ranges: list[Any]
-    sizes: list[Any]
+    total: Any
+    item: Callable[[Any], Any]
+    # What Python makes the same iterator of, by calling `cls`.
+    arguments: Sequence[Any] | None
     position: int = 0
 
     def next(self, cx: "Context") -> Any:
@@ -109,15 +111,10 @@ class Grid(Iterator):
         return item
 
     def remaining(self, cx: "Context") -> Any:
-        total = functools.reduce(functools.partial(operators.binary, cx, "mul"), self.sizes, 1)
-        return operators.binary(cx, "sub", total, self.position)
+        return operators.binary(cx, "sub", self.total, self.position)
 
     def ahead(self, cx: "Context", count: Any) -> Any:
-        rest, numbers = operators.binary(cx, "add", count, self.position), []
-        for axis, size in reversed(list(enumerate(self.sizes))):
-            rest, index = cx.call(divmod, rest, cx.call(max, size, 1)) if axis else (0, rest)
-            numbers.append(Indexed(Indexed, self.ranges[axis]).ahead(cx, index))
-        return tuple(reversed(numbers))
+        return self.item(operators.binary(cx, "add", count, self.position))
 
 
 @dataclass(eq=False, repr=False)

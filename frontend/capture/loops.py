@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..bytecodes.program import RETURNED, Loop
-from ..tracing import UNBOUND, UNUSED, Array, Traced, Unsupported, landings
-from . import constants, flow, handlers, iterators, merging, operators
+from ..tracing import UNBOUND, UNUSED, Array, Traced, Unsupported, landings, sizes
+from ..tracing.array import to_size
+from ..tracing.number import integer
+from . import constants, flow, growing, handlers, iterators, merging, operators, remaking
 from .frame import Frame, Region, Trips
 from .guards import Outside
 from .signals import Opaque, Retry, Rewind
@@ -83,6 +85,14 @@ def trace_instead(cx: "Context", spot: Any) -> None:
     raise Retry
 
 
+def trace_if_evaluated(cx: "Context", frame: Frame) -> None:
+    """A branch is traced work, and may need its loop to be traced, as one that appends to a list does."""
+    for loop in () if cx.in_traced_loop else frame.program.enclosing_loops(frame.current):
+        spot = frame.program, loop.header
+        if loop.header in frame.trips.keys() - frame.untraceable and spot not in {*cx.notes.unrolled, *cx.notes.traced}:
+            trace_instead(cx, spot)
+
+
 def _specialised(cx: "Context", count: Any) -> Any:
     try:
         return constants.index(cx, count)
@@ -116,8 +126,16 @@ class _TracedLoop:
             (holder, key) for place, key in cx.notes.written.get(self.spot, ()) for holder in self._at(place)
         ]
         self.exits: dict[int, int] = {}
-        self.initial = [self._first_value(slot) for slot in self.slots]
-        self.initial += [self._settled(holder.get(cx, key)) for holder, key in self.fields]
+        first = [*map(self._first_value, self.slots), *(holder.get(cx, key) for holder, key in self.fields)]
+        self.plans = [cx.notes.remade.get((self.spot, position)) for position in range(len(first))]
+        # The containers that the first turn gets copies of.
+        self.originals: list[Holder] = []
+        self.initial = [
+            self._settled(remaking.taken_apart(cx, value, plan, self.originals))
+            for value, plan in zip(first, self.plans, strict=True)
+        ]
+        # By how much each turn makes a growing list longer.
+        self.growth: dict[Holder, Any] = {}
 
     def _at(self, place: Any) -> list[Holder]:
         if type(place) is Outside:
@@ -127,7 +145,7 @@ class _TracedLoop:
     def _first_value(self, slot: int) -> Any:
         surely_runs = type(self.count) is int and self.count > 0
         if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
-            return self._settled(self.variables[slot])
+            return self.variables[slot]
         return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
 
     def _settled(self, value: Any) -> Any:
@@ -141,6 +159,11 @@ class _TracedLoop:
         cx.drop(frame, self.written - frame.kept)
         cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
         cx.prepare()
+        if any(self.plans) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
+            raise Unsupported("a variable holds another object on each turn of a loop that may take none")
+        thawed = [holder for holder in self.originals if not holder.is_frozen]
+        for holder in thawed:
+            holder.is_frozen = True
         if self.end is None:
             results = graph.loop(start, self._turn)
         else:
@@ -168,7 +191,10 @@ class _TracedLoop:
         if type(self.count) is int or self.end is None:
             cx.finished_loops.append(self.spot)
         frame.current = self.loop.header
-        self._enter(results[1:])
+        for holder in thawed:
+            holder.is_frozen = False
+        self._enter(results[1:], is_turn=False)
+        self._count_rows()
         if self.lands and RETURNED not in self.exits:
             # A signal may have come since the last turn began.
             if not cx.in_traced_loop:
@@ -176,9 +202,23 @@ class _TracedLoop:
             handlers.land(cx)
         frame.move_to(self.exits, results[0])
 
-    def _enter(self, leaves: list[Any]) -> None:
+    def _count_rows(self) -> None:
+        """A list that each turn adds equally to has a length that follows from the number of turns."""
+        for (holder, key), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
+            if key == growing.COUNT and holder in self.growth and sizes.is_backed(self.growth[holder]):
+                added = operators.binary(self.cx, "mul", integer(self.growth[holder]), self.count)
+                holder.set(self.cx, key, operators.binary(self.cx, "add", first, added))
+
+    def _row_counts(self) -> dict[Holder, Any]:
+        lists = (holder for holder, key in self.fields if type(holder) is List and key == growing.COUNT)
+        return {holder: to_size(holder.fields[growing.COUNT]) for holder in lists}
+
+    def _enter(self, leaves: list[Any], is_turn: bool) -> None:
         remaining = iter(leaves)
-        values = [_rebuilt(value, remaining) for value in self.initial]
+        values = [
+            remaking.put_together(self.cx, _rebuilt(value, remaining), plan, is_frozen=is_turn)
+            for value, plan in zip(self.initial, self.plans, strict=True)
+        ]
         self.frame.variables = [UNUSED if slot in self.written else v for slot, v in enumerate(self.variables)]
         self.frame.stack = list(self.stack)
         for slot, value in zip(self.slots, values, strict=False):
@@ -193,7 +233,8 @@ class _TracedLoop:
         carried = merging.arrivals(cx, carried)
 
         def go() -> None:
-            self._enter(carried[1:])
+            self._enter(carried[1:], is_turn=True)
+            counts = self._row_counts()
             frame.current = loop.header
             frame.move_to({loop.header: len(self.stack)}, None)
             if self.lands:
@@ -207,6 +248,8 @@ class _TracedLoop:
                 frame.stack.append(item())
                 frame.place += 1
             flow.run(cx, frame, self.program.order[loop.latch])
+            if self.end is not None and self.runs_to_its_end:
+                self.growth = {holder: count - counts[holder] for holder, count in self._row_counts().items()}
 
         with cx.region(frame, loop.header, is_loop=True) as region:
             region.turns = self.count if type(self.count) is int and self.runs_to_its_end else None
@@ -226,7 +269,7 @@ class _TracedLoop:
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Any] = []
-        for position, (first, value) in enumerate(zip(self.initial, map(self._settled, values), strict=True)):
+        for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
             if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
                 cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
                 raise Retry
@@ -241,6 +284,19 @@ class _TracedLoop:
             assert chosen is not None
             where = chosen[0]
         return again, [where, *leaves]
+
+    def _as_carried(self, values: list[Any], region: Region) -> Iterator[Any]:
+        """A container that the turn has made is taken apart. If that is news, the body must be traced again."""
+        cx = self.cx
+        seen: set[Holder] = set()
+        for position, (value, plan) in enumerate(zip(values, self.plans, strict=True)):
+            found = None if self.lands else remaking.plan_for(cx, value, region.opened, seen)
+            if found and not plan and self.initial[position] is not UNUSED:
+                cx.notes.remade[self.spot, position] = found
+                raise Retry
+            if found != plan and value is not UNUSED:
+                raise Unsupported("a variable holds another object on each turn of a loop")
+            yield self._settled(remaking.taken_apart(cx, value, plan, []))
 
     def _note_writes(self, region: Region) -> None:
         """Fields are found to be carried only by tracing the body, which must then be done again."""

@@ -233,6 +233,8 @@ class Branch:
     def _pair_holders(self, a: Holder, b: Holder) -> Holder:
         self.cx.require_known_items(a)
         self.cx.require_known_items(b)
+        if a.is_frozen or b.is_frozen:
+            raise Mismatch
         if self._is_first_meeting(a, b) & self._is_first_meeting(b, a):
             a.fields = self._pair_fields(a, a.fields, b.fields)
             if isinstance(a, Instance) and isinstance(b, Instance):

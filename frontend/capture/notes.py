@@ -49,6 +49,10 @@ class Notes:
     written: dict[Spot, tuple[tuple[Any, Any], ...]] = field(default_factory=dict)
     # By where they are made, the lists that loops append to, and whether the graph can hold them.
     growing: dict[Any, bool] = field(default_factory=dict)
+    # Those of them whose items are numbers of several types.
+    mixed: set[Any] = field(default_factory=set)
+    # By a loop and a position among what it carries, the plan of a container that each turn makes anew.
+    remade: dict[tuple[Spot, int], Any] = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
     abandoned: set[Spot] = field(default_factory=set)
     # The keys of numbers and sizes that stay constant although they change.

@@ -14,7 +14,19 @@ from ..tracing.either import for_each_case
 from . import attributes, constants, containers
 from .guards import Outside
 from .signals import refuse
-from .values import NUMBERS, Foreign, Function, Instance, Model, is_a, is_atom, is_mutable_class, is_static, type_of
+from .values import (
+    NUMBERS,
+    Foreign,
+    Function,
+    Holder,
+    Instance,
+    Model,
+    is_a,
+    is_atom,
+    is_mutable_class,
+    is_static,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from .context import Context
@@ -152,6 +164,8 @@ def identical(cx: "Context", a: Any, b: Any) -> Any:
     for either, other in ((a, b), (b, a)):
         if is_a(either, Either):
             return cx.trace(either.map, lambda case, other=other: identical(cx, case, other))
+    if is_a(a, Holder) and is_a(b, Holder) and (a.is_frozen or b.is_frozen):
+        raise Unsupported("the identity of an object that a loop makes anew is known only at run time")
     first, second = cx.source_of(a), cx.source_of(b)
     if first is not None and second is not None and not is_a(a, Number):
         return cx.guards.identity(first, second)

@@ -1,5 +1,6 @@
 """Builtins and instructions written in Python, for the interpreter to inline. They never run for real."""
 
+import math
 from typing import Any
 
 MISSING: Any = object()
@@ -14,6 +15,27 @@ def range_length(start: int, stop: int, step: int) -> int:
     if step > 0:
         return max((stop - start + step - 1) // step, 0)
     return max((start - stop - step - 1) // -step, 0)
+
+
+def range_contains(start: int, stop: int, step: int, number: int) -> bool:
+    return (start <= number < stop if step > 0 else stop < number <= start) and (number - start) % step == 0
+
+
+def is_in_range(index: int, length: int) -> bool:
+    return (-length <= index) & (index < length)
+
+
+def from_start(index: int, length: int) -> int:
+    return index + length * (index < 0)
+
+
+def chosen(items: tuple[Any, ...], index: int) -> Any:
+    half = len(items) // 2
+    return items[0] if not half else chosen(items[:half], index) if index < half else chosen(items[half:], index - half)
+
+
+def by_position(items: Any) -> Any:
+    return (items[position] for position in range(len(items)))
 
 
 def contains(items: Any, wanted: Any) -> bool:
@@ -238,6 +260,17 @@ def cartesian(*iterables: Any, repeat: int = 1) -> Any:
     for pool in [tuple(iterable) for iterable in iterables] * repeat:
         results = [(*result, item) for result in results for item in pool]
     return chain(results)
+
+
+def pair_count(length: int) -> int:
+    return length * (length - 1) // 2
+
+
+def pair_at(length: int, number: int) -> tuple[int, int]:
+    """The positions in that pair of `itertools.combinations`. Counted from the end, its rows have 1, 2, 3... pairs."""
+    back = max(pair_count(length) - 1 - number, 0)
+    row = (math.isqrt(8 * back + 1) - 1) // 2
+    return length - 2 - row, length - 1 - (back - pair_count(row + 1))
 
 
 def do_nothing(*args: Any) -> None:

@@ -131,8 +131,8 @@ class Rebuilder:
             items = self.sequence(fields[key])
             self.lines.append(f"{name}[:] = {items}" if key == List.ITEMS else f"{name}.extend({items})")
             if growing.has_rows(holder):
-                rows, are_builtin = growing.for_python(self.cx, holder)
-                self.lines.append(f"{name}.extend({self.expression(rows)}{'.tolist()' * are_builtin})")
+                rows, as_items = growing.for_python(self.cx, holder)
+                self.lines.append(f"{name}.extend({self.constant(as_items)}({self.expression(rows)}))")
             return
         is_class = holder.cls is types.MappingProxyType
         owner = self.constant(holder.source.parent.value) if is_class and holder.source and holder.source.parent else ""
@@ -230,9 +230,9 @@ class Rebuilder:
             case iterators.Indexed():
                 sequence = self._filled(value, value.sequence)
                 return f"{constant(_backwards)}({sequence}, {each(value.last)} - {value.position})"
-            case iterators.Grid():
-                parts = value.ranges if value.cls is itertools.product else value.sizes
-                return f"{constant(_advanced)}({constant(value.cls)}(*{self.sequence(parts)}), {value.position})"
+            case iterators.Computed() if value.arguments is not None:
+                made = f"{constant(value.cls)}(*{self.sequence(value.arguments)})"
+                return f"{constant(_advanced)}({made}, {value.position})"
             case iterators.Enumerate():
                 return f"enumerate({each(value.inner)}, {each(value.count)})"
             case iterators.Zip():

@@ -14,7 +14,7 @@ from .. import numpy_ops
 from ..bytecodes.program import RETURNED, Program
 from ..bytecodes.versions import Instruction, Operation
 from ..tracing import Traced
-from . import constants, containers, flow, iterators, operators, polyfills
+from . import constants, containers, flow, growing, iterators, operators, polyfills
 from .values import is_a, is_atom
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def product(cx: "Context", items: Any, start: Any) -> Any:
 
 
 def _accumulate(cx: "Context", builtin: Any, items: Any, start: Any, combine: Any, polyfill: Any) -> Any:
-    items, start = cx.force(items), cx.force(start)
+    items, start = _loopable(cx, items), cx.force(start)
     if type(start) in (str, bytes):
         return constants.fold(cx, builtin, (items,), {"start": start})
     if _is_fresh_expression(cx, items):
@@ -43,13 +43,13 @@ def _accumulate(cx: "Context", builtin: Any, items: Any, start: Any, combine: An
 
 def quantify(cx: "Context", items: Any, stop_at: bool) -> Any:
     """`any` stops at a true item, `all` at a false one."""
-    if _is_fresh_expression(cx, items := cx.force(items)):
+    if _is_fresh_expression(cx, items := _loopable(cx, items)):
         return _run_rewritten(cx, items, not stop_at, stop_at)
     return cx.call(polyfills.any_true if stop_at else polyfills.all_true, items)
 
 
 def extreme(cx: "Context", builtin: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    args = [cx.force(arg) for arg in args]
+    args = [_loopable(cx, args[0])] if len(args) == 1 and not options else [cx.force(arg) for arg in args]
     if len(args) > 1 and "default" in options:
         cx.throw(TypeError)
     if not options and len(args) > 1:
@@ -62,6 +62,10 @@ def extreme(cx: "Context", builtin: Any, args: Sequence[Any], options: Mapping[s
         return cx.call(polyfills.found, best)
     items = args[0] if len(args) == 1 else tuple(args)
     return cx.apply(polyfills.extreme, (operator.lt if builtin is min else operator.gt, items), options)
+
+
+def _loopable(cx: "Context", items: Any) -> Any:
+    return cx.call(polyfills.by_position, items) if growing.has_numbers(items := cx.force(items)) else items
 
 
 def _is_fresh_expression(cx: "Context", value: Any) -> bool:

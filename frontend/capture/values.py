@@ -95,6 +95,8 @@ class Holder(Model):
     fields: dict[Any, Any] = field(default_factory=dict, init=False)
     # Where the program made it, by which a later attempt finds it again.
     birthplace: Any = field(default=None, init=False)
+    # The graph keeps a copy of it, or it is one, so it must not change.
+    is_frozen: bool = field(default=False, init=False)
 
     def get(self, cx: "Context", key: Any) -> Any:
         if key in self.fields:
@@ -188,8 +190,9 @@ class List(Holder):
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
 
-    # That of its rows, if it is one of `growing`'s.
+    # If it is one of `growing`'s: that of its rows, and how they hold its items if that is not as they are.
     kind: Any = field(default=None, init=False)
+    mixture: Any = field(default=None, init=False)
 
     def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
         return () if key == self.ADDED else (*outside_items(cx, source), *self.get(cx, self.ADDED))

@@ -285,7 +285,7 @@ def test_an_error_in_a_loop_keeps_the_effects_before_it():
 
 def test_a_condition_that_guards_an_append_is_a_break():
     def positives(x):
-        return [value for value in x if value > 0]
+        return [value for value in (x[0], x[1]) if value > 0]
 
     assert agree(positives, lambda: (MIXED.copy(),)).stats.breaks >= 1
     with pytest.raises(sw.GraphBreakError, match="run time"):
@@ -297,7 +297,7 @@ def test_a_long_loop_that_appends_compiles_its_body_once():
         sums = []
         for _ in range(300):
             x = np.sqrt(x + 1)
-            sums.append((x[0], x[1]))
+            sums.append({"first": x[0]})
         return sums
 
     compiled = agree(history, lambda: (np.ones(50_000),), repeats=1)
