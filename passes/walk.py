@@ -56,7 +56,7 @@ def nested_ops(op: ir.Operation) -> list[ir.Operation]:
 
 
 def producer(value: ir.Value) -> ir.Operation | None:
-    """The op that defines `value`; None for a block argument."""
+    """The op that defines `value`; None for a block argument, which the bindings cannot compare to an op by `==`."""
     owner = value.owner
     return None if isinstance(owner, ir.Block) else owner.operation
 

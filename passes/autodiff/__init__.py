@@ -66,12 +66,12 @@ def _differentiate(begin: ir.Operation, end: ir.Operation) -> None:
 
 
 def _check_order(begin: ir.Operation, gradients: list[ir.Operation], end: ir.Operation) -> None:
-    tracks = [op for op in _between(begin, gradients[0]) if op.name == TRACK]
+    tracked = {op.result for op in _between(begin, gradients[0]) if op.name == TRACK}
     for op in _between(gradients[0], end):
         if op.name in (TRACK, SEED):
             raise IRError.at(op, f"must come before the first {GRADIENT}")
     for op in gradients:
-        if producer(op.operands[0]) not in tracks:
+        if op.operands[0] not in tracked:
             raise IRError.at(op, f"takes the result of a {TRACK} of its own level")
 
 

@@ -71,3 +71,15 @@ func.func @late_seed(%a: f64) -> f64 {
   "sw.end_grad"() {level = 1} : () -> ()
   return %g : f64
 }
+
+// -----
+
+func.func @of_an_argument(%a: f64) -> f64 {
+  "sw.begin_grad"() {level = 1} : () -> ()
+  %x = "sw.track"(%a) {level = 1} : (f64) -> f64
+  "sw.seed"(%x, %a) {level = 1} : (f64, f64) -> ()
+  // expected-error @+1 {{takes the result of a sw.track of its own level}}
+  %g = "sw.gradient"(%a) {level = 1} : (f64) -> f64
+  "sw.end_grad"() {level = 1} : () -> ()
+  return %g : f64
+}
