@@ -5,20 +5,28 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES, IRError, batches, build, decode
+from ...dialects import PRIMITIVES, Effect, IRError, batches, build, decode
 from ...dialects.builder import checked_type
 from .. import emit
 from ..aliasing import is_buffer
 from ..shapes import Extents, shape_of
 from ..walk import nested_ops, users
 from .lanes import Extent, combine, constant, scalar
+from .rules import RULES
 from .sharing import writes_to_shared_merge
 from .variance import LEAKS, SIZE_VARIES, Variance, definer
 
 
 def needs_turns(function: ir.Operation, variance: Variance) -> bool:
-    calls_out = any(op.name == "func.call" for op in variance.touched)
-    return calls_out or _sizes_vary(variance) or _copies_unknown(variance) or writes_to_shared_merge(function, variance)
+    if any(map(_has_no_batched_form, variance.touched)):
+        return True
+    return _sizes_vary(variance) or _copies_unknown(variance) or writes_to_shared_merge(function, variance)
+
+
+def _has_no_batched_form(op: ir.Operation) -> bool:
+    if (primitive := PRIMITIVES.get(op.name)) is None:
+        return op.name == "func.call"
+    return primitive.effect is Effect.PURE and not primitive.elementwise and op.name not in RULES
 
 
 def _sizes_vary(variance: Variance) -> bool:

@@ -14,6 +14,7 @@ from stepwell.dialects import PRIMITIVES, RuleError, batches, build, derivatives
 from stepwell.dialects.types import ArrayType
 from stepwell.passes import emit
 from stepwell.passes.batching import Vmap
+from stepwell.passes.batching.rules import RULES
 from stepwell.passes.walk import find
 
 
@@ -78,6 +79,16 @@ def test_rule(function, in_axes):
     assert_maps(
         function, *(arg[0] if axis is None else arg for arg, axis in zip((x, i), in_axes, strict=True)), in_axes=in_axes
     )
+
+
+def test_a_primitive_without_a_rule_runs_for_each_element(monkeypatch):
+    def running(x):
+        return x.cumsum(1) + 0.25
+
+    monkeypatch.delitem(RULES, "sw.scan")
+    mapped = sw.compile(sw.vmap(running), fullgraph=True)
+    assert_equal(mapped(x := numbers(4, 2, 3)), looped(running)(x))
+    assert "scf.for" in mapped.lower(x).ir("sw")
 
 
 def _operand_types(name, params):
