@@ -177,7 +177,7 @@ def test_reductions_over_every_axis(axis):
     assert_exact(reductions, x, x.astype("i2"), fast=fast)
     x[-1, -1, -1] = np.nan
     assert_exact(reductions, x, whole_numbers(*x.shape, dtype="i2"), fast=fast)
-    assert "stepwell_launch" in fast.lower(x, x.astype("i2")).ir("vector")
+    assert "stepwell_launch" in fast.lower(x, np.zeros(x.shape, "i2")).ir("vector")
 
 
 @pytest.mark.parametrize("shape", [(300_001, 3), (3, 300_001), (200, 5003)], ids=str)
