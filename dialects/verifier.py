@@ -11,6 +11,8 @@ from .types import BufferType
 SIZES = "sw.sizes"
 # On a buffer argument: a group number. Arguments of one group may overlap; no others do, if either is written.
 OVERLAPS = "sw.overlaps"
+# On a buffer argument that the caller makes for a result: if the call fails, nobody sees what it holds.
+FRESH = "sw.fresh"
 # On a function declaration: calls to it go back to the host, which knows the callee by this number.
 CALLBACK = "sw.callback"
 # On a declaration whose calls take the address of a C function, its arguments, and a buffer for its result.
