@@ -12,14 +12,14 @@ test: $(VENV)/.has-test
 	$(BIN)/lit --succinct --verbose tests/lit
 	$(BIN)/pytest -n 2
 
-# The capture tests on each of PYTHONS, in an environment of its own.
+# The tests that depend on Python's version, on each of PYTHONS, in an environment of its own.
 test-pythons: $(PYTHONS:%=test-python-%)
 
 test-python-%:
 	python="$$(scripts/find-python $*)" && $(MAKE) test-capture VENV=.venv-$* PYTHON="$$python"
 
 test-capture: $(VENV)/.has-test-capture
-	$(BIN)/pytest -n 2 tests/py/capture
+	$(BIN)/pytest -n 2 tests/py/capture tests/py/robustness/test_shortcuts.py tests/py/robustness/test_interrupts.py
 
 # The last commit, as a wheel and by its git URL, each in a new environment outside the checkout.
 ROUTES ?= wheel git

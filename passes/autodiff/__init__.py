@@ -8,7 +8,7 @@ from ...dialects import PRIMITIVES, IRError
 from ...dialects.derivatives import BEGIN, END, GRADIENT, MARKERS, SEED, SLOPE, SURROGATE, TRACK
 from ..base import Pass
 from ..simplify import Simplify
-from ..walk import find, functions, nested_ops, ops_in, producer, replace
+from ..walk import find, functions, nested_ops, ops_in, replace
 from .activity import Activity
 from .prepare import expand_recurrences, hoist_sizes
 from .region import Region

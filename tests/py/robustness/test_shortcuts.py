@@ -7,12 +7,12 @@ import threading
 
 import numpy as np
 import pytest
-import threadpoolctl
 from promise import assert_equal
 
 import stepwell as sw
 from stepwell.frontend.execution.entry import CALLS_BEFORE_SHORTCUT
 from stepwell.frontend.tracing import launcher
+from stepwell.runtime import threads
 from stepwell.runtime.shortcut_table import Shared
 
 X = np.arange(6.0).reshape(2, 3)
@@ -86,13 +86,17 @@ def test_errors_are_raised_and_nothing_leaks():
     assert all(now - before < 10 for now, before in zip(map(sys.getrefcount, held), counts, strict=True))
 
 
-def test_it_counts_its_threads_again():
+def test_it_counts_its_threads_again(monkeypatch):
     compiled = hot(lambda x: x + 1, X)
-    with threadpoolctl.threadpool_limits(1):
+    for count in (3, 1):
+        monkeypatch.setenv("STEPWELL_NUM_THREADS", "3")
+        threads.set_limit(count)
         assert_equal(compiled(X), X + 1)
-        assert launcher._host().spare.fields.workers == 1
-        with without_launcher():
-            compiled(X)
+        assert launcher._host().spare.fields.workers == count
+    with without_launcher():
+        compiled(X)
+    monkeypatch.undo()
+    threads.set_limit(threads.MAX_WORKERS)
 
 
 def test_threads_share_it():
