@@ -96,7 +96,7 @@ def _target_machine(target: Target, optimise: bool) -> int:
     back_end, message = ctypes.c_void_p(), ctypes.c_void_p()
     if llvm.LLVMGetTargetFromTriple(triple, ctypes.byref(back_end), ctypes.byref(message)):
         raise _error(message, llvm.LLVMDisposeMessage)
-    cpu = "generic" if target.architecture == "aarch64" else target.name
+    cpu = "generic" if target.architecture == "aarch64" else target.level
     settings = _OPTIMISE_DEFAULT if optimise else _OPTIMISE_NONE, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL
     return llvm.LLVMCreateTargetMachine(back_end, triple, cpu.encode(), target.features.encode(), *settings)
 

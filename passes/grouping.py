@@ -6,6 +6,7 @@ from mlir import ir
 
 from .aliasing import Aliases, Effects, effects_of
 from .dependence import effects_of_nest, independent_depth, may_touch, reach
+from .epilogues import in_loops_of
 from .nests import cost
 from .nests import expr as ex
 from .nests.expr import Expr
@@ -40,12 +41,13 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
         if op.name == GENERIC:
             nest = read_nest_on_buffers(op)
             effects = effects_of_nest(nest)
-            group = Group([nest], _own_depth(nest, aliases), effects)
             blocking = [other for other in movable if aliases.conflict(other.effects, effects)]
             if len(blocking) == 1 and blocking[0].depth and (back := find_write_back(blocking[0].nests, nest, aliases)):
                 blocking[0].depth, blocking[0].write_back = 1, back
                 movable.remove(blocking[0])
                 continue
+            group = _best_form(nest, effects, blocking, aliases)
+            nest = group.nests[0]
             sharing = [other for other in movable if other not in blocking and _share_an_operand(other, nest)]
             for other in blocking[::-1] + sharing[::-1]:
                 if depth := _shared_depth(other, group, aliases):
@@ -57,6 +59,18 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
         elif not op.name.startswith("linalg.") and movable and (effects := effects_of(op)):
             movable = [group for group in movable if not aliases.conflict(group.effects, effects)]
     return groups
+
+
+def _best_form(nest: Nest, effects: Effects, blocking: list[Group], aliases: Aliases) -> Group:
+    """The nest as it is, unless only the loops of a product that it reads would let it join that."""
+    own = Group([nest], _own_depth(nest, aliases), effects)
+    for other in blocking[::-1]:
+        for changed in filter(None, (in_loops_of(member, nest) for member in other.nests)):
+            if _shared_depth(other, own, aliases):
+                return own
+            if _shared_depth(other, group := Group([changed], changed.rank, effects), aliases):
+                return group
+    return own
 
 
 def _own_depth(nest: Nest, aliases: Aliases) -> int:
@@ -94,15 +108,17 @@ def _are_local(first: Nest, second: Nest, depth: int, aliases: Aliases) -> bool:
     return True
 
 
-def is_indexed_by_tile(access: Expr, depth: int) -> bool:
-    return access.payload.shape is not None and access.sizes[:depth] == ex.dims(depth)
+def tile_axes(access: Expr, depth: int) -> tuple[int, ...] | None:
+    """The axis that each of the first `depth` loops indexes, if each has one."""
+    is_indexed = access.payload.shape is not None and all(index in access.sizes for index in ex.dims(depth))
+    return tuple(map(access.sizes.index, ex.dims(depth))) if is_indexed else None
 
 
 def _stay_in_tile(writer: Nest, store: Expr, other: Nest, access: Expr, depth: int) -> bool:
     # Packed panels gain nothing from a tile, and would keep it from being cut along any loop that they lack.
     if any(atom.name == "quotient" for atom in store.children):
         return False
-    if store.payload is access.payload and is_indexed_by_tile(store, depth) and is_indexed_by_tile(access, depth):
+    if store.payload is access.payload and (axes := tile_axes(store, depth)) and axes == tile_axes(access, depth):
         return True
     loops = [k for k in range(writer.rank) if store.dims >> k & 1]
     spans_tile = loops[:depth] == list(range(depth))

@@ -228,10 +228,19 @@ def _reshaped_indices(at: Indices, shape: Indices, source: Indices) -> Indices:
     for end in (0, -1):
         while old and new and source[old[end]] == shape[new[end]]:
             indices[old.pop(end)] = at[new.pop(end)]
-    flat = dot([at[axis] for axis in new], dense_strides([shape[axis] for axis in new]))
-    slower: Size = 0
-    for axis, stride in zip(old, dense_strides([source[axis] for axis in old]), strict=True):
-        # With no remainders in them, these sum back to `flat` when they index dense memory.
-        whole = ex.quotient(flat, stride)
-        indices[axis], slower = whole - slower * source[axis], whole
+    for olds, news in _equal_groups(old, source, new, shape):
+        flat = dot([at[axis] for axis in news], dense_strides([shape[axis] for axis in news]))
+        slower: Size = 0
+        for axis, stride in zip(olds, dense_strides([source[axis] for axis in olds]), strict=True):
+            # With no remainders in them, these sum back to `flat` when they index dense memory.
+            whole = ex.quotient(flat, stride)
+            indices[axis], slower = whole - slower * source[axis], whole
     return indices
+
+
+def _equal_groups(old: list[int], source: Indices, new: list[int], shape: Indices) -> list[tuple[list[int], list[int]]]:
+    """The two lists of axes, cut wherever as many elements lie before the cut in both."""
+    for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
+        if math.prod(source[axis] for axis in old[:i]) == math.prod(shape[axis] for axis in new[:j]):
+            return [(old[:i], new[:j]), *_equal_groups(old[i:], source, new[j:], shape)]
+    return [(old, new)]

@@ -7,24 +7,26 @@ lies. So a linear layer on few rows is computed transposed: its weights then str
 import math
 
 from .nests import cost
-from .nests import expr as ex
 from .nests.cost import Contraction
 from .nests.expr import Expr
 from .nests.nest import Nest, position, stride_along
+from .panels import panel_width
 
 _VECTOR_BITS = 512
 # In cycles for each element.
 _COPY, _TRANSPOSE, _STRIDED_BROADCAST = 0.2, 1.5, 0.3
 # Transposing costs little if a symbolic size turns out large, and not transposing much if it turns out small.
 _CAUTIOUS_SIZE = 128
-_FEW_ROWS, _CACHED_ELEMENTS = 24, 128 * 1024
+_FEW_ROWS, _CACHED_ELEMENTS, _ENOUGH_TASKS = 24, 128 * 1024, 8
 _SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
 
 
 def is_better_transposed(nest: Nest, product: Contraction) -> bool:
-    row, column, depth, left, right = product
+    if panel_width(product):
+        return False
+    row, column, depth, left, right, _ = product
     sizes = [n if isinstance(n, int) else min(cost.typical(n), _CAUTIOUS_SIZE) for n in nest.extents]
-    lanes = _VECTOR_BITS // ex.bit_width(right.type)
+    lanes = _VECTOR_BITS // product.bits
 
     def elements(access: Expr) -> int:
         return math.prod(size for k, size in enumerate(sizes) if access.dims >> k & 1)
@@ -45,5 +47,9 @@ def loop_order(nest: Nest, product: Contraction) -> list[int]:
     batch = [k for k in range(nest.rank) if k not in (row, column, depth)]
     if not batch and rows * columns <= _SMALL_RESULT and steps >= _LONG_DEPTH:
         return [depth, row, column]
-    by_columns = rows < min(_FEW_ROWS, columns) or (2 * rows <= columns and columns * steps > _CACHED_ELEMENTS)
+    if width := panel_width(product):
+        by_rows, panels = (min(tasks, _ENOUGH_TASKS) for tasks in (rows // _FEW_ROWS, columns // width))
+        by_columns = panels > by_rows or (panels == by_rows and rows <= 2 * columns)
+    else:
+        by_columns = rows < min(_FEW_ROWS, columns) or (2 * rows <= columns and columns * steps > _CACHED_ELEMENTS)
     return [*batch, *((column, row) if by_columns else (row, column)), depth]

@@ -16,10 +16,14 @@ from . import emit
 from .abi import SUBROUTINE
 from .base import Pass
 from .nests.reader import blocks_outside_nests
+from .orders import natural_order
 from .repeats import Stretch, find_repeats, free_producer, with_free_ops
 from .shapes import Extents, shape_of
 from .simplify import remove_dead_ops
 from .walk import body_of, find, functions, is_tensor
+
+# A tensor's axes as they lie in the buffer that passes it, slowest first.
+Order = list[int]
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,15 @@ class OutlineRepeats(Pass):
 
 
 def _outline(module: ir.Module, function: ir.Operation, stretches: list[Stretch]) -> None:
-    names = {form: _define(module, example) for form, example in {each.form: each for each in stretches}.items()}
+    examples = {each.form: each for each in stretches}
+    orders = {form: list(map(natural_order, [*each.inputs, *each.outputs])) for form, each in examples.items()}
+    names = {form: _define(module, example, orders[form]) for form, example in examples.items()}
     _make_buffers(function, {value for stretch in stretches for value in stretch.inputs})
     # Where the outputs of earlier calls lie.
-    buffers: dict[ir.Value, ir.Value] = {}
+    buffers: dict[ir.Value, tuple[ir.Value, Order]] = {}
     for stretch in stretches:
         with ir.InsertionPoint(stretch.start), stretch.start.location:
-            _call(names[stretch.form], stretch, buffers)
+            _call(names[stretch.form], stretch, orders[stretch.form], buffers)
     while remove_dead_ops(body_of(function)):
         pass
 
@@ -52,21 +58,21 @@ def _passed_type(value: ir.Value) -> ir.Type:
     return BufferType(checked_type(value).dtype).to_mlir() if is_tensor(value) else value.type
 
 
-def _define(module: ir.Module, stretch: Stretch) -> str:
+def _define(module: ir.Module, stretch: Stretch, orders: list[Order]) -> str:
     name, passed = f"stepwell_repeated{len(module.body.operations)}", [*stretch.inputs, *stretch.outputs]
     types = list(map(_passed_type, passed))
     with ir.InsertionPoint(module.body), stretch.start.location:
         block = emit.new_block(emit.function(name, types, private=True, **{SUBROUTINE: ir.UnitAttr.get()}), 0, types)
-        arguments = dict(zip(passed, block.arguments, strict=True))
+        arguments, order = (dict(zip(passed, each, strict=True)) for each in (block.arguments, orders))
         with ir.InsertionPoint(block):
             copies = {value: arguments[value] for value in stretch.inputs if not is_tensor(value)}
             for value in filter(is_tensor, stretch.inputs):
-                copies[value] = _read(arguments[value], _copied(stretch.shapes[value], copies))
+                copies[value] = _read(arguments[value], _copied(stretch.shapes[value], copies), order[value])
             for step in stretch.steps:
                 _copied(list(step.operands), copies)
                 _copy(step, copies)
             for value in stretch.outputs:
-                _write(arguments[value], copies[value], _copied(stretch.shapes[value], copies))
+                _write(arguments[value], copies[value], _copied(stretch.shapes[value], copies), order[value])
             emit.create("func.return")
     return name
 
@@ -94,7 +100,7 @@ def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
         for argument, shape in [(argument, shape_of(argument)) for argument in tensors]:
             uses = [(use.owner, use.operand_number) for use in argument.uses]
             argument.set_type(_passed_type(argument))
-            contents = _read(argument, shape)
+            contents = _read(argument, shape, list(range(len(shape))))
             for user, position in uses:
                 user.operands[position] = contents
     results = function.attributes["function_type"].value.results
@@ -106,21 +112,25 @@ def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
         )
 
 
-def _call(name: str, stretch: Stretch, buffers: dict[ir.Value, ir.Value]) -> None:
+def _call(name: str, stretch: Stretch, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]) -> None:
     copies: dict[ir.Value, ir.Value] = {}
     shapes = {value: _copied(shape, copies) for value, shape in stretch.shapes.items()}
     operands = []
-    for value in [*stretch.inputs, *stretch.outputs]:
-        if not is_tensor(value) or value in buffers:
-            operands.append(buffers.get(value, value))
-            continue
-        operands.append(build("alloc", dtype=checked_type(value).dtype, size=_spans(shapes[value])[0]))
-        if value in stretch.inputs:
-            _write(operands[-1], value, shapes[value])
+    for value, order in zip([*stretch.inputs, *stretch.outputs], orders, strict=True):
+        if not is_tensor(value):
+            operands.append(value)
+        elif value in buffers and buffers[value][1] == order:
+            operands.append(buffers[value][0])
+        else:
+            operands.append(build("alloc", dtype=checked_type(value).dtype, size=_spans(shapes[value])[0]))
+            if value in stretch.inputs:
+                written = _read(buffers[value][0], shapes[value], buffers[value][1]) if value in buffers else value
+                _write(operands[-1], written, shapes[value], order)
     emit.call(name, operands)
-    for value, buffer in zip(stretch.outputs, operands[len(stretch.inputs) :], strict=True):
-        buffers[value] = buffer
-        value.replace_all_uses_with(_read(buffer, shapes[value]))
+    first = len(stretch.inputs)
+    for value, buffer, order in zip(stretch.outputs, operands[first:], orders[first:], strict=True):
+        buffers[value] = buffer, order
+        value.replace_all_uses_with(_read(buffer, shapes[value], order))
 
 
 def _spans(shape: Extents) -> Extents:
@@ -136,9 +146,14 @@ def _as_value(size: int | ir.Value) -> ir.Value:
     return build("constant", value=np.array(size, np.int64)) if isinstance(size, int) else size
 
 
-def _read(buffer: ir.Value, shape: Extents) -> ir.Value:
-    return build("read", buffer, shape=shape, offset=0, strides=_spans(shape)[1:])
+def _strides(shape: Extents, order: Order) -> Extents:
+    spans = _spans(tuple(shape[axis] for axis in order))
+    return tuple(spans[1 + order.index(axis)] for axis in range(len(shape)))
 
 
-def _write(buffer: ir.Value, value: ir.Value, shape: Extents) -> None:
-    build("write", buffer, value, offset=0, strides=_spans(shape)[1:])
+def _read(buffer: ir.Value, shape: Extents, order: Order) -> ir.Value:
+    return build("read", buffer, shape=shape, offset=0, strides=_strides(shape, order))
+
+
+def _write(buffer: ir.Value, value: ir.Value, shape: Extents, order: Order) -> None:
+    build("write", buffer, value, offset=0, strides=_strides(shape, order))

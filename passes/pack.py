@@ -14,9 +14,9 @@ from .nests.nest import Nest, Store, position, stride_along
 from .nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
+from .panels import lies_like_a_panel, tile_of
 from .polynomial import Size
 from .target import Target, find_target
-from .vectorize.matmul import lies_like_a_panel, register_tile
 from .walk import functions, ops_in, remove_unused
 
 
@@ -101,11 +101,12 @@ def _transposed(nest: Nest, load: Expr, axis: int) -> Copy:
 def _panels(nest: Nest, product: cost.Contraction, target: Target) -> list[Copy]:
     """A panel holds, for one register tile's worth of columns, all the rows of the right operand, one after another."""
     right, column, depth = product.right, product.column, product.depth
-    width = register_tile(right.type, nest.extents[column], target).columns
+    width = tile_of(nest, product, target).columns
     # In these cases each tile packs what it needs as it goes: no other tile reads that, or windows would multiply.
-    is_read_once = product.row > column or depth == 0
+    is_read_once = product.row > column or depth == 0 or product.span > 1
     is_window = stride_along(position(right), column) == 1 and stride_along(position(right), depth) is None
-    if not right.dims >> depth & 1 or is_read_once or is_window or lies_like_a_panel(product, width):
+    is_packed = lies_like_a_panel(product, target.vector_bits // product.bits)
+    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed:
         return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)

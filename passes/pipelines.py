@@ -15,6 +15,7 @@ from .fuse import Fuse
 from .hoist import Hoist
 from .in_place import UpdateInPlace
 from .inline_calls import InlineCalls
+from .narrow import Narrow
 from .outline_repeats import OutlineRepeats
 from .pack import Pack
 from .parallelize import Parallelize
@@ -37,7 +38,7 @@ T = TypeVar("T")
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
-        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Fuse()],
+        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Narrow(cpu), Fuse()],
         "vector": [Bufferize(), UpdateInPlace(), Pack(cpu), Hoist(), Tile(cpu), DefineSorting(cpu), Parallelize(), Vectorize(cpu)],
         "llvm": [ExpandMath(cpu), PlanMemory(), Cancellation(), ToLLVM()],
     }

@@ -24,6 +24,12 @@ class Target:
     masks_bytes: bool  # So are those of 8-bit and 16-bit lanes.
     l1_bytes: int
     l2_bytes: int
+    multiplies_bfloat16: bool = False
+
+    @property
+    def level(self) -> str:
+        """The name of the target that this one extends, or else its own."""
+        return self.name.removesuffix(_BFLOAT16)
 
     @property
     def architecture(self) -> str:
@@ -39,12 +45,15 @@ class Target:
 
 
 _X86, _ARM, _KIB = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", 1024
+_BFLOAT16 = "-bf16"
+_V4 = Target("x86-64-v4", _X86, "+avx512f,-prefer-256-bit", 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB)
 
 # Of one architecture, the best comes first. Left alone, LLVM keeps its own copies and fills to 256 bits on AVX-512.
 TARGETS = {
     target.name: target
     for target in (
-        Target("x86-64-v4", _X86, "+avx512f,-prefer-256-bit", 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB),
+        replace(_V4, name=_V4.name + _BFLOAT16, features=f"{_V4.features},+avx512bf16", multiplies_bfloat16=True),
+        _V4,
         Target("x86-64-v3", _X86, "+avx2,+fma", 256, 16, True, True, False, 32 * _KIB, 512 * _KIB),
         Target("x86-64-v2", _X86, "+sse4.2", 128, 16, False, False, False, 32 * _KIB, 256 * _KIB),
         Target("aarch64", _ARM, "+neon,-outline-atomics", 128, 32, True, False, False, 64 * _KIB, 1024 * _KIB),
@@ -63,6 +72,12 @@ def find_target(cpu: str = "") -> Target:
     if name not in TARGETS:
         raise TargetError(f"unknown CPU {name!r}: choose from host, {', '.join(sorted(TARGETS))}")
     return TARGETS[name]
+
+
+def shipped(cpu: str = "") -> str:
+    """The target of a program that is saved. Many machines of one level lack its extensions, so those must be named."""
+    target = find_target(cpu)
+    return cpu if target.name in (cpu or os.environ.get("STEPWELL_CPU"), target.level) else target.level
 
 
 @functools.cache

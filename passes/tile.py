@@ -11,7 +11,7 @@ from . import emit
 from .abi import LEAST_SHARED
 from .aliasing import Aliases
 from .base import Pass
-from .grouping import Group, find_groups, is_indexed_by_tile
+from .grouping import Group, find_groups, tile_axes
 from .nests import cost, memories
 from .nests import expr as ex
 from .nests.expr import Expr, Memory, Rewriter
@@ -19,10 +19,10 @@ from .nests.nest import FUSED_SUM, Nest, Store
 from .nests.reader import blocks_outside_nests
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
+from .panels import panel_width, tile_of
 from .polynomial import Size, product
 from .target import Target, find_target
 from .time_tiles import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
-from .vectorize.matmul import register_tile
 from .walk import ancestors, body_of, find, functions, producer, remove_unused, users
 
 # In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
@@ -36,7 +36,9 @@ _ALIGNED_LANES = 64
 # How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
 _MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
 # Rows of a matrix product in one tile: each tile streams the whole right operand.
-_PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
+_PRODUCT_ROWS, _PRODUCT_TASKS, _OVERHEAD_ROWS = (24, 96), 8, 2
+# The numbers of threads that a product's tiles are balanced for, and how much each counts.
+_THREADS = {2: 4, 4: 4, 8: 2}
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,8 @@ class _Tiling:
         return work * self.turns
 
     def _row_scratch_bytes(self) -> int:
-        rows = ((memory.shape or ())[self.depth :] for memory in self._temporaries())
-        sizes = zip(rows, self._temporaries(), strict=True)
-        return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for row, memory in sizes)
+        rows = {memory: _tile_of(memory.shape or (), axes, 1) for memory, axes in self._temporaries().items()}
+        return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for memory, row in rows.items())
 
     def _row_bytes(self) -> int:
         lengths = {
@@ -112,21 +113,17 @@ class _Tiling:
         is_batch = any(min(found.row, found.column) >= self.depth for _, found in self.products)
         return is_long and (is_batch or tasks < _ENOUGH_TASKS or self._row_scratch_bytes() > self.target.l2_bytes // 4)
 
-    def _temporaries(self) -> list[Memory]:
-        """The buffers that are allocated for this group alone, and that each tile uses only its own rows of."""
+    def _temporaries(self) -> dict[Memory, tuple[int, ...]]:
+        """The buffers that are allocated for this group alone, with the axes along which each tile has its own part."""
         ops = set(self.group.ops)
         accesses = [access for nest in self.nests for access in nest.accesses]
-        found = []
+        found = {}
         for memory in dict.fromkeys(place.payload for nest in self.nests for place in nest.places):
             allocation = producer(memory.root.value)
             is_local = allocation and allocation.name == "memref.alloc" and allocation.block == next(iter(ops)).block
-            own = [access for access in accesses if access.payload.root is memory.root]
-            if (
-                is_local
-                and all(is_indexed_by_tile(a, self.depth) for a in own)
-                and _only_used_by(memory.root.value, ops)
-            ):
-                found.append(memory)
+            axes, *others = {tile_axes(a, self.depth) for a in accesses if a.payload.root is memory.root}
+            if is_local and axes and not others and _only_used_by(memory.root.value, ops):
+                found[memory] = axes
         return found
 
     def _rows(self) -> Size:
@@ -139,8 +136,8 @@ class _Tiling:
             least = ex.greatest(least, self.group.write_back.tile_rows(self.target.l2_bytes))
         if cut := [(nest, found) for nest, found in self.products if axis in (found.row, found.column)]:
             holder, found = cut[0]
-            tile = register_tile(found.right.type, holder.extents[found.column], self.target)
-            unit = tile.rows if axis == found.row else tile.columns
+            tile = tile_of(holder, found, self.target)
+            unit = tile.rows if axis == found.row else panel_width(found) or tile.columns
             tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
             in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
             wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _PRODUCT_ROWS[1]), _PRODUCT_ROWS[0])
@@ -157,6 +154,8 @@ class _Tiling:
         rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
         if not isinstance(rows, int) or not isinstance(extent, int):
             return rows
+        if cut and axis == 0:
+            return min(extent, _balanced_rows(extent, rows, unit, _OVERHEAD_ROWS))
         return min(extent, rows if cut else _even_rows(extent, rows, unit))
 
     def apply(self, is_crowded: bool) -> None:
@@ -221,15 +220,17 @@ class _Tiling:
     ) -> None:
         emitter, axis = ScalarEmitter(), self.depth - 1
         length = self._length(origin[axis], rows)
+        temporaries = self._temporaries()
         scratch = {
-            memory: memories.allocate_dense(emitter, memory.element, [rows, *(memory.shape or ())[self.depth :]])
-            for memory in self._temporaries()
+            memory: memories.allocate_dense(emitter, memory.element, _tile_of(memory.shape or (), axes, rows))
+            for memory, axes in temporaries.items()
         }
 
         def localised(node: Expr) -> Expr | None:
             if node.name != "load" or node.payload not in scratch:
                 return None
-            return ex.load(scratch[node.payload], [node.sizes[axis] - origin[axis], *node.sizes[self.depth :]])
+            axes = temporaries[node.payload]
+            return ex.load(scratch[node.payload], _tile_of(node.sizes, axes, node.sizes[axes[-1]] - origin[axis]))
 
         shift = ex.binding({k: start + ex.dim(k) if k == axis else start for k, start in enumerate(origin)})
         for nest in self.nests:
@@ -240,6 +241,22 @@ class _Tiling:
         if back := self.group.write_back:
             for copy in (back.inner_rows(origin[0], length), back.saving(sides, task, origin[0], length)):
                 write_nest(copy.rewritten(Rewriter(localised)).flattened())
+
+
+def _tile_of(sizes: Sequence[Size], axes: Sequence[int], rows: Size) -> list[Size]:
+    """A shape or an index within a tile, which has `rows` along the last of these axes and lacks the others."""
+    return [rows if axis == axes[-1] else size for axis, size in enumerate(sizes) if axis not in axes[:-1]]
+
+
+def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
+    """Up to `wanted`: what ends soonest on a few threads, if a tile also costs as much as `overhead` rows."""
+
+    def duration(rows: int, threads: int) -> int:
+        rounds, left = divmod(extent // rows, threads)
+        return rounds * (rows + overhead) + (rows + overhead if left else extent % rows and extent % rows + overhead)
+
+    choices = range(wanted, max(wanted // 2, 1) - 1, -unit)
+    return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREADS.items()))
 
 
 def _even_rows(extent: int, wanted: int, unit: int) -> int:

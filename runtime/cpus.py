@@ -11,6 +11,7 @@ _V4 = (*_V3, "AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
 
 # Each target's machine and the features that it needs. Of one machine, the best comes first.
 NEEDS = {
+    "x86-64-v4-bf16": ("x86_64", (*_V4, "AVX512BF16")),
     "x86-64-v4": ("x86_64", _V4),
     "x86-64-v3": ("x86_64", _V3),
     "x86-64-v2": ("x86_64", _V2),

@@ -10,7 +10,8 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from ...runtime.cuda.abi import CUDA
+from ...passes.target import find_target
+from ...runtime.cuda.abi import CPU, CUDA
 from ..backends import require_known
 from ..errors import DeviceError, GraphBreakError
 from ..execution.report import Stats, describe
@@ -87,5 +88,6 @@ def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_i
 
     if options.freeze and name == "forward":
         weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
-        return make_boxed_func(frozen(module, weights, compile_))
+        target = find_target() if options.backend in (None, CPU) else None
+        return make_boxed_func(frozen(module, weights, target, compile_))
     return make_boxed_func(compile_(module))

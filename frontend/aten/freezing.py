@@ -10,22 +10,24 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...passes.target import Target
 from .host import as_traced
+from .packing import PRODUCTS, Panels, from_panels, into_panels, panels_of_weights
 from .schedule import root_of
-
-aten = torch.ops.aten
-
-_PRODUCTS = {aten.mm.default, aten.addmm.default}
 
 
 def frozen(
-    module: fx.GraphModule, weights: Collection[int], compile_: Callable[[fx.GraphModule], Callable[..., Any]]
+    module: fx.GraphModule,
+    weights: Collection[int],
+    target: Target | None,
+    compile_: Callable[[fx.GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """`weights` are the numbers of the inputs that do not change. `module` is changed."""
+    """`weights` are the numbers of the inputs that do not change. A GPU is no `target`. `module` is changed."""
     graph = module.graph
     inputs = graph.find_nodes(op="placeholder")
     constant = _constant_nodes(graph, [inputs[number] for number in weights])
-    _prepack(graph, constant)
+    if target is not None:
+        _prepack(graph, constant, target)
     # A view of a weight costs nothing, and creating a tensor from nothing is cheaper than reading it.
     computed = [node for node in graph.nodes if constant.get(node) and root_of(node).op != "placeholder"]
     folded = [node for node in computed if _is_tensor(node) and any(user not in constant for user in node.users)]
@@ -61,17 +63,25 @@ def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node
     return constant
 
 
-def _prepack(graph: fx.Graph, constant: dict[fx.Node, bool]) -> None:
-    """A product streams its weights without packing them if they are contiguous along the sum."""
-    for product in [node for node in graph.nodes if node.target in _PRODUCTS and node not in constant]:
-        weight = product.args[-1]
-        if constant.get(weight) and weight.meta["val"].stride(0) != 1:
-            with graph.inserting_before(product):
-                packed = graph.call_function(_by_columns, (weight,))
-            with weight.meta["val"].fake_mode:
-                packed.meta["val"] = _by_columns(weight.meta["val"])
-            product.update_arg(len(product.args) - 1, packed)
-            constant[packed] = True
+def _prepack(graph: fx.Graph, constant: dict[fx.Node, bool], target: Target) -> None:
+    """A single row, which takes no panels, streams its weights fastest if they are contiguous along the sum."""
+    layouts = panels_of_weights(graph, target)
+    uses = {(node, PRODUCTS[node.target]) for node in graph.nodes if node.target in PRODUCTS}
+    made: dict[tuple[fx.Node, Panels | None], fx.Node] = {}
+    for user, number in sorted(uses | layouts.keys()):
+        weight, panels = user.args[number], layouts.get((user, number))
+        if user in constant or not constant.get(weight) or (panels is None and weight.meta["val"].stride(0) == 1):
+            continue
+        pack, arguments = (_by_columns, ()) if panels is None else (into_panels, tuple(panels))
+        with graph.inserting_before(user), weight.meta["val"].fake_mode:
+            if (weight, panels) not in made:
+                packed = made[weight, panels] = graph.call_function(pack, (weight, *arguments))
+                packed.meta["val"], constant[packed] = pack(weight.meta["val"], *arguments), True
+            operand = made[weight, panels]
+            if panels is not None:
+                operand = graph.call_function(from_panels, (operand, *arguments))
+                operand.meta["val"] = weight.meta["val"]
+        user.update_arg(number, operand)
 
 
 def _by_columns(matrix: torch.Tensor) -> torch.Tensor:

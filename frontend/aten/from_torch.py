@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from ...dialects.types import is_bfloat16
 from ...passes.polynomial import Poly, Size
+from ...passes.target import TARGETS
 from ...runtime.plan import Constant
 from ...runtime.signature import LARGEST, Axis, Condition, Dimension, Input, Signature
 from ...runtime.structure import Entries, Items, Leaf, Node, Record
@@ -28,12 +29,15 @@ from ..tracing.outputs import backed_size
 from ..tracing.value import Value, as_size
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .ops.operands import as_value
+from .packing import Panels, panels_of_inputs
 from .scalars import computed
 from .symbols import SYMBOLIC, Symbols
 from .translation import Bound, Translator, map_leaves, site_of
 
 aten = torch.ops.aten
 
+# A saved program may run on any CPU. Those with narrower registers take this one's panels in parts.
+_WIDEST = TARGETS["x86-64-v4"]
 _IGNORED = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
 
 
@@ -85,9 +89,10 @@ class _Converter:
         inputs = list(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
         given = [(node, spec) for node, spec in inputs if spec.kind is InputKind.USER_INPUT]
         leaves = [self._argument(*pair) for pair in given]
+        layouts = panels_of_inputs(self.program.graph, _WIDEST)
         for node, spec in inputs:
             if spec.kind is not InputKind.USER_INPUT:
-                self._weight(node, spec)
+                self._weight(node, spec, layouts.get(node))
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
             guards.forward(*(_Sized(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
@@ -139,19 +144,23 @@ class _Converter:
             self.known[symbol] = Poly.of(declared)
         return Axis(self.dimensions[symbol], scale, offset)
 
-    def _weight(self, node: fx.Node, spec: Any) -> None:
+    def _weight(self, node: fx.Node, spec: Any, panels: Panels | None) -> None:
         tensor = {**self.program.constants, **self.program.state_dict}.get(spec.target)
         if not isinstance(tensor, torch.Tensor):
             raise Unsupported(f"{spec.target or node.name} is no tensor")
         # Tied weights are one tensor under two names.
-        if not node.users and all(spec.target != each.target for each in self.program.graph_signature.output_specs):
+        is_written = any(spec.target == each.target for each in self.program.graph_signature.output_specs)
+        if not node.users and not is_written:
             return
         require_plain(tensor)
+        panels = None if is_written else panels
+        tensor = panels.packed(tensor.detach()) if panels else tensor
         dtype = element_of(tensor.dtype)
         bits = tensor.detach().cpu().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8).numpy()
         self.weights[spec.target] = bits.view(stored_as(dtype)).reshape(tensor.shape)
         array = self.arrays[spec.target] = self.graph.input(self.weights[spec.target])
-        self.values[node] = Bound(node.meta["val"], from_stored(array.read_value(), dtype))
+        value = from_stored(array.read_value(), dtype)
+        self.values[node] = Bound(node.meta["val"], panels.viewed(value) if panels else value)
 
     def _size(self, expression: Any) -> Size:
         known = self.known.get(expression)

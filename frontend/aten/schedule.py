@@ -17,6 +17,7 @@ from ..tracing import CapturedGraph, Site, Unsupported
 from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
+from .packing import Panels, from_panels
 from .segment import Segment
 from .symbols import SYMBOLIC
 from .translation import Bound, constant_value, is_view, map_leaves, require_translatable, site_of
@@ -122,7 +123,7 @@ class Schedule:
             pass
         elif _is_allocation(node):
             self._trusted.add(node)
-        elif _viewed(node) is not None and root_of(node) not in self._computed:
+        elif node.target is from_panels or (_viewed(node) is not None and root_of(node) not in self._computed):
             pass  # Its first user decides where it is taken.
         elif _family(node) in _BOOKKEEPING or (_family(node) is None and not self._is_operator(node)):
             self._call_python(node)
@@ -190,6 +191,8 @@ class Schedule:
         example = _example(node)
         if isinstance(example, (*SYMBOLIC, int, float)) or (example is None and node.target is operator.getitem):
             return example
+        if node.target is from_panels:
+            return Bound(example, Panels(*node.args[1:]).viewed(self._operand(node.args[0]).value))
         is_plain_view = _viewed(node) is not None and node.target is not aten.as_strided.default
         if is_plain_view or (_is_allocation(node) and node not in self._placed):
             try:

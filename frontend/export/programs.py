@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...passes import pipelines
-from ...passes.target import find_target
+from ...passes.target import find_target, shipped
 from ...runtime import artifact
 from ...runtime.cuda.abi import CPU
 from ...runtime.plan import Constant
@@ -103,14 +103,16 @@ class ExportedProgram:
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
         """Write a `.swp` file with code for each of `targets`, by default for this machine or for STEPWELL_CPU."""
         manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
-        code = {find_target(cpu).name: compiled_for(cpu, self.name, self._text, self.backend) for cpu in cpus}
+        code = {
+            find_target(cpu).name: compiled_for(cpu, self.name, self._text, self.backend) for cpu in map(shipped, cpus)
+        }
         artifact.write(Path(path), manifest, self.weights, self._text, code)
 
     def save_c(self, path: str | os.PathLike[str], *, target: str = "") -> None:
         """Write `path.h` and `path.o`, which a C program links with libc, libm and pthreads alone."""
         if self.backend != CPU:
             raise ArtifactError(f"cannot save {self.name} for C: its backend is {self.backend!r}, which needs Python")
-        write_c(Path(path), self.manifest(), self.weights, self._text, target)
+        write_c(Path(path), self.manifest(), self.weights, self._text, shipped(target))
 
 
 def _exported_again(request: "Request", text: str, weights: Mapping[str, Any], backend: str) -> ExportedProgram:

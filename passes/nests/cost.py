@@ -29,7 +29,8 @@ _HORIZONTAL_COST = 12
 # An operand that is read this many times over is worth copying into a better layout first.
 _PACKING_REUSE = 16
 # A sum this long along the fastest axis needs the accuracy of summing along the lanes.
-_LONG_SUM = 32
+_LONG_SUM, _LARGEST_WINDOW = 32, 256
+_MOST_DOT_PRODUCTS, _LONG_DOT_PRODUCT = 4, 128
 # A shorter loop is not worth cutting at its thresholds.
 _LEAST_CUT = 16
 
@@ -91,21 +92,49 @@ class Contraction(NamedTuple):
     depth: int
     left: Expr
     right: Expr
+    # How many elements of the depth one instruction multiplies: two if the operands are bfloat16.
+    span: int = 1
+
+    @property
+    def bits(self) -> int:
+        """Of the result's elements."""
+        return ex.bit_width(self.right.type) * self.span
+
+
+def loaded(factor: Expr) -> Expr:
+    """The factor of a product, or its bits if `sw-narrow` has left it a bfloat16."""
+    return factor.args[0].args[0] if factor.name == "arith.extf" and factor.args[0].type == "bf16" else factor
 
 
 def find_contraction(nest: Nest) -> Contraction | None:
     """The columns are the loop along which the result is fastest."""
     store, *others = nest.stores
     is_product = store.combine == FUSED_SUM or (store.combine, store.value.name) == ("arith.addi", "arith.muli")
-    if others or not is_product or len(nest.reduced) != 1 or any(arg.name != "load" for arg in store.value.args):
+    if others or not is_product or len(nest.reduced) != 1:
+        return None
+    factors = [loaded(factor) for factor in store.value.args]
+    if any(factor.name != "load" or factor.type != factors[0].type for factor in factors):
         return None
     (depth,), loops = nest.reduced, [k for k in nest.parallel if nest.extents[k] != 1]
-    for left, right in (store.value.args, store.value.args[::-1]):
+    for left, right in (factors, factors[::-1]):
         rows = [k for k in loops if left.dims >> k & 1 and not right.dims >> k & 1]
         columns = [k for k in loops if right.dims >> k & 1 and not left.dims >> k & 1]
         if rows and (unit := [k for k in columns if stride_along(position(store.place), k) == 1]):
-            return Contraction(rows[-1], unit[0], depth, left, right)
+            found = Contraction(rows[-1], unit[0], depth, left, right, 1 if left in store.value.args else 2)
+            return None if _is_a_few_dot_products(nest, found) else found
     return None
+
+
+def _is_a_few_dot_products(nest: Nest, product: Contraction) -> bool:
+    """With both operands along the depth, so few rows or columns are better summed along the lanes, unpacked."""
+    is_few = any(nest.extents[k] in range(_MOST_DOT_PRODUCTS + 1) for k in (product.row, product.column))
+    factors = (product.left, product.right)
+    is_long = typical(nest.extents[product.depth]) >= _LONG_DOT_PRODUCT
+    return (
+        is_few
+        and is_long
+        and all(not x.payload.is_tensor and stride_along(position(x), product.depth) == 1 for x in factors)
+    )
 
 
 def between_thresholds(nest: Nest, loop: int) -> Nest:
@@ -164,16 +193,26 @@ def stands_still(atom: Expr, number: int, lanes: int) -> bool:
 
 
 def is_worth_packing(nest: Nest, load: Expr) -> bool:
-    is_plain = all(atom.name in ("dim", "outer") for size in load.sizes for atom in atoms(size))
+    is_plain = all(atom.name in ("dim", "outer") for atom in atoms(position(load)))
     is_written = any(place.payload.root is load.payload.root for place in nest.places)
     return is_plain and not is_written and points(nest, ~load.dims) >= _PACKING_REUSE
+
+
+def _is_window(nest: Nest, loop: int) -> bool:
+    """Whether the loop walks a patch of several axes, which is no axis that lanes or NumPy could run along."""
+    is_small = isinstance(extent := nest.extents[loop], int) and extent <= _LARGEST_WINDOW
+    return is_small and nest.rank > 1 and any(_is_periodic(load, loop) for load in nest.loads)
+
+
+def _is_periodic(load: Expr, loop: int) -> bool:
+    return any(atom.name == "quotient" and atom.sizes[0] == ex.dim(loop) for atom in atoms(position(load)))
 
 
 def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
     """The loop to run across lanes."""
     last, width = nest.rank - 1, register_lanes(nest, target)
     is_sum = any(store.combine in ("arith.addf", FUSED_SUM) for store in nest.stores)
-    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM:
+    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM and not _is_window(nest, last):
         return last
 
     def cost_per_point(loop: int) -> float:

@@ -150,7 +150,7 @@ def type_name(type_: ir.Type) -> str:
 
 
 def bit_width(name: str) -> int:
-    return int(name[1:])
+    return int(name.lstrip("bfi"))
 
 
 def _make(

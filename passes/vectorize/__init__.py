@@ -44,7 +44,7 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
     if nest.ordered:
         is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
         write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
-    elif (product := cost.find_contraction(nest)) is not None:
+    elif (product := cost.find_contraction(nest)) is not None and (product.span == 1 or target.multiplies_bfloat16):
         write_product(Loops(emitter, nest, product.column), product)
     else:
         nest = nest.collapsed()

@@ -1,51 +1,46 @@
 """The matrix product: a tile of the result stays in registers while a block of the depth streams past."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from mlir import ir
 
-from .. import emit
+from .. import emit, panels
 from ..emit import Val
-from ..nests import cost, memories
+from ..nests import cost
 from ..nests import expr as ex
-from ..nests.expr import Expr, Memory
-from ..nests.nest import Store, linear_strides, position, stride_along
-from ..polynomial import Size
-from ..target import Target
-from ..walk import ancestors, body_of
+from ..nests.expr import Expr, Rewriter
+from ..nests.nest import Store, linear_strides, position
+from ..polynomial import Size, divide
+from .factors import Factors
 from .lanes import Lanes
 from .loops import Loops, Segment, Stores, bind
 
-# A block of a panel stays in the first-level cache, or streams from the second if it is wide.
-_DEPTH_BLOCK = 256
-_LONGEST_BLOCK = _DEPTH_BLOCK * 3 // 2
-_ROWS, _ROWS_IF_NARROW = 6, 8
-# Rows this short lie nearly as close together as a panel's would.
-_SHORT_ROW_BYTES = 512
 _LEAST_ROWS_FOR_PACKING, _LEAST_DEPTH_FOR_PREFETCHING = 18, 128
+_LINE_BYTES, _PREFETCHED_ROWS = 64, 8
+# A second copy of the kernel must spare this share of the work.
+_WORTH_A_KERNEL = 0.025
 
 
-class RegisterTile(NamedTuple):
-    rows: int
-    registers: int
-    columns: int
+class _Rows(NamedTuple):
+    """`tiles` tiles of `height` rows from `start`."""
+
+    start: Size
+    tiles: Size
+    height: int
 
 
-def register_tile(element: str, columns: Size, target: Target) -> RegisterTile:
-    """Three quarters of the registers hold the result; the others, a row of the right operand and a broadcast."""
-    lanes, registers = target.vector_bits // ex.bit_width(element), target.vector_registers // 8
-    if isinstance(columns, int) and 0 < (needed := -(-columns // lanes)) <= registers // 2:
-        return RegisterTile(_ROWS_IF_NARROW, needed, needed * lanes)
-    return RegisterTile(_ROWS, registers, registers * lanes)
+class _Panel(NamedTuple):
+    """A block of one panel, which starts at the run 0 of `left` and `right`. `parts` are its lanes, with offsets."""
 
-
-def lies_like_a_panel(product: cost.Contraction, columns: int) -> bool:
-    place = position(product.right)
-    step = stride_along(place, product.depth)
-    is_short = isinstance(step, int) and abs(step) * ex.bit_width(product.right.type) <= 8 * _SHORT_ROW_BYTES
-    return is_short and cost.lane_stride(place, product.column, columns) == 1
+    store: Store
+    left: Expr
+    right: Expr
+    parts: list[tuple[int, Lanes]]
+    block: Size
+    runs: Size
 
 
 def write_product(loops: Loops, product: cost.Contraction) -> None:
@@ -55,119 +50,175 @@ def write_product(loops: Loops, product: cost.Contraction) -> None:
 
 class _Product:
     def __init__(self, loops: Loops, product: cost.Contraction) -> None:
-        self.loops, self.emitter, self.product = loops, loops.emitter, product
+        self.loops, self.emitter, self.product, self.target = loops, loops.emitter, product, loops.emitter.target
         self.rows, self.columns, self.depth = (loops.nest.extents[k] for k in product[:3])
-        self.tile = tile = register_tile(product.right.type, self.columns, loops.emitter.target)
-        self.tile_rows = min(tile.rows, self.rows) if isinstance(self.rows, int) else tile.rows
+        self.tile = tile = panels.tile_of(loops.nest, product, self.target)
+        steps = panels.block_steps(tile, self.target)
+        self.longest_block = steps * 3 // 2
+        self.factors = Factors(loops, product, self.longest_block)
+        self.runs, per_block = ex.quotient(self.depth, self.factors.run * product.span), steps // self.factors.run or 1
         # With no depth at all, one empty block still writes the zeros.
-        self.blocks = ex.greatest(ex.quotient(self.depth + _DEPTH_BLOCK // 2, _DEPTH_BLOCK), 1)
-        self.block_depth = ex.ceil_quotient(self.depth, self.blocks)
-        self.right_side = loops.nest.stores[0].value.args.index(product.right)
-        is_contiguous = cost.lane_stride(position(product.right), product.column, tile.columns) == 1
+        self.blocks = ex.greatest(ex.quotient(self.runs + per_block // 2, per_block), 1)
+        self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
+        self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(product.right)
+        is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
         is_reused = cost.typical(self.rows) >= _LEAST_ROWS_FOR_PACKING
-        self.packs = not lies_like_a_panel(product, tile.columns) and (is_reused or not is_contiguous)
+        self.is_in_place = panels.lies_like_a_panel(product, loops.width)
+        self.packs = not self.is_in_place and (is_reused or not is_contiguous)
+        self.panel_width = panels.panel_width(product) if self.is_in_place else None
         strides = linear_strides(position(product.left), loops.nest.rank)
         is_long = cost.typical(self.depth) >= _LEAST_DEPTH_FOR_PREFETCHING
-        self.prefetches = is_long and strides is not None and strides[product.depth] == 1
+        left_bits = cost.points(loops.nest, product.left.dims) * ex.bit_width(product.left.type)
+        # Beside packed weights, it is the left operand that has just been computed.
+        is_cached = self.panel_width is not None and left_bits // 8 <= self.target.l2_bytes // 2
+        self.prefetches_rows = is_long and not is_cached and strides is not None and strides[product.depth] == 1
 
     def _segments(self) -> list[Segment]:
-        """A known remainder takes as few tiles as it can. Each has 2**k registers: LLVM makes scalars of three."""
-        width, can_mask = self.loops.width, self.loops.can_mask
+        """A known remainder is one tile, with the lanes that fill no register apart if they cannot be masked."""
+        width = self.loops.width
         if not isinstance(self.columns, int):
             return self.loops.segments(self.tile.registers)
         whole, rest = divmod(self.columns, self.tile.columns)
-        segments = [Segment(0, whole, self.tile.columns)] * (whole > 0)
-        while rest > 0:
-            registers = -(-rest // width) if can_mask else rest // width
-            count = width << registers.bit_length() - 1 if registers else rest
-            segments.append(Segment(self.columns - rest, 1, count, masked=count > rest))
-            rest -= count
-        return segments
+        count = -(-rest // width) * width if self.loops.can_mask else rest // width * width
+        segments = [Segment(0, whole, self.tile.columns), Segment(self.columns - rest, 1, count, masked=count > rest)]
+        segments.append(Segment(self.columns - rest + count, 1, rest - count))
+        return [segment for segment in segments if segment.steps != 0 and segment.count > 0]
+
+    def _parts(self, lanes: Lanes) -> list[tuple[int, Lanes]]:
+        """Each has 2**k registers, since LLVM makes scalars of three. The instruction for bfloat16 takes one."""
+        width, parts, offset = self.loops.width, [], 0
+        while rest := lanes.count - offset:
+            registers = 1 if self.product.span > 1 else 1 << max(1, rest // width).bit_length() - 1
+            count = min(rest, registers * width)
+            parts.append(
+                (offset, Lanes(lanes.axis, count, lanes.active - offset if lanes.active and count == rest else None))
+            )
+            offset += count
+        return parts
+
+    def _row_ranges(self, lanes: Lanes) -> list[_Rows]:
+        """Rows past the end repeat the last one. Where that would waste much, some tiles are a row lower instead."""
+        height = panels.tile_rows(-(-lanes.count // self.loops.width), self.target)
+        tiles = ex.ceil_quotient(self.rows, height)
+        if not isinstance(tiles, int) or not isinstance(self.rows, int) or not tiles:
+            return [_Rows(0, tiles, height)]
+        height = -(-self.rows // tiles)
+        lower = tiles * height - self.rows
+        if (
+            lower * lanes.count <= _WORTH_A_KERNEL * self.rows * cost.typical(self.columns)
+            or lanes.count < self.tile.columns
+        ):
+            return [_Rows(0, tiles, height)]
+        return [_Rows(0, tiles - lower, height), _Rows((tiles - lower) * height, lower, height - 1)]
 
     def one_matrix(self, stores: Stores, _: list[Val]) -> list[Val]:
-        def block(number: Size, _: list[Val]) -> list[Val]:
+        def across(body: Callable[[Store, Lanes], object]) -> list[Val]:
+            def panel(stores: Stores, lanes: Lanes) -> None:
+                body(stores[0], lanes)
+
             for segment in self._segments():
-                self.loops.along(segment, stores, lambda each, lanes: self._panel(each[0], lanes, number))
+                self.loops.along(segment, stores, panel)
             return []
 
-        return self.loops.count(self.blocks, [], block)
+        def down(body: Callable[[Size], list[Val]]) -> list[Val]:
+            return self.loops.count(self.blocks, [], lambda block, _: body(block))
 
-    def _steps(self, block: Size) -> Size:
-        is_even = self.blocks * self.block_depth == self.depth
-        return self.block_depth if is_even else ex.least(self.block_depth, self.depth - block * self.block_depth)
+        # Either way, the right operand is read in the order of its memory.
+        if self.panel_width is not None:
+            return across(lambda store, lanes: down(functools.partial(self._panel, store, lanes)))
+        return down(lambda block: across(lambda store, lanes: self._panel(store, lanes, block)))
 
-    def _panel(self, store: Store, lanes: Lanes, block: Size) -> None:
-        is_even = isinstance(self.rows, int) and self.rows % self.tile_rows == 0
-        [store] = bind([store], {self.product.depth: block * self.block_depth + ex.dim(self.product.depth)})
-
-        def tile(store: Store, number: Size, _: list[Val]) -> list[Val]:
-            # Rows past the end repeat the last one, which spares a second copy of the kernel.
-            rows = [number * self.tile_rows + k for k in range(self.tile_rows)]
-            clamped = rows if is_even else [rows[0], *(ex.least(row, self.rows - 1) for row in rows[1:])]
-            self._tile(store, clamped, lanes, block)
-            return []
-
+    def _panel(self, store: Store, lanes: Lanes, block: Size) -> list[Val]:
+        factors, first = self.factors, block * self.block_runs
+        is_even = self.blocks * self.block_runs == self.runs
+        runs = self.block_runs if is_even else ex.greatest(ex.least(self.block_runs, self.runs - first), 0)
+        loads = [cost.loaded(store.value.args[side]) for side in (1 - self.right_side, self.right_side)]
+        left, right = map(ex.binding({factors.RUN: first + ex.dim(factors.RUN)}), map(factors.split, loads))
+        right, parts = Rewriter(functools.partial(_within_one_panel, lanes))(right), self._parts(lanes)
         # What was loaded from the stack is not what the next panel will find there.
         with self.emitter.scope():
-            store = self._packed(store, lanes, self._steps(block)) if self.packs else store
-            self.loops.count(ex.ceil_quotient(self.rows, self.tile_rows), [], functools.partial(tile, store))
+            if self.packs:
+                right = factors.packed(right, lanes, parts, runs, self.longest_block * self.tile.columns)
+            panel = _Panel(store, left, right, parts, block, runs)
+            for rows in self._row_ranges(lanes):
+                self.loops.count(rows.tiles, [], functools.partial(self._tile, panel, rows))
+        return []
 
-    def _packed(self, store: Store, lanes: Lanes, steps: Size) -> Store:
-        """Copy this block of the panel to the stack, and give the store that reads it there."""
-        factors, depth = list(store.value.args), self.product.depth
-        panel = _on_stack(self.product.right.type, _LONGEST_BLOCK * self.tile.columns)
-        copy = Store(panel, (ex.dim(depth) * lanes.count + ex.dim(lanes.axis),), factors[self.right_side])
+    def _tile(self, panel: _Panel, rows: _Rows, number: Size, _: list[Val]) -> list[Val]:
+        emitter, factors, product = self.emitter, self.factors, self.product
+        first, end = rows.start + number * rows.height, rows.start + rows.tiles * rows.height
+        numbers = [first + k for k in range(rows.height)]
+        if not isinstance(end, int) or not isinstance(self.rows, int) or end > self.rows:
+            numbers = [first, *(ex.least(row, self.rows - 1) for row in numbers[1:])]
+        lefts = [ex.binding({product.row: row})(panel.left) for row in numbers]
+        moves = [ex.binding({product.column: offset + ex.dim(product.column)}) for offset, _ in panel.parts]
+        lanes = [part for _, part in panel.parts]
+        rights = [
+            (move(panel.right), replace(part, active=None) if self.packs else part)
+            for move, part in zip(moves, lanes, strict=True)
+        ]
+        results = [
+            (bind([panel.store], {product.row: row})[0].rewritten(move), part)
+            for row in numbers
+            for move, part in zip(moves, lanes, strict=True)
+        ]
 
-        def row(step: Size, _: list[Val]) -> list[Val]:
-            [bound] = bind([copy], {depth: step})
-            self.emitter.store_vector(self.emitter.vector(bound.value, lanes), bound.place, replace(lanes, active=None))
-            return []
+        def turn(at: Rewriter, totals: list[Val]) -> list[Val]:
+            self._prefetch(panel, rows, number, at)
+            vectors = [(factors.read(at(right), part), Lanes(part.axis, part.count)) for right, part in rights]
+            pairs = ((factors.read(at(left), whole), vector) for left in lefts for vector, whole in vectors)
+            return [factors.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
-        self.loops.count(steps, [], row)
-        factors[self.right_side] = copy.place
-        return replace(store, value=ex.op(store.value.name, *factors))
-
-    def _tile(self, store: Store, numbers: list[Size], lanes: Lanes, block: Size) -> None:
-        emitter, rows = self.emitter, [bind([store], {self.product.row: row})[0] for row in numbers]
-        loaded = replace(lanes, active=None) if self.packs else lanes
-
-        def turn(step: Size, totals: list[Val]) -> list[Val]:
-            if self.prefetches:
-                self._prefetch(store.value.args[1 - self.right_side], numbers[0] + self.tile_rows, step)
-            stores = bind(rows, {self.product.depth: step})
-            return [emitter.add_product(each.value, loaded, total) for each, total in zip(stores, totals, strict=True)]
-
-        for each in rows:
-            emitter.hoist([each.value])
-        zero = emit.const(lanes.type(self.product.right.type), 0)
-        totals = self.loops.count(self._steps(block), [zero] * len(rows), turn)
+        def last_element(_: Size, totals: list[Val]) -> list[Val]:
+            values = (ex.binding({product.depth: self.depth - 1})(each.value) for each, _ in results)
+            return [emitter.add_product(*each) for each in zip(values, lanes * rows.height, totals, strict=True)]
 
         def added_to_earlier_blocks() -> list[Val]:
             with emitter.scope():
-                return [emitter.vector(each.place, lanes) + total for each, total in zip(rows, totals, strict=True)]
+                return [emitter.vector(s.place, part) + total for (s, part), total in zip(results, totals, strict=True)]
 
-        if block != 0:
-            totals = emit.if_else(
-                emitter.size(block) > 0, added_to_earlier_blocks, lambda: totals, [zero.type] * len(rows)
-            )
-        for each, total in zip(rows, totals, strict=True):
-            emitter.store_vector(total, each.place, lanes)
+        emitter.hoist([*lefts, *(right for right, _ in rights)])
+        totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
+        if (unpaired := self.depth - self.runs * factors.run * product.span) != 0:
+            totals = self.loops.count(ex.greatest(unpaired - panel.block, 0), totals, last_element)
+        totals = factors.over_steps(panel.runs, totals, turn)
+        if panel.block != 0:
+            types = [total.type for total in totals]
+            totals = emit.if_else(emitter.size(panel.block) > 0, added_to_earlier_blocks, lambda: totals, types)
+        for (each, part), total in zip(results, totals, strict=True):
+            emitter.store_vector(total, each.place, part)
+        return []
 
-    def _prefetch(self, left: Expr, first_row: Size, step: Size) -> None:
-        """The next tile's rows, in turn. Each run is too short for the CPU to see it coming."""
-        done = ex.quotient(step, _ROWS_IF_NARROW) * _ROWS_IF_NARROW
-        ahead = ex.binding({self.product.row: first_row + step - done, self.product.depth: done})(left)
-        operands = [ahead.payload.value, self.emitter.size(ahead.sizes[0])]
+    def _prefetch(self, panel: _Panel, rows: _Rows, number: Size, at: Rewriter) -> None:
+        """What the next tile and the next block will need, a little at each step."""
+        factors, product = self.factors, self.product
+        run, step = (at.size(ex.dim(k)) for k in (factors.RUN, factors.STEP))
+        start: dict[int, Size] = {product.column: 0, factors.RUN: 0, factors.STEP: 0, factors.HALF: 0}
+        if self.prefetches_rows:
+            # Each row's run is too short for the CPU to see it coming.
+            done = ex.quotient(run, _PREFETCHED_ROWS) * _PREFETCHED_ROWS
+            row = rows.start + (number + 1) * rows.height + run - done
+            self._prefetch_at(ex.binding(start | {product.row: row, factors.RUN: done})(panel.left), 0)
+        if self.panel_width == self.tile.columns and rows.start == 0:
+            # The first tile would wait for memory, and leave the others nothing to fetch.
+            elements, line = self.tile.columns * product.span, 8 * _LINE_BYTES // ex.bit_width(product.right.type)
+            share, steps = -(-elements // cost.typical(rows.tiles)), panel.runs * factors.run
+            ahead = steps * elements + (number * steps + run * factors.run + step) * share
+            for offset in range(0, share, line):
+                self._prefetch_at(ex.binding(start)(panel.right), ahead + offset)
+        elif self.panel_width is not None and rows.start == 0:
+            ahead = (panel.runs + run) * factors.run + step
+            self._prefetch_at(ex.binding(start)(panel.right), ahead * self.panel_width * product.span)
+
+    def _prefetch_at(self, load: Expr, offset: Size) -> None:
+        operands = [load.payload.value, self.emitter.size(load.sizes[0] + offset)]
         hint = ir.IntegerAttr.get(emit.integer(32), 2)
         emit.create("memref.prefetch", operands, isWrite=False, localityHint=hint, isDataCache=True)
 
 
-def _on_stack(element: str, length: int) -> Memory:
-    """Products run one after another, so all those of a function share this."""
-    here = ir.InsertionPoint.current.block.owner.operation
-    body = body_of(next(op for op in (here, *ancestors(here)) if op.name in ("func.func", "scf.forall")))
-    known, key = ex.workspace().stack_buffers, (body, element, length)
-    if key not in known:
-        with ir.InsertionPoint.at_block_begin(body):
-            known[key] = memories.memory_of(memories.on_stack(ex.mlir_type(element), length).value)
-    return known[key]
+def _within_one_panel(lanes: Lanes, node: Expr) -> Expr | None:
+    """Which panel a column lies in, if all these `lanes` lie in the same."""
+    if node.name != "quotient" or not isinstance(width := node.sizes[1], int) or width < lanes.count:
+        return None
+    panel, rest = divide(node.sizes[0], width)
+    return ex.index(panel) if rest == ex.dim(lanes.axis) else None

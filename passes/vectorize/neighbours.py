@@ -35,8 +35,13 @@ def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: Lanes) -
                 piece = Lanes(lanes.axis, count).type(memory.element)
                 places = (emitter.size(base + start + lane * stride) for lane in range(lanes.count))
                 pieces = [emit.op("vector.load", [memory.value, place], piece) for place in places]
-                vectors = _dealt_out(_joined(pieces, count))
+                vectors = transposed(pieces)
                 emitter.known.update({(load, lanes): vector for load, vector in zip(taken, vectors, strict=True)})
+
+
+def transposed(pieces: list[Val]) -> list[Val]:
+    """Vector k has element k of each piece. Both their number and their length are powers of two."""
+    return _dealt_out(_joined(pieces, pieces[0].type.shape[0]))
 
 
 def _joined(pieces: list[Val], count: int) -> list[Val]:

@@ -8,7 +8,7 @@ from ...tracing import sizes
 from ...tracing.value import Value, apply
 from .operands import fitted, flipped, other_axes, spread
 from .table import Call, rule
-from .windows import Windows
+from .windows import Windows, order_of
 
 
 def _columns(windows: Value, rank: int, groups: Size) -> Value:
@@ -21,9 +21,37 @@ def _columns(windows: Value, rank: int, groups: Size) -> Value:
     )
 
 
+def _channels_last(x: Value, windows: Windows) -> Value:
+    """The windows over `x`, as (batch, position..., element..., channel), and in that order in memory."""
+    return windows.over(x, order=[0, *range(2, x.ndim), 1]).transpose([0, *range(2, x.ndim + windows.rank), 1])
+
+
+def _channels_first(x: Value) -> Value:
+    return x.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+
+def _by_pixels(x: Value, weight: Value, windows: Windows) -> Value:
+    """For weights that lie along the output channels, which vectors then do too. No window is copied or wasted."""
+    pixels, outputs, depth = [x.shape[0], *windows.counts], weight.shape[0], product(weight.shape[1:])
+    matrix = weight.transpose([*range(2, weight.ndim), 1, 0]).reshape([depth, outputs])
+    result = apply("matmul", _channels_last(x, windows).reshape([product(pixels), depth]), matrix)
+    return _channels_first(result.reshape([*pixels, outputs]))
+
+
+def _depthwise(x: Value, weight: Value, windows: Windows) -> Value:
+    """For an input that lies along its channels, each of which has a kernel to itself."""
+    shape = [x.shape[0], *windows.counts, product(windows.kernel), x.shape[1]]
+    taps = fitted(weight.reshape([weight.shape[0], shape[-2]]).transpose([1, 0]), shape)
+    return _channels_first((_channels_last(x, windows).reshape(shape) * taps).reduce("add", [x.ndim - 1]))
+
+
 def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:
     """`weight` is (output channel, input channel of the group, element...)."""
     batch, outputs, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
+    if groups == 1 and order_of(weight)[-1] == 0:
+        return _by_pixels(x, weight, windows)
+    if (outputs, 1) == (groups, weight.shape[1]) and order_of(x)[-1] == 1:
+        return _depthwise(x, weight, windows)
     useful, padded = (sizes.estimate(product(counts)) for counts in (windows.counts, windows.padded_counts))
     # Some windows of no use cost less than gathering the others.
     if any(k != 1 for k in windows.kernel) and padded <= 2 * useful:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ....passes.orders import natural_order
 from ....passes.polynomial import Size, product
 from ...tracing import Array, layout, sizes
 from ...tracing.value import Shape, Value
@@ -16,19 +17,30 @@ def per_axis(numbers: Any, rank: int) -> Shape:
     return tuple(listed * rank if len(listed) == 1 else listed)
 
 
-def placed(x: Value, extents: Sequence[Size], starts: Sequence[Size], steps: Sequence[Size], fill: Any) -> Array:
+def order_of(x: Value) -> list[int]:
+    return natural_order(x.parts[0])
+
+
+def placed(
+    x: Value,
+    extents: Sequence[Size],
+    starts: Sequence[Size],
+    steps: Sequence[Size],
+    fill: Any,
+    order: Sequence[int] = (),
+) -> Array:
     """An array whose last axes have these `extents`, with element i of `x` at `start + i * step` and `fill` elsewhere.
 
-    Elements that fall outside it are dropped.
+    Elements that fall outside it are dropped. Its axes lie in `order`, by default in that of `x`.
     """
-    lead = x.ndim - len(extents)
+    lead, order = x.ndim - len(extents), order or order_of(x)
     before = [sizes.maximum(-start, 0) for start in starts]
     ends = [start + (n - 1) * step + 1 for start, n, step in zip(starts, x.shape[lead:], steps, strict=True)]
     whole = [*x.shape[:lead], *(a + sizes.maximum(n, end) for a, n, end in zip(before, extents, ends, strict=True))]
     if tuple(whole) == x.shape and all(start == -a for start, a in zip(starts, before, strict=True)):
-        array = Array.of(x)
+        array = Array.of(x, order)
     else:
-        array = Array.of(as_value(fill, x.dtype).broadcast_to(whole))
+        array = Array.of(as_value(fill, x.dtype).broadcast_to(whole), order)
         inside = [0] * lead + [start + a for start, a in zip(starts, before, strict=True)]
         if 0 not in x.shape:
             array.sliced(x.shape, inside, [1] * lead + list(steps)).write_value(x)
@@ -63,10 +75,10 @@ class Windows:
     def _reach(self) -> list[Size]:
         return [(k - 1) * d for k, d in zip(self.kernel, self.dilation, strict=True)]
 
-    def over(self, x: Value, fill: Any = 0) -> Value:
+    def over(self, x: Value, fill: Any = 0, order: Sequence[int] = ()) -> Value:
         """(leading axes..., window..., element...) of `x` with `fill` around it."""
         extents = [(n - 1) * s + reach + 1 for n, s, reach in zip(self.counts, self.stride, self._reach, strict=True)]
-        array, lead = placed(x, extents, self.padding, self.spacing, fill), x.ndim - self.rank
+        array, lead = placed(x, extents, self.padding, self.spacing, fill, order), x.ndim - self.rank
         shape = [*x.shape[:lead], *self.counts, *self.kernel]
         if all(k == 1 for k in self.kernel):
             strided = array.sliced(shape[: x.ndim], [0] * x.ndim, [1] * lead + list(self.stride))
@@ -87,7 +99,7 @@ class Windows:
         # The last windows of no use reach into one more row.
         rows = (self.counts[0] + hops[0], *self.padded_counts[1:])
         extents = [n * stride for n, stride in zip(rows, self.stride, strict=True)]
-        padded = placed(x, extents, self.padding, self.spacing, 0)
+        padded = placed(x, extents, self.padding, self.spacing, 0, range(x.ndim))
         # Each axis as (row, phase within a stride), and all phases first: then neighbouring windows are 1 apart.
         shape = [*lead, *_interleaved(rows, self.stride)]
         is_dense = padded.steps == layout.dense_strides(padded.extents, range(x.ndim))

@@ -49,6 +49,21 @@ func.func @work_after_a_product_joins_its_tile(%x: !matrix, %w: tensor<1000x1000
   return %1 : !matrix
 }
 
+// The product is cut by columns, and the work after it has two loops for the product's rows.
+// CHECK-LABEL: func.func @work_after_a_wide_product_joins_its_tile
+// CHECK:         scf.forall
+// CHECK:           math.fma
+// CHECK-NOT:       scf.forall
+// CHECK:           math.tanh
+// CHECK:         } {stepwell.least_shared
+// CHECK-NEXT:    return
+func.func @work_after_a_wide_product_joins_its_tile(%x: tensor<32x4096xf32>, %w: !matrix) -> tensor<4x8x1000xf32> {
+  %0 = "sw.matmul"(%x, %w) : (tensor<32x4096xf32>, !matrix) -> tensor<32x1000xf32>
+  %1 = "sw.reshape"(%0) : (tensor<32x1000xf32>) -> tensor<4x8x1000xf32>
+  %2 = "sw.tanh"(%1) : (tensor<4x8x1000xf32>) -> tensor<4x8x1000xf32>
+  return %2 : tensor<4x8x1000xf32>
+}
+
 // CHECK-LABEL: func.func @cut_reduction_has_partial_results
 // CHECK:         scf.forall
 // CHECK:           arith.addf

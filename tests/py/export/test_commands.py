@@ -68,7 +68,7 @@ def test_build_inspect_and_run(capsys):
         *("inputs:", "  x: float32[n, 3]", "  scale: float32", "results:", "  result: float32[n, 3]"),
         *("weights:", "  OFFSETS: float32[3]", "code:"),
     ]
-    assert code.startswith(f"  {find_target().name}: ") and code.endswith("used on this machine")
+    assert code.startswith(f"  {find_target().level}: ") and code.endswith("used on this machine")
     stepwell("inspect shift.swp --ir")
     assert "func.func @shift(" in capsys.readouterr().out
     without_mlir(

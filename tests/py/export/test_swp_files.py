@@ -21,7 +21,7 @@ from stepwell.passes.target import find_target
 from stepwell.runtime import cpus
 from stepwell.runtime.expressions import in_python
 
-HERE = find_target("host").name
+HERE = find_target("host").level
 BASELINE, FOREIGN = ("aarch64", "x86-64-v2") if HERE == "aarch64" else ("x86-64-v2", "aarch64")
 X = numbers(5, 8, dtype=np.float32)
 
@@ -70,7 +70,7 @@ def test_runs_without_the_compiler(path):
 
 def test_members_are_plain_formats(path, program, tmp_path):
     with zipfile.ZipFile(path) as archive:
-        code = [f"{find_target().name}/{part}.o" for part in ("program", "support")]
+        code = [f"{find_target().level}/{part}.o" for part in ("program", "support")]
         assert archive.namelist() == ["manifest.json", "manifest.sha256", "program.mlir", "weights.safetensors", *code]
         assert json.loads(archive.read("manifest.json"))["version"] == 1
         assert archive.read("program.mlir").decode() == str(program)

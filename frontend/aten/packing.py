@@ -1,0 +1,129 @@
+"""Lays out the weights of linear layers and convolutions as their kernels read them, once and for all."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ...passes.panels import register_tile
+from ...passes.target import Target
+from ..tracing.layout import inverse
+from ..tracing.value import Value
+
+aten = torch.ops.aten
+
+PRODUCTS = {aten.mm.default: 1, aten.addmm.default: 2}
+_LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 4096
+
+
+class Panels(NamedTuple):
+    """A weight of `shape`, whose `axes` in this order are the depth and then the columns of a product.
+
+    It is stored as (panel, depth, column of the panel). With a `span` of 2, neighbours along the depth are pairs.
+    """
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    width: int
+    span: int
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        """The depth, the columns, and the panels that hold those."""
+        columns = self.shape[self.axes[-1]]
+        return math.prod(self.shape) // columns, columns, -(-columns // self.width)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        depth, _, count = self._sizes
+        return count, depth // self.span, self.width * self.span
+
+    def packed(self, weight: torch.Tensor) -> torch.Tensor:
+        depth, columns, count = self._sizes
+        matrix = weight.permute(self.axes).reshape(depth, columns)
+        if columns % self.width:
+            matrix = torch.nn.functional.pad(matrix, (0, -columns % self.width))
+        panels = matrix.reshape(depth // self.span, self.span, count, self.width).permute(2, 0, 3, 1)
+        return panels.clone(memory_format=torch.contiguous_format).view(self.stored_shape)
+
+    def unpacked(self, stored: torch.Tensor) -> torch.Tensor:
+        depth, columns, count = self._sizes
+        pairs = stored.view(count, depth // self.span, self.width, self.span)
+        matrix = pairs.permute(1, 3, 0, 2).reshape(depth, count * self.width)[:, :columns]
+        return matrix.reshape([self.shape[axis] for axis in self.axes]).permute(inverse(self.axes))
+
+    def viewed(self, stored: Value) -> Value:
+        """As `unpacked`, but only index arithmetic, in which a product finds its panels."""
+        depth, columns, count = self._sizes
+        pairs = stored.reshape([count, depth // self.span, self.width, self.span])
+        matrix = (
+            pairs.transpose([1, 3, 0, 2]).reshape([depth, count * self.width]).slice([depth, columns], [0, 0], [1, 1])
+        )
+        return matrix.reshape([self.shape[axis] for axis in self.axes]).transpose(inverse(self.axes))
+
+
+def into_panels(weight: torch.Tensor, *panels: Any) -> torch.Tensor:
+    return Panels(*panels).packed(weight)
+
+
+def from_panels(stored: torch.Tensor, *panels: Any) -> torch.Tensor:
+    """In an FX graph, this runs only for an operator that falls back to ATen."""
+    return Panels(*panels).unpacked(stored)
+
+
+def panels_of_inputs(graph: fx.Graph, target: Target) -> dict[fx.Node, Panels]:
+    """For the inputs that have no use but as one operator's weight, be that transposed."""
+    found = {}
+    for (user, number), panels in panels_of_weights(graph, target).items():
+        weight = user.args[number]
+        if len(weight.users) == 1 and (
+            weight.target is aten.t.default or (weight.args[1:] == ([1, 0],) and weight.target is aten.permute.default)
+        ):
+            weight, panels = weight.args[0], panels._replace(shape=panels.shape[::-1], axes=panels.axes[::-1])
+        if weight.op == "placeholder" and len(weight.users) == 1:
+            found[weight] = panels
+    return found
+
+
+def panels_of_weights(graph: fx.Graph, target: Target) -> dict[tuple[fx.Node, int], Panels]:
+    """For each operator and number of an argument: the layout that it would read fastest, were it constant."""
+    convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
+    # Packed convolutions keep channels last. Between others, their results would be transposed there and back.
+    if any(node.args[6] or (node.args[8] != 1 and not _is_depthwise(node)) for node in convolutions):
+        convolutions = []
+    uses = {(node, 1): (*range(2, _example(node).ndim), 1, 0) for node in convolutions if node.args[8] == 1}
+    uses |= {(node, PRODUCTS[node.target]): (0, 1) for node in graph.nodes if node.target in PRODUCTS}
+    found = {
+        (node, number): _panels(node, _example(node.args[number]), axes, target)
+        for (node, number), axes in uses.items()
+    }
+    return {use: panels for use, panels in found.items() if panels is not None}
+
+
+def _example(node: fx.Node) -> torch.Tensor:
+    example: torch.Tensor = node.meta["val"]
+    return example
+
+
+def _is_depthwise(convolution: fx.Node) -> bool:
+    outputs, inputs = _example(convolution.args[1]).shape[:2]
+    return all(isinstance(n, int) for n in (outputs, inputs)) and (outputs, inputs) == (convolution.args[8], 1)
+
+
+def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Target) -> Panels | None:
+    if weight._has_symbolic_sizes_strides or not weight.is_cpu or weight.layout != torch.strided:
+        return None
+    columns, result = weight.shape[axes[-1]], _example(user)
+    # A single row makes no tile: it is a sum along each column.
+    is_one_row = not result._has_symbolic_sizes_strides and result.numel() == columns
+    if columns < _LEAST_COLUMNS or is_one_row or (user.target in PRODUCTS and weight.numel() < _LEAST_ELEMENTS):
+        return None
+    has_pairs = weight.dtype == torch.bfloat16 and target.multiplies_bfloat16 and weight.numel() // columns % 2 == 0
+    if not weight.numel() or (weight.dtype not in (torch.float32, torch.float64) and not has_pairs):
+        return None
+    span = 2 if has_pairs else 1
+    return Panels(
+        tuple(weight.shape), tuple(axes), register_tile(8 * weight.itemsize * span, columns, target).columns, span
+    )
