@@ -39,7 +39,16 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
         "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Narrow(cpu), Fuse()],
-        "vector": [Bufferize(), UpdateInPlace(), Pack(cpu), Hoist(), Tile(cpu), DefineSorting(cpu), Parallelize(), Vectorize(cpu)],
+        "vector": [
+            Bufferize(),
+            UpdateInPlace(),
+            Pack(cpu),
+            Hoist(),
+            Tile(cpu),
+            DefineSorting(cpu),
+            Parallelize(),
+            Vectorize(cpu),
+        ],
         "llvm": [ExpandMath(cpu), PlanMemory(), Cancellation(), ToLLVM()],
     }
 

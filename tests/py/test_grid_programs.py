@@ -1,0 +1,93 @@
+"""Generated simulations on grids that are large enough to be tiled. `python test_grid_programs.py 2000` runs more."""
+
+import random
+import sys
+
+import numpy as np
+import pytest
+from promise import assert_same_call
+
+import stepwell as sw
+
+GRIDS = "abc"
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.pick = self.random.choice
+        self.shape = self.pick([(70_001,), (203, 171), (1031, 33), (41, 1100), (37, 30, 33)])
+        # With few kinds of term, more programs keep to their own rows.
+        self.kinds = self.random.sample(range(9), self.pick([1, 2, 4]))
+
+    def axis(self):
+        return self.random.randrange(len(self.shape))
+
+    def window(self, cuts):
+        starts = [self.random.randint(0, cut) for cut in cuts]
+        return ", ".join(f"{start}:{start - cut or ''}" for start, cut in zip(starts, cuts, strict=True))
+
+    def whole(self):
+        grid, mode = self.pick(GRIDS), self.pick(["constant", "edge", "wrap", "reflect", "symmetric"])
+        terms = [
+            f"{grid} * turn",
+            f"{grid} + total",
+            f"np.roll({grid}, {self.pick([1, -1, 2, 40, 'turn'])}, {self.axis()})",
+            f"np.pad({grid}, 1, {mode!r})[{self.window([2] * len(self.shape))}]",
+            f"{grid}.{self.pick(['sum', 'max'])}({self.pick([-1, self.axis()])}, keepdims=True)",
+            f"{grid}.cumsum({self.pick([-1, self.axis()])})",
+            f"np.flip({grid}, {self.axis()})",
+            f"{grid}[:1]",
+            f"np.maximum({grid}, 3) // 2",
+        ]
+        return self.pick([grid, terms[self.pick(self.kinds)]])
+
+    def statement(self):
+        target, other = self.random.sample(GRIDS, 2)
+        cuts = [self.pick([0, 1, 2, 2, 3]) for _ in self.shape]
+        neighbours = " + ".join(f"{self.pick([target, *GRIDS])}[{self.window(cuts)}]" for _ in range(3))
+        value = f"({target} + {self.whole()} - {self.whole()}) & 15"
+        return self.pick(
+            [
+                *[f"{target} = {value}"] * 3,
+                *[f"{target}[{self.window(cuts)}] {self.pick(['=', '^='])} ({neighbours}) & 15"] * 3,
+                f"{target}[...] = {value}",
+                f"{target}, {other} = {value}, ({other} - {target}) & 7",
+                f"{target}, {other} = {other}, {target}",
+                f"{target}[{self.pick(['0', '-1', '..., 0'])}] = turn",
+                f"total = (total + ({target} * {self.whole()}).sum() + {other}.min()) & 7",
+            ]
+        )
+
+    def source(self):
+        before = self.pick([[], ["a = a + 1"], ["b = c = np.zeros_like(a)"], ["a, b = a.copy(), b * 2"]])
+        body = [f"    {self.statement()}" for _ in range(self.pick([1, 1, 2, 2, 3, 5]))]
+        after = self.pick([[], ["a += 1"]])
+        lines = ["total = np.int64(1)", *before, "for turn in range(turns):", *body, *after, "return a, b, c, total"]
+        return "\n    ".join(["def simulate(a, b, c, turns):", *lines])
+
+
+def check(seed):
+    simulation, names = Simulation(seed), {"np": np}
+    exec(source := simulation.source(), names)
+    dynamic, is_aliased, turns = simulation.pick([False, True]), seed % 7 == 0, simulation.pick([0, 1, 5, 6, 35])
+
+    def arguments():
+        a, b, c = np.random.default_rng(seed).integers(0, 16, (3, *simulation.shape))
+        return a.copy(), b, b if is_aliased else c.copy(), turns
+
+    try:
+        assert_same_call(sw.compile(names["simulate"], fullgraph=True, dynamic=dynamic), names["simulate"], arguments)
+    except Exception as error:
+        error.add_note(f"seed {seed}, shape {simulation.shape}, {turns} turns, {dynamic=}:\n{source}")
+        raise
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_generated_simulation(seed):
+    check(seed)
+
+
+if __name__ == "__main__":
+    for seed in range(int(sys.argv[1])):
+        check(seed)
