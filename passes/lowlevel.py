@@ -95,7 +95,7 @@ def _call(operands: list[Val], results: list[ir.Type], **attributes: ir.Attribut
     return create("llvm.call", operands, results, 0, **sizes, **attributes)
 
 
-def stack(words: int) -> Val:
+def stack(words: Operand) -> Val:
     return op("llvm.alloca", [word(words)], type_of("p"), elem_type=integer(64))
 
 

@@ -56,7 +56,7 @@ class Host:
         for field, number in _NUMPY_FUNCTIONS.items():
             self.words[field] = from_numpy(number)
         for field, name in _PYTHON_FUNCTIONS.items():
-            self.words[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+            self.words[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         self.words[[Shared.NONE, Shared.ARRAY_TYPE]] = id(None), id(np.ndarray)
         self.words[[Shared.CURRENT_EPOCH, Shared.SCRATCH_KEPT]] = ctypes.addressof(threads.epoch), context.SCRATCH_KEPT
         self._name = ctypes.create_string_buffer(b"shortcut")

@@ -32,7 +32,11 @@ def _codec(cls: Any) -> Codec | None:
     return _TENSOR if cls is Tensor else None
 
 
-copyreg.pickle(Codec, lambda codec: (_codec, (codec.cls,)))
+def _reduced(codec: Codec) -> Any:
+    return _codec, (codec.cls,)
+
+
+copyreg.pickle(Codec, _reduced)
 
 
 def _field_names(cls: Any) -> tuple[str, ...] | None:

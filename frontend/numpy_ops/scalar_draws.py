@@ -91,7 +91,7 @@ def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, An
         return None
     if (given := _bound(function, args, kwargs)) is None:
         return None
-    arguments = _bounded(*given, owner == "RandomState") if function.parameters is _BOUNDS else _reals(function, given)
+    arguments = _bounded(given, owner == "RandomState") if function.parameters is _BOUNDS else _reals(function, given)
 
     def fill(source: Source, vector: str) -> str:
         return f"{vector}[:] = {source.constant(_borrow)}(calls, {source.argument(generator)}, {function.symbol!r})"
@@ -143,8 +143,8 @@ def _reals(function: _Function, given: Sequence[Any]) -> list[Value]:
     return [_value(number, _FLOAT) for number in (*numbers, *function.last)]
 
 
-def _bounded(low: Any, high: Any, is_masked: bool) -> list[Value]:
-    low, high = _operand(low, INT64), _operand(high, INT64)
+def _bounded(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
+    low, high = (_operand(bound, INT64) for bound in bounds)
     checks.require(low < high)
     reach = _value(high - 1 - low, INT64)
     mask = reach.cast(np.uint64)

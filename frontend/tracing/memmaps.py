@@ -45,8 +45,8 @@ def _classified(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tr
         return result
     originals = {id(twin): given[key] for key, twin in twins.items()}
     stand_ins = {key: _stand_in(array) for key, array in given.items()}
-    samples = leaves(_sample(function, args, kwargs, stand_ins))
-    samples = iter(samples if len(samples) == len(leaves(result)) else [])
+    found = leaves(_sample(function, args, kwargs, stand_ins))
+    samples = iter(found if len(found) == len(leaves(result)) else [])
     is_sure = all(array.classes == PLAIN or _has_file(array) is not None for array in given.values())
 
     def classify(made: Any, sample: Any) -> Any:

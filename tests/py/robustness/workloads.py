@@ -1,7 +1,6 @@
 """Functions that workers find by name."""
 
 import os
-
 from typing import NamedTuple
 
 import numpy as np
