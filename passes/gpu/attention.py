@@ -1,32 +1,22 @@
-"""One kernel for attention, whose matrix of scores never reaches memory.
+"""Recognises attention, whose matrix of scores need never reach memory.
 
 Attention here is a product, then any nests over its elements or its rows, then a product that sums along those rows.
-A block takes some rows, and computes their scores again, tile by tile, for each reduction that needs them. So the
-arithmetic is the program's own, whatever its masks, scales and guards against empty rows.
 """
 
-import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from .. import emit
 from ..aliasing import Aliases, effects_of
 from ..dependence import effects_of_nest, may_touch
-from ..emit import Val
 from ..nests import expr as ex
 from ..nests.expr import Expr, Rewriter
 from ..nests.nest import Nest, Store, linear_strides, position
-from ..polynomial import Size, product
-from .kernels import Kernels, Thread, barrier, size
-from .matmul import find_epilogue, is_private, result_stores, write_sums
-from .points import Indices, Run, point, unravelled, vector_of, write_point
-from .products import Product, find_product, half_type
-from .reductions import accumulated, across_lanes, start_of
-from .tiles import Feed, Multiplier, PlainMultiplier, TensorMultiplier, Tile, sum_products
+from .matmul import find_epilogue, is_private, result_stores
+from .products import Product, find_product
 
-_THREADS, _KEYS = 128, 64
 # Beyond this depth, computing a score again costs more than loading it.
 _DEEPEST = 256
 _MOST_STAGES, _MOST_NODES, _FARTHEST = 6, 150, 600
@@ -111,6 +101,23 @@ class _Chain:
             found |= {k: loops[key] for k, key in enumerate(zip(theirs, nest.extents, strict=False)) if key in loops}
         return found
 
+    def _merged(self, nest: Nest) -> Nest:
+        """PyTorch's products have one loop for batch and heads, where the nests between them have two."""
+        for load, place in ((a, b) for a in nest.loads for b in self.written if a.payload is b.payload):
+            ours = linear_strides(position(place), len(self.extents)) or []
+            theirs, extents = linear_strides(position(load), nest.rank) or [], list(nest.extents)
+            free = [k for k in nest.parallel if theirs and extents[k] != 1]
+            for k, (outer, inner) in itertools.product(
+                self.scores.batch if ours else (), itertools.permutations(free, 2)
+            ):
+                whole = extents[outer] * extents[inner]
+                if (theirs[inner], theirs[outer], whole) == (ours[k], ours[k] * extents[inner], self.extents[k]):
+                    high = ex.quotient(ex.dim(inner), extents[inner])
+                    merge = ex.binding({outer: high, inner: ex.dim(inner) - high * extents[inner]})
+                    extents[outer], extents[inner] = 1, whole
+                    return replace(nest.rewritten(merge), extents=tuple(extents))
+        return nest
+
     @staticmethod
     def _renaming(nest: Nest, loops: Mapping[int, int]) -> Rewriter | None:
         if len(set(loops.values())) < len(loops) or any(n != 1 for k, n in enumerate(nest.extents) if k not in loops):
@@ -129,6 +136,7 @@ class _Chain:
         return True
 
     def _add(self, nest: Nest) -> bool:
+        nest = self._merged(nest)
         loops, column = self._loops_of(nest), self.scores.column
         reduced = {loops.get(k) for k in nest.reduced}
         if (rename := self._renaming(nest, loops)) is None or {*loops.values()} - {column} != self.row_loops:
@@ -177,114 +185,3 @@ class _Chain:
         loads, used = [*mix.loads, *ending.loads], [*self.read, *self.written, *mix.loads]
         is_misread = any(may_touch(a, b, self.aliases) and a is not b for a in loads for b in self.written)
         return not is_misread and not any(may_touch(a, b, self.aliases) for a in ending.places for b in used)
-
-
-def launch_attention(kernels: Kernels, attention: Attention) -> None:
-    scores, mix = attention.scores, attention.mix
-    is_wide = scores.left.type == "f64"
-    on_tensor_cores = [half_type(found.left, found.right) is not None for found in (scores, mix)]
-    # As large as fits in registers. On tensor cores, a warp needs 16 rows.
-    rows, features = 64 if any(on_tensor_cores) else 16 if is_wide else 32, mix.nest.extents[mix.column]
-    has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
-    columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
-    loops = [*scores.batch, scores.row]
-    counts: list[Size] = [ex.ceil_quotient(n, rows) if k == scores.row else n for k, n in enumerate(mix.nest.extents)]
-
-    def some_rows(thread: Thread) -> None:
-        origin = unravelled(thread.block, loops, counts)
-        origin[scores.row] *= rows
-        _Block(attention, thread, origin, rows, columns).run()
-
-    kernels.launch("attention", product(counts[k] for k in loops), _THREADS, some_rows, is_greedy=True)
-
-
-def _multiplier(thread: Thread, found: Product, rows: int, columns: int) -> Multiplier:
-    if half := half_type(found.left, found.right):
-        return TensorMultiplier(thread, _THREADS, rows, columns, half, warps_across=1)
-    return PlainMultiplier(thread, _THREADS, rows, columns, found.left.type)
-
-
-class _Block:
-    def __init__(self, attention: Attention, thread: Thread, origin: Indices, rows: int, columns: int) -> None:
-        self.attention, self.thread, self.origin, self.rows = attention, thread, origin, rows
-        scores, mix = self.scores, self.mix = attention.scores, attention.mix
-        self.extents = mix.nest.extents
-        self.scoring, self.mixing = _multiplier(thread, scores, rows, _KEYS), _multiplier(thread, mix, rows, columns)
-        self.queries = Feed(self.scoring, scores.left, rows, (scores.row, scores.depth), self.extents)
-        self.keys = Feed(self.scoring, scores.right, _KEYS, (scores.column, scores.depth), self.extents)
-        self.values = Feed(self.mixing, mix.right, columns, (mix.column, mix.depth), self.extents)
-        self.weights: Tile = self.mixing.tile(rows, _KEYS, prefers_depth_fastest=True)
-
-    def run(self) -> None:
-        stages = list(self.attention.stages)
-        last = max(number for number, stage in enumerate(stages) if stage.reduced)
-        needed = ex.nodes([self.mix.left])
-        # The last reduction shares the pass of the second product, unless the weights need its result.
-        shares = not any(place in needed for stage in stages[last:] for place in stage.places)
-        before, shared, after = (stages[:last], stages[last].stores, stages[last + 1 :]) if shares else (stages, (), [])
-        for stage in before:
-            self._sweep(stage.stores, None) if stage.reduced else self._for_each_row(stage)
-
-        def some_features(first: Val) -> None:
-            origin = {**self.origin, self.mix.column: first}
-            sums = self._sweep(shared, origin)
-            for stage in after:
-                self._for_each_row(stage)
-            write_sums(self.mixing.held(sums), self.mix, origin, self.attention.outputs)
-            barrier()
-
-        features = ex.greatest(self.extents[self.mix.column], 1)
-        emit.for_loop(0, size(features), self.mixing.columns, [], some_features)
-
-    def _row(self, offset: Val) -> tuple[dict[int, Val], Val]:
-        """The indices of one of the block's rows, or of the last row if there is none such; and whether there is."""
-        row, end = self.origin[self.scores.row] + offset, size(self.extents[self.scores.row])
-        return {**self.origin, self.scores.row: row.min(end - 1)}, row < end
-
-    def _for_each_row(self, stage: Nest) -> None:
-        indices, exists = self._row(self.thread.id)
-        emit.if_else(exists & (self.thread.id < self.rows), lambda: write_point(stage.stores, indices))
-        barrier()
-
-    def _sweep(self, reducing: Sequence[Store], mixed_at: Indices | None) -> list[Val]:
-        """One pass over the scores. It stores the reductions, and gives the second product's sums at `mixed_at`."""
-        rows = [row.row for row in self.scoring.held(self.scoring.zeros())]
-        count, keys = len(rows) * len(reducing), size(self.extents[self.scores.column])
-
-        def some_keys(first: Val, *carried: Val) -> list[Val]:
-            totals = self._use_scores(first, reducing, list(carried[:count]), weighs=mixed_at is not None)
-            if mixed_at is None:
-                return totals
-            span = first, (first + _KEYS).min(keys)
-            return totals + sum_products(self.mixing, self.weights, self.values, mixed_at, span, carried[count:])
-
-        starts = [*[start_of(each) for each in reducing] * len(rows), *(self.mixing.zeros() if mixed_at else ())]
-        carried = emit.for_loop(0, keys, _KEYS, starts, some_keys)
-        totals, is_first = iter(carried), (self.thread.id & self.scoring.row_lanes - 1).eq(0)
-        for indices, exists in map(self._row, rows):
-            for each in reducing:
-                total = across_lanes(each, next(totals), 1, self.scoring.row_lanes)
-                emit.if_else(exists & is_first, functools.partial(point(indices).store, total, each.place))
-        barrier()
-        return carried[count:]
-
-    def _use_scores(self, first: Val, reducing: Sequence[Store], totals: list[Val], weighs: bool) -> list[Val]:
-        """Add a tile of scores to each row's `totals`, and with `weighs` put its weights in shared memory."""
-        scores, keys = self.scores, self.extents[self.scores.column]
-        span, origin = (emit.as_index(0), size(self.extents[scores.depth])), {**self.origin, scores.column: first}
-        sums = sum_products(self.scoring, self.queries, self.keys, origin, span, self.scoring.zeros())
-        weights = []
-        for number, (row, runs) in enumerate(self.scoring.held(sums)):
-            for column, values in runs:
-                exists = first + column < size(keys)
-                indices = {**self._row(row)[0], scores.column: (first + column).min(size(keys) - 1)}
-                run = Run(indices, scores.column, len(values), keys)
-                run.give(scores.nest.places[0], values)
-                for k, each in enumerate(reducing, number * len(reducing)):
-                    totals[k] = emit.select(exists, accumulated(each, run, totals[k]), totals[k])
-                if weighs:
-                    lanes = zip(run.inside, run.values(self.mixing.staged(self.mix.left)), strict=True)
-                    weights.append((row, column, [emit.select(exists & inside, value, 0) for inside, value in lanes]))
-        for row, column, values in weights:
-            self.weights.put(row, column, vector_of(values), along_depth=True)
-        return totals

@@ -119,13 +119,16 @@ class Kernels:
         self._names: dict[str, str] = {}
 
     def launch(
-        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], is_greedy: bool = False
+        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], least_blocks: int = 0
     ) -> None:
-        """Run `body` in each thread. It may use any of the host's scalars and buffers. No blocks run nothing."""
+        """Run `body` in each thread. It may use any of the host's scalars and buffers. No blocks run nothing.
+
+        With `least_blocks`, ptxas uses as many registers as leave room for so many blocks on a multiprocessor. Left
+        alone, it may spill to fit one more, or take so many that one fewer fits.
+        """
         attributes = {"gpu.kernel": ir.UnitAttr.get(), "known_block_size": emit.segments(threads, 1, 1)}
-        if is_greedy:
-            # Left alone, ptxas spills registers to fit another block on a multiprocessor.
-            attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), 1)
+        if least_blocks:
+            attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), least_blocks)
         with ir.InsertionPoint(self._body):
             kernel = emit.create("gpu.func", regions=1, sym_name=family, **attributes)
         with ir.InsertionPoint(block := emit.new_block(kernel, 0)):

@@ -12,7 +12,8 @@ from ..nests.expr import Rewriter
 from ..nests.nest import Nest
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..walk import body_of, find, functions, ops_in, remove_unused, users
-from .attention import find_attention, launch_attention
+from .attention import find_attention
+from .attention_kernel import launch_attention
 from .elementwise import launch_elementwise, launch_store
 from .kernels import Kernels
 from .matmul import find_epilogue, launch_product

@@ -17,10 +17,11 @@ from ..nests.memories import CAST
 from ..nests.nest import Nest, Store, linear_strides, position
 from ..polynomial import Size, product
 from ..walk import ancestors, producer, users
+from .feeds import Feed, sum_all_products
 from .kernels import THREADS, Kernels, Thread, size
 from .points import Indices, Run, unravelled
 from .products import Product, half_type
-from .tiles import Feed, Multiplier, PlainMultiplier, Row, TensorMultiplier, sum_products
+from .tiles import Multiplier, PlainMultiplier, Row, TensorMultiplier
 
 _SMALL, _LARGE = 64, 128
 # Large tiles load half as much, but must still give each multiprocessor a block.
@@ -127,10 +128,9 @@ def launch_product(kernels: Kernels, found: Product, epilogue: Nest | None) -> N
             if half
             else PlainMultiplier(thread, THREADS, side, side, element)
         )
-        left = Feed(multiplier, found.left, side, (found.row, found.depth), extents)
-        right = Feed(multiplier, found.right, side, (found.column, found.depth), extents)
-        span = emit.as_index(0), size(extents[found.depth])
-        sums = sum_products(multiplier, left, right, origin, span, multiplier.zeros())
+        left = Feed(multiplier, found.left, side, (found.row, found.depth), extents, buffers=2)
+        right = Feed(multiplier, found.right, side, (found.column, found.depth), extents, buffers=2)
+        sums = sum_all_products(multiplier, left, right, origin, size(extents[found.depth]))
         write_sums(multiplier.held(sums), found, origin, stores)
 
-    kernels.launch("matmul", product(counts[k] for k in loops), THREADS, one_tile)
+    kernels.launch("matmul", product(counts[k] for k in loops), THREADS, one_tile, least_blocks=2 * (side == _LARGE))

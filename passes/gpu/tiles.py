@@ -1,5 +1,6 @@
-"""How a block multiplies: tiles of the operands go through shared memory, and sums stay in registers."""
+"""How a block multiplies: the operands are tiles in shared memory, and sums stay in registers."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,9 +11,8 @@ from .. import emit
 from ..emit import Operand, Val
 from ..nests import expr as ex
 from ..nests.expr import Expr
-from ..polynomial import Size
-from .kernels import VECTOR_BYTES, WARP, Thread, barrier, divided, size, store
-from .points import Indices, Run, element_bytes, is_contiguous, lanes_of, load_vector, store_vector, vector_of
+from .kernels import VECTOR_BYTES, WARP, Thread, divided, store
+from .points import lanes_of, load_vector, store_vector, vector_of
 from .products import narrow_source
 
 
@@ -24,17 +24,29 @@ class Row(NamedTuple):
 
 
 class Tile:
-    """`side` rows or columns of an operand, `depth` deep, in shared memory. Padding keeps lines on different banks."""
+    """`side` rows or columns of an operand, `depth` deep, in shared memory. Padding keeps lines on different banks.
 
-    def __init__(self, thread: Thread, element: ir.Type, side: int, depth: int, is_depth_fastest: bool) -> None:
+    It has room for that many `buffers`, and is the first of them.
+    """
+
+    def __init__(
+        self, thread: Thread, element: ir.Type, side: int, depth: int, is_depth_fastest: bool, buffers: int
+    ) -> None:
         self.side, self.depth, self.is_depth_fastest = side, depth, is_depth_fastest
         lines, length = (side, depth) if is_depth_fastest else (depth, side)
         self.pitch = length + VECTOR_BYTES * 8 // element.width
-        self.array = thread.shared(element, lines * self.pitch)
+        self._length = lines * self.pitch
+        self._start: Operand = 0
+        self.array = thread.shared(element, buffers * self._length)
+
+    def buffer(self, number: Val) -> "Tile":
+        other = copy.copy(self)
+        other._start = number * self._length
+        return other
 
     def place(self, along_side: Operand, along_depth: Operand) -> Val:
         line, offset = (along_side, along_depth) if self.is_depth_fastest else (along_depth, along_side)
-        return emit.as_index(line) * self.pitch + offset
+        return emit.as_index(line) * self.pitch + offset + self._start
 
     def put(self, side: Val, depth: Val, vector: Val, along_depth: bool) -> None:
         if along_depth == self.is_depth_fastest:
@@ -58,7 +70,7 @@ class Multiplier:
         """What shared memory holds of a factor."""
         return factor
 
-    def tile(self, side: int, depth: int, prefers_depth_fastest: bool) -> Tile:
+    def tile(self, side: int, depth: int, prefers_depth_fastest: bool, buffers: int = 1) -> Tile:
         raise NotImplementedError
 
     def zeros(self) -> list[Val]:
@@ -69,6 +81,10 @@ class Multiplier:
         raise NotImplementedError
 
     def held(self, sums: Sequence[Val]) -> list[Row]:
+        raise NotImplementedError
+
+    def scaled(self, sums: Sequence[Val], factors: Sequence[Val]) -> list[Val]:
+        """There is a factor for each row that `held` gives."""
         raise NotImplementedError
 
 
@@ -84,8 +100,8 @@ class PlainMultiplier(Multiplier):
         self.first_row = group * self.own_rows
         self.first_columns = [lane * 4 + start for start in range(0, columns, 4 * self.row_lanes)]
 
-    def tile(self, side: int, depth: int, prefers_depth_fastest: bool) -> Tile:
-        return Tile(self.thread, self.element, side, depth, is_depth_fastest=False)
+    def tile(self, side: int, depth: int, prefers_depth_fastest: bool, buffers: int = 1) -> Tile:
+        return Tile(self.thread, self.element, side, depth, False, buffers)
 
     def zeros(self) -> list[Val]:
         return [emit.const(ir.VectorType.get([4], self.element), 0)] * (self.own_rows * len(self.first_columns))
@@ -107,6 +123,10 @@ class PlainMultiplier(Multiplier):
             for row in range(self.own_rows)
         ]
 
+    def scaled(self, sums: Sequence[Val], factors: Sequence[Val]) -> list[Val]:
+        spread = [vector_of([factor] * 4) for factor in factors for _ in self.first_columns]
+        return [total * factor for total, factor in zip(sums, spread, strict=True)]
+
 
 class TensorMultiplier(Multiplier):
     """On tensor cores, by `mma.sync` on pieces of 16 rows, 8 columns and 16 steps. It sums in float32."""
@@ -125,8 +145,8 @@ class TensorMultiplier(Multiplier):
     def staged(self, factor: Expr) -> Expr:
         return narrow_source(factor) or factor
 
-    def tile(self, side: int, depth: int, prefers_depth_fastest: bool) -> Tile:
-        return Tile(self.thread, self.element, side, depth, prefers_depth_fastest)
+    def tile(self, side: int, depth: int, prefers_depth_fastest: bool, buffers: int = 1) -> Tile:
+        return Tile(self.thread, self.element, side, depth, prefers_depth_fastest, buffers)
 
     def zeros(self) -> list[Val]:
         zero = emit.const(ir.VectorType.get([4], ir.F32Type.get()), 0)
@@ -176,77 +196,7 @@ class TensorMultiplier(Multiplier):
             rows += [Row(first + group + 4 * k, [(column, four[k : k + 2]) for column, four in runs]) for k in (0, 2)]
         return rows
 
-
-class Feed:
-    """Brings tiles of one factor from global memory to shared. Beyond the factor's ends, they hold zeros."""
-
-    def __init__(
-        self, multiplier: Multiplier, factor: Expr, side: int, loops: tuple[int, int], extents: Sequence[Size]
-    ):
-        self.value, self.loops, self.extents = multiplier.staged(factor), loops, extents
-        self.loads = [node for node in ex.nodes([self.value]) if node.name == "load"]
-        # Threads run along the loop that is contiguous in global memory.
-        self.along_depth = not is_contiguous(self.loads[0], loops[0])
-        self.tile = multiplier.tile(side, multiplier.depth, self.along_depth)
-        share = side * multiplier.depth // multiplier.threads
-        self.width = min(share, VECTOR_BYTES // element_bytes(self.value))
-        self.starts = []
-        for first in range(0, side * multiplier.depth // self.width, multiplier.threads):
-            length = multiplier.depth if self.along_depth else side
-            line, run = divided(multiplier.thread.id + first, length // self.width)
-            self.starts.append((line, run * self.width) if self.along_depth else (run * self.width, line))
-
-    def fetch(self, indices: Indices, depth: Val) -> list[Val]:
-        """This thread's share of the tile that begins at `indices` and `depth`."""
-        side_loop, depth_loop = self.loops
-        return [
-            self._fetch_run({**indices, side_loop: indices[side_loop] + along_side, depth_loop: depth + along_depth})
-            for along_side, along_depth in self.starts
-        ]
-
-    def _fetch_run(self, indices: Indices) -> Val:
-        axis, type_ = self.loops[self.along_depth], ir.VectorType.get([self.width], self.tile.array.type.element_type)
-
-        def read() -> list[Val]:
-            run = Run(indices, axis, self.width, self.extents[axis])
-            run.fetch(self.loads)
-            lanes = zip(run.inside, run.values(self.value), strict=True)
-            return [vector_of([emit.select(inside, value, 0) for inside, value in lanes])]
-
-        first, second = (indices[loop] < size(self.extents[loop]) for loop in self.loops)
-        return emit.if_else(first & second, read, lambda: [emit.const(type_, 0)], [type_])[0]
-
-    def put(self, vectors: Sequence[Val]) -> None:
-        for (along_side, along_depth), vector in zip(self.starts, vectors, strict=True):
-            self.tile.put(along_side, along_depth, vector, self.along_depth)
-
-
-def sum_products(
-    multiplier: Multiplier,
-    left: Feed | Tile,
-    right: Feed,
-    indices: Indices,
-    span: tuple[Val, Val],
-    sums: Sequence[Val],
-) -> list[Val]:
-    """Add the products over a `span` of the depth. The next tiles are on their way while these are multiplied.
-
-    A `left` that is a tile holds the whole span already.
-    """
-    feeds, (start, end) = [left, right] if isinstance(left, Feed) else [right], span
-
-    def fetched(depth: Val) -> list[Val]:
-        return [vector for feed in feeds for vector in feed.fetch(indices, depth)]
-
-    def step(depth: Val, *carried: Val) -> list[Val]:
-        vectors = iter(carried[len(sums) :])
-        for feed in feeds:
-            feed.put([next(vectors) for _ in feed.starts])
-        barrier()
-        following = fetched(depth + multiplier.depth)
-        tile, offset = (left.tile, 0) if isinstance(left, Feed) else (left, depth - start)
-        totals = multiplier.multiply(tile, offset, right.tile, carried[: len(sums)])
-        barrier()
-        return [*totals, *following]
-
-    return emit.for_loop(start, end, multiplier.depth, [*sums, *fetched(start)], step)[: len(sums)]
+    def scaled(self, sums: Sequence[Val], factors: Sequence[Val]) -> list[Val]:
+        pairs = zip(factors[::2], factors[1::2], strict=True)
+        spread = [vector_of([upper, upper, lower, lower]) for upper, lower in pairs for _ in self.first_columns]
+        return [total * factor for total, factor in zip(sums, spread, strict=True)]

@@ -1,5 +1,7 @@
 """Matrix products and attention: their results, their fusion, and what ptxas makes of them."""
 
+import re
+
 import numpy as np
 import pytest
 from ptxas import assembled
@@ -85,6 +87,57 @@ def test_attention_is_one_kernel_without_spills(function, dtype, features, dynam
     compiled = assert_simulated(function, *args, dynamic=dynamic, agree=close(5e-3 if dtype == np.float16 else 1e-5))
     assert [family for family in families(compiled, *args) if family != "elementwise"] == ["attention"]
     assert not assembled(compiled.lower(*args).ir("ptx"))
+
+
+def masked_attention(q, k, v, mask):
+    scores = q @ k.T + mask
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def guarded_attention(q, k, v, mask):
+    scores = q @ k.T + mask
+    peak = scores.max(-1, keepdims=True)
+    weights = np.exp(scores - np.where(np.isfinite(peak), peak, 0))
+    total = weights.sum(-1, keepdims=True)
+    return weights @ v / np.where(total == 0, 1, total), total
+
+
+def sharpened_attention(q, k, v, mask):
+    scores = q @ k.T + mask
+    weights = np.exp(scores - scores.max(-1, keepdims=True)) ** 2
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize(
+    ("function", "passes"), [(masked_attention, 1), (guarded_attention, 1), (sharpened_attention, 3)]
+)
+def test_a_plain_softmax_takes_one_pass_whatever_its_rows_hold(function, passes):
+    mask, v = np.zeros((12, 150), np.float32), numbers(150, 10)
+    mask[0], mask[1, :140], mask[2, 3:], mask[3, 70], mask[4, 70] = -np.inf, -np.inf, -np.inf, np.inf, np.nan
+    mask[5], mask[6], mask[7, :64] = np.arange(150) * 8, -64, -1e30
+    if function is masked_attention:
+        # Weights that are not yet divided would overflow these.
+        v[:, 0] = 3e38 / 2
+    args = np.round(numbers(12, 9)), np.round(numbers(150, 9)) / 4, v, mask
+
+    with np.errstate(all="ignore"):
+        compiled, want = on_simulator(function), function(*args)
+    got = compiled(*args)
+    for ours, theirs in zip(got, want, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+    assert len(re.findall(r"scf.for .* to %c150\w* step %c64", compiled.lower(*args).ir("gpu"))) == passes
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_whole_tiles_are_double_buffered_where_they_are_aligned(dtype):
+    """One program meets inner blocks with a ragged end, edge blocks, and rows that start off a vector's boundary."""
+    compiled = on_simulator(lambda a, b: a @ b, dynamic=True)
+    for depth, offset in [(104, 0), (104, 1), (99, 0)]:
+        a = np.round(numbers(70 * depth + 1) * 2).astype(dtype)[offset:][: 70 * depth].reshape(70, depth)
+        b = np.round(numbers(depth, 136) * 2).astype(dtype)
+        assert np.array_equal(compiled(a, b), a @ b)
+    assert compiled.stats.graphs == 1
 
 
 def test_weights_that_are_returned_are_not_fused_away():

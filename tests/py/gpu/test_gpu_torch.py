@@ -180,3 +180,12 @@ def test_cudnns_batch_norm_where_autograd_has_not_replaced_it():
     assert "cudnn_batch_norm.default" in module.code
     got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), module, [])(list(args))
     assert_close(list(got), list(f(*args, aten.native_batch_norm, native_backward)))
+
+
+def test_attention_that_is_written_out_over_batch_and_heads_is_fused(graphs):
+    def attention(q, k, v, hidden):
+        return (q @ k.transpose(2, 3) / 3).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+
+    args = *torch.randn(3, 2, 3, 19, 9).unbind(), torch.rand(2, 1, 19, 19) < 0.3
+    assert_close(simulated(attention)(*args), attention(*args))
+    assert "@attention_0" in graphs[0].ir("gpu")
