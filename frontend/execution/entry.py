@@ -205,8 +205,7 @@ class Entry:
         except Exception as error:
             if isinstance(error, StepwellError) and not isinstance(error, CompileError):
                 raise
-            failure = describe_failure(error, segment.graph if segment else None)
-            message = f"internal error while compiling {name}: {failure}"
+            message = describe_failure(name, error, segment.graph if segment else None)
             if session.fullgraph:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")

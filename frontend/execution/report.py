@@ -21,13 +21,19 @@ class Stats:
     launches: int = 0
 
 
-def describe_failure(error: Exception, graph: "CapturedGraph | None") -> str:
-    """Saves what a report of the error needs, unless that is done, as it is for a failed pass."""
-    if isinstance(error, CompileError):
-        return str(error)
+def describe_failure(name: str, error: Exception, graph: "CapturedGraph | None") -> str:
+    """Saves what a report of the compiler's own fault needs, unless that is done, as it is for a failed pass."""
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "mlir":
+        return f"cannot compile {name}: MLIR is not installed, and its wheels are for Linux on x86-64 and aarch64"
     from ...passes import replay
+    from ...passes.target import TargetError
 
-    return f"{summary(error)}\n{replay.saved(error, graph.recorded_text if graph else None)}"
+    if isinstance(error, TargetError):
+        return f"cannot compile {name}: {error}"
+    if isinstance(error, CompileError):
+        return f"internal error while compiling {name}: {error}"
+    saved = replay.saved(error, graph.recorded_text if graph else None)
+    return f"internal error while compiling {name}: {summary(error)}\n{saved}"
 
 
 def describe(reason: str, site: "Site") -> str:

@@ -124,3 +124,18 @@ def test_a_mistake_of_the_user_is_no_failure():
     with pytest.raises(sw.TransformError):
         sw.grad(lambda x: np.linalg.eigvalsh(x).sum())(np.eye(2))
     assert not list(Path().glob("stepwell-*"))
+
+
+def test_a_target_that_cannot_run_is_no_failure(monkeypatch):
+    monkeypatch.setenv("STEPWELL_CPU", "pentium")
+    with pytest.warns(sw.StepwellWarning, match="^cannot compile .*: unknown CPU 'pentium'"):
+        assert sw.compile(lambda x: x + 1)(X)[0] == 1
+    assert not list(Path().glob("stepwell-*"))
+
+
+def test_without_mlir_a_function_runs_as_python(shell):
+    Path("bare.py").write_text(
+        "import sys; sys.modules['mlir'] = None\nimport stepwell\nprint(stepwell.compile(lambda x: x + 1)(2))"
+    )
+    done = shell("python bare.py")
+    assert done.stdout == "3\n" and "MLIR is not installed" in done.stderr and "Traceback" not in done.stderr
