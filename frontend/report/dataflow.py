@@ -66,7 +66,8 @@ def _without_checks(nodes: list[Node]) -> list[Node]:
 
 def _label(op: ir.Operation) -> str:
     if op.name == "func.call":
-        return "call to NumPy"
+        purpose = op.attributes["callee"].value.partition(".")[0]
+        return {"setup": "set-up", "interrupt": "Ctrl-C"}.get(purpose, "call to NumPy")
     details = [op.attributes[name].value for name in ("kind", "predicate") if name in op.attributes]
     return " ".join([op.name.partition(".")[2], *map(str, details)])
 

@@ -141,10 +141,10 @@ class Source:
         exec(compile(text, "<stepwell callback>", "exec"), names)
         return names["run"]
 
-    def call(self, is_draw: bool = False) -> None:
-        """Record the call."""
+    def call(self, purpose: str, is_draw: bool = False) -> None:
+        """Record the call. Its symbol begins with `purpose`."""
         recorder = current()
-        call_declared(f"callback.{len(recorder.callbacks)}", self.operands, **{CALLBACK: len(recorder.callbacks)})
+        call_declared(f"{purpose}.{len(recorder.callbacks)}", self.operands, **{CALLBACK: len(recorder.callbacks)})
         recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, self.function(), is_draw))
 
 
@@ -164,7 +164,7 @@ def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source
             with recorder.inside(Scope(recorder.top.block, open_op=following)):
                 source, recorder.site = Source(), site
                 source.lines.append(fill(source, source.array(vector)))
-                source.call()
+                source.call("setup")
 
         recorder.at_start[key] = vector, record
     return recorder.at_start[key][0]
@@ -213,7 +213,7 @@ def call_back(
     source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
     for result, member, target in zip(results, members(sample), targets, strict=True):
         source.store(result, type(member), target)
-    source.call(is_draw=generator is not None)
+    source.call("callback", is_draw=generator is not None)
     recorder.fallbacks.append((recorder.site, name))
     recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
     traced = list(map(_as_traced, members(sample), targets))

@@ -51,9 +51,8 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
             array = _array(entry, value, dynamic, extents)
         if type(value) is np.memmap:
             recorder.has_memmaps, array.classes = True, (np.memmap,)
-            entry.guards.append(
-                (f"({entry.name}._mmap is None) is {vars(value)['_mmap'] is None}", "has a file, or has none")
-            )
+            relation = "is" if vars(value)["_mmap"] is None else "is not"
+            entry.guards.append((f"{entry.name}._mmap {relation} None", "has a file, or has none"))
         # Here and not at the top: a loop that has read an overlapping input as a tensor must learn that it changes.
         if any(memory.buffer is not None for memory in [array.storage, *recorder.input_storages[-1].overlapping()]):
             array.storage.as_buffer()

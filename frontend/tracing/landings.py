@@ -28,7 +28,7 @@ def _flag() -> Array:
 def look_for_signals() -> None:
     """Python runs its signal handlers whenever it is entered."""
     _flag()
-    Source().call()
+    Source().call("interrupt")
 
 
 def landing(number: int, values: Sequence[Any]) -> None:
@@ -38,7 +38,7 @@ def landing(number: int, values: Sequence[Any]) -> None:
         source = Source()
         kept = ", ".join(_kept(source, value) for value in values)
         source.lines.append(f"{source.constant(_land)}(calls, {number}, [{kept}])")
-        source.call()
+        source.call("interrupt")
         return []
 
     current().branch(Number.of(_flag().element_value([0]).ne(0)), leave, list)
