@@ -13,8 +13,6 @@ from .abi import CUDA
 from .device import DEFAULT_STREAM, Device, Kernel
 
 _LEAST_CAPABILITY = 8
-# CUDA 11.2 brought the pool of stream-ordered memory.
-_LEAST_DRIVER = 11020
 _LOG_BYTES = 8192
 # The pool keeps up to a quarter of the device's memory.
 _KEPT_SHARE = 4
@@ -46,23 +44,22 @@ class Gpu(Device):
         self._retired: dict[int, int] = {}
         with self.using():
             # Left alone, the pool gives all its free memory back to the system at every synchronisation.
-            kept = api.cuuint64_t(self._memory // _KEPT_SHARE)
+            pool = self._call("cuDeviceGetMemPool", handle)
             threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-            self._call("cuMemPoolSetAttribute", self._call("cuDeviceGetMemPool", handle), threshold, kept)
+            # Other libraries share the pool, and may have asked it to keep more.
+            kept = max(self._memory // _KEPT_SHARE, int(self._call("cuMemPoolGetAttribute", pool, threshold)))
+            self._call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(kept))
 
     def _open(self) -> Any:
         api, attributes = self._api, self._api.CUdevice_attribute
         try:
             (status,) = api.cuInit(0)
         except (RuntimeError, OSError) as error:
-            raise DeviceError(f"the NVIDIA driver is missing: {error}") from error
+            # The bindings find every function through one that came with CUDA 12.
+            raise DeviceError(f"the NVIDIA driver is missing, or older than CUDA 12: {error}") from error
         if status == api.CUresult.CUDA_ERROR_NO_DEVICE:
             raise DeviceError("the NVIDIA driver is installed, but a CUDA device is missing")
         self._check("cuInit", status)
-        if (version := self._call("cuDriverGetVersion")) < _LEAST_DRIVER:
-            raise DeviceError(
-                f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, not 11.2 or newer"
-            )
         if self.ordinal >= (count := self._call("cuDeviceGetCount")):
             raise DeviceError(f"the CUDA device number {self.ordinal} is missing: this machine has {count}")
         handle = self._call("cuDeviceGet", self.ordinal)

@@ -97,10 +97,6 @@ class Driver:
         assert flags == 0
 
     @takes(POINTER(c_int), needs_context=False)
-    def cuDriverGetVersion(self, version):
-        version[0] = 13000
-
-    @takes(POINTER(c_int), needs_context=False)
     def cuDeviceGetCount(self, count):
         count[0] = 2
 
@@ -131,11 +127,16 @@ class Driver:
 
     @takes(POINTER(Handle), c_int)
     def cuDeviceGetMemPool(self, pool, device):
-        pool[0] = POOL
+        pool[0] = POOL + device
+
+    @takes(Handle, c_int, POINTER(c_uint64))
+    def cuMemPoolGetAttribute(self, pool, attribute, value):
+        """Another library has told the second device's pool to keep all."""
+        value[0] = 0 if pool == POOL else 2**64 - 1
 
     @takes(Handle, c_int, POINTER(c_uint64))
     def cuMemPoolSetAttribute(self, pool, attribute, value):
-        assert (pool, attribute, value[0]) == (POOL, RELEASE_THRESHOLD, MEMORY // 4)
+        assert (attribute, value[0]) == (RELEASE_THRESHOLD, MEMORY // 4 if pool == POOL else 2**64 - 1)
 
     @takes(POINTER(c_uint64), c_size_t, Handle)
     def cuMemAllocAsync(self, address, size, stream):
