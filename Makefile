@@ -51,7 +51,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.train_step
 
 # A folder to take to a machine with a GPU, where `python run.py` checks and times it.
-gpu-bundle: $(VENV)/.has-stepwell
+gpu-bundle: $(VENV)/.has-torch
 	$(BIN)/python -m scripts.gpu_bundle $(ARGS)
 
 docs: $(VENV)/.has-test

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
 from .catalog import Benchmark, all_benchmarks
@@ -10,13 +11,40 @@ from .catalog import Benchmark, all_benchmarks
 _GPU_SIZES = {"damped_wave": 1 << 25, "distances": 4096, "softmax": 4096, "layer_norm": 4096, "matmul": 4096}
 _GPU_SIZES |= {"standardize_columns": 512, "feed_forward": 2048, "attention": 2048, "diffusion": 2048}
 
+# These need read their arguments and write their results only once, so memory is what limits them.
+STREAMING = ("copy", "saturated_sum", "squared_error", "damped_wave", "softmax", "layer_norm")
+# Eager PyTorch runs these as one call of cuBLAS.
+PRODUCTS = ("matmul", "half_matmul", "bfloat16_matmul")
+
 
 def copy(x):
     return x.copy()
 
 
+def saturated_sum(a, b):
+    return np.clip(2 * a + b, 0, 2)
+
+
+def squared_error(a, b):
+    return ((a - b) ** 2).sum(keepdims=True)
+
+
 def half_matmul(a, b):
     return (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16)
+
+
+def bfloat16_matmul(a, b):
+    """A program's arrays cannot be of bfloat16, so these are its bits."""
+    a, b = (bits.view(ml_dtypes.bfloat16).astype(np.float32) for bits in (a, b))
+    return (a @ b).astype(ml_dtypes.bfloat16).view(np.int16)
+
+
+def _vectors(rng, n):
+    return rng.random(n, np.float32), rng.random(n, np.float32)
+
+
+def _bfloat16_bits(rng, n):
+    return tuple(each.astype(ml_dtypes.bfloat16).view(np.int16) for each in _small_integers(rng, n))
 
 
 def _small_integers(rng, n):
@@ -29,8 +57,11 @@ def gpu_benchmarks():
         name: replace(each, race_size=_GPU_SIZES.get(name, each.race_size)) for name, each in all_benchmarks().items()
     }
     return found | {
-        "copy": Benchmark(copy, lambda rng, n: (rng.random(n, np.float32),), 1 << 26, 1001),
+        "copy": Benchmark(copy, lambda rng, n: (rng.random(n, np.float32),), 1 << 27, 1001),
+        "saturated_sum": Benchmark(saturated_sum, _vectors, 1 << 26, 1001),
+        "squared_error": Benchmark(squared_error, _vectors, 1 << 26, 1001),
         "half_matmul": Benchmark(half_matmul, _small_integers, 4096, 75),
+        "bfloat16_matmul": Benchmark(bfloat16_matmul, _bfloat16_bits, 4096, 136),
     }
 
 
@@ -51,6 +82,8 @@ def torch_versions():
 
     return {
         "copy": torch.clone,
+        "saturated_sum": lambda a, b: (2 * a + b).clip(0, 2),
+        "squared_error": lambda a, b: ((a - b) ** 2).sum(0, keepdim=True),
         "damped_wave": lambda t, omega: (-0.1 * t).exp() * (omega * t).sin() + (1 + t).log() * (omega - 1).tanh(),
         "distances": lambda a, b: ((a[:, None] - b) ** 2).sum(-1).sqrt(),
         "softmax": lambda x: x.softmax(-1),
@@ -58,6 +91,7 @@ def torch_versions():
         "standardize_columns": lambda x: (x - x.mean(0)) / x.std(0, correction=0),
         "matmul": torch.matmul,
         "half_matmul": torch.matmul,
+        "bfloat16_matmul": lambda a, b: (a.view(torch.bfloat16) @ b.view(torch.bfloat16)).view(torch.int16),
         "feed_forward": lambda x, up, bias, down: (
             x + functional.silu(x @ up / len(up) ** 0.5 + bias) @ down / len(down) ** 0.5
         ),

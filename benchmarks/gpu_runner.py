@@ -11,25 +11,57 @@ import numpy as np
 
 import stepwell as sw
 from benchmarks.catalog import assert_agrees
-from benchmarks.gpu_cases import gpu_benchmarks, leaves, torch_versions
+from benchmarks.gpu_cases import PRODUCTS, STREAMING, gpu_benchmarks, leaves, torch_versions
 from stepwell.runtime.cuda.device import find_device
 
 HERE = Path(__file__).parent
 PEERS = ("eager", "torch.compile")
 _MOST_RUNS, _MOST_SECONDS = 30, 1.0
+# So many calls are in flight at once, so that Python's work for one hides behind the kernels of another.
+_IN_FLIGHT = 10
+# Of the simulator's copy and a GPU's.
+_COPIED_BYTES = {"cuda-sim": 1 << 20, "cuda": 1 << 29}
 
 
 def milliseconds(function, arguments, wait):
     """The median, with the arguments on the device already, and after a first call."""
-    function(*arguments)
-    wait()
-    times = []
-    while len(times) < _MOST_RUNS and sum(times) < _MOST_SECONDS:
+
+    def seconds_for(calls):
         start = time.perf_counter()
-        function(*arguments)
+        for _ in range(calls):
+            function(*arguments)
         wait()
-        times.append(time.perf_counter() - start)
-    return f"{1e3 * statistics.median(times):.3f}"
+        return time.perf_counter() - start
+
+    seconds_for(1)
+    calls, times = _IN_FLIGHT if seconds_for(1) < _MOST_SECONDS / _MOST_RUNS / _IN_FLIGHT else 1, []
+    while len(times) < _MOST_RUNS and sum(times) < _MOST_SECONDS:
+        times.append(seconds_for(calls))
+    return 1e3 * statistics.median(times) / calls
+
+
+def copy_bandwidth(device):
+    """The bytes read and written in a millisecond by the driver's own copy."""
+    size = _COPIED_BYTES[device.backend]
+    with device.using():
+        target, source = device.allocate(size), device.allocate(size)
+        taken = milliseconds(device.copy, (target, source, size), device.wait)
+        device.free(target)
+        device.free(source)
+    return 2 * size / taken
+
+
+def share(name, size, times, bandwidth):
+    """Of what the hardware can do, for the programs where that is known."""
+    ours, eager = times["stepwell"], times.get("eager")
+    if name in STREAMING and isinstance(ours, float):
+        benchmark = gpu_benchmarks()[name]
+        arguments = benchmark.arguments(size)
+        moved = sum(each.nbytes for each in (*arguments, benchmark.function(*arguments)))
+        return f"{moved / ours / bandwidth:.0%} of copy bandwidth"
+    if name in PRODUCTS and isinstance(ours, float) and isinstance(eager, float):
+        return f"{eager / ours:.0%} of cuBLAS"
+    return ""
 
 
 def check(program, arguments, expected):
@@ -79,14 +111,17 @@ def main():
     except sw.DeviceError as error:
         return str(error)
     if device.backend != "cuda":
-        print("These are the simulator's times, which say nothing of a GPU's.")
+        print("These are the simulator's times, beside PyTorch on the CPU. They say nothing of a GPU's.")
+    bandwidth = copy_bandwidth(device)
+    print(f"Copy bandwidth: {bandwidth / 1e6:.0f} GB/s")
     print(f"{'milliseconds':22}{'size':>10}" + "".join(f"{title:>15}" for title in ("stepwell", *options.peers)))
     for name in options.only or bundle["sizes"]:
         sizes = bundle["sizes"][name]
-        cells = [attempt(measure, name, sizes, device)]
-        cells += [attempt(measure_peer, name, sizes[-1], device, peer) for peer in options.peers]
-        failures += cells[0] in ("WRONG", "FAILED")
-        print(f"{name:22}{sizes[-1]:10}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
+        times = {"stepwell": attempt(measure, name, sizes, device)}
+        times |= {peer: attempt(measure_peer, name, sizes[-1], device, peer) for peer in options.peers}
+        failures += times["stepwell"] in ("WRONG", "FAILED")
+        cells = "".join(f"{cell:15.3f}" if isinstance(cell, float) else f"{cell:>15}" for cell in times.values())
+        print(f"{name:22}{sizes[-1]:10}{cells}  {share(name, sizes[-1], times, bandwidth)}".rstrip(), flush=True)
     print(f"{failures} FAILED" if failures else "All results are right.")
     return int(failures > 0)
 

@@ -5,12 +5,13 @@ import importlib.metadata
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import stepwell as sw
 from benchmarks.catalog import Benchmark
-from benchmarks.gpu_cases import gpu_benchmarks, leaves
+from benchmarks.gpu_cases import gpu_benchmarks, leaves, torch_versions
 
 ROOT = Path(__file__).parent.parent
 INDEX = "bundle.json"
@@ -29,11 +30,23 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def exported(name: str, benchmark: Benchmark, size: int, backend: str) -> Any:
+    if name != "bfloat16_matmul":
+        return sw.export(benchmark.function, benchmark.arguments(size), backend=backend)
+    # NumPy has no such type.
+    import torch
+
+    module = torch.nn.Module()
+    module.forward = torch_versions()[name]
+    tensors = tuple(map(torch.from_numpy, benchmark.arguments(size)))
+    return sw.from_torch(torch.export.export(module, tensors), backend=backend)
+
+
 def write_program(folder: Path, name: str, benchmark: Benchmark, backend: str) -> list[int]:
     """Returns the sizes that it is exported at. The first has expected results, and the last is timed."""
     sizes = [benchmark.test_size, *[benchmark.race_size] * (backend == "cuda")]
     for size in sizes:
-        program = sw.export(benchmark.function, benchmark.arguments(size), backend=backend)
+        program = exported(name, benchmark, size, backend)
         program.save(folder / f"{name}-{size}.swp", targets=HOSTS if backend == "cuda" else ())
     arguments = benchmark.arguments(sizes[0])
     np.savez(folder / f"{name}.npz", *leaves((benchmark.function(*arguments), arguments)))

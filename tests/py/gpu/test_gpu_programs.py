@@ -1,5 +1,6 @@
 """Every benchmark agrees with NumPy on the simulator and assembles for real GPUs; and the bundle runs."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ def test_benchmark_agrees_with_numpy_and_assembles(name):
 
 def test_the_bundle_runs_without_mlir_and_notices_a_wrong_result(tmp_path):
     bundle = tmp_path / "bundle"
-    options = ["--backend", "cuda-sim", "--output", bundle, "--only", "diffusion", "half_matmul"]
+    options = ["--backend", "cuda-sim", "--output", bundle, "--only", "diffusion", "squared_error", "bfloat16_matmul"]
     subprocess.run([sys.executable, "-m", "scripts.gpu_bundle", *options], cwd=ROOT, check=True)
     (bundle / "mlir.py").write_text("raise ImportError('this machine has no MLIR')")
 
@@ -36,6 +37,7 @@ def test_the_bundle_runs_without_mlir_and_notices_a_wrong_result(tmp_path):
     right = run("--peers", "eager")
     assert (right.returncode, right.stderr) == (0, "")
     assert "All results are right" in right.stdout
+    assert re.search(r"squared_error .* \d+% of copy bandwidth\nbfloat16_matmul .* \d+% of cuBLAS", right.stdout)
     with np.load(path := bundle / "programs" / "diffusion.npz") as expected:
         changed = [array + 1 for array in expected.values()]
     np.savez(path, *changed)
