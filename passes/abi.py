@@ -42,7 +42,11 @@ FAIL = "stepwell_fail"  # (site, four details): ends the call.
 RESERVE = "stepwell_scratch"  # (slot, bytes) -> the slot's memory; ends the call if there is none.
 WORKERS = "stepwell_workers"  # () -> how many threads may run tasks.
 POLL = "stepwell_poll_context"  # (): ends the call if it has been cancelled.
-BUILT_IN = (FAIL, RESERVE, WORKERS, POLL)
+CONTEXT = "stepwell_context"  # () -> the context, for code that other threads run to poll.
+BUILT_IN = (FAIL, RESERVE, WORKERS, POLL, CONTEXT)
+EXIT = "stepwell_exit"  # (status): returns from a function that gives an i32, also from inside a region.
+# On a private function that polls by itself, when it has run for long.
+POLLS = "stepwell.polls"
 # On a loop that one op has been expanded to: like a kernel, it never polls.
 UNINTERRUPTED = "stepwell.uninterrupted"
 # On a private function without results: it gets its caller's context, and its failure ends the caller too.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from . import emit, lowlevel
-from .abi import KERNEL, LEAST_SHARED, POLL, SUBROUTINE, UNINTERRUPTED
+from .abi import KERNEL, LEAST_SHARED, POLL, POLLS, SUBROUTINE, UNINTERRUPTED
 from .base import Pass
 from .emit import Val
 from .walk import blocks_of, body_of, functions, is_public, ops_in, producer, terminator_of
@@ -101,7 +101,8 @@ class _Meter:
     def _fixed_cost(self, op: ir.Operation) -> int | None:
         """What a loop or a call uses, if that is known now and is no more than all the fuel."""
         if op.name == "func.call":
-            return None if KERNEL in self._callee(op) else FUEL if SUBROUTINE in self._callee(op) else 0
+            callee = self._callee(op)
+            return None if KERNEL in callee or POLLS in callee else FUEL if SUBROUTINE in callee else 0
         if op.name == "scf.while":
             return None
         start, stop, step = map(_constant, list(op.operands)[:3])
@@ -118,6 +119,9 @@ class _Meter:
 
     def _meter(self, op: ir.Operation, may_poll: bool) -> None:
         with ir.InsertionPoint(op), op.location:
+            if op.name == "func.call" and POLLS in self._callee(op):
+                self._use(_CALL_COST)
+                return
             if op.name == "func.call":
                 is_shared = _as_word(op.operands[0]) >= self._callee(op)[LEAST_SHARED].value
                 self._use(emit.select(is_shared, lowlevel.word(FUEL), _CALL_COST))

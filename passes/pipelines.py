@@ -15,6 +15,7 @@ from .fuse import Fuse
 from .hoist import Hoist
 from .in_place import UpdateInPlace
 from .inline_calls import InlineCalls
+from .loops import SpreadLoops
 from .narrow import Narrow
 from .outline_repeats import OutlineRepeats
 from .pack import Pack
@@ -46,6 +47,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
             Hoist(),
             Tile(cpu),
             DefineSorting(cpu),
+            SpreadLoops(cpu),
             Parallelize(),
             Vectorize(cpu),
         ],

@@ -19,8 +19,6 @@ _CONVERSIONS = (
     "convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts"
 )
 _NOT_YET_LOWERED = {*PRIMITIVES, "linalg.generic", "scf.forall", "memref.alloc", "tensor.extract"}
-# Stands for a return from inside a region, until regions have become blocks.
-_EXIT = "stepwell_exit"
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class ToLLVM(Pass):
         entries = [op for op in functions(module) if is_public(op) or abi.SUBROUTINE in op.attributes]
         for call in find(module.operation, ["func.call"]):
             _require_callable(call, symbols[call.attributes["callee"].value], entries)
-        emit.declare_once(module, _EXIT, [emit.integer(32)], [])
+        emit.declare_once(module, abi.EXIT, [emit.integer(32)], [])
         for launcher in launchers:
             _take_captures_from_memory(symbols[launcher.attributes[abi.KERNEL].value])
         for function in entries:
@@ -48,12 +46,12 @@ class ToLLVM(Pass):
         _call_libm_for_exact_forms(module)
         run_upstream(module, "convert-scf-to-cf")
         for call in find(module.operation, ["func.call"]):
-            if call.attributes["callee"].value == _EXIT:
+            if call.attributes["callee"].value == abi.EXIT:
                 terminator_of(block := call.block).erase()
                 with ir.InsertionPoint(block), call.location:
                     emit.create("func.return", list(call.operands))
                 call.erase()
-        ir.SymbolTable(module.operation)[_EXIT].erase()
+        ir.SymbolTable(module.operation)[abi.EXIT].erase()
         run_upstream(module, _CONVERSIONS)
 
 
@@ -190,9 +188,11 @@ class _Entry:
         attributes = self.symbols[name].attributes
         if name == abi.FAIL:
             _store_all(operands[1:], self.results)
-            emit.call(_EXIT, [(operands[0] + 1).convert("arith.trunci", emit.integer(32))])
+            emit.call(abi.EXIT, [(operands[0] + 1).convert("arith.trunci", emit.integer(32))])
         elif name == abi.WORKERS:
             return [emit.as_index(lowlevel.load(self.context, ContextField.WORKERS))]
+        elif name == abi.CONTEXT:
+            return [self.context]
         elif name == abi.POLL:
             _exit_if(self._service(ContextField.POLL, result="w")[0].ne(0), abi.CANCELLED)
         elif name == abi.RESERVE:
@@ -208,7 +208,7 @@ class _Entry:
         elif abi.SUBROUTINE in attributes:
             _store_all(operands, self.outgoing)
             (status,) = emit.call(name, [self.context, self.outgoing, self.results], [emit.integer(32)])
-            emit.if_else(status.ne(0), lambda: emit.call(_EXIT, [status]))
+            emit.if_else(status.ne(0), lambda: emit.call(abi.EXIT, [status]))
         elif abi.KERNEL in attributes:
             _store_all(operands[1:], self.outgoing)
             self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.LEAST_SHARED].value)
@@ -256,4 +256,4 @@ def _widened(value: Val) -> Val:
 
 
 def _exit_if(condition: Val, status: int) -> None:
-    emit.if_else(condition, lambda: emit.call(_EXIT, [emit.const(emit.integer(32), status)]))
+    emit.if_else(condition, lambda: emit.call(abi.EXIT, [emit.const(emit.integer(32), status)]))

@@ -55,7 +55,7 @@ class ExpandMath(Pass):
                     if found.name in inline:
                         result = _complete(module, found.name, operands, inline[found.name](*operands))
                     else:
-                        result = _lane_by_lane(found.name, operands)
+                        result = lane_by_lane(found.name, operands)
                 replace(found, result.value)
 
 
@@ -85,11 +85,11 @@ def _libm_function(module: ir.Module, name: str, type_: ir.Type, arity: int) -> 
         made.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
         block = new_block(made, 0, [type_] * arity)
         with ir.InsertionPoint(block):
-            create("func.return", [_lane_by_lane(name, list(map(Val, block.arguments)))])
+            create("func.return", [lane_by_lane(name, list(map(Val, block.arguments)))])
     return symbol
 
 
-def _lane_by_lane(name: str, operands: Sequence[Val]) -> Val:
+def lane_by_lane(name: str, operands: Sequence[Val]) -> Val:
     type_ = operands[0].type
     dynamic = ir.DenseI64ArrayAttr.get([ir.ShapedType.get_dynamic_size()])
 

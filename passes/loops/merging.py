@@ -1,0 +1,88 @@
+"""From what each lane or thread has found to the loop's carried values."""
+
+from collections.abc import Callable
+
+from .. import emit, lowlevel
+from ..emit import Val
+from ..nests import expr as ex
+from ..nests.expr import Expr
+from ..target import Target
+from . import tree
+from .carried import Total
+from .frame import Frame
+from .values import Values
+from .writer import counted_loop
+
+
+def merged(target: Target, total: Total, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
+    """The total of `start` and `count` parts, and whether it is surely that of the plain loop."""
+    a, b = (ex.op("dim", type_=ex.type_name(start.type), predicate=number) for number in range(2))
+    combined, is_sure = total.combined(a, b)
+
+    def add(number: Val, so_far: Val, was_sure: Val) -> list[Val]:
+        values = Values(target)
+        values.bind([a, b], [so_far, part(number)])
+        return [values(combined), was_sure if is_sure is None else was_sure & values(is_sure)]
+
+    result, sure = counted_loop(lowlevel.word(0), count, lowlevel.word(1), [start, emit.const(emit.integer(1), 1)], add)
+    return result, sure
+
+
+def _lane_reader(frame: Frame, vector: Val) -> Callable[[Val], Val]:
+    """Through memory, since only that can be indexed by a variable."""
+    element = vector.type.element_type
+    is_mask = element == emit.integer(1)
+    stored = vector.convert("arith.extui", emit.integer(8)) if is_mask else vector
+    slot, kept = frame.slot(stored.type), stored.type.element_type
+    slot.set(stored)
+
+    def read(lane: Val) -> Val:
+        indices = emit.segments(-(2**31))
+        address = emit.op("llvm.getelementptr", [slot.address, lane], elem_type=kept, rawConstantIndices=indices)
+        value = emit.op("llvm.load", [address], kept)
+        return value.ne(0) if is_mask else value
+
+    return read
+
+
+def merged_lanes(frame: Frame, values: Values, total: Total, start: Val, parts: Val) -> Val:
+    count = lowlevel.word(parts.type.shape[0])
+    result, is_sure = merged(values.target, total, start, count, _lane_reader(frame, parts))
+    if total.checks or total.may_tie:
+        frame.give_up_if(~is_sure)
+    return result
+
+
+def _without_branches(value: Expr, variable: Expr) -> Expr:
+    """`s + x if c else s` as `s + (x if c else -0.0)`, which is the same in every bit, and has a shorter chain."""
+    if value.name != "arith.select" or not value.is_float or value.args[0].dims & variable.dims:
+        return value
+    test, *cases = value.args
+    addends = []
+    for case in (_without_branches(case, variable) for case in cases):
+        others = [arg for arg in case.args if not arg.dims & variable.dims]
+        if case is not variable and not (case.name == "arith.addf" and variable in case.args and others):
+            return value
+        addends.append(ex.const(value.type, -0.0) if case is variable else others[0])
+    return ex.op("arith.addf", variable, ex.op("arith.select", test, *addends))
+
+
+def feed_in_order(frame: Frame, values: Values, now: dict[tree.Carried, Val], active: Val) -> dict[tree.Carried, Val]:
+    """Takes recurrences through the active lanes one by one, so that a sum of floats keeps its order."""
+    if not now:
+        return {}
+    variables = [each.variable for each in now]
+    recurrent, nexts = tree.mask_of(variables), [_without_branches(each.next, each.variable) for each in now]
+    leaves = [node for node in ex.nodes(nexts, lambda node: bool(node.dims & recurrent)) if not node.dims & recurrent]
+    fixed = {leaf: values(leaf) for leaf in leaves if not values.varies(leaf)}
+    readers = {leaf: _lane_reader(frame, values(leaf)) for leaf in leaves if values.varies(leaf)}
+
+    def feed(lane: Val, *carried: Val) -> list[Val]:
+        scalars = Values(values.target)
+        scalars.bind(variables, carried)
+        scalars.bind([*fixed, *readers], [*fixed.values(), *(read(lane) for read in readers.values())])
+        return [scalars(each) for each in nexts]
+
+    return dict(
+        zip(now, counted_loop(lowlevel.word(0), active, lowlevel.word(1), list(now.values()), feed), strict=True)
+    )
