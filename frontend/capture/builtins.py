@@ -12,25 +12,10 @@ import numpy as np
 
 from ..controls import graph_break
 from ..tracing import Array, Number
-from . import (
-    calls,
-    constants,
-    containers,
-    foreign,
-    iterators,
-    operators,
-    polyfills,
-    reductions,
-)
+from . import calls, constants, containers, foreign, iterators, making, operators, polyfills, reductions
 from .registry import HANDLERS, Handler, handles, inlined
 from .signals import Opaque, refuse
-from .values import (
-    Dict,
-    Model,
-    Set,
-    is_a,
-    is_atom,
-)
+from .values import Dict, Model, Set, is_a, is_atom
 
 if TYPE_CHECKING:
     from .context import Context
@@ -65,8 +50,8 @@ handles(len)(lambda cx, value, /: containers.length(cx, value))
 handles(list)(lambda cx, items=(), /: cx.new_list(iterators.drain(cx, items)))
 handles(slice)(lambda cx, first, *rest: slice(first, *rest[:2]) if len(rest) < 3 else cx.throw(TypeError))
 handles(typing.cast)(lambda cx, typ, val: val)
-handles(object.__new__)(lambda cx, cls, /: calls.new_object(cx, cx.force(cls)))
-handles(tuple.__new__)(lambda cx, cls, items=(), /: calls.new_tuple(cx, cx.force(cls), items))
+handles(object.__new__)(lambda cx, cls, /: making.new_object(cx, cx.force(cls)))
+handles(tuple.__new__)(lambda cx, cls, items=(), /: making.new_tuple(cx, cx.force(cls), items))
 handles(object.__init__)(lambda cx, value, /: None)
 handles(sorted)(inlined(polyfills.sort))
 handles(functools.reduce)(inlined(polyfills.reduce))

@@ -1,4 +1,4 @@
-"""Calls: inlines Python functions, makes objects, and hands the rest to a handler or to the tracer's table."""
+"""Calls: inlines Python functions, and hands the rest to whatever knows the callee."""
 
 import copy
 import functools
@@ -18,12 +18,12 @@ from . import (
     constants,
     containers,
     flow,
-    growing,
     iteration,
     iterators,
+    making,
     mapping,
     nonstrict,
-    operators,
+    numpy_calls,
     pure,
     registry,
     taught,
@@ -43,9 +43,7 @@ from .values import (
     Set,
     is_a,
     is_atom,
-    is_mutable_class,
     is_tuple,
-    items_of,
     type_of,
 )
 
@@ -53,7 +51,6 @@ if TYPE_CHECKING:
     from .context import Context
 
 MOST_FRAMES = 48
-_DISPATCHED: Any = type(np.sum)
 _CACHED = type(functools.cache(abs))
 ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -104,13 +101,13 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
     if pure.is_pure(callee):
         return pure.call(cx, callee, args, kwargs)
     if numpy_ops.handles(callee):
-        return _array_function(cx, callee, args, kwargs)
+        return numpy_calls.call(cx, callee, args, kwargs)
     if type(callee) is types.FunctionType:
         return call(cx, Outside.constant(callee, callee.__name__, fixed=True), args, kwargs)
-    if is_written_in_python(callee):
-        return _numpy_source(cx, callee, args, kwargs)
+    if numpy_calls.is_written_in_python(callee):
+        return numpy_calls.call_source(cx, callee, args, kwargs)
     if is_a(callee, type):
-        return _construct(cx, callee, args, kwargs)
+        return making.construct(cx, callee, args, kwargs)
     refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
 
 
@@ -194,115 +191,3 @@ def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], 
     if name.startswith("__"):
         refuse(f"a direct call of {name}")
     return constants.trace(cx, lambda args, kwargs: getattr(receiver, name)(*args, **kwargs), args, kwargs)
-
-
-def _array_function(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
-    args = growing.as_arguments(cx, function, args, kwargs)
-    ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
-    is_ufunc = is_a(ufunc, np.ufunc)
-    objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]
-    if not objects or not (is_ufunc or type(function) is _DISPATCHED):
-        return operators.through_table(cx, function, args, kwargs)
-    first, classes = objects[0], tuple(dict.fromkeys(value.cls for value in objects))
-    for value in objects:
-        first = value if value.cls is not first.cls and issubclass(value.cls, first.cls) else first
-    hook = attributes.overridden(cx, first.cls, "__array_ufunc__" if is_ufunc else "__array_function__")
-    if hook is None or issubclass(first.cls, np.ndarray) or not all(issubclass(first.cls, cls) for cls in classes):
-        refuse(f"{function.__name__} of a {first.cls.__name__}")
-    if not is_ufunc:
-        arrays = (np.ndarray,) * any(_has_array(cx, arg) for arg in (*args, *kwargs.values()))
-        result = cx.call(hook, first, function, classes + arrays, tuple(args), cx.new_dict(kwargs))
-    else:
-        method = "__call__" if function is ufunc else function.__name__
-        if len(args) > {"__call__": ufunc.nin, "outer": 2, "at": 3}.get(method, 1):
-            refuse(f"{function.__name__} of a {first.cls.__name__} with options by position")
-        if "out" in kwargs and not is_tuple(out := cx.force(kwargs["out"])):
-            kwargs = {name: value for name, value in kwargs.items() if name != "out"}
-            kwargs |= {} if out is None else {"out": (out,)}
-        result = cx.apply(hook, (first, ufunc, method, *args), kwargs)
-    if cx.force(result) is NotImplemented:
-        refuse(f"{function.__name__} of a {first.cls.__name__}")
-    return result
-
-
-def is_written_in_python(function: Any) -> bool:
-    """Whether it is one of NumPy's own functions, with Python behind its dispatch."""
-    source = function.__wrapped__ if type(function) is _DISPATCHED else None
-    return type(source) is types.FunctionType and source.__module__.partition(".")[0] == "numpy"
-
-
-def _numpy_source(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A function that the table lacks may be made of some that it has."""
-    name = f"numpy.{function.__name__}"
-    if any(_objects_in(cx, arg, 2) for arg in (*args, *kwargs.values())):
-        return _array_function(cx, function, args, kwargs)
-    try:
-        return call(cx, Outside.constant(function.__wrapped__, name), args, kwargs)
-    except Opaque as error:
-        error.reason = f"a call of {name} cannot be captured"
-        raise
-
-
-def _objects_in(cx: "Context", value: Any, depth: int) -> list[Instance]:
-    value = cx.force(value)
-    if depth and containers.is_sequence(value):
-        return [found for item in containers.sequence_items(cx, value) for found in _objects_in(cx, item, depth - 1)]
-    return [value] if is_a(value, Instance) else []
-
-
-def _has_array(cx: "Context", value: Any) -> bool:
-    value = cx.force(value)
-    items = containers.sequence_items(cx, value) if containers.is_sequence(value) else [value]
-    return any(is_a(item, Traced) and type_of(item) is np.ndarray for item in map(cx.force, items))
-
-
-def _construct(cx: "Context", cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if (hook := attributes.overridden(cx, type(cls), "__call__")) is not None:
-        return cx.apply(hook, (cls, *args), kwargs)
-    if (new := attributes.overridden(cx, cls, "__new__")) is not None:
-        made = cx.force(cx.apply(attributes.bind(cx, new, UNBOUND, cls), (cls, *args), kwargs))
-    elif issubclass(cls, BaseException):
-        made = _new_error(cx, cls, args)
-    elif cls.__new__ is tuple.__new__ and not kwargs:
-        made = new_tuple(cx, cls, *args)
-    else:
-        made = new_object(cx, cls)
-    if not issubclass(type_of(made), cls):
-        return made
-    if (initialise := attributes.overridden(cx, type_of(made), "__init__")) is not None:
-        if cx.force(cx.apply(initialise, (made, *args), kwargs)) is not None:
-            cx.throw(TypeError)
-    elif cls is types.SimpleNamespace and not args:
-        made.attributes.fields.update(kwargs)
-    elif new is None and (kwargs or (args and type(made) is Instance)):
-        refuse(f"making a {cls.__name__} with these arguments")
-    return made
-
-
-def new_object(cx: "Context", cls: type) -> Instance:
-    """An object that can be made later with the same effect: one without builtin state or a finalizer."""
-    is_plain = all(is_mutable_class(base) and _is_pure_python(base) for base in attributes.mro(cx, cls)[:-1])
-    if not (is_plain or cls is types.SimpleNamespace) or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
-        refuse(f"making a {cls.__name__}")
-    if inspect.isabstract(cls):
-        cx.throw(TypeError)
-    return cx.new(Instance(cls, cx.new_dict({}, "attributes") if cls.__dictoffset__ else None))
-
-
-def _is_pure_python(cls: type) -> bool:
-    return not any(is_a(member, (*DESCRIPTORS, types.BuiltinFunctionType)) for member in vars(cls).values())
-
-
-def new_tuple(cx: "Context", cls: type, items: Any = ()) -> Any:
-    if cls.__dictoffset__ or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
-        refuse(f"making a {cls.__name__}")
-    items = cx.force(items)
-    return tuple.__new__(cls, items_of(items) if type(items) is tuple else iterators.drain(cx, items))
-
-
-def _new_error(cx: "Context", cls: type, args: Sequence[Any]) -> Error:
-    # These choose their class, or check their arguments, as they are made.
-    if issubclass(cls, (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)):
-        refuse(f"making a {cls.__name__}")
-    return cx.new(Error(cls, cx.new_dict({}, "attributes"), tuple(args)))

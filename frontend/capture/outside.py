@@ -11,7 +11,7 @@ from .. import numpy_ops
 from ..compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ..device_array import DeviceArray
 from ..tracing import UNBOUND
-from . import calls, constants, foreign
+from . import constants, foreign, numpy_calls
 from .guards import Guards, Outside
 from .registry import HANDLERS
 from .signals import Text, refuse
@@ -55,7 +55,7 @@ def stands_for_itself(value: Any) -> bool:
     """Whether `value` is a class, a module, or a callable that capture knows by identity."""
     if is_a(value, _BUILTIN_METHODS):
         return value.__self__ is None or is_a(value.__self__, (type, types.ModuleType, np.ufunc))
-    is_known = is_static(value) or id(value) in HANDLERS or calls.is_written_in_python(value)
+    is_known = is_static(value) or id(value) in HANDLERS or numpy_calls.is_written_in_python(value)
     return is_known or (_is_library_callable(value) and numpy_ops.handles(value))
 
 
