@@ -12,12 +12,6 @@ from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
 from .integer_loops import COMPARISONS
 from .loops import loop
 
-
-@loop("Fc", np.isnan)
-def _has_nan(z: Value) -> Value:
-    return is_nan(z.real) | is_nan(z.imag)
-
-
 loop("Fc", np.conjugate)(lambda z: Value.from_parts(z.real, -z.imag))
 loop("Fc", np.absolute)(lambda z: hypot(z.real, z.imag))
 loop("Fc", np.rint)(lambda z: z.each_part(partial(apply, "rint")))
@@ -25,10 +19,10 @@ loop("Fc", np.isinf)(lambda z: is_infinite(z.real) | is_infinite(z.imag))
 loop("Fc", np.isfinite)(lambda z: is_finite(z.real) & is_finite(z.imag))
 loop("Fc", np.equal)(lambda x, y: x.real.eq(y.real) & x.imag.eq(y.imag))
 loop("Fc", np.not_equal)(lambda x, y: x.real.ne(y.real) | x.imag.ne(y.imag))
-loop("Fc", np.maximum)(lambda x, y: select(_has_nan(x) | _ordered(operator.ge, x, y), x, y))
-loop("Fc", np.minimum)(lambda x, y: select(_has_nan(x) | _ordered(operator.le, x, y), x, y))
-loop("Fc", np.fmax)(lambda x, y: select(_has_nan(y) | _ordered(operator.ge, x, y), x, y))
-loop("Fc", np.fmin)(lambda x, y: select(_has_nan(y) | _ordered(operator.le, x, y), x, y))
+loop("Fc", np.maximum)(lambda x, y: select(is_nan(x) | _ordered(operator.ge, x, y), x, y))
+loop("Fc", np.minimum)(lambda x, y: select(is_nan(x) | _ordered(operator.le, x, y), x, y))
+loop("Fc", np.fmax)(lambda x, y: select(is_nan(y) | _ordered(operator.ge, x, y), x, y))
+loop("Fc", np.fmin)(lambda x, y: select(is_nan(y) | _ordered(operator.le, x, y), x, y))
 
 
 def _ordered(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:

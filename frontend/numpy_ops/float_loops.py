@@ -17,9 +17,9 @@ for _name in _PRIMITIVES.split():
     loop("ef", getattr(np, _name))(partial(apply, _name))
 
 
-@loop("ef", np.isnan)
+@loop("efFc", np.isnan)
 def is_nan(x: Value) -> Value:
-    return x.ne(x)
+    return is_nan(x.real) | is_nan(x.imag) if x.is_complex else x.ne(x)
 
 
 loop("ef", np.divide)(operator.truediv)

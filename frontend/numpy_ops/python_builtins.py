@@ -13,7 +13,7 @@ from ..tracing.array import to_size
 from ..tracing.either import for_each_case, truth
 from ..tracing.number import DTYPES, integer, is_number, python_type
 from ..tracing.value import Value, apply, select
-from .conversion import FLOAT64, as_array, dtype_of, example, is_ndarray, is_scalar
+from .conversion import FLOAT64, as_array, dtype_of, example, is_scalar
 from .float_loops import copysign
 from .python_ints import ranged, value_of
 from .python_numbers import value_as
@@ -190,27 +190,11 @@ def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
     return _choose(beats(candidate, best), candidate, best)
 
 
-def _extreme(beats: Callable[[Any, Any], Any], first: Any, /, *others: Any) -> Any:
+def _extreme(beats: Callable[[Any, Any], Any], best: Any, second: Any, /, *others: Any) -> Any:
     """The first candidate that no later one beats, so a NaN wins only from the front."""
-    if not others and is_ndarray(first) and first.ndim == 1:
-        return _extreme_element(beats, first)
-    if not others and type(first) not in (list, tuple):
-        raise Unsupported("min() or max() of something other than a list, a tuple or a vector")
-    best, *candidates = (first, *others) if others else first
-    for candidate in candidates:
+    for candidate in (second, *others):
         best = for_each_case(partial(_better, beats), (best, candidate), {})
     return best
-
-
-def _extreme_element(beats: Callable[[Any, Any], Any], x: Array) -> Any:
-    if x.extents[0] == 0:
-        raise ValueError("min() or max() of an empty sequence")
-    checks.require_at_least(x.extents[0], 1, lambda: ValueError("min() or max() of an empty sequence"), guard=False)
-
-    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
-        return True, [_better(beats, carried[0], Array.result(x.element_value([to_size(position)])))]
-
-    return control.counted_loop(1, x.shape[0], 1, [Array.result(x.element_value([0]))], turn)[0]
 
 
 implements(min)(partial(_extreme, operator.lt))

@@ -14,6 +14,7 @@ from ..tracing.number import integer
 from ..tracing.value import Shape, Value, select
 from .axes import normalize_axes
 from .conversion import as_array
+from .float_loops import is_nan
 
 # NumPy's own mark for a keyword that was left out. Its functions pass it on to one another.
 ABSENT: Any = np._NoValue
@@ -50,10 +51,6 @@ def identity(kind: str, dtype: np.dtype) -> Any:
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
-def is_nan(value: Value) -> Value:
-    return is_nan(value.real) | is_nan(value.imag) if value.is_complex else value.ne(value)
 
 
 def positions(shape: Sequence[Size], axis: int) -> Value:

@@ -10,7 +10,8 @@ from ...passes.polynomial import product
 from ..tracing import Array, Number, checks, layout
 from ..tracing.value import Value, select
 from .conversion import as_array
-from .reducing import ABSENT, Reduction, deliver, identity, is_nan, positions
+from .float_loops import is_nan
+from .reducing import ABSENT, Reduction, deliver, identity, positions
 from .table import implements
 from .ufunc_methods import accumulate, reduce, run_reduction
 

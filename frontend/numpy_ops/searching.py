@@ -10,9 +10,10 @@ from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.number import number_value
 from ..tracing.value import Value, apply, select
 from .conversion import as_array
+from .float_loops import is_nan
 from .loops import derived_as
 from .products import flattened
-from .reducing import fold, is_nan
+from .reducing import fold
 from .table import implements
 
 

@@ -13,8 +13,9 @@ from ..tracing.number import is_number
 from ..tracing.value import Shape, Value, apply, select
 from .axes import as_sequence, normalize_axes, normalize_axis
 from .conversion import as_array
+from .float_loops import is_nan
 from .products import flattened
-from .reducing import Reduction, accumulator_dtype, deliver, is_nan, positions
+from .reducing import Reduction, accumulator_dtype, deliver, positions
 from .table import implements
 
 # For more ranks than this, a sort is no slower than a partition.

@@ -13,7 +13,8 @@ from ..tracing.value import Value, apply, select
 from . import table
 from .axes import along, normalize_axis
 from .conversion import as_array, cast_for_store, is_scalar
-from .reducing import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity, is_nan
+from .float_loops import is_nan
+from .reducing import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
 
 _SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
 
