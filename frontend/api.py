@@ -38,10 +38,9 @@ def compile(
     """Compile `function` at its first call. Also a decorator, bare or with options.
 
     `backend` is "cpu", "cuda", "cuda-sim", or a callable `(graph, example_inputs) -> callable`. By default it follows
-    the arguments' device. With `fullgraph`, a graph break or a
-    fallback is an error. `dynamic` makes sizes and Python numbers symbolic: from the start (True), never (False), or
-    once they have changed (None). `freeze` allows weights to be prepacked, which no backend does yet. `passes`
-    are your own, and run at the stages that they name.
+    the arguments' device. With `fullgraph`, a graph break or a fallback is an error. `dynamic` makes sizes and Python
+    numbers symbolic: from the start (True), never (False), or once they have changed (None). `freeze` allows weights to
+    be prepacked, which no backend does yet. `passes` are your own, and run at the stages that they name.
 
     The result acts as a function, pickles, and has `.stats` and `.lower(*args, **kwargs)`.
     """
