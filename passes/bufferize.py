@@ -26,6 +26,9 @@ from .walk import blocks_of, body_of, find, functions, is_tensor, ops_in, produc
 
 _LONG_ROW, _ENOUGH_TO_SHARE = 4096, 16
 
+# Of a tensor argument, this op gives the flat buffer, for a call to read.
+AS_BUFFER = "builtin.unrealized_conversion_cast"
+
 
 @dataclass(frozen=True)
 class Bufferize(Pass):
@@ -125,6 +128,9 @@ class _Bufferizer:
                 elif op.name == "tensor.extract":
                     load = ex.load(memories.memory_of(op.operands[0]), [ex.size_of(i) for i in list(op.operands)[1:]])
                     self.elements[op.result] = ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
+                    ex.discard(op)
+                elif op.name == AS_BUFFER and any(map(is_tensor, op.operands)) and producer(op.operands[0]) is None:
+                    op.result.replace_all_uses_with(self.homes[memories.memory_of(op.operands[0])][0].root.value)
                     ex.discard(op)
                 elif op.name == "arith.constant" and is_tensor(op.result):
                     self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))

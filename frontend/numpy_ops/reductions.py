@@ -8,10 +8,11 @@ import numpy as np
 from ...dialects.types import BOOL
 from ...passes.polynomial import product
 from ..tracing import Array, Number, checks, layout
-from ..tracing.value import Value, select
+from ..tracing.value import select
 from .conversion import as_array
+from .extremes import first_extreme
 from .float_loops import is_nan
-from .reducing import ABSENT, Reduction, deliver, identity, positions
+from .reducing import ABSENT, Reduction, deliver, identity
 from .table import implements
 from .ufunc_methods import accumulate, reduce, run_reduction
 
@@ -67,24 +68,6 @@ def _running(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
     return running
 
 
-def _first_extreme(reduction: Reduction, kind: str, value: Value) -> Value:
-    """The flat position of the first NaN, or else of the first extreme. Complex numbers are ordered part by part."""
-    if value.dtype == BOOL:
-        value = value.cast(np.uint8)
-    best = reduction.spread(reduction.combine(kind, value.real))
-    chosen = value.real.eq(best)
-    if value.is_complex:
-        tied = select(chosen, value.imag, identity(kind, best.dtype))
-        chosen = chosen & value.imag.eq(reduction.spread(reduction.combine(kind, tied)))
-        chosen = chosen & ~reduction.spread(reduction.combine("or", is_nan(value)))
-    if value.dtype.kind in "fc":
-        chosen = chosen | is_nan(value)
-    flat = Value.constant(0)
-    for axis in reduction.axes:
-        flat = flat * Value.of_size(value.shape[axis]) + positions(value.shape, axis)
-    return reduction.combine("min", select(chosen, flat, Value.of_size(reduction.length - 1)))
-
-
 def _position(kind: str, skips_nan: bool) -> Callable[..., Array]:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
         if type(axis) is tuple:
@@ -100,7 +83,8 @@ def _position(kind: str, skips_nan: bool) -> Callable[..., Array]:
             value = select(is_nan(value), identity(kind, value.real.dtype), value)
         if isinstance(out, Array) and not np.can_cast(out.dtype, np.intp):
             raise TypeError(f"Cannot cast array data from {out.dtype!r} to {np.dtype(np.intp)!r}")
-        return deliver(reduction.with_kept_dims(_first_extreme(reduction, kind, value)), out)
+        is_fastest = not reduction.kept or layout.order_by_strides(reduction.array.steps)[-1] in reduction.axes
+        return deliver(reduction.with_kept_dims(first_extreme(kind, value, reduction.axes, is_fastest)), out)
 
     return position
 

@@ -12,7 +12,6 @@ from ..tracing.value import Value, apply, select
 from .conversion import as_array
 from .float_loops import is_nan
 from .loops import derived_as
-from .products import flattened
 from .reducing import fold
 from .table import implements
 
@@ -57,18 +56,6 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Array:
     if type(side) is not str or side not in ("left", "right"):
         raise Unsupported("side must be 'left' or 'right'")
     return Array.result(bisect(*comparable(a, v), side))
-
-
-@implements(np.isin)
-def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
-    wanted, keys = flattened(test_elements), as_array(element)
-    if assume_unique or {wanted.dtype.kind, keys.dtype.kind} == {"i", "u"}:
-        raise Unsupported("isin is not compiled with assume_unique, or for signed and unsigned integers together")
-    members, values = comparable(wanted, keys)
-    ordered = apply("sort", members)
-    found = bisect(ordered, values, "right") > bisect(ordered, values, "left")
-    found = found & ~is_nan(values)
-    return Array.of(~found if invert else found)
 
 
 @implements(np.digitize)

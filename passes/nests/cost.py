@@ -62,9 +62,17 @@ def arithmetic(nodes: Iterable[Expr]) -> int:
     return sum(_COSTS.get(node.name, 1) for node in nodes if not is_positional(node))
 
 
+def is_narrowed_index(node: Expr) -> bool:
+    """Whether it truncates a sum of multiples of loop indices, which can be computed narrow from the start."""
+    if node.name != "arith.trunci" or node.args[0].type != "i64":
+        return False
+    moving = ([atom.name for atom in monomial if atom.dims] for monomial in terms(ex.as_size(node.args[0])))
+    return all(names in ([], ["dim"]) for names in moving)
+
+
 def widest_bits(nest: Nest) -> int:
     def is_computed_in_lanes(node: Expr) -> bool:
-        return node.name != "load" and not (node.type == "i1" and is_positional(node))
+        return node.name != "load" and not (node.type == "i1" and is_positional(node)) and not is_narrowed_index(node)
 
     data = ex.nodes([store.value for store in nest.stores], is_computed_in_lanes)
     return max(

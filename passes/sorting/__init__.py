@@ -28,10 +28,11 @@ class ExpandSort(Pass):
 
     def run(self, module: ir.Module) -> None:
         if ops := find(module.operation, {*SORTS, "sw.nonzero"}):
-            from .calls import expand
+            from .masks import expand_nonzero
+            from .sorts import expand_sort
 
             for op in ops:
-                expand(module, op)
+                (expand_sort if op.name in SORTS else expand_nonzero)(module, op)
 
 
 @dataclass(frozen=True)

@@ -1,130 +1,48 @@
-"""What each op becomes: a write of its keys to a buffer, a call, and a read.
+"""Hands tensors to a routine as buffers."""
 
-An argsort sorts words that hold a key above its position, so it is stable. Where the two do not fit in a word, the
-key's low bits are left out, and the routine looks them up for the few words that tie.
-"""
+from typing import Any
 
-from typing import Any, NamedTuple
-
-import numpy as np
 from mlir import ir
 
-from ...dialects import decode
-from ...dialects.types import INT64
+from ...dialects import BufferType
 from .. import emit
 from ..abi import SUBROUTINE
-from ..autodiff.terms import Size, Term, apply, as_size, coordinates, lift, product, record, where
-from ..walk import replace, users
-from . import LONGEST, ROUTINE
-from .keys import from_key, to_key, to_tying_key
-
-# Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
-_SHORT = 256
-_ANY_LENGTH = 2**62
+from ..autodiff.terms import Shape, Term, lift, product, record
+from ..bufferize import AS_BUFFER
+from ..walk import producer
 
 
-class _Wanted(NamedTuple):
-    """The places that must hold what a sort would put there: `span` of them from each of a line's ranks."""
-
-    ranks: ir.Value
-    rank_count: Size
-    pitch: Size
-    span: Size
-
-
-def expand(module: ir.Module, op: ir.Operation) -> None:
-    with ir.InsertionPoint(op), op.location:
-        x = Term.of(op.operands[0])
-        if op.name == "sw.nonzero":
-            result = _positions(module, x, as_size(decode(op)[1]["shape"][0]))
-        elif op.name in ("sw.sort", "sw.partition"):
-            result = from_key(_sorted(module, to_key(x), _wanted_of(op, x.shape[-1])), x.dtype)
-        else:
-            result = _order(module, x, _wanted_of(op, x.shape[-1]))
-    replace(op, result.value)
-
-
-def _layout(shape: tuple[Size, ...]) -> dict[str, Any]:
+def _layout(shape: Shape) -> dict[str, Any]:
     return {"offset": 0, "strides": tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))}
 
 
-def _stored(x: Term) -> ir.Value:
+def copied(x: Term) -> ir.Value:
     buffer = record("alloc", dtype=x.dtype, size=product(x.shape))
     record("write", buffer, x, **_layout(x.shape))
     return buffer
 
 
-def _read(buffer: ir.Value, shape: tuple[Size, ...]) -> Term:
+def argument_behind(value: ir.Value) -> ir.Value | None:
+    """The function's argument that has the same elements in the same order, if there is one."""
+    while (op := producer(value)) is not None and op.name == "sw.reshape":
+        value = op.operands[0]
+    return value if op is None and isinstance(value.type, ir.RankedTensorType) else None
+
+
+def for_reading(x: Term) -> ir.Value:
+    argument = argument_behind(x.value)
+    return copied(x) if argument is None else emit.create(AS_BUFFER, [argument], [BufferType(x.dtype).to_mlir()]).result
+
+
+def read(buffer: ir.Value, shape: Shape) -> Term:
     return Term(record("read", buffer, shape=shape, **_layout(shape)), shape)
 
 
-def _call(module: ir.Module, name: str, arguments: list[Any], attributes: dict[str, Any]) -> None:
+def call(module: ir.Module, name: str, arguments: list[Any], attributes: dict[str, Any]) -> None:
+    """`attributes` tell `sw-define-sorting` what the function is to do."""
     values = [each if isinstance(each, ir.Value) else lift(each).value for each in arguments]
-    if name not in ir.SymbolTable(module.operation):
+    if (name := f"stepwell_{name}") not in ir.SymbolTable(module.operation):
         with ir.InsertionPoint(module.body):
             marks = {SUBROUTINE: ir.UnitAttr.get(), **attributes}
             emit.function(name, [value.type for value in values], [], True, **marks)
     emit.call(name, values)
-
-
-def _positions(module: ir.Module, mask: Term, count: Size) -> Term:
-    flags, positions = _stored(mask), record("alloc", dtype=INT64, size=count)
-    _call(module, "stepwell_nonzero", [flags, product(mask.shape), positions, count], {ROUTINE: "nonzero"})
-    return _read(positions, (count,))
-
-
-def _wanted_of(op: ir.Operation, length: Size) -> _Wanted:
-    if len(op.operands) == 2:
-        ranks = Term.of(op.operands[1])
-        return _Wanted(_stored(ranks), ranks.shape[-1], ranks.shape[-1], 1)
-    first, span = _used_places(op.result) or (0, length)
-    return _Wanted(_stored(lift(first)), 1, 0, span)
-
-
-def _used_places(lines: ir.Value) -> tuple[int, int] | None:
-    """The first of them and their number, if only fixed slices are taken, as by `np.argsort(x)[-10:]` or a top-k."""
-    ends: list[int] = []
-    for user in users(lines):
-        if user.name != "sw.slice":
-            return None
-        count, start, step = (decode(user)[1][name][-1] for name in ("shape", "starts", "steps"))
-        if not all(isinstance(number, int) for number in (count, start, step)):
-            return None
-        ends += [start, start + (count - 1) * step] if count else []
-    return (min(ends), max(ends) - min(ends) + 1) if ends else None
-
-
-def _sorted(module: ir.Module, words: Term, wanted: _Wanted, *for_ties: Any) -> Term:
-    *others, length = words.shape
-    longest = 1 << (max(1, length) - 1).bit_length() if isinstance(length, int) and length <= _SHORT else _ANY_LENGTH
-    routine, buffer = "argsort" if for_ties else "sort", _stored(words)
-    name = f"stepwell_{routine}_{words.dtype}" + f"_upto{longest}" * (longest < _ANY_LENGTH)
-    _call(module, name, [buffer, product(others), length, *wanted, *for_ties], {ROUTINE: routine, LONGEST: longest})
-    return _read(buffer, words.shape)
-
-
-def _bit_length(number: Size) -> Size:
-    if isinstance(number, int):
-        return number.bit_length()
-    for distance in (1, 2, 4, 8, 16, 32):
-        number = number | apply("shr", number, distance)
-    return apply("popcount", number).cast(INT64)
-
-
-def _order(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
-    keys, positions, length = to_tying_key(x), coordinates(x.shape, x.rank - 1), x.shape[-1]
-    position_bits = _bit_length(max(length - 1, 0) if isinstance(length, int) else apply("max", length - 1, 0))
-    # An unsigned element that is narrower than its key needs a bit for the sign.
-    key_bits = min(8 * x.dtype.itemsize + 1, 8 * keys.dtype.itemsize)
-    if isinstance(position_bits, int) and key_bits + position_bits <= 64:
-        dtype = np.dtype(np.int32) if key_bits + position_bits <= 32 else INT64
-        words = apply("shl", keys.cast(dtype), position_bits) | positions.cast(dtype)
-        return (_sorted(module, words, wanted) & (1 << position_bits) - 1).cast(INT64)
-    keys, position_mask = keys.cast(INT64), apply("shl", lift(1), position_bits) - 1
-    # The magnitudes of doubles take every bit, but those of integers seldom do.
-    magnitudes = apply("xor", keys, apply("shr", keys, 63))
-    magnitude_bits = 63 if x.dtype == np.float64 else _bit_length(magnitudes.reduce("or", range(x.rank)))
-    dropped = apply("max", lift(magnitude_bits) + position_bits - 63, 0)
-    words = apply("shl", apply("shr", keys, dropped), position_bits) | positions
-    unsettled = where(dropped > 0, position_mask, 0)
-    return _sorted(module, words, wanted, _stored(keys), unsettled) & position_mask

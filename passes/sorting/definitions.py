@@ -1,4 +1,4 @@
-"""Gives a body to each function that `calls.py` declares."""
+"""Gives a body to each function that `sw-expand-sort` declares."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ from ..emit import Val
 from ..lowlevel import word
 from ..target import Target
 from . import LONGEST, ROUTINE
+from .compaction import Compaction
 from .lines import Lines
-from .nonzero import list_positions
 from .quicksort import Quicksort
 from .routines import Pointer, Routines
 
@@ -24,8 +24,8 @@ def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None
         block = emit.new_block(declaration, 0, attributes["function_type"].value.inputs)
         with ir.InsertionPoint(block):
             arguments: list[Any] = [Pointer.to(Val(each)) if is_buffer(each) else Val(each) for each in block.arguments]
-            if routine == "nonzero":
-                list_positions(routines, *arguments)
+            if routine == "pick":
+                Compaction(routines, *arguments).run()
             else:
                 keys, longest, has_ties = arguments[0], attributes[LONGEST].value, routine == "argsort"
                 quicksort = Quicksort(routines, keys.bits, longest, has_ties)

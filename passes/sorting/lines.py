@@ -14,7 +14,7 @@ _TASKS_OF_A_WORKER = 8
 
 @dataclass
 class Lines:
-    """The fields after the first are the arguments that `calls.py` passes."""
+    """The fields after the first are the arguments that `sorts.py` passes."""
 
     quicksort: Quicksort
     keys: Pointer

@@ -80,15 +80,14 @@ def resized(value: Val, bits: int, extension: str = "arith.extsi") -> Val:
     return value if own == bits else value.convert(extension if own < bits else "arith.trunci", emit.integer(bits))
 
 
+def steps(lanes: int, bits: int) -> Val:
+    numbers = ir.DenseElementsAttr.get(np.arange(lanes, dtype=f"i{bits // 8}"), type=vector_of(lanes, bits))
+    return emit.op("arith.constant", [], numbers.type, value=numbers)
+
+
 def first_lanes(count: Val, lanes: int, bits: int) -> Val:
     """A mask. `count` may be negative or beyond the lanes, but fits in `bits` bits."""
-    steps = ir.DenseElementsAttr.get(np.arange(lanes, dtype=f"i{bits // 8}"), type=vector_of(lanes, bits))
-    return emit.op("arith.constant", [], steps.type, value=steps) < splat(resized(count, bits), lanes)
-
-
-def as_bits(mask: Val) -> Val:
-    """A word with one bit for each lane."""
-    return resized(emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0])), 64, "arith.extui")
+    return steps(lanes, bits) < splat(resized(count, bits), lanes)
 
 
 def ones_in(bits: Val) -> Val:

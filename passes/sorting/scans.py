@@ -3,8 +3,8 @@
 from .. import emit, lowlevel
 from ..emit import Val
 from ..lowlevel import word
-from ..vectorize.lanes import shuffle, splat
-from .routines import Pointer, Routines, as_bits, each, first_lanes, ones_in, resized
+from ..vectorize.lanes import as_bits, shuffle, splat
+from .routines import Pointer, Routines, each, first_lanes, ones_in, resized
 
 # For vectors of this many bytes on this architecture: the instruction that picks their parts, and a part's bytes.
 _PERMUTATIONS = {
@@ -24,7 +24,7 @@ class Scans:
     def __init__(self, routines: Routines, bits: int) -> None:
         self.routines, self.bits, self.lanes = routines, bits, routines.target.vector_bits // bits
 
-    def _parted(self, keys: Val, mask: Val) -> Val:
+    def parted(self, keys: Val, mask: Val) -> Val:
         """The keys at which `mask` holds, in order, and then the others."""
         lanes, size = self.lanes, self.routines.target.vector_bits // 8
         if lanes > _MOST_TABLED_LANES:
@@ -52,7 +52,7 @@ class Scans:
         pivots = splat(resized(pivot, self.bits), lanes)
 
         def place(keys: Val, mask: Val, lesser: Val, left: Val) -> None:
-            parted = self._parted(keys, mask)
+            parted = self.parted(keys, mask)
             (target + lesser).store(parted)
             (target + (left - lanes) + lesser).store(parted)
 

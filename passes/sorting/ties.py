@@ -1,12 +1,11 @@
 """Settles an argsort's ties: words that hold the same high bits of their keys, above their positions."""
 
-
 from .. import emit
 from ..emit import Val
 from ..lowlevel import word
-from ..vectorize.lanes import splat
+from ..vectorize.lanes import as_bits, splat
 from .network import Network
-from .routines import Pointer, as_bits, bit_length, each, first_lanes, ones_in, unsigned_shift, vector_of
+from .routines import Pointer, bit_length, each, first_lanes, ones_in, unsigned_shift, vector_of
 
 
 class Ties:

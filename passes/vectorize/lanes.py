@@ -12,7 +12,7 @@ from ..nests import cost
 from ..nests import expr as ex
 from ..nests.expr import Expr
 from ..nests.scalars import HERE, ScalarEmitter
-from ..polynomial import Size, collect, sorted_terms
+from ..polynomial import Size, collect, lone_atom, sorted_terms, split
 from ..target import Target
 
 
@@ -41,6 +41,12 @@ def extract(vector: Val, lane: int) -> Val:
 
 def splat(scalar: Val, count: int) -> Val:
     return emit.op("vector.broadcast", [scalar], ir.VectorType.get([count], scalar.type))
+
+
+def as_bits(mask: Val) -> Val:
+    """An integer of at least 64 bits, with one bit for each lane."""
+    bits = emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0]))
+    return bits.convert("arith.extui", emit.integer(64)) if bits.type.width < 64 else bits
 
 
 class LaneEmitter(ScalarEmitter):
@@ -87,7 +93,14 @@ class LaneEmitter(ScalarEmitter):
                 return emit.op("arith.divui", [self._polynomial(each, lanes) for each in (numerator, divisor)])
             case "load":
                 return self._load(expr, lanes)
+            case "arith.trunci" if cost.is_narrowed_index(expr):
+                return self._narrow_progression(expr, lanes)
         return self.apply(expr, [self.vector(arg, lanes) for arg in expr.args], lanes.type(expr.type))
+
+    def _narrow_progression(self, expr: Expr, lanes: Lanes) -> Val:
+        stride, first = split(ex.as_size(expr.args[0]), lone_atom(ex.dim(lanes.axis)))
+        firsts, strides = (self.vector(ex.op(expr.name, ex.index(n), type_=expr.type), lanes) for n in (first, stride))
+        return firsts + strides * self._steps(lanes.count, np.int64).convert(expr.name, ex.mlir_type(expr.type))
 
     @staticmethod
     def _steps(count: int, dtype: type) -> Val:

@@ -4,6 +4,8 @@ Both add a short block of elements into fresh registers, and then add the block 
 where NumPy sums pairwise, a long total also keeps its rounding error, so it is as accurate as one block.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,12 +15,15 @@ from .. import emit
 from ..emit import Val
 from ..nests import cost
 from ..nests import expr as ex
+from ..nests.expr import Expr
 from ..nests.nest import FUSED_SUM, Nest, Store, identity
-from ..polynomial import Size
-from .lanes import Lanes, extract, shuffle
+from ..polynomial import Size, product
+from .lanes import Lanes, as_bits, extract, shuffle, splat
 from .loops import Loops, Segment, Stores, bind, write_elementwise
 
 _BLOCK = 16
+# From this many booleans on, `any` and `all` skip the blocks that cannot matter.
+_LEAST_STOPPED = 1000
 _SUMS = ("arith.addf", FUSED_SUM)
 
 
@@ -34,6 +39,17 @@ def _combine(store: Store, total: Val, value: Val) -> Val:
         best = emit.select(value > total if store.combine == "arith.maximumf" else value < total, value, total)
         return emit.select(value.compare("uno", value), value, best)
     return emit.op(store.combine or "", [total, value])
+
+
+def _truth_in(store: Store) -> Expr | None:
+    """The boolean that is combined as an integer, if one is."""
+    is_widened = store.value.name == "arith.extui" and store.value.args[0].type == "i1"
+    return store.value.args[0] if is_widened else None
+
+
+def _is_open(store: Store, total: Val) -> Val:
+    """Whether further booleans could change an `any` or an `all`."""
+    return as_bits(total.ne(0) if store.combine == "arith.ori" else total.eq(0)).eq(0)
 
 
 def _start(store: Store, count: int) -> Val:
@@ -64,6 +80,10 @@ class _Reduction:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
+            if total.type.shape != [lanes.count] and (truth := _truth_in(store)) is not None:
+                counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)
+                results.append(total + splat(emit.op("math.ctpop", [as_bits(counted)]), 1))
+                continue
             if store.combine == FUSED_SUM and store.value.name == "arith.mulf":
                 result = self.emitter.add_product(store.value, lanes, total)
             else:
@@ -93,6 +113,9 @@ class _AlongLanes(_Reduction):
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
         self.has_sums = any(store.combine in _SUMS for store in self.reducing)
+        is_logical = all(store.combine in ("arith.ori", "arith.andi") and _truth_in(store) for store in self.stores)
+        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _LEAST_STOPPED
+        self.stops_early = is_logical and is_long
         additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in loops.segments(self.unroll))
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
 
@@ -118,7 +141,7 @@ class _AlongLanes(_Reduction):
 
     def _segment(self, segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
         # Only the first segment can be long.
-        is_blocked = self.has_sums and segment.start == 0
+        is_blocked = (self.has_sums or self.stops_early) and segment.start == 0
         count, length = self.blocks(segment.steps) if is_blocked else (1, segment.steps)
 
         def block(number: Size, carried: list[Val]) -> list[Val]:
@@ -126,10 +149,21 @@ class _AlongLanes(_Reduction):
                 return self.accumulate(*self.loops.step(segment, number * length + step, stores), totals)
 
             steps = self.block_length(segment.steps, length, number) if count != 1 else length
-            parts = self.loops.count(steps, [_start(store, segment.count) for store in self.reducing], turn)
+            parts = self.loops.count(steps, [self._first_part(store, segment) for store in self.reducing], turn)
             return self._add_parts(carried, parts)
 
-        return self.loops.count(count, carried, block)
+        def block_if_open(number: Size, carried: list[Val]) -> list[Val]:
+            is_open = functools.reduce(operator.or_, map(_is_open, self.reducing, carried))
+            with self.emitter.scope():
+                return emit.if_else(is_open, lambda: block(number, carried), lambda: carried, [v.type for v in carried])
+
+        return self.loops.count(count, carried, block_if_open if self.stops_early else block)
+
+    @staticmethod
+    def _first_part(store: Store, segment: Segment) -> Val:
+        """Booleans are counted by the bits of their mask, in one lane."""
+        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _truth_in(store) is not None
+        return _start(store, 1 if is_count and segment.count <= 64 else segment.count)
 
     def _add_parts(self, carried: list[Val], parts: list[Val]) -> list[Val]:
         results = list(carried)

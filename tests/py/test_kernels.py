@@ -234,6 +234,16 @@ def test_results_do_not_depend_on_the_number_of_threads(fresh_context):
     assert results[0] == results[1] == results[2]
 
 
+def test_selections_do_not_depend_on_the_number_of_threads(fresh_context):
+    fast, x = compiled(lambda x: (np.partition(x, (5, 200_000)), x[x > 0])), normal(300_001)
+    results = []
+    for threads in (1, 2, 5):
+        fresh_context(threads)
+        results.append([each.tobytes() for each in fast(x)])
+    assert results[0] == results[1] == results[2]
+    assert results[0][1] == x[x > 0].tobytes()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_runs_parallel_kernels(fresh_context):
     fresh_context(2)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ....dialects.types import BOOL, INT64
+from ....dialects.types import BOOL
+from ...numpy_ops.extremes import first_extreme
 from ...numpy_ops.loops import run_loop
-from ...numpy_ops.reducing import combiner, identity, positions
+from ...numpy_ops.reducing import combiner, positions
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64
-from .operands import as_value, at_least_1d, axes_of, axis_of, count, flat, other_axes, reduced_in_place
+from .operands import as_value, at_least_1d, axes_of, axis_of, count, flat, other_axes
 from .pointwise import power_of_number
 from .table import Call, rule
 from .windows import placed
@@ -66,8 +67,7 @@ def _extreme(kind: str, call: Call, x: Value, dim: int | None = None, keepdim: b
     """With the position of the first NaN, or else of the first extreme."""
     x = flat(x) if dim is None else at_least_1d(x)
     x, axis = x.cast(np.uint8) if x.dtype == BOOL else x, axis_of(dim or 0, x)
-    chosen = x.eq(reduced_in_place(x, kind, [axis])) | x.ne(x)
-    first = select(chosen, positions(x.shape, axis), identity("min", INT64)).reduce("min", [axis])
+    first = first_extreme(kind, x, [axis], is_fastest=axis == x.ndim - 1)
     return x.reduce(kind, [axis]).reshape(call.shape), first.reshape(call.shape)
 
 

@@ -43,4 +43,17 @@ func.func @positions(%count: i64, %mask: tensor<100xi1>) -> i64 {
   return %1 : i64
 }
 
+// What a mask picks of an argument needs neither positions nor a copy.
+// CHECK-LABEL: func.func @picked
+// CHECK-NOT:     sw.write
+// CHECK:         call @stepwell_pick_float32
+// CHECK-NOT:     stepwell_nonzero
+// CHECK:         return
+func.func @picked(%count: i64, %mask: tensor<100xi1>, %x: tensor<100xf32>) -> f32 {
+  %0 = "sw.nonzero"(%mask, %count) : (tensor<100xi1>, i64) -> tensor<?xi64>
+  %1 = "sw.gather"(%x, %0) : (tensor<100xf32>, tensor<?xi64>) -> tensor<?xf32>
+  %2 = "sw.reduce"(%1) {kind = "add", axes = [0]} : (tensor<?xf32>) -> f32
+  return %2 : f32
+}
+
 // CHECK: func.func private @stepwell_sort_int32_upto16({{.*}} attributes {stepwell.longest = 16 : i64, stepwell.routine = "sort", stepwell.subroutine}

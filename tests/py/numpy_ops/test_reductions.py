@@ -45,6 +45,29 @@ def test_nan_wins_and_ties_go_to_the_first():
     assert_same(lambda x: (x.argmin(1), x.argmax(1), x.argmax(), x.max(1), x.min(0)), SPECIAL)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 5003), np.float32), ((1201, 7), np.int8)])
+def test_the_first_extreme_is_found_in_any_block(shape, dtype):
+    def f(x):
+        return x.argmax(-1), x.argmin()
+
+    compiled = sw.compile(f, fullgraph=True)
+    for start in (0, 1023, 1024, 4000, 5002, 8300, shape[0] * shape[1] - 1):
+        for extreme in (9, -9, *[np.nan] * (dtype is np.float32)):
+            x = block(dtype, shape)
+            x.reshape(-1)[start::700] = extreme
+            assert_same_call(compiled, f, x)
+
+
+def test_any_and_all_see_one_element_anywhere():
+    functions = [lambda x: x.any(), lambda x: (~x).all(), lambda x: np.count_nonzero(x)]
+    for f in functions:
+        compiled = sw.compile(f, fullgraph=True, dynamic=True)
+        for place in (slice(0), 0, 4096, 20_000, -1, slice(None)):
+            x = np.zeros(20_011, bool)
+            x[place] = True
+            assert_same_call(compiled, f, x)
+
+
 def test_forms_that_skip_nan():
     def f(x):
         moments = np.nanmean(x, 1), np.nanvar(x, 1), np.nanstd(x, 0, ddof=1)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from promise import assert_same, assert_same_call
@@ -68,6 +70,16 @@ def test_sorts_and_partitions_at_awkward_lengths(cpu, dtype, monkeypatch):
             assert_arranged(compiled(x, k := shape[1] // 3), x, k)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_masks_of_every_density(dtype):
+    def f(x, mask):
+        return x[mask], np.flatnonzero(mask)
+
+    compiled, rng = sw.compile(f, fullgraph=True, dynamic=True), np.random.default_rng(0)
+    for size, density in itertools.product((200, 0, 1, 63, 64, 65, 2**17, 300_001), (0, 0.02, 0.5, 0.99, 1)):
+        assert_same_call(compiled, f, np.arange(size).astype(dtype), rng.random(size) < density)
+
+
 def test_slices_of_a_sort_are_in_order():
     def f(x):
         return np.argsort(x, kind="stable")[:, ::-1][:, :300], np.sort(x)[:, 700:1200:7]
@@ -116,6 +128,17 @@ def test_searchsorted(length):
 
     ordered = np.sort(scattered(np.float32, length))
     assert_same(f, ordered, np.concatenate([ordered[::3], [np.nan, -np.inf, 0.5]]), dynamic=length > 7)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_isin_for_few_close_and_scattered_members(dtype):
+    def f(x, members):
+        return np.isin(x, members)
+
+    anything, close = scattered(dtype, 300), np.arange(-40, 90, 2).astype(dtype)
+    compiled, x = sw.compile(f, fullgraph=True, dynamic=True), np.concatenate([anything, close + 1, close - 30])
+    for members in (anything[:100], anything[:0], anything[:32], close):
+        assert_same_call(compiled, f, x, members)
 
 
 def test_digitize_in_both_directions():
