@@ -46,9 +46,12 @@ class Target:
 
 _X86, _ARM, _KIB = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", 1024
 _BFLOAT16 = "-bf16"
-_V4 = Target("x86-64-v4", _X86, "+avx512f,-prefer-256-bit", 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB)
+# Left alone, LLVM keeps its own copies and fills to 256 bits, and uses the gather instruction, which on AMD's
+# processors is slower than a load for each lane.
+_AVX512 = "+avx512f,-prefer-256-bit,+prefer-no-gather"
+_V4 = Target("x86-64-v4", _X86, _AVX512, 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB)
 
-# Of one architecture, the best comes first. Left alone, LLVM keeps its own copies and fills to 256 bits on AVX-512.
+# Of one architecture, the best comes first.
 TARGETS = {
     target.name: target
     for target in (
