@@ -3,7 +3,7 @@
 from mlir import ir
 
 from . import emit
-from .aliasing import Aliases
+from .aliasing import Aliases, root_of
 from .dependence import may_touch, reach
 from .emit import Val
 from .grouping import Group
@@ -24,7 +24,14 @@ def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
     loop = body.owner.operation
     if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_LEAST_TURNS):
         return None
-    others = [op for op in ops_in(body)[:-1] if op not in ops and not is_pure(op)]
+    written = [place.payload.root.value for nest in group.nests for place in nest.places]
+
+    def reads_what_stays(op: ir.Operation) -> bool:
+        return op.name == "memref.load" and not any(
+            aliases.may_alias(root_of(op.operands[0]), each) for each in written
+        )
+
+    others = [op for op in ops_in(body)[:-1] if op not in ops and not is_pure(op) and not reads_what_stays(op)]
     if any(op.name != "memref.alloc" or op.result in terminator_of(body).operands for op in others):
         return None
     buffers = [access.payload.root.value for nest in group.nests for access in nest.accesses]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .context import Context
 
 COUNT = "count"
+_MOST_UNROLLED = 8
 _START = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
 # These only read their first argument, and take a list as they take an array of its items.
 _READERS = """
@@ -68,7 +69,7 @@ def _needs_rows(cx: "Context", items: List) -> bool:
     regions = [region for region in cx.regions if region.opened > items.born]
     if items.source or stack.active() or not any(region.is_loop for region in regions):
         return False
-    return math.prod(region.turns or math.inf for region in regions) > lookups.FEW
+    return math.prod(region.turns or math.inf for region in regions) > _MOST_UNROLLED
 
 
 def append(cx: "Context", items: List, item: Any) -> bool:

@@ -44,6 +44,8 @@ class Notes:
     stop: Break | None = None
     traced: set[Spot] = field(default_factory=set)
     unrolled: dict[Spot, Unrolled] = field(default_factory=dict)
+    # Up to how many turns a loop is unrolled so that they fuse.
+    fusible: dict[Spot, int] = field(default_factory=dict)
     # For each loop, the tuples that its variables turn into, and the (holder, key) pairs that it writes.
     shapes: dict[tuple[Spot, int], Any] = field(default_factory=dict)
     written: dict[Spot, tuple[tuple[Any, Any], ...]] = field(default_factory=dict)

@@ -178,12 +178,14 @@ def counted_loop(
         return turn(integer(sign * Poly.of(index)), carried)
 
     holder, body, forms, keep_going, following = _settle(initial, trace, [ir.IntegerType.get_signless(64)])
+    current().latest_loop = None
     ran = any(len(form.variants) > 1 for form in forms) and sizes.at_least(limit - 1, first, guard=False)
     entering, leaving = _pack(forms, initial), body.run(_pack, forms, following)
     range_operands = [sizes.materialise(size) for size in (first, limit, stride)]
     if keep_going is True:
         made = current().create("scf.for", [*range_operands, *entering], _slot_types(forms), regions=1)
         body.finish("scf.yield", leaving, made.regions[0])
+        current().latest_loop = made
         _close(holder)
         return _after(forms, list(made.results), following, ran)
 

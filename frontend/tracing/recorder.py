@@ -87,6 +87,8 @@ class Recorder:
         self.device: Device | None = None
         self.has_memmaps = False
         self.built = 0
+        # The `scf.for` that `counted_loop` has just made, if it made one.
+        self.latest_loop: ir.Operation | None = None
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
         # Vectors that callbacks fill when the graph begins, each with what records its call.

@@ -140,3 +140,43 @@ def test_tiles_run_ahead_in_time(loop):
     assert_same(loop, *arguments)
     kernel = sw.compile(loop, fullgraph=True).lower(*arguments).ir("vector").rpartition("@stepwell_kernel")[2]
     assert re.search(r"scf.for .* : i64 {", kernel)
+
+
+def horner(x, coefficients):
+    total = np.zeros_like(x)
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
+
+
+def filtered(image, taps):
+    total = np.zeros((76, 95))
+    for i in range(5):
+        for j in range(6):
+            total += taps[i, j] * image[i : i + 76, j : j + 95]
+    return total
+
+
+@pytest.mark.parametrize(("loop", "shape"), [(horner, (12,)), (filtered, (5, 6))])
+def test_a_short_elementwise_loop_is_one_pass(loop, shape):
+    arguments = whole_numbers(80, 100), whole_numbers(*shape)
+    assert_same(loop, *arguments)
+    assert sw.compile(loop, fullgraph=True).lower(*arguments).ir("linalg").count("linalg.generic") == 1
+
+
+def test_only_the_short_run_of_a_loop_is_unrolled():
+    def both(x, few, many):
+        return horner(x, few) + horner(x, many)
+
+    arguments = np.sign(whole_numbers(80, 100)), whole_numbers(7), whole_numbers(1000)
+    assert_same(both, *arguments)
+    assert sw.compile(both, fullgraph=True).lower(*arguments).ir("sw").count("scf.for") == 1
+
+
+def test_a_short_stencil_loop_is_not_unrolled():
+    def spread(x):
+        for _ in range(6):
+            x = x + np.roll(x, 1, 0)
+        return x
+
+    assert "scf.for" in sw.compile(spread, fullgraph=True).lower(whole_numbers(80, 100)).ir("sw")
