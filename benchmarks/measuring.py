@@ -1,11 +1,13 @@
 """What the benchmarks share: fresh processes, steady timings and tables."""
 
 import concurrent.futures
+import contextlib
 import importlib.metadata
 import multiprocessing
 import os
 import platform
 import re
+import signal
 import statistics
 import tempfile
 import time
@@ -16,6 +18,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Function = Callable[..., Any]
 
+CACHE_FOLDERS = ("STEPWELL_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 LEAST_CALLS = 5
 COLUMN_WIDTH = 22
 
@@ -35,17 +38,28 @@ def steady_seconds(function: Function, arguments: tuple[Any, ...], patience: flo
     return statistics.median(times)
 
 
-def in_child(function: Callable[..., T], *arguments: Any, **environment: str) -> T:
-    """Call it in a new process with an empty cache, where no other library's threads are spinning."""
+def in_child(function: Callable[..., T], *arguments: Any, limit: float | None = None, **environment: str) -> T:
+    """Call it in a new process with empty caches, where no other library's threads are spinning.
+
+    Raises `TimeoutError` after `limit` seconds, and `BrokenProcessPool` if the process dies.
+    """
     context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as cache:
-        settings = {"STEPWELL_CACHE_DIR": cache, **environment}
-        with concurrent.futures.ProcessPoolExecutor(1, context, _set_environment, (settings,)) as child:
-            return child.submit(function, *arguments).result()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        settings = dict.fromkeys(CACHE_FOLDERS, caches) | environment
+        with concurrent.futures.ProcessPoolExecutor(1, context) as child:
+            group = child.submit(_prepare_child, settings).result()
+            try:
+                return child.submit(function, *arguments).result(limit)
+            finally:
+                # Along with the compilers that it has started, which would disturb the next measurement.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(group, signal.SIGKILL)
 
 
-def _set_environment(settings: dict[str, str]) -> None:
+def _prepare_child(settings: dict[str, str]) -> int:
     os.environ.update(settings)
+    os.setpgid(0, 0)
+    return os.getpid()
 
 
 def with_progress(items: Sequence[T], description: str) -> Iterable[T]:

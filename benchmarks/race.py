@@ -5,18 +5,14 @@ NumPy. JAX gets the same source, with `jax.numpy` as `np`.
 """
 
 import argparse
-import contextlib
 import importlib.metadata
 import importlib.util
 import math
-import multiprocessing
 import os
-import signal
 import statistics
 import sys
-import tempfile
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -24,9 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .catalog import Benchmark, all_benchmarks, assert_agrees
-from .measuring import LEAST_CALLS, Function, describe_machine, table_row, timed_call, with_progress
+from .measuring import LEAST_CALLS, Function, describe_machine, in_child, table_row, timed_call, with_progress
 
-CACHE_FOLDERS = ("STEPWELL_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 STEADY_SECONDS = 1.0
 
 
@@ -108,36 +103,19 @@ def measure(benchmark: Benchmark, contender: str) -> Outcome:
     return Timing(first, statistics.median(times))
 
 
-def report_measurement(name: str, contender: str, caches: str, pipe: Connection) -> None:
-    os.setpgid(0, 0)
-    os.environ.update(dict.fromkeys(CACHE_FOLDERS, caches))
+def measure_quietly(name: str, contender: str) -> Outcome:
     # The peers' warnings would break up the table.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-    pipe.send(measure(all_benchmarks()[name], contender))
+    return measure(all_benchmarks()[name], contender)
 
 
 def measure_in_child(name: str, contender: str, limit: float) -> Outcome:
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-        child = multiprocessing.get_context("spawn").Process(
-            target=report_measurement, args=(name, contender, caches, sender)
-        )
-        child.start()
-        sender.close()
-        try:
-            return receiver.recv() if receiver.poll(limit) else "too slow"
-        except EOFError:
-            return "crashed"
-        finally:
-            stop(child)
-
-
-def stop(child: Any) -> None:
-    """Along with the compilers that it has started, which would disturb the next measurement."""
-    child.kill()
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.join()
+    try:
+        return in_child(measure_quietly, name, contender, limit=limit)
+    except TimeoutError:
+        return "too slow"
+    except BrokenProcessPool:
+        return "crashed"
 
 
 def cell(outcome: Outcome) -> str:
