@@ -94,6 +94,8 @@ def _operator(ufunc: Any, operands: Sequence[Any]) -> Theirs:
     if dtype.kind == "b" and ufunc in (np.floor_divide, np.remainder, np.power, np.left_shift, np.right_shift):
         leave("this operator on booleans")
     wide = _computed_in(dtype)
+    if wide != dtype and ufunc in (np.floor_divide, np.remainder):
+        leave("this operator on narrow floats")
     # In arithmetic on narrow floats, a number keeps the precision of float32.
     is_rounded = [type(x) is Theirs or (ufunc in _COMPARISONS and wide != dtype) for x in operands]
     values = [_as(_as(x, dtype), wide).array if flag else x for x, flag in zip(operands, is_rounded, strict=True)]

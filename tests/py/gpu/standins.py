@@ -76,6 +76,8 @@ class Array:
     def get(self):
         """It waits for the library's current stream, and for no other."""
         (low, high), ghost, device = bounds(ghost_of(self.memory)), ghost_of(self.memory), self.memory.home
+        if not ghost.size:
+            return np.empty(ghost.shape, ghost.dtype)
         span = np.empty(high - low, np.uint8)
         with device.using(self.library.streams[device.ordinal]):
             device.download(span.ctypes.data, low, span.size)

@@ -76,7 +76,7 @@ def torch_program(x, y, counts):
     x *= np.float64(1.5)
     pair = x.max(dim=1)
     return (
-        (first, x.std(0), x.var(), x.transpose(0, 1) @ x, pair.values - pair[0] / 2, x.sum((0, 1), True)),
+        (first, x.std(0), x.var(), x.transpose(0, 1) @ x, pair.values - pair[0] / 2, x.sum((0, 1), True), x[:0] * 2),
         (x * counts, x + y, x - y[0], x == 0.1, (x > 0).sum(), counts.cumsum(0) // 2, x[:, counts % 3].flatten()),
     )
 
