@@ -10,7 +10,7 @@ from .nests import cost
 from .nests.cost import Contraction
 from .nests.expr import Expr
 from .nests.nest import Nest, position, stride_along
-from .panels import panel_width
+from .panels import is_a_few_dots, panel_width
 
 _VECTOR_BITS = 512
 # In cycles for each element.
@@ -22,7 +22,7 @@ _SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
 
 
 def is_better_transposed(nest: Nest, product: Contraction) -> bool:
-    if panel_width(product):
+    if panel_width(product) or is_a_few_dots(nest, product):
         return False
     row, column, depth, left, right, _ = product
     sizes = [n if isinstance(n, int) else min(cost.typical(n), _CAUTIOUS_SIZE) for n in nest.extents]

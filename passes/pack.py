@@ -14,7 +14,7 @@ from .nests.nest import Nest, Store, position, stride_along
 from .nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
-from .panels import lies_like_a_panel, tile_of
+from .panels import is_a_few_dots, lies_like_a_panel, tile_of
 from .polynomial import Size
 from .target import Target, find_target
 from .walk import functions, ops_in, remove_unused
@@ -106,7 +106,7 @@ def _panels(nest: Nest, product: cost.Contraction, target: Target) -> list[Copy]
     is_read_once = product.row > column or depth == 0 or product.span > 1
     is_window = stride_along(position(right), column) == 1 and stride_along(position(right), depth) is None
     is_packed = lies_like_a_panel(product, target.vector_bits // product.bits)
-    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed:
+    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or is_a_few_dots(nest, product):
         return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)

@@ -14,6 +14,7 @@ from .polynomial import Size, atoms
 from .target import Target
 
 _MOST_ROWS = 8
+_FEW_DOTS_BITS, _LEAST_DOT = 256, 128
 # Rows this short lie nearly as close together as a panel's would.
 _SHORT_ROW_BYTES = 512
 # Threads share fewer panels than this unevenly, unless their number is even.
@@ -74,6 +75,16 @@ def lies_like_a_panel(product: Contraction, lanes: int) -> bool:
     place, step = _steps(product)
     is_short = isinstance(step, int) and abs(step) * ex.bit_width(product.right.type) <= 8 * _SHORT_ROW_BYTES
     return is_short and cost.lane_stride(place, product.column, lanes) == product.span
+
+
+def is_a_few_dots(nest: Nest, product: Contraction) -> bool:
+    """Whether to sum along the lanes instead: either operand would need transposing, and one would fill few lanes."""
+    few = range(_FEW_DOTS_BITS // product.bits + 1)
+    is_few = any(nest.extents[k] in few for k in (product.row, product.column))
+    is_long = cost.typical(nest.extents[product.depth]) >= _LEAST_DOT and nest.stores[0].value.is_float
+    return (
+        is_few and is_long and all(stride_along(position(x), product.depth) == 1 for x in (product.left, product.right))
+    )
 
 
 def block_steps(tile: RegisterTile, target: Target) -> int:

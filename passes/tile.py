@@ -33,6 +33,8 @@ _MOST_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
 _MOST_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
 _ALIGNED_LANES = 64
+# A strip of columns that is summed down its rows is wide enough for the CPU to prefetch along them.
+_STRIP_LANES, _LEAST_STRIPS = 1024, 4
 # How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
 _MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
 # Rows of a matrix product in one tile: each tile streams the whole right operand.
@@ -145,6 +147,8 @@ class _Tiling:
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
             unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
+            if is_vector_axis and any(nest.reduced and nest.rank > self.depth for nest in self.nests):
+                least = ex.greatest(least, ex.least(ex.quotient(extent, _LEAST_STRIPS), _STRIP_LANES))
         rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
         if self.turns > 1:
             # Now the cache sets the size, since even a small tile is work enough.

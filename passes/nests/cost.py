@@ -29,8 +29,7 @@ _HORIZONTAL_COST = 12
 # An operand that is read this many times over is worth copying into a better layout first.
 _PACKING_REUSE = 16
 # A sum this long along the fastest axis needs the accuracy of summing along the lanes.
-_LONG_SUM, _LARGEST_WINDOW = 32, 256
-_MOST_DOT_PRODUCTS, _LONG_DOT_PRODUCT = 4, 128
+_LONG_SUM = 32
 # A shorter loop is not worth cutting at its thresholds.
 _LEAST_CUT = 16
 
@@ -128,21 +127,8 @@ def find_contraction(nest: Nest) -> Contraction | None:
         rows = [k for k in loops if left.dims >> k & 1 and not right.dims >> k & 1]
         columns = [k for k in loops if right.dims >> k & 1 and not left.dims >> k & 1]
         if rows and (unit := [k for k in columns if stride_along(position(store.place), k) == 1]):
-            found = Contraction(rows[-1], unit[0], depth, left, right, 1 if left in store.value.args else 2)
-            return None if _is_a_few_dot_products(nest, found) else found
+            return Contraction(rows[-1], unit[0], depth, left, right, 1 if left in store.value.args else 2)
     return None
-
-
-def _is_a_few_dot_products(nest: Nest, product: Contraction) -> bool:
-    """With both operands along the depth, so few rows or columns are better summed along the lanes, unpacked."""
-    is_few = any(nest.extents[k] in range(_MOST_DOT_PRODUCTS + 1) for k in (product.row, product.column))
-    factors = (product.left, product.right)
-    is_long = typical(nest.extents[product.depth]) >= _LONG_DOT_PRODUCT
-    return (
-        is_few
-        and is_long
-        and all(not x.payload.is_tensor and stride_along(position(x), product.depth) == 1 for x in factors)
-    )
 
 
 def between_thresholds(nest: Nest, loop: int) -> Nest:
@@ -206,21 +192,19 @@ def is_worth_packing(nest: Nest, load: Expr) -> bool:
     return is_plain and not is_written and points(nest, ~load.dims) >= _PACKING_REUSE
 
 
-def _is_window(nest: Nest, loop: int) -> bool:
-    """Whether the loop walks a patch of several axes, which is no axis that lanes or NumPy could run along."""
-    is_small = isinstance(extent := nest.extents[loop], int) and extent <= _LARGEST_WINDOW
-    return is_small and nest.rank > 1 and any(_is_periodic(load, loop) for load in nest.loads)
-
-
-def _is_periodic(load: Expr, loop: int) -> bool:
-    return any(atom.name == "quotient" and atom.sizes[0] == ex.dim(loop) for atom in atoms(position(load)))
+def _is_fastest(nest: Nest, loop: int) -> bool:
+    """Unless the largest operands lie along other loops, and none of them along this one."""
+    most = max((points(nest, load.dims) for load in nest.loads), default=0)
+    largest = [load for load in nest.loads if points(nest, load.dims) == most]
+    along = {k for load in largest for k in range(nest.rank) if _usual_stride(load, k) == 1 and nest.extents[k] != 1}
+    return loop in along or not along
 
 
 def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
     """The loop to run across lanes."""
     last, width = nest.rank - 1, register_lanes(nest, target)
     is_sum = any(store.combine in ("arith.addf", FUSED_SUM) for store in nest.stores)
-    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM and not _is_window(nest, last):
+    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM and _is_fastest(nest, last):
         return last
 
     def cost_per_point(loop: int) -> float:

@@ -11,8 +11,10 @@ from ..nests import cost
 from ..nests import expr as ex
 from ..nests.nest import Nest
 from ..nests.reader import nests_in_order, read_nest_on_buffers
+from ..panels import is_a_few_dots
 from ..target import Target, find_target
 from ..walk import functions, remove_unused
+from .dots import write_dots
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
 from .matmul import write_product
@@ -45,7 +47,10 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
         is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
         write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
     elif (product := cost.find_contraction(nest)) is not None and (product.span == 1 or target.multiplies_bfloat16):
-        write_product(Loops(emitter, nest, product.column), product)
+        if is_a_few_dots(nest, product):
+            write_dots(Loops(emitter, nest, product.depth), product)
+        else:
+            write_product(Loops(emitter, nest, product.column), product)
     else:
         nest = nest.collapsed()
         loops = Loops(emitter, nest, cost.vector_axis(nest, target))

@@ -17,9 +17,18 @@ from ..nests.expr import Expr, Memory, Rewriter
 from ..nests.nest import stride_along
 from ..polynomial import Size, atoms
 from ..walk import ancestors, body_of
-from .lanes import Lanes, extract, shuffle, splat
+from .lanes import LaneEmitter, Lanes, extract, shuffle, splat
 from .loops import Loops
 from .neighbours import MOST_NEIGHBOURS, transposed
+
+
+def multiply_add(emitter: LaneEmitter, left: Val, right: Val, total: Val) -> Val:
+    """Factors of another type than the total's are the bits of bfloat16 pairs."""
+    if left.type == total.type:
+        return emitter.multiply_add(left, right, total)
+    halves = ir.VectorType.get([2 * total.type.shape[0]], ir.BF16Type.get())
+    factors = [emit.op("vector.bitcast", [pairs], halves) for pairs in (right, left)]
+    return Val(lowlevel.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", total, *factors, results=[total.type]).result)
 
 
 class Factors:
@@ -77,13 +86,6 @@ class Factors:
         elements = Lanes(lanes.axis, lanes.count * self.span, lanes.active and lanes.active * self.span)
         loaded = self.emitter.vector(ex.load(memory, [start + ex.dim(lanes.axis)]), elements)
         return loaded if self.span == 1 else emit.op("vector.bitcast", [loaded], lanes.type("i32"))
-
-    def multiply_add(self, left: Val, right: Val, total: Val) -> Val:
-        if self.span == 1:
-            return self.emitter.multiply_add(left, right, total)
-        halves = ir.VectorType.get([2 * total.type.shape[0]], ir.BF16Type.get())
-        factors = [emit.op("vector.bitcast", [pairs], halves) for pairs in (right, left)]
-        return Val(lowlevel.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", total, *factors, results=[total.type]).result)
 
     def over_steps(self, runs: Size, carried: list[Val], body: Callable[[Rewriter, list[Val]], list[Val]]) -> list[Val]:
         """`body` gets the binding of `RUN` and `STEP`."""

@@ -14,7 +14,7 @@ from ..nests import expr as ex
 from ..nests.expr import Expr, Rewriter
 from ..nests.nest import Store, linear_strides, position
 from ..polynomial import Size, divide
-from .factors import Factors
+from .factors import Factors, multiply_add
 from .lanes import Lanes
 from .loops import Loops, Segment, Stores, bind
 
@@ -167,7 +167,7 @@ class _Product:
             self._prefetch(panel, rows, number, at)
             vectors = [(factors.read(at(right), part), Lanes(part.axis, part.count)) for right, part in rights]
             pairs = ((factors.read(at(left), whole), vector) for left in lefts for vector, whole in vectors)
-            return [factors.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+            return [multiply_add(emitter, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
         def last_element(_: Size, totals: list[Val]) -> list[Val]:
             values = (ex.binding({product.depth: self.depth - 1})(each.value) for each, _ in results)

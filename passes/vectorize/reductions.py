@@ -24,6 +24,8 @@ from .loops import Loops, Segment, Stores, bind, write_elementwise
 _BLOCK = 16
 # From this many booleans on, `any` and `all` skip the blocks that cannot matter.
 _LEAST_STOPPED = 1000
+# In a loop over wide rows, the CPU would prefetch down the columns. Written out, each row has its own load to follow.
+_STREAMS, _LEAST_STREAMED, _LONGEST_STREAMED = 8, 16, 8
 _SUMS = ("arith.addf", FUSED_SUM)
 
 
@@ -183,7 +185,10 @@ class _AcrossLanes(_Reduction):
         super().__init__(loops)
         *self.other_reduced, self.rows = sorted(self.nest.reduced)
         self.block_count, self.length = self.blocks(self.nest.extents[self.rows])
-        self.in_one_go = self.block_count == 1 and not self.other_reduced
+        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _LEAST_STREAMED * loops.width
+        is_tall = cost.typical(self.nest.extents[self.rows]) > _BLOCK
+        self.streams = is_wide and is_tall and loops.length <= _LONGEST_STREAMED
+        self.in_one_go = self.block_count == 1 and not self.other_reduced and not self.streams
 
     def write(self) -> None:
         if not self.in_one_go:
@@ -199,18 +204,31 @@ class _AcrossLanes(_Reduction):
 
     def _all_rows(self, stores: Stores, _: list[Val]) -> list[Val]:
         def block(number: Size, _: list[Val]) -> list[Val]:
-            steps = self.block_length(self.nest.extents[self.rows], self.length, number)
-            self.loops.each_vector(self.unroll, stores, lambda each, lanes: self._columns(each, lanes, number, steps))
+            return rows(number * self.length, self.block_length(self.nest.extents[self.rows], self.length, number))
+
+        def streamed(number: Size, _: list[Val]) -> list[Val]:
+            return rows(number * _STREAMS, _STREAMS)
+
+        def rows(first: Size, steps: Size) -> list[Val]:
+            self.loops.each_vector(self.unroll, stores, lambda each, lanes: self._columns(each, lanes, first, steps))
             return []
 
-        return self.loops.count(self.block_count, [], block)
+        if not self.streams:
+            return self.loops.count(self.block_count, [], block)
+        whole = ex.quotient(extent := self.nest.extents[self.rows], _STREAMS)
+        self.loops.count(whole, [], streamed)
+        return rows(whole * _STREAMS, rest) if (rest := extent - whole * _STREAMS) != 0 else []
 
-    def _columns(self, stores: Stores, lanes: Lanes, block: Size, steps: Size) -> None:
+    def _columns(self, stores: Stores, lanes: Lanes, first: Size, steps: Size) -> None:
         def turn(row: Size, totals: list[Val]) -> list[Val]:
-            return self.accumulate(bind(stores, {self.rows: block * self.length + row}), lanes, totals)
+            return self.accumulate(bind(stores, {self.rows: first + row}), lanes, totals)
 
         self.emitter.hoist([store.value for store in stores], lanes)
-        parts = self.loops.count(steps, [_start(store, lanes.count) for store in self.reducing], turn)
+        parts = [_start(store, lanes.count) for store in self.reducing]
+        if self.streams and steps == _STREAMS and lanes.count > self.loops.width:
+            parts = functools.reduce(lambda totals, row: turn(row, totals), range(_STREAMS), parts)
+        else:
+            parts = self.loops.count(steps, parts, turn)
         for store, part in zip((store for store in stores if store.combine), parts, strict=True):
             total = part if self.in_one_go else _combine(store, self.emitter.vector(store.place, lanes), part)
             self.emitter.store_vector(total, store.place, lanes)

@@ -66,6 +66,7 @@ def product(a, b):
         ((5, 50_001), (50_001, 9), "f8"),
         ((1003, 701), (701,), "f4"),
         ((701,), (701, 1003), "f8"),
+        ((203,), (203, 4099), "f4"),
         ((5, 67, 130), (5, 130, 71), "f4"),
         ((3, 1, 29, 31), (4, 31, 37), "f8"),
         ((1000, 3, 3), (1000, 3, 3), "f8"),
@@ -86,6 +87,18 @@ def test_matmul(left, right, dtype):
 )
 def test_matmul_of_views(function):
     assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 4099 + 256, 203), (203, 130, 7)])
+def test_a_few_dot_products(rows, depth, columns):
+    a, b = whole_numbers(rows, depth + 1, dtype="f4"), whole_numbers(columns, depth + 1, dtype="f4")
+    a[:, -1] = np.inf
+    assert_exact(lambda a, b: a[:, :-1] @ b[:, :-1].T, a, b)
+
+
+def test_a_wide_sum_down_the_rows_runs_along_them():
+    vector = compiled(product).lower(normal(100), normal(100, 5000)).ir("vector")
+    assert "vector.load" in vector and "vector.from_elements" not in vector
 
 
 @pytest.mark.parametrize("columns", [24, 40, 48, 49, 100, 112])
