@@ -49,7 +49,9 @@ def in_child(function: Callable[..., T], *arguments: Any, limit: float | None = 
         with concurrent.futures.ProcessPoolExecutor(1, context) as child:
             group = child.submit(_prepare_child, settings).result()
             try:
-                return child.submit(function, *arguments).result(limit)
+                result = child.submit(function, *arguments).result(limit)
+                child.shutdown()
+                return result
             finally:
                 # Along with the compilers that it has started, which would disturb the next measurement.
                 with contextlib.suppress(ProcessLookupError):
