@@ -13,6 +13,8 @@ SIZES = "sw.sizes"
 OVERLAPS = "sw.overlaps"
 # On a buffer argument that the caller makes for a result: if the call fails, nobody sees what it holds.
 FRESH = "sw.fresh"
+# On a buffer argument: its length, as a sum of terms. Each is a factor, and the i64 arguments it multiplies.
+LENGTH = "sw.length"
 # On a function declaration: calls to it go back to the host, which knows the callee by this number.
 CALLBACK = "sw.callback"
 # On a declaration whose calls take the address of a C function, its arguments, and a buffer for its result.

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ...dialects.verifier import FRESH, OVERLAPS, SIZES
+from ...dialects.verifier import FRESH, LENGTH, OVERLAPS, SIZES
 from ...passes import emit
-from ...passes.polynomial import Size, lone_atom
+from ...passes.polynomial import Size, atoms, lone_atom, sorted_terms
+from ...passes.walk import find
 from ...runtime import plan
 from . import sizes
 from .array import Array
@@ -39,7 +40,7 @@ class _Planner:
         self.tensor_results: list[str] = []
         self.results: list[str] = []
         self.returned: list[ir.Value] = []
-        self.fresh: list[ir.Value] = []
+        self.fresh: list[Storage] = []
         self.memories: dict[Storage, plan.Named | plan.Returned] = {}
         self.objects = {id(entry.traced): plan.Named(f"x{entry.number}") for entry in inputs}
 
@@ -106,7 +107,7 @@ class _Planner:
             allocated = storage.as_buffer()
             storage.buffer = current().add_argument(allocated.type, name)
             allocated.replace_all_uses_with(storage.buffer)
-            self.fresh.append(storage.buffer)
+            self.fresh.append(storage)
         return plan.Named(name)
 
 
@@ -145,7 +146,7 @@ def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Pla
     )
 
 
-def _end_function(returned: Sequence[ir.Value], fresh: Sequence[ir.Value]) -> None:
+def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> None:
     recorder = current()
     recorder.create("func.return", returned)
     arguments = list(recorder.top.block.arguments)
@@ -160,7 +161,19 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[ir.Value]) -> No
                 own[SIZES] = emit.attribute([symbol.value.arg_number for symbol in symbols])
         elif storage.overlapping():
             own[OVERLAPS] = emit.attribute(0)
-    for buffer in fresh:
-        attributes[buffer.arg_number][FRESH] = ir.UnitAttr.get()
+    if find(recorder.function, ["scf.for"]):
+        _describe_buffers(attributes, fresh)
     if any(attributes):
         recorder.function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(own) for own in attributes])
+
+
+def _describe_buffers(attributes: list[dict[str, Any]], fresh: Sequence[Storage]) -> None:
+    """A loop whose turns run out of order must know what to save, in case one of them fails."""
+    arguments = list(current().top.block.arguments)
+    for storage in [*fresh, *(each for each in written_inputs(current()) if each.tensor is None)]:
+        own = attributes[storage.as_buffer().arg_number]
+        if storage in fresh:
+            own[FRESH] = ir.UnitAttr.get()
+        if all(symbol.value is not None and symbol.value in arguments for symbol in atoms(storage.length)):
+            rows = [[k, *(each.value.arg_number for each in monomial)] for monomial, k in sorted_terms(storage.length)]
+            own[LENGTH] = emit.attribute([ir.DenseI64ArrayAttr.get(row) for row in rows])

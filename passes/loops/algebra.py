@@ -89,15 +89,6 @@ def parts(condition: Expr, holds: bool = True) -> list[tuple[Expr, bool]]:
     return [(condition, holds)]
 
 
-def _tests_an_index(condition: Expr) -> bool:
-    tests = ex.nodes([condition], lambda node: node.type == "i1" and not predicate(node))
-    return any(
-        (node.name == "arith.cmpi" and node.args[0].type == "i64" and predicate(node) not in ("eq", "ne"))
-        or node.name in ("dim", "outer")
-        for node in tests
-    )
-
-
 def given(scope: Scope, condition: Expr, holds: bool) -> Scope:
     """The scope in which a condition is known."""
     facts = list(scope.facts)
@@ -110,7 +101,7 @@ def given(scope: Scope, condition: Expr, holds: bool) -> Scope:
             is_length = length > 0 if isinstance(length, int) else not ex.dims_of(length)
             if (atom := lone_atom(index)) is not None and atom not in scope.ranges and is_length:
                 scope = scope.with_range(atom, Range(0, length - 1, (length,), False, length))
-    return replace(scope, facts=tuple(facts), is_guarded=scope.is_guarded or _tests_an_index(condition))
+    return replace(scope, facts=tuple(facts))
 
 
 def _checked_operation(condition: Expr) -> Expr | None:

@@ -29,7 +29,7 @@ def independence(loop: tree.For, aliases: Aliases) -> list[list[Proof]] | None:
 
 def safe_lanes(lanes: Lanes, aliases: Aliases) -> Lanes | None:
     """Turns may depend on each other and still share a vector, if each element is accessed in the same order."""
-    loop, proofs = lanes.loop, []
+    loop, proofs, keeps_order = lanes.loop, [], False
     cuts: dict[Size, None] = {}
     repeated = {each for inner in tree.walk(loop.body) if isinstance(inner, tree.Loop) for each in tree.walk([inner])}
     for pair in _pairs(loop, aliases):
@@ -39,11 +39,13 @@ def safe_lanes(lanes: Lanes, aliases: Aliases) -> Lanes | None:
                 cuts[cut] = None
                 continue
             if repeated.isdisjoint([pair.first, pair.second]):
-                ways = _best([*pair.proofs_of_order(lanes.count), *ways])
+                in_order = _best(pair.proofs_of_order(lanes.count))
+                ways, keeps_order = _best([*in_order, *ways]), keeps_order or bool(in_order)
         if not any(proof.is_likely for proof in ways):
             return None
         proofs.append(ways)
-    return replace(lanes, proofs=proofs, cuts=list(cuts)) if len(cuts) <= _MOST_CUTS else None
+    safe = replace(lanes, proofs=proofs, cuts=list(cuts), keeps_order=keeps_order or bool(cuts))
+    return safe if len(cuts) <= _MOST_CUTS else None
 
 
 def _pairs(loop: tree.For, aliases: Aliases) -> Iterator["_Pair"]:

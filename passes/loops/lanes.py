@@ -18,7 +18,8 @@ _KEEPING_STEPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
 class Lanes:
     """`varying` has the variables that differ between `count` lanes, whose values fill `registers` registers.
 
-    One of each list of `proofs` must hold, and the turn at each of `cuts` must run alone.
+    One of each list of `proofs` must hold, and the turn at each of `cuts` must run alone. If it `keeps_order`,
+    turns may depend on each other, and the vectors must run one after another.
     """
 
     loop: tree.For
@@ -28,6 +29,7 @@ class Lanes:
     registers: int = 1
     proofs: Sequence[Sequence[Proof]] = ()
     cuts: Sequence[Size] = ()
+    keeps_order: bool = False
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(tree.mask_of(exprs) & self.varying)

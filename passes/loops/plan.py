@@ -1,26 +1,24 @@
 """Chooses the loop that threads share, the loops that run across lanes, and what to save in case a turn fails."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
-from ...dialects.verifier import FRESH, argument_attribute
-from ..aliasing import Aliases, merge_point
+from ..aliasing import Aliases
 from ..nests import expr as ex
 from ..nests.expr import Expr
 from ..polynomial import Size
 from ..scalar_ops import compare
 from ..target import Target
-from ..walk import producer
 from . import tree
 from .carried import Total, classify
 from .costs import Costs, most_turns, turns
 from .dependence import independence, safe_lanes
 from .lanes import Lanes, find_lanes
-from .ranges import Proof, Unproved, at_least_zero
+from .ranges import Unproved, at_least_zero
 from .reader import Reader
+from .saving import to_save
 
 # What pays for the help of other threads. Inside another loop, they are still awake from its last turn.
 _SHARED_CYCLES, _SHARED_CYCLES_IF_AWAKE = 40_000, 14_000
@@ -36,7 +34,7 @@ _MOST_PRIVATE_BYTES = 1 << 22
 
 @dataclass(eq=False)
 class Plan:
-    """`saved` has the first and last element to restore in each buffer, and `cycles` the time on one thread."""
+    """`saved` has the range to restore in each buffer, and `cycles` the time on one thread."""
 
     loop: tree.For
     kinds: dict[tree.Carried, Total | None]
@@ -65,18 +63,25 @@ class Planner:
             return None
         least_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
         chosen = self._best(loop) if may_use_lanes else {}
-        proofs = None if None in kinds.values() else independence(loop, self.aliases)
+        is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
+        proofs = None if is_ordered else independence(loop, self.aliases)
         plan = Plan(loop, kinds, self.costs.work([loop], chosen, loop.scope), least_shared, chosen)
         is_long = plan.cycles.name != "const" or plan.cycles.payload >= least_shared
         plan.is_shared = may_share and is_long and proofs is not None and turns(loop) >= 2
         inside = list(tree.walk(loop.body))
         if not (plan.is_shared or loop in chosen or (chosen and proofs is not None)):
             return None
+        if not chosen and plan.cycles.name != "const":
+            self.assumptions.conditions.append(compare("oge", plan.cycles, least_shared))
         if any(isinstance(each, tree.ArrayOp) for each in inside):
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
         plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.totals)
-        if plan.may_fail and not self._find_what_to_save(plan):
+        try:
+            plan.saved = to_save(loop, self.function, self.assumptions) if plan.may_fail else {}
+        except Unproved:
             return None
+        if plan.saved:
+            self.assumptions.conditions.append(self._saving_pays(plan))
         for group in [proofs if proofs and plan.is_shared else (), *(lanes.proofs for lanes in chosen.values())]:
             for alternatives in group:
                 self.assumptions.adopt(*alternatives)
@@ -126,54 +131,14 @@ class Planner:
         spare_turns = most_turns(plan.loop) - _LEAST_TURNS_OVER_TILES * has_tiles
         return at_least_zero(ex.least(_MOST_PRIVATE_BYTES - 1 - private, spare_turns))
 
-    def _find_what_to_save(self, plan: Plan) -> bool:
-        """After a failure the plain loop runs, and must find all that it reads or leaves behind as it was."""
-        inside = tree.accesses(plan.loop.body)
-        private = {each.buffer for each in tree.walk(plan.loop.body) if isinstance(each, tree.Allocation)}
-        read = {each.buffer for each in inside if not isinstance(each, tree.Store)}
-        for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
-            if store.buffer in read or not self._dies_with_a_failure(store.buffer, set()):
-                try:
-                    low, high = self._surely_in_bounds(store)
-                except Unproved:
-                    return False
-                known = plan.saved.get(store.buffer, (low, high))
-                plan.saved[store.buffer] = _outer(known[0], low, ex.least), _outer(known[1], high, ex.greatest)
-        if plan.saved:
-            self.assumptions.conditions.append(self._saving_pays(plan))
-        return True
-
     def _saving_pays(self, plan: Plan) -> Expr:
-        elements = sum(high - low for low, high in plan.saved.values())
+        elements = sum(end - first for first, end in plan.saved.values())
         plain = self.costs.work([plan.loop], {}, plan.loop.scope)
         if isinstance(elements, int) and plain.name == "const":
             return ex.const("i1", elements * 2 * _SAVE_CYCLES < plain.payload)
         copying = ex.op("arith.sitofp", ex.index(elements), type_="f64")
         return compare("olt", ex.op("arith.mulf", copying, ex.const("f64", 2 * _SAVE_CYCLES)), plain)
 
-    def _surely_in_bounds(self, store: tree.Store) -> tuple[Size, Size]:
-        """No buffer knows its length, so only elements between two that the loop can write may be copied."""
-        proof, scope = Proof(), store.scope
-        ends = proof.ends(store.index, scope)
-        # Within a loop that has no turns, the front end proves any index to be in bounds.
-        for known in (known for known in scope.ranges.values() if known.is_tight):
-            proof.require(known.high - known.low, scope)
-        if scope.is_guarded or not proof.is_tight or not proof.is_likely:
-            raise Unproved
-        self.assumptions.adopt(proof)
-        return ends
-
-    def _dies_with_a_failure(self, buffer: ir.Value, seen: set[ir.Value]) -> bool:
-        if (merge := merge_point(buffer)) is not None:
-            return all(each in seen or self._dies_with_a_failure(each, seen | {buffer}) for each in merge[1])
-        if (op := producer(buffer)) is not None:
-            return bool(op.name == "memref.alloc")
-        return argument_attribute(self.function, buffer.arg_number, FRESH) is not None
-
 
 def element_bytes(buffer: ir.Value) -> int:
     return int(buffer.type.element_type.width) // 8
-
-
-def _outer(a: Size, b: Size, pick: Callable[[Size, Size], Size]) -> Size:
-    return b + pick(a - b, 0) if isinstance(a - b, int) else pick(a, b)

@@ -40,15 +40,11 @@ class Range:
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """What is known at a place in the loop. Each of `facts` is `(a, b, gap)`, for values with `a >= b + gap`.
-
-    The place `is_guarded` if a test of an index may be what keeps its accesses within their buffers.
-    """
+    """What is known at a place in the loop. Each of `facts` is `(a, b, gap)`, for values with `a >= b + gap`."""
 
     ranges: dict[Expr, Range] = field(default_factory=dict)
     facts: tuple[tuple[Size, Size, int], ...] = ()
     is_conditional: bool = False
-    is_guarded: bool = False
 
     def with_range(self, atom: Expr, known: Range) -> Scope:
         return replace(self, ranges={**self.ranges, atom: known})

@@ -151,8 +151,6 @@ class Reader:
                 statements, values = self._block(block, self._scope)
                 self._statements += statements
                 self.values.update(zip(op.results, values, strict=True))
-                if any(isinstance(each, tree.Check) for each in tree.walk(statements)):
-                    self._scope = replace(self._scope, is_guarded=True)
             return
         scope = replace(self._scope, is_conditional=True)
         arms = [self._block(block, given(scope, condition, not number)) for number, block in enumerate(blocks)]

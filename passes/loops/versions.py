@@ -1,5 +1,7 @@
 """Puts the fast version of a loop before the loop, which then has no turns left unless the fast one gave up."""
 
+import functools
+
 from mlir import ir
 
 from .. import abi, emit, lowlevel
@@ -92,7 +94,7 @@ class _Version:
         lowlevel.store(0, self.team, Team.MUST_STOP)
         self.context = self._built_in(abi.CONTEXT, emit.pointer())
         self.workers = lowlevel.word(self._built_in(abi.WORKERS, emit.index()) if self.plan.is_shared else 1)
-        status, ends = (self._in_stretches if self.plan.is_shared else self._at_once)(starts)
+        status, *ends = self._run(starts)
         emit.declare_once(self.module, abi.FAIL, [emit.integer(64)] * 5, [])
         # A failure's status is one more than its site.
         emit.if_else(status.eq(abi.CANCELLED), lambda: emit.call(abi.FAIL, [lowlevel.word(abi.CANCELLED - 1)] * 5))
@@ -116,8 +118,8 @@ class _Version:
 
     def _save(self, buffer: ir.Value) -> Nest:
         """Gives the nest that restores."""
-        (low, high), memory, position = self.plan.saved[buffer], memories.memory_of(buffer), ex.dim(0)
-        low, length = (ex.size_of(self.values.size(size).value) for size in (low, ex.greatest(high - low + 1, 0)))
+        (low, end), memory, position = self.plan.saved[buffer], memories.memory_of(buffer), ex.dim(0)
+        low, length = (ex.size_of(self.values.size(size).value) for size in (low, ex.greatest(end - low, 0)))
         copy, here = memories.allocate(ScalarEmitter(), memory.element, length), ir.Location.current
         write_nest(Nest((length,), (Store(copy, (position,), ex.load(memory, [low + position])),), here))
         return Nest((length,), (Store(memory, (low + position,), ex.load(copy, [position])),), here)
@@ -154,46 +156,54 @@ class _Version:
         arguments = [first, stop, lowlevel.word(task), self.team, slots, self.context, *self.frame.captures]
         return emit.call(self.frame.name, arguments, [emit.integer(32)])[0]
 
-    def _at_once(self, starts: list[Val]) -> tuple[Val, list[Val]]:
+    def _run(self, starts: list[Val]) -> list[Val]:
+        """Gives the status and the carried values."""
         self._write_turns()
-        _store_all(starts, slots := self._stack(len(starts)))
-        status = self._call(self.values(self.loop.start), self.values(self.loop.stop), 0, slots)
-        return status, [_load(slots, number, each) for number, each in enumerate(self.loop.carried)]
+        bounds = [self.values(each) for each in (self.loop.start, self.loop.stop, self.loop.step)]
 
-    def _in_stretches(self, starts: list[Val]) -> tuple[Val, list[Val]]:
-        self._write_turns()
-        loop, values = self.loop, self.values
-        start, stop, step = map(values, (loop.start, loop.stop, loop.step))
+        def at_once() -> list[Val]:
+            _store_all(starts, slots := self._stack(len(starts)))
+            status = self._call(bounds[0], bounds[1], 0, slots)
+            return [status, *(_load(slots, number, each) for number, each in enumerate(self.loop.carried))]
+
+        def in_stretches() -> list[Val]:
+            with self.values.scope():
+                return self._in_stretches(bounds, starts)
+
+        if not self.plan.is_shared:
+            return at_once()
+        if self.plan.cycles.name == "const" or not self.plan.chosen:
+            return in_stretches()
+        is_long = self.values(self.plan.cycles) >= self.plan.least_shared
+        return emit.if_else(is_long, in_stretches, at_once, [emit.integer(32), *(each.type for each in starts)])
+
+    def _in_stretches(self, bounds: list[Val], starts: list[Val]) -> list[Val]:
+        loop, values, (start, stop, step) = self.loop, self.values, bounds
         length, count = self._cut(turn_count(start, stop, step))
         totals = [total for each in loop.carried if (total := self.plan.kinds[each]) is not None]
         neutrals = [values(total.neutral(each.start)) for total, each in zip(totals, loop.carried, strict=True)]
         parts = self._stack(_MOST_STRETCHES * len(starts))
 
-        def run(stretch: Val, task: Val | int) -> Val:
+        def run(stretch: Val, task: Val) -> Val:
             first = start + stretch * length * step
             _store_all(neutrals, slots := lowlevel.at(parts, stretch * len(starts)))
             return self._call(first, emit.select(stretch.eq(count - 1), stop, first + length * step), task, slots)
 
-        def together() -> list[Val]:
-            return [share(self.module, self.team, self.context, self.workers.min(count), count, run)]
+        def part(number: int, stretch: Val) -> Val:
+            return _load(lowlevel.at(parts, stretch * len(starts)), number, loop.carried[number])
 
-        (status,) = emit.if_else(count > 1, together, lambda: [run(lowlevel.word(0), 0)], [emit.integer(32)])
+        status = share(self.module, self.team, self.context, self.workers.min(count), count, run)
         ends, finished = [], emit.select(status.eq(abi.OK), count, 0)
-        for number, (total, each) in enumerate(zip(totals, loop.carried, strict=True)):
-
-            def part(stretch: Val, number: int = number, each: tree.Carried = each) -> Val:
-                return _load(lowlevel.at(parts, stretch * len(starts)), number, each)
-
-            end, is_sure = merged(values.target, total, starts[number], finished, part)
+        for number, total in enumerate(totals):
+            end, is_sure = merged(values.target, total, starts[number], finished, functools.partial(part, number))
             status = emit.select(is_sure, status, GAVE_UP)
             ends.append(end)
-        return status, ends
+        return [status, *ends]
 
     def _cut(self, turns: Val) -> tuple[Val, Val]:
         """The turns of a stretch, which fill whole vectors, and the number of stretches."""
-        cycles = self.values(self.plan.cycles)
-        worth = (cycles / _STRETCH_CYCLES).max(1).min(_MOST_STRETCHES)
-        wanted = emit.select(cycles >= self.plan.least_shared, worth, 1).convert("arith.fptosi", emit.integer(64))
+        worth = (self.values(self.plan.cycles) / _STRETCH_CYCLES).max(1).min(_MOST_STRETCHES)
+        wanted = worth.convert("arith.fptosi", emit.integer(64))
         unit = self.plan.chosen[self.loop].count if self.loop in self.plan.chosen else 1
         length = ((turns + wanted - 1) / wanted + (unit - 1) & -unit).max(1)
         return length, ((turns + length - 1) / length).max(1)

@@ -1,0 +1,173 @@
+// RUN: stepwell-opt %s --split-input-file --sw-spread-loops=cpu=x86-64-v4 | filecheck %s
+
+func.func private @stepwell_fail(i64, i64, i64, i64, i64)
+
+// A check that the bounds settle is tested once. The loop stays, for when that test fails.
+// CHECK-LABEL: func.func @checked_once
+// CHECK:       scf.if
+// CHECK:         scf.forall
+// CHECK:       scf.for
+// CHECK:         call @stepwell_fail
+// CHECK-LABEL: func.func private @stepwell_turns
+// CHECK-NOT:   @stepwell_exit
+// CHECK:       vector.maskedload
+// CHECK-NOT:   @stepwell_exit
+// CHECK:       vector.maskedstore
+func.func @checked_once(%x: memref<?xf64>, %y: memref<?xf64>, %n: i64, %length: i64) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  scf.for %i = %zero to %n step %one : i64 {
+    %is_inside = arith.cmpi ult, %i, %length : i64
+    scf.if %is_inside {
+    } else {
+      func.call @stepwell_fail(%zero, %i, %length, %zero, %zero) : (i64, i64, i64, i64, i64) -> ()
+    }
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %root = math.sqrt %value : f64
+    memref.store %root, %y[%at] : memref<?xf64>
+  }
+  return
+}
+
+// -----
+
+func.func private @stepwell_fail(i64, i64, i64, i64, i64)
+
+// A check of the data stays. What the caller can see is saved first, and restored before the plain loop runs.
+// CHECK-LABEL: func.func @may_fail
+// CHECK:       memref.alloc
+// CHECK:       linalg.generic
+// CHECK:       call @stepwell_turns
+// CHECK:       scf.if
+// CHECK:         linalg.generic
+// CHECK:       scf.for
+// CHECK:         call @stepwell_fail
+// CHECK-LABEL: func.func private @stepwell_turns
+// CHECK:       arith.cmpf oge
+// CHECK:       call @stepwell_exit
+// CHECK:       math.sqrt
+func.func @may_fail(%x: memref<?xf64> {sw.length = [array<i64: 1000>]}) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = arith.constant 1000 : i64
+  %least = arith.constant 0.0 : f64
+  scf.for %i = %zero to %n step %one : i64 {
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %has_root = arith.cmpf oge, %value, %least : f64
+    scf.if %has_root {
+    } else {
+      func.call @stepwell_fail(%zero, %zero, %zero, %zero, %zero) : (i64, i64, i64, i64, i64) -> ()
+    }
+    %root = math.sqrt %value : f64
+    memref.store %root, %x[%at] : memref<?xf64>
+  }
+  return
+}
+
+// -----
+
+// Each turn reads what the one before wrote, or may, since the arguments overlap.
+// CHECK-LABEL: func.func @dependent
+// CHECK-NOT:   stepwell_turns
+// CHECK:       return
+func.func @dependent(%x: memref<?xf64> {sw.overlaps = 0}, %y: memref<?xf64> {sw.overlaps = 0}, %n: i64) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  scf.for %i = %zero to %n step %one : i64 {
+    %next = arith.addi %i, %one : i64
+    %from = arith.index_cast %i : i64 to index
+    %to = arith.index_cast %next : i64 to index
+    %value = memref.load %x[%from] : memref<?xf64>
+    %root = math.sqrt %value : f64
+    memref.store %root, %x[%to] : memref<?xf64>
+  }
+  scf.for %i = %zero to %n step %one : i64 {
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %root = math.sqrt %value : f64
+    memref.store %root, %y[%at] : memref<?xf64>
+  }
+  return
+}
+
+// -----
+
+// A sum of floats keeps its order: the terms are vectors, but there are no threads, and the additions are scalar.
+// CHECK-LABEL: func.func @in_order
+// CHECK-NOT:   scf.for
+// CHECK:       call @stepwell_turns
+// CHECK-LABEL: func.func private @stepwell_turns
+// CHECK:       math.exp {{.*}} : vector<
+// CHECK:       scf.for
+// CHECK:         arith.addf {{.*}} : f64
+func.func @in_order(%x: memref<?xf64>, %start: f64) -> f64 {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = arith.constant 100000 : i64
+  %total = scf.for %i = %zero to %n step %one iter_args(%sum = %start) -> f64 : i64 {
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %term = math.exp %value : f64
+    %next = arith.addf %sum, %term : f64
+    scf.yield %next : f64
+  }
+  return %total : f64
+}
+
+// -----
+
+// An inner `while` goes on until its last lane is done, and polls meanwhile.
+// CHECK-LABEL: func.func @halvings
+// CHECK:       scf.forall
+// CHECK-LABEL: func.func private @stepwell_turns
+// CHECK:       vector.maskedload
+// CHECK:       scf.while {{.*}}xi1>
+// CHECK:         call @stepwell_attend
+// CHECK:         arith.mulf {{.*}} : vector<
+// CHECK:         llvm.bitcast {{.*}}xi1> to i
+// CHECK:         scf.condition
+// CHECK:       vector.maskedstore
+func.func @halvings(%x: memref<?xf64>) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = arith.constant 100000 : i64
+  %half = arith.constant 0.5 : f64
+  scf.for %i = %zero to %n step %one : i64 {
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %small = scf.while (%now = %value) : (f64) -> f64 {
+      %less = arith.mulf %now, %half : f64
+      %is_large = arith.cmpf ogt, %less, %half : f64
+      scf.condition(%is_large) %less : f64
+    } do {
+    ^bb0(%now: f64):
+      scf.yield %now : f64
+    }
+    memref.store %small, %x[%at] : memref<?xf64>
+  }
+  return
+}
+
+// -----
+
+func.func private @visit(i64) attributes {sw.callback = 0}
+
+// Neither a loop that calls back into Python nor one of a few turns changes.
+// CHECK-LABEL: func.func @left_alone
+// CHECK-NOT:   stepwell_turns
+// CHECK:       return
+func.func @left_alone(%x: memref<?xi64>, %n: i64) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %few = arith.constant 6 : i64
+  scf.for %i = %zero to %n step %one : i64 {
+    func.call @visit(%i) : (i64) -> ()
+  }
+  scf.for %i = %zero to %few step %one : i64 {
+    %at = arith.index_cast %i : i64 to index
+    memref.store %i, %x[%at] : memref<?xi64>
+  }
+  return
+}
