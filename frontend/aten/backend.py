@@ -22,6 +22,7 @@ from ..tracing.layout import inverse
 from .device_launcher import gpus_of
 from .freezing import frozen
 from .schedule import Schedule
+from .updates import mark_updates
 
 aten = torch.ops.aten
 
@@ -56,6 +57,7 @@ def compile_graph(
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
     backend = aot_autograd(
         fw_compiler=functools.partial(_compile_aten, "forward", chosen),
+        inference_compiler=functools.partial(_compile_aten, "forward", chosen, is_inference=True),
         bw_compiler=functools.partial(_compile_aten, "backward", chosen),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_DECOMPOSITIONS,
@@ -64,7 +66,9 @@ def compile_graph(
     return compiled
 
 
-def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+def _compile_aten(
+    name: str, options: Options, module: fx.GraphModule, example_inputs: Sequence[Any], is_inference: bool = False
+) -> Any:
     if gpus := gpus_of(module.graph.nodes):
         if options.backend not in (None, CUDA):
             raise DeviceError(f"a tensor is on {gpus[0]}, but the option 'backend' is {options.backend!r}")
@@ -86,8 +90,10 @@ def _compile_aten(name: str, options: Options, module: fx.GraphModule, example_i
         stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
         return function
 
+    target = find_target() if options.backend in (None, CPU) else None
+    if is_inference and target is not None:
+        mark_updates(module.graph)
     if options.freeze and name == "forward":
         weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
-        target = find_target() if options.backend in (None, CPU) else None
         return make_boxed_func(frozen(module, weights, target, compile_))
     return make_boxed_func(compile_(module))

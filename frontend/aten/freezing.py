@@ -14,6 +14,7 @@ from ...passes.target import Target
 from .host import as_traced
 from .packing import PRODUCTS, Panels, from_panels, into_panels, panels_of_weights
 from .schedule import root_of
+from .updates import written_inputs
 
 
 def frozen(
@@ -24,8 +25,8 @@ def frozen(
 ) -> Callable[..., Any]:
     """`weights` are the numbers of the inputs that do not change. A GPU is no `target`. `module` is changed."""
     graph = module.graph
-    inputs = graph.find_nodes(op="placeholder")
-    constant = _constant_nodes(graph, [inputs[number] for number in weights])
+    inputs, written = graph.find_nodes(op="placeholder"), written_inputs(graph)
+    constant = _constant_nodes(graph, [inputs[number] for number in weights if inputs[number] not in written])
     if target is not None:
         _prepack(graph, constant, target)
     # A view of a weight costs nothing, and creating a tensor from nothing is cheaper than reading it.

@@ -20,7 +20,8 @@ from .host import Host
 from .packing import Panels, from_panels
 from .segment import Segment
 from .symbols import SYMBOLIC
-from .translation import Bound, constant_value, is_view, map_leaves, require_translatable, site_of
+from .translation import Bound, constant_value, family_of, is_view, map_leaves, require_translatable, site_of
+from .updates import is_update
 
 aten = torch.ops.aten
 
@@ -33,10 +34,6 @@ _DRAWS |= {aten.normal_functional.default, aten.exponential.default, aten.randin
 _BOOKKEEPING = {aten._local_scalar_dense, aten._assert_scalar, aten.sym_constrain_range_for_size}
 _BOOKKEEPING |= {aten.sym_constrain_range, aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
 _LAYOUT_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten._assert_tensor_metadata}
-
-
-def _family(node: fx.Node) -> Any:
-    return getattr(node.target, "overloadpacket", None)
 
 
 def _example(node: fx.Node) -> Any:
@@ -57,7 +54,7 @@ def root_of(node: fx.Node) -> fx.Node:
 
 
 def _is_allocation(node: fx.Node) -> bool:
-    return _family(node) in _ALLOCATIONS and _is_plain(_example(node))
+    return family_of(node) in _ALLOCATIONS and _is_plain(_example(node))
 
 
 def _is_plain(example: Any) -> bool:
@@ -70,7 +67,7 @@ def _is_plain(example: Any) -> bool:
 
 def _needed_inputs(node: fx.Node) -> list[fx.Node]:
     """Those whose elements it uses."""
-    if _is_allocation(node) or _family(node) in _LAYOUT_QUERIES:
+    if _is_allocation(node) or family_of(node) in _LAYOUT_QUERIES:
         return []
     is_template = node.target in _DRAWS and _is_plain(_example(node.all_input_nodes[0]))
     return node.all_input_nodes[is_template:]
@@ -97,6 +94,8 @@ class Schedule:
         self._placed: dict[fx.Node, Any] = {}
         # The nodes whose real strides are sure to be those of their fake tensors.
         self._trusted = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
+        # For each node that lies in an argument's memory: the host's node of that argument.
+        self._updated: dict[fx.Node, fx.Node] = {}
         self._last_use: dict[fx.Node, int] = {}
         for position, node in enumerate(module.graph.nodes):
             self._last_use.update({root_of(used): position for used in _needed_inputs(node)})
@@ -125,7 +124,7 @@ class Schedule:
             self._trusted.add(node)
         elif node.target is from_panels or (_viewed(node) is not None and root_of(node) not in self._computed):
             pass  # Its first user decides where it is taken.
-        elif _family(node) in _BOOKKEEPING or (_family(node) is None and not self._is_operator(node)):
+        elif family_of(node) in _BOOKKEEPING or (family_of(node) is None and not self._is_operator(node)):
             self._call_python(node)
         else:
             try:
@@ -142,7 +141,7 @@ class Schedule:
         if node.target in (aten._local_scalar_dense.default, operator.getitem) and isinstance(example, int | float):
             return True
         return (
-            self._host.knows(example.node.expr) if isinstance(example, SYMBOLIC) else _family(node) in _LAYOUT_QUERIES
+            self._host.knows(example.node.expr) if isinstance(example, SYMBOLIC) else family_of(node) in _LAYOUT_QUERIES
         )
 
     def _is_operator(self, node: fx.Node) -> bool:
@@ -152,9 +151,15 @@ class Schedule:
 
     def _compute(self, node: fx.Node) -> None:
         with self._segment.graph:
-            self._values[node] = self._translate(node)
+            is_in_place = is_update(node) and (node.args[0].op == "placeholder" or node.args[0] in self._updated)
+            self._values[node] = self._update(node, node.args[0]) if is_in_place else self._translate(node)
         if _viewed(node) is None:
             self._computed[node] = self._values[node]
+
+    def _update(self, node: fx.Node, old: fx.Node) -> Bound:
+        result = self._segment.update(self._operand(old), lambda writable: self._translate(node, writable))
+        self._updated[node] = self._updated.get(old) or self._placed[old]
+        return result
 
     def _write_into_copy(self, node: fx.Node) -> None:
         """Arguments that overlap arrive as their whole storage, of which only the host knows the size."""
@@ -169,7 +174,7 @@ class Schedule:
             self._segment.write_at(target, written.value, map_leaves(self._operand, view[1]))
         self._close_segment()
 
-    def _translate(self, node: fx.Node) -> Any:
+    def _translate(self, node: fx.Node, first: Bound | None = None) -> Any:
         if node.target is operator.getitem:
             return self._operand(node.args[0])[node.args[1]]
         require_translatable(node.target)
@@ -177,7 +182,9 @@ class Schedule:
             raise Unsupported(f"only the tensors of one GPU are compiled, and that is {self._gpu}")
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._segment.graph.site = site_of(node)
-        return self._segment.translator.apply(node.target, args, kwargs, _example(node))
+        return self._segment.translator.apply(
+            node.target, [first, *args[1:]] if first else args, kwargs, _example(node)
+        )
 
     def _operand(self, node: Any) -> Any:
         if not isinstance(node, fx.Node):
@@ -213,7 +220,7 @@ class Schedule:
 
     def _call_python(self, node: fx.Node) -> None:
         needed = _needed_inputs(node)
-        if _family(node) in _LAYOUT_QUERIES:
+        if family_of(node) in _LAYOUT_QUERIES:
             needed = node.all_input_nodes
         if any(root_of(used) in self._computed for used in needed):
             self._close_segment()
@@ -240,7 +247,8 @@ class Schedule:
         with self._segment.graph:
             for node, result in self._computed.items():
                 if self._last_use.get(node, -1) >= self._position:
-                    self._placed[node] = map_leaves(lambda bound: bound and self._segment.write(bound), result)
+                    argument = self._updated.get(node)
+                    self._placed[node] = argument or map_leaves(lambda x: x and self._segment.write(x), result)
                     self._trusted.add(node)
             if (captured := self._segment.finish()) is not None:
                 self.graphs.append(captured)

@@ -1,6 +1,6 @@
 """A stretch of an FX graph that becomes one native call. It reads and writes torch's tensors where they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ from torch import fx
 from ...passes.polynomial import Size
 from ...runtime.cuda.abi import CPU
 from ..options import Options
-from ..tracing import CapturedGraph, Graph, layout, sizes
-from ..tracing.storage import read_buffer, write_buffer
+from ..tracing import Array, CapturedGraph, Graph, layout, sizes
+from ..tracing.storage import write_buffer
 from ..tracing.value import Value
 from .device_launcher import device_launcher
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .host import Host
 from .launcher import launcher
+from .ops.operands import Writable
 from .symbols import Symbols
 from .translation import Bound, Translator
 
@@ -30,6 +31,7 @@ class Segment:
         self.translator = Translator(self._symbols)
         self._tensors: list[fx.Node] = []
         self._numbers: list[fx.Node] = []
+        self._arrays: dict[Bound, Array] = {}
 
     def _input(self, node: fx.Node, example: Any) -> Any:
         (self._tensors if isinstance(example, np.ndarray) else self._numbers).append(node)
@@ -49,19 +51,33 @@ class Segment:
 
     def read(self, node: fx.Node, example: torch.Tensor) -> Bound:
         require_plain(example)
-        return Bound(example, from_stored(self._elements(node, example), element_of(example.dtype)))
+        return self._bound(example, self._array(node, example))
 
-    def _elements(self, node: fx.Node, example: torch.Tensor) -> Value:
+    def _bound(self, example: torch.Tensor, array: Array) -> Bound:
+        bound = Bound(example, from_stored(array.read_value(), element_of(example.dtype)))
+        self._arrays[bound] = array
+        return bound
+
+    def _array(self, node: fx.Node, example: torch.Tensor) -> Array:
         dtype = stored_as(element_of(example.dtype))
         shape, strides = self._symbols.shape(example), self._symbols.steps(example.stride())
         if 0 in shape:
-            return Value.constant(0, dtype).broadcast_to(shape)
+            return Array.of(Value.constant(0, dtype).broadcast_to(shape))
         if shape and all(isinstance(n, int) for n in shape + strides):
             order = layout.order_by_strides(strides)
             if layout.is_dense(shape, strides, order, 1):
-                dense: Value = self._input(node, np.empty([shape[axis] for axis in order], dtype)).read_value()
-                return dense.transpose(layout.inverse(order))
-        return read_buffer(self._buffer(node, dtype).as_buffer(), dtype, shape, 0, strides)
+                dense: Array = self._input(node, np.empty([shape[axis] for axis in order], dtype))
+                return dense.transposed(layout.inverse(order))
+        return Array(self._buffer(node, dtype), dtype, shape, strides)
+
+    def update(self, old: Bound, change: Callable[[Bound], Bound]) -> Bound:
+        """Put what `change` makes of a tensor that was `read` in that tensor's memory."""
+        array = self._arrays[old]
+        writable = Writable(old.value, array)
+        new = change(Bound(old.example, writable))
+        if not writable.is_written:
+            array.write_value(as_stored(new.value))
+        return self._bound(new.example, array)
 
     def write(self, result: Bound) -> fx.Node:
         """The host's node for a new tensor that will hold `result`."""

@@ -55,6 +55,10 @@ def is_view(target: Any) -> bool:
     return target.is_view or target is aten._unsafe_view.default
 
 
+def family_of(node: torch.fx.Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
 def _is_random(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags
 

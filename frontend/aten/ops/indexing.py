@@ -12,7 +12,8 @@ from ...numpy_ops.reducing import combiner, identity, positions
 from ...numpy_ops.taking import gather_along
 from ...tracing import Unsupported, checks
 from ...tracing.value import Shape, Value, apply, as_size, select
-from .operands import as_value, at_least_1d, axis_of, checked, fitted, flat, in_memory, other_axes, spread
+from ..dtypes import widened
+from .operands import as_value, at_least_1d, axis_of, checked, fitted, flat, other_axes, overwritten, spread
 from .table import Call, moves, rule
 
 _REDUCTIONS: dict[str, np.ufunc] = {
@@ -82,11 +83,9 @@ def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 def scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: str | None = None) -> Value:
     if 0 in values.shape or 0 in x.shape:
         return x
-    result = in_memory(x)
     kind = "set" if reduction is None else combiner(_REDUCTIONS[reduction], x.dtype)
     assert kind is not None
-    result.scatter_value(coordinates, values.cast(x.dtype), kind)
-    return result.read_value()
+    return overwritten(x, values, lambda array, part: array.scatter_value(coordinates, part, kind))
 
 
 def _ranks(mask: Value, available: Size, is_exact: bool) -> Value:
@@ -114,8 +113,9 @@ def _under_mask(x: Value, axis: int, mask: Value, values: Value) -> Value:
     return gather_along(values, _ranks(flat(mask), count, is_exact=True), axis).reshape(x.shape)
 
 
-@rule("index_put _unsafe_index_put")
+@moves("index_put _unsafe_index_put")
 def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
+    x = x.cast(widened(x.dtype)) if accumulate else x
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and given[0][1].dtype == BOOL:
         axis, mask = given[0]
@@ -188,7 +188,7 @@ def _index_reduce(
     return reduced_into(*_slab_operands(x, dim, indices, source), reduction, include_self)
 
 
-rule("index_copy")(lambda call, *args: scattered(*_slab_operands(*args)))
+moves("index_copy")(lambda call, *args: scattered(*_slab_operands(*args)))
 rule("index_fill")(lambda call, x, dim, indices, value: scattered(*_slab_operands(x, dim, indices, value, True)))
 
 

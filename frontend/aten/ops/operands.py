@@ -1,7 +1,7 @@
 """What the rules share: ATen's conventions for scalars and axes, and views along one axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ....passes.polynomial import Poly, Size, product
 from ...numpy_ops.axes import with_size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, select
-from ..dtypes import FLOAT32, is_narrow_float
+from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
 
 
 def as_value(x: Any, dtype: np.dtype) -> Value:
@@ -107,6 +107,26 @@ def in_memory(x: Value) -> Array:
     array = Array.of(x)
     array.storage.as_buffer()
     return array
+
+
+class Writable(Value):
+    """The elements of `array`, which nothing needs after this operator."""
+
+    __slots__ = ("array", "is_written")
+
+    def __init__(self, value: Value, array: Array) -> None:
+        super().__init__(value.parts, value.shape, value.dtype)
+        self.array, self.is_written = array, False
+
+
+def overwritten(x: Value, part: Value, write: Callable[[Array, Value], object]) -> Value:
+    """`x` once `write` has put `part` in it: in its own memory if it is `Writable`, or else in a copy."""
+    if isinstance(x, Writable):
+        array, x.is_written = x.array, True
+    else:
+        array = in_memory(as_stored(x))
+    write(array, as_stored(part.cast(x.dtype)))
+    return from_stored(array.read_value(), x.dtype)
 
 
 def checked(indices: Value, size: Size, negative: bool = False, error: type[Exception] = IndexError) -> Value:

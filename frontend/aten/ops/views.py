@@ -9,7 +9,20 @@ from ...numpy_ops.reducing import positions
 from ...tracing import Array, Unsupported, layout, sizes
 from ...tracing.storage import read_buffer, write_buffer
 from ...tracing.value import Value, select
-from .operands import at_least_1d, axes_of, axis_of, checked, fitted, flipped, in_memory, narrowed, other_axes, spread
+from .operands import (
+    Writable,
+    at_least_1d,
+    axes_of,
+    axis_of,
+    checked,
+    fitted,
+    flipped,
+    in_memory,
+    narrowed,
+    other_axes,
+    overwritten,
+    spread,
+)
 from .table import Call, moves, rule
 
 _COPIES = """
@@ -122,21 +135,26 @@ def _unfold(call: Call, x: Value, dim: int, size: Size, step: Size) -> Value:
     return x.gather(*_unfolded_positions(call.shape, axis_of(dim, x), step))
 
 
-@rule("slice_scatter")
+@moves("slice_scatter")
 def _slice_scatter(
     call: Call, x: Value, part: Value, dim: int = 0, start: Size | None = None, end: Any = None, step: Size = 1
 ) -> Value:
     axis = axis_of(dim, x)
     if part.shape == x.shape or 0 in part.shape:
         return part if part.shape == x.shape else x
-    array, starts = in_memory(x), with_size([0] * x.ndim, axis, _slice_start(start, x.shape[axis]))
-    array.sliced(part.shape, starts, with_size([1] * x.ndim, axis, step)).write_value(part.cast(x.dtype))
-    return array.read_value()
+    starts, steps = (
+        with_size([0] * x.ndim, axis, _slice_start(start, x.shape[axis])),
+        with_size([1] * x.ndim, axis, step),
+    )
+    return overwritten(x, part, lambda array, stored: array.sliced(part.shape, starts, steps).write_value(stored))
 
 
 @moves("select_scatter")
 def _select_scatter(call: Call, x: Value, part: Value, dim: int, index: Size) -> Value:
     axis = axis_of(dim, x)
+    if isinstance(x, Writable):
+        slab = spread(part, with_size(x.shape, axis, 1), other_axes([axis], x.ndim))
+        return _slice_scatter(call, x, slab, axis, _position(index, x.shape[axis]))
     chosen = positions(x.shape, axis).eq(Value.of_size(_position(index, x.shape[axis])))
     return select(chosen, spread(part.cast(x.dtype), x.shape, other_axes([axis], x.ndim)), x)
 

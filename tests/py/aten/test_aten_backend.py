@@ -113,6 +113,28 @@ def test_writes_reach_arguments_that_overlap():
     agrees(function, base[:8], base[3:11], **EXACT)
 
 
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.bfloat16, True)])
+def test_a_part_of_an_argument_is_written_where_it_lies(dtype, dynamic):
+    def function(keys, values, both, needed, at, new):
+        before = keys[:, 1:].sum()
+        keys.index_copy_(1, at, new)
+        values[:, at] = new + values[:, :2]
+        both[1, :, 2:4], both[0, :, 3] = new, torch.lgamma(keys[:, 0].abs() + 1)
+        old = needed.index_select(1, at).clone()
+        needed[:, :2] = needed[:, 1:3] + old
+        return before, keys.sum() + values.sum() + both.sum(), keys[0], old
+
+    def numbers(*shape):
+        return torch.randint(4, shape).to(dtype)
+
+    caches = numbers(3, 9, 4), numbers(9, 3, 4).transpose(0, 1), numbers(2, 3, 9, 4), numbers(3, 9, 4)
+    args, compiled = (*caches, torch.tensor([7, 2]), numbers(3, 2, 4)), native(function, True, dynamic=dynamic)
+    agrees(function, *args, compiled=compiled)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        compiled(*args)
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < caches[0].nbytes
+
+
 def test_as_strided_addresses_storage():
     def function(x):
         y = x.T * 2
