@@ -24,6 +24,7 @@ class Lines:
     rank_count: Val
     rank_pitch: Val
     span: Val
+    rising_bits: Val
     full_keys: Pointer
     unsettled: Val
 
@@ -37,6 +38,9 @@ class Lines:
     def _line(self, number: Val, spare: Pointer) -> Line:
         start, ranks = number * self.length, self.ranks + number * self.rank_pitch
         return Line(self.keys + start, spare, self.full_keys + start, ranks, self.rank_count, self.span)
+
+    def _begin(self, line: Line, place: Pointer) -> None:
+        self.quicksort.begin(line, self.length, self.unsettled, self.rising_bits, place)
 
     def _short(self) -> None:
         per_task = _KEYS_OF_A_TASK / self.length.max(1)
@@ -68,7 +72,7 @@ class Lines:
         def task(number: Val) -> None:
             def sort(k: Val) -> None:
                 line = self._line(k, spare)
-                self.quicksort.begin(line, self.length, self.unsettled, segment)
+                self._begin(line, segment)
                 self.quicksort.finish(line, segment)
 
             spare, segment = allocated((self.length, self.keys.bits), (SEGMENT_WORDS, 64))
@@ -92,6 +96,6 @@ class Lines:
             known = self.count << done
             in_parallel(known, lambda k: self.quicksort.step(line(k), place(k), place(k + known)))
 
-        each(0, self.count, lambda k: self.quicksort.begin(line(k), self.length, self.unsettled, place(k)))
+        each(0, self.count, lambda k: self._begin(line(k), place(k)))
         each(0, rounds, double)
         in_parallel(self.count << rounds, lambda k: self.quicksort.finish(line(k), place(k)))

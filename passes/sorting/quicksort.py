@@ -5,13 +5,15 @@ lie in. One that has been parted too often is cut in the middle of that range, w
 key, whatever the input. What a step does depends only on its segment, so the result does not depend on the threads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import emit, lowlevel
 from ..emit import Val, select
 from ..lowlevel import word
+from .counting import is_narrow, sort_by_counting
 from .network import Network
-from .routines import Pointer, Routines, bit_length, each, either, resized, unsigned_shift
+from .pivots import sampled_pivot
+from .routines import Pointer, Routines, bit_length, each, either, unsigned_shift
 from .scans import Scans
 from .ties import Ties
 
@@ -40,6 +42,8 @@ class Segment(NamedTuple):
     patience: Val
     # See `Ties`. Words that tie are never parted.
     unsettled: Val
+    # This many low bits rise from word to word, as an argsort's positions do until the first step.
+    rising_bits: Val
 
     @staticmethod
     def at(place: Pointer) -> "Segment":
@@ -51,10 +55,6 @@ class Segment(NamedTuple):
 
 
 SEGMENT_WORDS = len(Segment._fields)
-
-
-def _median(a: Val, b: Val, c: Val) -> Val:
-    return a.min(b).max(a.max(b).min(c))
 
 
 class Quicksort:
@@ -69,23 +69,22 @@ class Quicksort:
         if self.ties:
             self.ties.settle(target, count, full_keys, unsettled)
 
-    def begin(self, line: Line, length: Val, unsettled: Val, place: Pointer) -> None:
+    def begin(self, line: Line, length: Val, unsettled: Val, rising_bits: Val, place: Pointer) -> None:
         """Stores the segment of a whole line that is too long for the network."""
 
-        def body(keys: Pointer, length: Val, unsettled: Val, place: Pointer) -> None:
+        def body(keys: Pointer, length: Val, place: Pointer, *last_fields: Val) -> None:
             left, limit = select(self.scans.is_sorted(keys, length), 0, length), 2 ** (self.bits - 1)
-            Segment(word(0), left, word(0), word(-limit), word(limit - 1), 2 * bit_length(length), unsettled).store(
-                place
-            )
+            patience = 2 * bit_length(length)
+            Segment(word(0), left, word(0), word(-limit), word(limit - 1), patience, *last_fields).store(place)
 
-        self.routines.call(f"begin_i{self.bits}", body, line.full_keys, length, unsettled, place)
+        self.routines.call(f"begin_i{self.bits}", body, line.full_keys, length, place, unsettled, rising_bits)
 
     def finish(self, line: Line, place: Pointer) -> None:
         """Takes every step for the segment at `place`."""
 
-        def body(place: Pointer, *fields: Val) -> None:
+        def body(place: Pointer, *fields: Any) -> None:
             def take(top: Val) -> list[Val]:
-                self.step(Line(*fields), stack + top, stack + top + SEGMENT_WORDS)  # type: ignore[arg-type]
+                self.step(Line(*fields), stack + top, stack + top + SEGMENT_WORDS)
                 longer, shorter = (Segment.at(stack + top + k).length for k in (0, SEGMENT_WORDS))
                 return [top + select(shorter > 0, word(SEGMENT_WORDS), select(longer > 0, word(0), -SEGMENT_WORDS))]
 
@@ -99,66 +98,94 @@ class Quicksort:
         """Replaces the segment at `place` by its longer part, and stores the shorter at `other`. Both may be empty."""
         self.routines.call(f"step_{self.suffix}", self._step, place, other, *line)
 
-    def _step(self, place: Pointer, other: Pointer, *fields: Val) -> None:
-        line, segment = Line(*fields), Segment.at(place)  # type: ignore[arg-type]
-        segment = segment if self.ties else segment._replace(unsettled=word(0))
-        home, spare, length = line.keys + segment.start, line.spare + segment.start, segment.length
-        is_in_spare = segment.is_in_spare.ne(0)
-        here, there = either(is_in_spare, spare, home), either(is_in_spare, home, spare)
-        for each_place in (place, other):
-            segment._replace(length=word(0)).store(each_place)
+    def _step(self, place: Pointer, other: Pointer, *fields: Any) -> None:
+        line, segment = Line(*fields), Segment.at(place)
+        _Step(self, line, segment if self.ties else segment._replace(unsettled=word(0)), place, other).take()
+
+
+class _Step:
+    def __init__(self, quicksort: Quicksort, line: Line, segment: Segment, place: Pointer, other: Pointer) -> None:
+        self.quicksort, self.line, self.segment, self.place, self.other = quicksort, line, segment, place, other
+        self.home, spare = line.keys + segment.start, line.spare + segment.start
+        self.is_in_spare = segment.is_in_spare.ne(0)
+        self.here, self.there = either(self.is_in_spare, spare, self.home), either(self.is_in_spare, self.home, spare)
+        self.first, self.last = self._wanted_places()
+
+    def _wanted_places(self) -> list[Val]:
+        """The first and the last, counted from the segment's start. If there are none, the first is the greater."""
+        length = self.segment.length
+
+        def widen(k: Val, first: Val, last: Val) -> list[Val]:
+            ahead = self.line.ranks[k] - self.segment.start
+            low, high = ahead.max(0), (ahead + self.line.span).min(length) - 1
+            return [select(low <= high, first.min(low), first), select(low <= high, last.max(high), last)]
+
+        return each(0, self.line.rank_count, widen, length, word(-1))
+
+    def take(self) -> None:
+        segment, here, home, length = self.segment, self.here, self.home, self.segment.length
+        for place in (self.place, self.other):
+            segment._replace(length=word(0)).store(place)
 
         def work() -> None:
             emit.if_else(
-                length <= self.network.capacity,
-                lambda: self.sort_short(here, home, length, line.full_keys, segment.unsettled),
-                lambda: self._part(line, segment, here, there, place, other),
+                length <= self.quicksort.network.capacity,
+                lambda: self.quicksort.sort_short(here, home, length, self.line.full_keys, segment.unsettled),
+                self._long,
             )
 
-        needs_work = self._is_wanted(line, segment) & ((segment.low < segment.high) | segment.unsettled.ne(0))
-        emit.if_else(needs_work, work, lambda: emit.if_else(is_in_spare, lambda: home.copy_from(spare, length)))
+        needs_work = (self.first <= self.last) & ((segment.low < segment.high) | segment.unsettled.ne(0))
+        emit.if_else(needs_work, work, lambda: emit.if_else(self.is_in_spare, lambda: home.copy_from(here, length)))
 
-    @staticmethod
-    def _is_wanted(line: Line, segment: Segment) -> Val:
-        def look(k: Val, is_wanted: Val) -> list[Val]:
-            ahead = line.ranks[k] - segment.start
-            return [is_wanted | ((ahead < segment.length) & (ahead + line.span > 0))]
-
-        return each(0, line.rank_count, look, emit.const(emit.integer(1), 0))[0] & (segment.length > 0)
-
-    def _part(
-        self, line: Line, segment: Segment, here: Pointer, there: Pointer, place: Pointer, other: Pointer
-    ) -> None:
-        length, unsettled, gap = segment.length, segment.unsettled, unsigned_shift(segment.length - 1, 3)
-        samples = [here[gap * k] for k in range(9)]
-        medians = [resized(_median(*samples[k::3]), 64) | unsettled for k in range(3)]
-        # Samples that agree suggest that all keys do, and a look at them is cheaper than parting them.
-        looks_flat = medians[0].eq(medians[1]) & medians[0].eq(medians[2])
+    def _long(self) -> None:
+        segment = self.segment
+        length, unsettled, rising = segment.length, segment.unsettled, segment.rising_bits
+        pivot, lower, higher = sampled_pivot(self.quicksort.network, self.here, length, self.first, self.last)
+        # Samples that are close suggest that all keys are, and a look at them is cheaper than parting them.
+        looks_narrow = is_narrow((lower | unsettled) >> rising, (higher | unsettled) >> rising, length)
         is_impatient = segment.patience <= 0
         low, high = emit.if_else(
-            looks_flat | is_impatient,
-            lambda: self.scans.extremes(here, length),
+            looks_narrow | is_impatient,
+            lambda: self.quicksort.scans.extremes(self.here, length),
             lambda: [segment.low, segment.high],
             [length.type] * 2,
         )
+        self.segment = segment._replace(low=low, high=high)
+        pivot = select(is_impatient, low + unsigned_shift(high - low, 1), pivot)
 
-        def in_two() -> None:
-            pivot = select(is_impatient, low + unsigned_shift(high - low, 1), _median(*medians)) | unsettled
-            pivot = pivot.min((high & ~unsettled) - 1)
-            lesser = self.scans.partition(here, there, length, pivot)
-            moved = segment._replace(is_in_spare=segment.is_in_spare ^ 1, patience=segment.patience - 1)
-            is_first_longer = lesser * 2 > length
-            moved._replace(length=lesser, low=low, high=pivot).store(either(is_first_longer, place, other))
-            rest = moved._replace(start=segment.start + lesser, length=length - lesser, low=pivot + 1, high=high)
-            rest.store(either(is_first_longer, other, place))
+        def unlike() -> None:
+            emit.if_else(is_narrow(low >> rising, high >> rising, length), self._count, lambda: self._part(pivot))
 
-        def all_alike() -> None:
-            segment._replace(low=low, high=high).store(place)
-            if (ties := self.ties) is not None:
-                emit.if_else(unsettled.ne(0), lambda: refined(ties))
+        emit.if_else((low | unsettled) < high, unlike, self._alike)
 
-        def refined(ties: Ties) -> None:
-            still_unsettled, _ = ties.refine(here, length, line.full_keys, unsettled)
-            segment._replace(low=word(-(2**63)), high=word(2**63 - 1), unsettled=still_unsettled).store(place)
+    def _count(self) -> None:
+        segment, rising = self.segment, self.segment.rising_bits
+        # Only a whole line has rising bits, and it is at home.
+        target = either(rising.eq(0), self.home, self.there)
+        low, high = segment.low >> rising, segment.high >> rising
+        sort_by_counting(self.quicksort.routines, self.here, target, segment.length, low, high, rising)
+        emit.if_else(rising.ne(0), lambda: self.home.copy_from(target, segment.length))
 
-        emit.if_else((low | unsettled) < high, in_two, all_alike)
+    def _part(self, pivot: Val) -> None:
+        segment, length, unsettled = self.segment, self.segment.length, self.segment.unsettled
+        pivot = (pivot | unsettled).min((segment.high & ~unsettled) - 1)
+        lesser = self.quicksort.scans.partition(self.here, self.there, length, pivot)
+        moved = segment._replace(
+            is_in_spare=segment.is_in_spare ^ 1, patience=segment.patience - 1, rising_bits=word(0)
+        )
+        is_first_longer = lesser * 2 > length
+        moved._replace(length=lesser, high=pivot).store(either(is_first_longer, self.place, self.other))
+        rest = moved._replace(start=segment.start + lesser, length=length - lesser, low=pivot + 1)
+        rest.store(either(is_first_longer, self.other, self.place))
+
+    def _alike(self) -> None:
+        """Equal keys are left for the next step to take home, and tied words are told apart."""
+        segment = self.segment
+
+        def refine(ties: Ties) -> None:
+            unsettled, _ = ties.refine(self.here, segment.length, self.line.full_keys, segment.unsettled)
+            segment._replace(low=word(-(2**63)), high=word(2**63 - 1), unsettled=unsettled).store(self.place)
+
+        segment.store(self.place)
+        if (ties := self.quicksort.ties) is not None:
+            emit.if_else(segment.unsettled.ne(0), lambda: refine(ties))

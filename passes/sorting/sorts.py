@@ -63,12 +63,13 @@ def _used_places(lines: ir.Value) -> tuple[int, int] | None:
     return (min(ends), max(ends) - min(ends) + 1) if ends else None
 
 
-def _sorted(module: ir.Module, words: Term, wanted: _Wanted, *for_ties: Any) -> Term:
+def _sorted(module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, *for_ties: Any) -> Term:
     *others, length = words.shape
     longest = 1 << (max(1, length) - 1).bit_length() if isinstance(length, int) and length <= _SHORT else _ANY_LENGTH
     routine, buffer = "argsort" if for_ties else "sort", copied(words)
     name = f"{routine}_{words.dtype}" + f"_upto{longest}" * (longest < _ANY_LENGTH)
-    call(module, name, [buffer, product(others), length, *wanted, *for_ties], {ROUTINE: routine, LONGEST: longest})
+    arguments = [buffer, product(others), length, *wanted, rising_bits, *for_ties]
+    call(module, name, arguments, {ROUTINE: routine, LONGEST: longest})
     return read(buffer, words.shape)
 
 
@@ -88,12 +89,12 @@ def _order(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
     if isinstance(position_bits, int) and key_bits + position_bits <= 64:
         dtype = np.dtype(np.int32) if key_bits + position_bits <= 32 else INT64
         words = apply("shl", keys.cast(dtype), position_bits) | positions.cast(dtype)
-        return (_sorted(module, words, wanted) & (1 << position_bits) - 1).cast(INT64)
+        return (_sorted(module, words, wanted, position_bits) & (1 << position_bits) - 1).cast(INT64)
     keys, position_mask = keys.cast(INT64), apply("shl", lift(1), position_bits) - 1
     # The magnitudes of doubles take every bit, but those of integers seldom do.
     magnitudes = apply("xor", keys, apply("shr", keys, 63))
     magnitude_bits = 63 if x.dtype == np.float64 else _bit_length(magnitudes.reduce("or", range(x.rank)))
     dropped = apply("max", lift(magnitude_bits) + position_bits - 63, 0)
     words = apply("shl", apply("shr", keys, dropped), position_bits) | positions
-    unsettled = where(dropped > 0, position_mask, 0)
-    return _sorted(module, words, wanted, for_reading(keys), unsettled) & position_mask
+    rising_bits, unsettled = where(dropped.eq(0), lift(position_bits), 0), where(dropped > 0, position_mask, 0)
+    return _sorted(module, words, wanted, rising_bits, for_reading(keys), unsettled) & position_mask

@@ -18,7 +18,7 @@ func.func @short_lines(%x: tensor<4x9xi32>) -> tensor<4x9xi32> {
 // CHECK:         "sw.write"(%[[RANKS:.*]], %[[FIRST]])
 // CHECK:         "sw.shl"
 // CHECK:         %[[SPAN:.*]] = "sw.constant"() {value = 3 : i64}
-// CHECK:         call @stepwell_sort_int64({{.*}}, %[[RANKS]], {{.*}}, %[[SPAN]])
+// CHECK:         call @stepwell_sort_int64({{.*}}, %[[RANKS]], {{.*}}, %[[SPAN]],
 func.func @top_three(%x: tensor<1000xf32>) -> tensor<3xi64> {
   %0 = "sw.argsort"(%x) : (tensor<1000xf32>) -> tensor<1000xi64>
   %1 = "sw.slice"(%0) {starts = [999], steps = [-1]} : (tensor<1000xi64>) -> tensor<3xi64>

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,6 +21,10 @@ EXAMPLE = Path(classifier.__file__).parent
 FLAGS = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-O1", "-pthread", "-nodefaultlibs"]
 LIBRARIES = ["-lm", "-lpthread", "-lc"]
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+NEEDS_EMULATOR = pytest.mark.skipif(
+    not (shutil.which(CROSS_COMPILER) and shutil.which(EMULATOR[0])),
+    reason="needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
+)
 
 
 def run(*command):
@@ -37,10 +42,7 @@ def run(*command):
             CROSS_COMPILER,
             EMULATOR,
             id="aarch64",
-            marks=pytest.mark.skipif(
-                not (shutil.which(CROSS_COMPILER) and shutil.which(EMULATOR[0])),
-                reason="needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
-            ),
+            marks=NEEDS_EMULATOR,
         ),
     ],
 )
@@ -66,6 +68,45 @@ def test_example(target, compiler, runner, tmp_path):
         loss, best = re.fullmatch(rf"{count} rows: loss (.*), the last row is of class (\d)", line).groups()
         assert (float(loss), int(best)) == (pytest.approx(expected["loss"], rel=1e-5), expected["best"][-1])
     assert re.search(r"classifier.py:\d+: IndexError: index \? is out of bounds for axis 1", error)
+
+
+ORDERING = """
+import numpy as np
+
+def ordered(x):
+    narrow = x.astype(np.float32)
+    picked = (x[x > 0] * np.flatnonzero(x > 0)).max()
+    return np.concatenate([np.sort(narrow), np.argsort(x, kind="stable"), [picked, x.argmax()]])
+"""
+FILTER = """
+#include <stdio.h>
+#include "ordered.h"
+
+static double x[SIZE], results[2 * SIZE + 2];
+
+int main(void)
+{
+    stepwell_context context;
+    stepwell_context_init(&context, 2);
+    while (fread(x, sizeof x, 1, stdin) && !ordered_run(&context, x, results))
+        fwrite(results, sizeof results, 1, stdout);
+    return 0;
+}
+"""
+
+
+@NEEDS_EMULATOR
+def test_sorts_and_masks_on_neon(tmp_path):
+    (source := tmp_path / "ordering.py").write_text(ORDERING)
+    (tmp_path / "main.c").write_text(FILTER)
+    rng, size, built = np.random.default_rng(0), 40_003, tmp_path / "ordered"
+    options = ["--emit", "c", "--target", "aarch64", "-o", str(built)]
+    assert main(["build", f"{source}:ordered", f"float64[{size}]", *options]) == 0
+    run(CROSS_COMPILER, *FLAGS, f"-DSIZE={size}", tmp_path / "main.c", f"{built}.o", *LIBRARIES, "-o", built)
+    inputs = np.array([rng.normal(size=size), *(1 + rng.integers(0, 99, size) * 2.0**-bits for bits in (23, 52))])
+    output = subprocess.run([*EMULATOR, built], input=inputs.tobytes(), capture_output=True, check=True).stdout
+    expected = list(map(runpy.run_path(source)["ordered"], inputs))
+    np.testing.assert_array_equal(np.frombuffer(output).reshape(len(inputs), -1), expected)
 
 
 def library_of(folder, **programs):

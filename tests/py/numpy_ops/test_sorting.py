@@ -5,6 +5,8 @@ import pytest
 from promise import assert_same, assert_same_call
 
 import stepwell as sw
+from stepwell.passes.lowlevel import word
+from stepwell.passes.sorting import quicksort
 from stepwell.passes.target import find_target
 
 
@@ -31,7 +33,7 @@ def patterns(dtype, shape):
     """Lines that take each way through a sort: with few values, in order, reversed, and with keys that nearly tie."""
     size, rng = shape[0] * shape[1], np.random.default_rng(shape)
     yield (anything := scattered(dtype, size).reshape(shape))
-    yield rng.integers(0, 3, shape).astype(dtype)
+    yield rng.integers(-1, 2 + shape[1] // 40, shape).astype(dtype)
     yield np.sort(anything, kind="stable")
     yield np.sort(anything, kind="stable")[:, ::-1].copy()
     bits = anything.view(f"u{anything.itemsize}")
@@ -68,6 +70,15 @@ def test_sorts_and_partitions_at_awkward_lengths(cpu, dtype, monkeypatch):
     for shape in [*((3, length) for length in lengths), (1000, 9), (2, 33_333)]:
         for x in patterns(dtype, shape):
             assert_arranged(compiled(x, k := shape[1] // 3), x, k)
+
+
+def test_a_sort_ends_whatever_its_samples_say(monkeypatch, tmp_path):
+    def useless(*_):
+        return [word(-(2**63)), word(0), word(2**62)]
+
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(quicksort, "sampled_pivot", useless)
+    assert_same(lambda x: np.sort(x), scattered(np.int64, 50_001))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
