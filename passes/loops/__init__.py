@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ..abi import SUBROUTINE, UNINTERRUPTED
+from ..aliasing import is_buffer
 from ..base import Pass
 from ..target import find_target
-from ..walk import blocks_of, functions, is_public, ops_in
+from ..walk import blocks_of, body_of, functions, is_public, ops_in, users
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def _outermost_loops(op: ir.Operation) -> list[ir.Operation]:
     found = []
     for inner in (each for block in blocks_of(op) for each in ops_in(block)):
         if inner.name in ("scf.for", "scf.while", "scf.if") and UNINTERRUPTED not in inner.attributes:
-            is_counted = inner.name == "scf.for" and str(inner.operands[0].type) == "i64"
-            found += [inner] if is_counted else _outermost_loops(inner)
+            found += [inner] if _may_be_independent(inner) else _outermost_loops(inner)
     return found
+
+
+def _may_be_independent(op: ir.Operation) -> bool:
+    """Most loops over time fail this: they swap buffers, or never use their index."""
+    if op.name != "scf.for" or str(op.operands[0].type) != "i64" or any(map(is_buffer, op.results)):
+        return False
+    return bool(users(body_of(op).arguments[0]))

@@ -94,7 +94,7 @@ class Costs:
         match statement:
             case tree.For() if statement in chosen:
                 lanes = chosen[statement]
-                return math.ceil(turns(statement) / lanes.count) * self.step(lanes) + _ENTRY * (1 + len(lanes.kinds))
+                return math.ceil(turns(statement) / lanes.count) * self.step(lanes) + self.ending(lanes)
             case tree.Loop():
                 return turns(statement) * self.turn(statement, chosen) + _ENTRY
             case tree.Branch():
@@ -119,6 +119,11 @@ class Costs:
         in_order = lanes.count * max(1.5, _latency(recurrences)) if recurrences else 0
         spread = _STEP + self._all(lanes.loop.body, lanes, ())
         return max(spread, in_order) + min(spread, in_order) / 2
+
+    @staticmethod
+    def ending(lanes: Lanes) -> float:
+        """To merge the lanes' totals."""
+        return _ENTRY + _PLAIN[2] * math.log2(lanes.count) * sum(total is not None for total in lanes.kinds.values())
 
     def _all(self, statements: Sequence[tree.Statement], lanes: Lanes, kept: Collection[tree.Access]) -> float:
         return sum(self._vector(each, lanes, kept) for each in statements)

@@ -1,22 +1,25 @@
 """From what each lane or thread has found to the loop's carried values."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from .. import emit, lowlevel
 from ..emit import Val
 from ..nests import expr as ex
 from ..nests.expr import Expr
 from ..target import Target
+from ..vectorize.lanes import extract, shuffle
 from . import tree
 from .carried import Total
 from .frame import Frame
-from .values import Values
+from .lanes import Lanes
+from .values import Values, every
 from .writer import counted_loop
 
 
 def merged(target: Target, total: Total, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
     """The total of `start` and `count` parts, and whether it is surely that of the plain loop."""
-    a, b = (ex.op("dim", type_=ex.type_name(start.type), predicate=number) for number in range(2))
+    a, b = _operands(start)
     combined, is_sure = total.combined(a, b)
 
     def add(number: Val, so_far: Val, was_sure: Val) -> list[Val]:
@@ -45,12 +48,25 @@ def _lane_reader(frame: Frame, vector: Val) -> Callable[[Val], Val]:
     return read
 
 
-def merged_lanes(frame: Frame, values: Values, total: Total, start: Val, parts: Val) -> Val:
-    count = lowlevel.word(parts.type.shape[0])
-    result, is_sure = merged(values.target, total, start, count, _lane_reader(frame, parts))
-    if total.checks or total.may_tie:
-        frame.give_up_if(~is_sure)
-    return result
+def merged_lanes(frame: Frame, target: Target, lanes: Lanes, total: Total, start: Val, parts: Val) -> Val:
+    a, b = _operands(start)
+    (combined, is_sure), count = total.combined(a, b), lanes.count
+    while count := count // 2:
+        values = Values(target)
+        values.lanes = replace(lanes, varying=a.dims | b.dims, count=count)
+        values.bind([a, b], [shuffle(parts, parts, range(first, first + count)) for first in (0, count)])
+        parts = values(combined)
+        if is_sure is not None:
+            frame.give_up_if(~every(values(is_sure)))
+    values = Values(target)
+    values.bind([a, b], [start, extract(parts, 0)])
+    if is_sure is not None:
+        frame.give_up_if(~values(is_sure))
+    return values(combined)
+
+
+def _operands(like: Val) -> list[Expr]:
+    return [ex.op("dim", type_=ex.type_name(like.type), predicate=number) for number in range(2)]
 
 
 def _without_branches(value: Expr, variable: Expr) -> Expr:

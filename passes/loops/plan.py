@@ -23,7 +23,7 @@ from .saving import to_save
 # What pays for the help of other threads. Inside another loop, they are still awake from its last turn.
 _SHARED_CYCLES, _SHARED_CYCLES_IF_AWAKE = 40_000, 14_000
 # What the call of the fast version takes, and the copy of one element.
-_CALL_CYCLES, _SAVE_CYCLES = 20, 0.4
+_CALL_CYCLES, _SAVE_CYCLES = 30, 0.4
 _MOST_LANES, _MOST_REGISTERS = 64, 8
 # Lanes must gain this much, and twice as many lanes this much more, since they take longer to compile.
 _LEAST_GAIN, _LEAST_FURTHER_GAIN = 1.3, 1.12
@@ -119,7 +119,7 @@ class Planner:
     def _has_enough_turns(self, plan: Plan, lanes: Lanes) -> Expr:
         """A few turns are quicker one by one than in a vector whose other lanes are idle."""
         call = _CALL_CYCLES * (lanes.loop is plan.loop)
-        least = math.ceil((self.costs.step(lanes) + call) / self.costs.turn(lanes.loop, {}))
+        least = math.ceil((self.costs.step(lanes) + self.costs.ending(lanes) + call) / self.costs.turn(lanes.loop, {}))
         return at_least_zero(most_turns(lanes.loop) - least)
 
     def _array_code_pays(self, plan: Plan, inside: list[tree.Statement]) -> Expr:

@@ -71,10 +71,10 @@ class LaneWriter(Writer):
                 value = splat(value if neutral is each.variable else values(neutral), lanes.count)
             parts.append(value)
         _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < turns, one_step)
-        return [
-            part if (total := lanes.kinds[each]) is None else merged_lanes(self.frame, values, total, first, part)
-            for each, first, part in zip(loop.carried, starts, parts, strict=True)
-        ]
+        for number, each in enumerate(loop.carried):
+            if (total := lanes.kinds[each]) is not None:
+                parts[number] = merged_lanes(self.frame, values.target, lanes, total, starts[number], parts[number])
+        return parts
 
     def _step(self, lanes: Lanes, carried: dict[tree.Carried, Val], active: Val) -> list[Val]:
         values = self.values

@@ -122,7 +122,7 @@ def test_a_later_turn_that_never_ends_hides_no_error():
     x = np.full(5000, 9.0)
     compiled = spread(settle, x, threads=True)
     x[2], x[3], x[4000] = -1, np.inf, np.inf
-    with pytest.raises(ValueError, match="math domain error|expected a nonnegative"):
+    with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative"):
         compiled(x)
 
 
