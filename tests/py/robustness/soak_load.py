@@ -29,13 +29,15 @@ def test_a_million_calls():
     def mixed(x, k):
         return np.sort(x * 2)[x > 3], x[k], x[1:]
 
-    x = np.arange(8.0)
+    # This one takes a shortcut.
+    x, simple = np.arange(8.0), sw.compile(lambda x, k: (x * x[k], x.sum(), k + 1), fullgraph=True)
 
     def step(number):
-        try:
-            mixed(x, number % 100 // 99 * 8)
-        except IndexError:
-            assert number % 100 == 99
+        for function in (mixed, simple):
+            try:
+                function(x, number % 100 // 99 * 8)
+            except IndexError:
+                assert number % 100 == 99
 
     assert growth(step, 10_000, 1_000_000) < 2
 

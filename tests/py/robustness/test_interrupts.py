@@ -263,7 +263,9 @@ def test_the_loop_around_an_except_goes_on():
 
 
 def test_an_interrupted_fallback_reaches_the_handler():
-    outcome, _, progress, stats = interrupted(with_fallback)
+    # An interrupt inside NumPy's own `errstate` can leave that in force.
+    with np.errstate():
+        outcome, _, progress, stats = interrupted(with_fallback)
     assert (outcome, stats.graphs, stats.breaks) == (progress[0], 1, 0)
 
 
