@@ -11,6 +11,17 @@ import numpy as np
 DATA_POINTER = object.__basicsize__
 
 
+def overlaps_itself(array: np.ndarray) -> bool:
+    if array.flags.forc:
+        return False
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
 def _span(array: np.ndarray) -> tuple[np.ndarray, int]:
     """The bytes from the array's lowest address to its highest, and where in them its first element lies."""
     if not array.size:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import context
+from .arrays import overlaps_itself
 from .cuda.abi import CPU
 from .cuda.memory import Resident
 from .errors import GraphBreakError, Site, StepwellError, raise_at
@@ -115,17 +116,8 @@ class Program:
         array, name = inputs[number], self._names[number]
         if not array.flags.writeable:
             raise ValueError(f"the program writes to {name}, which is read-only")
-        if not array.flags.forc and _overlaps_itself(array):
+        if overlaps_itself(array):
             raise ValueError(f"the program writes to {name}, whose elements share memory")
         for position, other in enumerate(inputs):
             if position != number and isinstance(other, np.ndarray | Resident) and np.shares_memory(array, other):
                 raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")
-
-
-def _overlaps_itself(array: np.ndarray) -> bool:
-    reach = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if size > 1 and stride < reach:
-            return True
-        reach += stride * (size - 1)
-    return False

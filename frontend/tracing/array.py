@@ -9,6 +9,7 @@ import numpy as np
 
 from ...dialects.types import BOOL
 from ...passes.polynomial import Size, dot, product
+from ...runtime.arrays import overlaps_itself
 from . import checks, layout, sizes
 from .number import Number, integer
 from .outcomes import Unsupported
@@ -106,9 +107,15 @@ class Array(Traced):
             return self.from_root(root).gather(*map(Value.of_size, indices))
         return self.strided_view((), (), dot(indices, self.steps), _whole).read_value()
 
+    def _possible_inputs(self) -> list[np.ndarray]:
+        return [memory.example for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
+
+    def _may_repeat_elements(self) -> bool:
+        is_broadcast = any(step == 0 and n != 1 for n, step in zip(self.extents, self.steps, strict=True))
+        return is_broadcast or (self.ndim > 1 and any(map(overlaps_itself, self._possible_inputs())))
+
     def require_writeable(self) -> None:
-        inputs = [memory for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
-        if self.is_scalar or not self.writeable or not all(memory.example.flags.writeable for memory in inputs):
+        if self.is_scalar or not self.writeable or not all(each.flags.writeable for each in self._possible_inputs()):
             raise ValueError("assignment destination is read-only")
         if any(memory.is_collected for memory in self.storage.possible_memories()):
             raise Unsupported("an array is changed after a loop has appended it to a list")
@@ -118,9 +125,7 @@ class Array(Traced):
     def write_value(self, value: Value) -> None:
         """Store a value of this array's dtype, and of its shape or none."""
         self.require_writeable()
-        if 0 not in self.extents and any(
-            step == 0 and n != 1 for n, step in zip(self.extents, self.steps, strict=True)
-        ):
+        if 0 not in self.extents and self._may_repeat_elements():
             raise Unsupported("writing to an array whose elements share memory")
         value = value if value.ndim else value.broadcast_to(self.extents)
         storage = self.storage

@@ -10,6 +10,7 @@ import numpy as np
 from ...passes.abi import entry_name
 from ...passes.target import find_target
 from ...runtime import context
+from ...runtime.arrays import overlaps_itself
 from ...runtime.cuda.abi import CPU
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
@@ -144,6 +145,10 @@ class CapturedGraph:
 
 def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:
     guards = [(f"{inputs[storage.number].name}.flags.writeable", "is writeable") for storage in written]
+    for storage in written:
+        if storage.example.ndim > 1 and not storage.example.flags.forc and not overlaps_itself(storage.example):
+            repeats = f"{recorder.constant_name(overlaps_itself)}({inputs[storage.number].name})"
+            guards.append((f"not {repeats}", "has elements that share no memory"))
     shares = recorder.constant_name(np.may_share_memory)
     for a, b in itertools.combinations(recorder.input_storages, 2):
         if (a in written or b in written) and not (a.overlapping() and b.overlapping()):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from layouts import assert_same_calls, assert_same_order, numbers
 from numpy.lib.stride_tricks import sliding_window_view
-from promise import assert_same
+from promise import assert_same, assert_same_call
+
+import stepwell as sw
 
 LAYOUTS = [("C", float), ("F", np.uint8), ("strided", np.complex64)]
 
@@ -87,3 +89,15 @@ def test_a_loop_sees_writes_through_an_argument_that_it_meets_late(view):
             c[:, i] = row
 
     assert_same(f, lambda: (a := np.arange(36).reshape(6, 6) % 5, view(a)))
+
+
+def test_an_update_of_overlapping_windows_counts_each_element_once():
+    def f(windows):
+        windows += 1
+
+    def every(step):
+        return [sliding_window_view(np.zeros(5 * step + 5), 5, writeable=True)[::step]]
+
+    compiled = sw.compile(f, dynamic=True)
+    assert_same_call(compiled, f, lambda: every(7))
+    assert_same_call(compiled, f, lambda: every(3))
