@@ -11,7 +11,7 @@ from ..tracing.array import to_size
 from ..tracing.number import integer
 from ..tracing.value import Value, apply, select
 from .conversion import as_array, common_dtype
-from .products import flattened
+from .reshaping import flatten
 from .searching import bisect, comparable, neighbours
 from .table import call, implements
 
@@ -57,8 +57,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
             raise Unsupported("histogram's weights must be floats in the samples' shape")
         for pair in zip(weights.extents, samples.extents, strict=True):
             checks.require_equal(*pair, lambda: ValueError("weights should have the same shape as a."))
-        amounts = flattened(weights).read_value()
-    samples = flattened(samples)
+        amounts = flatten(weights).read_value()
+    samples = flatten(samples)
     edges = as_array(bins)
     edges, found, inside = _given_bins(samples, edges) if edges.ndim else _equal_bins(samples, to_size(bins), range)
     count = edges.extents[0] - 1

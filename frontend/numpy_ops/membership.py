@@ -10,7 +10,7 @@ from ...passes.polynomial import product
 from ..tracing import Array, Number, Unsupported, control, sizes
 from ..tracing.value import Value, apply
 from .conversion import as_array
-from .products import flattened
+from .reshaping import flatten
 from .searching import bisect, comparable
 from .table import implements
 
@@ -61,7 +61,7 @@ def _among_many(values: Value, members: Value) -> Value:
 
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
-    wanted, keys = flattened(test_elements), as_array(element)
+    wanted, keys = flatten(test_elements), as_array(element)
     if assume_unique or {wanted.dtype.kind, keys.dtype.kind} == {"i", "u"}:
         raise Unsupported("isin is not compiled with assume_unique, or for signed and unsigned integers together")
     members, values = comparable(wanted, keys)

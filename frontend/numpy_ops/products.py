@@ -13,6 +13,7 @@ from .axes import normalize_axes, normalize_axis
 from .contraction import Labels, Term, contract
 from .conversion import as_array
 from .reducing import deliver
+from .reshaping import flatten
 from .table import implements
 
 
@@ -120,7 +121,7 @@ def inner(a: Any, b: Any, /) -> Any:
 def vdot(a: Any, b: Any, /) -> Array:
     a, b = _conjugate(as_array(a)), as_array(b)
     if a.extents != b.extents:
-        a, b = flattened(a), flattened(b)
+        a, b = flatten(a), flatten(b)
     return Array.result(_over_axes(a, b, range(a.ndim), range(b.ndim)))
 
 
@@ -133,15 +134,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     return Array.of(_over_axes(a, b, normalize_axes(first, a.ndim), normalize_axes(second, b.ndim)))
 
 
-def flattened(a: Any) -> Array:
-    """A copy of the elements in C order, along one axis."""
-    array = as_array(a)
-    return Array.of(array.read_value().reshape([product(array.extents)]))
-
-
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    return np.multiply(flattened(a).with_axes([0, None]), flattened(b), out=out)
+    return np.multiply(flatten(a).with_axes([0, None]), flatten(b), out=out)
 
 
 @implements(np.kron)

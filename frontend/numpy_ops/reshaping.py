@@ -97,7 +97,8 @@ def _in_order(array: Array, order: Any) -> Array:
 
 
 @implements(method="flatten")
-def flatten(array: Array, /, order: Any = "C") -> Array:
+def flatten(a: Any, /, order: Any = "C") -> Array:
+    array = as_array(a)
     return Array.of(_in_order(array, order).read_value().reshape([product(array.extents)]))
 
 

@@ -14,8 +14,8 @@ from ..tracing.value import Shape, Value, apply, select
 from .axes import as_sequence, normalize_axes, normalize_axis
 from .conversion import as_array
 from .float_loops import is_nan
-from .products import flattened
 from .reducing import Reduction, accumulator_dtype, deliver, positions
+from .reshaping import flatten
 from .table import implements
 
 # For more ranks than this, a sort is no slower than a partition.
@@ -26,7 +26,7 @@ def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Va
     """`arrange` works along the last axis."""
     array = as_array(a)
     if axis is None or (gives_indices and not array.ndim):
-        array = flattened(array)
+        array = flatten(array)
     axis = normalize_axis(-1 if axis is None else axis, array.ndim)
     last = [*(k for k in range(array.ndim) if k != axis), axis]
     value = arrange(array.read_value().transpose(last)).transpose(layout.inverse(last))
@@ -190,7 +190,7 @@ def unique(
     equal_nan: Any = True,
 ) -> Any:
     array = as_array(ar)
-    flat = flattened(array).read_value()
+    flat = flatten(array).read_value()
     order = apply("argsort", flat) if return_index or return_inverse else None
     ordered = apply("sort", flat) if order is None else flat.gather(order)
     position = Value.iota(flat.shape[0])
