@@ -1,14 +1,13 @@
 """Cuts groups of nests into independent tiles. A temporary that only one group uses shrinks to a tile's size."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from ..dialects.types import DYNAMIC
 from . import emit
-from .abi import LEAST_SHARED
 from .aliasing import Aliases
 from .base import Pass
 from .grouping import Group, find_groups, tile_axes
@@ -183,20 +182,20 @@ class _Tiling:
         )
         back, least_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
         sides = back.side_buffers(tasks) if back else []
-        with ir.InsertionPoint.at_block_terminator(block := body_of(_forall(emitter, tasks, least_shared))):
-            task = ex.size_of(block.arguments[0])
+        with _each_task(tasks, least_shared) as task:
             self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
         if back:
             # As widely shared as the tiles were, so that each row stays with its thread.
-            with ir.InsertionPoint.at_block_terminator(block := body_of(_forall(emitter, tasks, least_shared))):
-                task = ex.size_of(block.arguments[0])
+            with _each_task(tasks, least_shared) as task:
                 write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
-        for partial in partials.values():
-            write_nest(partial.total)
+        if partials:
+            with _each_task(1, 2) if is_crowded else contextlib.nullcontext():
+                for partial in partials.values():
+                    write_nest(partial.total)
         ex.discard(*self.group.ops)
 
     def _as_one_task(self) -> None:
-        with ir.InsertionPoint.at_block_terminator(body_of(_forall(ScalarEmitter(), 1, least_shared=2))):
+        with _each_task(1, 2):
             for nest in self.nests:
                 write_nest(nest)
         ex.discard(*(op for nest in self.group.nests for op in nest.ops))
@@ -292,17 +291,9 @@ def _only_used_by(buffer: ir.Value, ops: set[ir.Operation]) -> bool:
     )
 
 
-def _forall(emitter: ScalarEmitter, tasks: Size, least_shared: int) -> ir.Operation:
-    bound: Sequence[emit.Val] = [] if isinstance(tasks, int) else [emitter.size(tasks)]
-    limits = {"LowerBound": 0, "UpperBound": DYNAMIC if bound else tasks, "Step": 1}
-    loop = emit.create(
-        "scf.forall",
-        bound,
-        regions=1,
-        operandSegmentSizes=emit.segments(0, len(bound), 0, 0),
-        **{f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()},
-    )
-    loop.attributes[LEAST_SHARED] = emit.attribute(least_shared)
-    with ir.InsertionPoint(emit.new_block(loop, 0, [emit.index()])):
-        emit.new_block(emit.create("scf.forall.in_parallel", regions=1), 0)
-    return loop
+@contextlib.contextmanager
+def _each_task(tasks: Size, least_shared: int) -> Iterator[Size]:
+    """Inside a new `scf.forall`, with the task's number."""
+    block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), least_shared))
+    with ir.InsertionPoint.at_block_terminator(block):
+        yield ex.size_of(block.arguments[0])

@@ -1,5 +1,6 @@
 """Gives functions the calling convention of `abi.py`, and lowers everything to the llvm dialect."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
     "convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts"
 )
+_LONGEST_BLOCK = 500
 _NOT_YET_LOWERED = {*PRIMITIVES, "linalg.generic", "scf.forall", "memref.alloc", "tensor.extract"}
 
 
@@ -44,6 +46,8 @@ class ToLLVM(Pass):
         for op in filter(_needs_context, symbols.values()):
             op.erase()
         _call_libm_for_exact_forms(module)
+        for function in entries:
+            _cut_into_blocks(function)
         run_upstream(module, "convert-scf-to-cf")
         for call in find(module.operation, ["func.call"]):
             if call.attributes["callee"].value == abi.EXIT:
@@ -53,6 +57,18 @@ class ToLLVM(Pass):
                 call.erase()
         ir.SymbolTable(module.operation)[abi.EXIT].erase()
         run_upstream(module, _CONVERSIONS)
+
+
+def _cut_into_blocks(function: ir.Operation) -> None:
+    """Upstream moves all the rest of a block at each loop or branch in it, which takes quadratic time."""
+    blocks = [function.regions[0].blocks[0]]
+    ops = ops_in(blocks[0])
+    for first in range(_LONGEST_BLOCK, len(ops), _LONGEST_BLOCK):
+        blocks.append(blocks[-1].create_after())
+        for op in ops[first : first + _LONGEST_BLOCK]:
+            blocks[-1].append(op)
+    for block, following in itertools.pairwise(blocks):
+        ir.Operation.create("cf.br", successors=[following], loc=function.location, ip=ir.InsertionPoint(block))
 
 
 def _needs_context(function: ir.Operation) -> bool:
