@@ -105,7 +105,7 @@ class _Family:
         if set(test.args) != {taken, kept} or name not in _EXTREMES or (taken.is_float and name[0] != "o"):
             return False
         if taken.dims & self.members and not taken.is_float:
-            taken, kept, name = kept, taken, name.translate(_MIRRORED)
+            taken, kept = kept, taken
         self.found.may_tie |= taken.is_float and not self.algebra.is_unsigned(taken)
         return not taken.dims & self.members and self._accumulates(kept) and self._is_of_kind(_EXTREMES[name])
 

@@ -39,6 +39,10 @@ def is_dear(expr: Expr) -> bool:
     return expr.name in _TIMES
 
 
+def can_mask(target: Target, bits: int) -> bool:
+    return target.masks_bytes or (target.masks_words and bits >= 32)
+
+
 def most(size: Size, scope: Scope) -> Size | None:
     """The greatest value of a size, as something that is known before the loop. Only for estimates."""
     try:
@@ -167,6 +171,8 @@ class Costs:
         is_wide = any(each.type in ("i64", "i128") for each in (value, *value.args))
         # Only AVX-512 has these for 64-bit integers.
         needs_avx512 = is_wide and value.name in ("arith.sitofp", "arith.fptosi", "arith.muli", *DIVISIONS)
+        if value.name == "arith.muli" and any(arg.name == "const" for arg in value.args):
+            return 2 * together * lanes.registers
         has_no_inline = value.name in TRANSCENDENTAL and (value.name not in INLINE or not self.target.has_fma)
         if has_no_inline or value.type == "i128" or (needs_avx512 and not self.target.masks_bytes):
             return (alone + 1) * lanes.count
@@ -175,6 +181,8 @@ class Costs:
     def _access(self, access: tree.Access, lanes: Lanes) -> float:
         stride, bits = lanes.stride(access.index), access.buffer.type.element_type.width
         registers = max(1, lanes.count * bits / self.target.vector_bits)
+        if access.scope.is_conditional and not can_mask(self.target, bits):
+            return lanes.count * (_GATHERED_LANE + _MASKED_LANE)
         if stride in (1, -1):
             return registers
         if isinstance(access, tree.Load) and isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE:

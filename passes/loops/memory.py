@@ -1,6 +1,5 @@
 """Loads and stores across lanes. An idle lane touches nothing."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -10,8 +9,9 @@ from ..emit import Val
 from ..nests import expr as ex
 from ..polynomial import Size, split
 from ..vectorize.lanes import extract, shuffle, splat
-from .costs import LONGEST_SHUFFLED_STRIDE
-from .values import Values, any_of, every, likely, steps
+from ..walk import producer
+from .costs import LONGEST_SHUFFLED_STRIDE, can_mask
+from .values import Values, any_of, likely, steps
 
 # The key under which `Values.known` has the loop's index in the first lane.
 FIRST_LANE = "first lane"
@@ -31,41 +31,34 @@ class Place:
 
     def __post_init__(self) -> None:
         assert self.values.lanes is not None
-        self.lanes, target = self.values.lanes, self.values.target
+        self.lanes = self.values.lanes
         self.type = ir.VectorType.get([self.lanes.count], self.buffer.type.element_type)
         self.stride = self.lanes.stride(self.index)
-        self.masks_loads = target.masks_bytes or (target.masks_words and self.type.element_type.width >= 32)
+        self.masks_loads = can_mask(self.values.target, self.type.element_type.width)
 
     def _first(self) -> Val:
         factor, rest = split(self.index, self.lanes.loop.index)
         return self.values.size(rest) + self.values.known[FIRST_LANE] * self.values.size(factor)
 
-    def _unless_full(self, mask: Val, is_fast: bool, access: Callable[[Val], Val | None], gives: bool) -> list[Val]:
-        """Where masks are slow, the usual case of all lanes goes without one."""
-
-        def under(mask: Val) -> list[Val]:
-            return [] if (value := access(mask)) is None else [value]
-
-        if is_fast:
-            return under(mask)
-        full = emit.const(mask.type, 1)
-        return emit.if_else(likely(every(mask)), lambda: under(full), lambda: under(mask), [self.type] * gives)
-
     def _run(self, first: Val, mask: Val) -> Val:
-        def load(mask: Val) -> Val:
-            type_ = emit.like(mask.type, self.type.element_type)
-            return emit.op("vector.maskedload", [self.buffer, start, mask, emit.const(type_, 1)], type_)
-
-        start = emit.as_index(first)
-        return self._unless_full(mask, self.masks_loads, load, gives=True)[0]
+        type_ = emit.like(mask.type, self.type.element_type)
+        return emit.op("vector.maskedload", [self.buffer, emit.as_index(first), mask, emit.const(type_, 1)], type_)
 
     def _gather(self, positions: Val, mask: Val) -> Val:
-        def gather(mask: Val) -> Val:
-            operands = [self.buffer, emit.as_index(0), positions, mask, emit.const(self.type, 1)]
-            return emit.op("vector.gather", operands, self.type)
+        operands = [self.buffer, emit.as_index(0), positions, mask, emit.const(self.type, 1)]
+        return emit.op("vector.gather", operands, self.type)
 
-        has_gather = self.values.target.masks_bytes and self.type.element_type.width >= 32
-        return self._unless_full(mask, has_gather, gather, gives=True)[0]
+    def _every_nth(self, stride: int, mask: Val, is_whole: bool) -> Val:
+        count = self.lanes.count
+        if not is_whole:
+            picks = [count if k % stride else k // stride for k in range(count * stride)]
+            run = self._run(self._first(), shuffle(mask, emit.const(mask.type, 0), picks))
+            return shuffle(run, run, range(0, count * stride, stride))
+        # Two runs, which overlap so that the second ends at the last lane's element.
+        half, first = count * stride // 2, self._first()
+        full = emit.const(ir.VectorType.get([half], emit.integer(1)), 1)
+        picks = [k if k < half else k + stride - 1 for k in range(0, count * stride, stride)]
+        return shuffle(self._run(first, full), self._run(first + (half - stride + 1), full), picks)
 
     def load(self, mask: Val) -> Val:
         stride, count = self.stride, self.lanes.count
@@ -73,10 +66,9 @@ class Place:
             return self._run(self._first(), mask)
         if stride == -1:
             return _reversed(self._run(self._first() - (count - 1), _reversed(mask)))
-        if isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE and self.masks_loads:
-            picks = [count if k % stride else k // stride for k in range(count * stride)]
-            run = self._run(self._first(), shuffle(mask, emit.const(mask.type, 0), picks))
-            return shuffle(run, run, range(0, count * stride, stride))
+        is_whole = getattr(producer(mask.value), "name", "") == "arith.constant"
+        if isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE and (is_whole or self.masks_loads):
+            return self._every_nth(stride, mask, is_whole)
         positions = self.values.wide(ex.index(self.index))
         if not self.lanes.is_mostly_contiguous(self.index):
             return self._gather(positions, mask)
@@ -92,11 +84,7 @@ class Place:
             name, place = "vector.maskedstore", [start]
         else:
             name, place = "vector.scatter", [emit.as_index(0), self.values.wide(ex.index(self.index))]
-
-        def store(mask: Val) -> None:
-            emit.create(name, [self.buffer, *place, mask, value])
-
-        self._unless_full(mask, self.values.target.masks_bytes, store, gives=False)
+        emit.create(name, [self.buffer, *place, mask, value])
 
 
 @dataclass

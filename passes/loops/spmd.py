@@ -22,12 +22,12 @@ from .lanes import Lanes, kept_in_registers
 from .memory import FIRST_LANE, Cell, Place
 from .merging import feed_in_order, merged_lanes
 from .plan import Plan
-from .values import Values, any_of, steps
+from .values import Values, any_of, likely, steps
 from .writer import Writer, counted_loop, loop_until
 
 # A lane that never ends must not hide the failure that an earlier lane has yet to reach. This is some 10**8 turns.
 _MOST_POLLS_OF_A_STEP = 2048
-_CHEAPER_THAN_A_BRANCH = 12
+_CHEAPER_THAN_A_BRANCH, _MOST_LIGHT_STATEMENTS = 12, 60
 _LARGEST = 2**63 - 1
 
 
@@ -45,6 +45,7 @@ class LaneWriter(Writer):
         must_poll, inside = self.meter(loop, start, stop), list(tree.walk(loop.body))
         diverges = any(isinstance(each, tree.Loop) and lanes.diverges(each) for each in inside)
         is_limited = diverges and any(isinstance(each, tree.Check) for each in inside)
+        is_light = len(inside) <= _MOST_LIGHT_STATEMENTS and not any(map(_is_heavy, inside))
         turns, cuts = turn_count(start, stop, step), [values.size(cut) for cut in lanes.cuts]
 
         def one_step(done: Val, *carried: Val) -> list[Val]:
@@ -56,13 +57,28 @@ class LaneWriter(Writer):
                 self.poll()
             if is_limited:
                 self.frame.polls.set(lowlevel.word(0))
-            with values.scope(_first_lanes(active, lanes.count)):
-                values.lanes, self.most_polls = lanes, _MOST_POLLS_OF_A_STEP if is_limited else None
-                values.known[FIRST_LANE] = first
-                values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
-                nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)), active)
-                values.lanes = self.most_polls = None
-                return [done + (active if cuts else lanes.count), *nexts]
+
+            def under(mask: Val) -> list[Val]:
+                with values.scope(mask):
+                    values.lanes, self.most_polls = lanes, _MOST_POLLS_OF_A_STEP if is_limited else None
+                    values.known[FIRST_LANE] = first
+                    values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
+                    nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)), active)
+                    values.lanes = self.most_polls = None
+                    return nexts
+
+            def some() -> list[Val]:
+                return under(_first_lanes(active, lanes.count))
+
+            def whole() -> list[Val]:
+                return under(emit.const(ir.VectorType.get([lanes.count], emit.integer(1)), 1))
+
+            if is_light or not values.target.masks_bytes:
+                # The mask would be much of the work, so whole vectors get code of their own.
+                nexts = emit.if_else(likely(active.eq(lanes.count)), whole, some, [each.type for each in carried])
+            else:
+                nexts = some()
+            return [done + (active if cuts else lanes.count), *nexts]
 
         parts = []
         for each, value in zip(loop.carried, starts, strict=True):
@@ -194,6 +210,10 @@ class LaneWriter(Writer):
         first = _extreme("minsi", start, mask, _LARGEST) if values.varies(loop.start) else values(loop.start)
         end = _extreme("maxsi", stop, mask, -_LARGEST - 1) if values.varies(loop.stop) else values(loop.stop)
         return counted_loop(first, end, values(loop.step), starts, together)
+
+
+def _is_heavy(statement: tree.Statement) -> bool:
+    return isinstance(statement, tree.Loop) or (isinstance(statement, tree.Compute) and is_dear(statement.value))
 
 
 def turn_count(start: Val, stop: Val, step: Val) -> Val:

@@ -205,8 +205,8 @@ class _Version:
         worth = (self.values(self.plan.cycles) / _STRETCH_CYCLES).max(1).min(_MOST_STRETCHES)
         wanted = worth.convert("arith.fptosi", emit.integer(64))
         unit = self.plan.chosen[self.loop].count if self.loop in self.plan.chosen else 1
-        length = ((turns + wanted - 1) / wanted + (unit - 1) & -unit).max(1)
-        return length, ((turns + length - 1) / length).max(1)
+        length = ((turns - 1) / wanted + unit & -unit).max(unit)
+        return length, ((turns - 1) / length + 1).max(1)
 
 
 def _fits_on_the_stack(allocation: tree.Allocation) -> bool:

@@ -122,6 +122,11 @@ class _Writer:
             return f"{place} {self.pick(['=', '=', '+='])} {self.real(columns)}"
         if kind == "total":
             forms = ["count += {2}", "count -= 1", "most = max(most, {2})", "bits ^= ix[i] + {2}", "count += {2} << 50"]
+            forms += [
+                "bits = max(ix[i] + {2}, bits)",
+                "bits = min(bits, ix[i])",
+                "bits = bits if bits < ix[i] else ix[i]",
+            ]
             forms += ["best = max(best, {0})", "best = min(best, {0})", "total += {0}", "total = total * 0.5 + {0}"]
             return self.filled(self.pick([*forms, "if x < best:\n    best, where = x, i"]), columns, 1)
         if kind == "local" or depth == 0:
