@@ -173,6 +173,12 @@ def _interpret(cx: Context, request: Request) -> Segment:
         result = rebuilder.sequence([*kept, *frame.stack])
         _guard_culprits(cx.guards, stop.culprits)
         stop = replace(stop, culprits=())
+    except flow.Ended:
+        if not cx.landings:
+            raise
+        # Only an interrupt leaves it, as in `while True`.
+        cx.graph.require(False)
+        cx.holders, cx.generators, result = [], [], "None"
     rebuilder.replay()
     graph, names = cx.graph.finish(rebuilder.outputs), [cx.guards.name(source) for source in cx.inputs]
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]

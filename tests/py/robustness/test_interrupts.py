@@ -256,6 +256,19 @@ def test_an_except_takes_it_and_the_callers_go_on():
     assert outcome == [0, progress[0], "went on"]
 
 
+def test_a_loop_that_only_ctrl_c_ends():
+    def endless(ledger, progress, n):
+        try:
+            while True:
+                ledger.turns += 1
+                progress[0] += 1
+        except KeyboardInterrupt:
+            return "stopped"
+
+    outcome, ledger, progress, stats = interrupted(endless, fullgraph=True)
+    assert (outcome, ledger.turns, stats.graphs) == ("stopped", progress[0], 1)
+
+
 def test_the_loop_around_an_except_goes_on():
     outcome, ledger, progress, stats = interrupted(in_each_turn)
     assert (outcome, ledger.notes, progress) == (None, [210], [ledger.turns, 10])
