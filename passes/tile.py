@@ -22,6 +22,7 @@ from .panels import panel_width, tile_of
 from .polynomial import Size, product
 from .target import Target, find_target
 from .time_tiles import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
+from .vectorize.neighbours import MOST_NEIGHBOURS
 from .walk import ancestors, body_of, find, functions, producer, remove_unused, users
 
 # In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
@@ -146,6 +147,8 @@ class _Tiling:
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
             unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
+            if unit == 1 and any(cost.is_read_transposed(nest, axis) for nest in self.nests):
+                unit = MOST_NEIGHBOURS
             if is_vector_axis and any(nest.reduced and nest.rank > self.depth for nest in self.nests):
                 least = ex.greatest(least, ex.least(ex.quotient(extent, _LEAST_STRIPS), _STRIP_LANES))
         rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))

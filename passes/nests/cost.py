@@ -169,6 +169,12 @@ def loop_order(nest: Nest) -> list[int]:
     return order
 
 
+def is_read_transposed(nest: Nest, loop: int) -> bool:
+    """Whether a load of a map is contiguous along `loop`, and strided along the last."""
+    strides = ([stride_along(position(load), k) for k in (loop, nest.rank - 1)] for load in nest.loads)
+    return not nest.reduced and any(near == 1 and far not in (None, 0, 1, -1) for near, far in strides)
+
+
 def lane_stride(size: Size, number: int, lanes: int) -> Size | None:
     """As `stride_along`, within a vector that starts at a multiple of `lanes`, where some quotients stand still."""
     index = lone_atom(ex.dim(number))
