@@ -6,7 +6,7 @@ import numpy as np
 from mlir import ir
 
 from ..dialects.builder import checked_type
-from .walk import users
+from .walk import is_tensor, users
 
 # One rounding more or less before these can change a result by far more than a rounding.
 _STEPS = {f"sw.{name}" for name in ("compare", "floor", "ceil", "trunc", "rint", "rem", "sort", "argsort", "bitcast")}
@@ -41,8 +41,7 @@ def _is_exact(op: ir.Operation) -> bool:
 
 
 def _is_only_summed(product: ir.Operation) -> bool:
-    result = checked_type(product.result)
-    if not result.shape or result.dtype not in (np.float32, np.float64):
+    if not is_tensor(product.result) or checked_type(product.result).dtype not in (np.float32, np.float64):
         return False
     user, *others = users(product.result) or [product]
     is_sum = user.name == "sw.reduce" and user.attributes["kind"].value == "add"

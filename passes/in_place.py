@@ -1,15 +1,17 @@
 """A loop such as `x = x + dt * v` makes a new array in each turn. It could as well overwrite the old one."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mlir import ir
 
 from .aliasing import effects_of, is_buffer
 from .base import Pass
+from .dependence import effects_of_nest
 from .loop_motion import move_out, only_if_entered, sources_in, turns_of, users_of_buffer
 from .nests import expr as ex
 from .nests import memories
-from .nests.nest import Nest, Store, position
+from .nests.nest import Nest, position
 from .nests.reader import GENERIC, read_nest_on_buffers
 from .nests.writer import write_nest
 from .polynomial import product
@@ -42,13 +44,20 @@ def _is_worth_a_look(loop: ir.Operation) -> bool:
     return loop.name == "scf.for" or list(terminator_of(after := body_of(loop, 1)).operands) == list(after.arguments)
 
 
+class _Update(NamedTuple):
+    """The `number`th carried buffer is `old` when a turn begins, and `filling` writes all of `new` from it."""
+
+    number: int
+    old: ir.Value
+    new: ir.Value
+    filling: Nest
+    # The ops of the loop that allocate `new`, and give the indices.
+    preparation: set[ir.Operation]
+
+
 class _Loop:
     def __init__(self, loop: ir.Operation) -> None:
-        self.loop, self.body, count = loop, body_of(loop), len(loop.results)
-        self.first_operand = len(loop.operands) - count
-        self.carried = list(
-            zip(list(self.body.arguments)[-count:], list(terminator_of(self.body).operands)[-count:], strict=False)
-        )
+        self.loop, self.body = loop, body_of(loop)
         self.nests: dict[ir.Operation, Nest] = {}
         for op in ops_in(self.body):
             if op.name == GENERIC:
@@ -58,71 +67,69 @@ class _Loop:
                 break
 
     def update_in_place(self) -> None:
-        plans = [(number, *found) for number, pair in enumerate(self.carried) if (found := self._plan(*pair))]
-        is_spare = {number: self._is_spare(self.loop.operands[self.first_operand + number]) for number, *_ in plans}
-        if not all(is_spare.values()):
+        # Counted from the end, a carried value has one number among operands, arguments and results.
+        updates = [found for number in range(-len(self.loop.results), 0) if (found := self._update(number))]
+        copied = [update for update in updates if not self._is_spare(self.loop.operands[update.number])]
+        if copied:
             only_if_entered(self.loop)
-        for number, copy, needed in plans:
-            initial = self.loop.operands[self.first_operand + number]
-            if not is_spare[number]:
-                move_out(needed, self.body)
-                with ir.InsertionPoint(self.loop):
-                    source = memories.memory_of(initial)
-                    write_nest(
-                        replace(copy, stores=tuple(replace(s, value=ex.load(source, s.indices)) for s in copy.stores))
-                    )
-        for number, *_ in plans:
-            old, new = self.carried[number]
-            kept = self.loop.operands[self.first_operand + number] if is_spare[number] else new
-            for value in {old, new, self.loop.results[number]} - {kept}:
+        for update in copied:
+            self._start_from_a_copy(update)
+        for update in updates:
+            kept = self.loop.operands[update.number]
+            for value in {update.old, update.new, self.loop.results[update.number]} - {kept}:
                 value.replace_all_uses_with(kept)
-            self.loop.operands[self.first_operand + number] = kept
 
-    def _plan(self, old: ir.Value, new: ir.Value) -> tuple[Nest, set[ir.Operation]] | None:
-        """The stores that fill `new`, and the ops that allocate it and give their indices."""
+    def _start_from_a_copy(self, update: _Update) -> None:
+        move_out(update.preparation, self.body)
+        source = memories.memory_of(self.loop.operands[update.number])
+        copies = tuple(replace(store, value=ex.load(source, store.indices)) for store in update.filling.stores)
+        with ir.InsertionPoint(self.loop):
+            write_nest(replace(update.filling, stores=copies))
+        self.loop.operands[len(self.loop.operands) + update.number] = update.new
+
+    def _update(self, number: int) -> _Update | None:
+        old, new = self.body.arguments[number], terminator_of(self.body).operands[number]
         allocation = producer(new)
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != self.body:
             return None
-        readers, users = ([self._in_body(op) for op in users_of_buffer(buffer)] for buffer in (old, new))
-        writer = next((op for op in ops_in(self.body) if op in users), None)
-        if writer not in self.nests or not readers or not all(reader in self.nests for reader in readers):
+        readers, users = ([_holder(op, self.body) for op in users_of_buffer(buffer)] for buffer in (old, new))
+        writer = next(op for op in ops_in(self.body) if op in users)
+        if not _is_handed_on_once(new) or not all(op in self.nests for op in (writer, *readers)):
             return None
         if any(writer.is_before_in_block(reader) for reader in readers if reader != writer):
             return None
         nest = self.nests[writer].flattened()
-        stores = tuple(Store(s.memory, s.indices, s.value) for s in nest.stores if s.memory.value == new)
-        is_whole = product(nest.extents) * len(stores) == ex.size_of(allocation.operands[0])
-        if (
-            nest.ordered
-            or nest.reduced
-            or not is_whole
-            or sum(op.name.startswith("scf.") for op in users_of_buffer(new)) != 1
-        ):
+        filling = replace(nest, stores=tuple(store for store in nest.stores if store.memory.value == new))
+        is_whole = product(nest.extents) * len(filling.stores) == ex.size_of(allocation.operands[0])
+        if nest.ordered or nest.reduced or not is_whole or not self._read_only_where_filled(readers, old, filling):
             return None
-        positions, seen = {store.indices[0] for store in stores}, set()
-        for reader in (self.nests[op] for op in readers):
-            if reader.extents != nest.extents or any(place.payload.root.value == old for place in reader.places):
-                return None
-            seen |= {position(load) for load in reader.loads if load.payload.root.value == old}
-        nodes = ex.nodes(map(ex.index, [*positions, *nest.extents]))
-        if seen != positions or any(node.reads for node in nodes):
+        nodes = ex.nodes(map(ex.index, [*map(position, filling.places), *nest.extents]))
+        inputs = [*allocation.operands, *(node.payload for node in nodes if node.name == "outer")]
+        if any(node.reads for node in nodes) or (preparation := sources_in(self.body, inputs)) is None:
             return None
-        needed = sources_in(
-            self.body, [*allocation.operands, *(node.payload for node in nodes if node.name == "outer")]
-        )
-        return None if needed is None else (Nest(nest.extents, stores, nest.location), needed | {allocation})
+        return _Update(number, old, new, filling, preparation | {allocation})
 
-    def _in_body(self, op: ir.Operation) -> ir.Operation:
-        return next(each for each in (op, *ancestors(op)) if each.block == self.body)
+    def _read_only_where_filled(self, readers: list[ir.Operation], old: ir.Value, filling: Nest) -> bool:
+        nests = [self.nests[op] for op in readers]
+        if any(nest.extents != filling.extents or old in effects_of_nest(nest).writes for nest in nests):
+            return False
+        read = {position(load) for nest in nests for load in nest.loads if load.payload.root.value == old}
+        return read == set(map(position, filling.places))
 
     def _is_spare(self, initial: ir.Value) -> bool:
         """Whether it was made just for this loop."""
         allocation, block = producer(initial), self.loop.block
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != block:
             return False
-        users = users_of_buffer(initial)
-        holders = (
-            next(each for each in (op, *ancestors(op)) if each.block == block) for op in users if op != self.loop
+        others = (_holder(op, block) for op in users_of_buffer(initial) if op != self.loop)
+        return _is_handed_on_once(initial) and all(
+            op != self.loop and op.is_before_in_block(self.loop) for op in others
         )
-        is_handed_on_once = sum(op.name.startswith("scf.") for op in users) == 1
-        return is_handed_on_once and all(op != self.loop and op.is_before_in_block(self.loop) for op in holders)
+
+
+def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    return next(each for each in (op, *ancestors(op)) if each.block == block)
+
+
+def _is_handed_on_once(buffer: ir.Value) -> bool:
+    return sum(op.name.startswith("scf.") for op in users_of_buffer(buffer)) == 1
