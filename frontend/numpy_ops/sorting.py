@@ -36,10 +36,11 @@ def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Va
 def _sort(name: str) -> Callable[..., Array]:
     def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
         np.sort([0], kind=kind, stable=stable)
+        is_stable = bool(stable) or kind not in (None, "quicksort", "heapsort")
 
         def arrange(lines: Value) -> Value:
             # Stability shows only in floats: their zeros are equal, but can be told apart.
-            if name == "sort" and lines.dtype.kind == "f" and (stable or (kind and kind[:1].lower() in "sm")):
+            if name == "sort" and lines.dtype.kind == "f" and is_stable:
                 others = (positions(lines.shape, k) for k in range(lines.ndim - 1))
                 return lines.gather(*others, apply("argsort", lines))
             return apply(name, lines)

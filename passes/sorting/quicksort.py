@@ -170,9 +170,8 @@ class _Step:
         segment, length, unsettled = self.segment, self.segment.length, self.segment.unsettled
         pivot = (pivot | unsettled).min((segment.high & ~unsettled) - 1)
         lesser = self.quicksort.scans.partition(self.here, self.there, length, pivot)
-        moved = segment._replace(
-            is_in_spare=segment.is_in_spare ^ 1, patience=segment.patience - 1, rising_bits=word(0)
-        )
+        side, patience = segment.is_in_spare ^ 1, segment.patience - 1
+        moved = segment._replace(is_in_spare=side, patience=patience, rising_bits=word(0))
         is_first_longer = lesser * 2 > length
         moved._replace(length=lesser, high=pivot).store(either(is_first_longer, self.place, self.other))
         rest = moved._replace(start=segment.start + lesser, length=length - lesser, low=pivot + 1)

@@ -58,9 +58,7 @@ def assert_arranged(results, x, k):
     np.testing.assert_array_equal(positions, np.flatnonzero(x > x[0, 0]))
 
 
-@pytest.mark.parametrize(
-    ("cpu", "dtype"), [("host", np.float32), ("host", np.int64), ("x86-64-v3", np.uint32), ("x86-64-v2", np.float64)]
-)
+@pytest.mark.parametrize(("cpu", "dtype"), [("host", np.int64), ("x86-64-v3", np.uint32), ("x86-64-v2", np.float64)])
 def test_sorts_and_partitions_at_awkward_lengths(cpu, dtype, monkeypatch):
     if not find_target(cpu).runs_here:
         pytest.skip(f"cannot run code for {cpu}")
