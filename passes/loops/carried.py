@@ -50,14 +50,10 @@ def is_small(total: Expr) -> Expr:
     return compare("ult", ex.op("arith.addi", total, ex.const("i64", PARTIAL_SUM_LIMIT)), 2 * PARTIAL_SUM_LIMIT)
 
 
-def classify(loop: tree.For, algebra: Algebra) -> dict[tree.Carried, Total | None] | None:
-    """None stands for a recurrence, which the turns can feed in order if nothing else in them depends on it."""
+def classify(loop: tree.For, algebra: Algebra) -> dict[tree.Carried, Total | None]:
+    """None stands for a recurrence."""
     statements = list(tree.walk(loop.body))
-    kinds = {each: _Family(loop, each, statements, algebra).total() for each in loop.carried}
-    recurrent = tree.mask_of(each.variable for each, total in kinds.items() if total is None)
-    used = (expr for each in statements for expr in (*tree.controls(each), *(value for _, value in tree.flows(each))))
-    feeding = (each.next for each, total in kinds.items() if total is not None)
-    return None if recurrent and (tree.mask_of(used) | tree.mask_of(feeding)) & recurrent else kinds
+    return {each: _Family(loop, each, statements, algebra).total() for each in loop.carried}
 
 
 class _Family:

@@ -20,6 +20,7 @@ LONGEST_SHUFFLED_STRIDE, _WIDEST_MASK = 4, 64
 
 # For one number, for one register of them, and until the result is there.
 _PLAIN = (0.35, 0.45, 3.5)
+_BY_A_CONSTANT = (2.0, 14.0, 8.0)
 _TIMES = {
     **dict.fromkeys(("arith.divf", "math.sqrt"), (5.0, 10.0, 15.0)),
     **dict.fromkeys((*TRANSCENDENTAL, "arith.remf"), (30.0, 25.0, 70.0)),
@@ -27,8 +28,11 @@ _TIMES = {
 }
 _ACCESS, _CHECK, _BRANCH, _MISPREDICTION, _TURN, _ENTRY = 0.5, 0.3, 0.5, 3.0, 0.5, 2.0
 _GATHERED_LANE, _MASKED_LANE, _MASK_TEST, _STEP, _SPILL = 2.0, 1.0, 1.5, 3.0, 1.0
-_THROUGH_MEMORY, _MASK_LATENCY, _EXIT_TURNS = 8.0, 10.0, 3
-_SEARCH_IMBALANCE = 3
+_THROUGH_MEMORY, _MASK_LATENCY, _EXIT_TURNS = 9.0, 10.0, 3
+_SEARCH_IMBALANCE, _HANDING_ON, _LONG_TAIL = 3, 30.0, 5.0
+_HIGHEST_EXPONENT, _POWER_STEP = 32, 3.0
+# A lane that is loaded by itself, and how many of their addresses fit in registers.
+_INSERTED_LANE, _MOST_ADDRESSES = 0.9, 8
 # Of a linalg op's work, as `sw-tile` counts it.
 WORK_PER_CYCLE = 12
 # Guesses at the turns of a loop whose bounds are sizes, of one whose bounds are data, and of a `while`.
@@ -37,6 +41,16 @@ _SIZED_TURNS, _DATA_TURNS, _WHILE_TURNS = 256, 16, 32
 
 def is_dear(expr: Expr) -> bool:
     return expr.name in _TIMES
+
+
+def _times_of(expr: Expr) -> tuple[float, float, float]:
+    return _BY_A_CONSTANT if expr.name in DIVISIONS and expr.args[1].name == "const" else _TIMES.get(expr.name, _PLAIN)
+
+
+def whole_exponent(value: Expr) -> int:
+    """For a power that is best multiplied out; otherwise 0."""
+    exponent = value.args[1].payload if value.name == "math.powf" and value.args[1].name == "const" else 0
+    return int(exponent) if exponent in range(2, _HIGHEST_EXPONENT + 1) else 0
 
 
 def can_mask(target: Target, bits: int) -> bool:
@@ -74,11 +88,19 @@ def _latency(carried: Sequence[tree.Carried]) -> float:
         if not expr.dims & mask or not expr.args:
             return 0
         if expr not in known:
-            own = _TIMES.get(expr.name, _PLAIN)[2] if expr.is_float or is_dear(expr) else 1
+            own = _times_of(expr)[2] if expr.is_float or is_dear(expr) else 1
             known[expr] = own + max(map(ready, expr.args))
         return known[expr]
 
     return max((ready(each.next) for each in carried), default=0)
+
+
+def _chain(loop: tree.Loop) -> float:
+    """What a scalar turn waits for the one before, through its variables or an element that each updates."""
+    stores = (each for each in tree.accesses(loop.body) if isinstance(each, tree.Store))
+    is_in_place = any(not ex.dims_of(each.index) & loop.variables for each in stores)
+    # The processor overlaps the chains of short loops that follow each other.
+    return max(_latency(loop.carried), _THROUGH_MEMORY * is_in_place) * min(1, turns(loop) / _WHILE_TURNS)
 
 
 def _is_search(loop: tree.Loop, lanes: Lanes) -> bool:
@@ -93,8 +115,8 @@ class Costs:
     def __init__(self, target: Target, aliases: Aliases) -> None:
         self.target, self.aliases = target, aliases
 
-    def scalar(self, statement: tree.Statement, chosen: dict[tree.For, Lanes]) -> float:
-        """The loops in `chosen` run across lanes."""
+    def scalar(self, statement: tree.Statement, chosen: dict[tree.For, Lanes], only: int = 0) -> float:
+        """The loops in `chosen` run across lanes. If `only` has variables, what depends on none of them is free."""
         match statement:
             case tree.For() if statement in chosen:
                 lanes = chosen[statement]
@@ -102,27 +124,33 @@ class Costs:
             case tree.Loop():
                 return turns(statement) * self.turn(statement, chosen) + _ENTRY
             case tree.Branch():
-                return _MISPREDICTION + sum(self.scalar(each, chosen) for arm in statement.arms for each in arm) / 2
+                return (
+                    _MISPREDICTION + sum(self.scalar(each, chosen, only) for arm in statement.arms for each in arm) / 2
+                )
             case tree.Compute():
-                return _TIMES.get(statement.value.name, _PLAIN)[0]
+                return _times_of(statement.value)[0] if not only or statement.value.dims & only else 0
             case tree.ArrayOp():
                 return _ENTRY + (statement.work if isinstance(statement.work, int) else 2048) / WORK_PER_CYCLE
         return _CHECK if isinstance(statement, tree.Check) else _ACCESS
 
     def turn(self, loop: tree.Loop, chosen: dict[tree.For, Lanes]) -> float:
-        stores = [each for each in tree.accesses(loop.body) if isinstance(each, tree.Store)]
-        is_in_place = any(not ex.dims_of(each.index) & loop.variables for each in stores)
-        latency = max(_latency(loop.carried), _THROUGH_MEMORY / 2 * is_in_place)
-        # The processor overlaps the chains of short loops that follow each other.
-        overlap = min(1, turns(loop) / _WHILE_TURNS)
-        return max(_TURN + sum(self.scalar(each, chosen) for each in loop.body), latency * overlap)
+        return max(_TURN + sum(self.scalar(each, chosen) for each in loop.body), _chain(loop))
 
     def step(self, lanes: Lanes) -> float:
         """For one turn in each lane."""
         recurrences = [each for each, total in lanes.kinds.items() if total is None]
-        in_order = lanes.count * max(1.5, _latency(recurrences)) if recurrences else 0
-        spread = _STEP + self._all(lanes.loop.body, lanes, ())
-        return max(spread, in_order) + min(spread, in_order) / 2
+        spread = _STEP + self._all(lanes.body, lanes, ())
+        if not recurrences and not lanes.tail:
+            return spread
+        tail = sum(self.scalar(each, {}, lanes.serial) for each in lanes.tail)
+        tail += 2 * _TURN + _ACCESS * sum(map(lanes.varies, lanes.handed_on([each.next for each in recurrences])))
+        # Here no other work hides a misprediction.
+        tail += 2 * _MISPREDICTION * sum(isinstance(each, tree.Branch) for each in lanes.tail)
+        in_order = lanes.count * max(tail, _latency(recurrences), _PLAIN[2] * bool(lanes.tail))
+        # The tail waits for the vectors, and a long one keeps the processor from starting on the next.
+        dear = [each.value for each in lanes.body if isinstance(each, tree.Compute) and is_dear(each.value)]
+        waiting = (_HANDING_ON + sum(_TIMES[each.name][2] for each in dear)) * min(1, tail / _LONG_TAIL)
+        return max(spread, in_order) + min(spread, in_order) / 2 + waiting
 
     @staticmethod
     def ending(lanes: Lanes) -> float:
@@ -167,7 +195,9 @@ class Costs:
         return count * max(turn, latency) + _ENTRY + sum(self._access(each, lanes) for each in cells)
 
     def _operation(self, value: Expr, lanes: Lanes) -> float:
-        alone, together, _ = _TIMES.get(value.name, _PLAIN)
+        alone, together, _ = _times_of(value)
+        if whole_exponent(value) and self.target.has_fma:
+            return _POWER_STEP * whole_exponent(value).bit_length() * lanes.registers
         is_wide = any(each.type in ("i64", "i128") for each in (value, *value.args))
         # Only AVX-512 has these for 64-bit integers.
         needs_avx512 = is_wide and value.name in ("arith.sitofp", "arith.fptosi", "arith.muli", *DIVISIONS)
@@ -189,6 +219,8 @@ class Costs:
             return registers * stride * (1.5 if lanes.count * stride <= _WIDEST_MASK else 6)
         if lanes.is_mostly_contiguous(access.index):
             return registers + lanes.registers + _MASK_TEST + lanes.count * _GATHERED_LANE / 8
+        if stride is not None and isinstance(access, tree.Load) and not access.scope.is_conditional:
+            return lanes.count * _INSERTED_LANE * (1 if lanes.count <= _MOST_ADDRESSES else 1.4)
         has_gather = self.target.masks_bytes and bits >= 32
         return lanes.count * (_GATHERED_LANE + _MASKED_LANE * (not has_gather) + isinstance(access, tree.Store))
 
@@ -200,25 +232,30 @@ class Costs:
                 fixed += self.scalar(each, chosen)
             elif isinstance(each, tree.ArrayOp):
                 work = most(each.work, each.accesses[0].scope if each.accesses else scope)
-                total = _plus(total, _times(_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
+                total = _sum(total, _product(_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
             elif isinstance(each, tree.Loop):
                 turn = self.work(each.body, chosen, each.scope if isinstance(each, tree.For) else scope)
+                turn = _at_least(turn, _chain(each))
                 if isinstance(each, tree.For) and each in chosen:
                     gain = self.step(chosen[each]) / chosen[each].count / self.turn(each, {})
-                    turn = _times(turn, ex.const("f64", gain))
-                total = _plus(total, _times(turn, _float(most_turns(each))))
+                    turn = _product(turn, ex.const("f64", gain))
+                total = _sum(total, _product(turn, _float(most_turns(each))))
             else:
-                total = _plus(total, self.work([inner for arm in tree.bodies(each) for inner in arm], chosen, scope))
-        return _plus(total, ex.const("f64", fixed + _TURN))
+                total = _sum(total, self.work([inner for arm in tree.bodies(each) for inner in arm], chosen, scope))
+        return _sum(total, ex.const("f64", fixed + _TURN))
 
 
 def _float(size: Size) -> Expr:
     return ex.const("f64", size) if isinstance(size, int) else ex.op("arith.sitofp", ex.index(size), type_="f64")
 
 
-def _plus(a: Expr, b: Expr) -> Expr:
+def _sum(a: Expr, b: Expr) -> Expr:
     return ex.const("f64", a.payload + b.payload) if a.name == b.name == "const" else ex.op("arith.addf", a, b)
 
 
-def _times(a: Expr, b: Expr) -> Expr:
+def _at_least(a: Expr, least: float) -> Expr:
+    return ex.const("f64", max(a.payload, least)) if a.name == "const" else a
+
+
+def _product(a: Expr, b: Expr) -> Expr:
     return ex.const("f64", a.payload * b.payload) if a.name == b.name == "const" else ex.op("arith.mulf", a, b)

@@ -1,8 +1,10 @@
 """Whether one turn of a loop can touch an element that another writes."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from mlir import ir
 
 from ..aliasing import Aliases
 from ..nests import expr as ex
@@ -20,38 +22,55 @@ _SMALL_STRIDE = 1 << 24
 def independence(loop: tree.For, aliases: Aliases) -> list[list[Proof]] | None:
     """Proofs that the turns are independent, of which one from each list must hold. None if that is unlikely."""
     found = []
-    for pair in _pairs(loop, aliases):
+    for pair in _pairs(loop, loop.body, aliases):
         if not any(proof.is_likely for proof in pair.proofs()):
             return None
         found.append(pair.proofs())
     return found
 
 
-def safe_lanes(lanes: Lanes, aliases: Aliases) -> Lanes | None:
-    """Turns may depend on each other and still share a vector, if each element is accessed in the same order."""
-    loop, proofs, keeps_order = lanes.loop, [], False
+def safe_lanes(lanes: Lanes, aliases: Aliases) -> tuple[Lanes, set[ir.Value]]:
+    """Turns may depend on each other and still share a vector, if each element is accessed in the same order.
+
+    Also gives the buffers for which that fails. The lanes are safe only if there are none.
+    """
+    proofs, keeps_order = [], bool(lanes.tail)
     cuts: dict[Size, None] = {}
-    repeated = {each for inner in tree.walk(loop.body) if isinstance(inner, tree.Loop) for each in tree.walk([inner])}
-    for pair in _pairs(loop, aliases):
+    unsafe: set[ir.Value] = set()
+    repeated = {each for inner in tree.walk(lanes.body) if isinstance(inner, tree.Loop) for each in tree.walk([inner])}
+    for pair in (pair for pair in _pairs(lanes.loop, lanes.body, aliases) if pair.first.buffer not in unsafe):
         ways = pair.proofs()
         if not ways or ways[0].required:
-            if (cut := pair.meeting()) is not None:
+            if (cut := pair.meeting()) is not None and len({*cuts, cut}) <= _MOST_CUTS:
                 cuts[cut] = None
                 continue
             if repeated.isdisjoint([pair.first, pair.second]):
                 in_order = _best(pair.proofs_of_order(lanes.count))
                 ways, keeps_order = _best([*in_order, *ways]), keeps_order or bool(in_order)
         if not any(proof.is_likely for proof in ways):
-            return None
+            unsafe.add(pair.first.buffer)
         proofs.append(ways)
-    safe = replace(lanes, proofs=proofs, cuts=list(cuts), keeps_order=keeps_order or bool(cuts))
-    return safe if len(cuts) <= _MOST_CUTS else None
+    return replace(lanes, proofs=proofs, cuts=list(cuts), keeps_order=keeps_order or bool(cuts)), unsafe
 
 
-def _pairs(loop: tree.For, aliases: Aliases) -> Iterator["_Pair"]:
+def with_held_elements(lanes: Lanes, aliases: Aliases) -> Lanes:
+    """An element that each turn's tail updates, such as `force[i]` beside `force[j]`, need not go through memory."""
+    loop, inside, held, proofs = lanes.loop, tree.accesses(lanes.tail), [], list(lanes.proofs)
+    fixed = [each for each in inside if not ex.dims_of(each.index) & loop.variables]
+    for store in {(each.buffer, each.index): each for each in fixed if isinstance(each, tree.Store)}.values():
+        rivals = (each for each in inside if aliases.may_alias(store.buffer, each.buffer))
+        others = [each for each in rivals if each.buffer != store.buffer or atoms(each.index - store.index)]
+        ways = [_Pair(loop, store, other, {}).proofs() for other in others]
+        if all(any(proof.is_likely for proof in each) for each in ways):
+            held += [each for each in fixed if (each.buffer, each.index) == (store.buffer, store.index)]
+            proofs += ways
+    return replace(lanes, held=held, proofs=proofs)
+
+
+def _pairs(loop: tree.For, body: Sequence[tree.Statement], aliases: Aliases) -> Iterator["_Pair"]:
     """The accesses that may meet, each pair in the order of the program."""
-    private = {each.buffer for each in tree.walk(loop.body) if isinstance(each, tree.Allocation)}
-    inside = [each for each in tree.accesses(loop.body) if each.buffer not in private]
+    private = {each.buffer for each in tree.walk(body) if isinstance(each, tree.Allocation)}
+    inside = [each for each in tree.accesses(body) if each.buffer not in private]
     known: dict[Hashable, list[Proof]] = {}
     for number, first in enumerate(inside):
         for second in inside[number:]:

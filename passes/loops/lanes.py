@@ -18,6 +18,7 @@ _KEEPING_STEPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
 class Lanes:
     """`varying` has the variables that differ between `count` lanes, whose values fill `registers` registers.
 
+    All lanes run `body` together. Then one after another runs `tail`, which defines or carries the `serial` variables.
     One of each list of `proofs` must hold, and the turn at each of `cuts` must run alone. If it `keeps_order`,
     turns may depend on each other, and the vectors must run one after another.
     """
@@ -25,11 +26,16 @@ class Lanes:
     loop: tree.For
     kinds: dict[tree.Carried, Total | None]
     varying: int
+    body: Sequence[tree.Statement]
+    tail: Sequence[tree.Statement] = ()
+    serial: int = 0
     count: int = 1
     registers: int = 1
     proofs: Sequence[Sequence[Proof]] = ()
     cuts: Sequence[Size] = ()
     keeps_order: bool = False
+    # The accesses of the tail whose element stays in a register through the loop.
+    held: Sequence[tree.Access] = ()
 
     def varies(self, *exprs: Expr) -> bool:
         return bool(tree.mask_of(exprs) & self.varying)
@@ -37,6 +43,11 @@ class Lanes:
     def diverges(self, loop: tree.Loop) -> bool:
         """Whether some lanes may be done with it before others."""
         return self.varies(*tree.controls(loop))  # type: ignore[arg-type]
+
+    def handed_on(self, nexts: Sequence[Expr]) -> list[Expr]:
+        """The values that the tail and the `nexts` of the recurrences take from the lanes, or from before them."""
+        found = ex.nodes([*tree.operands(self.tail), *nexts], lambda node: bool(node.dims & self.serial))
+        return [node for node in found if not node.dims & self.serial]
 
     def stride(self, index: Size) -> Size | None:
         """From one lane's index to the next, if they are evenly spaced."""
@@ -87,7 +98,7 @@ def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Total | None]) -> Lanes
         varying = tree.reached(varying, edges)
         own = tree.mask_of(each.index for each in counted if not shares_its_index(each, loop, varying))
         if not own & ~varying:
-            return Lanes(loop, kinds, varying)
+            return Lanes(loop, kinds, varying, loop.body)
         varying |= own
 
 

@@ -48,6 +48,14 @@ class Place:
         operands = [self.buffer, emit.as_index(0), positions, mask, emit.const(self.type, 1)]
         return emit.op("vector.gather", operands, self.type)
 
+    def _one_by_one(self, stride: Val, is_whole: bool) -> Val:
+        """Quicker than a gather. An idle lane loads what the last active one does."""
+        first, last, elements = self._first(), self.values.active - 1, []
+        for lane in range(self.lanes.count):
+            position = emit.as_index(first + stride * (lane if is_whole else last.min(lane)))
+            elements.append(emit.op("memref.load", [self.buffer, position], self.type.element_type))
+        return emit.op("vector.from_elements", elements, self.type)
+
     def _every_nth(self, stride: int, mask: Val, is_whole: bool) -> Val:
         count = self.lanes.count
         if not is_whole:
@@ -69,6 +77,8 @@ class Place:
         is_whole = getattr(producer(mask.value), "name", "") == "arith.constant"
         if isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE and (is_whole or self.masks_loads):
             return self._every_nth(stride, mask, is_whole)
+        if stride is not None and mask is self.values.step_mask:
+            return self._one_by_one(self.values.size(stride), is_whole)
         positions = self.values.wide(ex.index(self.index))
         if not self.lanes.is_mostly_contiguous(self.index):
             return self._gather(positions, mask)
@@ -99,6 +109,33 @@ class Slot:
 
     def set(self, value: Val) -> None:
         emit.create("llvm.store", [value, self.address])
+
+
+@dataclass
+class HeldElement:
+    """Like a `Cell`, for one element that all turns share."""
+
+    buffer: Val
+    index: Val
+    value: Slot
+    is_held: Slot
+
+    def load(self) -> Val:
+        def fetch() -> None:
+            self.store(emit.op("memref.load", [self.buffer, self.index], self.value.type))
+
+        emit.if_else(likely(~self.is_held.get(), truth=False), fetch)
+        return self.value.get()
+
+    def store(self, value: Val) -> None:
+        self.value.set(value)
+        self.is_held.set(emit.const(self.is_held.type, 1))
+
+    def write_back(self) -> None:
+        def store() -> None:
+            emit.create("memref.store", [self.value.get(), self.buffer, self.index])
+
+        emit.if_else(self.is_held.get(), store)
 
 
 @dataclass

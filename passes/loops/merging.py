@@ -1,6 +1,6 @@
 """From what each lane or thread has found to the loop's carried values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from .. import emit, lowlevel
@@ -13,8 +13,9 @@ from . import tree
 from .carried import Total
 from .frame import Frame
 from .lanes import Lanes
+from .memory import FIRST_LANE
 from .values import Values, every
-from .writer import counted_loop
+from .writer import Writer, counted_loop
 
 
 def merged(target: Target, total: Total, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
@@ -83,22 +84,27 @@ def _without_branches(value: Expr, variable: Expr) -> Expr:
     return ex.op("arith.addf", variable, ex.op("arith.select", test, *addends))
 
 
-def feed_in_order(frame: Frame, values: Values, now: dict[tree.Carried, Val], active: Val) -> dict[tree.Carried, Val]:
-    """Takes recurrences through the active lanes one by one, so that a sum of floats keeps its order."""
-    if not now:
+def run_tail(writer: Writer, lanes: Lanes, now: dict[tree.Carried, Val]) -> dict[tree.Carried, Val]:
+    """For the active lanes one by one, so that a sum of floats, for one, keeps its order. Gives the recurrences."""
+    if not now and not lanes.tail:
         return {}
-    variables = [each.variable for each in now]
-    recurrent, nexts = tree.mask_of(variables), [_without_branches(each.next, each.variable) for each in now]
-    leaves = [node for node in ex.nodes(nexts, lambda node: bool(node.dims & recurrent)) if not node.dims & recurrent]
-    fixed = {leaf: values(leaf) for leaf in leaves if not values.varies(leaf)}
-    readers = {leaf: _lane_reader(frame, values(leaf)) for leaf in leaves if values.varies(leaf)}
+    values, index = writer.values, lanes.loop.index
+    nexts = [_without_branches(each.next, each.variable) for each in now]
+    leaves = [leaf for leaf in lanes.handed_on(nexts) if leaf is not index]
+    fixed: dict[Hashable, Val] = {leaf: values(leaf) for leaf in leaves if not values.varies(leaf)}
+    fixed.update({each.buffer: writer.buffer(each.buffer) for each in tree.accesses(lanes.tail)})
+    readers = {leaf: _lane_reader(writer.frame, values(leaf)) for leaf in leaves if values.varies(leaf)}
+    first, step = values.known[FIRST_LANE], values(lanes.loop.step)
 
-    def feed(lane: Val, *carried: Val) -> list[Val]:
+    def turn(lane: Val, *carried: Val) -> list[Val]:
         scalars = Values(values.target)
-        scalars.bind(variables, carried)
-        scalars.bind([*fixed, *readers], [*fixed.values(), *(read(lane) for read in readers.values())])
+        scalars.known.update(fixed)
+        scalars.bind([index, *(each.variable for each in now)], [first + lane * step, *carried])
+        scalars.bind(list(readers), [read(lane) for read in readers.values()])
+        tail = Writer(writer.plan, writer.frame, scalars)
+        tail.only, tail.held = lanes.serial, writer.held
+        tail.statements(lanes.tail)
         return [scalars(each) for each in nexts]
 
-    return dict(
-        zip(now, counted_loop(lowlevel.word(0), active, lowlevel.word(1), list(now.values()), feed), strict=True)
-    )
+    ends = counted_loop(lowlevel.word(0), values.active, lowlevel.word(1), list(now.values()), turn)
+    return dict(zip(now, ends, strict=True))

@@ -14,11 +14,12 @@ from ..target import Target
 from . import tree
 from .carried import Total, classify
 from .costs import Costs, most_turns, turns
-from .dependence import independence, safe_lanes
+from .dependence import independence, safe_lanes, with_held_elements
 from .lanes import Lanes, find_lanes
 from .ranges import Unproved, at_least_zero
 from .reader import Reader
 from .saving import to_save
+from .splitting import split
 
 # What pays for the help of other threads. Inside another loop, they are still awake from its last turn.
 _SHARED_CYCLES, _SHARED_CYCLES_IF_AWAKE = 40_000, 14_000
@@ -59,8 +60,7 @@ class Planner:
 
     def plan(self, loop: tree.For, may_use_lanes: bool, may_share: bool, is_repeated: bool) -> Plan | None:
         """None if the loops inside should be tried by themselves."""
-        if (kinds := classify(loop, self.reader.algebra)) is None:
-            return None
+        kinds = classify(loop, self.reader.algebra)
         least_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
         chosen = self._best(loop) if may_use_lanes else {}
         is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
@@ -92,23 +92,29 @@ class Planner:
     def _best(self, statement: tree.Statement) -> dict[tree.For, Lanes]:
         """The loops in a statement that are best run across lanes."""
         inner = {k: v for body in tree.bodies(statement) for each in body for k, v in self._best(each).items()}
-        if not isinstance(statement, tree.For) or (lanes := self._best_lanes(statement)) is None:
+        if not isinstance(statement, tree.For):
             return inner
-        own, other = (self.costs.scalar(statement, each) for each in ({statement: lanes}, inner))
-        safe = safe_lanes(lanes, self.aliases) if own * (1 if inner else _LEAST_GAIN) < other else None
-        return inner if safe is None else {statement: safe}
+        if any(isinstance(each, tree.ArrayOp | tree.Allocation) for each in tree.walk(statement.body)):
+            return inner
+        limit = self.costs.scalar(statement, inner) / (1 if inner else _LEAST_GAIN)
+        whole = find_lanes(statement, classify(statement, self.reader.algebra))
+        in_order: set[ir.Value] = set()
+        while True:
+            lanes = self._widened(split(whole, in_order, self.aliases))
+            if self.costs.scalar(statement, {statement: lanes}) >= limit:
+                return inner
+            lanes, unsafe = safe_lanes(lanes, self.aliases)
+            if not unsafe:
+                return {statement: with_held_elements(lanes, self.aliases)}
+            in_order |= unsafe
 
-    def _best_lanes(self, loop: tree.For) -> Lanes | None:
-        inside = list(tree.walk(loop.body))
-        if any(isinstance(each, tree.ArrayOp | tree.Allocation) for each in inside):
-            return None
-        if (kinds := classify(loop, self.reader.algebra)) is None:
-            return None
-        lanes = find_lanes(loop, kinds)
+    def _widened(self, lanes: Lanes) -> Lanes:
+        """With the best number of lanes."""
+        loop, inside = lanes.loop, list(tree.walk(lanes.body))
         values = [each.value for each in inside if isinstance(each, tree.Compute | tree.Store)]
         values += [each.result for each in inside if isinstance(each, tree.Load)]
-        widest = max([16, *(min(64, ex.bit_width(value.type)) for value in values if lanes.varies(value))])
-        best = replace(lanes, count=self.target.vector_bits // widest)
+        widths = [min(64, ex.bit_width(value.type)) for value in values if lanes.varies(value)]
+        best = replace(lanes, count=self.target.vector_bits // max([16, *widths] if widths else [64]))
         while best.registers < _MOST_REGISTERS and best.count < _MOST_LANES:
             wider = replace(best, count=2 * best.count, registers=2 * best.registers)
             if self.costs.scalar(loop, {loop: wider}) * _LEAST_FURTHER_GAIN > self.costs.scalar(loop, {loop: best}):

@@ -19,8 +19,8 @@ from . import tree
 from .costs import is_dear
 from .frame import Frame
 from .lanes import Lanes, kept_in_registers
-from .memory import FIRST_LANE, Cell, Place
-from .merging import feed_in_order, merged_lanes
+from .memory import FIRST_LANE, Cell, HeldElement, Place, Slot
+from .merging import merged_lanes, run_tail
 from .plan import Plan
 from .values import Values, any_of, likely, steps
 from .writer import Writer, counted_loop, loop_until
@@ -61,9 +61,9 @@ class LaneWriter(Writer):
             def under(mask: Val) -> list[Val]:
                 with values.scope(mask):
                     values.lanes, self.most_polls = lanes, _MOST_POLLS_OF_A_STEP if is_limited else None
-                    values.known[FIRST_LANE] = first
+                    values.known[FIRST_LANE], values.step_mask, values.active = first, mask, active
                     values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
-                    nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)), active)
+                    nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)))
                     values.lanes = self.most_polls = None
                     return nexts
 
@@ -86,22 +86,36 @@ class LaneWriter(Writer):
                 neutral = total.neutral(each.variable)
                 value = splat(value if neutral is each.variable else values(neutral), lanes.count)
             parts.append(value)
-        _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < turns, one_step)
+        with self._holding_elements(lanes):
+            _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < turns, one_step)
         for number, each in enumerate(loop.carried):
             if (total := lanes.kinds[each]) is not None:
                 parts[number] = merged_lanes(self.frame, values.target, lanes, total, starts[number], parts[number])
         return parts
 
-    def _step(self, lanes: Lanes, carried: dict[tree.Carried, Val], active: Val) -> list[Val]:
+    @contextlib.contextmanager
+    def _holding_elements(self, lanes: Lanes) -> Iterator[None]:
+        for buffer, index in dict.fromkeys((each.buffer, each.index) for each in lanes.held):
+            slots = self._blank_slots(buffer.type.element_type, emit.integer(1))
+            self.held[buffer, index] = HeldElement(self.buffer(buffer), emit.as_index(self.values.size(index)), *slots)
+        yield
+        while self.held:
+            self.held.popitem()[1].write_back()
+
+    def _blank_slots(self, value: ir.Type, flag: ir.Type) -> tuple[Slot, Slot]:
+        slots = self.frame.slot(value), self.frame.slot(flag)
+        for slot in slots:
+            slot.set(emit.const(slot.type, 0))
+        return slots
+
+    def _step(self, lanes: Lanes, carried: dict[tree.Carried, Val]) -> list[Val]:
         values = self.values
         recurrences = {each: value for each, value in carried.items() if lanes.kinds[each] is None}
         totals = {each: value for each, value in carried.items() if each not in recurrences}
         values.bind([each.variable for each in totals], list(totals.values()))
-        self.postponed = tree.mask_of(each.variable for each in recurrences)
-        self.statements(lanes.loop.body)
-        self.postponed = 0
+        self.statements(lanes.body)
         nexts = {each: emit.select(values.mask, values.wide(each.next), value) for each, value in totals.items()}
-        nexts.update(feed_in_order(self.frame, values, recurrences, active))
+        nexts.update(run_tail(self, lanes, recurrences))
         return [nexts[each] for each in carried]
 
     def poll(self) -> None:
@@ -161,10 +175,7 @@ class LaneWriter(Writer):
         values, outer = self.values, dict(self.cells)
         for access in kept_in_registers(loop, values.lanes, self.aliases) if values.lanes else ():
             if isinstance(place := self._place(access), Place):
-                slots = [self.frame.slot(type_) for type_ in (place.type, values.mask.type)]
-                for slot in slots:
-                    slot.set(emit.const(slot.type, 0))
-                self.cells[access.buffer, access.index] = Cell(place, slots[0], slots[1])
+                self.cells[access.buffer, access.index] = Cell(place, *self._blank_slots(place.type, values.mask.type))
         yield
         for key in [key for key in self.cells if key not in outer]:
             self.cells.pop(key).write_back()

@@ -174,6 +174,11 @@ def flows(statement: Statement) -> list[tuple[Expr, Expr]]:
     return []
 
 
+def operands(statements: Iterable[Statement]) -> list[Expr]:
+    """All that the statements use, and all that they hold."""
+    return [expr for each in walk(statements) for expr in (*controls(each), *(value for _, value in flows(each)))]
+
+
 def mask_of(exprs: Iterable[Expr]) -> int:
     mask = 0
     for expr in exprs:

@@ -15,9 +15,10 @@ from ..nests.expr import Expr
 from ..polynomial import Size, collect, sorted_terms
 from ..target import Target
 from ..vector_math.expand import lane_by_lane
+from ..vector_math.floats import fma, magnitude
 from ..vectorize.lanes import splat
 from .algebra import FITS, unguarded
-from .costs import DIVISIONS
+from .costs import DIVISIONS, whole_exponent
 from .lanes import Lanes
 from .tree import FETCH
 
@@ -50,6 +51,9 @@ class Values:
     """`outside` gives a value from before the loop. A vector is right only under the `mask` it was made in."""
 
     mask: Val
+    # The first lanes, which have a turn, and their number.
+    step_mask: Val
+    active: Val
 
     def __init__(self, target: Target, outside: Callable[[ir.Value], Val] = Val) -> None:
         self.target, self.outside = target, outside
@@ -119,6 +123,8 @@ class Values:
         if not self.varies(expr):
             return self._applied(expr, [self(arg) for arg in expr.args])
         operands = [self.wide(arg) for arg in expr.args]
+        if (exponent := whole_exponent(expr)) and self.target.has_fma and expr not in self.exact_calls:
+            return _power(operands[0], exponent)
         if expr.name in TRANSCENDENTAL or expr.name == "arith.remf":
             # Idle lanes hold 1, which sends no function down its slow path.
             operands = [emit.select(self.mask, operand, 1) for operand in operands]
@@ -172,6 +178,18 @@ class Values:
                 return (other + limit).compare("ule", 2 * limit)
         x, y = (each.convert("arith.sitofp", ir.F64Type.get()) for each in (x, y))
         return emit.op("math.absf", [x * y]) < _SURELY_FITTING
+
+
+def _power(x: Val, exponent: int) -> Val:
+    """By squaring. What each product loses is carried along, so the result is within an ulp."""
+    high, low = x, x.lift(0)
+    for bit in f"{exponent:b}"[1:]:
+        square = high * high
+        high, low = square, fma(high + high, low, fma(high, high, -square))
+        if bit == "1":
+            product = high * x
+            high, low = product, fma(low, x, fma(high, x, -product))
+    return emit.select((magnitude(high) < float("inf")) & high.ne(0), high + low, high)
 
 
 def _never_traps(divisor: Expr) -> bool:

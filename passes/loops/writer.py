@@ -11,12 +11,13 @@ from ..emit import Val
 from ..nests import expr as ex
 from ..nests.expr import Expr
 from ..nests.memories import CAST
-from ..polynomial import atoms
+from ..polynomial import Size, atoms
 from ..walk import nested_ops, producer
 from . import tree
 from .carried import is_small
 from .costs import WORK_PER_CYCLE, is_dear
 from .frame import Frame
+from .memory import HeldElement
 from .plan import Plan
 from .reader import TABLES, outside_operands
 from .values import Values
@@ -28,13 +29,14 @@ class Writer:
     def __init__(self, plan: Plan, frame: Frame, values: Values) -> None:
         self.plan, self.frame, self.values = plan, frame, values
         self.partial_sums = {check for total in plan.totals for check in total.checks}
-        # The carried values that are not yet known at this point of a turn.
-        self.postponed = 0
+        # What depends on none of these variables has been computed elsewhere.
+        self.only = 0
+        self.held: dict[tuple[ir.Value, Size], HeldElement] = {}
 
     def statements(self, statements: Sequence[tree.Statement]) -> None:
         for statement in statements:
             match statement:
-                case tree.Compute() if is_dear(statement.value) and not statement.value.dims & self.postponed:
+                case tree.Compute() if is_dear(statement.value) and (not self.only or statement.value.dims & self.only):
                     self.values(statement.value)
                 case tree.Load():
                     self.values.known[statement.result] = self.load(statement)
@@ -81,10 +83,15 @@ class Writer:
             self.frame.spend(self.values.size(ex.quotient(statement.work, WORK_PER_CYCLE)))
 
     def load(self, load: tree.Load) -> Val:
+        if held := self.held.get((load.buffer, load.index)):
+            return held.load()
         operands = [self.buffer(load.buffer), emit.as_index(self.values.size(load.index))]
         return emit.op("memref.load", operands, ex.mlir_type(load.result.type))
 
     def store(self, store: tree.Store) -> None:
+        if held := self.held.get((store.buffer, store.index)):
+            held.store(self.values(store.value))
+            return
         position = emit.as_index(self.values.size(store.index))
         emit.create("memref.store", [self.values(store.value), self.buffer(store.buffer), position])
 

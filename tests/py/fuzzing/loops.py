@@ -119,6 +119,7 @@ class _Writer:
         kind = self.pick(["store"] * 4 + ["local"] * 3 + ["total"] * 2 + ["if", "if", "for", "for", "while", "other"])
         if kind == "store":
             place = self.element(self.pick(["b", "p", "r", "r", "s", "s"]), columns, self.daring)
+            place = self.pick(["r[0]", "b[-1]", "s[i, 0]", "r[u % 5]"]) if self.pick(range(8)) < self.daring else place
             return f"{place} {self.pick(['=', '=', '+='])} {self.real(columns)}"
         if kind == "total":
             forms = ["count += {2}", "count -= 1", "most = max(most, {2})", "bits ^= ix[i] + {2}", "count += {2} << 50"]
@@ -177,7 +178,7 @@ def eagerly():
     """Meanwhile even small loops go to lanes and threads, as large ones would."""
     with (
         mock.patch.multiple(
-            plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _LEAST_GAIN=0, _LEAST_TURNS_OVER_TILES=0
+            plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _LEAST_GAIN=0.01, _LEAST_TURNS_OVER_TILES=0
         ),
         mock.patch.multiple(versions, _STRETCH_CYCLES=20),
         mock.patch.object(plan.Planner, "_has_enough_turns", lambda *_: plan.at_least_zero(0)),

@@ -57,7 +57,7 @@ def totals(x, q, out):
     count, largest, total, place = 0, np.float64(-9), np.float64(0), 0
     for i in range(len(x)):
         for j in range(x.shape[1]):
-            root = np.sqrt(abs(x[i, j])) / x[i, 0]
+            root = np.sqrt(np.sqrt(abs(x[i, j])) / 3) / x[i, 0]
             count += j if root > 0.5 else -1
             total += root
             if root > largest:
@@ -79,4 +79,32 @@ def through_one_element(x, q, out):
             out[0, j] = np.sqrt(abs(out[0, k] + x[k, j])) / 3
 
 
-PROGRAMS = [escaping, product, periodic, ragged, divisors, totals, knapsack, through_one_element]
+def opposite_forces(x, q, out):
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            force = 1 / np.sqrt(np.sqrt(np.sqrt(abs(x[i, 0] - x[j, 0])) / 3) / 3)
+            if force < 2:
+                out[i, 0] += force
+                out[j, 0] -= force
+
+
+def histogram(x, q, out):
+    level = np.float64(0)
+    for i in range(len(x)):
+        root = np.sqrt(np.sqrt(abs(x[i, 0])) / 3 + np.sqrt(q[i]) / 7)
+        level = level / 2 + root
+        out[int(root * 9), 0] += level
+
+
+PROGRAMS = [
+    escaping,
+    product,
+    periodic,
+    ragged,
+    divisors,
+    totals,
+    knapsack,
+    through_one_element,
+    opposite_forces,
+    histogram,
+]

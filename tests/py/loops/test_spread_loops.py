@@ -164,6 +164,19 @@ def test_a_logarithm_that_is_cut_to_an_integer_is_pythons():
     assert_same_call(sw.compile(digits, fullgraph=True), digits, x)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_powers(dtype):
+    def powers(x):
+        out = np.empty((3, len(x)), x.dtype)
+        for i in range(len(x)):
+            out[0, i], out[1, i], out[2, i] = x[i] ** 6, x[i] ** 13, x[i] ** 32
+        return out
+
+    extremes = [0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e-30, 1e30, -1e30]
+    x = np.concatenate([extremes, np.linspace(-4, 4, 500)]).astype(dtype)
+    assert_same_call(spread(powers, x, lanes=False), powers, x)
+
+
 def _before_a_forbidden_page(values):
     memory = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8)
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + 2 * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
