@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlir import ir
-
 from .. import emit, panels
 from ..emit import Val
 from ..nests import cost
@@ -16,10 +14,10 @@ from ..nests.nest import Store, linear_strides, position
 from ..polynomial import Size, divide
 from .factors import Factors, multiply_add
 from .lanes import Lanes
-from .loops import Loops, Segment, Stores, bind
+from .loops import Loops, Segment, Stores
+from .prefetching import Prefetcher
 
-_LEAST_ROWS_FOR_PACKING, _LEAST_DEPTH_FOR_PREFETCHING = 18, 128
-_LINE_BYTES, _PREFETCHED_ROWS = 64, 8
+_LEAST_ROWS_FOR_PACKING = 18
 # A second copy of the kernel must spare this share of the work.
 _WORTH_A_KERNEL = 0.025
 
@@ -38,7 +36,10 @@ class _Panel(NamedTuple):
     store: Store
     left: Expr
     right: Expr
+    # Where `right` has been packed from, or else the same.
+    source: Expr
     parts: list[tuple[int, Lanes]]
+    column: Size
     block: Size
     runs: Size
 
@@ -61,17 +62,12 @@ class _Product:
         self.blocks = ex.greatest(ex.quotient(self.runs + per_block // 2, per_block), 1)
         self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
         self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(product.right)
-        is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
+        self.is_contiguous = is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
         is_reused = cost.typical(self.rows) >= _LEAST_ROWS_FOR_PACKING
-        self.is_in_place = panels.lies_like_a_panel(product, loops.width)
-        self.packs = not self.is_in_place and (is_reused or not is_contiguous)
-        self.panel_width = panels.panel_width(product) if self.is_in_place else None
-        strides = linear_strides(position(product.left), loops.nest.rank)
-        is_long = cost.typical(self.depth) >= _LEAST_DEPTH_FOR_PREFETCHING
-        left_bits = cost.points(loops.nest, product.left.dims) * ex.bit_width(product.left.type)
-        # Beside packed weights, it is the left operand that has just been computed.
-        is_cached = self.panel_width is not None and left_bits // 8 <= self.target.l2_bytes // 2
-        self.prefetches_rows = is_long and not is_cached and strides is not None and strides[product.depth] == 1
+        is_in_place = panels.lies_like_a_panel(product, loops.width)
+        self.packs = not is_in_place and (is_reused or not is_contiguous)
+        self.panel_width = panels.panel_width(product) if is_in_place else None
+        self.prefetcher = Prefetcher(self.factors)
 
     def _segments(self) -> list[Segment]:
         """A known remainder is one tile, with the lanes that fill no register apart if they cannot be masked."""
@@ -112,23 +108,23 @@ class _Product:
         return [_Rows(0, tiles - lower, height), _Rows((tiles - lower) * height, lower, height - 1)]
 
     def one_matrix(self, stores: Stores, _: list[Val]) -> list[Val]:
-        def across(body: Callable[[Store, Lanes], object]) -> list[Val]:
-            def panel(stores: Stores, lanes: Lanes) -> None:
-                body(stores[0], lanes)
+        def across(body: Callable[[Segment, Size], list[Val]]) -> list[Val]:
+            def panels_of(segment: Segment) -> list[Val]:
+                return self.loops.count(segment.steps, [], lambda number, _: body(segment, number))
 
-            for segment in self._segments():
-                self.loops.along(segment, stores, panel)
-            return []
+            return [value for segment in self._segments() for value in panels_of(segment)]
 
         def down(body: Callable[[Size], list[Val]]) -> list[Val]:
             return self.loops.count(self.blocks, [], lambda block, _: body(block))
 
         # Either way, the right operand is read in the order of its memory.
+        panel = functools.partial(self._panel, stores)
         if self.panel_width is not None:
-            return across(lambda store, lanes: down(functools.partial(self._panel, store, lanes)))
-        return down(lambda block: across(lambda store, lanes: self._panel(store, lanes, block)))
+            return across(lambda segment, number: down(lambda block: panel(segment, number, block)))
+        return down(lambda block: across(lambda segment, number: panel(segment, number, block)))
 
-    def _panel(self, store: Store, lanes: Lanes, block: Size) -> list[Val]:
+    def _panel(self, stores: Stores, segment: Segment, number: Size, block: Size) -> list[Val]:
+        [store], lanes = self.loops.step(segment, number, stores)
         factors, first = self.factors, block * self.block_runs
         is_even = self.blocks * self.block_runs == self.runs
         runs = self.block_runs if is_even else ex.greatest(ex.least(self.block_runs, self.runs - first), 0)
@@ -137,9 +133,9 @@ class _Product:
         right, parts = Rewriter(functools.partial(_within_one_panel, lanes))(right), self._parts(lanes)
         # What was loaded from the stack is not what the next panel will find there.
         with self.emitter.scope():
-            if self.packs:
-                right = factors.packed(right, lanes, parts, runs, self.longest_block * self.tile.columns)
-            panel = _Panel(store, left, right, parts, block, runs)
+            room = self.longest_block * self.tile.columns
+            packed = factors.packed(right, lanes, parts, runs, room) if self.packs else right
+            panel = _Panel(store, left, packed, right, parts, segment.start + number * segment.count, block, runs)
             for rows in self._row_ranges(lanes):
                 self.loops.count(rows.tiles, [], functools.partial(self._tile, panel, rows))
         return []
@@ -150,7 +146,11 @@ class _Product:
         numbers = [first + k for k in range(rows.height)]
         if not isinstance(end, int) or not isinstance(self.rows, int) or end > self.rows:
             numbers = [first, *(ex.least(row, self.rows - 1) for row in numbers[1:])]
-        lefts = [ex.binding({product.row: row})(panel.left) for row in numbers]
+
+        def in_each_row(expr: Expr) -> list[Expr]:
+            return [ex.binding({product.row: row})(expr) for row in numbers]
+
+        lefts = in_each_row(panel.left)
         moves = [ex.binding({product.column: offset + ex.dim(product.column)}) for offset, _ in panel.parts]
         lanes = [part for _, part in panel.parts]
         rights = [
@@ -158,26 +158,30 @@ class _Product:
             for move, part in zip(moves, lanes, strict=True)
         ]
         results = [
-            (bind([panel.store], {product.row: row})[0].rewritten(move), part)
-            for row in numbers
+            (move(place), part)
+            for place in in_each_row(panel.store.place)
             for move, part in zip(moves, lanes, strict=True)
         ]
 
         def turn(at: Rewriter, totals: list[Val]) -> list[Val]:
-            self._prefetch(panel, rows, number, at)
+            for load in wanted:
+                self.prefetcher.fetch(at(load))
             vectors = [(factors.read(at(right), part), Lanes(part.axis, part.count)) for right, part in rights]
             pairs = ((factors.read(at(left), whole), vector) for left in lefts for vector, whole in vectors)
             return [multiply_add(emitter, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
         def last_element(_: Size, totals: list[Val]) -> list[Val]:
-            values = (ex.binding({product.depth: self.depth - 1})(each.value) for each, _ in results)
+            last = ex.binding({product.depth: self.depth - 1})(panel.store.value)
+            values = (move(value) for value in in_each_row(last) for move in moves)
             return [emitter.add_product(*each) for each in zip(values, lanes * rows.height, totals, strict=True)]
 
         def added_to_earlier_blocks() -> list[Val]:
             with emitter.scope():
-                return [emitter.vector(s.place, part) + total for (s, part), total in zip(results, totals, strict=True)]
+                return [emitter.vector(*result) + total for result, total in zip(results, totals, strict=True)]
 
-        emitter.hoist([*lefts, *(right for right, _ in rights)])
+        wanted = self.prefetcher.rows(panel.left, first + rows.height)
+        wanted += self._next_block(panel, number, rows.tiles) if rows.start == 0 else []
+        emitter.hoist([*wanted, *lefts, *(right for right, _ in rights)])
         totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
         if (unpaired := self.depth - self.runs * factors.run * product.span) != 0:
             totals = self.loops.count(ex.greatest(unpaired - panel.block, 0), totals, last_element)
@@ -185,35 +189,27 @@ class _Product:
         if panel.block != 0:
             types = [total.type for total in totals]
             totals = emit.if_else(emitter.size(panel.block) > 0, added_to_earlier_blocks, lambda: totals, types)
-        for (each, part), total in zip(results, totals, strict=True):
-            emitter.store_vector(total, each.place, part)
+        for (place, part), total in zip(results, totals, strict=True):
+            emitter.store_vector(total, place, part)
         return []
 
-    def _prefetch(self, panel: _Panel, rows: _Rows, number: Size, at: Rewriter) -> None:
-        """What the next tile and the next block will need, a little at each step."""
-        factors, product = self.factors, self.product
-        run, step = (at.size(ex.dim(k)) for k in (factors.RUN, factors.STEP))
-        start: dict[int, Size] = {product.column: 0, factors.RUN: 0, factors.STEP: 0, factors.HALF: 0}
-        if self.prefetches_rows:
-            # Each row's run is too short for the CPU to see it coming.
-            done = ex.quotient(run, _PREFETCHED_ROWS) * _PREFETCHED_ROWS
-            row = rows.start + (number + 1) * rows.height + run - done
-            self._prefetch_at(ex.binding(start | {product.row: row, factors.RUN: done})(panel.left), 0)
-        if self.panel_width == self.tile.columns and rows.start == 0:
-            # The first tile would wait for memory, and leave the others nothing to fetch.
-            elements, line = self.tile.columns * product.span, 8 * _LINE_BYTES // ex.bit_width(product.right.type)
-            share, steps = -(-elements // cost.typical(rows.tiles)), panel.runs * factors.run
-            ahead = steps * elements + (number * steps + run * factors.run + step) * share
-            for offset in range(0, share, line):
-                self._prefetch_at(ex.binding(start)(panel.right), ahead + offset)
-        elif self.panel_width is not None and rows.start == 0:
-            ahead = (panel.runs + run) * factors.run + step
-            self._prefetch_at(ex.binding(start)(panel.right), ahead * self.panel_width * product.span)
-
-    def _prefetch_at(self, load: Expr, offset: Size) -> None:
-        operands = [load.payload.value, self.emitter.size(load.sizes[0] + offset)]
-        hint = ir.IntegerAttr.get(emit.integer(32), 2)
-        emit.create("memref.prefetch", operands, isWrite=False, localityHint=hint, isDataCache=True)
+    def _next_block(self, panel: _Panel, tile: Size, tiles: Size) -> list[Expr]:
+        prefetcher, width = self.prefetcher, sum(part.count for _, part in panel.parts)
+        if not prefetcher.is_cold(self.product.right):
+            return []
+        if self.panel_width == self.tile.columns:
+            return prefetcher.following_block(panel.source, panel.runs, self.tile.columns, tile, tiles)
+        if self.panel_width is not None:
+            return prefetcher.strip(panel.source, panel.runs, 0, width, tile, tiles)
+        is_linear = linear_strides(position(self.product.right), self.loops.nest.rank) is not None
+        if not (self.packs and self.is_contiguous and is_linear):
+            return []
+        # After a block's last panel comes the next block, and after the last block the next task's first.
+        ends_block = ex.least(ex.quotient(panel.column + width, self.columns), 1)
+        ends_task = ends_block * ex.quotient(panel.block + 1, self.blocks)
+        runs = (ends_block - ends_task * self.blocks) * self.block_runs
+        shift = width - ends_block * (panel.column + width) + ends_task * self.columns
+        return prefetcher.strip(panel.source, runs, shift, width, tile, tiles)
 
 
 def _within_one_panel(lanes: Lanes, node: Expr) -> Expr | None:

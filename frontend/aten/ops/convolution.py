@@ -1,13 +1,19 @@
 """Convolution of any rank, plain or transposed, and its gradients: matrix products over sliding windows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ....dialects.types import is_bfloat16
 from ....passes.polynomial import Size, product
+from ....passes.target import find_target
 from ...tracing import sizes
+from ...tracing.recorder import current
 from ...tracing.value import Value, apply
+from ..dtypes import as_stored, from_stored, widened
 from .operands import fitted, flipped, other_axes, spread
-from .table import Call, rule
+from .table import Call, moves, rule
 from .windows import Windows, order_of
 
 
@@ -21,9 +27,19 @@ def _columns(windows: Value, rank: int, groups: Size) -> Value:
     )
 
 
+def _gathered(x: Value, gather: Callable[[Value], Value]) -> Value:
+    """Arrays cannot be of bfloat16, so its windows are made of its bits."""
+    return from_stored(gather(as_stored(x)), x.dtype)
+
+
+def _product(a: Value, b: Value) -> Value:
+    return apply("matmul", a.cast(widened(a.dtype)), b.cast(widened(b.dtype)))
+
+
 def _channels_last(x: Value, windows: Windows) -> Value:
     """The windows over `x`, as (batch, position..., element..., channel), and in that order in memory."""
-    return windows.over(x, order=[0, *range(2, x.ndim), 1]).transpose([0, *range(2, x.ndim + windows.rank), 1])
+    elements = _gathered(x, lambda bits: windows.over(bits, order=[0, *range(2, x.ndim), 1]))
+    return elements.transpose([0, *range(2, x.ndim + windows.rank), 1])
 
 
 def _channels_first(x: Value) -> Value:
@@ -34,7 +50,7 @@ def _by_pixels(x: Value, weight: Value, windows: Windows) -> Value:
     """For weights that lie along the output channels, which vectors then do too. No window is copied or wasted."""
     pixels, outputs, depth = [x.shape[0], *windows.counts], weight.shape[0], product(weight.shape[1:])
     matrix = weight.transpose([*range(2, weight.ndim), 1, 0]).reshape([depth, outputs])
-    result = apply("matmul", _channels_last(x, windows).reshape([product(pixels), depth]), matrix)
+    result = _product(_channels_last(x, windows).reshape([product(pixels), depth]), matrix)
     return _channels_first(result.reshape([*pixels, outputs]))
 
 
@@ -56,11 +72,11 @@ def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value
     # Some windows of no use cost less than gathering the others.
     if any(k != 1 for k in windows.kernel) and padded <= 2 * useful:
         counts = windows.padded_counts
-        columns = windows.in_one_run(x).reshape([batch, groups, depth, product(counts)])
+        columns = _gathered(x, windows.in_one_run).reshape([batch, groups, depth, product(counts)])
     else:
-        counts, columns = windows.counts, _columns(windows.over(x), windows.rank, groups)
+        counts, columns = windows.counts, _columns(_gathered(x, windows.over), windows.rank, groups)
     shape = [groups, sizes.floor_divide(outputs, groups), depth]
-    result = apply("matmul", fitted(weight.reshape(shape), [batch, *shape]), columns).reshape([batch, outputs, *counts])
+    result = _product(fitted(weight.reshape(shape), [batch, *shape]), columns).reshape([batch, outputs, *counts])
     return result.slice([batch, outputs, *windows.counts], [0] * x.ndim, [1] * x.ndim)
 
 
@@ -83,7 +99,11 @@ def _by_weight(x: Value, gradient: Value, windows: Windows, groups: Size) -> Val
     return apply("matmul", rows.reshape([groups, per_group, batch * places]), columns)
 
 
-@rule("convolution")
+def _is_multiplied_narrow(dtype: np.dtype) -> bool:
+    return is_bfloat16(dtype) and current().is_for_cpu_calls and find_target().multiplies_bfloat16
+
+
+@moves("convolution")
 def _convolution(
     call: Call,
     x: Value,
@@ -99,11 +119,14 @@ def _convolution(
     if 0 in call.shape:
         return Value.constant(0)
     windows = Windows.of((x.shape if transposed else call.shape)[2:], list(weight.shape[2:]), stride, padding, dilation)
+    # Each window would be widened into a copy, unless the product can take its operands as they are.
+    if transposed or groups != 1 or not _is_multiplied_narrow(x.dtype):
+        x, weight = x.cast(widened(x.dtype)), weight.cast(widened(weight.dtype))
     if transposed:
         result = _transposed(x, weight, windows, groups, call.shape[2:])
     else:
         result = _convolved(x, weight, windows, groups)
-    return result if bias is None else result + spread(bias, result.shape, [1])
+    return result if bias is None else result + spread(bias.cast(result.dtype), result.shape, [1])
 
 
 @rule("convolution_backward")

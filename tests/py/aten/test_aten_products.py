@@ -80,6 +80,12 @@ def test_frozen_convolutions_keep_channels_last(packed):
     assert len(packed) == 5
 
 
+def test_bfloat16_convolutions(graphs):
+    model = with_whole_weights(nn.Conv2d(5, 20, 3, padding=1), dtype=torch.bfloat16)
+    agrees(model, whole_numbers(1, 5, 9, 11, dtype=torch.bfloat16), **EXACT)
+    assert ("dpbf16ps" in graphs[0].ir("vector")) == find_target().multiplies_bfloat16
+
+
 def test_an_operator_that_falls_back_gets_its_weight_unpacked(packed):
     class Scaled(nn.Linear):
         def forward(self, x):
