@@ -38,6 +38,7 @@ soak: $(VENV)/.has-test
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz.py
+	$(BIN)/python tests/py/fuzz_loops.py
 
 # PyTorch's operator samples. A run resumes from build/opinfo.jsonl: delete that file to start afresh.
 opinfo: $(VENV)/.has-test

@@ -33,11 +33,11 @@ def split(lanes: Lanes, in_order: Iterable[ir.Value], aliases: Aliases) -> Lanes
                 # Within a turn, the accesses to what is written keep their order.
                 buffers.update(a for a in touched if any(aliases.may_alias(a, each.buffer) for each in stores))
     ahead: list[tree.Statement] = []
-    for statement in loop.body:
-        if statement not in tail and not isinstance(statement, tree.Compute):
-            ahead.append(statement)
+    for each in loop.body:
+        if each in tail or isinstance(each, tree.Compute):
+            ahead += [inner for inner in tree.walk([each]) if _is_free(inner, serial)]
         else:
-            ahead += [each for each in tree.walk([statement]) if _is_free(each, serial)]
+            ahead.append(each)
     behind = [
         each for each in loop.body if each in tail or (isinstance(each, tree.Compute) and each.value.dims & serial)
     ]
