@@ -77,7 +77,7 @@ class Planner:
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
         plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.totals)
         try:
-            plan.saved = to_save(loop, self.function, self.assumptions) if plan.may_fail else {}
+            plan.saved = to_save(loop, self.function, self.aliases, self.assumptions) if plan.may_fail else {}
         except Unproved:
             return None
         if plan.saved:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from mlir import ir
 
 from ...dialects.verifier import FRESH, LENGTH, argument_attribute
-from ..aliasing import merge_point
+from ..aliasing import Aliases, merge_point
 from ..nests import expr as ex
 from ..polynomial import Size, atoms, product
 from ..walk import body_of, producer
@@ -13,14 +13,17 @@ from . import tree
 from .ranges import Assumptions, Proof, Unproved
 
 
-def to_save(loop: tree.For, function: ir.Operation, assumptions: Assumptions) -> dict[ir.Value, tuple[Size, Size]]:
+def to_save(
+    loop: tree.For, function: ir.Operation, aliases: Aliases, assumptions: Assumptions
+) -> dict[ir.Value, tuple[Size, Size]]:
     """The first element and the end of what the loop may write in each buffer that matters. Raises `Unproved`."""
     inside = tree.accesses(loop.body)
     private = {each.buffer for each in tree.walk(loop.body) if isinstance(each, tree.Allocation)}
     read = {each.buffer for each in inside if not isinstance(each, tree.Store)}
     ranges: dict[ir.Value, tuple[Size, Size]] = {}
     for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
-        if store.buffer in read or not all(_is_unseen(each, function) for each in _origins(store.buffer, set())):
+        is_read = any(aliases.may_alias(store.buffer, each) for each in read)
+        if is_read or not all(_is_unseen(each, function) for each in _origins(store.buffer, set())):
             low, high = (proof := Proof()).ends(store.index, store.scope)
             if not proof.is_likely:
                 raise Unproved
