@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from ...dialects.types import DYNAMIC
 from .. import abi, emit, lowlevel
 from ..emit import Val
+from ..walk import body_of
 from .frame import GAVE_UP, Team, attend, status
 from .writer import counted_loop, loop_until
 
@@ -66,20 +66,10 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
     for word in (Team.IS_CANCELLED, Team.FINISHED):
         lowlevel.store(0, team, word)
     counted_loop(zero, shares, one, [], deal)
-    with ir.InsertionPoint.at_block_terminator(block := _forall(tasks)):
+    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), least_shared=2))):
         task = lowlevel.word(Val(block.arguments[0]))
         (finished,) = counted_loop(zero, shares, one, [zero], lambda k, done: drain(task, (task + k) % shares, done))
         lowlevel.update("add", team, Team.FINISHED, finished)
         loop_until([zero], wait)
     stopped = emit.select(may_go_on(), status(abi.OK), GAVE_UP)
     return emit.select(lowlevel.load(team, Team.IS_CANCELLED).ne(0), abi.CANCELLED, stopped)
-
-
-def _forall(tasks: Val) -> ir.Block:
-    limits = {"LowerBound": 0, "UpperBound": DYNAMIC, "Step": 1}
-    static = {f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()}
-    sizes = emit.segments(0, 1, 0, 0)
-    loop = emit.create("scf.forall", [emit.as_index(tasks)], regions=1, operandSegmentSizes=sizes, **static)
-    with ir.InsertionPoint(block := emit.new_block(loop, 0, [emit.index()])):
-        emit.new_block(emit.create("scf.forall.in_parallel", regions=1), 0)
-    return block
