@@ -9,19 +9,16 @@ from mlir import ir
 from .. import emit
 from ..emit import Val, select
 from ..vector_math import trigonometry
-from ..vector_math.floats import flip_sign, fma, magnitude, sign_bit, to_bits
+from ..vector_math.composite import COMPOSITE
+from ..vector_math.floats import apply, flip_sign, fma, magnitude, sign_bit, to_bits
 
 # Of 2 / pi: enough for the largest double, and a window that leaves 190 bits of fraction.
 _BITS, _WINDOW = 1216, 192
 
 
-def _apply(name: str, x: Val) -> Val:
-    return emit.op(f"math.{name}", [x])
-
-
 def _half_exp(x: Val) -> Val:
     """e^|x| / 2, which is finite a little further than e^|x|."""
-    root = _apply("exp", magnitude(x) * 0.5)
+    root = apply("exp", magnitude(x) * 0.5)
     return root * 0.5 * root
 
 
@@ -84,48 +81,12 @@ def _circular(name: str, x: Val) -> Val:
 
 # For the arguments that the inline code of the same op leaves.
 RARE: dict[str, Callable[[Val], Val]] = {
-    "math.expm1": lambda x: _apply("exp", x),
+    "math.expm1": lambda x: apply("exp", x),
     "math.sinh": lambda x: flip_sign(_half_exp(x), sign_bit(x)),
     "math.cosh": _half_exp,
-    "math.log1p": lambda x: _apply("log", x + 1),
+    "math.log1p": lambda x: apply("log", x + 1),
     **{f"math.{name}": functools.partial(_circular, name) for name in ("sin", "cos", "tan")},
 }
-
-
-def _cbrt(x: Val) -> Val:
-    """One step of Newton's method mends the estimate. Scaling keeps its cube in range."""
-    size = magnitude(x)
-    scale = select(size < 1, emit.const(x.type, 2.0**20), 2.0**-20)
-    size *= scale * scale * scale
-    root = _apply("exp2", _apply("log2", size) * (1 / 3))
-    square = root * root
-    excess = fma(fma(root, root, -square), root, fma(square, root, -size))
-    root = (root - excess / (square * 3)) / scale
-    return select((size > 0) & (size < math.inf), flip_sign(root, sign_bit(x)), x)
-
-
-def _log_of_sum_or_twice(size: Val, excess: Val) -> Val:
-    """log(1 + excess), or for a large `size`, whose square may overflow, log(2 size)."""
-    is_large = size > 2.0**28
-    return _apply("log1p", select(is_large, size, excess)) + select(is_large, emit.const(size.type, math.log(2)), 0)
-
-
-def _asinh(x: Val) -> Val:
-    size = magnitude(x)
-    excess = size + size * size / (_apply("sqrt", fma(size, size, 1)) + 1)
-    return flip_sign(_log_of_sum_or_twice(select(size > 2.0**28, size - 1, size), excess), sign_bit(x))
-
-
-def _acosh(x: Val) -> Val:
-    above = x - 1
-    return select(
-        x < 1, math.nan, _log_of_sum_or_twice(above, above + _apply("sqrt", fma(above, above, above + above)))
-    )
-
-
-def _atanh(x: Val) -> Val:
-    size = magnitude(x)
-    return flip_sign(_apply("log1p", (size + size) / (1 - size)) * 0.5, sign_bit(x))
 
 
 def _remainder(x: Val, y: Val) -> Val:
@@ -142,10 +103,4 @@ def _remainder(x: Val, y: Val) -> Val:
     return flip_sign(rest, sign_bit(x))
 
 
-WHOLE: dict[str, Callable[..., Val]] = {
-    "math.cbrt": _cbrt,
-    "math.asinh": _asinh,
-    "math.acosh": _acosh,
-    "math.atanh": _atanh,
-    "arith.remf": _remainder,
-}
+WHOLE: dict[str, Callable[..., Val]] = {**COMPOSITE, "arith.remf": _remainder}

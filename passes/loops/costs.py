@@ -9,7 +9,6 @@ from ..nests.cost import TRANSCENDENTAL
 from ..nests.expr import Expr
 from ..polynomial import Size
 from ..target import Target
-from ..vector_math.expand import INLINE
 from . import tree
 from .algebra import FITS, predicate
 from .lanes import Lanes, kept_in_registers
@@ -203,7 +202,7 @@ class Costs:
         needs_avx512 = is_wide and value.name in ("arith.sitofp", "arith.fptosi", "arith.muli", *DIVISIONS)
         if value.name == "arith.muli" and any(arg.name == "const" for arg in value.args):
             return 2 * together * lanes.registers
-        has_no_inline = value.name in TRANSCENDENTAL and (value.name not in INLINE or not self.target.has_fma)
+        has_no_inline = value.name in TRANSCENDENTAL and not self.target.has_fma
         if has_no_inline or value.type == "i128" or (needs_avx512 and not self.target.masks_bytes):
             return (alone + 1) * lanes.count
         return together * lanes.registers

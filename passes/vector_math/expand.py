@@ -10,6 +10,7 @@ from ..emit import Val, call, create, for_loop, function, new_block, op
 from ..target import find_target
 from ..walk import find, replace
 from . import exponential, logarithm, remainder, trigonometry
+from .composite import COMPOSITE
 from .floats import Partial, patch_rare
 
 INLINE: dict[str, Callable[..., Val | Partial]] = {
@@ -35,7 +36,6 @@ INLINE: dict[str, Callable[..., Val | Partial]] = {
     "math.atan2": trigonometry.atan2,
     "arith.remf": remainder.remainder,
 }
-LANE_BY_LANE = ("math.cbrt", "math.asinh", "math.acosh", "math.atanh")
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class ExpandMath(Pass):
 
     def run(self, module: ir.Module) -> None:
         # The inline code owes its accuracy to products that are not rounded.
-        inline = INLINE if find_target(self.cpu).has_fma else {}
-        for found in find(module.operation, {*INLINE, *LANE_BY_LANE}):
-            if _is_float_vector(found.result.type):
+        has_fma = find_target(self.cpu).has_fma
+        for functions in (COMPOSITE, INLINE):
+            for found in (each for each in find(module.operation, functions) if _is_float_vector(each.result.type)):
                 with ir.InsertionPoint(found), found.location:
                     operands = [Val(operand) for operand in found.operands]
-                    if found.name in inline:
-                        result = _complete(module, found.name, operands, inline[found.name](*operands))
+                    if has_fma:
+                        result = _complete(module, found.name, operands, functions[found.name](*operands))
                     else:
                         result = lane_by_lane(found.name, operands)
                 replace(found, result.value)

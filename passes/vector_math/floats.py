@@ -46,6 +46,10 @@ def from_bits(bits: Val) -> Val:
     return bits.convert("arith.bitcast", ir.F32Type.get() if format_of(bits).bits == 32 else ir.F64Type.get())
 
 
+def apply(name: str, x: Val) -> Val:
+    return op(f"math.{name}", [x])
+
+
 def fma(a: Val, b: Operand, c: Operand) -> Val:
     return op("math.fma", [a, a.lift(b), a.lift(c)])
 

@@ -243,6 +243,12 @@ def test_exact_logarithms_are_exact(dtype):
     np.testing.assert_array_equal(evaluate("log10", np.array([f"1e{n}" for n in tens], dtype)), tens)
 
 
+@both_widths
+def test_exact_cube_roots_are_exact(dtype):
+    roots = np.arange(-255, 256, dtype=dtype)
+    np.testing.assert_array_equal(evaluate("cbrt", roots * roots * roots), roots)
+
+
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "powf", "cbrt"])
 @pytest.mark.parametrize("lanes", [1, 3, 16])
 @both_widths

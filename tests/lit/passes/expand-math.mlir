@@ -31,12 +31,15 @@ func.func @rare_lanes(%x: vector<4xf64>) -> vector<4xf64> {
   return %1 : vector<4xf64>
 }
 
-// CHECK-LABEL: func.func @lane_by_lane
-// CHECK:         scf.for
-// CHECK-NEXT:      vector.extract
-// CHECK-NEXT:      math.cbrt %{{.*}} : f64
-// CHECK-NEXT:      vector.insert
-func.func @lane_by_lane(%x: vector<4xf64>) -> vector<4xf64> {
+// CHECK-LABEL: func.func @composed_of_others
+// CHECK-NOT:     {{math.cbrt|math.log2|math.exp2}}
+// CHECK:         return
+// NOFMA-LABEL: func.func @composed_of_others
+// NOFMA:         scf.for
+// NOFMA-NEXT:      vector.extract
+// NOFMA-NEXT:      math.cbrt %{{.*}} : f64
+// NOFMA-NEXT:      vector.insert
+func.func @composed_of_others(%x: vector<4xf64>) -> vector<4xf64> {
   %0 = math.cbrt %x : vector<4xf64>
   return %0 : vector<4xf64>
 }

@@ -1,0 +1,50 @@
+"""Functions that are short compositions of other `math` ops, on scalars or vectors."""
+
+import math
+from collections.abc import Callable
+
+from .. import emit
+from ..emit import Val, select
+from .floats import apply, flip_sign, fma, magnitude, sign_bit
+
+
+def _cbrt(x: Val) -> Val:
+    """One step of Newton's method mends the estimate. Scaling keeps its cube in range."""
+    size = magnitude(x)
+    scale = select(size < 1, emit.const(x.type, 2.0**20), 2.0**-20)
+    size *= scale * scale * scale
+    root = apply("exp2", apply("log2", size) * (1 / 3))
+    square = root * root
+    excess = fma(fma(root, root, -square), root, fma(square, root, -size))
+    root = (root - excess / (square * 3)) / scale
+    return select((size > 0) & (size < math.inf), flip_sign(root, sign_bit(x)), x)
+
+
+def _log_of_sum_or_twice(size: Val, excess: Val) -> Val:
+    """log(1 + excess), or for a large `size`, whose square may overflow, log(2 size)."""
+    is_large = size > 2.0**28
+    return apply("log1p", select(is_large, size, excess)) + select(is_large, emit.const(size.type, math.log(2)), 0)
+
+
+def _asinh(x: Val) -> Val:
+    size = magnitude(x)
+    excess = size + size * size / (apply("sqrt", fma(size, size, 1)) + 1)
+    return flip_sign(_log_of_sum_or_twice(select(size > 2.0**28, size - 1, size), excess), sign_bit(x))
+
+
+def _acosh(x: Val) -> Val:
+    above = x - 1
+    return select(x < 1, math.nan, _log_of_sum_or_twice(above, above + apply("sqrt", fma(above, above, above + above))))
+
+
+def _atanh(x: Val) -> Val:
+    size = magnitude(x)
+    return flip_sign(apply("log1p", (size + size) / (1 - size)) * 0.5, sign_bit(x))
+
+
+COMPOSITE: dict[str, Callable[..., Val]] = {
+    "math.cbrt": _cbrt,
+    "math.asinh": _asinh,
+    "math.acosh": _acosh,
+    "math.atanh": _atanh,
+}
