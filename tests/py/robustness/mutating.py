@@ -62,9 +62,9 @@ def main(count):
             with contextlib.redirect_stderr(io.StringIO()) as errors:
                 status = opt.main([file.name, *passes, "-o", os.devnull])
             printed = errors.getvalue()
-            assert "Traceback" not in printed and status == ("error: " in printed), f"{passes}\n{text}\n{printed}"
-            internal = re.search(r"internal error.*", printed)
-            outcomes[internal[0][:200] if internal else "refused" if status else "taken"] += 1
+            is_clean = not re.search("Traceback|internal error", printed)
+            assert is_clean and status == ("error: " in printed), f"{passes}\n{text}\n{printed}"
+            outcomes["refused" if status else "taken"] += 1
     for outcome, times in outcomes.most_common():
         print(times, outcome)
 
