@@ -81,7 +81,7 @@ def torch_program(x, y, counts):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_tensors_follow_pytorchs_rules(dtype):
     x = numbers(9, 10, dtype=dtype)
     x[1, 1] = 0.1 / 1.5

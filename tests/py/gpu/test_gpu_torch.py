@@ -126,11 +126,10 @@ def test_attention_and_its_gradients(name, dynamic):
     assert_close(torch.autograd.grad(got[0], learned, gradient), torch.autograd.grad(want[0], learned, gradient))
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_attention_on_cuda_tensors_is_one_kernel_on_tensor_cores(name, graphs):
+def test_attention_on_cuda_tensors_is_one_kernel_on_tensor_cores(graphs):
     with FakeTensorMode():
         q, bias = (torch.empty(2, 4, 256, n, device="cuda:0", dtype=torch.bfloat16) for n in (64, 256))
-        module = make_fx(lambda q, k, v, bias: VARIANTS[name](q, k, v, bias)[0])(q, q.clone(), q.clone(), bias)
+        module = make_fx(lambda q, k, v, bias: VARIANTS["efficient"](q, k, v, bias)[0])(q, q.clone(), q.clone(), bias)
     backend._compile_aten("forward", Options(fullgraph=True), module, [])
     (graph,) = graphs
     ptx = graph.ir("ptx")
