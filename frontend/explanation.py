@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _HINTS = {
     "graph_break()": "remove the call to get one graph",
     "marked with disable": "remove disable() to capture the function",
+    "64 bits": "keep the number in range, for example with % or a NumPy integer type",
+    "inside a `try`": "test for the case with `if` instead of catching its error",
+    "ran the call again": "calls like this one gain nothing from compiling: handle the case before the call",
+    "runs in Python": "the loop stays in the graph; each call takes a few microseconds more than in Python",
     "a call of print": "print outside the compiled function, or outside its hot loop",
     "runs in NumPy": "the graph stays whole, but this call does not fuse with its neighbours",
     "adds to a container": "write into a preallocated array instead",
@@ -69,13 +73,14 @@ class Explanation:
         from .capture.frame import is_library
 
         compiled = [(each.graph, each.guards) for each in session.segments if each.graph and not each.graph.is_trivial]
+        fallbacks = [fallback for graph, _ in compiled for fallback in graph.fallbacks]
         code = session.function.__code__
         return Explanation(
             name,
             [graph for graph, _ in compiled],
             [list(dict.fromkeys(guard.reason for guard in guards if not guard.target)) for _, guards in compiled],
             [Finding(stop.reason, stop.site) for stop in session.breaks.values()],
-            [Finding(f"{called} runs in NumPy", site) for graph, _ in compiled for site, called in graph.fallbacks],
+            [Finding(reason, site) for site, reason in (*fallbacks, *session.reruns)],
             session.warning,
             None if is_library(code) else (code.co_filename, code.co_firstlineno),
         )

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import typing
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..controls import graph_break
 from ..tracing import Array, Number
-from . import calls, constants, containers, foreign, iterators, making, operators, polyfills, reductions
+from . import calls, constants, containers, foreign, iterators, making, messages, operators, polyfills, reductions
 from .registry import HANDLERS, Handler, handles, inlined
 from .signals import Opaque, refuse
 from .values import Dict, Model, Set, is_a, is_atom
@@ -49,6 +50,8 @@ handles(operator.contains)(lambda cx, value, item, /: containers.contains(cx, va
 handles(len)(lambda cx, value, /: containers.length(cx, value))
 handles(list)(lambda cx, items=(), /: cx.new_list(iterators.drain(cx, items)))
 handles(slice)(lambda cx, first, *rest: slice(first, *rest[:2]) if len(rest) < 3 else cx.throw(TypeError))
+handles(print)(messages.print_)
+handles(warnings.warn)(messages.warn)
 handles(typing.cast)(lambda cx, typ, val: val)
 handles(object.__new__)(lambda cx, cls, /: making.new_object(cx, cx.force(cls)))
 handles(tuple.__new__)(lambda cx, cls, items=(), /: making.new_tuple(cx, cx.force(cls), items))

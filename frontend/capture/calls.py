@@ -22,6 +22,7 @@ from . import (
     iterators,
     making,
     mapping,
+    messages,
     nonstrict,
     numpy_calls,
     pure,
@@ -117,6 +118,8 @@ def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapp
         refuse("a call of a function marked with disable")
     if code is NONSTRICT_CODE:
         return nonstrict.call(cx, cx.force(function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
+    if code in messages.LOGGING and messages.logs(cx, messages.LOGGING[code], args, kwargs):
+        return None
     if code.co_flags & ASYNCHRONOUS:
         refuse("an asynchronous function")
     if len(cx.frames) >= MOST_FRAMES:
@@ -181,7 +184,7 @@ def _builtin_method(
         refuse(f"{owner.__name__}.{name} with a traced argument")
     if is_atom(receiver) and name not in ("tofile", "dump"):
         args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
-        return constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name == "format")
+        return constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name in ("format", "join"))
     refuse(f"a call of {type_of(receiver).__name__}.{name}")
 
 

@@ -76,6 +76,8 @@ class Converter:
         elif type(value) is View:
             mapping = dict.fromkeys(value.mapping.keys(cx)) if value.kind == "keys" else self.real(value.mapping, depth)
             made = getattr(mapping, value.kind)()
+        elif value.cls is str:
+            _never(value)
         else:
             refuse(f"this use of a {value.cls.__name__}")
         self.models[id(made)] = made, value
@@ -193,7 +195,12 @@ def fold(
     converter = Converter(
         cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
     )
-    real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
+    try:
+        real_args, real_kwargs = [*map(converter.real, args)], {k: converter.real(v) for k, v in kwargs.items()}
+    except Text:
+        if makes_text and (message := cx.text_for_later(function, args, kwargs)):
+            return message
+        raise
     if makes_text and any(map(has_own_text, leaves((real_args, real_kwargs)))):
         raise Text("making text of a class or an enum that has its own way to do so cannot be captured")
     return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from ..tracing import Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
 from ..transforms import stack
-from . import calls, growing, outside
+from . import calls, growing, messages, outside
 from .frame import Frame, Region
 from .guards import Guards, Outside
 from .handlers import Landing
@@ -99,6 +99,10 @@ class Context:
 
     def grows_by(self, items: List, item: Any) -> bool:
         return growing.append(self, items, item)
+
+    def text_for_later(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A `Message`, or None where the graph could not print one."""
+        return messages.text(self, function, args, kwargs) if messages.are_kept(self) else None
 
     def new_dict(self, entries: Mapping[Any, Any], role: str = "") -> Dict:
         made = self.new(Dict(dict), role)

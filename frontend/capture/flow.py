@@ -74,6 +74,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     frame.place = frame.current = place = program.latches[place].header if is_repeat else place
     if not frame.is_library or len(cx.frames) == 1:
         cx.locate()
+    if frame.leaving_depth is not None and len(cx.regions) <= frame.leaving_depth:
+        frame.leaving_depth = None
     if len(cx.frames) == 1 and not cx.regions and place in program.depths:
         cx.step += 1
         cx.forced_in_step.clear()
@@ -151,13 +153,13 @@ def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
     handling = cx.handling
     try:
         if cx.regions[-1].spot in cx.notes.abandoned:
-            cx.graph.require(False)
+            cx.graph.require(False, "this path was left to Python, since it raises")
             return False
         go()
     except Raised as raised:
         cx.handling = handling
         cx.prepare()
-        cx.graph.require(False, _maker(cx, raised.error))
+        cx.graph.require(False, _maker(cx, raised.error) or f"only Python can make this {raised.error.cls.__name__}")
         return False
     except Ended:
         cx.handling = handling

@@ -36,6 +36,8 @@ class Frame:
         self.place = self.current = place
         self.paths: dict[int, int] = {}
         self.where: Any = None
+        # While the ways out of a traced loop have not met again: how many regions were open around it.
+        self.leaving_depth: int | None = None
         # Where, in the program's order, the stretch that is being run ends.
         self.limit = math.inf
         self.trips: dict[int, Trips] = {}

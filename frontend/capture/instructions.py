@@ -192,7 +192,7 @@ def _build_tuple(cx: "Context", frame: Frame, count: int) -> None:
 
 @operation
 def _build_string(cx: "Context", frame: Frame, count: int) -> None:
-    frame.stack.append(constants.fold(cx, "".join, [tuple(frame.pop(count))]))
+    frame.stack.append(constants.fold(cx, "".join, [tuple(frame.pop(count))], makes_text=True))
 
 
 @operation

@@ -59,13 +59,15 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
     if (result := containers.binary(cx, name, a, b)) is not NotImplemented:
         return result
     is_text = type(a) in (str, bytes)
-    if is_a(a, Either) or is_a(b, Either):
+    if is_a(a, Either) or (is_a(b, Either) and not (is_text and name == "mod")):
         return constants.trace(cx, functools.partial(for_each_case, functools.partial(_on_cases, function)), (a, b), {})
     if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
         return through_table(cx, function, (a, b))
     if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
         return identical(cx, a, b) == (name == "eq")
-    return constants.fold(cx, function, (a, b), makes_text=is_text and name in ("mod", "imod"))
+    has_message = name in ("add", "iadd") and any(is_a(value, Model) and value.cls is str for value in (a, b))
+    makes_text = has_message or (is_text and name in ("mod", "imod"))
+    return constants.fold(cx, function, (a, b), makes_text=makes_text)
 
 
 def _on_cases(function: Any, a: Any, b: Any) -> Any:

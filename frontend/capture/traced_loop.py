@@ -118,6 +118,8 @@ class TracedLoop:
                 landings.look_for_signals()
             handlers.land(cx)
         frame.move_to(self.exits, results[0])
+        if frame.paths and frame.leaving_depth is None:
+            frame.leaving_depth = len(cx.regions)
 
     def _unroll_if_fusible(self) -> None:
         made, fusible = self.cx.graph.latest_loop, self.cx.notes.fusible

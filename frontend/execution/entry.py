@@ -105,6 +105,7 @@ class Entry:
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
         names |= {"clock": time.perf_counter, "left_over": self._left_over, "unwind": unwind, "place": self.place}
+        names |= {"rerunning": routine.session.rerunning}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()

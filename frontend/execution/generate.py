@@ -76,7 +76,7 @@ def version_source(
             f"made = graph{number}({inputs})",
         ]
         call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slowly), f"[{outputs}] = made"]
-    lines += ["try:", *_indented(call), "except Rerun: landing = None"]
+    lines += ["try:", *_indented(call), "except Rerun as error: landing, given_up = None, error.args"]
     # The program's handlers must not run inside ours.
     ends = []
     if segment.landings:
@@ -88,7 +88,7 @@ def version_source(
         # Ctrl-C, or a lack of memory.
         lines.append("except BaseException as error: landing, errors = -1, [error]")
         ends.append(f"if landing == -1: return unwind([(fn, place, [{', '.join(held)}])], errors)")
-    return _once([*lines, "else:", *_indented(finish), *ends, f"return {in_python}"])
+    return _once([*lines, "else:", *_indented(finish), *ends, f"with rerunning(*given_up): return {in_python}"])
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -1,14 +1,16 @@
 """All that one `compile` owns: its options, its counts, and the routines of the functions that it has entered."""
 
+import contextlib
 import inspect
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from ..dispatch import DEVICES
 from ..errors import GraphBreakError, StepwellWarning
+from ..log import log
 from ..options import Options
 from . import generate
 from .entry import Entry
@@ -18,7 +20,8 @@ from .routine import Routine
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from ..capture.notes import Break
-    from ..tracing import CapturedGraph
+    from ..tracing import CapturedGraph, Site
+    from ..tracing.echo import Echo
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 
@@ -34,6 +37,8 @@ class Session:
         self.stats = Stats()
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
+        # Where and why graphs have given up calls that Python then finished.
+        self.reruns: dict[tuple[Site, str], None] = {}
         self._routines: dict[int, Routine] = {}
         self.warning = ""
         self.before_reset: Callable[[], None] = lambda: None
@@ -59,6 +64,7 @@ class Session:
         self.before_reset()
         self._routines.clear()
         self.breaks.clear()
+        self.reruns.clear()
         self.segments.clear()
         self.warning = ""
         code = self.function.__code__
@@ -84,6 +90,8 @@ class Session:
             self.stats.graphs += not graph.is_trivial
             self.stats.cache_hits += graph.is_from_disk and not graph.is_trivial
             self.stats.fallbacks += len(graph.fallbacks)
+            for site, called in graph.fallbacks:
+                log("fallbacks", describe(called, site))
         if not segment.raises:
             self._record(segment)
         return run
@@ -103,6 +111,16 @@ class Session:
                 describe(f"capture failed where Python does not: {segment.stop.reason}", segment.stop.site)
             )
         self._record(segment)
+
+    @contextlib.contextmanager
+    def rerunning(self, site: "Site", reason: str, echo: "Echo | None") -> Iterator[None]:
+        """Around Python's run of a call that the graph gave up. One that ends in an error was only to raise that."""
+        with echo.muted() if echo else contextlib.nullcontext():
+            yield
+        if (key := (site, f"Python ran the call again: {reason}")) not in self.reruns:
+            self.reruns[key] = None
+            self.stats.fallbacks += 1
+            log("fallbacks", describe(key[1], site))
 
     def warn_once(self, message: str) -> None:
         if not self.warning:

@@ -70,7 +70,7 @@ class ExportedProgram:
             try:
                 return native(*inputs)
             except Rerun as rerun:
-                [site] = rerun.args
+                site = rerun.args[0]
             raise_needs_python(site)
 
         written, recipe = self._launch.plan.written, (ExportedProgram.module, (self,))

@@ -120,7 +120,7 @@ def _is_rising(step: Size) -> bool:
     if step == 0:
         raise ValueError("slice step cannot be zero")
     # Steps that only the running graph knows are taken to rise; Python takes over for any other.
-    checks.require_at_least(step, 1)
+    checks.require_at_least(step, 1, "a slice's step is negative, and known only at run time")
     return True
 
 

@@ -12,6 +12,7 @@ from ..tracing import Array, Number, Unsupported, checks, control, sizes
 from ..tracing.array import to_size
 from ..tracing.either import for_each_case, truth
 from ..tracing.number import DTYPES, integer, is_number, python_type
+from ..tracing.outcomes import WIDE_INT
 from ..tracing.value import Value, apply, select
 from .conversion import FLOAT64, as_array, dtype_of, example, is_scalar
 from .float_loops import copysign
@@ -65,7 +66,7 @@ def _real(value: Value) -> Value:
 
 def whole_number(x: Value) -> Any:
     """`int(x)` of a float. Python takes over for NaN, infinities and big ints alike."""
-    checks.require(abs(x) <= float(_GREATEST_WHOLE))
+    checks.require(abs(x) <= float(_GREATEST_WHOLE), WIDE_INT)
     return integer(ranged(x.cast(INT64), -_GREATEST_WHOLE, _GREATEST_WHOLE))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ...passes.polynomial import Poly, Size, terms
 from ..tracing import Number, Unsupported, checks, sizes
 from ..tracing.number import fits_int64, relation
+from ..tracing.outcomes import WIDE_INT
 from ..tracing.value import Value, apply
 from .loops import repeated_product, run_loop
 
@@ -54,7 +55,7 @@ def _exact(name: str, a: Size, b: Size) -> Size:
     x, y = value_of(a), value_of(b)
     low, high = sizes.interval(result)
     if max(-low, high) > SAFE:
-        checks.require(~apply("overflows", x, y, of=name))
+        checks.require(~apply("overflows", x, y, of=name), WIDE_INT)
     return ranged(apply(name, x, y), low, high)
 
 
@@ -95,7 +96,7 @@ def _prepare_division(a: Size, b: Size, message: str) -> None:
 def floor_divide(a: Size, b: Size) -> Size:
     _prepare_division(a, b, "integer division or modulo by zero")
     if sizes.interval(a)[0] < -SAFE and sizes.interval(b)[0] <= -1 <= sizes.interval(b)[1]:
-        checks.require(value_of(a).ne(_LEAST) | value_of(b).ne(-1))
+        checks.require(value_of(a).ne(_LEAST) | value_of(b).ne(-1), WIDE_INT)
     return sizes.floor_divide(a, b)
 
 
@@ -115,7 +116,7 @@ def power(a: Size, b: Size) -> Size:
     if a == -1:
         return 1 - 2 * sizes.modulo(b, 2)
     x, y = value_of(a), value_of(b)
-    checks.require(apply("pow", abs(x.cast(np.float64)), y.cast(np.float64)) < float(SAFE))
+    checks.require(apply("pow", abs(x.cast(np.float64)), y.cast(np.float64)) < float(SAFE), WIDE_INT)
     return ranged(run_loop(np.power, x, y), 0 if sizes.interval(a)[0] >= 0 else _LEAST, _GREATEST)
 
 
@@ -133,7 +134,7 @@ def shift_left(a: Size, count: Size) -> Size:
     x, y = value_of(a), value_of(count)
     ends = [end << n for end in sizes.interval(a) for n in counts]
     if max(map(abs, ends)) > SAFE:
-        checks.require(((x << y) >> y).eq(x))
+        checks.require(((x << y) >> y).eq(x), WIDE_INT)
     return ranged(x << y, min(ends), max(ends))
 
 

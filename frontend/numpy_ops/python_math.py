@@ -13,6 +13,7 @@ from ...dialects.types import INT64
 from ..tracing import Number, Unsupported, checks, sizes
 from ..tracing.array import to_size
 from ..tracing.number import integer, python_type
+from ..tracing.outcomes import WIDE_INT
 from ..tracing.value import Value, apply, select
 from . import python_ints as ints
 from .conversion import example
@@ -174,7 +175,7 @@ def _factorial(n: Any, /) -> Any:
     table = [math.factorial(k) for k in range(21)]
     size = to_size(n)
     checks.require_at_least(size, 0, lambda: ValueError("factorial() not defined for negative values"))
-    checks.require_at_least(len(table) - 1, size)
+    checks.require_at_least(len(table) - 1, size, WIDE_INT)
     return integer(ints.ranged(Value.constant(table, INT64).gather(ints.value_of(size)), 1, table[-1]))
 
 

@@ -124,7 +124,7 @@ def _float_power(x: Value, y: Value, whole: bool = False) -> Value:
         checks.require(~(x.eq(0) & (y < 0) & is_finite(y)), _zero_to_negative_power)
     if (base is None or base < 0) and not whole and (exponent is None or not exponent.is_integer()):
         # The result would be complex.
-        checks.require(~((x < 0) & is_finite(x) & (apply("floor", y) < y)))
+        checks.require(~((x < 0) & is_finite(x) & (apply("floor", y) < y)), "this power is complex")
     result = c_power(x, y)
     if exponent is None or not 0 <= exponent <= 1:
         overflowed = is_infinite(result) & is_finite(x) & is_finite(y)

@@ -100,7 +100,7 @@ def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, An
     addresses, cell = at_start(key, 2, INT64, fill), Array.empty([], _FLOAT if function.result is float else INT64)
     operands = [value.parts[0] for value in (addresses.element_value([0]), addresses.element_value([1]), *arguments)]
     call_declared(f"native.{function.symbol}", [*operands, cell.storage.as_buffer()], **{NATIVE: True})
-    recorder.fallbacks.append((recorder.site, f"{owner}.{name}"))
+    recorder.fallbacks.append((recorder.site, f"{owner}.{name} runs in NumPy"))
     return (Array.result if function.result is np.int64 else Number.of)(cell.read_value())
 
 

@@ -12,7 +12,7 @@ from ...passes.polynomial import Size, dot, product
 from ...runtime.arrays import overlaps_itself
 from . import checks, layout, sizes
 from .number import Number, integer
-from .outcomes import Unsupported
+from .outcomes import WIDE_INT, Unsupported
 from .recorder import current
 from .storage import InputStorage, OwnStorage, Storage, read_buffer, write_buffer
 from .traced import ATTRIBUTES, METHODS, Traced
@@ -255,5 +255,5 @@ def to_size(value: Any) -> Size:
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
     scalar = value.read_value()
     if scalar.dtype == np.uint64:
-        checks.require(scalar <= sizes.INT64_RANGE[1])
+        checks.require(scalar <= sizes.INT64_RANGE[1], WIDE_INT)
     return as_size(scalar)

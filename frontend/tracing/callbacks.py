@@ -19,6 +19,7 @@ from ...passes.polynomial import Size
 from ...passes.walk import ops_in
 from . import layout, sizes
 from .array import Array
+from .either import Either
 from .hosting import Callback
 from .number import DTYPES, Number, python_type
 from .outcomes import Rerun, Unsupported
@@ -107,6 +108,11 @@ class Source:
             is_tensor = tree.storage.tensor is not None
             return self.array(Array.of(tree.read_value(), layout.order_by_strides(tree.steps)) if is_tensor else tree)
         return self.constant(tree)
+
+    def choice(self, either: Either, expression: Callable[[Any], str]) -> str:
+        *others, last = map(expression, either.cases)
+        tag = self.slot(sizes.materialise(either.tag))
+        return f"({''.join(f'{case} if {tag} == {k} else ' for k, case in enumerate(others))}{last})"
 
     def scalar(self, type_: type, value: Value) -> str:
         code = {"f": "d", "c": "d", "u": "Q"}.get(value.dtype.kind, "q")
@@ -214,7 +220,7 @@ def call_back(
     for result, member, target in zip(results, members(sample), targets, strict=True):
         source.store(result, type(member), target)
     source.call("callback", is_draw=generator is not None)
-    recorder.fallbacks.append((recorder.site, name))
+    recorder.fallbacks.append((recorder.site, f"{name} runs in NumPy"))
     recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
     traced = list(map(_as_traced, members(sample), targets))
     if isinstance(sample, tuple | list):

@@ -1,6 +1,7 @@
 """Conditions that a call must meet: proved, guarded, or else checked as the graph runs.
 
-`error` makes the exception that NumPy or Python raises, from the `details`. Without one, a failure means `Rerun`.
+`error` makes the exception that NumPy or Python raises, from the `details`. Without one, a failure means `Rerun`,
+and a string in its place gives the reason.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from . import sizes
 from .recorder import current
 from .value import Shape, Value
 
-Error: TypeAlias = Callable[..., BaseException] | None
+Error: TypeAlias = Callable[..., BaseException] | str | None
 
 
 def require(condition: Value | bool, error: Error = None, *details: Size) -> None:
@@ -32,7 +33,7 @@ def require_equal(a: Size, b: Size, error: Error = None, *details: Size) -> None
     if equal is None:
         require(Value.of_size(a).eq(Value.of_size(b)), error, *details)
     elif not equal:
-        raise error(*map(sizes.estimate, details)) if error else ValueError("sizes do not match")
+        raise error(*map(sizes.estimate, details)) if callable(error) else ValueError("sizes do not match")
 
 
 def _has_size_one(size: Size) -> bool:

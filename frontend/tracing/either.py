@@ -42,7 +42,7 @@ class Either(Traced):
                 raise
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 errors.append(error)
-                checks.require(False)
+                checks.require(False, f"this raises {type(error).__name__} for one of the types that a variable has")
                 return None
             outcomes.append(outcome)
             if map_leaves(lambda _: 0, outcome) != map_leaves(lambda _: 0, outcomes[0]):

@@ -45,8 +45,8 @@ class Graph(Recorder):
         self.inputs.append(entry)
         return traced
 
-    def require(self, condition: Any, error: Callable[[], BaseException] | None = None) -> None:
-        """Fail the call unless `condition` is true: with `error()`, or without one by `Rerun`."""
+    def require(self, condition: Any, error: Callable[[], BaseException] | str | None = None) -> None:
+        """Fail the call unless `condition` is true: with `error()`, or else by `Rerun`, for this reason."""
         holds = either.truth(condition, guard=False)
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 

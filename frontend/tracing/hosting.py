@@ -1,4 +1,4 @@
-"""What Python keeps for one call of a graph that calls back: generators' states, and an interrupt on its way."""
+"""What Python keeps for one call of a graph that calls back: generators' states, output, and an interrupt."""
 
 import functools
 import weakref
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...runtime.context import Deferring
+from .echo import Echo
 from .outcomes import Rerun, Site, raise_at
 
 # An interrupt that no landing has taken after so many polls is outside every handler.
@@ -45,6 +46,7 @@ class Calls(Deferring):
         self.inputs = inputs
         self.states: dict[Any, Any] = {}
         self.locks: list[Any] = []
+        self.echo: Echo | None = None
         # In a graph with landings: the word that they read, and the interrupt that it announces.
         self.flag: np.ndarray | None = None
         self.interrupts: list[BaseException] = []

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import INT64
-from . import sizes
 from .array import Array
 from .callbacks import Source, at_start
 from .either import Either
@@ -51,9 +50,7 @@ def _land(calls: Calls, number: int, values: list[Any]) -> None:
 
 def _kept(source: Source, value: Any) -> str:
     if isinstance(value, Either):
-        *others, last = (_kept(source, case) for case in value.cases)
-        tag = source.slot(sizes.materialise(value.tag))
-        return f"({''.join(f'{case} if {tag} == {k} else ' for k, case in enumerate(others))}{last})"
+        return source.choice(value, lambda case: _kept(source, case))
     if isinstance(value, Array) and not value.is_scalar:
         if isinstance(value.storage, InputStorage):
             value.storage.as_buffer()

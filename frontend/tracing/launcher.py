@@ -15,7 +15,7 @@ from ...runtime.plan import Plan
 from ...runtime.recycler import recycling_empty
 from .. import caching
 from .hosting import Callback, Calls
-from .outcomes import Check, Rerun, raise_at
+from .outcomes import INDIRECT_ERROR, Check, Rerun, raise_at
 
 if TYPE_CHECKING:
     from ...runtime.shortcut import Host, Shortcut
@@ -51,15 +51,16 @@ class Launch:
             assert raised is not None
             self.callbacks[latest].report(raised)
             site = self.callbacks[latest].site
+            reason = "this result has an unforeseen type, shape or layout" if type(raised) is Rerun else INDIRECT_ERROR
         else:
             check = self.checks[status - 1]
             if check.error is not None:
                 raise_at(check.site, check.error(*details[: check.detail_count]))
-            site = check.site
+            site, reason = check.site, check.reason
         if isinstance(calls, Calls):
             calls.undo()
         restore(saved)
-        raise Rerun(site)
+        raise Rerun(site, reason, calls.echo if isinstance(calls, Calls) else None)
 
 
 @functools.cache

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from ...runtime.errors import Site as Site
 from ...runtime.errors import raise_at as raise_at
 
+NEEDS_PYTHON = "these values or sizes are a special case that is not compiled"
+WIDE_INT = "an int needs more than 64 bits"
+INDIRECT_ERROR = "this raises inside a `try` or a `with`, or after a write to an object"
+
 
 class Unsupported(Exception):
     """This operation cannot be captured."""
@@ -16,7 +20,10 @@ class Unsupported(Exception):
 
 
 class Rerun(Exception):
-    """The graph met a case that only Python gets right, and has undone its writes. Its argument is the site."""
+    """The graph met a case that only Python gets right, and has undone its writes.
+
+    Its arguments are the site, the reason, and the `Echo` of what the graph has printed, if anything.
+    """
 
 
 class Landed(BaseException):
@@ -25,8 +32,9 @@ class Landed(BaseException):
 
 @dataclass(frozen=True)
 class Check:
-    """What it means when one `sw.check` fails: `error(*details)` is raised, or without one, `Rerun`."""
+    """What it means when one `sw.check` fails: `error(*details)` is raised, or without one, `Rerun` for `reason`."""
 
     site: Site
     error: Callable[..., BaseException] | None
     detail_count: int
+    reason: str = NEEDS_PYTHON

@@ -16,7 +16,7 @@ from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
-from .outcomes import Check, Site, Unsupported
+from .outcomes import INDIRECT_ERROR, NEEDS_PYTHON, Check, Site, Unsupported
 
 if TYPE_CHECKING:
     from .array import Array
@@ -192,9 +192,10 @@ class Recorder:
         loops = [scope for scope in self.scope.outward() if scope.is_loop]
         return loops[-1].opened if loops else tick()
 
-    def check(self, condition: ir.Value, error: Callable[..., BaseException] | None, *details: ir.Value) -> None:
-        if error is None or not self.errors_are_direct:
+    def check(self, condition: ir.Value, error: Callable[..., BaseException] | str | None, *details: ir.Value) -> None:
+        reason = INDIRECT_ERROR if callable(error) else error or NEEDS_PYTHON
+        if not callable(error) or not self.errors_are_direct:
             error, details = None, ()
             self.last_rerun = max(self.last_rerun, self.moment())
         self.build("check", condition, *details, site=len(self.checks))
-        self.checks.append(Check(self.site, error, len(details)))
+        self.checks.append(Check(self.site, error, len(details), reason))

@@ -1,8 +1,19 @@
+import warnings
+
 import pytest
+
+import stepwell as sw
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _cache_of_this_run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STEPWELL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _no_silent_fallback():
+    """An internal error would otherwise run as plain Python, and pass."""
+    with warnings.catch_warnings(action="error", category=sw.StepwellWarning):
         yield

@@ -62,10 +62,23 @@ def _outcome(function, args):
             return None, error
 
 
-def assert_same_call(compiled, plain, *args):
-    """Compare results, errors, arguments afterwards and what shares memory. A lone callable makes the arguments."""
+def _reruns(compiled):
+    """The calls that graphs have left to Python since this was last asked."""
+    session = getattr(getattr(compiled, "lower", None), "__self__", None)
+    found = list(getattr(session, "reruns", ()))
+    if found:
+        session.reruns.clear()
+    return found
+
+
+def assert_same_call(compiled, plain, *args, may_rerun=False):
+    """Compare results, errors, arguments afterwards and what shares memory. A lone callable makes the arguments.
+
+    Unless the call `may_rerun`, its result must be the graph's, not that of Python after the graph gave up.
+    """
     make = args[0] if len(args) == 1 and callable(args[0]) else lambda: copy.deepcopy(args)
     ours, theirs = make(), make()
+    _reruns(compiled)
     (got, error), (want, expected) = _outcome(compiled, ours), _outcome(plain, theirs)
     if error is not None and expected is None:
         raise error
@@ -73,9 +86,10 @@ def assert_same_call(compiled, plain, *args):
     assert_equal(got, want)
     assert_equal(ours, theirs, "argument")
     assert_same_memory([ours, got], [theirs, want])
+    assert may_rerun or not (found := _reruns(compiled)), found
     return got
 
 
-def assert_same(function, *args, dynamic=None):
+def assert_same(function, *args, dynamic=None, may_rerun=False):
     """`function` compiles whole, and keeps the promise on these arguments. Returns what it returned."""
-    return assert_same_call(sw.compile(function, fullgraph=True, dynamic=dynamic), function, *args)
+    return assert_same_call(sw.compile(function, fullgraph=True, dynamic=dynamic), function, *args, may_rerun=may_rerun)

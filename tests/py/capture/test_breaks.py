@@ -46,7 +46,7 @@ def in_loop(x):
 def in_while_loop(x):
     while x.sum() < 100:
         x = x * 2
-        print(x.sum())
+        sys.stdout.write(str(x.sum()))
     return x
 
 
@@ -319,7 +319,7 @@ def test_a_long_python_loop_is_left_to_python():
 def test_a_settled_loop_leaves_the_rest_of_the_function_compiled():
     def report(x):
         for k in range(3000):
-            print(k, end="")
+            sys.stdout.write(str(k))
         return x * 2
 
     with pytest.warns(sw.StepwellWarning, match="a loop in .*report keeps breaking"):

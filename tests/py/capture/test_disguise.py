@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from harness import agree, observe, same_story, vector, whole
+from promise import assert_same_call
 
 import stepwell as sw
 
@@ -27,7 +28,10 @@ def test_arrays_and_numbers_have_their_own_types_and_attributes():
 
 
 def test_a_type_that_depends_on_the_path_has_only_its_own_methods():
-    whole(lambda x: hasattr(x[1] if x[0] > 0 else 0.0, "sum"), (X,), (-X,))
+    def has_sum(x):
+        return hasattr(x[1] if x[0] > 0 else 0.0, "sum")
+
+    assert_same_call(whole(has_sum, (X,)), has_sum, -X, may_rerun=True)
 
 
 def test_a_metaclass_decides_what_its_instances_are():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from layouts import assert_same_calls, assert_same_order, numbers
-from promise import assert_same
+from promise import assert_same, assert_same_call
 
 import stepwell as sw
 
@@ -47,7 +47,9 @@ def test_steps_far_longer_than_the_axis():
     def f(x, steps):
         return x[:: steps[0]], x[:: -(2**65)]
 
-    assert_same_calls(f, lambda step: (numbers(5, 3), np.array([step])), [2, 2**63 - 1, -1, 0])
+    compiled = sw.compile(f, fullgraph=True)
+    for step in (2, 2**63 - 1, -1, 0):
+        assert_same_call(compiled, f, numbers(5, 3), np.array([step]), may_rerun=step < 0)
 
 
 def test_one_further_graph_serves_all_short_stencils():

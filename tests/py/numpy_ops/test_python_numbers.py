@@ -1,6 +1,7 @@
 """Python's own numbers, builtins and `math`, when the values are known only at run time."""
 
 import cmath
+import contextlib
 import itertools
 import math
 import operator
@@ -16,8 +17,20 @@ FLOATS = [0.0, -0.0, 0.5, 1.0, -1.0, -2.5, 3.0, 800.0, 2.0**53, 2.0**63, 1e308, 
 COMPLEXES = [0j, 1 + 0j, 2 - 3j, -0.5 + 1j, 1.5e308 + 1.5e308j]
 
 
-def check(function, *columns):
-    """The numbers come out of arrays, so that one graph must get every combination right."""
+def gives_a_wide_int(function, numbers):
+    with contextlib.suppress(ArithmeticError, ValueError):
+        result = function(*numbers)
+        return any(
+            type(n) is int and abs(n) >= 2**62 for n in (*numbers, *(result if type(result) is tuple else [result]))
+        )
+    return False
+
+
+def check(function, *columns, special=lambda *numbers: False):
+    """The numbers come out of arrays, so that one graph must get every combination right.
+
+    Python may take over only for ints near 64 bits, and for what is `special`.
+    """
 
     def from_arrays(*arrays):
         return function(*[array.item() for array in arrays])
@@ -25,7 +38,8 @@ def check(function, *columns):
     compiled = sw.compile(from_arrays, fullgraph=True)
     for numbers in itertools.product(*columns):
         try:
-            assert_same_call(compiled, from_arrays, *map(np.array, numbers))
+            may_rerun = special(*numbers) or gives_a_wide_int(function, numbers)
+            assert_same_call(compiled, from_arrays, *map(np.array, numbers), may_rerun=may_rerun)
         except AssertionError as error:
             raise AssertionError(f"for {numbers}: {error}") from None
     assert compiled.stats.graphs == 1
@@ -56,7 +70,9 @@ def test_int_functions():
     check(lambda a: (a.bit_length(), a.bit_count(), (a / 2).is_integer()), INTS)
     check(math.isqrt, [*INTS, 3037000499**2 - 1, 3037000499**2])
     check(math.factorial, [-1, 0, 5, 20, 21])
-    check(pow, [3, -5, 2**40], [0, 13, -1], [1, 7, 2**40 + 1, 0, -7])
+    check(
+        pow, [3, -5, 2**40], [0, 13, -1], [1, 7, 2**40 + 1, 0, -7], special=lambda a, b, m: b < 0 or not 0 < m < 2**31
+    )
 
 
 def test_bools_are_ints_except_to_bit_operations():
@@ -65,7 +81,7 @@ def test_bools_are_ints_except_to_bit_operations():
 
 @pytest.mark.parametrize("function", [operator.truediv, divmod, pow, math.pow, math.fmod, math.log], ids=name_of)
 def test_float_operations_that_raise(function):
-    check(function, FLOATS, FLOATS)
+    check(function, FLOATS, FLOATS, special=lambda x, y: function is pow and x < 0 < y % 1)
 
 
 def test_ints_and_floats_compare_exactly():
@@ -75,7 +91,7 @@ def test_ints_and_floats_compare_exactly():
 def test_complex_numbers():
     check(lambda a, b: (a + b, a / b, a == b, a * 2, -a), COMPLEXES, COMPLEXES)
     check(lambda a: (abs(a), a**3, complex(a.imag, 1)), COMPLEXES)
-    check(operator.pow, COMPLEXES[:4], COMPLEXES[:4])
+    check(operator.pow, COMPLEXES[:4], COMPLEXES[:4], special=lambda x, y: x == 0)
 
 
 @pytest.mark.parametrize("name", ["sqrt", "log1p", "atanh", "acos", "sin", "exp", "floor"])
@@ -118,7 +134,7 @@ def test_symbolic_arguments_outgrow_64_bits():
 
     compiled = sw.compile(f, fullgraph=True, dynamic=True)
     for a, b in [(3, 5), (-4, 7), (2**40, 2**20), (9, -2), (9, 0)]:
-        assert_same_call(compiled, f, a, b)
+        assert_same_call(compiled, f, a, b, may_rerun=a == 2**40)
 
 
 def test_an_overflow_in_a_loop_repeats_no_write():
@@ -129,7 +145,7 @@ def test_an_overflow_in_a_loop_repeats_no_write():
             total = total * 3 + i
         return total
 
-    assert assert_same(f, np.zeros(1), 100) > 2**64
+    assert assert_same(f, np.zeros(1), 100, may_rerun=True) > 2**64
 
 
 def test_index_arithmetic_needs_no_overflow_check():
@@ -152,4 +168,4 @@ def test_cmath():
 
     compiled = sw.compile(f, fullgraph=True)
     for z in (1 + 2j, -4 + 0j, 0j, 1000 + 1j, complex("inf+1j")):
-        assert_same_call(compiled, f, np.array([z]))
+        assert_same_call(compiled, f, np.array([z]), may_rerun=cmath.isinf(z))
