@@ -9,6 +9,7 @@ from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.value import Value, apply, select
 from .axes import normalize_axes
 from .conversion import as_array
+from .loops import derived_as
 from .reducing import ABSENT, Reduction, accumulator_dtype
 from .table import implements
 
@@ -52,6 +53,16 @@ def squared_magnitude(value: Value) -> Value:
     return value.real * value.real + value.imag * value.imag if value.is_complex else value * value
 
 
+def root_of_squares(total: Value) -> Value:
+    """A length has a kink at zero, where `grad` takes its least slope."""
+    root = as_array(np.sqrt(Array.result(total))).read_value()
+    return root if root.is_complex else flat_at_zero(root)
+
+
+def flat_at_zero(length: Value) -> Value:
+    return derived_as(length, lambda: select(length.eq(0), 0, length))
+
+
 def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
     def spread(
         a: Any,
@@ -88,7 +99,7 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
         result = _quotient(total, apply("max", freedom, 0))
         if drops_nan:
             result = select(freedom <= 0, np.nan, result)
-        return reduction.finish(as_array(np.sqrt(Array.result(result))).read_value() if is_root else result, out)
+        return reduction.finish(root_of_squares(result) if is_root else result, out)
 
     return spread
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import Array, Unsupported
+from ..tracing import Array, Unsupported, layout
 from ..tracing.value import Value, apply, select
 from .axes import normalize_axes
 from .conversion import as_array
 from .loops import derived_as, held
-from .moments import squared_magnitude
+from .moments import flat_at_zero, root_of_squares, squared_magnitude
 from .reducing import Reduction
 from .table import RESOLVERS, implements
 
@@ -29,7 +29,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         raise Unsupported("a norm needs a constant order, and one axis or two")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
         reduction = Reduction(array, axes, keepdims)
-        return np.sqrt(reduction.finish(reduction.combine("add", squared_magnitude(array.read_value()))))
+        return reduction.finish(root_of_squares(reduction.combine("add", squared_magnitude(array.read_value()))))
     magnitudes = abs(array)
     if len(axes) == 1 and type(ord) is not str:
         return _vector_norm(magnitudes, ord, axes, keepdims)
@@ -61,7 +61,8 @@ def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdim
         return (magnitudes != 0).sum(axes, magnitudes.dtype, keepdims=keepdims)
     if order == 1:
         return magnitudes.sum(axes, keepdims=keepdims)
-    return (magnitudes**order).sum(axes, keepdims=keepdims) ** np.reciprocal(order, dtype=magnitudes.dtype)
+    length = (magnitudes**order).sum(axes, keepdims=keepdims) ** np.reciprocal(order, dtype=magnitudes.dtype)
+    return Array.result(flat_at_zero(length.read_value()), layout.order_by_strides(length.steps))
 
 
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:

@@ -120,6 +120,11 @@ def test_writes_to_the_parts_of_a_complex_array():
         (lambda x: np.array(round(float(x[0]), 1)), [0.15], [0]),
         (lambda x: ((x + 0j) ** np.array([0, 1, 2, 2.5])).real, [0.0] * 4, [0, 1, 0, 0]),
         (np.sqrt, [0.0], [np.inf]),
+        (
+            lambda x: np.linalg.norm(x) ** 2 + np.linalg.norm(x, 3) + np.std(x) ** 2 + np.std(x) + x[0],
+            [0.0] * 2,
+            [1, 0],
+        ),
         (np.arcsinh, [1e200], [1e-200]),
         (lambda x: np.arctan2(x, 1e200), [1e200], [0.5e-200]),
     ],
