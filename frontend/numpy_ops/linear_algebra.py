@@ -1,4 +1,4 @@
-"""Decompositions and solvers. They stay NumPy's own, called from the graph, so only their results' shapes are here."""
+"""Decompositions and solvers. But for small matrices they stay NumPy's own, so only their results' shapes are here."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from ..tracing import Array, Unsupported, checks, control, sizes
 from ..tracing.callbacks import call_back, members
 from .conversion import as_array
 from .fallbacks import sample_of
+from .small_matrices import SOLVERS
 from .table import implements
 
 Shapes: TypeAlias = Sequence[Sequence[Size]]
@@ -28,6 +29,8 @@ def _from_graph(name: str, function: Callable[..., Any], rule: Callable[..., Sha
         if len(args) < operands or args[0].ndim < 2:
             raise Unsupported(f"{name} needs a matrix as its first argument")
         sample = sample_of(function, args, kwargs, _identity)
+        if name in SOLVERS and (compiled := SOLVERS[name](*args, **kwargs)) is not None:
+            return compiled
         *batch, rows, columns = args[0].extents
         shapes = rule(batch, rows, columns, *args[1:], **kwargs)
         return call_back(f"numpy.linalg.{name}", function, args, kwargs, sample, shapes)

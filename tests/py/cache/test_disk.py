@@ -153,7 +153,7 @@ def test_shared_code_names_each_function_s_own_line():
 
 def test_shared_code_calls_each_function_s_own_fallback():
     matrix = np.array([[4.0, 1], [1, 3]])
-    for hits, function in enumerate([lambda a: np.linalg.inv(a), lambda a: np.linalg.cholesky(a)]):
+    for hits, function in enumerate([lambda a: np.linalg.pinv(a), lambda a: np.linalg.qr(a, "r")]):
         compiled = sw.compile(function)
         np.testing.assert_array_equal(compiled(matrix), function(matrix))
         assert (compiled.stats.fallbacks, compiled.stats.cache_hits) == (1, hits)

@@ -224,11 +224,11 @@ def test_only_nonstrict_runs_the_code(capsys):
 
 def test_fallback_runs_but_is_not_saved(strict, tmp_path):
     def function(x):
-        return np.linalg.inv(x + 1) * 2
+        return np.linalg.pinv(x + 1) * 2
 
     program = sw.export(function, (np.eye(3),), strict=strict)
     assert_same_call(program, function, np.eye(3) * 3)
-    with pytest.raises(sw.ArtifactError, match=r"fallback.*\n.*calls.py:\d+.*\n.*np.linalg.inv"):
+    with pytest.raises(sw.ArtifactError, match=r"fallback.*\n.*calls.py:\d+.*\n.*np.linalg.pinv"):
         program.save(tmp_path / "program.swp")
     assert not [*tmp_path.iterdir()]
 

@@ -22,7 +22,7 @@ def marked_line(function):
 
 def fallback(x):
     y = x * 2
-    y = np.linalg.inv(y)  # here
+    y = np.linalg.pinv(y)  # here
     return y.sum()
 
 
@@ -87,7 +87,7 @@ def test_the_error_names_the_line(function, way):
 @pytest.mark.parametrize("way", ["plain", "compiled"])
 def test_a_fallback_that_needs_no_derivative_runs(way):
     def function(x, matrix):
-        return x @ np.linalg.solve(matrix, np.ones(2)), np.linalg.det(np.outer(x, x) + matrix)
+        return x @ np.linalg.pinv(matrix).sum(1), np.linalg.cond(np.outer(x, x) + matrix)
 
     gradient, aux = WAYS[way](sw.grad(function, has_aux=True))(X[:2], M)
     assert_close(gradient, np.linalg.solve(M, np.ones(2)))

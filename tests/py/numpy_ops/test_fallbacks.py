@@ -33,7 +33,7 @@ def test_linear_algebra_at_any_size(no_rerun):
         )
 
     compiled = sw.compile(f, dynamic=True)
-    for n in (3, 6):
+    for n in (9, 12):
         assert_same_call(compiled, f, matrix(n), matrix(n + 4, n - 1))
     assert_one_graph(compiled, 7)
 
@@ -94,7 +94,7 @@ def test_an_error_keeps_its_type_its_line_and_earlier_writes():
         a += 1
         return inverse
 
-    a = matrix(3)
+    a = matrix(9)
     with pytest.raises(np.linalg.LinAlgError) as raised:
         sw.compile(f)(a)
     assert "np.linalg.inv(a)" in traceback.extract_tb(raised.tb)[-1].line
@@ -109,7 +109,7 @@ def test_a_rerun_puts_back_arrays_and_generators():
         except np.linalg.LinAlgError:
             return rng.random(2)
 
-    ours, theirs = (matrix(3), np.random.default_rng(0)), (matrix(3), np.random.default_rng(0))
+    ours, theirs = (matrix(9), np.random.default_rng(0)), (matrix(9), np.random.default_rng(0))
     assert_equal((sw.compile(f)(*ours), ours[0]), (f(*theirs), theirs[0]))
 
 
@@ -117,7 +117,7 @@ def test_a_result_of_another_shape_is_left_to_python():
     def f(a, b):
         return np.linalg.lstsq(a, b)
 
-    assert_same_call(sw.compile(f), f, np.ones((4, 2)), np.arange(4.0))
+    assert_same_call(sw.compile(f), f, np.ones((4, 2)), np.arange(4.0), may_rerun=True)
 
 
 def test_other_keywords_and_functions_fall_back(no_rerun):
@@ -130,7 +130,7 @@ def test_other_keywords_and_functions_fall_back(no_rerun):
     assert_one_graph(compiled, 4)
 
 
-@pytest.mark.parametrize("f", [lambda x: np.linalg.inv(x), lambda x: x + np.random.rand(), lambda x: np.sort(x + 1j)])
+@pytest.mark.parametrize("f", [lambda x: np.linalg.pinv(x), lambda x: x + np.random.rand(), lambda x: np.sort(x + 1j)])
 def test_fullgraph_refuses_a_fallback(f):
     with pytest.raises(sw.GraphBreakError):
         sw.compile(f, fullgraph=True)(matrix(2))
@@ -142,7 +142,7 @@ def test_a_result_that_is_its_argument_stays_so():
 
     compiled = sw.compile(f, dynamic=True)
     for n in (3, 1):
-        assert_same_call(compiled, f, matrix(3), n)
+        assert_same_call(compiled, f, matrix(3), n, may_rerun=n == 1)
 
 
 @pytest.mark.filterwarnings("error")

@@ -219,7 +219,7 @@ def in_each_turn(ledger, progress, n):
 def with_fallback(ledger, progress, n):
     try:
         for _ in range(n):
-            progress[0] += np.linalg.inv(np.eye(2) + 0 * progress[1])[0, 0]
+            progress[0] += np.linalg.pinv(np.eye(2) + 0 * progress[1])[0, 0]
             ledger.turns += 1
     except KeyboardInterrupt:
         return ledger.turns

@@ -58,4 +58,4 @@ def picked(point):
 
 
 def solved(x):
-    return np.linalg.solve(np.diag(x + 1), x)
+    return np.linalg.pinv(np.diag(x + 1)) @ x
