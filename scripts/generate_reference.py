@@ -19,6 +19,7 @@ from stepwell.dialects import PRIMITIVES, Effect, Primitive
 from stepwell.dialects.primitive import Param
 from stepwell.frontend.numpy_ops import table
 from stepwell.frontend.numpy_ops.loops import LOOPS
+from stepwell.frontend.numpy_ops.small_matrices import SOLVERS
 from stepwell.frontend.tracing.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
 from stepwell.passes.base import all_passes, is_foreign
@@ -179,7 +180,10 @@ def functions_page() -> str:
             back or breaks the graph. Any other function that NumPy writes in Python, such as `np.piecewise`,
             is captured from its source if it can be. The rest break the graph."""),
         paragraph("""Aliases such as `np.abs` are listed under the function's own name. The methods `reduce`,
-            `accumulate`, `outer` and `at` of compiled ufuncs are compiled too."""),
+            `accumulate`, `outer` and `at` of compiled ufuncs are compiled too, and so is `reduceat` of sums, products,
+            extremes and logical or bitwise operations."""),
+        paragraph(f"""Among the fallbacks of `numpy.linalg`, {as_code(sorted(SOLVERS))} are compiled for
+            [small real matrices](numpy.md#small-matrices)."""),
         "## numpy.ndarray",
         paragraph(f"**Methods:** {as_code(sorted(METHODS))}"),
         paragraph(f"**Attributes:** {as_code(sorted(ATTRIBUTES))}"),

@@ -116,6 +116,8 @@ def set_item(cx: "Context", value: Any, index: Any, new: Any) -> None:
         operators.through_table(cx, operator.setitem, (value, _plain_index(cx, index), new))
     elif type(value) is Dict and value.cls is dict:
         value.set(cx, constants.key(cx, index), new)
+    elif type(value) is List and lookups.can_replace(cx, value, cx.force(index), cx.force(new)):
+        lookups.replace(cx, value, cx.force(index), new)
     elif type(value) is List:
         index = _position(cx, index)
         _rearrange(cx, value, "__setitem__", index, iterators.drain(cx, new) if type(index) is slice else new)

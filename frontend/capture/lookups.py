@@ -1,4 +1,4 @@
-"""Reads a list or tuple of numbers at an index that is known only at run time, as in `x += steps[direction]`."""
+"""Reads or writes a sequence of numbers at an index that is known only at run time, as in `x += steps[direction]`."""
 
 import math
 import operator
@@ -9,8 +9,8 @@ import numpy as np
 
 from ..tracing import Array, Either, Number, Traced, Unsupported, sizes
 from ..tracing.number import DTYPES
-from . import constants, containers, merging, operators, polyfills
-from .values import List, is_a, is_tuple, items_of, retuple
+from . import constants, containers, growing, merging, operators, polyfills
+from .values import List, is_a, is_tuple, items_of, retuple, type_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -32,6 +32,20 @@ def item_at(cx: "Context", sequence: Any, index: Any) -> Any:
         raise Unsupported("an index into a long list of numbers is known only at run time")
     items = containers.sequence_items(cx, sequence)
     return choose(cx, items, position(cx, index, len(items), "list" if type(sequence) is List else "tuple"))
+
+
+def can_replace(cx: "Context", sequence: List, index: Any, new: Any) -> bool:
+    """Whether each item can be kept or replaced by itself. Types must agree, or they would vary with the index."""
+    if not is_needed(cx, index) or not is_number(new) or growing.has_rows(sequence):
+        return False
+    items = sequence.items(cx)
+    return 0 < len(items) <= FEW and all(is_number(x) and type_of(x) is type_of(new) for x in map(cx.force, items))
+
+
+def replace(cx: "Context", sequence: List, index: Any, new: Any) -> None:
+    items = sequence.items(cx)
+    index = position(cx, index, len(items), "list assignment")
+    sequence.set(cx, List.ITEMS, tuple(cx.call(polyfills.new_at, k, x, index, new) for k, x in enumerate(items)))
 
 
 def position(cx: "Context", index: Any, length: Any, what: str = "list") -> Any:

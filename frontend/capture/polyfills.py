@@ -34,6 +34,10 @@ def chosen(items: tuple[Any, ...], index: int) -> Any:
     return items[0] if not half else chosen(items[:half], index) if index < half else chosen(items[half:], index - half)
 
 
+def new_at(position: int, item: Any, index: int, new: Any) -> Any:
+    return new if index == position else item
+
+
 def by_position(items: Any) -> Any:
     return (items[position] for position in range(len(items)))
 

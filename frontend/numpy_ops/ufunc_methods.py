@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate` and `outer` of every binary ufunc: by a primitive where there is one, else by a loop."""
+"""`reduce`, `accumulate`, `reduceat` and `outer` of binary ufuncs: by a primitive where there is one, else a loop."""
 
 import functools
 import types
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import Array, Unsupported, control, layout
+from ..tracing import Array, Unsupported, checks, control, layout
+from ..tracing.array import to_size
 from ..tracing.number import integer
 from ..tracing.value import Value, apply, select
 from . import table
-from .axes import along, normalize_axis
+from .axes import along, normalize_axis, with_size
 from .conversion import as_array, cast_for_store, is_scalar
 from .float_loops import is_nan
 from .reducing import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
@@ -118,12 +119,40 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     return running if out is None else deliver(running.read_value(), out)
 
 
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    array, starts = as_array(array), as_array(indices)
+    if not array.ndim or starts.ndim != 1 or starts.dtype.kind != "i" or type(axis) is not int:
+        raise Unsupported("reduceat needs one axis, and a vector of signed integers")
+    axis, dtype = normalize_axis(axis, array.ndim), _loop_dtype(ufunc, array, dtype, None)
+    if combiner(ufunc, dtype) is None:
+        raise Unsupported(f"{ufunc.__name__}.reduceat is not compiled for {dtype}")
+    length, count, at = array.extents[axis], starts.extents[0], functools.partial(along, axis)
+    bounds = starts.read_value().cast(np.int64)
+    fits = ((bounds >= 0) & (bounds < Value.of_size(length))).reduce("and", [0])
+    checks.require(fits, lambda: IndexError(f"index out-of-bounds in {ufunc.__name__}.reduceat"))
+    order = layout.result_order(array.extents, [with_size(array.steps, axis, 0)])
+    result = Array.empty(with_size(array.extents, axis, count), dtype, order)
+
+    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+        following = Value.of_size(to_size(position)) + 1
+        is_last, start = following.eq(Value.of_size(count)), starts[position].read_value().cast(np.int64)
+        stop = select(is_last, Value.of_size(length), bounds.gather(select(is_last, 0, following)))
+        part = array[at(slice(Array.result(start), Array.result(apply("max", stop, start + 1))))]
+        total = ufunc.reduce(part, axis, dtype).read_value()
+        # A lone element is copied, with the sign of its zero.
+        result[at(position)] = Array.result(select(stop > start + 1, total, part[at(0)].read_value().cast(dtype)))
+        return True, carried
+
+    control.counted_loop(0, integer(count), 1, [], turn)
+    return result
+
+
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     a, b = as_array(a), as_array(b)
     return table.call(ufunc, (a.with_axes([*range(a.ndim), *[None] * b.ndim]), b), options)
 
 
-_METHODS: dict[str, Callable[..., Any]] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}
+_METHODS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (reduce, accumulate, reduceat, outer)}
 
 
 def _resolve(function: Any) -> Callable[..., Any] | None:

@@ -302,3 +302,14 @@ def test_a_long_loop_that_appends_compiles_its_body_once():
 
     compiled = agree(history, lambda: (np.ones(50_000),), repeats=1)
     assert counts(compiled) == (1, 1)
+
+
+def test_a_short_list_is_written_at_an_index_from_the_data():
+    def tally(keys, scales):
+        totals = [0] * 5
+        for key in keys:
+            totals[key] += 1
+            scales[key % 2] *= 1.001
+        return totals
+
+    whole(tally, (np.arange(400) % 7 - 2, [1.0, 2.0]), (np.arange(400), [1.0, 2.0]))

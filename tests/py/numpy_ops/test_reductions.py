@@ -142,3 +142,13 @@ def test_reductions_that_are_ordered_as_that_of_a_copy(reduce):
 
     x = np.arange(3.0)
     assert assert_same(f, x).strides == f(x).strides
+
+
+def test_reduceat_takes_segments_and_lone_elements():
+    def segments(x, starts):
+        return np.add.reduceat(x, starts, axis=1), np.maximum.reduceat(x[0], starts)
+
+    compiled, x = sw.compile(segments, fullgraph=True), np.asfortranarray(-np.arange(12.0).reshape(2, 6))
+    for starts in ([0, 0, 4, 2], [1, 2, 3, 6]):
+        assert_same_call(compiled, segments, x, np.array(starts))
+    assert compiled(x, np.arange(4))[0].strides == segments(x, np.arange(4))[0].strides
