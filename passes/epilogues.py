@@ -24,12 +24,10 @@ def in_loops_of(producer: Nest, nest: Nest) -> Nest | None:
     for stored, read in zip(result.sizes, loads[0].sizes, strict=True):
         loop, walking = ex.dim_number(stored), [k for k in range(nest.rank) if ex.dims_of(read) >> k & 1]
         extents = [nest.extents[k] for k in walking]
-        is_dense = read == dot(list(map(ex.dim, walking)), dense_strides(extents)) and indices.keys().isdisjoint(
-            walking
-        )
-        # Vectors run along the columns, and must not be cut by a quotient.
-        if loop is None or not is_dense or product(extents) != producer.extents[loop]:
+        is_dense = read == dot(list(map(ex.dim, walking)), dense_strides(extents))
+        if loop is None or not is_dense or product(extents) != producer.extents[loop] or indices.keys() & walking:
             return None
+        # Vectors run along the columns, and must not be cut by a quotient.
         if loop == found.column and len(walking) > 1:
             return None
         slower: Size = 0

@@ -11,12 +11,13 @@ from .nests.cost import Contraction
 from .nests.expr import Expr
 from .nests.nest import Nest, position, stride_along
 from .panels import is_a_few_dots, panel_width
+from .polynomial import terms
 
 _VECTOR_BITS = 512
 # In cycles for each element.
 _COPY, _TRANSPOSE, _STRIDED_BROADCAST = 0.2, 1.5, 0.3
 # Transposing costs little if a symbolic size turns out large, and not transposing much if it turns out small.
-_CAUTIOUS_SIZE = 128
+_CAUTIOUS_SIZE, _CAUTIOUS_ROWS = 128, 96
 _FEW_ROWS, _CACHED_ELEMENTS, _ENOUGH_TASKS = 24, 128 * 1024, 8
 _SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
 
@@ -48,6 +49,9 @@ def loop_order(nest: Nest, product: Contraction) -> list[int]:
     if not batch and rows * columns <= _SMALL_RESULT and steps >= _LONG_DEPTH:
         return [depth, row, column]
     if width := panel_width(product):
+        if not isinstance(count := nest.extents[row], int):
+            # Columns keep the threads busy however few the rows turn out to be.
+            rows = max(sum(terms(count).values()), _CAUTIOUS_ROWS)
         by_rows, panels = (min(tasks, _ENOUGH_TASKS) for tasks in (rows // _FEW_ROWS, columns // width))
         by_columns = panels > by_rows or (panels == by_rows and rows <= 2 * columns)
     else:

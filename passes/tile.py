@@ -18,7 +18,7 @@ from .nests.nest import FUSED_SUM, Nest, Store
 from .nests.reader import blocks_outside_nests
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
-from .panels import panel_width, tile_of
+from .panels import lies_like_a_panel, panel_width, tile_of
 from .polynomial import Size, product
 from .target import Target, find_target
 from .time_tiles import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
@@ -38,7 +38,9 @@ _STRIP_LANES, _LEAST_STRIPS = 1024, 4
 # How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
 _MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
 # Rows of a matrix product in one tile: each tile streams the whole right operand.
-_PRODUCT_ROWS, _PRODUCT_TASKS, _OVERHEAD_ROWS = (24, 96), 8, 2
+_PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
+# What a tile of a product costs beside its rows, in rows: to read the right operand, or to pack it as well.
+_OVERHEAD_ROWS, _PACKING_ROWS = 2, 8
 # The numbers of threads that a product's tiles are balanced for, and how much each counts.
 _THREADS = {2: 4, 4: 4, 8: 2}
 
@@ -161,7 +163,9 @@ class _Tiling:
         if not isinstance(rows, int) or not isinstance(extent, int):
             return rows
         if cut and axis == 0:
-            return min(extent, _balanced_rows(extent, rows, unit, _OVERHEAD_ROWS))
+            lanes = self.target.vector_bits // found.bits
+            packs = axis == found.row and not lies_like_a_panel(found, lanes)
+            return min(extent, _balanced_rows(extent, rows, unit, _PACKING_ROWS if packs else _OVERHEAD_ROWS))
         return min(extent, rows if cut else _even_rows(extent, rows, unit))
 
     def apply(self, is_crowded: bool) -> None:
@@ -261,7 +265,7 @@ def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
         rounds, left = divmod(extent // rows, threads)
         return rounds * (rows + overhead) + (rows + overhead if left else extent % rows and extent % rows + overhead)
 
-    choices = range(wanted, max(wanted // 2, 1) - 1, -unit)
+    choices = range(wanted, max(wanted // 2, min(wanted, _PRODUCT_ROWS[0])) - 1, -unit)
     return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREADS.items()))
 
 

@@ -14,8 +14,11 @@ from ..tracing.value import Value
 
 aten = torch.ops.aten
 
+# Which argument is the weight.
 PRODUCTS = {aten.mm.default: 1, aten.addmm.default: 2}
 _LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 4096
+# Arguments of a convolution.
+_TRANSPOSED, _GROUPS = 6, 8
 
 
 class Panels(NamedTuple):
@@ -78,9 +81,8 @@ def panels_of_inputs(graph: fx.Graph, target: Target) -> dict[fx.Node, Panels]:
     found = {}
     for (user, number), panels in panels_of_weights(graph, target).items():
         weight = user.args[number]
-        if len(weight.users) == 1 and (
-            weight.target is aten.t.default or (weight.args[1:] == ([1, 0],) and weight.target is aten.permute.default)
-        ):
+        is_swapped = weight.target is aten.permute.default and weight.args[1] == [1, 0]
+        if len(weight.users) == 1 and (is_swapped or weight.target is aten.t.default):
             weight, panels = weight.args[0], panels._replace(shape=panels.shape[::-1], axes=panels.axes[::-1])
         if weight.op == "placeholder" and len(weight.users) == 1:
             found[weight] = panels
@@ -91,9 +93,9 @@ def panels_of_weights(graph: fx.Graph, target: Target) -> dict[tuple[fx.Node, in
     """For each operator and number of an argument: the layout that it would read fastest, were it constant."""
     convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
     # Packed convolutions keep channels last. Between others, their results would be transposed there and back.
-    if any(node.args[6] or (node.args[8] != 1 and not _is_depthwise(node)) for node in convolutions):
+    if any(node.args[_TRANSPOSED] or (node.args[_GROUPS] != 1 and not _is_depthwise(node)) for node in convolutions):
         convolutions = []
-    uses = {(node, 1): (*range(2, _example(node).ndim), 1, 0) for node in convolutions if node.args[8] == 1}
+    uses = {(node, 1): (*range(2, _example(node).ndim), 1, 0) for node in convolutions if node.args[_GROUPS] == 1}
     uses |= {(node, PRODUCTS[node.target]): (0, 1) for node in graph.nodes if node.target in PRODUCTS}
     found = {
         (node, number): _panels(node, _example(node.args[number]), axes, target)
@@ -109,7 +111,7 @@ def _example(node: fx.Node) -> torch.Tensor:
 
 def _is_depthwise(convolution: fx.Node) -> bool:
     outputs, inputs = _example(convolution.args[1]).shape[:2]
-    return all(isinstance(n, int) for n in (outputs, inputs)) and (outputs, inputs) == (convolution.args[8], 1)
+    return all(isinstance(n, int) for n in (outputs, inputs)) and (outputs, inputs) == (convolution.args[_GROUPS], 1)
 
 
 def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Target) -> Panels | None:
@@ -124,6 +126,5 @@ def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Ta
     if not weight.numel() or (weight.dtype not in (torch.float32, torch.float64) and not has_pairs):
         return None
     span = 2 if has_pairs else 1
-    return Panels(
-        tuple(weight.shape), tuple(axes), register_tile(8 * weight.itemsize * span, columns, target).columns, span
-    )
+    tile = register_tile(8 * weight.itemsize * span, columns, target)
+    return Panels(tuple(weight.shape), tuple(axes), tile.columns, span)

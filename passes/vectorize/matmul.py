@@ -62,10 +62,10 @@ class _Product:
         self.blocks = ex.greatest(ex.quotient(self.runs + per_block // 2, per_block), 1)
         self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
         self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(product.right)
-        self.is_contiguous = is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
+        self.is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
         is_reused = cost.typical(self.rows) >= _LEAST_ROWS_FOR_PACKING
         is_in_place = panels.lies_like_a_panel(product, loops.width)
-        self.packs = not is_in_place and (is_reused or not is_contiguous)
+        self.packs = not is_in_place and (is_reused or not self.is_contiguous)
         self.panel_width = panels.panel_width(product) if is_in_place else None
         self.prefetcher = Prefetcher(self.factors)
 
@@ -86,9 +86,8 @@ class _Product:
         while rest := lanes.count - offset:
             registers = 1 if self.product.span > 1 else 1 << max(1, rest // width).bit_length() - 1
             count = min(rest, registers * width)
-            parts.append(
-                (offset, Lanes(lanes.axis, count, lanes.active - offset if lanes.active and count == rest else None))
-            )
+            active = lanes.active - offset if lanes.active and count == rest else None
+            parts.append((offset, Lanes(lanes.axis, count, active)))
             offset += count
         return parts
 
@@ -100,10 +99,7 @@ class _Product:
             return [_Rows(0, tiles, height)]
         height = -(-self.rows // tiles)
         lower = tiles * height - self.rows
-        if (
-            lower * lanes.count <= _WORTH_A_KERNEL * self.rows * cost.typical(self.columns)
-            or lanes.count < self.tile.columns
-        ):
+        if lower <= _WORTH_A_KERNEL * self.rows or lanes.count < self.tile.columns:
             return [_Rows(0, tiles, height)]
         return [_Rows(0, tiles - lower, height), _Rows((tiles - lower) * height, lower, height - 1)]
 
@@ -181,7 +177,9 @@ class _Product:
 
         wanted = self.prefetcher.rows(panel.left, first + rows.height)
         wanted += self._next_block(panel, number, rows.tiles) if rows.start == 0 else []
-        emitter.hoist([*wanted, *lefts, *(right for right, _ in rights)])
+        # What is prefetched may lie outside its buffer, so only the parts of its address are computed.
+        addresses = [atom for load in wanted for atom in load.children]
+        emitter.hoist([*addresses, *lefts, *(right for right, _ in rights)])
         totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
         if (unpaired := self.depth - self.runs * factors.run * product.span) != 0:
             totals = self.loops.count(ex.greatest(unpaired - panel.block, 0), totals, last_element)

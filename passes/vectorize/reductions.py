@@ -26,6 +26,7 @@ _BLOCK = 16
 _LEAST_STOPPED = 1000
 # In a loop over wide rows, the CPU would prefetch down the columns. Written out, each row has its own load to follow.
 _STREAMS, _LEAST_STREAMED, _LONGEST_STREAMED = 8, 16, 8
+_LARGEST_WINDOW = 7 * 7
 _SUMS = ("arith.addf", FUSED_SUM)
 
 
@@ -184,9 +185,13 @@ class _AcrossLanes(_Reduction):
     def __init__(self, loops: Loops) -> None:
         super().__init__(loops)
         *self.other_reduced, self.rows = sorted(self.nest.reduced)
-        self.block_count, self.length = self.blocks(self.nest.extents[self.rows])
+        extent = self.nest.extents[self.rows]
+        # The rows of a window are found by division, unless they are written out.
+        is_divided = any(node.name == "quotient" and node.dims == 1 << self.rows for node in self.nest.nodes)
+        self.is_window = is_divided and extent in range(_LARGEST_WINDOW + 1) and len(self.nest.accesses) <= 3
+        self.block_count, self.length = (1, extent) if self.is_window else self.blocks(extent)
         is_wide = cost.typical(self.nest.extents[loops.axis]) >= _LEAST_STREAMED * loops.width
-        is_tall = cost.typical(self.nest.extents[self.rows]) > _BLOCK
+        is_tall = cost.typical(extent) > _BLOCK and not self.is_window
         self.streams = is_wide and is_tall and loops.length <= _LONGEST_STREAMED
         self.in_one_go = self.block_count == 1 and not self.other_reduced and not self.streams
 
@@ -225,8 +230,9 @@ class _AcrossLanes(_Reduction):
 
         self.emitter.hoist([store.value for store in stores], lanes)
         parts = [_start(store, lanes.count) for store in self.reducing]
-        if self.streams and steps == _STREAMS and lanes.count > self.loops.width:
-            parts = functools.reduce(lambda totals, row: turn(row, totals), range(_STREAMS), parts)
+        is_streamed = self.streams and steps == _STREAMS and lanes.count > self.loops.width
+        if isinstance(steps, int) and (is_streamed or self.is_window):
+            parts = functools.reduce(lambda totals, row: turn(row, totals), range(steps), parts)
         else:
             parts = self.loops.count(steps, parts, turn)
         for store, part in zip((store for store in stores if store.combine), parts, strict=True):
