@@ -222,9 +222,7 @@ def _require_constants(node: Node, path: str) -> None:
     """What is neither an array nor a container must be unable to change."""
     if isinstance(node, Constant):
         value = node.value
-        if not (
-            is_atom(value) or is_static(value) or type(value) in (*tree.NODES, *_FUNCTIONS, slice)
-        ):
+        if not (is_atom(value) or is_static(value) or type(value) in (*tree.NODES, *_FUNCTIONS, slice)):
             advice = "register its class with register_dataclass, register_node or register_constant"
             raise ExportError(f"{path} is a {type(value).__name__}, which is no pytree: {advice}")
     elif not isinstance(node, Leaf):
