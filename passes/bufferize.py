@@ -5,7 +5,7 @@ Upstream's one-shot bufferization would keep each tensor in row-major order, wha
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
@@ -14,15 +14,16 @@ from ..dialects.builder import literal_attribute, literal_value
 from ..dialects.verifier import without_sizes
 from . import emit, orientation
 from .base import Pass
+from .lending import Lending, replace_buffer, reuse_what_calls_fill
 from .nests import cost, memories
 from .nests import expr as ex
 from .nests.expr import Expr, Memory, Rewriter
 from .nests.nest import Nest, Store, flat_access, identity
-from .nests.reader import GENERIC, nests_in_order, read_nest
+from .nests.reader import GENERIC, read_nest
 from .nests.scalars import ScalarEmitter
 from .nests.writer import write_nest
 from .polynomial import Size
-from .walk import blocks_of, body_of, find, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
+from .walk import blocks_of, body_of, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
 
 _LONG_ROW, _ENOUGH_TO_SHARE = 4096, 16
 
@@ -42,6 +43,7 @@ class Bufferize(Pass):
         for function in functions(module):
             if len(function.regions[0].blocks) > 1:
                 raise IRError.at(function, "must have one block; write its control flow with scf")
+            reuse_what_calls_fill(body_of(function))
             with ex.rewriting():
                 retyped = _Bufferizer(module, function, self.transposes).run()
             remove_unused(function)
@@ -66,6 +68,7 @@ class _Bufferizer:
         # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
         self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
+        self.overwritten: dict[Memory, Memory] = {}
         self.views: dict[Memory, Memory] = {}
         self.elements: dict[ir.Value, ir.Value] = {}
 
@@ -79,7 +82,7 @@ class _Bufferizer:
         stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
         self.returned = set(self.results)
         ops = ops_in(self.block)
-        self._lend_results(ops)
+        self._lend_memory()
         with ir.InsertionPoint.at_block_begin(self.block):
             for tensor, buffer in stand_ins:
                 self._house(memories.memory_of(tensor), buffer)
@@ -97,15 +100,12 @@ class _Bufferizer:
             self.block.add_argument(memories.flat_type(tensor.type.element_type), tensor.location)
         )
 
-    def _lend_results(self, ops: list[ir.Operation]) -> None:
-        """A temporary can live in a result's memory, if its last reader overwrites each element as it reads it."""
-        read_later = {memories.memory_of(op.operands[0]) for op in find(self.block.owner, ["tensor.extract"])}
-        for op in reversed(ops):
-            for nest in map(read_nest, [op] if op.name == GENERIC else nests_in_order(op)):
-                for store in (s for s in nest.stores if s.memory in self.results and not s.combine):
-                    free = [t for t in _overwritable(nest, store) if t not in read_later and t not in self.results]
-                    self.results.update(dict.fromkeys(free[:1], self.results[store.memory]))
-                read_later.update(load.payload for load in nest.loads)
+    def _lend_memory(self) -> None:
+        lending = Lending(self.block, self.results)
+        self.results, self.overwritten = lending.homes, lending.overwritten
+        for tensor, buffer in self.overwritten.items():
+            if (home := self.results[tensor]) is not buffer:
+                replace_buffer(buffer, home)
 
     def _house(self, tensor: Memory, buffer: Memory) -> None:
         assert tensor.shape is not None
@@ -159,7 +159,17 @@ class _Bufferizer:
         for store in nest.stores:
             if store.memory in self.results:
                 self._house(store.memory, self.results[store.memory])
-        self._write(nest)
+        nest = self._in_place(nest)
+        if nest.stores:
+            self._write(nest)
+
+    def _in_place(self, nest: Nest) -> Nest:
+        """Reads each buffer that it overwrites through the tensor that takes it over, and drops mere copies."""
+        places = {self.results[s.memory]: s.place for s in nest.stores if s.memory in self.overwritten}
+        if not places:
+            return nest
+        nest = nest.rewritten(Rewriter(lambda node: places.get(node.payload.root) if node.name == "load" else None))
+        return replace(nest, stores=tuple(store for store in nest.stores if store.value is not store.place))
 
     def _transposed_product(self, nest: Nest, product: cost.Contraction) -> None:
         tensor, loops = nest.stores[0].memory, [ex.dim_number(size) for size in nest.stores[0].indices]
@@ -195,17 +205,6 @@ class _Bufferizer:
 def _longer_than_one(axes: Sequence[int], shape: Sequence[Size]) -> list[int]:
     """Or else the first. Axes of size 1 would keep nests that differ only in them from sharing tiles."""
     return [axis for axis in axes if shape[axis] != 1] or [axes[0]]
-
-
-def _overwritable(nest: Nest, store: Store) -> list[Memory]:
-    """The computed tensors like the stored one that `nest` reads only where it stores."""
-    elsewhere = {load.payload for load in nest.loads if load.sizes != store.indices}
-    return [
-        memory
-        for memory in (load.payload for load in nest.loads if load.payload.is_tensor and load.payload not in elsewhere)
-        if (memory.element, memory.shape) == (store.memory.element, store.memory.shape)
-        and getattr(producer(memory.value), "name", "") == GENERIC
-    ]
 
 
 def _without_empty_reduction(nest: Nest) -> Nest:

@@ -15,7 +15,7 @@ from .nests.nest import Nest, position
 from .nests.reader import GENERIC, read_nest_on_buffers
 from .nests.writer import write_nest
 from .polynomial import product
-from .walk import ancestors, body_of, find, functions, ops_in, producer, remove_unused, terminator_of
+from .walk import body_of, find, functions, holder_in, ops_in, producer, remove_unused, terminator_of
 
 # Fewer turns would not make up for a copy of the first value.
 _LEAST_TURNS = 4
@@ -92,7 +92,7 @@ class _Loop:
         allocation = producer(new)
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != self.body:
             return None
-        readers, users = ([_holder(op, self.body) for op in users_of_buffer(buffer)] for buffer in (old, new))
+        readers, users = ([holder_in(op, self.body) for op in users_of_buffer(buffer)] for buffer in (old, new))
         writer = next(op for op in ops_in(self.body) if op in users)
         if not _is_handed_on_once(new) or not all(op in self.nests for op in (writer, *readers)):
             return None
@@ -121,14 +121,10 @@ class _Loop:
         allocation, block = producer(initial), self.loop.block
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != block:
             return False
-        others = (_holder(op, block) for op in users_of_buffer(initial) if op != self.loop)
+        others = (holder_in(op, block) for op in users_of_buffer(initial) if op != self.loop)
         return _is_handed_on_once(initial) and all(
             op != self.loop and op.is_before_in_block(self.loop) for op in others
         )
-
-
-def _holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
-    return next(each for each in (op, *ancestors(op)) if each.block == block)
 
 
 def _is_handed_on_once(buffer: ir.Value) -> bool:

@@ -79,6 +79,11 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         yield op.operation
 
 
+def holder_in(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    """The op of `block` that is or holds `op`."""
+    return next(each for each in (op, *ancestors(op)) if each.block == block)
+
+
 def replace(op: ir.Operation, *values: ir.Value) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
