@@ -17,6 +17,8 @@ from ..walk import find, ops_in
 ROUTINE = "stepwell.routine"
 # Beside it: no line that the routine gets is longer than this.
 LONGEST = "stepwell.longest"
+# On an argsort's: the dtype of the elements that settle its ties.
+TIED = "stepwell.tied"
 SORTS = ("sw.sort", "sw.argsort", "sw.partition", "sw.argpartition")
 
 

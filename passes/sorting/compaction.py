@@ -66,7 +66,7 @@ class Compaction:
         return as_bits((self.flags + start).load(_GROUP).ne(0))
 
     def _element(self, position: Val) -> Val:
-        return position if self.source is None else self.source[position]
+        return resized(position, self.target.bits) if self.source is None else self.source[position]
 
     def _fill(self, start: Val, stop: Val, first: Val, end: Val) -> None:
         """Writes to the target from `first` on, and never from `end` on."""
@@ -92,7 +92,7 @@ class Compaction:
 
     def _in_vectors(self, origin: Val, bits: Val, found: Val) -> list[Val]:
         """Each vector is stored whole, and the next overwrites what was not picked."""
-        scans = Scans(self.routines, self.target.bits)
+        scans = Scans(self.routines, max(self.target.bits, 32))
         lanes = scans.lanes
 
         def vector(offset: Val, found: Val) -> list[Val]:
@@ -101,7 +101,7 @@ class Compaction:
                 splat(start, lanes) + steps(lanes, 64) if self.source is None else (self.source + start).load(lanes)
             )
             mask = emit.op("llvm.bitcast", [resized(unsigned_shift(bits, offset), lanes)], vector_of(lanes, 1))
-            (self.target + found).store(scans.parted(elements, mask))
+            (self.target + found).store(resized(scans.parted(resized(elements, scans.bits), mask), self.target.bits))
             return [found + ones_in(as_bits(mask))]
 
         return each(0, _GROUP, vector, found, step=lanes)

@@ -18,9 +18,9 @@ def is_narrow(low: Val, high: Val, length: Val) -> Val:
 def sort_by_counting(
     routines: Routines, source: Pointer, target: Pointer, length: Val, low: Val, high: Val, ignored_bits: Val
 ) -> None:
-    """Words that differ only in their `ignored_bits` lowest bits keep their order. The range is that of the rest.
+    """The target may be the source. It must be if there are `ignored_bits`: that many low bits hold each word's place.
 
-    If no bits are ignored, the target may be the source.
+    Then only those bits are sorted, stably, by the others, which stay where they are. The range is that of the others.
     """
     lanes = routines.target.vector_bits // source.bits
 
@@ -45,8 +45,8 @@ def sort_by_counting(
             return [start + count]
 
         def move(position: Val) -> None:
-            key = source[position]
-            target[claim(key)] = key
+            place = target + claim(source[position])
+            place[0] = place[0] & key_bits | resized(position, source.bits)
 
         def write_anew() -> None:
             each(0, values, repeat, word(0))
@@ -55,6 +55,7 @@ def sort_by_counting(
             each(0, values, lay_out, word(0))
             each(0, length, move)
 
+        key_bits = resized(word(-1) << ignored_bits, source.bits)
         counters = Pointer(lowlevel.stack(_WIDEST_RANGE))
         each(0, values, lambda k: counters.__setitem__(k, 0))
         each(0, length, tally)

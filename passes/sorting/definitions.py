@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from mlir import ir
 
 from .. import emit
@@ -9,7 +10,7 @@ from ..aliasing import is_buffer
 from ..emit import Val
 from ..lowlevel import word
 from ..target import Target
-from . import LONGEST, ROUTINE
+from . import LONGEST, ROUTINE, TIED
 from .compaction import Compaction
 from .lines import Lines
 from .quicksort import Quicksort
@@ -28,6 +29,8 @@ def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None
                 Compaction(routines, *arguments).run()
             else:
                 keys, longest, has_ties = arguments[0], attributes[LONGEST].value, routine == "argsort"
-                quicksort = Quicksort(routines, keys.bits, longest, has_ties)
+                quicksort = Quicksort(
+                    routines, keys.bits, longest, np.dtype(attributes[TIED].value) if has_ties else None
+                )
                 Lines(quicksort, *arguments, *([] if has_ties else [keys, word(0)])).sort(longest)
             emit.create("func.return")

@@ -11,7 +11,7 @@ def _key_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
 
 
-def _bitcast(x: Term, dtype: Any) -> Term:
+def bitcast(x: Term, dtype: Any) -> Term:
     return apply("bitcast", x, dtype=np.dtype(dtype))
 
 
@@ -29,7 +29,7 @@ def to_key(x: Term) -> Term:
     key = _key_dtype(x.dtype)
     if x.dtype.kind == "f":
         # The negative NaNs would come first. The subtraction wraps them round to the end.
-        return (_mirrored(_bitcast(x, f"i{x.dtype.itemsize}")) - _nans_of_one_sign(x.dtype)).cast(key)
+        return (_mirrored(bitcast(x, f"i{x.dtype.itemsize}")) - _nans_of_one_sign(x.dtype)).cast(key)
     if x.dtype.kind == "u" and x.dtype.itemsize == key.itemsize:
         return apply("xor", x.cast(key), np.iinfo(key).min)
     return x.cast(key)
@@ -37,7 +37,7 @@ def to_key(x: Term) -> Term:
 
 def from_key(key: Term, dtype: np.dtype) -> Term:
     if dtype.kind == "f":
-        return _bitcast(_mirrored(key.cast(np.dtype(f"i{dtype.itemsize}")) + _nans_of_one_sign(dtype)), dtype)
+        return bitcast(_mirrored(key.cast(np.dtype(f"i{dtype.itemsize}")) + _nans_of_one_sign(dtype)), dtype)
     if dtype.kind == "u" and dtype.itemsize == key.dtype.itemsize:
         return apply("xor", key, np.iinfo(key.dtype).min).cast(dtype)
     return key.cast(dtype)
@@ -48,6 +48,6 @@ def to_tying_key(x: Term) -> Term:
     if x.dtype.kind != "f":
         return to_key(x)
     signed = np.dtype(f"i{x.dtype.itemsize}")
-    bits, infinity = _bitcast(x, signed), int(np.array(np.inf, x.dtype).view(signed))
+    bits, infinity = bitcast(x, signed), int(np.array(np.inf, x.dtype).view(signed))
     magnitude = bits & np.iinfo(signed).max
     return where(magnitude <= infinity, where(bits < 0, -magnitude, magnitude), infinity + 1).cast(_key_dtype(x.dtype))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from .. import emit
 from ..emit import Val
-from .quicksort import SEGMENT_WORDS, Line, Quicksort
+from ..lowlevel import word
+from .quicksort import SEGMENT_WORDS, SPARE_KEYS, Line, Quicksort, Segment
 from .routines import Pointer, allocated, bit_length, each, in_parallel
 
 # Sorting this many keys pays for waking a thread.
@@ -62,8 +63,7 @@ class Lines:
     def _long(self) -> None:
         workers = self.quicksort.routines.workers()
         tasks = (workers * _TASKS_OF_A_WORKER / self.count.max(1)).min(self.length / _KEYS_OF_A_TASK)
-        # With more workers than lines, a spare line for each worker would be too many.
-        is_cut = ((tasks > 2) & (workers > 1)) | ((self.count < workers) & (self.length > _KEYS_OF_A_TASK))
+        is_cut = (workers > 1) & (tasks > emit.select(self.count < workers, word(1), 2))
         emit.if_else(is_cut, lambda: self._in_parts(bit_length(tasks.max(1)) - 1), self._whole)
 
     def _whole(self) -> None:
@@ -75,27 +75,32 @@ class Lines:
                 self._begin(line, segment)
                 self.quicksort.finish(line, segment)
 
-            spare, segment = allocated((self.length, self.keys.bits), (SEGMENT_WORDS, 64))
+            spare, segment = allocated((self.length.min(SPARE_KEYS), self.keys.bits), (SEGMENT_WORDS, 64))
             each(number * per_task, ((number + 1) * per_task).min(self.count), sort)
 
         in_parallel((self.count + per_task - 1) / per_task, task)
 
     def _in_parts(self, rounds: Val) -> None:
         """Each round doubles the segments. Segment k belongs to line `k % count`."""
-        words = (self.count << rounds) * SEGMENT_WORDS
-        spare, segments = allocated((self.count * self.length, self.keys.bits), (words, 64))
+        tasks = self.count << rounds
+        spare, segments = allocated((tasks * SPARE_KEYS, self.keys.bits), (tasks * SEGMENT_WORDS, 64))
 
         def line(k: Val) -> Line:
-            number = k % self.count
-            return self._line(number, spare + number * self.length)
+            return self._line(k % self.count, spare + k * SPARE_KEYS)
 
         def place(k: Val) -> Pointer:
             return segments + k * SEGMENT_WORDS
 
         def double(done: Val) -> None:
+            def cut(k: Val) -> None:
+                segment, other = Segment.at(place(k)), place(k + known)
+                segment._replace(length=word(0)).store(other)
+                # The parts of a shorter one would lie in this task's spare line.
+                emit.if_else(segment.length > SPARE_KEYS, lambda: self.quicksort.step(line(k), place(k), other))
+
             known = self.count << done
-            in_parallel(known, lambda k: self.quicksort.step(line(k), place(k), place(k + known)))
+            in_parallel(known, cut)
 
         each(0, self.count, lambda k: self._begin(line(k), place(k)))
         each(0, rounds, double)
-        in_parallel(self.count << rounds, lambda k: self.quicksort.finish(line(k), place(k)))
+        in_parallel(tasks, lambda k: self.quicksort.finish(line(k), place(k)))

@@ -1,14 +1,17 @@
 """What `sw.nonzero` becomes. An argument's elements at its positions are picked directly, without those positions."""
 
+import numpy as np
 from mlir import ir
 
 from ...dialects import decode
 from ...dialects.builder import checked_type
-from ..autodiff.terms import Term, as_size, record
+from ...dialects.types import INT64
+from ..autodiff.terms import Size, Term, as_size, record
 from ..shapes import shape_of
 from ..walk import is_unused, producer, replace, users
 from . import ROUTINE
 from .calls import argument_behind, call, for_reading, read
+from .keys import bitcast
 
 
 def expand_nonzero(module: ir.Module, op: ir.Operation) -> None:
@@ -17,15 +20,22 @@ def expand_nonzero(module: ir.Module, op: ir.Operation) -> None:
         flags = for_reading(mask)
 
     def pick(replaced: ir.Operation, *sources: ir.Value) -> None:
-        dtype = checked_type(replaced.result).dtype
+        dtype = checked_type(replaced.result).dtype if sources else _dtype_of_positions(op, mask.shape[0])
         with ir.InsertionPoint(replaced), replaced.location:
             target = record("alloc", dtype=dtype, size=count)
             arguments = [flags, mask.shape[0], target, count, *(for_reading(Term.of(each)) for each in sources)]
-            call(module, f"pick_{dtype}" if sources else "nonzero", arguments, {ROUTINE: "pick"})
+            call(
+                module,
+                f"pick_{dtype}" if sources else "nonzero" + f"_in_{dtype}" * (dtype != INT64),
+                arguments,
+                {ROUTINE: "pick"},
+            )
             if (write := _only_copy(replaced, decode(op)[1]["shape"][0])) is not None:
                 replace(write.operands[0].owner.operation, target)
                 write.erase()
             picked = read(target, (count,))
+            if not sources and dtype != INT64:
+                picked = bitcast(picked, f"i{dtype.itemsize}").cast(INT64)
         replace(replaced, picked.value)
 
     for user in users(op.result):
@@ -37,11 +47,23 @@ def expand_nonzero(module: ir.Module, op: ir.Operation) -> None:
         pick(op)
 
 
+def _dtype_of_positions(op: ir.Operation, length: Size) -> np.dtype:
+    """What their bits are stored as. If they only pick elements, like those, which can then overwrite them."""
+    uses = users(op.result)
+    if not uses or any(user.name != "sw.gather" or user.operands[0] == op.result for user in uses):
+        return INT64
+    dtypes = {checked_type(user.result).dtype for user in uses}
+    is_short = isinstance(length, int) and length <= 2**31
+    if is_short and all(dtype.itemsize <= 4 for dtype in dtypes):
+        return np.dtype(np.float32 if np.dtype(np.float32) in dtypes else np.int32)
+    return np.dtype(np.float64) if np.dtype(np.float64) in dtypes else INT64
+
+
 def _selects_from_an_argument(op: ir.Operation, mask: Term) -> bool:
-    """From one as long as the mask. The routine moves elements of 32 and 64 bits."""
+    """From one as long as the mask."""
     if op.name != "sw.gather" or len(op.operands) != 2 or argument_behind(op.operands[0]) is None:
         return False
-    return checked_type(op.result).dtype.itemsize >= 4 and shape_of(op.operands[0]) == shape_of(mask.value)
+    return shape_of(op.operands[0]) == shape_of(mask.value)
 
 
 def _only_copy(op: ir.Operation, length: int | ir.Value) -> ir.Operation | None:

@@ -1,11 +1,14 @@
 """Quicksort and quickselect of one line of keys, in steps that any thread can take.
 
-A step copies a segment between the line and a spare one, and so parts it in two. A segment knows a range that its keys
-lie in. One that has been parted too often is cut in the middle of that range, which bounds the depth by the bits of a
-key, whatever the input. What a step does depends only on its segment, so the result does not depend on the threads.
+A step parts a segment in two: a long one in place, and a short one by copying it between the line and a spare one. A
+segment knows a range that its keys lie in. One that has been parted too often is cut in the middle of that range, which
+bounds the depth by the bits of a key, whatever the input. What a step does depends only on its segment, so the result
+does not depend on the threads.
 """
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import emit, lowlevel
 from ..emit import Val, select
@@ -19,6 +22,8 @@ from .ties import Ties
 
 # The shorter part is always taken first, so no more segments than this wait.
 _DEEPEST = 64
+# All parts of a segment that fits are finished before another is begun, so they have the spare line to themselves.
+SPARE_KEYS = 8192
 
 
 class Line(NamedTuple):
@@ -36,13 +41,14 @@ class Segment(NamedTuple):
     start: Val
     length: Val
     is_in_spare: Val
+    spare_start: Val
     low: Val
     high: Val
     # How many more pivots may be taken from samples.
     patience: Val
     # See `Ties`. Words that tie are never parted.
     unsettled: Val
-    # This many low bits rise from word to word, as an argsort's positions do until the first step.
+    # This many low bits hold each word's place in the line, as an argsort's do until the first step.
     rising_bits: Val
 
     @staticmethod
@@ -58,11 +64,12 @@ SEGMENT_WORDS = len(Segment._fields)
 
 
 class Quicksort:
-    def __init__(self, routines: Routines, bits: int, longest: int, has_ties: bool) -> None:
+    def __init__(self, routines: Routines, bits: int, longest: int, tied: np.dtype | None) -> None:
+        """`tied` is the dtype of the elements that settle ties, if there can be any."""
         self.routines, self.bits = routines, bits
         self.network, self.scans = Network(routines, bits, longest), Scans(routines, bits)
-        self.ties = Ties(self.network) if has_ties else None
-        self.suffix = f"i{bits}" + "_tied" * has_ties
+        self.ties = None if tied is None else Ties(self.network, tied)
+        self.suffix = f"i{bits}" + f"_tied_{tied}" * (tied is not None)
 
     def sort_short(self, source: Pointer, target: Pointer, count: Val, full_keys: Pointer, unsettled: Val) -> None:
         self.network.sort(source, target, count)
@@ -73,11 +80,12 @@ class Quicksort:
         """Stores the segment of a whole line that is too long for the network."""
 
         def body(keys: Pointer, length: Val, place: Pointer, *last_fields: Val) -> None:
-            left, limit = select(self.scans.is_sorted(keys, length), 0, length), 2 ** (self.bits - 1)
+            is_sorted = self.scans.is_sorted(keys, length, self.ties.key_of if self.ties else lambda key: key)
+            left, limit = select(is_sorted, 0, length), 2 ** (self.bits - 1)
             patience = 2 * bit_length(length)
-            Segment(word(0), left, word(0), word(-limit), word(limit - 1), patience, *last_fields).store(place)
+            Segment(word(0), left, word(0), word(0), word(-limit), word(limit - 1), patience, *last_fields).store(place)
 
-        self.routines.call(f"begin_i{self.bits}", body, line.full_keys, length, place, unsettled, rising_bits)
+        self.routines.call(f"begin_{self.suffix}", body, line.full_keys, length, place, unsettled, rising_bits)
 
     def finish(self, line: Line, place: Pointer) -> None:
         """Takes every step for the segment at `place`."""
@@ -106,7 +114,7 @@ class Quicksort:
 class _Step:
     def __init__(self, quicksort: Quicksort, line: Line, segment: Segment, place: Pointer, other: Pointer) -> None:
         self.quicksort, self.line, self.segment, self.place, self.other = quicksort, line, segment, place, other
-        self.home, spare = line.keys + segment.start, line.spare + segment.start
+        self.home, spare = line.keys + segment.start, line.spare + segment.spare_start
         self.is_in_spare = segment.is_in_spare.ne(0)
         self.here, self.there = either(self.is_in_spare, spare, self.home), either(self.is_in_spare, self.home, spare)
         self.first, self.last = self._wanted_places()
@@ -160,22 +168,32 @@ class _Step:
 
     def _count(self) -> None:
         segment, rising = self.segment, self.segment.rising_bits
-        # Only a whole line has rising bits, and it is at home.
-        target = either(rising.eq(0), self.home, self.there)
         low, high = segment.low >> rising, segment.high >> rising
-        sort_by_counting(self.quicksort.routines, self.here, target, segment.length, low, high, rising)
-        emit.if_else(rising.ne(0), lambda: self.home.copy_from(target, segment.length))
+        sort_by_counting(self.quicksort.routines, self.here, self.home, segment.length, low, high, rising)
 
     def _part(self, pivot: Val) -> None:
         segment, length, unsettled = self.segment, self.segment.length, self.segment.unsettled
         pivot = (pivot | unsettled).min((segment.high & ~unsettled) - 1)
-        lesser = self.quicksort.scans.partition(self.here, self.there, length, pivot)
-        side, patience = segment.is_in_spare ^ 1, segment.patience - 1
+        is_copied = length <= SPARE_KEYS
+        lesser = self._partition(pivot, is_copied)
+        side, patience = select(is_copied, segment.is_in_spare ^ 1, 0), segment.patience - 1
         moved = segment._replace(is_in_spare=side, patience=patience, rising_bits=word(0))
         is_first_longer = lesser * 2 > length
         moved._replace(length=lesser, high=pivot).store(either(is_first_longer, self.place, self.other))
         rest = moved._replace(start=segment.start + lesser, length=length - lesser, low=pivot + 1)
+        rest = rest._replace(spare_start=select(is_copied, segment.spare_start + lesser, 0))
         rest.store(either(is_first_longer, self.other, self.place))
+
+    def _partition(self, pivot: Val, is_copied: Val) -> Val:
+        scans, length = self.quicksort.scans, self.segment.length
+
+        def mostly_in_place() -> list[Val]:
+            aside, count, lesser = scans.partition_most(self.home, length, pivot)
+            return [aside.address, (self.home + lesser).address, count, lesser]
+
+        whole = [self.here.address, self.there.address, length, word(0)]
+        source, target, count, lesser = emit.if_else(is_copied, lambda: whole, mostly_in_place, [v.type for v in whole])
+        return lesser + scans.partition(Pointer(source, scans.bits), Pointer(target, scans.bits), count, pivot)
 
     def _alike(self) -> None:
         """Equal keys are left for the next step to take home, and tied words are told apart."""

@@ -1,5 +1,7 @@
 """Single passes over keys, a vector at a time."""
 
+from collections.abc import Callable
+
 from .. import emit, lowlevel
 from ..emit import Val
 from ..lowlevel import word
@@ -14,6 +16,7 @@ _PERMUTATIONS = {
     ("aarch64", 16): ("llvm.aarch64.neon.tbl1", 1),
 }
 _MOST_TABLED_LANES = 8
+_BITS_OF_A_BATCH, _MOST_VECTORS_OF_A_BATCH = 2048, 8
 
 
 def _intrinsic(name: str, vector: Val, *others: Val) -> Val:
@@ -67,6 +70,29 @@ class Scans:
         place(keys, mask | ~counted, word(0), count)
         return each(ragged, count, whole, ones_in(as_bits(mask & counted)), step=lanes)[0]
 
+    def partition_most(self, keys: Pointer, count: Val, pivot: Val) -> tuple[Pointer, Val, Val]:
+        """In place, but for a few keys that it sets aside. Gives these, their number, and where their gap begins.
+
+        They leave room at both ends. Each batch is read at the end that has less, so that both have enough for it.
+        """
+        lanes, batch = self.lanes, min(_BITS_OF_A_BATCH // self.bits, _MOST_VECTORS_OF_A_BATCH * self.lanes)
+        pivots, front = splat(resized(pivot, self.bits), lanes), batch + (count & batch - 1)
+        aside = Pointer(lowlevel.stack(3 * batch), self.bits)
+        aside.copy_from(keys, front)
+        (aside + front).copy_from(keys + (count - batch), word(batch))
+
+        def take(done: Val, lesser: Val, unread: Val) -> list[Val]:
+            is_front, left = unread - lesser <= batch, count - done
+            source = keys + emit.select(is_front, unread, unread + left - batch)
+            for k, vector in enumerate([(source + k * lanes).load(lanes) for k in range(batch // lanes)], 1):
+                parted = self.parted(vector, mask := vector <= pivots)
+                (keys + lesser).store(parted)
+                (keys + (left + (front + batch - k * lanes)) + lesser).store(parted)
+                lesser += ones_in(as_bits(mask))
+            return [lesser, emit.select(is_front, unread + batch, unread)]
+
+        return aside, front + batch, each(front + batch, count, take, word(0), front, step=batch)[0]
+
     def extremes(self, keys: Pointer, count: Val) -> list[Val]:
         """The least and the greatest of a vector's worth of keys or more, as words."""
 
@@ -79,12 +105,13 @@ class Scans:
         names = ("llvm.intr.vector.reduce.smin", "llvm.intr.vector.reduce.smax")
         return [resized(emit.op(name, [v], emit.integer(self.bits)), 64) for name, v in zip(names, found, strict=True)]
 
-    def is_sorted(self, keys: Pointer, count: Val) -> Val:
+    def is_sorted(self, elements: Pointer, count: Val, key_of: Callable[[Val], Val]) -> Val:
         """For more than a vector's worth of keys. It stops at the first that is out of order."""
         last = count - (self.lanes + 1)
 
         def rises(start: Val) -> Val:
-            return as_bits((keys + start).load(self.lanes) > (keys + start + 1).load(self.lanes)).eq(0)
+            before, after = (key_of((elements + start + shift).load(self.lanes)) for shift in (0, 1))
+            return as_bits(before > after).eq(0)
 
         (start,) = emit.while_loop(
             [word(0)], lambda start: (start < last) & rises(start), lambda start: [(start + self.lanes).min(last)]

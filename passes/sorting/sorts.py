@@ -4,7 +4,7 @@ An argsort sorts words that hold a key above its position, so it is stable. Wher
 key's low bits are left out, and the routine looks them up for the few words that tie.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -13,9 +13,9 @@ from ...dialects import decode
 from ...dialects.types import INT64
 from ..autodiff.terms import Size, Term, apply, coordinates, lift, product, where
 from ..walk import replace, users
-from . import LONGEST, ROUTINE
+from . import LONGEST, ROUTINE, TIED
 from .calls import call, copied, for_reading, read
-from .keys import from_key, to_key, to_tying_key
+from .keys import bitcast, from_key, to_key, to_tying_key
 
 # Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
 _SHORT = 256
@@ -36,7 +36,7 @@ def expand_sort(module: ir.Module, op: ir.Operation) -> None:
         x = Term.of(op.operands[0])
         wanted = _wanted_of(op, x.shape[-1])
         if op.name in ("sw.sort", "sw.partition"):
-            result = from_key(_sorted(module, to_key(x), wanted), x.dtype)
+            result = _sorted_elements(module, x, wanted)
         else:
             result = _order(module, x, wanted)
     replace(op, result.value)
@@ -63,13 +63,26 @@ def _used_places(lines: ir.Value) -> tuple[int, int] | None:
     return (min(ends), max(ends) - min(ends) + 1) if ends else None
 
 
-def _sorted(module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, *for_ties: Any) -> Term:
+def _sorted_elements(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
+    keys = to_key(x)
+    if x.dtype.kind != "f" or x.dtype.itemsize != keys.dtype.itemsize:
+        return from_key(_sorted(module, keys, wanted), x.dtype)
+    # In a buffer of the result's type, the keys can be given the result's memory.
+    return from_key(bitcast(_sorted(module, bitcast(keys, x.dtype), wanted), keys.dtype), x.dtype)
+
+
+def _sorted(
+    module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, ties: tuple[Term, Term] | None = None
+) -> Term:
+    """`ties` are the elements that settle them, and the mask of the position in a word."""
     *others, length = words.shape
     longest = 1 << (max(1, length) - 1).bit_length() if isinstance(length, int) and length <= _SHORT else _ANY_LENGTH
-    routine, buffer = "argsort" if for_ties else "sort", copied(words)
-    name = f"{routine}_{words.dtype}" + f"_upto{longest}" * (longest < _ANY_LENGTH)
-    arguments = [buffer, product(others), length, *wanted, rising_bits, *for_ties]
-    call(module, name, arguments, {ROUTINE: routine, LONGEST: longest})
+    name, attributes = f"sort_{words.dtype}", {ROUTINE: "sort", LONGEST: longest}
+    for_ties = [for_reading(ties[0]), ties[1]] if ties else []
+    if ties:
+        name, attributes = f"argsort_{ties[0].dtype}", attributes | {ROUTINE: "argsort", TIED: ties[0].dtype.name}
+    arguments = [buffer := copied(words), product(others), length, *wanted, rising_bits, *for_ties]
+    call(module, name + f"_upto{longest}" * (longest < _ANY_LENGTH), arguments, attributes)
     return read(buffer, words.shape)
 
 
@@ -97,4 +110,5 @@ def _order(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
     dropped = apply("max", lift(magnitude_bits) + position_bits - 63, 0)
     words = apply("shl", apply("shr", keys, dropped), position_bits) | positions
     rising_bits, unsettled = where(dropped.eq(0), lift(position_bits), 0), where(dropped > 0, position_mask, 0)
-    return _sorted(module, words, wanted, rising_bits, for_reading(keys), unsettled) & position_mask
+    elements = x if x.dtype.kind in "fiu" else to_tying_key(x)
+    return _sorted(module, words, wanted, rising_bits, (elements, unsettled)) & position_mask

@@ -1,27 +1,38 @@
 """Settles an argsort's ties: words that hold the same high bits of their keys, above their positions."""
 
+import numpy as np
+
 from .. import emit
 from ..emit import Val
 from ..lowlevel import word
 from ..vectorize.lanes import as_bits, splat
 from .network import Network
-from .routines import Pointer, bit_length, each, first_lanes, ones_in, unsigned_shift, vector_of
+from .routines import Pointer, bit_length, each, first_lanes, ones_in, resized, unsigned_shift, vector_of
 
 
 class Ties:
     """`unsettled` masks the position in a word. It is 0 for words whose order is that of their keys."""
 
-    def __init__(self, network: Network) -> None:
-        self.network, self.routines = network, network.routines
+    def __init__(self, network: Network, dtype: np.dtype) -> None:
+        self.network, self.routines, self.dtype = network, network.routines, dtype
+
+    def key_of(self, bits: Val) -> Val:
+        """For the bits of elements, words in the order of `keys.to_tying_key`."""
+        if self.dtype.kind == "u":
+            return resized(bits, 64, "arith.extui") ^ -(2**63)
+        if self.dtype.kind == "f":
+            signed = np.dtype(f"i{self.dtype.itemsize}")
+            magnitude, infinity = bits & int(np.iinfo(signed).max), int(np.array(np.inf, self.dtype).view(signed))
+            bits = emit.select(magnitude <= infinity, emit.select(bits < 0, -magnitude, magnitude), infinity + 1)
+        return resized(bits, 64)
 
     def refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
         """Gives tied words the bits in which their keys differ. Returns their `unsettled`, and their keys' range."""
-        return self.routines.call("refine_ties", self._refine, words, count, keys, unsettled, results=2)
+        return self.routines.call(f"refine_ties_{self.dtype}", self._refine, words, count, keys, unsettled, results=2)
 
-    @staticmethod
-    def _refine(words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
+    def _refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
         def widen(k: Val, least: Val, greatest: Val) -> list[Val]:
-            key = keys[words[k] & unsettled]
+            key = self.key_of(keys[words[k] & unsettled])
             return [least.min(key), greatest.max(key)]
 
         least, greatest = each(0, count, widen, word(2**63 - 1), word(-(2**63)))
@@ -30,14 +41,14 @@ class Ties:
 
         def rewrite(k: Val) -> None:
             position = words[k] & unsettled
-            words[k] = unsigned_shift(keys[position] - least, dropped) << position_bits | position
+            words[k] = unsigned_shift(self.key_of(keys[position]) - least, dropped) << position_bits | position
 
         each(0, emit.select(spread.eq(0), 0, count), rewrite)
         return [emit.select(dropped > 0, unsettled, 0), spread]
 
     def settle(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> None:
         """For sorted words, no more than the network takes."""
-        name, arguments = f"settle_ties{self.network.capacity}", (words, count, keys, unsettled)
+        name, arguments = f"settle_ties{self.network.capacity}_{self.dtype}", (words, count, keys, unsettled)
         emit.if_else(unsettled.ne(0), lambda: self.routines.call(name, self._settle, *arguments))
 
     def _settle(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> None:

@@ -79,7 +79,7 @@ def test_a_sort_ends_whatever_its_samples_say(monkeypatch, tmp_path):
     assert_same(lambda x: np.sort(x), scattered(np.int64, 50_001))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.int64])
 def test_masks_of_every_density(dtype):
     def f(x, mask):
         return x[mask], np.flatnonzero(mask)
