@@ -3,7 +3,9 @@
 Slots keep their memory from call to call, so nothing is freed, and buffers whose lives do not meet share a slot.
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -13,9 +15,22 @@ from .aliasing import is_buffer, merge_point, root_of
 from .base import Pass
 from .emit import Val
 from .nests.memories import flat_element_bytes, flat_type, on_stack
-from .walk import ancestors, body_of, find, functions, is_public, nested_ops, producer, replace, users
+from .walk import (
+    ancestors,
+    blocks_of,
+    body_of,
+    find,
+    functions,
+    holder_in,
+    is_public,
+    nested_ops,
+    producer,
+    replace,
+    users,
+)
 
 _MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
+_MOST_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
 _LOOPS = ("scf.for", "scf.while")
 
 
@@ -32,7 +47,7 @@ class PlanMemory(Pass):
             if allocations := find(function, ["memref.alloc"]):
                 planner = _Planner(module, function, taken=0 if is_public(function) else slots)
                 planner.place(allocations, self.stack)
-                slots = max(slots, len(planner.busy_until))
+                slots = max(slots, len(planner.slots))
 
 
 def _users_through_views(buffer: ir.Value) -> list[ir.Operation]:
@@ -50,36 +65,79 @@ def _may_be(value: ir.Value, allocation: ir.Value) -> bool:
     return allocation in seen
 
 
+def _handed_to(op: ir.Operation) -> list[ir.Value]:
+    """The buffers that may stand for one of the op's operands."""
+    holder = op.parent.operation if op.name in ("scf.yield", "scf.condition") else op
+    return list(
+        filter(is_buffer, [*holder.results, *(each for block in blocks_of(holder) for each in block.arguments)])
+    )
+
+
+def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
+    found, pending, seen = [], [buffer], {buffer}
+    while pending:
+        for user in users(pending.pop()):
+            found.append(user)
+            followers = set(_handed_to(user)) - seen
+            seen |= followers
+            pending += followers
+    return found
+
+
+def _static_bytes(allocation: ir.Operation) -> float:
+    """Infinite if they are not known."""
+    element_bytes, length = flat_element_bytes(allocation), producer(allocation.operands[0])
+    if length is None or length.name != "arith.constant":
+        return math.inf
+    return int(length.attributes["value"].value) * element_bytes
+
+
+class _Life(NamedTuple):
+    start: int
+    end: float
+    is_handed_on: bool
+
+
+class _Slot(NamedTuple):
+    busy_until: float
+    bytes: float
+
+
 class _Planner:
     def __init__(self, module: ir.Module, function: ir.Operation, taken: int) -> None:
         self.module, self.function = module, function
         self.times = {op: time for time, op in enumerate(nested_ops(function))}
         self.end_times: dict[ir.Operation, int] = {}
-        # When each slot is free again. Those that a caller may have taken never are.
-        self.busy_until = [float("inf")] * taken
+        # Those that a caller may have taken are never free.
+        self.slots = [_Slot(math.inf, 0)] * taken
         self.stack_bytes = 0
 
     def place(self, allocations: list[ir.Operation], may_use_stack: bool) -> None:
-        plans = [(op, self._end_of_life(op), self._rivals(op)) for op in allocations]
+        plans = [(op, self._life(op), self._rivals(op)) for op in allocations]
         placed = []
-        for op, end, rivals in plans:
+        for op, life, rivals in plans:
             with ir.InsertionPoint(op), op.location:
-                memory = self._on_stack(op) if may_use_stack and end != float("inf") else None
-                placed.append((op, self._in_slot(op, end, rivals) if memory is None else memory))
+                memory = self._on_stack(op) if may_use_stack and not life.is_handed_on else None
+                placed.append((op, self._in_slot(op, life, rivals) if memory is None else memory))
         for op, memory in placed:
             replace(op, memory.value)
 
-    def _end_of_life(self, allocation: ir.Operation) -> float:
-        """A buffer that control flow hands on, or that is returned, lives to the end."""
-        end = self.times[allocation]
-        for user in _users_through_views(allocation.result):
-            if user.name.startswith("scf.") or user.name == "func.return":
-                return float("inf")
-            holder = next(op for op in (user, *ancestors(user)) if op.block == allocation.block)
-            if holder not in self.end_times:
-                self.end_times[holder] = self.times[nested_ops(holder)[-1]]
-            end = max(end, self.end_times[holder])
-        return end
+    def _life(self, allocation: ir.Operation) -> _Life:
+        uses = _users_through_views(allocation.result)
+        if not any(user.name.startswith("scf.") or user.name == "func.return" for user in uses):
+            return _Life(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
+        uses = _users_through_control_flow(allocation.result)
+        is_returned = any(user.name == "func.return" for user in uses)
+        # What outlives a turn of a loop must not share with anything else in that loop.
+        start = [allocation, *(op for op in ancestors(allocation) if op.name in _LOOPS)][-1]
+        return _Life(self.times[start], math.inf if is_returned else self._end(uses, body_of(self.function)), True)
+
+    def _end(self, ops: list[ir.Operation], block: ir.Block) -> int:
+        """Of the last op in `block` that is or holds one of `ops`."""
+        last = max((holder_in(op, block) for op in ops), key=self.times.__getitem__)
+        if last not in self.end_times:
+            self.end_times[last] = self.times[nested_ops(last)[-1]]
+        return self.end_times[last]
 
     @staticmethod
     def _rivals(allocation: ir.Operation) -> list[ir.Value]:
@@ -89,24 +147,24 @@ class _Planner:
         return [value for value in carried if _may_be(value, allocation.result)]
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
-        element_bytes = flat_element_bytes(allocation)
-        element, length = allocation.result.type.element_type, producer(allocation.operands[0])
-        if length is None or length.name != "arith.constant":
-            return None
-        count = length.attributes["value"].value
-        size = count * element_bytes
+        size = _static_bytes(allocation)
         if not 0 <= size <= min(_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES - self.stack_bytes):
             return None
-        self.stack_bytes += size
+        self.stack_bytes += int(size)
         with ir.InsertionPoint.at_block_begin(body_of(self.function)):
-            return on_stack(element, count)
+            return on_stack(allocation.result.type.element_type, int(size) // flat_element_bytes(allocation))
 
-    def _free_slot(self, start: int, end: float) -> int:
-        slot = next((k for k, until in enumerate(self.busy_until) if until < start), len(self.busy_until))
-        self.busy_until[slot : slot + 1] = [end]
-        return slot
+    def _free_slot(self, life: _Life, size: float) -> int:
+        """The one that grows least, and of those the smallest. A small buffer leaves a large slot to a large one."""
+        most = max(size * _MOST_OVERSIZE, _SMALL_SLOT_BYTES)
+        free = {
+            k: slot.bytes for k, slot in enumerate(self.slots) if slot.busy_until < life.start and slot.bytes <= most
+        }
+        number = min(free, key=lambda k: (-min(free[k], size), free[k]), default=len(self.slots))
+        self.slots[number : number + 1] = [_Slot(life.end, max(size, free.get(number, 0)))]
+        return number
 
-    def _in_slot(self, allocation: ir.Operation, end: float, rivals: list[ir.Value]) -> Val:
+    def _in_slot(self, allocation: ir.Operation, life: _Life, rivals: list[ir.Value]) -> Val:
         element_bytes = flat_element_bytes(allocation)
         bytes_type, length = flat_type(emit.integer(8)), Val(allocation.operands[0])
         emit.declare_once(self.module, RESERVE, [emit.index()] * 2, [bytes_type])
@@ -114,10 +172,9 @@ class _Planner:
         def reserve(slot: Val, size: Val) -> Val:
             return emit.call(RESERVE, [slot, size], [bytes_type])[0]
 
-        # What outlives a turn of a loop must not share with anything earlier in that loop.
-        loops = [op for op in ancestors(allocation) if op.name in _LOOPS and end == float("inf")]
-        start = self.times[loops[-1] if loops else allocation]
-        slot, *spares = (emit.as_index(self._free_slot(start, end)) for _ in range(len(rivals) + 1))
+        slot, *spares = (
+            emit.as_index(self._free_slot(life, _static_bytes(allocation))) for _ in range(len(rivals) + 1)
+        )
         # One slot more than there are rivals: some slot is sure to hold none of them.
         addresses = [_address(Val(rival)) for rival in rivals]
         for spare in spares:
