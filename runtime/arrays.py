@@ -1,8 +1,6 @@
 """Between NumPy's arrays and the buffers of compiled code."""
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -53,16 +51,3 @@ def view(
     if not writeable:
         result.flags.writeable = False
     return result
-
-
-def adopt(
-    adopted: dict[int, np.ndarray], inputs: Sequence[Any], origin: int, address: int, length: int, dtype: np.dtype
-) -> np.ndarray:
-    """The memory of a returned buffer: input number `origin`, or else a copy of the scratch memory at `address`."""
-    if origin >= 0:
-        result: np.ndarray = inputs[origin]
-        return result
-    if address not in adopted:
-        adopted[address] = np.empty(length, dtype)
-        ctypes.memmove(adopted[address].ctypes.data, address, adopted[address].nbytes)
-    return adopted[address]

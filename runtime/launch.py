@@ -10,6 +10,7 @@ import numpy as np
 
 from . import arrays, context
 from .expressions import in_python
+from .handover import Adopter, Blocks
 from .loader import CodeObject
 from .plan import BUFFER, Allocation, Choice, Constant, Integer, Named, Output, Plan, Returned, Scalar, Slot, View
 
@@ -119,6 +120,7 @@ def launcher(
     fail: Callable[[int, context.Context, Saved], NoReturn],
     callbacks: Callable[..., AbstractContextManager[Any]] | None = None,
     empty: Callable[..., np.ndarray] = np.empty,
+    get_blocks: Callable[[], Blocks] | None = None,
 ) -> Launcher:
     """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
     source = Source(plan)
@@ -135,9 +137,10 @@ def launcher(
         entering = [f"with callbacks({inputs}) as call.callbacks:", *(f"    {line}" for line in entering)]
     lines += [
         "call = acquire()",
+        *["if adopter.blocks: adopter.blocks.reclaim(call.address)"] * source.adopts,
         *entering,
         *[f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
-        *["adopted = {}"] * source.adopts,
+        *["adopted = call, {}"] * source.adopts,
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),
         *["call.callbacks = ()"] * bool(callbacks),
         "release(call)",
@@ -152,7 +155,8 @@ def launcher(
         "unpack": formats(plan.results).unpack_from,
         "empty": empty,
         "view": arrays.view,
-        "adopt": arrays.adopt,
+        "adopter": (adopter := Adopter(empty, get_blocks)),
+        "adopt": adopter.adopt,
         "fail": fail,
         "callbacks": callbacks,
     }

@@ -43,22 +43,31 @@ class _Handler(ctypes.Structure):
 
 def recycling_empty(get_code: Callable[[], CodeObject]) -> Callable[..., np.ndarray]:
     """A stand-in for `np.empty`. It asks for the allocator's code at its first large array."""
-    with_handler = functools.cache(lambda: _with_handler(get_code()))
+    with_handler = functools.cache(lambda: with_allocator(get_code(), "stepwell", _default_allocator()))
 
     def empty(shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> np.ndarray:
-        if math.prod(shape) * dtype.itemsize < LEAST_BYTES or get_handler_name() != "default_allocator":
+        if math.prod(shape) * dtype.itemsize < LEAST_BYTES or not has_default_allocator():
             return np.empty(shape, dtype, order)
         return with_handler().copy().run(np.empty, shape, dtype, order)
 
     return empty
 
 
-def _with_handler(code: CodeObject) -> contextvars.Context:
+def has_default_allocator() -> bool:
+    return bool(get_handler_name() == "default_allocator")
+
+
+def _default_allocator() -> int:
     default = ctypes.py_object.from_address(from_numpy(_DEFAULT_HANDLER)).value
+    return in_capsule(default, _CAPSULE_NAME) + _Handler.allocator.offset
+
+
+def with_allocator(code: CodeObject, prefix: str, first_argument: int) -> contextvars.Context:
+    """Variables under which NumPy allocates by the code's `<prefix>_malloc` and so on."""
     handler = _Handler(b"stepwell", 1)
-    handler.allocator[Allocator.CONTEXT] = in_capsule(default, _CAPSULE_NAME) + _Handler.allocator.offset
+    handler.allocator[Allocator.CONTEXT] = first_argument
     for function in list(Allocator)[1:]:
-        handler.allocator[function] = code.address(f"stepwell_{function.name.lower()}")
+        handler.allocator[function] = code.address(f"{prefix}_{function.name.lower()}")
     # Arrays are freed until the interpreter's very end.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((handler, code, _CAPSULE_NAME)))
     new_capsule = from_python("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)

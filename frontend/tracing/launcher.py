@@ -9,6 +9,7 @@ from ...passes.target import find_target
 from ...runtime import context
 from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.launch import DeviceLauncher
+from ...runtime.handover import Blocks
 from ...runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
 from ...runtime.loader import CodeObject
 from ...runtime.plan import Plan
@@ -32,7 +33,7 @@ class Launch:
     def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None, weights: int = 0) -> Launcher:
         calls = functools.partial(Calls, self.callbacks) if self.callbacks else None
         if backend == CPU:
-            return launcher(self.plan, code, symbol, self._fail, calls, _empty)
+            return launcher(self.plan, code, symbol, self._fail, calls, _empty, _blocks)
         return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
 
     def shortcut(self, code: CodeObject, symbol: str, inputs: Sequence[Any]) -> "Shortcut | None":
@@ -61,6 +62,11 @@ class Launch:
             calls.undo()
         restore(saved)
         raise Rerun(site, reason, calls.echo if isinstance(calls, Calls) else None)
+
+
+@functools.cache
+def _blocks() -> Blocks:
+    return Blocks(CodeObject(caching.helper_code("handover", find_target())))
 
 
 @functools.cache

@@ -79,15 +79,19 @@ def _malloc(inner: Val, size: Val) -> Val:
     return if_else(found.ne(0), lambda: [found], afresh, [integer(64)])[0]
 
 
-def _free(inner: Val, block: Val, size: Val) -> None:
-    def offer_pages() -> None:
+def offer_pages(block: Val, size: Val) -> None:
+    def advise() -> None:
         first, end = (block + _HUGE_PAGE + 8 * len(Kept)) & -_HUGE_PAGE, (block + size) & -_HUGE_PAGE
         call("madvise", _header(first), end - first, const(integer(32), _MADV_FREE), result="w")
 
+    if_else(size >= _LEAST_RECLAIMABLE, advise)
+
+
+def _free(inner: Val, block: Val, size: Val) -> None:
     def keep() -> None:
         store(size, _header(block), Kept.SIZE)
         store(0, _header(block), Kept.MISSES)
-        if_else(size >= _LEAST_RECLAIMABLE, offer_pages)
+        offer_pages(block, size)
         # Each block moves one slot on, and the oldest drops out.
         _release(inner, for_loop(0, KEPT_BLOCKS, 1, [block], lambda slot, newer: [_swap(slot, newer)])[0])
 

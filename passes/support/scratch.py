@@ -8,6 +8,8 @@ from ..lowlevel import at, call, define, load, null, store, word
 
 _LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 _MADV_HUGEPAGE = 14
+# Before each block, for when an array takes it over.
+HEADROOM = _LINE
 # Beyond any address space, and small enough that nothing below overflows. Negative numbers count as larger.
 _ABSURD = 1 << 56
 
@@ -24,13 +26,13 @@ def define_scratch() -> None:
     define("stepwell_free_scratch", "p", _free_scratch)
 
 
-def _block(context: Val, slot: Val) -> Val:
+def block_of(context: Val, slot: Val) -> Val:
     return at(load(context, ContextField.SCRATCH_TABLE, "p"), slot * Block.WORDS)
 
 
 def _reserve(context: Val, slot: Val, size: Val) -> Val:
     def from_table() -> list[Val]:
-        block = _block(context, slot)
+        block = block_of(context, slot)
         if_else(size >= load(block, Block.CAPACITY), lambda: _grow_block(context, block, slot, size))
         return [load(block, Block.START, "p")]
 
@@ -55,15 +57,17 @@ def _grow_table(context: Val, slots: Val) -> None:
     if_else(table.convert("llvm.ptrtoint", integer(64)).ne(0), adopt)
 
 
-def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
-    others = load(context, ContextField.SCRATCH_BYTES) - load(block, Block.CAPACITY)
+def free_block(context: Val, block: Val) -> None:
+    store(load(context, ContextField.SCRATCH_BYTES) - load(block, Block.CAPACITY), context, ContextField.SCRATCH_BYTES)
     call("free", load(block, Block.ALLOCATION, "p"))
     for field in (Block.START, Block.CAPACITY, Block.ALLOCATION):
         store(0, block, field)
-    store(others, context, ContextField.SCRATCH_BYTES)
 
+
+def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
+    free_block(context, block)
     # Blocks that all began at one offset in a page would compete for the same cache sets.
-    stagger = slot * (9 * _LINE) & _PAGE - 1
+    stagger = (slot * (9 * _LINE) - HEADROOM & _PAGE - 1) + HEADROOM
     capacity, large = size + _LINE, size >= _HUGE_PAGE
     alignment = select(large, word(_HUGE_PAGE), _PAGE)
     status = call("posix_memalign", at(block, Block.ALLOCATION), alignment, stagger + capacity, result="w")
@@ -77,16 +81,16 @@ def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
         if_else(large, advise)
         store(at(allocation, stagger >> 3), block, Block.START)
         store(capacity, block, Block.CAPACITY)
-        store(others + capacity, context, ContextField.SCRATCH_BYTES)
+        store(load(context, ContextField.SCRATCH_BYTES) + capacity, context, ContextField.SCRATCH_BYTES)
 
     if_else(status.eq(0), adopt)
 
 
 def _free_scratch(context: Val) -> None:
-    def free_block(slot: Val) -> None:
-        call("free", load(_block(context, slot), Block.ALLOCATION, "p"))
+    def free(slot: Val) -> None:
+        call("free", load(block_of(context, slot), Block.ALLOCATION, "p"))
 
-    for_loop(0, load(context, ContextField.SCRATCH_SLOTS), 1, [], free_block)
+    for_loop(0, load(context, ContextField.SCRATCH_SLOTS), 1, [], free)
     call("free", load(context, ContextField.SCRATCH_TABLE, "p"))
     for field in (ContextField.SCRATCH_TABLE, ContextField.SCRATCH_SLOTS, ContextField.SCRATCH_BYTES):
         store(0, context, field)

@@ -150,7 +150,7 @@ class _Run:
     def adopt(
         self, adopted: dict[int, Any], inputs: Sequence[Any], origin: int, address: int, length: int, dtype: np.dtype
     ) -> Any:
-        """As `arrays.adopt`."""
+        """As `Adopter.adopt`."""
         if origin >= 0:
             return inputs[origin]
         if address not in adopted:

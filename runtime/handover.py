@@ -1,0 +1,73 @@
+"""A large result that was made in scratch memory keeps its block, which goes back to a slot when the array is freed."""
+
+import ctypes
+import tracemalloc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import DATA_POINTER
+from .c_api import from_python
+from .context import Context
+from .loader import CodeObject
+from .recycler import LEAST_BYTES, has_default_allocator, with_allocator
+
+
+class Adopter:
+    """Makes arrays of one launcher's returned buffers. Without `get_blocks`, it copies them all."""
+
+    def __init__(self, empty: Callable[..., np.ndarray], get_blocks: "Callable[[], Blocks] | None") -> None:
+        self._empty, self._get_blocks = empty, get_blocks
+        # From the first large result on.
+        self.blocks: Blocks | None = None
+
+    def adopt(
+        self,
+        adopted: tuple[Context, dict[int, np.ndarray]],
+        inputs: Sequence[Any],
+        origin: int,
+        address: int,
+        length: int,
+        dtype: np.dtype,
+    ) -> np.ndarray:
+        """Input number `origin`, or else the scratch memory at `address`. `adopted` is the call, and what it has."""
+        if origin >= 0:
+            result: np.ndarray = inputs[origin]
+            return result
+        call, arrays = adopted
+        if address not in arrays:
+            arrays[address] = self._take(call, address, length, dtype)
+        return arrays[address]
+
+    def _take(self, call: Context, address: int, length: int, dtype: np.dtype) -> np.ndarray:
+        size = length * dtype.itemsize
+        if size >= LEAST_BYTES and self._get_blocks and has_default_allocator():
+            self.blocks = self._get_blocks()
+            if found := self.blocks.find(call.address, address, size):
+                return self.blocks.array_of(call, found, length, dtype)
+        copy = self._empty((length,), dtype)
+        ctypes.memmove(copy.ctypes.data, address, size)
+        return copy
+
+
+class Blocks:
+    """The functions of `passes/support/handover.py`."""
+
+    def __init__(self, code: CodeObject) -> None:
+        word = ctypes.c_int64
+        self.variables = with_allocator(code, "stepwell_block", 0)
+        self.find = ctypes.PYFUNCTYPE(word, word, word, word)(code.address("stepwell_find_block"))
+        self.give = ctypes.PYFUNCTYPE(None, word, word, word)(code.address("stepwell_give_block"))
+        self.reclaim = ctypes.PYFUNCTYPE(None, word)(code.address("stepwell_reclaim_blocks"))
+
+    def array_of(self, call: Context, found: int, length: int, dtype: np.dtype) -> np.ndarray:
+        """NumPy has no call that makes an array own given memory, so the block replaces its untouched data."""
+        array = self.variables.copy().run(np.empty, length, dtype)
+        replaced = array.ctypes.data if tracemalloc.is_tracing() else None
+        self.give(call.address, found, id(array) + DATA_POINTER)
+        if replaced is not None:
+            domain, types = np.lib.tracemalloc_domain, (ctypes.c_int, ctypes.c_uint, ctypes.c_size_t)
+            from_python("PyTraceMalloc_Untrack", *types)(domain, replaced)
+            from_python("PyTraceMalloc_Track", *types, ctypes.c_size_t)(domain, array.ctypes.data, array.nbytes)
+        return array
