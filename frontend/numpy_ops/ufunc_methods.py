@@ -108,7 +108,9 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     value = array.read_value().cast(_loop_dtype(ufunc, array, dtype, out))
     order = layout.result_order(array.extents, [array.steps])
     if (kind := combiner(ufunc, value.dtype)) is not None:
-        return deliver(value.scan(kind, axis), out, order)
+        # A scan in the result's order can be made in the result's memory.
+        scanned = value.transpose(order).scan(kind, order.index(axis))
+        return deliver(scanned.transpose(layout.inverse(order)), out, order)
     running, at = Array.of(value, order), functools.partial(along, axis)
 
     def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:

@@ -36,7 +36,7 @@ def relaxed(x, steps):
         (lambda x: np.argsort(x, kind="stable"), "f8", 0),
         (lambda x: np.median(x), "f8", 8),
         (lambda x: np.cumsum(x), "i8", 0),
-        (lambda x: np.exp(x.reshape(-1, 1000).cumsum(0) / 1e5), "f8", 0),
+        (lambda x: np.exp(x.reshape(-1, 1000).T.cumsum(1) / 1e5), "f8", 0),
         (lambda x: x[x < 120], "u1", 0),
         (lambda x: (x + 1)[x < 50], "f4", 0),
         (lambda x: (x + 1)[x < 50], "f8", 0),
