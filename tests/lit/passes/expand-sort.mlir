@@ -25,9 +25,9 @@ func.func @top_three(%x: tensor<1000xf32>) -> tensor<3xi64> {
   return %1 : tensor<3xi64>
 }
 
-// A float64's does not, so the routine also gets the whole keys.
+// A float64's does not, so the routine also gets the elements.
 // CHECK-LABEL: func.func @any_length
-// CHECK:         call @stepwell_argsort_int64
+// CHECK:         call @stepwell_argsort_float64
 // CHECK-NOT:     sw.argpartition
 func.func @any_length(%n: i64, %x: tensor<?xf64> {sw.sizes = [0]}, %ranks: tensor<2xi64>) -> tensor<?xi64> {
   %0 = "sw.argpartition"(%x, %ranks) : (tensor<?xf64>, tensor<2xi64>) -> tensor<?xi64>
