@@ -108,6 +108,10 @@ def _panels(nest: Nest, product: cost.Contraction, target: Target) -> list[Copy]
     is_packed = lies_like_a_panel(product, target.vector_bits // product.bits)
     if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or is_a_few_dots(nest, product):
         return []
+    # Few tiles would read such a copy, and it would be most of the peak of memory.
+    elements = cost.points(nest, right.dims)
+    if elements * product.bits // 8 > target.l2_bytes * 2 and elements > 4 * cost.points(nest, nest.places[0].dims):
+        return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)
     shape = [

@@ -63,3 +63,12 @@ func.func @operand_that_is_read_once(%x: tensor<500x500xf32>) -> tensor<500x500x
   %1 = "sw.sub"(%x, %0) : (tensor<500x500xf32>, tensor<500x500xf32>) -> tensor<500x500xf32>
   return %1 : tensor<500x500xf32>
 }
+
+// The operands are far larger than the result, so tiles pack them piecemeal.
+// CHECK-LABEL: func.func @deep_product
+// CHECK-NOT:     memref.alloc
+// CHECK:         return
+func.func @deep_product(%a: tensor<200x20000xf32>, %b: tensor<20000x200xf32>) -> tensor<200x200xf32> {
+  %0 = "sw.matmul"(%a, %b) : (tensor<200x20000xf32>, tensor<20000x200xf32>) -> tensor<200x200xf32>
+  return %0 : tensor<200x200xf32>
+}
