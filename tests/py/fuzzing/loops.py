@@ -46,6 +46,8 @@ _INNER = [
     "min(i, w)",
 ]
 _ROWS = ["i - 1", "i + 1", "n - 1 - i", "-i - 1", "ix[i]", "(i + 1) % n", "i // 2", "2 * i", "0", "k", "i - k", "u"]
+# An int that is squared at each turn would keep Python busy for hours.
+_BOUNDED = "({2} + 999) % 2**40 - 999"
 _COLUMNS = ["0", "1", "-1", "w - 1", "u % w", "i % w"]
 
 
@@ -132,7 +134,9 @@ class _Writer:
             return self.filled(self.pick([*forms, "if x < best:\n    best, where = x, i"]), columns, 1)
         if kind == "local" or depth == 0:
             return self.filled(
-                self.pick(["x = {0}", "y += {0}", "u = {2}", "v += {2}", "q[i] = {2} % 100"]), columns, 2
+                self.pick(["x = {0}", "y += {0}", f"u = {_BOUNDED}", f"v += {_BOUNDED}", "q[i] = {2} % 100"]),
+                columns,
+                2,
             )
         if kind == "if":
             other = f"\nelse:\n{self.block(columns, depth - 1, in_loop)}" if self.pick([False, True]) else ""
