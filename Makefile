@@ -49,6 +49,8 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.race --chart docs/speed.svg $(ARGS)
 	$(BIN)/python -m benchmarks.products
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.ordering
+	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.train_step
 
 # A folder to take to a machine with a GPU, where `python run.py` checks and times it.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .measuring import describe_machine, in_child, steady_seconds, table_row
+from .measuring import describe_machine, in_child, steady_seconds, table_row, with_progress
 
 KNOTS = np.linspace(-3, 3, 1000) ** 3
 
@@ -47,8 +47,8 @@ def seconds(contender: str) -> list[list[float]]:
 def main() -> None:
     print(describe_machine(["stepwell", "numpy"]))
     print("Stepwell's microseconds on random numbers, and (its speed over NumPy's)\n")
-    ours = np.array(in_child(seconds, "stepwell"))
-    leads = np.array(in_child(seconds, "numpy")) / ours
+    ours, theirs = (np.array(in_child(seconds, who)) for who in with_progress(["stepwell", "numpy"], "contenders"))
+    leads = theirs / ours
     print(table_row("", (f"{dtype} {'x'.join(map(str, shape))}" for dtype, shape in CASES)))
     for name, times, row in zip(OPERATIONS, ours, leads, strict=True):
         print(table_row(name, (f"{1e6 * time:,.1f} ({lead:.2f})" for time, lead in zip(times, row, strict=True))))

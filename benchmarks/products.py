@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .measuring import describe_machine, in_child, steady_seconds, table_row
+from .measuring import describe_machine, in_child, steady_seconds, table_row, with_progress
 
 
 class Case(NamedTuple):
@@ -56,11 +56,10 @@ def main() -> None:
     print(describe_machine(["stepwell", "numpy", "torch"]))
     print("Stepwell's GFLOP/s, and (its speed over that of the faster BLAS)\n")
     peers = {"float32": ["numpy", "torch"], "float64": ["numpy", "torch"], "bfloat16": ["torch"]}
-    ours = {dtype: np.array(in_child(seconds, "stepwell", dtype)) for dtype in peers}
-    leads = {
-        dtype: np.min([in_child(seconds, peer, dtype) for peer in peers[dtype]], axis=0) / ours[dtype]
-        for dtype in peers
-    }
+    ours, leads = {}, {}
+    for dtype in with_progress(list(peers), "types"):
+        ours[dtype] = np.array(in_child(seconds, "stepwell", dtype))
+        leads[dtype] = np.min([in_child(seconds, peer, dtype) for peer in peers[dtype]], axis=0) / ours[dtype]
     print(table_row("", peers))
     for k, case in enumerate(CASES):
         billions = 2e-9 * case.rows * case.depth * case.columns
