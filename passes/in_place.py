@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from .aliasing import effects_of, is_buffer
+from .aliasing import Aliases, effects_of, is_buffer
 from .base import Pass
-from .dependence import effects_of_nest
 from .loop_motion import move_out, only_if_entered, sources_in, turns_of, users_of_buffer
 from .nests import expr as ex
 from .nests import memories
@@ -32,7 +31,7 @@ class UpdateInPlace(Pass):
             loops = [loop for loop in find(function, ["scf.for", "scf.while"]) if _is_worth_a_look(loop)]
             for loop in loops:
                 with ex.rewriting():
-                    _Loop(loop).update_in_place()
+                    _Loop(loop, Aliases(function)).update_in_place()
             if loops:
                 remove_unused(function)
 
@@ -56,8 +55,9 @@ class _Update(NamedTuple):
 
 
 class _Loop:
-    def __init__(self, loop: ir.Operation) -> None:
-        self.loop, self.body = loop, body_of(loop)
+    def __init__(self, loop: ir.Operation, aliases: Aliases) -> None:
+        self.loop, self.body, self.aliases = loop, body_of(loop), aliases
+        self.written = effects_of(loop).writes
         self.nests: dict[ir.Operation, Nest] = {}
         for op in ops_in(self.body):
             if op.name == GENERIC:
@@ -92,6 +92,9 @@ class _Loop:
         allocation = producer(new)
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != self.body:
             return None
+        # In the first turn it is another array's memory, whose changes a copy would miss.
+        if any(self.aliases.may_alias(old, buffer) for buffer in self.written):
+            return None
         readers, users = ([holder_in(op, self.body) for op in users_of_buffer(buffer)] for buffer in (old, new))
         writer = next(op for op in ops_in(self.body) if op in users)
         if not _is_handed_on_once(new) or not all(op in self.nests for op in (writer, *readers)):
@@ -111,7 +114,7 @@ class _Loop:
 
     def _read_only_where_filled(self, readers: list[ir.Operation], old: ir.Value, filling: Nest) -> bool:
         nests = [self.nests[op] for op in readers]
-        if any(nest.extents != filling.extents or old in effects_of_nest(nest).writes for nest in nests):
+        if any(nest.extents != filling.extents for nest in nests):
             return False
         read = {position(load) for nest in nests for load in nest.loads if load.payload.root.value == old}
         return read == set(map(position, filling.places))

@@ -108,6 +108,14 @@ def keeping_its_start(x, v, count):
     return start, state
 
 
+def while_its_start_changes(x, v, count):
+    state = v
+    for _ in range(count):
+        v[1:] += 1
+        state = (state + x) % 11
+    return state
+
+
 def row_by_row(x, v, count):
     for turn in range(count):
         x[:, 1:] += v[:, :-1] - v.max(1, keepdims=True)
@@ -127,7 +135,9 @@ def until_done(x, v, count):
     return x
 
 
-@pytest.mark.parametrize("loop", [ensemble, from_one_start, keeping_its_start, row_by_row, across_rows, until_done])
+@pytest.mark.parametrize(
+    "loop", [ensemble, from_one_start, keeping_its_start, while_its_start_changes, row_by_row, across_rows, until_done]
+)
 def test_a_loop_over_arrays_of_any_length(loop):
     fast = sw.compile(loop, fullgraph=True, dynamic=True)
     for count in (75, 0, 5):
