@@ -162,6 +162,8 @@ def _tile(A: Any, reps: Any) -> Array:
     if all(count == 1 for count in counts):
         return Array.of(array.read_value(), order_like(array))
     pairs = list(zip(counts, array.extents, strict=True))
+    if 0 in array.extents:
+        return array.reshaped(allocatable([count * size for count, size in pairs]))
     shape = [size for pair in pairs for size in pair]
     return _spread(array.read_value(), shape, list(range(1, len(shape), 2)), [count * size for count, size in pairs])
 

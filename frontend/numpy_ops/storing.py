@@ -47,6 +47,9 @@ def assign(target: Array, source: Array) -> None:
     # `x[a:b] += v` ends by writing a view onto itself.
     if source.storage is not target.storage or _place(source) != _place(target):
         target.write_value(broadcast_value(source, target.extents))
+    elif target.storage.origin != -1:
+        # Nothing changes, but a later call's argument must be writeable too.
+        target.storage.for_writing()
 
 
 def _place(array: Array) -> tuple[Any, ...]:

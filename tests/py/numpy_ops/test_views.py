@@ -101,3 +101,30 @@ def test_an_update_of_overlapping_windows_counts_each_element_once():
     compiled = sw.compile(f, dynamic=True)
     assert_same_call(compiled, f, lambda: every(7))
     assert_same_call(compiled, f, lambda: every(3))
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x.__setitem__(..., x),
+        lambda x: np.copyto(x, x),
+        lambda x: x[:0].fill(1),
+        lambda x: x.__setitem__([], 1),
+        lambda x: np.add.at(x, [], 1),
+        lambda x: np.put(x, [], 1),
+        lambda x: np.positive(x[:0], out=x[:0]),
+    ],
+)
+def test_a_write_that_changes_nothing_still_needs_a_writeable_array(write):
+    compiled = sw.compile(write)
+    assert_same_call(compiled, write, lambda: [np.ones(3)])
+    assert_same_call(compiled, write, lambda: [read_only(np.ones(3))])
+
+
+def test_tiles_of_an_empty_array_are_a_view_of_it():
+    assert_same(lambda x: np.tile(x, 2), lambda: [read_only(np.ones((5, 0)))])
