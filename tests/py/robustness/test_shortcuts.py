@@ -20,7 +20,8 @@ X = np.arange(6.0).reshape(2, 3)
 
 def hot(function, *args, **options):
     compiled = sw.compile(function, fullgraph=True, **options)
-    for _ in range(CALLS_BEFORE_SHORTCUT):
+    # The first call through a shortcut only renews its context, if an earlier test has changed the number of threads.
+    for _ in range(CALLS_BEFORE_SHORTCUT + 1):
         compiled(*args)
     return compiled
 
