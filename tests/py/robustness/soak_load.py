@@ -49,7 +49,8 @@ def test_a_thousand_compiles():
         compiled = sw.compile(eval(f"lambda x: x + {number}.5"), fullgraph=True)
         assert compiled(x)[0] == number + 0.5 and not compiled.stats.cache_hits
 
-    assert growth(step, 100, 1000) < 8
+    # The first ones fill the cache of decoded functions, which holds 1,024.
+    assert growth(step, 1100, 1000) < 8
 
 
 def test_more_than_two_to_the_31_elements():
