@@ -12,8 +12,8 @@ from .backends import require_known
 from .compiled import CompiledFunction, FunctionLike, TransformedFunction, copy_of, plain_function_of
 from .controls import require_callable
 from .errors import GraphBreakError, StepwellWarning
-from .execution.report import Stats
 from .execution.session import SESSIONS, Backend, Session
+from .execution.stats import Stats
 from .options import Options, checked_passes
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import dialects, passes, runtime
-from ..passes.libllvm import llvm_version
+from ..passes.llvm.libllvm import llvm_version
 from ..passes.target import Target
 from ..runtime.cache import Cache
 from .log import log
@@ -52,7 +52,7 @@ def support_code(target: Target) -> bytes:
     """The thread pool and the allocator."""
 
     def compile_() -> bytes:
-        from ..passes.support import support_object
+        from ..passes.native_runtime import support_object
 
         return support_object(target)
 
@@ -63,10 +63,10 @@ def helper_code(name: str, target: Target) -> bytes:
     """What `define_<name>` in `passes/support/<name>.py` defines."""
 
     def compile_() -> bytes:
-        from ..passes import support
+        from ..passes import native_runtime
 
-        module = importlib.import_module(f".{name}", support.__name__)
-        return support.helper_object(getattr(module, f"define_{name}"), target)
+        module = importlib.import_module(f".{name}", native_runtime.__name__)
+        return native_runtime.helper_object(getattr(module, f"define_{name}"), target)
 
     # It may read Python's objects, whose header is not of one size in every build.
     return cached(f"the {name} code", Key(target, {"helper": name, "header": object.__basicsize__}), compile_).contents

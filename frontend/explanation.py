@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .api import as_function
 from .controls import require_callable
-from .execution.report import describe
 from .execution.session import Session
+from .execution.stats import describe
 from .options import Options
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Explanation:
 
     def html(self) -> str:
         """One self-contained page, from the source lines down to the assembly."""
-        from .report.page import page
+        from .explain_page.page import page
 
         return page(self.name, [self])
 
@@ -96,7 +96,7 @@ class Explanation:
         Path(path).write_text(self.html(), encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        from .report.page import in_frame
+        from .explain_page.page import in_frame
 
         return in_frame(self.html())
 
@@ -116,7 +116,7 @@ class Explanation:
 
 def time_kernels(session: Session) -> Session:
     """Make the session's code count the time in each kernel, unless a backend of the user's makes that code."""
-    from .report.timing import timed
+    from .explain_page.timing import timed
 
     session.backend = session.backend or timed
     return session

@@ -45,7 +45,7 @@ def progress(name: str) -> Iterator[None]:
     if _is_shown.get() or not _is_terminal():
         yield
         return
-    from ..passes.running import observing
+    from ..passes.runner import observing
 
     line = _Line("".join(filter(str.isprintable, name)))
     painter = threading.Thread(target=line.show, name="stepwell progress", daemon=True)

@@ -7,31 +7,31 @@ from mlir import ir
 
 from ..dialects import new_context
 from ..runtime.cuda.abi import CPU, CUDA, SIMULATOR
-from . import codegen
 from .base import Pass
-from .bufferize import Bufferize
-from .cancellation import Cancellation
-from .fuse import Fuse
-from .hoist import Hoist
-from .in_place import UpdateInPlace
-from .inline_calls import InlineCalls
-from .loops import SpreadLoops
-from .narrow import Narrow
-from .outline_repeats import OutlineRepeats
-from .pack import Pack
-from .parallelize import Parallelize
-from .plan_memory import PlanMemory
-from .replay import replayable
-from .resolve_transforms import ResolveTransforms
-from .running import CodeGeneration, Runnable, observed, run_passes
-from .simplify import Simplify
-from .sorting import DefineSorting, ExpandSort
+from .buffers.hoist import Hoist
+from .buffers.pack import Pack
+from .buffers.plan_memory import PlanMemory
+from .buffers.update_in_place import UpdateInPlace
+from .cpu.parallelize import Parallelize
+from .cpu.sorting import DefineSorting, ExpandSort
+from .cpu.spread_loops import SpreadLoops
+from .cpu.tile import Tile
+from .cpu.vectorize import Vectorize
+from .llvm import codegen
+from .llvm.cancellation import Cancellation
+from .llvm.to_llvm import ToLLVM
+from .reproducer import replayable
+from .runner import CodeGeneration, Runnable, observed, run_passes
+from .sw.inline_calls import InlineCalls
+from .sw.outline_repeats import OutlineRepeats
+from .sw.resolve_transforms import ResolveTransforms
+from .sw.simplify import Simplify
 from .target import Target, find_target
-from .tile import Tile
+from .tensors.bufferize import Bufferize
+from .tensors.fuse import Fuse
+from .tensors.narrow import Narrow
 from .to_linalg import ToLinalg
-from .to_llvm import ToLLVM
 from .vector_math import ExpandMath
-from .vectorize import Vectorize
 
 T = TypeVar("T")
 

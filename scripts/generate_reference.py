@@ -18,9 +18,9 @@ import scipy.special
 from stepwell.dialects import PRIMITIVES, Effect, Primitive
 from stepwell.dialects.primitive import Param
 from stepwell.frontend.numpy_ops import table
-from stepwell.frontend.numpy_ops.loops import LOOPS
-from stepwell.frontend.numpy_ops.small_matrices import SOLVERS
-from stepwell.frontend.tracing.callbacks import call_back
+from stepwell.frontend.numpy_ops.linalg.small_matrices import SOLVERS
+from stepwell.frontend.numpy_ops.ufunc.kernels import LOOPS
+from stepwell.frontend.tracing.host.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
 from stepwell.passes.base import all_passes, is_foreign
 from stepwell.passes.pipelines import PIPELINES, cpu_stages, gpu_stages

@@ -6,17 +6,7 @@ from .frontend import testing, tree
 from .frontend.api import compile, reset
 from .frontend.controls import disable, graph_break, nonstrict_trace
 from .frontend.dispatch import KeySet, dispatch_keys, excluded_keys, included_keys
-from .frontend.errors import (
-    ArtifactError,
-    CompileError,
-    DeviceError,
-    ExportError,
-    GraphBreakError,
-    ShapeError,
-    StepwellError,
-    StepwellWarning,
-    TransformError,
-)
+from .frontend.errors import ArtifactError, CompileError, DeviceError, ExportError, GraphBreakError, ShapeError, StepwellError, StepwellWarning, TransformError
 from .frontend.explanation import explain
 from .frontend.export.api import export, from_torch, load, swap_modules
 from .frontend.export.dims import Dim

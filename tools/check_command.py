@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..frontend.compiled import CompiledFunction
-from ..frontend.execution.report import describe
 from ..frontend.execution.session import Session
+from ..frontend.execution.stats import describe
 from ..frontend.transforms import wrapper
 from ..runtime.errors import Site
 from .rehearsal import MISUSED_FILE, Stopped, rehearse

@@ -10,8 +10,8 @@ from mlir import ir
 
 from ..dialects import IRError, verify
 from ..dialects.limits import parse
-from ..passes import codegen
-from ..passes.running import Step, observing, run_passes
+from ..passes.llvm import codegen
+from ..passes.runner import Step, observing, run_passes
 from ..passes.target import TargetError, find_target
 from ..passes.walk import blocks_of
 from .diagnostics import UNNAMED, Diagnostic, Source, from_mlir

@@ -37,7 +37,7 @@ def explain(options: argparse.Namespace) -> int:
     if not explanations:
         print(f"{options.script} called no compiled function")
     elif output:
-        from ..frontend.report.page import page
+        from ..frontend.explain_page.page import page
 
         output.write_text(page(options.script.name, explanations), encoding="utf-8")
         print(f"wrote {options.html}")

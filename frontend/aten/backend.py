@@ -14,7 +14,7 @@ from ...passes.target import find_target
 from ...runtime.cuda.abi import CPU, CUDA
 from ..backends import require_known
 from ..errors import DeviceError, GraphBreakError
-from ..execution.report import Stats, describe
+from ..execution.stats import Stats, describe
 from ..log import log
 from ..options import Options
 from ..tracing import Site

@@ -18,8 +18,8 @@ from ...runtime.launch import end_failed_call, formats
 from ...runtime.plan import BUFFER
 from ..errors import DeviceError
 from ..tracing import CapturedGraph
-from ..tracing.outcomes import raise_at
-from ..tracing.texts import COMMON_NAME
+from ..tracing.exceptions import raise_at
+from ..tracing.finished.ir_text import COMMON_NAME
 
 
 def gpus_of(nodes: Iterable[fx.Node]) -> list[torch.device]:

@@ -14,18 +14,18 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from ...dialects.types import is_bfloat16
-from ...passes.polynomial import Poly, Size
+from ...passes.analysis.polynomial import Poly, Size
 from ...passes.target import TARGETS
 from ...runtime.plan import Constant
 from ...runtime.signature import LARGEST, Axis, Condition, Dimension, Input, Signature
 from ...runtime.structure import Entries, Items, Leaf, Node, Record
 from ..errors import ExportError, GraphBreakError
-from ..execution.report import describe
+from ..execution.stats import describe
 from ..export.programs import ExportedProgram
 from ..options import Options
 from ..tracing import Array, Graph, Number, Unsupported, checks, sizes
+from ..tracing.finished.result_plan import backed_size
 from ..tracing.number import integer
-from ..tracing.outputs import backed_size
 from ..tracing.value import Value, as_size
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .ops.operands import as_value

@@ -22,8 +22,8 @@ from ...runtime.plan import BUFFER
 from ...runtime.threads import MAX_WORKERS
 from .. import caching
 from ..tracing import CapturedGraph
-from ..tracing.outcomes import raise_at
-from ..tracing.texts import COMMON_NAME
+from ..tracing.exceptions import raise_at
+from ..tracing.finished.ir_text import COMMON_NAME
 
 _FORMATS = {BUFFER: "q", "i64": "q", "f64": "d", "i1": "?7x"}
 
@@ -33,7 +33,7 @@ def _openmp() -> CodeObject:
     target = find_target()
 
     def compile_() -> bytes:
-        from ...passes.support.openmp import openmp_object
+        from ...passes.native_runtime.openmp import openmp_object
 
         return openmp_object(target)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from ...passes.panels import register_tile
+from ...passes.nests.matmul_tiles import register_tile
 from ...passes.target import Target
 from ..tracing.layout import inverse
 from ..tracing.value import Value

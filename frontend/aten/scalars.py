@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numpy_ops.loops import run_loop
+from ..numpy_ops.ufunc.kernels import run_loop
 from ..tracing import Unsupported
 from ..tracing.value import Value
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ...runtime.cuda.abi import CPU
 from ..options import Options
 from ..tracing import Array, CapturedGraph, Graph, layout, sizes

@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch.utils._sympy import functions
 
-from ...passes.polynomial import Size, product
+from ...passes.analysis.polynomial import Size, product
 from ..tracing import sizes
 from ..tracing.value import Shape, Value
 

@@ -17,14 +17,17 @@ from ..compiled import plain_function_of
 from ..device_array import DeviceArray
 from ..options import Options
 from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
-from . import builtins, calls, flow, iterators, outside, reflection, transforms  # noqa: F401  (They register handlers.)
+from . import calls, interpreter
+from .boundary.guards import Guard, Guards, Outside
+from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
+from .boundary.rebuild import Rebuilder
+from .callees import builtins, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
+from .control.interrupts import Landing
+from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
 from .frame import Frame, is_library
-from .guards import Guard, Guards, Outside
-from .handlers import Landing
-from .notes import Break, History, Notes, Unrolled
-from .rebuild import Rebuilder
-from .signals import Fails, Opaque, Raised, Retry, Rewind, Text
+from .hints import Break, History, Notes, Unrolled
+from .objects import iterators
 from .values import Function, is_a, is_atom
 
 _MOST_ATTEMPTS = 200
@@ -122,15 +125,15 @@ def _attempt(request: Request, notes: Notes) -> Segment | _Failure:
                 return _interpret(cx, request)
         except Retry:
             notes.stop = None
-        except flow.TooLong as error:
-            return _Failure(flow.rewind_long_capture(cx, error), cx)
+        except interpreter.TooLong as error:
+            return _Failure(interpreter.rewind_long_capture(cx, error), cx)
         except Unsupported as error:
             return _Failure(error, cx)
         except RecursionError:
             return _Failure(calls.TooDeep("capture nests too deeply"), cx)
         except Raised as raised:
             return _Failure(Fails(f"this raises {raised.error.cls.__name__}"), cx)
-        except flow.Ended:
+        except interpreter.Ended:
             return _Failure(Fails("this raises on every path"), cx)
     return _Failure(calls.TooDeep("capture does not settle"), cx)
 
@@ -143,8 +146,8 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     state = [Outside(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
     if request.place:
         live = program.live[request.place] | cx.notes.kept
-        state = [outside.boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
-    root = outside.function_at(cx, source, source)
+        state = [boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
+    root = function_at(cx, source, source)
     frame = calls.new_frame(cx, root, state[: program.own_slots], request.place)
     frame.stack, frame.is_library, frame.kept = state[program.own_slots :], False, cx.notes.kept
     return frame
@@ -157,9 +160,9 @@ def _interpret(cx: Context, request: Request) -> Segment:
         raise Opaque("a generator or an asynchronous function cannot be compiled by itself")
     rebuilder = Rebuilder(cx)
     try:
-        flow.run_frame(cx, frame)
+        interpreter.run_frame(cx, frame)
         result = rebuilder.expression(frame.variables[program.result_slot])
-    except flow.Stopped:
+    except interpreter.Stopped:
         stop = cx.notes.stop
         assert stop is not None
         needed = frame.live([frame.place]) | program.mentioned
@@ -173,7 +176,7 @@ def _interpret(cx: Context, request: Request) -> Segment:
         result = rebuilder.sequence([*kept, *frame.stack])
         _guard_culprits(cx.guards, stop.culprits)
         stop = replace(stop, culprits=())
-    except flow.Ended:
+    except interpreter.Ended:
         if not cx.landings:
             raise
         # Only an interrupt leaves it, as in `while True`.
@@ -217,8 +220,8 @@ def _guard_culprits(guards: Guards, culprits: Sequence[Outside]) -> None:
             guards.check(source, f".dtype == {guards.constant(source.value.dtype)}", "has the same dtype")
         elif type(source.value) is types.FunctionType:
             guards.same(source.attribute("__code__"))
-        elif outside.stands_for_itself(source.value):
-            outside.guard_callable(guards, source)
+        elif stands_for_itself(source.value):
+            guard_callable(guards, source)
 
 
 def _remedies(failure: _Failure, notes: Notes) -> Iterator[Notes]:
@@ -293,7 +296,7 @@ def _left_to_python(failure: _Failure, raises: bool) -> Segment:
                 layout = guards.constant((array.dtype, array.shape, array.strides, array.flags.writeable))
                 guards.require(f"{guards.constant(_layout)}({guards.typed(source)}) == {layout}", "is the same")
             elif is_atom(array) and is_a(array, (int, float, complex, np.generic)):
-                outside.guard_number(guards, source)
+                guard_number(guards, source)
     stop = Break(0, failure.error.reason, cx.graph.site, "rest")
     return Segment(guards.lines, guards.constants, stop, raises=raises)
 

@@ -13,25 +13,13 @@ from .. import numpy_ops
 from ..bytecodes.program import program_of
 from ..controls import DISABLED_CODE, NONSTRICT_CODE
 from ..tracing import UNBOUND, Traced
-from . import (
-    attributes,
-    constants,
-    containers,
-    flow,
-    iteration,
-    iterators,
-    making,
-    mapping,
-    messages,
-    nonstrict,
-    numpy_calls,
-    pure,
-    registry,
-    taught,
-)
+from . import interpreter
+from .boundary import constants
+from .boundary.guards import Outside
+from .callees import iteration, nonstrict, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
+from .exceptions import Opaque, refuse
 from .frame import Frame
-from .guards import Outside
-from .signals import Opaque, refuse
+from .objects import attributes, construction, containers, iterators
 from .values import (
     DESCRIPTORS,
     Dict,
@@ -70,8 +58,8 @@ def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str
             callee, args = callee.function, (callee.receiver, *args)
         elif type(callee) is Partial:
             callee, args, kwargs = callee.function, (*callee.args, *args), {**callee.keywords, **kwargs}
-        elif type(callee) is mapping.Vectorized:
-            callee, args = mapping.each_element, (callee.function, callee.otypes, *args)
+        elif type(callee) is numpy_vectorize.Vectorized:
+            callee, args = numpy_vectorize.each_element, (callee.function, callee.otypes, *args)
         elif is_a(callee, Instance) and attributes.overridden(cx, callee.cls, "__call__"):
             callee = attributes.special(cx, callee, "__call__")
         elif _is_cached_type_test(callee):
@@ -108,7 +96,7 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
     if numpy_calls.is_written_in_python(callee):
         return numpy_calls.call_source(cx, callee, args, kwargs)
     if is_a(callee, type):
-        return making.construct(cx, callee, args, kwargs)
+        return construction.construct(cx, callee, args, kwargs)
     refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
 
 
@@ -118,7 +106,7 @@ def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapp
         refuse("a call of a function marked with disable")
     if code is NONSTRICT_CODE:
         return nonstrict.call(cx, cx.force(function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
-    if code in messages.LOGGING and messages.logs(cx, messages.LOGGING[code], args, kwargs):
+    if code in print_and_log.LOGGING and print_and_log.logs(cx, print_and_log.LOGGING[code], args, kwargs):
         return None
     if code.co_flags & ASYNCHRONOUS:
         refuse("an asynchronous function")
@@ -127,7 +115,7 @@ def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapp
     frame = new_frame(cx, function, _bind(cx, function, args, kwargs))
     if code.co_flags & inspect.CO_GENERATOR:
         return cx.new(iterators.Generator(types.GeneratorType, frame))
-    flow.run_frame(cx, frame)
+    interpreter.run_frame(cx, frame)
     return frame.variables[frame.program.result_slot]
 
 

@@ -8,12 +8,15 @@ from typing import Any, NoReturn, TypeVar
 from ..tracing import Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
 from ..transforms import stack
-from . import calls, growing, messages, outside
+from . import calls
+from .boundary import inputs
+from .boundary.guards import Guards, Outside
+from .callees import print_and_log
+from .control import appended_lists
+from .control.interrupts import Landing
+from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
-from .guards import Guards, Outside
-from .handlers import Landing
-from .notes import History, Notes, Spot
-from .signals import Fails, Raised, refuse
+from .hints import History, Notes, Spot
 from .values import Dict, Error, Holder, List, Method, Model, is_a
 
 M = TypeVar("M", bound=Model)
@@ -54,14 +57,14 @@ class Context:
 
     def force(self, value: Any) -> Any:
         """Look at a value, if it is yet to be looked at."""
-        return outside.force(self, value) if type(value) is Outside else value
+        return inputs.force(self, value) if type(value) is Outside else value
 
     def fetched(self, source: Outside) -> Outside:
         self.guards.name(source)
         return source
 
     def outside_keys(self, source: Outside) -> list[Any]:
-        return outside.keys(self, source)
+        return inputs.keys(self, source)
 
     def call(self, callee: Any, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self, callee, args, kwargs)
@@ -90,19 +93,19 @@ class Context:
     def new_list(self, items: Iterable[Any]) -> List:
         made = self.new(List(list))
         made.fields[List.ITEMS] = tuple(items)
-        growing.start(self, made)
+        appended_lists.start(self, made)
         return made
 
     def require_known_items(self, items: Any) -> None:
-        if growing.has_rows(items):
-            growing.give_up(self, items)
+        if appended_lists.has_rows(items):
+            appended_lists.give_up(self, items)
 
     def grows_by(self, items: List, item: Any) -> bool:
-        return growing.append(self, items, item)
+        return appended_lists.append(self, items, item)
 
     def text_for_later(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A `Message`, or None where the graph could not print one."""
-        return messages.text(self, function, args, kwargs) if messages.are_kept(self) else None
+        return print_and_log.text(self, function, args, kwargs) if print_and_log.are_kept(self) else None
 
     def new_dict(self, entries: Mapping[Any, Any], role: str = "") -> Dict:
         made = self.new(Dict(dict), role)

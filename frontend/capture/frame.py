@@ -13,7 +13,7 @@ import numpy as np
 
 from ..bytecodes.program import Program
 from ..tracing import UNBOUND, Site
-from .notes import Spot
+from .hints import Spot
 from .values import Function, Holder
 
 

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..bytecodes.program import RETURNED
 from ..tracing import UNBOUND, Either
-from . import attributes, builtins, calls, constants, flow, iterators, operators, polyfills
+from . import calls, interpreter
+from .boundary import constants
+from .boundary.guards import Outside
+from .callees import builtins, polyfills
+from .exceptions import Raised, refuse
 from .frame import Frame
-from .guards import Outside
-from .signals import Raised, refuse
+from .objects import attributes, iterators, operators
 from .values import Cell, Error, Function, Method, Model, is_a, type_of
 
 if TYPE_CHECKING:
@@ -257,11 +260,11 @@ def _jump_if(cx: "Context", frame: Frame, when: tuple[bool, bool]) -> int | None
     sense, keep = when
     value = frame.stack.pop()
     condition = operators.truth(cx, value)
-    jump: flow.Start = frame.target, [value] * keep
-    carry_on: flow.Start = frame.current + 1, []
+    jump: interpreter.Start = frame.target, [value] * keep
+    carry_on: interpreter.Start = frame.current + 1, []
     then, otherwise = (jump, carry_on) if sense else (carry_on, jump)
     if type(condition) is not bool:
-        return flow.fork(cx, frame, condition, then, otherwise)
+        return interpreter.fork(cx, frame, condition, then, otherwise)
     place, pushed = then if condition else otherwise
     frame.stack += pushed
     return place

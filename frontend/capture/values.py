@@ -15,8 +15,8 @@ import numpy as np
 
 from ..dispatch import KeySet
 from ..tracing import UNBOUND, Either, Traced, Unsupported
-from .guards import Outside
-from .signals import Opaque
+from .boundary.guards import Outside
+from .exceptions import Opaque
 
 if TYPE_CHECKING:
     from .context import Context

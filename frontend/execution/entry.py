@@ -19,7 +19,7 @@ from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
 from . import generate
-from .report import describe, describe_failure
+from .stats import describe, describe_failure
 from .unwinding import unwind
 
 if TYPE_CHECKING:
@@ -175,11 +175,11 @@ class Entry:
         return result
 
     def capture(self, function: FunctionType, state: Any) -> "Segment":
-        from ..capture import attempts, notes
+        from ..capture import attempts, hints
 
         with _Compiling.lock:
             options = self.routine.session.options
-            self.history = self.history or notes.History(options.dynamic)
+            self.history = self.history or hints.History(options.dynamic)
             request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, options)
             outer, _Compiling.is_capturing = _Compiling.is_capturing, True
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
-    from ..capture.guards import Guard
+    from ..capture.boundary.guards import Guard
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 

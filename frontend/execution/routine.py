@@ -13,7 +13,7 @@ from ..bytecodes.program import Loop, program_of
 from ..module import Module
 from . import generate
 from .entry import Entry
-from .report import describe
+from .stats import describe
 
 if TYPE_CHECKING:
     from ..bytecodes.native import Stretch

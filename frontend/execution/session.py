@@ -14,14 +14,14 @@ from ..log import log
 from ..options import Options
 from . import generate
 from .entry import Entry
-from .report import Stats, describe
 from .routine import Routine
+from .stats import Stats, describe
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
-    from ..capture.notes import Break
+    from ..capture.hints import Break
     from ..tracing import CapturedGraph, Site
-    from ..tracing.echo import Echo
+    from ..tracing.host.repeated_output import Echo
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 

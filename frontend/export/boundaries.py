@@ -13,15 +13,15 @@ from mlir import ir
 from ...dialects import new_context
 from ...passes import emit
 from ...passes.folding import constant_of
-from ...passes.inline_calls import InlineCalls
+from ...passes.sw.inline_calls import InlineCalls
 from ...passes.walk import find, functions, is_unused, nested_ops, ops_in, producer
 from ...runtime.structure import Node
+from ..capture.boundary.pytrees import TreeConverter
+from ..capture.callees.registry import handles
 from ..capture.context import Context
-from ..capture.pytrees import TreeConverter
-from ..capture.registry import handles
 from ..errors import ExportError
 from ..tracing import Array, Number
-from ..tracing.nested import outline
+from ..tracing.finished.outlining import outline
 from ..tracing.recorder import current
 from ..transforms import stack
 from .trees import Describer

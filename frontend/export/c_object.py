@@ -6,16 +6,17 @@ from typing import Any
 
 from mlir import ir
 
-from ...passes import codegen, emit, pipelines
+from ...passes import emit, pipelines
 from ...passes.abi import entry_name
+from ...passes.llvm import codegen
 from ...passes.lowlevel import new_module
-from ...passes.support.poll import define_poll
-from ...passes.support.pool import define_pool
-from ...passes.support.scratch import define_scratch
+from ...passes.native_runtime.poll import define_poll
+from ...passes.native_runtime.pool import define_pool
+from ...passes.native_runtime.scratch import define_scratch
 from ...passes.target import Target, find_target
 from ...passes.walk import ops_in
 from ...runtime import artifact
-from ..tracing.texts import COMMON_NAME
+from ..tracing.finished.ir_text import COMMON_NAME
 from .c_header import header, identifier
 from .c_prelude import SUPPORT
 from .compiling import flattened

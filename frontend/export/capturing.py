@@ -9,26 +9,26 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ...passes.polynomial import Poly, Size
+from ...passes.analysis.polynomial import Poly, Size
 from ...runtime.plan import Constant
 from ...runtime.signature import Axis, Condition, Dimension, Signature
 from ...runtime.structure import Codec, Entries, Leaf, Node, build, child_paths
 from .. import tree
 from ..capture.attempts import Segment
+from ..capture.boundary.guards import Outside
+from ..capture.boundary.pytrees import TreeConverter
+from ..capture.callees.registry import handles
 from ..capture.context import Context
-from ..capture.guards import Outside
-from ..capture.pytrees import TreeConverter
-from ..capture.registry import handles
 from ..capture.values import Dict, Holder, is_atom, is_static
 from ..compiled import CompiledFunction, TransformedFunction
 from ..errors import ExportError, GraphBreakError, ShapeError
-from ..execution.report import describe
 from ..execution.session import Session
+from ..execution.stats import describe
 from ..module import Module
 from ..options import Options
 from ..tensor import Tensor
 from ..tracing import CapturedGraph, Site, Traced
-from ..tracing.outputs import backed_size
+from ..tracing.finished.result_plan import backed_size
 from ..tracing.sizes import Symbol
 from . import running
 from .boundaries import Calls, preserved_call

@@ -5,14 +5,14 @@ from mlir import ir
 from ...dialects import new_context, verify
 from ...passes import pipelines
 from ...passes.abi import entry_name
-from ...passes.inline_calls import InlineCalls
-from ...passes.resolve_transforms import ResolveTransforms
-from ...passes.simplify import Simplify
+from ...passes.sw.inline_calls import InlineCalls
+from ...passes.sw.resolve_transforms import ResolveTransforms
+from ...passes.sw.simplify import Simplify
 from ...passes.target import find_target
 from ...passes.walk import functions
 from ...runtime.artifact import Compiled
 from .. import caching
-from ..tracing.texts import COMMON_NAME
+from ..tracing.finished.ir_text import COMMON_NAME
 
 
 def flattened(text: str) -> str:

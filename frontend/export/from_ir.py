@@ -9,8 +9,8 @@ from ...dialects import ArrayType, IRError, new_context, verify
 from ...dialects.limits import parse
 from ...dialects.types import from_mlir
 from ...dialects.verifier import CALLBACK
+from ...passes.analysis.shapes import shape_of
 from ...passes.folding import constant_of
-from ...passes.shapes import shape_of
 from ...passes.walk import body_of, find, functions, ops_in, producer, terminator_of
 from ...runtime import plan
 from ...runtime.context import RESULT_SLOTS
@@ -18,9 +18,9 @@ from ...runtime.signature import LARGEST, Axis, Dimension, Input, Signature
 from ...runtime.structure import Items, Leaf
 from ..errors import ExportError
 from ..tracing import Site
-from ..tracing.launcher import Launch
-from ..tracing.outcomes import Check
-from ..tracing.outputs import slot_type
+from ..tracing.exceptions import Check
+from ..tracing.finished.launcher import Launch
+from ..tracing.finished.result_plan import slot_type
 from .compiling import flattened
 from .programs import ExportedProgram
 

@@ -10,9 +10,9 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...passes.polynomial import Poly, Size, atoms, terms
+from ...passes.analysis.polynomial import Poly, Size, atoms, terms
 from ...runtime.signature import RELATIONS, Axis, Dimension
-from ..execution.report import describe
+from ..execution.stats import describe
 from ..tracing import Site
 from ..tracing.sizes import DERIVED, Symbol
 

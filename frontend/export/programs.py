@@ -17,10 +17,10 @@ from ...runtime.program import Failure, Message, Program, raise_needs_python
 from ...runtime.signature import Signature
 from ...runtime.structure import Codec, Record
 from ..errors import ArtifactError
-from ..execution.report import describe
+from ..execution.stats import describe
 from ..tracing import Rerun
-from ..tracing.launcher import Launch
-from ..tracing.outcomes import Check
+from ..tracing.exceptions import Check
+from ..tracing.finished.launcher import Launch
 from .c_object import write_c
 from .compiling import compiled_for, flattened
 

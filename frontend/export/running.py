@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import transforms
+from ..capture.boundary.guards import Outside
+from ..capture.callees.nonstrict import Runner
+from ..capture.callees.nonstrict_scope import Watched
+from ..capture.callees.registry import handles
 from ..capture.context import Context
+from ..capture.exceptions import Fails, Retry
 from ..capture.frame import is_library
-from ..capture.guards import Outside
-from ..capture.nonstrict import Runner
-from ..capture.registry import handles
-from ..capture.signals import Fails, Retry
-from ..capture.surroundings import Watched
 from ..capture.values import Function, Instance, Partial
 from ..compiled import CompiledFunction, TransformedFunction
 from ..module import Module

@@ -17,9 +17,9 @@ from ...runtime.cuda.abi import CPU
 from ...runtime.signature import Checker
 from ...runtime.structure import Leaf, Matcher, leaf_numbers
 from .. import api
+from ..capture.boundary.pytrees import TreeConverter
+from ..capture.callees.registry import handles
 from ..capture.context import Context
-from ..capture.pytrees import TreeConverter
-from ..capture.registry import handles
 from ..errors import ExportError, StepwellError
 from ..module import Module
 from .boundaries import Calls

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ..tracing import checks, sizes
 from ..tracing.array import Array, to_size
 from ..tracing.number import python_type

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.polynomial import Size, dot
+from ...passes.analysis.polynomial import Size, dot
 from ..tracing import Array, Number, Traced, Unsupported, checks, layout, sizes
 from ..tracing.array import to_size
 from ..tracing.number import DTYPES, is_number, number_value, python_type

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ..tracing import Array, Number, Unsupported, layout, sizes
-from ..tracing.callbacks import call_back, members, require_plain
+from ..tracing.host.callbacks import call_back, members, require_plain
 from ..tracing.number import DTYPES
 from ..tracing.traced import leaves, map_leaves
 from .conversion import evaluate, holds_traced

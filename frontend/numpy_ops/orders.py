@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ..tracing import Number, control, layout, sizes
 from ..tracing.array import Array
 from ..tracing.storage import OwnStorage

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..tracing import memmaps
 from ..tracing.either import for_each_case
-from ..tracing.outcomes import Unsupported
+from ..tracing.exceptions import Unsupported
 from ..tracing.recorder import current
 from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
 

@@ -1,11 +1,11 @@
 """Stand-ins for arrays and numbers, which record `sw` ops as ordinary Python operates on them."""
 
 from .array import Array
-from .captured import CapturedGraph
 from .either import UNBOUND, UNUSED, Either
+from .exceptions import Landed, Rerun, Site, Unsupported
+from .finished.captured import CapturedGraph
 from .graph import Graph
 from .number import Number
-from .outcomes import Landed, Rerun, Site, Unsupported
 from .traced import Traced
 
 __all__ = [

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import BOOL
-from ...passes.polynomial import Size, dot, product
+from ...passes.analysis.polynomial import Size, dot, product
 from ...runtime.arrays import overlaps_itself
 from . import checks, layout, sizes
+from .exceptions import WIDE_INT, Unsupported
 from .number import Number, integer
-from .outcomes import WIDE_INT, Unsupported
 from .recorder import current
 from .storage import InputStorage, OwnStorage, Storage, read_buffer, write_buffer
 from .traced import ATTRIBUTES, METHODS, Traced

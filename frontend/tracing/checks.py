@@ -7,7 +7,7 @@ and a string in its place gives the reason.
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from . import sizes
 from .recorder import current
 from .value import Shape, Value

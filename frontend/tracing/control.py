@@ -7,14 +7,14 @@ from mlir import ir
 
 from ...dialects.types import INT64
 from ...passes import emit
-from ...passes.polynomial import Poly, Size, tick
+from ...passes.analysis.polynomial import Poly, Size, tick
 from ...passes.walk import ops_in
 from . import checks, sizes
 from .array import to_size
+from .carried_values import Form
 from .either import UNUSED, Either, truth
-from .forms import Form
+from .exceptions import Unsupported
 from .number import integer, number_value, relation
-from .outcomes import Unsupported
 from .recorder import Scope, current
 from .value import Value, select
 

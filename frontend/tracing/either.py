@@ -5,10 +5,10 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from . import checks
+from .exceptions import Unsupported
 from .number import python_type, relation
-from .outcomes import Unsupported
 from .recorder import current
 from .traced import Traced, leaves, map_leaves
 

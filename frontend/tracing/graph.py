@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ...runtime.context import RESULT_SLOTS
 from ..dispatch import own_keys
 from ..options import Options
 from . import checks, control, either, number
-from .callbacks import Opaque
-from .captured import CapturedGraph
+from .exceptions import Unsupported
+from .finished.captured import CapturedGraph
+from .finished.result_plan import finish_function
+from .host.callbacks import Opaque
 from .inputs import Input, trace_input
-from .outcomes import Unsupported
-from .outputs import finish_function
 from .recorder import Recorder
 
 

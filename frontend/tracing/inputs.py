@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects import ArrayType, BufferType
-from ...passes.polynomial import Size, dot, lone_atom, product
+from ...passes.analysis.polynomial import Size, dot, lone_atom, product
 from ..device_array import DeviceArray
 from . import layout, sizes
 from .array import Array
+from .exceptions import Unsupported
 from .number import DTYPES, Number, fits_int64, integer
-from .outcomes import Unsupported
 from .recorder import current
 from .storage import InputStorage
 from .traced import Traced

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...passes.polynomial import Size, product
+from ...passes.analysis.polynomial import Size, product
 from . import sizes
-from .outcomes import Unsupported
+from .exceptions import Unsupported
 from .recorder import current
 from .value import Shape, Value, select
 

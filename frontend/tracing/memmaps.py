@@ -13,8 +13,8 @@ import numpy as np
 from . import sizes
 from .array import PLAIN, Array
 from .either import Either, for_each_case
+from .exceptions import Unsupported
 from .number import Number
-from .outcomes import Unsupported
 from .recorder import current
 from .storage import InputStorage
 from .traced import Traced, leaves, map_leaves

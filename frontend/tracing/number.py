@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import BOOL, INT64
-from ...passes.polynomial import Poly, Size
+from ...passes.analysis.polynomial import Poly, Size
 from . import sizes
-from .outcomes import Unsupported
+from .exceptions import Unsupported
 from .traced import Dispatch, Traced
 from .value import Value, as_size
 

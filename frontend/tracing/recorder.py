@@ -11,16 +11,16 @@ from mlir import ir
 
 from ...dialects import build, new_context
 from ...passes import emit
-from ...passes.polynomial import Poly, Size, atoms, tick
+from ...passes.analysis.polynomial import Poly, Size, atoms, tick
 from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
-from .outcomes import INDIRECT_ERROR, NEEDS_PYTHON, Check, Site, Unsupported
+from .exceptions import INDIRECT_ERROR, NEEDS_PYTHON, Check, Site, Unsupported
 
 if TYPE_CHECKING:
     from .array import Array
-    from .hosting import Callback
+    from .host.call_state import Callback
     from .storage import InputStorage, Storage
 
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from mlir import ir
 
-from ...passes.polynomial import Atom, Poly, Size, atoms, divide, sorted_terms, split, substitute, terms
-from .outcomes import Unsupported
+from ...passes.analysis.polynomial import Atom, Poly, Size, atoms, divide, sorted_terms, split, substitute, terms
+from .exceptions import Unsupported
 from .recorder import current
 
 INT64_RANGE = (-(2**63), 2**63 - 1)

@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import BufferType
-from ...passes.polynomial import Size, product, tick
+from ...passes.analysis.polynomial import Size, product, tick
 from . import sizes
 from .layout import dense_strides
 from .recorder import Scope, current

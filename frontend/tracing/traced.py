@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .outcomes import Unsupported
+from .exceptions import Unsupported
 
 # What arrays and NumPy scalars have beyond their layout. Each takes the array first.
 METHODS: dict[str, Callable[..., Any]] = {}

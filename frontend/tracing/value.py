@@ -9,9 +9,9 @@ from mlir import ir
 from ...dialects import PRIMITIVES, ArrayType, RuleError
 from ...dialects.primitive import Param
 from ...dialects.types import INT64, is_bfloat16, is_element
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from . import sizes
-from .outcomes import Unsupported
+from .exceptions import Unsupported
 from .recorder import current
 
 Operand: TypeAlias = "Value | complex"

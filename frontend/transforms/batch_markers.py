@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from mlir import ir
 
-from ...passes.polynomial import Size
+from ...passes.analysis.polynomial import Size
 from ...passes.walk import terminator_of
 from .. import tree
-from ..capture.guards import Outside
-from ..capture.pytrees import TreeConverter
-from ..capture.signals import refuse
-from ..capture.transforms import definition_site, transforming
+from ..capture.boundary.guards import Outside
+from ..capture.boundary.pytrees import TreeConverter
+from ..capture.callees.transforms import definition_site, transforming
+from ..capture.exceptions import refuse
 from ..capture.values import Dict, Instance, List, Model, is_a
 from ..tensor import Tensor
 from ..tracing import Array, Either, Site, checks, sizes

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from mlir import ir
 
 from ...passes.walk import terminator_of
-from ..capture import constants, containers
-from ..capture.transforms import transforming
+from ..capture.boundary import constants
+from ..capture.callees.transforms import transforming
+from ..capture.objects import containers
 from ..tensor import Tensor
 from ..tracing import Array, Number, layout
 from ..tracing.number import is_number

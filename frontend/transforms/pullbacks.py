@@ -13,14 +13,14 @@ from ...dialects import PRIMITIVES, batches, decode
 from ...dialects.builder import checked_type
 from ...dialects.types import DYNAMIC
 from ...passes import emit
-from ...passes.aliasing import Aliases, is_buffer
-from ...passes.autodiff.terms import Term
-from ...passes.autodiff.views import View
-from ...passes.polynomial import Size
-from ...passes.shapes import Extents, shape_of
+from ...passes.analysis.aliasing import Aliases, is_buffer
+from ...passes.analysis.polynomial import Size
+from ...passes.analysis.shapes import Extents, shape_of
+from ...passes.sw.autodiff.terms import Term
+from ...passes.sw.autodiff.views import View
 from ...passes.walk import blocks_of, body_of, find, nested_ops, ops_in, producer
-from ..capture import constants
-from ..capture.signals import refuse
+from ..capture.boundary import constants
+from ..capture.exceptions import refuse
 from ..dispatch import KeySet
 from ..tracing import Array, checks, sizes
 from ..tracing.recorder import Scope, current

@@ -11,8 +11,8 @@ from ..emit import Val
 from ..vector_math.expand import INLINE
 from ..walk import body_of, find, replace
 from .kernels import kernel_modules
+from .libm import RARE, WHOLE
 from .points import lanes_of, vector_of
-from .rare_math import RARE, WHOLE
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from mlir import ir
 
 from ...dialects import IRError
 from ...runtime.cuda import abi
-from .. import codegen, emit
+from .. import emit
 from ..base import Pass
+from ..llvm import codegen
 from ..target import Target, find_target
 from ..walk import body_of, find, ops_in
 from .kernels import kernel_modules

@@ -8,12 +8,12 @@ from mlir import ir
 from ...dialects.verifier import CALLBACK
 from ...runtime.cuda.abi import Request
 from .. import abi, emit
-from ..aliasing import is_buffer
+from ..analysis.aliasing import is_buffer
 from ..base import Pass
 from ..emit import Operand, Val
+from ..llvm.to_llvm import buffer_at
 from ..lowlevel import word
 from ..nests.memories import flat_type, on_stack
-from ..to_llvm import buffer_at
 from ..walk import body_of, find, functions, ops_in, producer, replace
 from .kernels import address_of, as_word, from_word, kernel_modules, load
 

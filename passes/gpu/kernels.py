@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from .. import emit
+from ..analysis.polynomial import Size
 from ..emit import Operand, Val
+from ..nests.emitter import ScalarEmitter
 from ..nests.expr import ceil_quotient
-from ..nests.scalars import ScalarEmitter
-from ..polynomial import Size
 from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, remove_unused
 
 WARP, THREADS = 32, 256

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from ..aliasing import Aliases
+from ..analysis.aliasing import Aliases
 from ..base import Pass
 from ..nests import cost
 from ..nests import expr as ex
@@ -12,18 +12,18 @@ from ..nests.expr import Rewriter
 from ..nests.nest import Nest
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..walk import body_of, find, functions, ops_in, remove_unused, users
-from .attention import find_attention
-from .attention_kernel import launch_attention
-from .elementwise import launch_elementwise, launch_store
+from .device_scalars import Totals, remove_unused_reads
 from .kernels import Kernels
-from .matmul import find_epilogue, launch_product
-from .products import find_product
-from .reductions import launch_reduction
-from .rows import find_row_stages, launch_rows
-from .scalar_loops import launch_scalar_loop, scalar_loops
-from .scans import launch_scan, scanned_axis
-from .scatter import launch_scatter
-from .totals import Totals, remove_unused_reads
+from .schedules.attention import find_attention
+from .schedules.attention_kernel import launch_attention
+from .schedules.elementwise import launch_elementwise, launch_store
+from .schedules.matmul import find_epilogue, launch_product
+from .schedules.matmul_matching import find_product
+from .schedules.reductions import launch_reduction
+from .schedules.rows import find_row_stages, launch_rows
+from .schedules.scalar_loops import launch_scalar_loop, scalar_loops
+from .schedules.scans import launch_scan, scanned_axis
+from .schedules.scatter import launch_scatter
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """The passes that lead to a GPU."""
 
 from ..base import Pass
-from ..bufferize import Bufferize
-from ..cancellation import Cancellation
-from ..fuse import Fuse
-from ..inline_calls import InlineCalls
-from ..outline_repeats import OutlineRepeats
-from ..plan_memory import PlanMemory
+from ..buffers.plan_memory import PlanMemory
+from ..llvm.cancellation import Cancellation
+from ..llvm.to_llvm import ToLLVM
+from ..sw.inline_calls import InlineCalls
+from ..sw.outline_repeats import OutlineRepeats
+from ..tensors.bufferize import Bufferize
+from ..tensors.fuse import Fuse
 from ..to_linalg import ToLinalg
-from ..to_llvm import ToLLVM
 from .device_math import ExpandDeviceMath
 from .embed import EmbedKernels
 from .host import HostRequests
 from .mapping import MapToGpu
-from .products import NarrowProducts
+from .schedules.matmul_matching import NarrowProducts
 from .sorting import SortingNetwork
 from .to_nvvm import ToNVVM
 

@@ -8,12 +8,12 @@ from typing import TypeAlias
 from mlir import ir
 
 from .. import emit
+from ..analysis.polynomial import Size, terms
 from ..emit import Val
 from ..nests import expr as ex
+from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr
 from ..nests.nest import Nest, Store, position, stride_along
-from ..nests.scalars import ScalarEmitter
-from ..polynomial import Size, terms
 from .kernels import VECTOR_BYTES, address_of, divided, load, size, store
 
 Indices: TypeAlias = Mapping[int, Val]

@@ -15,10 +15,10 @@ from ...dialects import build
 from ...dialects.builder import checked_type
 from ...dialects.types import INT64
 from .. import emit
+from ..analysis.shapes import shape_of
 from ..base import Pass
+from ..cpu.sorting import SORTS
 from ..emit import Val
-from ..shapes import shape_of
-from ..sorting import SORTS
 from ..walk import find, replace
 
 

@@ -6,10 +6,10 @@ from mlir import ir
 
 from ...dialects import IRError
 from .. import emit
-from ..aliasing import is_buffer
+from ..analysis.aliasing import is_buffer
 from ..base import Pass, run_upstream
 from ..emit import Val
-from ..to_llvm import buffer_at
+from ..llvm.to_llvm import buffer_at
 from ..walk import body_of, find, replace
 from .kernels import VECTOR_BYTES, kernel_modules, load_dialects
 

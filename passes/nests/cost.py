@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...dialects.elementwise import TRANSCENDENTALS
-from ..polynomial import Size, atoms, lone_atom, split, terms
+from ..analysis.polynomial import Size, atoms, lone_atom, split, terms
 from ..target import Target
 from ..walk import producer
 from . import expr as ex
 from .expr import Expr
+from .index_splitting import Stretch, is_positional
 from .nest import FUSED_SUM, Nest, position, stride_along
-from .thresholds import Stretch, is_positional
 
 TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from mlir import ir
 
-from ..polynomial import Atom, Poly, Size, atoms, lone_atom, substitute, terms
+from ..analysis.polynomial import Atom, Poly, Size, atoms, lone_atom, substitute, terms
 from ..walk import producer
 
 # Integer arithmetic is opened up into a polynomial only while that stays small.

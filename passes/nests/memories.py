@@ -7,13 +7,13 @@ from mlir import ir
 from ...dialects import IRError
 from ...dialects.types import DYNAMIC, from_mlir, static_shape
 from .. import emit
-from ..polynomial import Size, product
-from ..shapes import shape_of
+from ..analysis.polynomial import Size, product
+from ..analysis.shapes import shape_of
 from ..walk import producer
 from . import expr as ex
+from .emitter import ScalarEmitter
 from .expr import Memory
 from .nest import dense_strides
-from .scalars import ScalarEmitter
 
 CAST = "memref.reinterpret_cast"
 _ELEMENTS = ("i1", "i8", "i16", "i32", "i64", "f16", "f32", "f64")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
-from ..polynomial import Size, atoms, divide, dot, lone_atom, split, terms
+from ..analysis.polynomial import Size, atoms, divide, dot, lone_atom, split, terms
 from . import expr as ex
 from .expr import Expr, Memory, Rewriter
 

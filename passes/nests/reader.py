@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from ...dialects import IRError
-from ..polynomial import Size, dot
+from ..analysis.polynomial import Size, dot
 from ..walk import blocks_of, body_of, ops_in, producer, users
 from . import expr as ex
 from .expr import Expr

@@ -12,9 +12,9 @@ from .. import emit
 from ..emit import Val
 from . import expr as ex
 from . import memories
+from .emitter import ScalarEmitter
 from .expr import Expr
 from .nest import FUSED_SUM, Nest, Store, identity, linear_strides, position
-from .scalars import ScalarEmitter
 
 # On a generic whose points must run one after another.
 ORDERED = "stepwell.ordered"

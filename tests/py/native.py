@@ -4,8 +4,8 @@ import ctypes
 import functools
 import struct
 
-from stepwell.passes.codegen import object_code
-from stepwell.passes.support import support_object
+from stepwell.passes.llvm.codegen import object_code
+from stepwell.passes.native_runtime import support_object
 from stepwell.passes.target import find_target
 from stepwell.runtime import context as contexts
 from stepwell.runtime.loader import CodeObject

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from native import function, load
 
-from stepwell.passes.codegen import CodegenError, assembly, object_code
+from stepwell.passes.llvm.codegen import CodegenError, assembly, object_code
 from stepwell.passes.target import TARGETS, TargetError, find_target
 from stepwell.runtime import cpus
 

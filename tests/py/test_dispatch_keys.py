@@ -12,7 +12,7 @@ from stepwell.testing import CompileCounter
 import stepwell as sw
 from stepwell import KeySet
 from stepwell.frontend.execution import session
-from stepwell.passes import resolve_transforms
+from stepwell.passes.sw import resolve_transforms
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -9,13 +9,13 @@ import pytest
 from native import function, load
 
 from stepwell.dialects.elementwise import TRANSCENDENTALS
-from stepwell.passes.codegen import object_code
-from stepwell.passes.support import support_object
+from stepwell.passes.llvm.codegen import object_code
+from stepwell.passes.native_runtime import support_object
 from stepwell.passes.target import TARGETS, find_target
-from stepwell.runtime.elf import UNDEFINED, ElfObject, LoadError
-from stepwell.runtime.imports import IMPORTS, import_address
 from stepwell.runtime.loader import CodeObject
-from stepwell.runtime.relocations import ARCHITECTURES
+from stepwell.runtime.loader.elf import UNDEFINED, ElfObject, LoadError
+from stepwell.runtime.loader.imports import IMPORTS, import_address
+from stepwell.runtime.loader.relocations import ARCHITECTURES
 
 # Constants, data, zeros, a table of addresses, a call to an import and the address of one.
 PROGRAM = """

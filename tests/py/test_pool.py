@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from native import call_entry, new_context
 
-from stepwell.passes.support import pool
+from stepwell.passes.native_runtime import pool
 from stepwell.runtime import threads
 
 # Arguments: rounds, tasks, delay, runs, runners, inside. Each task counts its run and notes its worker.

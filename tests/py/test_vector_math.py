@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from mlir import ir
 
-from stepwell.passes import codegen
 from stepwell.passes.base import run_upstream
+from stepwell.passes.llvm import codegen
 from stepwell.passes.target import TARGETS, find_target
 from stepwell.passes.vector_math import ExpandMath, coefficients
 from stepwell.runtime.loader import CodeObject

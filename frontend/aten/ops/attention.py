@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....dialects.types import BOOL
-from ....passes.polynomial import Size
-from ...numpy_ops.reducing import positions
+from ....passes.analysis.polynomial import Size
+from ...numpy_ops.reduce.common import positions
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from .linear import matmul

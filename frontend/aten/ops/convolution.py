@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import is_bfloat16
-from ....passes.polynomial import Size, product
+from ....passes.analysis.polynomial import Size, product
 from ....passes.target import find_target
 from ...tracing import sizes
 from ...tracing.recorder import current

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....dialects.types import INT64
-from ....passes.polynomial import Size
+from ....passes.analysis.polynomial import Size
 from ...numpy_ops.axes import with_size
-from ...numpy_ops.joining import write_block
-from ...numpy_ops.reducing import positions
+from ...numpy_ops.reduce.common import positions
+from ...numpy_ops.shape.concatenate import write_block
 from ...tracing import Array
 from ...tracing.value import Value, select
 from ..dtypes import FLOAT64

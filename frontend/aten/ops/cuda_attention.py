@@ -6,9 +6,9 @@ They differ in how they pass the rows' logarithms, and in what else they save. W
 import math
 from typing import Any
 
-from ....passes.polynomial import Size
-from ...numpy_ops.reducing import positions
-from ...numpy_ops.taking import gather_along
+from ....passes.analysis.polynomial import Size
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import positions
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import element_of, is_narrow_float

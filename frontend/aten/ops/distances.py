@@ -3,8 +3,8 @@
 from typing import Any
 
 from ....dialects.types import INT64
-from ...numpy_ops.reducing import positions
-from ...numpy_ops.taking import gather_along
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import positions
 from ...tracing.value import Value, apply
 from ..dtypes import FLOAT64
 from .operands import fitted

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import INT64
-from ....passes.polynomial import Size
-from ...numpy_ops.reducing import identity, positions
-from ...numpy_ops.taking import gather_along
+from ....passes.analysis.polynomial import Size
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import identity, positions
 from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
 from .indexing import index_select, scattered

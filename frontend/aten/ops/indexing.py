@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
-from ....passes.polynomial import Size, product
+from ....passes.analysis.polynomial import Size, product
 from ...numpy_ops.axes import with_size
-from ...numpy_ops.reducing import combiner, identity, positions
-from ...numpy_ops.taking import gather_along
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import combiner, identity, positions
 from ...tracing import Unsupported, checks
 from ...tracing.value import Shape, Value, apply, as_size, select
 from ..dtypes import widened

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...numpy_ops.contraction import Term, contract
+from ...numpy_ops.linalg.contraction import Term, contract
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply
 from .operands import as_value, fitted, other_axes

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ....passes.polynomial import Size
+from ....passes.analysis.polynomial import Size
 from ...tracing import Unsupported, sizes
 from ...tracing.value import Value
 from .operands import as_value, count, other_axes, spread

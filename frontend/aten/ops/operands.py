@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ....dialects.types import BOOL, INT64
-from ....passes.polynomial import Poly, Size, product
+from ....passes.analysis.polynomial import Poly, Size, product
 from ...numpy_ops.axes import with_size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, select

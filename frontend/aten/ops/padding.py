@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....passes.polynomial import Size
+from ....passes.analysis.polynomial import Size
 from ...numpy_ops.axes import with_size
-from ...numpy_ops.reducing import positions
-from ...numpy_ops.taking import gather_along
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import positions
 from ...tracing.value import Value, apply
 from .operands import in_memory, spread
 from .table import Call, moves, rule

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....dialects.elementwise import TRANSCENDENTALS
 from ....dialects.types import BOOL
-from ...numpy_ops.loops import anywhere, known, repeated_product, run_loop
+from ...numpy_ops.ufunc.kernels import anywhere, known, repeated_product, run_loop
 from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....dialects.types import INT64
-from ....passes.polynomial import Size, product
+from ....passes.analysis.polynomial import Size, product
 from ...numpy_ops.axes import with_size
-from ...numpy_ops.reducing import identity, positions
-from ...numpy_ops.taking import gather_along
+from ...numpy_ops.index.take import gather_along
+from ...numpy_ops.reduce.common import identity, positions
 from ...tracing import sizes
 from ...tracing.value import Value, apply, select
 from .operands import as_value, checked, in_memory, spread

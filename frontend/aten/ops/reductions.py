@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL
-from ...numpy_ops.extremes import first_extreme
-from ...numpy_ops.loops import run_loop
-from ...numpy_ops.reducing import combiner, positions
+from ...numpy_ops.reduce.argmax import first_extreme
+from ...numpy_ops.reduce.common import combiner, positions
+from ...numpy_ops.ufunc.kernels import run_loop
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ....dialects.types import INT64
-from ....passes.polynomial import Size
-from ...numpy_ops.reducing import positions
+from ....passes.analysis.polynomial import Size
+from ...numpy_ops.reduce.common import positions
 from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ....dialects import ArrayType
-from ....passes.polynomial import Size
+from ....passes.analysis.polynomial import Size
 from ...tracing.value import Shape, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....passes.polynomial import Size, dot
+from ....passes.analysis.polynomial import Size, dot
 from ...numpy_ops.axes import with_size
-from ...numpy_ops.reducing import positions
+from ...numpy_ops.reduce.common import positions
 from ...tracing import Array, Unsupported, layout, sizes
 from ...tracing.storage import read_buffer, write_buffer
 from ...tracing.value import Value, select

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....passes.orders import natural_order
-from ....passes.polynomial import Size, product
+from ....passes.analysis.polynomial import Size, product
+from ....passes.sw.natural_layout import natural_order
 from ...tracing import Array, layout, sizes
 from ...tracing.value import Shape, Value
 from .operands import as_value

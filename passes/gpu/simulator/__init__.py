@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from ... import codegen
 from ...base import run_upstream
+from ...llvm import codegen
 from ...target import Target
 from ...walk import ops_in
 from .checks import define_checks

@@ -14,7 +14,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import stepwell as sw
-from stepwell.passes.loops import plan, versions
+from stepwell.passes.cpu.spread_loops import plan, versioning
 
 _HEADER = """\
 def f(a, b, m, p, ix, q, k):
@@ -184,7 +184,7 @@ def eagerly():
         mock.patch.multiple(
             plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _LEAST_GAIN=0.01, _LEAST_TURNS_OVER_TILES=0
         ),
-        mock.patch.multiple(versions, _STRETCH_CYCLES=20),
+        mock.patch.multiple(versioning, _STRETCH_CYCLES=20),
         mock.patch.object(plan.Planner, "_has_enough_turns", lambda *_: plan.at_least_zero(0)),
     ):
         yield

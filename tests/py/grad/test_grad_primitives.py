@@ -8,7 +8,7 @@ from differences import check_gradient, check_two_orders, summed, uniform
 import stepwell as sw
 from stepwell.dialects import PRIMITIVES
 from stepwell.dialects.elementwise import TRANSCENDENTALS
-from stepwell.passes.autodiff import rules
+from stepwell.passes.sw.autodiff import rules
 
 X, Y = uniform(2, 3, low=-0.9, high=0.9), uniform(2, 3, low=-2, high=2, seed=1)
 POSITIVE = np.abs(X) + 0.05

@@ -19,7 +19,9 @@ def assert_one_graph(compiled, fallbacks):
 @pytest.fixture
 def no_rerun(monkeypatch):
     """A wrong prediction would still give the right result, by Python."""
-    monkeypatch.setattr("stepwell.frontend.tracing.hosting.Calls.undo", lambda self: pytest.fail("mispredicted"))
+    monkeypatch.setattr(
+        "stepwell.frontend.tracing.host.call_state.Calls.undo", lambda self: pytest.fail("mispredicted")
+    )
 
 
 def test_linear_algebra_at_any_size(no_rerun):

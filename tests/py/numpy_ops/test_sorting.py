@@ -5,8 +5,8 @@ import pytest
 from promise import assert_same, assert_same_call
 
 import stepwell as sw
+from stepwell.passes.cpu.sorting import quicksort
 from stepwell.passes.lowlevel import word
-from stepwell.passes.sorting import quicksort
 from stepwell.passes.target import find_target
 
 

@@ -11,9 +11,9 @@ from promise import assert_equal
 
 import stepwell as sw
 from stepwell.frontend.execution.entry import CALLS_BEFORE_SHORTCUT
-from stepwell.frontend.tracing import launcher
+from stepwell.frontend.tracing.finished import launcher
 from stepwell.runtime import threads
-from stepwell.runtime.shortcut_table import Shared
+from stepwell.runtime.shortcut.table import Shared
 
 X = np.arange(6.0).reshape(2, 3)
 

@@ -13,8 +13,8 @@ import stepwell as sw
 from stepwell.dialects import PRIMITIVES, RuleError, batches, build, derivatives, new_context, verify
 from stepwell.dialects.types import ArrayType
 from stepwell.passes import emit
-from stepwell.passes.batching import Vmap
-from stepwell.passes.batching.rules import RULES
+from stepwell.passes.sw.batching import Vmap
+from stepwell.passes.sw.batching.rules import RULES
 from stepwell.passes.walk import find
 
 

@@ -1,0 +1,213 @@
+"""Between values and real Python data, for what really runs during capture: pure functions and the tracer."""
+
+import operator
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...tracing import Array, Number, Traced, Unsupported
+from ...tracing.traced import leaves
+from ...transforms import stack
+from ..exceptions import Fails, Text, refuse
+from ..frame import is_library
+from ..values import (
+    MOST_ITEMS,
+    NUMBERS,
+    Dict,
+    List,
+    Model,
+    Range,
+    Set,
+    View,
+    is_a,
+    is_atom,
+    is_static,
+    is_tuple,
+    items_of,
+    retuple,
+    type_of,
+)
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_MOST_DEPTH, _MOST_NUMBERS = 32, 64
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a real object is immutable all through, and safe to hash and compare."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return is_atom(value) or is_static(value)
+
+
+class Converter:
+    """Makes real data of values, and values of the result. A container that comes back is the same one."""
+
+    def __init__(self, cx: "Context", traced: Callable[[Any], Any]) -> None:
+        self.cx, self.traced = cx, traced
+        self.models: dict[int, tuple[Any, Model]] = {}
+
+    def real(self, value: Any, depth: int = 0) -> Any:
+        cx, value = self.cx, self.cx.force(value)
+        if depth > _MOST_DEPTH:
+            refuse("a container that is nested so deeply")
+        if is_a(value, Traced):
+            return self.traced(value)
+        if is_tuple(value):
+            if _overrides_tuple(type(value)):
+                refuse(f"this use of a {type(value).__name__}")
+            return retuple(value, [self.real(item, depth + 1) for item in items_of(value)])
+        if type(value) is slice:
+            return slice(*(self.real(bound, depth + 1) for bound in (value.start, value.stop, value.step)))
+        if not is_a(value, Model):
+            return value
+        made: Any
+        if type(value) is List:
+            if is_data(cx, value):
+                refuse(f"reading all of {value.source and value.source.label}, a long list of numbers,")
+            made = [self.real(item, depth + 1) for item in value.items(cx)]
+        elif type(value) is Dict and value.cls is dict:
+            made = {key: self.real(item, depth + 1) for key, item in value.entries(cx).items()}
+        elif type(value) is Set and value.source is None:
+            made = value.real
+        elif type(value) is Range:
+            made = range(*(index(cx, bound) for bound in (value.start, value.stop, value.stride)))
+        elif type(value) is View:
+            mapping = dict.fromkeys(value.mapping.keys(cx)) if value.kind == "keys" else self.real(value.mapping, depth)
+            made = getattr(mapping, value.kind)()
+        elif value.cls is str:
+            _never(value)
+        else:
+            refuse(f"this use of a {value.cls.__name__}")
+        self.models[id(made)] = made, value
+        return made
+
+    def value(self, real: Any) -> Any:
+        if id(real) in self.models:
+            return self.models[id(real)][1]
+        cls = type(real)
+        if (cls in (list, dict, set) or is_tuple(real)) and len(real) > MOST_ITEMS:
+            refuse(f"a {cls.__name__} of more than {MOST_ITEMS} items")
+        if is_tuple(real):
+            return retuple(real, [self.value(item) for item in items_of(real)])
+        if cls is list:
+            made: Model = self.cx.new_list([self.value(item) for item in real])
+        elif cls is dict:
+            made = self.cx.new_dict({key: self.value(item) for key, item in real.items()})
+        elif cls is set:
+            made = self.cx.new(Set(set, real))
+        elif is_a(real, (Traced, slice, types.BuiltinFunctionType, types.FunctionType)) or is_constant(real):
+            return real
+        else:
+            refuse(f"a result of type {cls.__name__}")
+        self.models[id(real)] = real, made
+        return made
+
+
+def is_data(cx: "Context", items: List) -> bool:
+    """Whether a break would cost less than a guard on each item."""
+    if items.source is None or not items.source.is_from_argument or cx.graph.fullgraph or cx.regions or stack.active():
+        return False
+    return len(real := items.source.value) > _MOST_NUMBERS and type(real[0]) in NUMBERS
+
+
+def _overrides_tuple(cls: type) -> bool:
+    generated = {"__new__", "__repr__", "__getnewargs__", "__replace__"}
+    members = ((name, member) for base in cls.__mro__[:-2] for name, member in vars(base).items())
+    return any(
+        name.startswith("__") and callable(member) and not (name in generated and "collections" in _home(member))
+        for name, member in members
+        if name not in ("__new__", "__annotate_func__", "__class_getitem__")
+    )
+
+
+def _home(member: Any) -> str:
+    return str(getattr(member, "__globals__", {}).get("__name__"))
+
+
+def has_own_text(value: Any) -> bool:
+    """Whether `value` is a class or an enum's member whose text comes from the user's code."""
+    bases = type(value).__mro__ if is_static(value) else ()
+    members = (vars(base).get(name) for base in bases for name in ("__repr__", "__str__", "__format__"))
+    return any(type(member) is types.FunctionType and not is_library(member.__code__) for member in members)
+
+
+def _never(value: Any) -> Any:
+    raise Text("making text of a value that is known only at run time cannot be captured")
+
+
+def constant(cx: "Context", value: Any) -> Any:
+    """`value` as real data. An int that follows from the inputs is guarded to keep its value."""
+    return Converter(cx, lambda traced: _specialised(cx, traced)).real(value)
+
+
+def _specialised(cx: "Context", value: Any) -> Any:
+    if type(value) is Number and value.python_type in (bool, int):
+        return value.python_type(index(cx, value))
+    raise Unsupported("a value that is known only at run time is needed as a constant")
+
+
+def index(cx: "Context", value: Any) -> int:
+    value = cx.force(value)
+    if is_a(value, (Number, Array)):
+        return cx.trace(operator.index, value)
+    return fold(cx, operator.index, [value])
+
+
+def key(cx: "Context", value: Any) -> Any:
+    """`value` as the key of a dict or the item of a set."""
+    real = constant(cx, value)
+    if not is_constant(tuple(real) if is_tuple(real) else real) and not is_a(real, types.BuiltinFunctionType):
+        refuse(f"a key of type {type_of(cx.force(value)).__name__}")
+    if is_a(real, float | complex) and real != real:
+        refuse("NaN as a key")
+    return real
+
+
+def holds_traced(cx: "Context", value: Any, depth: int = 0) -> bool:
+    value = cx.force(value)
+    if depth > _MOST_DEPTH:
+        return False
+    if is_tuple(value) or type(value) is List:
+        items = value.items(cx) if type(value) is List else items_of(value)
+        return any(holds_traced(cx, item, depth + 1) for item in items)
+    return is_a(value, Traced)
+
+
+def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function without side effects on real data. What it raises, the program raises."""
+    try:
+        return function(*args, **kwargs)
+    except (Unsupported, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        if type(error).__module__ != "builtins":
+            raise Fails(f"this raises {type(error).__name__}") from error
+        is_exact = is_constant(error.args) and not is_a(error, UnicodeError) and "Outside" not in str(error)
+        cx.throw(type(error), error.args if is_exact else None)
+
+
+def fold(
+    cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}, makes_text: bool = False
+) -> Any:
+    """The result of a pure function of constants. A symbolic int is not worth a guard just to make text of it."""
+    converter = Converter(
+        cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
+    )
+    try:
+        real_args, real_kwargs = [*map(converter.real, args)], {k: converter.real(v) for k, v in kwargs.items()}
+    except Text:
+        if makes_text and (message := cx.text_for_later(function, args, kwargs)):
+            return message
+        raise
+    if makes_text and any(map(has_own_text, leaves((real_args, real_kwargs)))):
+        raise Text("making text of a class or an enum that has its own way to do so cannot be captured")
+    return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
+
+
+def trace(cx: "Context", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`function(args, kwargs)` is an operation of the tracer, on real containers of constants and traced values."""
+    converter = Converter(cx, lambda traced: traced)
+    real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
+    return converter.value(cx.trace(function, real_args, real_kwargs))

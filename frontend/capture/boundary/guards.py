@@ -1,0 +1,147 @@
+"""Where outside values come from, and the generated code that fetches and checks them on each call."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...tracing import Site
+
+
+def constant_name(value: Any) -> str:
+    return f"c{id(value):x}"
+
+
+def literal(value: Any) -> str:
+    """Source for a constant. Unless it is a string or a small int, generated code must be given the value."""
+    return repr(value) if type(value) is str or (type(value) is int and abs(value) < 2**63) else constant_name(value)
+
+
+@dataclass(eq=False)
+class Outside:
+    """A real object from outside the capture. Nothing about it is known, or guarded, until it is looked at.
+
+    It is `prefix + parent + suffix` in generated code, which needs the constants `uses`. A `fixed` object belongs to
+    Stepwell or never changes, and needs no guards.
+    """
+
+    value: Any
+    label: str
+    prefix: str
+    parent: "Outside | None" = None
+    suffix: str = ""
+    uses: tuple[Any, ...] = ()
+    fixed: bool = False
+
+    @staticmethod
+    def constant(value: Any, label: str, fixed: bool = False) -> "Outside":
+        return Outside(value, label, constant_name(value), uses=(value,), fixed=fixed)
+
+    @property
+    def key(self) -> str:
+        """The same for each capture that reaches an object in this way."""
+        return self.prefix + (self.parent.key if self.parent else "") + self.suffix
+
+    @property
+    def is_constant(self) -> bool:
+        return self.fixed or (self.parent is None and bool(self.uses))
+
+    @property
+    def is_from_argument(self) -> bool:
+        return self.parent.is_from_argument if self.parent else self.prefix.startswith("a")
+
+    def attribute(self, name: str, label: str | None = None) -> "Outside":
+        """`name` is ours, and reading it runs none of the user's code."""
+        return Outside(getattr(self.value, name), label or self.label, "", self, f".{name}", fixed=self.fixed)
+
+    def item(self, key: Any, label: str | None = None) -> "Outside":
+        label = label or f"{self.label}[{key!r}]"
+        return Outside(self.value[key], label, "", self, f"[{literal(key)}]", (key,), self.fixed)
+
+    def through(self, function: Any, label: str) -> "Outside":
+        """`function(self)`, which must have no side effects."""
+        return Outside(function(self.value), label, f"{constant_name(function)}(", self, ")", (function,), self.fixed)
+
+
+class Guard(NamedTuple):
+    """A condition, or with a `target` an assignment. Either fails if it raises.
+
+    One that `is_of_layout` holds for any arrays with the same types, dtypes, shapes, strides and overlaps.
+    """
+
+    source: str
+    reason: str
+    site: Site
+    target: str = ""
+    is_of_layout: bool = False
+
+
+class Guards:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.lines: list[Guard] = []
+        self.constants: dict[str, Any] = {}
+        self._names: dict[str, str] = {}
+        self._conditions: set[str] = set()
+
+    def constant(self, value: Any) -> str:
+        self.constants[constant_name(value)] = value
+        return literal(value)
+
+    def name(self, source: Outside) -> str:
+        """The variable that holds `source`. Fetching it guards that it exists."""
+        if source.is_constant:
+            return self.constant(source.value)
+        if source.parent is None:
+            return source.prefix
+        if (key := source.key) not in self._names:
+            for value in source.uses:
+                self.constant(value)
+            fetch = source.prefix + self.typed(source.parent) + source.suffix
+            self._names[key] = f"v{len(self._names)}"
+            self.lines.append(Guard(fetch, f"{source.label} exists", self.site, self._names[key]))
+        return self._names[key]
+
+    def typed(self, source: Outside) -> str:
+        """As `name`, with a guard on the exact type, so that what follows runs no code of the user's."""
+        name, cls = self.name(source), type(source.value)
+        if not source.is_constant:
+            self.require(f"type({name}) is {self.constant(cls)}", f"{source.label} is of type {cls.__name__}")
+        return name
+
+    def same(self, source: Outside) -> None:
+        if not source.is_constant:
+            expected = self._itself(Outside.constant(source.value, source.label))
+            self.require(f"{self.name(source)} is {expected}", f"{source.label} is unchanged")
+
+    def check(self, source: Outside, condition: str, reason: str) -> None:
+        """`condition` follows the source's name."""
+        if not source.fixed:
+            self.require(f"{self.typed(source)}{condition}", f"{source.label} {reason}")
+
+    def length(self, source: Outside) -> int:
+        length = len(source.value)
+        if not source.fixed:
+            self.require(f"len({self.typed(source)}) == {length}", f"{source.label} has length {length}")
+        return length
+
+    def membership(self, source: Outside, key: Any) -> bool:
+        present = key in source.value
+        if not source.fixed:
+            condition = f"{self.constant(key)} {'in' if present else 'not in'} {self.typed(source)}"
+            self.require(condition, f"{source.label} has {'' if present else 'no '}{key!r}")
+        return present
+
+    def identity(self, a: Outside, b: Outside) -> bool:
+        relation = "is" if a.value is b.value else "is not"
+        if a.key != b.key and not (a.is_constant and b.is_constant):
+            self.require(f"{self._itself(a)} {relation} {self._itself(b)}", f"{a.label} {relation} {b.label}")
+        return a.value is b.value
+
+    def _itself(self, source: Outside) -> str:
+        """As `name`, but never a literal, which would be another object."""
+        name = self.name(source)
+        return constant_name(source.value) if source.is_constant else name
+
+    def require(self, condition: str, reason: str) -> None:
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self.lines.append(Guard(condition, reason, self.site))

@@ -1,0 +1,263 @@
+"""Looks at real objects: turns each into a value, and guards all that the value relies on."""
+
+import functools
+import struct
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import numpy_ops
+from ...compiled import CompiledFunction, TransformedFunction, plain_function_of
+from ...device_array import DeviceArray
+from ...tracing import UNBOUND
+from ..callees import device_arrays, numpy_calls
+from ..callees.registry import HANDLERS
+from ..exceptions import Text, refuse
+from ..values import (
+    MOST_ITEMS,
+    NUMBERS,
+    Cell,
+    Dict,
+    Function,
+    Instance,
+    List,
+    Method,
+    Partial,
+    Set,
+    is_a,
+    is_atom,
+    is_mutable_class,
+    is_static,
+    is_tuple,
+    outside_items,
+    retuple,
+)
+from . import constants
+from .guards import Guards, Outside
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_PACKAGE = __name__.partition(".")[0]
+_BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+_KNOWN_RECEIVERS = (list, dict, set, tuple, str, np.ndarray)
+_MOST_COMPONENTS, _LARGE_ARRAY = 8, 2**14
+
+
+def force(cx: "Context", source: Outside) -> Any:
+    if (key := source.key) not in cx.forced:
+        cx.forced_in_step.append(source)
+        cx.forced[key] = _look_at(cx, source)
+    return cx.forced[key]
+
+
+def stands_for_itself(value: Any) -> bool:
+    """Whether `value` is a class, a module, or a callable that capture knows by identity."""
+    if is_a(value, _BUILTIN_METHODS):
+        return value.__self__ is None or is_a(value.__self__, (type, types.ModuleType, np.ufunc))
+    is_known = is_static(value) or id(value) in HANDLERS or numpy_calls.is_written_in_python(value)
+    return is_known or (_is_library_callable(value) and numpy_ops.handles(value))
+
+
+def _is_library_callable(value: Any) -> bool:
+    # The table asks an object about itself, which must not run the user's code.
+    return callable(value) and (
+        not is_mutable_class(type(value)) or type(value).__module__.startswith(("numpy", "_cy"))
+    )
+
+
+def _look_at(cx: "Context", source: Outside) -> Any:
+    value, cls, guards = source.value, type(source.value), cx.guards
+    if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
+        return _number(cx, source)
+    if cls is np.ndarray or cls is DeviceArray or (cls is np.memmap and cx.graph.is_for_cpu_calls):
+        return _canonical(cx, source, _array)
+    if value is None or is_a(value, np.ufunc):
+        guards.same(source)
+        return value
+    if stands_for_itself(value):
+        guard_callable(guards, source)
+        return value
+    if is_atom(value):
+        return _atom(cx, source)
+    if is_tuple(value) and cls.__getitem__ is tuple.__getitem__ and cls.__len__ is tuple.__len__:
+        made = retuple(value, outside_items(cx, source))
+        if value:
+            cx.origins[id(made)] = made, source
+        return made
+    if cls is slice:
+        return slice(*(source.attribute(name) for name in ("start", "stop", "step")))
+    guards.typed(source)
+    if device_arrays.is_exact_array(cls) and (memory := device_arrays.memory_of(cx, source)) is not None:
+        return _canonical(cx, source, functools.partial(device_arrays.looked_at, memory=memory))
+    if cls is types.MethodType:
+        return Method(cls, source.attribute("__func__"), source.attribute("__self__"), source=source)
+    if cls in _BUILTIN_METHODS and type(value.__self__) in _KNOWN_RECEIVERS:
+        descriptor = getattr(type(value.__self__), value.__name__)
+        guards.typed(receiver := source.attribute("__self__"))
+        guards.check(source, f".__name__ == {value.__name__!r}", f"is the method {value.__name__}")
+        return Method(cls, descriptor, receiver, source=source)
+    if cls is functools.partial:
+        args, keywords = cx.force(source.attribute("args")), cx.force(source.attribute("keywords")).entries(cx)
+        return Partial(cls, source.attribute("func"), args, keywords, source=source)
+    if cls in (types.FunctionType, CompiledFunction, TransformedFunction):
+        return _function(cx, source)
+    if cls is types.MappingProxyType and source.parent and is_a(source.parent.value, type):
+        return cx.new(Dict(cls, f"{source.parent.label}.", source=source))
+    return _canonical(cx, source, _object)
+
+
+def guard_callable(guards: Guards, source: Outside) -> None:
+    if is_a(source.value, (*_BUILTIN_METHODS, types.MethodType)) and not is_a(source.value.__self__, types.ModuleType):
+        # Each lookup makes a new method object.
+        guards.check(source, f" == {guards.constant(source.value)}", "is unchanged")
+    else:
+        guards.same(source)
+
+
+def _canonical(cx: "Context", source: Outside, make: Any) -> Any:
+    """One value for each real object, however it is reached."""
+    if id(source.value) not in cx.known:
+        cx.known[id(source.value)] = make(cx, source)
+    value = cx.known[id(source.value)]
+    first = cx.source_of(value)
+    assert first is not None
+    cx.guards.identity(source, first)
+    return value
+
+
+def _object(cx: "Context", source: Outside) -> Any:
+    cls = type(source.value)
+    if cls is set:
+        return Set(cls, source.value, source=source)
+    if cls.__module__.startswith("numpy.random") and cls in (np.random.Generator, np.random.RandomState):
+        return _input(cx, source, cx.graph.opaque_input(source.value))
+    kind = List if cls is list else Dict if cls is dict else Cell if cls is types.CellType else Instance
+    return cx.new(kind(cls, source=source))
+
+
+def _input(cx: "Context", source: Outside, traced: Any) -> Any:
+    cx.guards.name(source)
+    cx.inputs.append(source)
+    cx.input_sites.append(cx.guards.site)
+    cx.origins[id(traced)] = traced, source
+    return traced
+
+
+def _array(cx: "Context", source: Outside) -> Any:
+    key, shape = source.key, source.value.shape
+    # A large array's short axis holds components, such as x, y and z. Knowing it is worth several times the speed.
+    is_open = [size > _MOST_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
+    changing = [cx.history.is_symbolic((key, len(shape), k), size, is_open[k]) for k, size in enumerate(shape)]
+    axes = [] if key in cx.notes.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
+    cx.symbolic += [key] * bool(axes)
+    return _input(cx, source, cx.graph.input(source.value, axes))
+
+
+def bits(number: Any) -> Any:
+    """What tells apart two numbers of one type, zeros and NaNs included."""
+    if is_a(number, np.generic):
+        return number.tobytes()
+    return number if is_a(number, int) else struct.pack("dd", number.real, number.imag)
+
+
+def _number(cx: "Context", source: Outside) -> Any:
+    value, cls, key = source.value, type(source.value), source.key
+    if source.is_constant:
+        return value
+    if cls is bool:
+        cx.guards.same(source)
+        return value
+    fits = cls is not int or abs(value) < 2**62
+    changing = fits and cx.history.is_symbolic((key, cls), bits(value), source.is_from_argument)
+    if (changing or (is_a(value, np.inexact) and value.itemsize <= 8)) and key not in cx.notes.frozen:
+        cx.symbolic.append(key)
+        return _input(cx, source, cx.graph.input(value))
+    guard_number(cx.guards, source)
+    return value
+
+
+def guard_number(guards: Guards, source: Outside) -> None:
+    value = source.value
+    if is_a(value, (int, np.integer)) or (type(value) is float and value == value and value):
+        guards.check(source, f" == {guards.constant(value)}", f"is {value!r}" if abs(value) < 1e99 else "is unchanged")
+    else:
+        name = guards.typed(source)
+        exact = f"{guards.constant(bits)}({name}) == {guards.constant(bits(value))}"
+        guards.require(f"({name} is {guards.constant(value)} or {exact})", f"{source.label} is {value!r}")
+
+
+def _atom(cx: "Context", source: Outside) -> Any:
+    value = source.value
+    if type(value) is range:
+        return cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step")))
+    is_variable = type(value) in (str, bytes) and not source.is_constant and not cx.graph.fullgraph
+    if is_variable and cx.history.keeps_changing(source.key, value):
+        raise Text(f"{source.label} is other text on each call")
+    if type(value) in (str, bytes) or is_a(value, np.dtype):
+        cx.guards.check(source, f" == {cx.guards.constant(value)}", f"is {value!r:.40}")
+        return value
+    if type(value) is frozenset and not all(map(constants.is_constant, value)):
+        return _canonical(cx, source, _object)
+    cx.guards.same(source)
+    return value
+
+
+def _function(cx: "Context", source: Outside) -> Function:
+    real = source.attribute("_plain") if type(source.value) is TransformedFunction else source
+    while (plain := plain_function_of(real.value)) is not None:
+        cx.guards.same(real)
+        real = Outside.constant(plain, source.label)
+    # A closure that is made anew for each call needs no new version.
+    cx.guards.same(real.attribute("__code__", f"the code of {source.label}"))
+    return function_at(cx, real, source)
+
+
+def function_at(cx: "Context", real: Outside, source: Outside) -> Function:
+    """The function at `real`, whose code is already guarded."""
+    function = real.value
+    if not real.is_constant:
+        cx.guards.same(real.attribute("__globals__", f"the module of {source.label}"))
+    own, shared = namespace(cx, function.__globals__), function.__builtins__
+    shared = (
+        Dict(dict, "", source=Outside.constant(shared, "builtins", True)) if is_ours(own) else namespace(cx, shared)
+    )
+    return Function(types.FunctionType, function.__code__, own, shared, real, source=source)
+
+
+def is_ours(names: Dict) -> bool:
+    return names.source is not None and names.source.fixed
+
+
+def namespace(cx: "Context", names: dict[str, Any], label: str = "") -> Dict:
+    """A module's variables."""
+    if type(names) is not dict:
+        refuse("a function whose globals are not a dict")
+    module = names.get("__name__")
+    fixed = type(module) is str and module.partition(".")[0] == _PACKAGE
+    found = cx.force(Outside.constant(names, f"module {module}", fixed))
+    found.naming = f"{label}." if label else ""
+    return found
+
+
+def keys(cx: "Context", source: Outside) -> list[Any]:
+    found = list(source.value)
+    if len(found) > MOST_ITEMS or not all(map(constants.is_constant, found)):
+        refuse(f"going through the keys of {source.label}")
+    if not source.fixed:
+        name, reason = cx.guards.typed(source), f"{source.label} has the same keys"
+        # Types come first: 1, 1.0 and True are equal keys, and another type's `__eq__` is the user's code.
+        cx.guards.require(f"[*map(type, {name})] == {cx.guards.constant([*map(type, found)])}", reason)
+        inexact = any(is_a(key, (tuple, float, complex, np.inexact)) for key in found)
+        spelling, expected = (f"repr([*{name}])", repr(found)) if inexact else (f"[*{name}]", found)
+        cx.guards.require(f"{spelling} == {cx.guards.constant(expected)}", reason)
+    return list(found)
+
+
+def boundness(cx: "Context", source: Outside) -> Any:
+    """One value of a resumed frame, which may be an unbound variable or a NULL."""
+    relation, state = ("is", "unbound") if source.value is UNBOUND else ("is not", "bound")
+    condition = f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}"
+    cx.guards.require(condition, f"{source.label} is {state}")
+    return UNBOUND if source.value is UNBOUND else source

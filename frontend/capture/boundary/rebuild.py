@@ -1,0 +1,268 @@
+"""Generates the code that runs after the graph: it makes real objects of values, and replays outside changes."""
+
+import collections
+import itertools
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...device_libraries.exchange import on_host
+from ...tracing import UNBOUND, UNUSED, Array, Traced, memmaps
+from ..callees import device_arrays
+from ..control import appended_lists
+from ..exceptions import Opaque, Rewind
+from ..objects import iterators
+from ..values import (
+    DESCRIPTORS,
+    Alternatives,
+    Cell,
+    Dict,
+    Foreign,
+    Function,
+    Holder,
+    Instance,
+    List,
+    Method,
+    Model,
+    Partial,
+    Range,
+    Removed,
+    Set,
+    Super,
+    View,
+    is_a,
+    is_tuple,
+    items_of,
+)
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+class Rebuilder:
+    """`outputs` are the traced values that `lines` need, under the names `o0`, `o1` and so on."""
+
+    def __init__(self, cx: "Context") -> None:
+        self.cx, self.constant = cx, cx.guards.constant
+        self.lines: list[str] = []
+        self.outputs: list[Any] = []
+        self._names: dict[int, tuple[Any, str]] = {}
+        self._replayed: set[Holder] = set()
+        self._unfinished: set[Holder] = set()
+
+    def expression(self, value: Any) -> str:
+        if (source := self.cx.source_of(value)) is not None:
+            return self.cx.guards.name(source)
+        if id(value) in self._names:
+            return self._names[id(value)][1]
+        if type(value) is Foreign:
+            is_new = is_a(value.data, Traced) and self.cx.source_of(value.data) is None
+            data = self._output(value.data) if is_new else self.expression(value.data)
+            return self._assign(value, device_arrays.rebuilding(self.cx, value, data))
+        if is_a(value, Traced) and device_arrays.brings_results_home(self.cx):
+            copies = self._assign(on_host, "{}")
+            return self._assign(value, f"{self.constant(on_host)}({self._output(value)}, {copies})")
+        if is_a(value, Traced) and np.memmap in memmaps.classes_of(value):
+            return self._memmap(value)
+        if is_a(value, Traced):
+            return self._remember(value, self._output(value))
+        if is_a(value, Holder):
+            return self._holder(value)
+        if is_a(value, Model):
+            return self._assign(value, self._model(value))
+        if type(value) is slice:
+            return f"slice{self.sequence((value.start, value.stop, value.step))}"
+        if not is_tuple(value):
+            return self.constant(UNBOUND if value is UNUSED else value)
+        items = self.sequence(items_of(value))
+        return self._assign(
+            value, items if type(value) is tuple else f"tuple.__new__({self.constant(type(value))}, {items})"
+        )
+
+    def _memmap(self, value: Any) -> str:
+        if type(value) is not Array or value.classes != memmaps.MEMMAP:
+            raise Opaque("an array that may or may not be a memmap outlives the graph")
+        files = ", ".join(self.cx.guards.name(each) for each in self.cx.inputs if type(each.value) is np.memmap)
+        return self._assign(value, f"{self.constant(memmaps.restored)}({self._output(value)}, {files})")
+
+    def sequence(self, values: Any) -> str:
+        return f"({''.join(f'{self.expression(value)}, ' for value in values)})"
+
+    def _output(self, value: Traced) -> str:
+        self.outputs.append(value)
+        return f"o{len(self.outputs) - 1}"
+
+    def _remember(self, value: Any, name: str) -> str:
+        self._names[id(value)] = value, name
+        return name
+
+    def _assign(self, value: Any, expression: str) -> str:
+        # Making its parts may have made the value itself, if they refer back to it.
+        if id(value) in self._names:
+            return self._names[id(value)][1]
+        name = self._remember(value, f"t{len(self._names)}")
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def _holder(self, holder: Holder) -> str:
+        """It is made empty and filled afterwards, since its items may refer to it."""
+        empty = {List: "[]", Dict: "{}", Cell: f"{self.constant(types.CellType)}()"}.get(type(holder))
+        if type(holder) is Instance:
+            cls = self.constant(holder.cls)
+            empty = f"{cls}()" if holder.cls is types.SimpleNamespace else f"object.__new__({cls})"
+        name = self._assign(holder, empty or self._refuse(holder))
+        if isinstance(holder, Instance) and holder.attributes is not None:
+            if id(holder.attributes) in self._names:
+                self._refuse(holder)
+            self._write(
+                holder.attributes, self._assign(holder.attributes, f"object.__getattribute__({name}, '__dict__')")
+            )
+        self._write(holder, name)
+        return name
+
+    def _write(self, holder: Holder, name: str) -> None:
+        self._unfinished.add(holder)
+        self._write_fields(holder, name)
+        self._unfinished.remove(holder)
+
+    def _write_fields(self, holder: Holder, name: str) -> None:
+        fields = holder.fields
+        if type(holder) is List:
+            key = List.ITEMS if List.ITEMS in fields else List.ADDED
+            items = self.sequence(fields[key])
+            self.lines.append(f"{name}[:] = {items}" if key == List.ITEMS else f"{name}.extend({items})")
+            if appended_lists.has_rows(holder):
+                rows, as_items = appended_lists.for_python(self.cx, holder)
+                self.lines.append(f"{name}.extend({self.constant(as_items)}({self.expression(rows)}))")
+            return
+        is_class = holder.cls is types.MappingProxyType
+        owner = self.constant(holder.source.parent.value) if is_class and holder.source and holder.source.parent else ""
+        for key in sorted(fields, key=lambda key: type(key) is not Removed):
+            if type(key) is Removed:
+                key = self.constant(key.key)
+                remove = f"type.__delattr__({owner}, {key})" if is_class else f"del {name}[{key}]"
+                self.lines.append(f"if {key} in {name}: {remove}")
+                continue
+            value, key = self.expression(fields[key]), self.constant(key)
+            if type(holder) is Cell:
+                self.lines.append(f"{name}.cell_contents = {value}")
+                if fields[Cell.CONTENTS] is UNBOUND or is_a(fields[Cell.CONTENTS], Traced):
+                    self.lines.append(f"if {value} is {self.constant(UNBOUND)}: del {name}.cell_contents")
+            elif type(holder) is Dict:
+                self.lines.append(
+                    f"type.__setattr__({owner}, {key}, {value})" if is_class else f"{name}[{key}] = {value}"
+                )
+            else:
+                self.lines.append(f"{key}.__set__({name}, {value})")
+
+    def replay(self) -> None:
+        """Write back what the capture changed in outside objects, and guard that those are not each other."""
+        outside = [holder for holder in self.cx.holders if holder.source is not None]
+        changed = [holder for holder in outside if holder.fields]
+        for holder in changed:
+            self._replay_once(holder)
+        for cls in dict.fromkeys(holder.cls for holder in changed if holder.cls is not types.MappingProxyType):
+            self._guard_distinct([holder for holder in outside if holder.cls is cls])
+        for generator in self.cx.generators:
+            if generator.frame.current in generator.frame.program.protected:
+                raise Rewind("a generator is left suspended inside `try` or `with`", generator.step)
+
+    def _replay_once(self, holder: Holder) -> None:
+        if holder.source is not None and holder.fields and holder not in self._replayed:
+            self._replayed.add(holder)
+            self._write(holder, self.cx.guards.typed(holder.source))
+
+    def _filled(self, iterator: iterators.Iterator, container: Any) -> str:
+        """The container, which must have its final items before an iterator over it is made."""
+        if is_a(holder := container.mapping if type(container) is View else container, Holder):
+            if holder in self._unfinished:
+                self._refuse(iterator)
+            self._replay_once(holder)
+        return self.expression(container)
+
+    def _guard_distinct(self, holders: list[Holder]) -> None:
+        guards, sources = self.cx.guards, [holder.source for holder in holders if holder.source]
+        pairs = [(a.source, b.source) for a, b in itertools.combinations(holders, 2) if a.fields or b.fields]
+        if len(pairs) <= 2 * len(holders):
+            for a, b in pairs:
+                assert a and b
+                if not (a.fixed or b.fixed):
+                    guards.identity(a, b)
+        else:
+            identities = ", ".join(f"id({guards.name(source)})" for source in sources)
+            guards.require(f"len({{{identities}}}) == {len(sources)}", "the objects that are changed are distinct")
+
+    def _model(self, value: Any) -> str:
+        each, constant = self.expression, self.constant
+        match value:
+            case Set() if list(value.real.copy()) == list(value.real):
+                return f"{constant(value.real)}.copy()"
+            case View():
+                return f"{each(value.mapping)}.{value.kind}()"
+            case Range():
+                return f"range{self.sequence((value.start, value.stop, value.stride))}"
+            case Super():
+                return f"super{self.sequence((value.after, value.receiver))}"
+            case Alternatives():
+                return f"{each(value.first)} if {each(value.condition)} else {each(value.second)}"
+            case Method() if is_a(value.receiver, Traced):
+                return f"getattr({each(value.receiver)}, {constant(value.function.__name__)})"
+            case Method() if is_a(value.function, DESCRIPTORS):
+                return f"{constant(value.function)}.__get__({each(value.receiver)})"
+            case Method():
+                return f"{constant(types.MethodType)}{self.sequence((value.function, value.receiver))}"
+            case Partial():
+                keywords = ", ".join(f"{constant(key)}: {each(item)}" for key, item in value.keywords.items())
+                return f"{constant(value.cls)}(*{self.sequence((value.function, *value.args))}, **{{{keywords}}})"
+            case Function():
+                parts = (value.parts.get(name) for name in ("defaults", "kwdefaults", "closure", "annotations"))
+                return f"{constant(_function)}{self.sequence((value.code, value.globals, *parts))}"
+            case iterators.Iterator() if not value.spent:
+                return self._iterator(value)
+        return self._refuse(value)
+
+    def _iterator(self, value: Any) -> str:
+        each, constant = self.expression, self.constant
+        match value:
+            case iterators.Indexed() if value.is_exhausted:
+                return "iter(())"
+            case iterators.Indexed() if value.last is None:
+                return f"{constant(_advanced)}(iter({self._filled(value, value.sequence)}), {value.position})"
+            case iterators.Indexed():
+                sequence = self._filled(value, value.sequence)
+                return f"{constant(_backwards)}({sequence}, {each(value.last)} - {value.position})"
+            case iterators.Computed() if value.arguments is not None:
+                made = f"{constant(value.cls)}(*{self.sequence(value.arguments)})"
+                return f"{constant(_advanced)}({made}, {value.position})"
+            case iterators.Enumerate():
+                return f"enumerate({each(value.inner)}, {each(value.count)})"
+            case iterators.Zip():
+                return f"zip(*{self.sequence(value.inners)}, strict={value.strict})"
+            case iterators.Entries() if value.is_unchanged(self.cx):
+                return f"{constant(_advanced)}(iter({self._filled(value, value.container)}), {value.position})"
+        return self._refuse(value)
+
+    def _refuse(self, value: Model) -> str:
+        what = "an iterator" if is_a(value, iterators.Iterator) else f"a {value.cls.__name__}"
+        what = "a generator" if type(value) is iterators.Generator else what
+        raise Rewind(f"{what} that is made during capture is still in use when Python takes over", value.step)
+
+
+def _function(code: Any, names: Any, defaults: Any, kwdefaults: Any, closure: Any, annotations: Any) -> Any:
+    function = types.FunctionType(code, names, None, defaults, closure)
+    function.__kwdefaults__ = kwdefaults
+    if callable(annotations):
+        function.__annotate__ = annotations  # type: ignore[attr-defined]
+    elif annotations:
+        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
+    return function
+
+
+def _advanced(iterator: Any, count: int) -> Any:
+    collections.deque(itertools.islice(iterator, count), maxlen=0)
+    return iterator
+
+
+def _backwards(sequence: Any, index: int) -> Any:
+    return _advanced(reversed(sequence), len(sequence) - 1 - index)

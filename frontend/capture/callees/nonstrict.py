@@ -1,0 +1,78 @@
+"""Traces a function by running it on traced values. What it does becomes one `sw.flat_apply`."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import tree
+from ...tracing.finished import outlining
+from ...tracing.traced import Dispatch, map_leaves
+from ..boundary.guards import Outside
+from ..boundary.pytrees import TreeConverter
+from ..exceptions import refuse
+from .nonstrict_scope import Surroundings
+from .registry import handles
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+class Runner(Surroundings):
+    @contextlib.contextmanager
+    def lifting_arrays(self) -> Iterator[None]:
+        """Meanwhile, a real array that meets a traced one becomes an input. Only one capture runs at a time."""
+        plain = Dispatch.call
+
+        def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+            lift = functools.partial(map_leaves, lambda leaf: self.lifted(leaf) if type(leaf) is np.ndarray else leaf)
+            return plain(function, lift(tuple(args)), lift(dict(kwargs)))
+
+        Dispatch.call = call
+        try:
+            yield
+        finally:
+            Dispatch.call = plain
+
+    def run(self, function: Any, args: Any, kwargs: Any) -> Any:
+        with self.lifting_arrays(), outlining.marked_as_call(getattr(function, "__name__", "")):
+            result = self.cx.trace(lambda: function(*args, **kwargs))
+        self.cx.work += 1
+        self.write_back()
+        return self.value(result)
+
+
+def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    runner = Runner(cx)
+    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
+    return runner.run(runner.surrounding(function), runner.surrounding(tuple(args)), real_kwargs)
+
+
+@handles(tree.flat_apply)
+def _flat_apply(cx: "Context", func_spec: Any, in_spec: Any, /, *flat_args: Any) -> Any:
+    runner = Runner(cx)
+    function = cx.trace(tree.function_in, runner.real(func_spec))
+    args, kwargs = cx.trace(tree.unflatten, [runner.real(arg) for arg in flat_args], runner.real(in_spec))
+    return runner.run(runner.surrounding(Outside.constant(function, "the applied function")), args, kwargs)
+
+
+@handles(tree.flatten, tree.to_graphable)
+def _flatten(cx: "Context", value: Any, /) -> Any:
+    converter = TreeConverter(cx)
+    return converter.value(tree.flatten(converter.real(value)))
+
+
+@handles(tree.unflatten)
+def _unflatten(cx: "Context", leaves: Any, spec: Any) -> Any:
+    converter = TreeConverter(cx)
+    return converter.value(cx.trace(tree.unflatten, converter.real(leaves), converter.real(spec)))
+
+
+@handles(tree.func_to_graphable)
+def _func_to_graphable(cx: "Context", function: Any) -> Any:
+    if (source := cx.source_of(function)) is None:
+        refuse("func_to_graphable of a function that is made during capture")
+    cx.guards.same(source)
+    return TreeConverter(cx).value(cx.trace(tree.func_to_graphable, source.value))

@@ -1,0 +1,279 @@
+"""What a function that is traced by running it sees besides its arguments.
+
+It runs as a copy whose closure and globals have been looked at: arrays there are inputs, and the rest is guarded.
+"""
+
+import builtins
+import functools
+import itertools
+import operator
+import types
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import numpy_ops, tree
+from ...bytecodes.program import program_of
+from ...controls import DISABLED_CODE, NONSTRICT_CODE
+from ...tensor import Tensor
+from ...tracing import UNBOUND, Traced
+from ...tracing.traced import Dispatch
+from ..boundary.pytrees import TreeConverter
+from ..exceptions import Raised, refuse
+from ..frame import is_library
+from ..objects import attributes, containers
+from ..values import (
+    DESCRIPTORS,
+    Cell,
+    Dict,
+    Function,
+    Instance,
+    List,
+    Method,
+    Partial,
+    Set,
+    is_a,
+    is_mutable_class,
+    is_tuple,
+    retuple,
+)
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+# These would describe a stand-in, not what it stands for.
+_INQUIRIES = (isinstance, type, hasattr, getattr, callable, vars, dir)
+
+
+class _TracedModule:
+    """NumPy, with functions that give traced arrays even of constants, so that `np.zeros(3)` can be written to."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self.__module = module
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__module, name)
+        if is_a(found, types.ModuleType):
+            return _TracedModule(found)
+        if is_a(found, (type, np.ufunc)) or not numpy_ops.handles(found):
+            return found
+        return lambda *args, **kwargs: Dispatch.call(found, args, kwargs) if _is_flat(args) else found(*args, **kwargs)
+
+
+def _is_flat(args: Sequence[Any]) -> bool:
+    """Whether no argument has an `__array_function__` of its own to call."""
+    leaves = tree.flatten(args)[0]
+    return all(is_a(leaf, (Traced, np.ndarray)) or not hasattr(leaf, "__array_function__") for leaf in leaves)
+
+
+def _forwarded(function: Any) -> Callable[..., Any]:
+    return lambda *args: _parts(args[0])[0].perform(function, *args)
+
+
+class Watched:
+    """Stands for an object or a module. Capture performs each use of it, and so guards reads and replays writes."""
+
+    def __init__(self, surroundings: "Surroundings", value: Any) -> None:
+        object.__setattr__(self, "parts", (surroundings, value))
+
+    def __getattribute__(self, name: str) -> Any:
+        surroundings, value = _parts(self)
+        return surroundings.attribute(value, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__call__(*args, **kwargs)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_parts(self)[0].perform(tuple, self))
+
+    def __hash__(self) -> int:
+        refuse("hashing an object in a function that is traced by running it")
+
+    __setattr__, __delattr__, __repr__, __str__, __format__ = map(_forwarded, (setattr, delattr, repr, str, format))
+    __getitem__, __setitem__, __contains__ = map(_forwarded, (operator.getitem, operator.setitem, operator.contains))
+    __bool__, __len__ = _forwarded(bool), _forwarded(len)
+    __eq__, __ne__ = _forwarded(operator.eq), _forwarded(operator.ne)
+
+
+def _parts(watched: Any) -> tuple["Surroundings", Any]:
+    return object.__getattribute__(watched, "parts")
+
+
+class Surroundings(TreeConverter):
+    def __init__(self, cx: "Context") -> None:
+        super().__init__(cx)
+        self.copies: dict[int, Any] = {}
+        # Lists, dicts and cells, each with its copy and what that held at first.
+        self.lent: dict[Any, tuple[Any, list[Any]]] = {}
+        self.unchanged: list[tuple[Any, list[Any], tree.TreeSpec]] = []
+        self.inquiries = {each.__name__: functools.partial(self._inquire, each) for each in _INQUIRIES}
+
+    def real(self, value: Any, depth: int = 0) -> Any:
+        value = self.cx.force(value)
+        if type(value) is Method and is_a(self.cx.force(value.function), Function):
+            return types.MethodType(self.real(value.function), self.surrounding(value.receiver))
+        if type(value) is Method and is_a(value.function, DESCRIPTORS):
+            if type(receiver := self.surrounding(value.receiver)) is Watched:
+                refuse(f"{value.function.__qualname__} in a function that is traced by running it")
+            return getattr(receiver, value.function.__name__)
+        if type(value) is Instance:
+            return self._object(value, depth)
+        return self._function(value) if type(value) is Function else super().real(value, depth)
+
+    def _object(self, value: Instance, depth: int) -> Any:
+        if id(value) in self.copies:
+            return self.copies[id(value)]
+        if value.cls not in (*tree.NODES, Tensor, tree.TreeSpec):
+            return self.copies.setdefault(id(value), Watched(self, value))
+        made = self.copies[id(value)] = super().real(value, depth)
+        if value.cls is Tensor:
+            vars(made).update(self.surrounding(attributes.own_namespace(self.cx, value)))
+        self.keep_unchanged(vars(made) if value.cls is Tensor else made)
+        return made
+
+    def keep_unchanged(self, copy: Any) -> None:
+        """`copy` is a pytree whose changes would be lost."""
+        self.unchanged.append((copy, *tree.flatten(copy)))
+
+    def value(self, real: Any) -> Any:
+        return _parts(real)[1] if type(real) is Watched else super().value(real)
+
+    def surrounding(self, value: Any) -> Any:
+        cx, value = self.cx, self.cx.force(value)
+        if is_a(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy":
+            return _TracedModule(value)
+        if is_a(value, types.ModuleType):
+            return self.copies.setdefault(id(value), Watched(self, value))
+        if type(value) in (List, Dict, Cell):
+            return self._lend(value)
+        if is_tuple(value):
+            return retuple(value, map(self.surrounding, containers.sequence_items(cx, value)))
+        if type(value) is Set and value.source is not None:
+            cx.guards.check(value.source, f" == {cx.guards.constant(frozenset(value.real))}", "is unchanged")
+            return frozenset(value.real)
+        if type(value) is Partial:
+            keywords = {name: self.surrounding(item) for name, item in value.keywords.items()}
+            return functools.partial(self.surrounding(value.function), *self.surrounding(value.args), **keywords)
+        if is_a(value, type):
+            self._guard_class(value)
+        return self.real(value)
+
+    def _guard_class(self, cls: type) -> None:
+        """A class must be the real one, so all the data on it is guarded."""
+        for base in filter(is_mutable_class, attributes.mro(self.cx, cls)):
+            for name, member in vars(base).items():
+                if is_a(member, (np.ndarray, list, dict, set)) and not name.startswith("_"):
+                    refuse(f"reading {base.__name__}.{name} in a function that is traced by running it")
+                if not name.startswith("__"):
+                    self.cx.guards.same(attributes.class_namespace(self.cx, base).get(self.cx, name))
+
+    def attribute(self, value: Any, name: str) -> Any:
+        if type(value) is Instance and (source := value.source) and _is_library_method(value.cls, name):
+            # A logger's or a file's method runs on the real object, whose state is its own business.
+            self.cx.guards.same(source)
+            return getattr(source.value, name)
+        return self.perform(getattr, Watched(self, value), name)
+
+    def perform(self, function: Any, *args: Any) -> Any:
+        """Let capture call one of the builtins."""
+        try:
+            return self.surrounding(self.cx.call(function, *map(self.value, args)))
+        except Raised as raised:
+            raise raised.error.cls(*map(self.real, raised.error.args or ())) from None
+
+    def _inquire(self, function: Any, *args: Any) -> Any:
+        args = tuple(type if arg is self.inquiries["type"] else arg for arg in args)
+        if not args:
+            refuse(f"{function.__name__}() in a function that is traced by running it")
+        return self.perform(function, *args) if is_a(args[0], (Traced, Watched)) else function(*args)
+
+    def _lend(self, holder: Any) -> Any:
+        cx = self.cx
+        if holder not in self.lent:
+            copy: Any = {List: list, Dict: dict, Cell: types.CellType}[type(holder)]()
+            self.lent[holder], self.models[id(copy)] = (copy, before := []), (copy, holder)
+            if type(holder) is List:
+                copy.extend(map(self.surrounding, holder.items(cx)))
+            elif type(holder) is Dict:
+                copy.update({key: self.surrounding(item) for key, item in holder.entries(cx).items()})
+            elif (found := holder.get(cx, Cell.CONTENTS)) is not UNBOUND:
+                copy.cell_contents = self.surrounding(found)
+            before += _contents(copy)
+        return self.lent[holder][0]
+
+    def write_back(self) -> None:
+        """Give the lists, dicts and cells what the function left in their copies."""
+        cx = self.cx
+        for copy, leaves, spec in self.unchanged:
+            leaves_now, spec_now = tree.flatten(copy)
+            if spec_now != spec or any(map(operator.is_not, leaves_now, leaves)):
+                refuse("changing a pytree in a function that is traced by running it")
+        for holder, (copy, before) in list(self.lent.items()):
+            after = _contents(copy)
+            if len(after) == len(before) and all(map(operator.is_, after, before)):
+                continue
+            if type(holder) is List:
+                holder.set(cx, List.ITEMS, tuple(map(self.value, after)))
+            elif type(holder) is Cell:
+                holder.set(cx, Cell.CONTENTS, self.value(after[0]) if after else UNBOUND)
+            else:
+                containers.method(cx, holder, "clear", [], {})
+                containers.method(cx, holder, "update", [self.value(dict(copy))], {})
+
+    def _function(self, function: Function) -> Any:
+        cx, code = self.cx, function.code
+        if code in (NONSTRICT_CODE, DISABLED_CODE):
+            return self.real(cx.force(function.cells(cx)[0]).get(cx, Cell.CONTENTS))
+        if function.real is not None and is_library(code):
+            cx.guards.same(function.real)
+            return function.real.value
+        identity = id(function.real.value if function.real else function)
+        if identity in self.copies:
+            return self.copies[identity]
+        assert function.globals.source is not None
+        operations = list(_operations(code))
+        _require_runnable(operations)
+        names = {**function.globals.source.value, "__builtins__": {**vars(builtins), **self.inquiries}}
+        cells = tuple(self._lend(cx.force(cell)) for cell in function.cells(cx))
+        copy = types.FunctionType(code, names, None, None, cells)
+        # Lending its cells has made the copy already if the function is in one of them.
+        if self.copies.setdefault(identity, copy) is copy:
+            self.models[id(copy)] = copy, function
+            copy.__defaults__ = self.surrounding(function.part(cx, "defaults"))
+            copy.__kwdefaults__ = self.surrounding(function.part(cx, "kwdefaults"))
+            for name in dict.fromkeys(argument for kind, argument in operations if kind == "load_global"):
+                if (found := function.globals.get(cx, name)) is not UNBOUND:
+                    names[name] = self.surrounding(found)
+        return self.copies[identity]
+
+
+def _is_library_method(cls: type, name: str) -> bool:
+    member = next((vars(base)[name] for base in cls.__mro__[:-1] if name in vars(base)), None)
+    is_foreign = is_library(member.__code__) if type(member) is types.FunctionType else is_a(member, DESCRIPTORS)
+    return is_foreign and not issubclass(cls, Collection)
+
+
+def _contents(copy: Any) -> list[Any]:
+    if type(copy) is types.CellType:
+        return [] if copy == types.CellType() else [copy.cell_contents]
+    return [*copy, *copy.values()] if type(copy) is dict else list(copy)
+
+
+def _operations(code: types.CodeType) -> Iterator[tuple[str, Any]]:
+    yield from (operation for step in program_of(code).instructions for operation in step.operations)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _operations(inner)
+
+
+def _require_runnable(operations: Sequence[tuple[str, Any]]) -> None:
+    """Refuse what would do something else on stand-ins, without a sign of it."""
+    for (name, argument), (following, _) in itertools.pairwise(operations):
+        is_catch_all = name == "load_global" and argument in ("Exception", "BaseException") and following == "copy"
+        if name in ("store_global", "delete_global"):
+            refuse("assigning to a global in a function that is traced by running it")
+        if is_catch_all or (name, following) == ("begin_handling", "pop"):
+            refuse("catching every exception in a function that is traced by running it")
+        if (name == "apply" and argument[0] == "match_class") or (type(argument) is str and argument == "__class__"):
+            refuse("a class pattern or `__class__` in a function that is traced by running it")

@@ -1,0 +1,82 @@
+"""NumPy's functions that call one of the user's for each element or lane. Each becomes a loop in the graph."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..exceptions import refuse
+from ..values import Model
+from .polyfills import refused, unspoken
+from .registry import handles, inlined
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+@dataclass(eq=False, repr=False)
+class Vectorized(Model):
+    """An `np.vectorize` that is made during capture."""
+
+    function: Any
+    otypes: Any
+
+
+@handles(np.vectorize)
+def _vectorize(cx: "Context", pyfunc: Any, otypes: Any = None) -> Vectorized:
+    if cx.call(callable, pyfunc) is not True:
+        refuse("np.vectorize of what cannot be called")
+    otypes = None if cx.force(otypes) is None else cx.call(tuple, cx.call(map, np.dtype, otypes))
+    return cx.new(Vectorized(np.vectorize, pyfunc, otypes))
+
+
+# Capture inlines the rest.
+def _call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if self.signature is not None or self.excluded or self.cache:
+        refused("np.vectorize with `signature`, `excluded` or `cache`")
+    return each_element(self.pyfunc, self.otypes, *args, **kwargs)
+
+
+def each_element(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Without `otypes`, one more call on NumPy's scalars finds the dtype. The others get Python's numbers."""
+    if kwargs or not args or (otypes is not None and len(otypes) != 1):
+        refused("np.vectorize with keywords, or with several results,")
+    for arg in args:
+        if isinstance(arg, (list, tuple, range)) or (np.ndim(arg) > 1 and not arg.flags.c_contiguous):
+            refused("np.vectorize of a sequence, or of an array that is not in C order,")
+    if otypes is None:
+        like = _number(function(*[np.asarray(arg).flat[0] if np.size(arg) else unspoken(ValueError) for arg in args]))
+    else:
+        like = np.zeros((), otypes[0])
+    arrays = np.broadcast_arrays(*args)
+    results = np.zeros_like(like, shape=arrays[0].shape)
+    for index in np.ndindex(arrays[0].shape):
+        results[index] = _number(function(*_items_at(arrays, index)))
+    return results
+
+
+def _items_at(arrays: Any, index: tuple[int, ...]) -> list[Any]:
+    return [array[index].item() for array in arrays]
+
+
+def _number(result: Any) -> Any:
+    return result if isinstance(result, (int, float, complex, np.generic)) else refused("np.vectorize of this result")
+
+
+def _each_lane(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    lanes = np.moveaxis(np.asanyarray(arr), axis, -1)
+    outer, axis = lanes.shape[:-1], axis % lanes.ndim
+    if not math.prod(outer):
+        unspoken(ValueError)
+    first = np.asarray(func1d(lanes[(0,) * len(outer)], *args, **kwargs))
+    results: Any = np.zeros_like(first, shape=outer + first.shape)
+    results[(*[0] * len(outer), ...)] = first
+    for position in range(1, math.prod(outer)):
+        index = np.unravel_index(position, outer)
+        results[(*index, ...)] = np.asarray(func1d(lanes[index], *args, **kwargs))
+    return np.moveaxis(results, range(len(outer), results.ndim), range(axis, axis + first.ndim))
+
+
+handles(np.vectorize.__call__)(inlined(_call_vectorized))
+handles(np.apply_along_axis)(inlined(_each_lane))

@@ -1,0 +1,144 @@
+"""`print`, `warnings.warn` and `logging` where a break would cost a loop its graph. The graph calls them, in order."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ...tracing import Array, Either, Number
+from ...tracing.array import PLAIN
+from ...tracing.host import print_and_log
+from ...tracing.host.print_and_log import Later, Place
+from ...tracing.traced import leaves
+from ...transforms import stack
+from ..boundary import constants
+from ..control import loop_policy
+from ..exceptions import Text, refuse
+from ..frame import Frame
+from ..values import Model, is_a
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+# By its code, each function or method that logs.
+LOGGING = {
+    getattr(owner, name).__code__: getattr(owner, name) for owner in (logging, logging.Logger) for name in _LEVELS
+}
+_SETTINGS = {id(vars(module)) for module in (sys, warnings, logging)}
+
+
+@dataclass(eq=False, repr=False)
+class Message(Model):
+    """Text of run-time values. It can become part of more text, and be printed; any other use is refused."""
+
+    later: Later
+
+
+def are_kept(cx: "Context") -> bool:
+    """Whether output stays in the graph here: in a loop, or on one of the ways out of it."""
+    if not cx.graph.takes_fallbacks or not cx.graph.is_for_cpu_calls or stack.active():
+        return False
+    if cx.in_traced_loop or any(frame.leaving_depth is not None for frame in cx.frames):
+        return not _settings_wait(cx)
+    for frame in reversed(cx.frames):
+        loop_policy.trace_if_evaluated(cx, frame)
+    return False
+
+
+def _settings_wait(cx: "Context") -> bool:
+    """Whether a write that waits for the graph's end, as that of `redirect_stdout` does, bears on the output."""
+    for source in (holder.source for holder in cx.holders if holder.source and holder.fields):
+        if id(source.value) in _SETTINGS or (source.parent and is_a(source.parent.value, logging.Filterer)):
+            return True
+    return False
+
+
+class _Converter(constants.Converter):
+    def __init__(self, cx: "Context") -> None:
+        super().__init__(cx, self._snapshot)
+
+    def _snapshot(self, value: Any) -> Any:
+        cases = value.cases if type(value) is Either else [value]
+        if all(type(x) is Number or (type(x) is Array and x.is_scalar) or constants.is_constant(x) for x in cases):
+            return value
+        if type(value) is not Array or value.classes != PLAIN:
+            raise Text("making text of this value cannot be captured")
+        return self.cx.trace(lambda: Array.of(value.read_value()))
+
+    def real(self, value: Any, depth: int = 0) -> Any:
+        return value.later if type(value) is Message else super().real(value, depth)
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+        made = tuple(map(self.real, args)), {name: self.real(value) for name, value in kwargs.items()}
+        for leaf in leaves(made):
+            is_plain = constants.is_constant(leaf) and not constants.has_own_text(leaf)
+            if not is_plain and type(leaf) not in (Later, Array, Number, Either):
+                raise Text(f"making text of a {type(leaf).__name__} cannot be captured")
+        return made
+
+
+def text(cx: "Context", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Message:
+    """What the pure `function` will give."""
+    later = Later(function, *_Converter(cx).arguments(args, kwargs))
+    cx.trace(later.sample)
+    return cx.new(Message(str, later))
+
+
+def _place(cx: "Context", frame: Frame) -> Place:
+    names = frame.function.globals.source
+    assert names is not None
+    return Place(frame.site, names.value)
+
+
+def _say(cx: "Context", name: str, say: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    cx.trace(print_and_log.call_back, name, say, *_Converter(cx).arguments(args, kwargs))
+
+
+def print_(cx: "Context", /, *args: Any, file: Any = None, **options: Any) -> None:
+    if not are_kept(cx):
+        refuse("a call of print")
+    source = cx.source_of(file)
+    if file is None:
+        stream = "stdout"
+    elif (
+        source and source.parent and source.parent.value is vars(sys) and source.suffix in ("['stdout']", "['stderr']")
+    ):
+        stream = source.suffix[2:-2]
+    else:
+        refuse("a call of print with a file other than sys.stdout or sys.stderr")
+    _say(cx, "print", print_and_log.printer(stream), args, options)
+
+
+def warn(cx: "Context", /, message: Any, category: Any = None, stacklevel: Any = 1) -> None:
+    if not are_kept(cx) or type(level := cx.force(stacklevel)) is not int:
+        refuse("a call of warn")
+    inlined = min(max(level, 1), len(cx.frames))
+    say = print_and_log.warner(_place(cx, cx.frames[-inlined]), is_for_caller=level > inlined)
+    _say(cx, "warnings.warn", say, (message, category), {})
+
+
+def logs(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Record a call of one of `LOGGING`, unless this gives False."""
+    is_method = function.__qualname__.startswith("Logger.")
+    source = cx.source_of(args[0]) if is_method and args else None
+    logger = source.value if source else logging.root
+    if kwargs or is_method != bool(source) or type(logger) not in (logging.Logger, logging.RootLogger):
+        return False
+    if not are_kept(cx):
+        return False
+    if source:
+        cx.guards.same(source)
+    level = getattr(logging, function.__name__.upper(), None)
+    if level and not logger.isEnabledFor(level) and (is_method or logger.handlers):
+        # A message that nobody will see costs the loop nothing.
+        name = cx.guards.constant(logger)
+        has_handlers = "" if is_method else f" and {name}.handlers"
+        cx.guards.require(f"not {name}.isEnabledFor({level}){has_handlers}", f"{logger.name} ignores this level")
+        return True
+    bound = function.__get__(logger) if is_method else function
+    say = print_and_log.logger_of(_place(cx, cx.frames[-1]), logger, bound, level)
+    _say(cx, f"logging's {function.__name__}", say, args[is_method:], {})
+    return True

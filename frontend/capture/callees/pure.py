@@ -1,0 +1,51 @@
+"""Builtins that convert or make text, and `math`: folded on constants, and else traced."""
+
+import cmath
+import math
+import types
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import numpy_ops
+from ..boundary import constants
+from ..exceptions import refuse
+from ..objects import attributes, operators
+from ..values import Error, Instance, is_a, type_of
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_TEXT = {ascii: "__repr__", repr: "__repr__", str: "__str__", format: "__format__"}
+_CONVERSIONS = {abs: "__abs__", float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
+_PURE = (*_TEXT, *_CONVERSIONS, bin, bytes, chr, divmod, hex, oct, ord, pow, np.dtype, np.finfo, np.iinfo)
+_PURE_IDS = {id(function) for function in (*_PURE, np.lib.array_utils.normalize_axis_index)}
+
+
+def is_pure(function: Any) -> bool:
+    is_math = type(function) is types.BuiltinFunctionType and function.__self__ in (math, cmath)
+    return is_math or id(function) in _PURE_IDS
+
+
+def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a function that has no side effects unless an argument's class gives it some."""
+    first: Any = cx.force(args[0]) if args else None
+    if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
+        return _describe_error(cx, function, first)
+    name = _TEXT.get(function) or _CONVERSIONS.get(function)
+    is_own = is_a(first, Instance) or (function in _TEXT and constants.has_own_text(first))
+    if name and is_own and (method := attributes.overridden(cx, type_of(first), name)) and not kwargs:
+        result = cx.force(cx.call(method, *args, *[""] * (function is format and len(args) == 1)))
+        expected = str if function in _TEXT else function if isinstance(function, type) else type_of(result)
+        if type_of(result) is expected and function is not ascii:
+            return result
+    elif numpy_ops.handles(function) and any(constants.holds_traced(cx, arg) for arg in (*args, *kwargs.values())):
+        return operators.through_table(cx, function, args, kwargs)
+    return constants.fold(cx, function, args, kwargs, makes_text=function in _TEXT)
+
+
+def _describe_error(cx: "Context", function: Any, error: Error) -> Any:
+    if error.cls.__module__ != "builtins":
+        refuse(f"the text of a {error.cls.__name__}")
+    return constants.fold(cx, lambda args: function(error.cls(*args)), [error.args], makes_text=True)

@@ -1,0 +1,111 @@
+"""`sum`, `any`, `all`, `min`, `max` and `math.prod`.
+
+A generator expression is rewritten to accumulate where it would yield. Its loops can then be in the graph.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ... import numpy_ops
+from ...bytecodes.program import RETURNED, Program
+from ...bytecodes.versions import Instruction, Operation
+from ...tracing import Traced
+from .. import interpreter
+from ..boundary import constants
+from ..control import appended_lists
+from ..objects import containers, iterators, operators
+from ..values import is_a, is_atom
+from . import polyfills
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+def total(cx: "Context", items: Any, start: Any) -> Any:
+    return _accumulate(cx, sum, items, start, operator.add, polyfills.total)
+
+
+def product(cx: "Context", items: Any, start: Any) -> Any:
+    return _accumulate(cx, math.prod, items, start, operator.mul, polyfills.product)
+
+
+def _accumulate(cx: "Context", builtin: Any, items: Any, start: Any, combine: Any, polyfill: Any) -> Any:
+    items, start = _loopable(cx, items), cx.force(start)
+    if type(start) in (str, bytes):
+        return constants.fold(cx, builtin, (items,), {"start": start})
+    if _is_fresh_expression(cx, items):
+        return _run_rewritten(cx, items, start, combine)
+    listed = containers.sequence_items(cx, items) if containers.is_sequence(items) else [items]
+    if all(is_atom(cx.force(value)) for value in (start, *listed)):
+        return constants.fold(cx, builtin, (items,), {"start": start})
+    return cx.call(polyfill, items, start=start)
+
+
+def quantify(cx: "Context", items: Any, stop_at: bool) -> Any:
+    """`any` stops at a true item, `all` at a false one."""
+    if _is_fresh_expression(cx, items := _loopable(cx, items)):
+        return _run_rewritten(cx, items, not stop_at, stop_at)
+    return cx.call(polyfills.any_true if stop_at else polyfills.all_true, items)
+
+
+def extreme(cx: "Context", builtin: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    args = [_loopable(cx, args[0])] if len(args) == 1 and not options else [cx.force(arg) for arg in args]
+    if len(args) > 1 and "default" in options:
+        cx.throw(TypeError)
+    if not options and len(args) > 1:
+        if all(map(is_atom, args)):
+            return constants.fold(cx, builtin, args)
+        if all(is_atom(arg) or is_a(arg, Traced) for arg in args) and numpy_ops.handles(builtin):
+            return operators.through_table(cx, builtin, args)
+    if not options and len(args) == 1 and _is_fresh_expression(cx, args[0]):
+        best = _run_rewritten(cx, args[0], None, polyfills.smaller if builtin is min else polyfills.larger)
+        return cx.call(polyfills.found, best)
+    items = args[0] if len(args) == 1 else tuple(args)
+    return cx.apply(polyfills.extreme, (operator.lt if builtin is min else operator.gt, items), options)
+
+
+def _loopable(cx: "Context", items: Any) -> Any:
+    return cx.call(polyfills.by_position, items) if appended_lists.has_numbers(items := cx.force(items)) else items
+
+
+def _is_fresh_expression(cx: "Context", value: Any) -> bool:
+    is_fresh = type(value) is iterators.Generator and not value.is_started and not cx.predates_region(value)
+    return is_fresh and value.frame.program.code.co_name == "<genexpr>"
+
+
+def _run_rewritten(cx: "Context", generator: Any, start: Any, combine: Any) -> Any:
+    frame = generator.frame
+    iterators.use(generator)
+    iterators.spend(generator)
+    frame.program = _rewritten(frame.program, combine)
+    frame.variables[frame.program.result_slot + 1] = start
+    interpreter.run_frame(cx, frame)
+    assert frame.place == RETURNED
+    return frame.variables[frame.program.result_slot]
+
+
+@functools.lru_cache(maxsize=256)
+def _rewritten(program: Program, combine: Any) -> Program:
+    """`combine` is a function of the accumulator and an item, or the truth of an item that ends the search."""
+    accumulator, end = program.result_slot + 1, len(program.source)
+
+    def rewrite(step: Instruction) -> Instruction:
+        operations: list[Operation] = []
+        for operation in step.operations:
+            if operation[0] == "return":
+                operations += [("pop", None), ("load", accumulator), operation]
+            elif operation[0] != "yield":
+                operations.append(operation)
+            elif type(combine) is bool:
+                return replace(step, operations=(("copy", 1), ("jump_if", (combine, False))), target=end)
+            else:
+                operations += [("load", accumulator), ("apply", (combine, (1, 0))), ("store", accumulator)]
+                operations.append(("constant", None))
+        return replace(step, operations=tuple(operations))
+
+    found = replace(program.source[0], operations=(("constant", combine), ("return", None)))
+    return Program(program.code, [*map(rewrite, program.source), found])

@@ -1,0 +1,38 @@
+"""The functions that capture understands without reading them. A handler takes the context, then the arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..exceptions import refuse
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+Handler = Callable[..., Any]
+
+# By id, since hashing an unknown callable could run the user's code. The callables are never freed.
+HANDLERS: dict[int, Handler] = {}
+
+
+def handles(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(map(id, functions), handler))
+        return handler
+
+    return register
+
+
+def run(cx: "Context", function: Any, handler: Handler, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return handler(cx, *args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(handler).bind(cx, *args, **kwargs)
+        except TypeError:
+            refuse(f"a call of {function.__name__} with these arguments")
+        raise
+
+
+def inlined(polyfill: Any) -> Handler:
+    return lambda cx, /, *args, **kwargs: cx.apply(polyfill, args, kwargs)

@@ -1,0 +1,75 @@
+"""What capture does inside a transform, and when it is asked about one or about dispatch keys."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from mlir import ir
+
+from ...dispatch import KeySet
+from ...tracing import Site
+from ...tracing.recorder import Scope
+from ...transforms import stack, wrapper
+from ...transforms.stack import Transform
+from ..boundary import constants
+from ..frame import is_library
+from ..values import Function, is_a
+from .registry import handles
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+@contextlib.contextmanager
+def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation]) -> Iterator[Transform]:
+    """What is recorded meanwhile lies inside a transform. `begin(level)` records the op that marks its start.
+
+    An array from before that is written meanwhile becomes a buffer before that op, so the pass sees every such write.
+    """
+    graph, outer = cx.graph, cx.graph.scope
+    with stack.inside(kind) as transform:
+        graph.keys |= KeySet(kind.capitalize())
+        outer.resolved.open_op = begin(transform.level)
+        scope = Scope(outer.resolved.block, outer)
+        try:
+            with graph.inside(scope):
+                yield transform
+        finally:
+            outer.resolved.open_op, scope.dissolved = None, True
+
+
+def definition_site(cx: "Context", function: Any) -> Site:
+    """Where the user defined a transformed function. For any other callable, the current site."""
+    function = cx.force(function)
+    if not is_a(function, Function) or is_library(code := function.code):
+        return cx.graph.site
+    return Site(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+@handles(stack.active)
+def _active(cx: "Context") -> Any:
+    name = cx.guards.constant
+    cx.guards.require(f"{name(stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active")
+    return stack.active()
+
+
+@handles(wrapper.apply)
+def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+    if cx.graph.site.filename == wrapper.__file__:
+        cx.graph.site = definition_site(cx, function)
+    return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
+
+
+@handles(wrapper.apply_alone)
+def _apply_alone(cx: "Context", *arguments: Any) -> Any:
+    cx.graph.takes_fallbacks = True
+    return _apply(cx, *arguments)
+
+
+def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda cx, *args, **kwargs: constants.fold(cx, function, args, kwargs)
+
+
+for _function in (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and__, KeySet.__sub__, KeySet.__bool__):
+    handles(_function)(_folded(_function))
+handles(wrapper.named_like)(lambda cx, function, made, *_: made)

@@ -1,0 +1,203 @@
+"""Lists that are appended to under run-time control flow, as in `history.append(error)`.
+
+Such a list is its known items followed by the rows of an array. Few uses understand that. Any other starts the
+capture again with an ordinary list, whose loop is then unrolled or left to Python.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ...tracing import UNUSED, Either, Traced, Unsupported, growable_array
+from ...tracing.number import DTYPES
+from ...transforms import stack
+from ..exceptions import Retry
+from ..objects import containers, dynamic_index, operators
+from ..values import List, is_a, type_of
+from . import branches
+from .mixed_items import Mixture
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+COUNT = "count"
+_MOST_UNROLLED = 8
+_START = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
+# These only read their first argument, and take a list as they take an array of its items.
+_READERS = """
+    all any argmax argmin argsort array asarray average concatenate cumprod cumsum dot gradient histogram max mean
+    median min nanmax nanmean nanmin nanstd nansum percentile prod ptp quantile sort stack std sum trapezoid unique var
+    vstack
+"""
+_READER_IDS = {id(getattr(np, name)) for name in _READERS.split()}
+
+
+def start(cx: "Context", made: List) -> None:
+    if cx.notes.growing.get(made.birthplace):
+        made.fields.update(_START)
+
+
+def has_rows(value: Any) -> bool:
+    return type(value) is List and value.fields.get("store", UNUSED) is not UNUSED
+
+
+def may_grow(items: List) -> bool:
+    return "store" in items.fields
+
+
+def has_numbers(value: Any) -> bool:
+    """Whether it has rows, which are numbers of one type."""
+    return has_rows(value) and _is_of_numbers(value.kind)
+
+
+def _is_of_numbers(kind: growable_array.Kind) -> bool:
+    return not kind.shape and kind.python_type is not np.ndarray
+
+
+def give_up(cx: "Context", items: List) -> NoReturn:
+    cx.notes.growing[items.birthplace] = False
+    # What loops carry must be found anew.
+    cx.notes.written.clear()
+    cx.notes.remade.clear()
+    raise Retry
+
+
+def _needs_rows(cx: "Context", items: List) -> bool:
+    """A few sure turns are better unrolled, since the list's length is then a constant."""
+    regions = [region for region in cx.regions if region.opened > items.born]
+    if items.source or stack.active() or not any(region.is_loop for region in regions):
+        return False
+    return math.prod(region.turns or math.inf for region in regions) > _MOST_UNROLLED
+
+
+def append(cx: "Context", items: List, item: Any) -> bool:
+    """False if the item is to be kept as any list keeps it."""
+    if not has_rows(items) and not _needs_rows(cx, items):
+        return False
+    if not may_grow(items):
+        if items.birthplace in cx.notes.growing:
+            return False
+        cx.notes.growing[items.birthplace] = True
+        raise Retry
+    try:
+        row = _as_row(cx, items, item := cx.force(item))
+        kind = cx.trace(growable_array.kind_of, row)
+        kind = kind._replace(python_type=type_of(item)) if containers.is_sequence(item) else kind
+    except Unsupported:
+        give_up(cx, items)
+    if (items.kind or kind) != kind:
+        if _is_of_numbers(kind) and _is_of_numbers(items.kind):
+            _mix(cx, items)
+        give_up(cx, items)
+    items.kind = kind
+    state = cx.trace(growable_array.appended, *(items.fields[key] for key in ("store", "capacity", COUNT)), row)
+    for key, value in zip(_START, [*state, None if containers.is_sequence(item) else item], strict=True):
+        items.set(cx, key, value)
+    return True
+
+
+def _mix(cx: "Context", items: List) -> NoReturn:
+    cx.notes.mixed.add(items.birthplace)
+    raise Retry
+
+
+def _as_row(cx: "Context", items: List, item: Any) -> Any:
+    if type(item) is List:
+        # An older one could be changed by the next turn, at a line that comes before this one.
+        turn_began = max((region.opened for region in cx.regions if region.is_loop), default=math.inf)
+        if item.is_frozen or item.born < turn_began:
+            raise Unsupported("a list is appended that may be used elsewhere")
+        item.is_frozen = True
+    is_mixed = items.birthplace in cx.notes.mixed
+    if type(item) is Either and not is_mixed:
+        _mix(cx, items)
+    if has_rows(item) or not (is_mixed or containers.is_sequence(item)):
+        if items.mixture:
+            raise Unsupported("a list has items of several forms")
+        return as_array(cx, item) if has_rows(item) else item
+    mixture = Mixture(type_of(item) if containers.is_sequence(item) else None)
+    numbers = containers.sequence_items(cx, item) if mixture.container else [item]
+    if not numbers or (items.kind and items.mixture != mixture):
+        raise Unsupported("a list has items of several forms")
+    items.mixture = items.mixture or mixture
+    return items.mixture.packed(cx, [cx.force(number) for number in numbers])
+
+
+def length(cx: "Context", items: List) -> Any:
+    return operators.binary(cx, "add", items.fields[COUNT], len(items.fields[List.ITEMS]))
+
+
+def item_at(cx: "Context", items: List, index: Any) -> Any:
+    if type(index := cx.force(index)) is int and index == -1 and not issubclass(items.kind.python_type, list | tuple):
+        return _last(cx, items)
+    if not has_numbers(items) or not (type(index) is int or is_a(index, Traced)):
+        give_up(cx, items)
+    known, position = items.fields[List.ITEMS], dynamic_index.position(cx, index, length(cx, items))
+
+    def appended() -> list[Any]:
+        row = operators.binary(cx, "sub", position, len(known))
+        number = operators.through_table(cx, operator.getitem, (items.fields["store"], row))
+        return [cx.call(cls, number) if (cls := items.kind.python_type) in DTYPES else number]
+
+    if not all(dynamic_index.is_number(cx.force(item)) for item in known) or len(known) > dynamic_index.FEW:
+        give_up(cx, items)
+    is_known = bool(known) and operators.truth(cx, operators.binary(cx, "lt", position, len(known)))
+    found = cx.graph.branch(is_known, lambda: [dynamic_index.choose(cx, known, position)], appended)
+    assert found is not None
+    return found[0]
+
+
+def _last(cx: "Context", items: List) -> Any:
+    known = [cx.force(item) for item in items.fields[List.ITEMS][-1:]]
+    if not all(map(branches.can_vary, known)):
+        give_up(cx, items)
+    has_last = operators.truth(cx, items.fields[COUNT])
+    if not known:
+        cx.trace(cx.graph.require, has_last)
+        return items.fields["last"]
+    return branches.arrivals(cx, cx.trace(cx.graph.branch, has_last, lambda: [items.fields["last"]], lambda: known))[0]
+
+
+def _rows(cx: "Context", items: List) -> Any:
+    return cx.trace(growable_array.first_rows, items.fields["store"], items.fields[COUNT])
+
+
+def as_arguments(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    """The arguments of one of NumPy's functions, with an array for each growing list that it would make one of."""
+    count = function.nin if is_a(function, np.ufunc) else int(id(function) in _READER_IDS and "copy" not in kwargs)
+    if not any(map(has_rows, args[:count])):
+        return args
+    dtype = [*args[1:2], kwargs.get("dtype")][0] if function is np.array or function is np.asarray else None
+    return [*(as_array(cx, arg, dtype) if has_rows(arg) else arg for arg in args[:count]), *args[count:]]
+
+
+def as_array(cx: "Context", items: List, dtype: Any = None) -> Any:
+    """A new array of the items. Without any rows its type may be another, and Python then takes over.
+
+    It is to be cast to `dtype`, where NumPy would convert each item by itself and check that it fits.
+    """
+    known, tail = items.fields[List.ITEMS], _rows(cx, items)
+    try:
+        tail = cx.trace(items.mixture.as_array, tail) if items.mixture else tail
+    except Unsupported:
+        give_up(cx, items)
+    parts = [*([cx.call(np.array, known)] if known else []), tail]
+    if cx.force(dtype) is not None:
+        wanted = cx.call(np.dtype, dtype)
+        if not all(part.dtype == wanted or (part.dtype.kind != "c" and wanted == np.float64) for part in parts):
+            give_up(cx, items)
+    if parts[0].dtype != (tail.dtype if known else np.float64) or (not known and tail.ndim > 1):
+        cx.trace(cx.graph.require, items.fields[COUNT])
+    return cx.call(np.concatenate, tuple(parts))
+
+
+def for_python(cx: "Context", items: List) -> tuple[Any, Callable[[np.ndarray], Any]]:
+    """The rows, and what makes the items of them. Arrays cannot be given back: they are copies."""
+    if items.mixture:
+        return _rows(cx, items), items.mixture.unpacked
+    if not has_numbers(items):
+        give_up(cx, items)
+    return _rows(cx, items), np.ndarray.tolist if items.kind.python_type in DTYPES else list

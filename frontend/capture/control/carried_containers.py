@@ -1,0 +1,86 @@
+"""Lists, dicts and objects that a loop makes anew on each turn, as in `params = {k: v - step for k, v in ...}`.
+
+The loop carries their contents as a tuple, and each turn begins with a copy. That cannot show, as long as a turn leaves
+a new one that nothing else refers to, and neither changes the one that it was given nor asks for its identity.
+"""
+
+import types
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...tracing import UNUSED, Unsupported
+from ..objects import attributes
+from ..values import Dict, Holder, Instance, List, is_a, is_tuple, items_of
+from . import appended_lists
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+class Plan(NamedTuple):
+    """`parts` has a plan for each item that holds something new, and else None."""
+
+    cls: type
+    keys: list[Any] | None
+    parts: "list[Plan | None]"
+
+
+def _opened(cx: "Context", value: Any) -> tuple[type, list[Any] | None, list[Any]] | None:
+    """The class, the keys if it has any, and the items."""
+    if is_tuple(value):
+        return type(value), None, list(items_of(value))
+    if type(value) is List and not appended_lists.may_grow(value):
+        return list, None, list(value.items(cx))
+    if type(value) is Dict and value.cls is dict:
+        entries = value.entries(cx)
+        return dict, list(entries), list(entries.values())
+    if type(value) is Instance and not _has_slots(value.cls) and (names := attributes.own_namespace(cx, value)):
+        return value.cls, None, [names]
+    return None
+
+
+def _has_slots(cls: type) -> bool:
+    members = (member for base in cls.__mro__ for name, member in vars(base).items() if name != "__dict__")
+    return any(type(member) is types.MemberDescriptorType for member in members)
+
+
+def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> Plan | None:
+    """The form of what has been made after `since`. Each such holder is added to `seen`, and must not be there."""
+    if is_a(value, Holder):
+        if value.born < since:
+            return None
+        if value in seen or value.is_frozen:
+            raise Unsupported("a variable holds another object on each turn of a loop")
+        seen.add(value)
+    if (opened := _opened(cx, value)) is None:
+        return None
+    cls, keys, items = opened
+    parts = [plan_for(cx, item, since, seen) for item in items]
+    return None if is_tuple(value) and not any(parts) else Plan(cls, keys, parts)
+
+
+def taken_apart(cx: "Context", value: Any, plan: Plan | None, holders: list[Holder]) -> Any:
+    """`value` as nested tuples. Its holders are added to `holders`."""
+    if plan is None or value is UNUSED:
+        return value
+    cls, keys, items = _opened(cx, value := cx.force(value)) or (None, None, [])
+    if (cls, repr(keys), keys, len(items)) != (plan.cls, repr(plan.keys), plan.keys, len(plan.parts)):
+        raise Unsupported("a variable holds another object on each turn of a loop")
+    holders += [value] * is_a(value, Holder)
+    return tuple(taken_apart(cx, item, part, holders) for item, part in zip(items, plan.parts, strict=True))
+
+
+def put_together(cx: "Context", value: Any, plan: Plan | None, is_frozen: bool) -> Any:
+    if plan is None or value is UNUSED:
+        return value
+    items = [put_together(cx, item, part, is_frozen) for item, part in zip(value, plan.parts, strict=True)]
+    made: Holder
+    if issubclass(plan.cls, tuple):
+        return tuple.__new__(plan.cls, items)
+    if plan.cls is list:
+        made = cx.new_list(items)
+    elif plan.keys is not None:
+        made = cx.new_dict(dict(zip(plan.keys, items, strict=True)))
+    else:
+        made = cx.new(Instance(plan.cls, *items))
+    made.is_frozen = is_frozen
+    return made

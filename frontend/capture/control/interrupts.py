@@ -1,0 +1,108 @@
+"""Lets Ctrl-C in a traced loop reach the `try` and `with` blocks around it.
+
+Each turn has a landing, from which Python rebuilds the frames and raises the interrupt in the innermost.
+"""
+
+import inspect
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...bytecodes.versions import Handler
+from ...tracing import UNBOUND, Unsupported
+from ...tracing.host import interrupts
+from ...transforms import stack
+from ..boundary import rebuild
+from ..callees import builtins, polyfills
+from ..exceptions import Opaque, Retry
+from ..frame import Frame
+from ..values import Method
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+
+class Landing(NamedTuple):
+    """`lines` take the values `o0`, `o1` and so on. `frames` is source for what `execution.unwinding` takes."""
+
+    output_count: int
+    lines: list[str]
+    frames: str
+
+
+def are_reachable(cx: "Context") -> bool:
+    """Whether a loop that begins here gets landings. Raises if Python should take over first."""
+    if not any(map(_is_handled, [*cx.frames, *(generator.frame for generator in cx.generators)])):
+        return False
+    graph, growing = cx.graph, dict(cx.notes.growing)
+    must_be = cx.catches(KeyboardInterrupt)
+    if stack.active() or not graph.is_for_cpu_calls:
+        if must_be:
+            raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
+        return False
+    try:
+        _rebuilt(cx)
+    except (Unsupported, Retry):
+        if must_be or not graph.fullgraph:
+            raise
+        cx.notes.growing = growing
+        return False
+    return True
+
+
+def land(cx: "Context") -> None:
+    growing = dict(cx.notes.growing)
+    try:
+        rebuilder, frames = _rebuilt(cx)
+    except (Unsupported, Retry):
+        if cx.catches(KeyboardInterrupt) or not cx.graph.fullgraph:
+            raise
+        cx.notes.growing = growing
+        return
+    # A loop's body may be traced again, and then takes the numbers of its callbacks anew.
+    number = len(cx.graph.callbacks)
+    interrupts.landing(number, rebuilder.outputs)
+    cx.landings[number] = Landing(len(rebuilder.outputs), rebuilder.lines, frames)
+
+
+def _is_quiet(value: Any) -> bool:
+    """Whether `value` is the exit of an `np.errstate`, which does nothing."""
+    return type(value) is Method and type(value.receiver) is builtins.QuietErrors
+
+
+def _is_handled(frame: Frame) -> bool:
+    def is_errstate(handler: Handler) -> bool:
+        return handler.pushes_offset and any(map(_is_quiet, frame.stack[max(handler.depth - 2, 0) : handler.depth]))
+
+    return not all(map(is_errstate, frame.program.handlers_around(frame.current)))
+
+
+def _rebuilt(cx: "Context") -> "tuple[rebuild.Rebuilder, str]":
+    rebuilder = rebuild.Rebuilder(cx)
+    frames = list(itertools.dropwhile(lambda frame: not _is_handled(frame), reversed(cx.frames)))
+    for inner, outer in itertools.zip_longest(frames, frames[1:]):
+        program = inner.program
+        is_called = outer is None or outer.callee is inner.function
+        is_plain = inner.current in program.depths and not program.code.co_flags & inspect.CO_GENERATOR
+        if not (is_called and is_plain and len(set(program.names)) == len(program.names)):
+            raise Opaque("a loop inside a `try` or a `with` in this place cannot be captured")
+    parts = []
+    for frame in frames:
+        real = frame.function.real
+        function = cx.guards.name(real) if real else rebuilder.expression(frame.function)
+        state = rebuilder.sequence(list(_state(cx, frame, is_innermost=frame is frames[0])))
+        parts.append(f"({function}, {frame.current}, {state})")
+    rebuilder.replay()
+    return rebuilder, f"[{', '.join(parts)}]"
+
+
+def _state(cx: "Context", frame: Frame, is_innermost: bool) -> Iterator[Any]:
+    """The innermost frame goes on only at its handler."""
+    program, handler = frame.program, frame.program.instructions[frame.current].handler
+    live, depth = frame.live([frame.current]), len(frame.stack)
+    if is_innermost and handler:
+        live, depth = frame.live([handler.target]), handler.depth
+    yield from (value if slot in live else UNBOUND for slot, value in enumerate(frame.variables[: program.own_slots]))
+    for value in frame.stack[:depth]:
+        rests = (region.rest() for region in cx.regions if region.rest and region.iterator is value)
+        yield polyfills.do_nothing if _is_quiet(value) else next(rests, value)

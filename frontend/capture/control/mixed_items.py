@@ -1,0 +1,70 @@
+"""Items of a growing list that no one dtype holds: numbers whose type varies, and tuples or lists of numbers.
+
+Each item becomes two rows of `float64`: its numbers, and for each a bit that names its type.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import numpy_ops
+from ...tracing import Array, Unsupported, checks
+from ...tracing.either import for_each_case
+from ...tracing.number import python_type
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_TYPES: tuple[Any, ...] = (
+    bool,
+    int,
+    float,
+    *dict.fromkeys(np.dtype(code).type for code in "?efd" + np.typecodes["AllInteger"]),
+)
+_BITS = {cls: 1 << number for number, cls in enumerate(_TYPES)}
+
+
+@dataclass
+class Mixture:
+    """`container` is the items' class, or None if they are numbers. `types` are those of the numbers so far."""
+
+    container: type | None
+    types: set[type] = field(default_factory=set, compare=False)
+
+    def packed(self, cx: "Context", numbers: Sequence[Any]) -> Array:
+        def pack() -> Any:
+            pairs = [for_each_case(self._pair, [number], {}) for number in numbers]
+            return numpy_ops.call(np.array, [list(zip(*pairs, strict=True))], {})
+
+        return cx.trace(pack)
+
+    def _pair(self, number: Any) -> tuple[Any, float]:
+        if (cls := python_type(number)) not in _BITS:
+            raise Unsupported("only real numbers of different types can be collected")
+        self.types.add(cls)
+        value = Array.result(numpy_ops.call(np.array, [number, np.float64], {}).read_value())
+        if np.dtype(cls).kind in "iu":
+            checks.require(abs(value.read_value()) < 2.0**53)
+        return value, float(_BITS[cls])
+
+    def as_array(self, rows: Array) -> Array:
+        """Python takes over if the types that did occur promote to another dtype than all that may."""
+        dtype = np.result_type(*map(np.dtype, self.types))
+        widest = sum(_BITS[cls] for cls in self.types if np.dtype(cls) == dtype)
+        if not widest:
+            raise Unsupported("the dtype of a list's items is known only at run time")
+        found = rows[:, 1].read_value().cast(np.int64).reduce("or", [0, 1])
+        checks.require((found & widest).ne(0) & (found & ~sum(map(_BITS.__getitem__, self.types))).eq(0))
+        return (rows[:, 0] if self.container else rows[:, 0, 0]).astype(dtype, "C")
+
+    def unpacked(self, rows: np.ndarray) -> list[Any]:
+        """The items, from the real rows."""
+        items = [
+            [_TYPES[int(bit).bit_length() - 1](number) for number, bit in zip(*pair, strict=True)]
+            for pair in rows.tolist()
+        ]
+        if self.container in (None, list):
+            return items if self.container else [number for (number,) in items]
+        return [tuple.__new__(self.container, item) for item in items]

@@ -1,0 +1,274 @@
+"""Traces a loop. It carries the variables and fields that its body changes, and the place at which it was left."""
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ...bytecodes.program import RETURNED, Loop
+from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
+from ...tracing.array import to_size
+from ...tracing.host.interrupts import look_for_signals
+from ...tracing.number import integer
+from ...tracing.unrolling import is_worth_unrolling
+from .. import interpreter
+from ..boundary.guards import Outside
+from ..exceptions import Retry
+from ..frame import Frame, Region
+from ..objects import iterators, operators
+from ..values import Cell, Foreign, Holder, List, Range, Removed, is_tuple, items_of, retuple
+from . import appended_lists, branches, carried_containers, interrupts
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+# Each loop that is unrolled for fusion costs another attempt.
+_MOST_FUSIBLE = 8
+
+
+class TracedLoop:
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Any, lands: bool) -> None:
+        self.cx, self.frame, self.loop, self.count, self.lands = cx, frame, loop, count, lands
+        program = self.program = frame.program
+        self.spot = program, loop.header
+        self.variables, self.stack = list(frame.variables), list(frame.stack)
+        # Where a `for` loop goes when it runs out of items.
+        self.end = None if count is None else frame.target
+        body = program.body(loop)
+        returns = any(program.has(place, "return") for place in body)
+        self.runs_to_its_end = not returns and all(
+            successor in body for place in body if place != loop.header for successor in program.successors(place)
+        )
+        self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
+        self.slots = sorted(self.written & frame.live([loop.header, *program.exits(loop), *[RETURNED] * returns]))
+        self.fields = [
+            (holder, key) for place, key in cx.notes.written.get(self.spot, ()) for holder in self._at(place)
+        ]
+        self.exits: dict[int, int] = {}
+        first = [*map(self._first_value, self.slots), *(holder.get(cx, key) for holder, key in self.fields)]
+        self.plans = [cx.notes.remade.get((self.spot, position)) for position in range(len(first))]
+        # The containers that the first turn gets copies of.
+        self.originals: list[Holder] = []
+        self.initial = [
+            self._settled(carried_containers.taken_apart(cx, value, plan, self.originals))
+            for value, plan in zip(first, self.plans, strict=True)
+        ]
+        # By how much each turn makes a growing list longer.
+        self.growth: dict[Holder, Any] = {}
+
+    def _at(self, place: Any) -> list[Holder]:
+        if type(place) is Outside:
+            return [self.cx.force(place)]
+        return [holder for holder in self.cx.holders if holder.source is None and holder.birthplace == place]
+
+    def _first_value(self, slot: int) -> Any:
+        surely_runs = type(self.count) is int and self.count > 0
+        if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
+            return self.variables[slot]
+        return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
+
+    def _settled(self, value: Any) -> Any:
+        value = self.cx.force(value)
+        return retuple(value, map(self._settled, items_of(value))) if is_tuple(value) else value
+
+    def trace(self) -> None:
+        cx, frame, graph = self.cx, self.frame, self.cx.graph
+        start = [UNUSED if self.end is None else self.end, *(leaf for value in self.initial for leaf in _leaves(value))]
+        cx.work += 1
+        cx.drop(frame, self.written - frame.kept)
+        cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
+        cx.prepare()
+        if any(self.plans) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
+            raise Unsupported("a variable holds another object on each turn of a loop that may take none")
+        thawed = [holder for holder in self.originals if not holder.is_frozen]
+        for holder in thawed:
+            holder.is_frozen = True
+        if self.end is None:
+            results = graph.loop(start, self._turn)
+        else:
+            iterator = self.stack[-1]
+            iterators.require_advanceable(cx, iterator, by_its_loop=True)
+            iterators.spend(iterator)
+            is_range = type(iterator) is iterators.Indexed and type(iterator.sequence) in (range, Range)
+            if is_whole_range := is_range and iterator.last is None and not iterator.position:
+                bounds, item = iterators.range_bounds(iterator.sequence), lambda number: number
+            else:
+                bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
+
+            def rest(number: Any) -> Any:
+                later = Range(range, operators.binary(cx, "add", number, bounds[2]), *bounds[1:])
+                return iterators.Indexed(iterator.cls, later)
+
+            def turn(number: Any, carried: list[Any]) -> Any:
+                return self._turn(carried, lambda: item(number), (lambda: rest(number)) if is_whole_range else None)
+
+            graph.latest_loop = None
+            results = graph.counted_loop(*bounds, start, turn)
+            self._unroll_if_fusible()
+            self.exits[self.end] = len(self.stack) - 1
+        if not self.exits:
+            raise interpreter.Ended
+        results = branches.arrivals(cx, results)
+        if type(self.count) is int or self.end is None:
+            cx.finished_loops.append(self.spot)
+        frame.current = self.loop.header
+        for holder in thawed:
+            holder.is_frozen = False
+        self._enter(results[1:], is_turn=False)
+        self._count_rows()
+        if self.lands and RETURNED not in self.exits:
+            # A signal may have come since the last turn began.
+            if not cx.in_traced_loop:
+                look_for_signals()
+            interrupts.land(cx)
+        frame.move_to(self.exits, results[0])
+        if frame.paths and frame.leaving_depth is None:
+            frame.leaving_depth = len(cx.regions)
+
+    def _unroll_if_fusible(self) -> None:
+        made, fusible = self.cx.graph.latest_loop, self.cx.notes.fusible
+        may_unroll = self.runs_to_its_end and type(self.count) is int and len(fusible) < _MOST_FUSIBLE
+        if may_unroll and made is not None and is_worth_unrolling(made, self.count):
+            fusible[self.spot] = self.count
+            raise Retry
+
+    def _count_rows(self) -> None:
+        """A list that each turn adds equally to has a length that follows from the number of turns."""
+        for (holder, key), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
+            if key == appended_lists.COUNT and holder in self.growth and sizes.is_backed(self.growth[holder]):
+                added = operators.binary(self.cx, "mul", integer(self.growth[holder]), self.count)
+                holder.set(self.cx, key, operators.binary(self.cx, "add", first, added))
+
+    def _row_counts(self) -> dict[Holder, Any]:
+        lists = (holder for holder, key in self.fields if type(holder) is List and key == appended_lists.COUNT)
+        return {holder: to_size(holder.fields[appended_lists.COUNT]) for holder in lists}
+
+    def _enter(self, leaves: list[Any], is_turn: bool) -> None:
+        remaining = iter(leaves)
+        values = [
+            carried_containers.put_together(self.cx, _rebuilt(value, remaining), plan, is_frozen=is_turn)
+            for value, plan in zip(self.initial, self.plans, strict=True)
+        ]
+        self.frame.variables = [UNUSED if slot in self.written else v for slot, v in enumerate(self.variables)]
+        self.frame.stack = list(self.stack)
+        for slot, value in zip(self.slots, values, strict=False):
+            self.frame.variables[slot] = value
+        for (holder, key), value in zip(self.fields, values[len(self.slots) :], strict=True):
+            if value is not UNBOUND:
+                holder.set(self.cx, key, value)
+
+    def _turn(self, carried: list[Any], item: Any = None, rest: Any = None) -> Any:
+        cx, frame, loop = self.cx, self.frame, self.loop
+        holder_count = len(cx.holders)
+        carried = branches.arrivals(cx, carried)
+
+        def go() -> None:
+            self._enter(carried[1:], is_turn=True)
+            counts = self._row_counts()
+            frame.current = loop.header
+            frame.move_to({loop.header: len(self.stack)}, None)
+            if self.lands:
+                interrupts.land(cx)
+            if item is None:
+                frame.limit, outer = self.program.order[loop.latch], frame.limit
+                interpreter.step(cx, frame, may_trace_loop=False)
+                frame.limit = outer
+            else:
+                cx.locate()
+                frame.stack.append(item())
+                frame.place += 1
+            interpreter.run(cx, frame, self.program.order[loop.latch])
+            if self.end is not None and self.runs_to_its_end:
+                self.growth = {holder: count - counts[holder] for holder, count in self._row_counts().items()}
+
+        with cx.region(frame, loop.header, is_loop=True) as region:
+            region.turns = self.count if type(self.count) is int and self.runs_to_its_end else None
+            region.iterator, region.rest = self.stack[-1] if rest else None, rest
+            turn = self._outcome(region) if interpreter.attempt(cx, frame, go) else None
+            region.undo()
+        cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
+        return turn
+
+    def _outcome(self, region: Region) -> tuple[Any, list[Any]]:
+        cx, frame, latch = self.cx, self.frame, self.loop.latch
+        self._note_writes(region)
+        places = frame.places
+        if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
+            raise Unsupported("a loop is left in the middle of an expression")
+        live = frame.live([*places, *[self.loop.header] * self.lands])
+        values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
+        values += [holder.get(cx, key) for holder, key in self.fields]
+        leaves: list[Any] = []
+        for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
+            if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
+                cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
+                raise Retry
+            leaves += _matching_leaves(first, value)
+        self.exits |= {place: depth for place, depth in places.items() if place != latch}
+        where = frame.where if frame.paths else frame.place
+        if latch not in places or not frame.paths:
+            return latch in places, [self.end if latch in places and self.end is not None else where, *leaves]
+        again = cx.graph.truth(operators.through_table(cx, operator.eq, (where, latch)), False)
+        if self.end is not None:
+            chosen = cx.graph.branch(again, lambda: [self.end], lambda: [frame.where])
+            assert chosen is not None
+            where = chosen[0]
+        return again, [where, *leaves]
+
+    def _as_carried(self, values: list[Any], region: Region) -> Iterator[Any]:
+        """A container that the turn has made is taken apart. If that is news, the body must be traced again."""
+        cx = self.cx
+        seen: set[Holder] = set()
+        for position, (value, plan) in enumerate(zip(values, self.plans, strict=True)):
+            found = None if self.lands else carried_containers.plan_for(cx, value, region.opened, seen)
+            if found and not plan and self.initial[position] is not UNUSED:
+                cx.notes.remade[self.spot, position] = found
+                raise Retry
+            if found != plan and value is not UNUSED:
+                raise Unsupported("a variable holds another object on each turn of a loop")
+            yield self._settled(carried_containers.taken_apart(cx, value, plan, []))
+
+    def _note_writes(self, region: Region) -> None:
+        """Fields are found to be carried only by tracing the body, which must then be done again."""
+        carried, found = {(id(holder), key) for holder, key in self.fields}, []
+        for holder, before in region.saved.items():
+            is_resized = any(key not in holder.fields for key in before)
+            for key, value in holder.fields.items():
+                is_new = key not in before and type(holder) is not Cell and holder.source is None
+                if is_resized or is_new or type(key) is Removed or (type(holder) is List and key == List.ADDED):
+                    raise Unsupported("a loop adds to a container, or removes from it")
+                if (id(holder), key) not in carried and (key not in before or value is not before[key]):
+                    found.append((holder.source or holder.birthplace, key))
+        if found:
+            self.cx.notes.written[self.spot] = (*self.cx.notes.written.get(self.spot, ()), *found)
+            raise Retry
+        for (holder, _), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
+            if first is UNBOUND and type(holder) is not Cell and holder in region.saved:
+                raise Unsupported("a loop adds an attribute or an entry")
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if is_tuple(value):
+        for item in items_of(value):
+            yield from _leaves(item)
+    else:
+        yield value.data if type(value) is Foreign else value
+
+
+def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+    if type(like) is Foreign:
+        return like.holding(next(leaves))
+    return retuple(like, [_rebuilt(item, leaves) for item in items_of(like)]) if is_tuple(like) else next(leaves)
+
+
+def _matching_leaves(first: Any, value: Any) -> list[Any]:
+    if value is UNUSED:
+        return [UNUSED for _ in _leaves(first)]
+    if is_tuple(first) and type(first) is type(value) and len(first) == len(value):
+        return [leaf for both in zip(items_of(first), items_of(value), strict=True) for leaf in _matching_leaves(*both)]
+    if type(first) is Foreign and first.is_like(value):
+        return [value.data]
+    if is_tuple(first) and is_tuple(value):
+        raise Unsupported("a loop changes the length of a list or tuple")
+    if first is not value and not (branches.can_vary(first) and branches.can_vary(value)):
+        raise Unsupported("a variable holds another object on each turn of a loop")
+    return [value]

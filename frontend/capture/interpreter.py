@@ -1,0 +1,191 @@
+"""Runs frames. A jump on a traced value runs both arms, each up to the earliest place that the other has reached.
+
+The frame is then at one of several places. It goes on from the earliest under the condition that it is there, so no
+instruction is traced twice however the jumps cross.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..tracing import Unsupported
+from . import instructions
+from .boundary import constants
+from .control import branches, loop_policy
+from .exceptions import Opaque, Raised, Rewind
+from .frame import Frame
+from .objects import operators
+from .values import Error
+
+if TYPE_CHECKING:
+    from .context import Context
+
+# The turns of one unrolled loop that may do traced work, and the instructions and ops of a whole capture.
+MOST_TURNS = 256
+MOST_INSTRUCTIONS = 100_000
+MOST_OPS = 100_000
+
+# What an operation gives when it has moved the frame itself.
+MOVED = -2
+
+Start = tuple[int, list[Any]]
+
+
+class Stopped(Exception):
+    """The root frame has come to the step at which the notes break."""
+
+
+class Ended(Exception):
+    """Every path from here ends the call with an error."""
+
+
+class TooLong(Opaque):
+    """The capture has run out of instructions or ops."""
+
+
+def run_frame(cx: "Context", frame: Frame) -> None:
+    """Run until the frame returns or yields. A failure leaves it in `cx.frames`, to show where it happened."""
+    cx.frames.append(frame)
+    try:
+        run(cx, frame, math.inf)
+    except (Raised, Ended):
+        cx.frames.pop()
+        raise
+    cx.frames.pop()
+    if cx.frames:
+        cx.locate()
+
+
+def run(cx: "Context", frame: Frame, limit: float) -> None:
+    """Run until the frame can only be at `limit` or later."""
+    program, outer = frame.program, frame.limit
+    frame.limit = limit
+    try:
+        while program.order[frame.place] < limit and not frame.is_suspended:
+            if frame.paths:
+                _go_on_from_earliest(cx, frame)
+            else:
+                step(cx, frame)
+    finally:
+        frame.limit = outer
+
+
+def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
+    program, place = frame.program, frame.place
+    is_repeat = place in program.latches
+    frame.place = frame.current = place = program.latches[place].header if is_repeat else place
+    if not frame.is_library or len(cx.frames) == 1:
+        cx.locate()
+    if frame.leaving_depth is not None and len(cx.regions) <= frame.leaving_depth:
+        frame.leaving_depth = None
+    if len(cx.frames) == 1 and not cx.regions and place in program.depths:
+        cx.step += 1
+        cx.forced_in_step.clear()
+        if cx.notes.stop is not None and cx.notes.stop.step == cx.step:
+            raise Stopped
+    cx.instruction_count += 1
+    if cx.instruction_count > MOST_INSTRUCTIONS:
+        raise TooLong(f"capture has interpreted {MOST_INSTRUCTIONS} instructions")
+    if cx.graph.built > MOST_OPS:
+        raise TooLong(f"capture has recorded {MOST_OPS} ops")
+    if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
+        return
+    instruction, following = program.instructions[place], None
+    try:
+        for name, argument in instruction.operations:
+            following = instructions.OPERATIONS[name](cx, frame, argument)
+    except Raised as raised:
+        if (handler := instruction.handler) is None:
+            raise
+        frame.stack[handler.depth :] = [*[None] * handler.pushes_offset, raised.error]
+        following = handler.target
+    if following != MOVED:
+        frame.place = place + 1 if following is None else following
+
+
+def fork(cx: "Context", frame: Frame, condition: Any, then: Start, otherwise: Start) -> int:
+    """Each start is a place, and what to push on going there."""
+    program = frame.program
+    if frame.current not in program.depths:
+        raise Unsupported("an exception handler branches on a value that is known only at run time")
+    loop_policy.trace_if_evaluated(cx, frame)
+    limit = min([frame.limit, *(program.order[loop.latch] for loop in program.enclosing_loops(frame.current))])
+    early, late = sorted((then, otherwise), key=lambda start: program.order[start[0]])
+
+    def arm(start: Start, reached: Callable[[], Any]) -> Callable[[], None]:
+        def go() -> None:
+            frame.place = start[0]
+            frame.stack += start[1]
+            run(cx, frame, min([limit, *(program.order[place] for place in reached())]))
+
+        return go
+
+    branch = branches.Branch(cx, frame)
+    first = branch.arm(early[0], arm(early, lambda: [late[0]]))
+    second = branch.arm(late[0], arm(late, branch.reached))
+    branch.trace(condition if early is then else cx.graph.negate(condition), first, second)
+    return MOVED
+
+
+def _go_on_from_earliest(cx: "Context", frame: Frame) -> None:
+    program, place, where = frame.program, frame.place, frame.where
+    depth, others = frame.paths[place], {other: depth for other, depth in frame.paths.items() if other != place}
+    ends = [program.order[loop.latch] for loop in program.enclosing_loops(place)]
+    if place in program.latches:
+        ends = [program.order[place]]
+        if not program.has(header := program.latches[place].header, "for_iter"):
+            if (program, header) not in cx.notes.unrolled and header not in frame.untraceable:
+                loop_policy.trace_instead(cx, (program, header))
+            raise Unsupported("a loop that cannot be in the graph ends on a value that is known only at run time")
+    limit = min([frame.limit, *ends, *(program.order[other] for other in others)])
+
+    def go() -> None:
+        frame.move_to({place: depth}, None)
+        if place in program.latches:
+            step(cx, frame)
+        run(cx, frame, limit)
+
+    branch = branches.Branch(cx, frame)
+    is_there = cx.trace(cx.graph.truth, operators.through_table(cx, operator.eq, (where, place)), False)
+    branch.trace(is_there, branch.arm(place, go), branch.arm(min(others), lambda: frame.move_to(others, where)))
+
+
+def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
+    """Run a traced arm or turn. If it raises, the graph fails there, and this gives False."""
+    handling = cx.handling
+    try:
+        if cx.regions[-1].spot in cx.notes.abandoned:
+            cx.graph.require(False, "this path was left to Python, since it raises")
+            return False
+        go()
+    except Raised as raised:
+        cx.handling = handling
+        cx.prepare()
+        cx.graph.require(False, _maker(cx, raised.error) or f"only Python can make this {raised.error.cls.__name__}")
+        return False
+    except Ended:
+        cx.handling = handling
+        return False
+    return True
+
+
+def _maker(cx: "Context", error: Error) -> Callable[[], BaseException] | None:
+    """What makes the error at run time, if that needs none of the user's code."""
+    cls = error.cls
+    is_plain = all(
+        base.__module__ == "builtins" or not {"__init__", "__new__"} & set(vars(base)) for base in cls.__mro__
+    )
+    if not is_plain or error.has_context or error.args is None or (error.attributes and error.attributes.fields):
+        return None
+    args = tuple(map(cx.force, error.args))
+    return (lambda: cls(*args)) if constants.is_constant(args) else None
+
+
+def rewind_long_capture(cx: "Context", failure: TooLong) -> Opaque:
+    """Leave to Python the outermost loop that the root frame is in."""
+    root = cx.frames[0]
+    around = [
+        root.trips[loop.header] for loop in root.program.enclosing_loops(root.current) if loop.header in root.trips
+    ]
+    return Rewind(failure.reason, around[-1].step, whole_loop=around[-1].work == cx.work) if around else failure

@@ -1,0 +1,330 @@
+"""Python's rules for reading, writing and deleting attributes."""
+
+import collections
+import functools
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...compiled import FunctionLike
+from ...tracing import UNBOUND, Array, Either, Traced, memmaps
+from ...tracing.array import OF_MEMMAPS
+from ..boundary import constants, inputs
+from ..boundary.guards import Outside
+from ..exceptions import Raised, refuse
+from ..values import (
+    DESCRIPTORS,
+    Dict,
+    Error,
+    Function,
+    Instance,
+    Method,
+    Model,
+    Partial,
+    Range,
+    Super,
+    is_a,
+    is_atom,
+    is_mutable_class,
+    is_static,
+    is_tuple,
+    type_of,
+)
+from . import containers
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_TUPLE_GETTER = type(vars(collections.namedtuple("Pair", "first"))["first"])
+# Builtin types that name their own attribute hooks, although they use those of `object`.
+_ORDINARY = (
+    *(object, int, float, str, tuple, list, dict, set, BaseException, types.SimpleNamespace, types.GeneratorType),
+    *(enumerate, zip, reversed, range, slice, functools.partial, collections.deque, collections.defaultdict),
+)
+_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+# These import a submodule when it is first named.
+_LAZY_PACKAGES = ("numpy", "scipy")
+_NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
+
+
+def class_namespace(cx: "Context", cls: type) -> Dict:
+    return cx.force(Outside.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
+
+
+def mro(cx: "Context", cls: type) -> tuple[type, ...]:
+    if is_mutable_class(cls):
+        cx.guards.same(Outside.constant(cls, cls.__name__).attribute("__mro__", f"the bases of {cls.__name__}"))
+    return cls.__mro__
+
+
+def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> Any:
+    """What a class or its bases have under `name`, or `UNBOUND`."""
+    bases = mro(cx, cls)
+    for base in bases[bases.index(after) + 1 :] if after else bases:
+        if not is_mutable_class(base):
+            if name in vars(base):
+                member = vars(base)[name]
+                return member if is_a(member, DESCRIPTORS) else Outside.constant(member, name, fixed=True)
+        elif (found := class_namespace(cx, base).get(cx, name)) is not UNBOUND:
+            return found
+    return UNBOUND
+
+
+def _kind(cx: "Context", member: Any) -> type:
+    """The type of a class's member, without looking at its value."""
+    if type(member) is not Outside:
+        return object if is_a(member, Either) else type_of(member)
+    cx.guards.typed(member)
+    return types.FunctionType if is_a(member.value, FunctionLike) else type(member.value)
+
+
+def _is_data_descriptor(cx: "Context", member: Any) -> bool:
+    kind = _kind(cx, member)
+    return any(lookup(cx, kind, name) is not UNBOUND for name in ("__set__", "__delete__"))
+
+
+def overridden(cx: "Context", cls: type, name: str) -> Any:
+    """The class's special method `name`, unless it is missing or written in C."""
+    member = lookup(cx, cls, name) if is_mutable_class(cls) else UNBOUND
+    is_builtin = member is UNBOUND or _kind(cx, member) in (*DESCRIPTORS, types.BuiltinFunctionType)
+    return None if is_builtin else member
+
+
+def special(cx: "Context", value: Any, name: str) -> Any:
+    """The bound special method `name`, or `UNBOUND`."""
+    member = lookup(cx, type_of(value), name)
+    return member if member is UNBOUND else bind(cx, member, value, type_of(value))
+
+
+def _part(cx: "Context", member: Any, name: str) -> Any:
+    if (source := cx.source_of(member)) is None:
+        refuse("a descriptor made during capture")
+    return cx.force(source.attribute(name))
+
+
+def _builtin_descriptor(cx: "Context", member: Any) -> Any:
+    if (source := cx.source_of(member)) is None:
+        return member
+    cx.guards.same(source)
+    return source.value
+
+
+def bind(cx: "Context", member: Any, instance: Any, owner: type) -> Any:
+    """The descriptor protocol's `__get__`. `instance` is `UNBOUND` for an attribute of the class."""
+    kind = _kind(cx, member)
+    if kind is staticmethod:
+        return _part(cx, member, "__func__")
+    if kind is classmethod:
+        return cx.bind(_part(cx, member, "__func__"), owner)
+    if kind is types.ClassMethodDescriptorType:
+        return _builtin_descriptor(cx, member).__get__(None, owner)
+    if lookup(cx, kind, "__get__") is UNBOUND or kind is functools.partial:
+        return member
+    if (getter := overridden(cx, kind, "__get__")) is not None:
+        return cx.call(getter, member, None if instance is UNBOUND else instance, owner)
+    if instance is UNBOUND:
+        return member
+    if kind is types.FunctionType:
+        return cx.new(Method(types.MethodType, member, instance))
+    if kind in DESCRIPTORS:
+        return cx.bind(_builtin_descriptor(cx, member), instance)
+    if kind is property:
+        return cx.call(_part(cx, member, "fget") or cx.throw(AttributeError), instance)
+    if kind is _TUPLE_GETTER and is_tuple(instance):
+        return _builtin_descriptor(cx, member).__get__(instance)
+    if kind in _FIELDS:
+        return _builtin_field(cx, _builtin_descriptor(cx, member), instance)
+    refuse(f"an attribute that is a {kind.__name__}")
+
+
+def _is_slot(descriptor: Any, instance: Any) -> bool:
+    declared = type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(descriptor.__objclass__)
+    return declared and is_a(instance, Instance)
+
+
+def _builtin_field(cx: "Context", descriptor: Any, instance: Any) -> Any:
+    name = descriptor.__name__
+    if _is_slot(descriptor, instance):
+        found = instance.get(cx, descriptor)
+        return cx.throw(AttributeError) if found is UNBOUND else found
+    if name == "__class__":
+        return type_of(instance)
+    if name == "__dict__" and (names := own_namespace(cx, instance)) is not None:
+        return names
+    if name == "args" and type(instance) is Error and instance.args is not None:
+        return instance.args
+    if is_a(instance, type) and name in (*_NAMES, "__mro__"):
+        cx.guards.same(source := Outside.constant(instance, instance.__name__).attribute(name))
+        return source.value
+    refuse(f"{type_of(instance).__name__}.{name}")
+
+
+def _dict_descriptor(cls: type) -> Any:
+    return next((vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base)), None)
+
+
+def own_namespace(cx: "Context", value: Any) -> Dict | None:
+    if is_a(value, type):
+        return class_namespace(cx, value)
+    if is_a(value, types.ModuleType):
+        return inputs.namespace(cx, vars(value), value.__name__)
+    if not type_of(value).__dictoffset__:
+        return None
+    source = Outside.constant(value, type(value).__name__) if is_static(value) else cx.source_of(value)
+    if source is not None:
+        cls = type_of(value)
+        is_direct = not overridden(cx, cls, "__getattribute__") and is_a(_dict_descriptor(cls), _FIELDS)
+        if not is_direct or type(names := cx.force(source.attribute("__dict__"))) is not Dict:
+            refuse(f"an attribute of a {type_of(value).__name__}")
+        names.naming = f"{source.label}."
+        return names
+    if not is_a(value, Instance):
+        refuse(f"an attribute of a {type_of(value).__name__}")
+    return value.attributes
+
+
+def _hook(cx: "Context", cls: type, name: str) -> Any:
+    """The class's own attribute hook, or None if it has the usual one."""
+    member = lookup(cx, cls, name)
+    if not is_a(member, DESCRIPTORS):
+        return member
+    owner = member.__objclass__
+    if owner not in (*_ORDINARY, type, types.ModuleType) and not issubclass(owner, BaseException):
+        refuse(f"an attribute of a {cls.__name__}")
+    return None
+
+
+def load(cx: "Context", value: Any, name: str) -> Any:
+    value = cx.force(value)
+    if is_a(value, Traced):
+        return _of_traced(cx, value, name)
+    if is_atom(value) or (not is_a(value, Model) and not is_tuple(value) and not is_static(value)):
+        return _of_constant(cx, value, name)
+    if (found := _of_model(cx, value, name)) is not UNBOUND:
+        return found
+    if is_a(value, types.ModuleType) and value.__name__ in _LAZY_PACKAGES and name in value.__all__:
+        getattr(value, name)
+    cls = type_of(value)
+    try:
+        hook = _hook(cx, cls, "__getattribute__")
+        return load_ordinary(cx, value, name) if hook is None else cx.call(hook, value, name)
+    except Raised as raised:
+        if not issubclass(raised.error.cls, AttributeError):
+            raise
+        if is_a(value, types.ModuleType) and "__getattr__" in vars(value):
+            refuse(f"the lazy attribute {value.__name__}.{name}")
+        if (fallback := special(cx, value, "__getattr__")) is UNBOUND:
+            raise
+    return cx.call(fallback, name)
+
+
+def load_ordinary(cx: "Context", value: Any, name: str) -> Any:
+    """`object.__getattribute__`, and that of `type`."""
+    cls = type_of(value)
+    member = lookup(cx, cls, name)
+    if member is not UNBOUND and _is_data_descriptor(cx, member):
+        return bind(cx, member, value, cls)
+    if is_a(value, type):
+        if (own := lookup(cx, value, name)) is not UNBOUND:
+            return bind(cx, own, UNBOUND, value)
+    elif (names := own_namespace(cx, value)) is not None and (own := names.get(cx, name)) is not UNBOUND:
+        return own
+    return cx.throw(AttributeError) if member is UNBOUND else bind(cx, member, value, cls)
+
+
+def _member(value: Any, name: str) -> Any:
+    """What the value's class gives its instances under `name`, which leaves out what the metaclass has."""
+    cls = type_of(value)
+    return getattr(cls, name) if any(name in vars(base) for base in cls.__mro__) else UNBOUND
+
+
+def _of_traced(cx: "Context", value: Any, name: str) -> Any:
+    if name in (*OF_MEMMAPS, "__class__") and np.memmap in memmaps.classes_of(value):
+        refuse(f"memmap.{name}")
+    members = [_member(case, name) for case in (value.cases if is_a(value, Either) else [value])]
+    if all(member is UNBOUND for member in members):
+        cx.throw(AttributeError)
+    if name == "__class__":
+        return type_of(value)
+    if method := next((member for member in members if callable(member)), None):
+        if any(member is UNBOUND for member in members):
+            # The graph leaves to Python the types that lack the method.
+            cx.trace(value.map, lambda case: cx.graph.require(_member(case, name) is not UNBOUND))
+        return cx.bind(method, value)
+    if name.startswith("__"):
+        refuse(f"the special attribute {name} of an array or number")
+    return constants.trace(cx, lambda *_: getattr(value, name), (), {})
+
+
+def _of_constant(cx: "Context", value: Any, name: str) -> Any:
+    if type(value) is slice and name in ("start", "stop", "step"):
+        return getattr(value, name)
+    if is_a(member := getattr(type(value), name, None), DESCRIPTORS) and not is_a(value, np.ufunc):
+        return cx.bind(member, value)
+    if not is_atom(value) and name not in _NAMES:
+        refuse(f"the attribute {name} of a {type(value).__name__}")
+    return constants.fold(cx, getattr, (value, name))
+
+
+def _of_model(cx: "Context", value: Any, name: str) -> Any:
+    if type(value) is Super:
+        is_class = is_a(value.receiver, type) and value.after in value.receiver.__mro__
+        cls = value.receiver if is_class else type_of(value.receiver)
+        if (member := lookup(cx, cls, name, value.after)) is UNBOUND:
+            refuse(f"super().{name}")
+        return bind(cx, member, UNBOUND if is_class else value.receiver, cls)
+    if type(value) is Function and name in _NAMES:
+        if value.source is not None:
+            return value.source.attribute(name)
+        if name in ("__name__", "__qualname__"):
+            return value.code.co_name if name == "__name__" else value.code.co_qualname
+    fields = {
+        Method: {"__self__": "receiver"},
+        Partial: {"func": "function", "args": "args"},
+        Range: {"start": "start", "stop": "stop", "step": "stride"},
+    }.get(type(value), {})
+    return getattr(value, fields[name]) if name in fields else UNBOUND
+
+
+def store(cx: "Context", value: Any, name: str, new: Any) -> None:
+    """`new` is `UNBOUND` to delete the attribute."""
+    value = cx.force(value)
+    is_complex = type(value) is Array and not value.is_scalar and value.dtype.kind == "c"
+    if is_complex and name in ("real", "imag") and new is not UNBOUND:
+        return containers.set_item(cx, load(cx, value, name), ..., cx.call(np.asarray, new))
+    if not is_a(value, (Instance, Function, type, types.ModuleType)):
+        refuse(f"changing an attribute of a {type_of(value).__name__}")
+    if (hook := _hook(cx, type_of(value), "__delattr__" if new is UNBOUND else "__setattr__")) is None:
+        store_ordinary(cx, value, name, new)
+    else:
+        cx.call(hook, value, name, *[new] * (new is not UNBOUND))
+
+
+def store_ordinary(cx: "Context", value: Any, name: str, new: Any) -> None:
+    """`object.__setattr__` and `object.__delattr__`."""
+    member = lookup(cx, type_of(value), name)
+    if member is not UNBOUND and _is_data_descriptor(cx, member):
+        _store_through(cx, member, value, new)
+    elif is_a(value, type) and (name.startswith("__") or not is_mutable_class(value)):
+        refuse(f"changing {value.__name__}.{name}")
+    elif (names := own_namespace(cx, value)) is None or (new is UNBOUND and names.get(cx, name) is UNBOUND):
+        cx.throw(AttributeError)
+    elif new is UNBOUND:
+        names.delete(cx, name)
+    else:
+        names.set(cx, name, new)
+
+
+def _store_through(cx: "Context", member: Any, value: Any, new: Any) -> None:
+    kind, given = _kind(cx, member), [] if new is UNBOUND else [new]
+    if (setter := overridden(cx, kind, "__set__" if given else "__delete__")) is not None:
+        cx.call(setter, member, value, *given)
+    elif kind is property:
+        cx.call(_part(cx, member, "fset" if given else "fdel") or cx.throw(AttributeError), value, *given)
+    elif (
+        kind is types.MemberDescriptorType and given and _is_slot(descriptor := _builtin_descriptor(cx, member), value)
+    ):
+        value.set(cx, descriptor, new)
+    else:
+        refuse(f"changing this attribute of a {type_of(value).__name__}")

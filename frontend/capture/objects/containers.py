@@ -1,0 +1,302 @@
+"""Lists, tuples, dicts and sets. What only moves items about is done by Python itself, on containers of values."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
+from ...tracing.number import python_type
+from ..boundary import constants
+from ..callees import polyfills
+from ..control import appended_lists
+from ..exceptions import refuse
+from ..values import (
+    MOST_ITEMS,
+    NUMBERS,
+    Dict,
+    Instance,
+    List,
+    Range,
+    Set,
+    View,
+    is_a,
+    is_atom,
+    is_tuple,
+    items_of,
+    type_of,
+)
+from . import attributes, dynamic_index, iterators, operators
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_SET_CHANGES = {"add", "discard", "remove", "pop", "clear", "update", "difference_update", "intersection_update"}
+_SET_OPERATORS = {"ior": "update", "isub": "difference_update", "iand": "intersection_update"}
+
+
+def is_sequence(value: Any) -> bool:
+    return type(value) is List or is_tuple(value)
+
+
+def sequence_items(cx: "Context", value: Any) -> list[Any]:
+    return list(value.items(cx) if type(value) is List else items_of(value))
+
+
+def _like(cx: "Context", model: Any, items: Sequence[Any]) -> Any:
+    return cx.new_list(items) if type(model) is List else tuple(items)
+
+
+def _override(cx: "Context", value: Any, name: str) -> Any:
+    """The special method that the value's class defines in Python. An object that has none is not understood."""
+    method = attributes.overridden(cx, type_of(value), name) if operators.has_own_class(value) else None
+    if method is None and is_a(value, Instance):
+        refuse(f"{value.cls.__name__}.{name}")
+    return method
+
+
+def length(cx: "Context", value: Any) -> Any:
+    if (method := _override(cx, value := cx.force(value), "__len__")) is not None:
+        if type_of(result := cx.force(cx.call(method, value))) is not int or (type(result) is int and result < 0):
+            refuse("a __len__ that gives no size")
+        return result
+    if is_a(value, Traced):
+        return operators.through_table(cx, len, [value])
+    if appended_lists.has_rows(value):
+        return appended_lists.length(cx, value)
+    if type(value) in (List, Set) and value.source is not None and not getattr(value, "fields", None):
+        return cx.guards.length(value.source)
+    if type(value) in (Dict, View):
+        return len((value if type(value) is Dict else value.mapping).keys(cx))
+    if type(value) is Range:
+        return cx.call(polyfills.range_length, value.start, value.stop, value.stride)
+    return len(sequence_items(cx, value)) if is_sequence(value) else constants.fold(cx, len, [value])
+
+
+def get_item(cx: "Context", value: Any, index: Any) -> Any:
+    if (method := _override(cx, value := cx.force(value), "__getitem__")) is not None:
+        return cx.call(method, value, index)
+    if is_a(value, Traced):
+        return operators.through_table(cx, operator.getitem, (value, _plain_index(cx, index)))
+    if type(value) is Dict:
+        found = value.get(cx, key := constants.key(cx, index))
+        return cx.throw(KeyError, (key,)) if found is UNBOUND else found
+    if not is_sequence(value):
+        if not is_atom(value) and type(value) is not Range and value not in (list, dict, tuple, set):
+            refuse(f"indexing a {type_of(value).__name__}")
+        return constants.fold(cx, operator.getitem, (value, index))
+    if appended_lists.has_rows(value):
+        return appended_lists.item_at(cx, value, index)
+    if dynamic_index.is_needed(cx, cx.force(index)):
+        return dynamic_index.item_at(cx, value, cx.force(index))
+    index = _position(cx, index)
+    source = value.source if type(value) is List and not value.fields and type(index) is int else None
+    if source is not None and -len(source.value) <= index < len(source.value):
+        return cx.fetched(source.item(index))
+    items = sequence_items(cx, value)
+    found = constants.run_pure(cx, operator.getitem, items if type(value) is List else tuple(items), index)
+    return _like(cx, value, found) if type(index) is slice else found
+
+
+def _plain_index(cx: "Context", index: Any) -> Any:
+    index = cx.force(index)
+    return tuple(items_of(index)) if is_tuple(index) else index
+
+
+def _position(cx: "Context", index: Any) -> Any:
+    index = cx.force(index)
+    if type(index) is not slice:
+        return constants.index(cx, index)
+    bounds = (cx.force(bound) for bound in (index.start, index.stop, index.step))
+    return slice(*(None if bound is None else constants.index(cx, bound) for bound in bounds))
+
+
+def set_item(cx: "Context", value: Any, index: Any, new: Any) -> None:
+    if (method := _override(cx, value := cx.force(value), "__setitem__")) is not None:
+        cx.call(method, value, index, new)
+    elif is_a(value, Traced):
+        operators.through_table(cx, operator.setitem, (value, _plain_index(cx, index), new))
+    elif type(value) is Dict and value.cls is dict:
+        value.set(cx, constants.key(cx, index), new)
+    elif type(value) is List and dynamic_index.can_replace(cx, value, cx.force(index), cx.force(new)):
+        dynamic_index.replace(cx, value, cx.force(index), new)
+    elif type(value) is List:
+        index = _position(cx, index)
+        _rearrange(cx, value, "__setitem__", index, iterators.drain(cx, new) if type(index) is slice else new)
+    else:
+        refuse(f"assigning to an item of a {type_of(value).__name__}")
+
+
+def delete_item(cx: "Context", value: Any, index: Any) -> None:
+    if (method := _override(cx, value := cx.force(value), "__delitem__")) is not None:
+        cx.call(method, value, index)
+    elif type(value) is Dict and value.cls is dict:
+        _dict_method(cx, value, "pop", [index], {})
+    elif type(value) is List:
+        _rearrange(cx, value, "__delitem__", _position(cx, index))
+    else:
+        refuse(f"deleting an item of a {type_of(value).__name__}")
+
+
+def contains(cx: "Context", value: Any, item: Any) -> Any:
+    if (method := _override(cx, value := cx.force(value), "__contains__")) is not None:
+        return operators.truth(cx, cx.call(method, value, item))
+    if type(value) is View and value.kind == "keys":
+        value = value.mapping
+    if type(value) is Dict:
+        return value.get(cx, constants.key(cx, item)) is not UNBOUND
+    if type(value) is Set and value.source is not None:
+        return cx.guards.membership(value.source, constants.key(cx, item))
+    is_traced = is_a(item := cx.force(item), Traced)
+    if type(value) is Array and not value.is_scalar and (is_traced or type(item) in NUMBERS):
+        return operators.truth(cx, cx.call(np.any, operators.binary(cx, "eq", value, item)))
+    if type(value) in (range, Range) and type(item) in (Array, Number) and issubclass(type_of(item), int | np.integer):
+        return cx.call(polyfills.range_contains, *iterators.range_bounds(value), cx.call(int, item))
+    is_open = is_traced and type(value) in (frozenset, Set)
+    if is_sequence(value) or is_open or type(value) is View or is_a(value, iterators.Iterator):
+        return cx.call(polyfills.contains, value, item)
+    return constants.fold(cx, operator.contains, (value, item))
+
+
+def same_item(cx: "Context", a: Any, b: Any) -> Any:
+    """How containers compare their items: `a is b or a == b`."""
+    a, b = cx.force(a), cx.force(b)
+    if type(a) is type(b) is float and a != a and b != b:
+        refuse("comparing containers that hold NaN")
+    if a is not b and _inexact_types(a) & _inexact_types(b):
+        # Only Python knows whether two NaNs are one object.
+        is_number = [operators.truth(cx, operators.binary(cx, "eq", each, each)) for each in (a, b)]
+        cx.trace(cx.graph.require, operators.binary(cx, "or", *is_number))
+    return a is b or operators.truth(cx, operators.binary(cx, "eq", a, b))
+
+
+def _inexact_types(value: Any) -> set[type]:
+    types = map(python_type, value.cases if type(value) is Either else [value])
+    return {cls for cls in types if cls in (float, complex) or issubclass(cls, np.inexact)}
+
+
+def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
+    """An operator that is about containers, or else `NotImplemented`."""
+    if type(a) is List and name == "iadd":
+        if is_a(b, Traced):
+            refuse("`+=` on a list and an array")
+        a.extend(cx, iterators.drain(cx, b))
+        return a
+    if name in ("add", "iadd") and _kind(a) is _kind(b) in (list, tuple):
+        return _like(cx, a, sequence_items(cx, a) + sequence_items(cx, b))
+    if name in ("eq", "ne") and (equal := _equal(cx, a, b)) is not NotImplemented:
+        return equal if name == "eq" else operators.negate(cx, equal)
+    if name in ("mul", "imul") and (is_sequence(a) or is_sequence(b)):
+        return _repeat(cx, a, b, name == "imul") if is_sequence(a) else _repeat(cx, b, a, False)
+    if type(a) is Dict and name in ("or", "ior") and (type(b) is Dict or name == "ior"):
+        target = a if name == "ior" else cx.new_dict(a.entries(cx))
+        _dict_method(cx, target, "update", [b], {})
+        return target
+    if type(a) is Set and name.startswith("i"):
+        if name not in _SET_OPERATORS or type_of(b) not in (set, frozenset):
+            refuse("this operator on a set")
+        method(cx, a, _SET_OPERATORS[name], [b], {})
+        return a
+    return NotImplemented
+
+
+def _kind(value: Any) -> type | None:
+    return tuple if is_tuple(value) else {List: list, Dict: dict}.get(type(value))
+
+
+def _equal(cx: "Context", a: Any, b: Any) -> Any:
+    if _kind(a) is _kind(b) is not None:
+        return cx.call(polyfills.dicts_equal if type(a) is Dict else polyfills.sequences_equal, a, b)
+    others = [value for value in (a, b) if _kind(value) is None]
+    is_plain = len(others) < 2 and all(value is None or type(value) in (*NUMBERS, Number, str) for value in others)
+    return False if is_plain else NotImplemented
+
+
+def _repeat(cx: "Context", sequence: Any, count: Any, in_place: bool) -> Any:
+    if type_of(count) not in (int, bool):
+        if in_place or (is_a(count, Traced) and type_of(count).__name__ != "ndarray"):
+            raise Unsupported("a sequence is repeated by a value that is not a Python int")
+        return NotImplemented
+    items, times = sequence_items(cx, sequence), constants.index(cx, count)
+    if len(items) * times > MOST_ITEMS:
+        refuse(f"a sequence of more than {MOST_ITEMS} items")
+    if in_place and type(sequence) is List:
+        sequence.set(cx, List.ITEMS, tuple(items * times))
+        return sequence
+    return _like(cx, sequence, items * times)
+
+
+def method(cx: "Context", value: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a builtin method of a container."""
+    if name in ("__getitem__", "__setitem__", "__delitem__", "__contains__") and not is_tuple(value):
+        return cx.apply(getattr(operator, name), (value, *args), kwargs)
+    if type(value) is Dict:
+        return _dict_method(cx, value, name, args, kwargs)
+    if type(value) is Set:
+        return _set_method(cx, value, name, args, kwargs)
+    if is_sequence(value) and name in ("index", "count", "remove", "sort"):
+        return cx.apply(getattr(polyfills, f"sequence_{name}"), (value, *args), kwargs)
+    if type(value) is List and not kwargs:
+        match name, args:
+            case "append", [item]:
+                return value.extend(cx, [item])
+            case "extend", [items]:
+                return value.extend(cx, iterators.drain(cx, items))
+            case "copy", []:
+                return cx.new_list(value.items(cx))
+            case "insert" | "pop", [position, *rest]:
+                return _rearrange(cx, value, name, constants.index(cx, position), *rest)
+            case "pop" | "reverse" | "clear", []:
+                return _rearrange(cx, value, name)
+    refuse(f"{type_of(value).__name__}.{name}")
+
+
+def _rearrange(cx: "Context", value: List, name: str, *args: Any) -> Any:
+    items = list(value.items(cx))
+    result = constants.run_pure(cx, getattr(items, name), *args)
+    value.set(cx, List.ITEMS, tuple(items))
+    return result
+
+
+def _dict_method(cx: "Context", value: Dict, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if (kwargs and name != "update") or (value.cls is not dict and name not in ("get", "keys", "values", "items")):
+        refuse(f"{value.cls.__name__}.{name}")
+    match name, args:
+        case "keys" | "values" | "items", []:
+            return cx.new(View(type(getattr({}, name)()), value, name))
+        case "get" | "setdefault" | "pop", [key, *default] if len(default) < 2:
+            key = constants.key(cx, key)
+            if (found := value.get(cx, key)) is not UNBOUND:
+                if name == "pop":
+                    value.delete(cx, key)
+                return found
+            found = default[0] if default else cx.throw(KeyError, (key,)) if name == "pop" else None
+            if name == "setdefault":
+                value.set(cx, key, found)
+            return found
+        case "update", [] | [_]:
+            if args and type(other := cx.force(args[0])) is not Dict:
+                cx.call(polyfills.update, value, other)
+            for key, item in [*(other.entries(cx).items() if args and type(other) is Dict else ()), *kwargs.items()]:
+                value.set(cx, key, item)
+            return None
+        case "copy", []:
+            return cx.new_dict(value.entries(cx))
+        case "clear", []:
+            for key in value.keys(cx):
+                value.delete(cx, key)
+            return None
+        case "popitem", [] if keys := value.keys(cx):
+            return keys[-1], _dict_method(cx, value, "pop", keys[-1:], {})
+    refuse(f"dict.{name}")
+
+
+def _set_method(cx: "Context", value: Set, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    changes = name in _SET_CHANGES or name.startswith("__") or name.endswith("update")
+    if value.source is not None or (changes and name not in _SET_CHANGES):
+        refuse(f"set.{name}")
+    if changes and cx.predates_region(value):
+        raise Unsupported("a set is changed under a condition or in a loop that is known only at run time")
+    args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
+    return constants.fold(cx, getattr(set, name), (value, *args), kwargs)

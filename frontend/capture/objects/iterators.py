@@ -1,0 +1,358 @@
+"""Iterators. Those over ranges, arrays and sequences can also give any later item, which lets a loop be traced."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ...bytecodes.program import RETURNED
+from ...tracing import Array, Traced, Unsupported
+from .. import interpreter
+from ..callees import polyfills
+from ..exceptions import Opaque, Raised, refuse
+from ..frame import Frame
+from ..values import MOST_ITEMS, Dict, Instance, List, Model, Range, Set, View, is_a, is_tuple, type_of
+from . import attributes, containers, operators
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+DONE = object()
+
+
+class ForeignIterator(Opaque):
+    """An iterator that only Python can advance."""
+
+
+@dataclass(eq=False, repr=False)
+class Iterator(Model):
+    """An iterator's state is not merged after a branch. So only a `for` loop that is its sole user may advance it on
+    some paths alone, which leaves it `spent` for all else."""
+
+    users: int = field(default=0, init=False)
+    spent: bool = field(default=False, init=False)
+
+    def parts(self) -> "list[Any]":
+        """The iterators that this one advances."""
+        return []
+
+    def next(self, cx: "Context") -> Any:
+        raise NotImplementedError
+
+    def remaining(self, cx: "Context") -> Any:
+        """How many items are left, if `ahead` can give them."""
+        return None
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False, repr=False)
+class Indexed(Iterator):
+    """Goes through `sequence` from its start, or with `last` back from there."""
+
+    sequence: Any
+    last: Any = None
+    position: int = 0
+    is_exhausted: bool = False
+
+    def _length(self, cx: "Context") -> Any:
+        return containers.length(cx, self.sequence) if self.last is None else operators.binary(cx, "add", self.last, 1)
+
+    def next(self, cx: "Context") -> Any:
+        more = not self.is_exhausted and operators.truth(
+            cx, operators.binary(cx, "lt", self.position, self._length(cx))
+        )
+        if more is False:
+            self.is_exhausted = True
+            return DONE
+        if more is not True:
+            raise Unsupported("the length of a loop that cannot be in the graph is known only at run time")
+        try:
+            item = self.ahead(cx, 0)
+        except Raised:
+            refuse("going back through a list that has shrunk")
+        self.position += 1
+        return item
+
+    def remaining(self, cx: "Context") -> Any:
+        if self.is_exhausted or type(self.sequence) not in (range, Range, Array):
+            return None
+        return operators.binary(cx, "sub", self._length(cx), self.position) if self.position else self._length(cx)
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        index = operators.binary(cx, "add", count, self.position) if self.position else count
+        index = index if self.last is None else operators.binary(cx, "sub", self.last, index)
+        if type(self.sequence) not in (range, Range):
+            return containers.get_item(cx, self.sequence, index)
+        start, _, stride = range_bounds(self.sequence)
+        return operators.binary(cx, "add", start, operators.binary(cx, "mul", index, stride))
+
+
+def range_bounds(value: Any) -> tuple[Any, Any, Any]:
+    return value.start, value.stop, value.step if type(value) is range else value.stride
+
+
+@dataclass(eq=False, repr=False)
+class Computed(Iterator):
+    """Has `total` items, of which `item(number)` gives any."""
+
+    total: Any
+    item: Callable[[Any], Any]
+    # What Python makes the same iterator of, by calling `cls`.
+    arguments: Sequence[Any] | None
+    position: int = 0
+
+    def next(self, cx: "Context") -> Any:
+        if (more := operators.truth(cx, self.remaining(cx))) is False:
+            return DONE
+        if more is not True:
+            raise Unsupported("the length of a loop that cannot be in the graph is known only at run time")
+        item = self.ahead(cx, 0)
+        self.position += 1
+        return item
+
+    def remaining(self, cx: "Context") -> Any:
+        return operators.binary(cx, "sub", self.total, self.position)
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        return self.item(operators.binary(cx, "add", count, self.position))
+
+
+@dataclass(eq=False, repr=False)
+class Enumerate(Iterator):
+    inner: Any
+    count: Any
+
+    def parts(self) -> list[Any]:
+        return [self.inner]
+
+    def next(self, cx: "Context") -> Any:
+        if (item := _step(cx, self.inner)) is DONE:
+            return DONE
+        number, self.count = self.count, operators.binary(cx, "add", self.count, 1)
+        return number, item
+
+    def remaining(self, cx: "Context") -> Any:
+        return remaining(cx, self.inner)
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        return operators.binary(cx, "add", self.count, count), self.inner.ahead(cx, count)
+
+
+@dataclass(eq=False, repr=False)
+class Zip(Iterator):
+    inners: list[Any]
+    strict: bool
+
+    def parts(self) -> list[Any]:
+        return self.inners
+
+    def next(self, cx: "Context") -> Any:
+        items: list[Any] = []
+        for inner in self.inners:
+            if (item := _step(cx, inner)) is DONE:
+                if self.strict and (items or any(_step(cx, other) is not DONE for other in self.inners[1:])):
+                    cx.throw(ValueError)
+                return DONE
+            items.append(item)
+        return tuple(items) if items else DONE
+
+    def remaining(self, cx: "Context") -> Any:
+        counts = [remaining(cx, inner) for inner in self.inners]
+        if not counts or any(count is None for count in counts):
+            return None
+        if self.strict and not all(
+            operators.truth(cx, operators.binary(cx, "eq", n, counts[0])) is True for n in counts
+        ):
+            return None
+        return counts[0] if self.strict else cx.call(min, counts[0], *counts)
+
+    def ahead(self, cx: "Context", count: Any) -> Any:
+        return tuple(inner.ahead(cx, count) for inner in self.inners)
+
+
+@dataclass(eq=False, repr=False)
+class Entries(Iterator):
+    """Goes through a dict's view, or a set. `keys` are those that it had at the start."""
+
+    container: View | Set
+    keys: list[Any]
+    position: int = 0
+
+    def next(self, cx: "Context") -> Any:
+        container = self.container
+        if self.position > len(self.keys):
+            return DONE
+        if not self.is_unchanged(cx):
+            refuse("changing a container while going through it")
+        self.position += 1
+        if self.position > len(self.keys):
+            return DONE
+        key = self.keys[self.position - 1]
+        if isinstance(container, Set) or container.kind == "keys":
+            return key
+        return container.mapping.get(cx, key) if container.kind == "values" else (key, container.mapping.get(cx, key))
+
+    def is_unchanged(self, cx: "Context") -> bool:
+        return self.keys == _keys(cx, self.container)
+
+
+def _keys(cx: "Context", container: View | Set) -> list[Any]:
+    return list(container.real) if isinstance(container, Set) else container.mapping.keys(cx)
+
+
+@dataclass(eq=False, repr=False)
+class Generator(Iterator):
+    frame: Frame
+    is_started: bool = False
+
+    def next(self, cx: "Context") -> Any:
+        return self.send(cx, None)
+
+    def send(self, cx: "Context", value: Any) -> Any:
+        frame = self.frame
+        if frame in cx.frames or (value is not None and not self.is_started):
+            refuse("this use of a generator")
+        if frame.place == RETURNED:
+            return DONE
+        if self.is_started:
+            frame.stack.append(value)
+            cx.generators.remove(self)
+        self.is_started, frame.is_suspended = True, False
+        try:
+            interpreter.run_frame(cx, frame)
+        except Raised as raised:
+            if issubclass(raised.error.cls, StopIteration):
+                refuse("StopIteration inside a generator")
+            frame.place, frame.variables[frame.program.result_slot] = RETURNED, None
+            raise
+        if not frame.is_suspended:
+            return DONE
+        cx.generators.append(self)
+        return frame.stack.pop()
+
+
+def iterate(cx: "Context", value: Any) -> Any:
+    """`iter(value)`, for one more user."""
+    value = cx.force(value)
+    if operators.has_own_class(value) and (method := attributes.overridden(cx, type_of(value), "__iter__")):
+        value = cx.force(cx.call(method, value))
+        if not is_a(value, Iterator) and not hasattr(type_of(value), "__next__"):
+            cx.throw(TypeError)
+        if is_a(value, Instance):
+            return value
+    elif is_a(value, Instance):
+        if (
+            not hasattr(value.cls, "__next__")
+            or not hasattr(value.cls, "__iter__")
+            or value.cls.__module__ != "builtins"
+        ):
+            refuse(f"going through a {value.cls.__name__}")
+        return value
+    elif type(value) in (List, Range, range, str, bytes, Array) or is_tuple(value):
+        cx.require_known_items(value)
+        if type(value) is Array:
+            containers.length(cx, value)
+        value = cx.new(Indexed(Indexed, value))
+    elif type(value) is frozenset:
+        value = cx.new(Indexed(Indexed, tuple(value)))
+    elif type(value) in (Dict, View) or (type(value) is Set and value.source is None):
+        container = cx.new(View(type({}.keys()), value, "keys")) if type(value) is Dict else value
+        value = cx.new(Entries(Entries, container, _keys(cx, container)))
+    elif value is None or (not is_a(value, Traced) and type(value) in (bool, int, float)):
+        cx.throw(TypeError)
+    elif not is_a(value, Iterator):
+        refuse(f"going through a {type_of(value).__name__}")
+    use(value)
+    return value
+
+
+def use(iterator: Any) -> None:
+    if is_a(iterator, Iterator):
+        if any(part.spent for part in _chain(iterator) if is_a(part, Iterator)):
+            raise Unsupported("an iterator is used again after a loop in the graph")
+        iterator.users += 1
+
+
+def _chain(iterator: Any) -> list[Any]:
+    parts = iterator.parts() if is_a(iterator, Iterator) else []
+    return [iterator, *(inner for part in parts for inner in _chain(part))]
+
+
+def is_private(iterator: Any) -> bool:
+    """Whether only the loop at hand has used the iterator, and it has no state but positions."""
+    return all(is_a(part, Iterator) and type(part) is not Generator and part.users <= 1 for part in _chain(iterator))
+
+
+def spend(iterator: Any) -> None:
+    for part in _chain(iterator):
+        part.spent = True
+
+
+def remaining(cx: "Context", iterator: Any) -> Any:
+    return iterator.remaining(cx) if is_a(iterator, Iterator) else None
+
+
+def require_advanceable(cx: "Context", iterator: Any, by_its_loop: bool) -> None:
+    older = [part for part in _chain(iterator) if is_a(part, Iterator) and cx.predates_region(part)]
+    if older:
+        repeats = any(region.is_loop and region.opened > part.born for region in cx.regions for part in older)
+        if repeats or not by_its_loop or not is_private(iterator):
+            raise Unsupported("an iterator is advanced under a condition or in a loop that is known only at run time")
+        spend(iterator)
+
+
+def advance(cx: "Context", iterator: Any, by_its_loop: bool = False) -> Any:
+    """The next item, or `DONE`."""
+    require_advanceable(cx, iterator := cx.force(iterator), by_its_loop)
+    return _step(cx, iterator)
+
+
+def _step(cx: "Context", iterator: Any) -> Any:
+    if is_a(iterator, Iterator):
+        return iterator.next(cx)
+    if (method := attributes.overridden(cx, type_of(iterator), "__next__")) is None:
+        raise ForeignIterator(f"advancing a {type_of(iterator).__name__} from outside cannot be captured")
+    try:
+        return cx.call(method, iterator)
+    except Raised as raised:
+        if issubclass(raised.error.cls, StopIteration):
+            return DONE
+        raise
+
+
+def drain(cx: "Context", iterable: Any, limit: int = MOST_ITEMS) -> list[Any]:
+    """The items of `iterable`, stopping after `limit` if that is given."""
+    iterable = cx.force(iterable)
+    if type(iterable) in (tuple, List):
+        return containers.sequence_items(cx, iterable)
+    iterator, work, items = iterate(cx, iterable), cx.work, []
+    while (item := advance(cx, iterator)) is not DONE:
+        items.append(item)
+        if len(items) > limit:
+            break
+        if len(items) > interpreter.MOST_TURNS and cx.work > work:
+            refuse(f"a sequence of more than {interpreter.MOST_TURNS} traced items")
+    if len(items) > MOST_ITEMS:
+        refuse(f"a sequence of more than {MOST_ITEMS} items")
+    return items
+
+
+def backwards(cx: "Context", value: Any) -> Any:
+    value = cx.force(value)
+    if operators.has_own_class(value):
+        if method := attributes.overridden(cx, type_of(value), "__reversed__"):
+            return cx.call(method, value)
+        if not is_tuple(value):
+            refuse(f"reversing a {type_of(value).__name__}")
+    cx.require_known_items(value)
+    if type(value) is range:
+        return cx.new(Indexed(Indexed, value[::-1]))
+    if type(value) in (Dict, View):
+        entries = cx.call(polyfills.reversed_entries, value)
+        entries.cls = Generator
+        return entries
+    if type(value) not in (List, Range, str, Array) and not is_tuple(value):
+        refuse(f"reversing a {type_of(value).__name__}")
+    return cx.new(Indexed(Indexed, value, cx.call(operator.sub, containers.length(cx, value), 1)))

@@ -1,0 +1,185 @@
+"""Operators, truth and identity."""
+
+import functools
+import operator
+import types
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import numpy_ops
+from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
+from ...tracing.either import for_each_case
+from ..boundary import constants
+from ..boundary.guards import Outside
+from ..exceptions import refuse
+from ..values import (
+    NUMBERS,
+    Foreign,
+    Function,
+    Holder,
+    Instance,
+    Model,
+    is_a,
+    is_atom,
+    is_mutable_class,
+    is_static,
+    type_of,
+)
+from . import attributes, containers
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_UFUNCS = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
+    **{"mod": np.remainder, "pow": np.power, "matmul": np.matmul, "lshift": np.left_shift, "rshift": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "eq": np.equal, "ne": np.not_equal},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def through_table(cx: "Context", function: Any, args: Sequence[Any], kwargs: Any = types.MappingProxyType({})) -> Any:
+    return constants.trace(cx, lambda args, kwargs: numpy_ops.call(function, args, kwargs), args, kwargs)
+
+
+def has_own_class(value: Any) -> bool:
+    """Whether `value` may have special methods that are written in Python."""
+    return is_a(value, Instance) or (not is_a(value, (Traced, Model)) and is_mutable_class(type(value)))
+
+
+def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
+    function, a, b = getattr(operator, f"__{name}__"), cx.force(a), cx.force(b)
+    base = name if name in _UFUNCS else name[1:]
+    special_names = [f"__{name}__", f"__{base}__", f"__{_MIRRORED.get(base, f'r{base}')}__", "__eq__"]
+    for value in filter(has_own_class, (a, b)):
+        if is_a(value, Instance) or any(attributes.overridden(cx, type(value), each) for each in special_names):
+            return _by_protocol(cx, name, base, a, b)
+    if (result := containers.binary(cx, name, a, b)) is not NotImplemented:
+        return result
+    is_text = type(a) in (str, bytes)
+    if is_a(a, Either) or (is_a(b, Either) and not (is_text and name == "mod")):
+        return constants.trace(cx, functools.partial(for_each_case, functools.partial(_on_cases, function)), (a, b), {})
+    if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
+        return through_table(cx, function, (a, b))
+    if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
+        return identical(cx, a, b) == (name == "eq")
+    has_message = name in ("add", "iadd") and any(is_a(value, Model) and value.cls is str for value in (a, b))
+    makes_text = has_message or (is_text and name in ("mod", "imod"))
+    return constants.fold(cx, function, (a, b), makes_text=makes_text)
+
+
+def _on_cases(function: Any, a: Any, b: Any) -> Any:
+    """One combination of types. If it raises, as `None < 1` does, the graph leaves it to Python."""
+    if not is_a(a, Traced) and not is_a(b, Traced):
+        return function(a, b)
+    if (a is None or b is None) and function not in (operator.eq, operator.ne):
+        raise TypeError("unsupported operand")
+    return numpy_ops.call(function, (a, b), {})
+
+
+def _by_protocol(cx: "Context", name: str, base: str, a: Any, b: Any) -> Any:
+    if is_a(a, (Array, np.generic)):
+        # An array hands the work to the other's `__array_ufunc__`, or steps aside if that is None.
+        if (hook := attributes.lookup(cx, type_of(b), "__array_ufunc__")) is UNBOUND:
+            refuse(f"an operator on an array and a {type_of(b).__name__}")
+        if cx.force(hook) is not None:
+            return cx.apply(_UFUNCS[base], (a, b), {"out": (a,)} if name != base and type_of(a) is np.ndarray else {})
+        if name != base:
+            refuse(f"an operator on an array and a {type_of(b).__name__}")
+    reflected = f"__{_MIRRORED.get(base, f'r{base}')}__"
+    tries = [(a, f"__{base}__", b), (b, reflected, a)]
+    left, right = type_of(a), type_of(b)
+    if left is right and base not in _MIRRORED:
+        del tries[1]
+    elif left is not right and left in attributes.mro(cx, right):
+        is_refined = getattr(right, reflected, None) is not getattr(left, reflected, None)
+        if base in _MIRRORED or is_refined:
+            tries.reverse()
+    for receiver, method, other in [(a, f"__{name}__", b)] * (name != base) + tries:
+        if (result := _try_method(cx, receiver, method, other)) is not NotImplemented:
+            return result
+    return identical(cx, a, b) == (name == "eq") if name in ("eq", "ne") else cx.throw(TypeError)
+
+
+def _try_method(cx: "Context", receiver: Any, name: str, other: Any) -> Any:
+    cls = type_of(receiver)
+    if (member := attributes.overridden(cx, cls, name)) is not None:
+        return cx.force(cx.call(attributes.bind(cx, member, receiver, cls), other))
+    builtin = attributes.lookup(cx, cls, name)
+    if builtin is object.__ne__:
+        equal = _try_method(cx, receiver, "__eq__", other)
+        return equal if equal is NotImplemented else negate(cx, equal)
+    # A builtin type's method does not know an object that is of no builtin type.
+    is_stranger = is_a(other, Instance) and not any(not is_mutable_class(base) for base in other.cls.__mro__[:-1])
+    is_simple = cls in (*NUMBERS, str, tuple, types.NoneType) or is_a(receiver, Array)
+    if builtin is UNBOUND or getattr(builtin, "__objclass__", None) is object or (is_stranger and is_simple):
+        if cls in (str, tuple) and name in ("__mod__", "__mul__", "__rmul__"):
+            refuse(f"{cls.__name__}.{name}")
+        return NotImplemented
+    refuse(f"{cls.__name__}.{name}")
+
+
+def unary(cx: "Context", function: Any, value: Any) -> Any:
+    value = cx.force(value)
+    if has_own_class(value) and (method := attributes.overridden(cx, type_of(value), f"__{function.__name__}__")):
+        return cx.call(method, value)
+    return through_table(cx, function, [value]) if is_a(value, Traced) else constants.fold(cx, function, [value])
+
+
+def truth(cx: "Context", value: Any) -> Any:
+    """A bool, real or traced."""
+    if type(value) is bool:
+        return value
+    value = cx.force(value)
+    if is_a(value, Traced):
+        # What a loop's first trace knows of a carried number does not hold for the later turns.
+        return cx.trace(cx.graph.truth, value, not cx.in_traced_loop)
+    if has_own_class(value):
+        for name, expected in (("__bool__", bool), ("__len__", int)):
+            if method := attributes.overridden(cx, type_of(value), name):
+                if type_of(result := cx.force(cx.call(method, value))) is not expected:
+                    refuse(f"a {name} that gives no {expected.__name__}")
+                return truth(cx, result)
+            if attributes.lookup(cx, type_of(value), name) is not UNBOUND and is_a(value, Instance):
+                refuse(f"the truth of a {value.cls.__name__}")
+    if is_a(value, Model):
+        return truth(cx, cx.call(len, value)) if hasattr(value.cls, "__len__") and not is_a(value, Instance) else True
+    return bool(value)
+
+
+def negate(cx: "Context", value: Any) -> Any:
+    return cx.graph.negate(truth(cx, value))
+
+
+def identical(cx: "Context", a: Any, b: Any) -> Any:
+    if type(a) is type(b) is Outside:
+        return cx.guards.identity(a, b)
+    for lazy, other in ((a, b), (b, a)):
+        # Asking whether an argument is None says nothing else about it.
+        if type(lazy) is Outside and other is None:
+            return cx.guards.identity(lazy, Outside.constant(None, "None"))
+    a, b = cx.force(a), cx.force(b)
+    if a is b:
+        return True
+    for either, other in ((a, b), (b, a)):
+        if is_a(either, Either):
+            return cx.trace(either.map, lambda case, other=other: identical(cx, case, other))
+    if is_a(a, Holder) and is_a(b, Holder) and (a.is_frozen or b.is_frozen):
+        raise Unsupported("the identity of an object that a loop makes anew is known only at run time")
+    first, second = cx.source_of(a), cx.source_of(b)
+    if first is not None and second is not None and not is_a(a, Number):
+        return cx.guards.identity(first, second)
+    if type(a) is type(b) is Foreign:
+        return identical(cx, a.data, b.data)
+    if is_a(a, Model) or is_a(b, Model) or (cls := type_of(a)) is not type_of(b) or is_static(a) or callable(a):
+        return False
+    if cls is bool:
+        return binary(cx, "eq", a, b)
+    if cls is np.ndarray and id(a) not in cx.merged and id(b) not in cx.merged:
+        return False
+    if is_atom(a) and is_atom(b) and repr(a) != repr(b):
+        return False
+    raise Unsupported(f"`is` on two values of type {cls.__name__} cannot be decided during capture")

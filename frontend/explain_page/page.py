@@ -1,0 +1,104 @@
+"""Puts the report together: its data as JSON, which the page's script shows as text and never as markup."""
+
+import html
+import json
+import string
+from collections.abc import Sequence
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from ..tracing import CapturedGraph
+from . import listings
+from .excerpts import excerpts
+from .lowering import Descent, Stop
+from .origins import Place
+from .picture import picture
+from .timing import PROFILES
+
+if TYPE_CHECKING:
+    from ..explanation import Explanation
+
+MOST_GRAPHS = 32
+
+
+def page(title: str, explanations: Sequence["Explanation"]) -> str:
+    template, style, script = (
+        resources.files(__package__).joinpath(f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
+    )
+    # Without a "<", nothing in the data can end its element.
+    data = json.dumps(contents(title, explanations), separators=(",", ":")).replace("<", "\\u003c")
+    shown_title = html.escape(title.encode(errors="replace").decode())
+    return string.Template(template).substitute(title=shown_title, style=style, script=script, data=data)
+
+
+def in_frame(document: str) -> str:
+    """For a notebook, whose own page a sandboxed frame can neither restyle nor script."""
+    attributes = 'title="Stepwell report" sandbox="allow-scripts" style="width:100%;height:760px;border:0"'
+    return f'<div><iframe {attributes} srcdoc="{html.escape(document)}"></iframe></div>'
+
+
+class _Places(dict[Place, int]):
+    """The page knows a source line by its position here, and no line as -1."""
+
+    def key(self, place: Place | None) -> int:
+        return -1 if place is None else self.setdefault(place, len(self))
+
+
+def contents(title: str, explanations: Sequence["Explanation"]) -> dict[str, Any]:
+    places, graphs, findings = _Places(), [], []
+    for explanation in explanations:
+        places.key(explanation.definition)
+        for number, pair in enumerate(zip(explanation.graphs, explanation.guards, strict=True), 1):
+            graphs.append((explanation.name + f" · {number}" * (len(explanation.graphs) > 1), *pair))
+        for kind, found in (("break", explanation.breaks), ("fallback", explanation.fallbacks)):
+            for each in dict.fromkeys(found):
+                key = places.key((each.site.filename, each.site.line))
+                findings.append({"kind": kind, "place": key, "reason": each.reason, "hint": each.hint})
+    shown = [{"name": name, "guards": guards, **_graph(graph, places)} for name, graph, guards in graphs[:MOST_GRAPHS]]
+    return {
+        "title": title,
+        "graphs": shown,
+        "graphCount": len(graphs),
+        "findings": findings,
+        "warnings": [explanation.warning for explanation in explanations if explanation.warning],
+        "places": list(places),
+        "excerpts": list(excerpts(places)),
+    }
+
+
+def _graph(graph: CapturedGraph, places: _Places) -> dict[str, Any]:
+    descent, profile = Descent(graph), PROFILES.get(graph)
+    keys = [places.key(place) for place in descent.origins.places]
+    drawn = picture(descent.nodes, descent.kernels)
+    for node in drawn["nodes"]:
+        node["place"] = keys[max(0, node["number"])]
+    times = profile.of_kernels() if profile else [(None, None)] * len(descent.kernels)
+    kernels = [
+        {
+            "kind": kernel.kind,
+            "seconds": seconds,
+            "runs": runs,
+            "places": sorted({keys[number] for number in kernel.numbers} - {-1}),
+            "ops": [node.label for node in descent.nodes if node.number in kernel.numbers],
+        }
+        for kernel, (seconds, runs) in zip(descent.kernels, times, strict=True)
+    ]
+    return {
+        "inputs": graph.inputs,
+        "calls": profile and profile.calls,
+        "seconds": profile and profile.seconds,
+        "picture": drawn,
+        "kernels": kernels,
+        "steps": [_step(*pair, keys) for pair in zip([None, *descent.stops], descent.stops, strict=False)],
+    }
+
+
+def _step(before: Stop | None, stop: Stop, keys: Sequence[int]) -> dict[str, Any]:
+    listing = stop.listing
+    step = {"name": stop.name, "stage": stop.stage, "summary": stop.summary, "seconds": stop.seconds}
+    shown = {"lines": listing.lines, "length": listing.length, "places": [keys[number] for number in listing.numbers]}
+    if before is None or stop.stage == "asm":
+        return {**step, **shown, "changes": None, "ops": []}
+    old, new = before.listing.counts, listing.counts
+    ops = [*(new - old).most_common(), *((name, -count) for name, count in (old - new).most_common())]
+    return {**step, **shown, "changes": listings.changes(before.listing, listing), "ops": ops}

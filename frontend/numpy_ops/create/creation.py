@@ -1,0 +1,164 @@
+"""New arrays of one value, and copies."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import Size, product
+from ...tracing import checks, layout, sizes
+from ...tracing.array import Array
+from ...tracing.exceptions import Unsupported
+from ...tracing.number import python_type
+from ...tracing.value import Value, real_dtype
+from ..axes import as_shape
+from ..conversion import as_array
+from ..index.storing import broadcast_value
+from ..orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
+from ..shape.views import of_same_kind, with_rank
+from ..table import implements
+
+# Far more elements than memory holds, and few enough that no product of sizes or strides wraps around.
+MOST_ELEMENTS = 2**56
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+    """A dtype that can be compiled; None is `float64`."""
+    result = np.dtype(dtype)
+    real_dtype(result)
+    return result
+
+
+def allocatable(shape: Sequence[Size]) -> Sequence[Size]:
+    """`shape`, once its size is known not to overflow. Python raises the error for one that would."""
+    if not sizes.at_least(MOST_ELEMENTS, total := product(shape)):
+        if sizes.is_backed(total):
+            raise Unsupported("an array that is too big")
+        estimate = Value.constant(1.0)
+        for size in shape:
+            estimate = estimate * Value.of_size(size).cast(np.float64)
+        checks.require(estimate <= MOST_ELEMENTS, lambda: ValueError("array is too big"))
+    return shape
+
+
+def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_value: Any) -> Array:
+    if fill_value is None:
+        return Array.empty(shape, dtype, order)
+    # Unlike assignment, this casts floats to integers whether or not they fit.
+    source = as_array(fill_value) if python_type(fill_value) is not int else fill_value
+    return Array.of(broadcast_value(as_array(source, dtype), shape), order)
+
+
+def _new(shape: Any, dtype: Any, order: Any, fill_value: Any) -> Array:
+    extents = allocatable(as_shape(shape))
+    return _filled(extents, as_dtype(dtype), fixed_order(order_letter(order, "C", "CF"), len(extents)), fill_value)
+
+
+def _like(prototype: Any, dtype: Any, order: Any, shape: Any, fill_value: Any) -> Array:
+    array, letter = as_array(prototype), order_letter(order, "K")
+    extents = array.extents if shape is None else allocatable(as_shape(shape))
+    if len(extents) == array.ndim:
+        axes = order_like(array, letter)
+    else:
+        axes = fixed_order(fortran_or_c(array) if letter == "A" else letter, len(extents))
+    return _filled(extents, array.dtype if dtype is None else as_dtype(dtype), axes, fill_value)
+
+
+@implements(np.empty)
+def _empty(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(shape, dtype, order, None)
+
+
+@implements(np.zeros)
+def _zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(shape, dtype, order, 0)
+
+
+@implements(np.ones)
+def _ones(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(shape, dtype, order, 1)
+
+
+def _given(fill_value: Any) -> Any:
+    if fill_value is None:
+        raise Unsupported("an array of None")
+    return fill_value
+
+
+@implements(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(shape, as_array(fill_value).dtype if dtype is None else dtype, order, _given(fill_value))
+
+
+@implements(np.empty_like)
+def _empty_like(prototype: Any, /, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+    return _like(prototype, dtype, order, shape, None)
+
+
+@implements(np.zeros_like)
+def _zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+    return _like(a, dtype, order, shape, 0)
+
+
+@implements(np.ones_like)
+def _ones_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+    return _like(a, dtype, order, shape, 1)
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+) -> Array:
+    return _like(a, dtype, order, shape, _given(fill_value))
+
+
+@implements(np.array)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+) -> Array:
+    letter = order_letter(order, "K")
+    array = as_array(object, dtype)
+    is_reusable = array is object and not array.is_scalar
+    if isinstance(copy, np._CopyMode):
+        copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
+    if copy not in (None, True, False):
+        raise Unsupported("a `copy` that is not a bool")
+
+    def copied() -> Array:
+        if copy is False:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        source = object if isinstance(object, Array) else array
+        # Without a copy being asked for, "A" only means that any order will do.
+        axes = order_like(source, "K" if letter == "A" and not copy else letter)
+        return with_rank(Array.of(array.read_value(), axes), operator.index(ndmin))
+
+    is_same = not copy and is_reusable and (letter not in "CF" or contiguity(array, letter))
+    if copy is False and not isinstance(is_same, bool):
+        raise layout.Undecided
+    return view_or_copy(is_same, lambda: with_rank(array, operator.index(ndmin)), copied)
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy)
+def _copy(a: Any, order: Any = "K", subok: Any = False) -> Array:
+    return _array(a, order=order)
+
+
+@implements(method="copy")
+def _copy_method(array: Array, /, order: Any = "C") -> Array:
+    return of_same_kind(array, _array(array, order=order_letter(order, "C")))

@@ -1,0 +1,75 @@
+"""Converting between dtypes, and the questions about types and shapes that capture can answer."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...tracing import Array, Unsupported
+from ..axes import normalize_axes
+from ..conversion import as_array, dtype_of, evaluate, example, holds_traced, is_scalar
+from ..orders import order_letter, order_like
+from ..table import implements
+
+
+def _construct(type_: type, x: Any = 0, /) -> Any:
+    if type(x) is str or (is_scalar(x) and not holds_traced(x)):
+        return evaluate(type_, x)
+    array = as_array(x, type_)
+    return array if array.ndim else Array.result(array.read_value())
+
+
+for _code in "?" + np.typecodes["AllInteger"] + "efdFD":
+    implements(np.dtype(_code).type)(partial(_construct, np.dtype(_code).type))
+
+
+@implements(method="astype")
+def _astype(
+    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
+) -> Any:
+    dtype = np.dtype(dtype)
+    if casting == "same_value":
+        raise Unsupported("astype with casting='same_value'")
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {x.dtype!r} to {dtype!r} according to the rule {casting!r}")
+    axes = order_like(x, order := order_letter(order, "K"))
+    if not copy and dtype == x.dtype and (order == "K" or x.is_dense(axes)):
+        return x
+    value = x.read_value().cast(dtype)
+    return Array.result(value) if x.is_scalar else Array.of(value, axes)
+
+
+@implements(np.astype)
+def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    if not isinstance(x, Array | np.generic):
+        raise TypeError("Input should be a NumPy array or scalar.")
+    return _astype(as_array(x), dtype, copy=copy)
+
+
+def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """For a function that looks only at the types of its arguments."""
+    if any(isinstance(arg, list | tuple) and holds_traced(arg) for arg in args):
+        raise Unsupported("a dtype that depends on a value known only at run time")
+    return function(*example(args), **example(kwargs))
+
+
+for _function in (
+    *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.common_type),
+    *(np.issubdtype, np.isdtype),
+):
+    implements(_function)(partial(_ask, _function))
+
+implements(np.isscalar)(lambda element: np.isscalar(example(element)))
+implements(np.iscomplexobj)(lambda x: dtype_of(x).kind == "c")
+implements(np.isrealobj)(lambda x: dtype_of(x).kind != "c")
+implements(np.ndim)(lambda a: as_array(a).ndim)
+implements(np.shape)(lambda a: as_array(a).shape)
+
+
+@implements(np.size)
+def _size(a: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return as_array(a).size
+    return math.prod(as_array(a).shape[each] for each in normalize_axes(axis, as_array(a).ndim))

@@ -1,0 +1,52 @@
+"""Between positions in a flattened array and coordinates."""
+
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ....passes.analysis.polynomial import Size, product
+from ...tracing import Array, Unsupported, checks
+from ...tracing.value import Shape, Value
+from ..axes import as_shape
+from ..conversion import as_array
+from ..create.creation import allocatable
+from ..orders import order_letter
+from ..table import implements
+from ..ufunc.calling import broadcast_together, memory_order
+from ..ufunc.kernels import anywhere
+from .masks import unravel
+
+
+def _checked(indices: Array, size: Size) -> Value:
+    if indices.dtype.kind not in "iu":
+        raise Unsupported("indices that are not integers")
+    value = indices.read_value().cast(INT64)
+    outside = anywhere((value < 0) | (value >= Value.of_size(size)))
+    checks.require(~outside, lambda: ValueError("an index is out of bounds for the given shape"))
+    return value
+
+
+def _slowest_first(shape: Any, order: Any) -> tuple[Shape, int]:
+    """The sizes, and the step that puts axes in their order."""
+    direction = -1 if order_letter(order, "C", "CF") == "F" else 1
+    if not (extents := as_shape(shape)):
+        raise Unsupported("a shape without axes")
+    checks.require_at_least(product(allocatable(extents)), 1)
+    return extents[::direction], direction
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Array, ...]:
+    extents, direction = _slowest_first(shape, order)
+    coordinates = unravel(_checked(as_array(indices), product(extents)), extents)
+    return tuple(map(Array.result, coordinates[::direction]))
+
+
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any, *, order: Any = "C") -> Array:
+    extents, direction = _slowest_first(dims, order)
+    coordinates, position = broadcast_together(*map(as_array, multi_index)), Value.constant(0)
+    for coordinate, size in zip(coordinates[::direction], extents, strict=True):
+        position = position * Value.of_size(size) + _checked(coordinate, size)
+    return Array.result(position, memory_order(coordinates))

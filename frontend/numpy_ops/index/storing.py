@@ -1,0 +1,122 @@
+"""Values on their way into an array: conversion, broadcasting, and the functions that only write."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import Size, product
+from ...tracing import checks
+from ...tracing.array import Array
+from ...tracing.exceptions import Unsupported
+from ...tracing.number import is_number, python_type
+from ...tracing.value import Value, apply, select
+from ..conversion import as_array, cast_for_store, example, is_ndarray, is_scalar
+from ..table import implements
+
+
+def stored(value: Any, dtype: np.dtype) -> Array:
+    """What `x[...] = value` stores. An array of this dtype stays itself, so that `assign` can recognise it."""
+    return Array.of(cast_for_store(value, dtype)) if is_scalar(value) else as_array(value, dtype)
+
+
+def broadcast_value(array: Array, shape: Sequence[Size]) -> Value:
+    """The contents in `shape`. Unlike elsewhere, surplus leading axes of size 1 are dropped."""
+    if (surplus := array.ndim - len(shape)) > 0:
+        for size in array.extents[:surplus]:
+            checks.require_equal(size, 1)
+        array = array.with_axes(range(surplus, array.ndim))
+    if array.ndim and array.extents != tuple(shape):
+        array = array.broadcast_to(shape)
+    return array.read_value().broadcast_to(shape)
+
+
+def cycled(array: Array, count: Size) -> Value:
+    """`count` elements in C order, starting over when they run out. If there are none, Python takes over."""
+    size = product(array.extents)
+    flat = array.read_value().reshape([size])
+    if size in (1, count):
+        return flat.broadcast_to([count])
+    checks.require_at_least(size, 1)
+    return flat.gather(apply("rem", Value.iota(count), Value.of_size(size)))
+
+
+def assign(target: Array, source: Array) -> None:
+    """Write an array of the target's dtype over it."""
+    target.require_writeable()
+    # `x[a:b] += v` ends by writing a view onto itself.
+    if source.storage is not target.storage or _place(source) != _place(target):
+        target.write_value(broadcast_value(source, target.extents))
+    elif target.storage.origin != -1:
+        # Nothing changes, but a later call's argument must be writeable too.
+        target.storage.for_writing()
+
+
+def _place(array: Array) -> tuple[Any, ...]:
+    return array.offset, array.extents, array.steps, array.dtype
+
+
+def element(value: Any, dtype: np.dtype) -> Value:
+    """What is stored when one element is assigned."""
+    if isinstance(value, tuple | list | range) or (isinstance(value, Array) and value.ndim):
+        raise ValueError("setting an array element with a sequence.")
+    return cast_for_store(value, dtype)
+
+
+def require_ndarray(value: Any) -> Array:
+    if not is_ndarray(value):
+        raise TypeError(f"expected a numpy.ndarray, not {python_type(value).__name__}")
+    return value
+
+
+@implements(method="fill")
+def fill(array: Array, value: Any, /) -> None:
+    if not array.is_scalar:
+        array.require_writeable()
+        array.write_value(element(value, array.dtype))
+
+
+@implements(np.putmask)
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    _write_where(a, mask, values, lambda chosen: Value.iota(chosen.shape[0]))
+
+
+@implements(np.place)
+def _place_values(arr: Any, mask: Any, vals: Any) -> None:
+    _write_where(arr, mask, vals, lambda chosen: chosen.cast(np.int64).scan("add", 0) - chosen.cast(np.int64))
+
+
+def _write_where(array: Any, mask: Any, values: Any, positions: Callable[[Value], Value]) -> None:
+    """`positions(flat mask)` says which of `values` each element takes. They start over when they run out."""
+    target = require_ndarray(array)
+    source = as_array(values, None if isinstance(values, Array | np.generic) else target.dtype)
+    chosen, size, count = as_array(mask).read_value().cast(bool), product(target.extents), product(source.extents)
+    if not np.can_cast(source.dtype, target.dtype) or count == 0:
+        raise Unsupported("putmask and place need values that cast safely")
+    checks.require_equal(product(chosen.shape), size, lambda: ValueError("mask and data must be the same size"))
+    checks.require_at_least(count, 1)
+    chosen = chosen.reshape([size])
+    new = source.read_value().reshape([count]).gather(apply("rem", positions(chosen), Value.of_size(count)))
+    flat = select(chosen, new.cast(target.dtype), target.read_value().reshape([size]))
+    target.write_value(flat.reshape(target.extents))
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = require_ndarray(dst)
+    if is_number(src):
+        np.copyto(np.empty((), target.dtype), example(src), casting)
+        is_weak = np.result_type(target.dtype, example(src)) == target.dtype
+        source = as_array(src, target.dtype) if is_weak else as_array(src)
+    else:
+        source = as_array(src)
+        if not np.can_cast(source.dtype, target.dtype, casting):
+            raise TypeError(f"Cannot cast array data from {source.dtype!r} to {target.dtype!r}")
+    source = as_array(source, target.dtype)
+    if where is True:
+        assign(target, source)
+        return
+    if isinstance(where, Array) and where.dtype.kind != "b":
+        raise Unsupported("a `where` that is not boolean")
+    mask = as_array(where, np.dtype(bool)).broadcast_to(target.extents).read_value()
+    target.write_value(select(mask, broadcast_value(source, target.extents), target.read_value()))

@@ -1,0 +1,252 @@
+"""Solvers and factors of small real matrices, as loops over elements. As NumPy's do, they work in float64.
+
+Each gives None for arguments that it leaves to LAPACK. Whether LAPACK finds a pivot to be zero, where rounding errors
+are all that is left of it, cannot be foreseen. So Python takes such calls, and those with NaN or infinities.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import Size, dot, product
+from ....runtime.cuda.abi import CPU
+from ...tracing import Array, checks, control, layout, sizes
+from ...tracing.array import to_size
+from ...tracing.number import integer
+from ...tracing.recorder import current
+from ...tracing.value import Value, apply, as_size, select
+from ...transforms import stack
+from ..ufunc.kernels import derived_as, held
+
+_MOST_ROWS = 8
+# A pivot that is this much smaller than what it was computed from may be nothing but rounding errors.
+_NOISE = 2.0**-42
+_TINY = 1e-300
+_DOUBLE = np.dtype(np.float64)
+
+
+def _result_dtype(a: Array, *others: Array) -> np.dtype | None:
+    recorder, dtypes = current(), [each.dtype for each in (a, *others)]
+    is_real = all(dtype.kind in "biu" or dtype.char in "fd" for dtype in dtypes)
+    if not is_real or a.ndim < 2 or recorder.device is not None or recorder.options.backend not in (None, CPU):
+        return None
+    rows, columns = a.extents[-2:]
+    is_small = sizes.at_least(_MOST_ROWS, rows) and sizes.at_least(rows, 1) and sizes.decide_equal(rows, columns)
+    return None if not is_small else dtypes[0] if all(dtype.char == "f" for dtype in dtypes) else _DOUBLE
+
+
+def _has_python() -> bool:
+    """An exported or a transformed function cannot be run again by Python, so its own arithmetic decides."""
+    return current().is_for_cpu_calls and not stack.active()
+
+
+def _require_pivot(is_clear: Value, fails: Value, message: str) -> None:
+    if _has_python():
+        checks.require(is_clear, "a matrix is singular within rounding, or not finite")
+    else:
+        checks.require(~fails, lambda: np.linalg.LinAlgError(message))
+
+
+def _fold(start: Size, stop: Size, turn: Callable[..., Sequence[Value] | None], *first: Value) -> list[Value]:
+    """A loop in which `turn(index, *values)` gives the next values, if there are any."""
+
+    def traced(index: Any, carried: list[Array]) -> tuple[bool, list[Array]]:
+        return True, [*map(Array.result, turn(to_size(index), *(each.read_value() for each in carried)) or ())]
+
+    last = control.counted_loop(integer(start), integer(stop), 1, [*map(Array.result, first)], traced)
+    return [each.read_value() for each in last]
+
+
+class _Matrix:
+    """One of a stack that is being worked on."""
+
+    def __init__(self, matrices: Array, number: Size) -> None:
+        self.matrices, self.number = matrices, number
+
+    def _element(self, at: tuple[Size, Size]) -> Array:
+        return self.matrices.strided_view((), (), dot((self.number, *at), self.matrices.steps))
+
+    def __getitem__(self, at: tuple[Size, Size]) -> Value:
+        return self._element(at).read_value()
+
+    def __setitem__(self, at: tuple[Size, Size], value: Value) -> None:
+        self._element(at).write_value(value)
+
+    def swap(self, i: Size, k: Size, columns: tuple[Size, Size]) -> None:
+        def turn(j: Size) -> None:
+            self[i, j], self[k, j] = self[k, j], self[i, j]
+
+        _fold(*columns, turn)
+
+    def subtract(self, i: Size, factor: Value, k: Size, columns: tuple[Size, Size]) -> None:
+        _fold(*columns, lambda j: self.__setitem__((i, j), self[i, j] - factor * self[k, j]))
+
+
+def _side_by_side(batch: Sequence[Size], *parts: Array) -> Array:
+    """A new stack of matrices, with one axis for all of `batch`."""
+    count, rows = product(batch), parts[0].extents[-2]
+    start: Size = 0
+    made = Array.empty([count, rows, sum(part.extents[-1] for part in parts)], _DOUBLE)
+    for part in parts:
+        shape = [count, rows, part.extents[-1]]
+        value = part.broadcast_to([*batch, *shape[1:]]).read_value().cast(_DOUBLE).reshape(shape)
+        made.sliced(shape, [0, 0, start], [1, 1, 1]).write_value(value)
+        start += shape[-1]
+    return made
+
+
+def _for_each(matrices: Array, work: Callable[[_Matrix], None]) -> None:
+    if matrices.extents[0] == 1:
+        work(_Matrix(matrices, 0))
+    else:
+        _fold(0, matrices.extents[0], lambda number: work(_Matrix(matrices, number)))
+
+
+def _result(value: Value, dtype: np.dtype, batch: Sequence[Size], core: Sequence[Size], *operands: Array) -> Array:
+    steps = [x.broadcast_to([*batch, *x.extents[-2:]]).steps[:-2] for x in operands]
+    order = [*layout.result_order(batch, steps), *range(len(batch), len(batch) + len(core))]
+    return Array.result(value.reshape([*batch, *core]).cast(dtype), order)
+
+
+def _eliminate(m: _Matrix, k: Size) -> tuple[Value, Value, Value]:
+    """Clear column `k` under its largest element. Gives that pivot, whether it is above noise, and whether it moved."""
+    _, rows, width = m.matrices.extents
+
+    def search(i: Size, largest: Value, row: Value) -> list[Value]:
+        is_larger = (size := abs(m[i, k])) > largest
+        return [select(is_larger, size, largest), select(is_larger, Value.of_size(i), row)]
+
+    largest, row = _fold(k + 1, rows, search, abs(m[k, k]), Value.of_size(k))
+    [above] = _fold(0, k, lambda i, most: [apply("max", most, abs(m[i, k]))], Value.constant(_TINY / _NOISE))
+    m.swap(as_size(row), k, (k, width))
+    pivot = m[k, k]
+    divisor = select(pivot.eq(0), 1, pivot)
+    _fold(k + 1, rows, lambda i: m.subtract(i, m[i, k] / divisor, k, (k + 1, width)))
+    return pivot, (largest > above * _NOISE) & (largest < math.inf), row.ne(Value.of_size(k))
+
+
+def _solved(dtype: np.dtype, a: Array, b: Array, core: Sequence[Size]) -> Array:
+    batch, (n, sides) = checks.broadcast_shapes(a.extents[:-2], b.extents[:-2]), b.extents[-2:]
+    matrices, right = _side_by_side(batch, a, b), (n, n + sides)
+
+    def work(m: _Matrix) -> None:
+        def forward(k: Size) -> None:
+            pivot, is_clear, _ = _eliminate(m, k)
+            _require_pivot(is_clear, pivot.eq(0), "Singular matrix")
+
+        def backward(done: Size) -> None:
+            k = n - 1 - done
+            pivot = m[k, k]
+            _fold(*right, lambda j: m.__setitem__((k, j), m[k, j] / pivot))
+            _fold(0, k, lambda i: m.subtract(i, m[i, k], k, right))
+
+        _fold(0, n, forward)
+        _fold(0, n, backward)
+
+    _for_each(matrices, work)
+    solution = matrices.sliced([matrices.extents[0], n, sides], [0, 0, n], [1, 1, 1])
+    return _result(solution.read_value(), dtype, batch, core, a, b)
+
+
+def solve(a: Array, b: Array) -> Array | None:
+    if not b.ndim or not (dtype := _result_dtype(a, b)):
+        return None
+    sides = b.with_axes([0, None]) if b.ndim == 1 else b
+    if not (sizes.decide_equal(sides.extents[-2], a.extents[-1]) and sizes.at_least(sides.extents[-1], 1)):
+        return None
+    return _solved(dtype, a, sides, b.extents[-2:])
+
+
+def inv(a: Array) -> Array | None:
+    if not (dtype := _result_dtype(a)):
+        return None
+    shape = a.extents[-2:]
+    row, column = (Value.iota(shape[0]).broadcast_to(shape, [axis]) for axis in (0, 1))
+    return _solved(dtype, a, Array.of(row.eq(column)), shape)
+
+
+def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: float) -> list[Array] | None:
+    """For each matrix, fold `combine(last, pivot, is_clear, *values)` over pivots that have the swaps' signs."""
+    if not (dtype := _result_dtype(a)):
+        return None
+    batch, n = a.extents[:-2], a.extents[-1]
+    matrices = _side_by_side(batch, a)
+    results = Array.empty([matrices.extents[0], 1, len(first)], _DOUBLE)
+
+    def work(m: _Matrix) -> None:
+        def turn(k: Size, *values: Value) -> list[Value]:
+            pivot, is_clear, has_moved = _eliminate(m, k)
+            return combine(
+                Value.of_size(k).eq(Value.of_size(n - 1)), select(has_moved, -pivot, pivot), is_clear, *values
+            )
+
+        for place, value in enumerate(_fold(0, n, turn, *map(Value.constant, first))):
+            _Matrix(results, m.number)[0, place] = value
+
+    _for_each(matrices, work)
+    columns = (results.sliced([results.extents[0], 1, 1], [0, 0, k], [1, 1, 1]) for k in range(len(first)))
+    return [_result(column.read_value(), dtype, batch, (), a) for column in columns]
+
+
+def det(a: Array) -> Array | None:
+    def multiply(is_last: Value, pivot: Value, is_clear: Value, so_far: Value, lost: Value) -> list[Value]:
+        result = so_far * pivot
+        if _has_python():
+            is_in_range = (abs(result) > _TINY) & (abs(result) < math.inf)
+            is_zero = result.eq(0) & (pivot.eq(0) | so_far.eq(0))
+            checks.require(is_zero | (is_clear & is_in_range), "a determinant is lost in rounding, or out of range")
+        return [result, select(pivot.eq(0) & ~is_last, np.nan, lost)]
+
+    if (found := _over_pivots(a, multiply, 1.0, 0.0)) is None:
+        return None
+    value, lost = (each.read_value() for each in found)
+
+    def formula() -> Value:
+        """Elimination skips a column of zeros, and the slopes are lost with it."""
+        return value + held(lost) * a.read_value().cast(value.dtype).reduce("add", [a.ndim - 2, a.ndim - 1])
+
+    return Array.result(derived_as(select(value.eq(0), 0, value), formula), layout.order_by_strides(found[0].steps))
+
+
+def slogdet(a: Array) -> Any:
+    def add(is_last: Value, pivot: Value, is_clear: Value, sign: Value, total: Value) -> list[Value]:
+        if _has_python():
+            checks.require(is_clear, "a matrix is singular within rounding, or not finite")
+        sign = select(pivot.eq(0) | sign.eq(0), 0, select(pivot < 0, -sign, sign))
+        return [sign, total + apply("log", abs(pivot))]
+
+    found = _over_pivots(a, add, 1.0, 0.0)
+    return found and type(np.linalg.slogdet(np.eye(1)))(*found)
+
+
+def cholesky(a: Array, /, *, upper: Any = False) -> Array | None:
+    if type(upper) is not bool or not (dtype := _result_dtype(a)):
+        return None
+    batch, n = a.extents[:-2], a.extents[-1]
+    flipped = [*range(len(batch)), a.ndim - 1, a.ndim - 2]
+    matrices = _side_by_side(batch, a.transposed(flipped) if upper else a)
+
+    def work(m: _Matrix) -> None:
+        def rest(i: Size, k: Size) -> Value:
+            return _fold(0, k, lambda j, left: [left - m[i, j] * m[k, j]], m[i, k])[0]
+
+        def column(k: Size) -> None:
+            square = rest(k, k)
+            _require_pivot(square > abs(m[k, k]) * _NOISE, square <= 0, "Matrix is not positive definite")
+            m[k, k] = root = apply("sqrt", square)
+
+            def below(i: Size) -> None:
+                m[i, k], m[k, i] = rest(i, k) / root, root.full(0)
+
+            _fold(k + 1, n, below)
+
+        _fold(0, n, column)
+
+    _for_each(matrices, work)
+    factor = matrices.read_value()
+    return _result(factor.transpose([0, 2, 1]) if upper else factor, dtype, batch, (n, n), a)
+
+
+SOLVERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}

@@ -1,0 +1,98 @@
+"""Finding places in a sorted vector, and interpolating between them."""
+
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ....passes.analysis.polynomial import Size
+from ...tracing import Array, Unsupported, checks, sizes
+from ...tracing.number import number_value
+from ...tracing.value import Value, apply, select
+from ..conversion import as_array
+from ..reduce.common import fold
+from ..table import implements
+from ..ufunc.float_loops import is_nan
+from ..ufunc.kernels import derived_as
+
+
+def bisect(ordered: Value, keys: Value, side: str) -> Value:
+    """How many elements of the vector go before each key. NaN is the greatest. No step depends on a branch."""
+    (length,) = ordered.shape
+
+    def step(found: Value, number: Any) -> Value:
+        half = ((Value.of_size(length) >> number_value(number)) + 1) >> 1
+        probe = ordered.gather(found + (half - 1))
+        precedes = probe < keys if side == "left" else probe <= keys
+        if keys.dtype.kind == "f":
+            precedes = precedes | (is_nan(keys) & ~is_nan(probe) if side == "left" else is_nan(keys))
+        return select(precedes, found + half, found)
+
+    if isinstance(length, int):
+        steps: Size = length.bit_length()
+    else:
+        exponent = (Value.of_size(length).cast(np.float64).bitcast(INT64) >> 52) - 1022
+        steps = sizes.unknown(exponent.parts[0], -1022, 64)
+    return fold(0, steps, Value.constant(0).broadcast_to(keys.shape), step)
+
+
+def comparable(ordered: Any, keys: Any) -> tuple[Value, Value]:
+    """A vector and the keys to look for in it, in one dtype."""
+    ordered, keys = as_array(ordered), as_array(keys)
+    dtype = np.promote_types(ordered.dtype, keys.dtype)
+    if ordered.ndim != 1 or dtype.kind == "c":
+        raise Unsupported("a search needs a vector of real numbers")
+    return ordered.read_value().cast(dtype), keys.read_value().cast(dtype)
+
+
+def neighbours(vector: Value) -> tuple[Value, Value]:
+    """All but the last element, and all but the first."""
+    count = sizes.maximum(vector.shape[0] - 1, 0)
+    return vector.slice([count], [0], [1]), vector.slice([count], [1], [1])
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Array:
+    if type(side) is not str or side not in ("left", "right"):
+        raise Unsupported("side must be 'left' or 'right'")
+    return Array.result(bisect(*comparable(a, v), side))
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Array:
+    edges, keys = comparable(bins, x)
+    lower, upper = neighbours(edges.cast(np.float64))
+    rises = (lower <= upper).reduce("and", [0])
+    checks.require(rises | (lower >= upper).reduce("and", [0]))
+    ascending = select(rises, edges, edges.slice(edges.shape, [edges.shape[0] - 1], [-1]))
+    found = bisect(ascending, keys, "left" if right else "right")
+    return Array.result(select(rises, found, Value.of_size(edges.shape[0]) - found))
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+    arrays = [None if each is None else as_array(each) for each in (x, xp, fp, left, right)]
+    if any(each is not None and each.dtype.kind == "c" for each in arrays):
+        raise Unsupported("interp of complex numbers")
+    points, knots, heights, *outside = (each if each is None else each.read_value().cast(np.float64) for each in arrays)
+    if points is None or knots is None or heights is None or knots.ndim != 1 or heights.ndim != 1:
+        raise Unsupported("interp needs two vectors")
+    if any(each is not None and each.ndim for each in outside):
+        raise Unsupported("`left` and `right` must be numbers")
+    checks.require_equal(knots.shape[0], heights.shape[0], lambda: ValueError("fp and xp are not of the same length."))
+    checks.require_at_least(knots.shape[0], 1)
+    last = Value.of_size(knots.shape[0] - 1)
+    passed = bisect(knots, points, "right")
+    before, after = apply("max", passed - 1, 0), apply("min", passed, last)
+    x0, x1, y0, y1 = (vector.gather(index) for vector in (knots, heights) for index in (before, after))
+    slope = (y1 - y0) / (x1 - x0)
+    result = line = slope * (points - x0) + y0
+    # With an infinite height, the other end may still give an answer.
+    result = select(is_nan(result), slope * (points - x1) + y1, result)
+    result = select((is_nan(result) & y0.eq(y1)) | x0.eq(points) | before.eq(after), y0, result)
+    result = derived_as(result, lambda: select(before.eq(after), y0, line))
+    if outside[0] is not None:
+        result = select(passed.eq(0), outside[0], result)
+    if outside[1] is not None:
+        result = select(points > knots.gather(last), outside[1], result)
+    return Array.result(select(is_nan(points) & (last > 0), points, result))

@@ -1,0 +1,202 @@
+"""The builtins that convert, round and choose among numbers."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ...tracing import Array, Number, Unsupported, checks, control, sizes
+from ...tracing.array import to_size
+from ...tracing.either import for_each_case, truth
+from ...tracing.exceptions import WIDE_INT
+from ...tracing.number import DTYPES, integer, is_number, python_type
+from ...tracing.value import Value, apply, select
+from ..conversion import FLOAT64, as_array, dtype_of, example, is_scalar
+from ..table import call, implements
+from ..ufunc.float_loops import copysign
+from .ints import ranged, value_of
+from .numbers import value_as
+
+# Floats become ints natively up to here, which leaves room to add to them without a check.
+_GREATEST_WHOLE = 2**62
+
+implements(bool)(lambda x, /: truth(x, guard=False))
+
+
+def python_number(value: Value) -> Any:
+    """The Python number that a scalar of any dtype converts to."""
+    if value.dtype.kind in "iu":
+        return integer(to_size(Array.result(value)))
+    return Number.of(value.cast(DTYPES[type(value.dtype.type(0).item())]))
+
+
+def _as_number(x: Any) -> Any:
+    if is_number(x):
+        return x
+    if isinstance(x, Array):
+        return python_number(_scalar_value(x))
+    if not is_scalar(x):
+        raise Unsupported(f"a {type(x).__name__} is not compiled as a number")
+    return x.item()
+
+
+def _scalar_value(x: Any) -> Value:
+    if (array := as_array(x)).ndim:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return array.read_value()
+
+
+def float_value(x: Any) -> Value:
+    """`float(x)`."""
+    if not is_number(x):
+        return _real(_scalar_value(x)).cast(FLOAT64)
+    if python_type(x) is complex:
+        raise TypeError("must be real number, not complex")
+    return value_as(float, x)
+
+
+def _real(value: Value) -> Value:
+    if value.is_complex:
+        raise Unsupported("a complex number is converted to a real one")
+    return value
+
+
+def whole_number(x: Value) -> Any:
+    """`int(x)` of a float. Python takes over for NaN, infinities and big ints alike."""
+    checks.require(abs(x) <= float(_GREATEST_WHOLE), WIDE_INT)
+    return integer(ranged(x.cast(INT64), -_GREATEST_WHOLE, _GREATEST_WHOLE))
+
+
+@implements(float)
+def _float(x: Any, /) -> Any:
+    return Number.of(float_value(x))
+
+
+@implements(int)
+def _int(x: Any, /) -> Any:
+    number = _as_number(x)
+    return +number if python_type(number) in (bool, int) else whole_number(float_value(x))
+
+
+@implements(complex)
+def _complex(real: Any = 0, imag: Any = None) -> Any:
+    if imag is None:
+        return Number.of(value_as(complex, _as_number(real)))
+    if complex in (python_type(_as_number(part)) for part in (real, imag)):
+        raise Unsupported("complex() of two arguments that are not both real")
+    return Number.of(Value.from_parts(float_value(real), float_value(imag)))
+
+
+@implements(operator.index)
+def _index(x: Any, /) -> Any:
+    return integer(to_size(x))
+
+
+@implements(float.is_integer)
+def _is_integer(x: Any, /) -> Any:
+    value = float_value(x)
+    return Number.of((value - apply("trunc", value)).eq(0))
+
+
+@implements(int.bit_count)
+def _bit_count(n: Any, /) -> Any:
+    return integer(ranged(apply("popcount", abs(value_of(to_size(n)))), 0, 64))
+
+
+@implements(int.bit_length)
+def _bit_length(n: Any, /) -> Any:
+    bits = abs(value_of(to_size(n)))
+    for power in range(6):
+        bits = bits | (bits >> 2**power)
+    return integer(ranged(apply("popcount", bits), 0, 64))
+
+
+@implements(method="item")
+def _item(x: Array) -> Any:
+    message = "can only convert an array of size 1 to a Python scalar"
+    checks.require_equal(to_size(x.size), 1, lambda: ValueError(message))
+    return python_number(x.element_value([0] * x.ndim))
+
+
+@implements(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if not is_scalar(number):
+        raise Unsupported("round() of something other than a number")
+    # Whatever TypeError there is follows from the types alone.
+    round(*example((number, ndigits)))
+    if ndigits is not None and not is_number(number):
+        return call(np.round, (number, ndigits), {})
+    is_whole = dtype_of(number).kind in "biu"
+    if ndigits is None:
+        return _int(number) if is_whole else whole_number(apply("rint", float_value(number)))
+    if (digits := operator.index(ndigits)) not in range(23):
+        raise Unsupported("round() to a power of ten that no float holds exactly")
+    return +number if is_whole else Number.of(_round_decimal(float_value(number), 10.0**digits))
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Two floats of 26 bits that add up to `x`."""
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def _round_decimal(x: Value, scale: float) -> Value:
+    """Python rounds the exact product, so the error of the rounded one breaks what only looks like a tie."""
+    scaled = x * scale
+    (a, b), (c, d) = _halves(x), _halves(Value.constant(scale))
+    error = a * c - scaled + a * d + b * c + b * d
+    nearest = apply("rint", scaled)
+    false_tie = abs(scaled - nearest).eq(0.5) & error.ne(0)
+    nearest = select(false_tie, apply("rint", scaled + copysign(0.5, error)), nearest)
+    return select(abs(scaled) < 2.0**53, copysign(nearest / scale, x), x)
+
+
+@implements(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if any(python_type(x) is not int for x in (base, exp, mod)):
+        raise Unsupported("pow() of three arguments that are not all ints")
+    checks.require_at_least(to_size(exp), 0)
+    checks.require_at_least(to_size(mod), 1)
+
+    def turn(carried: list[Any]) -> tuple[Any, list[Any]]:
+        result, square, bits = carried
+        result = result * _choose(bits & 1 == 1, square, 1) % mod
+        return bits > 1, [result, square * square % mod, bits >> 1]
+
+    return control.loop([1, base % mod, exp], turn)[0]
+
+
+def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
+    holds = truth(condition, guard=False)
+    if isinstance(holds, Number) and python_type(then) is python_type(otherwise) is not int and is_scalar(then):
+        value = select(holds.value, _scalar_value(then), _scalar_value(otherwise))
+        return Number.of(value) if is_number(then) else Array.result(value)
+    merged = control.branch(holds, lambda: [then], lambda: [otherwise])
+    assert merged is not None
+    return merged[0]
+
+
+def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
+    if not all(is_scalar(x) or isinstance(x, Array) for x in (best, candidate)):
+        raise Unsupported("min() or max() of values that are not numbers")
+    both = [to_size(x) for x in (best, candidate) if python_type(x) is int]
+    if len(both) == 2 and all(not isinstance(n, int) or abs(n) < 2**63 for n in both):
+        return integer((sizes.minimum if beats is operator.lt else sizes.maximum)(*both))
+    return _choose(beats(candidate, best), candidate, best)
+
+
+def _extreme(beats: Callable[[Any, Any], Any], best: Any, second: Any, /, *others: Any) -> Any:
+    """The first candidate that no later one beats, so a NaN wins only from the front."""
+    for candidate in (second, *others):
+        best = for_each_case(partial(_better, beats), (best, candidate), {})
+    return best
+
+
+implements(min)(partial(_extreme, operator.lt))
+implements(max)(partial(_extreme, operator.gt))

@@ -1,0 +1,47 @@
+"""The `cmath` module. Python takes over at infinities and NaNs, where it has its own values and errors."""
+
+import cmath
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...tracing import Number, checks
+from ...tracing.value import Value, apply
+from ..table import call, implements
+from ..ufunc.kernels import run_loop
+from .builtins import float_value
+
+
+def _finite(z: Value) -> Value:
+    checks.require(run_loop(np.isfinite, z))
+    return z
+
+
+def _argument(z: Any) -> Value:
+    return _finite(call(complex, (z,), {}).value)
+
+
+def _as_ufunc(ufunc: np.ufunc, z: Any, /) -> Any:
+    return Number.of(_finite(run_loop(ufunc, _argument(z))))
+
+
+for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    implements(getattr(cmath, _name))(partial(_as_ufunc, getattr(np, _name)))
+
+
+@implements(cmath.phase)
+def _phase(z: Any, /) -> Any:
+    value = _argument(z)
+    return Number.of(apply("atan2", value.imag, value.real))
+
+
+@implements(cmath.polar)
+def _polar(z: Any, /) -> Any:
+    return abs(Number.of(_argument(z))), _phase(z)
+
+
+@implements(cmath.rect)
+def _rect(r: Any, phi: Any, /) -> Any:
+    length, angle = float_value(r), float_value(phi)
+    return Number.of(_finite(Value.from_parts(length * apply("cos", angle), length * apply("sin", angle))))

@@ -1,0 +1,186 @@
+"""The `math` module, which raises where NumPy gives NaN or infinity."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ...tracing import Number, Unsupported, checks, sizes
+from ...tracing.array import to_size
+from ...tracing.exceptions import WIDE_INT
+from ...tracing.number import integer, python_type
+from ...tracing.value import Value, apply, select
+from ..conversion import example
+from ..table import call, implements
+from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite, is_nan
+from ..ufunc.kernels import known, run_loop
+from . import ints as ints
+from .builtins import float_value, python_number, whole_number
+
+# Where each function is undefined. No NaN is.
+_OUTSIDE: dict[str, Callable[[Value], Value]] = {
+    "sqrt": lambda x: x < 0,
+    "log1p": lambda x: x <= -1,
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: abs(x) >= 1,
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
+    **dict.fromkeys(("sin", "cos", "tan"), is_infinite),
+}
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh")
+_TOTAL = ("atan", "tanh", "asinh", "cbrt", "erf", "erfc")
+_AS_UFUNCS = ("fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "copysign", "atan2", "nextafter")
+
+
+def _refuse_domain(outside: Value) -> None:
+    checks.require(~outside, lambda: ValueError("math domain error"))
+
+
+def _refuse_overflow(result: Value, *arguments: Value) -> None:
+    overflowed = functools.reduce(operator.and_, map(is_finite, arguments), is_infinite(result))
+    checks.require(~overflowed, lambda: OverflowError("math range error"))
+
+
+def _primitive(name: str, x: Any, /) -> Any:
+    value = float_value(x)
+    if name in _OUTSIDE:
+        _refuse_domain(_OUTSIDE[name](value))
+    result = apply(name, value)
+    if name in _OVERFLOWING:
+        _refuse_overflow(result, value)
+    return Number.of(result)
+
+
+def _as_ufunc(ufunc: np.ufunc, *args: Any) -> Any:
+    if len(args) != ufunc.nin:
+        raise TypeError(f"expected {ufunc.nin} arguments, got {len(args)}")
+    return Number.of(run_loop(ufunc, *map(float_value, args)))
+
+
+def _rounded(function: Callable[[Any], int], x: Any, /) -> Any:
+    # Some of NumPy's types lack `__trunc__`.
+    function(example(x))
+    if python_type(x) in (bool, int):
+        return +x
+    return whole_number(apply(function.__name__, float_value(x)))
+
+
+for _name in (*_OUTSIDE, *_OVERFLOWING, *_TOTAL):
+    implements(getattr(math, _name))(partial(_primitive, _name))
+for _name in _AS_UFUNCS:
+    implements(getattr(math, _name))(partial(_as_ufunc, getattr(np, _name)))
+for _function in (math.floor, math.ceil, math.trunc):
+    implements(_function)(partial(_rounded, _function))
+
+
+@implements(math.log)
+def _log(x: Any, /, *base: Any) -> Any:
+    if len(base) > 1:
+        raise TypeError("math.log requires 1 to 2 arguments")
+    return functools.reduce(operator.truediv, [_primitive("log", number) for number in (x, *base)])
+
+
+@implements(math.pow)
+def _pow(x: Any, y: Any, /) -> Any:
+    base, exponent = float_value(x), float_value(y)
+    result = c_power(base, exponent)
+    if known(exponent) not in (0, 1, 2):
+        _refuse_domain(is_finite(base) & is_finite(exponent) & (is_nan(result) | (base.eq(0) & (exponent < 0))))
+    _refuse_overflow(result, base, exponent)
+    return Number.of(result)
+
+
+@implements(math.fmod)
+def _fmod(x: Any, y: Any, /) -> Any:
+    a, b = float_value(x), float_value(y)
+    result = apply("rem", a, b)
+    _refuse_domain(is_nan(result) & ~(is_nan(a) | is_nan(b)))
+    return Number.of(result)
+
+
+@implements(math.hypot)
+def _hypot(first: Any, /, *others: Any) -> Any:
+    return Number.of(hypot(*map(float_value, (first, *others))))
+
+
+@implements(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    return _hypot(*(Number.of(float_value(a) - float_value(b)) for a, b in zip(p, q, strict=True)))
+
+
+@implements(math.modf)
+def _modf(x: Any, /) -> Any:
+    return tuple(map(python_number, run_loop(np.modf, float_value(x))))
+
+
+@implements(math.frexp)
+def _frexp(x: Any, /) -> Any:
+    return tuple(map(python_number, run_loop(np.frexp, float_value(x))))
+
+
+@implements(math.ldexp)
+def _ldexp(x: Any, i: Any, /) -> Any:
+    if python_type(i) not in (bool, int):
+        raise TypeError("Expected an int as second argument to ldexp.")
+    value = float_value(x)
+    result = run_loop(np.ldexp, value, ints.value_of(to_size(i)))
+    _refuse_overflow(result, value)
+    return Number.of(result)
+
+
+@implements(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y, relative, absolute = map(float_value, (a, b, rel_tol, abs_tol))
+    checks.require(~((relative < 0) | (absolute < 0)), lambda: ValueError("tolerances must be non-negative"))
+    gap = abs(x - y)
+    near = (gap <= abs(relative * x)) | (gap <= abs(relative * y)) | (gap <= absolute)
+    return Number.of(x.eq(y) | (near & ~(is_infinite(x) | is_infinite(y))))
+
+
+@implements(math.gcd)
+def _gcd(first: Any, /, *others: Any) -> Any:
+    result = ints.absolute(to_size(first))
+    for other in (ints.absolute(to_size(number)) for number in others):
+        greatest = max(sizes.interval(result)[1], sizes.interval(other)[1])
+        result = ints.ranged(run_loop(np.gcd, ints.value_of(result), ints.value_of(other)), 0, greatest)
+    return integer(result)
+
+
+@implements(math.lcm)
+def _lcm(first: Any, /, *others: Any) -> Any:
+    result = _gcd(first)
+    for other in map(_gcd, others):
+        result = result // call(max, (_gcd(result, other), 1), {}) * other
+    return result
+
+
+@implements(math.isqrt)
+def _isqrt(n: Any, /) -> Any:
+    size = to_size(n)
+    checks.require_at_least(size, 0, lambda: ValueError("isqrt() argument must be nonnegative"))
+    value = ints.value_of(size)
+    # Rounding to a float can only make the root one too large.
+    root = apply("sqrt", value.cast(np.float64)).cast(INT64)
+    root = select(root * root > value, root - 1, root)
+    return integer(ints.ranged(root, 0, math.isqrt(max(sizes.interval(size)[1], 0)), [size]))
+
+
+@implements(math.factorial)
+def _factorial(n: Any, /) -> Any:
+    table = [math.factorial(k) for k in range(21)]
+    size = to_size(n)
+    checks.require_at_least(size, 0, lambda: ValueError("factorial() not defined for negative values"))
+    checks.require_at_least(len(table) - 1, size, WIDE_INT)
+    return integer(ints.ranged(Value.constant(table, INT64).gather(ints.value_of(size)), 1, table[-1]))
+
+
+@implements(math.prod)
+def _prod(factors: Any, /, *, start: Any = 1) -> Any:
+    if type(factors) not in (list, tuple):
+        raise Unsupported("math.prod() of something other than a list or a tuple")
+    return functools.reduce(operator.mul, factors, start)

@@ -1,0 +1,129 @@
+"""Python's operators: whose rules apply to which operands, and the forms that work in place."""
+
+import operator
+from functools import partial
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from ...tracing import Array, Number, Unsupported, checks, sizes
+from ...tracing.number import is_number, python_type
+from ...tracing.value import Value
+from ..conversion import as_array, common_dtype, dtype_of, evaluate, example, holds_traced, is_ndarray, is_scalar
+from ..table import implements
+from ..ufunc.calling import call_ufunc, memory_order
+from ..ufunc.float_loops import c_power
+from .numbers import operate
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "and_": np.bitwise_and,
+    "or_": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_COMPARISONS: dict[str, np.ufunc] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
+_UFUNCS = _ARITHMETIC | _COMPARISONS
+
+_SEQUENCES = (list, tuple, str, bytes)
+# Types whose own operators run none of the user's code.
+_INERT = (*_SEQUENCES, NoneType, dict, set, frozenset, range)
+
+
+def _unary(name: str, x: Any, /) -> Any:
+    return operate(name, x) if is_number(x) else call_ufunc(_UNARY[name], x)
+
+
+def _binary(name: str, a: Any, b: Any, /) -> Any:
+    if is_number(a) and is_number(b):
+        return operate(name, a, b)
+    if is_scalar(a) and is_scalar(b):
+        return _on_scalars(name, a, b)
+    for one, other in ((a, b), (b, a)):
+        if name == "mul" and is_scalar(one) and type(other) in _SEQUENCES:
+            return NotImplemented
+        if name in ("eq", "ne") and other is None and isinstance(one, Array):
+            return _same_everywhere(one, name == "ne")
+        if isinstance(one, Number) and type(other) in _INERT and (name != "mod" or one is a):
+            # The outcome is an error or an inequality, whatever the number is.
+            return getattr(operator, name)(*example((a, b)))
+    if not any(isinstance(x, Array | np.ndarray | np.generic) for x in (a, b)):
+        raise Unsupported(f"`{name}` of a {python_type(a).__name__} and a {python_type(b).__name__}")
+    return _on_arrays(name, a, b)
+
+
+def _same_everywhere(x: Array, outcome: bool) -> Any:
+    if x.is_scalar:
+        return outcome
+    return Array.result(Value.constant(outcome).broadcast_to(x.extents), memory_order([x]))
+
+
+def _on_scalars(name: str, a: Any, b: Any) -> Any:
+    """At least one is NumPy's."""
+    if not holds_traced((a, b)):
+        return evaluate(getattr(operator, name), a, b)
+    # An np.float64 is a float, so the methods of a complex on its left accept it.
+    if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
+        return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))
+    # A scalar's own `**` is C's. It serves unless the operands promote to a third type.
+    dtype = common_dtype(a, b)
+    if name == "pow" and dtype.kind == "f" and any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
+        return Array.result(c_power(*(as_array(x, dtype).read_value() for x in (a, b))))
+    return call_ufunc(_UFUNCS[name], a, b)
+
+
+def _on_arrays(name: str, a: Any, b: Any, out: Array | None = None) -> Any:
+    if name == "pow" and is_ndarray(a) and (shortcut := _power_shortcut(a.dtype, b)):
+        return call_ufunc(shortcut, a, out=out)
+    return call_ufunc(_UFUNCS[name], a, b, out=out)
+
+
+def _power_shortcut(dtype: np.dtype, exponent: Any) -> np.ufunc | None:
+    """The ufunc that `ndarray.__pow__` calls in place of `np.power`."""
+    if isinstance(exponent, Number) and exponent.python_type is int:
+        is_square = sizes.decide_equal(exponent.polynomial, 2)
+        if is_square is None and dtype.kind == "b":
+            # The square of booleans has another dtype than their other powers.
+            checks.require(exponent.value.ne(2))
+        return np.square if is_square else None
+    if type(exponent) is int and exponent == 2:
+        return np.square
+    if dtype.kind in "fc" and type(exponent) in (int, float):
+        return {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get((type(exponent), exponent))
+    return None
+
+
+def _in_place(name: str, a: Any, b: Any, /) -> Any:
+    return _on_arrays(name, a, b, out=a) if is_ndarray(a) else _binary(name, a, b)
+
+
+@implements(divmod)
+def _divmod(a: Any, b: Any, /) -> Any:
+    if is_number(a) and is_number(b):
+        return operate("floordiv", a, b), operate("mod", a, b)
+    return call_ufunc(np.divmod, a, b)
+
+
+implements(abs)(partial(_unary, "abs"))
+for _name in _UNARY:
+    implements(getattr(operator, _name))(partial(_unary, _name))
+for _name in _UFUNCS:
+    implements(getattr(operator, _name))(partial(_binary, _name))
+for _name in _ARITHMETIC:
+    implements(getattr(operator, f"i{_name.rstrip('_')}"))(partial(_in_place, _name))

@@ -1,0 +1,108 @@
+"""Norms, and the parts of `scipy.special` that reduce."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...tracing import Array, Unsupported, layout
+from ...tracing.value import Value, apply, select
+from ..axes import normalize_axes
+from ..conversion import as_array
+from ..table import RESOLVERS, implements
+from ..ufunc.kernels import derived_as, held
+from .common import Reduction
+from .moments import flat_at_zero, root_of_squares, squared_magnitude
+
+
+def _inexact(x: Any) -> Array:
+    array = as_array(x)
+    return array if array.dtype.kind in "fc" else array.astype(np.float64)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    array = _inexact(x)
+    axes = normalize_axes(axis, array.ndim)
+    if type(ord) not in (type(None), str, int, float) or (len(axes) not in (1, 2) and (axis, ord) != (None, None)):
+        raise Unsupported("a norm needs a constant order, and one axis or two")
+    if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
+        reduction = Reduction(array, axes, keepdims)
+        return reduction.finish(root_of_squares(reduction.combine("add", squared_magnitude(array.read_value()))))
+    magnitudes = abs(array)
+    if len(axes) == 1 and type(ord) is not str:
+        return _vector_norm(magnitudes, ord, axes, keepdims)
+    if len(axes) == 1 or ord not in (1, -1, np.inf, -np.inf):
+        raise Unsupported(f"the norm of order {ord!r} is not compiled")
+    sums = magnitudes.sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
+    return _vector_norm(sums, np.inf if ord > 0 else -np.inf, axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    array = _inexact(x)
+    if type(ord) not in (int, float) or not array.ndim:
+        raise Unsupported("a vector norm needs a constant order, and an array")
+    return _vector_norm(abs(array), ord, normalize_axes(axis, array.ndim), keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def _norm_of_matrices(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdims: Any) -> Any:
+    if order == np.inf:
+        return magnitudes.max(axes, keepdims=keepdims, initial=0)
+    if order == -np.inf:
+        return magnitudes.min(axes, keepdims=keepdims)
+    if order == 0:
+        return (magnitudes != 0).sum(axes, magnitudes.dtype, keepdims=keepdims)
+    if order == 1:
+        return magnitudes.sum(axes, keepdims=keepdims)
+    length = (magnitudes**order).sum(axes, keepdims=keepdims) ** np.reciprocal(order, dtype=magnitudes.dtype)
+    return Array.result(flat_at_zero(length.read_value()), layout.order_by_strides(length.steps))
+
+
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    array = _inexact(a)
+    if array.dtype.kind == "c" or not array.ndim:
+        raise Unsupported("logsumexp of a scalar or of complex numbers")
+    reduction = Reduction(array, axis, keepdims)
+    value = array.read_value()
+    highest = reduction.combine("max", value)
+    # The greatest terms are counted apart, so that the small ones are not lost beside 1.
+    is_highest = value.eq(reduction.spread(highest))
+    count = apply("max", reduction.combine("add", is_highest.cast(value.dtype)), 1)
+    others: Value = reduction.combine("add", select(is_highest, 0, apply("exp", value - reduction.spread(highest))))
+
+    def plainly() -> Value:
+        return apply("log", reduction.combine("add", apply("exp", value - reduction.spread(held(highest)))))
+
+    return reduction.finish(derived_as(apply("log1p", others / count) + apply("log", count) + highest, plainly))
+
+
+def _softmax(x: Any, axis: Any = None) -> Any:
+    array = as_array(x)
+    weights = np.exp(array - array.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    array = as_array(x)
+    highest = array.max(axis, keepdims=True)
+    shifted = array - np.where(np.isfinite(highest), highest, highest.dtype.type(0))
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+_SCIPY: dict[str, Callable[..., Any]] = {"logsumexp": _logsumexp, "softmax": _softmax, "log_softmax": _log_softmax}
+
+
+def _resolve(function: Any) -> Callable[..., Any] | None:
+    if (special := sys.modules.get("scipy.special")) is None:
+        return None
+    return next((ours for name, ours in _SCIPY.items() if function is getattr(special, name, None)), None)
+
+
+RESOLVERS.append(_resolve)

@@ -1,0 +1,138 @@
+"""An array's attributes beyond its shape, and other ways to look at its elements."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import product
+from ...tracing import Array, Number, Unsupported
+from ...tracing.number import integer
+from ...tracing.recorder import current
+from ...tracing.storage import InputStorage
+from ...tracing.value import real_dtype
+from ..conversion import as_array, is_scalar
+from ..index.indexing import Accessor
+from ..index.subscripts import is_integer
+from ..orders import is_contiguous, order_like
+from ..table import attribute, implements
+from .reshaping import reshaped
+
+# `tolist` makes an op for each element.
+_MOST_LISTED = 256
+
+
+@attribute("device")
+def _device(array: Array) -> str:
+    """What a graph makes stays on the device of its inputs."""
+    if isinstance(array.storage, InputStorage):
+        return array.storage.example.device
+    return "cpu" if (device := current().device) is None else device.name
+
+
+@attribute("itemsize")
+def _itemsize(array: Array) -> int:
+    return array.dtype.itemsize
+
+
+@attribute("nbytes")
+def _nbytes(array: Array) -> Any:
+    return array.size * array.dtype.itemsize
+
+
+@attribute("strides")
+def _strides(array: Array) -> tuple[Any, ...]:
+    return tuple(integer(step * real_dtype(array.dtype).itemsize) for step in array.steps)
+
+
+def _part(array: Array, imaginary: bool) -> Array:
+    if array.is_scalar:
+        value = array.read_value()
+        return Array.result(value.imag if imaginary else value.real)
+    if array.dtype.kind == "c":
+        return array.part_view(imaginary)
+    if not imaginary:
+        return array
+    zeros = Array.of(array.read_value().imag, order_like(array, "A"))
+    zeros.writeable = False
+    return zeros
+
+
+attribute("real")(lambda array: _part(array, imaginary=False))
+attribute("imag")(lambda array: _part(array, imaginary=True))
+
+
+@attribute("flags")
+class Flags(Accessor):
+    """The flags that follow from the layout, for reading."""
+
+    __slots__ = ()
+    python_type = type(np.empty(0).flags)
+
+    def __getattr__(self, name: str) -> bool:
+        array = self._array
+        if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
+            return is_contiguous(array, name[0].upper())
+        is_own = not any(isinstance(memory, InputStorage) for memory in array.storage.possible_memories())
+        if name == "writeable" and is_own:
+            return array.writeable and not array.is_scalar
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Unsupported(f"flags.{name} is not compiled")
+
+    def __getitem__(self, key: Any) -> bool:
+        if key not in ("C", "F", "C_CONTIGUOUS", "F_CONTIGUOUS"):
+            raise Unsupported(f"flags[{key!r}] is not compiled")
+        return is_contiguous(self._array, key[0])
+
+
+@attribute("flat")
+class Flat(Accessor):
+    """`x.flat`, for integer and slice subscripts."""
+
+    __slots__ = ()
+    python_type = np.flatiter
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Unsupported(f"flat.{name} is not compiled")
+
+    def _flattened(self, key: Any) -> Array:
+        if not is_integer(key) and not isinstance(key, slice):
+            raise Unsupported("this subscript of `flat` is not compiled")
+        return reshaped(self._array, [product(self._array.extents)])
+
+    def __getitem__(self, key: Any) -> Array:
+        item: Array = self._flattened(key)[key]
+        return item if item.is_scalar else Array.of(item.read_value())
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        flattened = self._flattened(key)
+        if flattened.storage is not self._array.storage:
+            raise Unsupported("writing through `flat` to an array that cannot be viewed as flat")
+        flattened[key] = value if is_integer(key) else as_array(value, flattened.dtype)
+
+
+@implements(method="view")
+def _view(array: Array, /, dtype: Any = None) -> Array:
+    if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
+        raise Unsupported("a view of another class")
+    dtype = array.dtype if dtype is None else np.dtype(dtype)
+    if dtype == array.dtype:
+        return array if array.is_scalar else array[...]
+    if is_scalar(array) and dtype.itemsize == array.dtype.itemsize:
+        return Array.result(array.read_value().bitcast(dtype))
+    if dtype == real_dtype(array.dtype) and array.ndim and array.steps[-1] == 2:
+        view = array.strided_view([*array.extents[:-1], 2 * array.extents[-1]], [*array.steps[:-1], 1])
+        view.dtype = dtype
+        return view
+    raise Unsupported(f"a view of {array.dtype} elements as {dtype}")
+
+
+@implements(method="tolist")
+def _tolist(array: Array, /) -> list[Any] | Number:
+    if math.prod(max(operator.index(size), 1) for size in array.shape) > _MOST_LISTED:
+        raise Unsupported(f"tolist of more than {_MOST_LISTED} elements")
+    return [_tolist(row) for row in array] if array.ndim else array.item()

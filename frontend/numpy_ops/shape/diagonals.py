@@ -1,0 +1,167 @@
+"""Diagonals and triangles."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import Size
+from ...tracing import Array, Unsupported, checks, sizes
+from ...tracing.array import to_size
+from ...tracing.number import integer
+from ...tracing.value import Value
+from ..axes import as_shape, normalize_axes, normalize_axis
+from ..conversion import as_array
+from ..create.creation import allocatable, as_dtype
+from ..create.ranges import arange
+from ..index.bounds import slice_range
+from ..index.masks import nonzero
+from ..index.storing import cycled, require_ndarray
+from ..orders import fixed_order, order_letter
+from ..table import implements
+from .reshaping import ravel
+from .views import as_ndarray
+
+
+def _diagonal_numbers(rows: Size, columns: Size) -> Value:
+    """For each element of a matrix, the offset of the diagonal that it lies on."""
+    shape = allocatable((rows, columns))
+    return Value.iota(columns).broadcast_to(shape, [1]) - Value.iota(rows).broadcast_to(shape, [0])
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Array:
+    ones = _diagonal_numbers(*as_shape((N, N if M is None else M))).eq(Value.of_size(to_size(k)))
+    return Array.of(ones.cast(as_dtype(dtype)), fixed_order(order_letter(order, "C", "CF"), 2))
+
+
+@implements(np.identity)
+def _identity(n: Any, dtype: Any = None) -> Array:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    counts = [to_size(count) for count in (N, N if M is None else M)]
+    rows, columns = (count if sizes.at_least(count, 0) else sizes.maximum(count, 0) for count in counts)
+    return Array.of((_diagonal_numbers(rows, columns) <= Value.of_size(to_size(k))).cast(as_dtype(dtype)))
+
+
+def _triangle(m: Any, k: Any, is_lower: bool) -> Any:
+    array = as_array(m)
+    if not array.ndim:
+        raise TypeError("tri() missing 1 required positional argument: 'N'")
+    rows, columns = (array.shape * 2)[-2:]
+    below, zero = tri(rows, columns, k if is_lower else k - 1, bool), array.dtype.type(0)
+    return np.where(below, *((array, zero) if is_lower else (zero, array)))
+
+
+@implements(np.tril)
+def _tril(m: Any, k: Any = 0) -> Any:
+    return _triangle(m, k, is_lower=True)
+
+
+@implements(np.triu)
+def _triu(m: Any, k: Any = 0) -> Any:
+    return _triangle(m, k, is_lower=False)
+
+
+@implements(np.tril_indices)
+def _tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+    return nonzero(tri(n, m, k, bool))
+
+
+@implements(np.triu_indices)
+def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+    return nonzero(~tri(n, m, k - 1, bool))
+
+
+def _matrix_shape(arr: Any) -> tuple[Any, ...]:
+    if (array := require_ndarray(arr)).ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return array.shape
+
+
+@implements(np.tril_indices_from)
+def _tril_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return _tril_indices(rows, k, columns)
+
+
+@implements(np.triu_indices_from)
+def _triu_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+    rows, columns = _matrix_shape(arr)
+    return _triu_indices(rows, k, columns)
+
+
+@implements(np.diag_indices)
+def _diag_indices(n: Any, ndim: Any = 2) -> tuple[Array, ...]:
+    return (arange(n),) * operator.index(ndim)
+
+
+@implements(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> tuple[Array, ...]:
+    if (array := require_ndarray(arr)).ndim < 2:
+        raise ValueError("input array must be at least 2-d")
+    for size in array.extents[1:]:
+        checks.require_equal(size, array.extents[0])
+    return _diag_indices(array.shape[0], array.ndim)
+
+
+def _diagonal_view(array: Array, offset: Size, first: int, second: int) -> Array:
+    skipped = sizes.maximum(-offset, 0), sizes.maximum(offset, 0)
+    rows, columns = (
+        slice_range(slice(integer(skip), None), array.extents[axis])
+        for skip, axis in zip(skipped, (first, second), strict=True)
+    )
+    others = [axis for axis in range(array.ndim) if axis not in (first, second)]
+    return array.strided_view(
+        [*(array.extents[axis] for axis in others), sizes.minimum(rows.length, columns.length)],
+        [*(array.steps[axis] for axis in others), array.steps[first] + array.steps[second]],
+        rows.start * array.steps[first] + columns.start * array.steps[second],
+    )
+
+
+@implements(np.diagonal, method="diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+    array = as_ndarray(a)
+    if array.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    axes = normalize_axes([normalize_axis(axis, array.ndim) for axis in (axis1, axis2)], array.ndim)
+    view = _diagonal_view(array, to_size(offset), *axes)
+    view.writeable = False
+    return view
+
+
+@implements(np.diag)
+def diag(v: Any, k: Any = 0) -> Array:
+    array, offset = as_array(v), to_size(k)
+    if array.ndim == 2:
+        return diagonal(array, k)
+    if array.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    row, column = sizes.maximum(-offset, 0), sizes.maximum(offset, 0)
+    size = array.extents[0] + row + column
+    result = Array.of(Value.constant(0, array.dtype).broadcast_to(allocatable((size, size))))
+    down, across = result.steps
+    result.strided_view(array.extents, [down + across], row * down + column * across).write_value(array.read_value())
+    return result
+
+
+@implements(np.diagflat)
+def _diagflat(v: Any, k: Any = 0) -> Array:
+    return diag(ravel(v), k)
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+    view = require_ndarray(a)
+    if view.ndim < 2:
+        raise ValueError("array must be at least 2-d")
+    if wrap:
+        raise Unsupported("fill_diagonal is not compiled with wrap=True")
+    for size in view.extents[1:] if view.ndim > 2 else ():
+        checks.require_equal(size, view.extents[0])
+    while view.ndim > 1:
+        view = _diagonal_view(view, 0, 0, 1)
+    view.write_value(cycled(as_array(val, view.dtype), view.extents[0]))

@@ -1,0 +1,182 @@
+"""Views that reorder, add, drop or repeat axes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import Size
+from ...tracing import checks, sizes
+from ...tracing.array import Array
+from ...tracing.exceptions import Unsupported
+from ..axes import along, as_sequence, as_shape, normalize_axes, normalize_axis, not_negative
+from ..conversion import as_array
+from ..table import attribute, implements
+
+
+def of_same_kind(source: Array, result: Array) -> Array:
+    """A scalar's methods give scalars where an array's give 0-d arrays."""
+    return Array.result(result.read_value()) if source.is_scalar and not result.ndim else result
+
+
+def as_ndarray(value: Any) -> Array:
+    array = as_array(value)
+    return Array.of(array.read_value()) if array.is_scalar else array
+
+
+@attribute("T")
+@implements(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Array:
+    array = as_array(a)
+    if axes is not None and len(as_sequence(axes)) != array.ndim:
+        raise ValueError("axes don't match array")
+    permutation = range(array.ndim)[::-1] if axes is None else normalize_axes(axes, array.ndim)
+    return of_same_kind(array, array.transposed(permutation))
+
+
+@implements(method="transpose")
+def _transpose_method(array: Array, /, *axes: Any) -> Array:
+    return transpose(array, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+    array = as_array(a)
+    first, second = normalize_axis(axis1, array.ndim), normalize_axis(axis2, array.ndim)
+    return array.transposed([{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)])
+
+
+@attribute("mT")
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Array:
+    if as_array(x).ndim < 2:
+        raise ValueError("matrix transpose with ndim < 2 is undefined")
+    return swapaxes(x, -2, -1)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    array = as_array(a)
+    sources, destinations = (normalize_axes(as_sequence(axes), array.ndim) for axes in (source, destination))
+    moved = dict(zip(destinations, sources, strict=True))
+    staying = (axis for axis in range(array.ndim) if axis not in sources)
+    return transpose(array, [moved[axis] if axis in moved else next(staying) for axis in range(array.ndim)])
+
+
+@implements(np.squeeze, method="squeeze")
+def squeeze(a: Any, axis: Any = None) -> Array:
+    array = as_array(a)
+    if isinstance(axis, list):
+        raise TypeError("'list' object cannot be interpreted as an integer")
+    if not array.ndim and (axis is None or axis in (0, -1)):
+        return array
+    if axis is None:
+        are_one = [sizes.decide_equal(size, 1) for size in array.extents]
+        if None in are_one:
+            raise Unsupported("squeeze of an axis whose size is known only at run time")
+        axis = [number for number, is_one in enumerate(are_one) if is_one]
+    dropped = normalize_axes(axis, array.ndim)
+    for number in dropped:
+        message = "cannot select an axis to squeeze out which has size not equal to one"
+        checks.require_equal(array.extents[number], 1, lambda message=message: ValueError(message))
+    return array.with_axes([number for number in range(array.ndim) if number not in dropped]) if dropped else array
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Array:
+    array, added = as_ndarray(a), as_sequence(axis)
+    ndim = array.ndim + len(added)
+    added, kept = normalize_axes(added, ndim), iter(range(array.ndim))
+    return array.with_axes([None if number in added else next(kept) for number in range(ndim)])
+
+
+def with_rank(value: Any, ndim: int) -> Array:
+    """With leading axes added, up to `ndim`."""
+    array = as_ndarray(value)
+    return expand_dims(array, range(ndim - array.ndim)) if array.ndim < ndim else array
+
+
+def _one_or_tuple(arrays: Sequence[Array]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@implements(np.atleast_1d)
+def _atleast_1d(*arys: Any) -> Any:
+    return _one_or_tuple([with_rank(value, 1) for value in arys])
+
+
+@implements(np.atleast_2d)
+def _atleast_2d(*arys: Any) -> Any:
+    return _one_or_tuple([with_rank(value, 2) for value in arys])
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arys: Any) -> Any:
+    arrays = [with_rank(value, 2) for value in arys]
+    return _one_or_tuple([array if array.ndim > 2 else expand_dims(array, 2) for array in arrays])
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
+    return as_ndarray(array).broadcast_to(as_shape(shape))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
+    arrays = [as_ndarray(value) for value in args]
+    shape = checks.broadcast_shapes(*(array.extents for array in arrays))
+    views = [array if array.extents == shape else array.broadcast_to(shape) for array in arrays]
+    for view, array in zip(views, arrays, strict=True):
+        view.writeable = array.writeable
+    return tuple(views)
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Array:
+    array = as_array(m)
+    axes = normalize_axes(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if number in axes else None) for number in range(array.ndim))]
+
+
+def _flip_axis(value: Any, axis: int) -> Array:
+    array = as_array(value)
+    if array.ndim <= axis:
+        raise ValueError(f"Input must be >= {axis + 1}-d.")
+    return array[along(axis, slice(None, None, -1))]
+
+
+@implements(np.flipud)
+def _flipud(m: Any) -> Array:
+    return _flip_axis(m, 0)
+
+
+@implements(np.fliplr)
+def _fliplr(m: Any) -> Array:
+    return _flip_axis(m, 1)
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    array, plane = as_array(m), tuple(map(operator.index, axes))
+    if len(plane) != 2 or not all(-array.ndim <= axis < array.ndim for axis in plane):
+        raise ValueError(f"Axes={plane} out of range for array of ndim={array.ndim}.")
+    first, second = normalize_axes(plane, array.ndim)
+    turns = operator.index(k % 4)
+    flipped = flip(array, [(), (second,), (first, second), (first,)][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+def windows(array: Array, lengths: Sequence[Size], axes: Sequence[int]) -> Array:
+    extents = list(array.extents)
+    for axis, length in zip(axes, lengths, strict=True):
+        extents[axis] = not_negative(extents[axis] - length, "window shape cannot be larger than input array shape") + 1
+    return array.strided_view([*extents, *lengths], [*array.steps, *(array.steps[axis] for axis in axes)])
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False) -> Array:
+    array = as_ndarray(x)
+    view = windows(array, as_shape(window_shape), normalize_axes(axis, array.ndim, allow_duplicate=True))
+    view.writeable = False
+    return view

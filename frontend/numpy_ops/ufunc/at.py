@@ -1,0 +1,71 @@
+"""`ufunc.at`: by a scatter where one combines elements exactly as the ufunc does, else by a loop."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....passes.analysis.polynomial import dot, product
+from ...tracing import Array, Unsupported, control, sizes
+from ...tracing.array import to_size
+from ...tracing.number import integer
+from ...tracing.value import Value
+from .. import table
+from ..conversion import as_array
+from ..index import subscripts
+from ..index.indexing import elements_of
+from ..index.storing import require_ndarray
+from ..reduce.common import combiner
+
+# Integers give the same low bits under these in any width.
+_MODULAR = ("add", "mul", "and", "or", "xor")
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
+    array, operands = require_ndarray(a), [as_array(operand) for operand in b]
+    if len(operands) != ufunc.nin - 1 or not array.ndim:
+        raise Unsupported(f"{ufunc.__name__}.at is not compiled with these arguments")
+    array.require_writeable()
+    selection = subscripts.select(array, indices if isinstance(indices, tuple) else (indices,))
+    view = selection.view
+    if not selection.indices:
+        ufunc(view, *operands, out=view, casting="unsafe")
+        return
+    dtypes = ufunc.resolve_dtypes((array.dtype, *(x.dtype for x in operands), array.dtype), casting="unsafe")
+    elements = elements_of(selection)
+    values = [operand.broadcast_to(elements.shape).read_value() for operand in operands]
+    is_difference = ufunc is np.subtract
+    kind = combiner(np.add if is_difference else ufunc, array.dtype) if values and len(set(dtypes)) == 1 else None
+    wraps_alike = kind in _MODULAR and array.dtype.kind in "iu" and dtypes[0].kind in "iu"
+    if kind is not None and (dtypes[0] == array.dtype or wraps_alike):
+        value = values[0].cast(array.dtype)
+        view.scatter_value(elements.coordinates, -value if is_difference else value, kind)
+    else:
+        _one_by_one(ufunc, view, elements.coordinates, values)
+
+
+def _one_by_one(ufunc: np.ufunc, view: Array, coordinates: list[Value], values: list[Value]) -> None:
+    count = product(coordinates[0].shape)
+    coordinates, values = ([value.reshape([count]) for value in each] for each in (coordinates, values))
+    view.storage.as_buffer()
+
+    def turn(number: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+        position = Value.of_size(to_size(number))
+        indices = [sizes.unknown(coordinate.gather(position).parts[0]) for coordinate in coordinates]
+        cell = view.strided_view((), (), dot(indices, view.steps))
+        ufunc(cell, *(Array.result(value.gather(position)) for value in values), out=cell, casting="unsafe")
+        return True, carried
+
+    control.counted_loop(0, integer(count), 1, [], turn)
+
+
+def _resolve(function: Any) -> Callable[..., Any] | None:
+    if type(function) is not types.BuiltinMethodType or type(ufunc := function.__self__) is not np.ufunc:
+        return None
+    is_handled = function.__name__ == "at" and ufunc.nout == 1 and not ufunc.signature and table.handles(ufunc)
+    return functools.partial(_at, ufunc) if is_handled else None
+
+
+table.RESOLVERS.append(_resolve)

@@ -1,0 +1,73 @@
+"""Ufunc loops for complex arithmetic, order and classification."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ...tracing.value import Value, apply, select
+from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
+from .integer_loops import COMPARISONS
+from .kernels import loop
+
+loop("Fc", np.conjugate)(lambda z: Value.from_parts(z.real, -z.imag))
+loop("Fc", np.absolute)(lambda z: hypot(z.real, z.imag))
+loop("Fc", np.rint)(lambda z: z.each_part(partial(apply, "rint")))
+loop("Fc", np.isinf)(lambda z: is_infinite(z.real) | is_infinite(z.imag))
+loop("Fc", np.isfinite)(lambda z: is_finite(z.real) & is_finite(z.imag))
+loop("Fc", np.equal)(lambda x, y: x.real.eq(y.real) & x.imag.eq(y.imag))
+loop("Fc", np.not_equal)(lambda x, y: x.real.ne(y.real) | x.imag.ne(y.imag))
+loop("Fc", np.maximum)(lambda x, y: select(is_nan(x) | _ordered(operator.ge, x, y), x, y))
+loop("Fc", np.minimum)(lambda x, y: select(is_nan(x) | _ordered(operator.le, x, y), x, y))
+loop("Fc", np.fmax)(lambda x, y: select(is_nan(y) | _ordered(operator.ge, x, y), x, y))
+loop("Fc", np.fmin)(lambda x, y: select(is_nan(y) | _ordered(operator.le, x, y), x, y))
+
+
+def _ordered(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+    """By real parts, and then by imaginary ones."""
+    by_real = predicate(x.real, y.real) & ~(is_nan(x.imag) | is_nan(y.imag))
+    return select(x.real.eq(y.real), predicate(x.imag, y.imag), by_real)
+
+
+for _ufunc in (np.less, np.less_equal, np.greater, np.greater_equal):
+    loop("Fc", _ufunc)(partial(_ordered, COMPARISONS[_ufunc]))
+
+
+def _balanced(z: Value) -> tuple[Value, Value, Value]:
+    """Whether the real part is the larger, the smaller part over the larger, and `|z|**2` over the larger."""
+    wide = abs(z.real) >= abs(z.imag)
+    major, minor = select(wide, z.real, z.imag), select(wide, z.imag, z.real)
+    ratio = minor / major
+    return wide, ratio, major + minor * ratio
+
+
+def scaled_quotient(x: Value, y: Value) -> tuple[Value, Value]:
+    """`x / y` as a complex numerator and a real denominator, by Smith's method, which squares nothing."""
+    wide, ratio, scale = _balanced(y)
+    real = select(wide, x.real, x.imag) + select(wide, x.imag, x.real) * ratio
+    imag = select(wide, x.imag, -x.real) + select(wide, -x.real, x.imag) * ratio
+    return Value.from_parts(real, imag), scale
+
+
+@loop("Fc", np.divide)
+def divide(x: Value, y: Value) -> Value:
+    numerator, scale = scaled_quotient(x, y)
+    nonzero = y.cast(bool)
+    factor = select(nonzero, 1.0 / scale, math.inf)
+    return select(nonzero, numerator, x).each_part(lambda part: part * factor)
+
+
+@loop("Fc", np.reciprocal)
+def _reciprocal(z: Value) -> Value:
+    wide, ratio, scale = _balanced(z)
+    return Value.from_parts(select(wide, 1, ratio) / scale, -select(wide, ratio, 1) / scale)
+
+
+@loop("Fc", np.sign)
+def _sign(z: Value) -> Value:
+    length = hypot(z.real, z.imag)
+    along_real = select(is_infinite(z.imag), complex(math.nan, math.nan), Value.from_parts(copysign(1, z.real), 0))
+    unbounded = select(is_infinite(z.real), along_real, Value.from_parts(z.real.full(0), copysign(1, z.imag)))
+    return select(length.eq(0), 0, select(is_infinite(length), unbounded, z.each_part(lambda part: part / length)))

@@ -1,0 +1,163 @@
+"""Plain formulas to differentiate, for the ufunc loops that work on bits or by special cases.
+
+A special case has the right value at its point, but not the right slope: `x % y` is a constant where it is zero.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...tracing.value import Value, apply, conform, select
+from .complex_functions import whole_power
+from .complex_loops import divide
+from .float_loops import hypot, is_finite
+from .kernels import LOOPS, SURROGATES, held, known, repeated_product
+
+_pair = Value.from_parts
+_exp, _log, _sin, _cos, _sinh, _cosh = (partial(apply, name) for name in ("exp", "log", "sin", "cos", "sinh", "cosh"))
+
+
+def _flat(x: Value) -> Value:
+    return x.full(0)
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    return x - held(LOOPS[np.floor_divide, "f"](x, y)) * y
+
+
+def _power(x: Value, y: Value) -> Value | None:
+    return apply("pow", x, y) if known(y) is None else None
+
+
+def _log_of_sum(exp: str, log: str, x: Value, y: Value) -> Value:
+    x, y = conform(x, y)
+    highest = apply("max", x, y)
+    shift = held(highest)
+    return select(is_finite(highest), apply(log, apply(exp, x - shift) + apply(exp, y - shift)), highest)
+
+
+def _doubled(x: Value, times: Value) -> Value:
+    """In two steps, since the whole factor may not be a float."""
+    half = times >> 1
+    first, second = (LOOPS[np.ldexp, "f"](Value.constant(1, x.dtype), each) for each in (half, times - half))
+    return x * held(first) * held(second)
+
+
+def _frexp(x: Value) -> tuple[Value, None]:
+    return _doubled(x, -LOOPS[np.frexp, "f"](x)[1]), None
+
+
+def _expit(x: Value) -> Value:
+    small = _exp(select(x < 0, x, -x))
+    # Each side is its distance from its own limit, so that the slope keeps its digits far out.
+    return select(x < 0, small / (1 + small), -small / (1 + small))
+
+
+_ON_FLOATS: dict[str, Callable[..., Any]] = {
+    "sign": _flat,
+    "spacing": _flat,
+    "nextafter": lambda x, y: x,
+    "modf": lambda x: (x, None),
+    "remainder": _remainder,
+    "divmod": lambda x, y: (None, _remainder(x, y)),
+    "power": _power,
+    "logaddexp": partial(_log_of_sum, "exp", "log"),
+    "logaddexp2": partial(_log_of_sum, "exp2", "log2"),
+    "ldexp": _doubled,
+    "frexp": _frexp,
+    "expit": _expit,
+    "xlogy": lambda x, y: x * _log(select(x.eq(0) & y.eq(0), 1, y)),
+}
+
+
+def _turned(z: Value) -> Value:
+    """`iz`."""
+    return _pair(-z.imag, z.real)
+
+
+def _exponential(z: Value) -> Value:
+    return _pair(_exp(z.real) * _cos(z.imag), _exp(z.real) * _sin(z.imag))
+
+
+def _logarithm(z: Value) -> Value:
+    return _pair(_log(hypot(z.real, z.imag)), apply("atan2", z.imag, z.real))
+
+
+def _root(z: Value) -> Value:
+    return _exponential(_logarithm(z) * 0.5)
+
+
+def _hyperbolic_sine(z: Value) -> Value:
+    return _pair(_sinh(z.real) * _cos(z.imag), _cosh(z.real) * _sin(z.imag))
+
+
+def _hyperbolic_cosine(z: Value) -> Value:
+    return _pair(_cosh(z.real) * _cos(z.imag), _sinh(z.real) * _sin(z.imag))
+
+
+def _hyperbolic_tangent(z: Value) -> Value:
+    is_left = z.real < 0
+    small = _exponential(select(is_left, z, -z) * 2)
+    distance = divide(small * 2, small + 1)
+    return select(is_left, distance, -distance)
+
+
+def _sides(z: Value) -> tuple[Value, Value]:
+    """`1 - z` and `1 + z`, on the side of a branch cut that the sign of a zero gives."""
+    return _pair(1 - z.real, -z.imag), _pair(1 + z.real, z.imag)
+
+
+def _arcsine(z: Value) -> Value:
+    """Kahan's formula, which has no cancellation."""
+    below, above = map(_root, _sides(z))
+    real = apply("atan2", z.real, below.real * above.real - below.imag * above.imag)
+    return _pair(real, apply("asinh", below.real * above.imag - below.imag * above.real))
+
+
+def _area_cosine(z: Value) -> Value:
+    return _logarithm(z + _root(_pair(z.real - 1, z.imag)) * _root(_pair(z.real + 1, z.imag)))
+
+
+def _area_tangent(z: Value) -> Value:
+    below, above = map(_logarithm, _sides(z))
+    return (above - below) * 0.5
+
+
+def _complex_power(x: Value, y: Value) -> Value:
+    exponent = known(y)
+    if exponent is not None and exponent.imag == 0 and exponent.real in range(100):
+        return repeated_product(x, int(exponent.real), operator.mul) if exponent else _flat(x)
+    # At zero the logarithm has no slope, but a power of 0, or of 1 and more, has that of a whole one.
+    is_flat = ~x.cast(bool) & ((y.real >= 1) | ~y.cast(bool))
+    x, count = conform(x, apply("min", apply("ceil", y.real), 99))
+    return select(is_flat, whole_power(x, count), _exponential(y * _logarithm(x)))
+
+
+_ON_COMPLEX: dict[str, Callable[..., Any]] = {
+    "sqrt": _root,
+    "exp": _exponential,
+    "log": _logarithm,
+    "log2": lambda z: _logarithm(z) * math.log2(math.e),
+    "log10": lambda z: _logarithm(z) * math.log10(math.e),
+    "power": _complex_power,
+    "float_power": _complex_power,
+    "sinh": _hyperbolic_sine,
+    "cosh": _hyperbolic_cosine,
+    "tanh": _hyperbolic_tangent,
+    "sin": lambda z: -_turned(_hyperbolic_sine(_turned(z))),
+    "cos": lambda z: _hyperbolic_cosine(_turned(z)),
+    "tan": lambda z: -_turned(_hyperbolic_tangent(_turned(z))),
+    "arcsin": _arcsine,
+    "arccos": lambda z: -_arcsine(z),
+    "arctan": lambda z: -_turned(_area_tangent(_turned(z))),
+    "arcsinh": lambda z: -_turned(_arcsine(_turned(z))),
+    "arccosh": _area_cosine,
+    "arctanh": _area_tangent,
+}
+
+SURROGATES.update({(name, "f"): formula for name, formula in _ON_FLOATS.items()})
+SURROGATES.update({(name, "c"): formula for name, formula in _ON_COMPLEX.items()})

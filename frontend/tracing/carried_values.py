@@ -1,0 +1,266 @@
+"""How a variable crosses the edge of a branch or loop.
+
+A `Form` describes every value that may arrive. What they agree on stays known; the rest travels in *slots*, the
+operands and results of the `scf` op.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+
+from ...dialects import ArrayType, BufferType
+from ...dialects.types import INT64
+from ...passes.analysis.polynomial import Size
+from . import sizes
+from .array import Array
+from .either import UNUSED, Either
+from .layout import order_by_strides
+from .number import DTYPES, Number, fits_int64, integer, is_number, number_value, python_type
+from .recorder import current
+from .storage import CarriedStorage, Storage
+from .traced import Traced
+from .value import Value, part_count, real_dtype, select
+
+SlotType: TypeAlias = ArrayType | BufferType
+Slots: TypeAlias = dict[Hashable, ir.Value]
+
+_INDEX = ArrayType((), INT64)
+
+# A carried int that starts within this bound and moves by no more than the step on each turn is taken to stay near
+# it: leaving the margin that arithmetic keeps would take over 2**47 turns. So counters need no overflow check.
+_COUNTER_BOUND, _COUNTER_STEP = 3 * 2**58, 1024
+
+
+def _range_of(size: Size) -> tuple[int, int]:
+    """Whatever a slot holds fits in it, even where the bounds of its terms do not show that."""
+    low, high = sizes.interval(size)
+    return max(low, sizes.INT64_RANGE[0]), min(high, sizes.INT64_RANGE[1])
+
+
+@dataclass
+class _Integer:
+    """One integer of a variant: a fixed size if all arrivals agree on it, else a range."""
+
+    fixed: Size | None
+    low: int
+    high: int
+    typical: int | None = None
+
+    @staticmethod
+    def of(size: Size, opened: int) -> "_Integer":
+        return _Integer(size if sizes.born(size) < opened else None, *_range_of(size))
+
+    def absorb(self, size: Size, widen: bool) -> bool:
+        low, high = _range_of(size)
+        if self.fixed is not None and size == self.fixed:
+            return False
+        below = _COUNTER_STEP * (widen and self.low == -_COUNTER_BOUND)
+        above = _COUNTER_STEP * (widen and self.high == _COUNTER_BOUND)
+        if self.fixed is None and self.low - below <= low and high <= self.high + above:
+            return False
+        self.fixed = None
+        self.low, self.high = min(self.low, low + below), max(self.high, high - above)
+        if widen:
+            self.low = next((n for n in (0, -_COUNTER_BOUND) if n <= self.low), sizes.INT64_RANGE[0])
+            self.high = _COUNTER_BOUND if self.high <= _COUNTER_BOUND else sizes.INT64_RANGE[1]
+        return True
+
+    def unpack(self, slot: ir.Value) -> Size:
+        if self.fixed is not None:
+            return self.fixed
+        return sizes.unknown(slot, self.low, self.high, self.typical)
+
+
+class _Variant:
+    """The arrivals of one type. As it stands, that of one unchanging object."""
+
+    def __init__(self, first: Any, opened: int) -> None:
+        self.first = first
+
+    def absorb(self, value: Any, widen: bool) -> bool:
+        return False
+
+    def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
+        yield from ()
+
+    def pack(self, value: Any) -> Slots:
+        return {}
+
+    def unpack(self, slots: Slots) -> Any:
+        return self.first
+
+
+class _Scalar(_Variant):
+    """Variants of one machine type share their slots, so `float` and `np.float64` cost no more than either."""
+
+    def __init__(self, first: Any, opened: int) -> None:
+        self.type = python_type(first)
+        self.dtype = DTYPES.get(self.type) or np.dtype(self.type)
+        self.integer = _Integer.of(_polynomial(first), opened) if self.type is int else None
+        self.keys = [(real_dtype(self.dtype), part) for part in range(part_count(self.dtype))]
+
+    def absorb(self, value: Any, widen: bool) -> bool:
+        return self.integer is not None and self.integer.absorb(_polynomial(value), widen)
+
+    def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
+        if self.integer is None or self.integer.fixed is None:
+            yield from ((key, ArrayType((), key[0])) for key in self.keys)
+
+    def pack(self, value: Any) -> Slots:
+        if isinstance(value, Array):
+            scalar = value.read_value()
+        else:
+            scalar = number_value(value) if is_number(value) else Value.constant(value)
+        return dict(zip(self.keys, scalar.parts, strict=True))
+
+    def unpack(self, slots: Slots) -> Any:
+        if self.integer is not None:
+            return integer(self.integer.unpack(slots.get(self.keys[0])))
+        value = Value([slots[key] for key in self.keys], (), self.dtype)
+        return Number.of(value) if self.type in DTYPES else Array.result(value)
+
+
+def _polynomial(number: Any) -> Size:
+    return number.polynomial if isinstance(number, Number) else number
+
+
+class _View(_Variant):
+    """An ndarray: its layout, and its buffer unless that is always the same."""
+
+    def __init__(self, first: Array, opened: int) -> None:
+        self.first = first
+        self.storage: Storage | None = first.storage if first.storage.born < opened else None
+        self.sources = {first.storage}
+        self.integers = [_Integer.of(size, opened) for size in self._integers(first)]
+        for known, step in zip(reversed(self.integers), reversed(first.steps), strict=False):
+            known.typical = sizes.estimate(step)
+
+    @staticmethod
+    def _integers(array: Array) -> tuple[Size, ...]:
+        return array.storage.length, array.storage.origin, array.offset, *array.extents, *array.steps
+
+    def absorb(self, value: Array, widen: bool) -> bool:
+        self.sources.add(value.storage)
+        changes = [known.absorb(size, widen) for known, size in zip(self.integers, self._integers(value), strict=True)]
+        if self.storage is not None and value.storage is not self.storage:
+            self.storage = None
+            return True
+        return any(changes)
+
+    def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
+        if self.storage is None:
+            yield self, BufferType(self.first.storage.dtype)
+        yield from (((self, k), _INDEX) for k, known in enumerate(self.integers) if known.fixed is None)
+
+    def pack(self, value: Array) -> Slots:
+        value.storage.escapes |= self.storage is None
+        slots: Slots = {self: value.storage.as_buffer()}
+        for k, size in enumerate(self._integers(value)):
+            if self.integers[k].fixed is None:
+                slots[self, k] = sizes.materialise(size)
+        return slots
+
+    def unpack(self, slots: Slots) -> Array:
+        length, origin, offset, *layout = (known.unpack(slots.get((self, k))) for k, known in enumerate(self.integers))
+        first = self.first
+        storage = self.storage or CarriedStorage(first.dtype, slots[self], length, origin, self.sources)
+        storage.as_buffer()
+        extents, steps = layout[: first.ndim], layout[first.ndim :]
+        return Array(storage, first.dtype, extents, steps, offset, writeable=first.writeable).of_classes(first.classes)
+
+
+def _memory_order(array: Array) -> Hashable:
+    """It decides that of results, during capture. So arrays in different orders are different variants."""
+    return (order_by_strides(array.steps), *(step == 0 for step in array.steps)) if array.ndim > 1 else None
+
+
+def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
+    if isinstance(value, Array) and not value.is_scalar:
+        return (value.dtype, value.ndim, value.writeable, value.classes, _memory_order(value)), _View
+    is_scalar = isinstance(value, Array | np.number | np.bool_) or is_number(value)
+    if is_scalar and (type(value) is not int or fits_int64(value)):
+        return python_type(value), _Scalar
+    return (value if type(value) is str else id(value)), _Variant
+
+
+def _cases(value: Any) -> Sequence[Any]:
+    return value.cases if isinstance(value, Either) else [] if value is UNUSED else [value]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) and type(a) in (int, float, complex, str):
+        return repr(a) == repr(b)
+    return a is b
+
+
+@dataclass
+class Form:
+    """`opened` is when the control-flow op began: values from before then are in reach of all arrivals."""
+
+    first: Any
+    opened: int
+    variants: dict[Hashable, _Variant] = field(default_factory=dict)
+
+    def absorb(self, value: Any, widen: bool = False) -> bool:
+        """Admit another arrival, and say whether that changed the form. `widen` makes a loop's ranges settle."""
+        if self.variants:
+            return self._admit(value, widen)
+        if _is_same(value, self.first):
+            return False
+        if not isinstance(used := value if self.first is UNUSED else self.first, Traced) and (
+            value is UNUSED or self.first is UNUSED
+        ):
+            changed, self.first = self.first is UNUSED, used
+            return changed
+        self._admit(self.first, widen=False)
+        self._admit(value, widen)
+        return True
+
+    def case_number(self, value: Any) -> int:
+        return list(self.variants).index(_classify(value)[0])
+
+    def _admit(self, value: Any, widen: bool) -> bool:
+        changed = False
+        for case in _cases(value):
+            key, kind = _classify(case)
+            if key in self.variants:
+                changed |= self.variants[key].absorb(case, widen)
+            else:
+                self.variants[key], changed = kind(case, self.opened), True
+        return changed
+
+    def slot_types(self) -> dict[Hashable, SlotType]:
+        types = dict(slot for variant in self.variants.values() for slot in variant.slot_types())
+        return {"tag": _INDEX, **types} if len(self.variants) > 1 else types
+
+    def pack(self, value: Any) -> list[ir.Value]:
+        if not self.variants:
+            return []
+        types = self.slot_types()
+        slots: Slots = {}
+        for number, case in enumerate(_cases(value)):
+            packed = self.variants[_classify(case)[0]].pack(case)
+            if "tag" in types:
+                packed["tag"] = sizes.materialise(self.case_number(case))
+            for name in (name for name in packed if name in types):
+                if name in slots and slots[name] != packed[name]:
+                    both = (Value([part], (), types[name].dtype) for part in (packed[name], slots[name]))
+                    packed[name] = select(Value.of_size(value.tag).eq(number), *both).parts[0]
+                slots[name] = packed[name]
+        return [slots[name] if name in slots else _filler(type_) for name, type_ in types.items()]
+
+    def unpack(self, values: Iterator[ir.Value]) -> Any:
+        if not self.variants:
+            return self.first
+        slots = {name: next(values) for name in self.slot_types()}
+        cases = [variant.unpack(slots) for variant in self.variants.values()]
+        return cases[0] if len(cases) == 1 else Either(sizes.unknown(slots["tag"], 0, len(cases) - 1), cases)
+
+
+def _filler(type_: SlotType) -> ir.Value:
+    if isinstance(type_, BufferType):
+        return current().build("alloc", dtype=type_.dtype, size=0)
+    return Value.constant(0, type_.dtype).parts[0]

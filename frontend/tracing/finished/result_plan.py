@@ -1,0 +1,179 @@
+"""Ends a graph's function, and plans how its results become the objects that the plain function returns."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from ....dialects.verifier import FRESH, LENGTH, OVERLAPS, SIZES
+from ....passes import emit
+from ....passes.analysis.polynomial import Size, atoms, lone_atom, sorted_terms
+from ....passes.walk import find
+from ....runtime import plan
+from .. import sizes
+from ..array import Array
+from ..either import Either
+from ..exceptions import Unsupported
+from ..inputs import Input
+from ..number import Number
+from ..recorder import Recorder, current
+from ..storage import InputStorage, OwnStorage, Storage
+from ..traced import Traced
+from ..value import Value
+
+
+def _in_plan(source: str) -> str:
+    """Python source with `{0}` for input 0 and so on, in a plan's names."""
+    return re.sub(r"\{([0-9]+)\}", r"x\1", source)
+
+
+def slot_type(type_: ir.Type) -> str:
+    return plan.BUFFER if isinstance(type_, ir.ShapedType) else str(type_)
+
+
+class _Planner:
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.allocations: list[plan.Allocation] = []
+        # The allocations that take the function's tensor results, in order.
+        self.tensor_results: list[str] = []
+        self.results: list[str] = []
+        self.returned: list[ir.Value] = []
+        self.fresh: list[Storage] = []
+        self.memories: dict[Storage, plan.Named | plan.Returned] = {}
+        self.objects = {id(entry.traced): plan.Named(f"x{entry.number}") for entry in inputs}
+
+    def output(self, value: Any) -> plan.Output:
+        if isinstance(value, Either):
+            cases = tuple(map(self.output, value.cases))
+            return plan.Choice(self.size(value.tag), cases)
+        if id(value) in self.objects:
+            return self.objects[id(value)]
+        if isinstance(value, Number):
+            if value.python_type is int:
+                return plan.Integer(self.size(value.polynomial))
+            return self.scalar(value.value, value.value.dtype, is_python=True)
+        if not isinstance(value, Array):
+            if isinstance(value, Traced):
+                raise Unsupported("an array's `flat` or `flags` outlives the graph")
+            return plan.Constant(value)
+        return self.scalar(value.read_value(), value.dtype, is_python=False) if value.is_scalar else self.array(value)
+
+    def result(self, value: ir.Value) -> int:
+        self.returned.append(value)
+        self.results.append(slot_type(value.type))
+        return len(self.results) - 1
+
+    def size(self, size: Size) -> str:
+        return backed_size(size) if sizes.is_backed(size) else f"r{self.result(sizes.materialise(size))}"
+
+    def all_sizes(self, all_sizes: Sequence[Size]) -> tuple[str, ...]:
+        return tuple(map(self.size, all_sizes))
+
+    def scalar(self, value: Value, dtype: np.dtype, is_python: bool) -> plan.Scalar:
+        return plan.Scalar(dtype, is_python, tuple(map(self.result, value.parts)))
+
+    def array(self, array: Array) -> plan.Output:
+        storage = array.storage
+        if storage not in self.memories:
+            self.memories[storage] = self.memory(storage)
+        memory = self.memories[storage]
+        if isinstance(storage, OwnStorage) and isinstance(memory, plan.Named) and array.writeable:
+            layout_of_whole = (storage.array_dtype, storage.shape, storage.strides, 0)
+            if (array.dtype, array.extents, array.steps, array.offset) == layout_of_whole:
+                return memory
+        shape, steps, offset = self.all_sizes(array.extents), self.all_sizes(array.steps), self.size(array.offset)
+        # Control flow may hand on the very array, where a view is always a new object.
+        may_be_whole = not isinstance(storage, InputStorage)
+        return plan.View(memory, array.dtype, shape, steps, offset, array.writeable, may_be_whole)
+
+    def memory(self, storage: Storage) -> plan.Named | plan.Returned:
+        """An array that spans the storage."""
+        if isinstance(storage, InputStorage):
+            return plan.Named(f"x{storage.number}")
+        if isinstance(storage, OwnStorage) and sizes.is_backed(*storage.shape) and not storage.escapes:
+            return self.allocated_before(storage)
+        address = self.result(storage.as_buffer())
+        return plan.Returned(address, self.size(storage.origin), self.size(storage.length), storage.dtype)
+
+    def allocated_before(self, storage: OwnStorage) -> plan.Named:
+        name = f"o{len(self.allocations)}"
+        self.allocations.append(plan.Allocation(storage.array_dtype, self.all_sizes(storage.shape), storage.order))
+        if storage.tensor is not None and storage.shape and not storage.tensor.is_complex:
+            self.returned.append(storage.tensor.transpose(storage.order).parts[0])
+            self.tensor_results.append(name)
+        else:
+            allocated = storage.as_buffer()
+            storage.buffer = current().add_argument(allocated.type, name)
+            allocated.replace_all_uses_with(storage.buffer)
+            self.fresh.append(storage)
+        return plan.Named(name)
+
+
+def backed_size(size: Size) -> str:
+    return _in_plan(sizes.source(size))
+
+
+def written_inputs(recorder: Recorder) -> dict[InputStorage, int]:
+    """When each is first written."""
+    written: dict[InputStorage, int] = {}
+    for storage, moment in recorder.first_writes.items():
+        for memory in storage.possible_memories():
+            if isinstance(memory, InputStorage):
+                written[memory] = min(moment, written.get(memory, moment))
+    return written
+
+
+def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Plan:
+    recorder, planner, planned = current(), _Planner(inputs), []
+    for number, output in enumerate(outputs):
+        planned.append(planner.output(output))
+        planner.objects.setdefault(id(output), plan.Named(f"v{number}"))
+    _end_function(planner.returned, planner.fresh)
+    arguments = zip(recorder.top.block.arguments, recorder.argument_sources, strict=True)
+    slots = [plan.Slot(slot_type(argument.type), _in_plan(source)) for argument, source in arguments]
+    slots += [plan.Slot(plan.BUFFER, name) for name in planner.tensor_results]
+    written = written_inputs(recorder)
+    return plan.Plan(
+        len(inputs),
+        tuple(slots),
+        tuple(planner.allocations),
+        tuple(planner.results),
+        tuple(planned),
+        written=tuple(storage.number for storage in written),
+        undone=tuple(storage.number for storage, moment in written.items() if moment <= recorder.last_rerun),
+    )
+
+
+def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> None:
+    recorder = current()
+    recorder.create("func.return", returned)
+    arguments = list(recorder.top.block.arguments)
+    signature = ir.FunctionType.get([value.type for value in arguments], [value.type for value in returned])
+    recorder.function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    attributes: list[dict[str, Any]] = [{} for _ in arguments]
+    for storage in recorder.input_storages:
+        own = attributes[storage.argument.arg_number]
+        if storage.tensor is not None:
+            symbols = [lone_atom(size) for size in storage.tensor.shape if not isinstance(size, int)]
+            if symbols:
+                own[SIZES] = emit.attribute([symbol.value.arg_number for symbol in symbols])
+        elif storage.overlapping():
+            own[OVERLAPS] = emit.attribute(0)
+    if find(recorder.function, ["scf.for"]):
+        _describe_buffers(attributes, fresh)
+    if any(attributes):
+        recorder.function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(own) for own in attributes])
+
+
+def _describe_buffers(attributes: list[dict[str, Any]], fresh: Sequence[Storage]) -> None:
+    """A loop whose turns run out of order must know what to save, in case one of them fails."""
+    arguments = list(current().top.block.arguments)
+    for storage in [*fresh, *(each for each in written_inputs(current()) if each.tensor is None)]:
+        own = attributes[storage.as_buffer().arg_number]
+        if storage in fresh:
+            own[FRESH] = ir.UnitAttr.get()
+        if all(symbol.value is not None and symbol.value in arguments for symbol in atoms(storage.length)):
+            rows = [[k, *(each.value.arg_number for each in monomial)] for monomial, k in sorted_terms(storage.length)]
+            own[LENGTH] = emit.attribute([ir.DenseI64ArrayAttr.get(row) for row in rows])

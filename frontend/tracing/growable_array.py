@@ -1,0 +1,65 @@
+"""Copies of like items in an array that doubles as it fills, for a list that a loop appends to."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import control, sizes
+from .array import Array, to_size
+from .either import UNUSED
+from .exceptions import Unsupported
+from .number import fits_int64, integer, is_number, number_value, python_type, relation
+from .storage import InputStorage
+from .value import Shape, Value
+
+_LEAST_CAPACITY, _MOST_CAPACITY = 16, 2**56
+
+
+class Kind(NamedTuple):
+    """What the items have in common."""
+
+    python_type: type
+    dtype: np.dtype
+    shape: Shape
+
+
+def _value_of(item: Any) -> Value:
+    if isinstance(item, Array):
+        return item.read_value()
+    if is_number(item) and (type(item) is not int or fits_int64(item)):
+        return number_value(item)
+    if isinstance(item, np.number | np.bool_):
+        return Value.constant(item)
+    raise Unsupported("only numbers and arrays of one type can be collected")
+
+
+def kind_of(item: Any) -> Kind:
+    value = _value_of(item)
+    if not sizes.is_backed(*value.shape):
+        raise Unsupported("only arrays of one shape can be collected")
+    return Kind(python_type(item), value.dtype, value.shape)
+
+
+def first_rows(store: Array, count: Any) -> Array:
+    return store.sliced([to_size(count), *store.extents[1:]], [0] * store.ndim, [1] * store.ndim)
+
+
+def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
+    """The new store, capacity and count. An array must never change after this, since its copy would not."""
+    value, used = _value_of(item), to_size(count)
+    for memory in item.storage.possible_memories() if python_type(item) is np.ndarray else ():
+        for each in (memory, *(memory.overlapping() if isinstance(memory, InputStorage) else ())):
+            each.is_collected = True
+
+    def grown() -> list[Any]:
+        size = sizes.minimum(2 * used + _LEAST_CAPACITY, _MOST_CAPACITY)
+        larger = Array.empty([size, *value.shape], value.dtype)
+        if store is not UNUSED:
+            first_rows(larger, count).write_value(first_rows(store, count).read_value())
+        return [larger, integer(size)]
+
+    is_full = store is UNUSED or relation(">=", used - to_size(capacity))
+    roomy = control.branch(is_full, grown, lambda: [store, capacity])
+    assert roomy is not None
+    roomy[0].strided_view(value.shape, roomy[0].steps[1:], used * roomy[0].steps[0]).write_value(value)
+    return [*roomy, integer(used + 1)]

@@ -1,0 +1,101 @@
+"""What Python keeps for one call of a graph that calls back: generators' states, output, and an interrupt."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ....runtime.context import Deferring
+from ..exceptions import Rerun, Site, raise_at
+from .repeated_output import Echo
+
+# An interrupt that no landing has taken after so many polls is outside every handler.
+_POLLS_TO_LAND = 2
+
+
+@dataclass(frozen=True)
+class Callback:
+    """One place where the graph calls Python: `run(calls, address of the slots)`."""
+
+    site: Site
+    errors_are_direct: bool
+    run: Callable[["Calls", int], None]
+    is_draw: bool = False
+
+    def report(self, error: BaseException) -> None:
+        """Raise what `run` raised, unless it calls for a `Rerun`."""
+        # Its frames hold views of memory that the graph has given back.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
+            raise_at(self.site, error)
+
+
+def bits_of(generator: Any) -> Any:
+    return generator._bit_generator
+
+
+class Calls(Deferring):
+    """The callbacks of one call. `states` has the state that each generator had before its first draw."""
+
+    def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
+        # A cycle would keep the arguments alive.
+        super().__init__([functools.partial(callback.run, weakref.proxy(self)) for callback in callbacks])
+        self.inputs = inputs
+        self.states: dict[Any, Any] = {}
+        self.locks: list[Any] = []
+        self.echo: Echo | None = None
+        # In a graph with landings: the word that they read, and the interrupt that it announces.
+        self.flag: np.ndarray | None = None
+        self.interrupts: list[BaseException] = []
+        self._polls = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._release()
+        if self.interrupts:
+            raise self.interrupts.pop().with_traceback(None) from None
+
+    def defer(self, error: BaseException) -> bool:
+        if self.flag is None or self.interrupts:
+            return False
+        self.interrupts.append(error)
+        self.flag[0] = 1
+        return True
+
+    def poll(self) -> None:
+        self._polls += bool(self.interrupts)
+        if self._polls >= _POLLS_TO_LAND:
+            raise self.interrupts[0]
+
+    def hold(self, generator: Any) -> None:
+        """Keep other threads from a generator until the call ends. All take locks in one order, or two might wait."""
+        if (lock := bits_of(generator).lock) not in self.locks:
+            wanted = sorted([*self.locks, lock], key=id)
+            self._release()
+            for each in wanted:
+                each.acquire()
+                self.locks.append(each)
+
+    def _release(self) -> None:
+        while self.locks:
+            self.locks.pop().release()
+
+    def save_state(self, generator: Any) -> None:
+        if generator not in self.states:
+            if self.locks:
+                self.hold(generator)
+            is_legacy = isinstance(generator, np.random.RandomState)
+            self.states[generator] = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+
+    def undo(self) -> None:
+        # Backwards, since two generators may share their bits.
+        for generator, state in reversed(self.states.items()):
+            if isinstance(generator, np.random.RandomState):
+                generator.set_state(state)
+            else:
+                generator.bit_generator.state = state

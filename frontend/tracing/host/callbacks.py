@@ -1,0 +1,247 @@
+"""Calls back into Python from a running graph.
+
+The call takes buffers and scalars, one in each 8-byte slot. Its results go to buffers that the graph has allocated, so
+their forms are predicted during capture. A result that turns out otherwise gives `Rerun`.
+"""
+
+import ctypes
+import struct
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from ....dialects.verifier import CALLBACK
+from ....passes import emit
+from ....passes.analysis.polynomial import Size
+from ....passes.walk import ops_in
+from .. import layout, sizes
+from ..array import Array
+from ..either import Either
+from ..exceptions import Rerun, Unsupported
+from ..number import DTYPES, Number, python_type
+from ..recorder import Scope, current
+from ..traced import Dispatch, Traced, leaves
+from ..value import Value, part_count
+from .call_state import Callback
+
+# The address space as one buffer. It cannot begin at 0, which would mean no memory at all.
+_BASE = 8
+_MEMORY: Any = (ctypes.c_char * 2**62).from_address(_BASE)
+
+# Constants that cannot change between calls.
+_IMMUTABLE = (type(None), bool, int, float, complex, str, range, type, np.generic, np.dtype, type(...))
+
+
+class Opaque(Traced):
+    """An input that only callbacks can use, such as a random generator."""
+
+    __slots__ = ("number", "python_type")
+
+    def __init__(self, number: int, type_: type) -> None:
+        self.number, self.python_type = number, type_
+
+    def truth(self, guard: bool = True) -> Any:
+        if hasattr(self.python_type, "__bool__") or hasattr(self.python_type, "__len__"):
+            raise Unsupported(f"the truth of a {self.python_type.__name__} is not compiled")
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(function := getattr(self.python_type, name)):
+            raise Unsupported(f"{self.python_type.__name__}.{name} is not compiled")
+        return types.MethodType(lambda *args, **kwargs: Dispatch.call(function, args, kwargs), self)
+
+
+def members(outcome: Any) -> Sequence[Any]:
+    """The results of a function that returns none, one or several."""
+    return () if outcome is None else outcome if isinstance(outcome, tuple | list) else (outcome,)
+
+
+def _order(array: np.ndarray) -> tuple[int, ...]:
+    return layout.order_by_strides(array.squeeze().strides)
+
+
+def _store(result: Any, target: np.ndarray) -> None:
+    # A result that is an argument, or a view of one, must not become a copy.
+    is_shared = result.base is _MEMORY or getattr(result.base, "base", None) is _MEMORY
+    if is_shared or result.shape != target.shape or result.dtype != target.dtype:
+        raise Rerun
+    if result.strides != target.strides and result.size and _order(result) != _order(target):
+        raise Rerun
+    target[...] = result
+
+
+class Source:
+    """The Python side of a call, which may run on every turn of a loop and so is generated, and its operands."""
+
+    def __init__(self) -> None:
+        self.operands: list[ir.Value] = []
+        self.slot_format = "="
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {}
+
+    def constant(self, value: Any) -> str:
+        self.namespace[name := f"c{len(self.namespace)}"] = value
+        return name
+
+    def slot(self, value: ir.Value, code: str = "q") -> str:
+        self.operands.append(value)
+        self.slot_format += code
+        return f"s{len(self.operands) - 1}"
+
+    def size(self, size: Size) -> str:
+        return str(size) if isinstance(size, int) else self.slot(sizes.materialise(size))
+
+    def argument(self, tree: Any) -> str:
+        if type(tree) in (tuple, list):
+            return f"{type(tree).__name__}([{', '.join(map(self.argument, tree))}])"
+        if isinstance(tree, Opaque):
+            return f"inputs[{tree.number}]"
+        if isinstance(tree, Number):
+            return self.scalar(tree.python_type, tree.value)
+        if isinstance(tree, Array) and tree.is_scalar:
+            return self.scalar(tree.python_type, tree.read_value())
+        if isinstance(tree, Array):
+            # A copy leaves the original a tensor, which its other uses can fuse.
+            is_tensor = tree.storage.tensor is not None
+            return self.array(Array.of(tree.read_value(), layout.order_by_strides(tree.steps)) if is_tensor else tree)
+        return self.constant(tree)
+
+    def choice(self, either: Either, expression: Callable[[Any], str]) -> str:
+        *others, last = map(expression, either.cases)
+        tag = self.slot(sizes.materialise(either.tag))
+        return f"({''.join(f'{case} if {tag} == {k} else ' for k, case in enumerate(others))}{last})"
+
+    def scalar(self, type_: type, value: Value) -> str:
+        code = {"f": "d", "c": "d", "u": "Q"}.get(value.dtype.kind, "q")
+        parts = [value.real, value.imag] if value.is_complex else [value]
+        slots = ", ".join(self.slot(part.cast(code).parts[0], code) for part in parts)
+        return f"{self.constant(type_)}({f'complex({slots})' if value.is_complex else slots})"
+
+    def array(self, array: Array) -> str:
+        unit, dtype = array.storage.dtype.itemsize, self.constant(array.dtype)
+        shape = "".join(f"{self.size(extent)}, " for extent in array.extents)
+        strides = "".join(f"{self.size(step * unit)}, " for step in array.steps)
+        start = f"{self.slot(array.storage.as_buffer())} + {self.size(array.offset * unit - _BASE)}"
+        view = f"ndarray(({shape}), {dtype}, memory, {start}, ({strides}))"
+        # An empty buffer may have no address.
+        return f"({view} if 0 not in ({shape}) else ndarray(({shape}), {dtype}))"
+
+    def store(self, result: str, type_: type, target: Array) -> None:
+        self.lines.append(f"if type({result}) is not {self.constant(type_)}: raise Rerun")
+        if type_ is np.ndarray:
+            self.lines.append(f"store({result}, {self.array(target)})")
+            return
+        pack = self.constant(struct.Struct(target.storage.dtype.char * part_count(target.dtype)).pack_into)
+        parts = f"{result}.real, {result}.imag" if target.dtype.kind == "c" else result
+        self.lines.append(f"{pack}(memory, {self.slot(target.storage.as_buffer())} - {_BASE}, {parts})")
+
+    def function(self) -> Any:
+        slots = ", ".join(f"s{k}" for k in range(len(self.operands)))
+        lines = [*[f"[{slots}] = unpack(memory, address - {_BASE})"] * bool(slots), *self.lines]
+        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "Rerun": Rerun}
+        names |= {"unpack": struct.Struct(self.slot_format).unpack_from, **self.namespace}
+        text = "\n    ".join(["def run(calls, address):", "inputs = calls.inputs", *lines])
+        exec(compile(text, "<stepwell callback>", "exec"), names)
+        return names["run"]
+
+    def call(self, purpose: str, is_draw: bool = False) -> None:
+        """Record the call. Its symbol begins with `purpose`."""
+        recorder = current()
+        call_declared(f"{purpose}.{len(recorder.callbacks)}", self.operands, **{CALLBACK: len(recorder.callbacks)})
+        recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, self.function(), is_draw))
+
+
+def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source, str], str]) -> Array:
+    """A vector that Python fills once, when the graph begins. `fill(source, vector)` gives the statement."""
+    recorder = current()
+    if key not in recorder.at_start:
+        # Inputs are still being added, and an op at the very top needs none.
+        first = next(iter(ops_in(recorder.top.block)), None)
+        with recorder.inside(Scope(recorder.top.block, open_op=first)):
+            vector = Array.empty([length], dtype)
+        vector.storage.scope, vector.storage.born, site = recorder.top, 0, recorder.site
+
+        def record() -> None:
+            ops = [*ops_in(recorder.top.block), None]
+            following = ops[ops.index(vector.storage.as_buffer().owner) + 1]
+            with recorder.inside(Scope(recorder.top.block, open_op=following)):
+                source, recorder.site = Source(), site
+                source.lines.append(fill(source, source.array(vector)))
+                source.call("setup")
+
+        recorder.at_start[key] = vector, record
+    return recorder.at_start[key][0]
+
+
+def require_plain(arguments: Any) -> None:
+    """Refuse an argument that the graph could not keep, since it may change or run the user's code."""
+    for leaf in leaves(arguments):
+        if not isinstance(leaf, (Array, Number, *_IMMUTABLE)):
+            raise Unsupported(f"a {python_type(leaf).__name__} cannot be passed from a graph to NumPy")
+
+
+def call_back(
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    sample: Any,
+    shapes: Sequence[Sequence[Size]],
+    generator: Any = None,
+    written: Array | None = None,
+) -> Any:
+    """Call `function` when the graph runs. It returns what `sample` is, but in these `shapes`.
+
+    A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
+    """
+    recorder, source = current(), Source()
+    if not recorder.takes_fallbacks:
+        raise Unsupported(f"{name} runs in NumPy, as a fallback")
+    require_plain((tuple(args), dict(kwargs)))
+    if written is not None:
+        written.require_writeable()
+        written.storage.for_writing()
+    targets = [
+        Array.empty(shape, np.asarray(member).dtype, layout.order_by_strides(np.asarray(member).strides))
+        for member, shape in zip(members(sample), shapes, strict=True)
+    ]
+    arguments = [*map(source.argument, args)]
+    if kwargs:
+        arguments.append(f"**{{{', '.join(f'{source.constant(k)}: {source.argument(v)}' for k, v in kwargs.items())}}}")
+    if generator is not None:
+        arguments.insert(0, drawn := source.argument(generator))
+        source.lines.append(f"calls.save_state({drawn})")
+    results = [f"r{k}" for k in range(len(targets))]
+    left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
+    source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
+    for result, member, target in zip(results, members(sample), targets, strict=True):
+        source.store(result, type(member), target)
+    source.call("callback", is_draw=generator is not None)
+    recorder.fallbacks.append((recorder.site, f"{name} runs in NumPy"))
+    recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
+    traced = list(map(_as_traced, members(sample), targets))
+    if isinstance(sample, tuple | list):
+        return getattr(sample, "_make", type(sample))(traced)
+    return traced[0] if traced else None
+
+
+def _as_traced(sample: Any, target: Array) -> Any:
+    if type(sample) is np.ndarray:
+        return target
+    return (Number.of if type(sample) in DTYPES else Array.result)(target.read_value())
+
+
+def call_declared(symbol: str, operands: Sequence[ir.Value], **attributes: Any) -> None:
+    """A loop's body may be traced again, and then takes the numbers of its callbacks anew."""
+    recorder = current()
+    symbols = ir.SymbolTable(recorder.module.operation)
+    if symbol in symbols:
+        symbols[symbol].erase()
+    with ir.InsertionPoint(recorder.module.body), recorder.location:
+        declaration = emit.function(symbol, [operand.type for operand in operands], private=True)
+    for name, value in attributes.items():
+        declaration.attributes[name] = emit.attribute(value)
+    recorder.create("func.call", operands, callee=ir.FlatSymbolRefAttr.get(symbol))

@@ -1,0 +1,78 @@
+"""Places in a loop at which an interrupt can leave the graph with the program's variables, for a handler to see.
+
+A signal handler's error is held back, and sets a flag. A landing that finds it set hands its values to Python.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects.types import INT64
+from ..array import Array
+from ..either import Either
+from ..exceptions import Landed, Unsupported
+from ..number import Number
+from ..recorder import current
+from ..storage import InputStorage
+from ..traced import Traced
+from .call_state import Calls
+from .callbacks import Source, at_start
+
+
+def _flag() -> Array:
+    return at_start("flag", 1, INT64, lambda source, flag: f"calls.flag = {flag}; calls.flag[0] = 0")
+
+
+def look_for_signals() -> None:
+    """Python runs its signal handlers whenever it is entered."""
+    _flag()
+    Source().call("interrupt")
+
+
+def landing(number: int, values: Sequence[Any]) -> None:
+    """If an interrupt is waiting, the call ends with `Landed(number, values, interrupt)`."""
+
+    def leave() -> list[Any]:
+        source = Source()
+        kept = ", ".join(_kept(source, value) for value in values)
+        source.lines.append(f"{source.constant(_land)}(calls, {number}, [{kept}])")
+        source.call("interrupt")
+        return []
+
+    current().branch(Number.of(_flag().element_value([0]).ne(0)), leave, list)
+
+
+def _land(calls: Calls, number: int, values: list[Any]) -> None:
+    calls.flag = None
+    raise Landed(number, values, calls.interrupts.pop().with_traceback(None))
+
+
+def _kept(source: Source, value: Any) -> str:
+    if isinstance(value, Either):
+        return source.choice(value, lambda case: _kept(source, case))
+    if isinstance(value, Array) and not value.is_scalar:
+        if isinstance(value.storage, InputStorage):
+            value.storage.as_buffer()
+        return f"{source.constant(_lasting)}({source.argument(value)}, inputs)"
+    if isinstance(value, Traced) and not isinstance(value, Array | Number):
+        raise Unsupported("an array's `flat` or `flags` outlives the graph")
+    return source.argument(value)
+
+
+def _lasting(view: np.ndarray, inputs: Sequence[Any]) -> np.ndarray:
+    """An argument, a view of one, or a copy of the graph's own memory."""
+    for given in inputs:
+        if isinstance(given, np.ndarray) and np.may_share_memory(view, given):
+            layout = {**view.__array_interface__, "data": (view.ctypes.data, not given.flags.writeable)}
+            is_whole = (view.ctypes.data, view.shape, view.strides) == (given.ctypes.data, given.shape, given.strides)
+            is_same = is_whole and view.dtype == given.dtype and type(given) is np.ndarray
+            return given if is_same else np.asarray(_Part(given, layout))
+    return view.copy("K")
+
+
+class _Part:
+    """Keeps an array alive for as long as a view of its memory is."""
+
+    def __init__(self, whole: np.ndarray, layout: dict[str, Any]) -> None:
+        self.whole, self.__array_interface__ = whole, layout

@@ -1,0 +1,128 @@
+"""Callbacks that print, warn and log. Each notes what it has put out in the call's `Echo`."""
+
+import sys
+import types
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..array import Array
+from ..either import Either
+from ..exceptions import Site
+from ..number import Number
+from ..recorder import current
+from ..traced import map_leaves
+from .callbacks import Source
+from .repeated_output import Echo
+
+# Takes the `Echo`, and then the program's arguments.
+Say: TypeAlias = Callable[..., None]
+
+_OURS = __name__.partition(".")[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Later:
+    """A call that makes text, and is put off until the callback that needs it. Its arrays never change."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def sample(self) -> Any:
+        """The text for values of the same types. It raises if, say, a format does not suit them."""
+        args, kwargs = map_leaves(_sample, (self.args, self.kwargs))
+        return self.function(*args, **kwargs)
+
+
+def _sample(leaf: Any) -> Any:
+    if isinstance(leaf, Later):
+        return leaf.sample()
+    if isinstance(leaf, Either):
+        return _sample(leaf.cases[-1])
+    if isinstance(leaf, Array) and not leaf.is_scalar:
+        return np.ones([n if isinstance(n, int) and n < 16 else 16 for n in leaf.extents], leaf.dtype)
+    return leaf.python_type(1) if isinstance(leaf, Array | Number) else leaf
+
+
+def _expression(source: Source, tree: Any) -> str:
+    if type(tree) is Later:
+        return f"{source.constant(tree.function)}({_arguments(source, tree.args, tree.kwargs)})"
+    if type(tree) is Either:
+        return source.choice(tree, source.argument)
+    if type(tree) is dict:
+        return f"{{{', '.join(f'{source.constant(key)}: {_expression(source, x)}' for key, x in tree.items())}}}"
+    if type(tree) is slice:
+        return f"slice(*{_expression(source, (tree.start, tree.stop, tree.step))})"
+    if isinstance(tree, tuple | list):
+        items = f"[{', '.join(_expression(source, item) for item in tree)}]"
+        return items if type(tree) is list else f"tuple.__new__({source.constant(type(tree))}, {items})"
+    # A log record keeps its arguments for longer than the graph its memory.
+    return source.argument(tree) + ".copy()" * (isinstance(tree, Array) and not tree.is_scalar)
+
+
+def _arguments(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    named = [f"**{_expression(source, dict(kwargs))}"] * bool(kwargs)
+    return ", ".join([*(_expression(source, arg) for arg in args), *named])
+
+
+def call_back(name: str, say: Say, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    recorder, source = current(), Source()
+    source.lines.append(f"calls.echo = calls.echo or {source.constant(Echo)}()")
+    source.lines.append(f"{source.constant(say)}(calls.echo, {_arguments(source, args, kwargs)})")
+    source.call("callback")
+    recorder.fallbacks.append((recorder.site, f"{name} runs in Python"))
+    if not recorder.errors_are_direct:
+        recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
+
+
+class Place(NamedTuple):
+    """A line of the program, and its module's variables."""
+
+    site: Site
+    names: dict[str, Any]
+
+    def caller(self) -> Callable[..., Any]:
+        """Calls a function from a frame that shows this place."""
+        code = (lambda function, *args: function(*args)).__code__
+        name = self.site.function_name
+        code = code.replace(co_filename=self.site.filename, co_firstlineno=self.site.line, co_name=name)
+        return types.FunctionType(code, self.names)
+
+
+def printer(stream: str) -> Say:
+    def say(echo: Echo, /, *args: Any, **options: Any) -> None:
+        print(*args, file=getattr(sys, stream), **options)
+        # Each item is written by itself, and so is the separator or the end after it.
+        echo.writes[stream] += 2 * len(args) or 1
+
+    return say
+
+
+def warner(place: Place, is_for_caller: bool) -> Say:
+    """`is_for_caller` addresses the warning to the code that called the compiled function."""
+    call = place.caller()
+
+    def say(echo: Echo, message: Any, category: Any) -> None:
+        level, frame = 2, sys._getframe()
+        while is_for_caller and frame.f_back and frame.f_globals.get("__name__", _OURS).partition(".")[0] == _OURS:
+            level, frame = level + 1, frame.f_back
+        call(warnings.warn, message, category, level if is_for_caller else 1)
+        echo.warnings[str(message)] += 1
+
+    return say
+
+
+def logger_of(place: Place, logger: Any, function: Callable[..., None], level: int | None) -> Say:
+    """`function` is one of `logging`'s, or a method of `logger`. Without a `level`, that is its first argument."""
+    call = place.caller()
+
+    def say(echo: Echo, *args: Any) -> None:
+        call(function, *args)
+        if logger.isEnabledFor(level or args[0]):
+            echo.records[logger] += 1
+
+    return say

@@ -1,0 +1,130 @@
+"""Which buffers may be the same memory, and what each op does to memory."""
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from ...dialects.verifier import OVERLAPS, argument_attribute
+from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, terminator_of
+
+_VIEWS = ("memref.reinterpret_cast", "memref.view")
+
+
+def root_of(value: ir.Value) -> ir.Value:
+    while (op := producer(value)) is not None and op.name in _VIEWS:
+        value = op.operands[0]
+    return value
+
+
+def is_buffer(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType)
+
+
+def merge_point(value: ir.Value) -> tuple[object, list[ir.Value]] | None:
+    """If control flow decides what `value` is: where, and the value that arrives by each way."""
+    op = producer(value)
+    holder = value.owner.owner.operation if op is None else op
+    number = value.arg_number if op is None else value.result_number
+    if holder.name == "scf.if":
+        return holder, [terminator_of(arm).operands[number] for arm in blocks_of(holder)]
+    if holder.name == "scf.for":
+        number -= op is None
+        return (holder, op is None), [holder.operands[3 + number], terminator_of(body_of(holder)).operands[number]]
+    if holder.name != "scf.while":
+        return None
+    if op is None and value.owner == body_of(holder):
+        return (holder, "before"), [holder.operands[number], terminator_of(body_of(holder, 1)).operands[number]]
+    return (holder, op is None), [terminator_of(body_of(holder)).operands[1 + number]]
+
+
+class Aliases:
+    def __init__(self, function: ir.Operation) -> None:
+        self._function = function
+        self._ages: dict[ir.Value, int] = {}
+        self._known: dict[frozenset[ir.Value], bool] = {}
+        self._number(function)
+
+    def _number(self, op: ir.Operation) -> None:
+        for block in blocks_of(op):
+            self._ages.update(dict.fromkeys(filter(is_buffer, block.arguments), len(self._ages)))
+            for inner in ops_in(block):
+                if not inner.name.startswith("linalg."):
+                    self._number(inner)
+        self._ages.update(dict.fromkeys(filter(is_buffer, op.results), len(self._ages)))
+
+    def may_alias(self, a: ir.Value, b: ir.Value) -> bool:
+        """For two roots that are in use at the same time."""
+        if (pair := frozenset((a, b))) not in self._known:
+            self._known[pair] = self._search(a, b)
+        return self._known[pair]
+
+    def _search(self, first: ir.Value, second: ir.Value) -> bool:
+        """Trace the younger of each pair back, until the two meet or are seen to differ."""
+        pending, seen = [(first, second)], set()
+        while pending:
+            a, b = sorted(map(root_of, pending.pop()), key=lambda value: self._ages.get(value, len(self._ages)))
+            if a == b:
+                return True
+            if (a, b) in seen:
+                continue
+            seen.add((a, b))
+            if (younger := merge_point(b)) is None:
+                if self._overlap_group(b) is not None and self._overlap_group(a) == self._overlap_group(b):
+                    return True
+            elif (older := merge_point(a)) is not None and older[0] == younger[0]:
+                pending += zip(older[1], younger[1], strict=True)
+            else:
+                pending += [(a, arrival) for arrival in younger[1]]
+        return False
+
+    def _overlap_group(self, value: ir.Value) -> int | None:
+        is_argument = producer(value) is None and value.owner == body_of(self._function)
+        group = argument_attribute(self._function, value.arg_number, OVERLAPS) if is_argument else None
+        return None if group is None else int(group.value)
+
+    def conflict(self, a: "Effects", b: "Effects") -> bool:
+        """Whether the order of two ops matters."""
+        for first, second in ((a, b), (b, a)):
+            if second.stops and any(map(_outlives_the_call, first.writes)):
+                return True
+            if any(self.may_alias(x, y) for x in first.writes for y in second.reads | second.writes):
+                return True
+        return False
+
+
+def _outlives_the_call(root: ir.Value) -> bool:
+    op = producer(root)
+    return op is None or op.name != "memref.alloc"
+
+
+@dataclass
+class Effects:
+    """The roots of the buffers that are read and written, and whether the call may end here."""
+
+    reads: set[ir.Value] = field(default_factory=set)
+    writes: set[ir.Value] = field(default_factory=set)
+    stops: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.reads or self.writes or self.stops)
+
+    def __or__(self, other: "Effects") -> "Effects":
+        return Effects(self.reads | other.reads, self.writes | other.writes, self.stops or other.stops)
+
+
+def effects_of(op: ir.Operation) -> Effects:
+    effects = Effects()
+    for inner in nested_ops(op):
+        name = inner.name
+        if name.startswith(("arith.", "math.", "scf.", "tensor.")) or name in _VIEWS:
+            continue
+        operands = list(inner.operands)
+        first_written = len(operands) if name in ("memref.load", "func.return") else 0
+        if name.startswith("linalg.") and "operandSegmentSizes" in inner.attributes:
+            first_written = inner.attributes["operandSegmentSizes"][0]
+        for number, operand in enumerate(operands):
+            if is_buffer(operand):
+                (effects.writes if number >= first_written else effects.reads).add(root_of(operand))
+        # A failed check ends the call, and so does a call back into Python that raises.
+        effects.stops |= name == "func.call"
+    return effects

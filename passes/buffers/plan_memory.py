@@ -1,0 +1,192 @@
+"""Places each buffer: a small one on the stack, any other in a slot of the context's scratch memory.
+
+Slots keep their memory from call to call, so nothing is freed, and buffers whose lives do not meet share a slot.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mlir import ir
+
+from .. import emit
+from ..abi import RESERVE
+from ..analysis.aliasing import is_buffer, merge_point, root_of
+from ..base import Pass
+from ..emit import Val
+from ..nests.memories import flat_element_bytes, flat_type, on_stack
+from ..walk import (
+    ancestors,
+    blocks_of,
+    body_of,
+    find,
+    functions,
+    holder_in,
+    is_public,
+    nested_ops,
+    producer,
+    replace,
+    users,
+)
+
+_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
+_MOST_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
+_LOOPS = ("scf.for", "scf.while")
+
+
+@dataclass(frozen=True)
+class PlanMemory(Pass):
+    """Replace each `memref.alloc` by stack memory, or by scratch memory that buffers and calls share."""
+
+    name = "sw-plan-memory"
+    stack: bool = True
+
+    def run(self, module: ir.Module) -> None:
+        slots = 0
+        for function in sorted(functions(module), key=lambda function: not is_public(function)):
+            if allocations := find(function, ["memref.alloc"]):
+                planner = _Planner(module, function, taken=0 if is_public(function) else slots)
+                planner.place(allocations, self.stack)
+                slots = max(slots, len(planner.slots))
+
+
+def _users_through_views(buffer: ir.Value) -> list[ir.Operation]:
+    found = users(buffer)
+    views = [result for user in found for result in user.results if is_buffer(result) and root_of(result) != result]
+    return found + [user for view in views for user in _users_through_views(view)]
+
+
+def _may_be(value: ir.Value, allocation: ir.Value) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        if (value := root_of(pending.pop())) not in seen:
+            seen.add(value)
+            pending += (merge_point(value) or (None, []))[1]
+    return allocation in seen
+
+
+def _handed_to(op: ir.Operation) -> list[ir.Value]:
+    """The buffers that may stand for one of the op's operands."""
+    holder = op.parent.operation if op.name in ("scf.yield", "scf.condition") else op
+    return list(
+        filter(is_buffer, [*holder.results, *(each for block in blocks_of(holder) for each in block.arguments)])
+    )
+
+
+def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
+    found, pending, seen = [], [buffer], {buffer}
+    while pending:
+        for user in users(pending.pop()):
+            found.append(user)
+            followers = set(_handed_to(user)) - seen
+            seen |= followers
+            pending += followers
+    return found
+
+
+def _static_bytes(allocation: ir.Operation) -> float:
+    """Infinite if they are not known."""
+    element_bytes, length = flat_element_bytes(allocation), producer(allocation.operands[0])
+    if length is None or length.name != "arith.constant":
+        return math.inf
+    return int(length.attributes["value"].value) * element_bytes
+
+
+class _Life(NamedTuple):
+    start: int
+    end: float
+    is_handed_on: bool
+
+
+class _Slot(NamedTuple):
+    busy_until: float
+    bytes: float
+
+
+class _Planner:
+    def __init__(self, module: ir.Module, function: ir.Operation, taken: int) -> None:
+        self.module, self.function = module, function
+        self.times = {op: time for time, op in enumerate(nested_ops(function))}
+        self.end_times: dict[ir.Operation, int] = {}
+        # Those that a caller may have taken are never free.
+        self.slots = [_Slot(math.inf, 0)] * taken
+        self.stack_bytes = 0
+
+    def place(self, allocations: list[ir.Operation], may_use_stack: bool) -> None:
+        plans = [(op, self._life(op), self._rivals(op)) for op in allocations]
+        placed = []
+        for op, life, rivals in plans:
+            with ir.InsertionPoint(op), op.location:
+                memory = self._on_stack(op) if may_use_stack and not life.is_handed_on else None
+                placed.append((op, self._in_slot(op, life, rivals) if memory is None else memory))
+        for op, memory in placed:
+            replace(op, memory.value)
+
+    def _life(self, allocation: ir.Operation) -> _Life:
+        uses = _users_through_views(allocation.result)
+        if not any(user.name.startswith("scf.") or user.name == "func.return" for user in uses):
+            return _Life(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
+        uses = _users_through_control_flow(allocation.result)
+        is_returned = any(user.name == "func.return" for user in uses)
+        # What outlives a turn of a loop must not share with anything else in that loop.
+        start = [allocation, *(op for op in ancestors(allocation) if op.name in _LOOPS)][-1]
+        return _Life(self.times[start], math.inf if is_returned else self._end(uses, body_of(self.function)), True)
+
+    def _end(self, ops: list[ir.Operation], block: ir.Block) -> int:
+        """Of the last op in `block` that is or holds one of `ops`."""
+        last = max((holder_in(op, block) for op in ops), key=self.times.__getitem__)
+        if last not in self.end_times:
+            self.end_times[last] = self.times[nested_ops(last)[-1]]
+        return self.end_times[last]
+
+    @staticmethod
+    def _rivals(allocation: ir.Operation) -> list[ir.Value]:
+        """What loops carry that may be this op's buffer from an earlier turn."""
+        blocks = [op.block for op in (allocation, *ancestors(allocation)) if op.parent and op.parent.name in _LOOPS]
+        carried = [argument for block in blocks for argument in block.arguments if is_buffer(argument)]
+        return [value for value in carried if _may_be(value, allocation.result)]
+
+    def _on_stack(self, allocation: ir.Operation) -> Val | None:
+        size = _static_bytes(allocation)
+        if not 0 <= size <= min(_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES - self.stack_bytes):
+            return None
+        self.stack_bytes += int(size)
+        with ir.InsertionPoint.at_block_begin(body_of(self.function)):
+            return on_stack(allocation.result.type.element_type, int(size) // flat_element_bytes(allocation))
+
+    def _free_slot(self, life: _Life, size: float) -> int:
+        """The one that grows least, and of those the smallest. A small buffer leaves a large slot to a large one."""
+        most = max(size * _MOST_OVERSIZE, _SMALL_SLOT_BYTES)
+        free = {
+            k: slot.bytes for k, slot in enumerate(self.slots) if slot.busy_until < life.start and slot.bytes <= most
+        }
+        number = min(free, key=lambda k: (-min(free[k], size), free[k]), default=len(self.slots))
+        self.slots[number : number + 1] = [_Slot(life.end, max(size, free.get(number, 0)))]
+        return number
+
+    def _in_slot(self, allocation: ir.Operation, life: _Life, rivals: list[ir.Value]) -> Val:
+        element_bytes = flat_element_bytes(allocation)
+        bytes_type, length = flat_type(emit.integer(8)), Val(allocation.operands[0])
+        emit.declare_once(self.module, RESERVE, [emit.index()] * 2, [bytes_type])
+
+        def reserve(slot: Val, size: Val) -> Val:
+            return emit.call(RESERVE, [slot, size], [bytes_type])[0]
+
+        slot, *spares = (
+            emit.as_index(self._free_slot(life, _static_bytes(allocation))) for _ in range(len(rivals) + 1)
+        )
+        # One slot more than there are rivals: some slot is sure to hold none of them.
+        addresses = [_address(Val(rival)) for rival in rivals]
+        for spare in spares:
+            here = _address(reserve(spare, emit.as_index(0)))
+            is_free = here.ne(addresses[0])
+            for address in addresses[1:]:
+                is_free &= here.ne(address)
+            slot = emit.select(is_free, spare, slot)
+        # A length whose bytes would overflow must fail, not wrap.
+        size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * element_bytes
+        return emit.op("memref.view", [reserve(slot, size), emit.as_index(0), length], allocation.result.type)
+
+
+def _address(buffer: Val) -> Val:
+    return emit.op("memref.extract_aligned_pointer_as_index", [buffer], emit.index())

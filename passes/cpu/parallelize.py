@@ -1,0 +1,133 @@
+"""Makes the body of each `scf.forall` a kernel, which any thread can run. Equal kernels become one."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...dialects import IRError
+from .. import emit
+from ..abi import KERNEL, LEAST_SHARED, WORKERS
+from ..base import Pass
+from ..emit import Val
+from ..nests.memories import CAST, flat_element_bytes, flat_type
+from ..walk import ancestors, body_of, find, functions, nested_ops, ops_in, producer, remove_unused, replace
+
+# Threads' scratch memories share no cache line.
+_LINE_BYTES = 64
+# Computed again in the kernel, where the vectoriser can see through them.
+_RECOMPUTED = {"arith.constant", "arith.index_cast", "arith.addi", "arith.subi", "arith.muli", CAST}
+_DEEPEST_RECOMPUTED = 12
+
+
+@dataclass(frozen=True)
+class Parallelize(Pass):
+    """Outline each `scf.forall` into a kernel that takes (captures..., task, worker), and a call that launches it."""
+
+    name = "sw-parallelize"
+
+    def run(self, module: ir.Module) -> None:
+        launchers: dict[str, str] = {}
+        for function in functions(module):
+            for loop in find(function, ["scf.forall"]):
+                with ir.InsertionPoint(loop), loop.location:
+                    _outline(module, loop, launchers)
+            remove_unused(function)
+
+
+def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -> None:
+    body = body_of(loop)
+    bounds = [list(loop.attributes[f"static{name}"]) for name in ("LowerBound", "Step")]
+    if loop.results or bounds != [[0], [1]]:
+        raise IRError.at(loop, "must count one index up from 0, and have no results")
+    if any(outer.name == "scf.forall" for outer in ancestors(loop)):
+        raise IRError.at(loop, "must not be inside another")
+    tasks = Val(loop.operands[0]) if loop.operands else emit.as_index(loop.attributes["staticUpperBound"][0])
+    worker = body.add_argument(emit.index(), loop.location)
+    _share_out_scratch(module, loop, Val(worker))
+    captures = _captured_values(loop)
+    with ir.InsertionPoint(module.body):
+        types = [*(value.type for value in captures), emit.index(), emit.index()]
+        kernel = emit.function("kernel", types, private=True)
+    with ir.InsertionPoint(block := emit.new_block(kernel, 0, types)):
+        end = emit.create("func.return")
+    for op in ops_in(body)[:-1]:
+        op.move_before(end)
+    inside = dict(zip([*captures, *body.arguments], block.arguments, strict=True))
+    for op in nested_ops(kernel):
+        for number, operand in enumerate(op.operands):
+            if operand in inside:
+                op.operands[number] = inside[operand]
+    least_shared = loop.attributes[LEAST_SHARED] if LEAST_SHARED in loop.attributes else 2  # noqa: SIM401
+    text = f"{least_shared} {kernel.get_asm(use_local_scope=True, print_generic_op_form=True)}"
+    if text in launchers:
+        kernel.erase()
+    else:
+        number = len(module.body.operations)
+        kernel.attributes["sym_name"] = ir.StringAttr.get(name := f"stepwell_kernel{number}")
+        launchers[text] = f"stepwell_launch{number}"
+        with ir.InsertionPoint(kernel):
+            attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), LEAST_SHARED: least_shared}
+            emit.function(launchers[text], [emit.index(), *types[:-2]], private=True, **attributes)
+    emit.call(launchers[text], [tasks, *captures])
+    loop.erase()
+
+
+def _share_out_scratch(module: ir.Module, loop: ir.Operation, worker: Val) -> None:
+    """Only the calling thread may allocate, so it allocates for all."""
+    for allocation in find(loop, ["memref.alloc"]):
+        element_bytes = flat_element_bytes(allocation)
+        length = Val(_computed_outside(allocation.operands[0], loop))
+        size = (length * element_bytes + (_LINE_BYTES - 1)) & -_LINE_BYTES
+        emit.declare_once(module, WORKERS, [], [emit.index()])
+        total = size * emit.call(WORKERS, [], [emit.index()])[0]
+        shared = emit.op("memref.alloc", [total], flat_type(emit.integer(8)), operandSegmentSizes=emit.segments(1, 0))
+        with ir.InsertionPoint(allocation):
+            replace(allocation, emit.op("memref.view", [shared, worker * size, length], allocation.result.type).value)
+
+
+def _is_inside(value: ir.Value, loop: ir.Operation) -> bool:
+    op = producer(value) or value.owner.owner.operation
+    while op is not None and op != loop:
+        op = op.parent
+    return op is not None
+
+
+def _computed_outside(value: ir.Value, loop: ir.Operation) -> ir.Value:
+    if _is_inside(value, loop):
+        if (op := producer(value)) is None or not op.name.startswith("arith."):
+            raise IRError.at(loop, "must allocate the same sizes for every task")
+        for operand in op.operands:
+            _computed_outside(operand, loop)
+        op.move_before(loop)
+    return value
+
+
+def _captured_values(loop: ir.Operation) -> list[ir.Value]:
+    body = body_of(loop)
+    defined = {value for op in nested_ops(loop) for value in op.results}
+    defined |= {
+        value for op in nested_ops(loop) for region in op.regions for b in region.blocks for value in b.arguments
+    }
+    captures: dict[ir.Value, None] = {}
+    copies: dict[ir.Value, ir.Value] = {}
+    start = ir.InsertionPoint.at_block_begin(body)
+
+    def bring_in(user: ir.Operation, depth: int) -> None:
+        for number, value in enumerate(user.operands):
+            if value in defined:
+                continue
+            op = producer(value)
+            is_recomputed = op is not None and op.name in _RECOMPUTED and (depth or op.name == CAST or not op.operands)
+            if value not in copies and op is not None and is_recomputed:
+                copy = op.clone(ip=False).operation
+                bring_in(copy, max(0, depth - 1))
+                start.insert(copy)
+                copies[value] = copy.result
+            if value in copies:
+                user.operands[number] = copies[value]
+            else:
+                captures[value] = None
+
+    for op in nested_ops(loop)[1:]:
+        bring_in(op, _DEEPEST_RECOMPUTED)
+    return list(captures)

@@ -1,0 +1,52 @@
+"""Sorting, selection and compaction on a CPU.
+
+The first pass turns each op into a call on buffers, so that what comes before and after the call still fuses. The
+second writes the vector code of what is called, once the passes that have no use for it are past. Each imports its
+work only if it has some, which spares every other program's first call.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...base import Pass
+from ...target import find_target
+from ...walk import find, ops_in
+
+# On a declaration that `sw-define-sorting` gives a body: which routine it is.
+ROUTINE = "stepwell.routine"
+# Beside it: no line that the routine gets is longer than this.
+LONGEST = "stepwell.longest"
+# On an argsort's: the dtype of the elements that settle its ties.
+TIED = "stepwell.tied"
+SORTS = ("sw.sort", "sw.argsort", "sw.partition", "sw.argpartition")
+
+
+@dataclass(frozen=True)
+class ExpandSort(Pass):
+    """Rewrite sorts, partitions and sw.nonzero into calls on buffers of integers."""
+
+    name = "sw-expand-sort"
+
+    def run(self, module: ir.Module) -> None:
+        if ops := find(module.operation, {*SORTS, "sw.nonzero"}):
+            from .masks import expand_nonzero
+            from .sorts import expand_sort
+
+            for op in ops:
+                (expand_sort if op.name in SORTS else expand_nonzero)(module, op)
+
+
+@dataclass(frozen=True)
+class DefineSorting(Pass):
+    """Write the routines that sw-expand-sort calls, in the target's vectors and on several threads."""
+
+    name = "sw-define-sorting"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        if declarations := [op for op in ops_in(module.body) if ROUTINE in op.attributes]:
+            from .definitions import define
+
+            for declaration in declarations:
+                define(module, declaration, find_target(self.cpu))

@@ -1,0 +1,64 @@
+"""Sorts many keys of a narrow range by counting how often each occurs."""
+
+from ... import emit, lowlevel
+from ...emit import Val
+from ...lowlevel import word
+from ..vectorize.lanes import splat
+from .routines import Pointer, Routines, each, first_lanes, resized
+
+# The counters lie on the stack, and in the first cache.
+_WIDEST_RANGE = 2048
+_LEAST_REPEATS = 4
+
+
+def is_narrow(low: Val, high: Val, length: Val) -> Val:
+    return (high - low).compare("ult", (length / _LEAST_REPEATS).min(_WIDEST_RANGE))
+
+
+def sort_by_counting(
+    routines: Routines, source: Pointer, target: Pointer, length: Val, low: Val, high: Val, ignored_bits: Val
+) -> None:
+    """The target may be the source. It must be if there are `ignored_bits`: that many low bits hold each word's place.
+
+    Then only those bits are sorted, stably, by the others, which stay where they are. The range is that of the others.
+    """
+    lanes = routines.target.vector_bits // source.bits
+
+    def body(source: Pointer, target: Pointer, length: Val, low: Val, values: Val, ignored_bits: Val) -> None:
+        def claim(key: Val) -> Val:
+            counter = counters + ((resized(key, 64) >> ignored_bits) - low)
+            counter[0] = (before := counter[0]) + 1
+            return before
+
+        def tally(position: Val) -> None:
+            claim(source[position])
+
+        def repeat(k: Val, start: Val) -> list[Val]:
+            keys, count = splat(resized(low + k, source.bits), lanes), counters[k]
+            ragged = start + (count & -lanes)
+            each(start, ragged, lambda position: (target + position).store(keys), step=lanes)
+            (target + ragged).store_where(first_lanes(count & lanes - 1, lanes, source.bits), keys)
+            return [start + count]
+
+        def lay_out(k: Val, start: Val) -> list[Val]:
+            count, counters[k] = counters[k], start
+            return [start + count]
+
+        def move(position: Val) -> None:
+            place = target + claim(source[position])
+            place[0] = place[0] & key_bits | resized(position, source.bits)
+
+        def write_anew() -> None:
+            each(0, values, repeat, word(0))
+
+        def move_all() -> None:
+            each(0, values, lay_out, word(0))
+            each(0, length, move)
+
+        key_bits = resized(word(-1) << ignored_bits, source.bits)
+        counters = Pointer(lowlevel.stack(_WIDEST_RANGE))
+        each(0, values, lambda k: counters.__setitem__(k, 0))
+        each(0, length, tally)
+        emit.if_else(ignored_bits.eq(0), write_anew, move_all)
+
+    routines.call(f"count_i{source.bits}", body, source, target, length, low, high - low + 1, ignored_bits)

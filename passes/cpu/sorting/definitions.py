@@ -1,0 +1,36 @@
+"""Gives a body to each function that `sw-expand-sort` declares."""
+
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from ... import emit
+from ...analysis.aliasing import is_buffer
+from ...emit import Val
+from ...lowlevel import word
+from ...target import Target
+from . import LONGEST, ROUTINE, TIED
+from .compaction import Compaction
+from .lines import Lines
+from .quicksort import Quicksort
+from .routines import Pointer, Routines
+
+
+def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None:
+    attributes, routines = declaration.attributes, Routines(module, target)
+    routine = attributes[ROUTINE].value
+    del attributes[ROUTINE]
+    with declaration.location:
+        block = emit.new_block(declaration, 0, attributes["function_type"].value.inputs)
+        with ir.InsertionPoint(block):
+            arguments: list[Any] = [Pointer.to(Val(each)) if is_buffer(each) else Val(each) for each in block.arguments]
+            if routine == "pick":
+                Compaction(routines, *arguments).run()
+            else:
+                keys, longest, has_ties = arguments[0], attributes[LONGEST].value, routine == "argsort"
+                quicksort = Quicksort(
+                    routines, keys.bits, longest, np.dtype(attributes[TIED].value) if has_ties else None
+                )
+                Lines(quicksort, *arguments, *([] if has_ties else [keys, word(0)])).sort(longest)
+            emit.create("func.return")

@@ -1,0 +1,53 @@
+"""Chooses where to part a segment of keys, from a sample of them."""
+
+import math
+
+from ... import emit, lowlevel
+from ...emit import Val
+from ...lowlevel import word
+from .network import Network
+from .routines import Pointer, bit_length, each, resized, unsigned_shift
+
+# From this length on, a better pivot repays sorting a large sample.
+_LONG, _MOST_SAMPLES = 8192, 128
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+
+def sampled_pivot(network: Network, keys: Pointer, length: Val, first: Val, last: Val) -> list[Val]:
+    """A pivot for the wanted places from `first` to `last`, and a low and a high sample. All are words."""
+    return emit.if_else(
+        length < _LONG,
+        lambda: _of_nine(keys, length),
+        lambda: _of_many(network, keys, length, first, last),
+        [length.type] * 3,
+    )
+
+
+def _median(a: Val, b: Val, c: Val) -> Val:
+    return a.min(b).max(a.max(b).min(c))
+
+
+def _of_nine(keys: Pointer, length: Val) -> list[Val]:
+    gap = unsigned_shift(length - 1, 3)
+    samples = [resized(keys[gap * k], 64) for k in range(9)]
+    a, b, c = (_median(*samples[k::3]) for k in range(3))
+    return [_median(a, b, c), a.min(b).min(c), a.max(b).max(c)]
+
+
+def _of_many(network: Network, keys: Pointer, length: Val, first: Val, last: Val) -> list[Val]:
+    """The median; or, if one half has all that is wanted, the sample that cuts off most of the rest."""
+    count = min(network.capacity, _MOST_SAMPLES)
+    gap, margin = length / count, math.isqrt(count) * 3 // 4
+
+    def body(keys: Pointer, gap: Val, rank: Val) -> list[Val]:
+        def take(k: Val) -> None:
+            # Evenly spaced samples would all meet the same phase of periodic keys.
+            samples[k] = keys[k * gap + unsigned_shift(k * _GOLDEN_RATIO, 65 - bit_length(gap))]
+
+        samples = Pointer(lowlevel.stack(count), keys.bits)
+        each(0, count, take)
+        network.sort(samples, samples, word(count))
+        return [resized(samples[k], 64) for k in (rank, 0, count - 1)]
+
+    rank = (last / gap + margin).min(count // 2).max(first / gap - margin).min(count - 1)
+    return network.routines.call(f"sample_i{keys.bits}", body, keys, gap, rank, results=3)

@@ -1,0 +1,114 @@
+"""What a sort or a partition becomes: a write of its keys to a buffer, a call, and a read.
+
+An argsort sorts words that hold a key above its position, so it is stable. Where the two do not fit in a word, the
+key's low bits are left out, and the routine looks them up for the few words that tie.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from ....dialects import decode
+from ....dialects.types import INT64
+from ...sw.autodiff.terms import Size, Term, apply, coordinates, lift, product, where
+from ...walk import replace, users
+from . import LONGEST, ROUTINE, TIED
+from .calls import call, copied, for_reading, read
+from .keys import bitcast, from_key, to_key, to_tying_key
+
+# Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
+_SHORT = 256
+_ANY_LENGTH = 2**62
+
+
+class _Wanted(NamedTuple):
+    """The places that must hold what a sort would put there: `span` of them from each of a line's ranks."""
+
+    ranks: ir.Value
+    rank_count: Size
+    pitch: Size
+    span: Size
+
+
+def expand_sort(module: ir.Module, op: ir.Operation) -> None:
+    with ir.InsertionPoint(op), op.location:
+        x = Term.of(op.operands[0])
+        wanted = _wanted_of(op, x.shape[-1])
+        if op.name in ("sw.sort", "sw.partition"):
+            result = _sorted_elements(module, x, wanted)
+        else:
+            result = _order(module, x, wanted)
+    replace(op, result.value)
+
+
+def _wanted_of(op: ir.Operation, length: Size) -> _Wanted:
+    if len(op.operands) == 2:
+        ranks = Term.of(op.operands[1])
+        return _Wanted(copied(ranks), ranks.shape[-1], ranks.shape[-1], 1)
+    first, span = _used_places(op.result) or (0, length)
+    return _Wanted(copied(lift(first)), 1, 0, span)
+
+
+def _used_places(lines: ir.Value) -> tuple[int, int] | None:
+    """The first of them and their number, if only fixed slices are taken, as by `np.argsort(x)[-10:]` or a top-k."""
+    ends: list[int] = []
+    for user in users(lines):
+        if user.name != "sw.slice":
+            return None
+        count, start, step = (decode(user)[1][name][-1] for name in ("shape", "starts", "steps"))
+        if not all(isinstance(number, int) for number in (count, start, step)):
+            return None
+        ends += [start, start + (count - 1) * step] if count else []
+    return (min(ends), max(ends) - min(ends) + 1) if ends else None
+
+
+def _sorted_elements(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
+    keys = to_key(x)
+    if x.dtype.kind != "f" or x.dtype.itemsize != keys.dtype.itemsize:
+        return from_key(_sorted(module, keys, wanted), x.dtype)
+    # In a buffer of the result's type, the keys can be given the result's memory.
+    return from_key(bitcast(_sorted(module, bitcast(keys, x.dtype), wanted), keys.dtype), x.dtype)
+
+
+def _sorted(
+    module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, ties: tuple[Term, Term] | None = None
+) -> Term:
+    """`ties` are the elements that settle them, and the mask of the position in a word."""
+    *others, length = words.shape
+    longest = 1 << (max(1, length) - 1).bit_length() if isinstance(length, int) and length <= _SHORT else _ANY_LENGTH
+    name, attributes = f"sort_{words.dtype}", {ROUTINE: "sort", LONGEST: longest}
+    for_ties = [for_reading(ties[0]), ties[1]] if ties else []
+    if ties:
+        name, attributes = f"argsort_{ties[0].dtype}", attributes | {ROUTINE: "argsort", TIED: ties[0].dtype.name}
+    arguments = [buffer := copied(words), product(others), length, *wanted, rising_bits, *for_ties]
+    call(module, name + f"_upto{longest}" * (longest < _ANY_LENGTH), arguments, attributes)
+    return read(buffer, words.shape)
+
+
+def _bit_length(number: Size) -> Size:
+    if isinstance(number, int):
+        return number.bit_length()
+    for distance in (1, 2, 4, 8, 16, 32):
+        number = number | apply("shr", number, distance)
+    return apply("popcount", number).cast(INT64)
+
+
+def _order(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
+    keys, positions, length = to_tying_key(x), coordinates(x.shape, x.rank - 1), x.shape[-1]
+    position_bits = _bit_length(max(length - 1, 0) if isinstance(length, int) else apply("max", length - 1, 0))
+    # An unsigned element that is narrower than its key needs a bit for the sign.
+    key_bits = min(8 * x.dtype.itemsize + 1, 8 * keys.dtype.itemsize)
+    if isinstance(position_bits, int) and key_bits + position_bits <= 64:
+        dtype = np.dtype(np.int32) if key_bits + position_bits <= 32 else INT64
+        words = apply("shl", keys.cast(dtype), position_bits) | positions.cast(dtype)
+        return (_sorted(module, words, wanted, position_bits) & (1 << position_bits) - 1).cast(INT64)
+    keys, position_mask = keys.cast(INT64), apply("shl", lift(1), position_bits) - 1
+    # The magnitudes of doubles take every bit, but those of integers seldom do.
+    magnitudes = apply("xor", keys, apply("shr", keys, 63))
+    magnitude_bits = 63 if x.dtype == np.float64 else _bit_length(magnitudes.reduce("or", range(x.rank)))
+    dropped = apply("max", lift(magnitude_bits) + position_bits - 63, 0)
+    words = apply("shl", apply("shr", keys, dropped), position_bits) | positions
+    rising_bits, unsettled = where(dropped.eq(0), lift(position_bits), 0), where(dropped > 0, position_mask, 0)
+    elements = x if x.dtype.kind in "fiu" else to_tying_key(x)
+    return _sorted(module, words, wanted, rising_bits, (elements, unsettled)) & position_mask

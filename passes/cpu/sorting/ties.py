@@ -1,0 +1,83 @@
+"""Settles an argsort's ties: words that hold the same high bits of their keys, above their positions."""
+
+import numpy as np
+
+from ... import emit
+from ...emit import Val
+from ...lowlevel import word
+from ..vectorize.lanes import as_bits, splat
+from .network import Network
+from .routines import Pointer, bit_length, each, first_lanes, ones_in, resized, unsigned_shift, vector_of
+
+
+class Ties:
+    """`unsettled` masks the position in a word. It is 0 for words whose order is that of their keys."""
+
+    def __init__(self, network: Network, dtype: np.dtype) -> None:
+        self.network, self.routines, self.dtype = network, network.routines, dtype
+
+    def key_of(self, bits: Val) -> Val:
+        """For the bits of elements, words in the order of `keys.to_tying_key`."""
+        if self.dtype.kind == "u":
+            return resized(bits, 64, "arith.extui") ^ -(2**63)
+        if self.dtype.kind == "f":
+            signed = np.dtype(f"i{self.dtype.itemsize}")
+            magnitude, infinity = bits & int(np.iinfo(signed).max), int(np.array(np.inf, self.dtype).view(signed))
+            bits = emit.select(magnitude <= infinity, emit.select(bits < 0, -magnitude, magnitude), infinity + 1)
+        return resized(bits, 64)
+
+    def refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
+        """Gives tied words the bits in which their keys differ. Returns their `unsettled`, and their keys' range."""
+        return self.routines.call(f"refine_ties_{self.dtype}", self._refine, words, count, keys, unsettled, results=2)
+
+    def _refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
+        def widen(k: Val, least: Val, greatest: Val) -> list[Val]:
+            key = self.key_of(keys[words[k] & unsettled])
+            return [least.min(key), greatest.max(key)]
+
+        least, greatest = each(0, count, widen, word(2**63 - 1), word(-(2**63)))
+        spread, position_bits = greatest - least, ones_in(unsettled)
+        dropped = (bit_length(spread) + position_bits - 63).max(0)
+
+        def rewrite(k: Val) -> None:
+            position = words[k] & unsettled
+            words[k] = unsigned_shift(self.key_of(keys[position]) - least, dropped) << position_bits | position
+
+        each(0, emit.select(spread.eq(0), 0, count), rewrite)
+        return [emit.select(dropped > 0, unsettled, 0), spread]
+
+    def settle(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> None:
+        """For sorted words, no more than the network takes."""
+        name, arguments = f"settle_ties{self.network.capacity}_{self.dtype}", (words, count, keys, unsettled)
+        emit.if_else(unsettled.ne(0), lambda: self.routines.call(name, self._settle, *arguments))
+
+    def _settle(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> None:
+        def settle_run(start: Val, length: Val) -> None:
+            def again() -> None:
+                self.network.sort(words + start, words + start, length)
+                self.settle(words + start, length, keys, still_unsettled)
+
+            still_unsettled, spread = self.refine(words + start, length, keys, unsettled)
+            emit.if_else(spread.ne(0), again)
+
+        def next_run(start: Val) -> list[Val]:
+            highest = words[start] | unsettled
+            (end,) = emit.while_loop(
+                [start + 1], lambda end: (end < count) & (words[end.min(count - 1)] <= highest), lambda end: [end + 1]
+            )
+            emit.if_else(end - start > 1, lambda: settle_run(start, end - start))
+            return [end]
+
+        emit.while_loop([self._first_tie(words, count, unsettled)], lambda start: start < count, next_run)
+
+    def _first_tie(self, words: Pointer, count: Val, unsettled: Val) -> Val:
+        """0 if there is any, and else `count`."""
+        lanes = self.network.lanes
+        masks, nothing = splat(unsettled, lanes), emit.const(vector_of(lanes, 64), 0)
+
+        def look(start: Val, found: Val) -> list[Val]:
+            counted = first_lanes(count - start, lanes, 64)
+            before, after = ((words + start + shift).load_where(counted, nothing) for shift in (-1, 0))
+            return [found | as_bits(counted & (after <= before | masks))]
+
+        return emit.select(each(1, count, look, word(0), step=lanes)[0].eq(0), count, 0)

@@ -1,0 +1,52 @@
+"""Runs the independent turns of a program's own loops across vector lanes and threads.
+
+A loop is read into a tree (`reader`), which drops the checks that its bounds settle (`ranges`). `plan` decides what
+is allowed (`dependence`, `carried`) and what pays (`costs`), and `versions` writes the fast version. The loop itself
+stays behind it, and runs if a test before it fails, or if a turn does. So errors are always those of the plain loop.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...abi import SUBROUTINE, UNINTERRUPTED
+from ...analysis.aliasing import is_buffer
+from ...base import Pass
+from ...target import find_target
+from ...walk import blocks_of, body_of, functions, is_public, ops_in, users
+
+
+@dataclass(frozen=True)
+class SpreadLoops(Pass):
+    """After sw-tile, run the independent turns of the program's loops across vector lanes and threads."""
+
+    name = "sw-spread-loops"
+    cpu: str = ""
+    lanes: bool = True
+    threads: bool = True
+
+    def run(self, module: ir.Module) -> None:
+        for function in functions(module):
+            if (is_public(function) or SUBROUTINE in function.attributes) and (pending := _outermost_loops(function)):
+                # Importing this would slow the first call of a program without loops.
+                from .versioning import Spreader
+
+                spreader = Spreader(module, function, find_target(self.cpu), self.lanes, self.threads)
+                while pending:
+                    if not spreader.spread(loop := pending.pop(0)):
+                        pending[:0] = _outermost_loops(loop)
+
+
+def _outermost_loops(op: ir.Operation) -> list[ir.Operation]:
+    found = []
+    for inner in (each for block in blocks_of(op) for each in ops_in(block)):
+        if inner.name in ("scf.for", "scf.while", "scf.if") and UNINTERRUPTED not in inner.attributes:
+            found += [inner] if _may_be_independent(inner) else _outermost_loops(inner)
+    return found
+
+
+def _may_be_independent(op: ir.Operation) -> bool:
+    """Most loops over time fail this: they swap buffers, or never use their index."""
+    if op.name != "scf.for" or str(op.operands[0].type) != "i64" or any(map(is_buffer, op.results)):
+        return False
+    return bool(users(body_of(op).arguments[0]))

@@ -1,0 +1,119 @@
+"""What differs between the lanes, when each lane runs one turn of a loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...analysis.aliasing import Aliases
+from ...analysis.polynomial import Size, atoms, split, terms
+from ...nests import expr as ex
+from ...nests.expr import Expr
+from . import tree
+from .carried_values import Total
+from .ranges import Proof
+
+_KEEPING_STEPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
+
+
+@dataclass(eq=False)
+class Lanes:
+    """`varying` has the variables that differ between `count` lanes, whose values fill `registers` registers.
+
+    All lanes run `body` together. Then one after another runs `tail`, which defines or carries the `serial` variables.
+    One of each list of `proofs` must hold, and the turn at each of `cuts` must run alone. If it `keeps_order`,
+    turns may depend on each other, and the vectors must run one after another.
+    """
+
+    loop: tree.For
+    kinds: dict[tree.Carried, Total | None]
+    varying: int
+    body: Sequence[tree.Statement]
+    tail: Sequence[tree.Statement] = ()
+    serial: int = 0
+    count: int = 1
+    registers: int = 1
+    proofs: Sequence[Sequence[Proof]] = ()
+    cuts: Sequence[Size] = ()
+    keeps_order: bool = False
+    # The accesses of the tail whose element stays in a register through the loop.
+    held: Sequence[tree.Access] = ()
+
+    def varies(self, *exprs: Expr) -> bool:
+        return bool(tree.mask_of(exprs) & self.varying)
+
+    def diverges(self, loop: tree.Loop) -> bool:
+        """Whether some lanes may be done with it before others."""
+        return self.varies(*tree.controls(loop))  # type: ignore[arg-type]
+
+    def handed_on(self, nexts: Sequence[Expr]) -> list[Expr]:
+        """The values that the tail and the `nexts` of the recurrences take from the lanes, or from before them."""
+        found = ex.nodes([*tree.operands(self.tail), *nexts], lambda node: bool(node.dims & self.serial))
+        return [node for node in found if not node.dims & self.serial]
+
+    def stride(self, index: Size) -> Size | None:
+        """From one lane's index to the next, if they are evenly spaced."""
+        factor, rest = split(index, self.loop.index)
+        return None if ex.dims_of(factor, rest) & self.varying else factor * ex.as_size(self.loop.step)
+
+    def is_mostly_contiguous(self, index: Size) -> bool:
+        """Whether the lanes are neighbours except at an edge, where the index wraps round or is clamped."""
+        varying = [atom for atom in atoms(index) if self.varies(atom)]
+        if len(varying) != 1 or split(index, varying[0])[0] != 1:
+            return False
+        (atom,) = varying
+        if atom.name not in _KEEPING_STEPS:
+            inner = (each for each in tree.walk(self.loop.body) if isinstance(each, tree.For))
+            starts = (each.start for each in inner if each.index is atom and not self.varies(each.step))
+            is_own = atom is self.loop.index and ex.as_size(self.loop.step) == 1
+            return is_own or any(self.is_mostly_contiguous(ex.as_size(start)) for start in starts)
+        cases = atom.args[1:] if atom.name == "arith.select" else atom.args
+        return any(self.is_mostly_contiguous(ex.as_size(case)) for case in cases)
+
+
+def shares_its_index(loop: tree.For, outer: tree.For, varying: int) -> bool:
+    """Whether all lanes can step through an inner loop together, each joining at its own start."""
+    if loop.step.dims & varying:
+        return False
+    factor, rest = split(ex.as_size(loop.start), outer.index)
+    is_near = factor in (1, -1) and not ex.dims_of(rest) & varying and not loop.stop.dims & varying
+    return not loop.start.dims & varying or (is_near and ex.as_size(loop.step) == 1)
+
+
+def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Total | None]) -> Lanes:
+    edges, counted = [], []
+    for each in tree.walk(loop.body):
+        handed = tree.flows(each)
+        edges += [(value.dims, variable.dims) for variable, value in handed]
+        control = tree.mask_of(tree.controls(each))
+        if isinstance(each, tree.Load):
+            edges.append((control, each.result.dims))
+        elif isinstance(each, tree.While):
+            edges.append((control, tree.mask_of(each.exits)))
+        elif isinstance(each, tree.Branch):
+            edges.append((control, tree.mask_of(merge.result for merge in each.merges)))
+        elif isinstance(each, tree.For):
+            edges.append((control, tree.mask_of(variable for variable, _ in handed)))
+            counted.append(each)
+    varying = loop.index.dims | tree.mask_of(each.variable for each, total in kinds.items() if total is not None)
+    while True:
+        varying = tree.reached(varying, edges)
+        own = tree.mask_of(each.index for each in counted if not shares_its_index(each, loop, varying))
+        if not own & ~varying:
+            return Lanes(loop, kinds, varying, loop.body)
+        varying |= own
+
+
+def kept_in_registers(loop: tree.Loop, lanes: Lanes, aliases: Aliases) -> list[tree.Access]:
+    """Accesses to an element that stays the same through an inner loop, and that nothing else there can write."""
+    inside = tree.accesses(loop.body)
+    stores = [each for each in inside if isinstance(each, tree.Store)]
+
+    def is_kept(access: tree.Access) -> bool:
+        variables = ex.dims_of(access.index)
+        if variables & loop.variables or not variables & lanes.varying:
+            return False
+        if not any(aliases.may_alias(access.buffer, store.buffer) for store in stores):
+            return lanes.stride(access.index) != 1
+        rivals = (each for each in inside if aliases.may_alias(access.buffer, each.buffer))
+        return all(each.buffer == access.buffer and set(terms(each.index - access.index)) <= {()} for each in rivals)
+
+    return list(filter(is_kept, inside))

@@ -1,0 +1,399 @@
+"""Reads an `scf.for` and all that it holds as a tree."""
+
+import math
+from dataclasses import replace
+
+from mlir import ir
+
+from ...abi import FAIL, UNINTERRUPTED
+from ...analysis.aliasing import Aliases, effects_of, is_buffer
+from ...analysis.polynomial import Size, product
+from ...emit import INT_PREDICATES
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.expr import Expr
+from ...nests.memories import CAST, flat_type
+from ...nests.nest import position
+from ...nests.reader import GENERIC, read_nest
+from ...nests.scalar_ops import compare
+from ...walk import ancestors, blocks_of, body_of, nested_ops, ops_in, producer, terminator_of
+from . import tree
+from .costs import is_dear
+from .ranges import Assumptions, Proof, Range, Scope, Unproved, all_of
+from .simplify import Algebra, choice, given, is_tag, negation
+from .tree import FETCH, Statement, Unsuitable
+
+# Lower numbers are the indices of a linalg op.
+_FIRST_VARIABLE = 64
+_DEEPEST = 120
+TABLES = ("memref.get_global", "memref.cast")
+
+
+class Reader:
+    def __init__(self, aliases: Aliases) -> None:
+        self.aliases = aliases
+        self.fetched: dict[tuple[ir.Value, Size], Expr] = {}
+        self.assumptions = Assumptions()
+        self.algebra = Algebra(self.assumptions)
+        self.values: dict[ir.Value, Expr] = {}
+        self._number = _FIRST_VARIABLE
+        self._scope = Scope()
+        self._statements: list[Statement] = []
+        # The variables that the counted loops around this place carry.
+        self._carried = 0
+        self._has_checks = False
+
+    def read(self, op: ir.Operation) -> tree.For:
+        """Raises `Unsuitable`."""
+        self._root = op
+        self._for(op)
+        (loop,) = self._statements
+        assert isinstance(loop, tree.For)
+        tree.prune(loop, [self.values[result] for result in op.results if any(True for _ in result.uses)])
+        return loop
+
+    def _variable(self, type_: str) -> Expr:
+        self._number += 1
+        return ex.op("dim", type_=type_, predicate=self._number - 1)
+
+    def _variable_for(self, value: ir.Value) -> Expr:
+        return self._variable(_scalar_type(value))
+
+    def _get(self, value: ir.Value) -> Expr:
+        _scalar_type(value)
+        return self.values.get(value) or ex.outer(value)
+
+    def _block(self, block: ir.Block, scope: Scope) -> tuple[list[Statement], list[Expr]]:
+        outside, self._scope, self._statements = (self._scope, self._statements), scope, []
+        *ops, terminator = ops_in(block)
+        for op in ops:
+            self._op(op)
+        statements, (self._scope, self._statements) = self._statements, outside
+        return statements, [self._get(value) for value in terminator.operands]
+
+    def _op(self, op: ir.Operation) -> None:
+        name = op.name
+        if name.startswith(("arith.", "math.")) and len(op.results) == 1:
+            self._arithmetic(op)
+        elif name in ("memref.load", "memref.store"):
+            self._access(op)
+        elif name == "scf.if":
+            self._if(op)
+        elif name in ("scf.for", "scf.while") and UNINTERRUPTED not in op.attributes:
+            (self._for if name == "scf.for" else self._while)(op)
+        elif name == "scf.forall":
+            self._tiles(op)
+        elif name == "memref.alloc" and len(op.operands) == 1:
+            self._allocation(op)
+        elif name in (GENERIC, "linalg.fill"):
+            self._array_op(op)
+        elif name not in (CAST, *TABLES):
+            raise Unsuitable
+
+    def _arithmetic(self, op: ir.Operation) -> None:
+        name, type_, args = op.name, _scalar_type(op.result), [self._get(value) for value in op.operands]
+        if name == "arith.constant":
+            result = ex.outer(op.result)
+        elif name == "arith.index_cast":
+            result = args[0]
+            if type_ != result.type:
+                result = ex.op("arith.extsi" if type_ == "i64" else "arith.trunci", result, type_=type_)
+        else:
+            number = op.attributes["predicate"].value if name.startswith("arith.cmp") else None
+            result = self.algebra.simplified(ex.op(name, *args, type_=type_, predicate=number), self._scope)
+            if result.depth > _DEEPEST:
+                raise Unsuitable
+            if result.args and result not in args:
+                self._statements.append(tree.Compute(result))
+        self.values[op.result] = result
+
+    def _access(self, op: ir.Operation) -> None:
+        is_store = op.name == "memref.store"
+        buffer, *indices = list(op.operands)[is_store:]
+        if buffer.type != flat_type(buffer.type.element_type) or getattr(producer(buffer), "name", "") == CAST:
+            raise Unsuitable
+        place = buffer, ex.as_size(self._get(indices[0])), self._scope
+        if is_store:
+            self._statements.append(tree.Store(*place, self._get(op.operands[0])))
+        elif (fetched := self._fetched(op, place[1])) is not None:
+            self.values[op.result] = fetched
+        else:
+            self.values[op.result] = self._variable_for(op.result)
+            self._statements.append(tree.Load(*place, self.values[op.result]))
+
+    def _fetched(self, load: ir.Operation, index: Size) -> Expr | None:
+        """An integer that every turn is sure to load can be loaded before the loop, and take part in its tests."""
+        buffer, type_ = load.operands[0], _scalar_type(load.result)
+        if (buffer, index) not in self.fetched:
+            is_sure = load.block == body_of(self._root) and not self._has_checks
+            if not is_sure or ex.dims_of(index) or type_[0] == "f" or self._may_change(buffer):
+                return None
+            has_turns = compare("slt", *map(self._get, list(self._root.operands)[:2]))
+            is_reached = all_of([has_turns, self.assumptions.test()])
+            self.fetched[buffer, index] = ex.op(FETCH, is_reached, ex.index(index), type_=type_, predicate=buffer)
+        return self.fetched[buffer, index]
+
+    def _may_change(self, buffer: ir.Value) -> bool:
+        is_inner = (op := producer(buffer)) is not None and self._root in ancestors(op)
+        return is_inner or any(self.aliases.may_alias(buffer, each) for each in effects_of(self._root).writes)
+
+    def _if(self, op: ir.Operation) -> None:
+        condition, blocks = self._get(op.operands[0]), blocks_of(op)
+        if (passes := _passing_truth(op)) is not None:
+            for left in self.algebra.condition(condition if passes else negation(condition), self._scope):
+                self._statements.append(tree.Check(left))
+                self._has_checks = True
+                self._scope = given(self._scope, left, True)
+            return
+        condition, first = self.algebra.branch(condition, self._scope), self._number
+        if condition.name == "const":
+            for block in blocks[not condition.payload :][:1]:
+                statements, values = self._block(block, self._scope)
+                self._statements += statements
+                self.values.update(zip(op.results, values, strict=True))
+            return
+        scope = replace(self._scope, is_conditional=True)
+        arms = [self._block(block, given(scope, condition, not number)) for number, block in enumerate(blocks)]
+        branch = tree.Branch(condition, [*(statements for statements, _ in arms), []][:2], [])
+        self._statements.append(branch)
+        if not op.results:
+            self._join_equal_stores(branch)
+        for result, *values in zip(op.results, *(values for _, values in arms), strict=True):
+            if any(value.dims & self._carried for value in values) or all(map(is_tag, values)):
+                lifted = (self._lifted(value, branch, arm, -1 << first) for arm, value in enumerate(values))
+                self.values[result] = choice(condition, *lifted)
+                self._statements.append(tree.Compute(self.values[result]))
+            else:
+                self.values[result] = self._variable_for(result)
+                branch.merges.append(tree.Merge(self.values[result], values))
+                if all(map(self.algebra.is_unsigned, values)):
+                    self.algebra.unsigned.add(self.values[result])
+
+    def _join_equal_stores(self, branch: tree.Branch) -> None:
+        """The front end repeats a store for each type that a variable may have, such as float and np.float64."""
+        match [[each for each in arm if not isinstance(each, tree.Compute)] for arm in branch.arms]:
+            case [[tree.Store() as a], [tree.Store() as b]] if (a.buffer, a.index) == (b.buffer, b.index):
+                if a.value is b.value:
+                    self._statements += [each for each in branch.arms[0] if each is not a]
+                    self._statements.append(replace(a, scope=self._scope))
+                    branch.arms = [[], []]
+
+    def _lifted(self, value: Expr, branch: tree.Branch, arm: int, inside: int) -> Expr:
+        """An arm's value for use after the branch. What it does to carried values then shows in one expression."""
+        done: dict[Expr, Expr] = {}
+
+        def lift(node: Expr) -> Expr:
+            if (not node.args and not node.dims & inside) or node.name == FETCH:
+                return node
+            is_opened = is_tag(node) or (node.dims & self._carried and not is_dear(node))
+            if node not in done and node.args and is_opened:
+                done[node] = ex.op(node.name, *map(lift, node.args), type_=node.type, predicate=node.payload)
+            elif node not in done:
+                done[node] = self._variable(node.type)
+                branch.merges.append(tree.Merge(done[node], [None, node] if arm else [node, None]))
+                if self.algebra.is_unsigned(node):
+                    self.algebra.unsigned.add(done[node])
+            return done[node]
+
+        return lift(value)
+
+    def _counted(self, start: Expr, stop: Expr, step: Expr) -> tuple[Expr, Scope]:
+        low, end, index = ex.as_size(start), ex.as_size(stop), self._variable("i64")
+        high, stride = end - 1, ex.as_size(step)
+        if is_exact := isinstance(span := high - low, int) and isinstance(stride, int) and stride > 0:
+            high = low + span // stride * stride
+        return index, self._scope.with_range(index, Range(low, high, (low, end), is_exact or stride == 1))
+
+    def _for(self, op: ir.Operation) -> None:
+        if "unsignedCmp" in op.attributes or _scalar_type(op.operands[0]) != "i64":
+            raise Unsuitable
+        (start, stop, step, *starts), block, first = map(self._get, op.operands), body_of(op), self._number
+        index, scope = self._counted(start, stop, step)
+        self.values[block.arguments[0]], outer_carried = index, self._carried
+        variables = {}
+        for argument, value, result, following in zip(
+            list(block.arguments)[1:], starts, op.results, terminator_of(block).operands, strict=True
+        ):
+            if (change := _steady_change(argument, following)) is not None and ex.as_size(step) == 1:
+                self.values[argument] = _advanced(value, change, start, index)
+                self.values[result] = _advanced(value, change, start, ex.op("arith.maxsi", start, stop))
+            elif (later := ex.outer(following)).name == "const":
+                self.values[argument] = choice(compare("eq", index, start), value, later)
+                self.values[result] = choice(
+                    self.algebra.branch(compare("slt", start, stop), self._scope), later, value
+                )
+            else:
+                self.values[argument] = variables[result] = self._variable_for(argument)
+                self._carried |= variables[result].dims
+        body, nexts = self._block(block, scope)
+        loop = tree.For([], body, {}, (1 << self._number) - (1 << first), index, start, stop, step, scope)
+        self._carried = outer_carried
+        for result, value, following in zip(op.results, starts, nexts, strict=True):
+            if result in variables:
+                following = _alike_at_first(following, variables[result], value, compare("eq", index, start))
+                loop.carried.append(carried := tree.Carried(variables[result], value, following))
+                self.values[result] = self._after(loop, carried)
+        self._statements.append(loop)
+
+    def _after(self, loop: tree.For, carried: tree.Carried) -> Expr:
+        if carried.next is carried.variable:
+            return carried.start
+        if not carried.next.dims & loop.variables:
+            has_run = self.algebra.branch(compare("slt", loop.start, loop.stop), self._scope)
+            return choice(has_run, carried.next, carried.start)
+        result, unsigned = self._variable(carried.variable.type), self.algebra.unsigned
+        loop.exits[result] = carried.variable
+        unsigned.add(carried.variable)
+        if result.is_float and self.algebra.is_unsigned(carried.start) and self.algebra.is_unsigned(carried.next):
+            unsigned.add(result)
+        unsigned.remove(carried.variable)
+        return result
+
+    def _tiles(self, op: ir.Operation) -> None:
+        """A thread that has a whole turn runs the tiles in it one after another."""
+        start, step, first = ex.const("i64", 0), ex.const("i64", 1), self._number
+        stop = self._get(op.operands[0]) if op.operands else ex.const("i64", op.attributes["staticUpperBound"][0])
+        index, scope = self._counted(start, stop, step)
+        self.values[body_of(op).arguments[0]] = index
+        body, _ = self._block(body_of(op), scope)
+        variables = (1 << self._number) - (1 << first)
+        self._statements.append(tree.For([], body, {}, variables, index, start, stop, step, scope, is_tiles=True))
+
+    def _while(self, op: ir.Operation) -> None:
+        (before, after), starts, first = blocks_of(op), [self._get(value) for value in op.operands], self._number
+        if len(after.operations) != 1:
+            raise Unsuitable
+        variables = [self._variable_for(argument) for argument in before.arguments]
+        self.values.update(zip(before.arguments, variables, strict=True))
+        scope = self._scope
+        for variable, start, stop in zip(variables, starts, _counter_limits(op), strict=True):
+            if stop is not None:
+                low, end = ex.as_size(start), ex.as_size(self._get(stop))
+                scope = scope.with_range(variable, Range(low, ex.greatest(low, end - 1), (low, end, end - 1), False))
+        body, (condition, *handed) = self._block(before, scope)
+        self.values.update(zip(after.arguments, handed, strict=True))
+        carried = list(map(tree.Carried, variables, starts, map(self._get, terminator_of(after).operands)))
+        loop = tree.While(carried, body, {}, (1 << self._number) - (1 << first), condition)
+        for result, value in zip(op.results, handed, strict=True):
+            self.values[result] = self._variable_for(result) if value.dims & loop.variables else value
+            if self.values[result] is not value:
+                loop.exits[self.values[result]] = value
+        self._statements.append(loop)
+
+    def _allocation(self, op: ir.Operation) -> None:
+        proof = Proof()
+        try:
+            longest = proof.bound(ex.as_size(self._get(op.operands[0])), True, self._scope)
+            proof.never_wraps(longest, self._scope)
+        except Unproved:
+            raise Unsuitable from None
+        self.assumptions.adopt(proof)
+        self._statements.append(tree.Allocation(op.result, longest))
+
+    def _array_op(self, op: ir.Operation) -> None:
+        statement = tree.ArrayOp(op, {})
+        pending = outside_operands(op)
+        while pending:
+            if not is_buffer(value := pending.pop()):
+                statement.uses[value] = self._get(value)
+            elif (view := producer(value)) is not None and view.name == CAST:
+                pending += view.operands
+        self._statements.append(statement)
+        if op.name != GENERIC:
+            return
+        nest, scope = read_nest(op), self._scope
+
+        def inside(node: Expr) -> Expr | None:
+            if node.name == "load":
+                return self._variable(node.type)
+            return self.values.get(node.payload) if node.name == "outer" else indices.get(node)
+
+        indices: dict[Expr, Expr] = {}
+        rewrite = ex.Rewriter(inside)
+        extents = [rewrite.size(extent) for extent in nest.extents]
+        for number, extent in enumerate(extents):
+            index = indices[ex.index(ex.dim(number))] = self._variable("i64")
+            scope = scope.with_range(index, Range(0, extent - 1, (extent,)))
+        loads, places = (
+            [(each.payload.root.value, rewrite.size(position(each)), scope) for each in group]
+            for group in (nest.loads, nest.places)
+        )
+        statement.accesses = [*(tree.Access(*load) for load in loads), *(tree.Store(*at, index) for at in places)]
+        statement.work = product(extents) * math.ceil(cost.work_per_point(nest))
+
+
+def outside_operands(op: ir.Operation) -> list[ir.Value]:
+    ops = nested_ops(op)
+    inner = {value for each in ops for value in each.results}
+    inner.update(argument for block in blocks_of(op) for argument in block.arguments)
+    return list(dict.fromkeys(value for each in ops for value in each.operands if value not in inner))
+
+
+def _scalar_type(value: ir.Value) -> str:
+    if not isinstance(value.type, ir.IntegerType | ir.IndexType | ir.F16Type | ir.F32Type | ir.F64Type):
+        raise Unsuitable
+    return ex.type_name(value.type)
+
+
+def _passing_truth(branch: ir.Operation) -> bool | None:
+    """If a branch only ends the call: the value of its condition for which it does not."""
+    arms = [ops_in(block)[:-1] for block in blocks_of(branch)]
+    if branch.results or sum(map(bool, arms)) != 1:
+        return None
+    *before, last = arms[0] or arms[1]
+    is_failure = last.name == "func.call" and last.attributes["callee"].value == FAIL
+    return not arms[0] if is_failure and all(each.name.startswith("arith.") for each in before) else None
+
+
+def _steady_change(counter: ir.Value, following: ir.Value) -> int | None:
+    if _scalar_type(counter) != "i64":
+        return None
+    change = ex.size_of(following) - ex.size_of(counter)
+    return change if isinstance(change, int) else None
+
+
+def _alike_at_first(following: Expr, variable: Expr, start: Expr, is_first: Expr) -> Expr:
+    """After `s = 0`, the front end adds to an int in the first turn and to a float in the others. One sum does both."""
+    if following.name == "arith.select" and following.args[0] is is_first:
+        first, later = following.args[1:]
+        if later.name in ("arith.addf", "arith.addi") and later.args.count(variable) == 1:
+            addend = later.args[later.args[0] is variable]
+            is_zero = start is ex.const("i64", 0)
+            if (first.name == later.name and set(first.args) == {addend, start}) or (is_zero and first is addend):
+                return later
+    return following
+
+
+def _advanced(value: Expr, change: int, start: Expr, index: Expr) -> Expr:
+    distance = ex.op("arith.muli", ex.op("arith.subi", index, start), ex.const("i64", change))
+    return ex.op("arith.addi", value, distance) if change else value
+
+
+def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
+    """For each carried value, the `stop` of the `range` that it counts along. A `break` makes such loops."""
+    before, after = blocks_of(loop)
+    condition, *handed = terminator_of(before).operands
+    tests, pending = [], [condition]
+    while pending:
+        if (op := producer(pending.pop())) is not None and op.name == "arith.andi":
+            pending += op.operands
+        elif (
+            op is not None
+            and op.name == "arith.cmpi"
+            and op.attributes["predicate"].value == INT_PREDICATES.index("slt")
+        ):
+            tests.append(op.operands)
+    arrivals = dict(zip(after.arguments, handed, strict=True))
+    limits = []
+    for counter, value in zip(before.arguments, terminator_of(after).operands, strict=True):
+        following = arrivals.get(value, value)
+        stops = [b for a, b in tests if a == following and _is_fixed(b, loop)]
+        limits.append(stops[0] if stops and _steady_change(counter, following) == 1 else None)
+    return limits
+
+
+def _is_fixed(value: ir.Value, loop: ir.Operation) -> bool:
+    op = producer(value)
+    return (value.owner if op is None else op.block) != body_of(loop) or (
+        op is not None and op.name == "arith.constant"
+    )

@@ -1,0 +1,82 @@
+"""What to copy before a loop that may fail. The plain loop then runs, and must find things as they were."""
+
+from collections.abc import Callable, Iterator
+
+from mlir import ir
+
+from ....dialects.verifier import FRESH, LENGTH, argument_attribute
+from ...analysis.aliasing import Aliases, merge_point
+from ...analysis.polynomial import Size, atoms, product
+from ...nests import expr as ex
+from ...walk import body_of, producer
+from . import tree
+from .ranges import Assumptions, Proof, Unproved
+
+
+def to_save(
+    loop: tree.For, function: ir.Operation, aliases: Aliases, assumptions: Assumptions
+) -> dict[ir.Value, tuple[Size, Size]]:
+    """The first element and the end of what the loop may write in each buffer that matters. Raises `Unproved`."""
+    inside = tree.accesses(loop.body)
+    private = {each.buffer for each in tree.walk(loop.body) if isinstance(each, tree.Allocation)}
+    read = {each.buffer for each in inside if not isinstance(each, tree.Store)}
+    ranges: dict[ir.Value, tuple[Size, Size]] = {}
+    for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
+        is_read = any(aliases.may_alias(store.buffer, each) for each in read)
+        if is_read or not all(_is_unseen(each, function) for each in _origins(store.buffer, set())):
+            low, high = (proof := Proof()).ends(store.index, store.scope)
+            if not proof.is_likely:
+                raise Unproved
+            assumptions.adopt(proof)
+            first, end = ranges.get(store.buffer, (low, high + 1))
+            ranges[store.buffer] = _pick(ex.least, first, low), _pick(ex.greatest, end, high + 1)
+    for buffer, (first, end) in ranges.items():
+        # The bounds take no notice of the branches and checks that keep a store within its buffer.
+        for origin in _origins(buffer, set()):
+            end = _pick(ex.least, end, _length(origin, function))
+        ranges[buffer] = _pick(ex.greatest, first, 0), end
+    return ranges
+
+
+def _pick(extreme: Callable[[Size, Size], Size], a: Size, b: Size) -> Size:
+    return b + extreme(a - b, 0) if isinstance(a - b, int) else extreme(a, b)
+
+
+def _origins(buffer: ir.Value, seen: set[ir.Value]) -> Iterator[ir.Value]:
+    """The arguments and allocations that a buffer may be."""
+    if buffer not in seen:
+        seen.add(buffer)
+        merge = merge_point(buffer)
+        yield from [buffer] if merge is None else (each for arrival in merge[1] for each in _origins(arrival, seen))
+
+
+def _is_unseen(origin: ir.Value, function: ir.Operation) -> bool:
+    """After a call that has failed."""
+    if (op := producer(origin)) is not None:
+        return bool(op.name == "memref.alloc")
+    return argument_attribute(function, origin.arg_number, FRESH) is not None
+
+
+def _length(origin: ir.Value, function: ir.Operation) -> Size:
+    if (op := producer(origin)) is None:
+        return _declared_length(argument_attribute(function, origin.arg_number, LENGTH), body_of(function))
+    if op.name != "memref.alloc" or len(op.operands) != 1:
+        raise Unproved
+    length = ex.size_of(op.operands[0])
+    # Only the arguments are sure to be there, and the same, wherever the buffer has got to.
+    if any(atom.name != "outer" or atom.payload not in list(body_of(function).arguments) for atom in atoms(length)):
+        raise Unproved
+    return length
+
+
+def _declared_length(terms: ir.Attribute | None, block: ir.Block) -> Size:
+    sizes = {number: ex.size_of(each) for number, each in enumerate(block.arguments) if str(each.type) == "i64"}
+    length: Size = 0
+    if not isinstance(terms, ir.ArrayAttr):
+        raise Unproved
+    for term in terms:
+        factor, *positions = term if isinstance(term, ir.DenseI64ArrayAttr) and len(term) else (None,)
+        if factor is None or not sizes.keys() >= set(positions):
+            raise Unproved
+        length += factor * product(sizes[position] for position in positions)
+    return length

@@ -1,0 +1,246 @@
+"""Emits a loop with one turn in each lane. A mask says which lanes take a branch, or are still in an inner loop.
+
+The mask is never empty where a statement does something for all lanes at once, such as to load one element.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
+from ... import emit, lowlevel
+from ...analysis.aliasing import Aliases
+from ...analysis.polynomial import Size
+from ...emit import Val
+from ...nests import expr as ex
+from ...nests.expr import Expr
+from ..vectorize.lanes import splat
+from . import tree
+from .costs import is_dear
+from .frame import Frame
+from .lanes import Lanes, kept_in_registers
+from .memory import FIRST_LANE, Cell, HeldElement, Place, Slot
+from .plan import Plan
+from .reductions import merged_lanes, run_tail
+from .values import Values, any_of, likely, steps
+from .writer import Writer, counted_loop, loop_until
+
+# A lane that never ends must not hide the failure that an earlier lane has yet to reach. This is some 10**8 turns.
+_MOST_POLLS_OF_A_STEP = 2048
+_CHEAPER_THAN_A_BRANCH, _MOST_LIGHT_STATEMENTS = 12, 60
+_LARGEST = 2**63 - 1
+
+
+class LaneWriter(Writer):
+    def __init__(self, plan: Plan, frame: Frame, values: Values, aliases: Aliases) -> None:
+        super().__init__(plan, frame, values)
+        self.aliases = aliases
+        self.cells: dict[tuple[ir.Value, Size], Cell] = {}
+        self.most_polls: int | None = None
+
+    def count(self, loop: tree.For, start: Val, stop: Val, starts: list[Val]) -> list[Val]:
+        if loop not in self.plan.chosen:
+            return super().count(loop, start, stop, starts)
+        lanes, values, step = self.plan.chosen[loop], self.values, self.values(loop.step)
+        must_poll, inside = self.meter(loop, start, stop), list(tree.walk(loop.body))
+        diverges = any(isinstance(each, tree.Loop) and lanes.diverges(each) for each in inside)
+        is_limited = diverges and any(isinstance(each, tree.Check) for each in inside)
+        is_light = len(inside) <= _MOST_LIGHT_STATEMENTS and not any(map(_is_heavy, inside))
+        turns, cuts = turn_count(start, stop, step), [values.size(cut) for cut in lanes.cuts]
+
+        def one_step(done: Val, *carried: Val) -> list[Val]:
+            active = emit.op("arith.minui", [turns - done, lowlevel.word(lanes.count)])
+            first = start + done * step
+            for cut in cuts:
+                active = emit.op("arith.minui", [active, emit.op("arith.maxui", [cut - first, lowlevel.word(1)])])
+            if must_poll:
+                self.poll()
+            if is_limited:
+                self.frame.polls.set(lowlevel.word(0))
+
+            def under(mask: Val) -> list[Val]:
+                with values.scope(mask):
+                    values.lanes, self.most_polls = lanes, _MOST_POLLS_OF_A_STEP if is_limited else None
+                    values.known[FIRST_LANE], values.step_mask, values.active = first, mask, active
+                    values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
+                    nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)))
+                    values.lanes = self.most_polls = None
+                    return nexts
+
+            def some() -> list[Val]:
+                return under(_first_lanes(active, lanes.count))
+
+            def whole() -> list[Val]:
+                return under(emit.const(ir.VectorType.get([lanes.count], emit.integer(1)), 1))
+
+            if is_light or not values.target.masks_bytes:
+                # The mask would be much of the work, so whole vectors get code of their own.
+                nexts = emit.if_else(likely(active.eq(lanes.count)), whole, some, [each.type for each in carried])
+            else:
+                nexts = some()
+            return [done + (active if cuts else lanes.count), *nexts]
+
+        parts = []
+        for each, value in zip(loop.carried, starts, strict=True):
+            if (total := lanes.kinds[each]) is not None:
+                neutral = total.neutral(each.variable)
+                value = splat(value if neutral is each.variable else values(neutral), lanes.count)
+            parts.append(value)
+        with self._holding_elements(lanes):
+            _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < turns, one_step)
+        for number, each in enumerate(loop.carried):
+            if (total := lanes.kinds[each]) is not None:
+                parts[number] = merged_lanes(self.frame, values.target, lanes, total, starts[number], parts[number])
+        return parts
+
+    @contextlib.contextmanager
+    def _holding_elements(self, lanes: Lanes) -> Iterator[None]:
+        for buffer, index in dict.fromkeys((each.buffer, each.index) for each in lanes.held):
+            slots = self._blank_slots(buffer.type.element_type, emit.integer(1))
+            self.held[buffer, index] = HeldElement(self.buffer(buffer), emit.as_index(self.values.size(index)), *slots)
+        yield
+        while self.held:
+            self.held.popitem()[1].write_back()
+
+    def _blank_slots(self, value: ir.Type, flag: ir.Type) -> tuple[Slot, Slot]:
+        slots = self.frame.slot(value), self.frame.slot(flag)
+        for slot in slots:
+            slot.set(emit.const(slot.type, 0))
+        return slots
+
+    def _step(self, lanes: Lanes, carried: dict[tree.Carried, Val]) -> list[Val]:
+        values = self.values
+        recurrences = {each: value for each, value in carried.items() if lanes.kinds[each] is None}
+        totals = {each: value for each, value in carried.items() if each not in recurrences}
+        values.bind([each.variable for each in totals], list(totals.values()))
+        self.statements(lanes.body)
+        nexts = {each: emit.select(values.mask, values.wide(each.next), value) for each, value in totals.items()}
+        nexts.update(run_tail(self, lanes, recurrences))
+        return [nexts[each] for each in carried]
+
+    def poll(self) -> None:
+        self.frame.poll(self.most_polls)
+
+    def _place(self, access: tree.Access) -> Place | Cell:
+        cell = self.cells.get((access.buffer, access.index))
+        return cell or Place(self.values, self.buffer(access.buffer), access.index)
+
+    def load(self, load: tree.Load) -> Val:
+        return self._place(load).load(self.values.mask) if self.values.varies(load.result) else super().load(load)
+
+    def store(self, store: tree.Store) -> None:
+        if self.values.lanes is None:
+            super().store(store)
+        else:
+            self._place(store).store(self.values.wide(store.value), self.values.mask)
+
+    def check(self, condition: Expr) -> None:
+        if self.values.varies(condition):
+            self.frame.give_up_if(any_of(self.values.mask & ~self.values(condition)))
+        else:
+            super().check(condition)
+
+    def branch(self, branch: tree.Branch) -> list[Val]:
+        if not self.values.varies(branch.condition):
+            return super().branch(branch)
+        condition, mask = self.values(branch.condition), self.values.mask
+        taken, other = self._masked_arm(branch, 0, mask & condition), self._masked_arm(branch, 1, mask & ~condition)
+        return [
+            b if merge.values[0] is None else a if merge.values[1] is None else emit.select(condition, a, b)
+            for merge, a, b in zip(branch.merges, taken, other, strict=True)
+        ]
+
+    def _masked_arm(self, branch: tree.Branch, number: int, mask: Val) -> list[Val]:
+        statements = branch.arms[number]
+        if len(statements) <= _CHEAPER_THAN_A_BRANCH and all(map(self._may_run_for_no_lane, statements)):
+            return self.arm(branch, number, mask)
+        types = [self.values.type_of(merge.result) for merge in branch.merges]
+        arms = (lambda: self.arm(branch, number, mask)), (lambda: [emit.const(type_, 0) for type_ in types])
+        return emit.if_else(any_of(mask), *arms, types)
+
+    def _may_run_for_no_lane(self, statement: tree.Statement) -> bool:
+        assert self.values.lanes is not None
+        if isinstance(statement, tree.Access):
+            return self.values.lanes.stride(statement.index) == 1
+        if isinstance(statement, tree.Check):
+            return self.values.varies(statement.condition)
+        return isinstance(statement, tree.Compute) and not is_dear(statement.value)
+
+    def loop(self, loop: tree.Loop) -> list[Val]:
+        with self._holding_cells(loop):
+            return super().loop(loop)
+
+    @contextlib.contextmanager
+    def _holding_cells(self, loop: tree.Loop) -> Iterator[None]:
+        values, outer = self.values, dict(self.cells)
+        for access in kept_in_registers(loop, values.lanes, self.aliases) if values.lanes else ():
+            if isinstance(place := self._place(access), Place):
+                self.cells[access.buffer, access.index] = Cell(place, *self._blank_slots(place.type, values.mask.type))
+        yield
+        for key in [key for key in self.cells if key not in outer]:
+            self.cells.pop(key).write_back()
+
+    def repeat(self, loop: tree.While, starts: list[Val]) -> list[Val]:
+        values = self.values
+        if not values.varies(loop.condition):
+            return super().repeat(loop, starts)
+
+        def turn(mask: Val, *carried: Val) -> tuple[Val, list[Val]]:
+            with values.scope(mask):
+                self.poll()
+                nexts = self.turn(loop, carried[: len(starts)])
+                exits = _blended(mask, [values.wide(value) for value in loop.exits.values()], carried[len(starts) :])
+                left = mask & values(loop.condition)
+                return any_of(left), [left, *nexts, *exits]
+
+        return loop_until([values.mask, *starts, *self.blank_exits(loop)], turn)[1 + len(starts) :]
+
+    def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
+        values = self.values
+        if not values.varies(loop.start, loop.stop, loop.step):
+            return super().inner_count(loop, starts)
+        mask, start, stop = values.mask, values.wide(loop.start), values.wide(loop.stop)
+
+        def turn(index: Val, inside: Val, carried: Sequence[Val]) -> list[Val]:
+            with values.scope(inside):
+                values.known[loop.index] = index
+                self.poll()
+                return _blended(inside, self.turn(loop, carried), carried)
+
+        def apart(inside: Val, index: Val, *carried: Val) -> list[Val]:
+            nexts = turn(index, inside, carried)
+            return [inside & ((index + step) < stop), index + step, *nexts]
+
+        def together(index: Val, *carried: Val) -> list[Val]:
+            each = splat(index, mask.type.shape[0])
+            return turn(index, mask & (each >= start if values.varies(loop.start) else each < stop), carried)
+
+        if values.varies(loop.index):
+            step = values.wide(loop.step)
+            return emit.while_loop([mask & (start < stop), start, *starts], lambda left, *_: any_of(left), apart)[2:]
+        first = _extreme("minsi", start, mask, _LARGEST) if values.varies(loop.start) else values(loop.start)
+        end = _extreme("maxsi", stop, mask, -_LARGEST - 1) if values.varies(loop.stop) else values(loop.stop)
+        return counted_loop(first, end, values(loop.step), starts, together)
+
+
+def _is_heavy(statement: tree.Statement) -> bool:
+    return isinstance(statement, tree.Loop) or (isinstance(statement, tree.Compute) and is_dear(statement.value))
+
+
+def turn_count(start: Val, stop: Val, step: Val) -> Val:
+    return emit.select(start < stop, emit.op("arith.divui", [stop - start - 1, step.max(1)]) + 1, 0)
+
+
+def _first_lanes(active: Val, count: int) -> Val:
+    bits = emit.op("arith.shrui", [lowlevel.word(-1), 64 - active])
+    bits = bits if count == 64 else bits.convert("arith.trunci", emit.integer(count))
+    return emit.op("llvm.bitcast", [bits], ir.VectorType.get([count], ex.mlir_type("i1")))
+
+
+def _blended(mask: Val, new: Sequence[Val], old: Sequence[Val]) -> list[Val]:
+    return [emit.select(mask, a, b) for a, b in zip(new, old, strict=True)]
+
+
+def _extreme(kind: str, vector: Val, mask: Val, neutral: int) -> Val:
+    which = ir.Attribute.parse(f"#vector.kind<{kind}>")
+    return emit.op("vector.reduction", [emit.select(mask, vector, neutral)], emit.integer(64), kind=which)

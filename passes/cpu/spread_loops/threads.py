@@ -1,0 +1,75 @@
+"""Shares a loop's stretches among threads.
+
+The pool's own balancing would leave the calling thread waiting where it cannot see Ctrl-C. So each thread gets one
+task, in which it runs the stretches of its own share, then helps with the others, and then polls until all are done.
+"""
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from ... import abi, emit, lowlevel
+from ...emit import Val
+from ...walk import body_of
+from .frame import GAVE_UP, Team, attend, status
+from .writer import counted_loop, loop_until
+
+_MOST_SHARES, _WORDS_PER_LINE = 32, 8
+TEAM_WORDS = Team.NEXT + _MOST_SHARES * _WORDS_PER_LINE
+_SPINS_BEFORE_YIELDING = 1 << 14
+
+
+def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, run: Callable[[Val, Val], Val]) -> Val:
+    """`run(stretch, task)` gives a status, and so does this."""
+    zero, one, shares = lowlevel.word(0), lowlevel.word(1), tasks.min(_MOST_SHARES)
+
+    def counter(number: Val) -> Val:
+        return lowlevel.at(team, number * _WORDS_PER_LINE + Team.NEXT)
+
+    def deal(number: Val) -> list[Val]:
+        lowlevel.store(count * number / shares, counter(number), 0)
+        return []
+
+    def note(found: Val) -> None:
+        def stop() -> None:
+            emit.if_else(found.eq(abi.CANCELLED), lambda: lowlevel.store(1, team, Team.IS_CANCELLED, "relaxed"))
+            lowlevel.store(1, team, Team.MUST_STOP, "relaxed")
+
+        emit.if_else(found.ne(abi.OK), stop)
+
+    def may_go_on() -> Val:
+        return lowlevel.load(team, Team.MUST_STOP, ordering="relaxed").eq(0)
+
+    def drain(task: Val, number: Val, finished: Val) -> list[Val]:
+        end = count * (number + 1) / shares
+
+        def take(finished: Val) -> tuple[Val, list[Val]]:
+            def work() -> None:
+                note(run(stretch, task))
+                # A stretch may be too short to poll, and yet there may be hundreds of them.
+                emit.if_else((finished & 7).eq(7), lambda: note(attend(module, team, context)))
+
+            stretch = lowlevel.update("add", counter(number), 0, 1)
+            emit.if_else(is_taken := (stretch < end) & may_go_on(), work)
+            return is_taken, [emit.select(is_taken, finished + 1, finished)]
+
+        return loop_until([finished], take)
+
+    def wait(spins: Val) -> tuple[Val, list[Val]]:
+        def rest() -> None:
+            lowlevel.call("sched_yield", result="w")
+            note(attend(module, team, context))
+
+        emit.if_else(spins > _SPINS_BEFORE_YIELDING, rest)
+        return (lowlevel.load(team, Team.FINISHED, ordering="relaxed") < count) & may_go_on(), [spins + 1]
+
+    for word in (Team.IS_CANCELLED, Team.FINISHED):
+        lowlevel.store(0, team, word)
+    counted_loop(zero, shares, one, [], deal)
+    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), least_shared=2))):
+        task = lowlevel.word(Val(block.arguments[0]))
+        (finished,) = counted_loop(zero, shares, one, [zero], lambda k, done: drain(task, (task + k) % shares, done))
+        lowlevel.update("add", team, Team.FINISHED, finished)
+        loop_until([zero], wait)
+    stopped = emit.select(may_go_on(), status(abi.OK), GAVE_UP)
+    return emit.select(lowlevel.load(team, Team.IS_CANCELLED).ne(0), abi.CANCELLED, stopped)

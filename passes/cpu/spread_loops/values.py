@@ -1,0 +1,211 @@
+"""Emits expressions: as vectors if they differ between the lanes, and else as scalars."""
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import numpy as np
+from mlir import ir
+
+from ... import emit, lowlevel
+from ...analysis.polynomial import Size, collect, sorted_terms
+from ...emit import Val
+from ...nests import expr as ex
+from ...nests.cost import TRANSCENDENTAL
+from ...nests.expr import Expr
+from ...target import Target
+from ...vector_math.expand import lane_by_lane
+from ...vector_math.floats import fma, magnitude
+from ..vectorize.lanes import splat
+from .costs import DIVISIONS, whole_exponent
+from .lanes import Lanes
+from .simplify import FITS, unguarded
+from .tree import FETCH
+
+# Integers below this divide exactly as floats, and a product of floats below the next is one of integers that fits.
+_EXACT_IN_FLOATS, _SURELY_FITTING = 1 << 52, 2.0**63 - 2.0**14
+
+
+def bits_of(mask: Val) -> Val:
+    return emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0]))
+
+
+def any_of(mask: Val) -> Val:
+    return bits_of(mask).ne(0)
+
+
+def every(mask: Val) -> Val:
+    return bits_of(mask).eq(-1)
+
+
+def steps(count: int) -> Val:
+    type_ = ir.VectorType.get([count], emit.integer(64))
+    return emit.op("arith.constant", [], type_, value=ir.DenseElementsAttr.get(np.arange(count), type=type_))
+
+
+def likely(condition: Val, truth: bool = True) -> Val:
+    return emit.op("llvm.intr.expect", [condition, emit.const(condition.type, truth)])
+
+
+class Values:
+    """`outside` gives a value from before the loop. A vector is right only under the `mask` it was made in."""
+
+    mask: Val
+    # The first lanes, which have a turn, and their number.
+    step_mask: Val
+    active: Val
+
+    def __init__(self, target: Target, outside: Callable[[ir.Value], Val] = Val) -> None:
+        self.target, self.outside = target, outside
+        self.known: ChainMap[Hashable, Val] = ChainMap()
+        self.lanes: Lanes | None = None
+        # Calls whose last bit matters, and which therefore go to libm as Python's do.
+        self.exact_calls: set[Expr] = set()
+
+    @contextlib.contextmanager
+    def scope(self, mask: Val | None = None) -> Iterator[None]:
+        outside, self.known = self.known, self.known.new_child()
+        if mask is not None:
+            outer_mask, self.mask = getattr(self, "mask", mask), mask
+        yield
+        self.known = outside
+        if mask is not None:
+            self.mask = outer_mask
+
+    def bind(self, variables: Sequence[Expr], values: Sequence[Val]) -> None:
+        self.known.update(zip(variables, values, strict=True))
+
+    def varies(self, *exprs: Expr) -> bool:
+        return self.lanes is not None and self.lanes.varies(*exprs)
+
+    def type_of(self, expr: Expr) -> ir.Type:
+        element = ex.mlir_type(expr.type)
+        return ir.VectorType.get([self.lanes.count], element) if self.lanes and self.varies(expr) else element
+
+    def __call__(self, expr: Expr) -> Val:
+        if (value := self.known.get(expr)) is None:
+            value = self.known[expr] = self._computed(expr)
+        return value
+
+    def wide(self, expr: Expr) -> Val:
+        assert self.lanes is not None
+        if self.varies(expr):
+            return self(expr)
+        if (value := self.known.get(("wide", expr))) is None:
+            if expr.name == "const":
+                value = emit.const(ir.VectorType.get([self.lanes.count], ex.mlir_type(expr.type)), expr.payload)
+            else:
+                value = splat(self(expr), self.lanes.count)
+            self.known["wide", expr] = value
+        return value
+
+    def like(self, variable: Expr, expr: Expr) -> Val:
+        """`expr` as a value for `variable`."""
+        return self.wide(expr) if self.varies(variable) else self(expr)
+
+    def size(self, size: Size) -> Val:
+        return self(ex.index(size))
+
+    def _computed(self, expr: Expr) -> Val:
+        match expr.name:
+            case "const":
+                return emit.const(ex.mlir_type(expr.type), expr.payload)
+            case "outer":
+                return lowlevel.word(self.outside(expr.payload))
+            case "index":
+                return self(_opened(expr.sizes[0], self.lanes.varying if self.lanes else 0))
+            case "quotient":
+                return self(ex.op("arith.divui", *map(ex.index, expr.sizes)))
+        if expr.name == FETCH:
+            return self._fetch(expr)
+        if expr.name == FITS:
+            return self._fits(expr.args[0])
+        if not self.varies(expr):
+            return self._applied(expr, [self(arg) for arg in expr.args])
+        operands = [self.wide(arg) for arg in expr.args]
+        if (exponent := whole_exponent(expr)) and self.target.has_fma and expr not in self.exact_calls:
+            return _power(operands[0], exponent)
+        if expr.name in TRANSCENDENTAL or expr.name == "arith.remf":
+            # Idle lanes hold 1, which sends no function down its slow path.
+            operands = [emit.select(self.mask, operand, 1) for operand in operands]
+        return lane_by_lane(expr.name, operands) if expr in self.exact_calls else self._applied(expr, operands)
+
+    def _fetch(self, expr: Expr) -> Val:
+        (is_safe, index), type_ = map(self, expr.args), self.type_of(expr)
+
+        def load() -> list[Val]:
+            return [emit.op("memref.load", [expr.payload, emit.as_index(index)], type_)]
+
+        return emit.if_else(is_safe, load, lambda: [emit.const(type_, 0)], [type_])[0]
+
+    def _applied(self, expr: Expr, operands: list[Val]) -> Val:
+        if expr.name in DIVISIONS:
+            return self._divided(expr, *operands)
+        attributes = {} if expr.payload is None else {"predicate": expr.payload}
+        return emit.op(expr.name, operands, self.type_of(expr), **attributes)
+
+    def _divided(self, expr: Expr, x: Val, y: Val) -> Val:
+        """An idle lane, or a test before the loop, may divide where the program would not."""
+        divisor, bits = expr.args[1], ex.bit_width(expr.type)
+        if not _never_traps(divisor):
+            traps = y.eq(0) | (y.eq(-1) & x.eq(-(2 ** (bits - 1)))) if expr.name.endswith("si") else y.eq(0)
+            y = emit.select(traps, 1, y)
+        is_easy = divisor.name == "const" and (bits < 64 or divisor.payload.bit_count() == 1)
+        if is_easy or bits > 64 or not self.varies(expr) or not self.target.masks_bytes:
+            return emit.op(expr.name, [x, y])
+
+        def through_floats() -> list[Val]:
+            sign, double = expr.name[-2], ir.F64Type.get()
+            ratio = x.convert(f"arith.{sign}itofp", double) / y.convert(f"arith.{sign}itofp", double)
+            quotient = ratio.convert(f"arith.fpto{sign}i", ex.mlir_type(expr.type))
+            return [quotient if "div" in expr.name else x - quotient * y]
+
+        if bits < 64:
+            return through_floats()[0]
+        shift = _EXACT_IN_FLOATS * expr.name.endswith("si")
+        is_large = ((x + shift) | (y + shift)).compare("uge", 2 * _EXACT_IN_FLOATS)
+        is_small = likely(~any_of(is_large & self.mask))
+        return emit.if_else(is_small, through_floats, lambda: [emit.op(expr.name, [x, y])], [x.type])[0]
+
+    def _fits(self, operation: Expr) -> Val:
+        """May say no when it is only near the limit. The plain loop then finds out."""
+        x, y, result = (self.like(operation, each) for each in (*operation.args, operation))
+        if operation.name != "arith.muli":
+            return ((x ^ result) & (y ^ result) if operation.name == "arith.addi" else (x ^ y) & (x ^ result)) >= 0
+        for factor, other in zip(operation.args, (y, x), strict=True):
+            if factor.name == "const":
+                limit = (2**63 - 1) // max(2, abs(factor.payload))
+                return (other + limit).compare("ule", 2 * limit)
+        x, y = (each.convert("arith.sitofp", ir.F64Type.get()) for each in (x, y))
+        return emit.op("math.absf", [x * y]) < _SURELY_FITTING
+
+
+def _power(x: Val, exponent: int) -> Val:
+    """By squaring. What each product loses is carried along, so the result is within an ulp."""
+    high, low = x, x.lift(0)
+    for bit in f"{exponent:b}"[1:]:
+        square = high * high
+        high, low = square, fma(high + high, low, fma(high, high, -square))
+        if bit == "1":
+            product = high * x
+            high, low = product, fma(low, x, fma(high, x, -product))
+    return emit.select((magnitude(high) < float("inf")) & high.ne(0), high + low, high)
+
+
+def _never_traps(divisor: Expr) -> bool:
+    return divisor.payload not in (0, -1) if divisor.name == "const" else unguarded(divisor) is not divisor
+
+
+def _opened(size: Size, varying: int) -> Expr:
+    """One step of a polynomial. What changes least often is summed first, which leaves LLVM the most to hoist."""
+
+    def pace(term: tuple[tuple[Expr, ...], int]) -> tuple[bool, int]:
+        variables = ex.dims_of(collect([term]))
+        return bool(variables & varying), variables.bit_length()
+
+    *others, (monomial, factor) = sorted(sorted_terms(size), key=pace)
+    if others:
+        return ex.op("arith.addi", ex.index(collect(others)), ex.index(collect([(monomial, factor)])))
+    *slower, fastest = sorted(monomial, key=lambda atom: (bool(atom.dims & varying), atom.dims))
+    rest = tuple(sorted(slower, key=lambda atom: atom.order))
+    return ex.op("arith.muli", ex.index(collect([(rest, factor)])), fastest)

@@ -1,0 +1,201 @@
+"""Emits a tree's statements for one turn at a time. `spmd` extends this to a turn in each lane."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from ... import emit
+from ...analysis.aliasing import is_buffer
+from ...analysis.polynomial import Size, atoms
+from ...emit import Val
+from ...nests import expr as ex
+from ...nests.expr import Expr
+from ...nests.memories import CAST
+from ...walk import nested_ops, producer
+from . import tree
+from .carried_values import is_small
+from .costs import WORK_PER_CYCLE, is_dear
+from .frame import Frame
+from .memory import HeldElement
+from .plan import Plan
+from .reader import TABLES, outside_operands
+from .values import Values
+
+_FEW_TURNS, _NEGLIGIBLE_TURNS = 4096, 64
+
+
+class Writer:
+    def __init__(self, plan: Plan, frame: Frame, values: Values) -> None:
+        self.plan, self.frame, self.values = plan, frame, values
+        self.partial_sums = {check for total in plan.totals for check in total.checks}
+        # What depends on none of these variables has been computed elsewhere.
+        self.only = 0
+        self.held: dict[tuple[ir.Value, Size], HeldElement] = {}
+
+    def statements(self, statements: Sequence[tree.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case tree.Compute() if is_dear(statement.value) and (not self.only or statement.value.dims & self.only):
+                    self.values(statement.value)
+                case tree.Load():
+                    self.values.known[statement.result] = self.load(statement)
+                case tree.Store():
+                    self.store(statement)
+                case tree.Check() if statement in self.partial_sums:
+                    self.check(is_small(statement.condition.args[0]))
+                case tree.Check():
+                    self.check(statement.condition)
+                case tree.Branch():
+                    self.values.bind([merge.result for merge in statement.merges], self.branch(statement))
+                case tree.Loop():
+                    self.values.bind(list(statement.exits), self.loop(statement))
+                case tree.ArrayOp():
+                    self._array_op(statement)
+
+    def buffer(self, value: ir.Value, uses: dict[ir.Value, Expr] | None = None) -> Val:
+        """Views and tables are made again, where `sw-vectorize` can see through them."""
+        if value not in self.values.known:
+            if (op := producer(value)) is None or op.name not in (CAST, *TABLES):
+                return self.frame.capture(value)
+            self.values.known[value] = Val(self._copy(op, uses or {}).result)
+        return self.values.known[value]
+
+    def _copy(self, op: ir.Operation, uses: dict[ir.Value, Expr]) -> ir.Operation:
+        def inside(value: ir.Value) -> Val:
+            if is_buffer(value):
+                return self.buffer(value, uses)
+            if isinstance(value.type, ir.IndexType) and uses[value].name == "const":
+                return emit.as_index(uses[value].payload)
+            scalar = self.values(uses[value])
+            return emit.as_index(scalar) if isinstance(value.type, ir.IndexType) else scalar
+
+        replacements = {value: inside(value).value for value in outside_operands(op)}
+        copy = op.clone().operation
+        for inner in nested_ops(copy):
+            for number, operand in enumerate(inner.operands):
+                inner.operands[number] = replacements.get(operand, operand)
+        return copy
+
+    def _array_op(self, statement: tree.ArrayOp) -> None:
+        self._copy(statement.op, statement.uses)
+        if statement.accesses:
+            self.frame.spend(self.values.size(ex.quotient(statement.work, WORK_PER_CYCLE)))
+
+    def load(self, load: tree.Load) -> Val:
+        if held := self.held.get((load.buffer, load.index)):
+            return held.load()
+        operands = [self.buffer(load.buffer), emit.as_index(self.values.size(load.index))]
+        return emit.op("memref.load", operands, ex.mlir_type(load.result.type))
+
+    def store(self, store: tree.Store) -> None:
+        if held := self.held.get((store.buffer, store.index)):
+            held.store(self.values(store.value))
+            return
+        position = emit.as_index(self.values.size(store.index))
+        emit.create("memref.store", [self.values(store.value), self.buffer(store.buffer), position])
+
+    def check(self, condition: Expr) -> None:
+        self.frame.give_up_if(~self.values(condition))
+
+    def arm(self, branch: tree.Branch, number: int, mask: Val | None = None) -> list[Val]:
+        with self.values.scope(mask):
+            self.statements(branch.arms[number])
+            given = ((merge.result, merge.values[number]) for merge in branch.merges)
+            return [self.values.like(result, value or ex.const(result.type, 0)) for result, value in given]
+
+    def branch(self, branch: tree.Branch) -> list[Val]:
+        types = [self.values.type_of(merge.result) for merge in branch.merges]
+        arms = (lambda: self.arm(branch, 0)), (lambda: self.arm(branch, 1))
+        return emit.if_else(self.values(branch.condition), *arms, types)
+
+    def loop(self, loop: tree.Loop) -> list[Val]:
+        """Gives its exits."""
+        self.hoist(loop)
+        starts = [self.values.like(each.variable, each.start) for each in loop.carried]
+        if isinstance(loop, tree.While):
+            return self.repeat(loop, starts)
+        assert isinstance(loop, tree.For)
+        ends = dict(zip((each.variable for each in loop.carried), self.inner_count(loop, starts), strict=True))
+        return [ends[variable] for variable in loop.exits.values()]
+
+    def hoist(self, loop: tree.Loop) -> None:
+        """LLVM would not move code with branches in it, as vector math has."""
+        fixed = (each for each in loop.body if isinstance(each, tree.Compute) and not each.value.dims & loop.variables)
+        self.statements(list(fixed))
+
+    def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
+        return self.count(loop, self.values(loop.start), self.values(loop.stop), starts)
+
+    def turn(self, loop: tree.Loop, carried: Sequence[Val]) -> list[Val]:
+        self.values.bind([each.variable for each in loop.carried], carried)
+        self.statements(loop.body)
+        return [self.values.like(each.variable, each.next) for each in loop.carried]
+
+    def count(self, loop: tree.For, start: Val, stop: Val, starts: list[Val]) -> list[Val]:
+        """Gives the carried values."""
+        must_poll = self.meter(loop, start, stop)
+
+        def turn(index: Val, *carried: Val) -> list[Val]:
+            with self.values.scope():
+                self.values.known[loop.index] = index
+                if must_poll:
+                    self.poll()
+                return self.turn(loop, carried)
+
+        return counted_loop(start, stop, self.values(loop.step), starts, turn)
+
+    def meter(self, loop: tree.For, start: Val, stop: Val) -> bool:
+        """Whether each turn must poll. A loop that is short, or only walks an array, pays for all at once."""
+        if _turns_within(loop) <= _FEW_TURNS:
+            if _turns_within(loop) > _NEGLIGIBLE_TURNS:
+                self.frame.spend(int(_turns_within(loop)))
+            return False
+        places = (each.index for each in loop.body if isinstance(each, tree.Access))
+        is_innermost = not any(isinstance(each, tree.Loop | tree.ArrayOp) for each in tree.walk(loop.body))
+        if walks := is_innermost and any(loop.index in atoms(place) for place in places):
+            self.frame.spend((stop - start).max(0))
+        return not walks
+
+    def poll(self) -> None:
+        self.frame.poll()
+
+    def repeat(self, loop: tree.While, starts: list[Val]) -> list[Val]:
+        def turn(*carried: Val) -> tuple[Val, list[Val]]:
+            with self.values.scope():
+                self.poll()
+                nexts = self.turn(loop, carried[: len(starts)])
+                return self.values(loop.condition), [*nexts, *map(self.values.like, loop.exits, loop.exits.values())]
+
+        return loop_until([*starts, *self.blank_exits(loop)], turn)[len(starts) :]
+
+    def blank_exits(self, loop: tree.While) -> list[Val]:
+        return [emit.const(self.values.type_of(result), 0) for result in loop.exits]
+
+
+def _turns_within(statement: tree.Statement) -> float:
+    """Of all its loops together; infinite if that is not known now."""
+    inner = sum(_turns_within(each) for body in tree.bodies(statement) for each in body)
+    if isinstance(statement, tree.For) and isinstance(statement.span, int):
+        return max(1, statement.span) * (1 + inner)
+    return math.inf if isinstance(statement, tree.Loop | tree.ArrayOp) else inner
+
+
+def counted_loop(start: Val, stop: Val, step: Val, carried: Sequence[Val], body: Callable[..., list[Val]]) -> list[Val]:
+    types = [value.type for value in carried]
+    loop = emit.create("scf.for", [start, stop, step, *carried], types, regions=1)
+    with ir.InsertionPoint(block := emit.new_block(loop, 0, [start.type, *types])):
+        emit.create("scf.yield", body(*map(Val, block.arguments)))
+    return [Val(result) for result in loop.results]
+
+
+def loop_until(carried: Sequence[Val], body: Callable[..., tuple[Val, list[Val]]]) -> list[Val]:
+    """`body(*carried)` gives whether to go on, and the next carried values."""
+    types = [value.type for value in carried]
+    loop = emit.create("scf.while", carried, types, regions=2)
+    with ir.InsertionPoint(before := emit.new_block(loop, 0, types)):
+        goes_on, nexts = body(*map(Val, before.arguments))
+        emit.create("scf.condition", [goes_on, *nexts])
+    with ir.InsertionPoint(after := emit.new_block(loop, 1, types)):
+        emit.create("scf.yield", list(after.arguments))
+    return [Val(result) for result in loop.results]

@@ -1,0 +1,306 @@
+"""Cuts groups of nests into independent tiles. A temporary that only one group uses shrinks to a tile's size."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from ... import emit
+from ...analysis.aliasing import Aliases
+from ...analysis.polynomial import Size, product
+from ...base import Pass
+from ...nests import cost, memories
+from ...nests import expr as ex
+from ...nests.emitter import ScalarEmitter
+from ...nests.expr import Expr, Memory, Rewriter
+from ...nests.matmul_tiles import lies_like_a_panel, panel_width, tile_of
+from ...nests.nest import FUSED_SUM, Nest, Store
+from ...nests.reader import blocks_outside_nests
+from ...nests.writer import write_nest
+from ...target import Target, find_target
+from ...walk import ancestors, body_of, find, functions, producer, remove_unused, users
+from ..vectorize.neighbours import MOST_NEIGHBOURS
+from .grouping import Group, find_groups, tile_axes
+from .time_tiling import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
+
+# In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
+_TASK_WORK, _SHARED_WORK = 150_000, 600_000
+_ENOUGH_TASKS, _REPEATED_TASKS = 16, 8
+# Compile time grows faster than a function does, so in a long one even small nests become kernels.
+_MOST_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
+_MOST_TILE_SIZES_TRIED = 4096
+# Tiles along a vector axis hold whole vectors and cache lines.
+_ALIGNED_LANES = 64
+# A strip of columns that is summed down its rows is wide enough for the CPU to prefetch along them.
+_STRIP_LANES, _LEAST_STRIPS = 1024, 4
+# How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
+_MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
+# Rows of a matrix product in one tile: each tile streams the whole right operand.
+_PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
+# What a tile of a product costs beside its rows, in rows: to read the right operand, or to pack it as well.
+_OVERHEAD_ROWS, _PACKING_ROWS = 2, 8
+# The numbers of threads that a product's tiles are balanced for, and how much each counts.
+_THREADS = {2: 4, 4: 4, 8: 2}
+
+
+@dataclass(frozen=True)
+class Tile(Pass):
+    """Run neighbouring linalg ops tile by tile in an `scf.forall`, with their temporaries in the cache."""
+
+    name = "sw-tile"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        target = find_target(self.cpu)
+        for function in functions(module):
+            with ex.rewriting():
+                aliases = Aliases(function)
+                groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
+                loops = {group: repeating_loop(group, aliases) for group in groups if group.depth}
+                for group, loop in loops.items():
+                    last = max(group.ops, key=_ProgramOrder)
+                    with ir.InsertionPoint(last), last.location:
+                        _Tiling(group, target, is_repeated=loop is not None).apply(
+                            is_crowded=len(groups) > _MOST_INLINE_GROUPS
+                        )
+            remove_unused(function)
+            for loop in filter(None, loops.values()):
+                if find(loop, ["scf.forall"]):
+                    sink_into_tiles(loop)
+
+
+@dataclass
+class _ProgramOrder:
+    op: ir.Operation
+
+    def __gt__(self, other: "_ProgramOrder") -> bool:
+        return bool(other.op.is_before_in_block(self.op))
+
+
+class _Tiling:
+    """A tile is one index of each of the first `depth - 1` loops, and `rows` indices of the next."""
+
+    def __init__(self, group: Group, target: Target, is_repeated: bool) -> None:
+        self.group, self.target, self.turns = group, target, TURNS_AT_ONCE if is_repeated else 1
+        self.nests, self.most_depth = group.nests, group.depth
+        nest, *others = self.nests
+        if not (others or nest.ordered or group.write_back or cost.find_contraction(nest)):
+            nest = nest.flattened().collapsed()
+            self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
+        self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
+        self.extents = self.nests[0].extents
+        self.depth = 1
+        while self.depth < self.most_depth and not is_repeated and self._is_too_coarse():
+            self.depth += 1
+
+    def _row_work(self) -> Size:
+        work: Size = 0
+        for nest in self.nests:
+            work += product(nest.extents[self.depth :]) * math.ceil(cost.work_per_point(nest))
+        return work * self.turns
+
+    def _row_scratch_bytes(self) -> int:
+        rows = {memory: _tile_of(memory.shape or (), axes, 1) for memory, axes in self._temporaries().items()}
+        return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for memory, row in rows.items())
+
+    def _row_bytes(self) -> int:
+        lengths = {
+            a.payload.root: (cost.points(n, a.dims & ~1), a.type) for n in self.nests for a in n.accesses if a.dims & 1
+        }
+        return max(1, sum(length * ex.bit_width(type_) // 8 for length, type_ in lengths.values()))
+
+    def _is_too_coarse(self) -> bool:
+        tasks = cost.typical(product(self.extents[: self.depth]))
+        is_long = cost.typical(self._row_work()) > 2 * _TASK_WORK
+        is_batch = any(min(found.row, found.column) >= self.depth for _, found in self.products)
+        return is_long and (is_batch or tasks < _ENOUGH_TASKS or self._row_scratch_bytes() > self.target.l2_bytes // 4)
+
+    def _temporaries(self) -> dict[Memory, tuple[int, ...]]:
+        """The buffers that are allocated for this group alone, with the axes along which each tile has its own part."""
+        ops = set(self.group.ops)
+        accesses = [access for nest in self.nests for access in nest.accesses]
+        found = {}
+        for memory in dict.fromkeys(place.payload for nest in self.nests for place in nest.places):
+            allocation = producer(memory.root.value)
+            is_local = allocation and allocation.name == "memref.alloc" and allocation.block == next(iter(ops)).block
+            axes, *others = {tile_axes(a, self.depth) for a in accesses if a.payload.root is memory.root}
+            if is_local and axes and not others and _only_used_by(memory.root.value, ops):
+                found[memory] = axes
+        return found
+
+    def _rows(self) -> Size:
+        extent, axis = self.extents[self.depth - 1], self.depth - 1
+        if any(axis in nest.reduced for nest in self.nests):
+            least = ex.greatest(ex.ceil_quotient(extent, _MOST_PARTIALS), _LEAST_ROWS_PER_PARTIAL)
+        else:
+            least = 1
+        if self.group.write_back:
+            least = ex.greatest(least, self.group.write_back.tile_rows(self.target.l2_bytes))
+        if cut := [(nest, found) for nest, found in self.products if axis in (found.row, found.column)]:
+            holder, found = cut[0]
+            tile = tile_of(holder, found, self.target)
+            unit = tile.rows if axis == found.row else panel_width(found) or tile.columns
+            tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
+            in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
+            wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _PRODUCT_ROWS[1]), _PRODUCT_ROWS[0])
+            least = ex.greatest(least, wanted)
+        else:
+            is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
+            unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
+            if unit == 1 and any(cost.is_read_transposed(nest, axis) for nest in self.nests):
+                unit = MOST_NEIGHBOURS
+            if is_vector_axis and any(nest.reduced and nest.rank > self.depth for nest in self.nests):
+                least = ex.greatest(least, ex.least(ex.quotient(extent, _LEAST_STRIPS), _STRIP_LANES))
+        rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
+        if self.turns > 1:
+            # Now the cache sets the size, since even a small tile is work enough.
+            rows = ex.least(rows * _REPEATED_TASKS, self.target.l1_bytes // 2 // self._row_bytes())
+        elif scratch := self._row_scratch_bytes():
+            rows = ex.least(rows, self.target.l1_bytes // 2 // scratch)
+        rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
+        if not isinstance(rows, int) or not isinstance(extent, int):
+            return rows
+        if cut and axis == 0:
+            lanes = self.target.vector_bits // found.bits
+            packs = axis == found.row and not lies_like_a_panel(found, lanes)
+            return min(extent, _balanced_rows(extent, rows, unit, _PACKING_ROWS if packs else _OVERHEAD_ROWS))
+        return min(extent, rows if cut else _even_rows(extent, rows, unit))
+
+    def apply(self, is_crowded: bool) -> None:
+        work = self._row_work() * product(self.extents[: self.depth])
+        if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
+            if is_crowded and work >= _WORK_OF_A_CALL and not self.group.write_back:
+                self._as_one_task()
+            return
+        rows, extent = self._rows(), self.extents[self.depth - 1]
+        tiles = ex.ceil_quotient(extent, rows)
+        tasks = product(self.extents[: self.depth - 1]) * tiles
+        emitter = ScalarEmitter()
+        partials = {
+            store.place: _Partial(emitter, nest, store, tasks)
+            for nest in self.nests
+            for store in nest.stores
+            if store.combine and 0 in nest.reduced
+        }
+        task_work = (
+            min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
+        )
+        back, least_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
+        sides = back.side_buffers(tasks) if back else []
+        with _each_task(tasks, least_shared) as task:
+            self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
+        if back:
+            # As widely shared as the tiles were, so that each row stays with its thread.
+            with _each_task(tasks, least_shared) as task:
+                write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
+        if partials:
+            with _each_task(1, 2) if is_crowded else contextlib.nullcontext():
+                for partial in partials.values():
+                    write_nest(partial.total)
+        ex.discard(*self.group.ops)
+
+    def _as_one_task(self) -> None:
+        with _each_task(1, 2):
+            for nest in self.nests:
+                write_nest(nest)
+        ex.discard(*(op for nest in self.group.nests for op in nest.ops))
+
+    def _needs_smaller_temporaries(self) -> bool:
+        return self._row_scratch_bytes() * cost.typical(product(self.extents[: self.depth])) > self.target.l1_bytes
+
+    def _origin(self, task: Size, tiles: Size, rows: Size) -> list[Size]:
+        """Where a task's tile begins. The indices are values of their own, so that no nest computes them again."""
+        emitter, indices = ScalarEmitter(), []
+        for count in [tiles, *reversed(self.extents[1 : self.depth - 1])][: self.depth - 1]:
+            slower = ex.size_of(emitter.size(ex.quotient(task, count)).value)
+            indices.append(task - slower * count)
+            task = slower
+        *others, last = [task, *reversed(indices)]
+        return [*others, last * rows]
+
+    def _length(self, first: Size, rows: Size) -> Size:
+        extent = self.extents[self.depth - 1]
+        is_even = isinstance(extent, int) and isinstance(rows, int) and extent % rows == 0
+        return rows if is_even else ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
+
+    def _write_tile(
+        self, origin: list[Size], rows: Size, partials: dict[Expr, "_Partial"], sides: list[Memory], task: Size
+    ) -> None:
+        emitter, axis = ScalarEmitter(), self.depth - 1
+        length = self._length(origin[axis], rows)
+        temporaries = self._temporaries()
+        scratch = {
+            memory: memories.allocate_dense(emitter, memory.element, _tile_of(memory.shape or (), axes, rows))
+            for memory, axes in temporaries.items()
+        }
+
+        def localised(node: Expr) -> Expr | None:
+            if node.name != "load" or node.payload not in scratch:
+                return None
+            axes = temporaries[node.payload]
+            return ex.load(scratch[node.payload], _tile_of(node.sizes, axes, node.sizes[axes[-1]] - origin[axis]))
+
+        shift = ex.binding({k: start + ex.dim(k) if k == axis else start for k, start in enumerate(origin)})
+        for nest in self.nests:
+            stores = tuple(partials[s.place].of_task(s, task) if s.place in partials else s for s in nest.stores)
+            tile = replace(nest, stores=stores, extents=(*[1] * axis, length, *nest.extents[self.depth :]))
+            tile = tile.rewritten(shift).rewritten(Rewriter(localised)).flattened()
+            write_nest(tile.permuted(range(axis, nest.rank)))
+        if back := self.group.write_back:
+            for copy in (back.inner_rows(origin[0], length), back.saving(sides, task, origin[0], length)):
+                write_nest(copy.rewritten(Rewriter(localised)).flattened())
+
+
+def _tile_of(sizes: Sequence[Size], axes: Sequence[int], rows: Size) -> list[Size]:
+    """A shape or an index within a tile, which has `rows` along the last of these axes and lacks the others."""
+    return [rows if axis == axes[-1] else size for axis, size in enumerate(sizes) if axis not in axes[:-1]]
+
+
+def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
+    """Up to `wanted`: what ends soonest on a few threads, if a tile also costs as much as `overhead` rows."""
+
+    def duration(rows: int, threads: int) -> int:
+        rounds, left = divmod(extent // rows, threads)
+        return rounds * (rows + overhead) + (rows + overhead if left else extent % rows and extent % rows + overhead)
+
+    choices = range(wanted, max(wanted // 2, min(wanted, _PRODUCT_ROWS[0])) - 1, -unit)
+    return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREADS.items()))
+
+
+def _even_rows(extent: int, wanted: int, unit: int) -> int:
+    """Near `wanted`, and dividing `extent` if that can be: equal tiles have static sizes, and so no remainders."""
+    near = range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit)
+    even = [rows for rows in near[:_MOST_TILE_SIZES_TRIED] if extent % rows == 0]
+    return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
+
+
+class _Partial:
+    """The results of a cut reduction, one for each task, and the nest that makes their `total`."""
+
+    def __init__(self, emitter: ScalarEmitter, nest: Nest, store: Store, tasks: Size) -> None:
+        kept = nest.parallel
+        self.indices = [ex.dim(k) for k in kept]
+        self.memory = memories.allocate_dense(emitter, store.memory.element, [tasks, *(nest.extents[k] for k in kept)])
+        combine = "arith.addf" if store.combine == FUSED_SUM else store.combine
+        total = replace(store, value=ex.load(self.memory, [ex.dim(0), *self.indices]), combine=combine)
+        self.total = Nest((tasks, *nest.extents[1:]), (total,), nest.location, frozenset([0])).permuted([0, *kept])
+
+    def of_task(self, store: Store, task: Size) -> Store:
+        return replace(store, memory=self.memory, indices=(task, *self.indices))
+
+
+def _only_used_by(buffer: ir.Value, ops: set[ir.Operation]) -> bool:
+    return all(
+        _only_used_by(user.result, ops) if user.name == memories.CAST else user in ops or next(ancestors(user)) in ops
+        for user in users(buffer)
+    )
+
+
+@contextlib.contextmanager
+def _each_task(tasks: Size, least_shared: int) -> Iterator[Size]:
+    """Inside a new `scf.forall`, with the task's number."""
+    block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), least_shared))
+    with ir.InsertionPoint.at_block_terminator(block):
+        yield ex.size_of(block.arguments[0])

@@ -1,0 +1,127 @@
+"""Finds runs of nests that can be cut into the same tiles, because each tile needs only its own rows of the others."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...analysis.aliasing import Aliases, Effects, effects_of
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.dependence import effects_of_nest, independent_depth, may_touch, reach
+from ...nests.expr import Expr
+from ...nests.nest import Nest
+from ...nests.reader import GENERIC, read_nest_on_buffers
+from ...walk import ops_in
+from .epilogues import in_loops_of
+from .stencil_write_back import WriteBack, find_write_back
+
+_MOST_MEMBERS, _MOST_OPEN = 24, 8
+
+
+@dataclass(eq=False)
+class Group:
+    """Nests that will run where the last of them stands. Any number of their first `depth` loops may be shared."""
+
+    nests: list[Nest]
+    depth: int
+    effects: Effects
+    write_back: WriteBack | None = None
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        nests = [*self.nests, self.write_back.copy] if self.write_back else self.nests
+        return [op for nest in nests for op in nest.ops]
+
+
+def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
+    groups: list[Group] = []
+    # The groups that could still move down to the op at hand.
+    movable: list[Group] = []
+    for op in ops_in(block):
+        if op.name == GENERIC:
+            nest = read_nest_on_buffers(op)
+            effects = effects_of_nest(nest)
+            blocking = [other for other in movable if aliases.conflict(other.effects, effects)]
+            if len(blocking) == 1 and blocking[0].depth and (back := find_write_back(blocking[0].nests, nest, aliases)):
+                blocking[0].depth, blocking[0].write_back = 1, back
+                movable.remove(blocking[0])
+                continue
+            group = _best_form(nest, effects, blocking, aliases)
+            nest = group.nests[0]
+            sharing = [other for other in movable if other not in blocking and _share_an_operand(other, nest)]
+            for other in blocking[::-1] + sharing[::-1]:
+                if depth := _shared_depth(other, group, aliases):
+                    group = Group(other.nests + group.nests, depth, other.effects | group.effects)
+                    groups.remove(other)
+            movable = [other for other in movable if other in groups and other not in blocking][-_MOST_OPEN:]
+            groups.append(group)
+            movable.append(group)
+        elif not op.name.startswith("linalg.") and movable and (effects := effects_of(op)):
+            movable = [group for group in movable if not aliases.conflict(group.effects, effects)]
+    return groups
+
+
+def _best_form(nest: Nest, effects: Effects, blocking: list[Group], aliases: Aliases) -> Group:
+    """The nest as it is, unless only the loops of a product that it reads would let it join that."""
+    own = Group([nest], _own_depth(nest, aliases), effects)
+    for other in blocking[::-1]:
+        for changed in filter(None, (in_loops_of(member, nest) for member in other.nests)):
+            if _shared_depth(other, own, aliases):
+                return own
+            if _shared_depth(other, group := Group([changed], changed.rank, effects), aliases):
+                return group
+    return own
+
+
+def _own_depth(nest: Nest, aliases: Aliases) -> int:
+    if nest.ordered:
+        return independent_depth(nest, aliases)
+    depth = min(nest.reduced, default=nest.rank)
+    if (product := cost.find_contraction(nest)) is not None:
+        depth = min(depth, product.row + 1, product.column + 1)
+    # A leading reduction can be cut too, into partial results.
+    return max(depth, 1)
+
+
+def _share_an_operand(group: Group, nest: Nest) -> bool:
+    """One that spans the first loop, so that a tile of it is still in the cache for the second reader."""
+    spanning = {load.payload for load in nest.loads if load.dims & 1 and load.dims != 1}
+    return any(load.payload in spanning and load.dims & 1 for member in group.nests for load in member.loads)
+
+
+def _shared_depth(first: Group, second: Group, aliases: Aliases) -> int:
+    if len(first.nests) + len(second.nests) > _MOST_MEMBERS:
+        return 0
+    depth = min(first.depth, second.depth)
+    while depth and not all(_are_local(a, b, depth, aliases) for a in first.nests for b in second.nests):
+        depth -= 1
+    return depth
+
+
+def _are_local(first: Nest, second: Nest, depth: int, aliases: Aliases) -> bool:
+    if first.extents[:depth] != second.extents[:depth]:
+        return False
+    for writer, other in ((first, second), (second, first)):
+        for store, access in ((store, access) for store in writer.places for access in other.accesses):
+            if may_touch(store, access, aliases) and not _stay_in_tile(writer, store, other, access, depth):
+                return False
+    return True
+
+
+def tile_axes(access: Expr, depth: int) -> tuple[int, ...] | None:
+    """The axis that each of the first `depth` loops indexes, if each has one."""
+    is_indexed = access.payload.shape is not None and all(index in access.sizes for index in ex.dims(depth))
+    return tuple(map(access.sizes.index, ex.dims(depth))) if is_indexed else None
+
+
+def _stay_in_tile(writer: Nest, store: Expr, other: Nest, access: Expr, depth: int) -> bool:
+    # Packed panels gain nothing from a tile, and would keep it from being cut along any loop that they lack.
+    if any(atom.name == "quotient" for atom in store.children):
+        return False
+    if store.payload is access.payload and (axes := tile_axes(store, depth)) and axes == tile_axes(access, depth):
+        return True
+    loops = [k for k in range(writer.rank) if store.dims >> k & 1]
+    spans_tile = loops[:depth] == list(range(depth))
+    if store is access and spans_tile and all(writer.extents[k] == other.extents[k] for k in loops):
+        return True
+    return spans_tile and all(reach(writer, store, other, access, k) == 0 for k in range(depth))

@@ -1,0 +1,83 @@
+"""Time loops in which no tile needs another's results: each tile takes many turns while it is in the cache."""
+
+from mlir import ir
+
+from ... import emit
+from ...analysis.aliasing import Aliases, root_of
+from ...emit import Val
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.dependence import may_touch, reach
+from ...nests.loop_motion import is_pure, move_out, sources_in, turns_of
+from ...nests.nest import position
+from ...walk import body_of, find, ops_in, terminator_of
+from .grouping import Group
+
+# After this many turns all tiles are level again, and the call can be cancelled.
+TURNS_AT_ONCE = 32
+_LEAST_TURNS, _LONGEST_STEP = 4, 1 << 40
+
+
+def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
+    """The loop of which the group is all the work, if a tile of its first axis could run ahead of the others."""
+    body, ops = group.ops[0].block, set(group.ops)
+    loop = body.owner.operation
+    if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_LEAST_TURNS):
+        return None
+    written = [place.payload.root.value for nest in group.nests for place in nest.places]
+
+    def reads_what_stays(op: ir.Operation) -> bool:
+        return op.name == "memref.load" and not any(
+            aliases.may_alias(root_of(op.operands[0]), each) for each in written
+        )
+
+    others = [op for op in ops_in(body)[:-1] if op not in ops and not is_pure(op) and not reads_what_stays(op)]
+    if any(op.name != "memref.alloc" or op.result in terminator_of(body).operands for op in others):
+        return None
+    buffers = [access.payload.root.value for nest in group.nests for access in nest.accesses]
+    step = ex.size_of(loop.operands[2])
+    if not isinstance(step, int) or step > _LONGEST_STEP or any(value in body.arguments for value in buffers):
+        return None
+    if any(0 in n.reduced or n.extents[0] == 1 or n.ordered or cost.find_contraction(n) for n in group.nests):
+        return None
+    sizes = [extent for nest in group.nests for extent in nest.extents]
+    for writer, store in ((nest, store) for nest in group.nests for store in nest.places):
+        for other, access in ((nest, access) for nest in group.nests for access in nest.accesses):
+            if may_touch(store, access, aliases):
+                if reach(writer, store, other, access) != 0:
+                    return None
+                sizes.append(position(access))
+    inputs = [node.payload for node in ex.nodes(map(ex.index, sizes)) if node.name == "outer"]
+    return None if sources_in(body, [*inputs, *(value for op in others for value in op.operands)]) is None else loop
+
+
+def sink_into_tiles(loop: ir.Operation) -> None:
+    """From a loop around an `scf.forall` to a loop over strips of turns, around the forall, around a strip."""
+    body = body_of(loop)
+    (tiles,) = find(loop, ["scf.forall"])
+    allocations = find(loop, ["memref.alloc"])
+    fixed = sources_in(body, [*tiles.operands, *(size for op in allocations for size in op.operands)])
+    assert fixed is not None
+    move_out(fixed | set(allocations), body)
+    start, stop, step, *initial = map(Val, loop.operands)
+
+    def strip(first: Val, *carried: Val) -> list[Val]:
+        end = first + emit.op("arith.minui", [stop - first, step * TURNS_AT_ONCE])
+        bounds = [first, end, step, *carried]
+        ir.InsertionPoint.current.insert(tiles.detach_from_parent())
+        # The loop that is left computes only the scalars that the next strip starts from.
+        scalars = loop.clone().operation
+        for op in ops_in(body_of(tiles))[:-1]:
+            op.move_before(terminator_of(body))
+        loop.move_before(terminator_of(body_of(tiles)))
+        for each in (loop, scalars):
+            for number, value in enumerate(bounds):
+                each.operands[number] = value.value
+        return [end, *map(Val, scalars.results)]
+
+    with ir.InsertionPoint(loop), loop.location:
+        place = emit.const(emit.integer(1), 0).value.owner.operation
+    with ir.InsertionPoint(place), loop.location:
+        _, *results = emit.while_loop([start, *initial], lambda first, *_: first < stop, strip)
+    for old, new in zip(loop.results, results, strict=True):
+        old.replace_all_uses_with(new.value)

@@ -1,0 +1,57 @@
+"""From linalg on buffers to `scf` loops over vectors."""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...analysis.aliasing import Aliases
+from ...base import Pass
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.dependence import has_independent_rows
+from ...nests.matmul_tiles import is_a_few_dots
+from ...nests.nest import Nest
+from ...nests.reader import nests_in_order, read_nest_on_buffers
+from ...target import Target, find_target
+from ...walk import functions, remove_unused
+from .dots import write_dots
+from .lanes import LaneEmitter
+from .loops import Loops, write_elementwise, write_ordered
+from .matmul import write_product
+from .reductions import write_reduction
+
+
+@dataclass(frozen=True)
+class Vectorize(Pass):
+    """Turn each linalg op on buffers into loops over the target's widest vectors."""
+
+    name = "sw-vectorize"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        target = find_target(self.cpu)
+        for function in functions(module):
+            with ex.rewriting():
+                aliases = Aliases(function)
+                for op in list(nests_in_order(function)):
+                    nest = read_nest_on_buffers(op)
+                    with ir.InsertionPoint(op), op.location:
+                        _write_loops(nest.flattened(), target, aliases)
+                    ex.discard(*nest.ops)
+            remove_unused(function)
+
+
+def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
+    emitter = LaneEmitter(target)
+    if nest.ordered:
+        is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
+        write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
+    elif (product := cost.find_contraction(nest)) is not None and (product.span == 1 or target.multiplies_bfloat16):
+        if is_a_few_dots(nest, product):
+            write_dots(Loops(emitter, nest, product.depth), product)
+        else:
+            write_product(Loops(emitter, nest, product.column), product)
+    else:
+        nest = nest.collapsed()
+        loops = Loops(emitter, nest, cost.vector_axis(nest, target))
+        (write_reduction if any(store.combine for store in nest.stores) else write_elementwise)(loops)

@@ -1,0 +1,175 @@
+"""Emits expressions as vectors. Every loop index has been replaced by its value, except the one along the lanes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from mlir import ir
+
+from ... import emit
+from ...analysis.polynomial import Size, collect, lone_atom, sorted_terms, split
+from ...emit import Val
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.emitter import HERE, ScalarEmitter
+from ...nests.expr import Expr
+from ...target import Target
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`count` lanes along loop `axis`, of which only the first `active` count, if that is given."""
+
+    axis: int
+    count: int
+    active: Size | None = None
+
+    def type(self, element: str) -> ir.Type:
+        return ir.VectorType.get([self.count], ex.mlir_type(element))
+
+
+def shuffle(a: Val, b: Val, picks: Sequence[int]) -> Val:
+    result = ir.VectorType.get([len(picks)], a.type.element_type)
+    return emit.op("vector.shuffle", [a, b], result, mask=ir.DenseI64ArrayAttr.get(list(picks)))
+
+
+def extract(vector: Val, lane: int) -> Val:
+    return emit.op(
+        "vector.extract", [vector], vector.type.element_type, static_position=ir.DenseI64ArrayAttr.get([lane])
+    )
+
+
+def splat(scalar: Val, count: int) -> Val:
+    return emit.op("vector.broadcast", [scalar], ir.VectorType.get([count], scalar.type))
+
+
+def as_bits(mask: Val) -> Val:
+    """An integer of at least 64 bits, with one bit for each lane."""
+    bits = emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0]))
+    return bits.convert("arith.extui", emit.integer(64)) if bits.type.width < 64 else bits
+
+
+class LaneEmitter(ScalarEmitter):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+
+    def apply(self, expr: Expr, operands: Sequence[Val], result: ir.Type) -> Val:
+        if expr.name == "math.fma":
+            return self.multiply_add(*operands)
+        if expr.name in cost.TRANSCENDENTAL and not isinstance(result, ir.VectorType):
+            # A scalar would go to libm, and the same element must not round differently in two places.
+            single = [splat(operand, 1) for operand in operands]
+            return extract(super().apply(expr, single, single[0].type), 0)
+        return super().apply(expr, operands, result)
+
+    def multiply_add(self, a: Val, b: Val, c: Val) -> Val:
+        return emit.op("math.fma", [a, b, c]) if a.is_float and self.target.has_fma else a * b + c
+
+    def add_product(self, product: Expr, lanes: Lanes, total: Val) -> Val:
+        a, b = (self.vector(factor, lanes) for factor in product.args)
+        return self.multiply_add(a, b, total)
+
+    def vector(self, expr: Expr, lanes: Lanes) -> Val:
+        is_uniform = not expr.dims >> lanes.axis & 1
+        key = (expr, lanes.count if is_uniform else lanes)
+        if (value := self.known.get(key)) is None:
+            if expr.name == "const":
+                value = emit.const(lanes.type(expr.type), expr.payload)
+            else:
+                with expr.location or HERE:
+                    value = splat(self.scalar(expr), lanes.count) if is_uniform else self._varying(expr, lanes)
+            self.known[key] = value
+        return value
+
+    def _varying(self, expr: Expr, lanes: Lanes) -> Val:
+        match expr.name:
+            case "dim":
+                return self._steps(lanes.count, np.int64)
+            case "index":
+                return self._polynomial(expr.sizes[0], lanes)
+            case "quotient":
+                numerator, divisor = expr.sizes[0], ex.greatest(expr.sizes[1], 1)
+                return emit.op("arith.divui", [self._polynomial(each, lanes) for each in (numerator, divisor)])
+            case "load":
+                return self._load(expr, lanes)
+            case "arith.trunci" if cost.is_narrowed_index(expr):
+                return self._narrow_progression(expr, lanes)
+        return self.apply(expr, [self.vector(arg, lanes) for arg in expr.args], lanes.type(expr.type))
+
+    def _narrow_progression(self, expr: Expr, lanes: Lanes) -> Val:
+        stride, first = split(ex.as_size(expr.args[0]), lone_atom(ex.dim(lanes.axis)))
+        firsts, strides = (self.vector(ex.op(expr.name, ex.index(n), type_=expr.type), lanes) for n in (first, stride))
+        return firsts + strides * self._steps(lanes.count, np.int64).convert(expr.name, ex.mlir_type(expr.type))
+
+    @staticmethod
+    def _steps(count: int, dtype: type) -> Val:
+        steps = np.arange(count, dtype=dtype)  # type: ignore[var-annotated]
+        type_ = ir.VectorType.get([count], emit.integer(8 * steps.itemsize))
+        return emit.op("arith.constant", [], type_, value=ir.DenseElementsAttr.get(steps, type=type_))
+
+    def _polynomial(self, size: Size, lanes: Lanes) -> Val:
+        varying = [term for term in sorted_terms(size) if ex.dims_of(collect([term])) >> lanes.axis & 1]
+        total = self.vector(ex.index(size - collect(varying)), lanes)
+        for monomial, factor in varying:
+            term = self.vector(monomial[0], lanes)
+            for atom in [*monomial[1:], *[ex.const("i64", factor)] * (factor != 1)]:
+                term = term * self.vector(atom, lanes)
+            total = total + term
+        return total
+
+    def mask(self, lanes: Lanes) -> Val:
+        if (mask := self.known.get(("mask", lanes))) is None:
+            if lanes.active is None:
+                mask = emit.const(lanes.type("i1"), 1)
+            else:
+                active = self.size(ex.least(lanes.active, lanes.count)).convert("arith.index_cast", emit.integer(32))
+                mask = self._steps(lanes.count, np.int32) < splat(active, lanes.count)
+            self.known["mask", lanes] = mask
+        return mask
+
+    def line(self, access: Expr, lanes: Lanes) -> tuple[Size, Size | None]:
+        """Where the first lane lies, and the distance between lanes if they are evenly spaced."""
+        (position,) = access.sizes
+        stride = 1 if lanes.count == 1 else cost.lane_stride(position, lanes.axis, lanes.count)
+        return ex.binding({lanes.axis: 0}).size(position), stride
+
+    def _load(self, load: Expr, lanes: Lanes) -> Val:
+        memory, type_ = load.payload.value, lanes.type(load.type)
+        first, stride = self.line(load, lanes)
+        if lanes.active is None and stride in (1, -1):
+            start = first if stride == 1 else first - (lanes.count - 1)
+            loaded = emit.op("vector.load", [memory, self.size(start)], type_)
+            return loaded if stride == 1 else shuffle(loaded, loaded, range(lanes.count)[::-1])
+        if lanes.active is None and stride is not None:
+            elements = [self.scalar(ex.load(load.payload, [first + lane * stride])) for lane in range(lanes.count)]
+            return emit.op("vector.from_elements", elements, type_)
+        # Idle lanes hold 1, which sends no function down its slow path.
+        rest = [self.mask(lanes), emit.const(type_, 1)]
+        if stride == 1:
+            return emit.op("vector.maskedload", [memory, self.size(first), *rest], type_)
+        return emit.op("vector.gather", [memory, self.size(0), self._polynomial(load.sizes[0], lanes), *rest], type_)
+
+    def store_vector(self, value: Val, place: Expr, lanes: Lanes) -> None:
+        memory, (first, stride) = place.payload.value, self.line(place, lanes)
+        if lanes.active is None and stride in (1, -1):
+            if stride == -1:
+                value, first = shuffle(value, value, range(lanes.count)[::-1]), first - (lanes.count - 1)
+            emit.create("vector.store", [value, memory, self.size(first)])
+        elif lanes.active is None and stride is not None:
+            for lane in range(lanes.count):
+                self.store(extract(value, lane), ex.load(place.payload, [first + lane * stride]))
+        elif stride == 1:
+            emit.create("vector.maskedstore", [memory, self.size(first), self.mask(lanes), value])
+        else:
+            positions = self._polynomial(place.sizes[0], lanes)
+            emit.create("vector.scatter", [memory, self.size(0), positions, self.mask(lanes), value])
+
+    def hoist(self, roots: Sequence[Expr], lanes: Lanes | None = None) -> None:
+        """Emit here what depends on no loop that is still to be opened. LLVM could not, for fear of aliasing."""
+        fixed = 0 if lanes is None else 1 << lanes.axis
+        for node in ex.nodes(roots, lambda node: bool(node.dims & ~fixed)):
+            if not node.dims and node.children and node.name != "index":
+                self.scalar(node)
+            elif lanes is not None and node.dims == fixed and node.name not in ("dim", "index", "quotient"):
+                self.vector(node, lanes)

@@ -1,0 +1,248 @@
+"""The loops around a nest's stores, and the nests that need no more than that."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ... import emit
+from ...analysis.polynomial import Size
+from ...emit import Val
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.index_splitting import Stretch
+from ...nests.nest import Nest, Store, stride_along
+from .lanes import LaneEmitter, Lanes
+from .neighbours import MOST_NEIGHBOURS, load_neighbours
+
+Stores: TypeAlias = Sequence[Store]
+# Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
+Body: TypeAlias = Callable[[Stores, list[Val]], list[Val]]
+
+# Loops this short are written out, so that their turns share loads.
+_MOST_JAMMED = 4
+# Registers to a step: independent chains hide latency. Longer code than this gains nothing from it.
+UNROLL, _LONGEST_UNROLLED = 4, 400
+_CHEAP_TO_COPY = 24
+_LONGEST_TRANSPOSING, _LEAST_TRANSPOSED = 128, 1024
+
+
+@dataclass(frozen=True)
+class Segment:
+    """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass `end` or the loop's end."""
+
+    start: Size
+    steps: Size
+    count: int
+    masked: bool = False
+    end: Size | None = None
+
+
+SegmentBody: TypeAlias = Callable[[Segment, Stores, list[Val]], list[Val]]
+
+
+def bind(stores: Stores, indices: dict[int, Size]) -> list[Store]:
+    rewrite = ex.binding(indices)
+    return [store.rewritten(rewrite) for store in stores]
+
+
+class Loops:
+    def __init__(self, emitter: LaneEmitter, nest: Nest, axis: int = -1) -> None:
+        self.emitter, self.nest, self.axis = emitter, nest, axis
+        self.width = cost.register_lanes(nest, emitter.target)
+        self.usual = cost.between_thresholds(nest, axis) if axis >= 0 else nest
+        self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
+        narrowest = min(ex.bit_width(access.type) for access in nest.accesses)
+        self.can_mask = emitter.target.masks_bytes or (emitter.target.masks_words and narrowest >= 32)
+
+    def count(self, steps: Size, carried: list[Val], body: Callable[[Size, list[Val]], list[Val]]) -> list[Val]:
+        """A loop over `range(steps)`."""
+        if steps in (0, 1):
+            return body(0, carried) if steps else carried
+
+        def turn(index: Val, *values: Val) -> list[Val]:
+            with self.emitter.scope():
+                return body(ex.size_of(index.value), list(values))
+
+        return emit.for_loop(0, self.emitter.size(steps), 1, carried, turn)
+
+    def over(self, loops: Sequence[int], stores: Stores, carried: list[Val], body: Body) -> list[Val]:
+        """Scalar loops, the first outermost."""
+        if not loops:
+            return body(stores, carried)
+        return self.count(
+            self.nest.extents[loops[0]],
+            carried,
+            lambda index, values: self.over(loops[1:], bind(stores, {loops[0]: index}), values, body),
+        )
+
+    def if_not_empty(self, loops: Sequence[int], body: Callable[[], object]) -> None:
+        """Loads are hoisted out of loops, and must not run where the loop would not."""
+        sizes = [self.nest.extents[k] for k in loops if not isinstance(self.nest.extents[k], int)]
+        if not sizes:
+            body()
+            return
+
+        def guarded() -> None:
+            with self.emitter.scope():
+                body()
+
+        least = sizes[0]
+        for size in sizes[1:]:
+            least = ex.least(least, size)
+        emit.if_else(self.emitter.size(least) > 0, guarded)
+
+    def jammed(self) -> tuple[list[Store], list[int]]:
+        """The stores for every turn of the short parallel loops, and the parallel loops that are left."""
+        loops = [k for k in self.nest.parallel if k != self.axis]
+        short: dict[int, int] = {}
+        for k in reversed(loops):
+            extent = self.nest.extents[k]
+            copies = math.prod(short.values())
+            if isinstance(extent, int) and extent * copies <= _MOST_JAMMED and self.length <= _LONGEST_UNROLLED // 4:
+                short[k] = extent
+        self.length *= math.prod(short.values())
+        turns = itertools.product(*map(range, short.values()))
+        stores = [store for turn in turns for store in bind(self.nest.stores, dict(zip(short, turn, strict=True)))]
+        return stores, [k for k in loops if k not in short]
+
+    def transposing(self, loops: Sequence[int]) -> tuple[int, int]:
+        """A loop along which a strided load is contiguous, and how many of its turns are best taken at once."""
+        count = min(MOST_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
+        for load in self.usual.loads:
+            if cost.lane_stride(load.sizes[0], self.axis, self.width) not in (None, 0, 1, -1):
+                for k in loops:
+                    is_long = (
+                        cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _LEAST_TRANSPOSED
+                    )
+                    if is_long and stride_along(load.sizes[0], k) == 1:
+                        return k, count
+        return -1, 1
+
+    def unroll(self, accumulators: int = 0) -> int:
+        if self.length > _LONGEST_UNROLLED or not self._is_contiguous():
+            return 1
+        room = self.emitter.target.vector_registers // 2 // max(1, accumulators)
+        return min(UNROLL, 1 << max(0, room.bit_length() - 1))
+
+    def _is_contiguous(self) -> bool:
+        strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.usual.accesses)
+        return all(stride in (0, 1, -1) for stride in strides)
+
+    def each_segment(self, unroll: int, stores: Stores, carried: list[Val], body: SegmentBody) -> list[Val]:
+        """All of the vector axis. If that has thresholds, then one stretch between them after another."""
+
+        def run(segments: list[Segment], stores: Stores, carried: Sequence[Val]) -> list[Val]:
+            with self.emitter.scope():
+                return functools.reduce(lambda values, each: body(each, stores, values), segments, list(carried))
+
+        if self.usual is self.nest:
+            return run(self.segments(unroll), stores, carried)
+
+        def turn(start: Val, *carried: Val) -> list[Val]:
+            first, stretch = ex.size_of(start.value), Stretch(self.axis)
+            general = bind(stores, {self.axis: first + ex.dim(self.axis)})
+            settled = [store.rewritten(stretch.settle) for store in general]
+            with self.emitter.scope():
+                turns = emit.as_index(self.emitter.scalar(stretch.length(self.nest.extents[self.axis] - first)))
+                length = ex.size_of(turns.value)
+
+                def in_vectors() -> list[Val]:
+                    with self.emitter.scope():
+                        self.emitter.hoist([store.value for store in settled])
+                        return run(self.segments(unroll, length), settled, carried)
+
+                if not stretch.assumptions:
+                    return [start + turns, *in_vectors()]
+                holds = functools.reduce(operator.and_, map(self.emitter.scalar, stretch.assumptions))
+                one_by_one = functools.partial(run, [Segment(0, length, 1)], general, carried)
+                return [start + turns, *emit.if_else(holds, in_vectors, one_by_one, [each.type for each in carried])]
+
+        end = self.emitter.size(self.nest.extents[self.axis])
+        return emit.while_loop([emit.as_index(0), *carried], lambda start, *_: start < end, turn)[1:]
+
+    def segments(self, unroll: int, end: Size | None = None) -> list[Segment]:
+        """The vector axis, or its turns up to `end`, in pieces. Each is a copy of the code, so long code gets fewer."""
+        extent, width = self.nest.extents[self.axis] if end is None else end, self.width
+        steps = ex.quotient(extent, unroll * width)
+        done = steps * unroll * width
+        rest, pieces = extent - done, [Segment(0, steps, unroll * width)]
+        is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
+        if is_ragged and self.can_mask:
+            pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True, end=end))
+        else:
+            whole = ex.quotient(rest, width) if unroll > 1 else 0
+            done, rest = done + whole * width, rest - whole * width
+            last = Segment(done, int(rest > 0), rest) if isinstance(rest, int) else Segment(done, rest, 1)
+            pieces += [Segment(done - whole * width, whole, width), last]
+        return [piece for piece in pieces if piece.steps != 0]
+
+    def step(self, segment: Segment, number: Size, stores: Stores) -> tuple[list[Store], Lanes]:
+        """The stores of one vector of a segment."""
+        start = segment.start + number * segment.count
+        end = self.nest.extents[self.axis] if segment.end is None else segment.end
+        lanes = Lanes(self.axis, segment.count, end - start if segment.masked else None)
+        return bind(stores, {self.axis: start + ex.dim(self.axis)}), lanes
+
+    def each_vector(self, unroll: int, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
+        def whole(segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
+            self.along(segment, stores, body)
+            return carried
+
+        self.each_segment(unroll, stores, [], whole)
+
+    def along(self, segment: Segment, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
+        def turn(number: Size, carried: list[Val]) -> list[Val]:
+            body(*self.step(segment, number, stores))
+            return carried
+
+        self.count(segment.steps, [], turn)
+
+    def write(self, stores: Stores, lanes: Lanes) -> None:
+        load_neighbours(self.emitter, [store.value for store in stores], lanes)
+        values = [self.emitter.vector(store.value, lanes) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            self.emitter.store_vector(value, store.place, lanes)
+
+
+def write_elementwise(loops: Loops) -> None:
+    stores, outer = loops.jammed()
+
+    def row(stores: Stores, _: list[Val]) -> list[Val]:
+        loops.emitter.hoist([store.value for store in stores])
+        loops.each_vector(loops.unroll(), stores, loops.write)
+        return []
+
+    def rows_in_blocks(stores: Stores, _: list[Val]) -> list[Val]:
+        def block(number: Size, _: list[Val]) -> list[Val]:
+            return row([store for k in range(count) for store in bind(stores, {across: number * count + k})], [])
+
+        blocks = ex.quotient(extent := loops.nest.extents[across], count)
+        loops.count(blocks, [], block)
+        return loops.count(
+            extent - blocks * count, [], lambda k, _: row(bind(stores, {across: blocks * count + k}), [])
+        )
+
+    across, count = loops.transposing(outer)
+    others, body = ([k for k in outer if k != across], rows_in_blocks) if count > 1 else (outer, row)
+    loops.if_not_empty([loops.axis], lambda: loops.over(others, stores, [], body))
+
+
+def write_ordered(loops: Loops) -> None:
+    """The vector axis, if there is one, is the last loop."""
+
+    def row(stores: Stores, _: list[Val]) -> list[Val]:
+        loops.each_vector(1, stores, loops.write)
+        return []
+
+    def point(stores: Stores, _: list[Val]) -> list[Val]:
+        values = [loops.emitter.scalar(store.value) for store in stores]
+        for store, value in zip(stores, values, strict=True):
+            loops.emitter.store(value, store.place)
+        return []
+
+    outer, body = (loops.nest.rank, point) if loops.axis < 0 else (loops.axis, row)
+    loops.over(range(outer), loops.nest.stores, [], body)

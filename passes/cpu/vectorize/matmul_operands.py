@@ -1,0 +1,152 @@
+"""Reads the two operands of a matrix product a step at a time, and packs the right one as a panel on the stack.
+
+A step is what one instruction multiplies: an element of the depth, or two of bfloat16, which fill a 32-bit lane.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from mlir import ir
+
+from ... import emit, lowlevel
+from ...analysis.polynomial import Size, atoms
+from ...emit import Val
+from ...nests import cost, memories
+from ...nests import expr as ex
+from ...nests.expr import Expr, Memory, Rewriter
+from ...nests.nest import stride_along
+from ...walk import ancestors, body_of
+from .lanes import LaneEmitter, Lanes, extract, shuffle, splat
+from .loops import Loops
+from .neighbours import MOST_NEIGHBOURS, transposed
+
+
+def multiply_add(emitter: LaneEmitter, left: Val, right: Val, total: Val) -> Val:
+    """Factors of another type than the total's are the bits of bfloat16 pairs."""
+    if left.type == total.type:
+        return emitter.multiply_add(left, right, total)
+    halves = ir.VectorType.get([2 * total.type.shape[0]], ir.BF16Type.get())
+    factors = [emit.op("vector.bitcast", [pairs], halves) for pairs in (right, left)]
+    return Val(lowlevel.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", total, *factors, results=[total.type]).result)
+
+
+class Factors:
+    """The depth is cut into runs of `run` steps, within which the left operand's elements are evenly spaced.
+
+    A window of a convolution has a run for each of its rows. Any other operand has runs of one step. Loads that have
+    been `split` depend on the loop indices `RUN`, `STEP` and `HALF`, and no more on the depth.
+    """
+
+    def __init__(self, loops: Loops, product: cost.Contraction, longest_run: int) -> None:
+        self.loops, self.emitter, self.product, self.span = loops, loops.emitter, product, product.span
+        self.RUN, self.STEP, self.HALF = range(loops.nest.rank, loops.nest.rank + 3)
+        depth, divisors = loops.nest.extents[product.depth], self._divisors(product.left)
+        common = math.gcd(depth, *divisors) if divisors and isinstance(depth, int) else 1
+        steps = common // self.span if common % self.span == 0 else 1
+        self.run = max(n for n in range(1, min(steps, longest_run) + 1) if steps % n == 0)
+
+    def _divisors(self, load: Expr) -> list[int]:
+        quotients = [atom.sizes for atom in atoms(load.sizes[0]) if atom.name == "quotient"]
+        return [by for index, by in quotients if index == ex.dim(self.product.depth) and isinstance(by, int)]
+
+    def split(self, load: Expr) -> Expr:
+        depth, steps = ex.dim(self.product.depth), ex.dim(self.RUN) * self.run + ex.dim(self.STEP) * (self.run > 1)
+        length = self.run * self.span
+        exact = {by: ex.quotient(ex.dim(self.RUN), by // length) for by in self._divisors(load) if by % length == 0}
+        quotients = {ex.index(ex.quotient(depth, by)): ex.index(value) for by, value in exact.items()}
+        if self.span > 1:
+            quotients[ex.index(ex.quotient(depth, self.span))] = ex.index(steps)
+        element = steps * self.span + ex.dim(self.HALF) * (self.span > 1)
+        return ex.binding({self.product.depth: element})(Rewriter(quotients.get)(load))
+
+    def read(self, load: Expr, lanes: Lanes) -> Val:
+        """One step of a load whose `RUN` and `STEP` are bound."""
+        emitter = self.emitter
+        if self.span == 1 or load.type == "i32":
+            return emitter.vector(load, lanes)
+        if (pairs := emitter.known.get(("pairs", load, lanes))) is None:
+            pairs = emitter.known["pairs", load, lanes] = self._pairs(load, lanes)
+        return pairs
+
+    def _pairs(self, load: Expr, lanes: Lanes) -> Val:
+        first, second = (ex.binding({self.HALF: half})(load) for half in (0, 1))
+        start, stride = self.emitter.line(first, lanes)
+        are_neighbours = second.sizes[0] - first.sizes[0] == 1
+        if are_neighbours and stride == 0:
+            return splat(extract(self._words(load.payload, start, Lanes(lanes.axis, 1)), 0), lanes.count)
+        if are_neighbours and stride == 2:
+            return self._words(load.payload, start, lanes)
+        low, high = (self.emitter.vector(half, lanes) for half in (first, second))
+        picks = [lane + half * lanes.count for lane in range(lanes.count) for half in (0, 1)]
+        return emit.op("vector.bitcast", [shuffle(low, high, picks)], lanes.type("i32"))
+
+    def _words(self, memory: Memory, start: Size, lanes: Lanes) -> Val:
+        """The steps that lie one after another from `start`."""
+        elements = Lanes(lanes.axis, lanes.count * self.span, lanes.active and lanes.active * self.span)
+        loaded = self.emitter.vector(ex.load(memory, [start + ex.dim(lanes.axis)]), elements)
+        return loaded if self.span == 1 else emit.op("vector.bitcast", [loaded], lanes.type("i32"))
+
+    def over_steps(self, runs: Size, carried: list[Val], body: Callable[[Rewriter, list[Val]], list[Val]]) -> list[Val]:
+        """`body` gets the binding of `RUN` and `STEP`."""
+
+        def one_run(run: Size, carried: list[Val]) -> list[Val]:
+            def one_step(step: Size, carried: list[Val]) -> list[Val]:
+                return body(ex.binding({self.RUN: run, self.STEP: step}), carried)
+
+            return self.loops.count(self.run, carried, one_step)
+
+        return self.loops.count(runs, carried, one_run)
+
+    def packed(self, right: Expr, lanes: Lanes, parts: list[tuple[int, Lanes]], runs: Size, room: int) -> Expr:
+        """Copy `runs` of these `lanes` to a buffer of `room` elements, and give the load that reads them there."""
+        steps = ex.dim(self.RUN) * self.run + ex.dim(self.STEP)
+        buffer = _on_stack("i32" if self.span > 1 else right.type, room)
+        panel = ex.load(buffer, [steps * lanes.count + ex.dim(lanes.axis)])
+        is_by_columns = self.run == 1 and stride_along(right.sizes[0], self.RUN) == self.span
+        is_transposed = is_by_columns and self.emitter.line(right, parts[0][1])[1] not in (1, None)
+        done = self._pack_transposed(right, panel, lanes, runs) if is_transposed else 0
+
+        def row(at: Rewriter, _: list[Val]) -> list[Val]:
+            for offset, part in parts:
+                move = ex.binding({self.RUN: done + ex.dim(self.RUN), lanes.axis: offset + ex.dim(lanes.axis)})
+                self.emitter.store_vector(self.read(at(move(right)), part), at(move(panel)), replace(part, active=None))
+            return []
+
+        self.over_steps(runs - done, [], row)
+        return panel
+
+    def _pack_transposed(self, right: Expr, panel: Expr, lanes: Lanes, steps: Size) -> Size:
+        """A register's worth of columns at a time, each read along the depth. Gives how many steps are done."""
+        width, axis = self.loops.width, lanes.axis
+        is_plain = self.span == 1 or stride_along(right.sizes[0], self.HALF) == 1
+        if lanes.count % width or not is_plain:
+            return 0
+        count = min(MOST_NEIGHBOURS, width)
+
+        def columns(register: Size, _: list[Val]) -> list[Val]:
+            def square(number: Size, _: list[Val]) -> list[Val]:
+                places = (ex.binding({axis: k, self.RUN: number * count, self.HALF: 0})(right) for k in numbers)
+                pieces = [self._words(place.payload, place.sizes[0], Lanes(axis, count)) for place in places]
+                for k, row in enumerate(transposed(pieces)):
+                    at = {axis: register * width + ex.dim(axis), self.RUN: number * count + k, self.STEP: 0}
+                    self.emitter.store_vector(row, ex.binding(at)(panel), Lanes(axis, width))
+                return []
+
+            numbers = [register * width + lane for lane in range(width)]
+            numbers = numbers if lanes.active is None else [ex.least(k, lanes.active - 1) for k in numbers]
+            return self.loops.count(ex.quotient(steps, count), [], square)
+
+        self.loops.count(lanes.count // width, [], columns)
+        return ex.quotient(steps, count) * count
+
+
+def _on_stack(element: str, length: int) -> Memory:
+    """Products run one after another, so all those of a function share this."""
+    here = ir.InsertionPoint.current.block.owner.operation
+    body = body_of(next(op for op in (here, *ancestors(here)) if op.name in ("func.func", "scf.forall")))
+    known, key = ex.workspace().stack_buffers, (body, element, length)
+    if key not in known:
+        with ir.InsertionPoint.at_block_begin(body):
+            known[key] = memories.memory_of(memories.on_stack(ex.mlir_type(element), length).value)
+    return known[key]

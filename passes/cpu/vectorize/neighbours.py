@@ -1,0 +1,60 @@
+"""Strided loads of neighbours, as in a transpose: each lane loads them as one piece, and shuffles sort them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ... import emit
+from ...analysis.polynomial import Size, terms
+from ...emit import Val
+from ...nests import expr as ex
+from ...nests.expr import Expr, Memory
+from .lanes import LaneEmitter, Lanes, shuffle
+
+MOST_NEIGHBOURS = 8
+
+
+def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: Lanes) -> None:
+    """The emitter then knows the loads under `roots` that could be made in this way."""
+    if lanes.active is not None or lanes.count.bit_count() != 1:
+        return
+    # Loads that differ only by a constant, by that constant.
+    families: dict[tuple[Memory, Size, Size], dict[int, Expr]] = defaultdict(dict)
+    for load in ex.nodes(roots, lambda node: node.name != "load"):
+        if load.name == "load" and load.dims >> lanes.axis & 1 and (load, lanes) not in emitter.known:
+            first, stride = emitter.line(load, lanes)
+            if stride is not None and stride not in (1, -1):
+                offset = terms(first).get((), 0)
+                families[load.payload, first - offset, stride][offset] = load
+    for (memory, base, stride), loads in families.items():
+        while loads:
+            start, count = min(loads), 1
+            while 2 * count <= min(MOST_NEIGHBOURS, lanes.count) and all(start + k in loads for k in range(2 * count)):
+                count *= 2
+            taken = [loads.pop(start + k) for k in range(count)]
+            if count > 1:
+                piece = Lanes(lanes.axis, count).type(memory.element)
+                places = (emitter.size(base + start + lane * stride) for lane in range(lanes.count))
+                pieces = [emit.op("vector.load", [memory.value, place], piece) for place in places]
+                vectors = transposed(pieces)
+                emitter.known.update({(load, lanes): vector for load, vector in zip(taken, vectors, strict=True)})
+
+
+def transposed(pieces: list[Val]) -> list[Val]:
+    """Vector k has element k of each piece. Both their number and their length are powers of two."""
+    return _dealt_out(_joined(pieces, pieces[0].type.shape[0]))
+
+
+def _joined(pieces: list[Val], count: int) -> list[Val]:
+    """The same elements in the same order, in `count` vectors."""
+    while len(pieces) > count:
+        pieces = [shuffle(a, b, range(2 * a.type.shape[0])) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces
+
+
+def _dealt_out(vectors: list[Val]) -> list[Val]:
+    """Element i of them all goes to vector `i % len(vectors)`."""
+    if len(vectors) == 1:
+        return vectors
+    pairs, length = list(zip(vectors[::2], vectors[1::2], strict=True)), 2 * vectors[0].type.shape[0]
+    even, odd = (_dealt_out([shuffle(a, b, range(first, length, 2)) for a, b in pairs]) for first in (0, 1))
+    return [vector for pair in zip(even, odd, strict=True) for vector in pair]

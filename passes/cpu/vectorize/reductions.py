@@ -1,0 +1,240 @@
+"""Loops for nests that reduce, either along the lanes or across them.
+
+Both add a short block of elements into fresh registers, and then add the block to a running total. Along the lanes,
+where NumPy sums pairwise, a long total also keeps its rounding error, so it is as accurate as one block.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from ... import emit
+from ...analysis.polynomial import Size, product
+from ...emit import Val
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.expr import Expr
+from ...nests.nest import FUSED_SUM, Nest, Store, identity
+from .lanes import Lanes, as_bits, extract, shuffle, splat
+from .loops import Loops, Segment, Stores, bind, write_elementwise
+
+_BLOCK = 16
+# From this many booleans on, `any` and `all` skip the blocks that cannot matter.
+_LEAST_STOPPED = 1000
+# In a loop over wide rows, the CPU would prefetch down the columns. Written out, each row has its own load to follow.
+_STREAMS, _LEAST_STREAMED, _LONGEST_STREAMED = 8, 16, 8
+_LARGEST_WINDOW = 7 * 7
+_SUMS = ("arith.addf", FUSED_SUM)
+
+
+def write_reduction(loops: Loops) -> None:
+    (_AlongLanes if loops.axis in loops.nest.reduced else _AcrossLanes)(loops).write()
+
+
+def _combine(store: Store, total: Val, value: Val) -> Val:
+    if store.combine in _SUMS:
+        return total + value
+    if store.combine in ("arith.maximumf", "arith.minimumf"):
+        # One instruction on x86, which keeps a NaN that `total` has; then a NaN that `value` brings.
+        best = emit.select(value > total if store.combine == "arith.maximumf" else value < total, value, total)
+        return emit.select(value.compare("uno", value), value, best)
+    return emit.op(store.combine or "", [total, value])
+
+
+def _truth_in(store: Store) -> Expr | None:
+    """The boolean that is combined as an integer, if one is."""
+    is_widened = store.value.name == "arith.extui" and store.value.args[0].type == "i1"
+    return store.value.args[0] if is_widened else None
+
+
+def _is_open(store: Store, total: Val) -> Val:
+    """Whether further booleans could change an `any` or an `all`."""
+    return as_bits(total.ne(0) if store.combine == "arith.ori" else total.eq(0)).eq(0)
+
+
+def _start(store: Store, count: int) -> Val:
+    type_ = ir.VectorType.get([count], ex.mlir_type(store.value.type))
+    return emit.const(type_, identity(store.combine or "", store.value.type).payload)
+
+
+def _resized(store: Store, value: Val, count: int) -> Val:
+    """Fold or pad `value` to `count` lanes, a power of two."""
+    lanes = value.type.shape[0]
+    if lanes < count or lanes & (lanes - 1):
+        padded = max(count, 1 << (lanes - 1).bit_length())
+        value, lanes = shuffle(value, _start(store, lanes), [min(k, lanes) for k in range(padded)]), padded
+    while lanes > count:
+        lanes //= 2
+        value = _combine(store, *(shuffle(value, value, range(start, start + lanes)) for start in (0, lanes)))
+    return value
+
+
+class _Reduction:
+    def __init__(self, loops: Loops) -> None:
+        self.loops, self.emitter, self.nest = loops, loops.emitter, loops.nest
+        self.stores, self.outer = loops.jammed()
+        self.reducing = [store for store in self.stores if store.combine]
+        self.unroll = loops.unroll(len(self.reducing))
+
+    def accumulate(self, stores: Stores, lanes: Lanes, totals: Sequence[Val]) -> list[Val]:
+        """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
+        results = []
+        for store, total in zip((store for store in stores if store.combine), totals, strict=True):
+            if total.type.shape != [lanes.count] and (truth := _truth_in(store)) is not None:
+                counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)
+                results.append(total + splat(emit.op("math.ctpop", [as_bits(counted)]), 1))
+                continue
+            if store.combine == FUSED_SUM and store.value.name == "arith.mulf":
+                result = self.emitter.add_product(store.value, lanes, total)
+            else:
+                result = _combine(store, total, self.emitter.vector(store.value, lanes))
+            results.append(result if lanes.active is None else emit.select(self.emitter.mask(lanes), result, total))
+        self.loops.write([store for store in stores if not store.combine], lanes)
+        return results
+
+    def blocks(self, steps: Size) -> tuple[Size, Size]:
+        """How many blocks there are, and how long all but the last is."""
+        return (
+            (1, steps) if isinstance(steps, int) and steps <= 2 * _BLOCK else (ex.ceil_quotient(steps, _BLOCK), _BLOCK)
+        )
+
+    @staticmethod
+    def block_length(steps: Size, length: Size, block: Size) -> Size:
+        is_even = isinstance(steps, int) and isinstance(length, int) and steps % length == 0
+        return length if is_even else ex.least(length, steps - block * length)
+
+
+class _AlongLanes(_Reduction):
+    """The carried values are a total for each reducing store, followed by an error for each if `compensated`."""
+
+    def __init__(self, loops: Loops) -> None:
+        super().__init__(loops)
+        extent = self.nest.extents[loops.axis]
+        self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
+        self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
+        self.has_sums = any(store.combine in _SUMS for store in self.reducing)
+        is_logical = all(store.combine in ("arith.ori", "arith.andi") and _truth_in(store) for store in self.stores)
+        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _LEAST_STOPPED
+        self.stops_early = is_logical and is_long
+        additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in loops.segments(self.unroll))
+        self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
+
+    def write(self) -> None:
+        self.loops.over(self.outer, self.stores, [], self._one_result)
+
+    def _one_result(self, stores: Stores, _: list[Val]) -> list[Val]:
+        if all(isinstance(self.nest.extents[k], int) for k in self.nest.reduced):
+            self.emitter.hoist([store.value for store in stores])
+        starts = [_start(store, self.width) for store in self.reducing] * (1 + self.compensated)
+        carried = self.loops.over(self.inner, stores, starts, self._row)
+        for number, store in enumerate(store for store in stores if store.combine):
+            total = carried[number]
+            if self.compensated and store.combine in _SUMS:
+                # Once a total is infinite, its error is NaN.
+                error = carried[len(self.reducing) + number]
+                total = emit.select(error.compare("uno", error), total, total + error)
+            self.emitter.store(extract(_resized(store, total, 1), 0), store.place)
+        return []
+
+    def _row(self, stores: Stores, carried: list[Val]) -> list[Val]:
+        return self.loops.each_segment(self.unroll, stores, carried, self._segment)
+
+    def _segment(self, segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
+        # Only the first segment can be long.
+        is_blocked = (self.has_sums or self.stops_early) and segment.start == 0
+        count, length = self.blocks(segment.steps) if is_blocked else (1, segment.steps)
+
+        def block(number: Size, carried: list[Val]) -> list[Val]:
+            def turn(step: Size, totals: list[Val]) -> list[Val]:
+                return self.accumulate(*self.loops.step(segment, number * length + step, stores), totals)
+
+            steps = self.block_length(segment.steps, length, number) if count != 1 else length
+            parts = self.loops.count(steps, [self._first_part(store, segment) for store in self.reducing], turn)
+            return self._add_parts(carried, parts)
+
+        def block_if_open(number: Size, carried: list[Val]) -> list[Val]:
+            is_open = functools.reduce(operator.or_, map(_is_open, self.reducing, carried))
+            with self.emitter.scope():
+                return emit.if_else(is_open, lambda: block(number, carried), lambda: carried, [v.type for v in carried])
+
+        return self.loops.count(count, carried, block_if_open if self.stops_early else block)
+
+    @staticmethod
+    def _first_part(store: Store, segment: Segment) -> Val:
+        """Booleans are counted by the bits of their mask, in one lane."""
+        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _truth_in(store) is not None
+        return _start(store, 1 if is_count and segment.count <= 64 else segment.count)
+
+    def _add_parts(self, carried: list[Val], parts: list[Val]) -> list[Val]:
+        results = list(carried)
+        for number, (store, part) in enumerate(zip(self.reducing, parts, strict=True)):
+            old, part = carried[number], _resized(store, part, self.width)
+            total = results[number] = _combine(store, old, part)
+            if self.compensated and store.combine in _SUMS:
+                absorbed = total - old
+                results[len(parts) + number] += (old - (total - absorbed)) + (part - absorbed)
+        return results
+
+
+class _AcrossLanes(_Reduction):
+    """Memory is walked in its own order, a block of rows at a time, so the totals live in the result."""
+
+    def __init__(self, loops: Loops) -> None:
+        super().__init__(loops)
+        *self.other_reduced, self.rows = sorted(self.nest.reduced)
+        extent = self.nest.extents[self.rows]
+        # The rows of a window are found by division, unless they are written out.
+        is_divided = any(node.name == "quotient" and node.dims == 1 << self.rows for node in self.nest.nodes)
+        self.is_window = is_divided and extent in range(_LARGEST_WINDOW + 1) and len(self.nest.accesses) <= 3
+        self.block_count, self.length = (1, extent) if self.is_window else self.blocks(extent)
+        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _LEAST_STREAMED * loops.width
+        is_tall = cost.typical(extent) > _BLOCK and not self.is_window
+        self.streams = is_wide and is_tall and loops.length <= _LONGEST_STREAMED
+        self.in_one_go = self.block_count == 1 and not self.other_reduced and not self.streams
+
+    def write(self) -> None:
+        if not self.in_one_go:
+            self._fill_with_identity()
+        around = sorted([*self.outer, *self.other_reduced])
+        self.loops.over(around, self.stores, [], self._all_rows)
+
+    def _fill_with_identity(self) -> None:
+        stores = [store for store in self.nest.stores if store.combine]
+        starts = (replace(s, value=identity(s.combine or "", s.value.type), combine=None) for s in stores)
+        fill = Nest(self.nest.extents, tuple(starts), self.nest.location).permuted(self.nest.parallel).collapsed()
+        write_elementwise(Loops(self.emitter, fill, cost.vector_axis(fill, self.emitter.target)))
+
+    def _all_rows(self, stores: Stores, _: list[Val]) -> list[Val]:
+        def block(number: Size, _: list[Val]) -> list[Val]:
+            return rows(number * self.length, self.block_length(self.nest.extents[self.rows], self.length, number))
+
+        def streamed(number: Size, _: list[Val]) -> list[Val]:
+            return rows(number * _STREAMS, _STREAMS)
+
+        def rows(first: Size, steps: Size) -> list[Val]:
+            self.loops.each_vector(self.unroll, stores, lambda each, lanes: self._columns(each, lanes, first, steps))
+            return []
+
+        if not self.streams:
+            return self.loops.count(self.block_count, [], block)
+        whole = ex.quotient(extent := self.nest.extents[self.rows], _STREAMS)
+        self.loops.count(whole, [], streamed)
+        return rows(whole * _STREAMS, rest) if (rest := extent - whole * _STREAMS) != 0 else []
+
+    def _columns(self, stores: Stores, lanes: Lanes, first: Size, steps: Size) -> None:
+        def turn(row: Size, totals: list[Val]) -> list[Val]:
+            return self.accumulate(bind(stores, {self.rows: first + row}), lanes, totals)
+
+        self.emitter.hoist([store.value for store in stores], lanes)
+        parts = [_start(store, lanes.count) for store in self.reducing]
+        is_streamed = self.streams and steps == _STREAMS and lanes.count > self.loops.width
+        if isinstance(steps, int) and (is_streamed or self.is_window):
+            parts = functools.reduce(lambda totals, row: turn(row, totals), range(steps), parts)
+        else:
+            parts = self.loops.count(steps, parts, turn)
+        for store, part in zip((store for store in stores if store.combine), parts, strict=True):
+            total = part if self.in_one_go else _combine(store, self.emitter.vector(store.place, lanes), part)
+            self.emitter.store_vector(total, store.place, lanes)

@@ -1,0 +1,258 @@
+"""One kernel for attention. A block takes some rows, and goes through their scores tile by tile.
+
+A plain softmax needs one such pass. For any other chain, the scores are computed again for each reduction that needs
+them, and the arithmetic is the program's own.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ... import emit
+from ...analysis.polynomial import Size, product
+from ...emit import Val
+from ...nests import expr as ex
+from ...nests.nest import Nest, Store
+from ..kernels import Kernels, Thread, barrier, size
+from ..points import Indices, Run, point, unravelled, vector_of, write_point
+from .attention import Attention
+from .feeds import Feed, sum_products
+from .matmul import write_sums
+from .matmul_matching import Product, half_type
+from .reductions import accumulated, across_lanes, start_of
+from .softmax import Softmax, find_softmax
+from .tiles import Multiplier, PlainMultiplier, TensorMultiplier, Tile
+
+_THREADS, _KEYS = 128, 64
+
+
+class _Scores(NamedTuple):
+    """Neighbours in a row, from `column` of the tile on. `run` knows their sums. Past the last key, none `exist`."""
+
+    column: Val
+    run: Run
+    exist: list[Val]
+
+
+def launch_attention(kernels: Kernels, attention: Attention) -> None:
+    scores, mix = attention.scores, attention.mix
+    is_wide = scores.left.type == "f64"
+    on_tensor_cores = [half_type(found.left, found.right) is not None for found in (scores, mix)]
+    # As large as fits in registers. On tensor cores, a warp needs 16 rows.
+    rows, features = 64 if any(on_tensor_cores) else 16 if is_wide else 32, mix.nest.extents[mix.column]
+    has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
+    columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
+    # Scaling a row's sums needs both products to give each thread the same rows.
+    softmax = find_softmax(attention) if on_tensor_cores[0] == on_tensor_cores[1] else None
+    loops = [*scores.batch, scores.row]
+    counts: list[Size] = [ex.ceil_quotient(n, rows) if k == scores.row else n for k, n in enumerate(mix.nest.extents)]
+
+    def some_rows(thread: Thread) -> None:
+        origin = unravelled(thread.block, loops, counts)
+        origin[scores.row] *= rows
+        if softmax is None:
+            _Block(attention, thread, origin, rows, columns).run()
+        else:
+            _OnlineBlock(attention, thread, origin, rows, columns).run_online(softmax)
+
+    kernels.launch("attention", product(counts[k] for k in loops), _THREADS, some_rows, least_blocks=1)
+
+
+def _multiplier(thread: Thread, found: Product, rows: int, columns: int) -> Multiplier:
+    if half := half_type(found.left, found.right):
+        return TensorMultiplier(thread, _THREADS, rows, columns, half, warps_across=1)
+    return PlainMultiplier(thread, _THREADS, rows, columns, found.left.type)
+
+
+class _Block:
+    def __init__(self, attention: Attention, thread: Thread, origin: Indices, rows: int, columns: int) -> None:
+        self.attention, self.thread, self.origin, self.rows = attention, thread, origin, rows
+        scores, mix = self.scores, self.mix = attention.scores, attention.mix
+        self.extents = mix.nest.extents
+        self.scoring, self.mixing = _multiplier(thread, scores, rows, _KEYS), _multiplier(thread, mix, rows, columns)
+        self.queries = Feed(self.scoring, scores.left, rows, (scores.row, scores.depth), self.extents)
+        self.keys = Feed(self.scoring, scores.right, _KEYS, (scores.column, scores.depth), self.extents)
+        self.values = Feed(self.mixing, mix.right, columns, (mix.column, mix.depth), self.extents)
+        self.weights: Tile = self.mixing.tile(rows, _KEYS, prefers_depth_fastest=True)
+        self.own_rows = [row.row for row in self.scoring.held(self.scoring.zeros())]
+        self.key_count = size(self.extents[scores.column])
+
+    def run(self) -> None:
+        stages = list(self.attention.stages)
+        last = max(number for number, stage in enumerate(stages) if stage.reduced)
+        needed = ex.nodes([self.mix.left])
+        # The last reduction shares the pass of the second product, unless the weights need its result.
+        shares = not any(place in needed for stage in stages[last:] for place in stage.places)
+        before, shared, after = (stages[:last], stages[last].stores, stages[last + 1 :]) if shares else (stages, (), [])
+        for stage in before:
+            self._sweep(stage.stores, None) if stage.reduced else self._for_each_row(stage)
+
+        def last_pass(origin: Indices) -> list[Val]:
+            sums = self._sweep(shared, origin)
+            for stage in after:
+                self._for_each_row(stage)
+            return sums
+
+        self._for_each_feature_tile(last_pass)
+
+    def _for_each_feature_tile(self, sums_at: Callable[[Indices], list[Val]]) -> None:
+        def some_features(first: Val) -> None:
+            origin = {**self.origin, self.mix.column: first}
+            write_sums(self.mixing.held(sums_at(origin)), self.mix, origin, self.attention.outputs)
+            barrier()
+
+        features = ex.greatest(self.extents[self.mix.column], 1)
+        emit.for_loop(0, size(features), self.mixing.columns, [], some_features)
+
+    def _row(self, offset: Val) -> tuple[dict[int, Val], Val]:
+        """The indices of one of the block's rows, or of the last row if there is none such; and whether there is."""
+        row, end = self.origin[self.scores.row] + offset, size(self.extents[self.scores.row])
+        return {**self.origin, self.scores.row: row.min(end - 1)}, row < end
+
+    def _for_each_row(self, stage: Nest) -> None:
+        indices, exists = self._row(self.thread.id)
+        emit.if_else(exists & (self.thread.id < self.rows), lambda: write_point(stage.stores, indices))
+        barrier()
+
+    def _store_for_rows(self, each: Store, values: Sequence[Val]) -> None:
+        """There is a value for each of this thread's rows, on which the row's lanes agree."""
+        is_first = (self.thread.id & self.scoring.row_lanes - 1).eq(0)
+        for (indices, exists), value in zip(map(self._row, self.own_rows), values, strict=True):
+            emit.if_else(exists & is_first, functools.partial(point(indices).store, value, each.place))
+
+    def _across_row(self, each: Store, value: Val) -> Val:
+        return across_lanes(each, value, 1, self.scoring.row_lanes)
+
+    def _sweep(self, reducing: Sequence[Store], mixed_at: Indices | None) -> list[Val]:
+        """One pass over the scores. It stores the reductions, and gives the second product's sums at `mixed_at`."""
+        count = len(self.own_rows) * len(reducing)
+
+        def some_keys(first: Val, *carried: Val) -> list[Val]:
+            totals, rows = list(carried[:count]), self._scores(first)
+            for number, row in enumerate(rows):
+                for _, run, exist in row:
+                    for k, each in enumerate(reducing, number * len(reducing)):
+                        totals[k] = emit.select(exist[0], accumulated(each, run, totals[k]), totals[k])
+            return totals + (self._mixed(first, rows, mixed_at, carried[count:]) if mixed_at else [])
+
+        starts = [*map(start_of, reducing)] * len(self.own_rows) + (self.mixing.zeros() if mixed_at else [])
+        carried = emit.for_loop(0, self.key_count, _KEYS, starts, some_keys)
+        for k, each in enumerate(reducing):
+            self._store_for_rows(each, [self._across_row(each, total) for total in carried[k : count : len(reducing)]])
+        barrier()
+        return carried[count:]
+
+    def _scores(self, first: Val) -> list[list[_Scores]]:
+        """Of the tile that begins at key `first`, for each of this thread's rows."""
+        scores, keys = self.scores, self.extents[self.scores.column]
+        span, origin = (emit.as_index(0), size(self.extents[scores.depth])), {**self.origin, scores.column: first}
+        sums = sum_products(self.scoring, self.queries, self.keys, origin, span, self.scoring.zeros())
+
+        def neighbours(row: Val, column: Val, values: list[Val]) -> _Scores:
+            indices = {**self._row(row)[0], scores.column: (first + column).min(self.key_count - 1)}
+            run = Run(indices, scores.column, len(values), keys)
+            run.give(scores.nest.places[0], values)
+            return _Scores(column, run, [first + column + lane < self.key_count for lane in range(len(values))])
+
+        return [[neighbours(row, *each) for each in runs] for row, runs in self.scoring.held(sums)]
+
+    def _mixed(self, first: Val, rows: list[list[_Scores]], origin: Indices, sums: Sequence[Val]) -> list[Val]:
+        """Add the products of a tile's weights with the values. The weights go through shared memory."""
+        weight = self.mixing.staged(self.mix.left)
+        vectors = [
+            (row, column, vector_of([emit.select(*pair, 0) for pair in zip(exist, run.values(weight), strict=True)]))
+            for row, scores in zip(self.own_rows, rows, strict=True)
+            for column, run, exist in scores
+        ]
+        for row, column, vector in vectors:
+            self.weights.put(row, column, vector, along_depth=True)
+        span = first, (first + _KEYS).min(self.key_count)
+        return sum_products(self.mixing, self.weights, self.values, origin, span, sums)
+
+
+class _OnlineBlock(_Block):
+    """Weighs each tile by the highest score so far, and scales what it has summed whenever that grows."""
+
+    def run_online(self, softmax: Softmax) -> None:
+        self.softmax = softmax
+        self._for_each_feature_tile(self._only_pass)
+
+    def _only_pass(self, origin: Indices) -> list[Val]:
+        softmax, count = self.softmax, len(self.own_rows)
+
+        def some_keys(first: Val, *carried: Val) -> list[Val]:
+            rows = self._scores(first)
+            peaks, totals, factors = zip(*map(self._weigh, rows, carried, carried[count:]), strict=True)
+            return [
+                *peaks,
+                *totals,
+                *self._mixed(first, rows, origin, self.mixing.scaled(carried[2 * count :], factors)),
+            ]
+
+        starts = [*[start_of(softmax.peak)] * count, *[start_of(softmax.total)] * count, *self.mixing.zeros()]
+        carried = emit.for_loop(0, self.key_count, _KEYS, starts, some_keys)
+        factors = self._finish_rows(carried[:count], carried[count : 2 * count])
+        return self.mixing.scaled(carried[2 * count :], factors)
+
+    def _weigh(self, row: list[_Scores], peak: Val, total: Val) -> tuple[Val, Val, Val]:
+        """Gives the row's runs their weights. Returns its new peak and total, and the factor for its earlier sums."""
+        softmax = self.softmax
+        scores = [
+            [emit.select(*pair, -math.inf) for pair in zip(exist, run.values(softmax.peak.value), strict=True)]
+            for _, run, exist in row
+        ]
+        highest = self._across_row(softmax.peak, _combined(softmax.peak, [[peak], *scores]))
+        shift = _finite(highest)
+        weights = [[_exp(score - shift) for score in run] for run in scores]
+        factor = _exp(peak - shift)
+        kept, added = total * factor, _combined(softmax.total, weights)
+        if softmax.divisor is None:
+            total = kept + added
+        else:
+            # Sums of weights that are divided as they come overflow no sooner than the program's.
+            total = kept + self._across_row(softmax.total, added)
+            inverse = total.lift(1) / emit.select(total.eq(0), 1, total)
+            weights, factor = [[weight * inverse for weight in run] for run in weights], kept * inverse
+        for (_, run, _), values in zip(row, weights, strict=True):
+            run.give(softmax.weight, values)
+        return highest, total, factor
+
+    def _finish_rows(self, peaks: Sequence[Val], totals: Sequence[Val]) -> list[Val]:
+        """Run the stages, and give the factors from our shifts and divisors to the program's own.
+
+        They are 1 unless a row's peak is infinite, where the program decides between NaN and a guard's value.
+        """
+        softmax, factors, has_keys = self.softmax, [], self.key_count > 0
+
+        def for_rows(value: ex.Expr) -> list[Val]:
+            return [point(self._row(row)[0]).scalar(value) for row in self.own_rows]
+
+        for stage in self.attention.stages:
+            if not stage.reduced:
+                self._for_each_row(stage)
+                continue
+            if stage.stores[0] is softmax.total:
+                pairs = zip(peaks, for_rows(softmax.shift), strict=True)
+                factors = [emit.select(has_keys, _exp(_finite(peak) - shift), 0) for peak, shift in pairs]
+                if softmax.divisor is None:
+                    totals = [self._across_row(softmax.total, total) for total in totals]
+                totals = [total * factor for total, factor in zip(totals, factors, strict=True)]
+            self._store_for_rows(stage.stores[0], peaks if stage.stores[0] is softmax.peak else totals)
+            barrier()
+        if softmax.divisor is None:
+            return factors
+        return [emit.select(has_keys, a / b, 0) for a, b in zip(totals, for_rows(softmax.divisor), strict=True)]
+
+
+def _exp(value: Val) -> Val:
+    return emit.op("math.exp", [value])
+
+
+def _finite(peak: Val) -> Val:
+    return emit.select(emit.op("math.absf", [peak]).eq(math.inf), 0, peak)
+
+
+def _combined(each: Store, runs: Sequence[Sequence[Val]]) -> Val:
+    values = [value for run in runs for value in run]
+    return functools.reduce(lambda a, b: emit.op(str(each.combine), [a, b]), values)

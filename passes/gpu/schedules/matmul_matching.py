@@ -1,0 +1,104 @@
+"""Recognises matrix products, and keeps their float16 and bfloat16 operands narrow for the tensor cores."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from mlir import ir
+
+from ....dialects.types import bfloat16
+from ...base import Pass
+from ...nests import cost
+from ...nests import expr as ex
+from ...nests.expr import Expr, Rewriter
+from ...nests.nest import Nest
+from ...nests.reader import nests_in_order, read_nest
+from ...nests.scalar_ops import cast
+from ...nests.writer import write_nest
+from ...walk import functions, producer, remove_unused
+
+_HALVES = {"f16": "f16", "i16": "bf16"}
+# Below this, most of a tile would be padding.
+_LEAST_SIDE = 8
+# So few sums of such a length would leave most of a GPU idle. As a plain reduction, they are cut into parts.
+_FEW_SUMS, _LONG_DEPTH = 128 * 128, 8192
+
+
+def narrow_source(value: Expr) -> Expr | None:
+    """`x`, if `value` is the float16 or bfloat16 `x` as a float32."""
+    source = value
+    while source.args and source.type not in _HALVES:
+        source = source.args[0]
+    if source.type not in _HALVES:
+        return None
+    dtype = np.dtype(np.float16) if source.is_float else bfloat16()
+    return source if value is cast(source, dtype, np.dtype(np.float32)) else None
+
+
+@dataclass(frozen=True)
+class Product:
+    """A flat nest that sums `left * right` over loop `depth`. `left` lacks loop `column`, and `right` lacks `row`."""
+
+    nest: Nest
+    row: int
+    column: int
+    depth: int
+    left: Expr
+    right: Expr
+
+    @property
+    def batch(self) -> list[int]:
+        return [k for k in range(self.nest.rank) if k not in (self.row, self.column, self.depth)]
+
+
+def half_type(left: Expr, right: Expr) -> str | None:
+    """`f16` or `bf16`, if both factors are that."""
+    types = {source and source.type for source in map(narrow_source, (left, right))}
+    return _HALVES[kind] if len(types) == 1 and (kind := types.pop()) else None
+
+
+def find_product(nest: Nest) -> Product | None:
+    store, *others = nest.stores
+    if others or not store.combine or store.value.name not in ("arith.mulf", "arith.muli"):
+        return None
+    factors = {narrow_source(factor) or factor: factor for factor in store.value.args}
+    if len(factors) != 2 or ex.bit_width(store.value.type) < 32:
+        return None
+    found = cost.find_contraction(replace(nest, stores=(replace(store, value=ex.op(store.value.name, *factors)),)))
+    if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _LEAST_SIDE:
+        return None
+    if cost.points(nest, ~(1 << found.depth)) <= _FEW_SUMS and cost.typical(nest.extents[found.depth]) >= _LONG_DEPTH:
+        return None
+    return Product(nest, found.row, found.column, found.depth, factors[found.left], factors[found.right])
+
+
+@dataclass(frozen=True)
+class NarrowProducts(Pass):
+    """Have each matrix product read float16 and bfloat16 operands themselves, not float32 copies of them."""
+
+    name = "sw-gpu-narrow-products"
+
+    def run(self, module: ir.Module) -> None:
+        for function in functions(module):
+            with ex.rewriting():
+                for op in [op for op in nests_in_order(function) if op.results]:
+                    nest = read_nest(op)
+                    if cost.find_contraction(nest) is None:
+                        continue
+                    widened = {load: value for load in nest.loads if (value := _as_widened_load(load)) is not None}
+                    if widened:
+                        with ir.InsertionPoint(op):
+                            write_nest(nest.rewritten(Rewriter(widened.get)))
+                        ex.discard(*nest.ops)
+            remove_unused(function)
+
+
+def _as_widened_load(load: Expr) -> Expr | None:
+    op = producer(load.payload.value)
+    if op is None or op.name != "linalg.generic" or len(op.results) != 1:
+        return None
+    nest = read_nest(op)
+    (store,), source = nest.stores, narrow_source(nest.stores[0].value)
+    if store.combine or store.indices != ex.dims(nest.rank) or source is None:
+        return None
+    is_plain = source.name == "load" and source.payload.is_tensor
+    return ex.binding(dict(enumerate(load.sizes)))(store.value) if is_plain else None

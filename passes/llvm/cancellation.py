@@ -1,0 +1,175 @@
+"""Lets a call be ended from outside, by making the program's loops poll the context now and then.
+
+A function counts down its fuel, in a register, by about one for each turn of an innermost loop. Kernels' loops use up
+fuel too, so that a loop with heavy turns polls in each, but only the program's own loops poll.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from .. import emit, lowlevel
+from ..abi import KERNEL, LEAST_SHARED, POLL, POLLS, SUBROUTINE, UNINTERRUPTED
+from ..base import Pass
+from ..emit import Val
+from ..walk import blocks_of, body_of, functions, is_public, ops_in, producer, terminator_of
+
+FUEL = 1 << 16
+# For a kernel with too few tasks to share, and for any other call whose work is unknown.
+_CALL_COST = FUEL >> 6
+# Up to this step, a strip's span cannot overflow.
+_LONGEST_STEP = 1 << 40
+_LOOPS = ("scf.for", "scf.while")
+_LINEAR = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast")
+
+
+@dataclass(frozen=True)
+class Cancellation(Pass):
+    """Make the program's loops poll the context about every 65,536 turns, so that a call can be cancelled."""
+
+    name = "sw-cancellation"
+
+    def run(self, module: ir.Module) -> None:
+        symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+        for function in functions(module):
+            if is_public(function) or SUBROUTINE in function.attributes:
+                meter = _Meter(function, symbols)
+                if loops := meter.long_loops(function):
+                    emit.declare_once(module, POLL, [], [])
+                    meter.install(loops)
+
+
+def _is_programs(op: ir.Operation) -> bool:
+    """Kernels count with indices, and the program with integers."""
+    if op.name not in _LOOPS or UNINTERRUPTED in op.attributes:
+        return False
+    return op.name == "scf.while" or op.operands[0].type == emit.integer(64)
+
+
+def _children(op: ir.Operation) -> list[ir.Operation]:
+    """The loops and calls under `op` that are in no other loop."""
+    found = []
+    for inner in (each for block in blocks_of(op) for each in ops_in(block)):
+        found += [inner] if inner.name in (*_LOOPS, "func.call") else _children(inner)
+    return found
+
+
+def _constant(value: ir.Value) -> int | None:
+    op = producer(value)
+    return op.attributes["value"].value if op is not None and op.name == "arith.constant" else None
+
+
+def _walks_an_array(loop: ir.Operation) -> bool:
+    """Whether each turn touches a new element. Such a loop is no longer than a kernel, and often only a few turns."""
+    if loop.name != "scf.for":
+        return False
+    moving = {body_of(loop).arguments[0]}
+    for op in ops_in(body_of(loop)):
+        moves = [operand in moving for operand in op.operands]
+        if op.name in ("memref.load", "memref.store") and moves[-1]:
+            return True
+        if (op.name in _LINEAR and sum(moves) == 1) or (op.name == "arith.select" and all(moves[1:])):
+            moving.add(op.result)
+    return False
+
+
+def _as_word(value: ir.Value) -> Val:
+    is_narrow = isinstance(value.type, ir.IntegerType) and value.type.width < 64
+    return Val(value).convert("arith.extsi", emit.integer(64)) if is_narrow else lowlevel.word(Val(value))
+
+
+class _Meter:
+    fuel: Val
+
+    def __init__(self, function: ir.Operation, symbols: dict[str, ir.Operation]) -> None:
+        self.function, self.symbols = function, symbols
+
+    def long_loops(self, op: ir.Operation) -> list[ir.Operation]:
+        loops = [inner for inner in _children(op) if _is_programs(inner) and self._fixed_cost(inner) is None]
+        return [loop for loop in loops if self._turn(loop)[1] or not _walks_an_array(loop)]
+
+    def install(self, loops: list[ir.Operation]) -> None:
+        with ir.InsertionPoint.at_block_begin(body_of(self.function)), self.function.location:
+            self.fuel = lowlevel.stack(1)
+            lowlevel.store(FUEL, self.fuel, 0)
+        for loop in loops:
+            self._meter(loop, may_poll=True)
+
+    def _callee(self, call: ir.Operation) -> ir.OpAttributeMap:
+        return self.symbols[call.attributes["callee"].value].attributes
+
+    def _fixed_cost(self, op: ir.Operation) -> int | None:
+        """What a loop or a call uses, if that is known now and is no more than all the fuel."""
+        if op.name == "func.call":
+            callee = self._callee(op)
+            return None if KERNEL in callee or POLLS in callee else FUEL if SUBROUTINE in callee else 0
+        if op.name == "scf.while":
+            return None
+        start, stop, step = map(_constant, list(op.operands)[:3])
+        if start is None or stop is None or step is None or step < 1:
+            return None
+        turn, unknown = self._turn(op)
+        cost = max(0, -((start - stop) // step)) * turn
+        return None if unknown or cost > FUEL else cost
+
+    def _turn(self, loop: ir.Operation) -> tuple[int, list[ir.Operation]]:
+        """The fixed cost of a turn, and the ops whose cost comes on top."""
+        costs = {inner: self._fixed_cost(inner) for inner in _children(loop)}
+        return 1 + sum(filter(None, costs.values())), [inner for inner, cost in costs.items() if cost is None]
+
+    def _meter(self, op: ir.Operation, may_poll: bool) -> None:
+        with ir.InsertionPoint(op), op.location:
+            if op.name == "func.call" and POLLS in self._callee(op):
+                self._use(_CALL_COST)
+                return
+            if op.name == "func.call":
+                is_shared = _as_word(op.operands[0]) >= self._callee(op)[LEAST_SHARED].value
+                self._use(emit.select(is_shared, lowlevel.word(FUEL), _CALL_COST))
+                return
+            may_poll = may_poll and _is_programs(op)
+            turn, unknown = self._turn(op)
+            is_counted = op.name == "scf.for" and not unknown and "unsignedCmp" not in op.attributes
+            if is_counted and may_poll and not _walks_an_array(op):
+                self._strip_mine(op, turn)
+            elif is_counted:
+                self._use((_as_word(op.operands[1]) - _as_word(op.operands[0])).max(0) * turn)
+            elif may_poll:
+                with ir.InsertionPoint(terminator_of(blocks_of(op)[-1])):
+                    self._poll_if_spent(self._use(turn))
+        for inner in unknown:
+            self._meter(inner, may_poll)
+
+    def _use(self, amount: Val | int) -> Val:
+        left = lowlevel.load(self.fuel, 0) - amount
+        lowlevel.store(left, self.fuel, 0)
+        return left
+
+    def _poll_if_spent(self, left: Val) -> None:
+        def poll() -> None:
+            emit.call(POLL, [])
+            lowlevel.store(FUEL, self.fuel, 0)
+
+        emit.if_else(emit.op("llvm.intr.expect", [left <= 0, emit.const(emit.integer(1), 0)]), poll)
+
+    def _strip_mine(self, loop: ir.Operation, turn: int) -> None:
+        """Polls between strips of turns, which leaves the loop itself as LLVM would have had it."""
+        start, stop, step, *carried = map(Val, loop.operands)
+        span = emit.select(step <= _LONGEST_STEP, step * max(1, FUEL // turn), step)
+        uses = [[(use.owner, use.operand_number) for use in result.uses] for result in loop.results]
+
+        def strip(first: Val, *values: Val) -> list[Val]:
+            length = emit.op("arith.minui", [stop - first, span])
+            end = first + length
+            loop.detach_from_parent()
+            ir.InsertionPoint.current.insert(loop)
+            for position, value in enumerate([first, end, step, *values]):
+                loop.operands[position] = value.value
+            self._poll_if_spent(self._use(length * turn))
+            return [end, *map(Val, loop.results)]
+
+        with ir.InsertionPoint(place := emit.const(emit.integer(1), 0).value.owner.operation):
+            _, *results = emit.while_loop([start, *carried], lambda first, *_: first < stop, strip)
+        place.erase()
+        for result, users in zip(results, uses, strict=True):
+            for user, position in users:
+                user.operands[position] = result.value

@@ -1,0 +1,275 @@
+"""Gives functions the calling convention of `abi.py`, and lowers everything to the llvm dialect."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ...dialects import PRIMITIVES, IRError
+from ...dialects.verifier import CALLBACK, NATIVE
+from .. import abi, emit, lowlevel
+from ..abi import ContextField
+from ..analysis.aliasing import is_buffer
+from ..base import Pass, run_upstream
+from ..emit import Val
+from ..walk import ancestors, body_of, find, functions, is_public, ops_in, producer, replace, terminator_of
+
+_CONVERSIONS = (
+    "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
+    "convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts"
+)
+_LONGEST_BLOCK = 500
+_NOT_YET_LOWERED = {*PRIMITIVES, "linalg.generic", "scf.forall", "memref.alloc", "tensor.extract"}
+
+
+@dataclass(frozen=True)
+class ToLLVM(Pass):
+    """Make each public function an entry point, and lower the module to the llvm dialect."""
+
+    name = "sw-to-llvm"
+
+    def run(self, module: ir.Module) -> None:
+        for op in find(module.operation, _NOT_YET_LOWERED):
+            raise IRError.at(op, "must be lowered before sw-to-llvm")
+        symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+        launchers = [op for op in symbols.values() if abi.KERNEL in op.attributes]
+        entries = [op for op in functions(module) if is_public(op) or abi.SUBROUTINE in op.attributes]
+        for call in find(module.operation, ["func.call"]):
+            _require_callable(call, symbols[call.attributes["callee"].value], entries)
+        emit.declare_once(module, abi.EXIT, [emit.integer(32)], [])
+        for launcher in launchers:
+            _take_captures_from_memory(symbols[launcher.attributes[abi.KERNEL].value])
+        for function in entries:
+            with function.location:
+                _Entry(function, symbols).convert()
+        for op in filter(_needs_context, symbols.values()):
+            op.erase()
+        _call_libm_for_exact_forms(module)
+        for function in entries:
+            _cut_into_blocks(function)
+        run_upstream(module, "convert-scf-to-cf")
+        for call in find(module.operation, ["func.call"]):
+            if call.attributes["callee"].value == abi.EXIT:
+                terminator_of(block := call.block).erase()
+                with ir.InsertionPoint(block), call.location:
+                    emit.create("func.return", list(call.operands))
+                call.erase()
+        ir.SymbolTable(module.operation)[abi.EXIT].erase()
+        run_upstream(module, _CONVERSIONS)
+
+
+def _cut_into_blocks(function: ir.Operation) -> None:
+    """Upstream moves all the rest of a block at each loop or branch in it, which takes quadratic time."""
+    blocks = [function.regions[0].blocks[0]]
+    ops = ops_in(blocks[0])
+    for first in range(_LONGEST_BLOCK, len(ops), _LONGEST_BLOCK):
+        blocks.append(blocks[-1].create_after())
+        for op in ops[first : first + _LONGEST_BLOCK]:
+            blocks[-1].append(op)
+    for block, following in itertools.pairwise(blocks):
+        ir.Operation.create("cf.br", successors=[following], loc=function.location, ip=ir.InsertionPoint(block))
+
+
+def _needs_context(function: ir.Operation) -> bool:
+    attributes = function.attributes
+    is_marked = any(name in attributes for name in (abi.KERNEL, CALLBACK, NATIVE))
+    return is_marked or attributes["sym_name"].value in abi.BUILT_IN
+
+
+def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
+    if callee in entries and is_public(callee):
+        raise IRError.at(call, "cannot call a public function, which becomes an entry point; make it private")
+    if abi.SUBROUTINE in callee.attributes and (callee not in entries or call.results):
+        raise IRError.at(call, "calls a subroutine, which needs a body and can have no results")
+    if (_needs_context(callee) or callee in entries) and not any(outer in entries for outer in ancestors(call)):
+        raise IRError.at(call, "needs the context, which only a public function has")
+
+
+def _call_libm_for_exact_forms(module: ir.Module) -> None:
+    """Upstream would write these two as `exp(x) - 1` and `log(1 + x)`, which lose every digit near 0."""
+    for op in find(module.operation, ["math.expm1", "math.log1p"]):
+        type_ = op.result.type
+        if str(type_) not in ("f32", "f64"):
+            raise IRError.at(op, "must be expanded before sw-to-llvm")
+        name = op.name.removeprefix("math.") + "f" * (type_.width == 32)
+        emit.declare_once(module, name, [type_], [type_])
+        with ir.InsertionPoint(op), op.location:
+            replace(op, emit.call(name, list(op.operands), [type_])[0].value)
+
+
+def _descriptor_type() -> ir.Type:
+    return ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+
+
+def _converted(value: Val, type_: ir.Type) -> Val:
+    return emit.op("builtin.unrealized_conversion_cast", [value], type_)
+
+
+def buffer_at(address: Val, type_: ir.Type) -> Val:
+    """Nothing asks a flat buffer for more than its address."""
+    descriptor = emit.op("llvm.mlir.zero", [], _descriptor_type())
+    return _converted(emit.op("llvm.insertvalue", [descriptor, address], position=ir.DenseI64ArrayAttr.get([1])), type_)
+
+
+def _load(slots: Val, number: int, type_: ir.Type) -> Val:
+    if isinstance(type_, ir.MemRefType):
+        return buffer_at(lowlevel.load(slots, number, "p"), type_)
+    if isinstance(type_, ir.IndexType):
+        return emit.as_index(lowlevel.load(slots, number))
+    return emit.op("llvm.load", [lowlevel.at(slots, number)], type_)
+
+
+def _store_all(values: Sequence[Val], slots: Val) -> None:
+    for number, value in enumerate(values):
+        if is_buffer(value.value):
+            descriptor = _converted(value, _descriptor_type())
+            value = emit.op("llvm.extractvalue", [descriptor], emit.pointer(), position=ir.DenseI64ArrayAttr.get([1]))
+        elif value.type == emit.integer(1):
+            value = value.convert("arith.extui", emit.integer(8))
+        lowlevel.store(value, slots, number)
+
+
+def _replace_arguments(function: ir.Operation, types: list[ir.Type]) -> tuple[list[ir.Value], list[Val]]:
+    """The old arguments, which `_drop_old_arguments` then removes, and the new ones."""
+    block = body_of(function)
+    return list(block.arguments), [Val(block.add_argument(type_, function.location)) for type_ in types]
+
+
+def _drop_old_arguments(function: ir.Operation, values: Sequence[Val], results: list[ir.Type]) -> None:
+    block = body_of(function)
+    for value in values:
+        block.arguments[0].replace_all_uses_with(value.value)
+        block.erase_argument(0)
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    if "arg_attrs" in function.attributes:
+        del function.attributes["arg_attrs"]
+
+
+def _take_captures_from_memory(kernel: ir.Operation) -> None:
+    with ir.InsertionPoint.at_block_begin(body_of(kernel)), kernel.location:
+        old, (captures, *numbers) = _replace_arguments(kernel, [emit.pointer(), emit.integer(64), emit.integer(64)])
+        values = [_load(captures, number, argument.type) for number, argument in enumerate(old[:-2])]
+        _drop_old_arguments(kernel, [*values, *map(emit.as_index, numbers)], [])
+    _hide(kernel)
+
+
+def _hide(function: ir.Operation) -> None:
+    function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+
+
+class _Entry:
+    def __init__(self, function: ir.Operation, symbols: dict[str, ir.Operation]) -> None:
+        self.function, self.symbols = function, symbols
+        self.calls = find(function, ["func.call"])
+        self.old, (self.context, self.arguments, self.results) = _replace_arguments(function, [emit.pointer()] * 3)
+        with ir.InsertionPoint.at_block_begin(body_of(function)):
+            self.outgoing = lowlevel.stack(max((len(call.operands) for call in self.calls), default=0))
+
+    def convert(self) -> None:
+        function = self.function
+        with ir.InsertionPoint.at_block_begin(body_of(function)):
+            values = [self._argument(number, argument.type) for number, argument in enumerate(self.old)]
+            _drop_old_arguments(function, values, [emit.integer(32)])
+        if is_public(function):
+            function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
+        else:
+            _hide(function)
+        for terminator in find(function, ["func.return"]):
+            with ir.InsertionPoint(terminator):
+                _store_all([Val(value) for value in terminator.operands], self.results)
+                emit.create("func.return", [emit.const(emit.integer(32), abi.OK)])
+            terminator.erase()
+        for call in self.calls:
+            with ir.InsertionPoint(call), call.location:
+                if (results := self._lowered_call(call, [Val(value) for value in call.operands])) is not None:
+                    replace(call, *(result.value for result in results))
+
+    def _argument(self, number: int, type_: ir.Type) -> Val:
+        if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
+            raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
+        # A buffer's slot holds the address of its address, as found in a NumPy array.
+        is_indirect = isinstance(type_, ir.MemRefType) and is_public(self.function)
+        return (
+            _load(lowlevel.load(self.arguments, number, "p"), 0, type_)
+            if is_indirect
+            else _load(self.arguments, number, type_)
+        )
+
+    def _service(self, field: ContextField, *arguments: Val | int, result: str = "") -> list[Val]:
+        return lowlevel.call_address(lowlevel.load(self.context, field, "p"), self.context, *arguments, result=result)
+
+    def _lowered_call(self, call: ir.Operation, operands: list[Val]) -> list[Val] | None:
+        name = call.attributes["callee"].value
+        attributes = self.symbols[name].attributes
+        if name == abi.FAIL:
+            _store_all(operands[1:], self.results)
+            emit.call(abi.EXIT, [(operands[0] + 1).convert("arith.trunci", emit.integer(32))])
+        elif name == abi.WORKERS:
+            return [emit.as_index(lowlevel.load(self.context, ContextField.WORKERS))]
+        elif name == abi.CONTEXT:
+            return [self.context]
+        elif name == abi.POLL:
+            _exit_if(self._service(ContextField.POLL, result="w")[0].ne(0), abi.CANCELLED)
+        elif name == abi.RESERVE:
+            (address,) = self._service(ContextField.RESERVE, *operands, result="p")
+            _exit_if(emit.op("llvm.ptrtoint", [address], emit.integer(64)).eq(0), abi.OUT_OF_MEMORY)
+            return [buffer_at(address, call.result.type)]
+        elif CALLBACK in attributes:
+            _store_all([_widened(operand) for operand in operands], self.outgoing)
+            (status,) = self._service(ContextField.CALLBACK, attributes[CALLBACK].value, self.outgoing, result="w")
+            _exit_if(status.ne(0), abi.CALLBACK_RAISED)
+        elif NATIVE in attributes:
+            _call_native(call, *operands)
+        elif abi.SUBROUTINE in attributes:
+            _store_all(operands, self.outgoing)
+            (status,) = emit.call(name, [self.context, self.outgoing, self.results], [emit.integer(32)])
+            emit.if_else(status.ne(0), lambda: emit.call(abi.EXIT, [status]))
+        elif abi.KERNEL in attributes:
+            _store_all(operands[1:], self.outgoing)
+            self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.LEAST_SHARED].value)
+        else:
+            return None
+        return []
+
+    def _launch(self, kernel: ir.Attribute, tasks: Val, least_shared: int) -> None:
+        def shared() -> None:
+            signature = self.symbols[kernel.value].attributes["function_type"].value
+            address = _converted(emit.op("func.constant", [], signature, value=kernel), emit.pointer())
+            self._service(ContextField.PARALLEL_FOR, address, self.outgoing, tasks)
+
+        def run(task: Val | int) -> list[Val]:
+            return emit.call(kernel.value, [self.outgoing, lowlevel.word(task), lowlevel.word(0)])
+
+        def alone() -> None:
+            emit.for_loop(0, tasks, 1, [], run)
+
+        # Each branch splits a block, at a cost that grows with the function.
+        if (counted := producer(tasks.value)) is None or counted.name != "arith.constant":
+            emit.if_else(tasks >= least_shared, shared, alone)
+        elif (count := counted.attributes["value"].value) == 1:
+            run(0)
+        else:
+            (shared if count >= least_shared else alone)()
+
+
+def _call_native(call: ir.Operation, *operands: Val) -> None:
+    types = [str(operand.type) for operand in operands]
+    letter = {"memref<?xf64>": "d", "memref<?xi64>": "i"}.get(types[-1]) if len(types) > 1 else None
+    if letter is None or types[0] != "i64" or not {*types[:-1]} <= {"i64", "f64"}:
+        raise IRError.at(call, "must take an i64 address, i64 or f64 arguments, and a buffer of either for the result")
+    address, *arguments, cell = operands
+    (result,) = lowlevel.call_address(address.convert("llvm.inttoptr", emit.pointer()), *arguments, result=letter)
+    emit.create("memref.store", [result, cell, emit.as_index(0)])
+
+
+def _widened(value: Val) -> Val:
+    if isinstance(value.type, ir.FloatType) and value.type.width < 64:
+        return value.convert("arith.extf", ir.F64Type.get())
+    if isinstance(value.type, ir.IntegerType) and value.type.width < 64:
+        return value.convert("arith.extui" if value.type.width == 1 else "arith.extsi", emit.integer(64))
+    return value
+
+
+def _exit_if(condition: Val, status: int) -> None:
+    emit.if_else(condition, lambda: emit.call(abi.EXIT, [emit.const(emit.integer(32), status)]))

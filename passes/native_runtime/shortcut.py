@@ -1,0 +1,171 @@
+"""The body of a built-in function that checks a call's arrays, allocates its results, and calls a graph.
+
+It follows a table (`runtime/shortcut_table.py`), which also has the addresses of CPython's functions. It is compiled
+once for a process, and is no part of any saved program.
+"""
+
+from collections.abc import Callable
+
+from ...runtime.arrays import DATA_POINTER
+from ...runtime.shortcut.table import ROW_WORDS, Header, Making, Passing, Shared
+from ..abi import ContextField
+from ..emit import Operand, Val, as_index, const, for_loop, if_else, integer, pointer, while_loop
+from ..lowlevel import at, call_address, define, load, null, stack, store, update, word
+
+_DATA = DATA_POINTER // 8
+
+
+def define_shortcut() -> None:
+    # METH_FASTCALL, where `self` is the header as an array.
+    define("stepwell_shortcut", "ppi", lambda header, inputs, _: _Call(load(header, _DATA, "p"), inputs).run())
+
+
+def _choose(condition: Val, then: Callable[[], Val], otherwise: Callable[[], Val]) -> Val:
+    return if_else(condition, lambda: [then()], lambda: [otherwise()], [pointer()])[0]
+
+
+def _number(address: Val) -> Val:
+    return address.convert("llvm.ptrtoint", integer(64))
+
+
+class _Call:
+    def __init__(self, header: Val, inputs: Val) -> None:
+        self.header, self.inputs, self.shared = header, inputs, load(header, Header.SHARED, "p")
+
+    def run(self) -> Val:
+        """A tuple of outputs, None if the call is not of the table's kind, or null with an error set."""
+        fits = self._all(Header.APART, self._are_apart, self._all(Header.CHECKS, self._holds))
+        return _choose(fits, self._with_context, self._decline)
+
+    def _host(self, function: Shared, *arguments: Operand, result: str = "") -> Val:
+        return next(iter(call_address(load(self.shared, function, "p"), *arguments, result=result)), null())
+
+    def _held(self, thing: Val) -> Val:
+        self._host(Shared.hold, thing)
+        return thing
+
+    def _decline(self) -> Val:
+        return self._held(load(self.shared, Shared.NONE, "p"))
+
+    def _input(self, row: Val, field: int) -> Val:
+        return load(self.inputs, load(row, field), "p")
+
+    def _row(self, rows: Header, number: Val) -> Val:
+        return at(load(self.header, rows + 1, "p"), number * ROW_WORDS[rows])
+
+    def _all(self, rows: Header, test: Callable[[Val], Val], given: Val | None = None) -> Val:
+        """Stops at the first row that fails, and tests none unless `given` holds."""
+        count = load(self.header, rows)
+        return while_loop(
+            [word(0), const(integer(1), 1) if given is None else given],
+            lambda number, so_far: so_far & (number < count),
+            lambda number, _: [number + 1, test(self._row(rows, number))],
+        )[1]
+
+    def _holds(self, row: Val) -> Val:
+        thing, field, index = self._input(row, 0), load(row, 1), load(row, 2)
+        place = _choose(index < 0, lambda: at(thing, field), lambda: at(load(thing, field, "p"), index))
+        return (load(place, 0) & load(row, 3)).eq(load(row, 4))
+
+    def _are_apart(self, row: Val) -> Val:
+        a, b = (load(self._input(row, field), _DATA) for field in (0, 3))
+        return (a + load(row, 2) <= b + load(row, 4)) | (b + load(row, 5) <= a + load(row, 1))
+
+    def _with_context(self) -> Val:
+        context = update("exchange", self.shared, Shared.SPARE, 0)
+
+        def taken() -> Val:
+            is_current = load(self.shared, Shared.EPOCH).eq(load(load(self.shared, Shared.CURRENT_EPOCH, "p"), 0))
+            return _choose(
+                is_current, lambda: self._launch(context.convert("llvm.inttoptr", pointer())), lambda: self._renew(0)
+            )
+
+        return _choose(context.ne(0), taken, self._decline)
+
+    def _renew(self, status: Operand) -> Val:
+        """None, or null with an error set."""
+        number = self._host(Shared.new_int, status, result="p")
+        renew = load(self.header, Header.RENEW, "p")
+        outcome = _choose(_number(number).ne(0), lambda: self._host(Shared.call, renew, number, result="p"), null)
+        self._host(Shared.drop, number)
+        return outcome
+
+    def _launch(self, context: Val) -> Val:
+        count = load(self.header, Header.SLOTS)
+        slots, known = stack(count), load(self.header, Header.SLOTS + 1, "p")
+        for_loop(0, as_index(count), 1, [], lambda number: store(load(known, number), slots, number))
+        self._all(Header.ARGUMENTS, lambda row: self._pass(row, slots))
+        outputs = self._host(Shared.new_tuple, load(self.header, Header.OUTPUT_COUNT), result="p")
+        results = load(self.shared, Shared.RESULTS, "p")
+
+        def enter() -> list[Val]:
+            thread = self._host(Shared.release_gil, result="p")
+            (status,) = call_address(load(self.header, Header.ENTRY, "p"), context, slots, results, result="w")
+            self._host(Shared.take_gil, thread)
+            return [status.convert("arith.extsi", integer(64))]
+
+        is_ready = self._all(
+            Header.ALLOCATIONS, lambda row: self._allocate(row, slots, outputs), _number(outputs).ne(0)
+        )
+        (status,) = if_else(is_ready, enter, lambda: [word(0)], [integer(64)])
+        is_made = self._all(Header.OUTPUTS, lambda row: self._make(row, results, outputs), is_ready & status.eq(0))
+        is_large = load(context, ContextField.SCRATCH_BYTES) > load(self.shared, Shared.SCRATCH_KEPT)
+
+        def renew() -> list[Val]:
+            self._host(Shared.drop, outcome := self._renew(status))
+            return [_number(outcome).ne(0)]
+
+        def give_back() -> list[Val]:
+            store(_number(context), self.shared, Shared.SPARE, ordering="release")
+            return [is_made]
+
+        def fail() -> Val:
+            self._host(Shared.drop, outputs)
+            return null()
+
+        (went_well,) = if_else(status.ne(0) | (is_made & is_large), renew, give_back, [integer(1)])
+        return _choose(went_well, lambda: outputs, fail)
+
+    def _pass(self, row: Val, slots: Val) -> Val:
+        thing, how = self._input(row, 1), load(row, 2)
+
+        def scalar() -> list[Val]:
+            return if_else(
+                how.eq(Passing.WORD),
+                lambda: [load(thing, _DATA)],
+                lambda: [self._host(Shared.value_of_int, thing, result="i")],
+                [integer(64)],
+            )
+
+        (value,) = if_else(how.eq(Passing.BUFFER), lambda: [_number(at(thing, _DATA))], scalar, [integer(64)])
+        store(value, slots, load(row, 0))
+        return const(integer(1), 1)
+
+    def _put(self, thing: Val, outputs: Val, position: Val) -> Val:
+        """Whether `thing` could be made."""
+        self._host(Shared.set_item, outputs, position, thing, result="w")
+        return _number(thing).ne(0)
+
+    def _allocate(self, row: Val, slots: Val, outputs: Val) -> Val:
+        layout = load(row, 3).convert("arith.trunci", integer(32)), load(row, 4, "p"), load(row, 5, "p")
+        kind = load(self.shared, Shared.ARRAY_TYPE, "p"), self._held(load(row, 2, "p"))
+        array = self._host(Shared.new_array, *kind, *layout, null(), const(integer(32), 0), null(), result="p")
+        store(_number(at(array, _DATA)), slots, load(row, 0))
+        return self._put(array, outputs, load(row, 1))
+
+    def _make(self, row: Val, results: Val, outputs: Val) -> Val:
+        how, number = load(row, 1), load(row, 2)
+        makers: dict[Making, Callable[[], Val]] = {
+            Making.INPUT: lambda: self._held(self._input(row, 2)),
+            Making.CONSTANT: lambda: self._held(load(row, 2, "p")),
+            Making.SCALAR: lambda: self._host(
+                Shared.new_scalar, at(results, number), load(row, 3, "p"), null(), result="p"
+            ),
+            Making.FLOAT: lambda: self._host(Shared.new_float, load(results, number, "d"), result="p"),
+            Making.INT: lambda: self._host(Shared.new_int, load(results, number), result="p"),
+        }
+
+        def first_of(kind: Making, *others: Making) -> Val:
+            return _choose(how.eq(kind), makers[kind], lambda: first_of(*others)) if others else makers[kind]()
+
+        return self._put(first_of(*makers), outputs, load(row, 0))

@@ -1,0 +1,125 @@
+"""Which values need a cotangent: those that depend on a tracked value, and that a seeded result depends on."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from ....dialects import PRIMITIVES, IRError
+from ....dialects.builder import checked_type
+from ....dialects.derivatives import SEED, TRACK
+from ...analysis.aliasing import Aliases, is_buffer
+from ...walk import ancestors, blocks_of, nested_ops, terminator_of
+from .rules import differentiable_operands
+
+_TERMINATORS = ("scf.yield", "scf.condition")
+
+
+class Port(NamedTuple):
+    """One thing that an `scf` op carries: what it starts as, what blocks hand on, and the names it then has."""
+
+    initial: ir.Value | None
+    handed_on: dict[ir.Block, ir.Value]
+    arguments: list[ir.Value]
+    results: list[ir.Value]
+
+    @property
+    def sources(self) -> list[ir.Value]:
+        return [*([] if self.initial is None else [self.initial]), *self.handed_on.values()]
+
+    @property
+    def targets(self) -> list[ir.Value]:
+        return self.arguments + self.results
+
+
+def ports_of(op: ir.Operation) -> list[Port]:
+    blocks, operands = blocks_of(op), list(op.operands)
+    handed = [list(terminator_of(block).operands) for block in blocks]
+    if op.name == "scf.if":
+        rows = zip(op.results, *handed, strict=True) if op.results else ()
+        return [Port(None, dict(zip(blocks, values, strict=True)), [], [result]) for result, *values in rows]
+    first, last = blocks[0], blocks[-1]
+    if op.name == "scf.for":
+        rows = zip(operands[3:], handed[0], list(first.arguments)[1:], op.results, strict=True)
+        return [Port(initial, {first: value}, [argument], [result]) for initial, value, argument, result in rows]
+    before = zip(operands, handed[1], first.arguments, strict=True)
+    after = zip(handed[0][1:], last.arguments, op.results, strict=True)
+    return [
+        *(Port(initial, {last: value}, [argument], []) for initial, value, argument in before),
+        *(Port(None, {first: value}, [argument], [result]) for value, argument, result in after),
+    ]
+
+
+def is_float(value: ir.Value) -> bool:
+    return checked_type(value).dtype.kind == "f"
+
+
+def _reachable(starts: Iterable[ir.Value], edges: Mapping[ir.Value, Sequence[ir.Value]]) -> set[ir.Value]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += edges.get(value, ())
+    return found
+
+
+class Activity:
+    """A buffer is active as a whole, and so are all that control flow may mix up with it.
+
+    Integers are active only if they hold the bits of an active float. Of the `buffers` in use, those from `outside` the
+    ops may share memory, in the pairs that are in `overlaps`.
+    """
+
+    def __init__(self, ops: Sequence[ir.Operation]) -> None:
+        self.ops = [inner for op in ops for inner in nested_ops(op)]
+        self._mixed: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        self.aliases = Aliases(next(op for op in ancestors(ops[0]) if op.name == "func.func"))
+        made = {value for op in self.ops for value in op.results}
+        made.update(argument for op in self.ops for block in blocks_of(op) for argument in block.arguments)
+        self.buffers = list(dict.fromkeys(operand for op in self.ops for operand in op.operands if is_buffer(operand)))
+        self.outside = [buffer for buffer in self.buffers if buffer not in made]
+        self.overlaps = [pair for pair in itertools.permutations(self.outside, 2) if self.aliases.may_alias(*pair)]
+        forward, backward = defaultdict(list), defaultdict(list)
+        for source, target in (*self.overlaps, *(edge for op in self.ops for edge in self._edges(op))):
+            forward[source].append(target)
+            backward[target].append(source)
+        varied = _reachable((op.result for op in ops if op.name == TRACK), forward)
+        self._active = varied & _reachable((op.operands[0] for op in ops if op.name == SEED), backward)
+
+    def __contains__(self, value: ir.Value) -> bool:
+        return value in self._active
+
+    def touches(self, op: ir.Operation) -> bool:
+        """Whether the backward sweep has anything to do for `op`."""
+        return any(
+            value in self._active
+            for inner in nested_ops(op)
+            for value in (*inner.results, *filter(is_buffer, inner.operands))
+        )
+
+    def family(self, buffer: ir.Value) -> frozenset[ir.Value]:
+        """All the names that control flow gives to the buffers that this one may be."""
+        return frozenset(_reachable([buffer], self._mixed))
+
+    def _edges(self, op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+        operands = list(op.operands)
+        if op.name in ("scf.if", "scf.for", "scf.while"):
+            for source, target in ((s, t) for port in ports_of(op) for s in port.sources for t in port.targets):
+                yield source, target
+                if is_buffer(source):
+                    self._mixed[source].append(target)
+                    self._mixed[target].append(source)
+                    yield target, source
+        elif op.name in ("sw.write", "sw.scatter"):
+            yield operands[1], operands[0]
+        elif op.name in PRIMITIVES and op.results:
+            yield from ((operands[position], op.result) for position in differentiable_operands(op))
+        elif op.name not in PRIMITIVES and op.name not in _TERMINATORS:
+            # An op that is not ours may do anything with what it is given.
+            if op.regions:
+                raise IRError.at(op, "cannot be differentiated")
+            yield from (
+                (source, target) for source in operands for target in (*op.results, *filter(is_buffer, operands))
+            )

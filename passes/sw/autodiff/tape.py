@@ -1,0 +1,214 @@
+"""Gives the backward sweep the values of the forward one.
+
+A value from inside control flow is computed again if that is cheap, and else kept on a tape of its own. A tape has a
+place for every turn if loops and sizes tell ahead how many there are. Otherwise it is a stack that grows.
+"""
+
+import math
+
+from mlir import ir
+
+from ....dialects import PRIMITIVES, ArrayType
+from ....dialects.builder import checked_type
+from ....dialects.elementwise import TRANSCENDENTALS
+from ...analysis.aliasing import Aliases, is_buffer
+from ...folding import constant_of
+from ...walk import nested_ops, producer
+from .region import Region, after, block_of
+from .terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
+from .views import View
+
+_REARRANGING = {"sw.broadcast", "sw.reshape", "sw.transpose", "sw.slice", "sw.gather", "sw.iota", "sw.constant"}
+_COSTLY = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}
+_MOST_RECOMPUTED_OPS = 40
+_TYPICAL_SIZE = 1000
+
+
+def _bytes(value: ir.Value) -> int:
+    type_ = checked_type(value)
+    assert isinstance(type_, ArrayType)
+    return math.prod(_TYPICAL_SIZE if size is None else size for size in type_.shape) * type_.dtype.itemsize
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def _known(value: ir.Value) -> Size:
+    constant = constant_of(value)
+    return Term(value) if constant is None else int(constant)
+
+
+def _quotient(a: Size, b: Size) -> Size:
+    if isinstance(b, int) and (b == 1 or isinstance(a, int)):
+        return a if b == 1 else a // b  # type: ignore[operator]
+    return lift(a) / b
+
+
+def trip_count(start: Size, stop: Size, step: Size) -> Size:
+    return _quotient(greatest(stop - start + (step - 1), 0), step)
+
+
+class Tape:
+    def __init__(self, region: Region, aliases: Aliases) -> None:
+        self.region, self.aliases = region, aliases
+        self._values: dict[ir.Value, ir.Value] = {}
+        self._turns: dict[ir.Block, tuple[Size, Size] | None] = {}
+        self._writers = [(op, _written_by(op)) for op in region.ops] if region.outermost else []
+
+    def provide(self, value: ir.Value, again: Term) -> None:
+        self._values[value] = again.value
+
+    def fetch(self, value: ir.Value) -> Term:
+        """What `value` was in the turn that is being reversed."""
+        return Term(self._fetch(value), self.shape(value))
+
+    def shape(self, value: ir.Value) -> Shape:
+        return tuple(map(self.size, self.region.term(value).shape))
+
+    def size(self, size: Size) -> Size:
+        return size if isinstance(size, int) else self.fetch(size.value)
+
+    def bounds(self, loop: ir.Operation) -> list[Size]:
+        """The start, stop and step of an `scf.for`."""
+        return [self.size(_known(bound)) for bound in list(loop.operands)[:3]]
+
+    def _fetch(self, value: ir.Value) -> ir.Value:
+        if self.region.is_fixed(value):
+            return value
+        if value not in self._values:
+            with self.region.reverse_of(block_of(value)), value.location:
+                self._values[value] = (
+                    self._recomputed(value) if self._is_worth_recomputing(value) else self._kept(value)
+                )
+        return self._values[value]
+
+    def _is_at_hand(self, value: ir.Value) -> bool:
+        return value in self._values or self.region.is_fixed(value)
+
+    def _is_worth_recomputing(self, value: ir.Value) -> bool:
+        """Whether what would have to be kept in its place takes no more room."""
+        pending, room = [value], 0
+        seen: set[ir.Value] = set()
+        while pending and len(seen) <= _MOST_RECOMPUTED_OPS:
+            if (needed := pending.pop()) in seen or self._is_at_hand(needed):
+                continue
+            seen.add(needed)
+            if (op := producer(needed)) is not None and self._can_recompute(op):
+                pending += op.operands
+            elif needed == value:
+                return False
+            elif _is_tensor(needed) or not _is_tensor(value):
+                room += _bytes(needed)
+        return not pending and room <= _bytes(value)
+
+    def _can_recompute(self, op: ir.Operation) -> bool:
+        if op.name == "sw.read":
+            return self._stays_as_read(op)
+        if op.name in _COSTLY:
+            return _is_tensor(op.result) and all(map(self._is_at_hand, op.operands))
+        # A copy of array code may round otherwise, where it fuses otherwise. No index or branch may depend on that.
+        if op.name in ("sw.cast", "sw.bitcast") and _is_tensor(op.result):
+            return checked_type(op.result).dtype.kind == "f"
+        if op.name in _REARRANGING:
+            return _is_tensor(op.result) or not op.operands or self._is_exact(op.operands[0])
+        return op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise
+
+    def _is_exact(self, tensor: ir.Value) -> bool:
+        """Whether it only shows elements that are already there."""
+        while not self.region.is_fixed(tensor) and (op := producer(tensor)) is not None and op.name != "sw.read":
+            if op.name not in _REARRANGING or not op.operands:
+                return False
+            tensor = op.operands[0]
+        return True
+
+    def _stays_as_read(self, read: ir.Operation) -> bool:
+        buffer, outermost = read.operands[0], self.region.outermost[read.block]
+        later = self._writers[[op for op, _ in self._writers].index(outermost) :]
+        writes = (written for _, buffers in later for written in buffers)
+        return self.region.is_fixed(buffer) and not any(self.aliases.may_alias(buffer, each) for each in writes)
+
+    def _recomputed(self, value: ir.Value) -> ir.Value:
+        op = producer(value)
+        assert op is not None
+        operands = [self._fetch(operand) for operand in op.operands]
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        return ir.Operation.create(op.name, [value.type], operands, attributes).result
+
+    def _kept(self, value: ir.Value) -> ir.Value:
+        term, block = self.region.term(value), block_of(value)
+        is_steady = all(isinstance(size, int) or self.region.is_fixed(size.value) for size in term.shape)
+        if not is_steady or (turns := self._turns_of(block)) is None:
+            return self._stacked(term)
+        turn, count = turns
+        with ir.InsertionPoint(self.region.outermost[block]):
+            # The sizes were hoisted, perhaps from a branch that is taken only when they are valid.
+            size = greatest(product(term.shape), 0)
+            tape = record("alloc", dtype=term.dtype, size=size * count)
+        with self._after(value):
+            View.dense(tape, term.shape, size * turn).write(term)
+        return View.dense(tape, term.shape, size * self.size(turn)).read().value
+
+    def _after(self, value: ir.Value) -> ir.InsertionPoint:
+        """Where both `value` and the number of its turn are known."""
+        turn = (self._turns.get(block_of(value)) or (0, 0))[0]
+        is_later = isinstance(turn, Term) and block_of(turn.value) == block_of(value) and _precedes(value, turn.value)
+        return after(turn.value if isinstance(turn, Term) and is_later else value)
+
+    def _turns_of(self, block: ir.Block) -> tuple[Size, Size] | None:
+        """A number for each time that the block runs, and a fixed bound on it. None if no bound is known ahead."""
+        if block not in self.region.outermost:
+            return 0, 1
+        if block not in self._turns:
+            holder = block.owner.operation
+            turns = self._turns_of(holder.block)
+            if turns is not None and holder.name == "scf.for":
+                turns = self._turns_of_loop(holder, block, *turns)
+            self._turns[block] = None if holder.name == "scf.while" else turns
+        return self._turns[block]
+
+    def _turns_of_loop(self, loop: ir.Operation, block: ir.Block, turn: Size, count: Size) -> tuple[Size, Size] | None:
+        bounds = list(loop.operands)[:3]
+        if not all(map(self.region.is_fixed, bounds)):
+            return None
+        start, stop, step = map(_known, bounds)
+        with ir.InsertionPoint(self.region.outermost[block]):
+            trips = trip_count(start, stop, step)
+            count = count * trips
+        with ir.InsertionPoint.at_block_begin(block):
+            return turn * trips + _quotient(Term(block.arguments[0]) - start, step), count
+
+    def _stacked(self, term: Term) -> ir.Value:
+        variables = self.region.variables
+        with ir.InsertionPoint(self.region.outermost[block_of(term.value)]):
+            stack = variables.new(record("alloc", dtype=term.dtype, size=0))
+            top, capacity = variables.new(lift(0).value), variables.new(lift(0).value)
+
+        def grow() -> None:
+            old, length = stack.get(), end * 2
+            new = record("alloc", dtype=term.dtype, size=length)
+            repeat(start, lambda k: View(new, (), (), k).write(View(old, (), (), k).read()))
+            stack.set(new)
+            capacity.set(length.value)
+
+        with after(term.value):
+            start = Term(top.get())
+            end = start + product(term.shape)
+            branch(end > Term(capacity.get()), grow)
+            View.dense(stack.get(), term.shape, start).write(term)
+            top.set(end.value)
+        shape = self.shape(term.value)
+        popped = Term(top.get()) - product(shape)
+        top.set(popped.value)
+        return View.dense(stack.get(), shape, popped).read().value
+
+
+def _precedes(a: ir.Value, b: ir.Value) -> bool:
+    """For two values of one block."""
+    first, second = producer(a), producer(b)
+    return second is not None and (first is None or first.is_before_in_block(second))
+
+
+def _written_by(op: ir.Operation) -> set[ir.Value]:
+    writers = (inner for inner in nested_ops(op) if inner.name != "sw.read" and not inner.name.startswith("scf."))
+    return {operand for inner in writers for operand in inner.operands if is_buffer(operand)}

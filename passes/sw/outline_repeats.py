@@ -1,0 +1,159 @@
+"""Makes one function of each group of equal stretches, so that twelve equal layers are compiled once.
+
+It takes only scalars and buffers, which every later pass lets a call do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from mlir import ir
+
+from ...dialects import BufferType, build
+from ...dialects.builder import checked_type
+from ...dialects.verifier import without_sizes
+from .. import emit
+from ..abi import SUBROUTINE
+from ..analysis.shapes import Extents, shape_of
+from ..base import Pass
+from ..nests.reader import blocks_outside_nests
+from ..walk import body_of, find, functions, is_tensor
+from .find_repeats import Stretch, find_repeats, free_producer, with_free_ops
+from .natural_layout import natural_order
+from .simplify import remove_dead_ops
+
+# A tensor's axes as they lie in the buffer that passes it, slowest first.
+Order = list[int]
+
+
+@dataclass(frozen=True)
+class OutlineRepeats(Pass):
+    """Turn stretches of sw ops that repeat, such as a model's layers, into calls of one private function."""
+
+    name = "sw-outline-repeats"
+
+    def run(self, module: ir.Module) -> None:
+        for function in functions(module):
+            if len(find(function, {"sw.matmul"})) > 1 and len(function.regions[0].blocks) == 1:
+                stretches = [stretch for block in blocks_outside_nests(function) for stretch in find_repeats(block)]
+                if stretches:
+                    _outline(module, function, stretches)
+
+
+def _outline(module: ir.Module, function: ir.Operation, stretches: list[Stretch]) -> None:
+    examples = {each.form: each for each in stretches}
+    orders = {form: list(map(natural_order, [*each.inputs, *each.outputs])) for form, each in examples.items()}
+    names = {form: _define(module, example, orders[form]) for form, example in examples.items()}
+    _make_buffers(function, {value for stretch in stretches for value in stretch.inputs})
+    # Where the outputs of earlier calls lie.
+    buffers: dict[ir.Value, tuple[ir.Value, Order]] = {}
+    for stretch in stretches:
+        with ir.InsertionPoint(stretch.start), stretch.start.location:
+            _call(names[stretch.form], stretch, orders[stretch.form], buffers)
+    while remove_dead_ops(body_of(function)):
+        pass
+
+
+def _passed_type(value: ir.Value) -> ir.Type:
+    return BufferType(checked_type(value).dtype).to_mlir() if is_tensor(value) else value.type
+
+
+def _define(module: ir.Module, stretch: Stretch, orders: list[Order]) -> str:
+    name, passed = f"stepwell_repeated{len(module.body.operations)}", [*stretch.inputs, *stretch.outputs]
+    types = list(map(_passed_type, passed))
+    with ir.InsertionPoint(module.body), stretch.start.location:
+        block = emit.new_block(emit.function(name, types, private=True, **{SUBROUTINE: ir.UnitAttr.get()}), 0, types)
+        arguments, order = (dict(zip(passed, each, strict=True)) for each in (block.arguments, orders))
+        with ir.InsertionPoint(block):
+            copies = {value: arguments[value] for value in stretch.inputs if not is_tensor(value)}
+            for value in filter(is_tensor, stretch.inputs):
+                copies[value] = _read(arguments[value], _copied(stretch.shapes[value], copies), order[value])
+            for step in stretch.steps:
+                _copied(list(step.operands), copies)
+                _copy(step, copies)
+            for value in stretch.outputs:
+                _write(arguments[value], copies[value], _copied(stretch.shapes[value], copies), order[value])
+            emit.create("func.return")
+    return name
+
+
+def _copy(op: ir.Operation, copies: dict[ir.Value, ir.Value]) -> None:
+    copy = op.clone().operation
+    for position, operand in enumerate(op.operands):
+        copy.operands[position] = copies.get(operand, operand)
+    copies.update(zip(op.results, copy.results, strict=True))
+
+
+def _copied(items: Sequence[int | ir.Value], copies: dict[ir.Value, ir.Value]) -> Extents:
+    """The items as they are called here. The free ops behind them are made anew, if they have not been."""
+    for value in with_free_ops([item for item in items if not isinstance(item, int)], set(copies)):
+        if (op := free_producer(value)) is not None:
+            _copy(op, copies)
+    return tuple(item if isinstance(item, int) else copies.get(item, item) for item in items)
+
+
+def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
+    """Make buffers of the tensor arguments that are `passed`. To the caller, the two are the same."""
+    block = body_of(function)
+    tensors = [argument for argument in block.arguments if argument in passed and is_tensor(argument)]
+    with ir.InsertionPoint.at_block_begin(block), function.location:
+        for argument, shape in [(argument, shape_of(argument)) for argument in tensors]:
+            uses = [(use.owner, use.operand_number) for use in argument.uses]
+            argument.set_type(_passed_type(argument))
+            contents = _read(argument, shape, list(range(len(shape))))
+            for user, position in uses:
+                user.operands[position] = contents
+    results = function.attributes["function_type"].value.results
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    if "arg_attrs" in function.attributes:
+        pairs = zip(block.arguments, function.attributes["arg_attrs"], strict=True)
+        function.attributes["arg_attrs"] = emit.attribute(
+            [own if is_tensor(a) else without_sizes(own) for a, own in pairs]
+        )
+
+
+def _call(name: str, stretch: Stretch, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]) -> None:
+    copies: dict[ir.Value, ir.Value] = {}
+    shapes = {value: _copied(shape, copies) for value, shape in stretch.shapes.items()}
+    operands = []
+    for value, order in zip([*stretch.inputs, *stretch.outputs], orders, strict=True):
+        if not is_tensor(value):
+            operands.append(value)
+        elif value in buffers and buffers[value][1] == order:
+            operands.append(buffers[value][0])
+        else:
+            operands.append(build("alloc", dtype=checked_type(value).dtype, size=_spans(shapes[value])[0]))
+            if value in stretch.inputs:
+                written = _read(buffers[value][0], shapes[value], buffers[value][1]) if value in buffers else value
+                _write(operands[-1], written, shapes[value], order)
+    emit.call(name, operands)
+    first = len(stretch.inputs)
+    for value, buffer, order in zip(stretch.outputs, operands[first:], orders[first:], strict=True):
+        buffers[value] = buffer, order
+        value.replace_all_uses_with(_read(buffer, shapes[value], order))
+
+
+def _spans(shape: Extents) -> Extents:
+    """The number of elements, and then each axis's stride."""
+    spans: list[int | ir.Value] = [1]
+    for size in reversed(shape):
+        is_known = isinstance(size, int) and isinstance(spans[-1], int)
+        spans.append(size * spans[-1] if is_known else build("mul", _as_value(size), _as_value(spans[-1])))
+    return tuple(spans[::-1])
+
+
+def _as_value(size: int | ir.Value) -> ir.Value:
+    return build("constant", value=np.array(size, np.int64)) if isinstance(size, int) else size
+
+
+def _strides(shape: Extents, order: Order) -> Extents:
+    spans = _spans(tuple(shape[axis] for axis in order))
+    return tuple(spans[1 + order.index(axis)] for axis in range(len(shape)))
+
+
+def _read(buffer: ir.Value, shape: Extents, order: Order) -> ir.Value:
+    return build("read", buffer, shape=shape, offset=0, strides=_strides(shape, order))
+
+
+def _write(buffer: ir.Value, value: ir.Value, shape: Extents, order: Order) -> None:
+    build("write", buffer, value, offset=0, strides=_strides(shape, order))

@@ -1,0 +1,228 @@
+"""Gives every tensor memory and a layout, and every nest the loop order that suits its operands.
+
+Upstream's one-shot bufferization would keep each tensor in row-major order, whatever order its inputs have.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from ...dialects import IRError
+from ...dialects.builder import literal_attribute, literal_value
+from ...dialects.verifier import without_sizes
+from .. import emit
+from ..analysis.polynomial import Size
+from ..base import Pass
+from ..nests import cost, memories
+from ..nests import expr as ex
+from ..nests.emitter import ScalarEmitter
+from ..nests.expr import Expr, Memory, Rewriter
+from ..nests.nest import Nest, Store, flat_access, identity
+from ..nests.reader import GENERIC, read_nest
+from ..nests.writer import write_nest
+from ..walk import blocks_of, body_of, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
+from . import matmul_orientation
+from .buffer_reuse import Lending, replace_buffer, reuse_what_calls_fill
+
+_LONG_ROW, _ENOUGH_TO_SHARE = 4096, 16
+
+# Of a tensor argument, this op gives the flat buffer, for a call to read.
+AS_BUFFER = "builtin.unrealized_conversion_cast"
+
+
+@dataclass(frozen=True)
+class Bufferize(Pass):
+    """Replace tensors by flat buffers. Tensor results become arguments, for the caller to allocate."""
+
+    name = "sw-bufferize"
+    # Whether a matrix product may be computed transposed, where that suits a CPU.
+    transposes: bool = True
+
+    def run(self, module: ir.Module) -> None:
+        for function in functions(module):
+            if len(function.regions[0].blocks) > 1:
+                raise IRError.at(function, "must have one block; write its control flow with scf")
+            reuse_what_calls_fill(body_of(function))
+            with ex.rewriting():
+                retyped = _Bufferizer(module, function, self.transposes).run()
+            remove_unused(function)
+            block = body_of(function)
+            for tensor, buffer in retyped:
+                if any(True for _ in tensor.uses):
+                    raise IRError.at(next(iter(tensor.uses)).owner, "takes a tensor; lower it to linalg first")
+                tensor.set_type(buffer.type)
+                buffer.replace_all_uses_with(tensor)
+                block.erase_argument(buffer.arg_number)
+            signature = ([value.type for value in each] for each in (block.arguments, terminator_of(block).operands))
+            function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
+            if "arg_attrs" in function.attributes:
+                attributes = [without_sizes(each) for each in function.attributes["arg_attrs"]]
+                attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
+                function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+
+
+class _Bufferizer:
+    def __init__(self, module: ir.Module, function: ir.Operation, transposes: bool) -> None:
+        self.module, self.block, self.transposes = module, body_of(function), transposes
+        # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
+        self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
+        self.results: dict[Memory, Memory] = {}
+        self.overwritten: dict[Memory, Memory] = {}
+        self.views: dict[Memory, Memory] = {}
+        self.elements: dict[ir.Value, ir.Value] = {}
+
+    def run(self) -> list[tuple[ir.Value, ir.Value]]:
+        """Returns each tensor argument with the argument that stands in for it."""
+        tensors, terminator = list(filter(is_tensor, self.block.arguments)), terminator_of(self.block)
+        for value in filter(is_tensor, terminator.operands):
+            if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
+                raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
+            self.results[memories.memory_of(value)] = self._new_argument(value)
+        stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
+        self.returned = set(self.results)
+        ops = ops_in(self.block)
+        self._lend_memory()
+        with ir.InsertionPoint.at_block_begin(self.block):
+            for tensor, buffer in stand_ins:
+                self._house(memories.memory_of(tensor), buffer)
+        self._visit(ops)
+        # Only now, since sizes that were read earlier still refer to the extracted elements.
+        for extracted, loaded in self.elements.items():
+            extracted.replace_all_uses_with(loaded)
+        with ir.InsertionPoint(terminator), terminator.location:
+            emit.create("func.return", [value for value in terminator.operands if not is_tensor(value)])
+        terminator.erase()
+        return [(tensor, buffer.value) for tensor, buffer in stand_ins]
+
+    def _new_argument(self, tensor: ir.Value) -> Memory:
+        return memories.memory_of(
+            self.block.add_argument(memories.flat_type(tensor.type.element_type), tensor.location)
+        )
+
+    def _lend_memory(self) -> None:
+        lending = Lending(self.block, self.results)
+        self.results, self.overwritten = lending.homes, lending.overwritten
+        for tensor, buffer in self.overwritten.items():
+            if (home := self.results[tensor]) is not buffer:
+                replace_buffer(buffer, home)
+
+    def _house(self, tensor: Memory, buffer: Memory) -> None:
+        assert tensor.shape is not None
+        axes = _longer_than_one(range(len(tensor.shape)), tensor.shape)
+        if buffer not in self.views:
+            self.views[buffer] = memories.dense_view(ScalarEmitter(), buffer, [tensor.shape[axis] for axis in axes])
+        self.homes[tensor] = self.views[buffer], axes
+
+    def _relocated(self, node: Expr) -> Expr | None:
+        if node.name != "load" or node.payload not in self.homes:
+            return None
+        view, axes = self.homes[node.payload]
+        return ex.load(view, [node.sizes[axis] for axis in axes])
+
+    def _visit(self, ops: list[ir.Operation]) -> None:
+        for op in ops:
+            with ir.InsertionPoint(op), op.location:
+                if op.name == GENERIC:
+                    self._nest(read_nest(op))
+                elif op.name == "tensor.extract":
+                    load = ex.load(memories.memory_of(op.operands[0]), [ex.size_of(i) for i in list(op.operands)[1:]])
+                    self.elements[op.result] = ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
+                    ex.discard(op)
+                elif op.name == AS_BUFFER and any(map(is_tensor, op.operands)) and producer(op.operands[0]) is None:
+                    op.result.replace_all_uses_with(self.homes[memories.memory_of(op.operands[0])][0].root.value)
+                    ex.discard(op)
+                elif op.name == "arith.constant" and is_tensor(op.result):
+                    self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))
+                elif not op.name.startswith("linalg."):
+                    for block in blocks_of(op):
+                        self._visit(ops_in(block))
+
+    def _global(self, table: ir.Attribute) -> Memory:
+        name, elements = f"stepwell_table{len(self.module.body.operations)}", literal_value(table)
+        assert elements is not None
+        table = literal_attribute(elements.ravel())
+        stored = ir.MemRefType.get([elements.size], table.type.element_type)
+        with ir.InsertionPoint.at_block_begin(self.module.body):
+            attributes = {"type": stored, "initial_value": table, "constant": ir.UnitAttr.get()}
+            emit.create("memref.global", sym_name=name, sym_visibility="private", **attributes)
+        address = emit.op("memref.get_global", [], stored, name=ir.FlatSymbolRefAttr.get(name))
+        return memories.memory_of(emit.op("memref.cast", [address], memories.flat_type(stored.element_type)).value)
+
+    def _nest(self, nest: Nest) -> None:
+        ex.discard(*nest.ops)
+        nest, first = nest.rewritten(Rewriter(self._relocated)), nest.stores[0]
+        product = cost.find_contraction(nest) if first.memory.is_tensor else None
+        if product is not None and self.transposes and matmul_orientation.is_better_transposed(nest, product):
+            self._transposed_product(nest, product)
+            return
+        for store in nest.stores:
+            if store.memory in self.results:
+                self._house(store.memory, self.results[store.memory])
+        nest = self._in_place(nest)
+        if nest.stores:
+            self._write(nest)
+
+    def _in_place(self, nest: Nest) -> Nest:
+        """Reads each buffer that it overwrites through the tensor that takes it over, and drops mere copies."""
+        places = {self.results[s.memory]: s.place for s in nest.stores if s.memory in self.overwritten}
+        if not places:
+            return nest
+        nest = nest.rewritten(Rewriter(lambda node: places.get(node.payload.root) if node.name == "load" else None))
+        return replace(nest, stores=tuple(store for store in nest.stores if store.value is not store.place))
+
+    def _transposed_product(self, nest: Nest, product: cost.Contraction) -> None:
+        tensor, loops = nest.stores[0].memory, [ex.dim_number(size) for size in nest.stores[0].indices]
+        assert tensor.shape is not None
+        self._allocate(tensor, sorted(range(len(loops)), key=lambda axis: loops[axis] == product.row))
+        self._write(nest)
+        if tensor in self.returned:
+            indices = ex.dims(len(loops))
+            element = Rewriter(self._relocated)(ex.load(tensor, indices))
+            self._house(tensor, self.results[tensor])
+            self._write(Nest(tensor.shape, (Store(tensor, indices, element),), nest.location))
+
+    def _allocate(self, tensor: Memory, axes: list[int]) -> None:
+        assert tensor.shape is not None
+        axes = _longer_than_one(axes, tensor.shape)
+        shape = [tensor.shape[axis] for axis in axes]
+        self.homes[tensor] = memories.allocate_dense(ScalarEmitter(), tensor.element, shape), axes
+
+    def _write(self, nest: Nest) -> None:
+        nest = nest.rewritten(Rewriter(self._relocated))
+        if not nest.ordered:
+            nest = nest.permuted(_loop_order(nest)).without_single_turns()
+        for store in (store for store in nest.stores if store.memory.is_tensor):
+            axes = list(range(len(store.indices)))
+            if not cost.find_contraction(nest):
+                axes.sort(key=lambda axis, indices=store.indices: ex.dim_number(indices[axis]) or 0)  # type: ignore[misc]
+            self._allocate(store.memory, axes)
+        nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
+        if nest.stores and 0 not in nest.extents:
+            write_nest(nest)
+
+
+def _longer_than_one(axes: Sequence[int], shape: Sequence[Size]) -> list[int]:
+    """Or else the first. Axes of size 1 would keep nests that differ only in them from sharing tiles."""
+    return [axis for axis in axes if shape[axis] != 1] or [axes[0]]
+
+
+def _without_empty_reduction(nest: Nest) -> Nest:
+    if 0 not in nest.extents:
+        return nest
+    stores = tuple(Store(s.memory, s.indices, identity(s.combine, s.value.type)) for s in nest.stores if s.combine)
+    return Nest(tuple(1 if k in nest.reduced else n for k, n in enumerate(nest.extents)), stores, nest.location)
+
+
+def _loop_order(nest: Nest) -> list[int]:
+    """The first loop is the one that tiling will cut."""
+    if (product := cost.find_contraction(nest)) is not None:
+        return matmul_orientation.loop_order(nest, product)
+    order = cost.loop_order(nest)
+    kept = {k: cost.typical(nest.extents[k]) for k in order if k not in nest.reduced}
+    wide = [k for k, extent in kept.items() if extent >= _LONG_ROW]
+    if not wide and math.prod(kept.values()) >= _LONG_ROW:
+        wide = [k for k, extent in kept.items() if extent >= _ENOUGH_TO_SHARE][:-1]
+    # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
+    return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order

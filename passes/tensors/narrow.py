@@ -1,0 +1,61 @@
+"""Lets a matrix product read bfloat16 operands as they are, on a CPU that has an instruction for that."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from mlir import ir
+
+from ...dialects.types import bfloat16
+from ..base import Pass
+from ..nests import cost
+from ..nests import expr as ex
+from ..nests.expr import Expr, Rewriter
+from ..nests.reader import GENERIC, nests_in_order, read_nest
+from ..nests.scalar_ops import cast
+from ..nests.writer import write_nest
+from ..target import find_target
+from ..walk import find, functions, producer, remove_unused
+
+
+@dataclass(frozen=True)
+class Narrow(Pass):
+    """Have a product of two bfloat16 operands read them, not float32 copies, if the target multiplies that type."""
+
+    name = "sw-narrow"
+    cpu: str = ""
+
+    def run(self, module: ir.Module) -> None:
+        if not find_target(self.cpu).multiplies_bfloat16:
+            return
+        # A bfloat16 is widened by a shift.
+        for function in (each for each in functions(module) if find(each, ["arith.shli"])):
+            with ex.rewriting():
+                for op in [op for op in nests_in_order(function) if op.results and find(op, ["math.fma"])]:
+                    _narrow(op)
+            remove_unused(function)
+
+
+def _narrow(op: ir.Operation) -> None:
+    nest = read_nest(op)
+    if (product := cost.find_contraction(nest)) is None:
+        return
+    factors = {load: _unwidened(load) for load in (product.left, product.right)}
+    if all(factors.values()):
+        with ir.InsertionPoint(op):
+            write_nest(nest.rewritten(Rewriter(factors.get)))
+        ex.discard(*nest.ops)
+
+
+def _unwidened(load: Expr) -> Expr | None:
+    """The same number from the tensor of bfloat16 that the loaded one is a copy of, if there is one."""
+    op = producer(load.payload.value)
+    if op is None or op.name != GENERIC or len(op.results) != 1:
+        return None
+    nest = read_nest(op)
+    sources = [source for source in nest.loads if source.type == "i16" and source.payload.is_tensor]
+    if len(sources) != 1 or nest.reduced or nest.stores[0].indices != ex.dims(nest.rank):
+        return None
+    if nest.stores[0].value is not cast(sources[0], bfloat16(), np.dtype(np.float32)):
+        return None
+    bits = ex.binding(dict(enumerate(load.sizes)))(sources[0])
+    return ex.op("arith.extf", ex.op("arith.bitcast", bits, type_="bf16"), type_="f32")

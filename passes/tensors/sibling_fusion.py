@@ -1,0 +1,141 @@
+"""Merges nests that run over the same points and share data, so that one pass over memory serves them all."""
+
+from dataclasses import replace
+
+from mlir import ir
+
+from ..analysis.aliasing import Aliases, Effects
+from ..nests import cost
+from ..nests import expr as ex
+from ..nests.dependence import effects_of_nest, interferes
+from ..nests.expr import Memory, Rewriter
+from ..nests.nest import Nest
+from ..walk import producer
+
+# Expressions are rewritten by recursion, and LLVM's time grows faster than a kernel does.
+DEEPEST = 90
+_MOST_STORES, _MOST_NODES, _FARTHEST = 8, 500, 24
+
+
+def merge_siblings(
+    nests: dict[int, Nest],
+    others: dict[int, Effects],
+    needed_at: dict[Memory, int],
+    places: dict[ir.Operation, int],
+    aliases: Aliases,
+) -> dict[int, Nest]:
+    """`nests` and the `others` with effects are keyed by their `places` in a block. A merged nest takes either."""
+    merged: dict[int, Nest] = {}
+    for place, nest in nests.items():
+        for earlier in list(merged)[: -_FARTHEST - 1 : -1]:
+            both = _merged(merged[earlier], nest, aliases)
+            if both is not None and _can_wait(earlier, place, merged, others, needed_at, aliases):
+                del merged[earlier]
+                nest = both
+            elif both is not None and _can_start(nest, place, earlier, merged, others, places, aliases):
+                merged[earlier] = both
+                break
+        else:
+            merged[place] = nest
+    return _without_unread_tensors(merged, set(needed_at))
+
+
+def _without_unread_tensors(nests: dict[int, Nest], wanted: set[Memory]) -> dict[int, Nest]:
+    kept = {}
+    for place, nest in reversed(nests.items()):
+        if stores := tuple(store for store in nest.stores if not store.memory.is_tensor or store.memory in wanted):
+            reduced = nest.reduced if any(store.combine for store in stores) else frozenset()
+            kept[place] = replace(nest, stores=stores, reduced=reduced)
+            wanted.update(load.payload for load in kept[place].loads)
+    return dict(reversed(kept.items()))
+
+
+def _can_wait(
+    place: int,
+    until: int,
+    nests: dict[int, Nest],
+    others: dict[int, Effects],
+    needed_at: dict[Memory, int],
+    aliases: Aliases,
+) -> bool:
+    results = {store.memory for store in nests[place].stores if store.memory.is_tensor}
+    between = [nest for other, nest in nests.items() if other > place]
+    if any(needed_at.get(memory, until) < until for memory in results):
+        return False
+    if any(load.payload in results for nest in between for load in nest.loads):
+        return False
+    effects = effects_of_nest(nests[place])
+    passed = [*map(effects_of_nest, between), *(each for other, each in others.items() if place < other < until)]
+    return not effects or not any(aliases.conflict(effects, each) for each in passed)
+
+
+def _can_start(
+    nest: Nest,
+    place: int,
+    sooner: int,
+    nests: dict[int, Nest],
+    others: dict[int, Effects],
+    places: dict[ir.Operation, int],
+    aliases: Aliases,
+) -> bool:
+    """As `x.max()` can with `x.min()`, though the first result is used before the second is asked for."""
+    between = [each for other, each in nests.items() if other > sooner]
+    made = {store.memory for each in between for store in each.stores}
+    if not nest.reduced or any(load.payload in made for load in nest.loads):
+        return False
+    sizes = [*nest.extents, *(size for access in nest.accesses for size in access.payload.shape or ())]
+    nodes = ex.nodes([*nest.nodes, *map(ex.index, sizes)])
+    earlier = {store.memory for each in nests.values() for store in each.stores if store.memory.is_tensor}
+    values = [node.payload for node in nodes if node.name == "outer"]
+    values += [load.payload.value for load in nest.loads if load.payload not in earlier]
+    if any(places.get(producer(value), -1) > sooner for value in values):
+        return False
+    effects = effects_of_nest(nest)
+    passed = [*map(effects_of_nest, between), *(each for other, each in others.items() if sooner < other < place)]
+    # A check may be what keeps its loads in bounds.
+    return not any(each.stops or aliases.conflict(effects, each) for each in passed)
+
+
+def _aligned(first: Nest, second: Nest) -> Nest | None:
+    """`first` with its loops in the order of `second`'s, if the two share data."""
+    shared = [(a, b) for a in first.accesses for b in second.loads if a.payload is b.payload]
+    shared += [(a, b) for a in first.places for b in second.places if a.payload is b.payload]
+    for a, b in shared:
+        loops = [[ex.dim_number(size) for size in access.sizes] for access in (a, b)]
+        if all(len(each) == first.rank and set(each) == set(range(first.rank)) for each in loops):
+            return first.permuted([loops[0][loops[1].index(k)] for k in range(first.rank)])  # type: ignore[misc]
+    return first if shared else None
+
+
+def _merged(earlier: Nest, second: Nest, aliases: Aliases) -> Nest | None:
+    if earlier.rank != second.rank or earlier.ordered or second.ordered:
+        return None
+    if earlier.stores[0].memory.is_tensor != second.stores[0].memory.is_tensor:
+        return None
+    if len(earlier.stores + second.stores) > _MOST_STORES or len(earlier.nodes) + len(second.nodes) > _MOST_NODES:
+        return None
+    first = _aligned(earlier, second)
+    if (
+        first is None
+        or first.extents != second.extents
+        or cost.find_contraction(first)
+        or cost.find_contraction(second)
+    ):
+        return None
+    if first.reduced and second.reduced and first.reduced != second.reduced:
+        return None
+    forwarded = {store.place: store.value for store in first.stores if not store.combine}
+    for store, load in ((store, load) for store in first.places for load in second.loads):
+        is_incomplete = store.payload is load.payload and store not in forwarded
+        if is_incomplete or interferes(first, store, load, aliases):
+            return None
+    crossings = [(store, access) for store in second.places for access in first.accesses]
+    if any(interferes(second, store, access, aliases) for store, access in crossings):
+        return None
+    forward = Rewriter(forwarded.get)
+    moved = (replace(s, indices=tuple(map(forward.size, s.indices)), value=forward(s.value)) for s in second.stores)
+    later = replace(second, stores=tuple(moved))
+    if any(store.value.depth > DEEPEST for store in later.stores):
+        return None
+    stores = tuple(store for store in first.stores if store.place not in later.places) + later.stores
+    return replace(later, stores=stores, reduced=first.reduced | second.reduced)
