@@ -14,12 +14,15 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 T = TypeVar("T")
 Function = Callable[..., Any]
 
 CACHE_FOLDERS = ("STEPWELL_CACHE_DIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-LEAST_CALLS = 5
+# These can hold OpenBLAS to an older CPU's kernels, at half its speed, which would flatter Stepwell.
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+MIN_CALLS = 5
 COLUMN_WIDTH = 22
 
 
@@ -33,7 +36,7 @@ def steady_seconds(function: Function, arguments: tuple[Any, ...], patience: flo
     """The median time of a call, after one that does not count."""
     function(*arguments)
     times: list[float] = []
-    while len(times) < LEAST_CALLS or sum(times) < patience:
+    while len(times) < MIN_CALLS or sum(times) < patience:
         times.append(timed_call(function, arguments)[0])
     return statistics.median(times)
 
@@ -44,10 +47,13 @@ def in_child(function: Callable[..., T], *arguments: Any, limit: float | None = 
     Raises `TimeoutError` after `limit` seconds, and `BrokenProcessPool` if the process dies.
     """
     context = multiprocessing.get_context("spawn")
+    inherited = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-        settings = dict.fromkeys(CACHE_FOLDERS, caches) | environment
+        settings = inherited | dict.fromkeys(CACHE_FOLDERS, caches) | environment
         with concurrent.futures.ProcessPoolExecutor(1, context) as child:
-            group = child.submit(_prepare_child, settings).result()
+            # Set before the child starts, since it loads NumPy before it runs anything.
+            with mock.patch.dict(os.environ, settings, clear=True):
+                group = child.submit(_start_process_group).result()
             try:
                 result = child.submit(function, *arguments).result(limit)
                 child.shutdown()
@@ -58,8 +64,7 @@ def in_child(function: Callable[..., T], *arguments: Any, limit: float | None = 
                     os.killpg(group, signal.SIGKILL)
 
 
-def _prepare_child(settings: dict[str, str]) -> int:
-    os.environ.update(settings)
+def _start_process_group() -> int:
     os.setpgid(0, 0)
     return os.getpid()
 
@@ -73,6 +78,15 @@ def with_progress(items: Sequence[T], description: str) -> Iterable[T]:
     return progress.track(items, description, console=terminal, **options)
 
 
+def blas_kernel() -> str:
+    """The library and the CPU kernel that NumPy's matmul uses in this process."""
+    import numpy  # noqa: F401
+    import threadpoolctl
+
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    return ", ".join(dict.fromkeys(f"{each['internal_api']} {each.get('architecture', '')}" for each in libraries))
+
+
 def describe_machine(packages: Iterable[str]) -> str:
     # Not at the top, where every child would load it ahead of its timed first call.
     from stepwell.passes.target import find_target
@@ -80,7 +94,8 @@ def describe_machine(packages: Iterable[str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in dict.fromkeys(packages))
     cores = len(os.sched_getaffinity(0))
-    return f"{model[1] if model else platform.machine()} ({find_target().name}), {cores} cores; {versions}"
+    cpu = f"{model[1] if model else platform.machine()} ({find_target().name})"
+    return f"{cpu}, {cores} cores; BLAS kernel {in_child(blas_kernel)}; {versions}"
 
 
 def table_row(name: str, cells: Iterable[str]) -> str:

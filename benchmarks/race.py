@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .catalog import Benchmark, all_benchmarks, assert_agrees
-from .measuring import LEAST_CALLS, Function, describe_machine, in_child, table_row, timed_call, with_progress
+from .measuring import MIN_CALLS, Function, describe_machine, in_child, table_row, timed_call, with_progress
 
 STEADY_SECONDS = 1.0
 
@@ -75,6 +75,8 @@ CONTENDERS: dict[str, tuple[str, Callable[..., Function]]] = {
     "jax": ("jax", with_jax),
     "inductor": ("torch", with_inductor),
 }
+# Inductor instead leaves what it cannot compile to NumPy, so a time from it does not show that it compiled anything.
+COMPILE_WHOLE_OR_REFUSE = {"numba", "numba-parallel", "jax"}
 
 
 def measure(benchmark: Benchmark, contender: str) -> Outcome:
@@ -96,7 +98,7 @@ def measure(benchmark: Benchmark, contender: str) -> Outcome:
         (now, before) for now, before in zip(arguments, original, strict=True) if not np.array_equal(now, before)
     ]
     times: list[float] = []
-    while len(times) < LEAST_CALLS or sum(times) < STEADY_SECONDS:
+    while len(times) < MIN_CALLS or sum(times) < STEADY_SECONDS:
         for now, before in changed:
             now[...] = before
         times.append(timed_call(function, arguments)[0])
@@ -129,7 +131,7 @@ def speed_ups(row: dict[str, Outcome]) -> dict[str, float]:
 
 
 def summary(rows: list[dict[str, Outcome]]) -> list[str]:
-    """Geometric means, over the benchmarks that a contender ran."""
+    """Geometric means. A program that a peer did not run does not count against that peer."""
     timed = [{who: timing for who, timing in row.items() if isinstance(timing, Timing)} for row in rows]
     timed = [row for row in timed if "numpy" in row]
     lines = []
@@ -140,15 +142,18 @@ def summary(rows: list[dict[str, Outcome]]) -> list[str]:
             gain = statistics.geometric_mean(row["numpy"].steady / row[contender].steady for row in ran)
             first = statistics.median(row[contender].first for row in ran)
             lines[-1] += f", at {gain:.2f} times NumPy's speed; median first call {first:.2f} s"
+        leads = [row[contender].steady / row["stepwell"].steady for row in ran if "stepwell" in row]
+        if leads and contender != "stepwell":
+            lines[-1] += f"; stepwell is {statistics.geometric_mean(leads):.2f} times as fast on those"
     leads = [
         min(timing.steady for who, timing in row.items() if who != "stepwell") / row["stepwell"].steady
         for row in timed
-        if "stepwell" in row
+        if "stepwell" in row and row.keys() & COMPILE_WHOLE_OR_REFUSE
     ]
     if leads:
-        lead = statistics.geometric_mean(leads)
         lines.append(
-            f"stepwell against the fastest other of each: {lead:.2f} times its speed, {min(leads):.2f} at worst"
+            f"stepwell against the fastest other, on the {len(leads)} that Numba or JAX ran: "
+            f"{statistics.geometric_mean(leads):.2f} times its speed, {min(leads):.2f} at worst"
         )
     return lines
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .measuring import LEAST_CALLS, Function, describe_machine, in_child, table_row, timed_call
+from .measuring import MIN_CALLS, Function, describe_machine, in_child, table_row, timed_call
 from .race import STEADY_SECONDS, Timing, ported
 
 Layers = list[tuple[np.ndarray, np.ndarray]]
@@ -90,7 +90,7 @@ def measure(network: Network, contender: str) -> Timing:
     step, (layers, x, targets) = prepared(contender, original)
     first, updated = timed_call(step, (layers, x, targets))
     times: list[float] = []
-    while len(times) < LEAST_CALLS or sum(times) < STEADY_SECONDS:
+    while len(times) < MIN_CALLS or sum(times) < STEADY_SECONDS:
         times.append(timed_call(step, (layers, x, targets))[0])
     # After the timing, which the threads of NumPy's BLAS would disturb.
     for before, after, slope in zip(
