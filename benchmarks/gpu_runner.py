@@ -16,7 +16,7 @@ from stepwell.runtime.cuda.device import find_device
 
 HERE = Path(__file__).parent
 PEERS = ("eager", "torch.compile")
-_MOST_RUNS, _MOST_SECONDS = 30, 1.0
+_MAX_RUNS, _MAX_SECONDS = 30, 1.0
 # So many calls are in flight at once, so that Python's work for one hides behind the kernels of another.
 _IN_FLIGHT = 10
 # Of the simulator's copy and a GPU's.
@@ -34,8 +34,8 @@ def milliseconds(function, arguments, wait):
         return time.perf_counter() - start
 
     seconds_for(1)
-    calls, times = _IN_FLIGHT if seconds_for(1) < _MOST_SECONDS / _MOST_RUNS / _IN_FLIGHT else 1, []
-    while len(times) < _MOST_RUNS and sum(times) < _MOST_SECONDS:
+    calls, times = _IN_FLIGHT if seconds_for(1) < _MAX_SECONDS / _MAX_RUNS / _IN_FLIGHT else 1, []
+    while len(times) < _MAX_RUNS and sum(times) < _MAX_SECONDS:
         times.append(seconds_for(calls))
     return 1e3 * statistics.median(times) / calls
 

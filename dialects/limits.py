@@ -8,7 +8,7 @@ from .verifier import IRError
 
 DEEPEST_NESTING = 128
 DEEPEST_CALLS = 128
-MOST_OPS = 1_000_000
+MAX_OPS = 1_000_000
 
 # Strings, comments, arrows and comparisons hold no brackets.
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|(?P<opens>[(\[{<])|(?P<closes>[)\]}>])')
@@ -22,8 +22,8 @@ def parse(text: str) -> ir.Module:
         ops += token[0].startswith('"sw.')
         if depth > DEEPEST_NESTING:
             raise _at(token, f"brackets nest more than {DEEPEST_NESTING} deep")
-        if ops > MOST_OPS:
-            raise _at(token, f"the module has more than {MOST_OPS:,} sw ops")
+        if ops > MAX_OPS:
+            raise _at(token, f"the module has more than {MAX_OPS:,} sw ops")
     return ir.Module.parse(text)
 
 

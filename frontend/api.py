@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .backends import require_known
 from .compiled import CompiledFunction, FunctionLike, TransformedFunction, copy_of, plain_function_of
 from .controls import require_callable
+from .device_array import compile_operations_with
 from .errors import GraphBreakError, StepwellWarning
 from .execution.session import SESSIONS, Backend, Session
 from .execution.stats import Stats
@@ -71,6 +72,9 @@ def compile(
     for watch in WATCHERS:
         watch(session, compiled)
     return compiled
+
+
+compile_operations_with(compile)
 
 
 def as_function(target: Callable[..., Any]) -> FunctionType:

@@ -17,7 +17,7 @@ from .errors import DeviceError
 
 _LAYOUT = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
 _ON_LAYOUTS = (np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size, np.result_type)
-_MOST_EAGER_OPERATIONS = 1024
+_MAX_EAGER_OPERATIONS = 1024
 
 
 class _Eager(threading.local):
@@ -25,6 +25,13 @@ class _Eager(threading.local):
 
 
 _eager = _Eager()
+_compile: Callable[..., Any]
+
+
+def compile_operations_with(compile: Callable[..., Any]) -> None:
+    """`api` hands its `compile` down. This module cannot import it, because capture imports this module."""
+    global _compile
+    _compile = compile
 
 
 def _each_array(convert: Callable[["DeviceArray"], Any], value: Any) -> Any:
@@ -44,11 +51,9 @@ def _kind(value: Any) -> Any:
     return type(value) if isinstance(value, float | complex | np.generic) else repr(value)
 
 
-@functools.lru_cache(_MOST_EAGER_OPERATIONS)
+@functools.lru_cache(_MAX_EAGER_OPERATIONS)
 def _compiled(function: Callable[..., Any], kind: Any) -> Any:
-    from .api import compile
-
-    return compile(function, fullgraph=True)
+    return _compile(function, fullgraph=True)
 
 
 def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -5,10 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import tree
+from . import transform_stack, tree
 from .device_array import is_on_device
 from .tensor import Tensor
-from .transforms import stack
 
 # From the lowest priority to the highest.
 KEYS = ("CPU", "CUDA", "Subclass", "Grad", "Vmap")
@@ -80,12 +79,12 @@ DEVICES, TRANSFORMS = KeySet("CPU", "CUDA"), KeySet("Grad", "Vmap")
 
 def included_keys() -> KeySet:
     """The keys that every array has here: those of the active transforms."""
-    return KeySet(*[transform.kind.capitalize() for transform in stack.active()])
+    return KeySet(*[transform.kind.capitalize() for transform in transform_stack.active()])
 
 
 def excluded_keys() -> KeySet:
     """The keys that must wait here: those of outer transforms, whose rules apply after the innermost one's."""
-    innermost = stack.current_transform()
+    innermost = transform_stack.current_transform()
     return KeySet() if innermost is None else included_keys() - KeySet(innermost.kind.capitalize())
 
 

@@ -2,27 +2,12 @@
 
 import inspect
 import types
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from .api import reset
+from .capture.callees.lessons import LESSONS, Function, Lesson
 from .controls import require_callable
 
-Function = Callable[..., Any]
-
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    function: Function
-    implementation: Function | None
-    gradient: Function | None
-
-
-# By the ids of a callable, or of a method's function and receiver. Its lesson keeps them alive.
-LESSONS: dict[tuple[int, ...], Lesson] = {}
 
 
 def teach(function: Function, implementation: Function | None = None, *, gradient: Function | None = None) -> None:

@@ -54,4 +54,4 @@ SUBROUTINE = "stepwell.subroutine"
 # On a declaration whose calls take (tasks, captures...): the kernel to run for each task, and the least number
 # of tasks for which other threads help.
 KERNEL = "stepwell.kernel"
-LEAST_SHARED = "stepwell.least_shared"
+MIN_SHARED = "stepwell.least_shared"

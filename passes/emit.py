@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from mlir import ir
 
-from .abi import LEAST_SHARED
+from .abi import MIN_SHARED
 
 Operand: TypeAlias = "Val | int | float"
 
@@ -176,7 +176,7 @@ def forall(tasks: Val | int, least_shared: int) -> ir.Operation:
     bound = [tasks] if isinstance(tasks, Val) else []
     limits = {"LowerBound": 0, "UpperBound": ir.ShapedType.get_dynamic_size() if bound else tasks, "Step": 1}
     attributes = {f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()}
-    attributes |= {"operandSegmentSizes": segments(0, len(bound), 0, 0), LEAST_SHARED: attribute(least_shared)}
+    attributes |= {"operandSegmentSizes": segments(0, len(bound), 0, 0), MIN_SHARED: attribute(least_shared)}
     loop = create("scf.forall", bound, [], 1, **attributes)
     with ir.InsertionPoint(new_block(loop, 0, [index()])):
         new_block(create("scf.forall.in_parallel", regions=1), 0)

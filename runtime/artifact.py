@@ -31,7 +31,7 @@ FORMAT, VERSION = "stepwell", 1
 MANIFEST, CHECKSUM, WEIGHTS, IR = "manifest.json", "manifest.sha256", "weights.safetensors", "program.mlir"
 
 # A member is no larger than its file, unless someone has compressed it. That much is allowed for.
-_MOST_INFLATED = 16 << 20
+_MAX_INFLATED = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 def read(path: Path) -> Artifact:
     with path.open("rb") as file, blaming(path), zipfile.ZipFile(file) as archive:
-        room = os.fstat(file.fileno()).st_size + _MOST_INFLATED
+        room = os.fstat(file.fileno()).st_size + _MAX_INFLATED
 
         def contents_of(name: str, size: int | None = None) -> bytes:
             nonlocal room

@@ -11,7 +11,7 @@ from .arrays import DATA_POINTER
 from .c_api import from_python
 from .context import Context
 from .loader import CodeObject
-from .recycler import LEAST_BYTES, has_default_allocator, with_allocator
+from .recycler import MIN_BYTES, has_default_allocator, with_allocator
 
 
 class Adopter:
@@ -42,7 +42,7 @@ class Adopter:
 
     def _take(self, call: Context, address: int, length: int, dtype: np.dtype) -> np.ndarray:
         size = length * dtype.itemsize
-        if size >= LEAST_BYTES and self._get_blocks and has_default_allocator():
+        if size >= MIN_BYTES and self._get_blocks and has_default_allocator():
             self.blocks = self._get_blocks()
             if found := self.blocks.find(call.address, address, size):
                 return self.blocks.array_of(call, found, length, dtype)

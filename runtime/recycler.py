@@ -17,7 +17,7 @@ from numpy._core._multiarray_umath import get_handler_name
 from .c_api import from_numpy, from_python, in_capsule
 from .loader import CodeObject
 
-LEAST_BYTES, LARGEST_BYTES, KEPT_BLOCKS = 1 << 20, 256 << 20, 4
+MIN_BYTES, LARGEST_BYTES, KEPT_BLOCKS = 1 << 20, 256 << 20, 4
 
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # Places in NumPy's table of C functions.
 _CAPSULE_NAME = b"mem_handler"
@@ -46,7 +46,7 @@ def recycling_empty(get_code: Callable[[], CodeObject]) -> Callable[..., np.ndar
     with_handler = functools.cache(lambda: with_allocator(get_code(), "stepwell", _default_allocator()))
 
     def empty(shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> np.ndarray:
-        if math.prod(shape) * dtype.itemsize < LEAST_BYTES or not has_default_allocator():
+        if math.prod(shape) * dtype.itemsize < MIN_BYTES or not has_default_allocator():
             return np.empty(shape, dtype, order)
         return with_handler().copy().run(np.empty, shape, dtype, order)
 

@@ -4,18 +4,19 @@ import sys
 
 from .frontend import testing, tree
 from .frontend.api import compile, reset
+from .frontend.aten.api import from_torch
 from .frontend.controls import disable, graph_break, nonstrict_trace
 from .frontend.dispatch import KeySet, dispatch_keys, excluded_keys, included_keys
 from .frontend.errors import ArtifactError, CompileError, DeviceError, ExportError, GraphBreakError, ShapeError, StepwellError, StepwellWarning, TransformError
 from .frontend.explanation import explain
-from .frontend.export.api import export, from_torch, load, swap_modules
+from .frontend.export.api import export, load, swap_modules
 from .frontend.export.dims import Dim
 from .frontend.module import Module
 from .frontend.teaching import teach
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
-from .frontend.transforms.stack import current_transform
+from .frontend.transform_stack import current_transform
 from .frontend.tree import flat_apply
 from .runtime.threadpool_control import join_threadpoolctl as _join_threadpoolctl
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..frontend.aten.api import from_torch
 from ..frontend.errors import ExportError
-from ..frontend.export.api import export, from_torch
+from ..frontend.export.api import export
 from ..frontend.export.dims import Dim
 from ..runtime.cuda.abi import BACKENDS, CPU
 

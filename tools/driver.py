@@ -15,7 +15,7 @@ from ..passes.runner import Step, observing, run_passes
 from ..passes.target import TargetError, find_target
 from ..passes.walk import blocks_of
 from .diagnostics import UNNAMED, Diagnostic, Source, from_mlir
-from .steps import Plan
+from .steps import PassList
 
 
 class Started(NamedTuple):
@@ -41,7 +41,7 @@ Event = Started | Finished | Dump | Output | Diagnostic
 @dataclass(frozen=True)
 class Driver:
     context: ir.Context
-    plan: Plan
+    plan: PassList
     emit: str
     debug_info: bool
     dump_after_each: bool

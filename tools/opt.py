@@ -16,7 +16,7 @@ from ..dialects import new_context
 from .diagnostics import Diagnostic, Source, mismatches
 from .driver import Driver, Dump, Finished, Output, Started
 from .isolation import Crash, isolated
-from .steps import Plan, Upstream, UsageError, add_plugin, describe_passes
+from .steps import PassList, Upstream, UsageError, add_plugin, describe_passes
 
 _SEPARATOR = "// -----"
 _SWITCHES = {
@@ -53,7 +53,7 @@ def _complain(message: str) -> None:
     print(f"stepwell-opt: error: {message}", file=sys.stderr)
 
 
-def _parse_arguments(argv: Sequence[str], plan: Plan) -> argparse.Namespace:
+def _parse_arguments(argv: Sequence[str], plan: PassList) -> argparse.Namespace:
     epilog = "Any pass, Stepwell's or MLIR's, is a flag too: --name or --name=\"option=value ...\". They run in order."
     plugins = _Parser(add_help=False, allow_abbrev=False)
     plugins.add_argument(
@@ -83,7 +83,7 @@ def _parse_arguments(argv: Sequence[str], plan: Plan) -> argparse.Namespace:
 
 
 def _run(argv: Sequence[str]) -> int:
-    plan = Plan()
+    plan = PassList()
     arguments = _parse_arguments(argv, plan)
     if arguments.list_passes:
         print(describe_passes())

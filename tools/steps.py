@@ -49,7 +49,7 @@ class Upstream:
         self.manager().run(module.operation)
 
 
-class Plan:
+class PassList:
     """The passes to run, in order, and the last `cpu` option that any was given."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 # Which argument is the weight.
 PRODUCTS = {aten.mm.default: 1, aten.addmm.default: 2}
-_LEAST_COLUMNS, _LEAST_ELEMENTS = 16, 4096
+_MIN_COLUMNS, _MIN_ELEMENTS = 16, 4096
 # Arguments of a convolution.
 _TRANSPOSED, _GROUPS = 6, 8
 
@@ -120,7 +120,7 @@ def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Ta
     columns, result = weight.shape[axes[-1]], _example(user)
     # A single row makes no tile: it is a sum along each column.
     is_one_row = not result._has_symbolic_sizes_strides and result.numel() == columns
-    if columns < _LEAST_COLUMNS or is_one_row or (user.target in PRODUCTS and weight.numel() < _LEAST_ELEMENTS):
+    if columns < _MIN_COLUMNS or is_one_row or (user.target in PRODUCTS and weight.numel() < _MIN_ELEMENTS):
         return None
     has_pairs = weight.dtype == torch.bfloat16 and target.multiplies_bfloat16 and weight.numel() // columns % 2 == 0
     if not weight.numel() or (weight.dtype not in (torch.float32, torch.float64) and not has_pairs):

@@ -18,7 +18,7 @@ from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
 from .packing import Panels, from_panels
-from .segment import Segment
+from .segment import NativeSubgraph
 from .symbols import SYMBOLIC
 from .translation import Bound, constant_value, family_of, is_view, map_leaves, require_translatable, site_of
 from .updates import is_update
@@ -102,7 +102,7 @@ class Schedule:
         self._open_segment()
 
     def _open_segment(self) -> None:
-        self._segment = Segment(self._name, self._options, self._host)
+        self._segment = NativeSubgraph(self._name, self._options, self._host)
         self._values: dict[fx.Node, Any] = {}
         self._computed: dict[fx.Node, Any] = {}
 

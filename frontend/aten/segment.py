@@ -22,7 +22,7 @@ from .symbols import Symbols
 from .translation import Bound, Translator
 
 
-class Segment:
+class NativeSubgraph:
     """Its methods are called while `graph` is entered. Each input of the graph comes from a node of the host."""
 
     def __init__(self, name: str, options: Options, host: Host) -> None:

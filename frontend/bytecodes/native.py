@@ -19,7 +19,7 @@ from .program import Program
 from .versions import Native
 
 
-class Stretch:
+class BytecodeRange:
     """From `start` until one of `stops`, or to the function's end. `empty` stands for an unbound variable or a NULL.
 
     `first(start)` is called there, under the handlers of that place.

@@ -18,7 +18,7 @@ from ..device_array import DeviceArray
 from ..options import Options
 from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
 from . import calls, interpreter
-from .boundary.guards import Guard, Guards, Outside
+from .boundary.guards import ExternalValue, Guard, Guards
 from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, reflection, transforms  # noqa: F401  (They register handlers.)
@@ -26,12 +26,12 @@ from .context import Context
 from .control.interrupts import Landing
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
 from .frame import Frame, is_library
-from .hints import Break, History, Notes, Unrolled
+from .hints import Break, Hints, History, Unrolled
 from .objects import iterators
 from .values import Function, is_a, is_atom
 
-_MOST_ATTEMPTS = 200
-_MOST_CULPRITS = 16
+_MAX_ATTEMPTS = 200
+_MAX_CULPRITS = 16
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ def capture(request: Request) -> Segment:
 
 
 def _capture(request: Request) -> Segment:
-    notes = Notes()
+    notes = Hints()
     outcome = _attempt(request, notes)
-    for _ in range(_MOST_ATTEMPTS):
+    for _ in range(_MAX_ATTEMPTS):
         if isinstance(outcome, Segment):
             return outcome
         failure = outcome
@@ -114,10 +114,10 @@ def _capture(request: Request) -> Segment:
     return outcome if isinstance(outcome, Segment) else _left_to_python(outcome, raises=False)
 
 
-def _attempt(request: Request, notes: Notes) -> Segment | _Failure:
+def _attempt(request: Request, notes: Hints) -> Segment | _Failure:
     code = request.function.__code__
     site = Site(code.co_filename, program_of(code).instructions[request.place].line, code.co_name)
-    for _ in range(_MOST_ATTEMPTS):
+    for _ in range(_MAX_ATTEMPTS):
         cx = Context(Graph(code.co_name, request.options), notes, request.history, site)
         try:
             with cx.graph, np.errstate(all="ignore"):
@@ -141,9 +141,9 @@ def _attempt(request: Request, notes: Notes) -> Segment | _Failure:
 def _root_frame(cx: Context, request: Request) -> Frame:
     function, program = request.function, program_of(request.function.__code__)
     label = function.__name__
-    source = Outside.constant(function, label) if request.is_pinned else Outside(function, label, "fn")
+    source = ExternalValue.constant(function, label) if request.is_pinned else ExternalValue(function, label, "fn")
     labels = [*program.names[: program.own_slots], *["an intermediate value"] * len(request.state)]
-    state = [Outside(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
+    state = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
     if request.place:
         live = program.live[request.place] | cx.notes.kept
         state = [boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
@@ -212,7 +212,7 @@ def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterat
         )
 
 
-def _guard_culprits(guards: Guards, culprits: Sequence[Outside]) -> None:
+def _guard_culprits(guards: Guards, culprits: Sequence[ExternalValue]) -> None:
     """A version that breaks should not serve calls with other kinds of values, which may need no break."""
     for source in culprits:
         guards.typed(source)
@@ -224,8 +224,8 @@ def _guard_culprits(guards: Guards, culprits: Sequence[Outside]) -> None:
             guard_callable(guards, source)
 
 
-def _remedies(failure: _Failure, notes: Notes) -> Iterator[Notes]:
-    """Notes that make constants of what the failing step may have needed as one."""
+def _remedies(failure: _Failure, notes: Hints) -> Iterator[Hints]:
+    """Hints that make constants of what the failing step may have needed as one."""
     cx, fresh = failure.cx, replace(notes, stop=None)
     if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) in (Opaque, Text)):
         return
@@ -237,7 +237,7 @@ def _remedies(failure: _Failure, notes: Notes) -> Iterator[Notes]:
         yield replace(fresh.copy(), unrolled={**notes.unrolled, **dict.fromkeys(cx.finished_loops, note)})
 
 
-def _concede(failure: _Failure, notes: Notes, request: Request) -> bool:
+def _concede(failure: _Failure, notes: Hints, request: Request) -> bool:
     """Note the least that must be given up to get past the failure. False if that is the whole segment."""
     error, cx = failure.error, failure.cx
     earlier_stop, notes.stop = notes.stop, None
@@ -255,7 +255,7 @@ def _concede(failure: _Failure, notes: Notes, request: Request) -> bool:
     step = error.step if isinstance(error, Rewind) else cx.step
     if isinstance(error, calls.TooDeep) or not step or (earlier_stop and earlier_stop.step <= step):
         return False
-    notes.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MOST_CULPRITS]))
+    notes.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MAX_CULPRITS]))
     if isinstance(error, Rewind) and (step < cx.step or not cx.frames or error.whole_loop):
         reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason
         site, extent = earlier_stop.site if earlier_stop else cx.graph.site, "loop" if error.whole_loop else "step"

@@ -15,7 +15,7 @@ from ..controls import DISABLED_CODE, NONSTRICT_CODE
 from ..tracing import UNBOUND, Traced
 from . import interpreter
 from .boundary import constants
-from .boundary.guards import Outside
+from .boundary.guards import ExternalValue
 from .callees import iteration, nonstrict, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
 from .exceptions import Opaque, refuse
 from .frame import Frame
@@ -39,7 +39,7 @@ from .values import (
 if TYPE_CHECKING:
     from .context import Context
 
-MOST_FRAMES = 48
+MAX_FRAMES = 48
 _CACHED = type(functools.cache(abs))
 ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -64,7 +64,7 @@ def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str
             callee = attributes.special(cx, callee, "__call__")
         elif _is_cached_type_test(callee):
             cx.guards.same(callee.source)
-            callee = Outside.constant(callee.source.value.__wrapped__, callee.source.label)
+            callee = ExternalValue.constant(callee.source.value.__wrapped__, callee.source.label)
         else:
             return callee, args, kwargs
 
@@ -92,7 +92,7 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
     if numpy_ops.handles(callee):
         return numpy_calls.call(cx, callee, args, kwargs)
     if type(callee) is types.FunctionType:
-        return call(cx, Outside.constant(callee, callee.__name__, fixed=True), args, kwargs)
+        return call(cx, ExternalValue.constant(callee, callee.__name__, fixed=True), args, kwargs)
     if numpy_calls.is_written_in_python(callee):
         return numpy_calls.call_source(cx, callee, args, kwargs)
     if is_a(callee, type):
@@ -110,8 +110,8 @@ def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapp
         return None
     if code.co_flags & ASYNCHRONOUS:
         refuse("an asynchronous function")
-    if len(cx.frames) >= MOST_FRAMES:
-        raise TooDeep(f"calls nest more than {MOST_FRAMES} deep")
+    if len(cx.frames) >= MAX_FRAMES:
+        raise TooDeep(f"calls nest more than {MAX_FRAMES} deep")
     frame = new_frame(cx, function, _bind(cx, function, args, kwargs))
     if code.co_flags & inspect.CO_GENERATOR:
         return cx.new(iterators.Generator(types.GeneratorType, frame))

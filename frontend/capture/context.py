@@ -5,25 +5,25 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from .. import transform_stack
 from ..tracing import Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
-from ..transforms import stack
 from . import calls
 from .boundary import inputs
-from .boundary.guards import Guards, Outside
+from .boundary.guards import ExternalValue, Guards
 from .callees import print_and_log
 from .control import appended_lists
 from .control.interrupts import Landing
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
-from .hints import History, Notes, Spot
+from .hints import Hints, History, Spot
 from .values import Dict, Error, Holder, List, Method, Model, is_a
 
 M = TypeVar("M", bound=Model)
 
 
 class Context:
-    def __init__(self, graph: Graph, notes: Notes, history: History, site: Site) -> None:
+    def __init__(self, graph: Graph, notes: Hints, history: History, site: Site) -> None:
         self.graph, self.notes, self.history = graph, notes, history
         self.guards = Guards(site)
         self.frames: list[Frame] = []
@@ -32,15 +32,15 @@ class Context:
         self.step = self.instruction_count = self.clock = 0
         # Traced operations so far.
         self.work = 0
-        self.inputs: list[Outside] = []
+        self.inputs: list[ExternalValue] = []
         self.input_sites: list[Site] = []
         self.forced: dict[str, Any] = {}
-        self.forced_in_step: list[Outside] = []
+        self.forced_in_step: list[ExternalValue] = []
         # The keys of the numbers and arrays that were made symbolic.
         self.symbolic: list[str] = []
         # By the id of a real object, its value; by the id of a traced value or a tuple, that and its source.
         self.known: dict[int, Any] = {}
-        self.origins: dict[int, tuple[Any, Outside]] = {}
+        self.origins: dict[int, tuple[Any, ExternalValue]] = {}
         # Arrays that came out of control flow, and so may be any other array, by id.
         self.merged: dict[int, Any] = {}
         # The root frame's variables that traced control flow has taken for dead.
@@ -53,17 +53,17 @@ class Context:
         self.finished_loops: list[Spot] = []
         self.generators: list[Any] = []
         self.handling: Error | None = None
-        self.outer_transforms = stack.active()
+        self.outer_transforms = transform_stack.active()
 
     def force(self, value: Any) -> Any:
         """Look at a value, if it is yet to be looked at."""
-        return inputs.force(self, value) if type(value) is Outside else value
+        return inputs.force(self, value) if type(value) is ExternalValue else value
 
-    def fetched(self, source: Outside) -> Outside:
+    def fetched(self, source: ExternalValue) -> ExternalValue:
         self.guards.name(source)
         return source
 
-    def outside_keys(self, source: Outside) -> list[Any]:
+    def outside_keys(self, source: ExternalValue) -> list[Any]:
         return inputs.keys(self, source)
 
     def call(self, callee: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,10 +72,10 @@ class Context:
     def apply(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return calls.call(self, callee, args, kwargs)
 
-    def source_of(self, value: Any) -> Outside | None:
+    def source_of(self, value: Any) -> ExternalValue | None:
         if is_a(value, Model):
             return value.source
-        return value if type(value) is Outside else self.origins.get(id(value), (None, None))[1]
+        return value if type(value) is ExternalValue else self.origins.get(id(value), (None, None))[1]
 
     def tick(self) -> int:
         self.clock += 1
@@ -179,5 +179,5 @@ class Context:
         raise Raised(self.new(Error(cls, args=args)))
 
     def bind(self, function: Any, receiver: Any) -> Any:
-        is_builtin = not is_a(function, (Model, Outside))
+        is_builtin = not is_a(function, (Model, ExternalValue))
         return self.new(Method(types.BuiltinMethodType if is_builtin else types.MethodType, function, receiver))

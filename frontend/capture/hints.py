@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from ..bytecodes.program import Program
 from ..tracing import Site
-from .boundary.guards import Outside
+from .boundary.guards import ExternalValue
 
-_MOST_OPTIONS = 6
+_MAX_OPTIONS = 6
 
 # A program and a place in it.
 Spot = tuple[Program, int]
@@ -27,7 +27,7 @@ class Break:
     site: Site
     extent: Literal["step", "statement", "callee", "loop", "rest"] = "step"
     counted: bool = True
-    culprits: tuple[Outside, ...] = ()
+    culprits: tuple[ExternalValue, ...] = ()
 
 
 class Unrolled(NamedTuple):
@@ -40,7 +40,7 @@ class Unrolled(NamedTuple):
 
 
 @dataclass
-class Notes:
+class Hints:
     stop: Break | None = None
     traced: set[Spot] = field(default_factory=set)
     unrolled: dict[Spot, Unrolled] = field(default_factory=dict)
@@ -62,8 +62,8 @@ class Notes:
     # Dead variables of the root frame that must reach a break all the same.
     kept: frozenset[int] = frozenset()
 
-    def copy(self) -> "Notes":
-        return Notes(**{name: copy.copy(value) for name, value in vars(self).items()})
+    def copy(self) -> "Hints":
+        return Hints(**{name: copy.copy(value) for name, value in vars(self).items()})
 
 
 class History:
@@ -78,7 +78,7 @@ class History:
     def keeps_changing(self, key: str, text: str | bytes) -> bool:
         """Whether a string is data, not one of a few options."""
         self._texts.setdefault(key, set()).add(hash(text))
-        return len(self._texts[key]) > _MOST_OPTIONS
+        return len(self._texts[key]) > _MAX_OPTIONS
 
     def is_symbolic(self, key: Any, value: Any, from_the_start: bool) -> bool:
         if self._first.setdefault(key, value) != value:

@@ -10,7 +10,7 @@ from ..bytecodes.program import RETURNED
 from ..tracing import UNBOUND, Either
 from . import calls, interpreter
 from .boundary import constants
-from .boundary.guards import Outside
+from .boundary.guards import ExternalValue
 from .callees import builtins, polyfills
 from .exceptions import Raised, refuse
 from .frame import Frame
@@ -127,7 +127,7 @@ def _delete_global(cx: "Context", frame: Frame, name: str) -> None:
 @operation
 def _import(cx: "Context", frame: Frame, name: str) -> None:
     level, wanted = frame.pop(2)
-    modules = cx.force(Outside.constant(sys.modules, "sys.modules"))
+    modules = cx.force(ExternalValue.constant(sys.modules, "sys.modules"))
     if level and type(package := cx.force(frame.function.globals.get(cx, "__package__"))) is str and package:
         level, name = 0, constants.run_pure(cx, importlib.util.resolve_name, "." * level + name, package)
     module = UNBOUND if level else cx.force(modules.get(cx, name))

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from .context import Context
 
 # The turns of one unrolled loop that may do traced work, and the instructions and ops of a whole capture.
-MOST_TURNS = 256
-MOST_INSTRUCTIONS = 100_000
-MOST_OPS = 100_000
+MAX_ITERATIONS = 256
+MAX_INSTRUCTIONS = 100_000
+MAX_OPS = 100_000
 
 # What an operation gives when it has moved the frame itself.
 MOVED = -2
@@ -85,10 +85,10 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         if cx.notes.stop is not None and cx.notes.stop.step == cx.step:
             raise Stopped
     cx.instruction_count += 1
-    if cx.instruction_count > MOST_INSTRUCTIONS:
-        raise TooLong(f"capture has interpreted {MOST_INSTRUCTIONS} instructions")
-    if cx.graph.built > MOST_OPS:
-        raise TooLong(f"capture has recorded {MOST_OPS} ops")
+    if cx.instruction_count > MAX_INSTRUCTIONS:
+        raise TooLong(f"capture has interpreted {MAX_INSTRUCTIONS} instructions")
+    if cx.graph.built > MAX_OPS:
+        raise TooLong(f"capture has recorded {MAX_OPS} ops")
     if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None

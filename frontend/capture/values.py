@@ -1,7 +1,7 @@
 """What the interpreter computes with.
 
 Immutable constants, classes, modules and builtins stand for themselves, and a tuple or slice is a real one around
-symbolic values. Arrays and run-time numbers are `Traced`. An `Outside` is yet to be looked at. All else is a `Model`.
+symbolic values. Arrays and run-time numbers are `Traced`. An `ExternalValue` is yet to be looked at. All else is a `Model`.
 """
 
 import enum
@@ -15,13 +15,13 @@ import numpy as np
 
 from ..dispatch import KeySet
 from ..tracing import UNBOUND, Either, Traced, Unsupported
-from .boundary.guards import Outside
+from .boundary.guards import ExternalValue
 from .exceptions import Opaque
 
 if TYPE_CHECKING:
     from .context import Context
 
-MOST_ITEMS = 4096
+MAX_ITEMS = 4096
 
 NUMBERS = (bool, int, float, complex)
 _ATOMS = {*NUMBERS, str, bytes, range, types.NoneType, types.EllipsisType, types.NotImplementedType}
@@ -83,7 +83,7 @@ class Model:
     """
 
     cls: type
-    source: Outside | None = field(default=None, kw_only=True)
+    source: ExternalValue | None = field(default=None, kw_only=True)
     born: int = field(default=0, init=False)
     step: int = field(default=0, init=False)
 
@@ -103,7 +103,7 @@ class Holder(Model):
             return self.fields[key]
         return UNBOUND if self.source is None else self.fetch(cx, self.source, key)
 
-    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
         raise NotImplementedError
 
     def set(self, cx: "Context", key: Any, value: Any) -> None:
@@ -125,7 +125,7 @@ class Instance(Holder):
 
     attributes: "Dict | None" = None
 
-    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
         label = f"{source.label}.{key.__name__}"
         if not _slot_is_set(key, source.value):
             call = f"{cx.guards.constant(_slot_is_set)}({cx.guards.constant(key)}, {cx.guards.typed(source)})"
@@ -173,7 +173,7 @@ class Foreign(Instance):
 class Cell(Holder):
     CONTENTS: ClassVar[str] = "contents"
 
-    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
         if not _slot_is_set(vars(types.CellType)["cell_contents"], source.value):
             cx.guards.check(source, f" == {cx.guards.constant(_EMPTY_CELL)}", "is unbound")
             return UNBOUND
@@ -194,7 +194,7 @@ class List(Holder):
     kind: Any = field(default=None, init=False)
     mixture: Any = field(default=None, init=False)
 
-    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
         return () if key == self.ADDED else (*outside_items(cx, source), *self.get(cx, self.ADDED))
 
     def items(self, cx: "Context") -> tuple[Any, ...]:
@@ -209,9 +209,9 @@ class List(Holder):
         self.set(cx, key, (*self.get(cx, key), *items))
 
 
-def outside_items(cx: "Context", source: Outside) -> list[Outside]:
-    if len(source.value) > MOST_ITEMS:
-        raise Opaque(f"{source.label} has more than {MOST_ITEMS} items")
+def outside_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
+    if len(source.value) > MAX_ITEMS:
+        raise Opaque(f"{source.label} has more than {MAX_ITEMS} items")
     return [source.item(position) for position in range(cx.guards.length(source))]
 
 
@@ -228,7 +228,7 @@ class Dict(Holder):
 
     naming: str | None = None
 
-    def fetch(self, cx: "Context", source: Outside, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
         if Removed(key) in self.fields:
             return UNBOUND
         if key not in source.value:
@@ -273,7 +273,7 @@ class Function(Model):
     code: types.CodeType
     globals: Dict
     builtins: Dict
-    real: Outside | None = None
+    real: ExternalValue | None = None
     parts: dict[str, Any] = field(default_factory=dict)
 
     def part(self, cx: "Context", name: str) -> Any:

@@ -13,7 +13,7 @@ from ..tracing.traced import METHODS, leaves, map_leaves
 
 
 @dataclass(frozen=True, eq=False)
-class Theirs:
+class LibraryArray:
     """A traced array that is the library's. One of bfloat16 holds its bits.
 
     `is_paired` marks the values of PyTorch's `(values, indices)`, which only PyTorch can make as an object.
@@ -29,17 +29,17 @@ def leave(what: str) -> NoReturn:
 
 
 def arrays_of(tree: Any) -> Any:
-    return map_leaves(lambda leaf: leaf.array if type(leaf) is Theirs else leaf, tree)
+    return map_leaves(lambda leaf: leaf.array if type(leaf) is LibraryArray else leaf, tree)
 
 
 def as_theirs(result: Any, operands: Any = (), is_bfloat16: bool = False) -> Any:
     """An operand that comes back stays what it was. These libraries have 0-d arrays where NumPy has scalars."""
-    given = {id(arrays_of(leaf)): leaf for leaf in leaves(operands) if type(leaf) in (Theirs, Array)}
+    given = {id(arrays_of(leaf)): leaf for leaf in leaves(operands) if type(leaf) in (LibraryArray, Array)}
 
     def wrapped(leaf: Any) -> Any:
         if is_scalar(leaf):
-            return Theirs(numpy_ops.call(np.asarray, (leaf,), {}), is_bfloat16)
-        return given.get(id(leaf), Theirs(leaf, is_bfloat16)) if type(leaf) is Array else leaf
+            return LibraryArray(numpy_ops.call(np.asarray, (leaf,), {}), is_bfloat16)
+        return given.get(id(leaf), LibraryArray(leaf, is_bfloat16)) if type(leaf) is Array else leaf
 
     return map_leaves(wrapped, result)
 
@@ -55,7 +55,7 @@ def is_integer(item: Any) -> bool:
 
 
 class Rules:
-    """CuPy's. Each method takes and gives `Theirs` for the library's arrays."""
+    """CuPy's. Each method takes and gives `LibraryArray` for the library's arrays."""
 
     # Whether NumPy's functions work on the library's arrays in plain Python.
     has_numpy_functions: ClassVar[bool] = True
@@ -66,12 +66,12 @@ class Rules:
     def has_method(self, name: str) -> bool:
         return name in METHODS
 
-    def attribute(self, x: Theirs, name: str) -> Any:
+    def attribute(self, x: LibraryArray, name: str) -> Any:
         if name not in self.attributes:
             leave(f"the attribute {name}")
         return as_theirs(getattr(x.array, name), x, x.is_bfloat16)
 
-    def method(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def method(self, x: LibraryArray, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return as_theirs(getattr(x.array, name)(*arrays_of(args), **arrays_of(kwargs)), (x, args, kwargs))
 
     def function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -83,16 +83,16 @@ class Rules:
         # A single element is a view too.
         return items if any(item is ... for item in items) else (*items, ...)
 
-    def get(self, x: Theirs, index: Any) -> Any:
+    def get(self, x: LibraryArray, index: Any) -> Any:
         return as_theirs(x.array[self.index(index)], (), x.is_bfloat16)
 
-    def set(self, x: Theirs, index: Any, value: Any) -> None:
+    def set(self, x: LibraryArray, index: Any, value: Any) -> None:
         x.array[arrays_of(index)] = arrays_of(value)
 
-    def length(self, x: Theirs) -> Any:
+    def length(self, x: LibraryArray) -> Any:
         return numpy_ops.call(len, (x.array,), {})
 
-    def number(self, x: Theirs, convert: Any) -> Any:
+    def number(self, x: LibraryArray, convert: Any) -> Any:
         """`convert` is `bool`, `int`, `float`, `complex` or `operator.index`."""
         if convert is bool:
             return x.array.truth()

@@ -10,7 +10,7 @@ from ...dialects.types import bfloat16
 from .. import numpy_ops
 from ..tracing import Array, Number, layout
 from ..tracing.traced import leaves, map_leaves
-from .rules import Rules, Theirs, arrays_of, as_theirs, is_integer, is_scalar, leave
+from .rules import LibraryArray, Rules, arrays_of, as_theirs, is_integer, is_scalar, leave
 
 _SINGLE = np.dtype(np.float32)
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -39,23 +39,23 @@ def _converted(array: Any, convert: Any) -> Array:
 
 def _values(x: Any) -> Any:
     """An array of bfloat16 is seen as float32."""
-    if type(x) is Theirs and x.is_bfloat16:
+    if type(x) is LibraryArray and x.is_bfloat16:
         return _converted(x.array, lambda bits: bits.bitcast(bfloat16()).cast(_SINGLE))
     return arrays_of(x)
 
 
 def _dtype(x: Any) -> np.dtype:
-    return bfloat16() if type(x) is Theirs and x.is_bfloat16 else arrays_of(x).dtype
+    return bfloat16() if type(x) is LibraryArray and x.is_bfloat16 else arrays_of(x).dtype
 
 
-def _as(x: Any, dtype: np.dtype) -> Theirs:
+def _as(x: Any, dtype: np.dtype) -> LibraryArray:
     """Any array or number, as a tensor of `dtype`."""
-    if type(x) is Theirs and _dtype(x) == dtype:
+    if type(x) is LibraryArray and _dtype(x) == dtype:
         return x
     if dtype.kind != "V":
-        return Theirs(numpy_ops.call(np.asarray, (_values(x), dtype), {}))
+        return LibraryArray(numpy_ops.call(np.asarray, (_values(x), dtype), {}))
     wide = _as(x, _SINGLE).array
-    return Theirs(_converted(wide, lambda value: value.cast(dtype).bitcast(np.uint16)), is_bfloat16=True)
+    return LibraryArray(_converted(wide, lambda value: value.cast(dtype).bitcast(np.uint16)), is_bfloat16=True)
 
 
 def _rank(dtype: np.dtype) -> int:
@@ -68,14 +68,14 @@ def _computed_in(dtype: np.dtype) -> np.dtype:
 
 def _rounded(result: Any, dtype: np.dtype) -> Any:
     """What was computed in float32 for tensors of `dtype`."""
-    return map_leaves(lambda x: _as(x, dtype) if type(x) is Theirs and _dtype(x) == _SINGLE else x, result)
+    return map_leaves(lambda x: _as(x, dtype) if type(x) is LibraryArray and _dtype(x) == _SINGLE else x, result)
 
 
 def _promoted(operands: Sequence[Any]) -> np.dtype:
     """The highest kind decides. Within it, only tensors with axes do, if there are any."""
-    tensors = [x for x in operands if type(x) is Theirs]
+    tensors = [x for x in operands if type(x) is LibraryArray]
     rank = max(_rank(_dtype(x)) for x in tensors)
-    for number in (x for x in operands if type(x) is not Theirs):
+    for number in (x for x in operands if type(x) is not LibraryArray):
         if _PYTHON_RANKS.get(getattr(number, "python_type", type(number)), len(_RANKS)) > rank:
             leave("an operator whose result is of no tensor's type")
     highest = [x for x in tensors if _rank(_dtype(x)) == rank]
@@ -86,7 +86,7 @@ def _promoted(operands: Sequence[Any]) -> np.dtype:
     return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
 
 
-def _operator(ufunc: Any, operands: Sequence[Any]) -> Theirs:
+def _operator(ufunc: Any, operands: Sequence[Any]) -> LibraryArray:
     operands = [x.item() if is_scalar(x) else x for x in operands]
     dtype = _promoted(operands)
     if ufunc is np.divide and _rank(dtype) < _RANKS["f"]:
@@ -97,9 +97,9 @@ def _operator(ufunc: Any, operands: Sequence[Any]) -> Theirs:
     if wide != dtype and ufunc in (np.floor_divide, np.remainder):
         leave("this operator on narrow floats")
     # In arithmetic on narrow floats, a number keeps the precision of float32.
-    is_rounded = [type(x) is Theirs or (ufunc in _COMPARISONS and wide != dtype) for x in operands]
+    is_rounded = [type(x) is LibraryArray or (ufunc in _COMPARISONS and wide != dtype) for x in operands]
     values = [_as(_as(x, dtype), wide).array if flag else x for x, flag in zip(operands, is_rounded, strict=True)]
-    result: Theirs = _rounded(as_theirs(numpy_ops.call(ufunc, values, {})), dtype)
+    result: LibraryArray = _rounded(as_theirs(numpy_ops.call(ufunc, values, {})), dtype)
     return result
 
 
@@ -110,10 +110,10 @@ class TorchRules(Rules):
     def has_method(self, name: str) -> bool:
         return name in (*_REDUCTIONS, *_VIEWS, *_WITHOUT_ARGUMENTS, *_NUMPY_METHODS)
 
-    def attribute(self, x: Theirs, name: str) -> Any:
+    def attribute(self, x: LibraryArray, name: str) -> Any:
         return replace(x, is_paired=False) if x.is_paired and name == "values" else super().attribute(x, name)
 
-    def method(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def method(self, x: LibraryArray, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if name in _REDUCTIONS:
             return self._reduced(x, name, args, kwargs)
         if name in _WITHOUT_ARGUMENTS:
@@ -124,11 +124,11 @@ class TorchRules(Rules):
             name = "swapaxes"
         if x.is_bfloat16 and name in ("astype", "item"):
             x = _as(x, _SINGLE)
-        if any(type(leaf) is Theirs for leaf in leaves((args, kwargs))):
+        if any(type(leaf) is LibraryArray for leaf in leaves((args, kwargs))):
             leave(f"{name} with a tensor as an argument")
         return as_theirs(getattr(x.array, name)(*args, **kwargs), x, x.is_bfloat16)
 
-    def _reduced(self, x: Theirs, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _reduced(self, x: LibraryArray, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         options: dict[str, Any] = dict(zip(("axis", "keepdims"), args, strict=False))
         options |= {_KEYWORDS.get(key, ""): value for key, value in kwargs.items()}
         axis, dtype, is_spread = options.get("axis"), _dtype(x), name in ("std", "var")
@@ -146,11 +146,13 @@ class TorchRules(Rules):
         return replace(result, is_paired=True) if axes and name in ("max", "min") else result
 
     def function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        operands = [leaf for leaf in leaves((args, kwargs)) if type(leaf) in (Theirs, Array) and not is_scalar(leaf)]
-        if function in _OPERATORS and kwargs.keys() <= {"out"} and all(type(x) is Theirs for x in operands):
+        operands = [
+            leaf for leaf in leaves((args, kwargs)) if type(leaf) in (LibraryArray, Array) and not is_scalar(leaf)
+        ]
+        if function in _OPERATORS and kwargs.keys() <= {"out"} and all(type(x) is LibraryArray for x in operands):
             result = _operator(function, args)
             return self._updated(kwargs["out"][0], result) if kwargs else result
-        if not any(type(x) is Theirs and x.is_bfloat16 for x in operands):
+        if not any(type(x) is LibraryArray and x.is_bfloat16 for x in operands):
             return super().function(function, args, kwargs)
         most_arguments = function.nin if isinstance(function, np.ufunc) else _COMPUTING.get(function, 0)
         if len(args) > most_arguments or kwargs.keys() - {"axis", "keepdims", "ddof"}:
@@ -159,7 +161,7 @@ class TorchRules(Rules):
         is_narrow = all(_dtype(x) == bfloat16() or _rank(_dtype(x)) < _RANKS["f"] for x in operands)
         return _rounded(result, bfloat16()) if is_narrow else result
 
-    def _updated(self, target: Theirs, result: Theirs) -> Theirs:
+    def _updated(self, target: LibraryArray, result: LibraryArray) -> LibraryArray:
         if _rank(_dtype(result)) > _rank(_dtype(target)) or result.array.ndim > target.array.ndim:
             leave("an update that does not fit its target")
         self.set(target, ..., result)
@@ -168,7 +170,8 @@ class TorchRules(Rules):
     def index(self, index: Any) -> tuple[Any, ...]:
         given = index if type(index) is tuple else (index,)
         if any(
-            type(item) in (list, tuple, bool) or (type(item) is Theirs and _dtype(item).kind in "uV") for item in given
+            type(item) in (list, tuple, bool) or (type(item) is LibraryArray and _dtype(item).kind in "uV")
+            for item in given
         ):
             leave("this kind of index")
         # A 0-d tensor selects a view, as an int does.
@@ -183,20 +186,20 @@ class TorchRules(Rules):
             leave("an index that has integers, tensors and slices")
         return super().index(tuple(items))
 
-    def get(self, x: Theirs, index: Any) -> Any:
+    def get(self, x: LibraryArray, index: Any) -> Any:
         if x.is_paired and type(index) is not tuple:
             return replace(x, is_paired=False) if type(index) is int and not index else leave("a part of this result")
         return super().get(x, index)
 
-    def set(self, x: Theirs, index: Any, value: Any) -> None:
+    def set(self, x: LibraryArray, index: Any, value: Any) -> None:
         if any(step == 0 and extent != 1 for step, extent in zip(x.array.steps, x.array.extents, strict=True)):
             leave("a write to an expanded tensor")
         x.array[self.index(index)] = _as(value, bfloat16()).array if x.is_bfloat16 else _values(value)
 
-    def length(self, x: Theirs) -> Any:
+    def length(self, x: LibraryArray) -> Any:
         return leave("a part of this result") if x.is_paired else super().length(x)
 
-    def number(self, x: Theirs, convert: Any) -> Any:
+    def number(self, x: LibraryArray, convert: Any) -> Any:
         if x.is_paired:
             leave("a part of this result")
-        return super().number(Theirs(_values(x).reshape(())), convert)
+        return super().number(LibraryArray(_values(x).reshape(())), convert)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from .routine import Routine
 
-MOST_VERSIONS, MOST_WHOLE_VERSIONS, _MOST_RAISING = 16, 256, 4
+MAX_VERSIONS, MAX_WHOLE_VERSIONS, _MAX_RAISING = 16, 256, 4
 
 _TRIALS, _SHORT_CALL = 64, 30e-6
 _FORK_PATIENCE = 120
@@ -192,7 +192,7 @@ class Entry:
         kept = [version for version in self.versions if not version.segment.raises]
         if kept and is_logged("recompiles"):
             log("recompiles", f"recompiling {name}: {self._why_not(kept[-1], function, state)}")
-        if len(kept) >= (MOST_WHOLE_VERSIONS if session.fullgraph else MOST_VERSIONS):
+        if len(kept) >= (MAX_WHOLE_VERSIONS if session.fullgraph else MAX_VERSIONS):
             message = f"{name} was compiled {len(kept)} times; last {self._why_not(kept[-1], function, state)}"
             if session.fullgraph:
                 raise GraphBreakError(message)
@@ -232,7 +232,7 @@ class Entry:
         version = _Version(segment, source())
         if segment.graph is not None and segment.graph.is_run_on_cpu_by(self.namespace[f"graph{number}"]):
             self._watch(number, version, source)
-        raising = [each for each in self.versions if each.segment.raises][1 - _MOST_RAISING :]
+        raising = [each for each in self.versions if each.segment.raises][1 - _MAX_RAISING :]
         self.versions = [*kept, *raising, version] if segment.raises else [*kept, version, *raising]
         self.count += 1
         self.regenerate()

@@ -16,7 +16,7 @@ from .entry import Entry
 from .stats import describe
 
 if TYPE_CHECKING:
-    from ..bytecodes.native import Stretch
+    from ..bytecodes.native import BytecodeRange
     from ..capture.attempts import Segment
     from .session import Session
 
@@ -30,7 +30,7 @@ class Stop:
     """A graph break. `run` takes the function and its state, and gives the result or `Paused`."""
 
     place: int
-    run: "Stretch"
+    run: "BytecodeRange"
     description: str
     seconds_saved: float
     # Where on the stack a callable lies that is to be compiled by itself.
@@ -44,7 +44,7 @@ class Routine:
         self.is_settled = False
         self._settled_loops: list[Loop] = []
         self._stops: list[Stop] = []
-        self._stretches: dict[tuple[int, frozenset[int]], Stretch] = {}
+        self._stretches: dict[tuple[int, frozenset[int]], BytecodeRange] = {}
         self._breaks, self._seconds = 0, 0.0
 
     def entry(self, function: FunctionType, place: int = 0, size: int | None = None) -> Entry:
@@ -53,14 +53,14 @@ class Routine:
             self.entries.setdefault(place, Entry(self, place, function, size))
         return self.entries[place]
 
-    def _stretch(self, start: int, stops: Iterable[int]) -> "Stretch":
+    def _stretch(self, start: int, stops: Iterable[int]) -> "BytecodeRange":
         program = program_of(self.code)
         stops = frozenset(stop for stop in stops if stop in program.depths and program.is_steppable)
         if (start, stops) not in self._stretches:
-            from ..bytecodes.native import Stretch
+            from ..bytecodes.native import BytecodeRange
             from ..tracing import UNBOUND
 
-            self._stretches[start, stops] = Stretch(program, start, stops, UNBOUND)
+            self._stretches[start, stops] = BytecodeRange(program, start, stops, UNBOUND)
         return self._stretches[start, stops]
 
     def stop_for(self, segment: "Segment") -> Stop:

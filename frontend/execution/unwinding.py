@@ -9,7 +9,7 @@ from ..bytecodes.program import program_of
 
 def unwind(frames: Iterable[tuple[FunctionType, int, Sequence[Any]]], errors: list[BaseException]) -> Any:
     """`frames` go outward, each with its place and state. The error comes in a list, so that nothing else holds it."""
-    from ..bytecodes.native import Stretch
+    from ..bytecodes.native import BytecodeRange
     from ..tracing import UNBOUND
 
     def throw(place: int) -> None:
@@ -24,9 +24,9 @@ def unwind(frames: Iterable[tuple[FunctionType, int, Sequence[Any]]], errors: li
             if errors:
                 # The handler drops the top of the stack.
                 top = [None] * (program.own_slots + program.depths[place] - len(state))
-                result = Stretch(program, place, (), UNBOUND, first=throw)(function, [*state, *top])
+                result = BytecodeRange(program, place, (), UNBOUND, first=throw)(function, [*state, *top])
             else:
-                result = Stretch(program, place + 1, (), UNBOUND)(function, [*state, result])
+                result = BytecodeRange(program, place + 1, (), UNBOUND)(function, [*state, result])
         except BaseException as error:
             errors.append(error)
     if errors:

@@ -10,7 +10,7 @@ from mlir import ir
 from ...passes.walk import nested_ops
 from .origins import FILE
 
-MOST_LINES, _LONGEST_LINE, _MOST_ELEMENTS = 10_000, 400, 16
+MAX_LINES, _LONGEST_LINE, _MAX_ELEMENTS = 10_000, 400, 16
 
 _LOCATION = re.compile(rf' loc\((?:"{FILE}":(\d+):0|unknown)\)')
 _NUMBERED = re.compile(r"[%^][\w.$-]+")
@@ -28,12 +28,12 @@ class Listing:
 
     def __post_init__(self) -> None:
         self.length = len(self.lines)
-        self.lines = [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in self.lines[:MOST_LINES]]
-        del self.numbers[MOST_LINES:]
+        self.lines = [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in self.lines[:MAX_LINES]]
+        del self.numbers[MAX_LINES:]
 
 
 def of_module(module: ir.Module) -> Listing:
-    text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True, large_elements_limit=_MOST_ELEMENTS)
+    text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True, large_elements_limit=_MAX_ELEMENTS)
     lines: list[str] = []
     numbers: list[int] = []
     unclosed: list[int] = []

@@ -5,7 +5,7 @@ import json
 import string
 from collections.abc import Sequence
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..tracing import CapturedGraph
 from . import listings
@@ -13,20 +13,18 @@ from .excerpts import excerpts
 from .lowering import Descent, Stop
 from .origins import Place
 from .picture import picture
+from .report import Report
 from .timing import PROFILES
 
-if TYPE_CHECKING:
-    from ..explanation import Explanation
-
-MOST_GRAPHS = 32
+MAX_GRAPHS = 32
 
 
-def page(title: str, explanations: Sequence["Explanation"]) -> str:
+def page(title: str, reports: Sequence[Report]) -> str:
     template, style, script = (
         resources.files(__package__).joinpath(f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
     )
     # Without a "<", nothing in the data can end its element.
-    data = json.dumps(contents(title, explanations), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(contents(title, reports), separators=(",", ":")).replace("<", "\\u003c")
     shown_title = html.escape(title.encode(errors="replace").decode())
     return string.Template(template).substitute(title=shown_title, style=style, script=script, data=data)
 
@@ -44,23 +42,23 @@ class _Places(dict[Place, int]):
         return -1 if place is None else self.setdefault(place, len(self))
 
 
-def contents(title: str, explanations: Sequence["Explanation"]) -> dict[str, Any]:
+def contents(title: str, reports: Sequence[Report]) -> dict[str, Any]:
     places, graphs, findings = _Places(), [], []
-    for explanation in explanations:
-        places.key(explanation.definition)
-        for number, pair in enumerate(zip(explanation.graphs, explanation.guards, strict=True), 1):
-            graphs.append((explanation.name + f" · {number}" * (len(explanation.graphs) > 1), *pair))
-        for kind, found in (("break", explanation.breaks), ("fallback", explanation.fallbacks)):
+    for report in reports:
+        places.key(report.definition)
+        for number, pair in enumerate(zip(report.graphs, report.guards, strict=True), 1):
+            graphs.append((report.name + f" · {number}" * (len(report.graphs) > 1), *pair))
+        for kind, found in (("break", report.breaks), ("fallback", report.fallbacks)):
             for each in dict.fromkeys(found):
                 key = places.key((each.site.filename, each.site.line))
                 findings.append({"kind": kind, "place": key, "reason": each.reason, "hint": each.hint})
-    shown = [{"name": name, "guards": guards, **_graph(graph, places)} for name, graph, guards in graphs[:MOST_GRAPHS]]
+    shown = [{"name": name, "guards": guards, **_graph(graph, places)} for name, graph, guards in graphs[:MAX_GRAPHS]]
     return {
         "title": title,
         "graphs": shown,
         "graphCount": len(graphs),
         "findings": findings,
-        "warnings": [explanation.warning for explanation in explanations if explanation.warning],
+        "warnings": [report.warning for report in reports if report.warning],
         "places": list(places),
         "excerpts": list(excerpts(places)),
     }

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from .dataflow import ABSORBED, Node
 from .lowering import PACKING, Kernel
 
-MOST_NODES = 400
-_LETTER_WIDTH, _NODE_HEIGHT, _LEAST_WIDTH = 7.4, 38, 64
+MAX_NODES = 400
+_LETTER_WIDTH, _NODE_HEIGHT, _MIN_WIDTH = 7.4, 38, 64
 _MARGIN, _TITLE_HEIGHT, _TITLE_WIDTH, _GAP_ACROSS, _GAP_DOWN = 12, 26, 260, 16, 22
 
 
@@ -33,7 +33,7 @@ B = TypeVar("B", bound=Hashable)
 def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
     """An op that several kernels compute for themselves is shown in each."""
     frames = defaultdict[int, _Box](_Box)
-    boxes = _boxes(nodes[:MOST_NODES], _homes(nodes, kernels), frames)
+    boxes = _boxes(nodes[:MAX_NODES], _homes(nodes, kernels), frames)
     for frame in (frame for number, frame in frames.items() if kernels[number].kind == PACKING):
         _show_packing(frame, boxes)
     for frame in frames.values():
@@ -50,7 +50,7 @@ def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
     return {
         "width": width + 2 * _MARGIN,
         "height": height + 2 * _MARGIN,
-        "omitted": len(nodes[MOST_NODES:]),
+        "omitted": len(nodes[MAX_NODES:]),
         "frames": [{**_outline(frame), "kernel": number} for number, frame in frames.items()],
         "nodes": [
             {**_outline(box), **vars(box.node), "operands": [positions[s] for s in box.sources]} for box in boxes
@@ -75,7 +75,7 @@ def _homes(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[int, set[in
 def _boxes(nodes: Sequence[Node], homes: Mapping[int, set[int]], frames: Mapping[int, _Box]) -> list[_Box]:
     copies: dict[int, list[_Box]] = {}
     for node in nodes:
-        width = max(_LEAST_WIDTH, max(len(node.label), len(node.type)) * _LETTER_WIDTH + 16)
+        width = max(_MIN_WIDTH, max(len(node.label), len(node.type)) * _LETTER_WIDTH + 16)
         holders = [frames[home] for home in sorted(homes[node.number])]
         copies[node.number] = [_Box(width, node=node, frame=frame) for frame in holders] or [_Box(width, node=node)]
         for box in copies[node.number]:

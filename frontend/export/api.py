@@ -1,4 +1,4 @@
-"""`export`, `from_torch`, `swap_modules` and `load`. Only `load` works without the compiler."""
+"""`export`, `swap_modules` and `load`. Only `load` works without the compiler."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,16 +45,6 @@ def export(
     request = request_for(module, args, kwargs or {}, dynamic_shapes, preserve_module_call_signature, bool(strict))
     snapshot = Snapshot(module)
     return replace(exported(replace(request, function=snapshot.root), snapshot), backend=backend)
-
-
-def from_torch(program: Any, *, backend: str = "cpu") -> "ExportedProgram":
-    """What `torch.export.export` gave, as a program on NumPy arrays. It keeps the dynamic dimensions."""
-    if type(program).__module__.partition(".")[0] != "torch" or type(program).__name__ != "ExportedProgram":
-        raise TypeError(f"from_torch takes what torch.export.export returns, not a {type(program).__name__}")
-    from ..aten.from_torch import converted
-
-    require_known(backend)
-    return replace(converted(program), backend=backend)
 
 
 def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) -> "SwappedProgram":

@@ -16,6 +16,7 @@ from ...passes.folding import constant_of
 from ...passes.sw.inline_calls import InlineCalls
 from ...passes.walk import find, functions, is_unused, nested_ops, ops_in, producer
 from ...runtime.structure import Node
+from .. import transform_stack
 from ..capture.boundary.pytrees import TreeConverter
 from ..capture.callees.registry import handles
 from ..capture.context import Context
@@ -23,7 +24,6 @@ from ..errors import ExportError
 from ..tracing import Array, Number
 from ..tracing.finished.outlining import outline
 from ..tracing.recorder import current
-from ..transforms import stack
 from .trees import Describer
 
 _PATH, _BEGIN, _END = "sw.module", ".begin", ".end"
@@ -40,7 +40,7 @@ class Calls:
 
     def traced(self, arguments: Any, call: Callable[[], Any], real: Callable[[Any], Any]) -> Any:
         """`arguments` and `real(call())` are real pytrees around traced leaves."""
-        if stack.active():
+        if transform_stack.active():
             raise ExportError(f"the signature of {self.path!r} cannot be preserved inside grad or vmap")
         symbol = f"{current().name}.mark.{len(ops_in(current().module.body))}"
         self._mark(symbol + _BEGIN, arguments)

@@ -15,7 +15,7 @@ from ...runtime.signature import Axis, Condition, Dimension, Signature
 from ...runtime.structure import Codec, Entries, Leaf, Node, build, child_paths
 from .. import tree
 from ..capture.attempts import Segment
-from ..capture.boundary.guards import Outside
+from ..capture.boundary.guards import ExternalValue
 from ..capture.boundary.pytrees import TreeConverter
 from ..capture.callees.registry import handles
 from ..capture.context import Context
@@ -129,13 +129,13 @@ class Capture:
             n if isinstance(n, int) else n.scale * values[n.dimension.name] + n.offset for n in declared.shape or ()
         ]
         example = declared.dtype.type(0) if declared.shape is None else np.zeros(shape, declared.dtype)
-        cx.inputs.append(Outside.constant(example, declared.path))
+        cx.inputs.append(ExternalValue.constant(example, declared.path))
         cx.input_sites.append(cx.graph.site)
         return cx.graph.input(example, extents=extents)
 
     def _call(self, cx: Context, arguments: tuple[Any, ...]) -> Any:
         names, positional = self.request.signature.names, self.request.signature.positional
-        function, before = Outside.constant(self._function, "self"), _contents(arguments)
+        function, before = ExternalValue.constant(self._function, "self"), _contents(arguments)
         values = TreeConverter(cx).value(arguments)
         keywords = [*zip(names[positional:], values[positional:], strict=True)]
         args, kwargs = values[:positional], dict(keywords[::-1] if self.reverses_dicts else keywords)
@@ -188,7 +188,7 @@ def _contents(arguments: Sequence[Any]) -> list[Any]:
     return [(describer.describe(argument, ""), [*map(id, describer.leaves)]) for argument in arguments]
 
 
-def _by_name(sources: Sequence[Outside], root: Any) -> dict[str, Any]:
+def _by_name(sources: Sequence[ExternalValue], root: Any) -> dict[str, Any]:
     arrays = [*root.named_arrays()] if isinstance(root, Module) else []
     paths = {id(array.data if isinstance(array, Tensor) else array): path for path, array in reversed(arrays)}
     weights: dict[str, Any] = {}

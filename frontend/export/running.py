@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import transforms
-from ..capture.boundary.guards import Outside
+from ..capture.boundary.guards import ExternalValue
 from ..capture.callees.nonstrict import Runner
 from ..capture.callees.nonstrict_scope import Watched
 from ..capture.callees.registry import handles
@@ -54,7 +54,7 @@ class _ModuleRunner(Runner):
         return interpreted
 
     def _running(self, function: Any) -> Partial:
-        return Partial(functools.partial, _run_again, (Outside.constant((self, function), "a function"),), {})
+        return Partial(functools.partial, _run_again, (ExternalValue.constant((self, function), "a function"),), {})
 
 
 def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -62,7 +62,7 @@ def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @handles(_run_again)
-def _leave_the_interpreter(cx: Context, runner_and_function: Outside, /, *args: Any, **kwargs: Any) -> Any:
+def _leave_the_interpreter(cx: Context, runner_and_function: ExternalValue, /, *args: Any, **kwargs: Any) -> Any:
     runner, function = runner_and_function.value
     real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
     return runner.value(cx.trace(functools.partial(function, *runner.surrounding(args), **real_kwargs)))

@@ -15,7 +15,7 @@ from ..tracing.value import Shape, Value, apply, real_dtype, select
 FLOAT64 = np.dtype(np.float64)
 
 # A sequence of this many scalars or fewer is a chain of selects, which fuses. Others are written to a buffer.
-_MOST_SELECTED = 12
+_MAX_SELECTED = 12
 
 
 def holds_traced(tree: Any) -> bool:
@@ -160,7 +160,7 @@ def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[
 def _from_sequence(x: Sequence[Any], dtype: np.dtype) -> Array:
     members: dict[tuple[int, ...], Value] = {}
     shape = _flatten(x, dtype, (), members)
-    if len(members) <= _MOST_SELECTED and not any(member.ndim for member in members.values()):
+    if len(members) <= _MAX_SELECTED and not any(member.ndim for member in members.values()):
         chosen, *others = members.values()
         positions = Value.iota(len(members))
         for position, member in enumerate(others, 1):

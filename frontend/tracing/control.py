@@ -21,7 +21,7 @@ from .value import Value, select
 Arm: TypeAlias = Callable[[], Sequence[Any] | None]
 Turn: TypeAlias = tuple[Any, Sequence[Any]] | None
 
-_MOST_TRACES = 12
+_MAX_TRACES = 12
 _INDEX_BOUND = 2**61
 
 
@@ -104,7 +104,7 @@ def _settle(
     forms = [Form(value, opened) for value in initial]
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
     first_fallback = len(recorder.fallbacks)
-    for _ in range(_MOST_TRACES):
+    for _ in range(_MAX_TRACES):
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
         arguments = list(body.scope.block.arguments)

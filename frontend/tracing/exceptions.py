@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ...runtime.errors import Site as Site
 from ...runtime.errors import raise_at as raise_at
@@ -38,3 +39,20 @@ class Check:
     error: Callable[..., BaseException] | None
     detail_count: int
     reason: str = NEEDS_PYTHON
+
+
+@dataclass(frozen=True)
+class Callback:
+    """One place where the graph calls Python: `run(calls, address of the slots)`."""
+
+    site: Site
+    errors_are_direct: bool
+    run: Callable[[Any, int], None]
+    is_draw: bool = False
+
+    def report(self, error: BaseException) -> None:
+        """Raise what `run` raised, unless it calls for a `Rerun`."""
+        # Its frames hold views of memory that the graph has given back.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
+            raise_at(self.site, error)

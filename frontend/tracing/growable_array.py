@@ -12,7 +12,7 @@ from .number import fits_int64, integer, is_number, number_value, python_type, r
 from .storage import InputStorage
 from .value import Shape, Value
 
-_LEAST_CAPACITY, _MOST_CAPACITY = 16, 2**56
+_MIN_CAPACITY, _MAX_CAPACITY = 16, 2**56
 
 
 class Kind(NamedTuple):
@@ -52,7 +52,7 @@ def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
             each.is_collected = True
 
     def grown() -> list[Any]:
-        size = sizes.minimum(2 * used + _LEAST_CAPACITY, _MOST_CAPACITY)
+        size = sizes.minimum(2 * used + _MIN_CAPACITY, _MAX_CAPACITY)
         larger = Array.empty([size, *value.shape], value.dtype)
         if store is not UNUSED:
             first_rows(larger, count).write_value(first_rows(store, count).read_value())

@@ -16,11 +16,10 @@ from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
-from .exceptions import INDIRECT_ERROR, NEEDS_PYTHON, Check, Site, Unsupported
+from .exceptions import INDIRECT_ERROR, NEEDS_PYTHON, Callback, Check, Site, Unsupported
 
 if TYPE_CHECKING:
     from .array import Array
-    from .host.call_state import Callback
     from .storage import InputStorage, Storage
 
 

@@ -7,9 +7,9 @@ from mlir import ir
 from ...dialects import PRIMITIVES, decode
 from ...passes.walk import body_of, is_tensor, ops_in
 
-_MOST_TURNS, _MOST_OPS = 32, 160
+_MAX_ITERATIONS, _MAX_OPS = 32, 160
 # Passes over smaller arrays stay in the first cache.
-_LEAST_ELEMENTS = 4096
+_MIN_ELEMENTS = 4096
 _PLAIN = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice", "gather")}
 _PLAIN |= {"sw.alloc", "sw.read", "sw.write", "sw.check"}
 
@@ -17,12 +17,12 @@ _PLAIN |= {"sw.alloc", "sw.read", "sw.write", "sw.check"}
 def is_worth_unrolling(loop: ir.Operation, turns: int) -> bool:
     """Whether an `scf.for` is short, and each element that it writes follows only from what that element was."""
     ops = ops_in(body_of(loop))[:-1]
-    if turns > _MOST_TURNS or not all(op.name in _PLAIN or _is_elementwise(op) for op in ops):
+    if turns > _MAX_ITERATIONS or not all(op.name in _PLAIN or _is_elementwise(op) for op in ops):
         return False
     writes = [op for op in ops if op.name == "sw.write"]
     views = {_view(op, op.operands[1]) for op in writes}
     computing = sum(is_tensor(op.result) for op in ops if _is_elementwise(op))
-    if not views or turns * computing > _MOST_OPS or not all(_is_large_and_fixed(op) for op in writes):
+    if not views or turns * computing > _MAX_OPS or not all(_is_large_and_fixed(op) for op in writes):
         return False
     changing = {*body_of(loop).arguments[1:], *(op.operands[0] for op in writes)}
     for op in (op for op in ops if op.results and changing.intersection(op.operands)):
@@ -45,5 +45,5 @@ def _view(op: ir.Operation, elements: ir.Value) -> tuple[object, ...]:
 
 def _is_large_and_fixed(write: ir.Operation) -> bool:
     shape = write.operands[1].type.shape if is_tensor(write.operands[1]) else []
-    is_large = min(shape, default=0) < 0 or math.prod(shape) >= _LEAST_ELEMENTS
+    is_large = min(shape, default=0) < 0 or math.prod(shape) >= _MIN_ELEMENTS
     return is_large and isinstance(decode(write)[1]["offset"], int)

@@ -13,7 +13,7 @@ from mlir import ir
 from ...passes.analysis.polynomial import Size
 from ...passes.walk import terminator_of
 from .. import tree
-from ..capture.boundary.guards import Outside
+from ..capture.boundary.guards import ExternalValue
 from ..capture.boundary.pytrees import TreeConverter
 from ..capture.callees.transforms import definition_site, transforming
 from ..capture.exceptions import refuse
@@ -48,7 +48,7 @@ class Converter(TreeConverter):
 
     def value(self, real: Any) -> Any:
         if type(real) is Rewrapped:
-            return self.cx.call(Outside.constant(with_data, "with_data"), self.value(real.tensor), real.data)
+            return self.cx.call(ExternalValue.constant(with_data, "with_data"), self.value(real.tensor), real.data)
         return real if is_a(real, Model) else super().value(real)
 
 

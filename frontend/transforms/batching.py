@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import tree
+from .. import transform_stack, tree
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
-from . import stack
 from .wrapper import Rule, transformed
 
 if TYPE_CHECKING:
@@ -133,7 +132,7 @@ class Vmap(Rule):
         in_axes, out_axes, axis_size = options
         arguments = arguments_of(args, kwargs, in_axes)
         size, results = _batch_size(arguments, axis_size), []
-        with stack.inside("vmap"):
+        with transform_stack.inside("vmap"):
             for number in range(max(size, 1)):
                 args, kwargs = arguments.mapped(functools.partial(_element, number), with_data)
                 results.append(Leaves.of(function(*args, **kwargs), out_axes, "out_axes"))

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .. import tree
+from .. import transform_stack, tree
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
-from . import stack
 from .batching import with_data, without_attributes
 from .wrapper import Rule, transformed
 
@@ -132,7 +131,7 @@ def _run(function: Function, positions: Sequence[int], args: Any, kwargs: Any, h
         for leaf in arrays_of(args[position]):
             require_inexact(f"argument {position}", _as_array(f"argument {position}", leaf).dtype, holomorphic)
         args[position] = map_arrays(copy.copy, args[position], with_data)
-    with stack.inside("grad"):
+    with transform_stack.inside("grad"):
         return function(*args, **kwargs)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import api
+from ..capture.callees.registry import handles
 from ..compiled import TransformedFunction
 
 if TYPE_CHECKING:
@@ -48,6 +49,26 @@ def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], 
 def apply_alone(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """As `apply`, in a graph that holds nothing else. That must be whole, but may have fallbacks."""
     return rule.in_python(function, options, args, kwargs)
+
+
+@handles(named_like)
+def _capture_named_like(cx: "Context", function: Any, wrapper: Any, *_: Any) -> Any:
+    return wrapper
+
+
+@handles(apply)
+def _capture_apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
+    from ..capture.callees.transforms import definition_site
+
+    if cx.graph.site.filename == __file__:
+        cx.graph.site = definition_site(cx, function)
+    return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
+
+
+@handles(apply_alone)
+def _capture_apply_alone(cx: "Context", *arguments: Any) -> Any:
+    cx.graph.takes_fallbacks = True
+    return _capture_apply(cx, *arguments)
 
 
 def _innermost(function: Any) -> Any:

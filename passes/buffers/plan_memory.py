@@ -29,8 +29,8 @@ from ..walk import (
     users,
 )
 
-_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES = 1024, 32 * 1024
-_MOST_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
+_MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES = 1024, 32 * 1024
+_MAX_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
 _LOOPS = ("scf.for", "scf.while")
 
 
@@ -148,7 +148,7 @@ class _Planner:
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
         size = _static_bytes(allocation)
-        if not 0 <= size <= min(_MOST_STACK_BYTES_EACH, _MOST_STACK_BYTES - self.stack_bytes):
+        if not 0 <= size <= min(_MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES - self.stack_bytes):
             return None
         self.stack_bytes += int(size)
         with ir.InsertionPoint.at_block_begin(body_of(self.function)):
@@ -156,7 +156,7 @@ class _Planner:
 
     def _free_slot(self, life: _Life, size: float) -> int:
         """The one that grows least, and of those the smallest. A small buffer leaves a large slot to a large one."""
-        most = max(size * _MOST_OVERSIZE, _SMALL_SLOT_BYTES)
+        most = max(size * _MAX_OVERSIZE, _SMALL_SLOT_BYTES)
         free = {
             k: slot.bytes for k, slot in enumerate(self.slots) if slot.busy_until < life.start and slot.bytes <= most
         }

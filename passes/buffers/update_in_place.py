@@ -17,7 +17,7 @@ from ..nests.writer import write_nest
 from ..walk import body_of, find, functions, holder_in, ops_in, producer, remove_unused, terminator_of
 
 # Fewer turns would not make up for a copy of the first value.
-_LEAST_TURNS = 4
+_MIN_ITERATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class UpdateInPlace(Pass):
 
 
 def _is_worth_a_look(loop: ir.Operation) -> bool:
-    if not any(map(is_buffer, loop.results)) or turns_of(loop) in range(_LEAST_TURNS):
+    if not any(map(is_buffer, loop.results)) or turns_of(loop) in range(_MIN_ITERATIONS):
         return False
     # A `while` of the program has all its work in the first region.
     return loop.name == "scf.for" or list(terminator_of(after := body_of(loop, 1)).operands) == list(after.arguments)

@@ -6,7 +6,7 @@ from mlir import ir
 
 from ...dialects import IRError
 from .. import emit
-from ..abi import KERNEL, LEAST_SHARED, WORKERS
+from ..abi import KERNEL, MIN_SHARED, WORKERS
 from ..base import Pass
 from ..emit import Val
 from ..nests.memories import CAST, flat_element_bytes, flat_type
@@ -57,7 +57,7 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
         for number, operand in enumerate(op.operands):
             if operand in inside:
                 op.operands[number] = inside[operand]
-    least_shared = loop.attributes[LEAST_SHARED] if LEAST_SHARED in loop.attributes else 2  # noqa: SIM401
+    least_shared = loop.attributes[MIN_SHARED] if MIN_SHARED in loop.attributes else 2  # noqa: SIM401
     text = f"{least_shared} {kernel.get_asm(use_local_scope=True, print_generic_op_form=True)}"
     if text in launchers:
         kernel.erase()
@@ -66,7 +66,7 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
         kernel.attributes["sym_name"] = ir.StringAttr.get(name := f"stepwell_kernel{number}")
         launchers[text] = f"stepwell_launch{number}"
         with ir.InsertionPoint(kernel):
-            attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), LEAST_SHARED: least_shared}
+            attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), MIN_SHARED: least_shared}
             emit.function(launchers[text], [emit.index(), *types[:-2]], private=True, **attributes)
     emit.call(launchers[text], [tasks, *captures])
     loop.erase()

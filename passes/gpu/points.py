@@ -18,9 +18,9 @@ from .kernels import VECTOR_BYTES, address_of, divided, load, size, store
 
 Indices: TypeAlias = Mapping[int, Val]
 
-_MOST_LANES = 8
+_MAX_LANES = 8
 # Each lane is a copy of the code. Longer code than this is not waiting for memory.
-_MOST_COPIED_NODES = 400
+_MAX_COPIED_NODES = 400
 
 
 def point(indices: Indices) -> ScalarEmitter:
@@ -53,7 +53,7 @@ def is_contiguous(access: Expr, axis: int) -> bool:
 
 
 def vector_width(access: Expr) -> int:
-    return min(_MOST_LANES, VECTOR_BYTES // element_bytes(access))
+    return min(_MAX_LANES, VECTOR_BYTES // element_bytes(access))
 
 
 def may_be_aligned(access: Expr, axis: int, width: int) -> bool:
@@ -66,7 +66,7 @@ def run_width(nest: Nest, axis: int) -> int:
     """How many points along `axis` a thread takes."""
     moving = [access for access in nest.accesses if is_contiguous(access, axis)]
     width, extent = min(map(vector_width, moving), default=1), nest.extents[axis]
-    while width * len(nest.nodes) > _MOST_COPIED_NODES and width > 1:
+    while width * len(nest.nodes) > _MAX_COPIED_NODES and width > 1:
         width //= 2
     is_long = not isinstance(extent, int) or extent >= width
     return width if is_long and all(may_be_aligned(access, axis, width) for access in moving) else 1

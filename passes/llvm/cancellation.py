@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from .. import emit, lowlevel
-from ..abi import KERNEL, LEAST_SHARED, POLL, POLLS, SUBROUTINE, UNINTERRUPTED
+from ..abi import KERNEL, MIN_SHARED, POLL, POLLS, SUBROUTINE, UNINTERRUPTED
 from ..base import Pass
 from ..emit import Val
 from ..walk import blocks_of, body_of, functions, is_public, ops_in, producer, terminator_of
@@ -123,7 +123,7 @@ class _Meter:
                 self._use(_CALL_COST)
                 return
             if op.name == "func.call":
-                is_shared = _as_word(op.operands[0]) >= self._callee(op)[LEAST_SHARED].value
+                is_shared = _as_word(op.operands[0]) >= self._callee(op)[MIN_SHARED].value
                 self._use(emit.select(is_shared, lowlevel.word(FUEL), _CALL_COST))
                 return
             may_poll = may_poll and _is_programs(op)

@@ -3,7 +3,7 @@
 from ..emit import Val, select
 from ..lowlevel import define, type_of
 
-_INFINITY, _QUIET_NAN, _LEAST_NORMAL, _SIGN = 0x7C00, 0x7E00, 0x0400, 0x8000
+_INFINITY, _QUIET_NAN, _MIN_NORMAL, _SIGN = 0x7C00, 0x7E00, 0x0400, 0x8000
 _DROPPED_BITS = 52 - 10
 _REBIAS = (1023 - 15) << 52
 _DOUBLE_INFINITY = 0x7FF << 52
@@ -25,7 +25,7 @@ def _widen(x: Val) -> Val:
     magnitude = bits & _SIGN - 1
     shifted = magnitude << _DROPPED_BITS
     subnormal = _reinterpret(magnitude.convert("arith.sitofp", type_of("d")) * 2.0**-24, "i")
-    finite = select(magnitude < _LEAST_NORMAL, subnormal, shifted + _REBIAS)
+    finite = select(magnitude < _MIN_NORMAL, subnormal, shifted + _REBIAS)
     return _reinterpret(select(magnitude < _INFINITY, finite, shifted | _DOUBLE_INFINITY) | (bits & _SIGN) << 48, "d")
 
 
@@ -37,7 +37,7 @@ def _narrow(x: Val) -> Val:
     normal = (magnitude - _REBIAS + (2 ** (_DROPPED_BITS - 1) - 1) + (kept & 1)) >> _DROPPED_BITS
     # Doubles near 2**28 are as far apart as subnormal halves, so the addition does the rounding.
     absolute = _reinterpret(magnitude, "d")
-    subnormal = _reinterpret(absolute + 2.0**28, "i") & 2 * _LEAST_NORMAL - 1
+    subnormal = _reinterpret(absolute + 2.0**28, "i") & 2 * _MIN_NORMAL - 1
     number = select(absolute < 2.0**-14, subnormal, normal.min(_INFINITY))
-    result = select(magnitude > _DOUBLE_INFINITY, kept & _LEAST_NORMAL - 1 | _QUIET_NAN, number) | bits >> 48 & _SIGN
+    result = select(magnitude > _DOUBLE_INFINITY, kept & _MIN_NORMAL - 1 | _QUIET_NAN, number) | bits >> 48 & _SIGN
     return _reinterpret(result.convert("arith.trunci", type_of("s")), "h")

@@ -227,7 +227,7 @@ class _Entry:
             emit.if_else(status.ne(0), lambda: emit.call(abi.EXIT, [status]))
         elif abi.KERNEL in attributes:
             _store_all(operands[1:], self.outgoing)
-            self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.LEAST_SHARED].value)
+            self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.MIN_SHARED].value)
         else:
             return None
         return []

@@ -6,13 +6,13 @@ Its first argument is the allocator that it wraps. A kept block's first words ar
 import enum
 from collections.abc import Callable
 
-from ...runtime.recycler import KEPT_BLOCKS, LARGEST_BYTES, LEAST_BYTES, Allocator
+from ...runtime.recycler import KEPT_BLOCKS, LARGEST_BYTES, MIN_BYTES, Allocator
 from ..emit import Val, const, for_loop, if_else, integer, pointer
 from ..lowlevel import address_of, at, call, call_address, define, define_zeros, load, store, update, word
 
 _HUGE_PAGE = 2 << 20
 # From this size on, malloc would have given a block back to the system, which may still take it if it runs short.
-_LEAST_RECLAIMABLE = 32 << 20
+_MIN_RECLAIMABLE = 32 << 20
 _MADV_FREE = 8
 
 
@@ -84,7 +84,7 @@ def offer_pages(block: Val, size: Val) -> None:
         first, end = (block + _HUGE_PAGE + 8 * len(Kept)) & -_HUGE_PAGE, (block + size) & -_HUGE_PAGE
         call("madvise", _header(first), end - first, const(integer(32), _MADV_FREE), result="w")
 
-    if_else(size >= _LEAST_RECLAIMABLE, advise)
+    if_else(size >= _MIN_RECLAIMABLE, advise)
 
 
 def _free(inner: Val, block: Val, size: Val) -> None:
@@ -98,4 +98,4 @@ def _free(inner: Val, block: Val, size: Val) -> None:
     def give_back() -> None:
         _wrapped(inner, Allocator.FREE, block, size)
 
-    if_else(block.ne(0) & (size >= LEAST_BYTES) & (size <= LARGEST_BYTES), keep, give_back)
+    if_else(block.ne(0) & (size >= MIN_BYTES) & (size <= LARGEST_BYTES), keep, give_back)

@@ -13,7 +13,7 @@ from ..target import Target
 from ..walk import producer
 from . import expr as ex
 from .expr import Expr
-from .index_splitting import Stretch, is_positional
+from .index_splitting import UniformRange, is_positional
 from .nest import FUSED_SUM, Nest, position, stride_along
 
 TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
@@ -24,14 +24,14 @@ _COSTS = {
     **dict.fromkeys(TRANSCENDENTAL, 25),
     **dict.fromkeys(("quotient", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.remf"), 40),
 }
-_UNKNOWN_SIZE, _LEAST_UNKNOWN_SIZE = 1000, 100
+_UNKNOWN_SIZE, _MIN_UNKNOWN_SIZE = 1000, 100
 _HORIZONTAL_COST = 12
 # An operand that is read this many times over is worth copying into a better layout first.
 _PACKING_REUSE = 16
 # A sum this long along the fastest axis needs the accuracy of summing along the lanes.
 _LONG_SUM = 32
 # A shorter loop is not worth cutting at its thresholds.
-_LEAST_CUT = 16
+_MIN_CUT = 16
 
 
 def typical(size: Size) -> int:
@@ -39,7 +39,7 @@ def typical(size: Size) -> int:
     if isinstance(size, int):
         return size
     guess = sum(factor * math.prod(map(_typical_atom, monomial)) for monomial, factor in terms(size).items())
-    return guess if lone_atom(size) else max(abs(guess), _LEAST_UNKNOWN_SIZE)
+    return guess if lone_atom(size) else max(abs(guess), _MIN_UNKNOWN_SIZE)
 
 
 def _typical_atom(atom: Expr) -> int:
@@ -133,18 +133,16 @@ def find_contraction(nest: Nest) -> Contraction | None:
 
 def between_thresholds(nest: Nest, loop: int) -> Nest:
     """What most turns of `loop` do, if it is to be cut at its thresholds. Otherwise `nest` itself."""
-    if typical(nest.extents[loop]) < _LEAST_CUT or not any(
-        n.dims == 1 << loop and is_positional(n) for n in nest.nodes
-    ):
+    if typical(nest.extents[loop]) < _MIN_CUT or not any(n.dims == 1 << loop and is_positional(n) for n in nest.nodes):
         return nest
-    settled = nest.rewritten((stretch := Stretch(loop)).settle)
+    settled = nest.rewritten((stretch := UniformRange(loop)).settle)
     return settled if stretch.distances else nest
 
 
 def _usual_stride(access: Expr, loop: int) -> int:
     stride = stride_along(position(access), loop)
     if stride is None:
-        stride = stride_along(position(Stretch(loop).settle(access)), loop)
+        stride = stride_along(position(UniformRange(loop).settle(access)), loop)
     return abs(typical(stride or 0))
 
 

@@ -17,7 +17,7 @@ from ..analysis.polynomial import Atom, Poly, Size, atoms, lone_atom, substitute
 from ..walk import producer
 
 # Integer arithmetic is opened up into a polynomial only while that stays small.
-_MOST_TERMS, _HIGHEST_DEGREE, _DEEPEST = 24, 6, 24
+_MAX_TERMS, _HIGHEST_DEGREE, _DEEPEST = 24, 6, 24
 _RING = {"arith.addi": lambda a, b: a + b, "arith.subi": lambda a, b: a - b, "arith.muli": lambda a, b: a * b}
 
 
@@ -257,7 +257,7 @@ def _opened(expr: Expr, depth: int) -> Size | None:
     size = _RING[name](*(as_size(arg, depth + 1) for arg in args))
     monomials = terms(size)
     is_small = all(len(monomial) <= _HIGHEST_DEGREE and abs(k) < 2**62 for monomial, k in monomials.items())
-    return size if is_small and len(monomials) <= _MOST_TERMS else None
+    return size if is_small and len(monomials) <= _MAX_TERMS else None
 
 
 def size_of(value: int | ir.Value) -> Size:

@@ -19,7 +19,7 @@ def is_positional(node: Expr) -> bool:
     return node.name == "arith.andi" or (node.name in _ON_POSITIONS and node.dims.bit_count() == 1)
 
 
-class Stretch:
+class UniformRange:
     """The turns of a loop from index 0 on, for as long as no comparison of its index changes.
 
     `settle` gives what an expression is meanwhile, provided that the `assumptions` hold: that no clamp of an address

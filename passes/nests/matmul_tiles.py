@@ -13,8 +13,8 @@ from . import expr as ex
 from .cost import Contraction
 from .nest import Nest, position, stride_along
 
-_MOST_ROWS = 8
-_FEW_DOTS_BITS, _LEAST_DOT = 256, 128
+_MAX_ROWS = 8
+_FEW_DOTS_BITS, _MIN_DOT = 256, 128
 # Rows this short lie nearly as close together as a panel's would.
 _SHORT_ROW_BYTES = 512
 # Threads share fewer panels than this unevenly, unless their number is even.
@@ -31,7 +31,7 @@ class RegisterTile(NamedTuple):
 
 def tile_rows(registers: int, target: Target) -> int:
     """Three quarters of the registers hold the result; the others, a row of the right operand and a broadcast."""
-    return min(_MOST_ROWS, target.vector_registers * 3 // 4 // registers)
+    return min(_MAX_ROWS, target.vector_registers * 3 // 4 // registers)
 
 
 def register_tile(bits: int, columns: Size, target: Target) -> RegisterTile:
@@ -81,7 +81,7 @@ def is_a_few_dots(nest: Nest, product: Contraction) -> bool:
     """Whether to sum along the lanes instead: either operand would need transposing, and one would fill few lanes."""
     few = range(_FEW_DOTS_BITS // product.bits + 1)
     is_few = any(nest.extents[k] in few for k in (product.row, product.column))
-    is_long = cost.typical(nest.extents[product.depth]) >= _LEAST_DOT and nest.stores[0].value.is_float
+    is_long = cost.typical(nest.extents[product.depth]) >= _MIN_DOT and nest.stores[0].value.is_float
     return (
         is_few and is_long and all(stride_along(position(x), product.depth) == 1 for x in (product.left, product.right))
     )

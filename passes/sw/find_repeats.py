@@ -17,7 +17,7 @@ _SHORTEST, _LONGEST = 12, 1024
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RepeatedOps:
     """`steps` are its ops that are not free. Equal stretches have equal `form`s."""
 
     steps: list[ir.Operation]
@@ -57,13 +57,13 @@ def with_free_ops(values: list[ir.Value], seen: set[ir.Value]) -> Iterator[ir.Va
                 pending += [(operand, False) for operand in reversed(list(op.operands))]
 
 
-def find_repeats(block: ir.Block) -> list[Stretch]:
+def find_repeats(block: ir.Block) -> list[RepeatedOps]:
     """Those that have an equal, in order. Each has a matrix product: anything lighter gains more from fusing."""
     steps = [op for op in ops_in(block) if not is_free(op)]
     kinds: dict[Hashable, int] = {}
     letters = np.array([kinds.setdefault(_kind(op) if _is_movable(op) else op, len(kinds)) for op in steps])
     products = np.cumsum([0, *(op.name == "sw.matmul" for op in steps)])
-    found: dict[int, Stretch] = {}
+    found: dict[int, RepeatedOps] = {}
     known_shapes: dict[ir.Value, Extents] = {}
     pending = [(0, len(steps))]
     while pending:
@@ -125,7 +125,7 @@ def _narrowest_start(steps: list[ir.Operation], first: int, last: int, period: i
     return first + min(range(period), key=cost)
 
 
-def _stretch(steps: list[ir.Operation], known_shapes: dict[ir.Value, Extents]) -> Stretch | None:
+def _stretch(steps: list[ir.Operation], known_shapes: dict[ir.Value, Extents]) -> RepeatedOps | None:
     """None unless the buffers that it writes are its own."""
     inside = set(steps)
     outputs = [result for step in steps for result in step.results if _escapes(result, inside)]
@@ -145,7 +145,7 @@ def _stretch(steps: list[ir.Operation], known_shapes: dict[ir.Value, Extents]) -
         return tuple(item if isinstance(item, int) else numbers[item] for item in items)
 
     body = tuple((_kind(op), named(op.operands)) for op in ops)
-    return Stretch(steps, inputs, outputs, shapes, (body, named(outputs), *map(named, shapes.values())))
+    return RepeatedOps(steps, inputs, outputs, shapes, (body, named(outputs), *map(named, shapes.values())))
 
 
 def _escapes(value: ir.Value, inside: set[ir.Operation]) -> bool:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from ...dialects import IRError, RuleError
 from ...dialects.calls import FLAT_APPLY, PACK, callee_of
-from ...dialects.limits import DEEPEST_CALLS, MOST_OPS
+from ...dialects.limits import DEEPEST_CALLS, MAX_OPS
 from ...dialects.primitive import require
 from ..base import Pass
 from ..walk import body_of, find, is_unused, nested_ops, ops_in, producer, replace, users
@@ -49,8 +49,8 @@ def _require_finite(calls: list[ir.Operation]) -> None:
 
     total = 0
     for call in calls:
-        if (total := total + measure(call, [])[0]) > MOST_OPS:
-            raise IRError.at(call, f"would be inlined to more than {MOST_OPS:,} ops")
+        if (total := total + measure(call, [])[0]) > MAX_OPS:
+            raise IRError.at(call, f"would be inlined to more than {MAX_OPS:,} ops")
 
 
 def _checked_callee(call: ir.Operation) -> ir.Operation:

@@ -18,7 +18,7 @@ from ..analysis.shapes import Extents, shape_of
 from ..base import Pass
 from ..nests.reader import blocks_outside_nests
 from ..walk import body_of, find, functions, is_tensor
-from .find_repeats import Stretch, find_repeats, free_producer, with_free_ops
+from .find_repeats import RepeatedOps, find_repeats, free_producer, with_free_ops
 from .natural_layout import natural_order
 from .simplify import remove_dead_ops
 
@@ -40,7 +40,7 @@ class OutlineRepeats(Pass):
                     _outline(module, function, stretches)
 
 
-def _outline(module: ir.Module, function: ir.Operation, stretches: list[Stretch]) -> None:
+def _outline(module: ir.Module, function: ir.Operation, stretches: list[RepeatedOps]) -> None:
     examples = {each.form: each for each in stretches}
     orders = {form: list(map(natural_order, [*each.inputs, *each.outputs])) for form, each in examples.items()}
     names = {form: _define(module, example, orders[form]) for form, example in examples.items()}
@@ -58,7 +58,7 @@ def _passed_type(value: ir.Value) -> ir.Type:
     return BufferType(checked_type(value).dtype).to_mlir() if is_tensor(value) else value.type
 
 
-def _define(module: ir.Module, stretch: Stretch, orders: list[Order]) -> str:
+def _define(module: ir.Module, stretch: RepeatedOps, orders: list[Order]) -> str:
     name, passed = f"stepwell_repeated{len(module.body.operations)}", [*stretch.inputs, *stretch.outputs]
     types = list(map(_passed_type, passed))
     with ir.InsertionPoint(module.body), stretch.start.location:
@@ -112,7 +112,9 @@ def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
         )
 
 
-def _call(name: str, stretch: Stretch, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]) -> None:
+def _call(
+    name: str, stretch: RepeatedOps, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]
+) -> None:
     copies: dict[ir.Value, ir.Value] = {}
     shapes = {value: _copied(shape, copies) for value, shape in stretch.shapes.items()}
     operands = []

@@ -13,7 +13,7 @@ from ..walk import blocks_of, functions, is_unused, nested_ops, ops_in, replace,
 
 # A branch whose arms hold only a few of these becomes selects.
 _CHEAP = {f"sw.{name}" for name in "constant add sub mul neg abs and or xor compare select cast".split()}  # noqa: SIM905
-_MOST_SPECULATED = 8
+_MAX_SPECULATED = 8
 _STRUCTURAL = {"scf.for", "scf.if", "scf.yield"}
 
 
@@ -115,7 +115,7 @@ def _hoist(arm: ir.Block, op: ir.Operation) -> list[ir.Operation]:
 def _is_worth_speculating(op: ir.Operation) -> bool:
     inner = [inner for arm in blocks_of(op) for inner in ops_in(arm)[:-1]]
     scalar = all(isinstance(r.type, ir.IntegerType | ir.FloatType) for each in [op, *inner] for r in each.results)
-    few = sum(each.name != "sw.constant" for each in inner) <= _MOST_SPECULATED
+    few = sum(each.name != "sw.constant" for each in inner) <= _MAX_SPECULATED
     return bool(op.results) and scalar and few and all(each.name in _CHEAP for each in inner)
 
 

@@ -20,8 +20,8 @@ from .sibling_fusion import DEEPEST, merge_siblings
 
 # What recomputing may add for each element of the producer: about what storing and loading it would cost.
 _RECOMPUTE_BUDGET = 8
-_MOST_COPIED_OPS = 600
-_MOST_TRACKED_READS = 64
+_MAX_COPIED_OPS = 600
+_MAX_TRACKED_READS = 64
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class _Inliner:
                 elif self._is_candidate(source) and (readers[source] == 1 or self.costs[source] <= _RECOMPUTE_BUDGET):
                     total += self.costs[source]
                     reads += map(_element(self.producers[source], load), self.reads[source])
-            self.costs[memory], self.reads[memory] = total, list(dict.fromkeys(reads))[:_MOST_TRACKED_READS]
+            self.costs[memory], self.reads[memory] = total, list(dict.fromkeys(reads))[:_MAX_TRACKED_READS]
 
     def run(self) -> dict[int, Nest]:
         kept = {}
@@ -150,7 +150,7 @@ class _Inliner:
         if any(cost.find_contraction(self.nests[consumer]) for consumer, _ in uses):
             return False
         evaluations = sum(cost.points(self.nests[consumer]) for consumer, _ in uses) / max(1, cost.points(nest))
-        if len(uses) > 1 and len(uses) * self.costs[memory] > _MOST_COPIED_OPS:
+        if len(uses) > 1 and len(uses) * self.costs[memory] > _MAX_COPIED_OPS:
             return False
         if (evaluations - 1) * max(own_cost, self.costs[memory]) <= _RECOMPUTE_BUDGET:
             return True

@@ -14,7 +14,7 @@ from ..walk import producer
 
 # Expressions are rewritten by recursion, and LLVM's time grows faster than a kernel does.
 DEEPEST = 90
-_MOST_STORES, _MOST_NODES, _FARTHEST = 8, 500, 24
+_MAX_STORES, _MAX_NODES, _FARTHEST = 8, 500, 24
 
 
 def merge_siblings(
@@ -112,7 +112,7 @@ def _merged(earlier: Nest, second: Nest, aliases: Aliases) -> Nest | None:
         return None
     if earlier.stores[0].memory.is_tensor != second.stores[0].memory.is_tensor:
         return None
-    if len(earlier.stores + second.stores) > _MOST_STORES or len(earlier.nodes) + len(second.nodes) > _MOST_NODES:
+    if len(earlier.stores + second.stores) > _MAX_STORES or len(earlier.nodes) + len(second.nodes) > _MAX_NODES:
         return None
     first = _aligned(earlier, second)
     if (

@@ -26,7 +26,7 @@ from ..nests.writer import write_nest
 Indices = Sequence[Size]
 
 # A reduction over no more elements than this is written out, which frees it to fuse like any elementwise op.
-_MOST_UNROLLED = 8
+_MAX_UNROLLED = 8
 # Arithmetic on the positions along one axis stays a formula, unless that gets this deep.
 _DEEPEST_FORMULA = 8
 _IN_FORMULAS = ("add", "sub", "min", "max", "compare", "select", "and")
@@ -127,7 +127,7 @@ class Rules:
             total = self.reduce(wide, kind, axes, ArrayType(result.shape, wide.dtype))
             return self.computed(result, lambda at: ex.op("arith.truncf", total.at(at), type_="f16"))
         combine = scalar_ops.combiner(kind, x.dtype)
-        if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MOST_UNROLLED:  # type: ignore[operator]
+        if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MAX_UNROLLED:  # type: ignore[operator]
             return self.computed(result, lambda at: _unrolled(x, kind, combine, axes, at))
         indices = ex.dims(len(x.shape))
         kept = [index for axis, index in enumerate(indices) if axis not in axes]

@@ -22,7 +22,7 @@ class Request(enum.IntEnum):
 
 # The simulator's addresses mean nothing to the host: an allocation's number, and then an offset from this.
 ALLOCATION_SHIFT, FIRST_ALLOCATION, ALLOCATION_START = 40, 256, 1 << 39
-MOST_ALLOCATIONS, MOST_THREADS, SHARED_BYTES = 1 << 20, 1024, 48 * 1024
+MAX_ALLOCATIONS, MAX_THREADS, SHARED_BYTES = 1 << 20, 1024, 48 * 1024
 
 # void (ptr machine, ptr kernel, ptr arguments, i64 blocks, i64 threads)
 SIMULATE = "stepwell_simulate"
@@ -42,13 +42,13 @@ class Machine(enum.IntEnum):
     BLOCK_EPOCH = 8
     NOWHERE = 16  # Where a faulty access goes instead.
     WAITS_AT = 32
-    FIBERS = WAITS_AT + MOST_THREADS
-    TURNS = FIBERS + MOST_THREADS
-    MAIL = TURNS + MOST_THREADS  # For each thread, two boxes of 8 words.
-    SHARED = MAIL + 16 * MOST_THREADS
+    FIBERS = WAITS_AT + MAX_THREADS
+    TURNS = FIBERS + MAX_THREADS
+    MAIL = TURNS + MAX_THREADS  # For each thread, two boxes of 8 words.
+    SHARED = MAIL + 16 * MAX_THREADS
     STAMPS = SHARED + SHARED_BYTES // 8  # For each shared byte, its last write and its last read.
     ALLOCATIONS = STAMPS + 2 * SHARED_BYTES  # For each, its host address and its size.
-    FRAMES = ALLOCATIONS + 2 * MOST_ALLOCATIONS
+    FRAMES = ALLOCATIONS + 2 * MAX_ALLOCATIONS
     WORDS = FRAMES + (8 << 20)
 
 

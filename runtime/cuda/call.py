@@ -15,7 +15,7 @@ from . import abi
 from .abi import Request
 from .device import Device
 
-_MOST_BLOCKS = 2**31 - 1
+_MAX_BLOCKS = 2**31 - 1
 # A twin keeps this much of its original's alignment.
 _ALIGNMENT = 16
 _WORDS = {count: struct.Struct(f"={count}q") for count in range(5)}
@@ -118,7 +118,7 @@ class Call:
 
     def _launch(self, slots: int) -> None:
         kernel, blocks, threads, count = _words(slots, 4)
-        if not 0 <= blocks <= _MOST_BLOCKS:
+        if not 0 <= blocks <= _MAX_BLOCKS:
             raise DeviceError(f"a kernel needs {blocks} blocks, which is more than a launch can have")
         if blocks:
             self.launches += 1

@@ -12,12 +12,12 @@ from ..errors import DeviceError
 from .abi import CUDA
 from .device import DEFAULT_STREAM, Device, Kernel
 
-_LEAST_CAPABILITY = 8
+_MIN_CAPABILITY = 8
 _LOG_BYTES = 8192
 # The pool keeps up to a quarter of the device's memory.
 _KEPT_SHARE = 4
 # Retired memory is freed after one wait for the whole device: once it is this share of all, or so many pieces.
-_RETIRED_SHARE, _MOST_RETIRED = 32, 256
+_RETIRED_SHARE, _MAX_RETIRED = 32, 256
 
 
 def _bindings() -> Any:
@@ -64,7 +64,7 @@ class Gpu(Device):
             raise DeviceError(f"the CUDA device number {self.ordinal} is missing: this machine has {count}")
         handle = self._call("cuDeviceGet", self.ordinal)
         major = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-        if major < _LEAST_CAPABILITY:
+        if major < _MIN_CAPABILITY:
             raise DeviceError(f"{self.name} has compute capability {major}.x, and kernels need 8.0 or newer")
         if not self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, handle):
             raise DeviceError(f"{self.name} does not support memory pools")
@@ -128,7 +128,7 @@ class Gpu(Device):
     def retire(self, address: int, size: int) -> None:
         self._retired[address] = size
         sizes = [*self._retired.values()]
-        if len(sizes) >= _MOST_RETIRED or sum(sizes) >= self._memory // _RETIRED_SHARE:
+        if len(sizes) >= _MAX_RETIRED or sum(sizes) >= self._memory // _RETIRED_SHARE:
             self._free_retired()
 
     def _free_retired(self) -> None:

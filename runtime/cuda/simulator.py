@@ -36,7 +36,7 @@ class Simulator(Device):
         self._machine = np.frombuffer(mmap.mmap(-1, 8 * Machine.WORDS, flags=mmap.MAP_PRIVATE), np.int64)
         self._table = self._machine[Machine.ALLOCATIONS : Machine.FRAMES].reshape(-1, 2)
         self._memory: dict[int, np.ndarray] = {}
-        self._numbers = iter(range(1, abi.MOST_ALLOCATIONS))
+        self._numbers = iter(range(1, abi.MAX_ALLOCATIONS))
         # Numbers are used again as late as can be, so that a use after free shows.
         self._freed: collections.deque[int] = collections.deque()
         self._running = threading.Lock()
@@ -103,7 +103,7 @@ class Simulator(Device):
         return [functools.partial(self._launch, code, name) for name in names]
 
     def _launch(self, code: CodeObject, name: str, blocks: int, threads: int, slots: int, count: int) -> None:
-        if not 0 < threads <= abi.MOST_THREADS:
+        if not 0 < threads <= abi.MAX_THREADS:
             raise DeviceError(f"kernel {name} cannot have {threads} threads in a block")
         machine, simulate = self._machine, _SIMULATE(code.address(abi.SIMULATE))
         with self._running:

@@ -20,7 +20,7 @@ from ..expressions import in_python, variables
 from ..launch import Saved
 from ..loader import CodeObject
 from ..plan import BUFFER, Constant, Integer, Named, Output, Plan, Scalar, Slot
-from ..recycler import LEAST_BYTES
+from ..recycler import MIN_BYTES
 from .table import Header, Making, Passing, Shared
 
 Shortcut = Callable[..., tuple[Any, ...] | None]
@@ -189,7 +189,7 @@ class Table:
         stride = allocation.dtype.itemsize
         for axis in reversed(allocation.order):
             strides[axis], stride = stride, stride * shape[axis]
-        if stride >= LEAST_BYTES:
+        if stride >= MIN_BYTES:
             raise Unsuitable
         layout = self._address(allocation.dtype), len(shape), self._words(shape), self._words(strides)
         self.rows[Header.ALLOCATIONS].append((slots.index(name), position, *layout))

@@ -6,8 +6,8 @@ from typing import Any
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size
 from ...numpy_ops.axes import with_size
+from ...numpy_ops.rearrange.concatenate import write_block
 from ...numpy_ops.reduce.common import positions
-from ...numpy_ops.shape.concatenate import write_block
 from ...tracing import Array
 from ...tracing.value import Value, select
 from ..dtypes import FLOAT64

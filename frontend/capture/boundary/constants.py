@@ -5,13 +5,13 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ... import transform_stack
 from ...tracing import Array, Number, Traced, Unsupported
 from ...tracing.traced import leaves
-from ...transforms import stack
 from ..exceptions import Fails, Text, refuse
 from ..frame import is_library
 from ..values import (
-    MOST_ITEMS,
+    MAX_ITEMS,
     NUMBERS,
     Dict,
     List,
@@ -31,7 +31,7 @@ from ..values import (
 if TYPE_CHECKING:
     from ..context import Context
 
-_MOST_DEPTH, _MOST_NUMBERS = 32, 64
+_MAX_DEPTH, _MAX_NUMBERS = 32, 64
 
 
 def is_constant(value: Any) -> bool:
@@ -50,7 +50,7 @@ class Converter:
 
     def real(self, value: Any, depth: int = 0) -> Any:
         cx, value = self.cx, self.cx.force(value)
-        if depth > _MOST_DEPTH:
+        if depth > _MAX_DEPTH:
             refuse("a container that is nested so deeply")
         if is_a(value, Traced):
             return self.traced(value)
@@ -87,8 +87,8 @@ class Converter:
         if id(real) in self.models:
             return self.models[id(real)][1]
         cls = type(real)
-        if (cls in (list, dict, set) or is_tuple(real)) and len(real) > MOST_ITEMS:
-            refuse(f"a {cls.__name__} of more than {MOST_ITEMS} items")
+        if (cls in (list, dict, set) or is_tuple(real)) and len(real) > MAX_ITEMS:
+            refuse(f"a {cls.__name__} of more than {MAX_ITEMS} items")
         if is_tuple(real):
             return retuple(real, [self.value(item) for item in items_of(real)])
         if cls is list:
@@ -107,9 +107,15 @@ class Converter:
 
 def is_data(cx: "Context", items: List) -> bool:
     """Whether a break would cost less than a guard on each item."""
-    if items.source is None or not items.source.is_from_argument or cx.graph.fullgraph or cx.regions or stack.active():
+    if (
+        items.source is None
+        or not items.source.is_from_argument
+        or cx.graph.fullgraph
+        or cx.regions
+        or transform_stack.active()
+    ):
         return False
-    return len(real := items.source.value) > _MOST_NUMBERS and type(real[0]) in NUMBERS
+    return len(real := items.source.value) > _MAX_NUMBERS and type(real[0]) in NUMBERS
 
 
 def _overrides_tuple(cls: type) -> bool:
@@ -167,7 +173,7 @@ def key(cx: "Context", value: Any) -> Any:
 
 def holds_traced(cx: "Context", value: Any, depth: int = 0) -> bool:
     value = cx.force(value)
-    if depth > _MOST_DEPTH:
+    if depth > _MAX_DEPTH:
         return False
     if is_tuple(value) or type(value) is List:
         items = value.items(cx) if type(value) is List else items_of(value)
@@ -184,7 +190,7 @@ def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: 
     except Exception as error:
         if type(error).__module__ != "builtins":
             raise Fails(f"this raises {type(error).__name__}") from error
-        is_exact = is_constant(error.args) and not is_a(error, UnicodeError) and "Outside" not in str(error)
+        is_exact = is_constant(error.args) and not is_a(error, UnicodeError) and "ExternalValue" not in str(error)
         cx.throw(type(error), error.args if is_exact else None)
 
 

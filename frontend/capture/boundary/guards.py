@@ -16,7 +16,7 @@ def literal(value: Any) -> str:
 
 
 @dataclass(eq=False)
-class Outside:
+class ExternalValue:
     """A real object from outside the capture. Nothing about it is known, or guarded, until it is looked at.
 
     It is `prefix + parent + suffix` in generated code, which needs the constants `uses`. A `fixed` object belongs to
@@ -26,14 +26,14 @@ class Outside:
     value: Any
     label: str
     prefix: str
-    parent: "Outside | None" = None
+    parent: "ExternalValue | None" = None
     suffix: str = ""
     uses: tuple[Any, ...] = ()
     fixed: bool = False
 
     @staticmethod
-    def constant(value: Any, label: str, fixed: bool = False) -> "Outside":
-        return Outside(value, label, constant_name(value), uses=(value,), fixed=fixed)
+    def constant(value: Any, label: str, fixed: bool = False) -> "ExternalValue":
+        return ExternalValue(value, label, constant_name(value), uses=(value,), fixed=fixed)
 
     @property
     def key(self) -> str:
@@ -48,17 +48,19 @@ class Outside:
     def is_from_argument(self) -> bool:
         return self.parent.is_from_argument if self.parent else self.prefix.startswith("a")
 
-    def attribute(self, name: str, label: str | None = None) -> "Outside":
+    def attribute(self, name: str, label: str | None = None) -> "ExternalValue":
         """`name` is ours, and reading it runs none of the user's code."""
-        return Outside(getattr(self.value, name), label or self.label, "", self, f".{name}", fixed=self.fixed)
+        return ExternalValue(getattr(self.value, name), label or self.label, "", self, f".{name}", fixed=self.fixed)
 
-    def item(self, key: Any, label: str | None = None) -> "Outside":
+    def item(self, key: Any, label: str | None = None) -> "ExternalValue":
         label = label or f"{self.label}[{key!r}]"
-        return Outside(self.value[key], label, "", self, f"[{literal(key)}]", (key,), self.fixed)
+        return ExternalValue(self.value[key], label, "", self, f"[{literal(key)}]", (key,), self.fixed)
 
-    def through(self, function: Any, label: str) -> "Outside":
+    def through(self, function: Any, label: str) -> "ExternalValue":
         """`function(self)`, which must have no side effects."""
-        return Outside(function(self.value), label, f"{constant_name(function)}(", self, ")", (function,), self.fixed)
+        return ExternalValue(
+            function(self.value), label, f"{constant_name(function)}(", self, ")", (function,), self.fixed
+        )
 
 
 class Guard(NamedTuple):
@@ -86,7 +88,7 @@ class Guards:
         self.constants[constant_name(value)] = value
         return literal(value)
 
-    def name(self, source: Outside) -> str:
+    def name(self, source: ExternalValue) -> str:
         """The variable that holds `source`. Fetching it guards that it exists."""
         if source.is_constant:
             return self.constant(source.value)
@@ -100,43 +102,43 @@ class Guards:
             self.lines.append(Guard(fetch, f"{source.label} exists", self.site, self._names[key]))
         return self._names[key]
 
-    def typed(self, source: Outside) -> str:
+    def typed(self, source: ExternalValue) -> str:
         """As `name`, with a guard on the exact type, so that what follows runs no code of the user's."""
         name, cls = self.name(source), type(source.value)
         if not source.is_constant:
             self.require(f"type({name}) is {self.constant(cls)}", f"{source.label} is of type {cls.__name__}")
         return name
 
-    def same(self, source: Outside) -> None:
+    def same(self, source: ExternalValue) -> None:
         if not source.is_constant:
-            expected = self._itself(Outside.constant(source.value, source.label))
+            expected = self._itself(ExternalValue.constant(source.value, source.label))
             self.require(f"{self.name(source)} is {expected}", f"{source.label} is unchanged")
 
-    def check(self, source: Outside, condition: str, reason: str) -> None:
+    def check(self, source: ExternalValue, condition: str, reason: str) -> None:
         """`condition` follows the source's name."""
         if not source.fixed:
             self.require(f"{self.typed(source)}{condition}", f"{source.label} {reason}")
 
-    def length(self, source: Outside) -> int:
+    def length(self, source: ExternalValue) -> int:
         length = len(source.value)
         if not source.fixed:
             self.require(f"len({self.typed(source)}) == {length}", f"{source.label} has length {length}")
         return length
 
-    def membership(self, source: Outside, key: Any) -> bool:
+    def membership(self, source: ExternalValue, key: Any) -> bool:
         present = key in source.value
         if not source.fixed:
             condition = f"{self.constant(key)} {'in' if present else 'not in'} {self.typed(source)}"
             self.require(condition, f"{source.label} has {'' if present else 'no '}{key!r}")
         return present
 
-    def identity(self, a: Outside, b: Outside) -> bool:
+    def identity(self, a: ExternalValue, b: ExternalValue) -> bool:
         relation = "is" if a.value is b.value else "is not"
         if a.key != b.key and not (a.is_constant and b.is_constant):
             self.require(f"{self._itself(a)} {relation} {self._itself(b)}", f"{a.label} {relation} {b.label}")
         return a.value is b.value
 
-    def _itself(self, source: Outside) -> str:
+    def _itself(self, source: ExternalValue) -> str:
         """As `name`, but never a literal, which would be another object."""
         name = self.name(source)
         return constant_name(source.value) if source.is_constant else name

@@ -15,7 +15,7 @@ from ..callees import device_arrays, numpy_calls
 from ..callees.registry import HANDLERS
 from ..exceptions import Text, refuse
 from ..values import (
-    MOST_ITEMS,
+    MAX_ITEMS,
     NUMBERS,
     Cell,
     Dict,
@@ -34,7 +34,7 @@ from ..values import (
     retuple,
 )
 from . import constants
-from .guards import Guards, Outside
+from .guards import ExternalValue, Guards
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -42,10 +42,10 @@ if TYPE_CHECKING:
 _PACKAGE = __name__.partition(".")[0]
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _KNOWN_RECEIVERS = (list, dict, set, tuple, str, np.ndarray)
-_MOST_COMPONENTS, _LARGE_ARRAY = 8, 2**14
+_MAX_COMPONENTS, _LARGE_ARRAY = 8, 2**14
 
 
-def force(cx: "Context", source: Outside) -> Any:
+def force(cx: "Context", source: ExternalValue) -> Any:
     if (key := source.key) not in cx.forced:
         cx.forced_in_step.append(source)
         cx.forced[key] = _look_at(cx, source)
@@ -67,7 +67,7 @@ def _is_library_callable(value: Any) -> bool:
     )
 
 
-def _look_at(cx: "Context", source: Outside) -> Any:
+def _look_at(cx: "Context", source: ExternalValue) -> Any:
     value, cls, guards = source.value, type(source.value), cx.guards
     if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
         return _number(cx, source)
@@ -108,7 +108,7 @@ def _look_at(cx: "Context", source: Outside) -> Any:
     return _canonical(cx, source, _object)
 
 
-def guard_callable(guards: Guards, source: Outside) -> None:
+def guard_callable(guards: Guards, source: ExternalValue) -> None:
     if is_a(source.value, (*_BUILTIN_METHODS, types.MethodType)) and not is_a(source.value.__self__, types.ModuleType):
         # Each lookup makes a new method object.
         guards.check(source, f" == {guards.constant(source.value)}", "is unchanged")
@@ -116,7 +116,7 @@ def guard_callable(guards: Guards, source: Outside) -> None:
         guards.same(source)
 
 
-def _canonical(cx: "Context", source: Outside, make: Any) -> Any:
+def _canonical(cx: "Context", source: ExternalValue, make: Any) -> Any:
     """One value for each real object, however it is reached."""
     if id(source.value) not in cx.known:
         cx.known[id(source.value)] = make(cx, source)
@@ -127,7 +127,7 @@ def _canonical(cx: "Context", source: Outside, make: Any) -> Any:
     return value
 
 
-def _object(cx: "Context", source: Outside) -> Any:
+def _object(cx: "Context", source: ExternalValue) -> Any:
     cls = type(source.value)
     if cls is set:
         return Set(cls, source.value, source=source)
@@ -137,7 +137,7 @@ def _object(cx: "Context", source: Outside) -> Any:
     return cx.new(kind(cls, source=source))
 
 
-def _input(cx: "Context", source: Outside, traced: Any) -> Any:
+def _input(cx: "Context", source: ExternalValue, traced: Any) -> Any:
     cx.guards.name(source)
     cx.inputs.append(source)
     cx.input_sites.append(cx.guards.site)
@@ -145,10 +145,10 @@ def _input(cx: "Context", source: Outside, traced: Any) -> Any:
     return traced
 
 
-def _array(cx: "Context", source: Outside) -> Any:
+def _array(cx: "Context", source: ExternalValue) -> Any:
     key, shape = source.key, source.value.shape
     # A large array's short axis holds components, such as x, y and z. Knowing it is worth several times the speed.
-    is_open = [size > _MOST_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
+    is_open = [size > _MAX_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
     changing = [cx.history.is_symbolic((key, len(shape), k), size, is_open[k]) for k, size in enumerate(shape)]
     axes = [] if key in cx.notes.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
     cx.symbolic += [key] * bool(axes)
@@ -162,7 +162,7 @@ def bits(number: Any) -> Any:
     return number if is_a(number, int) else struct.pack("dd", number.real, number.imag)
 
 
-def _number(cx: "Context", source: Outside) -> Any:
+def _number(cx: "Context", source: ExternalValue) -> Any:
     value, cls, key = source.value, type(source.value), source.key
     if source.is_constant:
         return value
@@ -178,7 +178,7 @@ def _number(cx: "Context", source: Outside) -> Any:
     return value
 
 
-def guard_number(guards: Guards, source: Outside) -> None:
+def guard_number(guards: Guards, source: ExternalValue) -> None:
     value = source.value
     if is_a(value, (int, np.integer)) or (type(value) is float and value == value and value):
         guards.check(source, f" == {guards.constant(value)}", f"is {value!r}" if abs(value) < 1e99 else "is unchanged")
@@ -188,7 +188,7 @@ def guard_number(guards: Guards, source: Outside) -> None:
         guards.require(f"({name} is {guards.constant(value)} or {exact})", f"{source.label} is {value!r}")
 
 
-def _atom(cx: "Context", source: Outside) -> Any:
+def _atom(cx: "Context", source: ExternalValue) -> Any:
     value = source.value
     if type(value) is range:
         return cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step")))
@@ -204,24 +204,26 @@ def _atom(cx: "Context", source: Outside) -> Any:
     return value
 
 
-def _function(cx: "Context", source: Outside) -> Function:
+def _function(cx: "Context", source: ExternalValue) -> Function:
     real = source.attribute("_plain") if type(source.value) is TransformedFunction else source
     while (plain := plain_function_of(real.value)) is not None:
         cx.guards.same(real)
-        real = Outside.constant(plain, source.label)
+        real = ExternalValue.constant(plain, source.label)
     # A closure that is made anew for each call needs no new version.
     cx.guards.same(real.attribute("__code__", f"the code of {source.label}"))
     return function_at(cx, real, source)
 
 
-def function_at(cx: "Context", real: Outside, source: Outside) -> Function:
+def function_at(cx: "Context", real: ExternalValue, source: ExternalValue) -> Function:
     """The function at `real`, whose code is already guarded."""
     function = real.value
     if not real.is_constant:
         cx.guards.same(real.attribute("__globals__", f"the module of {source.label}"))
     own, shared = namespace(cx, function.__globals__), function.__builtins__
     shared = (
-        Dict(dict, "", source=Outside.constant(shared, "builtins", True)) if is_ours(own) else namespace(cx, shared)
+        Dict(dict, "", source=ExternalValue.constant(shared, "builtins", True))
+        if is_ours(own)
+        else namespace(cx, shared)
     )
     return Function(types.FunctionType, function.__code__, own, shared, real, source=source)
 
@@ -236,14 +238,14 @@ def namespace(cx: "Context", names: dict[str, Any], label: str = "") -> Dict:
         refuse("a function whose globals are not a dict")
     module = names.get("__name__")
     fixed = type(module) is str and module.partition(".")[0] == _PACKAGE
-    found = cx.force(Outside.constant(names, f"module {module}", fixed))
+    found = cx.force(ExternalValue.constant(names, f"module {module}", fixed))
     found.naming = f"{label}." if label else ""
     return found
 
 
-def keys(cx: "Context", source: Outside) -> list[Any]:
+def keys(cx: "Context", source: ExternalValue) -> list[Any]:
     found = list(source.value)
-    if len(found) > MOST_ITEMS or not all(map(constants.is_constant, found)):
+    if len(found) > MAX_ITEMS or not all(map(constants.is_constant, found)):
         refuse(f"going through the keys of {source.label}")
     if not source.fixed:
         name, reason = cx.guards.typed(source), f"{source.label} has the same keys"
@@ -255,7 +257,7 @@ def keys(cx: "Context", source: Outside) -> list[Any]:
     return list(found)
 
 
-def boundness(cx: "Context", source: Outside) -> Any:
+def boundness(cx: "Context", source: ExternalValue) -> Any:
     """One value of a resumed frame, which may be an unbound variable or a NULL."""
     relation, state = ("is", "unbound") if source.value is UNBOUND else ("is not", "bound")
     condition = f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}"

@@ -11,7 +11,7 @@ from ..exceptions import refuse
 from ..objects import attributes, iterators
 from ..values import Function, Instance, Method, Partial, is_a
 from . import constants
-from .guards import Outside
+from .guards import ExternalValue
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -31,7 +31,7 @@ class TreeConverter(constants.Converter):
         if value.cls is tree.TreeSpec or (node is not None and node.is_constant):
             return self._constant(value)
         if node is not None:
-            children, context = iterators.drain(cx, cx.call(Outside.constant(node.flatten, "flatten"), value))
+            children, context = iterators.drain(cx, cx.call(ExternalValue.constant(node.flatten, "flatten"), value))
             real_children = [self.real(child, depth + 1) for child in iterators.drain(cx, children)]
             made = node.unflatten(real_children, self._real_context(context))
         elif value.cls is Tensor:
@@ -55,7 +55,7 @@ class TreeConverter(constants.Converter):
         if type(real) is tuple:
             return tuple(map(self._context, real))
         is_data = is_a(real, (Traced, tuple, list, dict, set, slice, *tree.NODES)) or constants.is_constant(real)
-        return self.value(real) if is_data else Outside.constant(real, type(real).__name__)
+        return self.value(real) if is_data else ExternalValue.constant(real, type(real).__name__)
 
     def _constant(self, value: Instance) -> Any:
         if value.source is not None:
@@ -77,15 +77,15 @@ class TreeConverter(constants.Converter):
         if type(real) is Tensor:
             return cx.call(Tensor, self.value(real.data))
         if type(real) is tree.TreeSpec or (node is not None and node.is_constant):
-            return Outside.constant(real, type(real).__name__)
+            return ExternalValue.constant(real, type(real).__name__)
         if node is None:
             return super().value(real)
         children, context = node.flatten(real)
         return cx.call(
-            Outside.constant(node.unflatten, "unflatten"), self.value(list(children)), self._context(context)
+            ExternalValue.constant(node.unflatten, "unflatten"), self.value(list(children)), self._context(context)
         )
 
     def lifted(self, array: np.ndarray) -> Array:
         """A real array that running code came by. It outlives this call, so the graph may only read it."""
-        traced = self.cx.force(Outside.constant(array, "an array"))
+        traced = self.cx.force(ExternalValue.constant(array, "an array"))
         return traced.broadcast_to(traced.extents)

@@ -9,14 +9,14 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ....runtime.cuda import dlpack
 from ....runtime.cuda.libraries import Torch, library_of
+from ... import transform_stack
 from ...device_array import DeviceArray
 from ...device_libraries import exchange
-from ...device_libraries.rules import Rules, Theirs
+from ...device_libraries.rules import LibraryArray, Rules
 from ...device_libraries.torch_rules import TorchRules
 from ...tracing import Array
-from ...transforms import stack
 from ..boundary import constants
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import Opaque, Rewind, refuse
 from ..values import Foreign, Partial
 
@@ -77,7 +77,7 @@ def is_exact_array(cls: type) -> bool:
     return (library := library_of(cls)) is not None and cls is library.array_type
 
 
-def memory_of(cx: "Context", source: Outside) -> Outside | None:
+def memory_of(cx: "Context", source: ExternalValue) -> ExternalValue | None:
     """Where generated code finds the array's memory, unless it is on no CUDA device."""
     memory = source.through(exchange.borrowed, source.label)
     # If this step breaks, that version is for arrays that fare as this one does.
@@ -94,7 +94,7 @@ def memory_of(cx: "Context", source: Outside) -> Outside | None:
     return memory
 
 
-def looked_at(cx: "Context", source: Outside, memory: Outside) -> Foreign:
+def looked_at(cx: "Context", source: ExternalValue, memory: ExternalValue) -> Foreign:
     library, dtype = library_of(type(source.value)), source.value.dtype
     assert library is not None
     cx.guards.check(source, f".dtype == {cx.guards.constant(dtype)}", f"has dtype {dtype}")
@@ -112,12 +112,12 @@ class _Converter(constants.Converter):
             return super().real(value, depth)
         if value.library is not self.library or type(value.data) is not Array:
             refuse("an operation on arrays of two libraries, or whose types are known only at run time,")
-        made = Theirs(value.data, value.is_bfloat16, value.is_paired)
+        made = LibraryArray(value.data, value.is_bfloat16, value.is_paired)
         self.models[id(made)] = made, value
         return made
 
     def value(self, real: Any) -> Any:
-        if type(real) is not Theirs or id(real) in self.models:
+        if type(real) is not LibraryArray or id(real) in self.models:
             return super().value(real)
         made = Foreign(ForeignArray, None, self.library, real.array, real.is_bfloat16, real.is_paired)
         made.step = self.cx.step
@@ -127,7 +127,7 @@ class _Converter(constants.Converter):
 def _operation(cx: "Context", array: Any, rule: str, *args: Any) -> Any:
     array, graph = cx.force(array), cx.graph
     rules = TorchRules() if isinstance(array.library, Torch) else Rules()
-    if stack.active():
+    if transform_stack.active():
         refuse("an array of another library inside a transform")
     if rule == "attribute" and (found := _known_attribute(cx, rules, array, cx.force(args[1]))) is not None:
         return found

@@ -162,8 +162,8 @@ def _combinations(cx: "Context", iterable: Any, r: Any) -> Any:
     pool, size = cx.force(iterable), constants.index(cx, r)
     if type(pool) not in (range, Range) or size != 2:
         items = iterators.drain(cx, pool)
-        if size < 0 or math.comb(len(items), size) > interpreter.MOST_TURNS:
-            refuse(f"over {interpreter.MOST_TURNS} combinations that are not pairs from a range")
+        if size < 0 or math.comb(len(items), size) > interpreter.MAX_ITERATIONS:
+            refuse(f"over {interpreter.MAX_ITERATIONS} combinations that are not pairs from a range")
         return _posing_as(itertools.combinations, cx.call(polyfills.chain, tuple(itertools.combinations(items, size))))
     length = containers.length(cx, pool)
 

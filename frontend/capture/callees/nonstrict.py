@@ -10,7 +10,7 @@ import numpy as np
 from ... import tree
 from ...tracing.finished import outlining
 from ...tracing.traced import Dispatch, map_leaves
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..boundary.pytrees import TreeConverter
 from ..exceptions import refuse
 from .nonstrict_scope import Surroundings
@@ -55,7 +55,7 @@ def _flat_apply(cx: "Context", func_spec: Any, in_spec: Any, /, *flat_args: Any)
     runner = Runner(cx)
     function = cx.trace(tree.function_in, runner.real(func_spec))
     args, kwargs = cx.trace(tree.unflatten, [runner.real(arg) for arg in flat_args], runner.real(in_spec))
-    return runner.run(runner.surrounding(Outside.constant(function, "the applied function")), args, kwargs)
+    return runner.run(runner.surrounding(ExternalValue.constant(function, "the applied function")), args, kwargs)
 
 
 @handles(tree.flatten, tree.to_graphable)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...tracing import Traced
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..control import appended_lists
 from ..exceptions import Opaque, refuse
 from ..objects import attributes, containers, operators
@@ -61,7 +61,7 @@ def call_source(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mappi
     if any(_objects_in(cx, arg, 2) for arg in (*args, *kwargs.values())):
         return call(cx, function, args, kwargs)
     try:
-        return cx.apply(Outside.constant(function.__wrapped__, name), args, kwargs)
+        return cx.apply(ExternalValue.constant(function.__wrapped__, name), args, kwargs)
     except Opaque as error:
         error.reason = f"a call of {name} cannot be captured"
         raise

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ... import transform_stack
 from ...tracing import Array, Either, Number
 from ...tracing.array import PLAIN
 from ...tracing.host import print_and_log
 from ...tracing.host.print_and_log import Later, Place
 from ...tracing.traced import leaves
-from ...transforms import stack
 from ..boundary import constants
 from ..control import loop_policy
 from ..exceptions import Text, refuse
@@ -39,7 +39,7 @@ class Message(Model):
 
 def are_kept(cx: "Context") -> bool:
     """Whether output stays in the graph here: in a loop, or on one of the ways out of it."""
-    if not cx.graph.takes_fallbacks or not cx.graph.is_for_cpu_calls or stack.active():
+    if not cx.graph.takes_fallbacks or not cx.graph.is_for_cpu_calls or transform_stack.active():
         return False
     if cx.in_traced_loop or any(frame.leaving_depth is not None for frame in cx.frames):
         return not _settings_wait(cx)

@@ -1,10 +1,11 @@
-"""The functions that capture understands without reading them. A handler takes the context, then the arguments."""
+"""The functions that capture understands without reading them. A handler takes the context, then the arguments.
+
+`import stepwell` loads this module, so it imports the rest of capture only when it needs to.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-from ..exceptions import refuse
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -30,6 +31,8 @@ def run(cx: "Context", function: Any, handler: Handler, args: Sequence[Any], kwa
         try:
             inspect.signature(handler).bind(cx, *args, **kwargs)
         except TypeError:
+            from ..exceptions import refuse
+
             refuse(f"a call of {function.__name__} with these arguments")
         raise
 

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ... import numpy_ops
-from ...teaching import LESSONS, Lesson
+from ... import numpy_ops, transform_stack
 from ...tracing import Array, Number, Traced, layout
 from ...tracing.number import is_number, number_value
 from ...tracing.value import Value, apply
-from ...transforms import stack
 from ..boundary import constants, inputs
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import refuse
 from ..objects import containers
 from ..values import Method, Model, is_a
+from .lessons import LESSONS, Lesson
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -33,7 +32,7 @@ def lesson_for(cx: "Context", callee: Any) -> Lesson | None:
     if not LESSONS:
         return None
     parts = (callee.function, callee.receiver) if type(callee) is Method else (callee,)
-    sources = [cx.source_of(part) if is_a(part, (Model, Outside)) else None for part in parts]
+    sources = [cx.source_of(part) if is_a(part, (Model, ExternalValue)) else None for part in parts]
     reals = [source.value if source else part for part, source in zip(parts, sources, strict=True)]
     if (lesson := LESSONS.get(tuple(map(id, reals)))) is not None:
         for source in filter(None, sources):
@@ -62,14 +61,14 @@ def _inside(lessons: list[Lesson], lesson: Lesson) -> Iterator[None]:
 def call(cx: "Context", lesson: Lesson, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = getattr(lesson.function, "__name__", type(lesson.function).__name__)
     # A gradient may call its own function. Each grad needs one more order, and a pullback may meet another later.
-    orders = sum(transform.kind == "grad" for transform in stack.active())
+    orders = sum(transform.kind == "grad" for transform in transform_stack.active())
     slopes = None
     may_vary = orders and any(_may_vary(cx, argument) for argument in (*args, *kwargs.values()))
     if lesson.gradient is not None and may_vary and _differentiating.count(lesson) <= orders:
         with _inside(_differentiating, lesson):
             slopes = _slopes(cx, lesson.gradient, name, args, kwargs)
     if lesson.implementation is not None and _bound(lesson.implementation, args, kwargs) is not None:
-        callee = Outside.constant(lesson.implementation, f"the implementation of {name}")
+        callee = ExternalValue.constant(lesson.implementation, f"the implementation of {name}")
     with _inside(_implementing, lesson):
         result = cx.apply(callee, args, kwargs)
     return result if slopes is None else cx.trace(_with_slopes, name, cx.force(result), slopes)
@@ -90,7 +89,7 @@ def _slopes(cx: "Context", gradient: Any, name: str, args: Sequence[Any], kwargs
     """For each argument that may vary, a value whose derivative by it is the partial one that the user gives."""
     if (bound := _bound(gradient, args, kwargs)) is None:
         refuse(f"a call of {name} with arguments that its gradient does not take")
-    partials = cx.force(cx.apply(Outside.constant(gradient, f"the gradient of {name}"), args, kwargs))
+    partials = cx.force(cx.apply(ExternalValue.constant(gradient, f"the gradient of {name}"), args, kwargs))
     partials = containers.sequence_items(cx, partials) if containers.is_sequence(partials) else [partials]
     if len(partials) != len(parameters := bound.signature.parameters):
         refuse(f"a gradient of {name} that returns {len(partials)} derivatives for {len(parameters)} parameters")

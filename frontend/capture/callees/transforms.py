@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
+from ... import transform_stack
 from ...dispatch import KeySet
 from ...tracing import Site
 from ...tracing.recorder import Scope
-from ...transforms import stack, wrapper
-from ...transforms.stack import Transform
+from ...transform_stack import Transform
 from ..boundary import constants
 from ..frame import is_library
 from ..values import Function, is_a
@@ -27,7 +27,7 @@ def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation])
     An array from before that is written meanwhile becomes a buffer before that op, so the pass sees every such write.
     """
     graph, outer = cx.graph, cx.graph.scope
-    with stack.inside(kind) as transform:
+    with transform_stack.inside(kind) as transform:
         graph.keys |= KeySet(kind.capitalize())
         outer.resolved.open_op = begin(transform.level)
         scope = Scope(outer.resolved.block, outer)
@@ -46,24 +46,13 @@ def definition_site(cx: "Context", function: Any) -> Site:
     return Site(code.co_filename, code.co_firstlineno, code.co_name)
 
 
-@handles(stack.active)
+@handles(transform_stack.active)
 def _active(cx: "Context") -> Any:
     name = cx.guards.constant
-    cx.guards.require(f"{name(stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active")
-    return stack.active()
-
-
-@handles(wrapper.apply)
-def _apply(cx: "Context", rule: Any, function: Any, options: Any, args: Any, kwargs: Any) -> Any:
-    if cx.graph.site.filename == wrapper.__file__:
-        cx.graph.site = definition_site(cx, function)
-    return cx.force(rule).trace(cx, function, cx.force(options), cx.force(args), cx.force(kwargs))
-
-
-@handles(wrapper.apply_alone)
-def _apply_alone(cx: "Context", *arguments: Any) -> Any:
-    cx.graph.takes_fallbacks = True
-    return _apply(cx, *arguments)
+    cx.guards.require(
+        f"{name(transform_stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active"
+    )
+    return transform_stack.active()
 
 
 def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,4 +61,3 @@ def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _function in (KeySet, KeySet.has, KeySet.highest, KeySet.__or__, KeySet.__and__, KeySet.__sub__, KeySet.__bool__):
     handles(_function)(_folded(_function))
-handles(wrapper.named_like)(lambda cx, function, made, *_: made)

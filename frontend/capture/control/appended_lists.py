@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ... import transform_stack
 from ...tracing import UNUSED, Either, Traced, Unsupported, growable_array
 from ...tracing.number import DTYPES
-from ...transforms import stack
 from ..exceptions import Retry
 from ..objects import containers, dynamic_index, operators
 from ..values import List, is_a, type_of
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..context import Context
 
 COUNT = "count"
-_MOST_UNROLLED = 8
+_MAX_UNROLLED = 8
 _START = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
 # These only read their first argument, and take a list as they take an array of its items.
 _READERS = """
@@ -68,9 +68,9 @@ def give_up(cx: "Context", items: List) -> NoReturn:
 def _needs_rows(cx: "Context", items: List) -> bool:
     """A few sure turns are better unrolled, since the list's length is then a constant."""
     regions = [region for region in cx.regions if region.opened > items.born]
-    if items.source or stack.active() or not any(region.is_loop for region in regions):
+    if items.source or transform_stack.active() or not any(region.is_loop for region in regions):
         return False
-    return math.prod(region.turns or math.inf for region in regions) > _MOST_UNROLLED
+    return math.prod(region.turns or math.inf for region in regions) > _MAX_UNROLLED
 
 
 def append(cx: "Context", items: List, item: Any) -> bool:

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from ..context import Context
 
 
-class Plan(NamedTuple):
+class ContainerLayout(NamedTuple):
     """`parts` has a plan for each item that holds something new, and else None."""
 
     cls: type
     keys: list[Any] | None
-    parts: "list[Plan | None]"
+    parts: "list[ContainerLayout | None]"
 
 
 def _opened(cx: "Context", value: Any) -> tuple[type, list[Any] | None, list[Any]] | None:
@@ -43,7 +43,7 @@ def _has_slots(cls: type) -> bool:
     return any(type(member) is types.MemberDescriptorType for member in members)
 
 
-def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> Plan | None:
+def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> ContainerLayout | None:
     """The form of what has been made after `since`. Each such holder is added to `seen`, and must not be there."""
     if is_a(value, Holder):
         if value.born < since:
@@ -55,10 +55,10 @@ def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> Plan |
         return None
     cls, keys, items = opened
     parts = [plan_for(cx, item, since, seen) for item in items]
-    return None if is_tuple(value) and not any(parts) else Plan(cls, keys, parts)
+    return None if is_tuple(value) and not any(parts) else ContainerLayout(cls, keys, parts)
 
 
-def taken_apart(cx: "Context", value: Any, plan: Plan | None, holders: list[Holder]) -> Any:
+def taken_apart(cx: "Context", value: Any, plan: ContainerLayout | None, holders: list[Holder]) -> Any:
     """`value` as nested tuples. Its holders are added to `holders`."""
     if plan is None or value is UNUSED:
         return value
@@ -69,7 +69,7 @@ def taken_apart(cx: "Context", value: Any, plan: Plan | None, holders: list[Hold
     return tuple(taken_apart(cx, item, part, holders) for item, part in zip(items, plan.parts, strict=True))
 
 
-def put_together(cx: "Context", value: Any, plan: Plan | None, is_frozen: bool) -> Any:
+def put_together(cx: "Context", value: Any, plan: ContainerLayout | None, is_frozen: bool) -> Any:
     if plan is None or value is UNUSED:
         return value
     items = [put_together(cx, item, part, is_frozen) for item, part in zip(value, plan.parts, strict=True)]

@@ -8,10 +8,10 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ... import transform_stack
 from ...bytecodes.versions import Handler
 from ...tracing import UNBOUND, Unsupported
 from ...tracing.host import interrupts
-from ...transforms import stack
 from ..boundary import rebuild
 from ..callees import builtins, polyfills
 from ..exceptions import Opaque, Retry
@@ -36,7 +36,7 @@ def are_reachable(cx: "Context") -> bool:
         return False
     graph, growing = cx.graph, dict(cx.notes.growing)
     must_be = cx.catches(KeyboardInterrupt)
-    if stack.active() or not graph.is_for_cpu_calls:
+    if transform_stack.active() or not graph.is_for_cpu_calls:
         if must_be:
             raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
         return False

@@ -8,7 +8,7 @@ from ...bytecodes.program import Loop
 from ...tracing import Array, Traced, Unsupported
 from .. import interpreter
 from ..boundary import constants
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import Opaque, Retry, Rewind
 from ..frame import Frame, Region, Trips
 from ..objects import iterators
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..context import Context
 
 # A constant range of up to this many turns is unrolled. A loop without traced work is evaluated for up to so many.
-_SHORT, _MOST_EVALUATED = 4, 512
+_SHORT, _MAX_EVALUATED = 4, 512
 
 
 class NotUnrolled(Opaque):
@@ -39,7 +39,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     if (note := cx.notes.unrolled.get(spot)) is not None:
         if is_a(count, Traced) and not (note.is_opaque and not cx.graph.fullgraph):
             count = _specialised(cx, count)
-        if is_a(count, Traced) or (note.is_opaque and count is not None and count > interpreter.MOST_TURNS):
+        if is_a(count, Traced) or (note.is_opaque and count is not None and count > interpreter.MAX_ITERATIONS):
             cx.graph.site = note.site
             raise NotUnrolled(note.reason)
     elif is_first:
@@ -52,10 +52,10 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
             return True
         else:
             frame.untraceable.discard(loop.header)
-    elif loop.header not in frame.untraceable and (has_worked or trips.turns > _MOST_EVALUATED):
+    elif loop.header not in frame.untraceable and (has_worked or trips.turns > _MAX_EVALUATED):
         trace_instead(cx, spot)
-    if has_worked and trips.turns > interpreter.MOST_TURNS:
-        reason = f"a loop of over {interpreter.MOST_TURNS} turns is not unrolled"
+    if has_worked and trips.turns > interpreter.MAX_ITERATIONS:
+        reason = f"a loop of over {interpreter.MAX_ITERATIONS} turns is not unrolled"
         raise Rewind(f"{note.reason}, and {reason}" if note else reason, trips.step)
     return False
 
@@ -99,5 +99,5 @@ def _specialised(cx: "Context", count: Any) -> Any:
 def _is_worth_tracing(frame: Frame, loop: Loop, count: Any) -> bool:
     """Whether to spare the turn of evaluation that would show traced work."""
     read = (frame.variables[slot] for slot in frame.program.slots(frame.program.body(loop), written=False))
-    has_array = any(type(v) is Array or (type(v) is Outside and type(v.value) is np.ndarray) for v in read)
-    return has_array or is_a(count, Traced) or count > _MOST_EVALUATED
+    has_array = any(type(v) is Array or (type(v) is ExternalValue and type(v.value) is np.ndarray) for v in read)
+    return has_array or is_a(count, Traced) or count > _MAX_EVALUATED

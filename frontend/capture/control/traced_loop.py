@@ -11,7 +11,7 @@ from ...tracing.host.interrupts import look_for_signals
 from ...tracing.number import integer
 from ...tracing.unrolling import is_worth_unrolling
 from .. import interpreter
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import Retry
 from ..frame import Frame, Region
 from ..objects import iterators, operators
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..context import Context
 
 # Each loop that is unrolled for fusion costs another attempt.
-_MOST_FUSIBLE = 8
+_MAX_FUSIBLE = 8
 
 
 class TracedLoop:
@@ -56,7 +56,7 @@ class TracedLoop:
         self.growth: dict[Holder, Any] = {}
 
     def _at(self, place: Any) -> list[Holder]:
-        if type(place) is Outside:
+        if type(place) is ExternalValue:
             return [self.cx.force(place)]
         return [holder for holder in self.cx.holders if holder.source is None and holder.birthplace == place]
 
@@ -126,7 +126,7 @@ class TracedLoop:
 
     def _unroll_if_fusible(self) -> None:
         made, fusible = self.cx.graph.latest_loop, self.cx.notes.fusible
-        may_unroll = self.runs_to_its_end and type(self.count) is int and len(fusible) < _MOST_FUSIBLE
+        may_unroll = self.runs_to_its_end and type(self.count) is int and len(fusible) < _MAX_FUSIBLE
         if may_unroll and made is not None and is_worth_unrolling(made, self.count):
             fusible[self.spot] = self.count
             raise Retry

@@ -11,7 +11,7 @@ from ...compiled import FunctionLike
 from ...tracing import UNBOUND, Array, Either, Traced, memmaps
 from ...tracing.array import OF_MEMMAPS
 from ..boundary import constants, inputs
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import Raised, refuse
 from ..values import (
     DESCRIPTORS,
@@ -49,12 +49,12 @@ _NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
 
 
 def class_namespace(cx: "Context", cls: type) -> Dict:
-    return cx.force(Outside.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
+    return cx.force(ExternalValue.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
 
 
 def mro(cx: "Context", cls: type) -> tuple[type, ...]:
     if is_mutable_class(cls):
-        cx.guards.same(Outside.constant(cls, cls.__name__).attribute("__mro__", f"the bases of {cls.__name__}"))
+        cx.guards.same(ExternalValue.constant(cls, cls.__name__).attribute("__mro__", f"the bases of {cls.__name__}"))
     return cls.__mro__
 
 
@@ -65,7 +65,7 @@ def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> An
         if not is_mutable_class(base):
             if name in vars(base):
                 member = vars(base)[name]
-                return member if is_a(member, DESCRIPTORS) else Outside.constant(member, name, fixed=True)
+                return member if is_a(member, DESCRIPTORS) else ExternalValue.constant(member, name, fixed=True)
         elif (found := class_namespace(cx, base).get(cx, name)) is not UNBOUND:
             return found
     return UNBOUND
@@ -73,7 +73,7 @@ def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> An
 
 def _kind(cx: "Context", member: Any) -> type:
     """The type of a class's member, without looking at its value."""
-    if type(member) is not Outside:
+    if type(member) is not ExternalValue:
         return object if is_a(member, Either) else type_of(member)
     cx.guards.typed(member)
     return types.FunctionType if is_a(member.value, FunctionLike) else type(member.value)
@@ -155,7 +155,7 @@ def _builtin_field(cx: "Context", descriptor: Any, instance: Any) -> Any:
     if name == "args" and type(instance) is Error and instance.args is not None:
         return instance.args
     if is_a(instance, type) and name in (*_NAMES, "__mro__"):
-        cx.guards.same(source := Outside.constant(instance, instance.__name__).attribute(name))
+        cx.guards.same(source := ExternalValue.constant(instance, instance.__name__).attribute(name))
         return source.value
     refuse(f"{type_of(instance).__name__}.{name}")
 
@@ -171,7 +171,7 @@ def own_namespace(cx: "Context", value: Any) -> Dict | None:
         return inputs.namespace(cx, vars(value), value.__name__)
     if not type_of(value).__dictoffset__:
         return None
-    source = Outside.constant(value, type(value).__name__) if is_static(value) else cx.source_of(value)
+    source = ExternalValue.constant(value, type(value).__name__) if is_static(value) else cx.source_of(value)
     if source is not None:
         cls = type_of(value)
         is_direct = not overridden(cx, cls, "__getattribute__") and is_a(_dict_descriptor(cls), _FIELDS)

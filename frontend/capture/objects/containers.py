@@ -13,7 +13,7 @@ from ..callees import polyfills
 from ..control import appended_lists
 from ..exceptions import refuse
 from ..values import (
-    MOST_ITEMS,
+    MAX_ITEMS,
     NUMBERS,
     Dict,
     Instance,
@@ -219,8 +219,8 @@ def _repeat(cx: "Context", sequence: Any, count: Any, in_place: bool) -> Any:
             raise Unsupported("a sequence is repeated by a value that is not a Python int")
         return NotImplemented
     items, times = sequence_items(cx, sequence), constants.index(cx, count)
-    if len(items) * times > MOST_ITEMS:
-        refuse(f"a sequence of more than {MOST_ITEMS} items")
+    if len(items) * times > MAX_ITEMS:
+        refuse(f"a sequence of more than {MAX_ITEMS} items")
     if in_place and type(sequence) is List:
         sequence.set(cx, List.ITEMS, tuple(items * times))
         return sequence

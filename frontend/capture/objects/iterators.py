@@ -11,7 +11,7 @@ from .. import interpreter
 from ..callees import polyfills
 from ..exceptions import Opaque, Raised, refuse
 from ..frame import Frame
-from ..values import MOST_ITEMS, Dict, Instance, List, Model, Range, Set, View, is_a, is_tuple, type_of
+from ..values import MAX_ITEMS, Dict, Instance, List, Model, Range, Set, View, is_a, is_tuple, type_of
 from . import attributes, containers, operators
 
 if TYPE_CHECKING:
@@ -322,7 +322,7 @@ def _step(cx: "Context", iterator: Any) -> Any:
         raise
 
 
-def drain(cx: "Context", iterable: Any, limit: int = MOST_ITEMS) -> list[Any]:
+def drain(cx: "Context", iterable: Any, limit: int = MAX_ITEMS) -> list[Any]:
     """The items of `iterable`, stopping after `limit` if that is given."""
     iterable = cx.force(iterable)
     if type(iterable) in (tuple, List):
@@ -332,10 +332,10 @@ def drain(cx: "Context", iterable: Any, limit: int = MOST_ITEMS) -> list[Any]:
         items.append(item)
         if len(items) > limit:
             break
-        if len(items) > interpreter.MOST_TURNS and cx.work > work:
-            refuse(f"a sequence of more than {interpreter.MOST_TURNS} traced items")
-    if len(items) > MOST_ITEMS:
-        refuse(f"a sequence of more than {MOST_ITEMS} items")
+        if len(items) > interpreter.MAX_ITERATIONS and cx.work > work:
+            refuse(f"a sequence of more than {interpreter.MAX_ITERATIONS} traced items")
+    if len(items) > MAX_ITEMS:
+        refuse(f"a sequence of more than {MAX_ITEMS} items")
     return items
 
 

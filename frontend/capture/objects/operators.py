@@ -12,7 +12,7 @@ from ... import numpy_ops
 from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
 from ...tracing.either import for_each_case
 from ..boundary import constants
-from ..boundary.guards import Outside
+from ..boundary.guards import ExternalValue
 from ..exceptions import refuse
 from ..values import (
     NUMBERS,
@@ -155,12 +155,12 @@ def negate(cx: "Context", value: Any) -> Any:
 
 
 def identical(cx: "Context", a: Any, b: Any) -> Any:
-    if type(a) is type(b) is Outside:
+    if type(a) is type(b) is ExternalValue:
         return cx.guards.identity(a, b)
     for lazy, other in ((a, b), (b, a)):
         # Asking whether an argument is None says nothing else about it.
-        if type(lazy) is Outside and other is None:
-            return cx.guards.identity(lazy, Outside.constant(None, "None"))
+        if type(lazy) is ExternalValue and other is None:
+            return cx.guards.identity(lazy, ExternalValue.constant(None, "None"))
     a, b = cx.force(a), cx.force(b)
     if a is b:
         return True

@@ -20,7 +20,7 @@ from ..shape.views import of_same_kind, with_rank
 from ..table import implements
 
 # Far more elements than memory holds, and few enough that no product of sizes or strides wraps around.
-MOST_ELEMENTS = 2**56
+MAX_ELEMENTS = 2**56
 
 
 def as_dtype(dtype: Any) -> np.dtype:
@@ -32,13 +32,13 @@ def as_dtype(dtype: Any) -> np.dtype:
 
 def allocatable(shape: Sequence[Size]) -> Sequence[Size]:
     """`shape`, once its size is known not to overflow. Python raises the error for one that would."""
-    if not sizes.at_least(MOST_ELEMENTS, total := product(shape)):
+    if not sizes.at_least(MAX_ELEMENTS, total := product(shape)):
         if sizes.is_backed(total):
             raise Unsupported("an array that is too big")
         estimate = Value.constant(1.0)
         for size in shape:
             estimate = estimate * Value.of_size(size).cast(np.float64)
-        checks.require(estimate <= MOST_ELEMENTS, lambda: ValueError("array is too big"))
+        checks.require(estimate <= MAX_ELEMENTS, lambda: ValueError("array is too big"))
     return shape
 
 

@@ -15,7 +15,7 @@ from ..axes import as_shape, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example
 from ..table import implements
 from ..ufunc.kernels import known
-from .creation import MOST_ELEMENTS, allocatable, as_dtype
+from .creation import MAX_ELEMENTS, allocatable, as_dtype
 
 
 def _rounded(x: Value) -> Value:
@@ -44,10 +44,8 @@ def _count(distance: Any, step: Any) -> Size:
     exact = as_array(ratio, FLOAT64).read_value()
     underflows = exact.bitcast(INT64).eq(0) & as_array(distance, FLOAT64).read_value().ne(0)
     count = select(underflows, 1.0, apply("ceil", exact))
-    checks.require(
-        (count <= MOST_ELEMENTS) & (count >= -(2.0**63)), lambda: ValueError("Maximum allowed size exceeded")
-    )
-    return sizes.unknown(apply("max", count, 0.0).cast(INT64).parts[0], 0, MOST_ELEMENTS)
+    checks.require((count <= MAX_ELEMENTS) & (count >= -(2.0**63)), lambda: ValueError("Maximum allowed size exceeded"))
+    return sizes.unknown(apply("max", count, 0.0).cast(INT64).parts[0], 0, MAX_ELEMENTS)
 
 
 @implements(np.arange)
@@ -103,7 +101,7 @@ def linspace(
     step, steps = distance / divisor, index.cast(working)
     values = steps * step
     numbers = known(first), known(last)
-    if None in numbers or not abs(numbers[1] - numbers[0]) > MOST_ELEMENTS * float(np.finfo(working).tiny):
+    if None in numbers or not abs(numbers[1] - numbers[0]) > MAX_ELEMENTS * float(np.finfo(working).tiny):
         # Where the step underflows, NumPy divides first.
         values = select(step.eq(0), steps / divisor * distance, values)
     values = _rounded(values) + first

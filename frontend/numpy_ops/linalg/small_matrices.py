@@ -12,15 +12,15 @@ import numpy as np
 
 from ....passes.analysis.polynomial import Size, dot, product
 from ....runtime.cuda.abi import CPU
+from ... import transform_stack
 from ...tracing import Array, checks, control, layout, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, as_size, select
-from ...transforms import stack
 from ..ufunc.kernels import derived_as, held
 
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 # A pivot that is this much smaller than what it was computed from may be nothing but rounding errors.
 _NOISE = 2.0**-42
 _TINY = 1e-300
@@ -33,13 +33,13 @@ def _result_dtype(a: Array, *others: Array) -> np.dtype | None:
     if not is_real or a.ndim < 2 or recorder.device is not None or recorder.options.backend not in (None, CPU):
         return None
     rows, columns = a.extents[-2:]
-    is_small = sizes.at_least(_MOST_ROWS, rows) and sizes.at_least(rows, 1) and sizes.decide_equal(rows, columns)
+    is_small = sizes.at_least(_MAX_ROWS, rows) and sizes.at_least(rows, 1) and sizes.decide_equal(rows, columns)
     return None if not is_small else dtypes[0] if all(dtype.char == "f" for dtype in dtypes) else _DOUBLE
 
 
 def _has_python() -> bool:
     """An exported or a transformed function cannot be run again by Python, so its own arithmetic decides."""
-    return current().is_for_cpu_calls and not stack.active()
+    return current().is_for_cpu_calls and not transform_stack.active()
 
 
 def _require_pivot(is_clear: Value, fails: Value, message: str) -> None:

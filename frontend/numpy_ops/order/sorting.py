@@ -19,7 +19,7 @@ from ..table import implements
 from ..ufunc.float_loops import is_nan
 
 # For more ranks than this, a sort is no slower than a partition.
-_MOST_RANKS = 64
+_MAX_RANKS = 64
 
 
 def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Value]) -> Array:
@@ -54,7 +54,7 @@ def _partitioned(name: str, lines: Value, ranks: Sequence[Value]) -> Value:
     """As the sort `name`, at the ranks. Each is a scalar, or has one for each line, maybe along one more first axis."""
     others = lines.shape[:-1]
     levels = ranks[0].shape[0] if ranks and ranks[0].ndim > len(others) else 1
-    if not isinstance(levels, int) or not 0 < levels * len(ranks) <= _MOST_RANKS:
+    if not isinstance(levels, int) or not 0 < levels * len(ranks) <= _MAX_RANKS:
         return apply(name, lines)
     shape = (len(ranks), levels, *others)
     table = ranks[0].broadcast_to(shape)

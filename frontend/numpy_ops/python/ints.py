@@ -17,7 +17,7 @@ from ..ufunc.kernels import repeated_product, run_loop
 SAFE = 2**63 - 2**60
 _LEAST, _GREATEST = sizes.INT64_RANGE
 # A polynomial with more factors than this, over all its terms, is computed and becomes one unknown.
-_MOST_FACTORS = 24
+_MAX_FACTORS = 24
 
 
 def _is_big(size: Size) -> bool:
@@ -50,7 +50,7 @@ def _exact(name: str, a: Size, b: Size) -> Size:
     result: Size = getattr(operator, name)(a, b)
     if isinstance(result, int) or result in (a, b):
         return result
-    if sum(map(len, terms(result))) <= _MOST_FACTORS and _is_safe(result):
+    if sum(map(len, terms(result))) <= _MAX_FACTORS and _is_safe(result):
         return result
     x, y = value_of(a), value_of(b)
     low, high = sizes.interval(result)

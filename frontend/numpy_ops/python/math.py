@@ -19,7 +19,7 @@ from ..conversion import example
 from ..table import call, implements
 from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite, is_nan
 from ..ufunc.kernels import known, run_loop
-from . import ints as ints
+from . import ints
 from .builtins import float_value, python_number, whole_number
 
 # Where each function is undefined. No NaN is.

@@ -19,7 +19,7 @@ from ..ufunc.complex_functions import ascending_power
 from ..ufunc.complex_loops import scaled_quotient
 from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite
 from ..ufunc.kernels import known, run_loop
-from . import ints as ints
+from . import ints
 
 _TOWER = (bool, int, float, complex)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

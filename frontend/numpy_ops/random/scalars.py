@@ -16,14 +16,13 @@ from ....dialects.types import INT64
 from ....dialects.verifier import NATIVE
 from ....passes.target import find_target
 from ....runtime.loader import CodeObject
-from ... import caching
+from ... import caching, transform_stack
 from ...tracing import Array, Number, checks
 from ...tracing.host.call_state import Calls, bits_of
 from ...tracing.host.callbacks import Opaque, Source, at_start, call_declared
 from ...tracing.number import python_type
 from ...tracing.recorder import current
 from ...tracing.value import Value
-from ...transforms import stack
 from ..conversion import as_array
 
 _FLOAT = np.dtype(np.float64)
@@ -107,7 +106,7 @@ def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, An
 def _is_worthwhile() -> bool:
     recorder = current()
     is_in_loop = any(scope.is_loop for scope in recorder.scope.outward())
-    return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not stack.active()
+    return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not transform_stack.active()
 
 
 def _bound(function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:

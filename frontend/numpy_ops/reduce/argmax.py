@@ -16,7 +16,7 @@ from ...tracing.value import Value, apply, select
 from ..ufunc.float_loops import is_nan
 from .common import accumulator_dtype, identity, positions
 
-_COST_OF_A_BLOCK, _LEAST_BLOCKS = 100, 4
+_COST_OF_A_BLOCK, _MIN_BLOCKS = 100, 4
 
 
 def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool) -> Value:
@@ -31,7 +31,7 @@ def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool
     # Each block costs a reduction across lanes, and the winner two more passes. A square root balances these.
     block = 1 << math.isqrt(_COST_OF_A_BLOCK * abs(sizes.estimate(outer * inner))).bit_length()
     rows = math.ceil(block / max(1, sizes.estimate(inner)))
-    if value.is_complex or not is_fastest or sizes.estimate(outer) < _LEAST_BLOCKS * rows:
+    if value.is_complex or not is_fastest or sizes.estimate(outer) < _MIN_BLOCKS * rows:
         return _in_two_passes(kind, value, axes)
     return _by_blocks(kind, value, axes, sizes.minimum(rows, outer))
 

@@ -19,7 +19,7 @@ from ..ufunc.float_loops import is_nan
 # NumPy's own mark for a keyword that was left out. Its functions pass it on to one another.
 ABSENT: Any = np._NoValue
 
-_MOST_UNROLLED_STEPS = 8
+_MAX_UNROLLED_STEPS = 8
 
 _ON_NUMBERS: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
 _ON_BITS: dict[Any, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
@@ -60,7 +60,7 @@ def positions(shape: Sequence[Size], axis: int) -> Value:
 
 def fold(start: int, stop: Size, first: Value, step: Callable[[Value, Any], Value]) -> Value:
     """Apply `step(value, i)` for each i in a range. A few steps are unrolled, and fuse; more are a loop."""
-    if isinstance(stop, int) and stop - start <= _MOST_UNROLLED_STEPS:
+    if isinstance(stop, int) and stop - start <= _MAX_UNROLLED_STEPS:
         return functools.reduce(step, range(start, stop), first)
     running = Array.result(first)
 

@@ -12,9 +12,9 @@ from ...tracing.value import select
 from ..conversion import as_array
 from ..table import implements
 from ..ufunc.float_loops import is_nan
-from ..ufunc.methods import accumulate, reduce, run_reduction
 from .argmax import first_extreme
 from .common import ABSENT, Reduction, deliver, identity
+from .ufunc_methods import accumulate, reduce, run_reduction
 
 
 def _total(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:

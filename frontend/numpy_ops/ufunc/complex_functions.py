@@ -19,7 +19,7 @@ _LOG_2 = math.log(2)
 # Beyond these, a square or an exponential may overflow though the result does not.
 _HUGE, _STEEP = 2.0**500, 700.0
 # NumPy multiplies out whole powers below this.
-_MOST_FACTORS = 100
+_MAX_FACTORS = 100
 
 
 def _either_exceeds(z: Value, bound: float) -> Value:
@@ -176,7 +176,7 @@ def whole_power(x: Value, n: Value) -> Value:
     """For a real exponent that is whole and small."""
     count = abs(n).cast(np.int64)
     result, square = x.full(1), x
-    for bit in range(_MOST_FACTORS.bit_length()):
+    for bit in range(_MAX_FACTORS.bit_length()):
         result, square = select((count & (1 << bit)).ne(0), result * square, result), square * square
     result = select(n < 0, divide(x.full(1), result), result)
     return select(n.eq(1), x, select(n.eq(2), x * x, select(n.eq(3), x * x * x, result)))
@@ -187,14 +187,14 @@ def _power(x: Value, y: Value) -> Value:
     exponent = known(y)
     if exponent in (1, 2, 3):
         result = repeated_product(x, int(exponent.real), operator.mul)
-    elif exponent in range(1 - _MOST_FACTORS, _MOST_FACTORS):
+    elif exponent in range(1 - _MAX_FACTORS, _MAX_FACTORS):
         result = ascending_power(x, abs(int(exponent.real)))
         result = divide(x.full(1), result) if exponent.real < 0 else result
     else:
         x, y = conform(x, y)
         result = _exponential(y * _logarithm(x))
         if exponent is None:
-            whole = y.imag.eq(0) & apply("trunc", y.real).eq(y.real) & (abs(y.real) < _MOST_FACTORS)
+            whole = y.imag.eq(0) & apply("trunc", y.real).eq(y.real) & (abs(y.real) < _MAX_FACTORS)
             result = select(whole, whole_power(x, y.real), result)
     of_zero = select(y.real > 0, y.full(0), complex(math.nan, math.nan))
     return select(y.cast(bool), select(x.cast(bool), result, of_zero), 1)

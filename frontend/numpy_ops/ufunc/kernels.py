@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ....passes.folding import constant_of
+from ... import transform_stack
 from ...tracing import Array, Unsupported, control
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, conform
-from ...transforms import stack
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -50,7 +50,7 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
 
 def derived_as(result: Any, formula: Callable[[], Any]) -> Any:
     """`result`, a value or a tuple of them. Under `grad` it has the derivatives of `formula()`."""
-    is_differentiated = current().keys.has("Grad") and any(each.kind == "grad" for each in stack.active())
+    is_differentiated = current().keys.has("Grad") and any(each.kind == "grad" for each in transform_stack.active())
     return _with_surrogate(result, formula()) if is_differentiated else result
 
 

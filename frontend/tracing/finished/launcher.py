@@ -15,8 +15,8 @@ from ....runtime.loader import CodeObject
 from ....runtime.plan import Plan
 from ....runtime.recycler import recycling_empty
 from ... import caching
-from ..exceptions import INDIRECT_ERROR, Check, Rerun, raise_at
-from ..host.call_state import Callback, Calls
+from ..exceptions import INDIRECT_ERROR, Callback, Check, Rerun, raise_at
+from ..host.call_state import Calls
 
 if TYPE_CHECKING:
     from ....runtime.shortcut import Host, Shortcut

@@ -2,35 +2,17 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ....runtime.context import Deferring
-from ..exceptions import Rerun, Site, raise_at
+from ..exceptions import Callback
 from .repeated_output import Echo
 
 # An interrupt that no landing has taken after so many polls is outside every handler.
 _POLLS_TO_LAND = 2
-
-
-@dataclass(frozen=True)
-class Callback:
-    """One place where the graph calls Python: `run(calls, address of the slots)`."""
-
-    site: Site
-    errors_are_direct: bool
-    run: Callable[["Calls", int], None]
-    is_draw: bool = False
-
-    def report(self, error: BaseException) -> None:
-        """Raise what `run` raised, unless it calls for a `Rerun`."""
-        # Its frames hold views of memory that the graph has given back.
-        error.__traceback__ = error.__context__ = error.__cause__ = None
-        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
-            raise_at(self.site, error)
 
 
 def bits_of(generator: Any) -> Any:

@@ -20,12 +20,11 @@ from ....passes.walk import ops_in
 from .. import layout, sizes
 from ..array import Array
 from ..either import Either
-from ..exceptions import Rerun, Unsupported
+from ..exceptions import Callback, Rerun, Unsupported
 from ..number import DTYPES, Number, python_type
 from ..recorder import Scope, current
 from ..traced import Dispatch, Traced, leaves
 from ..value import Value, part_count
-from .call_state import Callback
 
 # The address space as one buffer. It cannot begin at 0, which would mean no memory at all.
 _BASE = 8

@@ -8,11 +8,11 @@ from .routines import Pointer, Routines, each, first_lanes, resized
 
 # The counters lie on the stack, and in the first cache.
 _WIDEST_RANGE = 2048
-_LEAST_REPEATS = 4
+_MIN_REPEATS = 4
 
 
 def is_narrow(low: Val, high: Val, length: Val) -> Val:
-    return (high - low).compare("ult", (length / _LEAST_REPEATS).min(_WIDEST_RANGE))
+    return (high - low).compare("ult", (length / _MIN_REPEATS).min(_WIDEST_RANGE))
 
 
 def sort_by_counting(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ... import emit
 from ...emit import Val
 from ...lowlevel import word
-from .quicksort import SEGMENT_WORDS, SPARE_KEYS, Line, Quicksort, Segment
+from .quicksort import SEGMENT_WORDS, SPARE_KEYS, KeyRange, Line, Quicksort
 from .routines import Pointer, allocated, bit_length, each, in_parallel
 
 # Sorting this many keys pays for waking a thread.
@@ -81,7 +81,7 @@ class Lines:
         in_parallel((self.count + per_task - 1) / per_task, task)
 
     def _in_parts(self, rounds: Val) -> None:
-        """Each round doubles the segments. Segment k belongs to line `k % count`."""
+        """Each round doubles the segments. KeyRange k belongs to line `k % count`."""
         tasks = self.count << rounds
         spare, segments = allocated((tasks * SPARE_KEYS, self.keys.bits), (tasks * SEGMENT_WORDS, 64))
 
@@ -93,7 +93,7 @@ class Lines:
 
         def double(done: Val) -> None:
             def cut(k: Val) -> None:
-                segment, other = Segment.at(place(k)), place(k + known)
+                segment, other = KeyRange.at(place(k)), place(k + known)
                 segment._replace(length=word(0)).store(other)
                 # The parts of a shorter one would lie in this task's spare line.
                 emit.if_else(segment.length > SPARE_KEYS, lambda: self.quicksort.step(line(k), place(k), other))

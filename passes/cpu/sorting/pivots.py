@@ -9,7 +9,7 @@ from .network import Network
 from .routines import Pointer, bit_length, each, resized, unsigned_shift
 
 # From this length on, a better pivot repays sorting a large sample.
-_LONG, _MOST_SAMPLES = 8192, 128
+_LONG, _MAX_SAMPLES = 8192, 128
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
@@ -36,7 +36,7 @@ def _of_nine(keys: Pointer, length: Val) -> list[Val]:
 
 def _of_many(network: Network, keys: Pointer, length: Val, first: Val, last: Val) -> list[Val]:
     """The median; or, if one half has all that is wanted, the sample that cuts off most of the rest."""
-    count = min(network.capacity, _MOST_SAMPLES)
+    count = min(network.capacity, _MAX_SAMPLES)
     gap, margin = length / count, math.isqrt(count) * 3 // 4
 
     def body(keys: Pointer, gap: Val, rank: Val) -> list[Val]:

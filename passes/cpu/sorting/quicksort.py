@@ -37,7 +37,7 @@ class Line(NamedTuple):
     span: Val
 
 
-class Segment(NamedTuple):
+class KeyRange(NamedTuple):
     start: Val
     length: Val
     is_in_spare: Val
@@ -52,15 +52,15 @@ class Segment(NamedTuple):
     rising_bits: Val
 
     @staticmethod
-    def at(place: Pointer) -> "Segment":
-        return Segment(*(place[k] for k in range(SEGMENT_WORDS)))
+    def at(place: Pointer) -> "KeyRange":
+        return KeyRange(*(place[k] for k in range(SEGMENT_WORDS)))
 
     def store(self, place: Pointer) -> None:
         for k, field in enumerate(self):
             place[k] = field
 
 
-SEGMENT_WORDS = len(Segment._fields)
+SEGMENT_WORDS = len(KeyRange._fields)
 
 
 class Quicksort:
@@ -83,7 +83,9 @@ class Quicksort:
             is_sorted = self.scans.is_sorted(keys, length, self.ties.key_of if self.ties else lambda key: key)
             left, limit = select(is_sorted, 0, length), 2 ** (self.bits - 1)
             patience = 2 * bit_length(length)
-            Segment(word(0), left, word(0), word(0), word(-limit), word(limit - 1), patience, *last_fields).store(place)
+            KeyRange(word(0), left, word(0), word(0), word(-limit), word(limit - 1), patience, *last_fields).store(
+                place
+            )
 
         self.routines.call(f"begin_{self.suffix}", body, line.full_keys, length, place, unsettled, rising_bits)
 
@@ -93,11 +95,11 @@ class Quicksort:
         def body(place: Pointer, *fields: Any) -> None:
             def take(top: Val) -> list[Val]:
                 self.step(Line(*fields), stack + top, stack + top + SEGMENT_WORDS)
-                longer, shorter = (Segment.at(stack + top + k).length for k in (0, SEGMENT_WORDS))
+                longer, shorter = (KeyRange.at(stack + top + k).length for k in (0, SEGMENT_WORDS))
                 return [top + select(shorter > 0, word(SEGMENT_WORDS), select(longer > 0, word(0), -SEGMENT_WORDS))]
 
             stack = Pointer(lowlevel.stack(_DEEPEST * SEGMENT_WORDS))
-            Segment.at(place).store(stack)
+            KeyRange.at(place).store(stack)
             emit.while_loop([word(0)], lambda top: top >= 0, take)
 
         self.routines.call(f"finish_{self.suffix}", body, place, *line)
@@ -107,12 +109,12 @@ class Quicksort:
         self.routines.call(f"step_{self.suffix}", self._step, place, other, *line)
 
     def _step(self, place: Pointer, other: Pointer, *fields: Any) -> None:
-        line, segment = Line(*fields), Segment.at(place)
+        line, segment = Line(*fields), KeyRange.at(place)
         _Step(self, line, segment if self.ties else segment._replace(unsettled=word(0)), place, other).take()
 
 
 class _Step:
-    def __init__(self, quicksort: Quicksort, line: Line, segment: Segment, place: Pointer, other: Pointer) -> None:
+    def __init__(self, quicksort: Quicksort, line: Line, segment: KeyRange, place: Pointer, other: Pointer) -> None:
         self.quicksort, self.line, self.segment, self.place, self.other = quicksort, line, segment, place, other
         self.home, spare = line.keys + segment.start, line.spare + segment.spare_start
         self.is_in_spare = segment.is_in_spare.ne(0)

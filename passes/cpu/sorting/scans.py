@@ -15,8 +15,8 @@ _PERMUTATIONS = {
     ("x86_64", 16): ("llvm.x86.ssse3.pshuf.b.128", 1),
     ("aarch64", 16): ("llvm.aarch64.neon.tbl1", 1),
 }
-_MOST_TABLED_LANES = 8
-_BITS_OF_A_BATCH, _MOST_VECTORS_OF_A_BATCH = 2048, 8
+_MAX_TABLED_LANES = 8
+_BITS_OF_A_BATCH, _MAX_VECTORS_OF_A_BATCH = 2048, 8
 
 
 def _intrinsic(name: str, vector: Val, *others: Val) -> Val:
@@ -30,7 +30,7 @@ class Scans:
     def parted(self, keys: Val, mask: Val) -> Val:
         """The keys at which `mask` holds, in order, and then the others."""
         lanes, size = self.lanes, self.routines.target.vector_bits // 8
-        if lanes > _MOST_TABLED_LANES:
+        if lanes > _MAX_TABLED_LANES:
             # Compressing straight to memory is many times slower on some of AMD's processors.
             others = _intrinsic("llvm.experimental.vector.compress", keys, ~mask, keys)
             last = shuffle(others, others, range(lanes)[::-1])
@@ -75,7 +75,7 @@ class Scans:
 
         They leave room at both ends. Each batch is read at the end that has less, so that both have enough for it.
         """
-        lanes, batch = self.lanes, min(_BITS_OF_A_BATCH // self.bits, _MOST_VECTORS_OF_A_BATCH * self.lanes)
+        lanes, batch = self.lanes, min(_BITS_OF_A_BATCH // self.bits, _MAX_VECTORS_OF_A_BATCH * self.lanes)
         pivots, front = splat(resized(pivot, self.bits), lanes), batch + (count & batch - 1)
         aside = Pointer(lowlevel.stack(3 * batch), self.bits)
         aside.copy_from(keys, front)

@@ -22,7 +22,7 @@ _MIRRORED = str.maketrans("gl", "lg")
 
 
 @dataclass(eq=False)
-class Total:
+class Reduction:
     """`kind` is an integer op, or the predicate by which a float replaces the best so far.
 
     `checks` are those for its overflow. If it `may_tie`, only the order would tell whether it is 0.0 or -0.0.
@@ -50,7 +50,7 @@ def is_small(total: Expr) -> Expr:
     return compare("ult", ex.op("arith.addi", total, ex.const("i64", PARTIAL_SUM_LIMIT)), 2 * PARTIAL_SUM_LIMIT)
 
 
-def classify(loop: tree.For, algebra: Algebra) -> dict[tree.Carried, Total | None]:
+def classify(loop: tree.For, algebra: Algebra) -> dict[tree.Carried, Reduction | None]:
     """None stands for a recurrence."""
     statements = list(tree.walk(loop.body))
     return {each: _Family(loop, each, statements, algebra).total() for each in loop.carried}
@@ -63,10 +63,10 @@ class _Family:
         self.loop, self.carried, self.statements, self.algebra = loop, carried, statements, algebra
         self.flows = [flow for each in statements for flow in tree.flows(each)]
         self.members = tree.reached(carried.variable.dims, [(value.dims, to.dims) for to, value in self.flows])
-        self.found = Total()
+        self.found = Reduction()
         self._known: dict[Expr, bool] = {}
 
-    def total(self) -> Total | None:
+    def total(self) -> Reduction | None:
         if any(each is not self.carried and each.next.dims & self.members for each in self.loop.carried):
             return None
         for statement in self.statements:

@@ -10,7 +10,7 @@ from ...nests.cost import TRANSCENDENTAL
 from ...nests.expr import Expr
 from ...target import Target
 from . import tree
-from .lanes import Lanes, kept_in_registers
+from .lanes import LanePlan, kept_in_registers
 from .ranges import Proof, Scope, Unproved
 from .simplify import FITS, predicate
 
@@ -31,7 +31,7 @@ _THROUGH_MEMORY, _MASK_LATENCY, _EXIT_TURNS = 9.0, 10.0, 3
 _SEARCH_IMBALANCE, _HANDING_ON, _LONG_TAIL = 3, 30.0, 5.0
 _HIGHEST_EXPONENT, _POWER_STEP = 32, 3.0
 # A lane that is loaded by itself, and how many of their addresses fit in registers.
-_INSERTED_LANE, _MOST_ADDRESSES = 0.9, 8
+_INSERTED_LANE, _MAX_ADDRESSES = 0.9, 8
 # Of a linalg op's work, as `sw-tile` counts it.
 WORK_PER_CYCLE = 12
 # Guesses at the turns of a loop whose bounds are sizes, of one whose bounds are data, and of a `while`.
@@ -102,7 +102,7 @@ def _chain(loop: tree.Loop) -> float:
     return max(_latency(loop.carried), _THROUGH_MEMORY * is_in_place) * min(1, turns(loop) / _WHILE_TURNS)
 
 
-def _is_search(loop: tree.Loop, lanes: Lanes) -> bool:
+def _is_search(loop: tree.Loop, lanes: LanePlan) -> bool:
     """Whether it breaks off where two integers are equal. Most turns of such a loop end early, and a few do not."""
     if not isinstance(loop, tree.While) or predicate(loop.condition):
         return False
@@ -114,7 +114,7 @@ class Costs:
     def __init__(self, target: Target, aliases: Aliases) -> None:
         self.target, self.aliases = target, aliases
 
-    def scalar(self, statement: tree.Statement, chosen: dict[tree.For, Lanes], only: int = 0) -> float:
+    def scalar(self, statement: tree.Statement, chosen: dict[tree.For, LanePlan], only: int = 0) -> float:
         """The loops in `chosen` run across lanes. If `only` has variables, what depends on none of them is free."""
         match statement:
             case tree.For() if statement in chosen:
@@ -132,10 +132,10 @@ class Costs:
                 return _ENTRY + (statement.work if isinstance(statement.work, int) else 2048) / WORK_PER_CYCLE
         return _CHECK if isinstance(statement, tree.Check) else _ACCESS
 
-    def turn(self, loop: tree.Loop, chosen: dict[tree.For, Lanes]) -> float:
+    def turn(self, loop: tree.Loop, chosen: dict[tree.For, LanePlan]) -> float:
         return max(_TURN + sum(self.scalar(each, chosen) for each in loop.body), _chain(loop))
 
-    def step(self, lanes: Lanes) -> float:
+    def step(self, lanes: LanePlan) -> float:
         """For one turn in each lane."""
         recurrences = [each for each, total in lanes.kinds.items() if total is None]
         spread = _STEP + self._all(lanes.body, lanes, ())
@@ -152,14 +152,14 @@ class Costs:
         return max(spread, in_order) + min(spread, in_order) / 2 + waiting
 
     @staticmethod
-    def ending(lanes: Lanes) -> float:
+    def ending(lanes: LanePlan) -> float:
         """To merge the lanes' totals."""
         return _ENTRY + _PLAIN[2] * math.log2(lanes.count) * sum(total is not None for total in lanes.kinds.values())
 
-    def _all(self, statements: Sequence[tree.Statement], lanes: Lanes, kept: Collection[tree.Access]) -> float:
+    def _all(self, statements: Sequence[tree.Statement], lanes: LanePlan, kept: Collection[tree.Access]) -> float:
         return sum(self._vector(each, lanes, kept) for each in statements)
 
-    def _vector(self, statement: tree.Statement, lanes: Lanes, kept: Collection[tree.Access]) -> float:
+    def _vector(self, statement: tree.Statement, lanes: LanePlan, kept: Collection[tree.Access]) -> float:
         match statement:
             case tree.Compute() if lanes.varies(statement.value):
                 return self._operation(statement.value, lanes)
@@ -177,7 +177,7 @@ class Costs:
                 return self._inner_loop(statement, lanes, kept)
         return self.scalar(statement, {})
 
-    def _inner_loop(self, loop: tree.Loop, lanes: Lanes, kept: Collection[tree.Access]) -> float:
+    def _inner_loop(self, loop: tree.Loop, lanes: LanePlan, kept: Collection[tree.Access]) -> float:
         cells = [each for each in kept_in_registers(loop, lanes, self.aliases) if each not in kept]
         turn = _TURN + self._all(loop.body, lanes, {*kept, *cells})
         held = sum(lanes.varies(each.variable) for each in loop.carried) + len({each.index for each in cells})
@@ -193,7 +193,7 @@ class Costs:
             count += _EXIT_TURNS
         return count * max(turn, latency) + _ENTRY + sum(self._access(each, lanes) for each in cells)
 
-    def _operation(self, value: Expr, lanes: Lanes) -> float:
+    def _operation(self, value: Expr, lanes: LanePlan) -> float:
         alone, together, _ = _times_of(value)
         if whole_exponent(value) and self.target.has_fma:
             return _POWER_STEP * whole_exponent(value).bit_length() * lanes.registers
@@ -207,7 +207,7 @@ class Costs:
             return (alone + 1) * lanes.count
         return together * lanes.registers
 
-    def _access(self, access: tree.Access, lanes: Lanes) -> float:
+    def _access(self, access: tree.Access, lanes: LanePlan) -> float:
         stride, bits = lanes.stride(access.index), access.buffer.type.element_type.width
         registers = max(1, lanes.count * bits / self.target.vector_bits)
         if access.scope.is_conditional and not can_mask(self.target, bits):
@@ -219,11 +219,11 @@ class Costs:
         if lanes.is_mostly_contiguous(access.index):
             return registers + lanes.registers + _MASK_TEST + lanes.count * _GATHERED_LANE / 8
         if stride is not None and isinstance(access, tree.Load) and not access.scope.is_conditional:
-            return lanes.count * _INSERTED_LANE * (1 if lanes.count <= _MOST_ADDRESSES else 1.4)
+            return lanes.count * _INSERTED_LANE * (1 if lanes.count <= _MAX_ADDRESSES else 1.4)
         has_gather = self.target.masks_bytes and bits >= 32
         return lanes.count * (_GATHERED_LANE + _MASKED_LANE * (not has_gather) + isinstance(access, tree.Store))
 
-    def work(self, statements: Sequence[tree.Statement], chosen: dict[tree.For, Lanes], scope: Scope) -> Expr:
+    def work(self, statements: Sequence[tree.Statement], chosen: dict[tree.For, LanePlan], scope: Scope) -> Expr:
         """Like `scalar`, but as a float that is computed before the loop, from its real sizes."""
         fixed, total = 0.0, ex.const("f64", 0)
         for each in statements:

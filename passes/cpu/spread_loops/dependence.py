@@ -10,11 +10,11 @@ from ...analysis.aliasing import Aliases
 from ...analysis.polynomial import Size, atoms, divide, split
 from ...nests import expr as ex
 from . import tree
-from .lanes import Lanes
+from .lanes import LanePlan
 from .ranges import Proof, Unproved, typical
 from .tree import Access
 
-_MOST_PAIRS, _MOST_CUTS = 600, 3
+_MAX_PAIRS, _MAX_CUTS = 600, 3
 # A walk through a buffer by steps this small cannot wrap round the address space.
 _SMALL_STRIDE = 1 << 24
 
@@ -29,7 +29,7 @@ def independence(loop: tree.For, aliases: Aliases) -> list[list[Proof]] | None:
     return found
 
 
-def safe_lanes(lanes: Lanes, aliases: Aliases) -> tuple[Lanes, set[ir.Value]]:
+def safe_lanes(lanes: LanePlan, aliases: Aliases) -> tuple[LanePlan, set[ir.Value]]:
     """Turns may depend on each other and still share a vector, if each element is accessed in the same order.
 
     Also gives the buffers for which that fails. The lanes are safe only if there are none.
@@ -41,7 +41,7 @@ def safe_lanes(lanes: Lanes, aliases: Aliases) -> tuple[Lanes, set[ir.Value]]:
     for pair in (pair for pair in _pairs(lanes.loop, lanes.body, aliases) if pair.first.buffer not in unsafe):
         ways = pair.proofs()
         if not ways or ways[0].required:
-            if (cut := pair.meeting()) is not None and len({*cuts, cut}) <= _MOST_CUTS:
+            if (cut := pair.meeting()) is not None and len({*cuts, cut}) <= _MAX_CUTS:
                 cuts[cut] = None
                 continue
             if repeated.isdisjoint([pair.first, pair.second]):
@@ -53,7 +53,7 @@ def safe_lanes(lanes: Lanes, aliases: Aliases) -> tuple[Lanes, set[ir.Value]]:
     return replace(lanes, proofs=proofs, cuts=list(cuts), keeps_order=keeps_order or bool(cuts)), unsafe
 
 
-def with_held_elements(lanes: Lanes, aliases: Aliases) -> Lanes:
+def with_held_elements(lanes: LanePlan, aliases: Aliases) -> LanePlan:
     """An element that each turn's tail updates, such as `force[i]` beside `force[j]`, need not go through memory."""
     loop, inside, held, proofs = lanes.loop, tree.accesses(lanes.tail), [], list(lanes.proofs)
     fixed = [each for each in inside if not ex.dims_of(each.index) & loop.variables]
@@ -98,7 +98,7 @@ class _Pair:
 
     def proofs(self) -> list[Proof]:
         """That no two turns meet at an element."""
-        if self.first.buffer != self.second.buffer or len(self.known) > _MOST_PAIRS:
+        if self.first.buffer != self.second.buffer or len(self.known) > _MAX_PAIRS:
             return []
         a, b = self.first.index, self.second.index
         if (key := (a, b, id(self.first.scope.ranges), id(self.second.scope.ranges))) not in self.known:

@@ -8,14 +8,14 @@ from ...analysis.polynomial import Size, atoms, split, terms
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from . import tree
-from .carried_values import Total
+from .carried_values import Reduction
 from .ranges import Proof
 
 _KEEPING_STEPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
 
 
 @dataclass(eq=False)
-class Lanes:
+class LanePlan:
     """`varying` has the variables that differ between `count` lanes, whose values fill `registers` registers.
 
     All lanes run `body` together. Then one after another runs `tail`, which defines or carries the `serial` variables.
@@ -24,7 +24,7 @@ class Lanes:
     """
 
     loop: tree.For
-    kinds: dict[tree.Carried, Total | None]
+    kinds: dict[tree.Carried, Reduction | None]
     varying: int
     body: Sequence[tree.Statement]
     tail: Sequence[tree.Statement] = ()
@@ -78,7 +78,7 @@ def shares_its_index(loop: tree.For, outer: tree.For, varying: int) -> bool:
     return not loop.start.dims & varying or (is_near and ex.as_size(loop.step) == 1)
 
 
-def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Total | None]) -> Lanes:
+def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Reduction | None]) -> LanePlan:
     edges, counted = [], []
     for each in tree.walk(loop.body):
         handed = tree.flows(each)
@@ -98,11 +98,11 @@ def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Total | None]) -> Lanes
         varying = tree.reached(varying, edges)
         own = tree.mask_of(each.index for each in counted if not shares_its_index(each, loop, varying))
         if not own & ~varying:
-            return Lanes(loop, kinds, varying, loop.body)
+            return LanePlan(loop, kinds, varying, loop.body)
         varying |= own
 
 
-def kept_in_registers(loop: tree.Loop, lanes: Lanes, aliases: Aliases) -> list[tree.Access]:
+def kept_in_registers(loop: tree.Loop, lanes: LanePlan, aliases: Aliases) -> list[tree.Access]:
     """Accesses to an element that stays the same through an inner loop, and that nothing else there can write."""
     inside = tree.accesses(loop.body)
     stores = [each for each in inside if isinstance(each, tree.Store)]

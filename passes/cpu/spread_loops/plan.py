@@ -12,10 +12,10 @@ from ...nests.expr import Expr
 from ...nests.scalar_ops import compare
 from ...target import Target
 from . import tree
-from .carried_values import Total, classify
+from .carried_values import Reduction, classify
 from .costs import Costs, most_turns, turns
 from .dependence import independence, safe_lanes, with_held_elements
-from .lanes import Lanes, find_lanes
+from .lanes import LanePlan, find_lanes
 from .ranges import Unproved, at_least_zero
 from .reader import Reader
 from .saving import to_save
@@ -25,29 +25,29 @@ from .splitting import split
 _SHARED_CYCLES, _SHARED_CYCLES_IF_AWAKE = 40_000, 14_000
 # What the call of the fast version takes, and the copy of one element.
 _CALL_CYCLES, _SAVE_CYCLES = 30, 0.4
-_MOST_LANES, _MOST_REGISTERS = 64, 8
+_MAX_LANES, _MAX_REGISTERS = 64, 8
 # Lanes must gain this much, and twice as many lanes this much more, since they take longer to compile.
-_LEAST_GAIN, _LEAST_FURTHER_GAIN = 1.3, 1.12
+_MIN_GAIN, _MIN_FURTHER_GAIN = 1.3, 1.12
 # With fewer turns than this, threads do better to share the tiles inside a turn.
-_LEAST_TURNS_OVER_TILES = 32
-_MOST_PRIVATE_BYTES = 1 << 22
+_MIN_ITERATIONS_OVER_TILES = 32
+_MAX_PRIVATE_BYTES = 1 << 22
 
 
 @dataclass(eq=False)
-class Plan:
+class LoopPlan:
     """`saved` has the range to restore in each buffer, and `cycles` the time on one thread."""
 
     loop: tree.For
-    kinds: dict[tree.Carried, Total | None]
+    kinds: dict[tree.Carried, Reduction | None]
     cycles: Expr
     least_shared: int
-    chosen: dict[tree.For, Lanes] = field(default_factory=dict)
+    chosen: dict[tree.For, LanePlan] = field(default_factory=dict)
     is_shared: bool = False
     may_fail: bool = False
     saved: dict[ir.Value, tuple[Size, Size]] = field(default_factory=dict)
 
     @property
-    def totals(self) -> list[Total]:
+    def totals(self) -> list[Reduction]:
         """Those that are computed in parts."""
         groups = [*(lanes.kinds for lanes in self.chosen.values()), self.kinds if self.is_shared else {}]
         return [total for kinds in groups for total in kinds.values() if total is not None]
@@ -58,14 +58,14 @@ class Planner:
         self.function, self.reader, self.target, self.aliases = function, reader, target, aliases
         self.costs, self.assumptions = Costs(target, aliases), reader.assumptions
 
-    def plan(self, loop: tree.For, may_use_lanes: bool, may_share: bool, is_repeated: bool) -> Plan | None:
+    def plan(self, loop: tree.For, may_use_lanes: bool, may_share: bool, is_repeated: bool) -> LoopPlan | None:
         """None if the loops inside should be tried by themselves."""
         kinds = classify(loop, self.reader.algebra)
         least_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
         chosen = self._best(loop) if may_use_lanes else {}
         is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
         proofs = None if is_ordered else independence(loop, self.aliases)
-        plan = Plan(loop, kinds, self.costs.work([loop], chosen, loop.scope), least_shared, chosen)
+        plan = LoopPlan(loop, kinds, self.costs.work([loop], chosen, loop.scope), least_shared, chosen)
         is_long = plan.cycles.name != "const" or plan.cycles.payload >= least_shared
         plan.is_shared = may_share and is_long and proofs is not None and turns(loop) >= 2
         inside = list(tree.walk(loop.body))
@@ -89,14 +89,14 @@ class Planner:
         is_hopeless = any(each.name == "const" and not each.payload for each in self.assumptions.conditions)
         return None if is_hopeless else plan
 
-    def _best(self, statement: tree.Statement) -> dict[tree.For, Lanes]:
+    def _best(self, statement: tree.Statement) -> dict[tree.For, LanePlan]:
         """The loops in a statement that are best run across lanes."""
         inner = {k: v for body in tree.bodies(statement) for each in body for k, v in self._best(each).items()}
         if not isinstance(statement, tree.For):
             return inner
         if any(isinstance(each, tree.ArrayOp | tree.Allocation) for each in tree.walk(statement.body)):
             return inner
-        limit = self.costs.scalar(statement, inner) / (1 if inner else _LEAST_GAIN)
+        limit = self.costs.scalar(statement, inner) / (1 if inner else _MIN_GAIN)
         whole = find_lanes(statement, classify(statement, self.reader.algebra))
         in_order: set[ir.Value] = set()
         while True:
@@ -108,36 +108,36 @@ class Planner:
                 return {statement: with_held_elements(lanes, self.aliases)}
             in_order |= unsafe
 
-    def _widened(self, lanes: Lanes) -> Lanes:
+    def _widened(self, lanes: LanePlan) -> LanePlan:
         """With the best number of lanes."""
         loop, inside = lanes.loop, list(tree.walk(lanes.body))
         values = [each.value for each in inside if isinstance(each, tree.Compute | tree.Store)]
         values += [each.result for each in inside if isinstance(each, tree.Load)]
         widths = [min(64, ex.bit_width(value.type)) for value in values if lanes.varies(value)]
         best = replace(lanes, count=self.target.vector_bits // max([16, *widths] if widths else [64]))
-        while best.registers < _MOST_REGISTERS and best.count < _MOST_LANES:
+        while best.registers < _MAX_REGISTERS and best.count < _MAX_LANES:
             wider = replace(best, count=2 * best.count, registers=2 * best.registers)
-            if self.costs.scalar(loop, {loop: wider}) * _LEAST_FURTHER_GAIN > self.costs.scalar(loop, {loop: best}):
+            if self.costs.scalar(loop, {loop: wider}) * _MIN_FURTHER_GAIN > self.costs.scalar(loop, {loop: best}):
                 break
             best = wider
         return best
 
-    def _has_enough_turns(self, plan: Plan, lanes: Lanes) -> Expr:
+    def _has_enough_turns(self, plan: LoopPlan, lanes: LanePlan) -> Expr:
         """A few turns are quicker one by one than in a vector whose other lanes are idle."""
         call = _CALL_CYCLES * (lanes.loop is plan.loop)
         least = math.ceil((self.costs.step(lanes) + self.costs.ending(lanes) + call) / self.costs.turn(lanes.loop, {}))
         return at_least_zero(most_turns(lanes.loop) - least)
 
-    def _array_code_pays(self, plan: Plan, inside: list[tree.Statement]) -> Expr:
+    def _array_code_pays(self, plan: LoopPlan, inside: list[tree.Statement]) -> Expr:
         """Each thread gets its own temporaries, and no longer helps with the tiles of another's turn."""
         private: Size = 0
         for each in (each for each in inside if isinstance(each, tree.Allocation)):
-            private += ex.least(ex.greatest(each.longest, 0), _MOST_PRIVATE_BYTES) * element_bytes(each.buffer)
+            private += ex.least(ex.greatest(each.longest, 0), _MAX_PRIVATE_BYTES) * element_bytes(each.buffer)
         has_tiles = any(isinstance(each, tree.For) and each.is_tiles for each in inside)
-        spare_turns = most_turns(plan.loop) - _LEAST_TURNS_OVER_TILES * has_tiles
-        return at_least_zero(ex.least(_MOST_PRIVATE_BYTES - 1 - private, spare_turns))
+        spare_turns = most_turns(plan.loop) - _MIN_ITERATIONS_OVER_TILES * has_tiles
+        return at_least_zero(ex.least(_MAX_PRIVATE_BYTES - 1 - private, spare_turns))
 
-    def _saving_pays(self, plan: Plan) -> Expr:
+    def _saving_pays(self, plan: LoopPlan) -> Expr:
         elements = sum(end - first for first, end in plan.saved.values())
         plain = self.costs.work([plan.loop], {}, plan.loop.scope)
         if isinstance(elements, int) and plain.name == "const":

@@ -20,7 +20,7 @@ _LARGEST_CONSTANT, _LARGEST_SUM = 2**62, 2.0**61
 _TYPICAL = 1000
 # Two sizes that are both unknown may well differ by a border.
 _BORDER = 8
-_MOST_STEPS = 400
+_MAX_STEPS = 400
 
 
 class Unproved(Exception):
@@ -130,7 +130,7 @@ class Proof:
         if not inner:
             return size
         self._steps += 1
-        if self._steps > _MOST_STEPS:
+        if self._steps > _MAX_STEPS:
             raise Unproved
         atom = max(inner, key=lambda atom: (atom.dims.bit_length(), atom.order))
         factor, rest = split(size, atom)

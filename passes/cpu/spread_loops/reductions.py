@@ -10,15 +10,15 @@ from ...nests.expr import Expr
 from ...target import Target
 from ..vectorize.lanes import extract, shuffle
 from . import tree
-from .carried_values import Total
+from .carried_values import Reduction
 from .frame import Frame
-from .lanes import Lanes
+from .lanes import LanePlan
 from .memory import FIRST_LANE
 from .values import Values, every
 from .writer import Writer, counted_loop
 
 
-def merged(target: Target, total: Total, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
+def merged(target: Target, total: Reduction, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
     """The total of `start` and `count` parts, and whether it is surely that of the plain loop."""
     a, b = _operands(start)
     combined, is_sure = total.combined(a, b)
@@ -49,7 +49,7 @@ def _lane_reader(frame: Frame, vector: Val) -> Callable[[Val], Val]:
     return read
 
 
-def merged_lanes(frame: Frame, target: Target, lanes: Lanes, total: Total, start: Val, parts: Val) -> Val:
+def merged_lanes(frame: Frame, target: Target, lanes: LanePlan, total: Reduction, start: Val, parts: Val) -> Val:
     a, b = _operands(start)
     (combined, is_sure), count = total.combined(a, b), lanes.count
     while count := count // 2:
@@ -84,7 +84,7 @@ def _without_branches(value: Expr, variable: Expr) -> Expr:
     return ex.op("arith.addf", variable, ex.op("arith.select", test, *addends))
 
 
-def run_tail(writer: Writer, lanes: Lanes, now: dict[tree.Carried, Val]) -> dict[tree.Carried, Val]:
+def run_tail(writer: Writer, lanes: LanePlan, now: dict[tree.Carried, Val]) -> dict[tree.Carried, Val]:
     """For the active lanes one by one, so that a sum of floats, for one, keeps its order. Gives the recurrences."""
     if not now and not lanes.tail:
         return {}

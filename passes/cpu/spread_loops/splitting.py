@@ -10,10 +10,10 @@ from mlir import ir
 
 from ...analysis.aliasing import Aliases
 from . import tree
-from .lanes import Lanes
+from .lanes import LanePlan
 
 
-def split(lanes: Lanes, in_order: Iterable[ir.Value], aliases: Aliases) -> Lanes:
+def split(lanes: LanePlan, in_order: Iterable[ir.Value], aliases: Aliases) -> LanePlan:
     """The tail gets the accesses to the buffers `in_order`, the recurrences, and all that depends on either."""
     loop, kinds, buffers = lanes.loop, dict(lanes.kinds), set(in_order)
     stores = [each for each in tree.accesses(loop.body) if isinstance(each, tree.Store)]

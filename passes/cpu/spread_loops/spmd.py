@@ -18,21 +18,21 @@ from ..vectorize.lanes import splat
 from . import tree
 from .costs import is_dear
 from .frame import Frame
-from .lanes import Lanes, kept_in_registers
+from .lanes import LanePlan, kept_in_registers
 from .memory import FIRST_LANE, Cell, HeldElement, Place, Slot
-from .plan import Plan
+from .plan import LoopPlan
 from .reductions import merged_lanes, run_tail
 from .values import Values, any_of, likely, steps
 from .writer import Writer, counted_loop, loop_until
 
 # A lane that never ends must not hide the failure that an earlier lane has yet to reach. This is some 10**8 turns.
-_MOST_POLLS_OF_A_STEP = 2048
-_CHEAPER_THAN_A_BRANCH, _MOST_LIGHT_STATEMENTS = 12, 60
+_MAX_POLLS_OF_A_STEP = 2048
+_CHEAPER_THAN_A_BRANCH, _MAX_LIGHT_STATEMENTS = 12, 60
 _LARGEST = 2**63 - 1
 
 
 class LaneWriter(Writer):
-    def __init__(self, plan: Plan, frame: Frame, values: Values, aliases: Aliases) -> None:
+    def __init__(self, plan: LoopPlan, frame: Frame, values: Values, aliases: Aliases) -> None:
         super().__init__(plan, frame, values)
         self.aliases = aliases
         self.cells: dict[tuple[ir.Value, Size], Cell] = {}
@@ -45,7 +45,7 @@ class LaneWriter(Writer):
         must_poll, inside = self.meter(loop, start, stop), list(tree.walk(loop.body))
         diverges = any(isinstance(each, tree.Loop) and lanes.diverges(each) for each in inside)
         is_limited = diverges and any(isinstance(each, tree.Check) for each in inside)
-        is_light = len(inside) <= _MOST_LIGHT_STATEMENTS and not any(map(_is_heavy, inside))
+        is_light = len(inside) <= _MAX_LIGHT_STATEMENTS and not any(map(_is_heavy, inside))
         turns, cuts = turn_count(start, stop, step), [values.size(cut) for cut in lanes.cuts]
 
         def one_step(done: Val, *carried: Val) -> list[Val]:
@@ -60,7 +60,7 @@ class LaneWriter(Writer):
 
             def under(mask: Val) -> list[Val]:
                 with values.scope(mask):
-                    values.lanes, self.most_polls = lanes, _MOST_POLLS_OF_A_STEP if is_limited else None
+                    values.lanes, self.most_polls = lanes, _MAX_POLLS_OF_A_STEP if is_limited else None
                     values.known[FIRST_LANE], values.step_mask, values.active = first, mask, active
                     values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
                     nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)))
@@ -94,7 +94,7 @@ class LaneWriter(Writer):
         return parts
 
     @contextlib.contextmanager
-    def _holding_elements(self, lanes: Lanes) -> Iterator[None]:
+    def _holding_elements(self, lanes: LanePlan) -> Iterator[None]:
         for buffer, index in dict.fromkeys((each.buffer, each.index) for each in lanes.held):
             slots = self._blank_slots(buffer.type.element_type, emit.integer(1))
             self.held[buffer, index] = HeldElement(self.buffer(buffer), emit.as_index(self.values.size(index)), *slots)
@@ -108,7 +108,7 @@ class LaneWriter(Writer):
             slot.set(emit.const(slot.type, 0))
         return slots
 
-    def _step(self, lanes: Lanes, carried: dict[tree.Carried, Val]) -> list[Val]:
+    def _step(self, lanes: LanePlan, carried: dict[tree.Carried, Val]) -> list[Val]:
         values = self.values
         recurrences = {each: value for each, value in carried.items() if lanes.kinds[each] is None}
         totals = {each: value for each, value in carried.items() if each not in recurrences}

@@ -14,14 +14,14 @@ from ...walk import body_of
 from .frame import GAVE_UP, Team, attend, status
 from .writer import counted_loop, loop_until
 
-_MOST_SHARES, _WORDS_PER_LINE = 32, 8
-TEAM_WORDS = Team.NEXT + _MOST_SHARES * _WORDS_PER_LINE
+_MAX_SHARES, _WORDS_PER_LINE = 32, 8
+TEAM_WORDS = Team.NEXT + _MAX_SHARES * _WORDS_PER_LINE
 _SPINS_BEFORE_YIELDING = 1 << 14
 
 
 def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, run: Callable[[Val, Val], Val]) -> Val:
     """`run(stretch, task)` gives a status, and so does this."""
-    zero, one, shares = lowlevel.word(0), lowlevel.word(1), tasks.min(_MOST_SHARES)
+    zero, one, shares = lowlevel.word(0), lowlevel.word(1), tasks.min(_MAX_SHARES)
 
     def counter(number: Val) -> Val:
         return lowlevel.at(team, number * _WORDS_PER_LINE + Team.NEXT)

@@ -18,7 +18,7 @@ from ...vector_math.expand import lane_by_lane
 from ...vector_math.floats import fma, magnitude
 from ..vectorize.lanes import splat
 from .costs import DIVISIONS, whole_exponent
-from .lanes import Lanes
+from .lanes import LanePlan
 from .simplify import FITS, unguarded
 from .tree import FETCH
 
@@ -58,7 +58,7 @@ class Values:
     def __init__(self, target: Target, outside: Callable[[ir.Value], Val] = Val) -> None:
         self.target, self.outside = target, outside
         self.known: ChainMap[Hashable, Val] = ChainMap()
-        self.lanes: Lanes | None = None
+        self.lanes: LanePlan | None = None
         # Calls whose last bit matters, and which therefore go to libm as Python's do.
         self.exact_calls: set[Expr] = set()
 

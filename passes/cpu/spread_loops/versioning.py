@@ -18,7 +18,7 @@ from ...target import Target
 from ...walk import ancestors, body_of
 from . import tree
 from .frame import GAVE_UP, Frame, Team
-from .plan import Plan, Planner, element_bytes
+from .plan import LoopPlan, Planner, element_bytes
 from .reader import Reader
 from .reductions import merged
 from .simplify import predicate
@@ -27,8 +27,8 @@ from .threads import TEAM_WORDS, share
 from .values import Values
 
 # How a loop is cut depends on its work alone, and so no result depends on the number of threads.
-_MOST_STRETCHES, _STRETCH_CYCLES = 512, 5000
-_LINE_BYTES, _MOST_STACK_BYTES = 64, 512
+_MAX_STRETCHES, _STRETCH_CYCLES = 512, 5000
+_LINE_BYTES, _MAX_STACK_BYTES = 64, 512
 _ROUNDING = ("arith.fptosi", "arith.fptoui", "math.floor", "math.ceil", "math.trunc", "math.roundeven", "arith.remf")
 
 
@@ -55,7 +55,7 @@ class Spreader:
 
 
 class _Version:
-    def __init__(self, spreader: Spreader, plan: Plan, reader: Reader) -> None:
+    def __init__(self, spreader: Spreader, plan: LoopPlan, reader: Reader) -> None:
         self.spreader, self.module, self.plan, self.loop = spreader, spreader.module, plan, plan.loop
         self.reader, self.values = reader, Values(spreader.target)
 
@@ -182,7 +182,7 @@ class _Version:
         length, count = self._cut(turn_count(start, stop, step))
         totals = [total for each in loop.carried if (total := self.plan.kinds[each]) is not None]
         neutrals = [values(total.neutral(each.start)) for total, each in zip(totals, loop.carried, strict=True)]
-        parts = self._stack(_MOST_STRETCHES * len(starts))
+        parts = self._stack(_MAX_STRETCHES * len(starts))
 
         def run(stretch: Val, task: Val) -> Val:
             first = start + stretch * length * step
@@ -202,7 +202,7 @@ class _Version:
 
     def _cut(self, turns: Val) -> tuple[Val, Val]:
         """The turns of a stretch, which fill whole vectors, and the number of stretches."""
-        worth = (self.values(self.plan.cycles) / _STRETCH_CYCLES).max(1).min(_MOST_STRETCHES)
+        worth = (self.values(self.plan.cycles) / _STRETCH_CYCLES).max(1).min(_MAX_STRETCHES)
         wanted = worth.convert("arith.fptosi", emit.integer(64))
         unit = self.plan.chosen[self.loop].count if self.loop in self.plan.chosen else 1
         length = ((turns - 1) / wanted + unit & -unit).max(unit)
@@ -211,7 +211,7 @@ class _Version:
 
 def _fits_on_the_stack(allocation: tree.Allocation) -> bool:
     length = allocation.longest
-    return isinstance(length, int) and 0 <= length * element_bytes(allocation.buffer) <= _MOST_STACK_BYTES
+    return isinstance(length, int) and 0 <= length * element_bytes(allocation.buffer) <= _MAX_STACK_BYTES
 
 
 def _store_all(values: list[Val], slots: Val) -> None:

@@ -18,7 +18,7 @@ from .carried_values import is_small
 from .costs import WORK_PER_CYCLE, is_dear
 from .frame import Frame
 from .memory import HeldElement
-from .plan import Plan
+from .plan import LoopPlan
 from .reader import TABLES, outside_operands
 from .values import Values
 
@@ -26,7 +26,7 @@ _FEW_TURNS, _NEGLIGIBLE_TURNS = 4096, 64
 
 
 class Writer:
-    def __init__(self, plan: Plan, frame: Frame, values: Values) -> None:
+    def __init__(self, plan: LoopPlan, frame: Frame, values: Values) -> None:
         self.plan, self.frame, self.values = plan, frame, values
         self.partial_sums = {check for total in plan.totals for check in total.checks}
         # What depends on none of these variables has been computed elsewhere.

@@ -21,7 +21,7 @@ from ...nests.reader import blocks_outside_nests
 from ...nests.writer import write_nest
 from ...target import Target, find_target
 from ...walk import ancestors, body_of, find, functions, producer, remove_unused, users
-from ..vectorize.neighbours import MOST_NEIGHBOURS
+from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
 from .time_tiling import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
 
@@ -29,14 +29,14 @@ from .time_tiling import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
 _TASK_WORK, _SHARED_WORK = 150_000, 600_000
 _ENOUGH_TASKS, _REPEATED_TASKS = 16, 8
 # Compile time grows faster than a function does, so in a long one even small nests become kernels.
-_MOST_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
-_MOST_TILE_SIZES_TRIED = 4096
+_MAX_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
+_MAX_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
 _ALIGNED_LANES = 64
 # A strip of columns that is summed down its rows is wide enough for the CPU to prefetch along them.
-_STRIP_LANES, _LEAST_STRIPS = 1024, 4
+_STRIP_LANES, _MIN_STRIPS = 1024, 4
 # How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
-_MOST_PARTIALS, _LEAST_ROWS_PER_PARTIAL = 128, 32
+_MAX_PARTIALS, _MIN_ROWS_PER_PARTIAL = 128, 32
 # Rows of a matrix product in one tile: each tile streams the whole right operand.
 _PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
 # What a tile of a product costs beside its rows, in rows: to read the right operand, or to pack it as well.
@@ -63,7 +63,7 @@ class Tile(Pass):
                     last = max(group.ops, key=_ProgramOrder)
                     with ir.InsertionPoint(last), last.location:
                         _Tiling(group, target, is_repeated=loop is not None).apply(
-                            is_crowded=len(groups) > _MOST_INLINE_GROUPS
+                            is_crowded=len(groups) > _MAX_INLINE_GROUPS
                         )
             remove_unused(function)
             for loop in filter(None, loops.values()):
@@ -133,7 +133,7 @@ class _Tiling:
     def _rows(self) -> Size:
         extent, axis = self.extents[self.depth - 1], self.depth - 1
         if any(axis in nest.reduced for nest in self.nests):
-            least = ex.greatest(ex.ceil_quotient(extent, _MOST_PARTIALS), _LEAST_ROWS_PER_PARTIAL)
+            least = ex.greatest(ex.ceil_quotient(extent, _MAX_PARTIALS), _MIN_ROWS_PER_PARTIAL)
         else:
             least = 1
         if self.group.write_back:
@@ -150,9 +150,9 @@ class _Tiling:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
             unit = _ALIGNED_LANES if is_vector_axis or all(nest.rank == self.depth for nest in self.nests) else 1
             if unit == 1 and any(cost.is_read_transposed(nest, axis) for nest in self.nests):
-                unit = MOST_NEIGHBOURS
+                unit = MAX_NEIGHBOURS
             if is_vector_axis and any(nest.reduced and nest.rank > self.depth for nest in self.nests):
-                least = ex.greatest(least, ex.least(ex.quotient(extent, _LEAST_STRIPS), _STRIP_LANES))
+                least = ex.greatest(least, ex.least(ex.quotient(extent, _MIN_STRIPS), _STRIP_LANES))
         rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
         if self.turns > 1:
             # Now the cache sets the size, since even a small tile is work enough.
@@ -272,7 +272,7 @@ def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
 def _even_rows(extent: int, wanted: int, unit: int) -> int:
     """Near `wanted`, and dividing `extent` if that can be: equal tiles have static sizes, and so no remainders."""
     near = range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit)
-    even = [rows for rows in near[:_MOST_TILE_SIZES_TRIED] if extent % rows == 0]
+    even = [rows for rows in near[:_MAX_TILE_SIZES_TRIED] if extent % rows == 0]
     return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
 
 

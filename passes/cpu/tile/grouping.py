@@ -15,7 +15,7 @@ from ...walk import ops_in
 from .epilogues import in_loops_of
 from .stencil_write_back import WriteBack, find_write_back
 
-_MOST_MEMBERS, _MOST_OPEN = 24, 8
+_MAX_MEMBERS, _MAX_OPEN = 24, 8
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
                 if depth := _shared_depth(other, group, aliases):
                     group = Group(other.nests + group.nests, depth, other.effects | group.effects)
                     groups.remove(other)
-            movable = [other for other in movable if other in groups and other not in blocking][-_MOST_OPEN:]
+            movable = [other for other in movable if other in groups and other not in blocking][-_MAX_OPEN:]
             groups.append(group)
             movable.append(group)
         elif not op.name.startswith("linalg.") and movable and (effects := effects_of(op)):
@@ -90,7 +90,7 @@ def _share_an_operand(group: Group, nest: Nest) -> bool:
 
 
 def _shared_depth(first: Group, second: Group, aliases: Aliases) -> int:
-    if len(first.nests) + len(second.nests) > _MOST_MEMBERS:
+    if len(first.nests) + len(second.nests) > _MAX_MEMBERS:
         return 0
     depth = min(first.depth, second.depth)
     while depth and not all(_are_local(a, b, depth, aliases) for a in first.nests for b in second.nests):

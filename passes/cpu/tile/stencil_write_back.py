@@ -16,10 +16,10 @@ from ...nests.expr import Memory
 from ...nests.nest import Nest, Store
 
 # A smaller result stays in the cache until it is copied anyway.
-_LEAST_BYTES = 1 << 18
+_MIN_BYTES = 1 << 18
 # Saving a tile's ends is cheap if it has this many rows for each of theirs.
 _ROWS_PER_HALO = 8
-_LEAST_TILES = 8
+_MIN_TILES = 8
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class WriteBack:
     def tile_rows(self, cache_bytes: int) -> int:
         rows = cost.typical(self.copy.extents[0])
         in_cache = cache_bytes // 8 * rows // max(1, _bytes(self.copy))
-        return max(_ROWS_PER_HALO * self.halo, min(in_cache, rows // _LEAST_TILES))
+        return max(_ROWS_PER_HALO * self.halo, min(in_cache, rows // _MIN_TILES))
 
     def inner_rows(self, first: Size, count: Size) -> Nest:
         """The part of the tile that starts at row `first` which no other tile reads."""
@@ -84,7 +84,7 @@ def find_write_back(nests: list[Nest], copy: Nest, aliases: Aliases) -> WriteBac
     if None in halos or not any(halos):
         return None
     halo = max(filter(None, halos))
-    is_large = _bytes(copy) >= _LEAST_BYTES and cost.typical(copy.extents[0]) >= 2 * _ROWS_PER_HALO * halo
+    is_large = _bytes(copy) >= _MIN_BYTES and cost.typical(copy.extents[0]) >= 2 * _ROWS_PER_HALO * halo
     return WriteBack(copy, halo) if is_large else None
 
 

@@ -15,14 +15,14 @@ from .grouping import Group
 
 # After this many turns all tiles are level again, and the call can be cancelled.
 TURNS_AT_ONCE = 32
-_LEAST_TURNS, _LONGEST_STEP = 4, 1 << 40
+_MIN_ITERATIONS, _LONGEST_STEP = 4, 1 << 40
 
 
 def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
     """The loop of which the group is all the work, if a tile of its first axis could run ahead of the others."""
     body, ops = group.ops[0].block, set(group.ops)
     loop = body.owner.operation
-    if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_LEAST_TURNS):
+    if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_MIN_ITERATIONS):
         return None
     written = [place.payload.root.value for nest in group.nests for place in nest.places]
 

@@ -8,7 +8,7 @@ from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
-from .lanes import Lanes
+from .lanes import VectorSlice
 from .loops import Loops, Stores, bind
 from .matmul_operands import multiply_add
 
@@ -42,16 +42,16 @@ def write_dots(loops: Loops, product: cost.Contraction) -> None:
 
 def _sums(loops: Loops, product: cost.Contraction, stores: Stores) -> list[Val]:
     emitter, depth, count = loops.emitter, loops.nest.extents[product.depth], loops.width * product.span
-    steps, register = ex.quotient(depth, count), Lanes(product.depth, loops.width)
+    steps, register = ex.quotient(depth, count), VectorSlice(product.depth, loops.width)
     zeros = [emit.const(register.type(stores[0].value.type), 0)] * len(stores)
 
-    def read(factor: Expr, lanes: Lanes) -> Val:
+    def read(factor: Expr, lanes: VectorSlice) -> Val:
         value = emitter.vector(cost.loaded(factor), lanes)
         return value if lanes.active is None else emit.select(emitter.mask(lanes), value, 0)
 
     def step(number: Size, totals: list[Val], active: Size | None = None) -> list[Val]:
         bound = bind(stores, {product.depth: number * count + ex.dim(product.depth)})
-        factors = ([read(x, Lanes(product.depth, count, active)) for x in store.value.args] for store in bound)
+        factors = ([read(x, VectorSlice(product.depth, count, active)) for x in store.value.args] for store in bound)
         return [multiply_add(emitter, a, b, total) for (a, b), total in zip(factors, totals, strict=True)]
 
     def block(number: Size, totals: list[Val]) -> list[Val]:

@@ -17,7 +17,7 @@ from ...target import Target
 
 
 @dataclass(frozen=True)
-class Lanes:
+class VectorSlice:
     """`count` lanes along loop `axis`, of which only the first `active` count, if that is given."""
 
     axis: int
@@ -66,11 +66,11 @@ class LaneEmitter(ScalarEmitter):
     def multiply_add(self, a: Val, b: Val, c: Val) -> Val:
         return emit.op("math.fma", [a, b, c]) if a.is_float and self.target.has_fma else a * b + c
 
-    def add_product(self, product: Expr, lanes: Lanes, total: Val) -> Val:
+    def add_product(self, product: Expr, lanes: VectorSlice, total: Val) -> Val:
         a, b = (self.vector(factor, lanes) for factor in product.args)
         return self.multiply_add(a, b, total)
 
-    def vector(self, expr: Expr, lanes: Lanes) -> Val:
+    def vector(self, expr: Expr, lanes: VectorSlice) -> Val:
         is_uniform = not expr.dims >> lanes.axis & 1
         key = (expr, lanes.count if is_uniform else lanes)
         if (value := self.known.get(key)) is None:
@@ -82,7 +82,7 @@ class LaneEmitter(ScalarEmitter):
             self.known[key] = value
         return value
 
-    def _varying(self, expr: Expr, lanes: Lanes) -> Val:
+    def _varying(self, expr: Expr, lanes: VectorSlice) -> Val:
         match expr.name:
             case "dim":
                 return self._steps(lanes.count, np.int64)
@@ -97,7 +97,7 @@ class LaneEmitter(ScalarEmitter):
                 return self._narrow_progression(expr, lanes)
         return self.apply(expr, [self.vector(arg, lanes) for arg in expr.args], lanes.type(expr.type))
 
-    def _narrow_progression(self, expr: Expr, lanes: Lanes) -> Val:
+    def _narrow_progression(self, expr: Expr, lanes: VectorSlice) -> Val:
         stride, first = split(ex.as_size(expr.args[0]), lone_atom(ex.dim(lanes.axis)))
         firsts, strides = (self.vector(ex.op(expr.name, ex.index(n), type_=expr.type), lanes) for n in (first, stride))
         return firsts + strides * self._steps(lanes.count, np.int64).convert(expr.name, ex.mlir_type(expr.type))
@@ -108,7 +108,7 @@ class LaneEmitter(ScalarEmitter):
         type_ = ir.VectorType.get([count], emit.integer(8 * steps.itemsize))
         return emit.op("arith.constant", [], type_, value=ir.DenseElementsAttr.get(steps, type=type_))
 
-    def _polynomial(self, size: Size, lanes: Lanes) -> Val:
+    def _polynomial(self, size: Size, lanes: VectorSlice) -> Val:
         varying = [term for term in sorted_terms(size) if ex.dims_of(collect([term])) >> lanes.axis & 1]
         total = self.vector(ex.index(size - collect(varying)), lanes)
         for monomial, factor in varying:
@@ -118,7 +118,7 @@ class LaneEmitter(ScalarEmitter):
             total = total + term
         return total
 
-    def mask(self, lanes: Lanes) -> Val:
+    def mask(self, lanes: VectorSlice) -> Val:
         if (mask := self.known.get(("mask", lanes))) is None:
             if lanes.active is None:
                 mask = emit.const(lanes.type("i1"), 1)
@@ -128,13 +128,13 @@ class LaneEmitter(ScalarEmitter):
             self.known["mask", lanes] = mask
         return mask
 
-    def line(self, access: Expr, lanes: Lanes) -> tuple[Size, Size | None]:
+    def line(self, access: Expr, lanes: VectorSlice) -> tuple[Size, Size | None]:
         """Where the first lane lies, and the distance between lanes if they are evenly spaced."""
         (position,) = access.sizes
         stride = 1 if lanes.count == 1 else cost.lane_stride(position, lanes.axis, lanes.count)
         return ex.binding({lanes.axis: 0}).size(position), stride
 
-    def _load(self, load: Expr, lanes: Lanes) -> Val:
+    def _load(self, load: Expr, lanes: VectorSlice) -> Val:
         memory, type_ = load.payload.value, lanes.type(load.type)
         first, stride = self.line(load, lanes)
         if lanes.active is None and stride in (1, -1):
@@ -150,7 +150,7 @@ class LaneEmitter(ScalarEmitter):
             return emit.op("vector.maskedload", [memory, self.size(first), *rest], type_)
         return emit.op("vector.gather", [memory, self.size(0), self._polynomial(load.sizes[0], lanes), *rest], type_)
 
-    def store_vector(self, value: Val, place: Expr, lanes: Lanes) -> None:
+    def store_vector(self, value: Val, place: Expr, lanes: VectorSlice) -> None:
         memory, (first, stride) = place.payload.value, self.line(place, lanes)
         if lanes.active is None and stride in (1, -1):
             if stride == -1:
@@ -165,7 +165,7 @@ class LaneEmitter(ScalarEmitter):
             positions = self._polynomial(place.sizes[0], lanes)
             emit.create("vector.scatter", [memory, self.size(0), positions, self.mask(lanes), value])
 
-    def hoist(self, roots: Sequence[Expr], lanes: Lanes | None = None) -> None:
+    def hoist(self, roots: Sequence[Expr], lanes: VectorSlice | None = None) -> None:
         """Emit here what depends on no loop that is still to be opened. LLVM could not, for fear of aliasing."""
         fixed = 0 if lanes is None else 1 << lanes.axis
         for node in ex.nodes(roots, lambda node: bool(node.dims & ~fixed)):

@@ -13,25 +13,25 @@ from ...analysis.polynomial import Size
 from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
-from ...nests.index_splitting import Stretch
+from ...nests.index_splitting import UniformRange
 from ...nests.nest import Nest, Store, stride_along
-from .lanes import LaneEmitter, Lanes
-from .neighbours import MOST_NEIGHBOURS, load_neighbours
+from .lanes import LaneEmitter, VectorSlice
+from .neighbours import MAX_NEIGHBOURS, load_neighbours
 
 Stores: TypeAlias = Sequence[Store]
 # Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
 Body: TypeAlias = Callable[[Stores, list[Val]], list[Val]]
 
 # Loops this short are written out, so that their turns share loads.
-_MOST_JAMMED = 4
+_MAX_JAMMED = 4
 # Registers to a step: independent chains hide latency. Longer code than this gains nothing from it.
 UNROLL, _LONGEST_UNROLLED = 4, 400
 _CHEAP_TO_COPY = 24
-_LONGEST_TRANSPOSING, _LEAST_TRANSPOSED = 128, 1024
+_LONGEST_TRANSPOSING, _MIN_TRANSPOSED = 128, 1024
 
 
 @dataclass(frozen=True)
-class Segment:
+class VectorRun:
     """`steps` vectors of `count` lanes from `start`. If `masked`, the last of them may pass `end` or the loop's end."""
 
     start: Size
@@ -41,7 +41,7 @@ class Segment:
     end: Size | None = None
 
 
-SegmentBody: TypeAlias = Callable[[Segment, Stores, list[Val]], list[Val]]
+SegmentBody: TypeAlias = Callable[[VectorRun, Stores, list[Val]], list[Val]]
 
 
 def bind(stores: Stores, indices: dict[int, Size]) -> list[Store]:
@@ -102,7 +102,7 @@ class Loops:
         for k in reversed(loops):
             extent = self.nest.extents[k]
             copies = math.prod(short.values())
-            if isinstance(extent, int) and extent * copies <= _MOST_JAMMED and self.length <= _LONGEST_UNROLLED // 4:
+            if isinstance(extent, int) and extent * copies <= _MAX_JAMMED and self.length <= _LONGEST_UNROLLED // 4:
                 short[k] = extent
         self.length *= math.prod(short.values())
         turns = itertools.product(*map(range, short.values()))
@@ -111,13 +111,11 @@ class Loops:
 
     def transposing(self, loops: Sequence[int]) -> tuple[int, int]:
         """A loop along which a strided load is contiguous, and how many of its turns are best taken at once."""
-        count = min(MOST_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
+        count = min(MAX_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
         for load in self.usual.loads:
             if cost.lane_stride(load.sizes[0], self.axis, self.width) not in (None, 0, 1, -1):
                 for k in loops:
-                    is_long = (
-                        cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _LEAST_TRANSPOSED
-                    )
+                    is_long = cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _MIN_TRANSPOSED
                     if is_long and stride_along(load.sizes[0], k) == 1:
                         return k, count
         return -1, 1
@@ -135,7 +133,7 @@ class Loops:
     def each_segment(self, unroll: int, stores: Stores, carried: list[Val], body: SegmentBody) -> list[Val]:
         """All of the vector axis. If that has thresholds, then one stretch between them after another."""
 
-        def run(segments: list[Segment], stores: Stores, carried: Sequence[Val]) -> list[Val]:
+        def run(segments: list[VectorRun], stores: Stores, carried: Sequence[Val]) -> list[Val]:
             with self.emitter.scope():
                 return functools.reduce(lambda values, each: body(each, stores, values), segments, list(carried))
 
@@ -143,7 +141,7 @@ class Loops:
             return run(self.segments(unroll), stores, carried)
 
         def turn(start: Val, *carried: Val) -> list[Val]:
-            first, stretch = ex.size_of(start.value), Stretch(self.axis)
+            first, stretch = ex.size_of(start.value), UniformRange(self.axis)
             general = bind(stores, {self.axis: first + ex.dim(self.axis)})
             settled = [store.rewritten(stretch.settle) for store in general]
             with self.emitter.scope():
@@ -158,50 +156,50 @@ class Loops:
                 if not stretch.assumptions:
                     return [start + turns, *in_vectors()]
                 holds = functools.reduce(operator.and_, map(self.emitter.scalar, stretch.assumptions))
-                one_by_one = functools.partial(run, [Segment(0, length, 1)], general, carried)
+                one_by_one = functools.partial(run, [VectorRun(0, length, 1)], general, carried)
                 return [start + turns, *emit.if_else(holds, in_vectors, one_by_one, [each.type for each in carried])]
 
         end = self.emitter.size(self.nest.extents[self.axis])
         return emit.while_loop([emit.as_index(0), *carried], lambda start, *_: start < end, turn)[1:]
 
-    def segments(self, unroll: int, end: Size | None = None) -> list[Segment]:
+    def segments(self, unroll: int, end: Size | None = None) -> list[VectorRun]:
         """The vector axis, or its turns up to `end`, in pieces. Each is a copy of the code, so long code gets fewer."""
         extent, width = self.nest.extents[self.axis] if end is None else end, self.width
         steps = ex.quotient(extent, unroll * width)
         done = steps * unroll * width
-        rest, pieces = extent - done, [Segment(0, steps, unroll * width)]
+        rest, pieces = extent - done, [VectorRun(0, steps, unroll * width)]
         is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
         if is_ragged and self.can_mask:
-            pieces.append(Segment(done, ex.ceil_quotient(rest, width), width, masked=True, end=end))
+            pieces.append(VectorRun(done, ex.ceil_quotient(rest, width), width, masked=True, end=end))
         else:
             whole = ex.quotient(rest, width) if unroll > 1 else 0
             done, rest = done + whole * width, rest - whole * width
-            last = Segment(done, int(rest > 0), rest) if isinstance(rest, int) else Segment(done, rest, 1)
-            pieces += [Segment(done - whole * width, whole, width), last]
+            last = VectorRun(done, int(rest > 0), rest) if isinstance(rest, int) else VectorRun(done, rest, 1)
+            pieces += [VectorRun(done - whole * width, whole, width), last]
         return [piece for piece in pieces if piece.steps != 0]
 
-    def step(self, segment: Segment, number: Size, stores: Stores) -> tuple[list[Store], Lanes]:
+    def step(self, segment: VectorRun, number: Size, stores: Stores) -> tuple[list[Store], VectorSlice]:
         """The stores of one vector of a segment."""
         start = segment.start + number * segment.count
         end = self.nest.extents[self.axis] if segment.end is None else segment.end
-        lanes = Lanes(self.axis, segment.count, end - start if segment.masked else None)
+        lanes = VectorSlice(self.axis, segment.count, end - start if segment.masked else None)
         return bind(stores, {self.axis: start + ex.dim(self.axis)}), lanes
 
-    def each_vector(self, unroll: int, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
-        def whole(segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
+    def each_vector(self, unroll: int, stores: Stores, body: Callable[[Stores, VectorSlice], None]) -> None:
+        def whole(segment: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
             self.along(segment, stores, body)
             return carried
 
         self.each_segment(unroll, stores, [], whole)
 
-    def along(self, segment: Segment, stores: Stores, body: Callable[[Stores, Lanes], None]) -> None:
+    def along(self, segment: VectorRun, stores: Stores, body: Callable[[Stores, VectorSlice], None]) -> None:
         def turn(number: Size, carried: list[Val]) -> list[Val]:
             body(*self.step(segment, number, stores))
             return carried
 
         self.count(segment.steps, [], turn)
 
-    def write(self, stores: Stores, lanes: Lanes) -> None:
+    def write(self, stores: Stores, lanes: VectorSlice) -> None:
         load_neighbours(self.emitter, [store.value for store in stores], lanes)
         values = [self.emitter.vector(store.value, lanes) for store in stores]
         for store, value in zip(stores, values, strict=True):

@@ -12,12 +12,12 @@ from ...nests import cost, matmul_tiles
 from ...nests import expr as ex
 from ...nests.expr import Expr, Rewriter
 from ...nests.nest import Store, linear_strides, position
-from .lanes import Lanes
-from .loops import Loops, Segment, Stores
+from .lanes import VectorSlice
+from .loops import Loops, Stores, VectorRun
 from .matmul_operands import Factors, multiply_add
 from .prefetching import Prefetcher
 
-_LEAST_ROWS_FOR_PACKING = 18
+_MIN_ROWS_FOR_PACKING = 18
 # A second copy of the kernel must spare this share of the work.
 _WORTH_A_KERNEL = 0.025
 
@@ -38,7 +38,7 @@ class _Panel(NamedTuple):
     right: Expr
     # Where `right` has been packed from, or else the same.
     source: Expr
-    parts: list[tuple[int, Lanes]]
+    parts: list[tuple[int, VectorSlice]]
     column: Size
     block: Size
     runs: Size
@@ -63,35 +63,38 @@ class _Product:
         self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
         self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(product.right)
         self.is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
-        is_reused = cost.typical(self.rows) >= _LEAST_ROWS_FOR_PACKING
+        is_reused = cost.typical(self.rows) >= _MIN_ROWS_FOR_PACKING
         is_in_place = matmul_tiles.lies_like_a_panel(product, loops.width)
         self.packs = not is_in_place and (is_reused or not self.is_contiguous)
         self.panel_width = matmul_tiles.panel_width(product) if is_in_place else None
         self.prefetcher = Prefetcher(self.factors)
 
-    def _segments(self) -> list[Segment]:
+    def _segments(self) -> list[VectorRun]:
         """A known remainder is one tile, with the lanes that fill no register apart if they cannot be masked."""
         width = self.loops.width
         if not isinstance(self.columns, int):
             return self.loops.segments(self.tile.registers)
         whole, rest = divmod(self.columns, self.tile.columns)
         count = -(-rest // width) * width if self.loops.can_mask else rest // width * width
-        segments = [Segment(0, whole, self.tile.columns), Segment(self.columns - rest, 1, count, masked=count > rest)]
-        segments.append(Segment(self.columns - rest + count, 1, rest - count))
+        segments = [
+            VectorRun(0, whole, self.tile.columns),
+            VectorRun(self.columns - rest, 1, count, masked=count > rest),
+        ]
+        segments.append(VectorRun(self.columns - rest + count, 1, rest - count))
         return [segment for segment in segments if segment.steps != 0 and segment.count > 0]
 
-    def _parts(self, lanes: Lanes) -> list[tuple[int, Lanes]]:
+    def _parts(self, lanes: VectorSlice) -> list[tuple[int, VectorSlice]]:
         """Each has 2**k registers, since LLVM makes scalars of three. The instruction for bfloat16 takes one."""
         width, parts, offset = self.loops.width, [], 0
         while rest := lanes.count - offset:
             registers = 1 if self.product.span > 1 else 1 << max(1, rest // width).bit_length() - 1
             count = min(rest, registers * width)
             active = lanes.active - offset if lanes.active and count == rest else None
-            parts.append((offset, Lanes(lanes.axis, count, active)))
+            parts.append((offset, VectorSlice(lanes.axis, count, active)))
             offset += count
         return parts
 
-    def _row_ranges(self, lanes: Lanes) -> list[_Rows]:
+    def _row_ranges(self, lanes: VectorSlice) -> list[_Rows]:
         """Rows past the end repeat the last one. Where that would waste much, some tiles are a row lower instead."""
         height = matmul_tiles.tile_rows(-(-lanes.count // self.loops.width), self.target)
         tiles = ex.ceil_quotient(self.rows, height)
@@ -104,8 +107,8 @@ class _Product:
         return [_Rows(0, tiles - lower, height), _Rows((tiles - lower) * height, lower, height - 1)]
 
     def one_matrix(self, stores: Stores, _: list[Val]) -> list[Val]:
-        def across(body: Callable[[Segment, Size], list[Val]]) -> list[Val]:
-            def panels_of(segment: Segment) -> list[Val]:
+        def across(body: Callable[[VectorRun, Size], list[Val]]) -> list[Val]:
+            def panels_of(segment: VectorRun) -> list[Val]:
                 return self.loops.count(segment.steps, [], lambda number, _: body(segment, number))
 
             return [value for segment in self._segments() for value in panels_of(segment)]
@@ -119,7 +122,7 @@ class _Product:
             return across(lambda segment, number: down(lambda block: panel(segment, number, block)))
         return down(lambda block: across(lambda segment, number: panel(segment, number, block)))
 
-    def _panel(self, stores: Stores, segment: Segment, number: Size, block: Size) -> list[Val]:
+    def _panel(self, stores: Stores, segment: VectorRun, number: Size, block: Size) -> list[Val]:
         [store], lanes = self.loops.step(segment, number, stores)
         factors, first = self.factors, block * self.block_runs
         is_even = self.blocks * self.block_runs == self.runs
@@ -162,7 +165,7 @@ class _Product:
         def turn(at: Rewriter, totals: list[Val]) -> list[Val]:
             for load in wanted:
                 self.prefetcher.fetch(at(load))
-            vectors = [(factors.read(at(right), part), Lanes(part.axis, part.count)) for right, part in rights]
+            vectors = [(factors.read(at(right), part), VectorSlice(part.axis, part.count)) for right, part in rights]
             pairs = ((factors.read(at(left), whole), vector) for left in lefts for vector, whole in vectors)
             return [multiply_add(emitter, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
@@ -210,7 +213,7 @@ class _Product:
         return prefetcher.strip(panel.source, runs, shift, width, tile, tiles)
 
 
-def _within_one_panel(lanes: Lanes, node: Expr) -> Expr | None:
+def _within_one_panel(lanes: VectorSlice, node: Expr) -> Expr | None:
     """Which panel a column lies in, if all these `lanes` lie in the same."""
     if node.name != "quotient" or not isinstance(width := node.sizes[1], int) or width < lanes.count:
         return None

@@ -17,9 +17,9 @@ from ...nests import expr as ex
 from ...nests.expr import Expr, Memory, Rewriter
 from ...nests.nest import stride_along
 from ...walk import ancestors, body_of
-from .lanes import LaneEmitter, Lanes, extract, shuffle, splat
+from .lanes import LaneEmitter, VectorSlice, extract, shuffle, splat
 from .loops import Loops
-from .neighbours import MOST_NEIGHBOURS, transposed
+from .neighbours import MAX_NEIGHBOURS, transposed
 
 
 def multiply_add(emitter: LaneEmitter, left: Val, right: Val, total: Val) -> Val:
@@ -60,7 +60,7 @@ class Factors:
         element = steps * self.span + ex.dim(self.HALF) * (self.span > 1)
         return ex.binding({self.product.depth: element})(Rewriter(quotients.get)(load))
 
-    def read(self, load: Expr, lanes: Lanes) -> Val:
+    def read(self, load: Expr, lanes: VectorSlice) -> Val:
         """One step of a load whose `RUN` and `STEP` are bound."""
         emitter = self.emitter
         if self.span == 1 or load.type == "i32":
@@ -69,21 +69,21 @@ class Factors:
             pairs = emitter.known["pairs", load, lanes] = self._pairs(load, lanes)
         return pairs
 
-    def _pairs(self, load: Expr, lanes: Lanes) -> Val:
+    def _pairs(self, load: Expr, lanes: VectorSlice) -> Val:
         first, second = (ex.binding({self.HALF: half})(load) for half in (0, 1))
         start, stride = self.emitter.line(first, lanes)
         are_neighbours = second.sizes[0] - first.sizes[0] == 1
         if are_neighbours and stride == 0:
-            return splat(extract(self._words(load.payload, start, Lanes(lanes.axis, 1)), 0), lanes.count)
+            return splat(extract(self._words(load.payload, start, VectorSlice(lanes.axis, 1)), 0), lanes.count)
         if are_neighbours and stride == 2:
             return self._words(load.payload, start, lanes)
         low, high = (self.emitter.vector(half, lanes) for half in (first, second))
         picks = [lane + half * lanes.count for lane in range(lanes.count) for half in (0, 1)]
         return emit.op("vector.bitcast", [shuffle(low, high, picks)], lanes.type("i32"))
 
-    def _words(self, memory: Memory, start: Size, lanes: Lanes) -> Val:
+    def _words(self, memory: Memory, start: Size, lanes: VectorSlice) -> Val:
         """The steps that lie one after another from `start`."""
-        elements = Lanes(lanes.axis, lanes.count * self.span, lanes.active and lanes.active * self.span)
+        elements = VectorSlice(lanes.axis, lanes.count * self.span, lanes.active and lanes.active * self.span)
         loaded = self.emitter.vector(ex.load(memory, [start + ex.dim(lanes.axis)]), elements)
         return loaded if self.span == 1 else emit.op("vector.bitcast", [loaded], lanes.type("i32"))
 
@@ -98,7 +98,9 @@ class Factors:
 
         return self.loops.count(runs, carried, one_run)
 
-    def packed(self, right: Expr, lanes: Lanes, parts: list[tuple[int, Lanes]], runs: Size, room: int) -> Expr:
+    def packed(
+        self, right: Expr, lanes: VectorSlice, parts: list[tuple[int, VectorSlice]], runs: Size, room: int
+    ) -> Expr:
         """Copy `runs` of these `lanes` to a buffer of `room` elements, and give the load that reads them there."""
         steps = ex.dim(self.RUN) * self.run + ex.dim(self.STEP)
         buffer = _on_stack("i32" if self.span > 1 else right.type, room)
@@ -116,21 +118,21 @@ class Factors:
         self.over_steps(runs - done, [], row)
         return panel
 
-    def _pack_transposed(self, right: Expr, panel: Expr, lanes: Lanes, steps: Size) -> Size:
+    def _pack_transposed(self, right: Expr, panel: Expr, lanes: VectorSlice, steps: Size) -> Size:
         """A register's worth of columns at a time, each read along the depth. Gives how many steps are done."""
         width, axis = self.loops.width, lanes.axis
         is_plain = self.span == 1 or stride_along(right.sizes[0], self.HALF) == 1
         if lanes.count % width or not is_plain:
             return 0
-        count = min(MOST_NEIGHBOURS, width)
+        count = min(MAX_NEIGHBOURS, width)
 
         def columns(register: Size, _: list[Val]) -> list[Val]:
             def square(number: Size, _: list[Val]) -> list[Val]:
                 places = (ex.binding({axis: k, self.RUN: number * count, self.HALF: 0})(right) for k in numbers)
-                pieces = [self._words(place.payload, place.sizes[0], Lanes(axis, count)) for place in places]
+                pieces = [self._words(place.payload, place.sizes[0], VectorSlice(axis, count)) for place in places]
                 for k, row in enumerate(transposed(pieces)):
                     at = {axis: register * width + ex.dim(axis), self.RUN: number * count + k, self.STEP: 0}
-                    self.emitter.store_vector(row, ex.binding(at)(panel), Lanes(axis, width))
+                    self.emitter.store_vector(row, ex.binding(at)(panel), VectorSlice(axis, width))
                 return []
 
             numbers = [register * width + lane for lane in range(width)]

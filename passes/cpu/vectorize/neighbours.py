@@ -8,12 +8,12 @@ from ...analysis.polynomial import Size, terms
 from ...emit import Val
 from ...nests import expr as ex
 from ...nests.expr import Expr, Memory
-from .lanes import LaneEmitter, Lanes, shuffle
+from .lanes import LaneEmitter, VectorSlice, shuffle
 
-MOST_NEIGHBOURS = 8
+MAX_NEIGHBOURS = 8
 
 
-def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: Lanes) -> None:
+def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: VectorSlice) -> None:
     """The emitter then knows the loads under `roots` that could be made in this way."""
     if lanes.active is not None or lanes.count.bit_count() != 1:
         return
@@ -28,11 +28,11 @@ def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: Lanes) -
     for (memory, base, stride), loads in families.items():
         while loads:
             start, count = min(loads), 1
-            while 2 * count <= min(MOST_NEIGHBOURS, lanes.count) and all(start + k in loads for k in range(2 * count)):
+            while 2 * count <= min(MAX_NEIGHBOURS, lanes.count) and all(start + k in loads for k in range(2 * count)):
                 count *= 2
             taken = [loads.pop(start + k) for k in range(count)]
             if count > 1:
-                piece = Lanes(lanes.axis, count).type(memory.element)
+                piece = VectorSlice(lanes.axis, count).type(memory.element)
                 places = (emitter.size(base + start + lane * stride) for lane in range(lanes.count))
                 pieces = [emit.op("vector.load", [memory.value, place], piece) for place in places]
                 vectors = transposed(pieces)

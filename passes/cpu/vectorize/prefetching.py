@@ -10,7 +10,7 @@ from ...nests.expr import Expr
 from ...nests.nest import linear_strides
 from .matmul_operands import Factors
 
-_LINE_BITS, _LEAST_DEPTH, _MOST_ROWS = 512, 128, 8
+_LINE_BITS, _MIN_DEPTH, _MAX_ROWS = 512, 128, 8
 
 
 class Prefetcher:
@@ -25,7 +25,7 @@ class Prefetcher:
         """Whether it is too large for the cache, or each task has a part of its own."""
         start = ex.binding(dict.fromkeys(range(self.nest.rank), 0)).size(load.sizes[0])
         size = cost.points(self.nest, load.dims) * ex.bit_width(load.type) // 8
-        is_long = cost.typical(self.nest.extents[self.product.depth]) >= _LEAST_DEPTH
+        is_long = cost.typical(self.nest.extents[self.product.depth]) >= _MIN_DEPTH
         return is_long and (not isinstance(start, int) or size > self.factors.emitter.target.l2_bytes // 2)
 
     def _at(self, load: Expr, indices: dict[int, Size], offset: Size = 0) -> Expr:
@@ -37,7 +37,7 @@ class Prefetcher:
         strides = linear_strides(self.product.left.sizes[0], self.nest.rank)
         if strides is None or strides[self.product.depth] != 1 or not self.is_cold(self.product.left):
             return []
-        done = ex.quotient(self.run, _MOST_ROWS) * _MOST_ROWS
+        done = ex.quotient(self.run, _MAX_ROWS) * _MAX_ROWS
         return [self._at(left, {self.product.row: first + self.run - done, self.factors.RUN: done})]
 
     def following_block(self, right: Expr, runs: Size, width: int, tile: Size, tiles: Size) -> list[Expr]:

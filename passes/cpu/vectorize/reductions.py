@@ -18,14 +18,14 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import FUSED_SUM, Nest, Store, identity
-from .lanes import Lanes, as_bits, extract, shuffle, splat
-from .loops import Loops, Segment, Stores, bind, write_elementwise
+from .lanes import VectorSlice, as_bits, extract, shuffle, splat
+from .loops import Loops, Stores, VectorRun, bind, write_elementwise
 
 _BLOCK = 16
 # From this many booleans on, `any` and `all` skip the blocks that cannot matter.
-_LEAST_STOPPED = 1000
+_MIN_STOPPED = 1000
 # In a loop over wide rows, the CPU would prefetch down the columns. Written out, each row has its own load to follow.
-_STREAMS, _LEAST_STREAMED, _LONGEST_STREAMED = 8, 16, 8
+_STREAMS, _MIN_STREAMED, _LONGEST_STREAMED = 8, 16, 8
 _LARGEST_WINDOW = 7 * 7
 _SUMS = ("arith.addf", FUSED_SUM)
 
@@ -79,7 +79,7 @@ class _Reduction:
         self.reducing = [store for store in self.stores if store.combine]
         self.unroll = loops.unroll(len(self.reducing))
 
-    def accumulate(self, stores: Stores, lanes: Lanes, totals: Sequence[Val]) -> list[Val]:
+    def accumulate(self, stores: Stores, lanes: VectorSlice, totals: Sequence[Val]) -> list[Val]:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
@@ -117,7 +117,7 @@ class _AlongLanes(_Reduction):
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
         self.has_sums = any(store.combine in _SUMS for store in self.reducing)
         is_logical = all(store.combine in ("arith.ori", "arith.andi") and _truth_in(store) for store in self.stores)
-        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _LEAST_STOPPED
+        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _MIN_STOPPED
         self.stops_early = is_logical and is_long
         additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in loops.segments(self.unroll))
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
@@ -142,7 +142,7 @@ class _AlongLanes(_Reduction):
     def _row(self, stores: Stores, carried: list[Val]) -> list[Val]:
         return self.loops.each_segment(self.unroll, stores, carried, self._segment)
 
-    def _segment(self, segment: Segment, stores: Stores, carried: list[Val]) -> list[Val]:
+    def _segment(self, segment: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
         # Only the first segment can be long.
         is_blocked = (self.has_sums or self.stops_early) and segment.start == 0
         count, length = self.blocks(segment.steps) if is_blocked else (1, segment.steps)
@@ -163,7 +163,7 @@ class _AlongLanes(_Reduction):
         return self.loops.count(count, carried, block_if_open if self.stops_early else block)
 
     @staticmethod
-    def _first_part(store: Store, segment: Segment) -> Val:
+    def _first_part(store: Store, segment: VectorRun) -> Val:
         """Booleans are counted by the bits of their mask, in one lane."""
         is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _truth_in(store) is not None
         return _start(store, 1 if is_count and segment.count <= 64 else segment.count)
@@ -190,7 +190,7 @@ class _AcrossLanes(_Reduction):
         is_divided = any(node.name == "quotient" and node.dims == 1 << self.rows for node in self.nest.nodes)
         self.is_window = is_divided and extent in range(_LARGEST_WINDOW + 1) and len(self.nest.accesses) <= 3
         self.block_count, self.length = (1, extent) if self.is_window else self.blocks(extent)
-        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _LEAST_STREAMED * loops.width
+        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _MIN_STREAMED * loops.width
         is_tall = cost.typical(extent) > _BLOCK and not self.is_window
         self.streams = is_wide and is_tall and loops.length <= _LONGEST_STREAMED
         self.in_one_go = self.block_count == 1 and not self.other_reduced and not self.streams
@@ -224,7 +224,7 @@ class _AcrossLanes(_Reduction):
         self.loops.count(whole, [], streamed)
         return rows(whole * _STREAMS, rest) if (rest := extent - whole * _STREAMS) != 0 else []
 
-    def _columns(self, stores: Stores, lanes: Lanes, first: Size, steps: Size) -> None:
+    def _columns(self, stores: Stores, lanes: VectorSlice, first: Size, steps: Size) -> None:
         def turn(row: Size, totals: list[Val]) -> list[Val]:
             return self.accumulate(bind(stores, {self.rows: first + row}), lanes, totals)
 

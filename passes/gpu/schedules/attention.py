@@ -19,7 +19,7 @@ from .matmul_matching import Product, find_product
 
 # Beyond this depth, computing a score again costs more than loading it.
 _DEEPEST = 256
-_MOST_STAGES, _MOST_NODES, _FARTHEST = 6, 150, 600
+_MAX_STAGES, _MAX_NODES, _FARTHEST = 6, 150, 600
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class _Chain:
             if not self._depends(op):
                 continue
             nest = self.nests.get(op)
-            if nest is None or nest.ordered or len(self.stages) > _MOST_STAGES:
+            if nest is None or nest.ordered or len(self.stages) > _MAX_STAGES:
                 return None
             self.effects, self.ops = self.effects | effects_of_nest(nest), [*self.ops, *nest.ops]
             if (mix := find_product(nest)) is not None:
@@ -171,7 +171,7 @@ class _Chain:
             left.type != scores.left.type
             or not any(stage.reduced for stage in self.stages)
             or not any(node.name in ("math.exp", "math.exp2") for node in nodes)
-            or len(nodes) > _MOST_NODES
+            or len(nodes) > _MAX_NODES
             or not all(is_private(place.payload, self.ops) for place in hidden)
             or any(may_touch(a, b, self.aliases) for a in ex.nodes([right]) if a.name == "load" for b in self.written)
             or not self._may_end(nest, ending)

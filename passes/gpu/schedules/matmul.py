@@ -26,7 +26,7 @@ from .tiles import Multiplier, PlainMultiplier, Row, TensorMultiplier
 _SMALL, _LARGE = 64, 128
 # Large tiles load half as much, but must still give each multiprocessor a block.
 _ENOUGH_TILES = 100
-_MOST_EPILOGUE_NODES = 100
+_MAX_EPILOGUE_NODES = 100
 _FARTHEST_EPILOGUE = 200
 
 
@@ -53,7 +53,7 @@ def find_epilogue(
     else:
         return None
     nest = nests.get(op)
-    if nest is None or nest.ordered or nest.reduced or len(nest.nodes) > _MOST_EPILOGUE_NODES:
+    if nest is None or nest.ordered or nest.reduced or len(nest.nodes) > _MAX_EPILOGUE_NODES:
         return None
     read = [load for load in nest.loads if load.payload is result.payload]
     if len(read) != 1 or (indices := _indices_in(found, nest, read[0])) is None:

@@ -18,7 +18,7 @@ from ...walk import functions, producer, remove_unused
 
 _HALVES = {"f16": "f16", "i16": "bf16"}
 # Below this, most of a tile would be padding.
-_LEAST_SIDE = 8
+_MIN_SIDE = 8
 # So few sums of such a length would leave most of a GPU idle. As a plain reduction, they are cut into parts.
 _FEW_SUMS, _LONG_DEPTH = 128 * 128, 8192
 
@@ -64,7 +64,7 @@ def find_product(nest: Nest) -> Product | None:
     if len(factors) != 2 or ex.bit_width(store.value.type) < 32:
         return None
     found = cost.find_contraction(replace(nest, stores=(replace(store, value=ex.op(store.value.name, *factors)),)))
-    if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _LEAST_SIDE:
+    if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _MIN_SIDE:
         return None
     if cost.points(nest, ~(1 << found.depth)) <= _FEW_SUMS and cost.typical(nest.extents[found.depth]) >= _LONG_DEPTH:
         return None

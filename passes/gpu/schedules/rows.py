@@ -21,7 +21,7 @@ from .reductions import Reduction
 
 # A longer row needs more than one block.
 _LONGEST_ROW = 16384
-_MOST_NESTS, _MOST_TOTALS = 8, 8
+_MAX_NESTS, _MAX_TOTALS = 8, 8
 
 
 def _squeezed(nest: Nest) -> Nest:
@@ -41,7 +41,7 @@ def find_row_stages(
     for op in later:
         if op.name == "linalg.fill" or not effects_of(op):
             continue
-        if op not in nests or nests[op].ordered or find_product(nests[op]) or len(stages) == _MOST_NESTS:
+        if op not in nests or nests[op].ordered or find_product(nests[op]) or len(stages) == _MAX_NESTS:
             break
         nest = _squeezed(nests[op])
         totals = sum(bool(store.combine) for stage in (*stages, nest) for store in stage.stores)
@@ -49,7 +49,7 @@ def find_row_stages(
         fits = nest.reduced == reduced and (
             nest.extents == extents or (nest.extents == extents[:depth] and not reduced)
         )
-        if not fits or totals > _MOST_TOTALS or not all(_keep_to_their_rows(each, nest, aliases) for each in stages):
+        if not fits or totals > _MAX_TOTALS or not all(_keep_to_their_rows(each, nest, aliases) for each in stages):
             break
         stages.append(nest)
     return stages if len(stages) > 1 else []

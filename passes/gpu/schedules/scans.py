@@ -20,7 +20,7 @@ from ..kernels import ENOUGH_BLOCKS, THREADS, WARP, Kernels, Thread, barrier, di
 from ..points import point, unravelled
 from .ordered import Combination, combination_in, launch_in_order, loads_of_what_is_stored
 
-_SHORT_LINE, _ENOUGH_LINES, _LEAST_SEGMENT = 32, 1024, 8 * THREADS
+_SHORT_LINE, _ENOUGH_LINES, _MIN_SEGMENT = 32, 1024, 8 * THREADS
 
 
 def scanned_axis(nest: Nest, aliases: Aliases) -> int | None:
@@ -66,7 +66,7 @@ class _Scan:
         self.kernels, self.nest, self.axis, self.step = kernels, nest, axis, step
         self.others = [k for k in range(nest.rank) if k != axis]
         self.lines, length = product(nest.extents[k] for k in self.others), nest.extents[axis]
-        wanted = ex.least(ex.quotient(ENOUGH_BLOCKS, ex.greatest(self.lines, 1)), ex.quotient(length, _LEAST_SEGMENT))
+        wanted = ex.least(ex.quotient(ENOUGH_BLOCKS, ex.greatest(self.lines, 1)), ex.quotient(length, _MIN_SEGMENT))
         self.segments: Size = ex.greatest(ex.least(wanted, THREADS), 1)
         self.segment_length = ex.ceil_quotient(length, self.segments * THREADS) * THREADS
         self.totals: Memory | None = None

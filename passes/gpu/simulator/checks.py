@@ -7,8 +7,8 @@ from ....runtime.cuda.abi import (
     ALLOCATION_SHIFT,
     ALLOCATION_START,
     FIRST_ALLOCATION,
-    MOST_ALLOCATIONS,
-    MOST_THREADS,
+    MAX_ALLOCATIONS,
+    MAX_THREADS,
     SHARED_BYTES,
     Fault,
     Machine,
@@ -22,7 +22,7 @@ GLOBAL, SHARED = "stepwell_global", "stepwell_shared"
 # An address in shared memory holds its array's start and length, and then the offset from `_MIDDLE`.
 _FIELD, _MIDDLE = 24, 1 << 23
 # A stamp is an epoch, and then a thread or `_SEVERAL`.
-_SEVERAL, _THREAD_BITS = MOST_THREADS, MOST_THREADS.bit_length()
+_SEVERAL, _THREAD_BITS = MAX_THREADS, MAX_THREADS.bit_length()
 
 
 def shared_address(start: int, length: int) -> int:
@@ -46,7 +46,7 @@ def _unless_faulty(state: State, address: Val) -> Val:
 def _global(address: Val, size: Val, alignment: Val) -> Val:
     state, number = State(), (address >> ALLOCATION_SHIFT) - FIRST_ALLOCATION
     # Allocation 0 is never made, so its size is 0.
-    entry = select(number.compare("ult", MOST_ALLOCATIONS), number, 0) * 2 + Machine.ALLOCATIONS
+    entry = select(number.compare("ult", MAX_ALLOCATIONS), number, 0) * 2 + Machine.ALLOCATIONS
     offset = (address & (1 << ALLOCATION_SHIFT) - 1) - ALLOCATION_START
     _check(state, Fault.GLOBAL_OUT_OF_BOUNDS, offset, size, alignment, state[entry + 1])
     return _unless_faulty(state, state[entry] + offset)

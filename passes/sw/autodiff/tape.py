@@ -20,7 +20,7 @@ from .views import View
 
 _REARRANGING = {"sw.broadcast", "sw.reshape", "sw.transpose", "sw.slice", "sw.gather", "sw.iota", "sw.constant"}
 _COSTLY = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}
-_MOST_RECOMPUTED_OPS = 40
+_MAX_RECOMPUTED_OPS = 40
 _TYPICAL_SIZE = 1000
 
 
@@ -90,7 +90,7 @@ class Tape:
         """Whether what would have to be kept in its place takes no more room."""
         pending, room = [value], 0
         seen: set[ir.Value] = set()
-        while pending and len(seen) <= _MOST_RECOMPUTED_OPS:
+        while pending and len(seen) <= _MAX_RECOMPUTED_OPS:
             if (needed := pending.pop()) in seen or self._is_at_hand(needed):
                 continue
             seen.add(needed)

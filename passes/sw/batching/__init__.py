@@ -14,7 +14,7 @@ from ....dialects.primitive import same_extent
 from ...analysis.shapes import shape_of
 from ...base import Pass
 from ...walk import ancestors, find, nested_ops, ops_in
-from .batch import Extent, Lanes
+from .batch import Batch, Extent
 from .buffers import Twins
 from .control import rewrite
 from .sequential import needs_turns, run_in_turn
@@ -76,7 +76,7 @@ def _require_whole_batches(ops: list[ir.Operation], size: Extent, variance: Vari
 
 
 def _run_at_once(ops: list[ir.Operation], size: Extent, variance: Variance, is_differentiated: bool) -> None:
-    lanes, replaced = Lanes(size, is_differentiated), [op for op in ops if op in variance.touched]
+    lanes, replaced = Batch(size, is_differentiated), [op for op in ops if op in variance.touched]
     rewrite(ops, lanes, Twins(lanes, variance), variance)
     for old, new in lanes.renamed.items():
         old.replace_all_uses_with(new)

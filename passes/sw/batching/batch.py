@@ -33,7 +33,7 @@ def combine(name: str, a: Extent, b: Extent) -> Extent:
     return build(name, scalar(a), scalar(b))
 
 
-class Lanes:
+class Batch:
     """`mask` says which elements are active, or is None if all are. The others hold any values at all.
 
     Unless an op is harmless whatever its operands, it runs only while some element is active.

@@ -11,7 +11,7 @@ from ....dialects.builder import checked_type
 from ...analysis.aliasing import is_buffer
 from ...analysis.shapes import Extents
 from ...walk import producer
-from .batch import Extent, Lanes, combine, scalar
+from .batch import Batch, Extent, combine, scalar
 from .variance import Variance
 
 
@@ -23,7 +23,7 @@ class Twin(NamedTuple):
 class Twins:
     """The methods named after primitives are their rules. Make it where the batch begins."""
 
-    def __init__(self, lanes: Lanes, variance: Variance) -> None:
+    def __init__(self, lanes: Batch, variance: Variance) -> None:
         self.lanes, self.variance = lanes, variance
         self.made: dict[ir.Value, Twin] = {}
         self._copies: dict[ir.Value, ir.Value | None] = {}

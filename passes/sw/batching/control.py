@@ -12,7 +12,7 @@ from ....dialects.types import BOOL
 from ... import emit
 from ...analysis.aliasing import is_buffer
 from ...walk import blocks_of, body_of, nested_ops, ops_in
-from .batch import Lanes, constant
+from .batch import Batch, constant
 from .buffers import Twins
 from .results import Kept, Results
 from .rules import RULES
@@ -26,7 +26,7 @@ _ON_BUFFERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def rewrite(ops: Sequence[ir.Operation], lanes: Lanes, twins: Twins, variance: Variance) -> None:
+def rewrite(ops: Sequence[ir.Operation], lanes: Batch, twins: Twins, variance: Variance) -> None:
     """The new ops go at the insertion point. Those that they replace stay where they were."""
     _Rewriter(lanes, twins, variance).run(ops)
 
@@ -39,7 +39,7 @@ def _is_harmless(op: ir.Operation) -> bool:
 
 @dataclass
 class _Rewriter:
-    lanes: Lanes
+    lanes: Batch
     twins: Twins
     variance: Variance
 

@@ -10,7 +10,7 @@ from ....dialects import build
 from ....dialects.types import BOOL
 from ... import emit
 from ...analysis.shapes import Extents
-from .batch import Lanes, combine, constant, scalar
+from .batch import Batch, combine, constant, scalar
 
 RULES: dict[str, Callable[..., Any]] = {}
 
@@ -24,39 +24,39 @@ def _shifted(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in axes)
 
 
-def _typed(lanes: Lanes, value: ir.Value, shape: Extents) -> ir.Value:
+def _typed(lanes: Batch, value: ir.Value, shape: Extents) -> ir.Value:
     """`value`, whose sizes are those of `shape`, with the same ones static."""
     is_same = [isinstance(n, int) for n in shape] == [isinstance(n, int) for n in lanes.shape(value)]
     return value if is_same else build("reshape", value, shape=shape)
 
 
 @_rule
-def unbatch(lanes: Lanes, batch: ir.Value, level: int) -> ir.Value:
+def unbatch(lanes: Batch, batch: ir.Value, level: int) -> ir.Value:
     return _typed(lanes, batch, (lanes.size, *lanes.shape(batch)[1:]))
 
 
 @_rule
-def rebatch(lanes: Lanes, element: ir.Value, level: int, shape: Extents) -> ir.Value:
+def rebatch(lanes: Batch, element: ir.Value, level: int, shape: Extents) -> ir.Value:
     return _typed(lanes, lanes.lift(element), shape)
 
 
 @_rule
-def broadcast(lanes: Lanes, x: ir.Value, shape: Extents, axes: tuple[int, ...]) -> ir.Value:
+def broadcast(lanes: Batch, x: ir.Value, shape: Extents, axes: tuple[int, ...]) -> ir.Value:
     return build("broadcast", lanes.lift(x), shape=(lanes.size, *shape), axes=(0, *_shifted(axes)))
 
 
 @_rule
-def reshape(lanes: Lanes, x: ir.Value, shape: Extents) -> ir.Value:
+def reshape(lanes: Batch, x: ir.Value, shape: Extents) -> ir.Value:
     return build("reshape", lanes.lift(x), shape=(lanes.size, *shape))
 
 
 @_rule
-def transpose(lanes: Lanes, x: ir.Value, permutation: tuple[int, ...]) -> ir.Value:
+def transpose(lanes: Batch, x: ir.Value, permutation: tuple[int, ...]) -> ir.Value:
     return build("transpose", lanes.lift(x), permutation=(0, *_shifted(permutation)))
 
 
 @_rule
-def slice_(lanes: Lanes, x: ir.Value, shape: Extents, starts: Extents, steps: Extents) -> ir.Value:
+def slice_(lanes: Batch, x: ir.Value, shape: Extents, starts: Extents, steps: Extents) -> ir.Value:
     shape = (lanes.size, *shape)
     if not lanes.varies(*starts, *steps):
         return build("slice", lanes.lift(x), shape=shape, starts=(0, *starts), steps=(1, *steps))
@@ -65,7 +65,7 @@ def slice_(lanes: Lanes, x: ir.Value, shape: Extents, starts: Extents, steps: Ex
 
 
 @_rule
-def gather(lanes: Lanes, x: ir.Value, *indices: ir.Value) -> ir.Value:
+def gather(lanes: Batch, x: ir.Value, *indices: ir.Value) -> ir.Value:
     if lanes.varies(*indices) or lanes.shape(indices[0]):
         lifted = [lanes.where_active(lanes.lift(i), 0) if lanes.varies(i) else lanes.lift(i) for i in indices]
         return _gathered(lanes, x, lifted)
@@ -73,50 +73,50 @@ def gather(lanes: Lanes, x: ir.Value, *indices: ir.Value) -> ir.Value:
     return build("reshape", slice_(lanes, x, ones, indices, ones), shape=(lanes.size,))
 
 
-def _gathered(lanes: Lanes, x: ir.Value, indices: list[ir.Value]) -> ir.Value:
+def _gathered(lanes: Batch, x: ir.Value, indices: list[ir.Value]) -> ir.Value:
     if not lanes.varies(x):
         return build("gather", x, *indices)
     return build("gather", lanes.lift(x), lanes.count(lanes.shape(indices[0]), 0), *indices)
 
 
 @_rule
-def reduce(lanes: Lanes, x: ir.Value, kind: str, axes: tuple[int, ...]) -> ir.Value:
+def reduce(lanes: Batch, x: ir.Value, kind: str, axes: tuple[int, ...]) -> ir.Value:
     return build("reduce", lanes.operand(x), kind=kind, axes=_shifted(axes))
 
 
 @_rule
-def scan(lanes: Lanes, x: ir.Value, kind: str, axis: int) -> ir.Value:
+def scan(lanes: Batch, x: ir.Value, kind: str, axis: int) -> ir.Value:
     return build("scan", lanes.operand(x), kind=kind, axis=axis + 1)
 
 
 @_rule
-def sort(lanes: Lanes, x: ir.Value) -> ir.Value:
+def sort(lanes: Batch, x: ir.Value) -> ir.Value:
     return build("sort", lanes.lift(x))
 
 
 @_rule
-def argsort(lanes: Lanes, x: ir.Value) -> ir.Value:
+def argsort(lanes: Batch, x: ir.Value) -> ir.Value:
     return build("argsort", lanes.lift(x))
 
 
 @_rule
-def partition(lanes: Lanes, x: ir.Value, ranks: ir.Value) -> ir.Value:
+def partition(lanes: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
     return build("partition", lanes.lift(x), lanes.lift(ranks))
 
 
 @_rule
-def argpartition(lanes: Lanes, x: ir.Value, ranks: ir.Value) -> ir.Value:
+def argpartition(lanes: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
     return build("argpartition", lanes.lift(x), lanes.lift(ranks))
 
 
 @_rule
-def nonzero(lanes: Lanes, mask: ir.Value, shape: Extents) -> ir.Value:
+def nonzero(lanes: Batch, mask: ir.Value, shape: Extents) -> ir.Value:
     order = build("argsort", lanes.negate(lanes.lift(mask)))
     return build("slice", order, shape=(lanes.size, *shape), starts=(0, 0), steps=(1, 1))
 
 
 @_rule
-def matmul(lanes: Lanes, a: ir.Value, b: ir.Value) -> ir.Value:
+def matmul(lanes: Batch, a: ir.Value, b: ir.Value) -> ir.Value:
     if not lanes.varies(b):
         return _with_more_rows(lanes, lanes.operand(a), b)
     if not lanes.varies(a):
@@ -129,7 +129,7 @@ def _swapped(matrices: ir.Value) -> ir.Value:
     return build("transpose", matrices, permutation=(*outer, columns, rows))
 
 
-def _with_more_rows(lanes: Lanes, batched: ir.Value, shared: ir.Value) -> ir.Value:
+def _with_more_rows(lanes: Batch, batched: ir.Value, shared: ir.Value) -> ir.Value:
     """One large product, in which the rows of all elements follow each other."""
     _, *outer, rows, depth = lanes.shape(batched)
     count = len(outer)
@@ -140,7 +140,7 @@ def _with_more_rows(lanes: Lanes, batched: ir.Value, shared: ir.Value) -> ir.Val
 
 
 @_rule
-def overflows(lanes: Lanes, x: ir.Value, y: ir.Value, of: str) -> ir.Value:
+def overflows(lanes: Batch, x: ir.Value, y: ir.Value, of: str) -> ir.Value:
     """The primitive takes only scalars."""
     x, y = lanes.lift(x), lanes.lift(y)
     result = build(of, x, y)
@@ -156,7 +156,7 @@ def overflows(lanes: Lanes, x: ir.Value, y: ir.Value, of: str) -> ir.Value:
 
 
 @_rule
-def check(lanes: Lanes, condition: ir.Value, *details: ir.Value, site: int) -> None:
+def check(lanes: Batch, condition: ir.Value, *details: ir.Value, site: int) -> None:
     fails = lanes.active_and(lanes.negate(lanes.lift(condition)))
     if not lanes.varies(*details):
         build("check", build("xor", lanes.any(fails), constant(True, BOOL)), *details, site=site)

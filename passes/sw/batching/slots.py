@@ -8,14 +8,14 @@ from ....dialects import build
 from ....dialects.builder import checked_type
 from ... import emit
 from ...analysis.aliasing import is_buffer
-from .batch import Lanes, scalar
+from .batch import Batch, scalar
 from .buffers import Twin, Twins
 
 
 class Cell:
     """A buffer with one scalar for each element."""
 
-    def __init__(self, lanes: Lanes, like: ir.Value) -> None:
+    def __init__(self, lanes: Batch, like: ir.Value) -> None:
         self.lanes = lanes
         self.buffer = build("alloc", dtype=checked_type(like).dtype, size=lanes.size)
 

@@ -15,7 +15,7 @@ SETTINGS = settings(database=None, deadline=None, suppress_health_check=list(Hea
 _TINY = (3, 4, 5, 2, 6, 7, 3, 4, 5, 9, 1)
 # Around the vector widths, their unrolled multiples, the register tile and the blocks of a sum.
 _EDGES = (8, 9, 12, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 63, 64, 65, 97, 127, 128, 129, 255, 257, 385, 513, 1031)
-_MOST_SMALL, _MOST_LARGE = 40_000, 1_200_000
+_MAX_SMALL, _MAX_LARGE = 40_000, 1_200_000
 _LARGE = (
     *((100_003, 3, 2), (262_144, 2, 4), (1_000_003, 1, 1), (331, 317, 5), (512, 512, 2), (700, 1021, 9), (50, 47, 61)),
     *((4099, 67, 3), (33, 9001, 7), (20_011, 13, 17), (129, 1025, 385), (97, 389, 641), (6, 40_009, 5), (200, 96, 16)),
@@ -29,7 +29,7 @@ def programs():
 def generate(random):
     choices = Choices(random)
     is_large = choices.chance(7)
-    most_elements = _MOST_LARGE if is_large else _MOST_SMALL
+    most_elements = _MAX_LARGE if is_large else _MAX_SMALL
     sizes = tuple(choices.shuffled(choices.pick(*_LARGE)) if is_large else _small_sizes(choices))
     definitions = _definitions(choices, sizes, most_elements, is_large)
     names = ", ".join(definitions)

@@ -182,7 +182,7 @@ def eagerly():
     """Meanwhile even small loops go to lanes and threads, as large ones would."""
     with (
         mock.patch.multiple(
-            plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _LEAST_GAIN=0.01, _LEAST_TURNS_OVER_TILES=0
+            plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _MIN_GAIN=0.01, _MIN_ITERATIONS_OVER_TILES=0
         ),
         mock.patch.multiple(versioning, _STRETCH_CYCLES=20),
         mock.patch.object(plan.Planner, "_has_enough_turns", lambda *_: plan.at_least_zero(0)),

@@ -11,7 +11,7 @@ import numpy as np
 from . import exactness
 from .exactness import is_inexact, require
 
-_MOST_STEPS, _MOST_ELEMENTS, _MOST_INT_BITS = 4000, 6_000_000, 400
+_MAX_STEPS, _MAX_ELEMENTS, _MAX_INT_BITS = 4000, 6_000_000, 400
 
 _OPERATORS = {
     **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod"},
@@ -79,7 +79,7 @@ class Reference:
         operands = (owner, *args) if isinstance(owner, np.ndarray | np.generic) else args
         name = f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
         self.steps += 1
-        require(self.steps < _MOST_STEPS)
+        require(self.steps < _MAX_STEPS)
         # NumPy lets `ufunc.at` write to a read-only array.
         require(not name.endswith(".at") or args[0].flags.writeable)
         if name in _REAL_ONLY:
@@ -98,7 +98,7 @@ class Reference:
             operands = [np.copy(x) if isinstance(x, np.ndarray) else x for x in operands]
         result = function(*args, **options)
         require(
-            result.bit_length() < _MOST_INT_BITS if type(result) is int else getattr(result, "size", 0) < _MOST_ELEMENTS
+            result.bit_length() < _MAX_INT_BITS if type(result) is int else getattr(result, "size", 0) < _MAX_ELEMENTS
         )
         if name == "astype":
             exactness.require_defined_cast(*operands)

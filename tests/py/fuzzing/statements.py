@@ -4,7 +4,7 @@ from . import views
 from .draft import block
 from .expressions import COMPARISONS, Expressions, replaced
 
-_MOST_TRIES, _MOST_TURNS, _DEEPEST = 5, 40, 2
+_MAX_TRIES, _MAX_ITERATIONS, _DEEPEST = 5, 40, 2
 
 _UPDATES = ("+=", "+=", "+=", "-=", "-=", "*=", "*=", "//=", "^=", "|=")
 _OF_ANOTHER_SHAPE = (
@@ -37,7 +37,7 @@ class Statements:
             weights |= self.blocks
         for _ in range(count):
             production = draft.weighted(weights)
-            for _ in range(_MOST_TRIES):
+            for _ in range(_MAX_TRIES):
                 if (source := production()) is None:
                     production = self.define
                 elif draft.attempt(source, is_pure=production in self.definitions and not draft.chance(20)):
@@ -189,14 +189,14 @@ class Statements:
     def for_loop(self):
         draft, index = self.draft, self.draft.new_name("i")
         self._with_a_scalar()
-        name, array = draft.pick_array(lambda x: 0 < len(x) <= _MOST_TURNS)
-        if 0 < len(array) <= _MOST_TURNS and draft.chance(20):
+        name, array = draft.pick_array(lambda x: 0 < len(x) <= _MAX_ITERATIONS)
+        if 0 < len(array) <= _MAX_ITERATIONS and draft.chance(20):
             row = draft.new_name("v")
             body = self._body(f"{index}, {row} = 0, {name}[0]", {index: len(array)})
             pairs = draft.pick("enumerate({0})", "enumerate({0})", "zip(range(len({0}) - 1), {0}[::-1])")
             return block(f"for {index}, {row} in {pairs.format(name)}", body)
         size = draft.some_size()
-        bound = size if size <= _MOST_TURNS and draft.chance(70) else draft.pick(2, 3, 5)
+        bound = size if size <= _MAX_ITERATIONS and draft.chance(70) else draft.pick(2, 3, 5)
         forms = [
             "{}",
             "{}",

@@ -13,7 +13,7 @@ import hypothesis
 from .generator import SETTINGS, programs
 from .oracle import CRASHED, Verdict, judge
 
-_BATCH, _MOST_LOG = 500, 1500
+_BATCH, _MAX_LOG = 500, 1500
 # Processor time shows an endless loop however busy the machine is. Only the clock shows a deadlock.
 _LIMITS = {signal.SIGPROF: (signal.ITIMER_PROF, 60), signal.SIGALRM: (signal.ITIMER_REAL, 600)}
 
@@ -66,7 +66,7 @@ class _Worker:
         if status == 0:
             return None
         cause = f"no end after {_LIMITS[-status][1]} s" if -status in _LIMITS else signal.Signals(-status).name
-        return Verdict(CRASHED, f"{cause}\n{self.log.read(_MOST_LOG)}")
+        return Verdict(CRASHED, f"{cause}\n{self.log.read(_MAX_LOG)}")
 
 
 def judge_apart(program, backend):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import stepwell as sw
-from stepwell.frontend.teaching import LESSONS
+from stepwell.frontend.capture.callees.lessons import LESSONS
 from stepwell.passes import base
 
 

@@ -22,7 +22,7 @@ from .mapping import RanInPython, looped, native, numbers
 AGREES, RAISES, IN_PYTHON, REFUSED, AMBIGUOUS = "agree", "raise alike", "left to Python", "refused", "ambiguous"
 WRONG, CRASHED = "wrong", "crashed"
 
-_MOST_SECONDS = 60
+_MAX_SECONDS = 60
 
 # The limits that docs/vmap.md lists. Any other refusal is a fault.
 _LIMITS = ("size depend on the element", "depends on the path taken", "on some paths only", "a loop that cannot be in")
@@ -115,7 +115,7 @@ JUDGES = {"branching": judge_branching, "gradient": judge_gradient, "numpy": jud
 
 
 def _verdict(kind, seed):
-    signal.alarm(_MOST_SECONDS)
+    signal.alarm(_MAX_SECONDS)
     try:
         return JUDGES[kind](random.Random(seed))
     except AssertionError as error:

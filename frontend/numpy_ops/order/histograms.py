@@ -11,11 +11,11 @@ from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.value import Value, apply, select
 from ..conversion import as_array, common_dtype
-from ..order.searching import bisect, comparable, neighbours
 from ..shape.reshaping import flatten
 from ..table import call, implements
+from .searching import bisect, comparable, neighbours
 
-_MOST_BINS = 2**60 - 1
+_MAX_BINS = 2**60 - 1
 
 
 def _vector(x: Any, dtype: Any) -> Value:
@@ -31,8 +31,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     checks.require_at_least(least, 0, lambda: ValueError("'minlength' must not be negative"))
     checks.require(bins.reduce("min", [0]) >= 0, lambda: ValueError("'list' argument must have no negative elements"))
     highest = apply("max", bins.reduce("max", [0]), -1)
-    checks.require(highest < _MOST_BINS, lambda: ValueError("array is too big"))
-    length = sizes.maximum(sizes.unknown((highest + 1).parts[0], 0, _MOST_BINS), least)
+    checks.require(highest < _MAX_BINS, lambda: ValueError("array is too big"))
+    length = sizes.maximum(sizes.unknown((highest + 1).parts[0], 0, _MAX_BINS), least)
     # Without elements, NumPy ignores the weights and gives integers.
     if weights is None or bins.shape == (0,):
         amounts = bins.full(1)

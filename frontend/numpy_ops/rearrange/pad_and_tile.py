@@ -15,13 +15,13 @@ from ...tracing.traced import map_leaves
 from ...tracing.value import Value, apply, select
 from ..axes import as_shape, normalize_axis, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of
-from ..create.creation import MOST_ELEMENTS, allocatable
+from ..create.creation import MAX_ELEMENTS, allocatable
 from ..index.take import gather_along
 from ..orders import fixed_order, fortran_or_c, order_like
+from ..shape.reshaping import flatten
+from ..shape.views import with_rank
 from ..table import implements
 from .concatenate import gather_lines, may_gather, write_block
-from .reshaping import flatten
-from .views import with_rank
 
 _THICKEST_FUSED = 4
 
@@ -186,8 +186,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 def _run_numbers(lengths: Value) -> Value:
     """Each `i` repeated `lengths[i]` times: the count of the runs that have ended by then."""
     checks.require(lengths.reduce("min", [0]) >= 0, lambda: ValueError("repeats may not contain negative values."))
-    checks.require(lengths.cast(FLOAT64).reduce("add", [0]) <= MOST_ELEMENTS, lambda: ValueError("array is too big"))
-    total = sizes.unknown(lengths.reduce("add", [0]).parts[0], 0, MOST_ELEMENTS)
+    checks.require(lengths.cast(FLOAT64).reduce("add", [0]) <= MAX_ELEMENTS, lambda: ValueError("array is too big"))
+    total = sizes.unknown(lengths.reduce("add", [0]).parts[0], 0, MAX_ELEMENTS)
     ends = Array.of(Value.constant(0, INT64).broadcast_to([total + 1]))
     ends.scatter_value([lengths.scan("add", 0)], lengths.full(1), "add")
     return ends.sliced([total], [0], [1]).read_value().scan("add", 0)

@@ -18,9 +18,9 @@ from ..index.bounds import slice_range
 from ..index.masks import nonzero
 from ..index.storing import cycled, require_ndarray
 from ..orders import fixed_order, order_letter
+from ..shape.reshaping import ravel
+from ..shape.views import as_ndarray
 from ..table import implements
-from .reshaping import ravel
-from .views import as_ndarray
 
 
 def _diagonal_numbers(rows: Size, columns: Size) -> Value:

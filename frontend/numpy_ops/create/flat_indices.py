@@ -10,12 +10,12 @@ from ...tracing import Array, Unsupported, checks
 from ...tracing.value import Shape, Value
 from ..axes import as_shape
 from ..conversion import as_array
-from ..create.creation import allocatable
+from ..index.masks import unravel
 from ..orders import order_letter
 from ..table import implements
 from ..ufunc.calling import broadcast_together, memory_order
 from ..ufunc.kernels import anywhere
-from .masks import unravel
+from .creation import allocatable
 
 
 def _checked(indices: Array, size: Size) -> Value:

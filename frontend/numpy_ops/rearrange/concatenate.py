@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from ....passes.analysis.polynomial import Size, product
+from ... import transform_stack
 from ...tracing import checks, sizes
 from ...tracing.array import Array, to_size
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, is_number, python_type
 from ...tracing.traced import leaves
 from ...tracing.value import Value, select
-from ...transforms import stack
 from ..axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from ..conversion import as_array
 from ..index.bounds import holds_on_axis
 from ..orders import fixed_order, miniature, order_like, order_of
+from ..shape.reshaping import flatten
+from ..shape.views import atleast_3d, expand_dims, moveaxis, with_rank
 from ..table import implements
-from .reshaping import flatten
-from .views import atleast_3d, expand_dims, moveaxis, with_rank
 
 
 def write_block(target: Array, value: Value, starts: Sequence[Size]) -> None:
@@ -31,7 +31,7 @@ def write_block(target: Array, value: Value, starts: Sequence[Size]) -> None:
 
 def may_gather() -> bool:
     """A gather fuses into its users, which blocks do not. But its gradient is a scatter, and slower than theirs."""
-    return all(transform.kind != "grad" for transform in stack.active())
+    return all(transform.kind != "grad" for transform in transform_stack.active())
 
 
 def gather_lines(value: Value, lines: Sequence[Value]) -> Value:

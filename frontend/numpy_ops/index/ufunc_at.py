@@ -14,10 +14,10 @@ from ...tracing.number import integer
 from ...tracing.value import Value
 from .. import table
 from ..conversion import as_array
-from ..index import subscripts
-from ..index.indexing import elements_of
-from ..index.storing import require_ndarray
 from ..reduce.common import combiner
+from . import subscripts
+from .indexing import elements_of
+from .storing import require_ndarray
 
 # Integers give the same low bits under these in any width.
 _MODULAR = ("add", "mul", "and", "or", "xor")

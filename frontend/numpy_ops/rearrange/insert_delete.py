@@ -11,10 +11,10 @@ from ..axes import along, normalize_axis
 from ..conversion import as_array, is_scalar
 from ..index.storing import broadcast_value
 from ..orders import fixed_order, fortran_or_c
+from ..shape.reshaping import flatten
+from ..shape.views import moveaxis, with_rank
 from ..table import call, implements
 from .concatenate import concatenate
-from .reshaping import flatten
-from .views import moveaxis, with_rank
 
 
 def _with_axis(arr: Any, axis: Any) -> tuple[Array, int]:

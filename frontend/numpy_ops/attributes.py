@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ....passes.analysis.polynomial import product
-from ...tracing import Array, Number, Unsupported
-from ...tracing.number import integer
-from ...tracing.recorder import current
-from ...tracing.storage import InputStorage
-from ...tracing.value import real_dtype
-from ..conversion import as_array, is_scalar
-from ..index.indexing import Accessor
-from ..index.subscripts import is_integer
-from ..orders import is_contiguous, order_like
-from ..table import attribute, implements
-from .reshaping import reshaped
+from ...passes.analysis.polynomial import product
+from ..tracing import Array, Number, Unsupported
+from ..tracing.number import integer
+from ..tracing.recorder import current
+from ..tracing.storage import InputStorage
+from ..tracing.value import real_dtype
+from .conversion import as_array, is_scalar
+from .index.indexing import Accessor
+from .index.subscripts import is_integer
+from .orders import is_contiguous, order_like
+from .shape.reshaping import reshaped
+from .table import attribute, implements
 
 # `tolist` makes an op for each element.
-_MOST_LISTED = 256
+_MAX_LISTED = 256
 
 
 @attribute("device")
@@ -133,6 +133,6 @@ def _view(array: Array, /, dtype: Any = None) -> Array:
 
 @implements(method="tolist")
 def _tolist(array: Array, /) -> list[Any] | Number:
-    if math.prod(max(operator.index(size), 1) for size in array.shape) > _MOST_LISTED:
-        raise Unsupported(f"tolist of more than {_MOST_LISTED} elements")
+    if math.prod(max(operator.index(size), 1) for size in array.shape) > _MAX_LISTED:
+        raise Unsupported(f"tolist of more than {_MAX_LISTED} elements")
     return [_tolist(row) for row in array] if array.ndim else array.item()

@@ -14,8 +14,8 @@ from ...tracing.value import Value, apply, select
 from .. import table
 from ..axes import along, normalize_axis, with_size
 from ..conversion import as_array, cast_for_store, is_scalar
-from ..reduce.common import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
-from .float_loops import is_nan
+from ..ufunc.float_loops import is_nan
+from .common import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
 
 _SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
 
