@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from .attributes import CALLEE
 from .primitive import Effect, Primitive, declare, require
 
 FLAT_APPLY = "sw.flat_apply"
 PACK = "builtin.unrealized_conversion_cast"
-# A symbol reference to the `func.func` that is called.
-CALLEE = "sw.callee"
 
 _SUMMARY = f"Calls the function that `{CALLEE}` names on a tuple of values, and gives the tuple of its results."
 

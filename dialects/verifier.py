@@ -2,23 +2,11 @@
 
 from mlir import ir
 
+from .attributes import SIZES
 from .builder import checked_type, decode
 from .calls import FLAT_APPLY, callee_of
 from .primitive import PRIMITIVES, Param, RuleError, require
 from .types import BufferType
-
-# On a tensor argument: for each `?` in its type, the number of the `i64` argument that holds that size.
-SIZES = "sw.sizes"
-# On a buffer argument: a group number. Arguments of one group may overlap; no others do, if either is written.
-OVERLAPS = "sw.overlaps"
-# On a buffer argument that the caller makes for a result: if the call fails, nobody sees what it holds.
-FRESH = "sw.fresh"
-# On a buffer argument: its length, as a sum of terms. Each is a factor, and the i64 arguments it multiplies.
-LENGTH = "sw.length"
-# On a function declaration: calls to it go back to the host, which knows the callee by this number.
-CALLBACK = "sw.callback"
-# On a declaration whose calls take the address of a C function, its arguments, and a buffer for its result.
-NATIVE = "sw.native"
 
 
 class IRError(Exception):

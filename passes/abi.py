@@ -45,13 +45,3 @@ POLL = "stepwell_poll_context"  # (): ends the call if it has been cancelled.
 CONTEXT = "stepwell_context"  # () -> the context, for code that other threads run to poll.
 BUILT_IN = (FAIL, RESERVE, WORKERS, POLL, CONTEXT)
 EXIT = "stepwell_exit"  # (status): returns from a function that gives an i32, also from inside a region.
-# On a private function that polls by itself, when it has run for long.
-POLLS = "stepwell.polls"
-# On a loop that one op has been expanded to: like a kernel, it never polls.
-UNINTERRUPTED = "stepwell.uninterrupted"
-# On a private function without results: it gets its caller's context, and its failure ends the caller too.
-SUBROUTINE = "stepwell.subroutine"
-# On a declaration whose calls take (tasks, captures...): the kernel to run for each task, and the least number
-# of tasks for which other threads help.
-KERNEL = "stepwell.kernel"
-MIN_SHARED = "stepwell.least_shared"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from mlir import ir
 
-from .abi import MIN_SHARED
+from ..dialects.attributes import MIN_SHARED
 
 Operand: TypeAlias = "Val | int | float"
 

@@ -1,7 +1,8 @@
 """What the interpreter computes with.
 
 Immutable constants, classes, modules and builtins stand for themselves, and a tuple or slice is a real one around
-symbolic values. Arrays and run-time numbers are `Traced`. An `ExternalValue` is yet to be looked at. All else is a `Model`.
+symbolic values. Arrays and run-time numbers are `Traced`. An `ExternalValue` is yet to be looked at. All else is
+a `Model`.
 """
 
 import enum

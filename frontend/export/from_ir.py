@@ -6,9 +6,9 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import ArrayType, IRError, new_context, verify
+from ...dialects.attributes import CALLBACK
 from ...dialects.limits import parse
 from ...dialects.types import from_mlir
-from ...dialects.verifier import CALLBACK
 from ...passes.analysis.shapes import shape_of
 from ...passes.folding import constant_of
 from ...passes.walk import body_of, find, functions, ops_in, producer, terminator_of

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from ...dialects.verifier import OVERLAPS, argument_attribute
+from ...dialects.attributes import OVERLAPS
+from ...dialects.verifier import argument_attribute
 from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, terminator_of
 
 _VIEWS = ("memref.reinterpret_cast", "memref.view")

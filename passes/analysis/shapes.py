@@ -3,9 +3,10 @@
 from mlir import ir
 
 from ...dialects import PRIMITIVES, ArrayType, IRError, decode
+from ...dialects.attributes import SIZES
 from ...dialects.builder import checked_type
 from ...dialects.types import DYNAMIC
-from ...dialects.verifier import SIZES, argument_attribute
+from ...dialects.verifier import argument_attribute
 from ..walk import producer
 
 Extents = tuple[int | ir.Value, ...]

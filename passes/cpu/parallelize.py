@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ...dialects import IRError
+from ...dialects.attributes import KERNEL, MIN_SHARED
 from .. import emit
-from ..abi import KERNEL, MIN_SHARED, WORKERS
+from ..abi import WORKERS
 from ..base import Pass
 from ..emit import Val
 from ..nests.memories import CAST, flat_element_bytes, flat_type

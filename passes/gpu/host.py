@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ...dialects.verifier import CALLBACK
+from ...dialects.attributes import CALLBACK
 from ...runtime.cuda.abi import Request
 from .. import abi, emit
 from ..analysis.aliasing import is_buffer

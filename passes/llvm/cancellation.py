@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ...dialects.attributes import KERNEL, MIN_SHARED, POLLS, SUBROUTINE, UNINTERRUPTED
 from .. import emit, lowlevel
-from ..abi import KERNEL, MIN_SHARED, POLL, POLLS, SUBROUTINE, UNINTERRUPTED
+from ..abi import POLL
 from ..base import Pass
 from ..emit import Val
 from ..walk import blocks_of, body_of, functions, is_public, ops_in, producer, terminator_of

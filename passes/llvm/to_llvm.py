@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError
-from ...dialects.verifier import CALLBACK, NATIVE
+from ...dialects.attributes import CALLBACK, KERNEL, MIN_SHARED, NATIVE, SUBROUTINE
 from .. import abi, emit, lowlevel
 from ..abi import ContextField
 from ..analysis.aliasing import is_buffer
@@ -33,13 +33,13 @@ class ToLLVM(Pass):
         for op in find(module.operation, _NOT_YET_LOWERED):
             raise IRError.at(op, "must be lowered before sw-to-llvm")
         symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
-        launchers = [op for op in symbols.values() if abi.KERNEL in op.attributes]
-        entries = [op for op in functions(module) if is_public(op) or abi.SUBROUTINE in op.attributes]
+        launchers = [op for op in symbols.values() if KERNEL in op.attributes]
+        entries = [op for op in functions(module) if is_public(op) or SUBROUTINE in op.attributes]
         for call in find(module.operation, ["func.call"]):
             _require_callable(call, symbols[call.attributes["callee"].value], entries)
         emit.declare_once(module, abi.EXIT, [emit.integer(32)], [])
         for launcher in launchers:
-            _take_captures_from_memory(symbols[launcher.attributes[abi.KERNEL].value])
+            _take_captures_from_memory(symbols[launcher.attributes[KERNEL].value])
         for function in entries:
             with function.location:
                 _Entry(function, symbols).convert()
@@ -73,14 +73,14 @@ def _cut_into_blocks(function: ir.Operation) -> None:
 
 def _needs_context(function: ir.Operation) -> bool:
     attributes = function.attributes
-    is_marked = any(name in attributes for name in (abi.KERNEL, CALLBACK, NATIVE))
+    is_marked = any(name in attributes for name in (KERNEL, CALLBACK, NATIVE))
     return is_marked or attributes["sym_name"].value in abi.BUILT_IN
 
 
 def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
     if callee in entries and is_public(callee):
         raise IRError.at(call, "cannot call a public function, which becomes an entry point; make it private")
-    if abi.SUBROUTINE in callee.attributes and (callee not in entries or call.results):
+    if SUBROUTINE in callee.attributes and (callee not in entries or call.results):
         raise IRError.at(call, "calls a subroutine, which needs a body and can have no results")
     if (_needs_context(callee) or callee in entries) and not any(outer in entries for outer in ancestors(call)):
         raise IRError.at(call, "needs the context, which only a public function has")
@@ -221,13 +221,13 @@ class _Entry:
             _exit_if(status.ne(0), abi.CALLBACK_RAISED)
         elif NATIVE in attributes:
             _call_native(call, *operands)
-        elif abi.SUBROUTINE in attributes:
+        elif SUBROUTINE in attributes:
             _store_all(operands, self.outgoing)
             (status,) = emit.call(name, [self.context, self.outgoing, self.results], [emit.integer(32)])
             emit.if_else(status.ne(0), lambda: emit.call(abi.EXIT, [status]))
-        elif abi.KERNEL in attributes:
+        elif KERNEL in attributes:
             _store_all(operands[1:], self.outgoing)
-            self._launch(attributes[abi.KERNEL], operands[0], attributes[abi.MIN_SHARED].value)
+            self._launch(attributes[KERNEL], operands[0], attributes[MIN_SHARED].value)
         else:
             return None
         return []

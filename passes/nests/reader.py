@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from mlir import ir
 
 from ...dialects import IRError
+from ...dialects.attributes import ORDERED
 from ..analysis.polynomial import Size, dot
 from ..walk import blocks_of, body_of, ops_in, producer, users
 from . import expr as ex
 from .expr import Expr
 from .memories import CAST, cast_layout, is_strided, memory_of
 from .nest import FUSED_SUM, Nest, Store, identity
-from .writer import ORDERED
 
 GENERIC = "linalg.generic"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ...dialects.attributes import ORDERED
 from .. import emit
 from ..emit import Val
 from . import expr as ex
@@ -15,9 +16,6 @@ from . import memories
 from .emitter import ScalarEmitter
 from .expr import Expr
 from .nest import FUSED_SUM, Nest, Store, identity, linear_strides, position
-
-# On a generic whose points must run one after another.
-ORDERED = "stepwell.ordered"
 
 
 @dataclass

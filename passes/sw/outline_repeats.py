@@ -10,10 +10,10 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import BufferType, build
+from ...dialects.attributes import SUBROUTINE
 from ...dialects.builder import checked_type
 from ...dialects.verifier import without_sizes
 from .. import emit
-from ..abi import SUBROUTINE
 from ..analysis.shapes import Extents, shape_of
 from ..base import Pass
 from ..nests.reader import blocks_outside_nests

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....dialects.attributes import NATIVE
 from ....dialects.types import INT64
-from ....dialects.verifier import NATIVE
 from ....passes.target import find_target
 from ....runtime.loader import CodeObject
 from ... import caching, transform_stack

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ....dialects.verifier import FRESH, LENGTH, OVERLAPS, SIZES
+from ....dialects.attributes import FRESH, LENGTH, OVERLAPS, SIZES
 from ....passes import emit
 from ....passes.analysis.polynomial import Size, atoms, lone_atom, sorted_terms
 from ....passes.walk import find

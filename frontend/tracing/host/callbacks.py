@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ....dialects.verifier import CALLBACK
+from ....dialects.attributes import CALLBACK
 from ....passes import emit
 from ....passes.analysis.polynomial import Size
 from ....passes.walk import ops_in

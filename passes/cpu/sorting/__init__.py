@@ -9,16 +9,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ....dialects.attributes import ROUTINE
 from ...base import Pass
 from ...target import find_target
 from ...walk import find, ops_in
 
-# On a declaration that `sw-define-sorting` gives a body: which routine it is.
-ROUTINE = "stepwell.routine"
-# Beside it: no line that the routine gets is longer than this.
-LONGEST = "stepwell.longest"
-# On an argsort's: the dtype of the elements that settle its ties.
-TIED = "stepwell.tied"
 SORTS = ("sw.sort", "sw.argsort", "sw.partition", "sw.argpartition")
 
 

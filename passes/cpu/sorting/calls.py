@@ -5,8 +5,8 @@ from typing import Any
 from mlir import ir
 
 from ....dialects import BufferType
+from ....dialects.attributes import SUBROUTINE
 from ... import emit
-from ...abi import SUBROUTINE
 from ...sw.autodiff.terms import Shape, Term, lift, product, record
 from ...tensors.bufferize import AS_BUFFER
 from ...walk import producer

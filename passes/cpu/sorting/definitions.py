@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from ....dialects.attributes import LONGEST, ROUTINE, TIED
 from ... import emit
 from ...analysis.aliasing import is_buffer
 from ...emit import Val
 from ...lowlevel import word
 from ...target import Target
-from . import LONGEST, ROUTINE, TIED
 from .compaction import Compaction
 from .lines import Lines
 from .quicksort import Quicksort

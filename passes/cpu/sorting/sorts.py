@@ -10,10 +10,10 @@ import numpy as np
 from mlir import ir
 
 from ....dialects import decode
+from ....dialects.attributes import LONGEST, ROUTINE, TIED
 from ....dialects.types import INT64
 from ...sw.autodiff.terms import Size, Term, apply, coordinates, lift, product, where
 from ...walk import replace, users
-from . import LONGEST, ROUTINE, TIED
 from .calls import call, copied, for_reading, read
 from .keys import bitcast, from_key, to_key, to_tying_key
 

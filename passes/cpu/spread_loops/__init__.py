@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ...abi import SUBROUTINE, UNINTERRUPTED
+from ....dialects.attributes import SUBROUTINE, UNINTERRUPTED
 from ...analysis.aliasing import is_buffer
 from ...base import Pass
 from ...target import find_target

@@ -7,6 +7,7 @@ import enum
 
 from mlir import ir
 
+from ....dialects.attributes import POLLS
 from ... import abi, emit, lowlevel
 from ...emit import Val
 from ...llvm.cancellation import FUEL
@@ -55,7 +56,7 @@ class Frame:
     def __init__(self, module: ir.Module) -> None:
         self.module, self.name = module, f"stepwell_turns{len(module.body.operations)}"
         types = [*[emit.integer(64)] * 3, *[emit.pointer()] * 3]
-        self.block = _new_function(module, self.name, types, **{abi.POLLS: ir.UnitAttr.get()})
+        self.block = _new_function(module, self.name, types, **{POLLS: ir.UnitAttr.get()})
         self.first, self.stop, self.task, self.team, self.slots, self.context = map(Val, self.block.arguments)
         self.captures: dict[ir.Value, Val] = {}
         emit.declare_once(module, abi.EXIT, [emit.integer(32)], [])

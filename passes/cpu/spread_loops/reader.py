@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from mlir import ir
 
-from ...abi import FAIL, UNINTERRUPTED
+from ....dialects.attributes import UNINTERRUPTED
+from ...abi import FAIL
 from ...analysis.aliasing import Aliases, effects_of, is_buffer
 from ...analysis.polynomial import Size, product
 from ...emit import INT_PREDICATES

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
-from ....dialects.verifier import FRESH, LENGTH, argument_attribute
+from ....dialects.attributes import FRESH, LENGTH
+from ....dialects.verifier import argument_attribute
 from ...analysis.aliasing import Aliases, merge_point
 from ...analysis.polynomial import Size, atoms, product
 from ...nests import expr as ex
