@@ -27,6 +27,26 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_paths_of_the_source_exist(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    paths = re.findall(r"`((?:dialects|frontend|passes|runtime|tools|tests|scripts|benchmarks)/[\w./-]*)`", text)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("stage", ["sw", "linalg", "vector", "llvm", "asm"])
+def test_the_walkthrough_shows_real_ir(stage, monkeypatch):
+    page, names = "docs/architecture.md", {}
+    exec(examples(page)[0], names)
+    monkeypatch.setenv("STEPWELL_CPU", "x86-64-v3")
+    real = " ".join(names["graph"].ir(stage).split())
+    (shown,) = (block for block in examples(page, "(?:mlir|asm)") if block.startswith(f'// graph.ir("{stage}")'))
+    position = 0
+    for piece in re.split(r"\n|\.\.\.", shown)[1:]:
+        position = real.index(" ".join(piece.split()), position)
+    assert position > 0
+
+
 @pytest.mark.parametrize("name", generate_reference.PAGES)
 def test_reference_page_is_current(name):
     assert (generate_reference.DOCS / name).read_text() == generate_reference.PAGES[name](), "run `make docs`"
