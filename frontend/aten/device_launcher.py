@@ -1,4 +1,4 @@
-"""Calls a graph's code for a GPU on torch's tensors, and on torch's current stream. CPU tensors are copied."""
+"""Calls a graph's GPU code on torch's tensors, on torch's current stream. CPU tensors are copied in and out."""
 
 import array
 import functools
@@ -14,16 +14,15 @@ from ...runtime import context
 from ...runtime.cuda.abi import CUDA
 from ...runtime.cuda.call import Call, Loaded
 from ...runtime.cuda.device import find_device
-from ...runtime.launch import end_failed_call, formats
 from ...runtime.plan import BUFFER
 from ..errors import DeviceError
 from ..tracing import CapturedGraph
-from ..tracing.exceptions import raise_at
 from ..tracing.finished.ir_text import COMMON_NAME
+from .launcher import argument_packer, raise_failed_check
 
 
 def gpus_of(nodes: Iterable[fx.Node]) -> list[torch.device]:
-    """Where their CUDA tensors are."""
+    """The device of each CUDA tensor that these nodes produce."""
     values = tree_leaves([node.meta.get("val") for node in nodes])
     return [value.device for value in values if isinstance(value, torch.Tensor) and value.is_cuda]
 
@@ -34,9 +33,9 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def device_launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], None]:
-    """As `launcher.launcher`. It adds the kernels that it runs to `graph.stats`."""
+    """The GPU counterpart of `launcher.launcher`. It counts kernel launches in `graph.stats`."""
     code, plan, checks = graph.load(), graph.launch.plan, graph.launch.checks
-    entry, pack = context.ENTRY(code.address(entry_name(COMMON_NAME))), formats(slot.type for slot in plan.slots).pack
+    entry, pack = context.ENTRY(code.address(entry_name(COMMON_NAME))), argument_packer(plan.slots)
     buffers = [slot.source for slot in plan.slots if slot.type == BUFFER]
     written = [buffers.index(f"x{number}") for number in plan.written]
     loaded = functools.cache(lambda name: Loaded(code, find_device(name)))
@@ -46,15 +45,10 @@ def device_launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], S
         call.mirror(spans.values())
         pointers = array.array("Q", [tensor.data_ptr() for tensor in tensors])
         for k, (start, end) in spans.items():
-            pointers[k] = call.twin_of(start) if start < end else 0
-        # A buffer's slot holds the address of its pointer.
-        first, count = pointers.buffer_info()
-        places, scalars = iter(range(first, first + 8 * count, 8)), iter(numbers)
-        status, native = call.enter(entry, pack(*(next(places if s.type == BUFFER else scalars) for s in plan.slots)))
+            pointers[k] = call.mirror_of(start) if start < end else 0
+        status, native = call.enter(entry, pack(pointers, numbers))
         if status:
-            details, check = end_failed_call(status, native), checks[status - 1]
-            assert check.error is not None
-            raise_at(check.site, check.error(*details[: check.detail_count]))
+            raise_failed_check(checks, status, native)
         context.release(native)
         for k in (k for k in written if k in spans and pointers[k]):
             call.device.download(spans[k][0], pointers[k], spans[k][1] - spans[k][0])

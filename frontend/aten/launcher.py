@@ -1,31 +1,28 @@
-"""Calls a graph's native code on torch's tensors, and on torch's threads.
+"""Calls a graph's native code on torch's tensors, using torch's OpenMP threads.
 
-It passes `data_ptr()` itself: `Tensor.numpy()` is slower, and forbids resizing that tensor ever after.
+It passes `data_ptr()` directly, because `Tensor.numpy()` is slower and permanently forbids resizing the tensor.
 """
 
 import array
 import ctypes
 import functools
 import operator
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from ...passes.abi import entry_name
 from ...passes.target import find_target
 from ...runtime import context
-from ...runtime.launch import end_failed_call
+from ...runtime.launch import end_failed_call, formats
 from ...runtime.loader import CodeObject
-from ...runtime.plan import BUFFER
+from ...runtime.plan import BUFFER, Slot
 from ...runtime.threads import MAX_WORKERS
 from .. import caching
 from ..tracing import CapturedGraph
-from ..tracing.exceptions import raise_at
+from ..tracing.exceptions import Check, raise_at
 from ..tracing.finished.ir_text import COMMON_NAME
-
-_FORMATS = {BUFFER: "q", "i64": "q", "f64": "d", "i1": "?7x"}
 
 
 @functools.cache
@@ -45,21 +42,42 @@ def _openmp() -> CodeObject:
     return code
 
 
+def argument_packer(slots: Sequence[Slot]) -> Callable[["array.array[int]", Sequence[Any]], bytes]:
+    """Returns `pack(pointers, numbers)`, which builds the entry's argument block.
+
+    A buffer's slot holds the address of its item in `pointers`, so that array must stay alive during the call.
+    """
+    pack_slots = formats(slot.type for slot in slots).pack
+    buffers_first = sorted(range(len(slots)), key=lambda k: slots[k].type != BUFFER)
+    order = sorted(range(len(slots)), key=buffers_first.__getitem__)
+    reorder = operator.itemgetter(*order) if order != sorted(order) else None
+
+    def pack(pointers: "array.array[int]", numbers: Sequence[Any]) -> bytes:
+        first, count = pointers.buffer_info()
+        values = (*range(first, first + 8 * count, 8), *numbers)
+        return pack_slots(*(reorder(values) if reorder else values))
+
+    return pack
+
+
+def raise_failed_check(checks: Sequence[Check], status: int, call: context.Context) -> NoReturn:
+    """Release `call`, and raise the error that its nonzero `status` stands for."""
+    details, check = end_failed_call(status, call), checks[status - 1]
+    assert check.error is not None
+    raise_at(check.site, check.error(*details[: check.detail_count]))
+
+
 def launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], None]:
-    """For a graph with no outputs. The function takes its array inputs, and then its numbers, each in their order."""
-    code, slots, checks = graph.load(), graph.launch.plan.slots, graph.launch.checks
+    """Returns `launch(tensors, numbers)` for a graph with no outputs. Both are in the order of the graph's inputs."""
+    code, checks = graph.load(), graph.launch.checks
     entry = context.ENTRY(code.address(entry_name(COMMON_NAME)))
     parallel_for = _openmp().address("stepwell_parallel_for")
-    pack = struct.Struct("=" + "".join(_FORMATS[slot.type] for slot in slots)).pack
-    given = sorted(range(len(slots)), key=lambda k: slots[k].type != BUFFER)
-    order = sorted(range(len(slots)), key=given.__getitem__)
-    in_order: Any = operator.itemgetter(*order) if order != sorted(order) else tuple
+    pack, data_ptr = argument_packer(graph.launch.plan.slots), torch.Tensor.data_ptr
 
+    # The default argument keeps the code mapped for as long as `launch` lives.
     def launch(tensors: Sequence[torch.Tensor], numbers: Sequence[Any], loaded: CodeObject = code) -> None:
-        # A buffer's slot holds the address of its pointer.
-        pointers = array.array("Q", map(torch.Tensor.data_ptr, tensors))
-        first, count = pointers.buffer_info()
-        arguments = pack(*in_order((*range(first, first + 8 * count, 8), *numbers)))
+        pointers = array.array("Q", [*map(data_ptr, tensors)])  # A list converts faster than an iterator.
+        arguments = pack(pointers, numbers)
         call = context.acquire()
         fields = call.fields
         own = fields.parallel_for, fields.workers
@@ -67,9 +85,7 @@ def launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence
         status = entry(call.address, arguments, call.results_address)
         fields.parallel_for, fields.workers = own
         if status:
-            details, check = end_failed_call(status, call), checks[status - 1]
-            assert check.error is not None
-            raise_at(check.site, check.error(*details[: check.detail_count]))
+            raise_failed_check(checks, status, call)
         context.release(call)
 
     return launch

@@ -13,10 +13,10 @@ from ..launch import end_failed_call
 from ..loader import CodeObject
 from . import abi
 from .abi import Request
-from .device import Device
+from .interface import Device
 
 _MAX_BLOCKS = 2**31 - 1
-# A twin keeps this much of its original's alignment.
+# A device copy of host memory keeps its address modulo this many bytes.
 _ALIGNMENT = 16
 _WORDS = {count: struct.Struct(f"={count}q") for count in range(5)}
 
@@ -35,7 +35,7 @@ def embedded(code: CodeObject, symbol: str) -> bytes:
 
 
 def merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The (start, end) pairs, with those that overlap as one, and without the empty."""
+    """Sort the (start, end) ranges, merge those that overlap, and drop the empty ones."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(span for span in spans if span[0] < span[1]):
         if joined and start < joined[-1][1]:
@@ -66,9 +66,10 @@ def _free_tables(device: Device, tables: dict[tuple[int, int], int]) -> None:
 
 
 class Call:
-    """Stands in a context for its callbacks: the negative numbers are requests, and the others the program's own.
+    """One call on a device, which takes the place of the context's list of callbacks.
 
-    `spans` are the (start, end) of the arguments on the device. `close` frees what the call has allocated.
+    Negative callback numbers are `Request`s, and the others are the program's own callbacks. `spans` are the (start,
+    end) addresses of the arguments on the device. `close` frees what the call has allocated.
     """
 
     def __init__(self, loaded: Loaded, callbacks: Sequence[Callable[[int], object]] = ()) -> None:
@@ -86,18 +87,23 @@ class Call:
         return address
 
     def mirror(self, spans: Iterable[tuple[int, int]], copies_in: bool = True) -> None:
-        """Give stretches of host memory a twin on the device, for this call."""
+        """Allocate a device copy of each range of host memory, for the duration of this call."""
         for start, end in merged(spans):
             address = self.allocate(end - start + start % _ALIGNMENT) + start % _ALIGNMENT
             self._mirrors.append((start, end, address))
             if copies_in:
                 self.device.upload(address, start, end - start)
 
-    def twin_of(self, host_address: int) -> int:
-        return next(twin + host_address - start for start, end, twin in self._mirrors if start <= host_address < end)
+    def mirror_of(self, host_address: int) -> int:
+        return next(
+            mirror + host_address - start for start, end, mirror in self._mirrors if start <= host_address < end
+        )
 
     def enter(self, entry: Callable[..., int], arguments: bytes) -> tuple[int, context.Context]:
-        """Run host code. Gives its status and its context, for the caller to release, unless a request failed."""
+        """Run the host code, and return its status and its context, which the caller must release.
+
+        If a request failed, this releases the context and raises that error instead.
+        """
         native = context.acquire()
         native.callbacks = self  # type: ignore[assignment]
         try:
@@ -142,7 +148,7 @@ class Call:
         self.device.upload(address, slots + 16, size)
 
     def constant(self, source: int, size: int) -> int:
-        """The twin of host memory that never changes, which outlives the call."""
+        """The device address of a copy of constant host memory. The copy is kept for later calls."""
         tables = self.loaded.tables
         if (source, size) not in tables:
             address = self.device.allocate(size)
@@ -160,7 +166,7 @@ class Call:
         address, answer = _words(slots, 2)
         blocks = ((start, start + size) for start, size in self._blocks.items())
         spans = merged([*self.spans, *blocks])
-        # An empty buffer lies in none, and is not looked at.
+        # An empty buffer is in no span, and is never read.
         start, end = next(((start, end) for start, end in spans if start <= address < end), (address, address))
         if start not in self._borrowed:
             copy = np.empty(end - start, np.uint8)

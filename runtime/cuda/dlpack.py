@@ -1,7 +1,7 @@
-"""Shares device memory with other libraries.
+"""Shares device memory with other libraries through DLPack.
 
-NumPy makes and takes the capsules, and sees to their lifetimes. It knows neither devices nor bfloat16, so those fields
-are changed on the way.
+NumPy creates and consumes the capsules, and manages their lifetimes. It supports neither devices nor bfloat16, so those
+fields of a capsule are patched on the way in and out.
 """
 
 import contextlib
@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from .abi import CUDA, SIMULATOR
-from .device import DEFAULT_STREAM, Device, find_device
+from .device import find_device
+from .interface import DEFAULT_STREAM, Device
 from .libraries import library_of
 from .memory import Allocation, Loan, Resident, allocations_of, bounds, empty_ghost, ghost_of, in_order
 
-# DLPack's numbers. The simulator takes the one that is kept for experiments.
+# DLPack's device types. The simulator uses the one that is reserved for extensions.
 _CPU, _CODES = 1, {CUDA: 2, SIMULATOR: 12}
 DEVICE_TYPES = {code: backend for backend, code in _CODES.items()}
 _UNSIGNED, _BFLOAT = 1, 4
@@ -29,7 +30,7 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
-# Borrowed memory that has been lent on, by its id.
+# Imported allocations that have been exported again, by their `id`.
 _passed_on: "weakref.WeakValueDictionary[int, Allocation]" = weakref.WeakValueDictionary()
 
 
@@ -107,7 +108,7 @@ class _AsIfOnHost:
 
 
 def imported(array: Any, is_brief: bool = False) -> tuple[Device, np.ndarray]:
-    """The device and the ghost of another library's array. See `Loan` for `is_brief`."""
+    """The device and the ghost (see `memory.py`) of another library's array. See `Loan` for `is_brief`."""
     code, ordinal = array.__dlpack_device__()
     device = find_device(SIMULATOR if DEVICE_TYPES[code] == SIMULATOR else f"{CUDA}:{ordinal}")
     if (library := library_of(type(array))) is None:
@@ -130,7 +131,10 @@ def imported(array: Any, is_brief: bool = False) -> tuple[Device, np.ndarray]:
 
 
 def _first_owner(device: Device, low: int, high: int) -> object:
-    """Of memory that comes back. Otherwise a view that goes to and fro would keep a growing chain of capsules alive."""
+    """The original owner of memory that we imported, exported and now import again, or None.
+
+    Without this, a view that is passed back and forth would keep a growing chain of capsules alive.
+    """
     for each in (reference() for reference in _passed_on.valuerefs()):
         if each and each.loan and each.device is device and each.address <= low and high <= each.address + each.size:
             return each.loan.owner

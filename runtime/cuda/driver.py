@@ -10,14 +10,15 @@ from typing import Any
 
 from ..errors import DeviceError
 from .abi import CUDA
-from .device import DEFAULT_STREAM, Device, Kernel
+from .interface import DEFAULT_STREAM, Device, Kernel
 
 _MIN_CAPABILITY = 8
 _LOG_BYTES = 8192
-# The pool keeps up to a quarter of the device's memory.
-_KEPT_SHARE = 4
-# Retired memory is freed after one wait for the whole device: once it is this share of all, or so many pieces.
-_RETIRED_SHARE, _MAX_RETIRED = 32, 256
+# The memory pool keeps up to a quarter of the device's memory.
+_KEPT_MEMORY_DIVISOR = 4
+# Retired memory is freed in batches, after one device-wide wait, when it reaches either of these limits.
+_RETIRED_MEMORY_DIVISOR = 32  # A 32nd of the device's memory.
+_MAX_RETIRED_BLOCKS = 256
 
 
 def _bindings() -> Any:
@@ -47,7 +48,7 @@ class Gpu(Device):
             pool = self._call("cuDeviceGetMemPool", handle)
             threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             # Other libraries share the pool, and may have asked it to keep more.
-            kept = max(self._memory // _KEPT_SHARE, int(self._call("cuMemPoolGetAttribute", pool, threshold)))
+            kept = max(self._memory // _KEPT_MEMORY_DIVISOR, int(self._call("cuMemPoolGetAttribute", pool, threshold)))
             self._call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(kept))
 
     def _open(self) -> Any:
@@ -55,7 +56,7 @@ class Gpu(Device):
         try:
             (status,) = api.cuInit(0)
         except (RuntimeError, OSError) as error:
-            # The bindings find every function through one that came with CUDA 12.
+            # The bindings look up every function through an entry point that was added in CUDA 12.
             raise DeviceError(f"the NVIDIA driver is missing, or older than CUDA 12: {error}") from error
         if status == api.CUresult.CUDA_ERROR_NO_DEVICE:
             raise DeviceError("the NVIDIA driver is installed, but a CUDA device is missing")
@@ -92,7 +93,7 @@ class Gpu(Device):
             self._call("cuCtxPopCurrent")
 
     def mark(self, stream: int) -> Hashable:
-        # The default stream is never destroyed, so its event can wait until another stream needs one.
+        # The default stream is never destroyed, so its event can be recorded later, when another stream needs one.
         return None if stream in (0, DEFAULT_STREAM) else self._recorded(stream)
 
     def _recorded(self, stream: int) -> "_Event":
@@ -102,7 +103,7 @@ class Gpu(Device):
         return event
 
     def _destroy(self, event: Any) -> None:
-        """The driver keeps it for the streams that are still waiting."""
+        """Safe while streams still wait for the event: the driver keeps it until they are done."""
         with self.using():
             self._call("cuEventDestroy", event)
 
@@ -117,7 +118,7 @@ class Gpu(Device):
         try:
             return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
         except MemoryError:
-            # The pool has freed memory back only once its stream has come that far.
+            # Freed memory returns to the pool only when its stream reaches the free.
             self._free_retired()
             self.wait(for_all_streams=True)
             return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
@@ -128,7 +129,7 @@ class Gpu(Device):
     def retire(self, address: int, size: int) -> None:
         self._retired[address] = size
         sizes = [*self._retired.values()]
-        if len(sizes) >= _MAX_RETIRED or sum(sizes) >= self._memory // _RETIRED_SHARE:
+        if len(sizes) >= _MAX_RETIRED_BLOCKS or sum(sizes) >= self._memory // _RETIRED_MEMORY_DIVISOR:
             self._free_retired()
 
     def _free_retired(self) -> None:
@@ -184,4 +185,4 @@ class _Event:
 
 
 class _Module:
-    """Its kernels refer to it, and it is unloaded after the last of them."""
+    """The lifetime of a loaded module: its kernels hold this object, and it is unloaded when the last one dies."""

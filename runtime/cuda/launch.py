@@ -1,4 +1,4 @@
-"""Follows a plan on a device. NumPy's arrays are copied in and out, and those that are there already stay there."""
+"""Runs a plan on a device. NumPy arrays are copied in and out, and arrays already on the device stay there."""
 
 import ctypes
 import functools
@@ -26,10 +26,10 @@ class Counts:
 
 
 class DeviceLauncher:
-    """Called as `launch.launcher`'s function is. If an input is on the device, the arrays that it makes stay there.
+    """The device counterpart of `runtime.launch.launcher`. If any input is on the device, the results stay there.
 
-    It adds the kernels that it runs to `counts.launches`. The last inputs are `weights`: the same arrays in each call,
-    which are copied once unless the program writes to them.
+    It counts kernel launches in `counts.launches`. The last `weights` inputs are the same arrays in each call, so they
+    are uploaded only once, unless the program writes to them.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ def _is_ghost(value: Any) -> bool:
 
 
 class _Backup:
-    """What an array on the device held. `launch.restore` assigns it to itself."""
+    """A device copy of an array's contents. `runtime.launch.restore` assigns to it, which copies them back."""
 
     def __init__(self, call: Call, ghost: np.ndarray) -> None:
         self.device, (self.start, end) = call.device, memory.bounds(ghost)
@@ -114,7 +114,7 @@ class _Run:
         low, high = memory.bounds(array)
         if low == high or _is_ghost(array):
             return low
-        return self.call.constant(low, high - low) if is_constant else self.call.twin_of(low)
+        return self.call.constant(low, high - low) if is_constant else self.call.mirror_of(low)
 
     def _copy_out(self, written: Sequence[np.ndarray]) -> None:
         for array in (each for each in written if not _is_ghost(each)):
@@ -150,7 +150,7 @@ class _Run:
     def adopt(
         self, adopted: dict[int, Any], inputs: Sequence[Any], origin: int, address: int, length: int, dtype: np.dtype
     ) -> Any:
-        """As `Adopter.adopt`."""
+        """The device counterpart of `Adopter.adopt`."""
         if origin >= 0:
             return inputs[origin]
         if address not in adopted:

@@ -1,7 +1,7 @@
 """Arrays in a device's memory.
 
-Their layout is kept as a ghost: an ndarray whose data pointer is a device address. NumPy can take views of a ghost and
-compare its bounds, but must never read it, so ghosts do not leave this package.
+An array's layout is kept as a "ghost": an ndarray whose data pointer is a device address. NumPy can take views of a
+ghost and compare its bounds, but must never read its elements, so ghosts do not leave this package.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .device import DEFAULT_STREAM, Device
+from .interface import DEFAULT_STREAM, Device
 from .libraries import Library
 
 
@@ -28,14 +28,14 @@ class Loan(NamedTuple):
 
 @dataclass
 class Uses:
-    """What may still be using an allocation: our own work up to `marks`, and if it `is_lent`, any stream."""
+    """What may still be using an allocation: our own work up to the events in `marks`, and any stream if `is_lent`."""
 
     marks: set[Hashable] = field(default_factory=set)
     is_lent: bool = False
 
 
 class Allocation:
-    """Bytes on a device, which are freed or given back when no ghost refers to them. New ones are made `in_order`."""
+    """Device memory that is freed, or returned to its owner, when no ghost refers to it. Allocate inside `in_order`."""
 
     def __init__(self, device: Device, size: int, loan: Loan | None = None) -> None:
         self.device, self.size, self.loan, self.uses = device, size, loan, Uses()
@@ -65,7 +65,7 @@ def _free(device: Device, address: int, size: int, uses: Uses) -> None:
 
 
 def _give_back(device: Device, loan: Loan, uses: Uses) -> None:
-    """The owner is let go only once nothing is still to use its bytes."""
+    """Wait for all work on borrowed memory. Holding `loan` keeps its owner alive until then."""
     with device.using():
         for mark in uses.marks:
             device.follow(mark)
@@ -74,10 +74,10 @@ def _give_back(device: Device, loan: Loan, uses: Uses) -> None:
 
 @contextlib.contextmanager
 def in_order(device: Device, allocations: list[Allocation], stream: int | None = None) -> Iterator[None]:
-    """The work done meanwhile comes after all earlier uses of `allocations`, and before later ones, on any stream.
+    """Order the block's work after all earlier uses of `allocations` and before later ones, on any stream.
 
-    Add to the list those that are made meanwhile. For borrowed memory, the work counts as part of its library's current
-    stream. The first such stream is the one used, unless another is given.
+    Append to the list any allocation that the block makes. For borrowed memory, the work is also ordered with its
+    library's current stream. The work runs on the first such stream, unless `stream` is given.
     """
     libraries = dict.fromkeys(each.loan.library for each in allocations if each.loan)
     theirs = [library.current_stream(device.ordinal) or DEFAULT_STREAM for library in libraries if library]
@@ -126,19 +126,19 @@ def empty_ghost(
 
 
 def download(device: Device, address: int, target: np.ndarray) -> None:
-    """Fill `target` from its twin on the device, which has the same strides and begins at `address`."""
+    """Fill `target` from its copy on the device, which has the same strides and begins at `address`."""
     low, high = bounds(target)
     if target.size and target.transpose(np.argsort(target.strides)[::-1]).flags.c_contiguous:
         device.download(low, address, high - low)
     elif target.size:
-        # What lies between its elements is not the array's to change.
+        # The bytes between a strided array's elements must not be overwritten.
         span = np.empty(high - low, np.uint8)
         device.download(span.ctypes.data, address, span.size)
         target[...] = np.ndarray(target.shape, target.dtype, span, target.ctypes.data - low, target.strides)
 
 
 class Resident:
-    """An array on a device, as a launcher takes and gives it. It may stand for another library's `original`."""
+    """An array on a device, as a launcher takes and returns it. `original` is the foreign array it wraps, if any."""
 
     __slots__ = ("__weakref__", "_ghost", "home", "original")
 

@@ -1,4 +1,4 @@
-"""The simulated device. Its addresses mean nothing to the host, so code that mixes the two up cannot pass."""
+"""The simulated device. Its addresses are invalid on the host, so code that confuses the two fails."""
 
 import collections
 import contextlib
@@ -14,7 +14,7 @@ from ..errors import DeviceError
 from ..loader import CodeObject
 from . import abi
 from .abi import Fault, Machine
-from .device import Device, Kernel
+from .interface import Device, Kernel
 
 _SIMULATE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 _ALIGNMENT = 256
@@ -37,7 +37,7 @@ class Simulator(Device):
         self._table = self._machine[Machine.ALLOCATIONS : Machine.FRAMES].reshape(-1, 2)
         self._memory: dict[int, np.ndarray] = {}
         self._numbers = iter(range(1, abi.MAX_ALLOCATIONS))
-        # Numbers are used again as late as can be, so that a use after free shows.
+        # Allocation numbers are reused as late as possible, so that a use after free is detected.
         self._freed: collections.deque[int] = collections.deque()
         self._running = threading.Lock()
 

@@ -1,0 +1,62 @@
+"""The `Device` interface, which a GPU and the simulator both implement."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
+
+# `kernel(blocks, threads, host address of the arguments' 8-byte slots, their count)`
+Kernel: TypeAlias = Callable[[int, int, int, int], None]
+
+# The driver and DLPack both call the legacy default stream 1. What 0 means depends on the bindings' settings.
+DEFAULT_STREAM = 1
+
+
+class Device:
+    """A device. Addresses are integers. Call the other methods inside `using`; they take effect in stream order."""
+
+    name: str
+    backend: str
+    ordinal = 0
+
+    def using(self, stream: int = 0) -> contextlib.AbstractContextManager[object]:
+        """Make this device and `stream` current for the calling thread. 0 is the default stream."""
+        raise NotImplementedError
+
+    def mark(self, stream: int) -> Hashable:
+        """Record an event after all the work queued on `stream` so far. The event outlives the stream."""
+        raise NotImplementedError
+
+    def follow(self, mark: Hashable) -> None:
+        """Make the current stream wait for an event from `mark`. The host does not wait."""
+        raise NotImplementedError
+
+    def allocate(self, size: int) -> int:
+        """At least one byte, aligned to 256. Raises `MemoryError`."""
+        raise NotImplementedError
+
+    def free(self, address: int) -> None:
+        raise NotImplementedError
+
+    def retire(self, address: int, size: int) -> None:
+        """Free memory that any stream may still be using."""
+        raise NotImplementedError
+
+    def upload(self, address: int, source: int, size: int) -> None:
+        """The source may change as soon as this returns."""
+        raise NotImplementedError
+
+    def download(self, target: int, address: int, size: int) -> None:
+        raise NotImplementedError
+
+    def copy(self, target: int, address: int, size: int) -> None:
+        raise NotImplementedError
+
+    def load(self, image: bytes, names: Sequence[str]) -> list[Kernel]:
+        """Load the named kernels. The image stays loaded while any of them is alive."""
+        raise NotImplementedError
+
+    def wait(self, for_all_streams: bool = False) -> None:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
