@@ -11,10 +11,10 @@ from .catalog import Benchmark, all_benchmarks
 _GPU_SIZES = {"damped_wave": 1 << 25, "distances": 4096, "softmax": 4096, "layer_norm": 4096, "matmul": 4096}
 _GPU_SIZES |= {"standardize_columns": 512, "feed_forward": 2048, "attention": 2048, "diffusion": 2048}
 
-# These need read their arguments and write their results only once, so memory is what limits them.
+# These need to read their arguments and write their results only once, so they are bound by memory bandwidth.
 STREAMING = ("copy", "saturated_sum", "squared_error", "damped_wave", "softmax", "layer_norm")
 # Eager PyTorch runs these as one call of cuBLAS.
-PRODUCTS = ("matmul", "half_matmul", "bfloat16_matmul")
+MATMULS = ("matmul", "half_matmul", "bfloat16_matmul")
 
 
 def copy(x):
@@ -48,7 +48,7 @@ def _bfloat16_bits(rng, n):
 
 
 def _small_integers(rng, n):
-    """Their products' sums are exact, in any order."""
+    """Matrices of small integers, whose matmul is exact in any order of summation."""
     return tuple(rng.integers(-2, 3, (n, n)).astype(np.float16) for _ in range(2))
 
 

@@ -11,20 +11,21 @@ import numpy as np
 
 import stepwell as sw
 from benchmarks.catalog import assert_agrees
-from benchmarks.gpu_cases import PRODUCTS, STREAMING, gpu_benchmarks, leaves, torch_versions
+from benchmarks.gpu_cases import MATMULS, STREAMING, gpu_benchmarks, leaves, torch_versions
 from stepwell.runtime.cuda.device import find_device
 
 HERE = Path(__file__).parent
 PEERS = ("eager", "torch.compile")
-_MAX_RUNS, _MAX_SECONDS = 30, 1.0
-# So many calls are in flight at once, so that Python's work for one hides behind the kernels of another.
-_IN_FLIGHT = 10
-# Of the simulator's copy and a GPU's.
+_MAX_RUNS = 30
+_MAX_SECONDS = 1.0
+# This many calls are queued before each wait, so that one call's Python overhead overlaps another's kernels.
+_CALLS_IN_FLIGHT = 10
+# The size of the copy that measures bandwidth, for each backend.
 _COPIED_BYTES = {"cuda-sim": 1 << 20, "cuda": 1 << 29}
 
 
 def milliseconds(function, arguments, wait):
-    """The median, with the arguments on the device already, and after a first call."""
+    """The median time of a call after a warm-up, with the arguments already on the device."""
 
     def seconds_for(calls):
         start = time.perf_counter()
@@ -34,7 +35,7 @@ def milliseconds(function, arguments, wait):
         return time.perf_counter() - start
 
     seconds_for(1)
-    calls, times = _IN_FLIGHT if seconds_for(1) < _MAX_SECONDS / _MAX_RUNS / _IN_FLIGHT else 1, []
+    calls, times = _CALLS_IN_FLIGHT if seconds_for(1) < _MAX_SECONDS / _MAX_RUNS / _CALLS_IN_FLIGHT else 1, []
     while len(times) < _MAX_RUNS and sum(times) < _MAX_SECONDS:
         times.append(seconds_for(calls))
     return 1e3 * statistics.median(times) / calls
@@ -52,14 +53,14 @@ def copy_bandwidth(device):
 
 
 def share(name, size, times, bandwidth):
-    """Of what the hardware can do, for the programs where that is known."""
+    """Stepwell's speed as a share of copy bandwidth or of cuBLAS, for the programs where one of those is the limit."""
     ours, eager = times["stepwell"], times.get("eager")
     if name in STREAMING and isinstance(ours, float):
         benchmark = gpu_benchmarks()[name]
         arguments = benchmark.arguments(size)
         moved = sum(each.nbytes for each in (*arguments, benchmark.function(*arguments)))
         return f"{moved / ours / bandwidth:.0%} of copy bandwidth"
-    if name in PRODUCTS and isinstance(ours, float) and isinstance(eager, float):
+    if name in MATMULS and isinstance(ours, float) and isinstance(eager, float):
         return f"{eager / ours:.0%} of cuBLAS"
     return ""
 
@@ -72,7 +73,7 @@ def measure(name, sizes, device):
     benchmark, programs = gpu_benchmarks()[name], [sw.load(HERE / "programs" / f"{name}-{n}.swp") for n in sizes]
     with np.load(HERE / "programs" / f"{name}.npz") as expected:
         check(programs[0], benchmark.arguments(sizes[0]), tuple(expected.values()))
-    # Results of this size are too large to bring along.
+    # Results at the timed size are too large to put in the bundle, so NumPy computes them here.
     theirs = benchmark.arguments(sizes[-1])
     check(programs[-1], benchmark.arguments(sizes[-1]), leaves((benchmark.function(*theirs), theirs)))
     arguments = benchmark.arguments(sizes[-1])

@@ -1,4 +1,4 @@
-"""Array kernels: elementwise chains, reductions, matrix products and stencils."""
+"""Array kernels: elementwise chains, reductions, matmuls and stencils."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Races matrix products against NumPy's BLAS and torch's. Run it as `python -m benchmarks.matmul`."""
+"""Races matmuls against NumPy's BLAS and torch's. Run it as `python -m benchmarks.matmul`."""
 
 import statistics
 from typing import NamedTuple
@@ -47,8 +47,8 @@ def seconds(contender: str, dtype: str) -> list[float]:
     times = []
     for pair in operands:
         torch.compiler.reset()
-        product = torch.mm if contender == "torch" else torch.compile(lambda a, b: a @ b, backend="stepwell")
-        times.append(steady_seconds(product, tuple(torch.from_numpy(x).to(getattr(torch, dtype)) for x in pair)))
+        multiply = torch.mm if contender == "torch" else torch.compile(lambda a, b: a @ b, backend="stepwell")
+        times.append(steady_seconds(multiply, tuple(torch.from_numpy(x).to(getattr(torch, dtype)) for x in pair)))
     return times
 
 
@@ -56,15 +56,15 @@ def main() -> None:
     print(describe_machine(["stepwell", "numpy", "torch"]))
     print("Stepwell's GFLOP/s, and (its speed over that of the faster BLAS)\n")
     peers = {"float32": ["numpy", "torch"], "float64": ["numpy", "torch"], "bfloat16": ["torch"]}
-    ours, leads = {}, {}
+    ours, speed_ups = {}, {}
     for dtype in with_progress(list(peers), "types"):
         ours[dtype] = np.array(in_child(seconds, "stepwell", dtype))
-        leads[dtype] = np.min([in_child(seconds, peer, dtype) for peer in peers[dtype]], axis=0) / ours[dtype]
+        speed_ups[dtype] = np.min([in_child(seconds, peer, dtype) for peer in peers[dtype]], axis=0) / ours[dtype]
     print(table_row("", peers))
     for k, case in enumerate(CASES):
         billions = 2e-9 * case.rows * case.depth * case.columns
-        print(table_row(str(case), (f"{billions / ours[dtype][k]:.0f} ({leads[dtype][k]:.2f})" for dtype in peers)))
-    print(table_row("geometric mean", (f"({statistics.geometric_mean(leads[dtype]):.2f})" for dtype in peers)))
+        print(table_row(str(case), (f"{billions / ours[dtype][k]:.0f} ({speed_ups[dtype][k]:.2f})" for dtype in peers)))
+    print(table_row("geometric mean", (f"({statistics.geometric_mean(speed_ups[dtype]):.2f})" for dtype in peers)))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def timed_call(function: Function, arguments: tuple[Any, ...]) -> tuple[float, A
 
 
 def steady_seconds(function: Function, arguments: tuple[Any, ...], patience: float = 0.2) -> float:
-    """The median time of a call, after one that does not count."""
+    """The median time of a call after one warm-up, over at least `MIN_CALLS` calls and `patience` seconds."""
     function(*arguments)
     times: list[float] = []
     while len(times) < MIN_CALLS or sum(times) < patience:
@@ -59,7 +59,7 @@ def in_child(function: Callable[..., T], *arguments: Any, limit: float | None = 
                 child.shutdown()
                 return result
             finally:
-                # Along with the compilers that it has started, which would disturb the next measurement.
+                # Kill the whole group, since compilers that the child started would disturb the next measurement.
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(group, signal.SIGKILL)
 

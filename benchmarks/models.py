@@ -1,7 +1,7 @@
 """Races compilers of PyTorch models on six `transformers` architectures. Run it as `python -m benchmarks.models`.
 
-The weights are random, so nothing is downloaded. Each contender has a process of its own for each model, in which it
-is checked against eager PyTorch and timed in turns with it.
+The weights are random, so nothing is downloaded. Each contender has a process of its own for each model, in which it is
+checked against eager PyTorch and timed alternately with it.
 """
 
 import argparse
@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from .measuring import Function, describe_machine, in_child, steady_seconds, table_row, timed_call, with_progress
 
 ROUNDS = 5
-# Idle threads spin for about this long, and would take a core from the side whose turn it is.
+# Idle threads spin for about this long, and would take a core from whichever side is timed next.
 SETTLING_SECONDS = 0.25
 
 
 class Model(NamedTuple):
-    """`family` begins the names of its classes. It takes this many `tokens`, or else one image."""
+    """`family` is the prefix of its `transformers` classes. The input is this many `tokens`, or one image if None."""
 
     family: str
     tokens: int | None
@@ -51,7 +51,7 @@ MODELS = {
     "vit": Model("ViT", None, {}),
     "resnet50": Model("ResNet", None, {}),
 }
-# Those of `torch.compile`.
+# Each contender's keyword arguments for `torch.compile`.
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "stepwell": {"backend": "stepwell", "options": {"fallback": False}},
     "inductor": {"backend": "inductor"},
@@ -63,7 +63,7 @@ CONTENDERS = [*ARGUMENTS, "onnxruntime"]
 
 class Result(NamedTuple):
     first_seconds: float
-    lead: float
+    speed_up: float
 
 
 def in_onnx_runtime(module: Any, example: Any) -> Function:
@@ -120,8 +120,8 @@ def main() -> None:
     rows = []
     for name in options.only:
         row = [in_child(measure, MODELS[name], contender) for contender in with_progress(options.contenders, name)]
-        print(table_row(name, (f"{result.lead:.2f} ({result.first_seconds:.0f})" for result in row)), flush=True)
-        rows.append([result.lead for result in row])
+        print(table_row(name, (f"{result.speed_up:.2f} ({result.first_seconds:.0f})" for result in row)), flush=True)
+        rows.append([result.speed_up for result in row])
     means = map(statistics.geometric_mean, zip(*rows, strict=True))
     print(table_row("geometric mean", (f"{mean:.2f}" for mean in means)))
 

@@ -48,11 +48,13 @@ def main() -> None:
     print(describe_machine(["stepwell", "numpy"]))
     print("Stepwell's microseconds on random numbers, and (its speed over NumPy's)\n")
     ours, theirs = (np.array(in_child(seconds, who)) for who in with_progress(["stepwell", "numpy"], "contenders"))
-    leads = theirs / ours
+    speed_ups = theirs / ours
     print(table_row("", (f"{dtype} {'x'.join(map(str, shape))}" for dtype, shape in CASES)))
-    for name, times, row in zip(OPERATIONS, ours, leads, strict=True):
-        print(table_row(name, (f"{1e6 * time:,.1f} ({lead:.2f})" for time, lead in zip(times, row, strict=True))))
-    print(table_row("geometric mean", (f"({statistics.geometric_mean(column):.2f})" for column in leads.T)))
+    for name, times, row in zip(OPERATIONS, ours, speed_ups, strict=True):
+        print(
+            table_row(name, (f"{1e6 * time:,.1f} ({speed_up:.2f})" for time, speed_up in zip(times, row, strict=True)))
+        )
+    print(table_row("geometric mean", (f"({statistics.geometric_mean(column):.2f})" for column in speed_ups.T)))
 
 
 if __name__ == "__main__":

@@ -142,18 +142,18 @@ def summary(rows: list[dict[str, Outcome]]) -> list[str]:
             gain = statistics.geometric_mean(row["numpy"].steady / row[contender].steady for row in ran)
             first = statistics.median(row[contender].first for row in ran)
             lines[-1] += f", at {gain:.2f} times NumPy's speed; median first call {first:.2f} s"
-        leads = [row[contender].steady / row["stepwell"].steady for row in ran if "stepwell" in row]
-        if leads and contender != "stepwell":
-            lines[-1] += f"; stepwell is {statistics.geometric_mean(leads):.2f} times as fast on those"
-    leads = [
+        ratios = [row[contender].steady / row["stepwell"].steady for row in ran if "stepwell" in row]
+        if ratios and contender != "stepwell":
+            lines[-1] += f"; stepwell is {statistics.geometric_mean(ratios):.2f} times as fast on those"
+    ratios = [
         min(timing.steady for who, timing in row.items() if who != "stepwell") / row["stepwell"].steady
         for row in timed
         if "stepwell" in row and row.keys() & COMPILE_WHOLE_OR_REFUSE
     ]
-    if leads:
+    if ratios:
         lines.append(
-            f"stepwell against the fastest other, on the {len(leads)} that Numba or JAX ran: "
-            f"{statistics.geometric_mean(leads):.2f} times its speed, {min(leads):.2f} at worst"
+            f"stepwell against the fastest other, on the {len(ratios)} that Numba or JAX ran: "
+            f"{statistics.geometric_mean(ratios):.2f} times its speed, {min(ratios):.2f} at worst"
         )
     return lines
 

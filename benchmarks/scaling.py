@@ -1,4 +1,4 @@
-"""Holds Stepwell against the machine and against itself: bandwidth, threads, memory, more data and longer programs.
+"""Measures how Stepwell scales: with memory bandwidth, threads, peak memory, more data and longer programs.
 
 Run it as `python -m benchmarks.scaling`.
 """
@@ -15,7 +15,7 @@ import stepwell as sw
 from .catalog import all_benchmarks
 from .measuring import Function, describe_machine, in_child, steady_seconds, table_row, timed_call, with_progress
 
-# For each kernel, the power of its size that its data grows with.
+# For each kernel, the exponent p such that its data grows as size**p.
 GROWTH = {"damped_wave": 1, "distances": 2, "softmax": 2, "layer_norm": 2, "standardize_columns": 2}
 COMPUTE_BOUND = ["damped_wave", "matmul", "feed_forward", "attention"]
 STATEMENTS = {
@@ -23,12 +23,12 @@ STATEMENTS = {
     "reductions": "x = x - x.mean(0) * {k} + y.max()",
     "stencils": "x[1:-1] += {k}.1 * (x[2:] - x[:-2])",
 }
-_BEYOND_CACHES = 1 << 25
+_ELEMENTS_BEYOND_CACHES = 1 << 25
 
 
 def bandwidths() -> dict[str, float]:
     """In GB/s, counting each array once."""
-    x, y, out = (np.ones(_BEYOND_CACHES) for _ in range(3))
+    x, y, out = (np.ones(_ELEMENTS_BEYOND_CACHES) for _ in range(3))
     cores = len(os.sched_getaffinity(0))
 
     def scale(out: np.ndarray, x: np.ndarray) -> None:
@@ -58,7 +58,7 @@ def seconds(names: list[str]) -> list[float]:
     return [steady_seconds(*_prepared(name, is_compiled=True)) for name in names]
 
 
-def lead(name: str, data: float) -> float:
+def speed_up(name: str, data: float) -> float:
     more = data ** (1 / GROWTH[name])
     return steady_seconds(*_prepared(name, False, more)) / steady_seconds(*_prepared(name, True, more))
 
@@ -79,7 +79,7 @@ def peak_megabytes(name: str, is_compiled: bool) -> float:
 
 
 def compile_seconds(statement: str, counts: list[int]) -> list[float]:
-    """After a first compile, which loads the compiler."""
+    """The first call's time for programs of each of `counts` statements, after a warm-up that loads the compiler."""
     times = []
     for count in [1, *counts]:
         names, body = {"np": np}, [statement.format(k=k) for k in range(count)]
@@ -101,10 +101,14 @@ def main() -> None:
     for name, alone, together in zip(COMPUTE_BOUND, one, two, strict=True):
         print(table_row(name, [f"{alone / together:.2f}"]))
 
-    print("", table_row("data", ["peak MB", "NumPy's", "lead", "on ten times as much"]), sep="\n")
+    print("", table_row("data", ["peak MB", "NumPy's", "speed-up", "on ten times as much"]), sep="\n")
     for name in with_progress(list(GROWTH), "kernels"):
         peaks = [in_child(peak_megabytes, name, is_compiled) for is_compiled in (True, False)]
-        print(table_row(name, (f"{each:.1f}" for each in [*peaks, in_child(lead, name, 1), in_child(lead, name, 10)])))
+        print(
+            table_row(
+                name, (f"{each:.1f}" for each in [*peaks, in_child(speed_up, name, 1), in_child(speed_up, name, 10)])
+            )
+        )
 
     print("", table_row("compile time", ["12 statements, s", "120 statements, s", "ratio"]), sep="\n")
     for name in with_progress(list(STATEMENTS), "programs"):

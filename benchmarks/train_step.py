@@ -111,13 +111,13 @@ def main() -> int:
     print(describe_machine(contenders))
     print("Median time of a float32 step in ms, and (first call in s)\n")
     print(table_row("", [*contenders, "jax / stepwell"]))
-    leads = []
+    speed_ups = []
     for name in options.only:
         row = {contender: in_child(measure, NETWORKS[name], contender) for contender in contenders}
-        leads.append(row["jax"].steady / row["stepwell"].steady)
+        speed_ups.append(row["jax"].steady / row["stepwell"].steady)
         cells = [f"{timing.steady * 1e3:.3f} ({timing.first:.2f})" for timing in row.values()]
-        print(table_row(name, [*cells, f"{leads[-1]:.2f}"]), flush=True)
-    return int(min(leads) < 1)
+        print(table_row(name, [*cells, f"{speed_ups[-1]:.2f}"]), flush=True)
+    return int(min(speed_ups) < 1)
 
 
 if __name__ == "__main__":

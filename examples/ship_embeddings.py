@@ -13,7 +13,7 @@ import numpy as np
 import stepwell as sw
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-LONGEST = 256
+MAX_TOKENS = 256
 DOCUMENTS = [
     "Knead the dough, let it rise, and put the loaf in a hot oven.",
     "A compiler translates a program into machine code.",
@@ -26,7 +26,7 @@ def tokenized(folder, sentences):
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.enable_padding()
-    tokenizer.enable_truncation(LONGEST)
+    tokenizer.enable_truncation(MAX_TOKENS)
     rows = tokenizer.encode_batch(sentences)
     return np.array([row.ids for row in rows]), np.array([row.attention_mask for row in rows])
 
@@ -47,7 +47,7 @@ def build(folder):
     folder.mkdir(parents=True, exist_ok=True)
     AutoTokenizer.from_pretrained(MODEL).backend_tokenizer.save(str(folder / "tokenizer.json"))
     encoder, example = Encoder().eval(), tuple(map(torch.from_numpy, tokenized(folder, DOCUMENTS)))
-    axes = {0: torch.export.Dim("sentences"), 1: torch.export.Dim("length", max=LONGEST)}
+    axes = {0: torch.export.Dim("sentences"), 1: torch.export.Dim("length", max=MAX_TOKENS)}
     sw.from_torch(torch.export.export(encoder, example, dynamic_shapes=[axes, axes])).save(folder / "encoder.swp")
 
     saved = sw.load(folder / "encoder.swp")

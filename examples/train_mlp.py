@@ -33,9 +33,9 @@ def cross_entropy(layers: Layers, x: np.ndarray, labels: np.ndarray) -> np.float
 @sw.compile(fullgraph=True)
 def train_step(layers: Layers, x: np.ndarray, labels: np.ndarray) -> np.floating:
     loss, gradients = sw.value_and_grad(cross_entropy)(layers, x, labels)
-    for (weights, bias), (by_weights, by_bias) in zip(layers, gradients, strict=True):
-        weights -= 0.3 * by_weights
-        bias -= 0.3 * by_bias
+    for (weights, bias), (grad_weights, grad_bias) in zip(layers, gradients, strict=True):
+        weights -= 0.3 * grad_weights
+        bias -= 0.3 * grad_bias
     return loss
 
 

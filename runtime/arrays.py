@@ -1,11 +1,11 @@
-"""Between NumPy's arrays and the buffers of compiled code."""
+"""Helpers for passing NumPy arrays to compiled code, and for viewing its buffers as arrays."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-# Where an ndarray keeps its data pointer. Compiled code takes the address of that pointer, which `id` gives in a
-# tenth of the time that `array.ctypes.data` needs.
+# The offset of the data pointer in an ndarray object. Compiled code takes the address of that pointer, which `id` gives
+# in a tenth of the time that `array.ctypes.data` needs.
 DATA_POINTER = object.__basicsize__
 
 
@@ -39,7 +39,7 @@ def view(
     writeable: bool,
     may_be_whole: bool,
 ) -> np.ndarray:
-    """A view of `memory`. `steps` and `offset` count real elements, from its lowest address."""
+    """A view of `memory`. `steps` and `offset` are in elements (real parts, if complex) from its lowest address."""
     unit = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
     strides = tuple(step * unit for step in steps)
     span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)

@@ -30,8 +30,8 @@ FORMAT, VERSION = "stepwell", 1
 
 MANIFEST, CHECKSUM, WEIGHTS, IR = "manifest.json", "manifest.sha256", "weights.safetensors", "program.mlir"
 
-# A member is no larger than its file, unless someone has compressed it. That much is allowed for.
-_MAX_INFLATED = 16 << 20
+# Members are stored uncompressed. If someone recompressed the file, they may exceed its size by this much in total.
+_MAX_INFLATED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Weight:
-    """An array that is dense in `order`, or without one a NumPy scalar."""
+    """An array that is dense in the axis order `order`, or a NumPy scalar if that is None."""
 
     name: str
     dtype: np.dtype
@@ -76,7 +76,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A program's code for one target, in today's calling convention."""
+    """A program's code for one target, in the current calling convention."""
 
     symbol: str
     object: bytes
@@ -85,7 +85,7 @@ class Compiled:
 
 @dataclass(frozen=True)
 class Artifact:
-    """What a file holds, with every checksum checked."""
+    """The contents of a file, after every checksum has been verified."""
 
     manifest: Manifest
     weights: dict[str, Any]
@@ -96,7 +96,7 @@ class Artifact:
         return self.members[IR].decode()
 
     def best_code(self) -> Code | None:
-        """The best that runs here. STEPWELL_CPU sets a ceiling."""
+        """The code for the best target that this machine can run, and no better than STEPWELL_CPU if that is set."""
         ranked = [*cpus.NEEDS]
         ceiling = os.environ.get("STEPWELL_CPU", "")
         usable = filter(cpus.runs_here, ranked[ranked.index(ceiling) if ceiling in ranked else 0 :])
@@ -133,7 +133,7 @@ def describe_weight(name: str, value: np.ndarray | np.generic) -> Weight:
 
 
 def as_stored(weight: Weight, value: Any) -> np.ndarray:
-    """In C order and real, since safetensors knows nothing else."""
+    """The weight as a real array with its axes in memory order: safetensors stores only real, C-order arrays."""
     array = np.asarray(value).transpose(weight.order)
     return np.stack([array.real, array.imag], axis=-1) if weight.dtype.kind == "c" else array
 
@@ -172,7 +172,7 @@ def write(path: Path, manifest: Manifest, weights: Mapping[str, Any], ir: str, c
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole, and is then no more open to others than that was."""
+    """Write a temporary file that atomically replaces `path` on success, and keeps the permissions that it had."""
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise OSError(f"{path} is not a regular file")
@@ -195,7 +195,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Whatever goes wrong meanwhile is a fault of the file's. Parsers of zip, JSON and ELF raise errors of any kind."""
+    """Report any error in the block as an `ArtifactError` about `path`. Zip, JSON and ELF parsers raise all kinds."""
     try:
         yield
     except ArtifactError as error:
@@ -206,7 +206,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 def read(path: Path) -> Artifact:
     with path.open("rb") as file, blaming(path), zipfile.ZipFile(file) as archive:
-        room = os.fstat(file.fileno()).st_size + _MAX_INFLATED
+        room = os.fstat(file.fileno()).st_size + _MAX_INFLATED_BYTES
 
         def contents_of(name: str, size: int | None = None) -> bytes:
             nonlocal room

@@ -15,5 +15,5 @@ def in_capsule(capsule: object, name: bytes | None) -> int:
 
 
 def from_numpy(place: int) -> int:
-    """An entry of NumPy's table, whose places its ABI fixes."""
+    """The address in entry `place` of NumPy's C API table. NumPy's ABI fixes the entries' numbers."""
     return ctypes.c_int64.from_address(in_capsule(_ARRAY_API, None) + 8 * place).value

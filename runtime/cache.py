@@ -1,4 +1,4 @@
-"""Object code on disk, by key. A fault of the disk or of an entry costs a compile, and nothing else.
+"""The disk cache of object code. A disk error or a corrupt entry only causes a recompile.
 
 An entry is a SHA-256 of its key and code, followed by the code. It is native code that we will run, so neither it nor
 its folder is used if anyone but this user could have written to it.
@@ -18,11 +18,13 @@ import platformdirs
 
 SIZE_LIMIT = 256 << 20
 
-# The folder may be one that holds other things too.
+# The folder may hold other files too, which are left alone.
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.code(\.[0-9a-f]{16})?")
-_CHECKSUM_BYTES, _BLOCK_BYTES = 32, 4096
+_CHECKSUM_BYTES = 32
+_BLOCK_BYTES = 4096  # The least disk space that an entry is assumed to take.
+# A temporary file that is older than this is deleted.
 _ABANDONED_SECONDS = 600
-# Listing the folder is slow, so it is pruned about once for each such share of the limit that is written.
+# Listing the folder is slow, so it is pruned only about this many times for each `limit` bytes written.
 _PRUNINGS_PER_LIMIT = 256
 
 
@@ -90,7 +92,7 @@ class Cache:
                 self._prune(folder)
 
     def _prune(self, folder: int) -> None:
-        """Keep what was used last."""
+        """Evict the least recently used entries beyond the limit, and abandoned temporary files."""
         room = self.limit
         for name, status in sorted(_our_files(folder).items(), key=lambda file: -file[1].st_mtime_ns):
             if name.endswith(".code"):

@@ -1,4 +1,4 @@
-"""The context that every call of compiled code takes: its threads, scratch memory and way back into Python."""
+"""The context that every call of compiled code takes: its threads, scratch memory and callbacks into Python."""
 
 import ctypes
 import os
@@ -25,6 +25,7 @@ CANCELLED = -3
 POLL_REQUEST = -1
 
 RESULT_SLOTS = 4096
+# A context frees its scratch memory after a call if it holds more bytes than this.
 SCRATCH_KEPT = 512 << 20
 
 _OF_CONTEXT = ctypes.CFUNCTYPE(None, c_void_p)
@@ -45,10 +46,10 @@ class Fields(ctypes.Structure):
 
 
 class Deferring(list[Callable[[int], object]]):
-    """Callbacks that have a say in how an error from a signal handler ends the call."""
+    """A list of callbacks that can postpone an error from a signal handler, such as KeyboardInterrupt."""
 
     def defer(self, error: BaseException) -> bool:
-        """Whether the call goes on for now. A callback that the error cut short is then run again."""
+        """Whether the call should continue for now. If so, a callback that the error interrupted is run again."""
         raise NotImplementedError
 
     def poll(self) -> None:
@@ -57,7 +58,10 @@ class Deferring(list[Callable[[int], object]]):
 
 
 class Context:
-    """Serves one call at a time. The caller sets `callbacks`. `raised` comes from one, or from a signal handler."""
+    """The state of one native call at a time, reused between calls.
+
+    The caller sets `callbacks`. `raised` is the error that a callback or a signal handler raised.
+    """
 
     __slots__ = (
         *("_host", "address", "callbacks", "epoch", "fields"),
@@ -84,13 +88,13 @@ class Context:
         self.fields.host = ctypes.cast(self._host, c_void_p).value
 
     def count_threads(self) -> None:
-        """Only between calls, which size their scratch memory by the number of workers."""
+        """Refresh the thread count. Never during a call, which sizes its scratch memory by the number of workers."""
         self.epoch = threads.epoch.value
         self.fields.workers, self.fields.signal_thread = threads.thread_count(), threading.main_thread().ident
 
     def _serve(self) -> Generator[None, int, None]:
-        # A generator resumes inside its `try`. A function would meet a pending Ctrl-C before it got there,
-        # and ctypes would swallow the KeyboardInterrupt.
+        # This is a generator because it resumes inside its `try`. A function would handle a pending Ctrl-C before it
+        # entered the `try`, and ctypes would swallow the KeyboardInterrupt.
         fields, is_due = self.fields, False
         while True:
             try:
@@ -119,7 +123,7 @@ _idle: list[Context] = []
 
 
 def install_support(code: CodeObject) -> None:
-    """Adopt the thread pool and the allocator. Only the first call has an effect."""
+    """Install the code of the thread pool and the allocator. Only the first call has an effect."""
     _support.append(code)
     if _support[0] is code:
         # Workers may still run this code while the interpreter clears its modules, so it is never unmapped.

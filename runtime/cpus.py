@@ -2,14 +2,14 @@
 
 import platform
 
-# NumPy asks the CPU and the operating system. A CPU's name says nothing reliable, least of all in a virtual machine.
+# NumPy queries the CPU and the operating system. A CPU's model name is unreliable, especially in a virtual machine.
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
 _V2 = ("SSSE3", "SSE41", "SSE42", "POPCNT")
 _V3 = (*_V2, "AVX", "AVX2", "FMA3", "F16C")
 _V4 = (*_V3, "AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
 
-# Each target's machine and the features that it needs. Of one machine, the best comes first.
+# Each target's architecture and required CPU features. Within an architecture, the best target comes first.
 NEEDS = {
     "x86-64-v4-bf16": ("x86_64", (*_V4, "AVX512BF16")),
     "x86-64-v4": ("x86_64", _V4),

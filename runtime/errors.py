@@ -1,4 +1,4 @@
-"""The errors that a program can raise without the compiler, and the lines of the user's that they name."""
+"""The errors that a program can raise without the compiler, and the source locations that they report."""
 
 from typing import NamedTuple, NoReturn
 

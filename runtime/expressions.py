@@ -1,4 +1,5 @@
-"""Integer expressions such as `2*x0.shape[1] + 1`. Their text is never run: code is made from the checked tree.
+"""Integer expressions such as `2*x0.shape[1] + 1`. Their text is never executed: code is generated from the checked
+AST.
 
 A variable is an input `x0`, with `.shape[1]` or `.strides[1]` if it is an array, or a result `r0` of the native call.
 """
@@ -12,7 +13,10 @@ _VARIABLE = re.compile(r"r[0-9]+|x[0-9]+(\.(shape|strides)\[[0-9]+\])?")
 
 
 def translate(text: str, atom: Callable[[int | str], str], operation: Callable[[str, str, str], str]) -> str:
-    """`atom(number or variable)` and `operation(one of + - * // % min max, a, b)` spell the parts."""
+    """Validate `text` and render it through `atom(number or variable)` and `operation(name, a, b)`.
+
+    The operations are `+ - * // % min max`.
+    """
 
     def visit(node: ast.expr) -> str:
         match node:
@@ -43,9 +47,9 @@ def in_python(text: str) -> str:
 def variables(text: str) -> set[str]:
     found: set[int | str] = set()
 
-    def note(atom: int | str) -> str:
+    def collect(atom: int | str) -> str:
         found.add(atom)
         return ""
 
-    translate(text, note, lambda *_: "")
+    translate(text, collect, lambda *_: "")
     return {atom for atom in found if isinstance(atom, str)}

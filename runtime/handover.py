@@ -1,4 +1,7 @@
-"""A large result that was made in scratch memory keeps its block, which goes back to a slot when the array is freed."""
+"""Returns large results from scratch memory without a copy.
+
+The array takes ownership of the scratch block, which goes back to a scratch slot when the array is freed.
+"""
 
 import ctypes
 import tracemalloc
@@ -15,11 +18,11 @@ from .recycler import MIN_BYTES, has_default_allocator, with_allocator
 
 
 class Adopter:
-    """Makes arrays of one launcher's returned buffers. Without `get_blocks`, it copies them all."""
+    """Turns the buffers that one launcher's code returns into arrays. Without `get_blocks`, it copies them all."""
 
     def __init__(self, empty: Callable[..., np.ndarray], get_blocks: "Callable[[], Blocks] | None") -> None:
         self._empty, self._get_blocks = empty, get_blocks
-        # From the first large result on.
+        # Loaded at the first large result.
         self.blocks: Blocks | None = None
 
     def adopt(
@@ -31,7 +34,10 @@ class Adopter:
         length: int,
         dtype: np.dtype,
     ) -> np.ndarray:
-        """Input number `origin`, or else the scratch memory at `address`. `adopted` is the call, and what it has."""
+        """The array for a returned buffer: input number `origin`, or if that is negative, scratch at `address`.
+
+        `adopted` holds the call's context and the arrays already made for this call, by address.
+        """
         if origin >= 0:
             result: np.ndarray = inputs[origin]
             return result
@@ -52,7 +58,7 @@ class Adopter:
 
 
 class Blocks:
-    """The functions of `passes/support/handover.py`."""
+    """Bindings for the functions that `passes/native_runtime/handover.py` generates."""
 
     def __init__(self, code: CodeObject) -> None:
         word = ctypes.c_int64
@@ -62,7 +68,7 @@ class Blocks:
         self.reclaim = ctypes.PYFUNCTYPE(None, word)(code.address("stepwell_reclaim_blocks"))
 
     def array_of(self, call: Context, found: int, length: int, dtype: np.dtype) -> np.ndarray:
-        """NumPy has no call that makes an array own given memory, so the block replaces its untouched data."""
+        """An array that owns the block. NumPy has no API for that, so the block replaces an empty array's data."""
         array = self.variables.copy().run(np.empty, length, dtype)
         replaced = array.ctypes.data if tracemalloc.is_tracing() else None
         self.give(call.address, found, id(array) + DATA_POINTER)

@@ -44,12 +44,12 @@ def _sizes(sizes: Iterable[str]) -> str:
 
 
 def formats(types: Iterable[str]) -> struct.Struct:
-    """For a row of slots."""
+    """The `struct` layout of consecutive 8-byte slots of these types."""
     return struct.Struct("=" + "".join(_FORMATS[type_] for type_ in types))
 
 
 class Source:
-    """Python for the parts of a plan."""
+    """Generates Python source for the parts of a plan."""
 
     def __init__(self, plan: Plan) -> None:
         self.inputs = [f"x{k}" for k in range(plan.input_count)]
@@ -122,7 +122,11 @@ def launcher(
     empty: Callable[..., np.ndarray] = np.empty,
     get_blocks: Callable[[], Blocks] | None = None,
 ) -> Launcher:
-    """`fail(status, call, saved)` releases the call and raises. `callbacks(*inputs)` gives those of one call."""
+    """Generate the launcher for `plan`.
+
+    `fail(status, call, saved)` must release the context and raise. `callbacks(*inputs)` is a context manager that
+    yields the callbacks for one call.
+    """
     source = Source(plan)
     lines, inputs = source.lines, ", ".join(source.inputs)
     lines += [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
@@ -164,7 +168,7 @@ def launcher(
 
 
 def end_failed_call(status: int, call: context.Context) -> list[int]:
-    """Release the call, and give the details of the check that failed."""
+    """Release the context and return the failed check's details. Raises if the call was cancelled or out of memory."""
     details: list[int] = call.results[:4]
     raised = call.raised
     call.callbacks, call.raised, call.fields.cancel = (), None, 0

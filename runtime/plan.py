@@ -14,10 +14,10 @@ BUFFER = "buffer"
 
 @dataclass(frozen=True)
 class Slot:
-    """An argument. `type` is `BUFFER`, or a scalar type as the IR spells it.
+    """An argument of the native entry. `type` is `BUFFER`, or a scalar type as the IR spells it.
 
-    A buffer's `source` is an array, which `x0[::-1, ::1]` turns to begin at its lowest address. A scalar's is a size,
-    an input, or its `.real` or `.imag`.
+    A buffer's `source` is an array, which may be flipped, as in `x0[::-1, ::1]`, so that it begins at its lowest
+    address. A scalar's `source` is a size, an input, or an input's `.real` or `.imag`.
     """
 
     type: str
@@ -35,7 +35,7 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Named:
-    """An input, an allocation or an earlier output itself."""
+    """An output that is the same object as an input, an allocation or an earlier output."""
 
     name: str
 
@@ -52,7 +52,7 @@ class Integer:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A Python number, or else a NumPy scalar, of `dtype`. `results` number its one or two parts."""
+    """A Python number or a NumPy scalar of `dtype`. `results` are the native results that hold its one or two parts."""
 
     dtype: np.dtype
     is_python: bool
@@ -71,7 +71,10 @@ class Returned:
 
 @dataclass(frozen=True)
 class View:
-    """`steps` and `offset` count real elements. With `may_be_whole`, a view of all of `memory` is that very array."""
+    """A view of `memory`, with `steps` and `offset` in elements (real parts, if complex).
+
+    With `may_be_whole`, a view that covers all of `memory` is returned as that same array object.
+    """
 
     memory: Named | Returned
     dtype: np.dtype
@@ -93,8 +96,11 @@ Output: TypeAlias = Named | Constant | Integer | Scalar | View | Choice
 
 @dataclass(frozen=True)
 class Plan:
-    """`results` are the types of the native results. `written` and `undone` number inputs: those that the code may
-    write to, and those of them that are put back if it leaves the call to Python."""
+    """The description of one native call. `results` are the types of the native results.
+
+    `written` are the positions of the inputs that the code may write to. `undone` are those among them that are
+    restored if the code gives up and Python reruns the call.
+    """
 
     input_count: int
     slots: tuple[Slot, ...]

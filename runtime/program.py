@@ -20,15 +20,18 @@ from .structure import Types, build
 
 @dataclass(frozen=True)
 class Message:
-    """Text, in which each number stands for that one of a failed check's details."""
+    """A message template. Each integer part is an index into the failed check's details."""
 
     parts: tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
 class Failure:
-    """What one check raises. `classes` are the error's class and its bases, as `module:name`, and the first that this
-    process has imported is used. There are none for a case that only Python gets right."""
+    """The error that one check raises.
+
+    `classes` are the error's class and its bases, as `module:name`, and the first that this process has imported is
+    used. It is empty for a case that only plain Python can run.
+    """
 
     site: Site
     classes: tuple[str, ...]
@@ -62,9 +65,9 @@ def fail_by(failures: Sequence[Failure], status: int, call: context.Context, sav
 
 
 class Program:
-    """Takes and gives what the exported function did. `written` numbers the inputs that it writes to.
+    """A callable with the exported function's signature. `written` are the positions of the inputs that it mutates.
 
-    It pickles as `recipe`: a function that makes it, and the arguments.
+    It pickles as `recipe`: a function that rebuilds it, and that function's arguments.
     """
 
     def __init__(

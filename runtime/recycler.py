@@ -1,6 +1,6 @@
-"""Large results take the memory of earlier ones that were freed, since the system clears each page that it hands out.
+"""Reuses the memory of freed large results for new ones, because the kernel zeroes every fresh page.
 
-They are ordinary arrays that own their data. Only the allocator that NumPy frees them with is ours.
+The results are ordinary arrays that own their data. Only their NumPy allocator is ours.
 """
 
 import contextvars
@@ -17,14 +17,16 @@ from numpy._core._multiarray_umath import get_handler_name
 from .c_api import from_numpy, from_python, in_capsule
 from .loader import CodeObject
 
-MIN_BYTES, LARGEST_BYTES, KEPT_BLOCKS = 1 << 20, 256 << 20, 4
+MIN_BYTES = 1 << 20  # Smaller arrays use NumPy's own allocator.
+LARGEST_BYTES = 256 << 20  # Larger blocks are not kept for reuse.
+KEPT_BLOCKS = 4
 
-_SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # Places in NumPy's table of C functions.
+_SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # Entries of NumPy's C API table.
 _CAPSULE_NAME = b"mem_handler"
 
 
 class Allocator(enum.IntEnum):
-    """The words of NumPy's `PyDataMemAllocator`."""
+    """The fields of NumPy's `PyDataMemAllocator`, as offsets in 8-byte words."""
 
     CONTEXT = 0
     MALLOC = 1
@@ -42,7 +44,7 @@ class _Handler(ctypes.Structure):
 
 
 def recycling_empty(get_code: Callable[[], CodeObject]) -> Callable[..., np.ndarray]:
-    """A stand-in for `np.empty`. It asks for the allocator's code at its first large array."""
+    """A replacement for `np.empty` that recycles memory. It calls `get_code` at the first large array."""
     with_handler = functools.cache(lambda: with_allocator(get_code(), "stepwell", _default_allocator()))
 
     def empty(shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> np.ndarray:
@@ -63,12 +65,12 @@ def _default_allocator() -> int:
 
 
 def with_allocator(code: CodeObject, prefix: str, first_argument: int) -> contextvars.Context:
-    """Variables under which NumPy allocates by the code's `<prefix>_malloc` and so on."""
+    """A `contextvars` context in which NumPy allocates through `<prefix>_malloc` and its siblings in `code`."""
     handler = _Handler(b"stepwell", 1)
     handler.allocator[Allocator.CONTEXT] = first_argument
     for function in list(Allocator)[1:]:
         handler.allocator[function] = code.address(f"{prefix}_{function.name.lower()}")
-    # Arrays are freed until the interpreter's very end.
+    # Leaked on purpose: arrays are still being freed while the interpreter shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((handler, code, _CAPSULE_NAME)))
     new_capsule = from_python("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(from_numpy(_SET_HANDLER))

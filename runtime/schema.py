@@ -1,4 +1,4 @@
-"""Dataclasses to JSON and back. Reading follows the fields' annotations, so it makes nothing that they do not name."""
+"""Converts dataclasses to JSON and back. Decoding follows the fields' annotations, so it builds no other type."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ import numpy as np
 
 T = TypeVar("T")
 
-# By the names of their scalar types, which tell `long` from `longlong`.
+# Keyed by the names of the scalar types, which distinguish `long` from `longlong`.
 _DTYPES = {np.dtype(code).type.__name__: np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
 
 
@@ -24,7 +24,7 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 
 def encode(value: Any) -> Any:
-    """Raises `ValueError` at a constant that has no spelling."""
+    """Raises `ValueError` for a constant that cannot be stored."""
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
         cls: Any = type(value)
         fields = {name: (getattr(value, name), hint) for name, hint in _fields(cls).items()}
@@ -36,7 +36,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(hint: type[T], data: Any) -> T:
-    """Raises `ValueError` unless `data` spells a `hint`."""
+    """Raises `ValueError` unless `data` encodes a value of type `hint`."""
     decoded: T = _decode(hint, data)
     return decoded
 

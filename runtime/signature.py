@@ -1,4 +1,4 @@
-"""What an exported program takes and gives, and the checks that a call must pass before anything runs."""
+"""An exported program's signature, and the checks that a call must pass before anything runs."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Input:
-    """An array among the arguments, or without a `shape` a NumPy scalar. `path` is where it is, as in `x['a']`."""
+    """An array among the arguments, or a NumPy scalar if `shape` is None. `path` locates it, as in `x['a']`."""
 
     path: str
     dtype: np.dtype
@@ -56,7 +56,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Condition:
-    """`size relation 0`, which the code at `site` relies on. Export found no size in range for which it fails."""
+    """A guard `size relation 0` that the code at `site` relies on. Export found no size in range that fails it."""
 
     size: str
     relation: str
@@ -65,8 +65,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class Signature:
-    """The first `positional` of the arguments may be passed by position. `is_ordered` says that the program depends on
-    the order of the other ones, or on that of a dict's keys."""
+    """The arguments and result of a program. The first `positional` arguments may be passed by position.
+
+    `is_ordered` says that the program depends on the order of the keyword arguments, or of a dict's keys.
+    """
 
     names: tuple[str, ...]
     positional: int
@@ -84,7 +86,7 @@ class Signature:
             raise ValueError("a dimension's factor must be positive")
 
     def dynamic_axes(self) -> list[tuple[int, int, Axis]]:
-        """With the number of its input, and its own."""
+        """Each dynamic axis, as (input number, axis position, axis)."""
         sizes = ((k, *pair) for k, each in enumerate(self.inputs) for pair in enumerate(each.shape or ()))
         return [(number, position, size) for number, position, size in sizes if isinstance(size, Axis)]
 

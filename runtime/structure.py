@@ -1,4 +1,4 @@
-"""The structure of a program's arguments and results: how to take one apart, and how to put one together."""
+"""The tree structure of a program's arguments and results: flattens arguments to leaves, and rebuilds results."""
 
 import collections
 import functools
@@ -53,7 +53,7 @@ class Codec(NamedTuple):
     unflatten: Callable[[Any, Any], Any]
 
 
-# Gives None for a class that this process does not know.
+# Finds a record's codec. It returns None for a class that this process does not know.
 Types: TypeAlias = Callable[[Record], Codec | None]
 
 
@@ -74,13 +74,13 @@ def child_paths(node: Items | Entries | Record, path: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Matcher:
-    """Unless `is_ordered`, a dict's keys may come in any order."""
+    """Checks a value against a tree and collects its leaves. Unless `is_ordered`, dict keys may be in any order."""
 
     types: Types
     is_ordered: bool = False
 
     def match(self, node: Node, value: Any, path: str, leaves: list[Any]) -> None:
-        """Put the leaves of `value` in their places. `path` is what an error calls it."""
+        """Store the leaves of `value` in `leaves`, by their numbers. `path` names `value` in errors."""
         if isinstance(node, Leaf):
             leaves[node.number] = value
         elif isinstance(node, Constant):

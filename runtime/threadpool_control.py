@@ -14,7 +14,7 @@ _NAME = "threadpoolctl"
 def _register(threadpoolctl: Any) -> None:
     class Controller(threadpoolctl.LibController):
         user_api = internal_api = "stepwell"
-        # A controller is found by a loaded library. Our pool is in none, so NumPy's stands in.
+        # threadpoolctl matches controllers to loaded shared libraries. Our pool is not in one, so we match NumPy's.
         filename_prefixes = ("_multiarray_umath",)
 
         def get_num_threads(self) -> int:
@@ -30,7 +30,7 @@ def _register(threadpoolctl: Any) -> None:
 
 
 class _Watcher:
-    """Finds threadpoolctl as Python would, and registers with it once it has loaded."""
+    """An import hook that finds threadpoolctl as usual, and registers with it once it has loaded."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != _NAME or (spec := PathFinder.find_spec(name, path, target)) is None:
@@ -48,7 +48,7 @@ class _Watcher:
 
 
 def _join(threadpoolctl: ModuleType) -> None:
-    # Before its version 3.2, it controlled no libraries but those that it knew.
+    # threadpoolctl has `register` only since version 3.2.
     if hasattr(threadpoolctl, "register"):
         _register(threadpoolctl)
 

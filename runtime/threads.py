@@ -5,10 +5,10 @@ import math
 import os
 from pathlib import Path
 
-MAX_WORKERS = 1024  # As many as the pool has room for.
+MAX_WORKERS = 1024  # The capacity of the thread pool.
 
 _limit = MAX_WORKERS
-# Counts up whenever a context's idea of its threads may have gone out of date.
+# Incremented whenever the thread count that contexts have cached may be stale.
 epoch = ctypes.c_int64()
 
 
@@ -46,7 +46,7 @@ def _share() -> float:
 
 
 def cpu_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
-    """The least quota, in CPUs, of this process's control groups and their ancestors."""
+    """The smallest CPU quota, in CPUs, among this process's cgroups and their ancestors."""
     quota = math.inf
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)

@@ -15,7 +15,7 @@ from benchmarks.gpu_cases import gpu_benchmarks, leaves, torch_versions
 
 ROOT = Path(__file__).parent.parent
 INDEX = "bundle.json"
-# Host code is a few launches, so the oldest processors' will do.
+# Host code only launches kernels, so the baseline target of each architecture is enough.
 HOSTS = ("x86-64-v2", "aarch64")
 
 

@@ -30,12 +30,12 @@ VERDICTS = ("compiled", "fallback", "untestable", "wrong", "error", "crash")
 FAILURES = VERDICTS[3:]
 _TREATMENTS = ("Rule", "Decomposed", "Sizes and numbers", "Drawn by ATen", "Fallback")
 SECONDS_PER_OPERATOR = 600
-# How much further from the float64 result than eager a result may be, where the two are not simply close.
+# A result that is not close to eager's still passes if its error against float64 is at most this many times eager's.
 ERROR_RATIO = 4
 
 Sample = tuple[tuple[Any, ...], dict[str, Any]]
 
-# It reseeds around each call, which Dynamo cannot trace. `_outcome` seeds both sides instead.
+# torch's wrapper reseeds around each call, which Dynamo cannot trace. `_outcome` seeds both sides instead.
 catalogue.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
@@ -78,7 +78,7 @@ def _each(op: Callable[..., Any]) -> Callable[[Sequence[Sample]], list[Any]]:
 
 
 def _samples(info: Any, trial: Trial) -> list[Sample]:
-    """Spread evenly over those that eager accepts."""
+    """Up to `trial.samples` of the operator's samples, evenly spaced, without those that eager mode rejects."""
     torch.manual_seed(0)
     gradients = trial.gradients and info.supports_autograd
     every = list(info.sample_inputs("cpu", trial.dtype, requires_grad=gradients))
@@ -181,7 +181,7 @@ def _pending(path: Path, names: Sequence[str]) -> Iterator[str]:
 
 
 def _run_all(path: Path, infos: dict[str, Any], trial: Trial) -> None:
-    """In a child process, so that a crash or a hang costs one operator."""
+    """Judge each operator in a child process, so that a crash or a hang loses only that operator."""
     while any(_pending(path, list(infos))):
         if (child := os.fork()) == 0:
             try:
@@ -204,7 +204,7 @@ def summary(verdicts: Sequence[str]) -> str:
 
 
 def _core_operators() -> dict[str, list[str]]:
-    """By how each one's Core ATen overloads are treated."""
+    """The Core ATen operators, grouped by the least favourable treatment among their overloads."""
     names = (name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::"))
     groups = collections.defaultdict(list)
     for packet in sorted({name.partition(".")[0] for name in names}):

@@ -25,7 +25,7 @@ _ARGUMENT = re.compile(r"(?:(?P<name>\w+)=)?(?P<value>.*)", re.DOTALL)
 _TYPE = re.compile(r"(?P<dtype>bool|(?:u?int|float|complex)[0-9]+)(?:\[(?P<sizes>.*)\])?")
 _SIZE = re.compile(r"(?:(?P<scale>[0-9]+)\*)?(?P<name>[^\W\d]\w*)(?P<offset>[+-][0-9]+)?")
 _RANGE = re.compile(r"(?P<name>\w+)=(?P<min>[0-9]+)?:(?P<max>[0-9]+)?")
-# The example's sizes begin here, clear of the small ones that code often treats specially.
+# Example sizes for dynamic dimensions start here, above the small sizes that code often treats specially.
 _EXAMPLE_SIZE = 12
 
 

@@ -15,7 +15,7 @@ from ..frontend.execution.session import Session
 from ..frontend.execution.stats import describe
 from ..frontend.transforms import wrapper
 from ..runtime.errors import Site
-from .rehearsal import MISUSED_FILE, Stopped, rehearse
+from .dry_run import MISUSED_FILE, Stopped, dry_run
 from .scripts import add_script, run_script
 from .snapshots import Leaf, Snapshot, Tolerance, first_difference, kind_of, largest, outer_variables, snapshot
 
@@ -69,8 +69,8 @@ class _Call:
 
 
 class _Checker:
-    def __init__(self, most_calls: int, tolerance: Tolerance) -> None:
-        self.most_calls, self.tolerance = most_calls, tolerance
+    def __init__(self, max_calls: int, tolerance: Tolerance) -> None:
+        self.max_calls, self.tolerance = max_calls, tolerance
         self.verdicts: Counter[tuple[str, str]] = Counter()
         self.difference = ""
         self._seen: Counter[tuple[Session, str]] = Counter()
@@ -89,7 +89,7 @@ class _Checker:
             return compiled(*args, **kwargs)
         call = _Call(session.function, args, kwargs)
         self._seen[session, call.signature] += is_main
-        if not is_main or self._seen[session, call.signature] > self.most_calls:
+        if not is_main or self._seen[session, call.signature] > self.max_calls:
             self.verdicts[name, f"not checked: {'past --calls' if is_main else 'not on the main thread'}"] += 1
             return compiled(*args, **kwargs)
         self._is_checking = True
@@ -102,8 +102,8 @@ class _Checker:
         given = snapshot(call.arguments)
         scale = max((largest(leaf.value) for leaf in given.values()), default=0)
         arguments = [f"  {each}: {given[each].kind}{_shown(given[each])}" for each in call.arguments]
-        expected = rehearse(call.in_python)
-        again: Any = expected if type(expected) is Stopped else rehearse(call.in_python)
+        expected = dry_run(call.in_python)
+        again: Any = expected if type(expected) is Stopped else dry_run(call.in_python)
         if type(again) is Stopped or first_difference(again, expected, self.tolerance, scale):
             reason = again.reason if type(again) is Stopped else "gives other results each time in plain Python"
             self.verdicts[name, f"not checked: it {reason}"] += 1

@@ -61,7 +61,7 @@ def _file_locations(location: ir.Location) -> Iterator[ir.Location]:
 
 
 def from_mlir(diagnostic: ir.Diagnostic) -> Iterator[Diagnostic]:
-    """The diagnostic and its notes, but for the one that prints the op again."""
+    """The diagnostic and its notes, except the note that prints the op again."""
     for part in (diagnostic, *diagnostic.notes):
         if not part.message.startswith("see current operation"):
             yield Diagnostic.at(part.location, part.message, part.severity.name.lower())
@@ -74,7 +74,7 @@ _EXPECTATION = re.compile(
 
 
 def mismatches(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """An error for each diagnostic that no comment expects, and for each comment that none meets."""
+    """An error for each diagnostic that no comment expects, and for each expectation that no diagnostic matches."""
     lines = enumerate(source.text.split("\n"), start=1)
     comments = {number: found for number, line in lines if (found := _EXPECTATION.search(line))}
     left, errors = list(diagnostics), []

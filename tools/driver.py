@@ -41,7 +41,7 @@ Event = Started | Finished | Dump | Output | Diagnostic
 @dataclass(frozen=True)
 class Driver:
     context: ir.Context
-    plan: PassList
+    passes: PassList
     emit: str
     debug_info: bool
     dump_after_each: bool
@@ -89,19 +89,19 @@ class Driver:
         with stage("verifier"):
             verify(module)
         with observing(checked):
-            run_passes(module, self.plan.steps)
+            run_passes(module, self.passes.steps)
         with stage("output"):
             if self.emit == "mlir":
                 return self._print(module)
             text = codegen.llvm_ir(module)
-            return text if self.emit == "llvm" else codegen.assembly(text, find_target(self.plan.cpu))
+            return text if self.emit == "llvm" else codegen.assembly(text, find_target(self.passes.cpu))
 
     def _print(self, module: ir.Module) -> str:
         return module.operation.get_asm(enable_debug_info=self.debug_info).rstrip("\n") + "\n"
 
 
 def _name_locations(module: ir.Module, name: str) -> None:
-    """The bindings cannot be told the name of the text that they parse."""
+    """Put the file's name into the locations, since the bindings' parser cannot be given one."""
 
     def named(place: ir.Location) -> ir.Location:
         unnamed = place.is_a_file() and place.filename == UNNAMED

@@ -45,7 +45,7 @@ def explain(options: argparse.Namespace) -> int:
 
 
 def _usable(output: Path) -> Path:
-    """Checked before the script runs, which may take long and may change the working folder."""
+    """Validate the output path before the script runs, since that may take long and change the working folder."""
     if output.resolve().suffix == ".py" or output.is_dir():
         raise ValueError(f"--html takes the name of the page to write, which {output} cannot be")
     if not output.parent.is_dir():

@@ -19,7 +19,7 @@ def inspect(options: argparse.Namespace) -> None:
     with artifact.blaming(options.program):
         lines = contents.ir.splitlines() if options.ir else [*_description(contents)]
     for line in lines:
-        # Names come from the file, and must not steer the terminal.
+        # Names come from the file, so escape any terminal control characters in them.
         print("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
 
 

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush would fail as well.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise the flush at exit would fail too.
     except OSError as error:
         _complain(f"cannot use '{error.filename}': {error.strerror}" if error.filename else str(error))
     except (UsageError, Crash) as error:
@@ -53,7 +53,7 @@ def _complain(message: str) -> None:
     print(f"stepwell-opt: error: {message}", file=sys.stderr)
 
 
-def _parse_arguments(argv: Sequence[str], plan: PassList) -> argparse.Namespace:
+def _parse_arguments(argv: Sequence[str], passes: PassList) -> argparse.Namespace:
     epilog = "Any pass, Stepwell's or MLIR's, is a flag too: --name or --name=\"option=value ...\". They run in order."
     plugins = _Parser(add_help=False, allow_abbrev=False)
     plugins.add_argument(
@@ -64,9 +64,9 @@ def _parse_arguments(argv: Sequence[str], plan: PassList) -> argparse.Namespace:
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="default: standard output")
     parser.add_argument("--emit", choices=("mlir", "llvm", "asm"), default="mlir", help="what to print")
     parser.add_argument(
-        "--pass-pipeline", type=plan.add_pipeline, metavar="'builtin.module(...)'", help="passes, in order"
+        "--pass-pipeline", type=passes.add_pipeline, metavar="'builtin.module(...)'", help="passes, in order"
     )
-    parser.add_argument("--pass", type=plan.add_flag, help=argparse.SUPPRESS)
+    parser.add_argument("--pass", type=passes.add_flag, help=argparse.SUPPRESS)
     for switch, summary in _SWITCHES.items():
         parser.add_argument(switch, action="store_true", help=summary)
 
@@ -83,17 +83,17 @@ def _parse_arguments(argv: Sequence[str], plan: PassList) -> argparse.Namespace:
 
 
 def _run(argv: Sequence[str]) -> int:
-    plan = PassList()
-    arguments = _parse_arguments(argv, plan)
+    passes = PassList()
+    arguments = _parse_arguments(argv, passes)
     if arguments.list_passes:
         print(describe_passes())
         return 0
     context = new_context()
-    if upstream := [step for step in plan.steps if isinstance(step, Upstream)]:
+    if upstream := [step for step in passes.steps if isinstance(step, Upstream)]:
         for error in isolated(functools.partial(_check_upstream, context, upstream)):
             raise error
     source = _read(arguments.input)
-    driver = Driver(context, plan, arguments.emit, arguments.mlir_print_debuginfo, arguments.mlir_print_ir_after_all)
+    driver = Driver(context, passes, arguments.emit, arguments.mlir_print_debuginfo, arguments.mlir_print_ir_after_all)
     seconds: dict[str, float] = defaultdict(float)
     parts = _split(source) if arguments.split_input_file else [source]
     outputs = [_process(driver, part, arguments.verify_diagnostics, seconds) for part in parts]

@@ -1,4 +1,4 @@
-"""Imports a user's passes, which makes them flags."""
+"""Imports a user's pass plugin, which registers its passes as flags."""
 
 import importlib
 import importlib.machinery

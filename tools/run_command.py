@@ -77,7 +77,7 @@ def _report(results: dict[str, Any], output: Path | None) -> None:
             [value] = results.values()
             np.save(file, value, allow_pickle=False)
             return
-        # `np.savez` takes names as keywords, some of which are its own.
+        # Not `np.savez`, which takes the names as keywords, where they could clash with its own parameters.
         with zipfile.ZipFile(file, "w") as archive:
             for name, value in results.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -19,7 +19,7 @@ def add_script(parser: argparse.ArgumentParser) -> None:
 
 
 def run_script(options: argparse.Namespace, watch: Callable[[Session, Any], None]) -> int:
-    """Gives the script's exit status."""
+    """Run the script and return its exit status. `watch` is called for each function that it compiles."""
     path = options.script.absolute()
     path.open("rb").close()
     argv, search_path = sys.argv, list(sys.path)

@@ -1,4 +1,4 @@
-"""What a call gave and left behind, as plain data that can leave its process, and where two such differ."""
+"""Snapshots of a call's results and side effects, as picklable data, and the first difference between two."""
 
 import inspect
 import sys
@@ -11,13 +11,13 @@ import numpy as np
 
 from ..frontend.tensor import Tensor
 
-_DEEPEST = 12
+_MAX_NESTING_DEPTH = 12
 _NUMERIC = (np.ndarray, np.generic, float, complex)
 _UNCHANGING = (types.ModuleType, types.FunctionType, type)
 
 
 class Leaf(NamedTuple):
-    """`kind` describes the type, dtype and shape. `value` is an array, text, or None where the kind is all."""
+    """`kind` describes the type, dtype and shape. `value` is an array, text, or None if only the kind is compared."""
 
     kind: str
     value: Any = None
@@ -50,13 +50,13 @@ def _names(code: types.CodeType) -> Iterator[str]:
 
 
 def snapshot(named: dict[str, Any]) -> Snapshot:
-    """It refers to the arrays, and copies none."""
+    """Flatten the named values into leaves. Arrays are referenced, not copied."""
     return dict(leaf for name, value in named.items() for leaf in _leaves(name, value, ()))
 
 
 def _leaves(path: str, value: Any, outer: tuple[int, ...]) -> Iterator[tuple[str, Leaf]]:
     yield path, Leaf(kind_of(value), _contents(value))
-    if id(value) not in outer and len(outer) < _DEEPEST:
+    if id(value) not in outer and len(outer) < _MAX_NESTING_DEPTH:
         for suffix, part in _parts(value):
             yield from _leaves(path + suffix, part, (*outer, id(value)))
 
@@ -83,7 +83,7 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, dict):
         keys = (repr(key) if _contents(key) is not None else f"item {k}" for k, key in enumerate(value))
         return [(f"[{key}]", item) for key, item in zip(keys, value.values(), strict=True)]
-    if isinstance(value, _UNCHANGING) or not (_is_users(type(value)) or type(value) is types.SimpleNamespace):
+    if isinstance(value, _UNCHANGING) or not (_is_user_class(type(value)) or type(value) is types.SimpleNamespace):
         return []
     # The default state of an object is its dict, or a pair of that and its slots.
     state: Any = object.__getstate__(value)
@@ -91,8 +91,8 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     return [(f".{name}", field) for holder in filter(None, holders) for name, field in holder.items()]
 
 
-def _is_users(cls: type) -> bool:
-    """A library's objects keep caches, which differ between two runs that do the same."""
+def _is_user_class(cls: type) -> bool:
+    """Whether the user defined the class. A library's objects keep caches, which differ between equivalent runs."""
     is_installed = "site-packages" in str(getattr(sys.modules.get(cls.__module__), "__file__", ""))
     return not is_installed and cls.__module__.partition(".")[0] not in {*sys.stdlib_module_names, "stepwell"}
 
@@ -109,7 +109,7 @@ class Tolerance:
             return np.asarray((got == want) | ((got != got) & (want != want)))
         epsilon = float(np.finfo(want.dtype).eps)
         rtol = epsilon**0.5 if self.rtol is None else self.rtol
-        # Sums may be reordered, and what cancels in one leaves an error of the size of its terms.
+        # Sums may be reordered, and cancellation leaves an error in proportion to the terms, not to the result.
         atol = min(32 * epsilon, epsilon**0.5) * max(scale, largest(want)) if self.atol is None else self.atol
         with np.errstate(all="ignore"):
             return np.asarray(np.isclose(got, want, rtol, atol, equal_nan=True))

@@ -27,7 +27,7 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class Upstream:
-    """One element of a pipeline that is left to MLIR. As in `mlir-opt`, a flag nests itself where it has to."""
+    """A pipeline element that MLIR runs. As in `mlir-opt`, one given as a flag is nested under the op that it needs."""
 
     name: str
     may_nest: bool = False

@@ -1,1 +1,10 @@
-"""The PyTorch front end: graphs of ATen operators become `sw`. Only the modules inside this package import torch."""
+"""The PyTorch front end, which translates FX graphs of ATen operators to `sw`. No module outside it imports torch.
+
+Start at `backend.py` for `torch.compile`, or at `from_torch.py` for `torch.export`.
+
+schedule, subgraph, host    split a graph into native subgraphs and the Python that calls them
+translation, ops/           translate one operator
+dtypes, symbols, scalars    convert torch's dtypes and symbolic numbers
+freezing, packing, updates  fold constants, prepack weights, and update arguments in place
+launcher, device_launcher   call the compiled code on torch's tensors
+"""

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def from_torch(program: Any, *, backend: str = "cpu") -> "ExportedProgram":
-    """What `torch.export.export` gave, as a program on NumPy arrays. It keeps the dynamic dimensions."""
+    """Convert the result of `torch.export.export` to a program on NumPy arrays, keeping its dynamic dimensions."""
     if type(program).__module__.partition(".")[0] != "torch" or type(program).__name__ != "ExportedProgram":
         raise TypeError(f"from_torch takes what torch.export.export returns, not a {type(program).__name__}")
     from .from_torch import converted

@@ -26,29 +26,29 @@ from .updates import mark_updates
 
 aten = torch.ops.aten
 
-# Of all that `torch.compile` has given this backend in this process.
+# Totals over every graph that `torch.compile` has passed to this backend in this process.
 stats = Stats()
 
 _DEFAULTS: dict[str, Any] = {"fallback": True, "freeze": False, "backend": None}
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
-    """Eager's draws, with the arithmetic left to the compiled code."""
+    """Decompose dropout so that ATen draws the same mask as in eager mode, and only the arithmetic is compiled."""
     if train is False or x.device.type != "cpu" or not 0 < p < 1:
         return NotImplemented
-    order = torch.empty_like(x).dim_order()  # Eager draws in the order of memory.
+    order = torch.empty_like(x).dim_order()  # Eager mode draws in memory order.
     kept = aten.bernoulli.p(x.permute(order), 1 - p).permute(inverse(order))
     return x * (kept / (1 - p)), kept != 0
 
 
-# All else is decomposed during translation, which keeps eager's strides, and leaves a fallback one call.
+# Other operators are decomposed during translation. That keeps eager's strides, and a fallback stays one ATen call.
 _DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
 
 
 def compile_graph(
     module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
-    """The backend. `mode` tunes Inductor, and changes nothing here."""
+    """The entry point for `torch.compile`. `mode` is an option for Inductor, and is ignored."""
     settings = {**_DEFAULTS, **(options or {})}
     if unknown := sorted(settings.keys() - _DEFAULTS.keys()):
         raise ValueError(f"the stepwell backend has no option {unknown[0]!r}: it takes {', '.join(_DEFAULTS)}")

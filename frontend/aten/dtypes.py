@@ -1,4 +1,4 @@
-"""torch's element types as the dialect's."""
+"""Maps torch's dtypes to the dialect's element types."""
 
 from typing import Any
 
@@ -34,12 +34,12 @@ def is_narrow_float(dtype: np.dtype) -> bool:
 
 
 def widened(dtype: np.dtype) -> np.dtype:
-    """The type that ATen computes in."""
+    """The type in which ATen computes: float32 for the 16-bit floats."""
     return FLOAT32 if is_narrow_float(dtype) else dtype
 
 
 def stored_as(dtype: np.dtype) -> np.dtype:
-    """A graph's arrays cannot be of bfloat16, so those enter and leave as their bits."""
+    """The type of an array in memory. A graph's arrays cannot be bfloat16, so those are passed as uint16 bits."""
     return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
 
 
@@ -52,7 +52,7 @@ def from_stored(value: Value, dtype: np.dtype) -> Value:
 
 
 def require_plain(example: torch.Tensor) -> None:
-    """Refuse a tensor whose memory is not simply its elements."""
+    """Raise `Unsupported` unless this is an ordinary strided CPU or CUDA tensor of a supported dtype."""
     if example.device.type not in ("cpu", "cuda"):
         raise Unsupported(f"tensors on {example.device.type} are not compiled")
     if example.layout != torch.strided or example.is_nested or example.is_neg() or example._is_zerotensor():

@@ -1,6 +1,6 @@
-"""`freeze`: what depends on the weights alone is computed once, and weights are laid out as their kernels read them.
+"""The `freeze` option: constant-folds whatever depends only on the weights, and prepacks weights for their kernels.
 
-Dynamo runs one graph for all instances of a class, so folded values are kept only while they are of the same weights.
+Dynamo shares one graph among all instances of a class, so the folded values are recomputed when the weights differ.
 """
 
 import operator
@@ -12,7 +12,7 @@ from torch import fx
 
 from ...passes.target import Target
 from .host import as_traced
-from .packing import PRODUCTS, Panels, from_panels, into_panels, panels_of_weights
+from .packing import MATMULS, Panels, from_panels, into_panels, panels_of_weights
 from .schedule import root_of
 from .updates import written_inputs
 
@@ -23,13 +23,16 @@ def frozen(
     target: Target | None,
     compile_: Callable[[fx.GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """`weights` are the numbers of the inputs that do not change. A GPU is no `target`. `module` is changed."""
+    """Fold the constants out of `module`, which is modified, and compile the rest.
+
+    `weights` are the positions of the inputs that do not change. `target` is None for a GPU.
+    """
     graph = module.graph
     inputs, written = graph.find_nodes(op="placeholder"), written_inputs(graph)
     constant = _constant_nodes(graph, [inputs[number] for number in weights if inputs[number] not in written])
     if target is not None:
         _prepack(graph, constant, target)
-    # A view of a weight costs nothing, and creating a tensor from nothing is cheaper than reading it.
+    # Views of weights are free, and a tensor that depends on no weight is cheaper to recompute than to read.
     computed = [node for node in graph.nodes if constant.get(node) and root_of(node).op != "placeholder"]
     folded = [node for node in computed if _is_tensor(node) and any(user not in constant for user in node.users)]
     if not folded:
@@ -52,7 +55,7 @@ def _is_tensor(node: fx.Node) -> bool:
 
 def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node, bool]:
     """The nodes that are the same on every call, and for each whether it depends on a weight."""
-    # The caller may write to what it gets.
+    # Outputs are never constant, because the caller may write to them.
     returned = set(map(root_of, graph.output_node().all_input_nodes))
     constant = {node: True for node in weights if _is_tensor(node) and not node.meta["val"]._has_symbolic_sizes_strides}
     for node in graph.nodes:
@@ -65,9 +68,13 @@ def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node
 
 
 def _prepack(graph: fx.Graph, constant: dict[fx.Node, bool], target: Target) -> None:
-    """A single row, which takes no panels, streams its weights fastest if they are contiguous along the sum."""
+    """Repack the constant weights of matmuls and convolutions into panels.
+
+    A matmul weight that gets no panels, as with a single row, is made contiguous along the reduction axis, where it
+    streams fastest.
+    """
     layouts = panels_of_weights(graph, target)
-    uses = {(node, PRODUCTS[node.target]) for node in graph.nodes if node.target in PRODUCTS}
+    uses = {(node, MATMULS[node.target]) for node in graph.nodes if node.target in MATMULS}
     made: dict[tuple[fx.Node, Panels | None], fx.Node] = {}
     for user, number in sorted(uses | layouts.keys()):
         weight, panels = user.args[number], layouts.get((user, number))
@@ -106,9 +113,11 @@ def _extracted(module: fx.GraphModule, results: list[fx.Node]) -> tuple[list[fx.
 
 
 class _Frozen:
+    """Calls the compiled graph with the folded values, which it recomputes if a weight's address or version changes."""
+
     def __init__(self, sources: list[int], fold: fx.GraphModule, rest: Callable[..., Any]) -> None:
         self._sources, self._fold, self._rest = sources, fold, rest
-        # The weights are held, so that no others come to have their addresses.
+        # Holds references to the weights, so that other tensors cannot reuse their addresses.
         self._last: tuple[Any, Sequence[torch.Tensor], Sequence[torch.Tensor]] = (None, (), ())
 
     def __call__(self, *inputs: Any) -> Any:

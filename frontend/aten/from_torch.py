@@ -1,4 +1,4 @@
-"""A program from `torch.export` as one of Stepwell's, which takes and gives NumPy arrays and needs no torch."""
+"""Converts a `torch.export` program to an `ExportedProgram`, which works on NumPy arrays and runs without torch."""
 
 import operator
 import re
@@ -36,8 +36,8 @@ from .translation import Bound, Translator, map_leaves, site_of
 
 aten = torch.ops.aten
 
-# A saved program may run on any CPU. Those with narrower registers take this one's panels in parts.
-_WIDEST = TARGETS["x86-64-v4"]
+# A saved program may run on any CPU, so weights are packed for the widest vectors. Other CPUs read a panel in parts.
+_WIDEST_TARGET = TARGETS["x86-64-v4"]
 _IGNORED = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
 
 
@@ -46,7 +46,7 @@ def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
     implicit = torch._C.DispatchKey.CompositeImplicitAutograd
     table = torch.export.default_decompositions().items()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch warns of its own code.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own code triggers this.
         functional = program.run_decompositions({op: f for op, f in table if op.has_kernel_for_dispatch_key(implicit)})
     with Graph(_class_name(program), Options(fullgraph=True, dynamic=False)) as graph:
         graph.has_declared_sizes = True
@@ -62,8 +62,8 @@ def _class_name(program: torch.export.ExportedProgram) -> str:
     return re.sub(r".*\.", "", str(outermost))
 
 
-class _Sized:
-    """What torch's guards ask of an argument."""
+class _GuardArgument:
+    """Stands in for a tensor argument in torch's guard function, which reads only sizes, strides and the offset."""
 
     def __init__(self, example: torch.Tensor, symbols: Symbols) -> None:
         self.size = lambda: [integer(size) for size in symbols.shape(example)]
@@ -79,7 +79,7 @@ class _Converter:
         self.dimensions: dict[sympy.Symbol, Dimension] = {}
         self.known: dict[sympy.Symbol, Size | Value] = {}
         self.values: dict[fx.Node, Any] = {}
-        # By the name under which the program's outputs say that they change.
+        # The arrays that may be mutated, by the name that the program's output specs use for them.
         self.arrays: dict[str, Array] = {}
         self.inputs: list[Input] = []
         self.weights: dict[str, np.ndarray] = {}
@@ -89,13 +89,13 @@ class _Converter:
         inputs = list(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
         given = [(node, spec) for node, spec in inputs if spec.kind is InputKind.USER_INPUT]
         leaves = [self._argument(*pair) for pair in given]
-        layouts = panels_of_inputs(self.program.graph, _WIDEST)
+        layouts = panels_of_inputs(self.program.graph, _WIDEST_TARGET)
         for node, spec in inputs:
             if spec.kind is not InputKind.USER_INPUT:
                 self._weight(node, spec, layouts.get(node))
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
-            guards.forward(*(_Sized(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
+            guards.forward(*(_GuardArgument(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
         for node in self.program.graph.nodes:
             if node.op == "call_function":
                 self.graph.site = site_of(node)
@@ -132,7 +132,7 @@ class _Converter:
         scale, offset = int(scale), int(offset)
         if symbol not in self.dimensions:
             bounds = self.program.range_constraints[symbol]
-            # torch traces for sizes of 2 or more, and lets the program run on 1 all the same.
+            # torch traces with sizes of at least 2, but still lets the program run on size 1.
             low = max(int(bounds.lower) if bounds.lower != 2 else 1, -(offset // scale))
             high = int(bounds.upper) if bounds.upper < LARGEST else LARGEST
             self.dimensions[symbol] = Dimension(symbol.name, low, high)
@@ -147,8 +147,8 @@ class _Converter:
     def _weight(self, node: fx.Node, spec: Any, panels: Panels | None) -> None:
         tensor = {**self.program.constants, **self.program.state_dict}.get(spec.target)
         if not isinstance(tensor, torch.Tensor):
-            raise Unsupported(f"{spec.target or node.name} is no tensor")
-        # Tied weights are one tensor under two names.
+            raise Unsupported(f"{spec.target or node.name} is not a tensor")
+        # Tied weights are one tensor under two names, and one of the names may be unused.
         is_written = any(spec.target == each.target for each in self.program.graph_signature.output_specs)
         if not node.users and not is_written:
             return
@@ -241,7 +241,10 @@ def _for_numpy(dtype: np.dtype, subject: str) -> np.dtype:
 
 
 def _structure(spec: pytree.TreeSpec, leaves: Any) -> Node:
-    """A class of torch's registry becomes a record, which a process without that class sees as a namespace."""
+    """Convert a torch pytree spec.
+
+    A registered class becomes a `Record`, which loads as a `SimpleNamespace` in a process that lacks the class.
+    """
     if spec.is_leaf():
         leaf: Node = next(leaves)
         return leaf
@@ -254,7 +257,7 @@ def _structure(spec: pytree.TreeSpec, leaves: Any) -> Node:
         return Record(context.__qualname__, tuple(context._fields), True, None, children)
     if issubclass(spec.type, tuple) and hasattr(spec.type, "__match_args__"):
         return Record(spec.type.__qualname__, spec.type.__match_args__, True, None, children)
-    # A registered dataclass keeps the names of its fields, and then of those that are None.
+    # A registered dataclass's context lists the names of its fields, and then the names of those that are None.
     names = context[0] if isinstance(context, list) and context and isinstance(context[0], list) else context
     is_named = isinstance(names, list) and len(names) == len(children) and all(type(name) is str for name in names)
     return Record(spec.type.__qualname__, tuple(names), False, None, children) if is_named else Items(False, children)

@@ -1,4 +1,4 @@
-"""The Python side of a compiled graph: an FX graph that calls native segments, and ATen between them."""
+"""The Python side of a compiled graph: an FX graph that calls the native subgraphs, and ATen between them."""
 
 import math
 import operator
@@ -26,7 +26,10 @@ def _allocate_at(shape: Sizes, strides: Sizes, dtype: torch.dtype, device: torch
 
 
 def as_traced(tensor: torch.Tensor, shape: Sizes, strides: Sizes, dtype: torch.dtype, device: torch.device) -> Any:
-    """Native code trusts the fake tensor's layout, which ATen and autograd are free to depart from."""
+    """Check `tensor` against its fake tensor, and copy it if the strides differ.
+
+    Native code assumes the fake tensor's layout, which ATen and autograd do not guarantee.
+    """
     if tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
         found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
         raise RuntimeError(f"an operator returned {found}, but its fake kernel had promised {dtype}{list(shape)}")
@@ -46,43 +49,45 @@ def _in_python(expression: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
 
 
 class Host:
+    """Builds the host's FX graph, including the nodes that compute symbolic sizes and allocate results."""
+
     def __init__(self) -> None:
         self.graph = fx.Graph()
-        # For each expression that some value here shows: a function that reads it.
+        # For each SymPy expression that can be read from a value of the graph: a function that emits that read.
         self._sources: dict[Any, Callable[[], fx.Node]] = {}
         self._numbers: dict[Any, Any] = {}
 
     def call(self, function: Callable[..., Any], *args: Any) -> fx.Node:
         return self.graph.call_function(function, args)
 
-    def learn(self, node: fx.Node, example: Any) -> None:
-        """Note which symbols can be read off `node`."""
+    def add_sources(self, node: fx.Node, example: Any) -> None:
+        """Record the symbolic numbers that can be read from `node`: its value, sizes, strides and offset."""
 
-        def note(number: Any, read: Callable[..., fx.Node], *args: Any) -> None:
+        def record(number: Any, read: Callable[..., fx.Node], *args: Any) -> None:
             if isinstance(number, SYMBOLIC):
                 self._sources.setdefault(number.node.expr, lambda: read(*args))
 
-        note(example, lambda: node)
+        record(example, lambda: node)
         if isinstance(example, torch.Tensor) and example._has_symbolic_sizes_strides:
             for axis, size in enumerate(example.shape):
-                note(size, self.graph.call_method, "size", (node, axis))
+                record(size, self.graph.call_method, "size", (node, axis))
             if example.layout == torch.strided:
                 for axis, stride in enumerate(example.stride()):
-                    note(stride, self.graph.call_method, "stride", (node, axis))
-                note(example.storage_offset(), self.graph.call_method, "storage_offset", (node,))
+                    record(stride, self.graph.call_method, "stride", (node, axis))
+                record(example.storage_offset(), self.graph.call_method, "storage_offset", (node,))
         elif isinstance(example, tuple | list):
             for position, member in enumerate(example):
                 if isinstance(member, SYMBOLIC) or getattr(member, "_has_symbolic_sizes_strides", False):
-                    self.learn(self.call(operator.getitem, node, position), member)
+                    self.add_sources(self.call(operator.getitem, node, position), member)
 
-    def knows(self, expression: Any) -> bool:
+    def can_evaluate(self, expression: Any) -> bool:
         return expression in self._sources or all(symbol in self._sources for symbol in expression.free_symbols)
 
     def evaluate(self, expression: Any) -> Any:
         """A node for a SymPy expression, or else its constant value."""
         if expression not in self._numbers:
-            if not self.knows(expression):
-                raise Unsupported(f"no input tells the size {expression}")
+            if not self.can_evaluate(expression):
+                raise Unsupported(f"the size {expression} cannot be computed from the inputs")
             if expression in self._sources:
                 self._numbers[expression] = self._sources[expression]()
             else:

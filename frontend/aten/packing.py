@@ -1,4 +1,4 @@
-"""Lays out the weights of linear layers and convolutions as their kernels read them, once and for all."""
+"""Prepacks the weights of linear layers and convolutions into the panels that the matmul kernel reads."""
 
 import math
 from collections.abc import Sequence
@@ -14,17 +14,20 @@ from ..tracing.value import Value
 
 aten = torch.ops.aten
 
-# Which argument is the weight.
-PRODUCTS = {aten.mm.default: 1, aten.addmm.default: 2}
-_MIN_COLUMNS, _MIN_ELEMENTS = 16, 4096
-# Arguments of a convolution.
+# For each matmul operator, the position of its weight among the arguments.
+MATMULS = {aten.mm.default: 1, aten.addmm.default: 2}
+_MIN_PACKED_COLUMNS = 16
+_MIN_PACKED_MATMUL_ELEMENTS = 4096
+# Positions among the arguments of `aten.convolution`.
 _TRANSPOSED, _GROUPS = 6, 8
 
 
 class Panels(NamedTuple):
-    """A weight of `shape`, whose `axes` in this order are the depth and then the columns of a product.
+    """The packed layout of a weight of `shape`.
 
-    It is stored as (panel, depth, column of the panel). With a `span` of 2, neighbours along the depth are pairs.
+    Permuted by `axes`, the weight's last axis is a matmul's columns, and the others are its depth (the reduction axis).
+    It is stored as (panel, depth, column in the panel), with `width` columns in a panel. With a `span` of 2, elements
+    that are adjacent along the depth are interleaved in pairs.
     """
 
     shape: tuple[int, ...]
@@ -34,7 +37,7 @@ class Panels(NamedTuple):
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        """The depth, the columns, and the panels that hold those."""
+        """The depth, the number of columns and the number of panels."""
         columns = self.shape[self.axes[-1]]
         return math.prod(self.shape) // columns, columns, -(-columns // self.width)
 
@@ -58,7 +61,7 @@ class Panels(NamedTuple):
         return matrix.reshape([self.shape[axis] for axis in self.axes]).permute(inverse(self.axes))
 
     def viewed(self, stored: Value) -> Value:
-        """As `unpacked`, but only index arithmetic, in which a product finds its panels."""
+        """Like `unpacked`, but as pure index arithmetic, in which the matmul lowering recognises the panels."""
         depth, columns, count = self._sizes
         pairs = stored.reshape([count, depth // self.span, self.width, self.span])
         matrix = (
@@ -77,7 +80,7 @@ def from_panels(stored: torch.Tensor, *panels: Any) -> torch.Tensor:
 
 
 def panels_of_inputs(graph: fx.Graph, target: Target) -> dict[fx.Node, Panels]:
-    """For the inputs that have no use but as one operator's weight, be that transposed."""
+    """The layouts of the inputs whose only use, directly or through a transpose, is as one operator's weight."""
     found = {}
     for (user, number), panels in panels_of_weights(graph, target).items():
         weight = user.args[number]
@@ -90,13 +93,13 @@ def panels_of_inputs(graph: fx.Graph, target: Target) -> dict[fx.Node, Panels]:
 
 
 def panels_of_weights(graph: fx.Graph, target: Target) -> dict[tuple[fx.Node, int], Panels]:
-    """For each operator and number of an argument: the layout that it would read fastest, were it constant."""
+    """The fastest layout for each weight, if it were constant, keyed by its operator and argument position."""
     convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
-    # Packed convolutions keep channels last. Between others, their results would be transposed there and back.
+    # Packed convolutions produce channels-last results. Mixed with unpacked ones, they would transpose back and forth.
     if any(node.args[_TRANSPOSED] or (node.args[_GROUPS] != 1 and not _is_depthwise(node)) for node in convolutions):
         convolutions = []
     uses = {(node, 1): (*range(2, _example(node).ndim), 1, 0) for node in convolutions if node.args[_GROUPS] == 1}
-    uses |= {(node, PRODUCTS[node.target]): (0, 1) for node in graph.nodes if node.target in PRODUCTS}
+    uses |= {(node, MATMULS[node.target]): (0, 1) for node in graph.nodes if node.target in MATMULS}
     found = {
         (node, number): _panels(node, _example(node.args[number]), axes, target)
         for (node, number), axes in uses.items()
@@ -118,9 +121,13 @@ def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Ta
     if weight._has_symbolic_sizes_strides or not weight.is_cpu or weight.layout != torch.strided:
         return None
     columns, result = weight.shape[axes[-1]], _example(user)
-    # A single row makes no tile: it is a sum along each column.
+    # A single row is not tiled: it is a dot product with each column.
     is_one_row = not result._has_symbolic_sizes_strides and result.numel() == columns
-    if columns < _MIN_COLUMNS or is_one_row or (user.target in PRODUCTS and weight.numel() < _MIN_ELEMENTS):
+    if (
+        columns < _MIN_PACKED_COLUMNS
+        or is_one_row
+        or (user.target in MATMULS and weight.numel() < _MIN_PACKED_MATMUL_ELEMENTS)
+    ):
         return None
     has_pairs = weight.dtype == torch.bfloat16 and target.multiplies_bfloat16 and weight.numel() // columns % 2 == 0
     if not weight.numel() or (weight.dtype not in (torch.float32, torch.float64) and not has_pairs):

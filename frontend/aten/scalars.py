@@ -1,4 +1,4 @@
-"""SymPy expressions as scalar ops, for an exported program, which has no Python to evaluate them."""
+"""Lowers SymPy expressions to scalar ops, because an exported program has no Python to evaluate them."""
 
 import functools
 from collections.abc import Callable

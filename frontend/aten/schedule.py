@@ -1,7 +1,7 @@
-"""Splits a functional FX graph into native segments and the calls of ATen between them.
+"""Splits a functional FX graph into native subgraphs and the ATen calls between them.
 
-A view is never copied out: the segment writes its base, and the host takes the same view of that. So outputs share
-memory exactly as eager's do. A call of ATen ends the open segment only if it needs one of that segment's results.
+A view is never copied out: the subgraph writes its base, and the host takes the same view of that. So outputs alias
+exactly as they do in eager mode. An ATen call ends the open subgraph only if it needs one of that subgraph's results.
 """
 
 import operator
@@ -18,7 +18,7 @@ from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
 from .packing import Panels, from_panels
-from .segment import NativeSubgraph
+from .subgraph import NativeSubgraph
 from .symbols import SYMBOLIC
 from .translation import Bound, constant_value, family_of, is_view, map_leaves, require_translatable, site_of
 from .updates import is_update
@@ -27,9 +27,9 @@ aten = torch.ops.aten
 
 _ALLOCATIONS = {aten.empty, aten.empty_like, aten.empty_strided, aten.empty_permuted, aten.new_empty}
 _ALLOCATIONS |= {aten.new_empty_strided}
-# These take nothing from their first argument but its layout.
-_DRAWS = {aten.bernoulli.p, aten.rand_like.default, aten.randn_like.default, aten.uniform.default}
-_DRAWS |= {aten.normal_functional.default, aten.exponential.default, aten.randint_like.default}
+# These random operators use only the layout of their first argument, not its elements.
+_RANDOM_LIKE = {aten.bernoulli.p, aten.rand_like.default, aten.randn_like.default, aten.uniform.default}
+_RANDOM_LIKE |= {aten.normal_functional.default, aten.exponential.default, aten.randint_like.default}
 # These compute no tensor, so they do not count as fallbacks.
 _BOOKKEEPING = {aten._local_scalar_dense, aten._assert_scalar, aten.sym_constrain_range_for_size}
 _BOOKKEEPING |= {aten.sym_constrain_range, aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
@@ -66,17 +66,18 @@ def _is_plain(example: Any) -> bool:
 
 
 def _needed_inputs(node: fx.Node) -> list[fx.Node]:
-    """Those whose elements it uses."""
+    """The inputs whose elements `node` reads, and not just their layout."""
     if _is_allocation(node) or family_of(node) in _LAYOUT_QUERIES:
         return []
-    is_template = node.target in _DRAWS and _is_plain(_example(node.all_input_nodes[0]))
+    is_template = node.target in _RANDOM_LIKE and _is_plain(_example(node.all_input_nodes[0]))
     return node.all_input_nodes[is_template:]
 
 
 class Schedule:
-    """`on_fallback(operator's name, reason, site)` hears of each call of ATen, and may raise.
+    """Walks the FX graph once, and places each node in the open subgraph or on the host.
 
-    `is_guarded` says that Dynamo has checked the layout of each input, as it has not for a backward graph.
+    `on_fallback(operator name, reason, site)` is called for each operator that is left to ATen, and may raise.
+    `is_guarded` says that Dynamo has checked each input's layout, which it does not do for a backward graph.
     """
 
     def __init__(
@@ -92,17 +93,17 @@ class Schedule:
         self._host = Host()
         self._gpu = next(iter(gpus_of(module.graph.nodes)), None)
         self._placed: dict[fx.Node, Any] = {}
-        # The nodes whose real strides are sure to be those of their fake tensors.
-        self._trusted = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
-        # For each node that lies in an argument's memory: the host's node of that argument.
+        # The nodes whose real strides are known to equal those of their fake tensors.
+        self._known_layout = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
+        # For each in-place update of an argument: that argument's node on the host.
         self._updated: dict[fx.Node, fx.Node] = {}
         self._last_use: dict[fx.Node, int] = {}
         for position, node in enumerate(module.graph.nodes):
             self._last_use.update({root_of(used): position for used in _needed_inputs(node)})
-        self._open_segment()
+        self._open_subgraph()
 
-    def _open_segment(self) -> None:
-        self._segment = NativeSubgraph(self._name, self._options, self._host)
+    def _open_subgraph(self) -> None:
+        self._subgraph = NativeSubgraph(self._name, self._options, self._host)
         self._values: dict[fx.Node, Any] = {}
         self._computed: dict[fx.Node, Any] = {}
 
@@ -114,16 +115,16 @@ class Schedule:
 
     def _visit(self, node: fx.Node) -> None:
         if node.op == "output":
-            self._close_segment()
+            self._close_subgraph()
             self._host.graph.output(fx.map_arg(node.args[0], self._on_host))
         elif node.op in ("placeholder", "get_attr"):
             self._place(node)
         elif self._follows_from_sizes(node):
             pass
         elif _is_allocation(node):
-            self._trusted.add(node)
+            self._known_layout.add(node)
         elif node.target is from_panels or (_viewed(node) is not None and root_of(node) not in self._computed):
-            pass  # Its first user decides where it is taken.
+            pass  # Its first user decides whether it runs on the host or in a subgraph.
         elif family_of(node) in _BOOKKEEPING or (family_of(node) is None and not self._is_operator(node)):
             self._call_python(node)
         else:
@@ -141,7 +142,9 @@ class Schedule:
         if node.target in (aten._local_scalar_dense.default, operator.getitem) and isinstance(example, int | float):
             return True
         return (
-            self._host.knows(example.node.expr) if isinstance(example, SYMBOLIC) else family_of(node) in _LAYOUT_QUERIES
+            self._host.can_evaluate(example.node.expr)
+            if isinstance(example, SYMBOLIC)
+            else family_of(node) in _LAYOUT_QUERIES
         )
 
     def _is_operator(self, node: fx.Node) -> bool:
@@ -150,29 +153,32 @@ class Schedule:
         return isinstance(node.target, torch._ops.OperatorBase)
 
     def _compute(self, node: fx.Node) -> None:
-        with self._segment.graph:
+        with self._subgraph.graph:
             is_in_place = is_update(node) and (node.args[0].op == "placeholder" or node.args[0] in self._updated)
             self._values[node] = self._update(node, node.args[0]) if is_in_place else self._translate(node)
         if _viewed(node) is None:
             self._computed[node] = self._values[node]
 
     def _update(self, node: fx.Node, old: fx.Node) -> Bound:
-        result = self._segment.update(self._operand(old), lambda writable: self._translate(node, writable))
+        result = self._subgraph.update(self._operand(old), lambda writable: self._translate(node, writable))
         self._updated[node] = self._updated.get(old) or self._placed[old]
         return result
 
     def _write_into_copy(self, node: fx.Node) -> None:
-        """Arguments that overlap arrive as their whole storage, of which only the host knows the size."""
+        """Translate `as_strided_scatter` as a write into a copy that the host makes.
+
+        Overlapping arguments arrive as their whole storage, whose size only the host knows.
+        """
         base, part, *view = node.args
         require_plain(_example(node))
         if _example(part).dtype != _example(node).dtype or node.kwargs:
             raise Unsupported("it changes the dtype")
-        with self._segment.graph:
+        with self._subgraph.graph:
             written = self._operand(part)
             copy = self._placed[node] = self._host.call(clone_preserve_strides, self._on_host(base))
             target = self._host.call(aten.as_strided.default, copy, *fx.map_arg(view, self._on_host))
-            self._segment.write_at(target, written.value, map_leaves(self._operand, view[1]))
-        self._close_segment()
+            self._subgraph.write_at(target, written.value, map_leaves(self._operand, view[1]))
+        self._close_subgraph()
 
     def _translate(self, node: fx.Node, first: Bound | None = None) -> Any:
         if node.target is operator.getitem:
@@ -181,8 +187,8 @@ class Schedule:
         if self._gpu is not None and any(gpu != self._gpu for gpu in gpus_of([node, *node.all_input_nodes])):
             raise Unsupported(f"only the tensors of one GPU are compiled, and that is {self._gpu}")
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
-        self._segment.graph.site = site_of(node)
-        return self._segment.translator.apply(
+        self._subgraph.graph.site = site_of(node)
+        return self._subgraph.translator.apply(
             node.target, [first, *args[1:]] if first else args, kwargs, _example(node)
         )
 
@@ -190,11 +196,11 @@ class Schedule:
         if not isinstance(node, fx.Node):
             return node
         if node not in self._values:
-            self._values[node] = self._enter(node)
+            self._values[node] = self._bring_in(node)
         return self._values[node]
 
-    def _enter(self, node: fx.Node) -> Any:
-        """Bring into the open segment what it has not computed."""
+    def _bring_in(self, node: fx.Node) -> Any:
+        """Make a value that the open subgraph did not compute available inside it."""
         example = _example(node)
         if isinstance(example, (*SYMBOLIC, int, float)) or (example is None and node.target is operator.getitem):
             return example
@@ -203,32 +209,34 @@ class Schedule:
         is_plain_view = _viewed(node) is not None and node.target is not aten.as_strided.default
         if is_plain_view or (_is_allocation(node) and node not in self._placed):
             try:
-                return self._translate(node) if is_plain_view else self._undefined(example)
+                return self._translate(node) if is_plain_view else self._uninitialised(example)
             except Unsupported:
                 if not isinstance(example, torch.Tensor):
                     raise
         if not isinstance(example, torch.Tensor):
-            raise Unsupported("an argument is no tensor or number")
+            raise Unsupported("an argument is neither a tensor nor a number")
         require_plain(example)
         if node.op == "get_attr" and not example.ndim:
             return Bound(example, constant_value(operator.attrgetter(str(node.target))(self._module)))
         source = self._on_host(node)
-        return self._segment.read(source if node in self._trusted else self._host.as_traced(source, example), example)
+        return self._subgraph.read(
+            source if node in self._known_layout else self._host.as_traced(source, example), example
+        )
 
-    def _undefined(self, example: torch.Tensor) -> Any:
-        return self._segment.translator.apply(aten.zeros.default, [list(example.shape)], {}, example)
+    def _uninitialised(self, example: torch.Tensor) -> Any:
+        return self._subgraph.translator.apply(aten.zeros.default, [list(example.shape)], {}, example)
 
     def _call_python(self, node: fx.Node) -> None:
         needed = _needed_inputs(node)
         if family_of(node) in _LAYOUT_QUERIES:
             needed = node.all_input_nodes
         if any(root_of(used) in self._computed for used in needed):
-            self._close_segment()
+            self._close_subgraph()
         self._place(node, lambda used: self._on_host(used) if used in needed else self._host.allocate(_example(used)))
 
     def _place(self, node: fx.Node, argument: Callable[[fx.Node], Any] | None = None) -> None:
         placed = self._placed[node] = self._host.graph.node_copy(node, argument or self._on_host)
-        self._host.learn(placed, _example(node))
+        self._host.add_sources(placed, _example(node))
 
     def _on_host(self, node: fx.Node) -> Any:
         if node not in self._placed:
@@ -243,13 +251,13 @@ class Schedule:
                 self._place(node)
         return self._placed[node]
 
-    def _close_segment(self) -> None:
-        with self._segment.graph:
+    def _close_subgraph(self) -> None:
+        with self._subgraph.graph:
             for node, result in self._computed.items():
                 if self._last_use.get(node, -1) >= self._position:
                     argument = self._updated.get(node)
-                    self._placed[node] = argument or map_leaves(lambda x: x and self._segment.write(x), result)
-                    self._trusted.add(node)
-            if (captured := self._segment.finish()) is not None:
+                    self._placed[node] = argument or map_leaves(lambda x: x and self._subgraph.write(x), result)
+                    self._known_layout.add(node)
+            if (captured := self._subgraph.finish()) is not None:
                 self.graphs.append(captured)
-        self._open_segment()
+        self._open_subgraph()

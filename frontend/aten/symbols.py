@@ -1,4 +1,4 @@
-"""torch's symbolic numbers, which are SymPy expressions, as sizes and scalars of the graph."""
+"""Converts torch's symbolic numbers, which are SymPy expressions, to sizes and scalars of the graph."""
 
 import functools
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def expression_of(number: Any) -> Any:
 
 
 class Symbols:
-    """What is no polynomial of other sizes comes from outside the graph, through `size_input` and `scalar_input`."""
+    """Integer arithmetic becomes polynomials. Other expressions come from `size_input` and `scalar_input`."""
 
     def __init__(self, size_input: Callable[[Any], Size], scalar_input: Callable[[Any, type], Value]) -> None:
         self._size_input, self._scalar_input = functools.cache(size_input), functools.cache(scalar_input)
@@ -45,7 +45,7 @@ class Symbols:
         return tuple(map(self._extent, example.shape))
 
     def _extent(self, number: Any) -> Size:
-        """A size such as `n // 8` broadcasts where it is 1, and torch leaves it symbolic, so here it gets a guard."""
+        """Guard on a size such as `n // 8` whose example value is 1: it broadcasts, but torch leaves it symbolic."""
         size = self.size(number)
         if isinstance(size, int) or number.node.expr.is_Symbol or number.node.hint != 1:
             return size

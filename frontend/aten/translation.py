@@ -1,6 +1,6 @@
-"""One ATen operator as `sw` ops: by its rule, or else by the rules of what torch decomposes it into.
+"""Translates one ATen operator to `sw` ops, by its rule or else through torch's decomposition of it.
 
-Dtypes and shapes are never worked out here. They are those of the fake tensors that torch traced with.
+Dtypes and shapes are never inferred here. They come from the fake tensors that torch traced with.
 """
 
 import functools
@@ -27,17 +27,21 @@ from .symbols import SYMBOLIC, Symbols
 
 aten = torch.ops.aten
 
-# The result's fake tensor already says what these do.
-_SETTLED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+# Rules do not receive these keyword arguments, because the result's fake tensor already reflects them.
+_IGNORED_KEYWORDS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 # Some decompositions call their own operator on simpler arguments, and a few on the same ones.
-_DEEPEST = 10
+_MAX_DECOMPOSITION_DEPTH = 10
 _FRAME = re.compile(r'File "([^"]*)", line (\d+), in (.*)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A fake tensor with its elements. `base` is the result whose memory it views, unless an input's."""
+    """A fake tensor paired with the `Value` of its elements.
+
+    For a view, `base` is the computed tensor that it aliases, or None if it aliases an input. `is_result` marks a
+    computed tensor that is not a view.
+    """
 
     example: torch.Tensor
     value: Value
@@ -64,12 +68,12 @@ def _is_random(op: Any) -> bool:
 
 
 def _is_decomposable(op: Any) -> bool:
-    # A decomposition would draw other numbers than eager does from the same seed.
+    # A decomposition would draw different numbers from eager mode's for the same seed.
     return (op in decomposition_table or op._can_decompose()) and not _is_random(op)
 
 
 def require_translatable(op: Any) -> None:
-    """Refuse what no arguments could help."""
+    """Raise `Unsupported` if the operator cannot be translated, whatever its arguments are."""
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         raise Unsupported("it has no rule")
     if find_rule(op.name()) is None and not _is_decomposable(op):
@@ -88,7 +92,7 @@ def _last_frame(trace: str) -> Site:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """FX has list types of its own, so this gives plain lists for all sequences."""
+    """Map over nested containers. Every sequence becomes a plain list, because FX has list types of its own."""
     if isinstance(tree, tuple | list):
         return [map_leaves(function, item) for item in tree]
     if isinstance(tree, dict):
@@ -106,7 +110,7 @@ class Translator:
         self._depth = 0
 
     def apply(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
-        """Tensors among the arguments are `Bound`, and so are those of what it returns, which is shaped as `result`."""
+        """Translate a call of `op`, whose fake result is `result`. Tensors are passed and returned as `Bound`."""
         require_translatable(op)
         several = isinstance(result, tuple | list)
         examples = list(result) if several else [result]
@@ -116,7 +120,7 @@ class Translator:
         try:
             values = self._by_rule(op, args, kwargs, types)
         except Unsupported:
-            if not _is_decomposable(op) or self._depth == _DEEPEST or not any(types):
+            if not _is_decomposable(op) or self._depth == _MAX_DECOMPOSITION_DEPTH or not any(types):
                 raise
             values = self._by_decomposition(op, args, kwargs, next(x for x in examples if x is not None))
         values = values if several else [values]
@@ -157,7 +161,7 @@ class Translator:
         if rule.widens:
             types = [type_ and ArrayType(type_.shape, widened(type_.dtype)) for type_ in types]
         call = Call(types, map_leaves(_example_of, args), memory)
-        wanted = {name: value for name, value in kwargs.items() if name not in _SETTLED}
+        wanted = {name: value for name, value in kwargs.items() if name not in _IGNORED_KEYWORDS}
         return rule.function(call, *map_leaves(operand, args), **map_leaves(operand, wanted))
 
     def _by_decomposition(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
@@ -168,7 +172,7 @@ class Translator:
             with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
                 outcome = decomposition_table.get(op, op.decompose)(*fake_args, **fake_kwargs)
         except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
-            # torch has traced the operator on these arguments, so it is the decomposition that falls short.
+            # torch has already traced the operator on these arguments, so the fault is the decomposition's.
             raise Unsupported("its decomposition does not take these arguments") from error
         finally:
             self._depth -= 1
@@ -218,7 +222,7 @@ class _Decomposition(TorchDispatchMode):
         return result
 
     def _out_of_place(self, op: Any, target: Bound) -> Any:
-        """An update is just a new value, for a temporary that nothing else views."""
+        """The functional variant of an in-place `op`, or None unless `target` is a temporary with no views."""
         is_private = any(made is target.example for made in self._made) and target.is_result
         name, _, overload = op.__name__.partition(".")
         pure = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)

@@ -1,6 +1,7 @@
-"""Finds the writes to a part of an argument, such as a KV cache, that can be made where the argument lies.
+"""Finds partial writes to an argument, such as a KV cache, that can be done in place.
 
-AOTAutograd makes each a changed copy of the whole, and copies the last one back. Given the argument, it copies nothing.
+AOTAutograd turns each write into a modified copy of the whole tensor, and copies the last one back to the argument. If
+the graph returns the argument itself, that copy is skipped.
 """
 
 import torch
@@ -14,7 +15,7 @@ aten = torch.ops.aten
 
 _IN_PLACE = "stepwell_in_place"
 _PARTIAL_WRITES = {aten.index_put, aten.index_copy, aten.slice_scatter, aten.select_scatter}
-# These would address the memory around the argument.
+# These could address storage outside the argument's own elements.
 _BY_STRIDES = {aten.as_strided, aten.as_strided_scatter}
 
 
@@ -27,7 +28,7 @@ def written_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
 
 
 def mark_updates(graph: fx.Graph) -> None:
-    """For a graph with no backward, which might need the old elements."""
+    """Mark the writes that can be in place. Only for inference: a backward graph might need the old elements."""
     if any(family_of(node) in _BY_STRIDES for node in graph.nodes):
         return
     for argument, last in written_inputs(graph).items():
@@ -50,7 +51,10 @@ def _with_views(node: fx.Node) -> list[fx.Node]:
 
 
 def _may_overwrite(node: fx.Node, old: fx.Node) -> bool:
-    """Whether nothing after `node` reads `old`. Only plain slices of it are sure to be read through one argument."""
+    """Whether nothing after `node` reads `old`, and their strides agree.
+
+    Any view of `old` but a slice or a select rules it out: only those are sure to be read through the same argument.
+    """
     views = _with_views(old)
     if any(family_of(view) not in (aten.slice, aten.select) for view in views[1:]):
         return False

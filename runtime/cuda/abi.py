@@ -1,4 +1,4 @@
-"""What code for a GPU and its runtime agree on. Changing any of it changes `context.ABI`."""
+"""The interface between generated GPU code and its runtime. If you change any of it, change `context.ABI` too."""
 
 import enum
 
@@ -6,7 +6,7 @@ BACKENDS = CPU, CUDA, SIMULATOR = "cpu", "cuda", "cuda-sim"
 
 # Data that the host's object exports, each as a length in 8 bytes and then that many bytes.
 IMAGE = "stepwell_kernel_image"  # PTX, or the simulator's object.
-NAMES = "stepwell_kernel_names"  # The kernels in the order of their numbers, between spaces.
+NAMES = "stepwell_kernel_names"  # The kernels' names, in the order of their numbers, separated by spaces.
 
 
 class Request(enum.IntEnum):
@@ -20,9 +20,14 @@ class Request(enum.IntEnum):
     BORROW = -15  # (address, answer): a copy in host memory, for the next callback into NumPy.
 
 
-# The simulator's addresses mean nothing to the host: an allocation's number, and then an offset from this.
-ALLOCATION_SHIFT, FIRST_ALLOCATION, ALLOCATION_START = 40, 256, 1 << 39
-MAX_ALLOCATIONS, MAX_THREADS, SHARED_BYTES = 1 << 20, 1024, 48 * 1024
+# A simulator address is not a host address. Its bits from `ALLOCATION_SHIFT` up are `FIRST_ALLOCATION` plus the
+# allocation's number, and the lower bits are `ALLOCATION_START` plus the byte offset.
+ALLOCATION_SHIFT = 40
+FIRST_ALLOCATION = 256
+ALLOCATION_START = 1 << 39
+MAX_ALLOCATIONS = 1 << 20
+MAX_THREADS = 1024  # In one block.
+SHARED_BYTES = 48 * 1024  # Of shared memory, for one block.
 
 # void (ptr machine, ptr kernel, ptr arguments, i64 blocks, i64 threads)
 SIMULATE = "stepwell_simulate"
@@ -40,11 +45,11 @@ class Machine(enum.IntEnum):
     THREAD = 6
     EPOCH = 7  # Counts blocks and barriers.
     BLOCK_EPOCH = 8
-    NOWHERE = 16  # Where a faulty access goes instead.
+    NOWHERE = 16  # Faulting accesses are redirected here.
     WAITS_AT = 32
     FIBERS = WAITS_AT + MAX_THREADS
-    TURNS = FIBERS + MAX_THREADS
-    MAIL = TURNS + MAX_THREADS  # For each thread, two boxes of 8 words.
+    TURNS = FIBERS + MAX_THREADS  # For each thread, how many warp exchanges it has made.
+    MAIL = TURNS + MAX_THREADS  # For each thread, two mailboxes of 8 words for warp exchanges.
     SHARED = MAIL + 16 * MAX_THREADS
     STAMPS = SHARED + SHARED_BYTES // 8  # For each shared byte, its last write and its last read.
     ALLOCATIONS = STAMPS + 2 * SHARED_BYTES  # For each, its host address and its size.

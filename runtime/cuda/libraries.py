@@ -1,4 +1,7 @@
-"""The libraries whose arrays on a device are used as they are. None is imported here: its arrays lead to it."""
+"""Adapters for the libraries whose device arrays are used without a copy.
+
+None of them is imported here: a library is found from the type of one of its arrays.
+"""
 
 import contextlib
 import functools
@@ -18,17 +21,17 @@ class Library:
         raise NotImplementedError
 
     def selecting(self, ordinal: int) -> contextlib.AbstractContextManager[object]:
-        """Make a device the current one, which is the one that the library's DLPack speaks of."""
+        """Make a device current in the library, whose DLPack export refers to the current device."""
         raise NotImplementedError
 
     def current_stream(self, ordinal: int) -> int:
         raise NotImplementedError
 
     def require_plain(self, array: Any) -> None:
-        """Raises `BufferError` if the array is more than DLPack says of it."""
+        """Raises `BufferError` if the array has state that DLPack cannot describe."""
 
     def note_write(self, array: Any) -> None:
-        """Its elements have changed."""
+        """Tell the library that the array's elements have been modified."""
 
 
 class Torch(Library):

@@ -1,4 +1,8 @@
-"""Maps object code into this process, without LLVM or a linker."""
+"""Maps object code into this process, without LLVM or a linker.
+
+Start at `CodeObject`, here. `elf.py` parses the object, `relocations.py` has each architecture's relocations, and
+`imports.py` lists the C functions that the code may call.
+"""
 
 import ctypes
 import mmap
@@ -18,7 +22,7 @@ _PROTECTIONS = {
 
 
 class CodeObject:
-    """A loaded object. Its addresses are valid only for as long as it is referred to."""
+    """A loaded object. Its addresses are valid only while this Python object is alive."""
 
     def __init__(self, object_bytes: bytes) -> None:
         machine = os.uname().machine

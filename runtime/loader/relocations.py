@@ -10,7 +10,10 @@ STUB_BYTES = 16
 
 
 class Rule(NamedTuple):
-    """`patch(old, target, place)` gives the field's new value. `via` names what stands in for the symbol."""
+    """One relocation type. `patch(old, target, place)` returns the field's new value.
+
+    `via` says what the field refers to: the "symbol" itself, a call "stub", or an entry of the global offset "table".
+    """
 
     field: struct.Struct
     patch: Callable[[int, int, int], int]

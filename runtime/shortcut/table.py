@@ -8,8 +8,8 @@ class Shared(enum.IntEnum):
 
     SPARE = 0  # The address of a context, or 0 while a call has it.
     RESULTS = enum.auto()
-    EPOCH = enum.auto()  # That in which the spare context counted its threads.
-    CURRENT_EPOCH = enum.auto()  # An address.
+    EPOCH = enum.auto()  # The value of `threads.epoch` when the spare context last counted its threads.
+    CURRENT_EPOCH = enum.auto()  # The address of `threads.epoch`.
     SCRATCH_KEPT = enum.auto()
     NONE = enum.auto()
     ARRAY_TYPE = enum.auto()
@@ -34,7 +34,7 @@ class Header(enum.IntEnum):
     ENTRY = 1
     RENEW = 2  # A Python function of a status, which replaces the spare context and raises the call's error.
     OUTPUT_COUNT = 3
-    SLOTS = 4  # (value): as far as it follows from the layouts.
+    SLOTS = 4  # (value): filled in ahead where it depends only on the layouts.
     CHECKS = 6  # (input, word of the object, index or -1 for the field itself, mask, expected)
     APART = 8  # (input, lowest byte, end) of two arrays that must not overlap.
     ARGUMENTS = 10  # (slot, input, Passing)
@@ -53,12 +53,16 @@ ROW_WORDS = {
 
 
 class Passing(enum.IntEnum):
+    """How an input is passed in its slot."""
+
     BUFFER = 0
     WORD = 1  # A float or a NumPy scalar keeps its value where an array keeps its data pointer.
     INT = 2
 
 
 class Making(enum.IntEnum):
+    """How an output object is made."""
+
     INPUT = 0
     CONSTANT = 1
     SCALAR = 2

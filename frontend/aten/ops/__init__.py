@@ -1,4 +1,8 @@
-"""ATen's operators as compositions of primitives. Each module here adds a family to the table."""
+"""The rules that express ATen operators in `sw` primitives. Importing the package registers every module's rules.
+
+Start at `table.py`, which says what a rule is, and then read `linear.py` as an example. `operands.py` and `windows.py`
+hold shared helpers. Each other module is one family of operators.
+"""
 
 import importlib
 import pkgutil

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...tracing.value import Value, apply, select
-from .operands import axes_of, reduced_in_place
+from .operands import axes_of, reduced_broadcast
 from .pointwise import clamp, pointwise
 from .table import Call, rule
 
@@ -63,29 +63,29 @@ pointwise("native_dropout_backward", unrounded=2)(lambda gradient, mask, scale: 
 @rule("_softmax")
 def _softmax(call: Call, x: Value, dim: int, half_to_float: bool = False) -> Value:
     axes = axes_of(dim, x)
-    weights = apply("exp", x - reduced_in_place(x, "max", axes))
-    return weights / reduced_in_place(weights, "add", axes)
+    weights = apply("exp", x - reduced_broadcast(x, "max", axes))
+    return weights / reduced_broadcast(weights, "add", axes)
 
 
 @rule("_safe_softmax")
 def _safe_softmax(call: Call, x: Value, dim: int, dtype: Any = None) -> Value:
     x = x.cast(call.dtype)
-    return select(reduced_in_place(x, "max", axes_of(dim, x)).eq(-math.inf), 0, _softmax(call, x, dim))
+    return select(reduced_broadcast(x, "max", axes_of(dim, x)).eq(-math.inf), 0, _softmax(call, x, dim))
 
 
 @rule("_log_softmax")
 def _log_softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Value:
     axes = axes_of(dim, x)
-    shifted = x - reduced_in_place(x, "max", axes)
+    shifted = x - reduced_broadcast(x, "max", axes)
     total = apply("log", apply("exp", shifted).reduce("add", axes))
     return shifted - total.broadcast_to(x.shape, [axis for axis in range(x.ndim) if axis not in axes])
 
 
 @rule("_softmax_backward_data")
 def _softmax_backward(call: Call, gradient: Value, y: Value, dim: int, input_dtype: Any) -> Value:
-    return y * (gradient - reduced_in_place(gradient * y, "add", axes_of(dim, y)))
+    return y * (gradient - reduced_broadcast(gradient * y, "add", axes_of(dim, y)))
 
 
 @rule("_log_softmax_backward_data")
 def _log_softmax_backward(call: Call, gradient: Value, y: Value, dim: int, input_dtype: Any) -> Value:
-    return gradient - apply("exp", y) * reduced_in_place(gradient, "add", axes_of(dim, y))
+    return gradient - apply("exp", y) * reduced_broadcast(gradient, "add", axes_of(dim, y))

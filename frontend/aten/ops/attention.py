@@ -42,9 +42,9 @@ def _scale(query: Value, scale: float | None) -> Value:
 
 
 class Attention(NamedTuple):
-    """Query `i` sees the keys up to `i + diagonal`, unless that is None.
+    """The operands of one attention call. Query `i` attends to keys up to `i + diagonal`, or to all if that is None.
 
-    With `narrow`, the factors of each product are rounded to that type, as they are for a GPU's tensor cores.
+    With `narrow`, the operands of each matmul are rounded to that type, as they are for a GPU's tensor cores.
     """
 
     query: Value
@@ -55,7 +55,7 @@ class Attention(NamedTuple):
     scale: float | None
     narrow: np.dtype | None = None
 
-    def _factor(self, x: Value) -> Value:
+    def _rounded(self, x: Value) -> Value:
         return x if self.narrow is None else x.cast(self.narrow).cast(x.dtype)
 
     def _scores(self) -> Value:
@@ -72,7 +72,7 @@ class Attention(NamedTuple):
         return scores + fitted(mask.cast(scores.dtype), scores.shape)
 
     def forward(self, dropout_p: float) -> tuple[Value, Value]:
-        """The result, and the logarithm of each row's sum of weights. Both are 0 for a row that is wholly masked."""
+        """The result, and each row's log-sum-exp. Both are 0 for a row that is fully masked."""
         _require_no_dropout(dropout_p)
         scores = self._scores()
         peak = scores.reduce("max", [3])
@@ -80,27 +80,27 @@ class Attention(NamedTuple):
         weights = apply("exp", scores - peak.broadcast_to(scores.shape, _ROWS))
         total = weights.reduce("add", [3])
         total = select(total.eq(0), 1, total)
-        mixed = matmul(self._factor(weights), _for_each_head(self.value, self.query))
+        mixed = matmul(self._rounded(weights), _for_each_head(self.value, self.query))
         return mixed / total.broadcast_to(mixed.shape, _ROWS), peak + apply("log", total)
 
     def backward(self, dropout_p: float, gradient: Value, result: Value, log_total: Value) -> tuple[Value, ...]:
-        """By the query, the key, the value, and the mask as it is added to the scores."""
+        """The gradients of the query, the key, the value and the additive mask."""
         _require_no_dropout(dropout_p)
         query, key, value, scores = self.query, self.key, self.value, self._scores()
         weights = apply("exp", scores - spread(log_total, scores.shape, _ROWS))
-        by_weight = matmul(gradient, _swapped(_for_each_head(value, query)))
+        grad_weights = matmul(gradient, _swapped(_for_each_head(value, query)))
         mean = spread((gradient * result).reduce("add", [3]), scores.shape, _ROWS)
-        by_mask = weights * (by_weight - mean)
-        by_score = self._factor(by_mask * _scale(query, self.scale))
+        grad_mask = weights * (grad_weights - mean)
+        grad_scores = self._rounded(grad_mask * _scale(query, self.scale))
 
-        def shared(by_head: Value, x: Value) -> Value:
-            return by_head if x.shape[1] == query.shape[1] else by_head.reshape(_grouped(x, query)).reduce("add", [2])
+        def shared(per_head: Value, x: Value) -> Value:
+            return per_head if x.shape[1] == query.shape[1] else per_head.reshape(_grouped(x, query)).reduce("add", [2])
 
         return (
-            matmul(by_score, _for_each_head(key, query)),
-            shared(matmul(_swapped(by_score), query), key),
-            shared(matmul(_swapped(self._factor(weights)), gradient), value),
-            by_mask,
+            matmul(grad_scores, _for_each_head(key, query)),
+            shared(matmul(_swapped(grad_scores), query), key),
+            shared(matmul(_swapped(self._rounded(weights)), gradient), value),
+            grad_mask,
         )
 
 

@@ -1,4 +1,4 @@
-"""Convolution of any rank, plain or transposed, and its gradients: matrix products over sliding windows."""
+"""Convolution of any rank, plain or transposed, and its gradients, as matmuls over sliding windows."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,11 +28,11 @@ def _columns(windows: Value, rank: int, groups: Size) -> Value:
 
 
 def _gathered(x: Value, gather: Callable[[Value], Value]) -> Value:
-    """Arrays cannot be of bfloat16, so its windows are made of its bits."""
+    """Apply `gather` to the stored bits of `x`, because an array in memory cannot be bfloat16."""
     return from_stored(gather(as_stored(x)), x.dtype)
 
 
-def _product(a: Value, b: Value) -> Value:
+def _matmul(a: Value, b: Value) -> Value:
     return apply("matmul", a.cast(widened(a.dtype)), b.cast(widened(b.dtype)))
 
 
@@ -46,16 +46,19 @@ def _channels_first(x: Value) -> Value:
     return x.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)])
 
 
-def _by_pixels(x: Value, weight: Value, windows: Windows) -> Value:
-    """For weights that lie along the output channels, which vectors then do too. No window is copied or wasted."""
+def _pixel_matmul(x: Value, weight: Value, windows: Windows) -> Value:
+    """A channels-last convolution, for weights that are contiguous along the output channels.
+
+    It vectorises along those channels, copies no window and computes no extra ones.
+    """
     pixels, outputs, depth = [x.shape[0], *windows.counts], weight.shape[0], product(weight.shape[1:])
     matrix = weight.transpose([*range(2, weight.ndim), 1, 0]).reshape([depth, outputs])
-    result = _product(_channels_last(x, windows).reshape([product(pixels), depth]), matrix)
+    result = _matmul(_channels_last(x, windows).reshape([product(pixels), depth]), matrix)
     return _channels_first(result.reshape([*pixels, outputs]))
 
 
 def _depthwise(x: Value, weight: Value, windows: Windows) -> Value:
-    """For an input that lies along its channels, each of which has a kernel to itself."""
+    """A depthwise convolution (one kernel for each channel) of a channels-last input."""
     shape = [x.shape[0], *windows.counts, product(windows.kernel), x.shape[1]]
     taps = fitted(weight.reshape([weight.shape[0], shape[-2]]).transpose([1, 0]), shape)
     return _channels_first((_channels_last(x, windows).reshape(shape) * taps).reduce("add", [x.ndim - 1]))
@@ -65,18 +68,18 @@ def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value
     """`weight` is (output channel, input channel of the group, element...)."""
     batch, outputs, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
     if groups == 1 and order_of(weight)[-1] == 0:
-        return _by_pixels(x, weight, windows)
+        return _pixel_matmul(x, weight, windows)
     if (outputs, 1) == (groups, weight.shape[1]) and order_of(x)[-1] == 1:
         return _depthwise(x, weight, windows)
     useful, padded = (sizes.estimate(product(counts)) for counts in (windows.counts, windows.padded_counts))
-    # Some windows of no use cost less than gathering the others.
+    # Computing some extra windows, to keep them contiguous, is cheaper than gathering just the needed ones.
     if any(k != 1 for k in windows.kernel) and padded <= 2 * useful:
         counts = windows.padded_counts
-        columns = _gathered(x, windows.in_one_run).reshape([batch, groups, depth, product(counts)])
+        columns = _gathered(x, windows.contiguous_over).reshape([batch, groups, depth, product(counts)])
     else:
         counts, columns = windows.counts, _columns(_gathered(x, windows.over), windows.rank, groups)
     shape = [groups, sizes.floor_divide(outputs, groups), depth]
-    result = _product(fitted(weight.reshape(shape), [batch, *shape]), columns).reshape([batch, outputs, *counts])
+    result = _matmul(fitted(weight.reshape(shape), [batch, *shape]), columns).reshape([batch, outputs, *counts])
     return result.slice([batch, outputs, *windows.counts], [0] * x.ndim, [1] * x.ndim)
 
 
@@ -84,13 +87,13 @@ def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents
     """The adjoint of `_convolved`, with a result of these spatial `extents`."""
     outputs, inputs, *kernel = weight.shape
     per_group = sizes.floor_divide(outputs, groups)
-    turned = flipped(weight, range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
-    turned = turned.transpose([0, 2, 1, *range(3, turned.ndim)]).reshape([groups * inputs, per_group, *kernel])
-    return _convolved(x, turned, windows.reversed(extents), groups)
+    adjoint = flipped(weight, range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
+    adjoint = adjoint.transpose([0, 2, 1, *range(3, adjoint.ndim)]).reshape([groups * inputs, per_group, *kernel])
+    return _convolved(x, adjoint, windows.reversed(extents), groups)
 
 
-def _by_weight(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:
-    """The gradient of `_convolved` by its weight, as (group, output channel, input channel and element)."""
+def _weight_gradient(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:
+    """The weight's gradient for `_convolved`, as (group, output channel, input channel and element)."""
     columns = _columns(windows.over(x), windows.rank, groups)
     batch, _, depth, places = columns.shape
     per_group = sizes.floor_divide(gradient.shape[1], groups)
@@ -99,7 +102,7 @@ def _by_weight(x: Value, gradient: Value, windows: Windows, groups: Size) -> Val
     return apply("matmul", rows.reshape([groups, per_group, batch * places]), columns)
 
 
-def _is_multiplied_narrow(dtype: np.dtype) -> bool:
+def _has_native_matmul(dtype: np.dtype) -> bool:
     return is_bfloat16(dtype) and current().is_for_cpu_calls and find_target().multiplies_bfloat16
 
 
@@ -119,8 +122,8 @@ def _convolution(
     if 0 in call.shape:
         return Value.constant(0)
     windows = Windows.of((x.shape if transposed else call.shape)[2:], list(weight.shape[2:]), stride, padding, dilation)
-    # Each window would be widened into a copy, unless the product can take its operands as they are.
-    if transposed or groups != 1 or not _is_multiplied_narrow(x.dtype):
+    # Widen first, unless the matmul takes bfloat16 directly. Otherwise each window would be widened into a copy.
+    if transposed or groups != 1 or not _has_native_matmul(x.dtype):
         x, weight = x.cast(widened(x.dtype)), weight.cast(widened(weight.dtype))
     if transposed:
         result = _transposed(x, weight, windows, groups, call.shape[2:])
@@ -146,12 +149,12 @@ def _convolution_backward(
 ) -> Any:
     wide, narrow = (gradient, x) if transposed else (x, gradient)
     windows = Windows.of(narrow.shape[2:], list(weight.shape[2:]), stride, padding, dilation)
-    by_input = by_weight = Value.constant(0)
+    grad_input = grad_weight = Value.constant(0)
     if wanted[0] and 0 not in x.shape:
         if transposed:
-            by_input = _convolved(gradient, weight, windows, groups)
+            grad_input = _convolved(gradient, weight, windows, groups)
         else:
-            by_input = _transposed(gradient, weight, windows, groups, x.shape[2:])
+            grad_input = _transposed(gradient, weight, windows, groups, x.shape[2:])
     if wanted[1] and 0 not in x.shape:
-        by_weight = _by_weight(wide, narrow, windows, groups).reshape(weight.shape)
-    return by_input, by_weight, gradient.reduce("add", other_axes([1], gradient.ndim))
+        grad_weight = _weight_gradient(wide, narrow, windows, groups).reshape(weight.shape)
+    return grad_input, grad_weight, gradient.reduce("add", other_axes([1], gradient.ndim))

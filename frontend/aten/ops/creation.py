@@ -1,4 +1,4 @@
-"""Tensors made from numbers, and from blocks of other tensors."""
+"""Operators that create tensors: constants, ranges, concatenation, repetition and triangles."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def _arange(call: Call, *bounds: Any, step: Any = 1) -> Value:
 
 @rule("cat prims::cat")
 def _cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
-    # A tensor of shape (0,) may stand among those of any rank.
+    # ATen accepts a tensor of shape (0,) among operands of any rank.
     parts = [part.cast(call.dtype) for part in parts if 0 not in part.shape]
     if len(parts) < 2:
         return parts[0] if parts else as_value(0, call.dtype)

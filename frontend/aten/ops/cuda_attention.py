@@ -1,6 +1,6 @@
 """The three operators that `scaled_dot_product_attention` becomes on CUDA tensors: efficient, flash and cuDNN's.
 
-They differ in how they pass the rows' logarithms, and in what else they save. Without dropout, nothing reads that.
+They differ in the layout of the rows' log-sum-exp, and in their other saved results, which only dropout reads.
 """
 
 import math
@@ -27,7 +27,7 @@ def _from_top(is_causal: bool) -> Size | None:
 
 
 def _from_bottom(is_causal: bool, query: Value, key: Value) -> Size | None:
-    """In flash attention, it is the last query that sees the last key."""
+    """Flash attention aligns its causal mask to the bottom right: the last query attends to the last key."""
     return key.shape[2] - query.shape[2] if is_causal else None
 
 
@@ -78,9 +78,9 @@ def _efficient_backward(
     scale: float | None = None,
 ) -> tuple[Value, ...]:
     attention = _attention(call, (query, key, value), _from_top(is_causal), attn_bias, scale)
-    *others, by_bias = attention.backward(dropout_p, gradient, result, narrowed(log_total, 2, 0, query.shape[2]))
+    *others, grad_bias = attention.backward(dropout_p, gradient, result, narrowed(log_total, 2, 0, query.shape[2]))
     shared = [axis for axis, size in enumerate(call.results[3].shape) if size == 1] if call.results[3] else []
-    return *others, by_bias.reduce("add", shared).reshape(call.results[3].shape) if shared else by_bias
+    return *others, grad_bias.reduce("add", shared).reshape(call.results[3].shape) if shared else grad_bias
 
 
 @rule("_scaled_dot_product_flash_attention.default")

@@ -21,7 +21,10 @@ def _cdist(call: Call, x: Value, y: Value, order: float, mode: Any) -> Value:
 
 @rule("_pdist_forward")
 def _pdist(call: Call, x: Value, order: float = 2) -> Value:
-    """The pairs (0, 1), (0, 2)... in turn. Counted from the last, row k from the end begins at a triangular number."""
+    """Distances of the row pairs (0, 1), (0, 2)... in order.
+
+    Counting pairs backwards, those of the k-th row from the end begin at a triangular number, which `sqrt` inverts.
+    """
     if 0 in call.shape:
         return Value.constant(0)
     last, remaining = Value.of_size(x.shape[0] - 1), Value.of_size(call.shape[0] - 1) - positions(call.shape, 0)

@@ -1,4 +1,4 @@
-"""Rows of a table by index: one by one, or combined in bags."""
+"""Embedding lookups, embedding bags and their gradients."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ moves("embedding")(lambda call, table, indices, *_: index_select(call, table, 0,
 
 
 def _by_row(start: Any, count: Size, rows: Value, x: Value, reduction: str) -> Value:
-    """`count` rows that begin as `start`, with row i of `x` combined into row `rows[i]`."""
+    """Scatter-reduce row i of `x` into row `rows[i]` of `count` rows that are filled with `start`."""
     coordinates = [spread(rows, x.shape, [0]), *(positions(x.shape, axis) for axis in range(1, x.ndim))]
     return scattered(Value.constant(start, x.dtype).broadcast_to([count, *x.shape[1:]]), coordinates, x, reduction)
 
@@ -67,12 +67,12 @@ def _bag(
     has_last_offset: bool = False,
     padding: int = -1,
 ) -> Any:
-    """With each index's bag, each bag's size, and the row that holds each maximum."""
+    """The combined bags, each index's bag, each bag's size, and the row that holds each maximum."""
     count, length = call.shape[0], indices.shape[0]
     if not (indices.ndim == 1 and count != 0 and length != 0 and table.shape[0] != 0):
         raise Unsupported("it is empty")
     rows, bags = checked(indices, table.shape[0], error=RuntimeError), _bags(offsets, length)
-    # One more bag takes the padding, and what follows the last offset.
+    # An extra bag collects the padding indices and those after the last offset.
     into = select(rows.eq(padding), Value.of_size(count), apply("min", bags, Value.of_size(count)))
     picked = gather_along(table, rows, 0)
     picked = picked if weights is None else picked * spread(weights, picked.shape, [0])
@@ -89,6 +89,6 @@ def _bag(
         combined = _by_row(0, count + 1, into, picked, "sum")
     if mode == _MEAN:
         combined = combined / spread(apply("max", sizes, 1).cast(combined.dtype), combined.shape, [0])
-    # Which of these the CPU makes, and how long, depends on its fast paths.
+    # Which of these results ATen's CPU kernel produces, and their lengths, depend on its fast paths.
     pairs = zip([combined, bags, sizes, winners], call.results, strict=True)
     return [x.slice(wanted.shape, [0] * x.ndim, [1] * x.ndim) for x, wanted in pairs]

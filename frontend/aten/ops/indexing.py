@@ -89,7 +89,7 @@ def scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: 
 
 
 def _ranks(mask: Value, available: Size, is_exact: bool) -> Value:
-    """For each element of a flat mask that is set, how many before it are, once `available` is known to suffice."""
+    """Each set element's rank among the set elements of a flat mask. Checks their count against `available`."""
     wanted = mask.cast(INT64)
     count, limit = wanted.reduce("add", [0]), Value.of_size(available)
     checks.require(
@@ -102,7 +102,7 @@ def _ranks(mask: Value, available: Size, is_exact: bool) -> Value:
 
 
 def _under_mask(x: Value, axis: int, mask: Value, values: Value) -> Value:
-    """`values` laid out as `x` is, for an assignment through a mask of the axes from `axis` on."""
+    """Expand `values` to the shape of `x`, for an assignment through a mask that covers the axes from `axis` on."""
     before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
     count = values.shape[-1 - len(after)] if values.ndim > len(after) else 1
     values, flat_shape = fitted(values, [*before, count, *after]), [*before, product(mask.shape), *after]

@@ -1,4 +1,4 @@
-"""Matrix products, and the linear layers that are made of them."""
+"""Matmuls, and the linear layers that are built from them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,10 +23,10 @@ def _scaled(x: Value, factor: Any) -> Value:
     return x if factor == 1 else x * as_value(factor, x.dtype)
 
 
-def _added(product: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+def _added(multiply: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     def add(call: Call, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
-        result = _scaled(product(a, b), alpha)
-        # With a beta of 0, not even a NaN in the bias shows.
+        result = _scaled(multiply(a, b), alpha)
+        # With a beta of 0 the bias is ignored, even if it holds NaN.
         return result if beta == 0 else result + fitted(_scaled(bias, beta), result.shape)
 
     return add

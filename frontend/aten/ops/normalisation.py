@@ -12,7 +12,7 @@ from .table import Call, rule
 
 
 class _Moments(NamedTuple):
-    """Both have the axes that were not reduced."""
+    """The mean and the biased variance, with the reduced axes removed."""
 
     mean: Value
     variance: Value
@@ -33,8 +33,8 @@ def _affine(x: Value, weight: Value | None, bias: Value | None, axes: Sequence[i
     return x if bias is None else x + spread(bias.cast(x.dtype), x.shape, axes)
 
 
-def _through_moments(gradient: Value, standard: Value, scale: Value, axes: Sequence[int]) -> Value:
-    """The gradient by the input, from that by its standardised form."""
+def _input_gradient(gradient: Value, standard: Value, scale: Value, axes: Sequence[int]) -> Value:
+    """The gradient of the input, given the gradient of its standardised form."""
     kept = other_axes(axes, standard.ndim)
 
     def mean(x: Value) -> Value:
@@ -43,7 +43,7 @@ def _through_moments(gradient: Value, standard: Value, scale: Value, axes: Seque
     return (gradient - mean(gradient) - standard * mean(gradient * standard)) * spread(scale, standard.shape, kept)
 
 
-def _by_parameters(gradient: Value, standard: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+def _parameter_gradients(gradient: Value, standard: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     summed = other_axes(axes, gradient.ndim)
     return (gradient * standard).reduce("add", summed), gradient.reduce("add", summed)
 
@@ -67,8 +67,8 @@ def _layer_norm_backward(
     kept, axes = _split_axes(x, shape)
     mean, scale = (saved.reshape(x.shape[: len(kept)]) for saved in (mean, scale))
     standard = _standardised(x, mean, scale, kept)
-    by_input = _through_moments(_affine(gradient, weight, None, axes), standard, scale, axes)
-    return by_input, *_by_parameters(gradient, standard, axes)
+    grad_input = _input_gradient(_affine(gradient, weight, None, axes), standard, scale, axes)
+    return grad_input, *_parameter_gradients(gradient, standard, axes)
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -123,17 +123,17 @@ def _batch_norm_backward(
         mean, scale = running_mean, rsqrt(running_variance + eps)
     standard, weighted = _standardised(x, mean, scale, [1]), _affine(scale, weight, None, [0])
     if training:
-        by_input = _through_moments(gradient, standard, weighted, other_axes([1], x.ndim))
+        grad_input = _input_gradient(gradient, standard, weighted, other_axes([1], x.ndim))
     else:
-        by_input = _affine(gradient, weighted, None, [1])
-    return by_input, *_by_parameters(gradient, standard, [1])
+        grad_input = _affine(gradient, weighted, None, [1])
+    return grad_input, *_parameter_gradients(gradient, standard, [1])
 
 
 @rule("cudnn_batch_norm.default")
 def _cudnn_batch_norm(
     call: Call, x: Value, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, rate: float, eps: float
 ) -> Any:
-    """Under autograd, torch makes it a native one. The last result is cuDNN's workspace, which is empty."""
+    """Under autograd, torch replaces this with the native operator. The last result is cuDNN's workspace, empty."""
     if not training:
         return *_batch_norm_fixed(call, x, weight, bias, mean, variance, rate, eps), Value.constant(0)
     if mean is not None or variance is not None:
@@ -167,5 +167,5 @@ def _group_norm_backward(
     groups = rest[3]
     standard = _standardised(_in_groups(x, groups), mean, scale, [0, 1])
     weighted = _in_groups(_affine(gradient, weight, None, [1]), groups)
-    by_input = _through_moments(weighted, standard, scale, range(2, standard.ndim))
-    return by_input.reshape(x.shape), *_by_parameters(gradient, standard.reshape(x.shape), [1])
+    grad_input = _input_gradient(weighted, standard, scale, range(2, standard.ndim))
+    return grad_input.reshape(x.shape), *_parameter_gradients(gradient, standard.reshape(x.shape), [1])

@@ -16,7 +16,10 @@ from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
 
 
 def as_value(x: Any, dtype: np.dtype) -> Value:
-    """A tensor, or a number that may be symbolic, in `dtype`. ATen is left to object to a number that does not fit."""
+    """Convert a tensor or a (possibly symbolic) number to `dtype`.
+
+    A number that does not fit causes a fallback, so that ATen raises its own error.
+    """
     if isinstance(x, int | float) and dtype != BOOL:
         is_integer = dtype.kind in "iu"
         limits: Any = np.iinfo(dtype) if is_integer else torch.finfo(getattr(torch, dtype.name))
@@ -27,7 +30,7 @@ def as_value(x: Any, dtype: np.dtype) -> Value:
 
 
 def wrapped(x: Any, dtype: np.dtype) -> Value:
-    """As `as_value`, but as arithmetic takes its operands: an integer wraps, and a float overflows."""
+    """Like `as_value`, but without the range check, as in arithmetic: integers wrap and floats overflow."""
     if isinstance(x, Value | Poly):
         return (Value.of_size(x) if isinstance(x, Poly) else x).cast(dtype)
     if is_narrow_float(dtype):
@@ -51,7 +54,7 @@ def fitted(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def spread(x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
-    """`x` repeated to `shape`, in which its own axes are `axes`."""
+    """Broadcast `x` to `shape`, where its own axes become `axes`."""
     return fitted(x, [shape[axis] for axis in axes]).broadcast_to(shape, axes)
 
 
@@ -78,8 +81,8 @@ def flat(x: Value) -> Value:
     return x.reshape([product(x.shape)])
 
 
-def reduced_in_place(x: Value, kind: str, axes: Sequence[int]) -> Value:
-    """The reduction, repeated back to the shape of `x`."""
+def reduced_broadcast(x: Value, kind: str, axes: Sequence[int]) -> Value:
+    """Reduce over `axes`, and broadcast the result back to the shape of `x`."""
     return x.reduce(kind, axes).broadcast_to(x.shape, other_axes(axes, x.ndim))
 
 
@@ -110,7 +113,7 @@ def in_memory(x: Value) -> Array:
 
 
 class Writable(Value):
-    """The elements of `array`, which nothing needs after this operator."""
+    """The elements of `array`, which is dead after this operator, so the rule may overwrite it."""
 
     __slots__ = ("array", "is_written")
 
@@ -120,7 +123,7 @@ class Writable(Value):
 
 
 def overwritten(x: Value, part: Value, write: Callable[[Array, Value], object]) -> Value:
-    """`x` once `write` has put `part` in it: in its own memory if it is `Writable`, or else in a copy."""
+    """The value of `x` after `write` stores `part` into it: in place if `x` is `Writable`, and otherwise in a copy."""
     if isinstance(x, Writable):
         array, x.is_written = x.array, True
     else:
@@ -130,7 +133,7 @@ def overwritten(x: Value, part: Value, write: Callable[[Array, Value], object]) 
 
 
 def checked(indices: Value, size: Size, negative: bool = False, error: type[Exception] = IndexError) -> Value:
-    """The indices, once they are known to lie in `range(size)`. With `negative` they may count from the end."""
+    """Emit a bounds check against `size`, and return the indices. With `negative` they may count from the end."""
     indices, limit, every = indices.cast(INT64), Value.of_size(size), range(indices.ndim)
     if 0 in indices.shape:
         return indices

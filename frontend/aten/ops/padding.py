@@ -12,7 +12,7 @@ from .operands import in_memory, spread
 from .table import Call, moves, rule
 from .windows import placed
 
-# Gives the position that padding repeats at a position, from that and the last one that exists.
+# Maps an out-of-range position, and the last valid position, to the position whose element the padding repeats.
 Fold = Callable[[Value, Value], Value]
 
 

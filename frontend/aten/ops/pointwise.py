@@ -20,7 +20,7 @@ from .table import Call, Function, moves, rule
 
 
 def operand(call: Call, x: Any, dtype: np.dtype | None = None, rounds: bool = True) -> Value:
-    """`x` in the promoted type, and then in that which is computed in. Unless it `rounds`, a scalar skips the first."""
+    """Cast `x` to the promoted type and then to the compute type. Without `rounds`, a scalar skips the first cast."""
     dtype = dtype or call.dtype
     if isinstance(x, Value) and x.ndim:
         return fitted(x.cast(dtype).cast(widened(dtype)), call.shape)
@@ -28,10 +28,10 @@ def operand(call: Call, x: Any, dtype: np.dtype | None = None, rounds: bool = Tr
 
 
 def pointwise(names: str, unrounded: int | None = None, wraps: bool = True) -> Callable[[Function], Function]:
-    """The function's arguments, but for None and strings, are values of the result's type.
+    """Register an elementwise rule. Its arguments, other than None and strings, arrive converted by `operand`.
 
-    Eager's 16-bit kernels differ in whether they round a scalar first: those from position `unrounded` on are not.
-    Unless it `wraps`, a number must fit the type.
+    Eager's 16-bit kernels differ in whether they round a scalar to 16 bits first: those from position `unrounded` on
+    are not rounded. Without `wraps`, a number that does not fit the type causes a fallback.
     """
 
     def register(function: Function) -> Function:
@@ -153,7 +153,7 @@ def power(x: Value, y: Value) -> Value:
         return apply("pow", x, y)
     if (count := known(y)) is not None and count >= 0:
         return repeated_product(x, count, operator.mul) if count else x.full(1)
-    # Only 1 and -1 have whole reciprocals.
+    # Only 1 and -1 have integer reciprocals.
     return select((y < 0) & abs(x).ne(1), 0, run_loop(np.power, x, select(y < 0, y & 1, y)))
 
 
@@ -162,7 +162,7 @@ pointwise("pow.Tensor_Tensor pow.Scalar prims::pow")(power)
 
 @pointwise("pow.Tensor_Scalar", wraps=False)
 def power_of_number(x: Value, y: Value) -> Value:
-    """The exponents for which eager does not call `pow`."""
+    """A power with a scalar exponent. It has the same special cases in which eager mode avoids `pow`."""
     match known(y) if x.dtype.kind == "f" else None:
         case 0:
             return x.full(1)

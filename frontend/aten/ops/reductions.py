@@ -1,4 +1,4 @@
-"""Sums, extremes and their positions, moments, norms and running totals."""
+"""Reductions and scans: sums, minima, maxima and their positions, moments, norms and cumulative operators."""
 
 import functools
 import math
@@ -64,7 +64,7 @@ def _logsumexp(x: Value, axes: list[int]) -> Value:
 
 
 def _extreme(kind: str, call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> tuple[Value, Value]:
-    """With the position of the first NaN, or else of the first extreme."""
+    """The minimum or maximum, and its position: that of the first NaN, or else of its first occurrence."""
     x = flat(x) if dim is None else at_least_1d(x)
     x, axis = x.cast(np.uint8) if x.dtype == BOOL else x, axis_of(dim or 0, x)
     first = first_extreme(kind, x, [axis], is_fastest=axis == x.ndim - 1)
@@ -112,7 +112,7 @@ def _vector_norm(call: Call, x: Value, order: Any = 2, dim: Any = None, keepdim:
 
 
 def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
-    # Eager carries a float32 total in float64.
+    # Eager mode accumulates float32 in float64.
     x = x.cast(call.dtype)
     wide = x.cast(FLOAT64 if call.examples[0].dtype.itemsize > 2 and x.dtype.kind == "f" else x.dtype)
     return wide.scan(kind, axis_of(dim, x)) if x.ndim else x
@@ -120,7 +120,7 @@ def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
 
 @rule("logcumsumexp _logcumsumexp")
 def _logcumsumexp(call: Call, x: Value, dim: int) -> Value:
-    """By doubling: a shift by the overall maximum would lose the early terms."""
+    """A scan in log2(n) doubling steps. Subtracting the overall maximum instead would underflow the early terms."""
     if not x.ndim:
         return x
     axis = axis_of(dim, x)
@@ -137,7 +137,7 @@ rule("cumprod")(functools.partial(_running, "mul"))
 
 
 def _running_extreme(kind: str, call: Call, x: Value, dim: int) -> tuple[Value, Value]:
-    """With the position of the latest element that was the extreme so far, or NaN."""
+    """The running minimum or maximum, and the position of the latest element that equalled it or was NaN."""
     x = at_least_1d(x.cast(np.uint8) if x.dtype == BOOL else x)
     axis = axis_of(dim, x)
     best = x.scan(kind, axis)

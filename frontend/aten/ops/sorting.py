@@ -1,4 +1,4 @@
-"""Sorting, and what is read off a sorted tensor. NaN is the greatest value, and equal elements keep their order."""
+"""Sorting, top-k, medians and searching. NaN sorts last, and equal elements keep their order."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from .table import Call, rule
 
 
 def _order(x: Value, axis: int, start: Size, length: Size, descending: bool) -> Value:
-    """The slice is taken straight from the argsort, which then puts only that part in order."""
+    """A slice of the sorting permutation. It slices the argsort directly, so that only that part gets sorted."""
     last = moved_last(axis, x.ndim)
     lanes, end, top = x.transpose(last), x.ndim - 1, x.shape[axis] - 1
     if 0 in x.shape:
@@ -53,7 +53,7 @@ def _kthvalue(call: Call, x: Value, k: Size, dim: int = -1, keepdim: bool = Fals
 def _searchsorted(
     call: Call, ordered: Value, keys: Any, *, right: bool = False, side: Any = None, sorter: Any = None, **_: Any
 ) -> Value:
-    """Eager's own bisection, so that NaN and a sequence that is not sorted give the same places."""
+    """The same bisection as eager mode's, so that NaNs and unsorted sequences give the same positions."""
     dtype, axis = promoted(*call.examples), ordered.ndim - 1
     if not isinstance(length := ordered.shape[axis], int):
         raise Unsupported("its sequence has a symbolic length")
@@ -74,7 +74,7 @@ rule("bucketize")(lambda call, keys, ordered, **options: _searchsorted(call, ord
 
 
 def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Value]:
-    """The lower of the two middle elements. The first NaN stands for a lane that has no median."""
+    """The lower of the two middle elements, and its position. A row that has no median gives its first NaN."""
     x = at_least_1d(x)
     axis = axis_of(dim, x)
     numbers = x.eq(x).cast(INT64).reduce("add", [axis])

@@ -23,9 +23,10 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    """`results` holds None for one that is not wanted. `examples` are the positional arguments as torch traced them.
+    """What a rule knows about its call, besides the arguments.
 
-    `memory()` gives the tensor whose storage the first argument views, its layout, and that of the argument.
+    `results` are the result types, with None for one that is not needed. `examples` are the positional arguments as
+    torch traced them. `memory()` returns the first argument's base tensor, the base's layout and the argument's layout.
     """
 
     results: Sequence[Any]
@@ -55,9 +56,10 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
-    """`names` are overloads such as `max.dim`, or operators with all their overloads. `prims::` marks torch's own.
+    """Register a rule for `names`: overloads such as `max.dim`, or operators with all their overloads.
 
-    A rule that `widens` sees float32 in place of float16 and bfloat16, so its results are rounded once, as eager's.
+    Names are in `aten::` unless they have a namespace such as `prims::`. A rule that `widens` receives float32 in place
+    of float16 and bfloat16, so its results are rounded once, as in eager mode.
     """
 
     def register(function: Function) -> Function:
@@ -69,7 +71,7 @@ def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
 
 
 def moves(names: str) -> Callable[[Function], Function]:
-    """A rule that only moves elements, and so sees them in their own types."""
+    """Register a rule that receives its operands in their own dtypes, as one that only moves elements should."""
     return rule(names, widens=False)
 
 

@@ -88,19 +88,19 @@ class Windows:
 
     @property
     def padded_counts(self) -> Shape:
-        """The windows of `in_one_run`: each row goes on, with windows of no use, to where the next begins."""
+        """The window counts for `contiguous_over`: unused windows extend each row to the start of the next."""
         spare = [sizes.floor_divide(reach, stride) for reach, stride in zip(self._reach, self.stride, strict=True)]
         return (self.counts[0], *(n + more for n, more in zip(self.counts[1:], spare[1:], strict=True)))
 
-    def in_one_run(self, x: Value) -> Value:
-        """(leading axes..., element..., window), with zeros around `x`. Along the last axis it is contiguous."""
+    def contiguous_over(self, x: Value) -> Value:
+        """The windows over zero-padded `x` as (leading axes..., element..., window), contiguous in the last axis."""
         lead, rank = x.shape[: -self.rank], self.rank
         hops = [sizes.floor_divide(reach, stride) + 1 for reach, stride in zip(self._reach, self.stride, strict=True)]
-        # The last windows of no use reach into one more row.
+        # The last of the unused windows reach into one more row.
         rows = (self.counts[0] + hops[0], *self.padded_counts[1:])
         extents = [n * stride for n, stride in zip(rows, self.stride, strict=True)]
         padded = placed(x, extents, self.padding, self.spacing, 0, range(x.ndim))
-        # Each axis as (row, phase within a stride), and all phases first: then neighbouring windows are 1 apart.
+        # Split each axis into (row, phase within a stride) and put the phases first, so adjacent windows are 1 apart.
         shape = [*lead, *_interleaved(rows, self.stride)]
         is_dense = padded.steps == layout.dense_strides(padded.extents, range(x.ndim))
         if all(stride == 1 for stride in self.stride) and is_dense:
@@ -118,9 +118,10 @@ class Windows:
         )
 
     def reversed(self, extents: Sequence[Size]) -> "Windows":
-        """For an input with an element for each window: at each position, those of the windows that hold it.
+        """The adjoint windows, over a tensor that has one element for each of these windows.
 
-        The kernel's elements come from last to first, with zeros where no window has that element at that position.
+        At each position of the original input they gather the windows that cover it. The kernel's elements come in
+        reverse order, with zeros where no window has that element at that position.
         """
         starts = tuple(reach - padding for reach, padding in zip(self._reach, self.padding, strict=True))
         return Windows(tuple(extents), self.kernel, (1,) * self.rank, starts, self.dilation, self.stride)

@@ -7,7 +7,7 @@ from eager import EXACT, agrees, native
 from torch import nn
 
 import stepwell as sw
-from stepwell.frontend.aten import packing, segment
+from stepwell.frontend.aten import packing, subgraph
 from stepwell.passes.target import find_target
 
 
@@ -28,8 +28,8 @@ def frozen(model, fallback=False, **options):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    seen, launcher = [], segment.launcher
-    monkeypatch.setattr(segment, "launcher", lambda graph: seen.append(graph) or launcher(graph))
+    seen, launcher = [], subgraph.launcher
+    monkeypatch.setattr(subgraph, "launcher", lambda graph: seen.append(graph) or launcher(graph))
     return seen
 
 

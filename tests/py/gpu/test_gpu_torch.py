@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import stepwell as sw
-from stepwell.frontend.aten import backend, device_launcher, segment
+from stepwell.frontend.aten import backend, device_launcher, subgraph
 from stepwell.frontend.options import Options
 from stepwell.runtime.cuda.device import find_device
 from stepwell.runtime.cuda.memory import ghost_of
@@ -28,7 +28,7 @@ def graphs(monkeypatch):
     torch._dynamo.reset()
     torch.manual_seed(0)
     seen = []
-    monkeypatch.setattr(segment, "device_launcher", lambda g: seen.append(g) or device_launcher.device_launcher(g))
+    monkeypatch.setattr(subgraph, "device_launcher", lambda g: seen.append(g) or device_launcher.device_launcher(g))
     return seen
 
 

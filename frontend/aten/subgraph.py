@@ -1,4 +1,4 @@
-"""A stretch of an FX graph that becomes one native call. It reads and writes torch's tensors where they lie."""
+"""A run of FX nodes that becomes one native call, which reads and writes torch's tensors without copying them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ from .translation import Bound, Translator
 
 
 class NativeSubgraph:
-    """Its methods are called while `graph` is entered. Each input of the graph comes from a node of the host."""
+    """Builds one `sw` graph, whose inputs are nodes of the host. Call its methods inside `with self.graph`."""
 
     def __init__(self, name: str, options: Options, host: Host) -> None:
         self.graph, self._host = Graph(name, options), host
@@ -38,7 +38,7 @@ class NativeSubgraph:
         return self.graph.input(example)
 
     def _size_input(self, expression: Any) -> Size:
-        # Dynamo holds the guards, so these symbols get no hint from which tracing could assume more.
+        # Dynamo owns the guards, so these symbols get no example value on which tracing could specialise.
         number = self._input(self._host.evaluate(expression), np.int64(0)).read_value()
         return sizes.unknown(number.parts[0], 0 if expression.is_nonnegative else sizes.INT64_RANGE[0])
 
@@ -71,7 +71,7 @@ class NativeSubgraph:
         return Array(self._buffer(node, dtype), dtype, shape, strides)
 
     def update(self, old: Bound, change: Callable[[Bound], Bound]) -> Bound:
-        """Put what `change` makes of a tensor that was `read` in that tensor's memory."""
+        """Store `change(old)` in the memory of `old`, which came from `read` or from an earlier `update`."""
         array = self._arrays[old]
         writable = Writable(old.value, array)
         new = change(Bound(old.example, writable))
@@ -93,7 +93,7 @@ class NativeSubgraph:
             write_buffer(buffer, value.transpose(order), 0, [steps[axis] for axis in order])
 
     def finish(self) -> CapturedGraph | None:
-        """Have the host call the graph, unless it does nothing."""
+        """Compile the graph and emit the host's call of it. Returns None if it has no writes and no checks."""
         if not self.graph.first_writes and not self.graph.checks:
             return None
         captured = self.graph.finish([])

@@ -1,6 +1,6 @@
-"""Runs a call in a forked copy of this process, which is kept from changing anything outside itself.
+"""Runs a call in a forked copy of this process, which is stopped before it changes anything outside itself.
 
-This guards a program from its own side effects. It is no defence against code that means to get out.
+This keeps a program's side effects from happening twice. It is not a sandbox against hostile code.
 """
 
 import ctypes
@@ -21,11 +21,12 @@ from typing import Any, NamedTuple, NoReturn
 from ..runtime import cache
 from .isolation import Crash, isolated
 
+# The copy is stopped if it uses almost no CPU for this long.
 _IDLE_SECONDS = 5.0
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES = "chmod chown link mkdir remove removexattr rename rmdir setxattr symlink truncate utime"
 _STARTS = "exec fork forkpty kill killpg posix_spawn spawn system"
-# By the audit event that announces each.
+# The reason to stop, for each Python audit event.
 _FORBIDDEN = {
     **{f"os.{name}": "changes files" for name in _CHANGES.split()},
     **{f"os.{name}": "starts or signals a process" for name in _STARTS.split()},
@@ -38,22 +39,22 @@ MISUSED_FILE = (errno.EBADF, errno.ENOTSOCK, errno.EFBIG)
 
 
 class Stopped(NamedTuple):
-    """`reason` ends the words "the call ..."."""
+    """The dry run was stopped. `reason` completes the sentence "the call ..."."""
 
     reason: str
 
 
-def rehearse(work: Callable[[], Any]) -> Any:
-    """What `work()` gives in the copy, or else `Stopped`."""
+def dry_run(work: Callable[[], Any]) -> Any:
+    """The result of `work()` in the forked copy, or `Stopped`."""
     state = random.getstate()
 
     def in_copy(send: Any) -> None:
-        random.setstate(state)  # A fork seeds it afresh.
+        random.setstate(state)  # `random` reseeds itself after a fork.
         _confine(send)
         send(work())
 
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of a fork with threads.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About forking with threads.
             return next(iter([*isolated(in_copy)]), Stopped("ends its process"))
     except Crash as crash:
         return Stopped(f"cannot run in a copy of the process ({crash})")
@@ -70,7 +71,7 @@ def _confine(send: Any) -> None:
             stop(reason)
 
     def watch_for_waiting() -> None:
-        """The copy has none of the process's other threads, so it could wait for one for ever."""
+        """Stop an idle copy. It has none of the parent's other threads, so it could wait for one for ever."""
         used = -1.0
         while time.process_time() - used > _IDLE_SECONDS / 1000:
             used = time.process_time()
@@ -86,12 +87,12 @@ def _confine(send: Any) -> None:
 
 
 def _is_in_cache() -> bool:
-    """A gradient is compiled even in the copy. The cache does without the file that it cannot write."""
+    """Whether the disk cache is the caller. Gradients compile even in the copy, where its writes fail safely."""
     return any(frame.f_globals is vars(cache) for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _disconnect_files(keep: int) -> None:
-    """What is printed is dropped. Any use of another open file, pipe or socket fails."""
+    """Discard standard output and error, and make any use of another open file, pipe or socket fail."""
     descriptors = {*map(int, os.listdir("/proc/self/fd"))} - {keep}
     silent, unusable = os.open(os.devnull, os.O_WRONLY), os.open(os.devnull, os.O_PATH)
     for descriptor in descriptors - {silent, unusable}:
@@ -100,7 +101,7 @@ def _disconnect_files(keep: int) -> None:
 
 
 def _protect_shared_memory() -> None:
-    """A fork copies no mapped file, such as that of `np.memmap`. A write to one now ends the copy."""
+    """Make shared mappings, such as `np.memmap`'s, read-only. A fork does not copy them, so a write must crash it."""
     protect = ctypes.CDLL(None).mprotect
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         addresses, permissions, *_ = line.split()
