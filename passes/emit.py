@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from mlir import ir
 
 from ..dialects.attributes import MIN_SHARED
+from .walk import redirect_uses, uses_of
 
 Operand: TypeAlias = "Val | int | float"
 
@@ -159,13 +160,28 @@ def new_block(holder: ir.Operation, region: int, types: Sequence[ir.Type] = ()) 
     return ir.Block.create_at_start(holder.regions[region], list(types), [ir.Location.current] * len(types))
 
 
+def alloc(element: ir.Type, length: Operand) -> Val:
+    """A new `memref<?xT>`."""
+    type_ = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
+    return op("memref.alloc", [as_index(length)], type_, operandSegmentSizes=segments(1, 0))
+
+
 def for_loop(
-    start: Operand, stop: Operand, step: Operand, carried: Sequence[Val], body: Callable[..., Sequence[Val] | None]
+    start: Operand,
+    stop: Operand,
+    step: Operand,
+    carried: Sequence[Val],
+    body: Callable[..., Sequence[Val] | None],
+    keep_type: bool = False,
 ) -> list[Val]:
-    """`scf.for` over indices. `body(i, *carried)` returns the next carried values."""
+    """`scf.for`. `body(i, *carried)` returns the next carried values.
+
+    The bounds are converted to `index`, except with `keep_type`, which takes `Val`s of any one integer type.
+    """
+    bounds = [bound if keep_type and isinstance(bound, Val) else as_index(bound) for bound in (start, stop, step)]
     types = [value.type for value in carried]
-    loop = create("scf.for", [as_index(start), as_index(stop), as_index(step), *carried], types, regions=1)
-    block = new_block(loop, 0, [index(), *types])
+    loop = create("scf.for", [*bounds, *carried], types, regions=1)
+    block = new_block(loop, 0, [bounds[0].type, *types])
     with ir.InsertionPoint(block):
         create("scf.yield", body(*map(Val, block.arguments)) or ())
     return [Val(result) for result in loop.results]
@@ -183,15 +199,46 @@ def forall(tasks: Val | int, least_shared: int) -> ir.Operation:
     return loop
 
 
-def while_loop(carried: Sequence[Val], condition: Callable[..., Val], body: Callable[..., Sequence[Val]]) -> list[Val]:
+def do_while(
+    carried: Sequence[Val],
+    body: Callable[..., tuple[Val, Sequence[Val]]],
+    after: Callable[..., Sequence[Val]] = lambda *values: values,
+) -> list[Val]:
+    """`scf.while`. `body(*carried)` returns whether to go on, and the next values. If so, `after` may update them."""
     types = [value.type for value in carried]
     loop = create("scf.while", carried, types, regions=2)
-    before, after = new_block(loop, 0, types), new_block(loop, 1, types)
-    with ir.InsertionPoint(before):
-        create("scf.condition", [condition(*map(Val, before.arguments)), *before.arguments])
-    with ir.InsertionPoint(after):
-        create("scf.yield", body(*map(Val, after.arguments)))
+    with ir.InsertionPoint(block := new_block(loop, 0, types)):
+        goes_on, values = body(*map(Val, block.arguments))
+        create("scf.condition", [goes_on, *values])
+    with ir.InsertionPoint(block := new_block(loop, 1, types)):
+        create("scf.yield", after(*map(Val, block.arguments)))
     return [Val(result) for result in loop.results]
+
+
+def while_loop(carried: Sequence[Val], condition: Callable[..., Val], body: Callable[..., Sequence[Val]]) -> list[Val]:
+    return do_while(carried, lambda *values: (condition(*values), values), body)
+
+
+def strip_mine(loop: ir.Operation, span: Callable[[], Val], finish: Callable[[Val], Sequence[ir.Value]]) -> None:
+    """Wrap an `scf.for` in an outer loop that runs it in strips, each covering at most `span()` of its range.
+
+    `finish(length)` emits the rest of a strip after the inner loop, and returns the values to carry to the next.
+    """
+    start, stop, step, *initial = map(Val, loop.operands)
+    uses = [uses_of(result) for result in loop.results]
+
+    def strip(first: Val, *carried: Val) -> list[Val]:
+        length = op("arith.minui", [stop - first, span()])
+        end = first + length
+        ir.InsertionPoint.current.insert(loop.detach_from_parent())
+        for number, value in enumerate([first, end, step, *carried]):
+            loop.operands[number] = value.value
+        return [end, *map(Val, finish(length))]
+
+    with ir.InsertionPoint(loop), loop.location:
+        _, *results = while_loop([start, *initial], lambda first, *_: first < stop, strip)
+    for old_uses, result in zip(uses, results, strict=True):
+        redirect_uses(old_uses, result.value)
 
 
 def if_else(

@@ -26,6 +26,10 @@ class Target:
     l2_bytes: int
     multiplies_bfloat16: bool = False
 
+    def can_mask(self, bits: int) -> bool:
+        """Whether masked loads and stores of lanes this wide are fast."""
+        return self.masks_bytes or (self.masks_words and bits >= 32)
+
     @property
     def level(self) -> str:
         """The name of the target that this one extends, or else its own."""

@@ -1,8 +1,10 @@
-"""Ways through the IR."""
+"""Finds ops and values in the IR, and makes the small edits that many passes need."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir
+
+LOOPS = ("scf.for", "scf.while")
 
 
 def ops_in(block: ir.Block) -> list[ir.Operation]:
@@ -61,6 +63,33 @@ def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def block_of(value: ir.Value) -> ir.Block:
+    return value.owner if (op := producer(value)) is None else op.block
+
+
+def is_constant(value: ir.Value) -> bool:
+    return (op := producer(value)) is not None and op.name == "arith.constant"
+
+
+def constant_int(value: ir.Value) -> int | None:
+    """The value of an integer or index, if it is a constant."""
+    return int(value.owner.attributes["value"].value) if is_constant(value) else None
+
+
+def defined_values(*ops: ir.Operation) -> set[ir.Value]:
+    """The results and block arguments of `ops` and of all the ops inside them."""
+    inside = [inner for op in ops for inner in nested_ops(op)]
+    arguments = {value for op in inside for block in blocks_of(op) for value in block.arguments}
+    return arguments | {value for op in inside for value in op.results}
+
+
+def captured_values(*ops: ir.Operation) -> list[ir.Value]:
+    """The values that are used in `ops` but defined outside them, in order of first use."""
+    defined = defined_values(*ops)
+    used = dict.fromkeys(value for op in ops for inner in nested_ops(op) for value in inner.operands)
+    return [value for value in used if value not in defined]
+
+
 def users(value: ir.Value) -> list[ir.Operation]:
     """One entry for each use."""
     return [use.owner.operation for use in value.uses]
@@ -70,8 +99,12 @@ def is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
 
 
+def is_used(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
 def is_unused(op: ir.Operation) -> bool:
-    return all(next(iter(result.uses), None) is None for result in op.results)
+    return not any(map(is_used, op.results))
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
@@ -88,6 +121,42 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+
+
+def uses_of(value: ir.Value) -> list[tuple[ir.Operation, int]]:
+    """Each present user with its operand number, for `redirect_uses`. Uses added later are not in the list."""
+    return [(use.owner.operation, use.operand_number) for use in value.uses]
+
+
+def redirect_uses(uses: Iterable[tuple[ir.Operation, int]], value: ir.Value) -> None:
+    for user, number in uses:
+        user.operands[number] = value
+
+
+def remap_operands(root: ir.Operation, replacements: Mapping[ir.Value, ir.Value]) -> None:
+    """Replace operands of `root` and of all the ops inside it."""
+    for op in nested_ops(root):
+        for number, operand in enumerate(op.operands):
+            if operand in replacements:
+                op.operands[number] = replacements[operand]
+
+
+def set_signature(function: ir.Operation, inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> None:
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def deduplicate(names: dict[str, str], kernel: ir.Operation, name: str, variant: str = "") -> str:
+    """Erase `kernel` if an equal one of the same `variant` is in the table `names`; otherwise add it as `name`.
+
+    Returns the name of the kernel that remains.
+    """
+    text = f"{variant} {kernel.get_asm(use_local_scope=True, print_generic_op_form=True)}"
+    if text in names:
+        kernel.erase()
+    else:
+        names[text] = name
+        kernel.attributes["sym_name"] = ir.StringAttr.get(name)
+    return names[text]
 
 
 _FREE_OF_EFFECTS = ("arith.", "tensor.", "memref.reinterpret_cast", "memref.alloc", "memref.get_global", "memref.cast")

@@ -1,20 +1,33 @@
 """Which buffers may be the same memory, and what each op does to memory."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from mlir import ir
 
 from ...dialects.attributes import OVERLAPS
 from ...dialects.verifier import argument_attribute
-from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, terminator_of
+from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, terminator_of, users
 
-_VIEWS = ("memref.reinterpret_cast", "memref.view")
+_CASTS = ("memref.reinterpret_cast",)
+VIEWS = (*_CASTS, "memref.view")
 
 
-def root_of(value: ir.Value) -> ir.Value:
-    while (op := producer(value)) is not None and op.name in _VIEWS:
+def root_of(value: ir.Value, views: Container[str] = VIEWS) -> ir.Value:
+    while (op := producer(value)) is not None and op.name in views:
         value = op.operands[0]
     return value
+
+
+def users_through_views(
+    buffer: ir.Value, views: Container[str] = _CASTS, include_views: bool = False
+) -> Iterator[ir.Operation]:
+    """The ops that use a buffer or a view of it. The ops named in `views` count only with `include_views`."""
+    for user in users(buffer):
+        if include_views or user.name not in views:
+            yield user
+        if user.name in views:
+            yield from users_through_views(user.result, views, include_views)
 
 
 def is_buffer(value: ir.Value) -> bool:
@@ -36,6 +49,18 @@ def merge_point(value: ir.Value) -> tuple[object, list[ir.Value]] | None:
     if op is None and value.owner == body_of(holder):
         return (holder, "before"), [holder.operands[number], terminator_of(body_of(holder, 1)).operands[number]]
     return (holder, op is None), [terminator_of(body_of(holder)).operands[1 + number]]
+
+
+def origins(buffer: ir.Value, views: Container[str] = ()) -> Iterator[ir.Value]:
+    """The values that a buffer may be, traced back through control flow and through the ops named in `views`."""
+    pending, seen = [buffer], set()
+    while pending:
+        if (value := root_of(pending.pop(), views)) not in seen:
+            seen.add(value)
+            if (merge := merge_point(value)) is None:
+                yield value
+            else:
+                pending += reversed(merge[1])
 
 
 class Aliases:
@@ -117,7 +142,7 @@ def effects_of(op: ir.Operation) -> Effects:
     effects = Effects()
     for inner in nested_ops(op):
         name = inner.name
-        if name.startswith(("arith.", "math.", "scf.", "tensor.")) or name in _VIEWS:
+        if name.startswith(("arith.", "math.", "scf.", "tensor.")) or name in VIEWS:
             continue
         operands = list(inner.operands)
         first_written = len(operands) if name in ("memref.load", "func.return") else 0

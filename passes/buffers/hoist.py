@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ..analysis.aliasing import Aliases, effects_of, root_of
+from ..analysis.aliasing import Aliases, effects_of, root_of, users_through_views
 from ..base import Pass
 from ..nests import expr as ex
-from ..nests.loop_motion import inputs_of, is_pure, move_out, only_if_entered, sources_in, users_of_buffer
+from ..nests.loop_motion import inputs_of, is_pure, move_out, only_if_entered, sources_in
 from ..nests.nest import Nest
 from ..nests.reader import GENERIC, read_nest_on_buffers
-from ..walk import blocks_of, body_of, find, functions, ops_in, producer
+from ..walk import LOOPS, blocks_of, body_of, find, functions, ops_in, producer
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Hoist(Pass):
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
-            for loop in find(function, ["scf.for", "scf.while"]):
+            for loop in find(function, LOOPS):
                 if any(op.name == GENERIC for op in ops_in(body_of(loop))):
                     with ex.rewriting():
                         invariant = _Search(loop, Aliases(function)).invariant_ops()
@@ -57,7 +57,7 @@ class _Search:
     def _is_made_for_one_turn(self, buffer: ir.Value) -> bool:
         op = producer(buffer)
         is_local = op is not None and op.name == "memref.alloc" and op.block == self.block
-        return is_local and not any(user.name.startswith("scf.") for user in users_of_buffer(buffer))
+        return is_local and not any(user.name.startswith("scf.") for user in users_through_views(buffer))
 
     def _is_movable(self, op: ir.Operation) -> bool:
         if op.name == "memref.load":

@@ -7,17 +7,17 @@ from mlir import ir
 
 from ..analysis.aliasing import Aliases, effects_of
 from ..analysis.polynomial import Size
-from ..base import Pass
 from ..nests import cost, memories
 from ..nests import expr as ex
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr, Memory, Rewriter
 from ..nests.matmul_tiles import is_a_few_dots, lies_like_a_panel, tile_of
 from ..nests.nest import Nest, Store, position, stride_along
+from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..nests.writer import write_nest
 from ..target import Target, find_target
-from ..walk import functions, ops_in, remove_unused
+from ..walk import ops_in
 
 
 class Copy(NamedTuple):
@@ -31,20 +31,16 @@ class Copy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pack(Pass):
+class Pack(NestPass):
     """Pack the right operand of a matrix product into panels, and transpose small operands that are reused."""
 
     name = "sw-pack"
     cpu: str = ""
 
-    def run(self, module: ir.Module) -> None:
+    def rewrite(self, function: ir.Operation, aliases: Aliases) -> None:
         target = find_target(self.cpu)
-        for function in functions(module):
-            with ex.rewriting():
-                aliases = Aliases(function)
-                for block in list(blocks_outside_nests(function)):
-                    _Packer(target, aliases).pack_all(block)
-            remove_unused(function)
+        for block in list(blocks_outside_nests(function)):
+            _Packer(target, aliases).pack_all(block)
 
 
 class _Packer:

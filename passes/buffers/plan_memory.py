@@ -9,29 +9,15 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from .. import emit
+from .. import emit, walk
 from ..abi import RESERVE
-from ..analysis.aliasing import is_buffer, merge_point, root_of
+from ..analysis.aliasing import VIEWS, is_buffer, origins, users_through_views
 from ..base import Pass
 from ..emit import Val
 from ..nests.memories import flat_element_bytes, flat_type, on_stack
-from ..walk import (
-    ancestors,
-    blocks_of,
-    body_of,
-    find,
-    functions,
-    holder_in,
-    is_public,
-    nested_ops,
-    producer,
-    replace,
-    users,
-)
 
 _MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES = 1024, 32 * 1024
 _MAX_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
-_LOOPS = ("scf.for", "scf.while")
 
 
 @dataclass(frozen=True)
@@ -43,40 +29,25 @@ class PlanMemory(Pass):
 
     def run(self, module: ir.Module) -> None:
         slots = 0
-        for function in sorted(functions(module), key=lambda function: not is_public(function)):
-            if allocations := find(function, ["memref.alloc"]):
-                planner = _Planner(module, function, taken=0 if is_public(function) else slots)
+        for function in sorted(walk.functions(module), key=lambda function: not walk.is_public(function)):
+            if allocations := walk.find(function, ["memref.alloc"]):
+                planner = _Planner(module, function, taken=0 if walk.is_public(function) else slots)
                 planner.place(allocations, self.stack)
                 slots = max(slots, len(planner.slots))
-
-
-def _users_through_views(buffer: ir.Value) -> list[ir.Operation]:
-    found = users(buffer)
-    views = [result for user in found for result in user.results if is_buffer(result) and root_of(result) != result]
-    return found + [user for view in views for user in _users_through_views(view)]
-
-
-def _may_be(value: ir.Value, allocation: ir.Value) -> bool:
-    pending, seen = [value], set()
-    while pending:
-        if (value := root_of(pending.pop())) not in seen:
-            seen.add(value)
-            pending += (merge_point(value) or (None, []))[1]
-    return allocation in seen
 
 
 def _handed_to(op: ir.Operation) -> list[ir.Value]:
     """The buffers that may stand for one of the op's operands."""
     holder = op.parent.operation if op.name in ("scf.yield", "scf.condition") else op
     return list(
-        filter(is_buffer, [*holder.results, *(each for block in blocks_of(holder) for each in block.arguments)])
+        filter(is_buffer, [*holder.results, *(each for block in walk.blocks_of(holder) for each in block.arguments)])
     )
 
 
 def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
     found, pending, seen = [], [buffer], {buffer}
     while pending:
-        for user in users(pending.pop()):
+        for user in walk.users(pending.pop()):
             found.append(user)
             followers = set(_handed_to(user)) - seen
             seen |= followers
@@ -86,10 +57,8 @@ def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
 
 def _static_bytes(allocation: ir.Operation) -> float:
     """Infinite if they are not known."""
-    element_bytes, length = flat_element_bytes(allocation), producer(allocation.operands[0])
-    if length is None or length.name != "arith.constant":
-        return math.inf
-    return int(length.attributes["value"].value) * element_bytes
+    element_bytes, length = flat_element_bytes(allocation), walk.constant_int(allocation.operands[0])
+    return math.inf if length is None else length * element_bytes
 
 
 class _Life(NamedTuple):
@@ -106,7 +75,7 @@ class _Slot(NamedTuple):
 class _Planner:
     def __init__(self, module: ir.Module, function: ir.Operation, taken: int) -> None:
         self.module, self.function = module, function
-        self.times = {op: time for time, op in enumerate(nested_ops(function))}
+        self.times = {op: time for time, op in enumerate(walk.nested_ops(function))}
         self.end_times: dict[ir.Operation, int] = {}
         # Those that a caller may have taken are never free.
         self.slots = [_Slot(math.inf, 0)] * taken
@@ -120,38 +89,39 @@ class _Planner:
                 memory = self._on_stack(op) if may_use_stack and not life.is_handed_on else None
                 placed.append((op, self._in_slot(op, life, rivals) if memory is None else memory))
         for op, memory in placed:
-            replace(op, memory.value)
+            walk.replace(op, memory.value)
 
     def _life(self, allocation: ir.Operation) -> _Life:
-        uses = _users_through_views(allocation.result)
+        uses = list(users_through_views(allocation.result, VIEWS, include_views=True))
         if not any(user.name.startswith("scf.") or user.name == "func.return" for user in uses):
             return _Life(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
         uses = _users_through_control_flow(allocation.result)
         is_returned = any(user.name == "func.return" for user in uses)
         # What outlives a turn of a loop must not share with anything else in that loop.
-        start = [allocation, *(op for op in ancestors(allocation) if op.name in _LOOPS)][-1]
-        return _Life(self.times[start], math.inf if is_returned else self._end(uses, body_of(self.function)), True)
+        start = [allocation, *(op for op in walk.ancestors(allocation) if op.name in walk.LOOPS)][-1]
+        return _Life(self.times[start], math.inf if is_returned else self._end(uses, walk.body_of(self.function)), True)
 
     def _end(self, ops: list[ir.Operation], block: ir.Block) -> int:
         """Of the last op in `block` that is or holds one of `ops`."""
-        last = max((holder_in(op, block) for op in ops), key=self.times.__getitem__)
+        last = max((walk.holder_in(op, block) for op in ops), key=self.times.__getitem__)
         if last not in self.end_times:
-            self.end_times[last] = self.times[nested_ops(last)[-1]]
+            self.end_times[last] = self.times[walk.nested_ops(last)[-1]]
         return self.end_times[last]
 
     @staticmethod
     def _rivals(allocation: ir.Operation) -> list[ir.Value]:
         """What loops carry that may be this op's buffer from an earlier turn."""
-        blocks = [op.block for op in (allocation, *ancestors(allocation)) if op.parent and op.parent.name in _LOOPS]
+        holders = (allocation, *walk.ancestors(allocation))
+        blocks = [op.block for op in holders if op.parent and op.parent.name in walk.LOOPS]
         carried = [argument for block in blocks for argument in block.arguments if is_buffer(argument)]
-        return [value for value in carried if _may_be(value, allocation.result)]
+        return [value for value in carried if allocation.result in origins(value, VIEWS)]
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
         size = _static_bytes(allocation)
         if not 0 <= size <= min(_MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES - self.stack_bytes):
             return None
         self.stack_bytes += int(size)
-        with ir.InsertionPoint.at_block_begin(body_of(self.function)):
+        with ir.InsertionPoint.at_block_begin(walk.body_of(self.function)):
             return on_stack(allocation.result.type.element_type, int(size) // flat_element_bytes(allocation))
 
     def _free_slot(self, life: _Life, size: float) -> int:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from ..analysis.aliasing import Aliases, effects_of, is_buffer
+from ..analysis.aliasing import Aliases, effects_of, is_buffer, users_through_views
 from ..analysis.polynomial import product
 from ..base import Pass
 from ..nests import expr as ex
 from ..nests import memories
-from ..nests.loop_motion import move_out, only_if_entered, sources_in, turns_of, users_of_buffer
+from ..nests.loop_motion import move_out, only_if_entered, sources_in, turns_of
 from ..nests.nest import Nest, position
 from ..nests.reader import GENERIC, read_nest_on_buffers
 from ..nests.writer import write_nest
-from ..walk import body_of, find, functions, holder_in, ops_in, producer, remove_unused, terminator_of
+from ..walk import LOOPS, body_of, find, functions, holder_in, ops_in, producer, remove_unused, terminator_of
 
 # Fewer turns would not make up for a copy of the first value.
 _MIN_ITERATIONS = 4
@@ -28,7 +28,7 @@ class UpdateInPlace(Pass):
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
-            loops = [loop for loop in find(function, ["scf.for", "scf.while"]) if _is_worth_a_look(loop)]
+            loops = [loop for loop in find(function, LOOPS) if _is_worth_a_look(loop)]
             for loop in loops:
                 with ex.rewriting():
                     _Loop(loop, Aliases(function)).update_in_place()
@@ -95,7 +95,7 @@ class _Loop:
         # In the first turn it is another array's memory, whose changes a copy would miss.
         if any(self.aliases.may_alias(old, buffer) for buffer in self.written):
             return None
-        readers, users = ([holder_in(op, self.body) for op in users_of_buffer(buffer)] for buffer in (old, new))
+        readers, users = ([holder_in(op, self.body) for op in users_through_views(buffer)] for buffer in (old, new))
         writer = next(op for op in ops_in(self.body) if op in users)
         if not _is_handed_on_once(new) or not all(op in self.nests for op in (writer, *readers)):
             return None
@@ -124,11 +124,11 @@ class _Loop:
         allocation, block = producer(initial), self.loop.block
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != block:
             return False
-        others = (holder_in(op, block) for op in users_of_buffer(initial) if op != self.loop)
+        others = (holder_in(op, block) for op in users_through_views(initial) if op != self.loop)
         return _is_handed_on_once(initial) and all(
             op != self.loop and op.is_before_in_block(self.loop) for op in others
         )
 
 
 def _is_handed_on_once(buffer: ir.Value) -> bool:
-    return sum(op.name.startswith("scf.") for op in users_of_buffer(buffer)) == 1
+    return sum(op.name.startswith("scf.") for op in users_through_views(buffer)) == 1

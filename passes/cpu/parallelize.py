@@ -10,8 +10,21 @@ from .. import emit
 from ..abi import WORKERS
 from ..base import Pass
 from ..emit import Val
-from ..nests.memories import CAST, flat_element_bytes, flat_type
-from ..walk import ancestors, body_of, find, functions, nested_ops, ops_in, producer, remove_unused, replace
+from ..nests.memories import CAST, flat_element_bytes
+from ..walk import (
+    ancestors,
+    body_of,
+    deduplicate,
+    defined_values,
+    find,
+    functions,
+    nested_ops,
+    ops_in,
+    producer,
+    remap_operands,
+    remove_unused,
+    replace,
+)
 
 # Threads' scratch memories share no cache line.
 _LINE_BYTES = 64
@@ -27,15 +40,15 @@ class Parallelize(Pass):
     name = "sw-parallelize"
 
     def run(self, module: ir.Module) -> None:
-        launchers: dict[str, str] = {}
+        kernels: dict[str, str] = {}
         for function in functions(module):
             for loop in find(function, ["scf.forall"]):
                 with ir.InsertionPoint(loop), loop.location:
-                    _outline(module, loop, launchers)
+                    _outline(module, loop, kernels)
             remove_unused(function)
 
 
-def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -> None:
+def _outline(module: ir.Module, loop: ir.Operation, kernels: dict[str, str]) -> None:
     body = body_of(loop)
     bounds = [list(loop.attributes[f"static{name}"]) for name in ("LowerBound", "Step")]
     if loop.results or bounds != [[0], [1]]:
@@ -45,7 +58,7 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
     tasks = Val(loop.operands[0]) if loop.operands else emit.as_index(loop.attributes["staticUpperBound"][0])
     worker = body.add_argument(emit.index(), loop.location)
     _share_out_scratch(module, loop, Val(worker))
-    captures = _captured_values(loop)
+    captures = _recompute_or_capture(loop)
     with ir.InsertionPoint(module.body):
         types = [*(value.type for value in captures), emit.index(), emit.index()]
         kernel = emit.function("kernel", types, private=True)
@@ -53,23 +66,16 @@ def _outline(module: ir.Module, loop: ir.Operation, launchers: dict[str, str]) -
         end = emit.create("func.return")
     for op in ops_in(body)[:-1]:
         op.move_before(end)
-    inside = dict(zip([*captures, *body.arguments], block.arguments, strict=True))
-    for op in nested_ops(kernel):
-        for number, operand in enumerate(op.operands):
-            if operand in inside:
-                op.operands[number] = inside[operand]
+    remap_operands(kernel, dict(zip([*captures, *body.arguments], block.arguments, strict=True)))
     least_shared = loop.attributes[MIN_SHARED] if MIN_SHARED in loop.attributes else 2  # noqa: SIM401
-    text = f"{least_shared} {kernel.get_asm(use_local_scope=True, print_generic_op_form=True)}"
-    if text in launchers:
-        kernel.erase()
-    else:
-        number = len(module.body.operations)
-        kernel.attributes["sym_name"] = ir.StringAttr.get(name := f"stepwell_kernel{number}")
-        launchers[text] = f"stepwell_launch{number}"
+    new_name = f"stepwell_kernel{len(module.body.operations)}"
+    name = deduplicate(kernels, kernel, new_name, variant=str(least_shared))
+    launcher = name.replace("kernel", "launch")
+    if name == new_name:
         with ir.InsertionPoint(kernel):
             attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), MIN_SHARED: least_shared}
-            emit.function(launchers[text], [emit.index(), *types[:-2]], private=True, **attributes)
-    emit.call(launchers[text], [tasks, *captures])
+            emit.function(launcher, [emit.index(), *types[:-2]], private=True, **attributes)
+    emit.call(launcher, [tasks, *captures])
     loop.erase()
 
 
@@ -81,7 +87,7 @@ def _share_out_scratch(module: ir.Module, loop: ir.Operation, worker: Val) -> No
         size = (length * element_bytes + (_LINE_BYTES - 1)) & -_LINE_BYTES
         emit.declare_once(module, WORKERS, [], [emit.index()])
         total = size * emit.call(WORKERS, [], [emit.index()])[0]
-        shared = emit.op("memref.alloc", [total], flat_type(emit.integer(8)), operandSegmentSizes=emit.segments(1, 0))
+        shared = emit.alloc(emit.integer(8), total)
         with ir.InsertionPoint(allocation):
             replace(allocation, emit.op("memref.view", [shared, worker * size, length], allocation.result.type).value)
 
@@ -103,12 +109,9 @@ def _computed_outside(value: ir.Value, loop: ir.Operation) -> ir.Value:
     return value
 
 
-def _captured_values(loop: ir.Operation) -> list[ir.Value]:
-    body = body_of(loop)
-    defined = {value for op in nested_ops(loop) for value in op.results}
-    defined |= {
-        value for op in nested_ops(loop) for region in op.regions for b in region.blocks for value in b.arguments
-    }
+def _recompute_or_capture(loop: ir.Operation) -> list[ir.Value]:
+    """Copy constants, views and cheap index arithmetic into the loop. Returns the outer values that it still uses."""
+    body, defined = body_of(loop), defined_values(loop)
     captures: dict[ir.Value, None] = {}
     copies: dict[ir.Value, ir.Value] = {}
     start = ir.InsertionPoint.at_block_begin(body)

@@ -8,10 +8,9 @@ from mlir import ir
 from .. import emit, lowlevel
 from ..base import Pass
 from ..emit import Val
-from ..walk import blocks_of, find, functions, ops_in
+from ..walk import LOOPS, blocks_of, find, functions, ops_in
 
 _NESTS = ("scf.forall", "linalg.generic")
-_LOOPS = ("scf.for", "scf.while")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def kernels(module: ir.Module) -> list[ir.Operation]:
 
 def _kernels_in(op: ir.Operation) -> Iterator[ir.Operation]:
     for inner in (inner for block in blocks_of(op) for inner in ops_in(block)):
-        if inner.name in _NESTS or (inner.name in _LOOPS and not find(inner, _NESTS)):
+        if inner.name in _NESTS or (inner.name in LOOPS and not find(inner, _NESTS)):
             yield inner
         else:
             yield from _kernels_in(inner)

@@ -9,7 +9,16 @@ from ..analysis.polynomial import Size
 from ..emit import Operand, Val
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import ceil_quotient
-from ..walk import blocks_of, body_of, nested_ops, ops_in, producer, remove_unused
+from ..walk import (
+    body_of,
+    captured_values,
+    deduplicate,
+    is_constant,
+    ops_in,
+    remap_operands,
+    remove_unused,
+    set_signature,
+)
 
 WARP, THREADS = 32, 256
 # The most that one instruction moves, and so what shared arrays are aligned to.
@@ -136,17 +145,12 @@ class Kernels:
             emit.create("gpu.return")
         remove_unused(kernel)
         captures = _take_arguments(kernel)
-        text = kernel.get_asm(use_local_scope=True, print_generic_op_form=True)
-        if text in self._names:
-            kernel.erase()
-        else:
-            self._names[text] = f"{family}_{len(self._names)}"
-            kernel.attributes["sym_name"] = emit.attribute(self._names[text])
+        name = deduplicate(self._names, kernel, f"{family}_{len(self._names)}")
         one = emit.as_index(1)
         emit.create(
             "gpu.launch_func",
             [size(blocks), one, one, emit.as_index(threads), one, one, *captures],
-            kernel=ir.SymbolRefAttr.get([_MODULE, self._names[text]]),
+            kernel=ir.SymbolRefAttr.get([_MODULE, name]),
             operandSegmentSizes=emit.segments(0, *[1] * 6, 0, 0, 0, 0, len(captures), 0),
         )
 
@@ -166,27 +170,20 @@ class Kernels:
 
 def _take_arguments(kernel: ir.Operation) -> Sequence[ir.Value]:
     """Give the kernel a parameter for each value of the host's that it uses, and return those values."""
-    block, ops = body_of(kernel), nested_ops(kernel)
-    shared = list(block.arguments)
-    defined = {value for op in ops for value in op.results}
-    defined |= {value for op in ops for inner in blocks_of(op) for value in inner.arguments}
+    block = body_of(kernel)
+    shared, captures = list(block.arguments), []
     inside: dict[ir.Value, ir.Value] = {}
-    captures = []
-    for op in ops:
-        for number, value in enumerate(op.operands):
-            if value in defined:
-                continue
-            if value not in inside:
-                if (source := producer(value)) is not None and source.name == "arith.constant":
-                    inside[value] = source.clone(ip=ir.InsertionPoint.at_block_begin(block)).operation.result
-                else:
-                    inside[value] = block.add_argument(value.type, kernel.location)
-                    captures.append(value)
-            op.operands[number] = inside[value]
+    for value in captured_values(kernel):
+        if is_constant(value):
+            inside[value] = value.owner.operation.clone(ip=ir.InsertionPoint.at_block_begin(block)).operation.result
+        else:
+            inside[value] = block.add_argument(value.type, kernel.location)
+            captures.append(value)
+    remap_operands(kernel, inside)
     # Shared arrays follow the parameters.
     for array in shared:
         array.replace_all_uses_with(block.add_argument(array.type, kernel.location))
         block.erase_argument(0)
-    kernel.attributes["function_type"] = emit.attribute(ir.FunctionType.get([value.type for value in captures], []))
+    set_signature(kernel, [value.type for value in captures], [])
     kernel.attributes["workgroup_attributions"] = emit.attribute(len(shared))
     return captures

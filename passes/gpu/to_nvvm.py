@@ -10,7 +10,7 @@ from ..analysis.aliasing import is_buffer
 from ..base import Pass, run_upstream
 from ..emit import Val
 from ..llvm.to_llvm import buffer_at
-from ..walk import body_of, find, replace
+from ..walk import body_of, find, redirect_uses, replace, set_signature, uses_of
 from .kernels import VECTOR_BYTES, kernel_modules, load_dialects
 
 # Upstream would call NVIDIA's libdevice for these, which comes only with the toolkit.
@@ -59,9 +59,7 @@ def _take_addresses(kernel: ir.Operation) -> None:
     parameters = list(block.arguments)[: len(kernel.attributes["function_type"].value.inputs)]
     with ir.InsertionPoint.at_block_begin(block), kernel.location:
         for parameter in filter(is_buffer, parameters):
-            uses, type_ = [(use.owner, use.operand_number) for use in parameter.uses], parameter.type
+            uses, type_ = uses_of(parameter), parameter.type
             parameter.set_type(emit.pointer())
-            buffer = buffer_at(Val(parameter), type_).value
-            for user, number in uses:
-                user.operands[number] = buffer
-    kernel.attributes["function_type"] = emit.attribute(ir.FunctionType.get([each.type for each in parameters], []))
+            redirect_uses(uses, buffer_at(Val(parameter), type_).value)
+    set_signature(kernel, [each.type for each in parameters], [])

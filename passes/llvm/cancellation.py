@@ -13,14 +13,13 @@ from .. import emit, lowlevel
 from ..abi import POLL
 from ..base import Pass
 from ..emit import Val
-from ..walk import blocks_of, body_of, functions, is_public, ops_in, producer, terminator_of
+from ..walk import LOOPS, blocks_of, body_of, constant_int, functions, is_public, ops_in, terminator_of
 
 FUEL = 1 << 16
 # For a kernel with too few tasks to share, and for any other call whose work is unknown.
 _CALL_COST = FUEL >> 6
 # Up to this step, a strip's span cannot overflow.
 _LONGEST_STEP = 1 << 40
-_LOOPS = ("scf.for", "scf.while")
 _LINEAR = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast")
 
 
@@ -42,7 +41,7 @@ class Cancellation(Pass):
 
 def _is_programs(op: ir.Operation) -> bool:
     """Kernels count with indices, and the program with integers."""
-    if op.name not in _LOOPS or UNINTERRUPTED in op.attributes:
+    if op.name not in LOOPS or UNINTERRUPTED in op.attributes:
         return False
     return op.name == "scf.while" or op.operands[0].type == emit.integer(64)
 
@@ -51,13 +50,8 @@ def _children(op: ir.Operation) -> list[ir.Operation]:
     """The loops and calls under `op` that are in no other loop."""
     found = []
     for inner in (each for block in blocks_of(op) for each in ops_in(block)):
-        found += [inner] if inner.name in (*_LOOPS, "func.call") else _children(inner)
+        found += [inner] if inner.name in (*LOOPS, "func.call") else _children(inner)
     return found
-
-
-def _constant(value: ir.Value) -> int | None:
-    op = producer(value)
-    return op.attributes["value"].value if op is not None and op.name == "arith.constant" else None
 
 
 def _walks_an_array(loop: ir.Operation) -> bool:
@@ -106,7 +100,7 @@ class _Meter:
             return None if KERNEL in callee or POLLS in callee else FUEL if SUBROUTINE in callee else 0
         if op.name == "scf.while":
             return None
-        start, stop, step = map(_constant, list(op.operands)[:3])
+        start, stop, step = map(constant_int, list(op.operands)[:3])
         if start is None or stop is None or step is None or step < 1:
             return None
         turn, unknown = self._turn(op)
@@ -154,23 +148,11 @@ class _Meter:
 
     def _strip_mine(self, loop: ir.Operation, turn: int) -> None:
         """Polls between strips of turns, which leaves the loop itself as LLVM would have had it."""
-        start, stop, step, *carried = map(Val, loop.operands)
+        step = Val(loop.operands[2])
         span = emit.select(step <= _LONGEST_STEP, step * max(1, FUEL // turn), step)
-        uses = [[(use.owner, use.operand_number) for use in result.uses] for result in loop.results]
 
-        def strip(first: Val, *values: Val) -> list[Val]:
-            length = emit.op("arith.minui", [stop - first, span])
-            end = first + length
-            loop.detach_from_parent()
-            ir.InsertionPoint.current.insert(loop)
-            for position, value in enumerate([first, end, step, *values]):
-                loop.operands[position] = value.value
+        def poll(length: Val) -> list[ir.Value]:
             self._poll_if_spent(self._use(length * turn))
-            return [end, *map(Val, loop.results)]
+            return list(loop.results)
 
-        with ir.InsertionPoint(place := emit.const(emit.integer(1), 0).value.owner.operation):
-            _, *results = emit.while_loop([start, *carried], lambda first, *_: first < stop, strip)
-        place.erase()
-        for result, users in zip(results, uses, strict=True):
-            for user, position in users:
-                user.operands[position] = result.value
+        emit.strip_mine(loop, lambda: span, poll)

@@ -8,12 +8,11 @@ from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError
 from ...dialects.attributes import CALLBACK, KERNEL, MIN_SHARED, NATIVE, SUBROUTINE
-from .. import abi, emit, lowlevel
+from .. import abi, emit, lowlevel, walk
 from ..abi import ContextField
 from ..analysis.aliasing import is_buffer
 from ..base import Pass, run_upstream
 from ..emit import Val
-from ..walk import ancestors, body_of, find, functions, is_public, ops_in, producer, replace, terminator_of
 
 _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
@@ -30,12 +29,12 @@ class ToLLVM(Pass):
     name = "sw-to-llvm"
 
     def run(self, module: ir.Module) -> None:
-        for op in find(module.operation, _NOT_YET_LOWERED):
+        for op in walk.find(module.operation, _NOT_YET_LOWERED):
             raise IRError.at(op, "must be lowered before sw-to-llvm")
-        symbols = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+        symbols = {op.attributes["sym_name"].value: op for op in walk.ops_in(module.body) if op.name == "func.func"}
         launchers = [op for op in symbols.values() if KERNEL in op.attributes]
-        entries = [op for op in functions(module) if is_public(op) or SUBROUTINE in op.attributes]
-        for call in find(module.operation, ["func.call"]):
+        entries = [op for op in walk.functions(module) if walk.is_public(op) or SUBROUTINE in op.attributes]
+        for call in walk.find(module.operation, ["func.call"]):
             _require_callable(call, symbols[call.attributes["callee"].value], entries)
         emit.declare_once(module, abi.EXIT, [emit.integer(32)], [])
         for launcher in launchers:
@@ -49,9 +48,9 @@ class ToLLVM(Pass):
         for function in entries:
             _cut_into_blocks(function)
         run_upstream(module, "convert-scf-to-cf")
-        for call in find(module.operation, ["func.call"]):
+        for call in walk.find(module.operation, ["func.call"]):
             if call.attributes["callee"].value == abi.EXIT:
-                terminator_of(block := call.block).erase()
+                walk.terminator_of(block := call.block).erase()
                 with ir.InsertionPoint(block), call.location:
                     emit.create("func.return", list(call.operands))
                 call.erase()
@@ -62,7 +61,7 @@ class ToLLVM(Pass):
 def _cut_into_blocks(function: ir.Operation) -> None:
     """Upstream moves all the rest of a block at each loop or branch in it, which takes quadratic time."""
     blocks = [function.regions[0].blocks[0]]
-    ops = ops_in(blocks[0])
+    ops = walk.ops_in(blocks[0])
     for first in range(_LONGEST_BLOCK, len(ops), _LONGEST_BLOCK):
         blocks.append(blocks[-1].create_after())
         for op in ops[first : first + _LONGEST_BLOCK]:
@@ -78,24 +77,24 @@ def _needs_context(function: ir.Operation) -> bool:
 
 
 def _require_callable(call: ir.Operation, callee: ir.Operation, entries: list[ir.Operation]) -> None:
-    if callee in entries and is_public(callee):
+    if callee in entries and walk.is_public(callee):
         raise IRError.at(call, "cannot call a public function, which becomes an entry point; make it private")
     if SUBROUTINE in callee.attributes and (callee not in entries or call.results):
         raise IRError.at(call, "calls a subroutine, which needs a body and can have no results")
-    if (_needs_context(callee) or callee in entries) and not any(outer in entries for outer in ancestors(call)):
+    if (_needs_context(callee) or callee in entries) and not any(outer in entries for outer in walk.ancestors(call)):
         raise IRError.at(call, "needs the context, which only a public function has")
 
 
 def _call_libm_for_exact_forms(module: ir.Module) -> None:
     """Upstream would write these two as `exp(x) - 1` and `log(1 + x)`, which lose every digit near 0."""
-    for op in find(module.operation, ["math.expm1", "math.log1p"]):
+    for op in walk.find(module.operation, ["math.expm1", "math.log1p"]):
         type_ = op.result.type
         if str(type_) not in ("f32", "f64"):
             raise IRError.at(op, "must be expanded before sw-to-llvm")
         name = op.name.removeprefix("math.") + "f" * (type_.width == 32)
         emit.declare_once(module, name, [type_], [type_])
         with ir.InsertionPoint(op), op.location:
-            replace(op, emit.call(name, list(op.operands), [type_])[0].value)
+            walk.replace(op, emit.call(name, list(op.operands), [type_])[0].value)
 
 
 def _descriptor_type() -> ir.Type:
@@ -132,22 +131,22 @@ def _store_all(values: Sequence[Val], slots: Val) -> None:
 
 def _replace_arguments(function: ir.Operation, types: list[ir.Type]) -> tuple[list[ir.Value], list[Val]]:
     """The old arguments, which `_drop_old_arguments` then removes, and the new ones."""
-    block = body_of(function)
+    block = walk.body_of(function)
     return list(block.arguments), [Val(block.add_argument(type_, function.location)) for type_ in types]
 
 
 def _drop_old_arguments(function: ir.Operation, values: Sequence[Val], results: list[ir.Type]) -> None:
-    block = body_of(function)
+    block = walk.body_of(function)
     for value in values:
         block.arguments[0].replace_all_uses_with(value.value)
         block.erase_argument(0)
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    walk.set_signature(function, block.arguments.types, results)
     if "arg_attrs" in function.attributes:
         del function.attributes["arg_attrs"]
 
 
 def _take_captures_from_memory(kernel: ir.Operation) -> None:
-    with ir.InsertionPoint.at_block_begin(body_of(kernel)), kernel.location:
+    with ir.InsertionPoint.at_block_begin(walk.body_of(kernel)), kernel.location:
         old, (captures, *numbers) = _replace_arguments(kernel, [emit.pointer(), emit.integer(64), emit.integer(64)])
         values = [_load(captures, number, argument.type) for number, argument in enumerate(old[:-2])]
         _drop_old_arguments(kernel, [*values, *map(emit.as_index, numbers)], [])
@@ -161,21 +160,21 @@ def _hide(function: ir.Operation) -> None:
 class _Entry:
     def __init__(self, function: ir.Operation, symbols: dict[str, ir.Operation]) -> None:
         self.function, self.symbols = function, symbols
-        self.calls = find(function, ["func.call"])
+        self.calls = walk.find(function, ["func.call"])
         self.old, (self.context, self.arguments, self.results) = _replace_arguments(function, [emit.pointer()] * 3)
-        with ir.InsertionPoint.at_block_begin(body_of(function)):
+        with ir.InsertionPoint.at_block_begin(walk.body_of(function)):
             self.outgoing = lowlevel.stack(max((len(call.operands) for call in self.calls), default=0))
 
     def convert(self) -> None:
         function = self.function
-        with ir.InsertionPoint.at_block_begin(body_of(function)):
+        with ir.InsertionPoint.at_block_begin(walk.body_of(function)):
             values = [self._argument(number, argument.type) for number, argument in enumerate(self.old)]
             _drop_old_arguments(function, values, [emit.integer(32)])
-        if is_public(function):
+        if walk.is_public(function):
             function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
         else:
             _hide(function)
-        for terminator in find(function, ["func.return"]):
+        for terminator in walk.find(function, ["func.return"]):
             with ir.InsertionPoint(terminator):
                 _store_all([Val(value) for value in terminator.operands], self.results)
                 emit.create("func.return", [emit.const(emit.integer(32), abi.OK)])
@@ -183,13 +182,13 @@ class _Entry:
         for call in self.calls:
             with ir.InsertionPoint(call), call.location:
                 if (results := self._lowered_call(call, [Val(value) for value in call.operands])) is not None:
-                    replace(call, *(result.value for result in results))
+                    walk.replace(call, *(result.value for result in results))
 
     def _argument(self, number: int, type_: ir.Type) -> Val:
         if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
             raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
         # A buffer's slot holds the address of its address, as found in a NumPy array.
-        is_indirect = isinstance(type_, ir.MemRefType) and is_public(self.function)
+        is_indirect = isinstance(type_, ir.MemRefType) and walk.is_public(self.function)
         return (
             _load(lowlevel.load(self.arguments, number, "p"), 0, type_)
             if is_indirect
@@ -245,9 +244,9 @@ class _Entry:
             emit.for_loop(0, tasks, 1, [], run)
 
         # Each branch splits a block, at a cost that grows with the function.
-        if (counted := producer(tasks.value)) is None or counted.name != "arith.constant":
+        if (count := walk.constant_int(tasks.value)) is None:
             emit.if_else(tasks >= least_shared, shared, alone)
-        elif (count := counted.attributes["value"].value) == 1:
+        elif count == 1:
             run(0)
         else:
             (shared if count >= least_shared else alone)()

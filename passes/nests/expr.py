@@ -14,7 +14,7 @@ from typing import Any
 from mlir import ir
 
 from ..analysis.polynomial import Atom, Poly, Size, atoms, lone_atom, substitute, terms
-from ..walk import producer
+from ..walk import is_constant, is_unused, producer
 
 # Integer arithmetic is opened up into a polynomial only while that stays small.
 _MAX_TERMS, _HIGHEST_DEGREE, _DEEPEST = 24, 6, 24
@@ -130,10 +130,10 @@ def _erase(ops: list[ir.Operation]) -> None:
     while ops:
         in_use = []
         for op in reversed(ops):
-            if any(True for result in op.results for _ in result.uses):
-                in_use.append(op)
-            else:
+            if is_unused(op):
                 op.erase()
+            else:
+                in_use.append(op)
         assert len(in_use) < len(ops), f"a discarded {ops[0].name} is still in use"
         ops = in_use[::-1]
 
@@ -190,9 +190,8 @@ def const(type_: str, number: float) -> Expr:
 
 
 def outer(value: ir.Value) -> Expr:
-    op = producer(value)
-    if op is not None and op.name == "arith.constant":
-        return const(type_name(value.type), op.attributes["value"].value)
+    if is_constant(value):
+        return const(type_name(value.type), value.owner.attributes["value"].value)
     return _make("outer", type_name(value.type), payload=value)
 
 

@@ -6,7 +6,7 @@ from mlir import ir
 
 from .. import emit
 from ..emit import Val
-from ..walk import nested_ops, ops_in, producer, users
+from ..walk import constant_int, nested_ops, ops_in, producer
 from .memories import CAST
 
 _PURE = ("arith.", "math.", CAST)
@@ -42,15 +42,10 @@ def move_out(ops: set[ir.Operation], body: ir.Block) -> None:
         op.move_before(body.owner.operation)
 
 
-def users_of_buffer(buffer: ir.Value) -> list[ir.Operation]:
-    """Those of its views too, in place of the ops that make them."""
-    return [each for user in users(buffer) for each in (users_of_buffer(user.result) if user.name == CAST else [user])]
-
-
 def turns_of(loop: ir.Operation) -> int | None:
     """How often an `scf.for` runs, if that is fixed."""
-    bounds = [producer(value) for value in list(loop.operands)[:3]] if loop.name == "scf.for" else []
-    known = [op.attributes["value"].value for op in bounds if op is not None and op.name == "arith.constant"]
+    bounds = list(loop.operands)[:3] if loop.name == "scf.for" else []
+    known = [bound for bound in map(constant_int, bounds) if bound is not None]
     return len(range(*known)) if len(known) == 3 and known[2] > 0 and abs(known[1] - known[0]) < 2**63 else None
 
 

@@ -97,10 +97,7 @@ def dense_view(emitter: ScalarEmitter, base: Memory, shape: Sequence[Size]) -> M
 
 
 def allocate(emitter: ScalarEmitter, element: str, length: Size) -> Memory:
-    type_ = flat_type(ex.mlir_type(element))
-    return memory_of(
-        emit.op("memref.alloc", [emitter.size(length)], type_, operandSegmentSizes=emit.segments(1, 0)).value
-    )
+    return memory_of(emit.alloc(ex.mlir_type(element), emitter.size(length)).value)
 
 
 def on_stack(element: ir.Type, length: int) -> emit.Val:

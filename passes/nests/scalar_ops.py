@@ -55,6 +55,12 @@ def compare(predicate: str, x: Expr, y: Expr | float) -> Expr:
     return op(name, x, _like(x, y), type_="i1", predicate=predicates.index(predicate))
 
 
+def predicate(expr: Expr) -> str:
+    """The predicate of a comparison, and "" for any other expression."""
+    names = {"arith.cmpi": INT_PREDICATES, "arith.cmpf": FLOAT_PREDICATES}.get(expr.name)
+    return "" if names is None else names[expr.payload]
+
+
 def select(condition: Expr, x: Expr | float, y: Expr) -> Expr:
     return op("arith.select", condition, _like(y, x), y)
 
@@ -127,6 +133,22 @@ def _overflows(name: str, sign: str, x: Expr, y: Expr, of: str) -> Expr:
         return compare("ne", exact, op("arith.extsi", wrapped, type_="i128"))
     moved_down = compare("slt", wrapped, x)
     return op("arith.xori", moved_down, compare("slt" if of == "add" else "sgt", y, 0))
+
+
+def checked_operation(overflows: Expr) -> Expr | None:
+    """If `overflows` is a test that `_overflows` built, the `i64` addition, subtraction or multiplication it tests."""
+    if predicate(overflows) == "ne" and overflows.args[1].type == "i128" and overflows.args[1].name == "arith.extsi":
+        wrapped = overflows.args[1].args[0]
+        if wrapped.name == "arith.muli" and wrapped.type == "i64":
+            exact = op("arith.muli", *(op("arith.extsi", arg, type_="i128") for arg in wrapped.args))
+            return wrapped if exact is overflows.args[0] else None
+    if overflows.name == "arith.xori" and predicate(overflows.args[0]) == "slt":
+        wrapped = overflows.args[0].args[0]
+        if wrapped.name in ("arith.addi", "arith.subi") and wrapped.type == "i64":
+            x, y = wrapped.args
+            sign = compare("slt" if wrapped.name == "arith.addi" else "sgt", y, 0)
+            return wrapped if overflows.args == (compare("slt", wrapped, x), sign) else None
+    return None
 
 
 _INTEGER_RULES: dict[str, Callable[..., Expr]] = {

@@ -17,7 +17,7 @@ from .. import emit
 from ..analysis.shapes import Extents, shape_of
 from ..base import Pass
 from ..nests.reader import blocks_outside_nests
-from ..walk import body_of, find, functions, is_tensor
+from ..walk import body_of, find, functions, is_tensor, redirect_uses, set_signature, uses_of
 from .find_repeats import RepeatedOps, find_repeats, free_producer, with_free_ops
 from .natural_layout import natural_order
 from .simplify import remove_dead_ops
@@ -98,13 +98,11 @@ def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
     tensors = [argument for argument in block.arguments if argument in passed and is_tensor(argument)]
     with ir.InsertionPoint.at_block_begin(block), function.location:
         for argument, shape in [(argument, shape_of(argument)) for argument in tensors]:
-            uses = [(use.owner, use.operand_number) for use in argument.uses]
+            uses = uses_of(argument)
             argument.set_type(_passed_type(argument))
-            contents = _read(argument, shape, list(range(len(shape))))
-            for user, position in uses:
-                user.operands[position] = contents
+            redirect_uses(uses, _read(argument, shape, list(range(len(shape)))))
     results = function.attributes["function_type"].value.results
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    set_signature(function, block.arguments.types, results)
     if "arg_attrs" in function.attributes:
         pairs = zip(block.arguments, function.attributes["arg_attrs"], strict=True)
         function.attributes["arg_attrs"] = emit.attribute(

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from ..analysis.aliasing import users_through_views
 from ..analysis.polynomial import Size, dot, product
 from ..nests import expr as ex
 from ..nests import memories
 from ..nests.expr import Memory
-from ..nests.loop_motion import users_of_buffer
 from ..nests.nest import Nest, Store, dense_strides, position
 from ..nests.reader import GENERIC, nests_in_order, read_nest
 from ..walk import find, holder_in, ops_in, producer
@@ -51,7 +51,7 @@ class Lending:
 def reuse_what_calls_fill(block: ir.Block) -> None:
     """A new buffer that is computed from one which a call has filled, as from a mask's positions, takes its place."""
     called = {value for op in ops_in(block) if op.name == "func.call" for value in op.operands if _is_allocated(value)}
-    readers = {holder_in(user, block) for buffer in called for user in users_of_buffer(buffer)}
+    readers = {holder_in(user, block) for buffer in called for user in users_through_views(buffer)}
     for op in [op for op in ops_in(block) if op in readers and op.name == GENERIC]:
         with ex.rewriting():
             nest = read_nest(op)
@@ -64,7 +64,7 @@ def _successions(op: ir.Operation, nest: Nest, store: Store, among: set[ir.Value
     new = store.memory.root
     if not _is_allocated(new.value) or _allocation(new).block != op.block or nest.ordered or nest.reduced:
         return
-    is_first = not any(holder_in(user, op.block).is_before_in_block(op) for user in users_of_buffer(new.value))
+    is_first = not any(holder_in(user, op.block).is_before_in_block(op) for user in users_through_views(new.value))
     if is_first and sum(access.payload.root is new for access in nest.accesses) == 1:
         for old in _spent_buffers(op, nest, new.element, _length(new), position(store.place)):
             if old.value in among and _allocation(old).is_before_in_block(_allocation(new)):
@@ -87,7 +87,7 @@ def _spent_buffers(op: ir.Operation, nest: Nest, element: str, length: Size, sto
 
 def _ends_at(buffer: Memory, last: ir.Operation) -> bool:
     """Whether neither control flow nor anything after `last` uses it."""
-    users = (user.parent.operation if user.parent.name == GENERIC else user for user in users_of_buffer(buffer.value))
+    users = (op.parent.operation if op.parent.name == GENERIC else op for op in users_through_views(buffer.value))
     return all(
         user.block == last.block and not user.name.startswith("scf.") and not last.is_before_in_block(user)
         for user in users

@@ -12,7 +12,7 @@ from mlir import ir
 from ...dialects import IRError
 from ...dialects.builder import literal_attribute, literal_value
 from ...dialects.verifier import without_sizes
-from .. import emit
+from .. import emit, walk
 from ..analysis.polynomial import Size
 from ..base import Pass
 from ..nests import cost, memories
@@ -22,7 +22,7 @@ from ..nests.expr import Expr, Memory, Rewriter
 from ..nests.nest import Nest, Store, flat_access, identity
 from ..nests.reader import GENERIC, read_nest
 from ..nests.writer import write_nest
-from ..walk import blocks_of, body_of, functions, is_tensor, ops_in, producer, remove_unused, terminator_of
+from ..walk import is_tensor, producer
 from . import matmul_orientation
 from .buffer_reuse import Lending, replace_buffer, reuse_what_calls_fill
 
@@ -41,22 +41,22 @@ class Bufferize(Pass):
     transposes: bool = True
 
     def run(self, module: ir.Module) -> None:
-        for function in functions(module):
+        for function in walk.functions(module):
             if len(function.regions[0].blocks) > 1:
                 raise IRError.at(function, "must have one block; write its control flow with scf")
-            reuse_what_calls_fill(body_of(function))
+            reuse_what_calls_fill(walk.body_of(function))
             with ex.rewriting():
                 retyped = _Bufferizer(module, function, self.transposes).run()
-            remove_unused(function)
-            block = body_of(function)
+            walk.remove_unused(function)
+            block = walk.body_of(function)
             for tensor, buffer in retyped:
-                if any(True for _ in tensor.uses):
+                if walk.is_used(tensor):
                     raise IRError.at(next(iter(tensor.uses)).owner, "takes a tensor; lower it to linalg first")
                 tensor.set_type(buffer.type)
                 buffer.replace_all_uses_with(tensor)
                 block.erase_argument(buffer.arg_number)
-            signature = ([value.type for value in each] for each in (block.arguments, terminator_of(block).operands))
-            function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*signature))
+            results = walk.terminator_of(block).operands
+            walk.set_signature(function, block.arguments.types, [value.type for value in results])
             if "arg_attrs" in function.attributes:
                 attributes = [without_sizes(each) for each in function.attributes["arg_attrs"]]
                 attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
@@ -65,7 +65,7 @@ class Bufferize(Pass):
 
 class _Bufferizer:
     def __init__(self, module: ir.Module, function: ir.Operation, transposes: bool) -> None:
-        self.module, self.block, self.transposes = module, body_of(function), transposes
+        self.module, self.block, self.transposes = module, walk.body_of(function), transposes
         # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
         self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
@@ -75,14 +75,14 @@ class _Bufferizer:
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
         """Returns each tensor argument with the argument that stands in for it."""
-        tensors, terminator = list(filter(is_tensor, self.block.arguments)), terminator_of(self.block)
+        tensors, terminator = list(filter(is_tensor, self.block.arguments)), walk.terminator_of(self.block)
         for value in filter(is_tensor, terminator.operands):
             if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
                 raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
             self.results[memories.memory_of(value)] = self._new_argument(value)
         stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
         self.returned = set(self.results)
-        ops = ops_in(self.block)
+        ops = walk.ops_in(self.block)
         self._lend_memory()
         with ir.InsertionPoint.at_block_begin(self.block):
             for tensor, buffer in stand_ins:
@@ -136,8 +136,8 @@ class _Bufferizer:
                 elif op.name == "arith.constant" and is_tensor(op.result):
                     self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))
                 elif not op.name.startswith("linalg."):
-                    for block in blocks_of(op):
-                        self._visit(ops_in(block))
+                    for block in walk.blocks_of(op):
+                        self._visit(walk.ops_in(block))
 
     def _global(self, table: ir.Attribute) -> Memory:
         name, elements = f"stepwell_table{len(self.module.body.operations)}", literal_value(table)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ..analysis.aliasing import Aliases, Effects, effects_of
-from ..base import Pass
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.dependence import effects_of_nest, interferes
 from ..nests.expr import Expr, Memory, Rewriter
 from ..nests.nest import Nest
+from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest
 from ..nests.writer import write_nest
-from ..walk import ancestors, functions, ops_in, remove_unused, users
+from ..walk import ancestors, ops_in, users
 from .sibling_fusion import DEEPEST, merge_siblings
 
 # What recomputing may add for each element of the producer: about what storing and loading it would cost.
@@ -25,18 +25,14 @@ _MAX_TRACKED_READS = 64
 
 
 @dataclass(frozen=True)
-class Fuse(Pass):
+class Fuse(NestPass):
     """Fuse linalg ops on tensors, so that elementwise chains, broadcasts and reductions need no temporary."""
 
     name = "sw-fuse"
 
-    def run(self, module: ir.Module) -> None:
-        for function in functions(module):
-            with ex.rewriting():
-                aliases = Aliases(function)
-                for block in list(blocks_outside_nests(function))[::-1]:
-                    _fuse_block(block, aliases)
-            remove_unused(function)
+    def rewrite(self, function: ir.Operation, aliases: Aliases) -> None:
+        for block in list(blocks_outside_nests(function))[::-1]:
+            _fuse_block(block, aliases)
 
 
 def _fuse_block(block: ir.Block, aliases: Aliases) -> None:

@@ -15,7 +15,7 @@ from ..nests import memories
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Memory
 from ..nests.scalar_ops import element_name, stored_name
-from ..walk import blocks_of, body_of, find, functions, nested_ops, ops_in
+from ..walk import blocks_of, body_of, find, functions, nested_ops, ops_in, set_signature
 from .fma import fusible_products
 from .rules import Elements, Rules
 
@@ -34,7 +34,7 @@ class ToLinalg(Pass):
             if function.name == "func.func":
                 signature = function.attributes["function_type"].value
                 lowered = ([_lowered_type(each) for each in types] for types in (signature.inputs, signature.results))
-                function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*lowered))
+                set_signature(function, *lowered)
 
 
 def _lowered_type(type_: ir.Type) -> ir.Type:
@@ -139,5 +139,4 @@ class _Lowering:
                 assert elements.memory is not None
                 terminator.operands[number] = elements.memory.value
         results = [value.type for value in terminator.operands]
-        inputs = [argument.type for argument in body_of(self.function).arguments]
-        self.function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+        set_signature(self.function, body_of(self.function).arguments.types, results)

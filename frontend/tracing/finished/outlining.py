@@ -13,7 +13,17 @@ from mlir import ir
 
 from ....dialects.calls import build_call
 from ....passes import emit
-from ....passes.walk import blocks_of, functions, nested_ops, ops_in, producer
+from ....passes.walk import (
+    blocks_of,
+    captured_values,
+    defined_values,
+    functions,
+    nested_ops,
+    ops_in,
+    redirect_uses,
+    remap_operands,
+    uses_of,
+)
 from ..recorder import current
 
 _calls = itertools.count()
@@ -60,18 +70,10 @@ def outline(
     gives: Sequence[ir.Value] = (),
 ) -> None:
     """Move `ops` into a function that is called before `place`. Its signature begins with `takes` and `gives`."""
-    inside = {inner for op in ops for inner in nested_ops(op)}
-
-    def is_inside(value: ir.Value) -> bool:
-        return (producer(value) or value.owner.owner.operation) in inside
-
-    operands = [*(value for op in ops for inner in nested_ops(op) for value in inner.operands), *gives]
-    arguments = [*takes, *dict.fromkeys(value for value in operands if not is_inside(value) and value not in takes)]
-    uses = {
-        value: [(use.owner, use.operand_number) for use in value.uses if use.owner.operation not in inside]
-        for op in ops
-        for value in op.results
-    }
+    inside, defined = {inner for op in ops for inner in nested_ops(op)}, defined_values(*ops)
+    needed = dict.fromkeys([*captured_values(*ops), *gives])
+    arguments = [*takes, *(value for value in needed if value not in defined and value not in takes)]
+    uses = {value: [use for use in uses_of(value) if use[0] not in inside] for op in ops for value in op.results}
     results = [*gives, *(value for value, places in uses.items() if places and value not in gives)]
     argument_types, result_types = [value.type for value in arguments], [value.type for value in results]
     with place.location:
@@ -83,10 +85,6 @@ def outline(
             end = emit.create("func.return", results)
     for op in ops:
         op.move_before(end)
-    parameters = dict(zip(arguments[::-1], [*body.arguments][::-1], strict=True))
-    for op in (*inside, end):
-        for position, value in enumerate(op.operands):
-            op.operands[position] = parameters.get(value, value)
+    remap_operands(body.owner.operation, dict(zip(arguments[::-1], [*body.arguments][::-1], strict=True)))
     for value, replacement in zip(results, returned, strict=True):
-        for user, position in uses.pop(value, ()):
-            user.operands[position] = replacement
+        redirect_uses(uses.pop(value, ()), replacement)

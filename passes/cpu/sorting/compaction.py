@@ -5,19 +5,8 @@ from dataclasses import dataclass
 from ... import emit
 from ...emit import Val
 from ...lowlevel import word
-from ..vectorize.lanes import as_bits, splat
-from .routines import (
-    Pointer,
-    Routines,
-    allocated,
-    each,
-    in_parallel,
-    ones_in,
-    resized,
-    steps,
-    unsigned_shift,
-    vector_of,
-)
+from ...vectors import as_bits, iota, splat
+from .routines import Pointer, Routines, allocated, each, in_parallel, ones_in, resized, unsigned_shift, vector_of
 from .scans import Scans
 
 _STRETCH = 1 << 17
@@ -98,7 +87,7 @@ class Compaction:
         def vector(offset: Val, found: Val) -> list[Val]:
             start = origin + offset
             elements = (
-                splat(start, lanes) + steps(lanes, 64) if self.source is None else (self.source + start).load(lanes)
+                splat(start, lanes) + iota(lanes, 64) if self.source is None else (self.source + start).load(lanes)
             )
             mask = emit.op("llvm.bitcast", [resized(unsigned_shift(bits, offset), lanes)], vector_of(lanes, 1))
             (self.target + found).store(resized(scans.parted(resized(elements, scans.bits), mask), self.target.bits))

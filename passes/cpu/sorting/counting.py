@@ -3,7 +3,7 @@
 from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
-from ..vectorize.lanes import splat
+from ...vectors import splat
 from .routines import Pointer, Routines, each, first_lanes, resized
 
 # The counters lie on the stack, and in the first cache.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ... import emit
 from ...emit import Val
-from ..vectorize.lanes import shuffle
+from ...vectors import shuffle
 from .routines import Pointer, Routines, first_lanes, vector_of
 
 _REGISTER_COUNTS = (2, 4, 8, 16)

@@ -11,10 +11,9 @@ from ... import emit, lowlevel
 from ...abi import WORKERS
 from ...emit import Operand, Val
 from ...lowlevel import word
-from ...nests.memories import flat_type
 from ...target import Target
+from ...vectors import iota, splat
 from ...walk import body_of
-from ..vectorize.lanes import splat
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,7 @@ class Pointer:
 
 def allocated(*blocks: tuple[Operand, int]) -> list[Pointer]:
     """Blocks, each of a count and a width. Any later allocation may reuse them: only their addresses are in use."""
-    buffers = [
-        emit.op(
-            "memref.alloc",
-            [emit.as_index(count)],
-            flat_type(emit.integer(bits)),
-            operandSegmentSizes=emit.segments(1, 0),
-        )
-        for count, bits in blocks
-    ]
+    buffers = [emit.alloc(emit.integer(bits), count) for count, bits in blocks]
     return list(map(Pointer.to, buffers))
 
 
@@ -80,14 +71,9 @@ def resized(value: Val, bits: int, extension: str = "arith.extsi") -> Val:
     return value if own == bits else value.convert(extension if own < bits else "arith.trunci", emit.integer(bits))
 
 
-def steps(lanes: int, bits: int) -> Val:
-    numbers = ir.DenseElementsAttr.get(np.arange(lanes, dtype=f"i{bits // 8}"), type=vector_of(lanes, bits))
-    return emit.op("arith.constant", [], numbers.type, value=numbers)
-
-
 def first_lanes(count: Val, lanes: int, bits: int) -> Val:
     """A mask. `count` may be negative or beyond the lanes, but fits in `bits` bits."""
-    return steps(lanes, bits) < splat(resized(count, bits), lanes)
+    return iota(lanes, bits) < splat(resized(count, bits), lanes)
 
 
 def ones_in(bits: Val) -> Val:

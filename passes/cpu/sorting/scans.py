@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
-from ..vectorize.lanes import as_bits, shuffle, splat
+from ...vectors import as_bits, shuffle, splat
 from .routines import Pointer, Routines, each, first_lanes, ones_in, resized
 
 # For vectors of this many bytes on this architecture: the instruction that picks their parts, and a part's bytes.

@@ -5,7 +5,7 @@ import numpy as np
 from ... import emit
 from ...emit import Val
 from ...lowlevel import word
-from ..vectorize.lanes import as_bits, splat
+from ...vectors import as_bits, splat
 from .network import Network
 from .routines import Pointer, bit_length, each, first_lanes, ones_in, resized, unsigned_shift, vector_of
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import identity
-from ...nests.scalar_ops import compare
+from ...nests.scalar_ops import compare, predicate
 from . import tree
-from .simplify import FITS, Algebra, predicate
+from .simplify import FITS, Algebra
 
 # While each partial sum is below this, no sum of them in any order overflows.
 PARTIAL_SUM_LIMIT = 1 << 52

@@ -8,11 +8,12 @@ from ...analysis.polynomial import Size
 from ...nests import expr as ex
 from ...nests.cost import TRANSCENDENTAL
 from ...nests.expr import Expr
+from ...nests.scalar_ops import predicate
 from ...target import Target
 from . import tree
 from .lanes import LanePlan, kept_in_registers
 from .ranges import Proof, Scope, Unproved
-from .simplify import FITS, predicate
+from .simplify import FITS
 
 DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 LONGEST_SHUFFLED_STRIDE, _WIDEST_MASK = 4, 64
@@ -50,10 +51,6 @@ def whole_exponent(value: Expr) -> int:
     """For a power that is best multiplied out; otherwise 0."""
     exponent = value.args[1].payload if value.name == "math.powf" and value.args[1].name == "const" else 0
     return int(exponent) if exponent in range(2, _HIGHEST_EXPONENT + 1) else 0
-
-
-def can_mask(target: Target, bits: int) -> bool:
-    return target.masks_bytes or (target.masks_words and bits >= 32)
 
 
 def most(size: Size, scope: Scope) -> Size | None:
@@ -210,7 +207,7 @@ class Costs:
     def _access(self, access: tree.Access, lanes: LanePlan) -> float:
         stride, bits = lanes.stride(access.index), access.buffer.type.element_type.width
         registers = max(1, lanes.count * bits / self.target.vector_bits)
-        if access.scope.is_conditional and not can_mask(self.target, bits):
+        if access.scope.is_conditional and not self.target.can_mask(bits):
             return lanes.count * (_GATHERED_LANE + _MASKED_LANE)
         if stride in (1, -1):
             return registers

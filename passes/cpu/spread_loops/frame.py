@@ -11,6 +11,7 @@ from ....dialects.attributes import POLLS
 from ... import abi, emit, lowlevel
 from ...emit import Val
 from ...llvm.cancellation import FUEL
+from ...walk import set_signature
 from .memory import Slot
 from .values import likely
 
@@ -75,8 +76,7 @@ class Frame:
 
     def finish(self) -> None:
         emit.create("func.return", [status(abi.OK)])
-        signature = ir.FunctionType.get(self.block.arguments.types, [emit.integer(32)])
-        self.block.owner.operation.attributes["function_type"] = ir.TypeAttr.get(signature)
+        set_signature(self.block.owner.operation, self.block.arguments.types, [emit.integer(32)])
 
     def give_up_if(self, condition: Val) -> None:
         emit.if_else(likely(condition, truth=False), lambda: emit.call(abi.EXIT, [status(GAVE_UP)]))

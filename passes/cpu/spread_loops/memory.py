@@ -8,10 +8,10 @@ from ... import emit
 from ...analysis.polynomial import Size, split
 from ...emit import Val
 from ...nests import expr as ex
-from ...walk import producer
-from ..vectorize.lanes import extract, shuffle, splat
-from .costs import LONGEST_SHUFFLED_STRIDE, can_mask
-from .values import Values, any_of, likely, steps
+from ...vectors import any_lane, extract, iota, shuffle, splat
+from ...walk import is_constant
+from .costs import LONGEST_SHUFFLED_STRIDE
+from .values import Values, likely
 
 # The key under which `Values.known` has the loop's index in the first lane.
 FIRST_LANE = "first lane"
@@ -34,7 +34,7 @@ class Place:
         self.lanes = self.values.lanes
         self.type = ir.VectorType.get([self.lanes.count], self.buffer.type.element_type)
         self.stride = self.lanes.stride(self.index)
-        self.masks_loads = can_mask(self.values.target, self.type.element_type.width)
+        self.masks_loads = self.values.target.can_mask(self.type.element_type.width)
 
     def _first(self) -> Val:
         factor, rest = split(self.index, self.lanes.loop.index)
@@ -74,7 +74,7 @@ class Place:
             return self._run(self._first(), mask)
         if stride == -1:
             return _reversed(self._run(self._first() - (count - 1), _reversed(mask)))
-        is_whole = getattr(producer(mask.value), "name", "") == "arith.constant"
+        is_whole = is_constant(mask.value)
         if isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE and (is_whole or self.masks_loads):
             return self._every_nth(stride, mask, is_whole)
         if stride is not None and mask is self.values.step_mask:
@@ -83,7 +83,7 @@ class Place:
         if not self.lanes.is_mostly_contiguous(self.index):
             return self._gather(positions, mask)
         first = extract(positions, 0)
-        is_run = ~any_of(positions.ne(splat(first, count) + steps(count)) & mask)
+        is_run = ~any_lane(positions.ne(splat(first, count) + iota(count)) & mask)
         choices = (lambda: [self._run(first, mask)]), (lambda: [self._gather(positions, mask)])
         return emit.if_else(likely(is_run), *choices, [self.type])[0]
 
@@ -153,7 +153,7 @@ class Cell:
                 self._hold(self.place.load(missing), missing)
 
         missing = mask & ~self.is_held.get()
-        emit.if_else(likely(any_of(missing), truth=False), fetch)
+        emit.if_else(likely(any_lane(missing), truth=False), fetch)
         return self.value.get()
 
     def store(self, value: Val, mask: Val) -> None:

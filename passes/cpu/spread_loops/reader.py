@@ -6,6 +6,7 @@ from dataclasses import replace
 from mlir import ir
 
 from ....dialects.attributes import UNINTERRUPTED
+from ... import walk
 from ...abi import FAIL
 from ...analysis.aliasing import Aliases, effects_of, is_buffer
 from ...analysis.polynomial import Size, product
@@ -17,7 +18,6 @@ from ...nests.memories import CAST, flat_type
 from ...nests.nest import position
 from ...nests.reader import GENERIC, read_nest
 from ...nests.scalar_ops import compare
-from ...walk import ancestors, blocks_of, body_of, nested_ops, ops_in, producer, terminator_of
 from . import tree
 from .costs import is_dear
 from .ranges import Assumptions, Proof, Range, Scope, Unproved, all_of
@@ -50,7 +50,7 @@ class Reader:
         self._for(op)
         (loop,) = self._statements
         assert isinstance(loop, tree.For)
-        tree.prune(loop, [self.values[result] for result in op.results if any(True for _ in result.uses)])
+        tree.prune(loop, [self.values[result] for result in op.results if walk.is_used(result)])
         return loop
 
     def _variable(self, type_: str) -> Expr:
@@ -66,7 +66,7 @@ class Reader:
 
     def _block(self, block: ir.Block, scope: Scope) -> tuple[list[Statement], list[Expr]]:
         outside, self._scope, self._statements = (self._scope, self._statements), scope, []
-        *ops, terminator = ops_in(block)
+        *ops, terminator = walk.ops_in(block)
         for op in ops:
             self._op(op)
         statements, (self._scope, self._statements) = self._statements, outside
@@ -80,7 +80,7 @@ class Reader:
             self._access(op)
         elif name == "scf.if":
             self._if(op)
-        elif name in ("scf.for", "scf.while") and UNINTERRUPTED not in op.attributes:
+        elif name in walk.LOOPS and UNINTERRUPTED not in op.attributes:
             (self._for if name == "scf.for" else self._while)(op)
         elif name == "scf.forall":
             self._tiles(op)
@@ -111,7 +111,7 @@ class Reader:
     def _access(self, op: ir.Operation) -> None:
         is_store = op.name == "memref.store"
         buffer, *indices = list(op.operands)[is_store:]
-        if buffer.type != flat_type(buffer.type.element_type) or getattr(producer(buffer), "name", "") == CAST:
+        if buffer.type != flat_type(buffer.type.element_type) or getattr(walk.producer(buffer), "name", "") == CAST:
             raise Unsuitable
         place = buffer, ex.as_size(self._get(indices[0])), self._scope
         if is_store:
@@ -126,7 +126,7 @@ class Reader:
         """An integer that every turn is sure to load can be loaded before the loop, and take part in its tests."""
         buffer, type_ = load.operands[0], _scalar_type(load.result)
         if (buffer, index) not in self.fetched:
-            is_sure = load.block == body_of(self._root) and not self._has_checks
+            is_sure = load.block == walk.body_of(self._root) and not self._has_checks
             if not is_sure or ex.dims_of(index) or type_[0] == "f" or self._may_change(buffer):
                 return None
             has_turns = compare("slt", *map(self._get, list(self._root.operands)[:2]))
@@ -135,11 +135,11 @@ class Reader:
         return self.fetched[buffer, index]
 
     def _may_change(self, buffer: ir.Value) -> bool:
-        is_inner = (op := producer(buffer)) is not None and self._root in ancestors(op)
+        is_inner = (op := walk.producer(buffer)) is not None and self._root in walk.ancestors(op)
         return is_inner or any(self.aliases.may_alias(buffer, each) for each in effects_of(self._root).writes)
 
     def _if(self, op: ir.Operation) -> None:
-        condition, blocks = self._get(op.operands[0]), blocks_of(op)
+        condition, blocks = self._get(op.operands[0]), walk.blocks_of(op)
         if (passes := _passing_truth(op)) is not None:
             for left in self.algebra.condition(condition if passes else negation(condition), self._scope):
                 self._statements.append(tree.Check(left))
@@ -208,12 +208,12 @@ class Reader:
     def _for(self, op: ir.Operation) -> None:
         if "unsignedCmp" in op.attributes or _scalar_type(op.operands[0]) != "i64":
             raise Unsuitable
-        (start, stop, step, *starts), block, first = map(self._get, op.operands), body_of(op), self._number
+        (start, stop, step, *starts), block, first = map(self._get, op.operands), walk.body_of(op), self._number
         index, scope = self._counted(start, stop, step)
         self.values[block.arguments[0]], outer_carried = index, self._carried
         variables = {}
         for argument, value, result, following in zip(
-            list(block.arguments)[1:], starts, op.results, terminator_of(block).operands, strict=True
+            list(block.arguments)[1:], starts, op.results, walk.terminator_of(block).operands, strict=True
         ):
             if (change := _steady_change(argument, following)) is not None and ex.as_size(step) == 1:
                 self.values[argument] = _advanced(value, change, start, index)
@@ -255,13 +255,13 @@ class Reader:
         start, step, first = ex.const("i64", 0), ex.const("i64", 1), self._number
         stop = self._get(op.operands[0]) if op.operands else ex.const("i64", op.attributes["staticUpperBound"][0])
         index, scope = self._counted(start, stop, step)
-        self.values[body_of(op).arguments[0]] = index
-        body, _ = self._block(body_of(op), scope)
+        self.values[walk.body_of(op).arguments[0]] = index
+        body, _ = self._block(walk.body_of(op), scope)
         variables = (1 << self._number) - (1 << first)
         self._statements.append(tree.For([], body, {}, variables, index, start, stop, step, scope, is_tiles=True))
 
     def _while(self, op: ir.Operation) -> None:
-        (before, after), starts, first = blocks_of(op), [self._get(value) for value in op.operands], self._number
+        (before, after), starts, first = walk.blocks_of(op), [self._get(value) for value in op.operands], self._number
         if len(after.operations) != 1:
             raise Unsuitable
         variables = [self._variable_for(argument) for argument in before.arguments]
@@ -273,7 +273,7 @@ class Reader:
                 scope = scope.with_range(variable, Range(low, ex.greatest(low, end - 1), (low, end, end - 1), False))
         body, (condition, *handed) = self._block(before, scope)
         self.values.update(zip(after.arguments, handed, strict=True))
-        carried = list(map(tree.Carried, variables, starts, map(self._get, terminator_of(after).operands)))
+        carried = list(map(tree.Carried, variables, starts, map(self._get, walk.terminator_of(after).operands)))
         loop = tree.While(carried, body, {}, (1 << self._number) - (1 << first), condition)
         for result, value in zip(op.results, handed, strict=True):
             self.values[result] = self._variable_for(result) if value.dims & loop.variables else value
@@ -293,11 +293,11 @@ class Reader:
 
     def _array_op(self, op: ir.Operation) -> None:
         statement = tree.ArrayOp(op, {})
-        pending = outside_operands(op)
+        pending = walk.captured_values(op)
         while pending:
             if not is_buffer(value := pending.pop()):
                 statement.uses[value] = self._get(value)
-            elif (view := producer(value)) is not None and view.name == CAST:
+            elif (view := walk.producer(value)) is not None and view.name == CAST:
                 pending += view.operands
         self._statements.append(statement)
         if op.name != GENERIC:
@@ -323,13 +323,6 @@ class Reader:
         statement.work = product(extents) * math.ceil(cost.work_per_point(nest))
 
 
-def outside_operands(op: ir.Operation) -> list[ir.Value]:
-    ops = nested_ops(op)
-    inner = {value for each in ops for value in each.results}
-    inner.update(argument for block in blocks_of(op) for argument in block.arguments)
-    return list(dict.fromkeys(value for each in ops for value in each.operands if value not in inner))
-
-
 def _scalar_type(value: ir.Value) -> str:
     if not isinstance(value.type, ir.IntegerType | ir.IndexType | ir.F16Type | ir.F32Type | ir.F64Type):
         raise Unsuitable
@@ -338,7 +331,7 @@ def _scalar_type(value: ir.Value) -> str:
 
 def _passing_truth(branch: ir.Operation) -> bool | None:
     """If a branch only ends the call: the value of its condition for which it does not."""
-    arms = [ops_in(block)[:-1] for block in blocks_of(branch)]
+    arms = [walk.ops_in(block)[:-1] for block in walk.blocks_of(branch)]
     if branch.results or sum(map(bool, arms)) != 1:
         return None
     *before, last = arms[0] or arms[1]
@@ -372,11 +365,11 @@ def _advanced(value: Expr, change: int, start: Expr, index: Expr) -> Expr:
 
 def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
     """For each carried value, the `stop` of the `range` that it counts along. A `break` makes such loops."""
-    before, after = blocks_of(loop)
-    condition, *handed = terminator_of(before).operands
+    before, after = walk.blocks_of(loop)
+    condition, *handed = walk.terminator_of(before).operands
     tests, pending = [], [condition]
     while pending:
-        if (op := producer(pending.pop())) is not None and op.name == "arith.andi":
+        if (op := walk.producer(pending.pop())) is not None and op.name == "arith.andi":
             pending += op.operands
         elif (
             op is not None
@@ -386,7 +379,7 @@ def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
             tests.append(op.operands)
     arrivals = dict(zip(after.arguments, handed, strict=True))
     limits = []
-    for counter, value in zip(before.arguments, terminator_of(after).operands, strict=True):
+    for counter, value in zip(before.arguments, walk.terminator_of(after).operands, strict=True):
         following = arrivals.get(value, value)
         stops = [b for a, b in tests if a == following and _is_fixed(b, loop)]
         limits.append(stops[0] if stops and _steady_change(counter, following) == 1 else None)
@@ -394,7 +387,4 @@ def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
 
 
 def _is_fixed(value: ir.Value, loop: ir.Operation) -> bool:
-    op = producer(value)
-    return (value.owner if op is None else op.block) != body_of(loop) or (
-        op is not None and op.name == "arith.constant"
-    )
+    return walk.block_of(value) != walk.body_of(loop) or walk.is_constant(value)

@@ -8,14 +8,14 @@ from ...emit import Val
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...target import Target
-from ..vectorize.lanes import extract, shuffle
+from ...vectors import all_lanes, extract, shuffle
 from . import tree
 from .carried_values import Reduction
 from .frame import Frame
 from .lanes import LanePlan
 from .memory import FIRST_LANE
-from .values import Values, every
-from .writer import Writer, counted_loop
+from .values import Values
+from .writer import Writer
 
 
 def merged(target: Target, total: Reduction, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
@@ -28,7 +28,8 @@ def merged(target: Target, total: Reduction, start: Val, count: Val, part: Calla
         values.bind([a, b], [so_far, part(number)])
         return [values(combined), was_sure if is_sure is None else was_sure & values(is_sure)]
 
-    result, sure = counted_loop(lowlevel.word(0), count, lowlevel.word(1), [start, emit.const(emit.integer(1), 1)], add)
+    zero, one, true = lowlevel.word(0), lowlevel.word(1), emit.const(emit.integer(1), 1)
+    result, sure = emit.for_loop(zero, count, one, [start, true], add, keep_type=True)
     return result, sure
 
 
@@ -58,7 +59,7 @@ def merged_lanes(frame: Frame, target: Target, lanes: LanePlan, total: Reduction
         values.bind([a, b], [shuffle(parts, parts, range(first, first + count)) for first in (0, count)])
         parts = values(combined)
         if is_sure is not None:
-            frame.give_up_if(~every(values(is_sure)))
+            frame.give_up_if(~all_lanes(values(is_sure)))
     values = Values(target)
     values.bind([a, b], [start, extract(parts, 0)])
     if is_sure is not None:
@@ -106,5 +107,5 @@ def run_tail(writer: Writer, lanes: LanePlan, now: dict[tree.Carried, Val]) -> d
         tail.statements(lanes.tail)
         return [scalars(each) for each in nexts]
 
-    ends = counted_loop(lowlevel.word(0), values.active, lowlevel.word(1), list(now.values()), turn)
+    ends = emit.for_loop(lowlevel.word(0), values.active, lowlevel.word(1), list(now.values()), turn, keep_type=True)
     return dict(zip(now, ends, strict=True))

@@ -1,12 +1,12 @@
 """What to copy before a loop that may fail. The plain loop then runs, and must find things as they were."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mlir import ir
 
 from ....dialects.attributes import FRESH, LENGTH
 from ....dialects.verifier import argument_attribute
-from ...analysis.aliasing import Aliases, merge_point
+from ...analysis.aliasing import Aliases, origins
 from ...analysis.polynomial import Size, atoms, product
 from ...nests import expr as ex
 from ...walk import body_of, producer
@@ -24,7 +24,7 @@ def to_save(
     ranges: dict[ir.Value, tuple[Size, Size]] = {}
     for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
         is_read = any(aliases.may_alias(store.buffer, each) for each in read)
-        if is_read or not all(_is_unseen(each, function) for each in _origins(store.buffer, set())):
+        if is_read or not all(_is_unseen(each, function) for each in origins(store.buffer)):
             low, high = (proof := Proof()).ends(store.index, store.scope)
             if not proof.is_likely:
                 raise Unproved
@@ -33,7 +33,7 @@ def to_save(
             ranges[store.buffer] = _pick(ex.least, first, low), _pick(ex.greatest, end, high + 1)
     for buffer, (first, end) in ranges.items():
         # The bounds take no notice of the branches and checks that keep a store within its buffer.
-        for origin in _origins(buffer, set()):
+        for origin in origins(buffer):
             end = _pick(ex.least, end, _length(origin, function))
         ranges[buffer] = _pick(ex.greatest, first, 0), end
     return ranges
@@ -41,14 +41,6 @@ def to_save(
 
 def _pick(extreme: Callable[[Size, Size], Size], a: Size, b: Size) -> Size:
     return b + extreme(a - b, 0) if isinstance(a - b, int) else extreme(a, b)
-
-
-def _origins(buffer: ir.Value, seen: set[ir.Value]) -> Iterator[ir.Value]:
-    """The arguments and allocations that a buffer may be."""
-    if buffer not in seen:
-        seen.add(buffer)
-        merge = merge_point(buffer)
-        yield from [buffer] if merge is None else (each for arrival in merge[1] for each in _origins(arrival, seen))
 
 
 def _is_unseen(origin: ir.Value, function: ir.Operation) -> bool:

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from ...analysis.polynomial import Size, lone_atom
-from ...emit import FLOAT_PREDICATES, INT_PREDICATES
 from ...nests import expr as ex
 from ...nests.expr import Expr
-from ...nests.scalar_ops import compare
+from ...nests.scalar_ops import checked_operation, compare, predicate
 from .ranges import Assumptions, Proof, Range, Scope, Unproved
 
 # The condition of a check that `args[0]`, an `addi`, `subi` or `muli`, does not overflow.
@@ -21,12 +20,6 @@ _DEEPEST_SIGN = 12
 
 def truth(value: bool) -> Expr:
     return ex.const("i1", value)
-
-
-def predicate(expr: Expr) -> str:
-    """Empty unless it is a comparison."""
-    names = {"arith.cmpi": INT_PREDICATES, "arith.cmpf": FLOAT_PREDICATES}.get(expr.name)
-    return "" if names is None else names[expr.payload]
 
 
 def _negated(expr: Expr) -> Expr | None:
@@ -102,25 +95,6 @@ def given(scope: Scope, condition: Expr, holds: bool) -> Scope:
             if (atom := lone_atom(index)) is not None and atom not in scope.ranges and is_length:
                 scope = scope.with_range(atom, Range(0, length - 1, (length,), False, length))
     return replace(scope, facts=tuple(facts))
-
-
-def _checked_operation(condition: Expr) -> Expr | None:
-    """The operation whose overflow this rules out, in the forms that `scalar_ops` gives."""
-    overflows = _negated(condition)
-    if overflows is None:
-        return None
-    if predicate(overflows) == "ne" and overflows.args[1].type == "i128" and overflows.args[1].name == "arith.extsi":
-        wrapped = overflows.args[1].args[0]
-        if wrapped.name == "arith.muli" and wrapped.type == "i64":
-            exact = ex.op("arith.muli", *(ex.op("arith.extsi", arg, type_="i128") for arg in wrapped.args))
-            return wrapped if exact is overflows.args[0] else None
-    if overflows.name == "arith.xori" and predicate(overflows.args[0]) == "slt":
-        wrapped = overflows.args[0].args[0]
-        if wrapped.name in ("arith.addi", "arith.subi") and wrapped.type == "i64":
-            x, y = wrapped.args
-            sign = compare("slt" if wrapped.name == "arith.addi" else "sgt", y, 0)
-            return wrapped if overflows.args == (compare("slt", wrapped, x), sign) else None
-    return None
 
 
 class Algebra:
@@ -229,7 +203,7 @@ class Algebra:
 
     def condition(self, condition: Expr, scope: Scope) -> list[Expr]:
         """What is left of a check, to be tested at each turn."""
-        if (operation := _checked_operation(condition)) is not None:
+        if (overflows := _negated(condition)) is not None and (operation := checked_operation(overflows)) is not None:
             x, y = map(ex.as_size, operation.args)
             exact = {"arith.addi": x + y, "arith.subi": x - y, "arith.muli": x * y}[operation.name]
             proof = Proof.attempt(lambda proof: [proof.ends(each, scope) for each in (x, y, exact)])

@@ -14,7 +14,7 @@ from ...analysis.polynomial import Size
 from ...emit import Val
 from ...nests import expr as ex
 from ...nests.expr import Expr
-from ..vectorize.lanes import splat
+from ...vectors import any_lane, iota, splat
 from . import tree
 from .costs import is_dear
 from .frame import Frame
@@ -22,8 +22,8 @@ from .lanes import LanePlan, kept_in_registers
 from .memory import FIRST_LANE, Cell, HeldElement, Place, Slot
 from .plan import LoopPlan
 from .reductions import merged_lanes, run_tail
-from .values import Values, any_of, likely, steps
-from .writer import Writer, counted_loop, loop_until
+from .values import Values, likely
+from .writer import Writer
 
 # A lane that never ends must not hide the failure that an earlier lane has yet to reach. This is some 10**8 turns.
 _MAX_POLLS_OF_A_STEP = 2048
@@ -62,7 +62,7 @@ class LaneWriter(Writer):
                 with values.scope(mask):
                     values.lanes, self.most_polls = lanes, _MAX_POLLS_OF_A_STEP if is_limited else None
                     values.known[FIRST_LANE], values.step_mask, values.active = first, mask, active
-                    values.known[loop.index] = splat(first, lanes.count) + steps(lanes.count) * values.wide(loop.step)
+                    values.known[loop.index] = splat(first, lanes.count) + iota(lanes.count) * values.wide(loop.step)
                     nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)))
                     values.lanes = self.most_polls = None
                     return nexts
@@ -136,7 +136,7 @@ class LaneWriter(Writer):
 
     def check(self, condition: Expr) -> None:
         if self.values.varies(condition):
-            self.frame.give_up_if(any_of(self.values.mask & ~self.values(condition)))
+            self.frame.give_up_if(any_lane(self.values.mask & ~self.values(condition)))
         else:
             super().check(condition)
 
@@ -156,7 +156,7 @@ class LaneWriter(Writer):
             return self.arm(branch, number, mask)
         types = [self.values.type_of(merge.result) for merge in branch.merges]
         arms = (lambda: self.arm(branch, number, mask)), (lambda: [emit.const(type_, 0) for type_ in types])
-        return emit.if_else(any_of(mask), *arms, types)
+        return emit.if_else(any_lane(mask), *arms, types)
 
     def _may_run_for_no_lane(self, statement: tree.Statement) -> bool:
         assert self.values.lanes is not None
@@ -191,9 +191,9 @@ class LaneWriter(Writer):
                 nexts = self.turn(loop, carried[: len(starts)])
                 exits = _blended(mask, [values.wide(value) for value in loop.exits.values()], carried[len(starts) :])
                 left = mask & values(loop.condition)
-                return any_of(left), [left, *nexts, *exits]
+                return any_lane(left), [left, *nexts, *exits]
 
-        return loop_until([values.mask, *starts, *self.blank_exits(loop)], turn)[1 + len(starts) :]
+        return emit.do_while([values.mask, *starts, *self.blank_exits(loop)], turn)[1 + len(starts) :]
 
     def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
         values = self.values
@@ -217,10 +217,10 @@ class LaneWriter(Writer):
 
         if values.varies(loop.index):
             step = values.wide(loop.step)
-            return emit.while_loop([mask & (start < stop), start, *starts], lambda left, *_: any_of(left), apart)[2:]
+            return emit.while_loop([mask & (start < stop), start, *starts], lambda left, *_: any_lane(left), apart)[2:]
         first = _extreme("minsi", start, mask, _LARGEST) if values.varies(loop.start) else values(loop.start)
         end = _extreme("maxsi", stop, mask, -_LARGEST - 1) if values.varies(loop.stop) else values(loop.stop)
-        return counted_loop(first, end, values(loop.step), starts, together)
+        return emit.for_loop(first, end, values(loop.step), starts, together, keep_type=True)
 
 
 def _is_heavy(statement: tree.Statement) -> bool:

@@ -12,7 +12,6 @@ from ... import abi, emit, lowlevel
 from ...emit import Val
 from ...walk import body_of
 from .frame import GAVE_UP, Team, attend, status
-from .writer import counted_loop, loop_until
 
 _MAX_SHARES, _WORDS_PER_LINE = 32, 8
 TEAM_WORDS = Team.NEXT + _MAX_SHARES * _WORDS_PER_LINE
@@ -53,7 +52,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
             emit.if_else(is_taken := (stretch < end) & may_go_on(), work)
             return is_taken, [emit.select(is_taken, finished + 1, finished)]
 
-        return loop_until([finished], take)
+        return emit.do_while([finished], take)
 
     def wait(spins: Val) -> tuple[Val, list[Val]]:
         def rest() -> None:
@@ -65,11 +64,11 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
 
     for word in (Team.IS_CANCELLED, Team.FINISHED):
         lowlevel.store(0, team, word)
-    counted_loop(zero, shares, one, [], deal)
+    emit.for_loop(zero, shares, one, [], deal, keep_type=True)
     with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), least_shared=2))):
         task = lowlevel.word(Val(block.arguments[0]))
-        (finished,) = counted_loop(zero, shares, one, [zero], lambda k, done: drain(task, (task + k) % shares, done))
-        lowlevel.update("add", team, Team.FINISHED, finished)
-        loop_until([zero], wait)
+        ran = emit.for_loop(zero, shares, one, [zero], lambda k, n: drain(task, (task + k) % shares, n), keep_type=True)
+        lowlevel.update("add", team, Team.FINISHED, ran[0])
+        emit.do_while([zero], wait)
     stopped = emit.select(may_go_on(), status(abi.OK), GAVE_UP)
     return emit.select(lowlevel.load(team, Team.IS_CANCELLED).ne(0), abi.CANCELLED, stopped)

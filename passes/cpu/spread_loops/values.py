@@ -4,7 +4,6 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-import numpy as np
 from mlir import ir
 
 from ... import emit, lowlevel
@@ -16,7 +15,7 @@ from ...nests.expr import Expr
 from ...target import Target
 from ...vector_math.expand import lane_by_lane
 from ...vector_math.floats import fma, magnitude
-from ..vectorize.lanes import splat
+from ...vectors import any_lane, splat
 from .costs import DIVISIONS, whole_exponent
 from .lanes import LanePlan
 from .simplify import FITS, unguarded
@@ -24,23 +23,6 @@ from .tree import FETCH
 
 # Integers below this divide exactly as floats, and a product of floats below the next is one of integers that fits.
 _EXACT_IN_FLOATS, _SURELY_FITTING = 1 << 52, 2.0**63 - 2.0**14
-
-
-def bits_of(mask: Val) -> Val:
-    return emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0]))
-
-
-def any_of(mask: Val) -> Val:
-    return bits_of(mask).ne(0)
-
-
-def every(mask: Val) -> Val:
-    return bits_of(mask).eq(-1)
-
-
-def steps(count: int) -> Val:
-    type_ = ir.VectorType.get([count], emit.integer(64))
-    return emit.op("arith.constant", [], type_, value=ir.DenseElementsAttr.get(np.arange(count), type=type_))
 
 
 def likely(condition: Val, truth: bool = True) -> Val:
@@ -164,7 +146,7 @@ class Values:
             return through_floats()[0]
         shift = _EXACT_IN_FLOATS * expr.name.endswith("si")
         is_large = ((x + shift) | (y + shift)).compare("uge", 2 * _EXACT_IN_FLOATS)
-        is_small = likely(~any_of(is_large & self.mask))
+        is_small = likely(~any_lane(is_large & self.mask))
         return emit.if_else(is_small, through_floats, lambda: [emit.op(expr.name, [x, y])], [x.type])[0]
 
     def _fits(self, operation: Expr) -> Val:

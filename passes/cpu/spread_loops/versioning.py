@@ -13,15 +13,15 @@ from ...nests.cost import TRANSCENDENTAL
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr
 from ...nests.nest import Nest, Store
+from ...nests.scalar_ops import predicate
 from ...nests.writer import write_nest
 from ...target import Target
-from ...walk import ancestors, body_of
+from ...walk import LOOPS, ancestors, body_of, is_used
 from . import tree
 from .frame import GAVE_UP, Frame, Team
 from .plan import LoopPlan, Planner, element_bytes
 from .reader import Reader
 from .reductions import merged
-from .simplify import predicate
 from .spmd import LaneWriter, turn_count
 from .threads import TEAM_WORDS, share
 from .values import Values
@@ -46,7 +46,7 @@ class Spreader:
             except tree.Unsuitable:
                 return False
             planner = Planner(self.function, reader, self.target, self.aliases)
-            is_repeated = any(outer.name in ("scf.for", "scf.while") for outer in ancestors(op))
+            is_repeated = any(outer.name in LOOPS for outer in ancestors(op))
             plan = planner.plan(loop, self.may_use_lanes, self.may_share, is_repeated)
             if plan is not None:
                 with ir.InsertionPoint(op), op.location:
@@ -76,7 +76,7 @@ class _Version:
         values.bind(list(self.loop.exits), [final[variable] for variable in self.loop.exits.values()])
         needs_plain = self.plan.may_fail or test.name != "const"
         for number, result in enumerate(op.results):
-            if any(True for _ in result.uses):
+            if is_used(result):
                 value = values(self.reader.values[result])
                 if needs_plain:
                     op.operands[3 + number] = emit.select(is_done, value, Val(op.operands[3 + number])).value

@@ -1,7 +1,7 @@
 """Emits a tree's statements for one turn at a time. `spmd` extends this to a turn in each lane."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -12,14 +12,14 @@ from ...emit import Val
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.memories import CAST
-from ...walk import nested_ops, producer
+from ...walk import captured_values, producer, remap_operands
 from . import tree
 from .carried_values import is_small
 from .costs import WORK_PER_CYCLE, is_dear
 from .frame import Frame
 from .memory import HeldElement
 from .plan import LoopPlan
-from .reader import TABLES, outside_operands
+from .reader import TABLES
 from .values import Values
 
 _FEW_TURNS, _NEGLIGIBLE_TURNS = 4096, 64
@@ -70,11 +70,9 @@ class Writer:
             scalar = self.values(uses[value])
             return emit.as_index(scalar) if isinstance(value.type, ir.IndexType) else scalar
 
-        replacements = {value: inside(value).value for value in outside_operands(op)}
+        replacements = {value: inside(value).value for value in captured_values(op)}
         copy = op.clone().operation
-        for inner in nested_ops(copy):
-            for number, operand in enumerate(inner.operands):
-                inner.operands[number] = replacements.get(operand, operand)
+        remap_operands(copy, replacements)
         return copy
 
     def _array_op(self, statement: tree.ArrayOp) -> None:
@@ -143,7 +141,7 @@ class Writer:
                     self.poll()
                 return self.turn(loop, carried)
 
-        return counted_loop(start, stop, self.values(loop.step), starts, turn)
+        return emit.for_loop(start, stop, self.values(loop.step), starts, turn, keep_type=True)
 
     def meter(self, loop: tree.For, start: Val, stop: Val) -> bool:
         """Whether each turn must poll. A loop that is short, or only walks an array, pays for all at once."""
@@ -167,7 +165,7 @@ class Writer:
                 nexts = self.turn(loop, carried[: len(starts)])
                 return self.values(loop.condition), [*nexts, *map(self.values.like, loop.exits, loop.exits.values())]
 
-        return loop_until([*starts, *self.blank_exits(loop)], turn)[len(starts) :]
+        return emit.do_while([*starts, *self.blank_exits(loop)], turn)[len(starts) :]
 
     def blank_exits(self, loop: tree.While) -> list[Val]:
         return [emit.const(self.values.type_of(result), 0) for result in loop.exits]
@@ -179,23 +177,3 @@ def _turns_within(statement: tree.Statement) -> float:
     if isinstance(statement, tree.For) and isinstance(statement.span, int):
         return max(1, statement.span) * (1 + inner)
     return math.inf if isinstance(statement, tree.Loop | tree.ArrayOp) else inner
-
-
-def counted_loop(start: Val, stop: Val, step: Val, carried: Sequence[Val], body: Callable[..., list[Val]]) -> list[Val]:
-    types = [value.type for value in carried]
-    loop = emit.create("scf.for", [start, stop, step, *carried], types, regions=1)
-    with ir.InsertionPoint(block := emit.new_block(loop, 0, [start.type, *types])):
-        emit.create("scf.yield", body(*map(Val, block.arguments)))
-    return [Val(result) for result in loop.results]
-
-
-def loop_until(carried: Sequence[Val], body: Callable[..., tuple[Val, list[Val]]]) -> list[Val]:
-    """`body(*carried)` gives whether to go on, and the next carried values."""
-    types = [value.type for value in carried]
-    loop = emit.create("scf.while", carried, types, regions=2)
-    with ir.InsertionPoint(before := emit.new_block(loop, 0, types)):
-        goes_on, nexts = body(*map(Val, before.arguments))
-        emit.create("scf.condition", [goes_on, *nexts])
-    with ir.InsertionPoint(after := emit.new_block(loop, 1, types)):
-        emit.create("scf.yield", list(after.arguments))
-    return [Val(result) for result in loop.results]

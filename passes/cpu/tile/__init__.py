@@ -2,25 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
 from ... import emit
-from ...analysis.aliasing import Aliases
+from ...analysis.aliasing import Aliases, users_through_views
 from ...analysis.polynomial import Size, product
-from ...base import Pass
 from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr, Memory, Rewriter
 from ...nests.matmul_tiles import lies_like_a_panel, panel_width, tile_of
 from ...nests.nest import FUSED_SUM, Nest, Store
+from ...nests.nest_pass import NestPass
 from ...nests.reader import blocks_outside_nests
 from ...nests.writer import write_nest
 from ...target import Target, find_target
-from ...walk import ancestors, body_of, find, functions, producer, remove_unused, users
+from ...walk import ancestors, body_of, find, producer
 from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
 from .time_tiling import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
@@ -46,29 +46,27 @@ _THREADS = {2: 4, 4: 4, 8: 2}
 
 
 @dataclass(frozen=True)
-class Tile(Pass):
+class Tile(NestPass):
     """Run neighbouring linalg ops tile by tile in an `scf.forall`, with their temporaries in the cache."""
 
     name = "sw-tile"
     cpu: str = ""
 
-    def run(self, module: ir.Module) -> None:
+    def rewrite(self, function: ir.Operation, aliases: Aliases) -> Callable[[], None]:
         target = find_target(self.cpu)
-        for function in functions(module):
-            with ex.rewriting():
-                aliases = Aliases(function)
-                groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
-                loops = {group: repeating_loop(group, aliases) for group in groups if group.depth}
-                for group, loop in loops.items():
-                    last = max(group.ops, key=_ProgramOrder)
-                    with ir.InsertionPoint(last), last.location:
-                        _Tiling(group, target, is_repeated=loop is not None).apply(
-                            is_crowded=len(groups) > _MAX_INLINE_GROUPS
-                        )
-            remove_unused(function)
+        groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
+        loops = {group: repeating_loop(group, aliases) for group in groups if group.depth}
+        for group, loop in loops.items():
+            last = max(group.ops, key=_ProgramOrder)
+            with ir.InsertionPoint(last), last.location:
+                _Tiling(group, target, is_repeated=loop is not None).apply(is_crowded=len(groups) > _MAX_INLINE_GROUPS)
+
+        def sink_loops() -> None:
             for loop in filter(None, loops.values()):
                 if find(loop, ["scf.forall"]):
                     sink_into_tiles(loop)
+
+        return sink_loops
 
 
 @dataclass
@@ -126,7 +124,8 @@ class _Tiling:
             allocation = producer(memory.root.value)
             is_local = allocation and allocation.name == "memref.alloc" and allocation.block == next(iter(ops)).block
             axes, *others = {tile_axes(a, self.depth) for a in accesses if a.payload.root is memory.root}
-            if is_local and axes and not others and _only_used_by(memory.root.value, ops):
+            users = users_through_views(memory.root.value)
+            if is_local and axes and not others and all(op in ops or next(ancestors(op)) in ops for op in users):
                 found[memory] = axes
         return found
 
@@ -289,13 +288,6 @@ class _Partial:
 
     def of_task(self, store: Store, task: Size) -> Store:
         return replace(store, memory=self.memory, indices=(task, *self.indices))
-
-
-def _only_used_by(buffer: ir.Value, ops: set[ir.Operation]) -> bool:
-    return all(
-        _only_used_by(user.result, ops) if user.name == memories.CAST else user in ops or next(ancestors(user)) in ops
-        for user in users(buffer)
-    )
 
 
 @contextlib.contextmanager

@@ -59,25 +59,15 @@ def sink_into_tiles(loop: ir.Operation) -> None:
     fixed = sources_in(body, [*tiles.operands, *(size for op in allocations for size in op.operands)])
     assert fixed is not None
     move_out(fixed | set(allocations), body)
-    start, stop, step, *initial = map(Val, loop.operands)
+    step = Val(loop.operands[2])
 
-    def strip(first: Val, *carried: Val) -> list[Val]:
-        end = first + emit.op("arith.minui", [stop - first, step * TURNS_AT_ONCE])
-        bounds = [first, end, step, *carried]
+    def interchange(length: Val) -> list[ir.Value]:
         ir.InsertionPoint.current.insert(tiles.detach_from_parent())
         # The loop that is left computes only the scalars that the next strip starts from.
         scalars = loop.clone().operation
         for op in ops_in(body_of(tiles))[:-1]:
             op.move_before(terminator_of(body))
         loop.move_before(terminator_of(body_of(tiles)))
-        for each in (loop, scalars):
-            for number, value in enumerate(bounds):
-                each.operands[number] = value.value
-        return [end, *map(Val, scalars.results)]
+        return list(scalars.results)
 
-    with ir.InsertionPoint(loop), loop.location:
-        place = emit.const(emit.integer(1), 0).value.owner.operation
-    with ir.InsertionPoint(place), loop.location:
-        _, *results = emit.while_loop([start, *initial], lambda first, *_: first < stop, strip)
-    for old, new in zip(loop.results, results, strict=True):
-        old.replace_all_uses_with(new.value)
+    emit.strip_mine(loop, lambda: step * TURNS_AT_ONCE, interchange)

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ...analysis.aliasing import Aliases
-from ...base import Pass
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.dependence import has_independent_rows
 from ...nests.matmul_tiles import is_a_few_dots
 from ...nests.nest import Nest
+from ...nests.nest_pass import NestPass
 from ...nests.reader import nests_in_order, read_nest_on_buffers
 from ...target import Target, find_target
-from ...walk import functions, remove_unused
 from .dots import write_dots
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
@@ -22,23 +21,19 @@ from .reductions import write_reduction
 
 
 @dataclass(frozen=True)
-class Vectorize(Pass):
+class Vectorize(NestPass):
     """Turn each linalg op on buffers into loops over the target's widest vectors."""
 
     name = "sw-vectorize"
     cpu: str = ""
 
-    def run(self, module: ir.Module) -> None:
+    def rewrite(self, function: ir.Operation, aliases: Aliases) -> None:
         target = find_target(self.cpu)
-        for function in functions(module):
-            with ex.rewriting():
-                aliases = Aliases(function)
-                for op in list(nests_in_order(function)):
-                    nest = read_nest_on_buffers(op)
-                    with ir.InsertionPoint(op), op.location:
-                        _write_loops(nest.flattened(), target, aliases)
-                    ex.discard(*nest.ops)
-            remove_unused(function)
+        for op in list(nests_in_order(function)):
+            nest = read_nest_on_buffers(op)
+            with ir.InsertionPoint(op), op.location:
+                _write_loops(nest.flattened(), target, aliases)
+            ex.discard(*nest.ops)
 
 
 def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from mlir import ir
 
 from ... import emit
@@ -14,6 +13,7 @@ from ...nests import expr as ex
 from ...nests.emitter import HERE, ScalarEmitter
 from ...nests.expr import Expr
 from ...target import Target
+from ...vectors import extract, iota, shuffle, splat
 
 
 @dataclass(frozen=True)
@@ -26,27 +26,6 @@ class VectorSlice:
 
     def type(self, element: str) -> ir.Type:
         return ir.VectorType.get([self.count], ex.mlir_type(element))
-
-
-def shuffle(a: Val, b: Val, picks: Sequence[int]) -> Val:
-    result = ir.VectorType.get([len(picks)], a.type.element_type)
-    return emit.op("vector.shuffle", [a, b], result, mask=ir.DenseI64ArrayAttr.get(list(picks)))
-
-
-def extract(vector: Val, lane: int) -> Val:
-    return emit.op(
-        "vector.extract", [vector], vector.type.element_type, static_position=ir.DenseI64ArrayAttr.get([lane])
-    )
-
-
-def splat(scalar: Val, count: int) -> Val:
-    return emit.op("vector.broadcast", [scalar], ir.VectorType.get([count], scalar.type))
-
-
-def as_bits(mask: Val) -> Val:
-    """An integer of at least 64 bits, with one bit for each lane."""
-    bits = emit.op("llvm.bitcast", [mask], emit.integer(mask.type.shape[0]))
-    return bits.convert("arith.extui", emit.integer(64)) if bits.type.width < 64 else bits
 
 
 class LaneEmitter(ScalarEmitter):
@@ -85,7 +64,7 @@ class LaneEmitter(ScalarEmitter):
     def _varying(self, expr: Expr, lanes: VectorSlice) -> Val:
         match expr.name:
             case "dim":
-                return self._steps(lanes.count, np.int64)
+                return iota(lanes.count)
             case "index":
                 return self._polynomial(expr.sizes[0], lanes)
             case "quotient":
@@ -100,13 +79,7 @@ class LaneEmitter(ScalarEmitter):
     def _narrow_progression(self, expr: Expr, lanes: VectorSlice) -> Val:
         stride, first = split(ex.as_size(expr.args[0]), lone_atom(ex.dim(lanes.axis)))
         firsts, strides = (self.vector(ex.op(expr.name, ex.index(n), type_=expr.type), lanes) for n in (first, stride))
-        return firsts + strides * self._steps(lanes.count, np.int64).convert(expr.name, ex.mlir_type(expr.type))
-
-    @staticmethod
-    def _steps(count: int, dtype: type) -> Val:
-        steps = np.arange(count, dtype=dtype)  # type: ignore[var-annotated]
-        type_ = ir.VectorType.get([count], emit.integer(8 * steps.itemsize))
-        return emit.op("arith.constant", [], type_, value=ir.DenseElementsAttr.get(steps, type=type_))
+        return firsts + strides * iota(lanes.count).convert(expr.name, ex.mlir_type(expr.type))
 
     def _polynomial(self, size: Size, lanes: VectorSlice) -> Val:
         varying = [term for term in sorted_terms(size) if ex.dims_of(collect([term])) >> lanes.axis & 1]
@@ -124,7 +97,7 @@ class LaneEmitter(ScalarEmitter):
                 mask = emit.const(lanes.type("i1"), 1)
             else:
                 active = self.size(ex.least(lanes.active, lanes.count)).convert("arith.index_cast", emit.integer(32))
-                mask = self._steps(lanes.count, np.int32) < splat(active, lanes.count)
+                mask = iota(lanes.count, 32) < splat(active, lanes.count)
             self.known["mask", lanes] = mask
         return mask
 

@@ -56,7 +56,7 @@ class Loops:
         self.usual = cost.between_thresholds(nest, axis) if axis >= 0 else nest
         self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
         narrowest = min(ex.bit_width(access.type) for access in nest.accesses)
-        self.can_mask = emitter.target.masks_bytes or (emitter.target.masks_words and narrowest >= 32)
+        self.can_mask = emitter.target.can_mask(narrowest)
 
     def count(self, steps: Size, carried: list[Val], body: Callable[[Size, list[Val]], list[Val]]) -> list[Val]:
         """A loop over `range(steps)`."""

@@ -16,8 +16,9 @@ from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.expr import Expr, Memory, Rewriter
 from ...nests.nest import stride_along
+from ...vectors import extract, shuffle, splat
 from ...walk import ancestors, body_of
-from .lanes import LaneEmitter, VectorSlice, extract, shuffle, splat
+from .lanes import LaneEmitter, VectorSlice
 from .loops import Loops
 from .neighbours import MAX_NEIGHBOURS, transposed
 

@@ -8,7 +8,8 @@ from ...analysis.polynomial import Size, terms
 from ...emit import Val
 from ...nests import expr as ex
 from ...nests.expr import Expr, Memory
-from .lanes import LaneEmitter, VectorSlice, shuffle
+from ...vectors import shuffle
+from .lanes import LaneEmitter, VectorSlice
 
 MAX_NEIGHBOURS = 8
 

@@ -18,7 +18,8 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import FUSED_SUM, Nest, Store, identity
-from .lanes import VectorSlice, as_bits, extract, shuffle, splat
+from ...vectors import as_bits, extract, shuffle, splat
+from .lanes import VectorSlice
 from .loops import Loops, Stores, VectorRun, bind, write_elementwise
 
 _BLOCK = 16

@@ -11,10 +11,9 @@ from ...analysis.aliasing import is_buffer
 from ...emit import Val
 from ...nests import memories
 from ...nests.emitter import ScalarEmitter
-from ...walk import blocks_of, find, nested_ops, ops_in, replace
+from ...walk import LOOPS, blocks_of, find, is_used, nested_ops, ops_in, replace
 from ..kernels import Kernels, Thread, as_word, from_word, load, store
 
-_LOOPS = ("scf.for", "scf.while")
 _ACCESSES = ("memref.load", "memref.store")
 _FAIL_OPERANDS = 5
 
@@ -23,7 +22,7 @@ def scalar_loops(op: ir.Operation) -> list[ir.Operation]:
     """The outermost ones under `op`."""
     found = []
     for inner in (each for block in blocks_of(op) for each in ops_in(block) if each.name.startswith("scf.")):
-        found += [inner] if inner.name in _LOOPS and _suits_a_thread(inner) else scalar_loops(inner)
+        found += [inner] if inner.name in LOOPS and _suits_a_thread(inner) else scalar_loops(inner)
     return found
 
 
@@ -60,7 +59,7 @@ def launch_scalar_loop(kernels: Kernels, loop: ir.Operation) -> None:
         site = load(record, 0)
         emit.if_else(site >= 0, lambda: emit.call(FAIL, [site, *(load(record, k) for k in range(1, _FAIL_OPERANDS))]))
     results = (
-        from_word(load(record, slot), result.type) if any(True for _ in result.uses) else emit.const(result.type, 0)
+        from_word(load(record, slot), result.type) if is_used(result) else emit.const(result.type, 0)
         for slot, result in enumerate(loop.results, _FAIL_OPERANDS)
     )
     replace(loop, *[result.value for result in results])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from ....dialects import PRIMITIVES, decode
-from ...walk import nested_ops, replace
+from ...walk import blocks_of, nested_ops, replace
 from .activity import Activity, is_float
 from .terms import Size, Term, apply, product, repeat
 from .views import View
@@ -22,7 +22,7 @@ def hoist_sizes(ops: Sequence[ir.Operation]) -> None:
             if _is_size_arithmetic(op) and not any(operand in inside for operand in op.operands):
                 op.move_before(outer)
             else:
-                inside.update(op.results, *(block.arguments for region in op.regions for block in region.blocks))
+                inside.update(op.results, *(block.arguments for block in blocks_of(op)))
 
 
 def _is_size_arithmetic(op: ir.Operation) -> bool:

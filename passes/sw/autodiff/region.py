@@ -6,14 +6,9 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from ...analysis.shapes import Extents
-from ...walk import blocks_of, nested_ops, producer
+from ...walk import block_of, blocks_of, nested_ops, producer
 from .terms import Term
 from .variables import Variables
-
-
-def block_of(value: ir.Value) -> ir.Block:
-    op = producer(value)
-    return value.owner if op is None else op.block
 
 
 def after(value: ir.Value) -> ir.InsertionPoint:

@@ -13,8 +13,8 @@ from ....dialects.builder import checked_type
 from ....dialects.elementwise import TRANSCENDENTALS
 from ...analysis.aliasing import Aliases, is_buffer
 from ...folding import constant_of
-from ...walk import nested_ops, producer
-from .region import Region, after, block_of
+from ...walk import block_of, nested_ops, producer
+from .region import Region, after
 from .terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
 from .views import View
 

@@ -3,8 +3,8 @@
 from mlir import ir
 
 from ...analysis.aliasing import Aliases, is_buffer
-from ...walk import nested_ops, users
-from .variance import WRITES, Variance, definer, is_used
+from ...walk import is_used, nested_ops, users
+from .variance import WRITES, Variance, definer
 
 
 def writes_to_shared_merge(function: ir.Operation, variance: Variance) -> bool:

@@ -6,9 +6,9 @@ from mlir import ir
 
 from ... import emit
 from ...analysis.aliasing import is_buffer
+from ...walk import is_used
 from .buffers import Twin, Twins
 from .slots import Cell, Slots, pack_twins, unpack_twins
-from .variance import is_used
 
 # For each result that is a buffer, the twin with the contents of the elements that have left so far.
 Kept = dict[ir.Value, Twin]

@@ -6,7 +6,7 @@ from mlir import ir
 
 from ....dialects import IRError, batches
 from ...analysis.aliasing import is_buffer, merge_point
-from ...walk import blocks_of, body_of, nested_ops, producer, terminator_of, users
+from ...walk import blocks_of, body_of, is_used, nested_ops, producer, terminator_of, users
 
 CONTROL = ("scf.if", "scf.for", "scf.while")
 WRITES = ("sw.write", "sw.scatter")
@@ -14,10 +14,6 @@ WRITES = ("sw.write", "sw.scatter")
 _WRITES_OUTSIDE = "vmap cannot write to an array from outside the mapped function: pass it in, and return it"
 LEAKS = "a value that differs by element leaves vmap: only a result with an out_axes other than None can"
 SIZE_VARIES = "vmap stacks the results of all elements, but this makes a result's size depend on the element"
-
-
-def is_used(value: ir.Value) -> bool:
-    return next(iter(value.uses), None) is not None
 
 
 def _deciding_values(op: ir.Operation) -> list[ir.Value]:
