@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 NEWEST_PYTHON = (3, 14)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-# For the commands that run a script: each sees every new compiled function.
+# Called with every new compiled function. The commands that run a user's script add to this list.
 WATCHERS: list[Callable[[Session, Any], None]] = []
 
 
@@ -63,7 +63,8 @@ def compile(
     session = Session(plain, backend if callable(backend) else None, options)
     compiled: Any = CompiledFunction(session.root.function, plain, function, again)
     if plain.__code__.co_flags & _SUSPENDS and not fullgraph:
-        # Only its callers can be compiled. As a copy, it is still a generator or a coroutine to `inspect`.
+        # A generator or coroutine is compiled only as part of its caller. Return a plain copy, which `inspect` still
+        # recognises as one.
         compiled, session.stats.breaks = copy_of(plain), 1
     functools.update_wrapper(
         compiled, function, updated=("__dict__",) * isinstance(function, FunctionType | FunctionLike)
@@ -88,7 +89,7 @@ def _caller(target: Callable[..., Any]) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         return target(*args, **kwargs)
 
-    # With these globals, capture takes `target` for the user's and guards what it reads there.
+    # With empty globals, capture treats `target` as user code and guards the values that it reads.
     return FunctionType(call.__code__, {}, None, None, call.__closure__)
 
 

@@ -11,7 +11,7 @@ def require_known(backend: object, alternative: str = "") -> None:
 
 
 def chosen(requested: str | None, device: Device | None) -> str:
-    """`device` is where the arguments are, unless all are in host memory."""
+    """The backend to use. `device` holds the arguments, or is None if all are in host memory."""
     if device is not None and requested not in (None, device.backend):
         raise DeviceError(f"an array is on {device.name}, but the backend is {requested!r}: move it with Tensor.to")
     return requested or (CPU if device is None else device.backend)

@@ -1,4 +1,4 @@
-"""Cache keys, and object code by key: from the disk, or else compiled and kept there."""
+"""Cache keys, and object code that is loaded from the disk cache or else compiled and stored there."""
 
 import functools
 import hashlib
@@ -16,7 +16,7 @@ from .progress import progress
 
 
 class Key:
-    """Names the code that this compiler makes, for `target`, of what the `parts` describe."""
+    """Identifies object code by `parts`, the target, and the versions of LLVM and of Stepwell's source."""
 
     def __init__(self, target: Target, parts: Mapping[str, object]) -> None:
         everything = {**parts, "target": target, "mlir": llvm_version(), "stepwell": _source_digest()}
@@ -49,7 +49,7 @@ def cached(name: str, key: Key, compile_: Callable[[], bytes]) -> Code:
 
 
 def support_code(target: Target) -> bytes:
-    """The thread pool and the allocator."""
+    """The object code of the thread pool and the allocator."""
 
     def compile_() -> bytes:
         from ..passes.native_runtime import support_object
@@ -60,7 +60,7 @@ def support_code(target: Target) -> bytes:
 
 
 def helper_code(name: str, target: Target) -> bytes:
-    """What `define_<name>` in `passes/support/<name>.py` defines."""
+    """The object code that `define_<name>` in `passes/native_runtime/<name>.py` generates."""
 
     def compile_() -> bytes:
         from ..passes import native_runtime
@@ -68,13 +68,13 @@ def helper_code(name: str, target: Target) -> bytes:
         module = importlib.import_module(f".{name}", native_runtime.__name__)
         return native_runtime.helper_object(getattr(module, f"define_{name}"), target)
 
-    # It may read Python's objects, whose header is not of one size in every build.
+    # The code may read Python objects, and the size of their header differs between Python builds.
     return cached(f"the {name} code", Key(target, {"helper": name, "header": object.__basicsize__}), compile_).contents
 
 
 @functools.cache
 def _source_digest() -> str:
-    """Of all that stands between a graph and its running code. What comes before shows in the graph."""
+    """Hashes the source that compiles and runs a graph. A change to the front end shows in the graph itself."""
     digest = hashlib.sha256()
     for package in (dialects, passes, runtime):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):

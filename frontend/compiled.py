@@ -11,22 +11,25 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 # `compile`, with its options.
 Compiler: TypeAlias = "functools.partial[Any]"
 
-# With these, `inspect` reads it as a function.
-_OF_PLAIN = frozenset(("__name__", "__qualname__", "__code__", "__defaults__", "__kwdefaults__", "__annotations__"))
+# Forwarded to the plain function, so that `inspect` treats the wrapper as a function.
+_FORWARDED_ATTRIBUTES = frozenset(
+    ("__name__", "__qualname__", "__code__", "__defaults__", "__kwdefaults__", "__annotations__")
+)
 _TWIN = "._twin"
-# A worker unpickles its function for every task, and should capture it once.
+# A worker process unpickles its function for every task. Reusing recent ones avoids capturing it each time.
 _unpickled: "collections.deque[CompiledFunction]" = collections.deque(maxlen=64)
 
 
 class FunctionLike:
-    """Stands for the function `_plain`."""
+    """A callable object that behaves like the function `_plain`."""
 
-    # A slot as `__call__` leads to the code without a frame of ours.
+    # `__call__` is a slot, not a method, so that a call adds no Python frame.
     __slots__ = ("__call__", "__dict__", "__weakref__", "_plain", "_twin")
 
     def __init__(self, entry: Callable[..., Any], plain: FunctionType) -> None:
         self.__call__, self._plain = entry, plain
-        # The plain function, under a name that still leads to it once a decorator has taken its own.
+        # A copy of the plain function, named `<name>._twin`. Pickle can find it by that name even when a decorator has
+        # rebound `<name>` to this wrapper.
         self._twin = copy_of(plain)
         self._twin.__qualname__ += _TWIN
 
@@ -34,7 +37,7 @@ class FunctionLike:
         return self if instance is None else MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _OF_PLAIN:
+        if name not in _FORWARDED_ATTRIBUTES:
             raise AttributeError(f"this function has no attribute {name!r}")
         return getattr(self._plain, name)
 
@@ -42,12 +45,12 @@ class FunctionLike:
         return self
 
     def _is_saved_by_name(self, protocol: SupportsIndex) -> bool:
-        """Of the functions in a script or a notebook, pickle saves the name, and cloudpickle the code."""
+        """From protocol 4 on, a function of a script or a notebook is not, so that cloudpickle can save its code."""
         return _found_by_name(self) and (self.__module__ != "__main__" or int(protocol) < 4)
 
 
 class TransformedFunction(FunctionLike):
-    """It pickles as the call that made it: `recipe` is a function and its arguments."""
+    """The result of `grad` or `vmap`. It pickles as `recipe`: the function and the arguments that made it."""
 
     __slots__ = ("_recipe",)
 
@@ -70,7 +73,7 @@ class TransformedFunction(FunctionLike):
 
 
 class CompiledFunction(FunctionLike):
-    """It pickles as what was compiled does, with the options and without native code."""
+    """The result of `compile`. It pickles as the original callable and the options, without native code."""
 
     __slots__ = ("_compiler", "_target")
 
@@ -82,7 +85,7 @@ class CompiledFunction(FunctionLike):
         return f"<compiled function {self.__qualname__} at {id(self):#x}>"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledFunction":
-        """Functions are never copied, but a method must follow the copy of its object."""
+        """A function is never copied, but a bound method must be rebound to the copy of its object."""
         if type(self._target) in (FunctionType, CompiledFunction, TransformedFunction):
             return self
         made = memo[id(self)] = object.__new__(CompiledFunction)
@@ -113,7 +116,7 @@ class CompiledFunction(FunctionLike):
 
 
 def plain_function_of(function: Any) -> FunctionType | None:
-    """What `function` stands for, if it is a compiled function."""
+    """The plain function behind a compiled function, or None for anything else."""
     return function._plain if type(function) is CompiledFunction else None
 
 
@@ -137,7 +140,7 @@ def _found_by_name(function: Any) -> bool:
 
 
 def _owner_of(twin: FunctionType) -> Any:
-    """Or the twin itself, if that has come as code."""
+    """The wrapper that `twin` belongs to, or `twin` itself if it was pickled by value."""
     name = twin.__qualname__.removesuffix(_TWIN)
     if _found_by_name(twin):
         return _at(twin.__module__, name)

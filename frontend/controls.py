@@ -1,4 +1,4 @@
-"""What a program can tell capture. None of it changes what the program does."""
+"""Markers with which a program controls capture. None of them changes what the program does."""
 
 import functools
 from collections.abc import Callable

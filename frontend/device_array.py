@@ -1,4 +1,4 @@
-"""The array inside a `Tensor` on a device. Outside compiled code, each operation on it is compiled by itself."""
+"""The array inside a `Tensor` on a device. Outside compiled code, each operation on it is compiled separately."""
 
 import functools
 import operator
@@ -15,8 +15,8 @@ from ..runtime.cuda.memory import Resident, ghost_of
 from .controls import disable
 from .errors import DeviceError
 
-_LAYOUT = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
-_ON_LAYOUTS = (np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size, np.result_type)
+_LAYOUT_ATTRIBUTES = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
+_LAYOUT_FUNCTIONS = (np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size, np.result_type)
 _MAX_EAGER_OPERATIONS = 1024
 
 
@@ -29,7 +29,7 @@ _compile: Callable[..., Any]
 
 
 def compile_operations_with(compile: Callable[..., Any]) -> None:
-    """`api` hands its `compile` down. This module cannot import it, because capture imports this module."""
+    """Called by `api.py` with `compile`. This module cannot import it, because capture imports this module."""
     global _compile
     _compile = compile
 
@@ -42,28 +42,28 @@ def _each_array(convert: Callable[["DeviceArray"], Any], value: Any) -> Any:
     return convert(value) if type(value) is DeviceArray else value
 
 
-def _kind(value: Any) -> Any:
-    """What one compiled operation can serve many values of."""
+def _cache_key(value: Any) -> Any:
+    """A cache key for arguments: those with equal keys share one compiled operation."""
     if type(value) in (tuple, list, dict):
-        return tuple(map(_kind, value.items() if type(value) is dict else value))
+        return tuple(map(_cache_key, value.items() if type(value) is dict else value))
     if isinstance(value, DeviceArray | np.ndarray):
         return value.dtype, value.device, value.shape, value.strides
     return type(value) if isinstance(value, float | complex | np.generic) else repr(value)
 
 
 @functools.lru_cache(_MAX_EAGER_OPERATIONS)
-def _compiled(function: Callable[..., Any], kind: Any) -> Any:
+def _compiled(function: Callable[..., Any], key: Any) -> Any:
     return _compile(function, fullgraph=True)
 
 
 def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _eager.is_running:
-        # Compiled code has left the call to Python, which it does to have NumPy raise its own error.
+        # The compiled operation fell back to Python, which it does so that NumPy raises its own error.
         function(*_each_array(DeviceArray.to_numpy, args), **_each_array(DeviceArray.to_numpy, kwargs))
         raise DeviceError("only NumPy can run this operation on these values: move them with Tensor.to('cpu')")
     _eager.is_running = True
     try:
-        return _compiled(function, _kind((args, kwargs)))(*args, **kwargs)
+        return _compiled(function, _cache_key((args, kwargs)))(*args, **kwargs)
     finally:
         _eager.is_running = False
 
@@ -77,7 +77,7 @@ def _as_host_scalar(convert: Callable[[Any], Any]) -> Callable[["DeviceArray"], 
 
 
 class DeviceArray(Resident, NDArrayOperatorsMixin):
-    """Capture takes it for an ndarray."""
+    """An array in device memory, which capture treats as an ndarray."""
 
     __slots__ = ()
     __bool__, __int__, __float__, __complex__ = map(_as_host_scalar, (bool, int, float, complex))
@@ -91,7 +91,7 @@ class DeviceArray(Resident, NDArrayOperatorsMixin):
         return DeviceArray(self.home, ghost_of(self).transpose(*axes))
 
     def __getattr__(self, name: str) -> Any:
-        if name in _LAYOUT:
+        if name in _LAYOUT_ATTRIBUTES:
             return getattr(ghost_of(self), name)
         if name in ("item", "tolist"):
             return getattr(self.to_numpy(), name)
@@ -109,7 +109,7 @@ class DeviceArray(Resident, NDArrayOperatorsMixin):
         return _run(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in _ON_LAYOUTS:
+        if function in _LAYOUT_FUNCTIONS:
             return function(*_each_array(ghost_of, args), **_each_array(ghost_of, kwargs))
         if not all(issubclass(type_, DeviceArray | np.ndarray) for type_ in types):
             return NotImplemented
@@ -145,18 +145,18 @@ class DeviceArray(Resident, NDArrayOperatorsMixin):
 
 @disable
 def moved(array: Any, device: str) -> Any:
-    """A copy on another device."""
+    """A copy of `array` on `device`."""
     target = None if device == "cpu" else find_device(device)
     on_host = array.to_numpy() if type(array) is DeviceArray else np.asarray(array)
     return on_host if target is None else DeviceArray.copy_of(on_host, target)
 
 
 def is_on_device(array: Any) -> bool:
-    """It may be another library's."""
+    """Whether `array`, which may belong to another library, is in device memory."""
     return hasattr(type(array), "__dlpack_device__") and array.__dlpack_device__()[0] in dlpack.DEVICE_TYPES
 
 
 @disable
 def adopted(array: Any) -> DeviceArray:
-    """Another library's array on a device, sharing its memory."""
+    """A `DeviceArray` that shares the memory of another library's device array."""
     return DeviceArray(*dlpack.imported(array), array)

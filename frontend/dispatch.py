@@ -1,4 +1,4 @@
-"""Dispatch keys: what an operation on an array must go through, from transforms down to a device's backend."""
+"""Dispatch keys: the layers that handle an operation on an array, from the transforms down to the backend."""
 
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -32,7 +32,7 @@ class KeySet:
         return bool(self._bits & _bit(key))
 
     def highest(self) -> str | None:
-        """The key that takes an operation first."""
+        """The key with the highest priority, which handles an operation first."""
         return KEYS[self._bits.bit_length() - 1] if self._bits else None
 
     def __or__(self, other: "KeySet") -> "KeySet":
@@ -78,12 +78,12 @@ DEVICES, TRANSFORMS = KeySet("CPU", "CUDA"), KeySet("Grad", "Vmap")
 
 
 def included_keys() -> KeySet:
-    """The keys that every array has here: those of the active transforms."""
+    """The keys of the active transforms, which are added to those of every array."""
     return KeySet(*[transform.kind.capitalize() for transform in transform_stack.active()])
 
 
 def excluded_keys() -> KeySet:
-    """The keys that must wait here: those of outer transforms, whose rules apply after the innermost one's."""
+    """The keys of the outer transforms, which are held back until the innermost transform's rules have applied."""
     innermost = transform_stack.current_transform()
     return KeySet() if innermost is None else included_keys() - KeySet(innermost.kind.capitalize())
 

@@ -19,7 +19,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 class Explanation(Report):
-    """A report that prints, and shows as a page."""
+    """A `Report` that can be printed, or shown as an HTML page."""
 
     @staticmethod
     def of(name: str, session: Session) -> "Explanation":
@@ -68,7 +68,7 @@ class Explanation(Report):
 
 
 def time_kernels(session: Session) -> Session:
-    """Make the session's code count the time in each kernel, unless a backend of the user's makes that code."""
+    """Make the session time each kernel, unless it compiles with a user's backend."""
     from .explain_page.timing import timed
 
     session.backend = session.backend or timed

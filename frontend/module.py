@@ -12,7 +12,7 @@ from .tensor import Tensor, _is_array
 
 
 class _Forwarding:
-    """A `__call__` that puts no frame of ours between two of the user's, so a graph break in a child stays there."""
+    """Makes `__call__` be `forward` itself. With no frame in between, a graph break in a child stays in the child."""
 
     def __get__(self, module: "Module | None", cls: Any = None) -> Any:
         return (cls if module is None else module).forward
@@ -47,7 +47,7 @@ class Module:
 
 
 def parts_of(value: Any) -> dict[Any, Any]:
-    """What a module or a container holds, by name, key or position."""
+    """The contents of a module or a container, by attribute name, key or position."""
     if isinstance(value, Module):
         return vars(value)
     if isinstance(value, list | tuple):

@@ -11,13 +11,13 @@ _SAME_CODE = {"same_code": True}
 
 @dataclass(frozen=True)
 class Options:
-    """Each is part of the cache key, unless it is marked as leaving a graph's code the same."""
+    """Each option is part of the cache key, unless `_SAME_CODE` marks it as having no effect on a graph's code."""
 
     fullgraph: bool = field(default=False, metadata=_SAME_CODE)
     dynamic: bool | None = None
     freeze: bool = False
     passes: "tuple[Pass, ...]" = ()
-    # None follows the arguments. It is the backend chosen in the end that is part of the key.
+    # None means the arguments' device decides. The cache key holds the backend that is finally chosen instead.
     backend: str | None = field(default=None, metadata=_SAME_CODE)
 
     def in_cache_key(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Shows on a terminal what a long compile is doing. Anywhere else, and for a short one, it shows nothing."""
+"""A progress line for long compiles. It appears only on a terminal, and only after a delay."""
 
 import contextlib
 import sys
@@ -41,7 +41,7 @@ class _Line:
 
 @contextlib.contextmanager
 def progress(name: str) -> Iterator[None]:
-    """Around the compiling of the function called `name`. The line is erased at the end."""
+    """Show progress while the function called `name` compiles. The line is erased at the end."""
     if _is_shown.get() or not _is_terminal():
         yield
         return
@@ -63,5 +63,5 @@ def progress(name: str) -> Iterator[None]:
 def _is_terminal() -> bool:
     try:
         return sys.stderr.isatty()
-    except (AttributeError, ValueError):  # There is none, or it is closed.
+    except (AttributeError, ValueError):  # There is no stderr, or it is closed.
         return False

@@ -9,8 +9,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .device_array import DeviceArray, adopted, is_on_device, moved
 
 
-def _of_the_array(name: str) -> property:
-    """An attribute that NumPy lets a program assign. It must reach the array, not stay on the tensor."""
+def _forwarded_property(name: str) -> property:
+    """A property for an attribute that NumPy allows assigning. The assignment goes to the wrapped array."""
     return property(
         lambda self: _wrapped(getattr(self._data, name)),
         lambda self, value: setattr(self._data, name, _unwrapped(value)),
@@ -21,7 +21,7 @@ class Tensor(NDArrayOperatorsMixin):
     """Wraps an array without copying it. NumPy's functions, operators and methods take it, and give a `Tensor`."""
 
     _data: Any
-    shape, real, imag, flat = map(_of_the_array, ("shape", "real", "imag", "flat"))
+    shape, real, imag, flat = map(_forwarded_property, ("shape", "real", "imag", "flat"))
 
     def __init__(self, array: Any) -> None:
         self.data = array
@@ -115,7 +115,7 @@ class Tensor(NDArrayOperatorsMixin):
 
 
 def _is_array(value: Any) -> bool:
-    # Not by class, so that the stand-ins that `nonstrict_trace` runs on pass too.
+    # Duck typing, so that the stand-ins that `nonstrict_trace` passes to a function count as arrays too.
     return not isinstance(value, type) and hasattr(value, "dtype") and hasattr(value, "shape")
 
 

@@ -92,7 +92,7 @@ def unflatten(leaves: Iterable[Any], spec: TreeSpec) -> Any:
 
 
 def broadcast_prefix(prefix: Any, tree: Any) -> list[Any]:
-    """For each leaf of `tree`, the leaf of `prefix` that stands above it. In `prefix`, None is a leaf."""
+    """For each leaf of `tree`, the leaf of `prefix` whose subtree contains it. In `prefix`, None is a leaf."""
     entries, spec = optree.tree_flatten(prefix, none_is_leaf=True, namespace=_NAMESPACE)
     return [entry for entry, part in zip(entries, spec.flatten_up_to(tree), strict=True) for _ in flatten(part)[0]]
 

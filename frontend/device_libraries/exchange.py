@@ -1,4 +1,4 @@
-"""Runs around each call of a graph: it borrows the library's arrays, and hands it the results."""
+"""Converts arrays around each call of a graph: borrows the library's arguments, and returns results in its type."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ from ..errors import DeviceError
 
 
 def borrowed(array: Any) -> DeviceArray | str | None:
-    """Its memory, with bfloat16 as bits; or why that cannot be had; or None if it is not on a CUDA device."""
+    """A view of the array's memory, with bfloat16 as uint16.
+
+    Returns a string with the reason if the memory cannot be borrowed, and None if it is not on a CUDA device.
+    """
     try:
         if not is_on_device(array):
             return None
@@ -32,7 +35,7 @@ def borrowed(array: Any) -> DeviceArray | str | None:
 
 
 def handed(array: Any, library: Library, device: Device, holds_bfloat16: bool) -> Any:
-    """The library's own array. What is no array stands for a variable without a value."""
+    """A result as an array of `library`. A value that is not an array marks an unbound variable, and is unchanged."""
     if type(array) is np.ndarray:
         array = DeviceArray.copy_of(array, device)
     if type(array) is not DeviceArray:
@@ -53,7 +56,10 @@ def handed(array: Any, library: Library, device: Device, holds_bfloat16: bool) -
 
 
 def on_host(value: Any, copies: dict[Any, np.ndarray]) -> Any:
-    """A result that is NumPy's in plain Python. Those that share memory on the device share one of `copies`."""
+    """Copy a result to the host, where plain Python would give a NumPy array.
+
+    `copies` has one copy of each allocation, so results that alias on the device also alias on the host.
+    """
     if type(value) is not DeviceArray or not value.size:
         return value.to_numpy() if type(value) is DeviceArray else value
     ghost = ghost_of(value)

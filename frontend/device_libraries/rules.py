@@ -1,4 +1,4 @@
-"""What operations on a library's arrays mean. They are traced as NumPy's, which is how CuPy defines its own."""
+"""The semantics of operations on a library's arrays. The base rules are NumPy's, which CuPy follows."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,9 @@ from ..tracing.traced import METHODS, leaves, map_leaves
 
 @dataclass(frozen=True, eq=False)
 class LibraryArray:
-    """A traced array that is the library's. One of bfloat16 holds its bits.
+    """A traced array that belongs to the library. With `is_bfloat16`, `array` holds the bits as uint16.
 
-    `is_paired` marks the values of PyTorch's `(values, indices)`, which only PyTorch can make as an object.
+    `is_paired` marks the values of a PyTorch `(values, indices)` result. Only PyTorch can create that pair object.
     """
 
     array: Any
@@ -24,7 +24,7 @@ class LibraryArray:
     is_paired: bool = False
 
 
-def leave(what: str) -> NoReturn:
+def leave_to_library(what: str) -> NoReturn:
     raise Unsupported(f"{what} is left to the array's own library")
 
 
@@ -32,8 +32,11 @@ def arrays_of(tree: Any) -> Any:
     return map_leaves(lambda leaf: leaf.array if type(leaf) is LibraryArray else leaf, tree)
 
 
-def as_theirs(result: Any, operands: Any = (), is_bfloat16: bool = False) -> Any:
-    """An operand that comes back stays what it was. These libraries have 0-d arrays where NumPy has scalars."""
+def as_library_arrays(result: Any, operands: Any = (), is_bfloat16: bool = False) -> Any:
+    """Wrap the arrays in `result` as the library's. An operand that is returned keeps its identity.
+
+    A NumPy scalar becomes a 0-d array, which is what these libraries return.
+    """
     given = {id(arrays_of(leaf)): leaf for leaf in leaves(operands) if type(leaf) in (LibraryArray, Array)}
 
     def wrapped(leaf: Any) -> Any:
@@ -55,7 +58,7 @@ def is_integer(item: Any) -> bool:
 
 
 class Rules:
-    """CuPy's. Each method takes and gives `LibraryArray` for the library's arrays."""
+    """CuPy's rules. Each method takes and returns the library's arrays as `LibraryArray`."""
 
     # Whether NumPy's functions work on the library's arrays in plain Python.
     has_numpy_functions: ClassVar[bool] = True
@@ -68,23 +71,23 @@ class Rules:
 
     def attribute(self, x: LibraryArray, name: str) -> Any:
         if name not in self.attributes:
-            leave(f"the attribute {name}")
-        return as_theirs(getattr(x.array, name), x, x.is_bfloat16)
+            leave_to_library(f"the attribute {name}")
+        return as_library_arrays(getattr(x.array, name), x, x.is_bfloat16)
 
     def method(self, x: LibraryArray, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return as_theirs(getattr(x.array, name)(*arrays_of(args), **arrays_of(kwargs)), (x, args, kwargs))
+        return as_library_arrays(getattr(x.array, name)(*arrays_of(args), **arrays_of(kwargs)), (x, args, kwargs))
 
     def function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """One of NumPy's. Operators come as its ufuncs."""
-        return as_theirs(numpy_ops.call(function, arrays_of(args), arrays_of(kwargs)), (args, kwargs))
+        """Call a NumPy function. Operators arrive here as ufuncs."""
+        return as_library_arrays(numpy_ops.call(function, arrays_of(args), arrays_of(kwargs)), (args, kwargs))
 
     def index(self, index: Any) -> tuple[Any, ...]:
         items = arrays_of(index if type(index) is tuple else (index,))
-        # A single element is a view too.
+        # With a trailing `...`, even a single element is a view.
         return items if any(item is ... for item in items) else (*items, ...)
 
     def get(self, x: LibraryArray, index: Any) -> Any:
-        return as_theirs(x.array[self.index(index)], (), x.is_bfloat16)
+        return as_library_arrays(x.array[self.index(index)], (), x.is_bfloat16)
 
     def set(self, x: LibraryArray, index: Any, value: Any) -> None:
         x.array[arrays_of(index)] = arrays_of(value)

@@ -1,4 +1,7 @@
-"""Where PyTorch's tensors differ from NumPy's arrays. NumPy's functions, which refuse them, keep NumPy's meaning."""
+"""Where PyTorch's tensors differ from NumPy's arrays.
+
+NumPy's functions reject device tensors in plain Python. When compiled, they keep NumPy's meaning.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,18 +13,21 @@ from ...dialects.types import bfloat16
 from .. import numpy_ops
 from ..tracing import Array, Number, layout
 from ..tracing.traced import leaves, map_leaves
-from .rules import LibraryArray, Rules, arrays_of, as_theirs, is_integer, is_scalar, leave
+from .rules import LibraryArray, Rules, arrays_of, as_library_arrays, is_integer, is_scalar, leave_to_library
 
-_SINGLE = np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _PYTHON_RANKS = {bool: 0, int: 1, float: 2, complex: 3}
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power, np.matmul}
 _OPERATORS |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, *_COMPARISONS}
-# With up to so many arguments these neither write nor give views, and can work on a float32 copy of a bfloat16 tensor.
-_COMPUTING: dict[Any, int] = {np.where: 3, np.clip: 3}
-_COMPUTING |= dict.fromkeys((np.sum, np.mean, np.max, np.min, np.var, np.std, np.argmax, np.argmin, np.dot), 2)
+# Functions that can run on a float32 copy of a bfloat16 tensor. With at most this many positional arguments, they
+# neither write to an argument nor return a view.
+_MAX_ARGUMENTS_IN_FLOAT32: dict[Any, int] = {np.where: 3, np.clip: 3}
+_MAX_ARGUMENTS_IN_FLOAT32 |= dict.fromkeys(
+    (np.sum, np.mean, np.max, np.min, np.var, np.std, np.argmax, np.argmin, np.dot), 2
+)
 
 _REDUCTIONS = {"sum", "prod", "mean", "std", "var", "max", "min", "amax", "amin", "argmax", "argmin", "any", "all"}
 _REDUCTIONS |= {"cumsum", "cumprod"}
@@ -38,9 +44,9 @@ def _converted(array: Any, convert: Any) -> Array:
 
 
 def _values(x: Any) -> Any:
-    """An array of bfloat16 is seen as float32."""
+    """The traced array behind `x`, converted to float32 if it is bfloat16."""
     if type(x) is LibraryArray and x.is_bfloat16:
-        return _converted(x.array, lambda bits: bits.bitcast(bfloat16()).cast(_SINGLE))
+        return _converted(x.array, lambda bits: bits.bitcast(bfloat16()).cast(_FLOAT32))
     return arrays_of(x)
 
 
@@ -54,7 +60,7 @@ def _as(x: Any, dtype: np.dtype) -> LibraryArray:
         return x
     if dtype.kind != "V":
         return LibraryArray(numpy_ops.call(np.asarray, (_values(x), dtype), {}))
-    wide = _as(x, _SINGLE).array
+    wide = _as(x, _FLOAT32).array
     return LibraryArray(_converted(wide, lambda value: value.cast(dtype).bitcast(np.uint16)), is_bfloat16=True)
 
 
@@ -63,26 +69,26 @@ def _rank(dtype: np.dtype) -> int:
 
 
 def _computed_in(dtype: np.dtype) -> np.dtype:
-    return _SINGLE if _rank(dtype) == _RANKS["f"] and dtype.itemsize == 2 else dtype
+    return _FLOAT32 if _rank(dtype) == _RANKS["f"] and dtype.itemsize == 2 else dtype
 
 
 def _rounded(result: Any, dtype: np.dtype) -> Any:
-    """What was computed in float32 for tensors of `dtype`."""
-    return map_leaves(lambda x: _as(x, dtype) if type(x) is LibraryArray and _dtype(x) == _SINGLE else x, result)
+    """Round the float32 arrays in `result` to `dtype`."""
+    return map_leaves(lambda x: _as(x, dtype) if type(x) is LibraryArray and _dtype(x) == _FLOAT32 else x, result)
 
 
 def _promoted(operands: Sequence[Any]) -> np.dtype:
-    """The highest kind decides. Within it, only tensors with axes do, if there are any."""
+    """PyTorch's result type. The highest kind wins; within it, 0-d tensors count only if there are no others."""
     tensors = [x for x in operands if type(x) is LibraryArray]
     rank = max(_rank(_dtype(x)) for x in tensors)
     for number in (x for x in operands if type(x) is not LibraryArray):
         if _PYTHON_RANKS.get(getattr(number, "python_type", type(number)), len(_RANKS)) > rank:
-            leave("an operator whose result is of no tensor's type")
+            leave_to_library("an operator whose result is of no tensor's type")
     highest = [x for x in tensors if _rank(_dtype(x)) == rank]
     dtypes = {_dtype(x) for x in [x for x in highest if x.array.ndim] or highest}
-    is_odd = rank == _RANKS["c"] or any(dtype.kind in "uV" for dtype in dtypes)
-    if is_odd and len({*map(_dtype, tensors if rank == _RANKS["c"] else highest)}) > 1:
-        leave("an operator on tensors of these dtypes")
+    is_special = rank == _RANKS["c"] or any(dtype.kind in "uV" for dtype in dtypes)
+    if is_special and len({*map(_dtype, tensors if rank == _RANKS["c"] else highest)}) > 1:
+        leave_to_library("an operator on tensors of these dtypes")
     return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
 
 
@@ -90,16 +96,16 @@ def _operator(ufunc: Any, operands: Sequence[Any]) -> LibraryArray:
     operands = [x.item() if is_scalar(x) else x for x in operands]
     dtype = _promoted(operands)
     if ufunc is np.divide and _rank(dtype) < _RANKS["f"]:
-        leave("a division of integers")
+        leave_to_library("a division of integers")
     if dtype.kind == "b" and ufunc in (np.floor_divide, np.remainder, np.power, np.left_shift, np.right_shift):
-        leave("this operator on booleans")
+        leave_to_library("this operator on booleans")
     wide = _computed_in(dtype)
     if wide != dtype and ufunc in (np.floor_divide, np.remainder):
-        leave("this operator on narrow floats")
+        leave_to_library("this operator on narrow floats")
     # In arithmetic on narrow floats, a number keeps the precision of float32.
     is_rounded = [type(x) is LibraryArray or (ufunc in _COMPARISONS and wide != dtype) for x in operands]
     values = [_as(_as(x, dtype), wide).array if flag else x for x, flag in zip(operands, is_rounded, strict=True)]
-    result: LibraryArray = _rounded(as_theirs(numpy_ops.call(ufunc, values, {})), dtype)
+    result: LibraryArray = _rounded(as_library_arrays(numpy_ops.call(ufunc, values, {})), dtype)
     return result
 
 
@@ -118,15 +124,15 @@ class TorchRules(Rules):
             return self._reduced(x, name, args, kwargs)
         if name in _WITHOUT_ARGUMENTS:
             if args or kwargs:
-                leave(f"{name} with arguments")
+                leave_to_library(f"{name} with arguments")
             name, *args = _WITHOUT_ARGUMENTS[name]
         elif name == "transpose" and (len(args) == 2 or kwargs):
             name = "swapaxes"
         if x.is_bfloat16 and name in ("astype", "item"):
-            x = _as(x, _SINGLE)
+            x = _as(x, _FLOAT32)
         if any(type(leaf) is LibraryArray for leaf in leaves((args, kwargs))):
-            leave(f"{name} with a tensor as an argument")
-        return as_theirs(getattr(x.array, name)(*args, **kwargs), x, x.is_bfloat16)
+            leave_to_library(f"{name} with a tensor as an argument")
+        return as_library_arrays(getattr(x.array, name)(*args, **kwargs), x, x.is_bfloat16)
 
     def _reduced(self, x: LibraryArray, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         options: dict[str, Any] = dict(zip(("axis", "keepdims"), args, strict=False))
@@ -135,13 +141,13 @@ class TorchRules(Rules):
         axes = [*axis] if isinstance(axis, tuple | list) else [axis] * (axis is not None)
         is_plain = len(options) == len(args) + len(kwargs) and "" not in options and len(args) <= 2 - is_spread
         if not is_plain or (axis is not None and not axes) or any(type(each) is not int for each in axes):
-            leave(f"{name} with these arguments")
+            leave_to_library(f"{name} with these arguments")
         if dtype.kind == "u":
-            leave(f"{name} of unsigned integers")
+            leave_to_library(f"{name} of unsigned integers")
         options |= {"axis": tuple(axes)} if type(axis) is list else {}
         options |= {"ddof": 1} if is_spread else {}
         wide = _as(x, _computed_in(dtype)).array
-        result = as_theirs(numpy_ops.call(getattr(np, name), (wide,), options))
+        result = as_library_arrays(numpy_ops.call(getattr(np, name), (wide,), options))
         result = _rounded(result, dtype) if wide.dtype != dtype else result
         return replace(result, is_paired=True) if axes and name in ("max", "min") else result
 
@@ -154,16 +160,16 @@ class TorchRules(Rules):
             return self._updated(kwargs["out"][0], result) if kwargs else result
         if not any(type(x) is LibraryArray and x.is_bfloat16 for x in operands):
             return super().function(function, args, kwargs)
-        most_arguments = function.nin if isinstance(function, np.ufunc) else _COMPUTING.get(function, 0)
-        if len(args) > most_arguments or kwargs.keys() - {"axis", "keepdims", "ddof"}:
-            leave(f"{function.__name__} of bfloat16")
-        result = as_theirs(numpy_ops.call(function, map_leaves(_values, args), kwargs))
+        max_arguments = function.nin if isinstance(function, np.ufunc) else _MAX_ARGUMENTS_IN_FLOAT32.get(function, 0)
+        if len(args) > max_arguments or kwargs.keys() - {"axis", "keepdims", "ddof"}:
+            leave_to_library(f"{function.__name__} of bfloat16")
+        result = as_library_arrays(numpy_ops.call(function, map_leaves(_values, args), kwargs))
         is_narrow = all(_dtype(x) == bfloat16() or _rank(_dtype(x)) < _RANKS["f"] for x in operands)
         return _rounded(result, bfloat16()) if is_narrow else result
 
     def _updated(self, target: LibraryArray, result: LibraryArray) -> LibraryArray:
         if _rank(_dtype(result)) > _rank(_dtype(target)) or result.array.ndim > target.array.ndim:
-            leave("an update that does not fit its target")
+            leave_to_library("an update that does not fit its target")
         self.set(target, ..., result)
         return target
 
@@ -173,7 +179,7 @@ class TorchRules(Rules):
             type(item) in (list, tuple, bool) or (type(item) is LibraryArray and _dtype(item).kind in "uV")
             for item in given
         ):
-            leave("this kind of index")
+            leave_to_library("this kind of index")
         # A 0-d tensor selects a view, as an int does.
         items = [item.item() if type(item) is Array and is_integer(item) else item for item in arrays_of(given)]
         has_array = any(type(item) is Array for item in items)
@@ -182,24 +188,28 @@ class TorchRules(Rules):
             and any(map(is_integer, items))
             and not all(isinstance(item, Array | Number | int) for item in items)
         ):
-            # PyTorch applies the integers first, which may order the axes otherwise.
-            leave("an index that has integers, tensors and slices")
+            # PyTorch applies the integers first, which can give another axis order than NumPy's.
+            leave_to_library("an index that has integers, tensors and slices")
         return super().index(tuple(items))
 
     def get(self, x: LibraryArray, index: Any) -> Any:
         if x.is_paired and type(index) is not tuple:
-            return replace(x, is_paired=False) if type(index) is int and not index else leave("a part of this result")
+            return (
+                replace(x, is_paired=False)
+                if type(index) is int and not index
+                else leave_to_library("a part of this result")
+            )
         return super().get(x, index)
 
     def set(self, x: LibraryArray, index: Any, value: Any) -> None:
         if any(step == 0 and extent != 1 for step, extent in zip(x.array.steps, x.array.extents, strict=True)):
-            leave("a write to an expanded tensor")
+            leave_to_library("a write to an expanded tensor")
         x.array[self.index(index)] = _as(value, bfloat16()).array if x.is_bfloat16 else _values(value)
 
     def length(self, x: LibraryArray) -> Any:
-        return leave("a part of this result") if x.is_paired else super().length(x)
+        return leave_to_library("a part of this result") if x.is_paired else super().length(x)
 
     def number(self, x: LibraryArray, convert: Any) -> Any:
         if x.is_paired:
-            leave("a part of this result")
+            leave_to_library("a part of this result")
         return super().number(LibraryArray(_values(x).reshape(())), convert)

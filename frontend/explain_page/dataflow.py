@@ -1,4 +1,4 @@
-"""The ops of a simplified graph that are worth a box in its picture, and which of them feed which."""
+"""The ops of a simplified graph that its picture shows, and the dataflow edges between them."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ ABSORBED = {f"sw.{name}" for name in ("reshape", "transpose", "slice", "read", "
 
 @dataclass
 class Node:
-    """The arguments, which are no ops, have numbers below zero."""
+    """An op or an argument of the graph. Arguments have negative numbers."""
 
     number: int
     name: str
@@ -47,7 +47,7 @@ def nodes_of(module: ir.Module) -> list[Node]:
 
 
 def _sources(value: ir.Value, sources: dict[ir.Value, list[int]]) -> list[int]:
-    """What a loop or a branch gives comes from the ends of its blocks."""
+    """The nodes that produce `value`. A result of a loop or a branch comes from its blocks' terminators."""
     if (op := producer(value)) is None or not op.regions:
         return sources[value]
     ends = [terminator_of(block).operands for block in blocks_of(op)]

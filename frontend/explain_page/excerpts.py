@@ -1,4 +1,4 @@
-"""The functions that a report's lines lie in. The rest of a file is nobody's business, and stays out."""
+"""The source of the functions that a report refers to. The rest of each file may be private, and is left out."""
 
 import ast
 import itertools

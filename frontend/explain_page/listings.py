@@ -1,4 +1,4 @@
-"""IR and assembly as lines, each with the number of the op that it comes from, and what changed between two."""
+"""IR and assembly as lines, each with the number of the op that it comes from, and diffs between listings."""
 
 import difflib
 import re
@@ -10,7 +10,9 @@ from mlir import ir
 from ...passes.walk import nested_ops
 from .origins import FILE
 
-MAX_LINES, _LONGEST_LINE, _MAX_ELEMENTS = 10_000, 400, 16
+MAX_LINES = 10_000
+_MAX_LINE_LENGTH = 400
+_MAX_ELEMENTS = 16  # Larger constants are elided.
 
 _LOCATION = re.compile(rf' loc\((?:"{FILE}":(\d+):0|unknown)\)')
 _NUMBERED = re.compile(r"[%^][\w.$-]+")
@@ -20,7 +22,7 @@ _DEBUG_ONLY = re.compile(r"\s*\.(file|cfi_|L(tmp|func_begin|func_end)\d+:|size)|
 
 @dataclass
 class Listing:
-    """`counts` are of the ops, by name. `lines` may stop short of the `length`."""
+    """`counts` has the number of ops of each name. `length` is the number of lines before truncation."""
 
     lines: list[str]
     numbers: list[int]
@@ -28,7 +30,7 @@ class Listing:
 
     def __post_init__(self) -> None:
         self.length = len(self.lines)
-        self.lines = [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in self.lines[:MAX_LINES]]
+        self.lines = [line[:_MAX_LINE_LENGTH] + "…" * (len(line) > _MAX_LINE_LENGTH) for line in self.lines[:MAX_LINES]]
         del self.numbers[MAX_LINES:]
 
 
@@ -51,7 +53,7 @@ def of_module(module: ir.Module) -> Listing:
 
 
 def of_assembly(text: str) -> Listing:
-    """Without the line tables from which the numbers come."""
+    """The listing omits the debug line tables, from which it takes the op numbers."""
     lines, numbers, number, is_debug_section = [], [], 0, False
     for line in text.splitlines():
         if re.match(r"\s*\.(section|text|data|bss)\b", line):
@@ -65,6 +67,6 @@ def of_assembly(text: str) -> Listing:
 
 
 def changes(before: Listing, after: Listing) -> list[tuple[int, int, int, int]]:
-    """For each stretch that differs, where it starts and stops in both. New names and indentation are no change."""
+    """The start and end, in both listings, of each range that differs. SSA names and indentation are ignored."""
     old, new = ([_NUMBERED.sub("%", line.strip()) for line in listing.lines] for listing in (before, after))
-    return [stretch[1:] for stretch in difflib.SequenceMatcher(None, old, new).get_opcodes() if stretch[0] != "equal"]
+    return [opcode[1:] for opcode in difflib.SequenceMatcher(None, old, new).get_opcodes() if opcode[0] != "equal"]

@@ -1,4 +1,4 @@
-"""Takes a graph down once more with its ops numbered, and keeps each step's IR and time."""
+"""Lowers a graph again with its ops numbered, and keeps the IR after each step and the time that it took."""
 
 import contextlib
 import time
@@ -33,7 +33,7 @@ _KINDS = {"scf.forall": "tiled", GENERIC: "loop nest"}
 
 
 @dataclass
-class Stop:
+class StepResult:
     """The IR after one step, on the way to `stage`."""
 
     name: str
@@ -49,10 +49,12 @@ class Kernel:
     numbers: set[int]
 
 
-class Descent:
+class Lowering:
+    """The steps of a graph's lowering, with the nodes and kernels for its picture."""
+
     def __init__(self, graph: CapturedGraph) -> None:
         self.origins = Origins()
-        self.stops: list[Stop] = []
+        self.results: list[StepResult] = []
         self.nodes: list[Node] = []
         self.kernels: list[Kernel] = []
         self._is_for_cpu = graph.backend == CPU
@@ -65,36 +67,38 @@ class Descent:
         with keeping_locations(), observing(self._observe):
             pipelines.lowered(graph.recorded_text, steps, self._generate)
         if not self._is_for_cpu:
-            self.stops.append(Stop("PTX", "asm", "The kernels' code.", None, listings.of_assembly(graph.ir("ptx"))))
+            self.results.append(
+                StepResult("PTX", "asm", "The kernels' code.", None, listings.of_assembly(graph.ir("ptx")))
+            )
 
     @contextlib.contextmanager
     def _observe(self, step: Step, module: ir.Module) -> Iterator[None]:
-        if not self.stops:
+        if not self.results:
             self.origins.renumber(module)
-            self.stops.append(
-                Stop("captured", "sw", "The ops as capture recorded them.", None, listings.of_module(module))
+            self.results.append(
+                StepResult("captured", "sw", "The ops as capture recorded them.", None, listings.of_module(module))
             )
-        stage = self._stages[len(self.stops) - 1]
-        if stage != "sw" and self.stops[-1].stage == "sw":
+        stage = self._stages[len(self.results) - 1]
+        if stage != "sw" and self.results[-1].stage == "sw":
             self.origins.renumber(module)
             self.nodes = nodes_of(module)
         began = time.perf_counter()
         yield
         seconds, summary = time.perf_counter() - began, (step.__doc__ or "").strip().partition("\n")[0]
-        self.stops.append(Stop(step.name, stage, summary, seconds, listings.of_module(module)))
+        self.results.append(StepResult(step.name, stage, summary, seconds, listings.of_module(module)))
         if isinstance(step, Tile if self._is_for_cpu else Fuse):
             self.kernels = [*map(self._kernel, kernels(module))]
 
     def _kernel(self, op: ir.Operation) -> Kernel:
         numbers = {*map(number_of, nested_ops(op))}
-        is_of_product = any(node.name == "sw.matmul" and node.number in numbers for node in self.nodes)
-        # The copy of a product's operand has the product's location, but sums nothing.
+        is_of_matmul = any(node.name == "sw.matmul" and node.number in numbers for node in self.nodes)
+        # Packing a matmul's operand has the matmul's location, but no reduction.
         sums = any("reduction" in str(nest.attributes["iterator_types"]) for nest in find(op, [GENERIC]))
-        return Kernel(PACKING if is_of_product and not sums else _KINDS.get(op.name, "scalar loop"), numbers)
+        return Kernel(PACKING if is_of_matmul and not sums else _KINDS.get(op.name, "scalar loop"), numbers)
 
     def _generate(self, module: ir.Module) -> None:
         run_upstream(module, "ensure-debug-info-scope-on-llvm-func")
         began = time.perf_counter()
         text = codegen.assembly(codegen.llvm_ir(module), find_target())
         seconds, summary = time.perf_counter() - began, "LLVM optimises the module and makes machine code."
-        self.stops.append(Stop(CodeGeneration().name, "asm", summary, seconds, listings.of_assembly(text)))
+        self.results.append(StepResult(CodeGeneration().name, "asm", summary, seconds, listings.of_assembly(text)))

@@ -1,4 +1,4 @@
-"""Numbers a module's ops through their locations, so that all that is made of an op can be traced back to it."""
+"""Numbers a module's ops through their locations, so that any op derived from one can be traced back to it."""
 
 from typing import TypeAlias
 
@@ -9,12 +9,12 @@ from ...passes.walk import blocks_of, nested_ops
 # A file's name and a line of it.
 Place: TypeAlias = tuple[str, int]
 
-# A location is the line of this file that has the op's number.
+# An op's number is stored as a line number in this made-up file.
 FILE = "op"
 
 
 def number_of(op: ir.Operation) -> int:
-    """0 for an op that comes from none."""
+    """The number of the op that `op` derives from, or 0 if there is none."""
     location = op.location
     return int(location.start_line) if location.is_a_file() and location.filename == FILE else 0
 

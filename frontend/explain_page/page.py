@@ -10,7 +10,7 @@ from typing import Any
 from ..tracing import CapturedGraph
 from . import listings
 from .excerpts import excerpts
-from .lowering import Descent, Stop
+from .lowering import Lowering, StepResult
 from .origins import Place
 from .picture import picture
 from .report import Report
@@ -30,13 +30,13 @@ def page(title: str, reports: Sequence[Report]) -> str:
 
 
 def in_frame(document: str) -> str:
-    """For a notebook, whose own page a sandboxed frame can neither restyle nor script."""
+    """Wrap the page in a sandboxed frame for a notebook, so that it cannot restyle or script the notebook."""
     attributes = 'title="Stepwell report" sandbox="allow-scripts" style="width:100%;height:760px;border:0"'
     return f'<div><iframe {attributes} srcdoc="{html.escape(document)}"></iframe></div>'
 
 
 class _Places(dict[Place, int]):
-    """The page knows a source line by its position here, and no line as -1."""
+    """Numbers the source lines for the page. -1 means no line."""
 
     def key(self, place: Place | None) -> int:
         return -1 if place is None else self.setdefault(place, len(self))
@@ -65,21 +65,21 @@ def contents(title: str, reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def _graph(graph: CapturedGraph, places: _Places) -> dict[str, Any]:
-    descent, profile = Descent(graph), PROFILES.get(graph)
-    keys = [places.key(place) for place in descent.origins.places]
-    drawn = picture(descent.nodes, descent.kernels)
+    lowering, profile = Lowering(graph), PROFILES.get(graph)
+    keys = [places.key(place) for place in lowering.origins.places]
+    drawn = picture(lowering.nodes, lowering.kernels)
     for node in drawn["nodes"]:
         node["place"] = keys[max(0, node["number"])]
-    times = profile.of_kernels() if profile else [(None, None)] * len(descent.kernels)
+    times = profile.of_kernels() if profile else [(None, None)] * len(lowering.kernels)
     kernels = [
         {
             "kind": kernel.kind,
             "seconds": seconds,
             "runs": runs,
             "places": sorted({keys[number] for number in kernel.numbers} - {-1}),
-            "ops": [node.label for node in descent.nodes if node.number in kernel.numbers],
+            "ops": [node.label for node in lowering.nodes if node.number in kernel.numbers],
         }
-        for kernel, (seconds, runs) in zip(descent.kernels, times, strict=True)
+        for kernel, (seconds, runs) in zip(lowering.kernels, times, strict=True)
     ]
     return {
         "inputs": graph.inputs,
@@ -87,15 +87,15 @@ def _graph(graph: CapturedGraph, places: _Places) -> dict[str, Any]:
         "seconds": profile and profile.seconds,
         "picture": drawn,
         "kernels": kernels,
-        "steps": [_step(*pair, keys) for pair in zip([None, *descent.stops], descent.stops, strict=False)],
+        "steps": [_step(*pair, keys) for pair in zip([None, *lowering.results], lowering.results, strict=False)],
     }
 
 
-def _step(before: Stop | None, stop: Stop, keys: Sequence[int]) -> dict[str, Any]:
-    listing = stop.listing
-    step = {"name": stop.name, "stage": stop.stage, "summary": stop.summary, "seconds": stop.seconds}
+def _step(before: StepResult | None, result: StepResult, keys: Sequence[int]) -> dict[str, Any]:
+    listing = result.listing
+    step = {"name": result.name, "stage": result.stage, "summary": result.summary, "seconds": result.seconds}
     shown = {"lines": listing.lines, "length": listing.length, "places": [keys[number] for number in listing.numbers]}
-    if before is None or stop.stage == "asm":
+    if before is None or result.stage == "asm":
         return {**step, **shown, "changes": None, "ops": []}
     old, new = before.listing.counts, listing.counts
     ops = [*(new - old).most_common(), *((name, -count) for name, count in (old - new).most_common())]

@@ -9,13 +9,20 @@ from .dataflow import ABSORBED, Node
 from .lowering import PACKING, Kernel
 
 MAX_NODES = 400
-_LETTER_WIDTH, _NODE_HEIGHT, _MIN_WIDTH = 7.4, 38, 64
-_MARGIN, _TITLE_HEIGHT, _TITLE_WIDTH, _GAP_ACROSS, _GAP_DOWN = 12, 26, 260, 16, 22
+# Sizes in pixels.
+_LETTER_WIDTH = 7.4
+_NODE_HEIGHT = 38
+_MIN_WIDTH = 64
+_MARGIN = 12
+_TITLE_HEIGHT = 26
+_TITLE_WIDTH = 260
+_GAP_ACROSS = 16
+_GAP_DOWN = 22
 
 
 @dataclass(eq=False)
 class _Box:
-    """An op, or a frame with `members`. Its place counts from the corner of what holds it."""
+    """An op, or a frame with `members`. Its position is relative to the corner of its container."""
 
     width: float = 0
     height: float = _NODE_HEIGHT
@@ -31,9 +38,9 @@ B = TypeVar("B", bound=Hashable)
 
 
 def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
-    """An op that several kernels compute for themselves is shown in each."""
+    """An op that several kernels recompute is shown in each of them."""
     frames = defaultdict[int, _Box](_Box)
-    boxes = _boxes(nodes[:MAX_NODES], _homes(nodes, kernels), frames)
+    boxes = _boxes(nodes[:MAX_NODES], _kernels_of_ops(nodes, kernels), frames)
     for frame in (frame for number, frame in frames.items() if kernels[number].kind == PACKING):
         _show_packing(frame, boxes)
     for frame in frames.values():
@@ -58,25 +65,25 @@ def picture(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[str, Any]:
     }
 
 
-def _homes(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[int, set[int]]:
+def _kernels_of_ops(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> dict[int, set[int]]:
     """For each op, the kernels that compute it."""
-    homes, users = defaultdict[int, set[int]](set), defaultdict[int, list[int]](list)
+    owners, users = defaultdict[int, set[int]](set), defaultdict[int, list[int]](list)
     for position, kernel in enumerate(kernels):
         for number in kernel.numbers:
-            homes[number].add(position)
+            owners[number].add(position)
     for node in reversed(nodes):
-        if node.name in ABSORBED and not homes[node.number] and all(homes[user] for user in users[node.number]):
-            homes[node.number] = {home for user in users[node.number] for home in homes[user]}
+        if node.name in ABSORBED and not owners[node.number] and all(owners[user] for user in users[node.number]):
+            owners[node.number] = {owner for user in users[node.number] for owner in owners[user]}
         for operand in node.operands:
             users[operand].append(node.number)
-    return homes
+    return owners
 
 
-def _boxes(nodes: Sequence[Node], homes: Mapping[int, set[int]], frames: Mapping[int, _Box]) -> list[_Box]:
+def _boxes(nodes: Sequence[Node], owners: Mapping[int, set[int]], frames: Mapping[int, _Box]) -> list[_Box]:
     copies: dict[int, list[_Box]] = {}
     for node in nodes:
         width = max(_MIN_WIDTH, max(len(node.label), len(node.type)) * _LETTER_WIDTH + 16)
-        holders = [frames[home] for home in sorted(homes[node.number])]
+        holders = [frames[owner] for owner in sorted(owners[node.number])]
         copies[node.number] = [_Box(width, node=node, frame=frame) for frame in holders] or [_Box(width, node=node)]
         for box in copies[node.number]:
             for made in (copies[operand] for operand in node.operands if operand in copies):
@@ -87,16 +94,16 @@ def _boxes(nodes: Sequence[Node], homes: Mapping[int, set[int]], frames: Mapping
 
 
 def _show_packing(frame: _Box, boxes: Sequence[_Box]) -> None:
-    """The frame's matrix product is only the copying of an operand, for the real one."""
+    """Relabel the matmul in a packing kernel as "pack", and draw an edge from it to the real matmul."""
     for pack in frame.members:
         if pack.node and pack.node.name == "sw.matmul":
-            for product in (box for box in boxes if box.node is pack.node and box is not pack):
-                product.sources.append(pack)
+            for matmul in (box for box in boxes if box.node is pack.node and box is not pack):
+                matmul.sources.append(pack)
             pack.node = replace(pack.node, label="pack", type="")
 
 
 def _arrange(boxes: Sequence[_Box], sources: Mapping[_Box, Sequence[_Box]]) -> tuple[float, float]:
-    """Puts each box in a row below its sources, and near them. Gives the size of the whole."""
+    """Put each box in a row below its sources, and near them. Returns the total width and height."""
     depths, bottom = _depths(sources), 0.0
     for depth in sorted(set(depths.values())):
         row = [box for box in boxes if depths[box] == depth]
@@ -113,7 +120,7 @@ def _arrange(boxes: Sequence[_Box], sources: Mapping[_Box, Sequence[_Box]]) -> t
 
 
 def _depths(sources: Mapping[B, Sequence[B]]) -> dict[B, int]:
-    """A loop of the program can make frames feed each other. The edge that closes such a circle is ignored."""
+    """The row of each box. A user loop can make frames feed each other; the edge that closes the cycle is ignored."""
     depths: dict[B, int] = {}
 
     def depth_of(box: B) -> int:

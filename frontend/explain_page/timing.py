@@ -1,4 +1,4 @@
-"""A backend whose code counts the time in each kernel. It is otherwise the code that `compile` makes."""
+"""A backend that times each kernel. Its code is otherwise the same as that of `compile`."""
 
 import ctypes
 import functools
@@ -25,7 +25,7 @@ from ..tracing.finished.ir_text import COMMON_NAME
 
 
 class _Clock:
-    """The processor's counter. Its rate is measured against Python's clock, over all the time since it was made."""
+    """The CPU's cycle counter. Its rate is calibrated against Python's clock, over the whole life of this object."""
 
     def __init__(self) -> None:
         module = lowlevel.new_module(lambda: lowlevel.define("ticks", "", ticks))
@@ -42,7 +42,7 @@ _clock = functools.cache(_Clock)
 
 @dataclass
 class Profile:
-    """All the calls of one graph. `table` has a row of ticks and runs for each kernel, which the code adds to."""
+    """Totals over all calls of one graph. The native code adds each kernel's ticks and runs to its row of `table`."""
 
     calls: int = 0
     seconds: float = 0.0

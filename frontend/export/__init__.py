@@ -1,1 +1,9 @@
-"""Whole programs with declared sizes: capturing, saving, loading, and swapping their parts."""
+"""Whole programs with declared sizes: capturing, saving, loading, and swapping their parts. Start at `api.py`.
+
+request, dims, trees                turn the arguments of `export` into a signature
+origin, snapshots                   copy the module and capture the copy
+capturing, running, narrowing       capture by bytecode or by running, and test what was assumed about sizes
+boundaries, swapping                keep the calls of preserved children, and replace them
+programs, compiling, from_ir        `ExportedProgram`, its object code, and one made from IR text
+interface, c_header, c_prelude, c_object    the flat interface, and the header and object file for C
+"""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,16 +34,15 @@ def export(
     lists the children that `swap_modules` may replace. With `strict`, the bytecode is read; without, the code runs on
     traced values. The arrays that the code reaches, other than its arguments, are copied and become the weights.
     """
-    from .exporting import exported, request_for
-    from .snapshots import Snapshot
+    from .programs import exported
+    from .request import request_for
 
     require_callable(module, "export")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of the example's arguments, not {type(args).__name__}")
     require_known(backend)
     request = request_for(module, args, kwargs or {}, dynamic_shapes, preserve_module_call_signature, bool(strict))
-    snapshot = Snapshot(module)
-    return replace(exported(replace(request, function=snapshot.root), snapshot), backend=backend)
+    return exported(request, backend)
 
 
 def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) -> "SwappedProgram":

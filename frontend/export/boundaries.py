@@ -1,7 +1,7 @@
 """Keeps the calls of preserved children as functions in the IR.
 
-A child is traced in place like any other code, between two marks that use the leaves of its arguments and its result,
-so that simplifying keeps them. Afterwards, what lies between two marks moves into a function.
+A child is traced inline like any other code, between two marker calls. The markers use the leaves of its arguments and
+its result, so that simplification keeps those values. Afterwards, the ops between two markers move into a function.
 """
 
 import re
@@ -30,8 +30,8 @@ _PATH, _BEGIN, _END = "sw.module", ".begin", ".end"
 _CONSTANTS = ("sw.broadcast", "sw.constant")
 
 
-class Calls:
-    """The structures of what the child at `path` has returned."""
+class PreservedCalls:
+    """Records the calls of the child at `path`, and the structures of their results."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -60,8 +60,8 @@ class Calls:
         recorder.create("func.call", parts, callee=ir.FlatSymbolRefAttr.get(symbol))
 
 
-def preserved_call(calls: Calls, child: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """As it runs on traced values. Capture by bytecode takes the next function instead."""
+def preserved_call(calls: PreservedCalls, child: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Used when the code runs on traced values. Capture by bytecode calls `_interpret` instead."""
     return calls.traced((args, kwargs), lambda: child(*args, **kwargs), lambda result: result)
 
 
@@ -75,7 +75,7 @@ def _interpret(cx: Context, calls: Any, child: Any, /, *args: Any, **kwargs: Any
 
 
 def with_functions(text: str) -> str:
-    """The IR in `text`, with a `sw.flat_apply` for each pair of marks."""
+    """The IR in `text`, with a `sw.flat_apply` for each pair of markers."""
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         declared = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if _PATH in op.attributes}
@@ -91,7 +91,7 @@ def with_functions(text: str) -> str:
             stem = f"{name}.{re.sub(r'[^0-9A-Za-z_.]', '_', path)}"
             taken.add(own := next(s for k in range(len(taken) + 1) if (s := f"{stem}.{k}" if k else stem) not in taken))
             _outline(module, own, marks.pop(symbol.removesuffix(_END) + _BEGIN), marks.pop(symbol))
-        # A child that raises has no end.
+        # A child that raises has no end marker.
         for op in (*(marks[symbol] for symbol in declared if symbol in marks), *declared.values()):
             op.erase()
         return str(module)
@@ -107,7 +107,8 @@ def _outline(module: ir.Module, name: str, begin: ir.Operation, end: ir.Operatio
         ops = ops_in(begin.block)
         return ops[ops.index(begin) + 1 : ops.index(end)]
 
-    # Simplifying has shared constants, which are no business of a signature. Each side gets its own.
+    # Simplification has merged equal constants. Give each side of the boundary its own, to keep them out of the
+    # signature.
     for kind in _CONSTANTS:
         inside = {inner for op in body() for inner in nested_ops(op)}
         for op in [inner for outer in ops_in(begin.block) for inner in nested_ops(outer)]:

@@ -45,13 +45,13 @@ def _c_type(dtype: np.dtype) -> str:
 
 
 class _Entry:
-    """The body of the function: `sizes` come first, and `outputs` after the native call has gone well."""
+    """Builds the C function. The `sizes` statements run first, and `outputs` after the native call has succeeded."""
 
     def __init__(self, manifest: Manifest, name: str, weight_offsets: Sequence[int]) -> None:
         self.manifest, self.name, self.weight_offsets = manifest, name, weight_offsets
         dimensions = [*dict.fromkeys(axis.dimension for _, _, axis in manifest.signature.dynamic_axes())]
         self.dimensions = dict(zip(dimensions, distinct(f"dim_{identifier(d.name)}" for d in dimensions), strict=True))
-        # Each declaration, with what it holds.
+        # Each parameter's declaration, with its comment.
         self.parameters: list[tuple[str, str]] = [("stepwell_context *context", "")]
         self.sizes: list[str] = []
         self.outputs: list[str] = []

@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 
 
 def write_c(path: Path, manifest: artifact.Manifest, weights: Mapping[str, Any], text: str, cpu: str) -> None:
-    """`path` lacks the suffixes, and its last part begins the names in the header."""
+    """Write `path.h` and `path.o`. The last part of `path` is the prefix of the names in the header."""
     name, target = identifier(path.name), find_target(cpu)
     name = name if name[:1].isalpha() else f"program_{name}".rstrip("_")
     packed, offsets = bytearray(), []

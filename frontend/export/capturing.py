@@ -31,8 +31,8 @@ from ..tracing import CapturedGraph, Site, Traced
 from ..tracing.finished.result_plan import backed_size
 from ..tracing.sizes import Symbol
 from . import running
-from .boundaries import Calls, preserved_call
-from .narrowing import Assumption, Sizes
+from .boundaries import PreservedCalls, preserved_call
+from .narrowing import Assumption, SizeSampler
 from .snapshots import exchanged, with_forward
 from .trees import Describer
 
@@ -41,7 +41,7 @@ _FUNCTIONS = (FunctionType, CompiledFunction, TransformedFunction)
 
 @dataclass(frozen=True)
 class Request:
-    """`signature` lacks what only capture can tell. `example` gives each dimension a value, by name."""
+    """What to capture. `signature` has no result or conditions yet. `example` has each dimension's value, by name."""
 
     name: str
     function: Any
@@ -63,13 +63,13 @@ class Capture:
     graph: CapturedGraph = field(init=False)
     signature: Signature = field(init=False)
     weights: dict[str, Any] = field(init=False)
-    calls: dict[str, Calls] = field(init=False)
-    # Why the declared dimensions do not do, if they do not.
-    complaint: str | None = field(init=False)
+    calls: dict[str, PreservedCalls] = field(init=False)
+    # The error message if the code does not support every declared size.
+    narrowing_error: str | None = field(init=False)
 
     def __post_init__(self) -> None:
         request = self.request
-        self.calls, self._function = {path: Calls(path) for path in request.preserved}, request.function
+        self.calls, self._function = {path: PreservedCalls(path) for path in request.preserved}, request.function
         for path in sorted(request.preserved, key=len, reverse=True):
             self._function = exchanged(self._function, path, functools.partial(_preserved, self.calls[path]))
         self.segment = segment = self._segment(fullgraph=True)
@@ -92,7 +92,7 @@ class Capture:
         return ours == theirs and repr(self.signature.result) == repr(other.signature.result)
 
     def trace(self, cx: Context) -> tuple[Any, ...]:
-        """The graph's outputs. It runs once for each attempt."""
+        """Trace the function and return the graph's outputs. This runs once for each capture attempt."""
         request, signature = self.request, self.request.signature
         cx.graph.has_declared_sizes, cx.graph.site = True, request.site
         symbols: dict[str, tuple[Symbol, Dimension]] = {}
@@ -153,8 +153,8 @@ class Capture:
             axis.dimension: f"axis {position} of {signature.inputs[number].path}"
             for number, position, axis in reversed(signature.dynamic_axes())
         }
-        sizes = Sizes(dimensions, {each: self.request.example[each.name] for each in dimensions.values()})
-        self.complaint = sizes.complaint(assumptions, axes)
+        sizes = SizeSampler(dimensions, {each: self.request.example[each.name] for each in dimensions.values()})
+        self.narrowing_error = sizes.narrowing_error(assumptions, axes)
         return tuple(Condition(backed_size(each.size), each.relation, each.site) for each in assumptions)
 
 
@@ -169,12 +169,12 @@ def _root(capture: Capture) -> Any:
 handles(_traced)(lambda cx, capture: capture.value.trace(cx))
 
 
-def _preserved(calls: Calls, child: Any) -> Any:
+def _preserved(calls: PreservedCalls, child: Any) -> Any:
     return with_forward(child, functools.partial(preserved_call, calls, child))
 
 
 def _symbol(cx: Context, size: str, axis: Axis, value: int) -> Symbol:
-    """The dimension of an `axis` whose size is the expression `size`."""
+    """The symbol for the dimension of `axis`, whose size is the Python expression `size`."""
     source = f"({size} - {axis.offset})" if axis.offset else size
     source = f"({source} // {axis.scale})" if axis.scale > 1 else source
     argument = cx.graph.add_argument(ir.IntegerType.get_signless(64), source)
@@ -219,12 +219,12 @@ def has_dicts(node: Node) -> bool:
 
 
 def _require_constants(node: Node, path: str) -> None:
-    """What is neither an array nor a container must be unable to change."""
+    """Raise unless every leaf that is not an array is immutable."""
     if isinstance(node, Constant):
         value = node.value
         if not (is_atom(value) or is_static(value) or type(value) in (*tree.NODES, *_FUNCTIONS, slice)):
             advice = "register its class with register_dataclass, register_node or register_constant"
-            raise ExportError(f"{path} is a {type(value).__name__}, which is no pytree: {advice}")
+            raise ExportError(f"{path} is a {type(value).__name__}, which is not a pytree: {advice}")
     elif not isinstance(node, Leaf):
         for child, child_path in zip(node.children, child_paths(node, path), strict=True):
             _require_constants(child, child_path)
@@ -233,7 +233,7 @@ def _require_constants(node: Node, path: str) -> None:
 def _require_no_effects(cx: Context) -> None:
     for holder in cx.holders:
         if holder.source is not None:
-            for key in [key for key in holder.fields if not _is_put_back(cx, holder, key)]:
+            for key in [key for key in holder.fields if not _is_reassigned_unchanged(cx, holder, key)]:
                 label = (
                     f"{holder.naming}{key}"
                     if type(holder) is Dict and holder.naming is not None
@@ -243,8 +243,8 @@ def _require_no_effects(cx: Context) -> None:
             holder.fields.clear()
 
 
-def _is_put_back(cx: Context, holder: Holder, key: Any) -> bool:
-    """As by `self.total += x`, which writes into the array and then assigns it to where it was."""
+def _is_reassigned_unchanged(cx: Context, holder: Holder, key: Any) -> bool:
+    """Whether a field is assigned the value that it already had, as by `self.total += x` on an array."""
     source = cx.source_of(holder.fields[key])
     assert holder.source is not None
     return type(holder) is Dict and source is not None and holder.source.value.get(key, holder) is source.value
@@ -255,10 +255,10 @@ def capture(request: Request) -> Capture:
     for name, node in zip(request.signature.names, request.signature.arguments, strict=True):
         _require_constants(node, name)
     captured = Capture(request)
-    if captured.complaint is not None:
+    if captured.narrowing_error is not None:
         captured = _with_ordinary_sizes(request) or captured
-    if captured.complaint is not None:
-        raise ShapeError(captured.complaint)
+    if captured.narrowing_error is not None:
+        raise ShapeError(captured.narrowing_error)
     signature = captured.signature
     if len(signature.names) > signature.positional + 1 or any(map(has_dicts, signature.arguments)):
         captured.signature = replace(signature, is_ordered=_depends_on_order(captured))
@@ -266,7 +266,10 @@ def capture(request: Request) -> Capture:
 
 
 def _with_ordinary_sizes(request: Request) -> Capture | None:
-    """The tracer makes use of a size that is 0, 1 or equal to another, where the example's may be so by chance."""
+    """Capture again with example sizes that are distinct and not 0 or 1.
+
+    Tracing specialises on such sizes, and the user's example may have them by chance.
+    """
     shapes = [size for each in request.signature.inputs for size in each.shape or ()]
     taken = {0, 1, *(size for size in shapes if isinstance(size, int))}
     example: dict[str, int] = {}
@@ -281,7 +284,7 @@ def _with_ordinary_sizes(request: Request) -> Capture | None:
         captured = Capture(replace(request, example=example))
     except (ExportError, GraphBreakError):
         return None
-    return captured if captured.complaint is None else None
+    return captured if captured.narrowing_error is None else None
 
 
 def _depends_on_order(captured: Capture) -> bool:

@@ -42,7 +42,7 @@ def _whole(name: str, dtype: np.dtype, shape: Sequence[str], order: Iterable[int
 
 
 def whole_view(manifest: Manifest, name: str) -> View:
-    """Of an input, a weight or an allocation."""
+    """A view of the whole of the input, weight or allocation that the plan calls `name`."""
     number, inputs = int(name[1:]), manifest.signature.inputs
     if name.startswith("o"):
         allocation = manifest.plan.allocations[number]
@@ -55,7 +55,7 @@ def whole_view(manifest: Manifest, name: str) -> View:
 
 
 def results_of(manifest: Manifest) -> list[tuple[str, Output]]:
-    """Each leaf of the result with its path. None is `Named`."""
+    """Each leaf of the result, with its path. `Named` outputs are resolved, so none is returned."""
 
     def resolved(output: Output) -> Output:
         while isinstance(output, Named) and output.name.startswith("v"):
@@ -67,13 +67,13 @@ def results_of(manifest: Manifest) -> list[tuple[str, Output]]:
 
 
 def axis_of(manifest: Manifest, variable: str) -> int | Axis:
-    """What `x0.shape[1]` is."""
+    """The declared size that a plan variable such as `x0.shape[1]` refers to."""
     number, position = map(int, re.findall("[0-9]+", variable))
     return (manifest.signature.inputs[number].shape or ())[position]
 
 
 def spelled_size(manifest: Manifest, size: str) -> str:
-    """In the names of the dimensions, or `?` if it depends on the data."""
+    """A size as text, in terms of the dimensions' names, or `?` if it depends on the data."""
 
     def atom(value: int | str) -> str:
         if isinstance(value, str) and value.startswith("r"):

@@ -1,7 +1,7 @@
-"""Whether what a capture assumed of the sizes holds for every declared one, and if not, which `Dim` would do.
+"""Tests whether a capture's assumptions hold for all declared sizes, and if not, suggests a `Dim` for which they do.
 
-The tracer could not prove these assumptions, so they are tried on many sizes. Those that pass are still checked on each
-call, which keeps a size that was not tried from giving a wrong result.
+Tracing could not prove these assumptions, so they are tried on many sizes. Those that pass are still checked on each
+call, so a size that was not tried cannot give a wrong result.
 """
 
 import functools
@@ -18,9 +18,11 @@ from ..tracing.sizes import DERIVED, Symbol
 
 Values = Mapping[Dimension, int]
 
-_NEAR, _RANDOM_POINTS, _LONGEST_PERIOD = 66, 200, 4096
-# A bound this large guards against overflow. It is met by sizes that fit in memory, and left to the call to check.
-_OVERFLOW = 2**48
+_CONSECUTIVE_SAMPLES = 66  # Tried upward from a dimension's minimum, and from its example.
+_RANDOM_POINTS = 200  # Tried for an assumption on several dimensions.
+_MAX_PERIOD = 4096  # The largest `k` that is suggested in `k * n + offset`.
+# A bound this large only rules out overflow. Any size that fits in memory meets it, so only the call checks it.
+_OVERFLOW_BOUND = 2**48
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Assumption:
     site: Site
 
 
-class Sizes:
-    """`dimensions` gives the one that each of the tracer's symbols stands for, and `example` their values."""
+class SizeSampler:
+    """Tests assumptions on sample sizes. `dimensions` maps each traced symbol to its declared dimension."""
 
     def __init__(self, dimensions: Mapping[Symbol, Dimension], example: Values) -> None:
         self.dimensions, self.example = dimensions, example
@@ -56,17 +58,19 @@ class Sizes:
         return [dimension for symbol, dimension in self.dimensions.items() if symbol in symbols]
 
     def samples(self, dimension: Dimension, assumptions: Sequence[Assumption]) -> list[int]:
-        """Around the ends of the range, the example, and where each number in the assumptions could matter."""
+        """SizeSampler to try: near the ends of the range, the example, and the constants in the assumptions."""
         numbers = {abs(n) for each in assumptions for size in _parts(each.size) for n in terms(size).values()}
         pivots = {*numbers, *(combined for a in numbers for b in numbers for combined in (a * b, a // b))}
         pivots |= {dimension.min, dimension.max, *self.example.values(), *(2**k for k in range(7, 48, 4))}
         near = {pivot + step for pivot in pivots for step in (-1, 0, 1)}
-        near |= {start + step for start in (dimension.min, self.example[dimension]) for step in range(_NEAR)}
+        near |= {
+            start + step for start in (dimension.min, self.example[dimension]) for step in range(_CONSECUTIVE_SAMPLES)
+        }
         return sorted(value for value in near if dimension.min <= value <= dimension.max)
 
     def always_holds(self, assumption: Assumption, floors: Values | None = None) -> bool:
-        """With `floors`, for dimensions that are at least those."""
-        if assumption.relation == ">=" and terms(assumption.size).get((), 0) >= _OVERFLOW:
+        """Whether the assumption holds for all samples. `floors` replaces the dimensions' minimums."""
+        if assumption.relation == ">=" and terms(assumption.size).get((), 0) >= _OVERFLOW_BOUND:
             return True
         floors = floors or {each: each.min for each in self.involved([assumption])}
         samples = {each: [n for n in self.samples(each, [assumption]) if n >= low] for each, low in floors.items()}
@@ -76,8 +80,8 @@ class Sizes:
             points += [{each: choose(values) for each, values in samples.items()} for _ in range(_RANDOM_POINTS)]
         return all(self.holds([assumption], point) for point in points)
 
-    def complaint(self, assumptions: Sequence[Assumption], axes: Mapping[Dimension, str]) -> str | None:
-        """`axes` says where each dimension is first used."""
+    def narrowing_error(self, assumptions: Sequence[Assumption], axes: Mapping[Dimension, str]) -> str | None:
+        """An error message if an assumption fails for a declared size. `axes` has each dimension's first use."""
         broken = [each for each in assumptions if not self.always_holds(each)]
         if not broken:
             return None
@@ -93,13 +97,13 @@ class Sizes:
         )
 
     def _advice(self, dimension: Dimension, assumptions: Sequence[Assumption]) -> tuple[str, str]:
-        """What the code does to the dimension, and the rest of a sentence that says what to do."""
+        """Two parts of the message: a verb for what the code does to the dimension, and what the user should do."""
 
         def holds(value: int) -> bool:
             return dimension.min <= value <= dimension.max and self.holds(assumptions, {dimension: value})
 
         now = self.example[dimension]
-        periods = (p for p in range(1, _LONGEST_PERIOD + 1) if holds(now + p) or holds(now - p))
+        periods = (p for p in range(1, _MAX_PERIOD + 1) if holds(now + p) or holds(now - p))
         if (period := next(periods, None)) is None:
             return "fixes", f" to {now}: use None, which makes the axis static"
         offset = now % period
@@ -110,7 +114,7 @@ class Sizes:
 
         low = _last_holding(holds_at, [step for step in reversed(steps) if step <= now // period])
         high = _last_holding(holds_at, [step for step in steps if step >= now // period])
-        is_open = period > 1 and dimension.max >= _LONGEST_PERIOD**3 and high == steps[-1]
+        is_open = period > 1 and dimension.max >= _MAX_PERIOD**3 and high == steps[-1]
         narrowed = replace(dimension, min=low, max=dimension.max if is_open else high)
         return "narrows", f": use {Axis(narrowed, period, offset)}"
 
@@ -145,7 +149,7 @@ def _parts(size: Size) -> Iterator[Size]:
 
 
 def _last_holding(holds: Callable[[int], bool], steps: Sequence[int]) -> int:
-    """How far from `steps[0]`, in their direction, it holds without a gap."""
+    """The last value, going from `steps[0]` along `steps`, before `holds` first fails. Bisects between steps."""
     good = steps[0]
     for bad in steps[1:]:
         if not holds(bad):

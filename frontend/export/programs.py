@@ -26,10 +26,10 @@ from .compiling import compiled_for, flattened
 
 if TYPE_CHECKING:
     from .capturing import Request
-    from .swapping import Origin
+    from .origin import Origin
 
-# Details that no message holds for another reason.
-_STAND_IN = 7_305_918_264_013_570
+# Passed as a check's details, to find where they appear in its message. No message has this number by chance.
+_DETAIL_SENTINEL = 7_305_918_264_013_570
 
 
 @dataclass(eq=False, repr=False)
@@ -77,7 +77,7 @@ class ExportedProgram:
         return Program(self.signature, self.weights, written, launch, self.types, self.backend, recipe)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its IR and weights travel, not what it was exported from. Only a fallback needs that, to be made again."""
+        """Pickles the IR and the weights. A program with fallbacks also pickles its module, and is exported again."""
         if self._launch.callbacks and self.origin:
             return _exported_again, (self.origin.capture.request, self._text, self.weights, self.backend)
         checks = [
@@ -115,16 +115,23 @@ class ExportedProgram:
         write_c(Path(path), self.manifest(), self.weights, self._text, shipped(target))
 
 
-def _exported_again(request: "Request", text: str, weights: Mapping[str, Any], backend: str) -> ExportedProgram:
-    from .exporting import exported
-    from .snapshots import Snapshot
+def exported(request: "Request", backend: str) -> ExportedProgram:
+    """Capture a snapshot of the requested function as a program."""
+    from .origin import Origin
 
-    snapshot = Snapshot(request.function)
-    again = exported(replace(request, function=snapshot.root), snapshot)
+    origin = Origin.of(request)
+    signature, launch = origin.capture.signature, origin.capture.graph.launch
+    return ExportedProgram(
+        request.name, signature, origin.weights, origin.ir_text(), launch, request.codecs, origin, backend
+    )
+
+
+def _exported_again(request: "Request", text: str, weights: Mapping[str, Any], backend: str) -> ExportedProgram:
+    again = exported(request, backend)
     if str(again) != text or again.weights.keys() != weights.keys():
         raise ArtifactError(f"cannot unpickle {request.name}: its code has changed since it was exported")
     assert again.origin is not None
-    return replace(again, weights=weights, backend=backend, origin=replace(again.origin, weights=weights))
+    return replace(again, weights=weights, origin=replace(again.origin, weights=weights))
 
 
 def _error_of(failure: Failure, *details: int) -> BaseException:
@@ -134,14 +141,14 @@ def _error_of(failure: Failure, *details: int) -> BaseException:
 def _failure(check: Check) -> Failure:
     if check.error is None:
         return Failure(check.site, (), ())
-    details = [_STAND_IN + number for number in range(check.detail_count)]
+    details = [_DETAIL_SENTINEL + number for number in range(check.detail_count)]
     error, pattern = check.error(*details), f"({'|'.join(map(str, details))})"
 
     def argument(value: Any) -> Message | Constant:
         if not details or not isinstance(value, str):
             return Constant(value)
         return Message(
-            tuple(int(part) - _STAND_IN if k % 2 else part for k, part in enumerate(re.split(pattern, value)))
+            tuple(int(part) - _DETAIL_SENTINEL if k % 2 else part for k, part in enumerate(re.split(pattern, value)))
         )
 
     classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__ if issubclass(cls, BaseException)]

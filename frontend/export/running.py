@@ -21,29 +21,29 @@ from ..capture.values import Function, Instance, Partial
 from ..compiled import CompiledFunction, TransformedFunction
 from ..module import Module
 from ..tracing import Site
-from .boundaries import Calls
+from .boundaries import PreservedCalls
 
 _PACKAGE = __name__.partition(".")[0]
 _FUNCTIONS = (types.FunctionType, CompiledFunction, TransformedFunction, types.MethodType, functools.partial)
 
 
 class _ModuleRunner(Runner):
-    """A module is watched as any object is, not taken apart as a pytree, so its methods run as traced copies too."""
+    """Watches a module like any other object instead of flattening it as a pytree, so its methods are traced too."""
 
     def __init__(self, cx: Context) -> None:
         super().__init__(cx)
-        # Python's own would fix a dimension, since it must give an `int`.
+        # The builtin `len` must return an `int`, which would make a dynamic dimension static.
         self.inquiries["len"] = functools.partial(self._inquire, len)
 
     def _object(self, value: Instance, depth: int) -> Any:
-        if value.cls is Calls and value.source is not None:
+        if value.cls is PreservedCalls and value.source is not None:
             return value.source.value
         if issubclass(value.cls, Module):
             return self.copies.setdefault(id(value), Watched(self, value))
         return super()._object(value, depth)
 
     def _function(self, function: Function) -> Any:
-        """Only the interpreter can apply `grad` and `vmap`. The function that they are given still runs."""
+        """`grad` and `vmap` are interpreted, since only the interpreter can apply them. Their function still runs."""
         if os.path.dirname(function.code.co_filename) != os.path.dirname(transforms.__file__):
             return super()._function(function)
 
@@ -58,7 +58,7 @@ class _ModuleRunner(Runner):
 
 
 def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Capture calls the next function instead."""
+    """Capture calls `_leave_the_interpreter` instead."""
 
 
 @handles(_run_again)
@@ -76,7 +76,7 @@ def _users_line(frames: Iterable[tuple[types.FrameType, int]], otherwise: Site) 
 
 
 def run(cx: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Takes and gives the interpreter's values."""
+    """Run `function` on traced values. The arguments and the result are interpreter values."""
     runner, graph, start = _ModuleRunner(cx), cx.graph, cx.graph.site
     called, real_args = runner.surrounding(function), runner.surrounding(tuple(args))
     real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}

@@ -1,4 +1,4 @@
-"""Copies of a module tree: one that later changes cannot reach, and ones with a child exchanged."""
+"""Copies of a module tree: a snapshot that later changes do not affect, and copies with one child replaced."""
 
 import copy
 from collections.abc import Callable
@@ -26,7 +26,9 @@ def _fill(made: Any, parts: dict[Any, Any]) -> None:
 
 
 class Snapshot:
-    """`root` has modules, containers and arrays of its own. `originals` gives, by an array's id, what it copies."""
+    """`root` is a copy of a module's children, containers and arrays. `originals` maps a copied array's id to its
+    source.
+    """
 
     def __init__(self, module: Any) -> None:
         self._copies: dict[int, Any] = {}
@@ -74,7 +76,7 @@ def with_forward(module: Module, forward: Callable[..., Any]) -> Module:
 
 
 def exchanged(value: Any, path: str, exchange: Callable[[Module], Module]) -> Any:
-    """The tree with `exchange(child)` at `path`. Only what lies on the way there is copied."""
+    """The tree with `exchange(child)` at `path`. Only the nodes along the path are copied."""
     parts = dict(parts_of(value))
     key = max((key for key in parts if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key)))
     rest = path[len(str(key)) + 1 :]

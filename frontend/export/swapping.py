@@ -7,11 +7,9 @@ compiled in, and any other runs behind a graph break.
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from ...runtime.cuda.abi import CPU
 from ...runtime.signature import Checker
@@ -20,60 +18,16 @@ from .. import api
 from ..capture.boundary.pytrees import TreeConverter
 from ..capture.callees.registry import handles
 from ..capture.context import Context
-from ..errors import ExportError, StepwellError
+from ..errors import ExportError
 from ..module import Module
-from .boundaries import Calls
+from .boundaries import PreservedCalls
 from .capturing import Capture
-from .snapshots import Snapshot, exchanged, require_child, with_forward
+from .programs import ExportedProgram, exported
+from .snapshots import exchanged, require_child, with_forward
 from .trees import Describer
 
-if TYPE_CHECKING:
-    from .programs import ExportedProgram
 
-
-@dataclass(frozen=True)
-class Origin:
-    """The capture that a program came from, and the program's weights."""
-
-    capture: Capture
-    weights: Mapping[str, Any]
-
-    def watcher(self) -> Callable[[], bool]:
-        """Captures the module again. Raises unless that gives the same program; the result tells if it still would."""
-        name = self.capture.request.name
-        changed = f"cannot swap in {name}: %s has changed since it was exported. Export it again"
-        try:
-            again = Capture(self.capture.request)
-        except StepwellError as error:
-            raise ExportError(changed % "its code") from error
-        if not self.capture.is_like(again):
-            raise ExportError(changed % "its code, or a value that the code reads,")
-        first, segment = len(again.signature.inputs), again.segment
-        outside = {
-            position: (label, own)
-            for position, (label, own) in enumerate(self.weights.items())
-            if again.weights[label] is not own
-        }
-        for position, (label, own) in outside.items():
-            if first + position in again.graph.launch.plan.written:
-                raise ExportError(f"cannot swap in {name}: it writes to {label}, which lies outside the module")
-            if not _is_equal(again.weights[label], own):
-                raise ExportError(changed % label)
-        lines = [
-            f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): return False" for g in segment.guards
-        ]
-        lines += [f"if not equal({segment.inputs[first + k]}, outside[{k}][1]): return False" for k in outside]
-        namespace = {**segment.constants, "a0": again, "equal": _is_equal, "outside": outside}
-        exec("\n    ".join(["def is_unchanged():", *lines, "return True"]), namespace)
-        is_unchanged: Callable[[], bool] = namespace["is_unchanged"]
-        return is_unchanged
-
-
-def _is_equal(a: Any, b: Any) -> bool:
-    return isinstance(a, np.ndarray | np.generic) and (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
-
-
-def _check_result(calls: Calls, result: Any) -> None:
+def _check_result(calls: PreservedCalls, result: Any) -> None:
     problems = []
     for structure in calls.results:
         leaves: list[Any] = [None] * len(leaf_numbers(structure))
@@ -98,14 +52,14 @@ def _check_traced_result(cx: Context, calls: Any, result: Any) -> None:
     cx.trace(_check_result, cx.force(calls).source.value, TreeConverter(cx).real(result))
 
 
-def _replaced_call(calls: Calls, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _replaced_call(calls: PreservedCalls, replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = replacement(*args, **kwargs)
     _check_result(calls, result)
     return result
 
 
-def _stand_in(calls: Calls, replacement: Any, child: Module) -> Module:
-    """The parent may read a child's attributes as well as call it."""
+def _stand_in(calls: PreservedCalls, replacement: Any, child: Module) -> Module:
+    """A module that calls `replacement`. It keeps attributes, since the parent may read those as well as call it."""
     base = replacement if isinstance(replacement, Module) else child
     return with_forward(base, functools.partial(_replaced_call, calls, replacement))
 
@@ -113,7 +67,7 @@ def _stand_in(calls: Calls, replacement: Any, child: Module) -> Module:
 class SwappedProgram:
     """Called as the program is. `stats` and `lower` are those of a compiled function."""
 
-    def __init__(self, program: "ExportedProgram", replacements: Mapping[str, Any]) -> None:
+    def __init__(self, program: ExportedProgram, replacements: Mapping[str, Any]) -> None:
         if program.origin is None:
             raise ExportError(f"{program.name} was not exported from a module in this process, and has nothing to swap")
         self._origin, request = program.origin, program.origin.capture.request
@@ -122,10 +76,10 @@ class SwappedProgram:
         for path, replacement in replacements.items():
             stand_in = functools.partial(_stand_in, self._origin.capture.calls[path], replacement)
             self._root = exchanged(self._root, path, stand_in)
-        self._is_unchanged = self._origin.watcher()
+        self._is_unchanged = self._origin.require_unchanged()
         self._checker = Checker(program.signature, program.types, takes_residents=program.backend != CPU)
         called: Any = self._root.forward if isinstance(self._root, Module) else self._root
-        # A method is compiled as its function, so that the compiler takes its package for the user's own.
+        # A method is compiled as its underlying function, so that capture treats its package as user code.
         self._receiver = (called.__self__,) if hasattr(called, "__func__") else ()
         self._compiled = api.compile(called.__func__ if self._receiver else called, backend=self._backend)
         self.stats = self._compiled.stats
@@ -143,20 +97,17 @@ class SwappedProgram:
 
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
         """As for an exported program. Every replacement must be one that can be captured."""
-        from .exporting import exported
-
-        self._origin.watcher()
-        snapshot = Snapshot(self._root)
-        request = replace(self._origin.capture.request, function=snapshot.root, preserved=(), is_strict=True)
-        replace(exported(request, snapshot), backend=self._backend).save(path, targets=targets)
+        self._origin.require_unchanged()
+        request = replace(self._origin.capture.request, function=self._root, preserved=(), is_strict=True)
+        exported(request, self._backend).save(path, targets=targets)
 
     def _check(self, args: Any, kwargs: Any) -> None:
         self._checker.inputs_of(args, kwargs)
-        # A guard fails by raising, too.
+        # A guard that raises has failed too.
         with contextlib.suppress(Exception):
             if self._is_unchanged():
                 return
-        self._is_unchanged = self._origin.watcher()
+        self._is_unchanged = self._origin.require_unchanged()
 
 
 def _require_swappable(capture: Capture, replacements: Mapping[str, Any]) -> None:

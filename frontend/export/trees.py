@@ -54,7 +54,7 @@ def registered(record: Record) -> Codec | None:
 
 
 class Describer:
-    """Collects `leaves`, their `paths`, and the classes met. What is no container and not `is_leaf` is a constant."""
+    """Collects `leaves`, their `paths`, and the classes met. What is not a container or a leaf is a constant."""
 
     def __init__(self, is_leaf: Callable[[Any], bool], codecs: dict[str, Codec] | None = None) -> None:
         self.is_leaf, self.codecs = is_leaf, {} if codecs is None else codecs

@@ -30,8 +30,8 @@ def _whole(value: Value) -> Value:
 class Array(Traced):
     """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
 
-    `from_root` makes the same view of the storage's tensor, for as long as it has one. The real array is of one of
-    `classes`, which only `memmaps` tells apart.
+    While the storage is a tensor, `from_root` computes this view from that tensor. `classes` are the classes that the
+    real array may have; only `memmaps.py` distinguishes them.
     """
 
     __slots__ = ("classes", "dtype", "extents", "from_root", "is_scalar", "offset", "steps", "storage", "writeable")
@@ -74,7 +74,7 @@ class Array(Traced):
         return Array(storage, dtype, extents, storage.strides)
 
     def of_classes(self, classes: tuple[type, ...]) -> "Array":
-        """Another object for the same view."""
+        """A new stand-in for the same view, with other `classes`."""
         twin = Array(self.storage, self.dtype, self.extents, self.steps, self.offset, self.from_root, self.writeable)
         twin.classes = classes
         return twin
@@ -96,7 +96,7 @@ class Array(Traced):
         return integer(product(self.extents))
 
     def read_value(self) -> Value:
-        """What the array holds now."""
+        """The array's current contents."""
         if (root := self.storage.tensor_value()) is not None:
             return self.from_root(root)
         return read_buffer(self.storage.as_buffer(), self.dtype, self.extents, self.offset, self.steps)
@@ -117,13 +117,13 @@ class Array(Traced):
     def require_writeable(self) -> None:
         if self.is_scalar or not self.writeable or not all(each.flags.writeable for each in self._possible_inputs()):
             raise ValueError("assignment destination is read-only")
-        if any(memory.is_collected for memory in self.storage.possible_memories()):
+        if any(memory.is_copied_to_list for memory in self.storage.possible_memories()):
             raise Unsupported("an array is changed after a loop has appended it to a list")
-        for size in (size for memory in self.storage.possible_memories() for size in memory.guesses):
+        for size in (size for memory in self.storage.possible_memories() for size in memory.assumed_nonzero):
             sizes.decide_equal(size, 0)
 
     def write_value(self, value: Value) -> None:
-        """Store a value of this array's dtype, and of its shape or none."""
+        """Store a value of this array's dtype. It has this array's shape, or is a scalar."""
         self.require_writeable()
         if 0 not in self.extents and self._may_repeat_elements():
             raise Unsupported("writing to an array whose elements share memory")
@@ -138,7 +138,7 @@ class Array(Traced):
     def scatter_value(self, indices: Sequence[Value], value: Value, kind: str = "set") -> None:
         """Store or combine `value[p]` at `(indices[0][p], indices[1][p], ...)`, in order. All are in range.
 
-        `value` has the shape of the whole, each index that shape or none. Only "set" and "add" take complex values.
+        Each index has the shape of `value`, or is a scalar. Only "set" and "add" take complex values.
         """
         self.require_writeable()
         positions = Value.of_size(self.offset).broadcast_to(value.shape)
@@ -150,7 +150,10 @@ class Array(Traced):
     def strided_view(
         self, extents: Sequence[Size], steps: Sequence[Size], shift: Size = 0, transform: Transform | None = None
     ) -> "Array":
-        """Any view of the same memory. `transform` makes it from this array's value; without one, it takes a buffer."""
+        """A view of the same memory.
+
+        `transform` computes the view from this array's value. Without one, the storage has to become a buffer.
+        """
         storage, from_root = self.storage, self.from_root
         if self.is_scalar:
             storage, from_root = Array.of(self.read_value()).storage, _whole
@@ -186,21 +189,25 @@ class Array(Traced):
         return self.strided_view(extents, steps, 0, transform)
 
     def reshaped(self, extents: Sequence[Size]) -> "Array":
-        """As many elements in another shape, in C order: a view if NumPy's would be one, else a copy."""
+        """Reshape in C order. The result is a view if NumPy's would be one, and otherwise a copy."""
         steps = layout.reshaped_strides(self.extents, self.steps, extents, part_count(self.dtype))
-        self.storage.guesses += current().guesses
+        self.storage.assumed_nonzero += current().assumed_nonzero
         if steps is None:
             return Array.of(self.read_value().reshape(extents))
         return self.strided_view(extents, steps, 0, lambda x: x.reshape(extents))
 
     def broadcast_to(self, extents: Sequence[Size]) -> "Array":
-        """A read-only view by NumPy's rules, which it checks."""
+        """A read-only broadcast view. NumPy's broadcasting rules are checked."""
         added = len(extents) - self.ndim
         if added < 0:
             raise ValueError("input operand has more dimensions than allowed by the axis remapping")
-        stretched = [checks.stretches(n, target) for n, target in zip(self.extents, extents[added:], strict=True)]
-        ones = [1 if stretch else n for stretch, n in zip(stretched, self.extents, strict=True)]
-        steps = [0] * added + [0 if stretch else step for stretch, step in zip(stretched, self.steps, strict=True)]
+        repeated = [
+            checks.is_broadcast_axis(n, target) for n, target in zip(self.extents, extents[added:], strict=True)
+        ]
+        ones = [1 if is_repeated else n for is_repeated, n in zip(repeated, self.extents, strict=True)]
+        steps = [0] * added + [
+            0 if is_repeated else step for is_repeated, step in zip(repeated, self.steps, strict=True)
+        ]
         view = self.strided_view(
             extents, steps, 0, lambda x: x.slice(ones, [0] * x.ndim, [1] * x.ndim).broadcast_to(extents)
         )
@@ -215,7 +222,7 @@ class Array(Traced):
 
     def is_dense(self, order: Sequence[int]) -> bool:
         is_dense = layout.is_dense(self.extents, self.steps, order, part_count(self.dtype))
-        self.storage.guesses += current().guesses
+        self.storage.assumed_nonzero += current().assumed_nonzero
         return is_dense
 
     def only_value(self) -> Value:
@@ -246,7 +253,7 @@ class Array(Traced):
 
 
 def to_size(value: Any) -> Size:
-    """`operator.index`, without fixing the value of a traced integer."""
+    """Like `operator.index`, but a traced integer stays symbolic."""
     if isinstance(value, Number) and value.python_type in (bool, int):
         return value.polynomial if value.python_type is int else as_size(value.value)
     if not isinstance(value, Array):

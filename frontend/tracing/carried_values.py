@@ -1,7 +1,7 @@
-"""How a variable crosses the edge of a branch or loop.
+"""How a variable is carried into and out of a branch or a loop.
 
-A `Form` describes every value that may arrive. What they agree on stays known; the rest travels in *slots*, the
-operands and results of the `scf` op.
+A `Form` is the join of all values that can reach a merge point. What those values agree on stays static. The rest is
+passed in *slots*: the operands and results of the `scf` op.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -29,20 +29,22 @@ Slots: TypeAlias = dict[Hashable, ir.Value]
 
 _INDEX = ArrayType((), INT64)
 
-# A carried int that starts within this bound and moves by no more than the step on each turn is taken to stay near
-# it: leaving the margin that arithmetic keeps would take over 2**47 turns. So counters need no overflow check.
-_COUNTER_BOUND, _COUNTER_STEP = 3 * 2**58, 1024
+# A carried int that starts within `_COUNTER_BOUND` and changes by at most `_COUNTER_STEP` per iteration is assumed to
+# stay in range. It would take over 2**47 iterations to use up the margin that arithmetic keeps, so counters need no
+# overflow check.
+_COUNTER_BOUND = 3 * 2**58
+_COUNTER_STEP = 1024
 
 
 def _range_of(size: Size) -> tuple[int, int]:
-    """Whatever a slot holds fits in it, even where the bounds of its terms do not show that."""
+    """The interval of `size`, clamped to int64. A slot's value always fits, even if interval arithmetic is wider."""
     low, high = sizes.interval(size)
     return max(low, sizes.INT64_RANGE[0]), min(high, sizes.INT64_RANGE[1])
 
 
 @dataclass
 class _Integer:
-    """One integer of a variant: a fixed size if all arrivals agree on it, else a range."""
+    """One integer of a variant: a fixed size if all incoming values agree on it, and otherwise a range."""
 
     fixed: Size | None
     low: int
@@ -53,7 +55,7 @@ class _Integer:
     def of(size: Size, opened: int) -> "_Integer":
         return _Integer(size if sizes.born(size) < opened else None, *_range_of(size))
 
-    def absorb(self, size: Size, widen: bool) -> bool:
+    def join(self, size: Size, widen: bool) -> bool:
         low, high = _range_of(size)
         if self.fixed is not None and size == self.fixed:
             return False
@@ -75,12 +77,12 @@ class _Integer:
 
 
 class _Variant:
-    """The arrivals of one type. As it stands, that of one unchanging object."""
+    """The incoming values of one type. This base class stands for one constant object, which needs no slots."""
 
     def __init__(self, first: Any, opened: int) -> None:
         self.first = first
 
-    def absorb(self, value: Any, widen: bool) -> bool:
+    def join(self, value: Any, widen: bool) -> bool:
         return False
 
     def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
@@ -102,8 +104,8 @@ class _Scalar(_Variant):
         self.integer = _Integer.of(_polynomial(first), opened) if self.type is int else None
         self.keys = [(real_dtype(self.dtype), part) for part in range(part_count(self.dtype))]
 
-    def absorb(self, value: Any, widen: bool) -> bool:
-        return self.integer is not None and self.integer.absorb(_polynomial(value), widen)
+    def join(self, value: Any, widen: bool) -> bool:
+        return self.integer is not None and self.integer.join(_polynomial(value), widen)
 
     def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
         if self.integer is None or self.integer.fixed is None:
@@ -128,7 +130,7 @@ def _polynomial(number: Any) -> Size:
 
 
 class _View(_Variant):
-    """An ndarray: its layout, and its buffer unless that is always the same."""
+    """An ndarray. The parts of its layout that vary are carried, and so is its buffer unless that never changes."""
 
     def __init__(self, first: Array, opened: int) -> None:
         self.first = first
@@ -142,9 +144,9 @@ class _View(_Variant):
     def _integers(array: Array) -> tuple[Size, ...]:
         return array.storage.length, array.storage.origin, array.offset, *array.extents, *array.steps
 
-    def absorb(self, value: Array, widen: bool) -> bool:
+    def join(self, value: Array, widen: bool) -> bool:
         self.sources.add(value.storage)
-        changes = [known.absorb(size, widen) for known, size in zip(self.integers, self._integers(value), strict=True)]
+        changes = [known.join(size, widen) for known, size in zip(self.integers, self._integers(value), strict=True)]
         if self.storage is not None and value.storage is not self.storage:
             self.storage = None
             return True
@@ -173,7 +175,7 @@ class _View(_Variant):
 
 
 def _memory_order(array: Array) -> Hashable:
-    """It decides that of results, during capture. So arrays in different orders are different variants."""
+    """An array's memory order decides that of results during capture, so each order is a separate variant."""
     return (order_by_strides(array.steps), *(step == 0 for step in array.steps)) if array.ndim > 1 else None
 
 
@@ -198,16 +200,22 @@ def _is_same(a: Any, b: Any) -> bool:
 
 @dataclass
 class Form:
-    """`opened` is when the control-flow op began: values from before then are in reach of all arrivals."""
+    """The join of a variable's incoming values, with one variant for each type.
+
+    `opened` is the time at which the control-flow op began. Values defined earlier dominate all incoming paths.
+    """
 
     first: Any
     opened: int
     variants: dict[Hashable, _Variant] = field(default_factory=dict)
 
-    def absorb(self, value: Any, widen: bool = False) -> bool:
-        """Admit another arrival, and say whether that changed the form. `widen` makes a loop's ranges settle."""
+    def join(self, value: Any, widen: bool = False) -> bool:
+        """Join another incoming value, and return whether the form changed.
+
+        `widen` enlarges integer ranges, so that a loop reaches a fixed point.
+        """
         if self.variants:
-            return self._admit(value, widen)
+            return self._join_cases(value, widen)
         if _is_same(value, self.first):
             return False
         if not isinstance(used := value if self.first is UNUSED else self.first, Traced) and (
@@ -215,19 +223,19 @@ class Form:
         ):
             changed, self.first = self.first is UNUSED, used
             return changed
-        self._admit(self.first, widen=False)
-        self._admit(value, widen)
+        self._join_cases(self.first, widen=False)
+        self._join_cases(value, widen)
         return True
 
     def case_number(self, value: Any) -> int:
         return list(self.variants).index(_classify(value)[0])
 
-    def _admit(self, value: Any, widen: bool) -> bool:
+    def _join_cases(self, value: Any, widen: bool) -> bool:
         changed = False
         for case in _cases(value):
             key, kind = _classify(case)
             if key in self.variants:
-                changed |= self.variants[key].absorb(case, widen)
+                changed |= self.variants[key].join(case, widen)
             else:
                 self.variants[key], changed = kind(case, self.opened), True
         return changed

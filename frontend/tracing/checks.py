@@ -1,7 +1,7 @@
 """Conditions that a call must meet: proved, guarded, or else checked as the graph runs.
 
-`error` makes the exception that NumPy or Python raises, from the `details`. Without one, a failure means `Rerun`,
-and a string in its place gives the reason.
+`error(*details)` makes the exception that NumPy or Python would raise. If `error` is None or a string, a failure raises
+`Rerun` instead, with the string as its reason.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,13 +22,13 @@ def require(condition: Value | bool, error: Error = None, *details: Size) -> Non
 
 
 def require_at_least(a: Size, b: Size, error: Error = None, *details: Size, guard: bool = True) -> None:
-    """Without `guard`, one graph serves the calls that fail as well."""
+    """Require `a >= b`. Without `guard`, the same graph also serves the calls for which this fails."""
     if not sizes.at_least(a, b, guard):
         require(Value.of_size(a) >= Value.of_size(b), error, *details)
 
 
 def require_equal(a: Size, b: Size, error: Error = None, *details: Size) -> None:
-    """Sizes that are known to differ raise here and now, since no op could take them."""
+    """Require `a == b`. Sizes that are known to differ raise during capture, since no op could accept them."""
     equal = sizes.decide_equal(a, b)
     if equal is None:
         require(Value.of_size(a).eq(Value.of_size(b)), error, *details)
@@ -40,7 +40,7 @@ def _has_size_one(size: Size) -> bool:
     return size == 1 or (sizes.hint(size) == 1 and bool(sizes.decide_equal(size, 1)))
 
 
-def stretches(size: Size, target: Size) -> bool:
+def is_broadcast_axis(size: Size, target: Size) -> bool:
     """Whether an axis of `size` is repeated to broadcast to `target`. Otherwise the two are equal."""
     if size == target:
         return False
@@ -49,7 +49,7 @@ def stretches(size: Size, target: Size) -> bool:
     if sizes.hint(size) is None and sizes.decide_equal(size, target, guard=False) is False:
         require_equal(size, 1)
         return True
-    # A size that only the running graph knows is taken to be equal; if it is 1 after all, Python takes over.
+    # A size known only at run time is assumed to equal the target. If it turns out to be 1, Python reruns the call.
     require_equal(size, target)
     return False
 
@@ -60,7 +60,7 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     result = []
     for axis in range(-rank, 0):
         candidates = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        # Sizes that are 1 in this call yield to the others, and the best known size speaks for the rest.
+        # Prefer a size that is not 1 in this call, then a constant, then one that follows from the inputs.
         candidates.sort(key=lambda n: (sizes.hint(n) == 1, not isinstance(n, int), sizes.hint(n) is None))
         result.append(candidates[0] if candidates else 1)
     return tuple(result)

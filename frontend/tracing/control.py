@@ -1,4 +1,4 @@
-"""Branches and loops as `scf` ops. A loop's body is traced again until the forms of what it carries settle."""
+"""Branches and loops as `scf` ops. A loop's body is retraced until its carried `Form`s reach a fixed point."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -19,9 +19,10 @@ from .recorder import Scope, current
 from .value import Value, select
 
 Arm: TypeAlias = Callable[[], Sequence[Any] | None]
-Turn: TypeAlias = tuple[Any, Sequence[Any]] | None
+# The result of tracing a loop body: whether to continue, and the carried values. None if the body ends the call.
+Iteration: TypeAlias = tuple[Any, Sequence[Any]] | None
 
-_MAX_TRACES = 12
+_MAX_TRACES_PER_LOOP = 12
 _INDEX_BOUND = 2**61
 
 
@@ -78,7 +79,7 @@ def branch(condition: Any, then: Arm, otherwise: Arm) -> list[Any] | None:
     survivors = [(body, result) for body, result in zip(bodies, results, strict=True) if result is not None]
     forms = [Form(first, opened) for first in results[0]] if len(survivors) == 2 else []
     for form, second in zip(forms, results[1] or (), strict=False):
-        form.absorb(second)
+        form.join(second)
     yields = [body.run(_pack, forms, result if forms else ()) for body, result in zip(bodies, results, strict=True)]
     recorder.site = site
     made = recorder.create("scf.if", [test], _slot_types(forms), regions=2)
@@ -96,15 +97,18 @@ def branch(condition: Any, then: Arm, otherwise: Arm) -> list[Any] | None:
     return _unpack(forms, list(made.results)) if survivors else None
 
 
-def _settle(
-    initial: Sequence[Any], trace: Callable[[list[Any], Sequence[ir.Value]], Turn], extra: Sequence[ir.Type]
+def _trace_to_fixed_point(
+    initial: Sequence[Any], trace: Callable[[list[Any], Sequence[ir.Value]], Iteration], extra: Sequence[ir.Type]
 ) -> tuple[ir.Operation, _Body, list[Form], Any, Sequence[Any]]:
-    """Trace a loop's body, whose first arguments have the types `extra`, until what it yields fits what it takes."""
+    """Trace a loop's body until the values that it yields fit the forms that it takes.
+
+    The body's block has arguments of the types `extra` before the carried ones.
+    """
     recorder, opened = current(), tick()
     forms = [Form(value, opened) for value in initial]
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
     first_fallback = len(recorder.fallbacks)
-    for _ in range(_MAX_TRACES):
+    for _ in range(_MAX_TRACES_PER_LOOP):
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
         arguments = list(body.scope.block.arguments)
@@ -112,9 +116,9 @@ def _settle(
         keep_going, following = body.run(trace, carried, arguments[: len(extra)]) or (False, carried)
         keep_going = body.run(truth, keep_going, False)
         recorder.site = site
-        changes = [form.absorb(value, widen=True) for form, value in zip(forms, following, strict=True)]
+        changes = [form.join(value, widen=True) for form, value in zip(forms, following, strict=True)]
         if not any(changes):
-            # Carrying an array makes it a buffer, which the body must have seen it as.
+            # Carrying an array turns it into a buffer. If the body has read it as a tensor, it is traced again.
             for values in (following, initial):
                 body.run(_pack, forms, values)
             if not body.scope.stale:
@@ -138,8 +142,10 @@ def _while(
     return list(made.results)
 
 
-def _after(forms: Sequence[Form], slots: Sequence[ir.Value], following: Sequence[Any], ran: bool) -> list[Any]:
-    """What a loop leaves. If it surely ran, a type that only the first turn had is gone."""
+def _values_after_loop(
+    forms: Sequence[Form], slots: Sequence[ir.Value], following: Sequence[Any], ran: bool
+) -> list[Any]:
+    """The values after a loop. If it is known to have `ran`, types that only the first iteration had are dropped."""
     results = _unpack(forms, slots)
     for position, (form, last) in enumerate(zip(forms, following, strict=True)):
         if ran and len(form.variants) > 1 and not isinstance(last, Either) and last is not UNUSED:
@@ -147,15 +153,17 @@ def _after(forms: Sequence[Form], slots: Sequence[ir.Value], following: Sequence
     return results
 
 
-def loop(initial: Sequence[Any], turn: Callable[[list[Any]], Turn]) -> list[Any]:
-    holder, body, forms, keep_going, following = _settle(initial, lambda carried, _: turn(carried), [])
+def loop(initial: Sequence[Any], iteration: Callable[[list[Any]], Iteration]) -> list[Any]:
+    holder, body, forms, keep_going, following = _trace_to_fixed_point(
+        initial, lambda carried, _: iteration(carried), []
+    )
     again = body.run(number_value, keep_going).parts[0]
     slots = _while(holder, body, _pack(forms, initial), again, body.run(_pack, forms, following))
-    return _after(forms, slots, following, ran=True)
+    return _values_after_loop(forms, slots, following, ran=True)
 
 
 def counted_loop(
-    start: Any, stop: Any, step: Any, initial: Sequence[Any], turn: Callable[[Any, list[Any]], Turn]
+    start: Any, stop: Any, step: Any, initial: Sequence[Any], iteration: Callable[[Any, list[Any]], Iteration]
 ) -> list[Any]:
     start, stop, step = bounds = [to_size(bound) for bound in (start, stop, step)]
     for bound in bounds:
@@ -164,20 +172,22 @@ def counted_loop(
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
     if (rising := sizes.decide_at_least(step, 1)) is None or (not rising and not sizes.at_least(-1, step)):
-        return _loop_in_either_direction(start, stop, step, initial, turn)
+        return _loop_in_either_direction(start, stop, step, initial, iteration)
     # `scf.for` counts up, so a falling range runs on the negated index.
     sign = 1 if rising else -1
     first, limit, stride = sign * start, sign * stop, sign * step
     if sizes.at_least(first, limit, guard=False):
         return list(initial)
 
-    def trace(carried: list[Any], arguments: Sequence[ir.Value]) -> Turn:
+    def trace(carried: list[Any], arguments: Sequence[ir.Value]) -> Iteration:
         low, high = max(sizes.interval(first)[0], -_INDEX_BOUND), min(sizes.interval(limit)[1], _INDEX_BOUND) - 1
         index = sizes.Symbol(low, high, arguments[0])
         index.floors, index.ceilings = (first,), (limit - 1,)
-        return turn(integer(sign * Poly.of(index)), carried)
+        return iteration(integer(sign * Poly.of(index)), carried)
 
-    holder, body, forms, keep_going, following = _settle(initial, trace, [ir.IntegerType.get_signless(64)])
+    holder, body, forms, keep_going, following = _trace_to_fixed_point(
+        initial, trace, [ir.IntegerType.get_signless(64)]
+    )
     current().latest_loop = None
     ran = any(len(form.variants) > 1 for form in forms) and sizes.at_least(limit - 1, first, guard=False)
     entering, leaving = _pack(forms, initial), body.run(_pack, forms, following)
@@ -187,7 +197,7 @@ def counted_loop(
         body.finish("scf.yield", leaving, made.regions[0])
         current().latest_loop = made
         _close(holder)
-        return _after(forms, list(made.results), following, ran)
+        return _values_after_loop(forms, list(made.results), following, ran)
 
     def advance() -> tuple[ir.Value, ir.Value]:
         index = Value([body.scope.block.arguments[0]], (), INT64) + Value.of_size(stride)
@@ -196,11 +206,11 @@ def counted_loop(
     index, again = body.run(advance)
     enters = number_value(relation(">=", limit - 1 - first)).parts[0]
     slots = _while(holder, body, [range_operands[0], *entering], again, [index, *leaving])
-    return _after(forms, _only_if(enters, slots, [range_operands[0], *entering])[1:], following, ran)
+    return _values_after_loop(forms, _only_if(enters, slots, [range_operands[0], *entering])[1:], following, ran)
 
 
 def _only_if(condition: ir.Value, results: list[ir.Value], otherwise: list[ir.Value]) -> list[ir.Value]:
-    """Put the op that gives `results` under a condition."""
+    """Move the op that defines `results` into an `scf.if`, whose other arm yields `otherwise`."""
     recorder = current()
     made = recorder.create("scf.if", [condition], [value.type for value in results], regions=2)
     with recorder.location:
@@ -213,15 +223,15 @@ def _only_if(condition: ir.Value, results: list[ir.Value], otherwise: list[ir.Va
 
 
 def _loop_in_either_direction(
-    start: Size, stop: Size, step: Size, initial: Sequence[Any], turn: Callable[[Any, list[Any]], Turn]
+    start: Size, stop: Size, step: Size, initial: Sequence[Any], iteration: Callable[[Any, list[Any]], Iteration]
 ) -> list[Any]:
     stride = Value.of_size(step)
     checks.require(stride.ne(0), lambda: ValueError("range() arg 3 must not be zero"))
     distance = select(stride > 0, Value.of_size(stop - start), Value.of_size(start - stop))
     count = sizes.unknown(((distance + abs(stride) - 1) / abs(stride)).parts[0], -2 * _INDEX_BOUND, 2 * _INDEX_BOUND)
 
-    def counted(number: Any, carried: list[Any]) -> Turn:
+    def counted(number: Any, carried: list[Any]) -> Iteration:
         index = sizes.materialise(start + to_size(number) * step)
-        return turn(integer(sizes.unknown(index, -_INDEX_BOUND, _INDEX_BOUND)), carried)
+        return iteration(integer(sizes.unknown(index, -_INDEX_BOUND, _INDEX_BOUND)), carried)
 
     return counted_loop(0, integer(sizes.minimum(sizes.maximum(count, 0), _INDEX_BOUND)), 1, initial, counted)

@@ -15,14 +15,14 @@ from .traced import Traced, leaves, map_leaves
 
 class _Marker(enum.Enum):
     UNBOUND = "the value of a variable that has not been assigned"
-    UNUSED = "never read on this path, so it merges with anything as that thing"
+    UNUSED = "a value that is never read on this path, so merging it with another value gives that value"
 
 
 UNBOUND, UNUSED = _Marker
 
 
 class Either(Traced):
-    """Is `cases[tag]`. No case is an `Either`, and no two have one type."""
+    """The value `cases[tag]`. No case is an `Either`, and no two cases have the same type."""
 
     __slots__ = ("cases", "tag")
 
@@ -82,7 +82,7 @@ class Either(Traced):
 
 
 def truth(value: Any, guard: bool = True) -> Any:
-    """Python's truth of anything, as a `bool`, real or traced."""
+    """`bool(value)`, as a real or a traced `bool`."""
     return value.truth(guard) if isinstance(value, Traced) else bool(value)  # type: ignore[attr-defined]
 
 
@@ -100,7 +100,7 @@ def for_each_case(function: Callable[..., Any], args: Sequence[Any], kwargs: Any
 
 
 def bound(value: Any) -> Any:
-    """`value` without the case that it is unbound, which is left to Python."""
+    """`value` without its unbound case. If that case occurs at run time, Python reruns the call."""
     if not isinstance(value, Either) or not any(case is UNBOUND for case in value.cases):
         return value
     return value.map(_require_bound)

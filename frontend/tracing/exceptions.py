@@ -21,19 +21,22 @@ class Unsupported(Exception):
 
 
 class Rerun(Exception):
-    """The graph met a case that only Python gets right, and has undone its writes.
+    """The graph met a case that only Python gets right. It has undone its writes, and Python must run the call.
 
-    Its arguments are the site, the reason, and the `Echo` of what the graph has printed, if anything.
+    The arguments are the site, the reason, and the `Echo` of what the graph has printed, or None.
     """
 
 
 class Landed(BaseException):
-    """An interrupt has ended the graph at a landing. Its arguments are that one's number and values, and the error."""
+    """An interrupt has ended the graph at a deoptimization point.
+
+    The arguments are the point's number, its live values, and the interrupt's exception.
+    """
 
 
 @dataclass(frozen=True)
 class Check:
-    """What it means when one `sw.check` fails: `error(*details)` is raised, or without one, `Rerun` for `reason`."""
+    """What a failed `sw.check` raises: `error(*details)`, or `Rerun` with `reason` if there is no `error`."""
 
     site: Site
     error: Callable[..., BaseException] | None
@@ -51,8 +54,8 @@ class Callback:
     is_draw: bool = False
 
     def report(self, error: BaseException) -> None:
-        """Raise what `run` raised, unless it calls for a `Rerun`."""
-        # Its frames hold views of memory that the graph has given back.
+        """Raise the error that `run` raised. Returns instead if the call has to be rerun in Python."""
+        # The traceback's frames hold views of memory that the graph has freed.
         error.__traceback__ = error.__context__ = error.__cause__ = None
         if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
             raise_at(self.site, error)

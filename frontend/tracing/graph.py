@@ -1,4 +1,4 @@
-"""A graph under capture: all that an interpreter of Python needs beyond the stand-ins' own operators."""
+"""A graph under capture: the inputs, control flow and outputs that the bytecode interpreter records."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,17 +13,17 @@ from .finished.captured import CapturedGraph
 from .finished.result_plan import finish_function
 from .host.callbacks import Opaque
 from .inputs import Input, trace_input
-from .recorder import Recorder
+from .storage import StorageRecorder
 
 
-class Graph(Recorder):
-    """Ops are recorded while it is entered. Set `site` before each operation.
+class Graph(StorageRecorder):
+    """Records ops inside a `with` block. Set `site` before each operation.
 
-    Clear `errors_are_direct` while an error could not simply be raised from the graph's call: inside `try`, or with
-    side effects waiting to be replayed. Every failed check then gives `Rerun`.
+    Clear `errors_are_direct` while an error cannot simply be raised from the graph's call: inside `try`, or with side
+    effects waiting to be replayed. Every failed check then raises `Rerun`.
 
-    Control flow takes and gives flat lists. Identical objects pass through, numbers and arrays merge, and differing
-    types become an `Either`. An arm or a turn that always ends the call gives None.
+    Control flow takes and returns flat lists. Identical objects pass through, numbers and arrays merge, and differing
+    types become an `Either`. An arm or a loop body that always ends the call returns None.
     """
 
     def __init__(self, name: str, options: Options) -> None:
@@ -46,7 +46,7 @@ class Graph(Recorder):
         return traced
 
     def require(self, condition: Any, error: Callable[[], BaseException] | str | None = None) -> None:
-        """Fail the call unless `condition` is true: with `error()`, or else by `Rerun`, for this reason."""
+        """Fail the call unless `condition` is true. It raises `error()`, or `Rerun` if `error` is a reason or None."""
         holds = either.truth(condition, guard=False)
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 

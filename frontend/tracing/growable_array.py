@@ -1,4 +1,4 @@
-"""Copies of like items in an array that doubles as it fills, for a list that a loop appends to."""
+"""Represents a list that a loop appends to: its items are copied into an array that doubles when it is full."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from .number import fits_int64, integer, is_number, number_value, python_type, r
 from .storage import InputStorage
 from .value import Shape, Value
 
-_MIN_CAPACITY, _MAX_CAPACITY = 16, 2**56
+_MIN_CAPACITY = 16
+_MAX_CAPACITY = 2**56
 
 
 class Kind(NamedTuple):
@@ -45,11 +46,14 @@ def first_rows(store: Array, count: Any) -> Array:
 
 
 def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
-    """The new store, capacity and count. An array must never change after this, since its copy would not."""
+    """Append `item`, and return the new store, capacity and count.
+
+    An array is copied, so any later write to the original is refused: the copy would not see it.
+    """
     value, used = _value_of(item), to_size(count)
     for memory in item.storage.possible_memories() if python_type(item) is np.ndarray else ():
         for each in (memory, *(memory.overlapping() if isinstance(memory, InputStorage) else ())):
-            each.is_collected = True
+            each.is_copied_to_list = True
 
     def grown() -> list[Any]:
         size = sizes.minimum(2 * used + _MIN_CAPACITY, _MAX_CAPACITY)
@@ -59,7 +63,7 @@ def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
         return [larger, integer(size)]
 
     is_full = store is UNUSED or relation(">=", used - to_size(capacity))
-    roomy = control.branch(is_full, grown, lambda: [store, capacity])
-    assert roomy is not None
-    roomy[0].strided_view(value.shape, roomy[0].steps[1:], used * roomy[0].steps[0]).write_value(value)
-    return [*roomy, integer(used + 1)]
+    with_room = control.branch(is_full, grown, lambda: [store, capacity])
+    assert with_room is not None
+    with_room[0].strided_view(value.shape, with_room[0].steps[1:], used * with_room[0].steps[0]).write_value(value)
+    return [*with_room, integer(used + 1)]

@@ -15,7 +15,7 @@ from .array import Array
 from .exceptions import Unsupported
 from .number import DTYPES, Number, fits_int64, integer
 from .recorder import current
-from .storage import InputStorage
+from .storage import InputStorage, storage_recorder
 from .traced import Traced
 from .value import Value, apply, part_count, real_dtype
 
@@ -38,7 +38,7 @@ class Input:
 
 
 def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Sequence[Size]) -> Traced:
-    recorder = current()
+    recorder = storage_recorder()
     entry.description = type(value).__name__
     entry.guards.append((f"type({entry.name}) is {recorder.constant_name(type(value))}", f"is {entry.description}"))
     if type(value) is DeviceArray:
@@ -53,7 +53,7 @@ def trace_input(entry: Input, value: Any, dynamic: tuple[int, ...], extents: Seq
             recorder.has_memmaps, array.classes = True, (np.memmap,)
             relation = "is" if vars(value)["_mmap"] is None else "is not"
             entry.guards.append((f"{entry.name}._mmap {relation} None", "has a file, or has none"))
-        # Here and not at the top: a loop that has read an overlapping input as a tensor must learn that it changes.
+        # Not in the top scope: an enclosing loop that has read an overlapping input as a tensor must be marked stale.
         if any(memory.buffer is not None for memory in [array.storage, *recorder.input_storages[-1].overlapping()]):
             array.storage.as_buffer()
         return array
@@ -76,12 +76,12 @@ def _scalar(entry: Input, dtype: np.dtype) -> Value:
 
 
 def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents: Sequence[Size]) -> Array:
-    recorder, name, dtype = current(), entry.name, example.dtype
+    recorder, name, dtype = storage_recorder(), entry.name, example.dtype
     part = real_dtype(dtype)
     if recorder.has_declared_sizes and not (example.flags.forc and example.flags.aligned):
         # An exported program has a dense copy of each weight.
         example = np.array(example, order="K")
-    # In host memory its address does not matter: no CPU minds, and no pass relies on it.
+    # Alignment of the address matters only on a device. No CPU requires it, and no pass relies on it.
     is_misplaced = type(example) is DeviceArray and not example.flags.aligned
     if is_misplaced or any(stride % part.itemsize for stride in example.strides):
         raise Unsupported("an array whose elements are not aligned")
@@ -114,7 +114,7 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents:
     argument = recorder.add_argument((ArrayType(shape, dtype) if is_tensor else BufferType(part)).to_mlir(), start)
     storage = InputStorage(example, entry.number, length, argument)
     if is_tensor:
-        # The argument may yet become a buffer, so values refer to it through an op, which folds away.
+        # The argument may become a buffer later, so its uses go through an identity transpose, which folds away.
         storage.tensor = apply("transpose", Value([argument], shape, dtype), permutation=tuple(range(example.ndim)))
     else:
         storage.buffer = argument

@@ -49,8 +49,8 @@ class Undecided(Unsupported):
 
 def _equal(a: Size, b: Size) -> bool:
     if current().has_declared_sizes and sizes.hint(a - b):
-        # This leads to a copy, whose values are right for any size.
-        current().guesses.append(a - b)
+        # Assuming that they differ leads to a copy, whose values are right for any size.
+        current().assumed_nonzero.append(a - b)
         return False
     if (equal := sizes.decide_equal(a, b)) is None:
         raise Undecided
@@ -67,7 +67,7 @@ def is_dense(shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int
 
 
 def even_step(shape: Sequence[Size], strides: Sequence[Size], unit: int) -> tuple[Value, Value]:
-    """As the graph runs: whether the elements are evenly spaced in C order, and how far apart."""
+    """Compute at run time whether the elements are evenly spaced in C order, and the step between them."""
     is_empty = Value.of_size(product(shape)).eq(0)
     axes = [(Value.of_size(n).eq(1) | is_empty, Value.of_size(s)) for n, s in zip(shape, strides, strict=True)]
     step, is_even = Value.of_size(unit), Value.constant(True)
@@ -99,7 +99,7 @@ def reshaped_strides(shape: Sequence[Size], strides: Sequence[Size], new: Sequen
             runs, covered = runs[1:], 1
         result.append(covered * runs[0][1])
         covered = covered * n
-        # An axis that reaches into the next run is a view only if that run follows on after all.
+        # An axis that extends into the next run can be a view only if the two runs turn out to be contiguous.
         while len(runs) > 1 and not _at_least(runs[0][0], covered):
             (length, stride), (next_length, next_stride) = runs[:2]
             if _equal(length, 1):

@@ -19,8 +19,8 @@ from .recorder import current
 from .storage import InputStorage
 from .traced import Traced, leaves, map_leaves
 
-MEMMAP, UNSURE = (np.memmap,), (np.ndarray, np.memmap)
-# These take numbers that only the true sizes fit.
+MEMMAP, NDARRAY_OR_MEMMAP = (np.memmap,), (np.ndarray, np.memmap)
+# Their shape arguments fit only the real sizes, so they cannot be tried on the stand-ins.
 _RESHAPING = (np.reshape, np.ndarray.reshape)
 
 
@@ -31,7 +31,7 @@ def classes_of(value: Any) -> set[type]:
 
 
 def traced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], trace: Callable[..., Any]) -> Any:
-    """`trace(args, kwargs)`, which knows only plain arrays."""
+    """Call `trace(args, kwargs)`, which handles only plain arrays, and give its results NumPy's classes."""
     if not current().has_memmaps or not any(np.memmap in classes_of(leaf) for leaf in leaves((*args, dict(kwargs)))):
         return trace(args, kwargs)
     return for_each_case(lambda *args, **kwargs: _classified(function, args, kwargs, trace), args, kwargs)
@@ -64,7 +64,7 @@ def _classified(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tr
         if function in _RESHAPING and isinstance(args[0], Array):
             return made.of_classes(args[0].classes)
         is_memmap = type(sample) is np.memmap and is_sure and 0 not in made.extents
-        return made.of_classes(PLAIN if type(sample) is np.ndarray else MEMMAP if is_memmap else UNSURE)
+        return made.of_classes(PLAIN if type(sample) is np.ndarray else MEMMAP if is_memmap else NDARRAY_OR_MEMMAP)
 
     return map_leaves(lambda made: classify(made, next(samples, None)), result)
 
@@ -81,7 +81,7 @@ def _has_file(array: Array) -> bool | None:
 def _of_item(array: Any, item: Array) -> tuple[type, ...]:
     if np.memmap not in classes_of(array) or item.storage is not array.storage or 0 in item.extents:
         return PLAIN
-    return {True: MEMMAP, False: PLAIN, None: UNSURE}[_has_file(array)]
+    return {True: MEMMAP, False: PLAIN, None: NDARRAY_OR_MEMMAP}[_has_file(array)]
 
 
 def _stand_in(array: Array) -> np.ndarray:
@@ -94,7 +94,7 @@ def _stand_in(array: Array) -> np.ndarray:
 
 
 def _sample(function: Any, args: Any, kwargs: Any, stand_ins: dict[int, np.ndarray]) -> Any:
-    """What NumPy gives, or None."""
+    """NumPy's result on the stand-ins, or None if it cannot be computed."""
 
     def stand_in(leaf: Any) -> Any:
         if isinstance(leaf, Array | Number) and id(leaf) not in stand_ins:

@@ -116,7 +116,7 @@ def fits_int64(size: Size) -> bool:
 
 
 def number_value(number: Any) -> Value:
-    """A Python number, real or traced, in the type that holds it."""
+    """A real or traced Python number as a `Value` of the matching dtype."""
     if isinstance(number, Number):
         return number.value
     if type(number) is int and not fits_int64(number):

@@ -1,11 +1,11 @@
-"""The function under construction: where ops go, and what its calls must satisfy."""
+"""The function being built: the insertion point for ops, and the checks and guards that its calls must pass."""
 
 import contextlib
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from mlir import ir
 
@@ -17,10 +17,6 @@ from ...runtime.cuda.device import Device
 from ..dispatch import KeySet
 from ..options import Options
 from .exceptions import INDIRECT_ERROR, NEEDS_PYTHON, Callback, Check, Site, Unsupported
-
-if TYPE_CHECKING:
-    from .array import Array
-    from .storage import InputStorage, Storage
 
 
 class _Active(threading.local):
@@ -44,13 +40,13 @@ class Scope:
     parent: "Scope | None" = None
     is_loop: bool = False
     opened: int = field(default_factory=tick)
-    # The op that holds the scope now open inside this one.
+    # The op whose region is being traced. New ops of this scope go before it.
     open_op: ir.Operation | None = None
     # The ops of this scope have moved into its parent.
     dissolved: bool = False
-    # Something read in this loop's body has since turned out to change, so the body must be traced again.
+    # A tensor that this loop body read has since become a buffer, so the body must be traced again.
     stale: bool = False
-    # What has been computed or checked here, and so is known in the rest of this scope.
+    # Results of computations and checks in this scope, which the rest of the scope can reuse.
     known: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -58,7 +54,7 @@ class Scope:
         return self.parent.resolved if self.dissolved and self.parent else self
 
     def end(self) -> ir.InsertionPoint:
-        """After all that has run in this scope so far."""
+        """The insertion point after all ops recorded in this scope so far."""
         scope = self.resolved
         return ir.InsertionPoint(scope.block if scope.open_op is None else scope.open_op)
 
@@ -76,13 +72,13 @@ class Recorder:
         self.errors_are_direct = True
         # The graph must serve every size in its symbols' ranges, so nothing is guarded only to gain speed.
         self.has_declared_sizes = False
-        # Sizes taken not to be zero when a copy was last chosen over a view. See `Storage.guesses`.
-        self.guesses: list[Size] = []
-        # Gives the `site` while the user's code really runs.
+        # Sizes that were assumed nonzero when a copy was last chosen over a view. See `Storage.assumed_nonzero`.
+        self.assumed_nonzero: list[Size] = []
+        # Finds the `site` while the user's code runs natively instead of being interpreted.
         self.locate: Callable[[], Site] | None = None
-        # Those of the inputs, and of every transform that has been active.
+        # The dispatch keys of the inputs, and of every transform that has been active.
         self.keys = KeySet()
-        # Where the inputs are that are not in host memory.
+        # The device of the inputs that are not in host memory.
         self.device: Device | None = None
         self.has_memmaps = False
         self.built = 0
@@ -90,19 +86,14 @@ class Recorder:
         self.latest_loop: ir.Operation | None = None
         self.checks: list[Check] = []
         self.callbacks: list[Callback] = []
-        # Vectors that callbacks fill when the graph begins, each with what records its call.
-        self.at_start: dict[Hashable, tuple[Array, Callable[[], None]]] = {}
         self.fallbacks: list[tuple[Site, str]] = []
         self.constants: dict[str, Any] = {}
         self.argument_sources: list[str] = []
         # Polynomials of input sizes that must be `>= 0`, `== 0` or `!= 0`, with the line that relies on each.
         self.assumptions: dict[tuple[str, Poly], Site] = {}
         self.symbols: dict[Any, Poly] = {}
-        self.input_storages: list[InputStorage] = []
-        self.carried_lengths: dict[ir.Value, Size] = {}
-        # When the last `Rerun` can happen, and when each buffer is first written, on the clock of `moment`.
+        # The last `moment` at which the graph can raise `Rerun`.
         self.last_rerun = 0
-        self.first_writes: dict[Storage, int] = {}
         self.context = new_context()
         self.site = Site("<unknown>", 1, name)
         with self.context, ir.Location.unknown():
@@ -134,7 +125,7 @@ class Recorder:
 
     @property
     def is_for_cpu_calls(self) -> bool:
-        """Whether the graph, as far as it goes, runs on the CPU, behind guards and with Python at hand."""
+        """Whether the graph so far runs on the CPU, is guarded, and can call Python; that is, it is not exported."""
         return self.device is None and self.options.backend in (None, CPU) and not self.has_declared_sizes
 
     @property
@@ -158,20 +149,20 @@ class Recorder:
         return name
 
     def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
-        """`compute()`, unless the ops that it made for `key` before have surely run by now."""
+        """`compute()`, or its earlier result for `key` if that was recorded in this scope or an enclosing one."""
         for scope in self.scope.outward():
             if key in scope.known:
                 return scope.known[key]
         return self.scope.known.setdefault(key, compute())
 
     def forget_since(self, moment: int) -> None:
-        """Drop what refers to ops that were made since `moment` and have been erased."""
+        """Forget the symbols created since `moment`, whose ops have been erased."""
         stale = [key for key, size in self.symbols.items() if max(atom.born for atom in atoms(size)) > moment]
         for key in stale:
             del self.symbols[key]
 
     def add_argument(self, type_: ir.Type, source: str) -> ir.Value:
-        """`source` is Python for the argument, with `{0}` for input 0 and so on."""
+        """`source` is a Python expression for the argument, with `{0}` for input 0 and so on."""
         self.argument_sources.append(source)
         return self.top.block.add_argument(type_, self.location)
 
@@ -187,7 +178,7 @@ class Recorder:
         raise NotImplementedError
 
     def moment(self) -> int:
-        """Program order, in which all that happens in a loop happens at once."""
+        """A timestamp in program order. Everything inside a loop has the time at which the outermost loop began."""
         loops = [scope for scope in self.scope.outward() if scope.is_loop]
         return loops[-1].opened if loops else tick()
 

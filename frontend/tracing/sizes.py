@@ -23,7 +23,8 @@ DERIVED: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "//": o
 class Symbol(Atom):
     """An integer in `low..high` that is held in `value`, or else is `operation` applied to `operands`.
 
-    `floors` and `ceilings` are further inclusive bounds. `source` is Python for it, with `{0}` for input 0 and so on.
+    `floors` and `ceilings` are further inclusive bounds. `source` is a Python expression for the symbol, with `{0}` for
+    input 0 and so on.
     """
 
     def __init__(self, low: int, high: int, value: ir.Value | None = None) -> None:
@@ -36,7 +37,7 @@ class Symbol(Atom):
         self.ceilings: tuple[Size, ...] = ()
         self.hint: int | None = None
         self.source = ""
-        # What `estimate` takes it for, without a hint.
+        # The value that `estimate` uses if there is no hint.
         self.typical = 1000
 
 
@@ -79,7 +80,7 @@ def born(size: Size) -> int:
 
 
 def source(size: Size) -> str:
-    """A backed size as Python."""
+    """A Python expression for a backed size."""
     if isinstance(size, int):
         return str(size)
     parts = [
@@ -115,8 +116,9 @@ def _assume(relation: str, size: Size) -> None:
 
 
 def at_least(a: Size, b: Size, guard: bool = True) -> bool:
-    """Whether `a >= b` is sure, by proof or, with `guard`, by a guard that holds now. False means only "not sure"."""
-    # Declared sizes are not narrowed for a mere shortcut. A bound that is so far off only rules out overflow.
+    """Whether `a >= b` is known, by proof or, with `guard`, by a guard that holds now. False means "unknown"."""
+    # A guard that only enables an optimisation must not narrow a declared size. A bound more than 2**48 away is
+    # allowed, since it only rules out overflow.
     return _at_least(a, b, guard and (not current().has_declared_sizes or (hint(a - b) or 0) > 2**48))
 
 
@@ -238,7 +240,7 @@ def modulo(a: Size, b: Size) -> Size:
 
 
 def estimate(size: Size) -> int:
-    """A typical value, for choices that only need sizes and strides in their usual order."""
+    """A typical value, for heuristics that only compare sizes and strides with each other."""
 
     def typical(symbol: Symbol) -> int:
         if symbol.hint is None:

@@ -4,17 +4,39 @@ It is a tensor, which fuses freely, until something writes to part of it or cont
 is a buffer. Offsets and strides count real elements, so a complex element spans two.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 from mlir import ir
 
 from ...dialects import BufferType
 from ...passes.analysis.polynomial import Size, product, tick
+from ..options import Options
 from . import sizes
 from .layout import dense_strides
-from .recorder import Scope, current
+from .recorder import Recorder, Scope, current
 from .value import Value, part_count, real_dtype
+
+
+class StorageRecorder(Recorder):
+    """A recorder that also keeps track of the function's storages."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        super().__init__(name, options)
+        self.input_storages: list[InputStorage] = []
+        # The length of each buffer that control flow carries.
+        self.carried_lengths: dict[ir.Value, Size] = {}
+        # The `moment` at which each storage is first written.
+        self.first_writes: dict[Storage, int] = {}
+        # Vectors that callbacks fill when the graph begins, each with the function that records its callback.
+        self.at_start: dict[Hashable, tuple[OwnStorage, Callable[[], None]]] = {}
+
+
+def storage_recorder() -> StorageRecorder:
+    """The current recorder, for code that needs its storages."""
+    recorder = current()
+    assert isinstance(recorder, StorageRecorder)
+    return recorder
 
 
 def read_buffer(
@@ -42,13 +64,13 @@ class Storage:
         self.buffer: ir.Value | None = None
         # The number of the input that this memory belongs to, or -1.
         self.origin: Size = -1
-        # Control flow may hand this memory on under another name.
+        # Control flow may carry this memory, and so alias it with another buffer value.
         self.escapes = False
-        # A list holds a copy of it in its stead, so it must not change.
-        self.is_collected = False
-        # With declared sizes: this is a copy, or has one, that NumPy would not make if one of these sizes were zero.
-        # That shows only if it is written to.
-        self.guesses, current().guesses = current().guesses, []
+        # A list holds a copy that stands for this memory, so it must not be written. See `growable_array.py`.
+        self.is_copied_to_list = False
+        # Only with declared sizes. This storage is a copy, or has one, where NumPy would make a view if one of these
+        # sizes were zero. The difference matters only once it is written to.
+        self.assumed_nonzero, current().assumed_nonzero = current().assumed_nonzero, []
 
     def tensor_value(self) -> Value | None:
         self.tensor_used = tick()
@@ -63,7 +85,7 @@ class Storage:
         return self.buffer
 
     def for_writing(self) -> ir.Value:
-        recorder = current()
+        recorder = storage_recorder()
         recorder.first_writes.setdefault(self, recorder.moment())
         return self.as_buffer()
 
@@ -75,7 +97,7 @@ class Storage:
 
 
 class OwnStorage(Storage):
-    """Memory that the graph makes: dense in `order`, and holding `tensor` if that is given."""
+    """Memory that the graph allocates. It is dense in `order`, and holds `tensor` if that is given."""
 
     def __init__(self, shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], tensor: Value | None) -> None:
         super().__init__(dtype, product(shape) * part_count(dtype))
@@ -103,7 +125,7 @@ class InputStorage(Storage):
         self.number = self.origin = number
 
     def overlapping(self) -> list["InputStorage"]:
-        others = [other for other in current().input_storages if other is not self]
+        others = [other for other in storage_recorder().input_storages if other is not self]
         return [other for other in others if np.may_share_memory(self.example, other.example)]
 
     def as_buffer(self) -> ir.Value:
@@ -114,7 +136,7 @@ class InputStorage(Storage):
         return buffer
 
     def _promote(self) -> None:
-        """Turn the tensor argument into a buffer, which the uses so far read on entry."""
+        """Turn the tensor argument into a buffer. Its earlier uses get a read of that buffer at function entry."""
         assert self.tensor is not None
         recorder, shape = current(), self.tensor.shape
         uses = [(use.owner, use.operand_number) for use in self.argument.uses]
@@ -130,12 +152,12 @@ class InputStorage(Storage):
 
 
 class CarriedStorage(Storage):
-    """One of several memories, as control flow decides."""
+    """A buffer that control flow carries. At run time it is one of `sources`."""
 
     def __init__(self, dtype: np.dtype, buffer: ir.Value, length: Size, origin: Size, sources: set[Storage]) -> None:
         super().__init__(dtype, length)
         self.buffer, self.origin, self.sources = buffer, origin, sources
-        current().carried_lengths[buffer] = length
+        storage_recorder().carried_lengths[buffer] = length
 
     def possible_memories(self) -> Iterator[Storage]:
         seen: set[Storage] = {self}

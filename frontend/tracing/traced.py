@@ -6,7 +6,7 @@ from typing import Any
 
 from .exceptions import Unsupported
 
-# What arrays and NumPy scalars have beyond their layout. Each takes the array first.
+# The methods and attributes of arrays and NumPy scalars, other than their layout. Each takes the array first.
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 
@@ -82,7 +82,7 @@ class Traced:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Rebuild the tuples, lists, dicts and slices of `tree` around `function` of all else."""
+    """Apply `function` to each leaf of `tree`, and rebuild its tuples, lists, dicts and slices."""
     if type(tree) in (tuple, list):
         return type(tree)(map_leaves(function, item) for item in tree)
     if issubclass(type(tree), tuple) and hasattr(type(tree), "_make"):

@@ -1,4 +1,4 @@
-"""Tells the short loops whose turns, once unrolled, fuse into one pass: Horner's rule, or the taps of a filter."""
+"""Detects short loops whose iterations fuse into one pass when unrolled, such as Horner's rule or a filter's taps."""
 
 import math
 
@@ -7,22 +7,23 @@ from mlir import ir
 from ...dialects import PRIMITIVES, decode
 from ...passes.walk import body_of, is_tensor, ops_in
 
-_MAX_ITERATIONS, _MAX_OPS = 32, 160
-# Passes over smaller arrays stay in the first cache.
+_MAX_ITERATIONS = 32
+_MAX_UNROLLED_OPS = 160
+# Smaller arrays stay in the L1 cache between passes.
 _MIN_ELEMENTS = 4096
-_PLAIN = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice", "gather")}
-_PLAIN |= {"sw.alloc", "sw.read", "sw.write", "sw.check"}
+_ALLOWED_OPS = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice", "gather")}
+_ALLOWED_OPS |= {"sw.alloc", "sw.read", "sw.write", "sw.check"}
 
 
-def is_worth_unrolling(loop: ir.Operation, turns: int) -> bool:
-    """Whether an `scf.for` is short, and each element that it writes follows only from what that element was."""
+def is_worth_unrolling(loop: ir.Operation, iterations: int) -> bool:
+    """Whether an `scf.for` is short, and no element that it writes depends on another element that it changes."""
     ops = ops_in(body_of(loop))[:-1]
-    if turns > _MAX_ITERATIONS or not all(op.name in _PLAIN or _is_elementwise(op) for op in ops):
+    if iterations > _MAX_ITERATIONS or not all(op.name in _ALLOWED_OPS or _is_elementwise(op) for op in ops):
         return False
     writes = [op for op in ops if op.name == "sw.write"]
     views = {_view(op, op.operands[1]) for op in writes}
     computing = sum(is_tensor(op.result) for op in ops if _is_elementwise(op))
-    if not views or turns * computing > _MAX_OPS or not all(_is_large_and_fixed(op) for op in writes):
+    if not views or iterations * computing > _MAX_UNROLLED_OPS or not all(_is_large_and_fixed(op) for op in writes):
         return False
     changing = {*body_of(loop).arguments[1:], *(op.operands[0] for op in writes)}
     for op in (op for op in ops if op.results and changing.intersection(op.operands)):

@@ -19,7 +19,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def real_dtype(dtype: np.dtype) -> np.dtype:
-    """The type of each part of an array's element. bfloat16 is for values alone: NumPy's rules do not cover it."""
+    """The dtype of an element's real part. Arrays of bfloat16 are refused, since NumPy's rules do not cover it."""
     if is_bfloat16(dtype):
         raise Unsupported("arrays of dtype bfloat16 are not compiled")
     return _part_dtype(dtype)
@@ -111,7 +111,7 @@ class Value:
         return apply("bitcast", self, dtype=np.dtype(dtype))
 
     def broadcast_to(self, shape: Sequence[Size], axes: Sequence[int] | None = None) -> "Value":
-        """Axis i becomes axis `axes[i]`, by default as NumPy aligns them. It has that size, or the static size 1."""
+        """Axis i becomes axis `axes[i]`, by default aligned as in NumPy. Its size must match, or be the constant 1."""
         shape = tuple(shape)
         if shape == self.shape:
             return self
@@ -132,7 +132,7 @@ class Value:
         return self._rearranged("slice", shape=tuple(shape), starts=tuple(starts), steps=tuple(steps))
 
     def gather(self, *indices: "Value") -> "Value":
-        """The indices, one for each axis, are in range and have one shape or none."""
+        """Takes one index for each axis. The indices are in range, and are scalars or have one common shape."""
         return self._rearranged("gather", *conform(*indices))
 
     def reduce(self, kind: str, axes: Sequence[int]) -> "Value":
@@ -222,11 +222,11 @@ def select(condition: Value, then: Operand, otherwise: Operand) -> Value:
 
 
 def as_size(value: Value) -> Size:
-    """An integer scalar as a size. The caller sees to it that a `uint64` fits."""
+    """An integer scalar as a size. The caller must ensure that a `uint64` fits in `int64`."""
     known = current().symbols
     if value.parts[0] not in known:
         limits = (0, 1) if value.dtype.kind == "b" else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
-        # A cast made here might not be in reach of a later use, so only a value that needs none is remembered.
+        # A cast made here might not dominate a later use, so only values that need no cast are cached.
         size = sizes.unknown(value.cast(INT64).parts[0], limits[0], min(limits[1], sizes.INT64_RANGE[1]))
         if value.dtype != INT64:
             return size

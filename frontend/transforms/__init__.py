@@ -1,1 +1,9 @@
-"""`vmap` and `grad` as Python sees them. The passes do the work; these modules mark what they work on."""
+"""The Python side of `vmap`, `grad` and `vjp`. It records marker ops, which the passes in `passes/sw/` resolve.
+
+wrapper                             the function that a transform returns; start here
+batching, gradients                 the public functions, and what they do in plain Python
+batch_markers, gradient_markers     record a call of `vmap` or `grad`
+pullbacks                           records `vjp` and its pullback
+batch_axes, gradient_arguments      argument handling that plain Python and recording share
+leaves, conversion                  pytrees of arrays, and their conversion from the interpreter's values
+"""

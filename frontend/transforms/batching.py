@@ -3,13 +3,15 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import transform_stack, tree
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
+from .batch_axes import MappedLeaves, arguments_of, normal_axis
+from .leaves import with_data, without_attributes
 from .wrapper import Rule, transformed
 
 if TYPE_CHECKING:
@@ -41,58 +43,7 @@ def vmap(
     return transformed(Vmap, fun, (in_axes, out_axes, axis_size))
 
 
-class Leaves(NamedTuple):
-    """The leaves of a pytree, each with its mapped axis or None."""
-
-    values: list[Any]
-    axes: list[int | None]
-    spec: tree.TreeSpec
-
-    @staticmethod
-    def of(values: Any, prefix: Any, name: str) -> "Leaves":
-        try:
-            axes = tree.broadcast_prefix(prefix, values)
-        except ValueError as error:
-            raise ValueError(f"{name} does not fit the structure that it describes: {error}") from None
-        leaves, spec = tree.flatten(values)
-        return Leaves(leaves, [None if axis is None else operator.index(axis) for axis in axes], spec)
-
-    def mapped(self, function: Callable[[Any, int | None], Any], wrap: Callable[[Tensor, Any], Any]) -> Any:
-        """The tree of `function(leaf, axis)`. A `Tensor` becomes `wrap(tensor, function(its array, axis))`."""
-
-        def apply(leaf: Any, axis: int | None) -> Any:
-            return wrap(leaf, function(leaf.data, axis)) if type(leaf) is Tensor else function(leaf, axis)
-
-        return tree.unflatten(map(apply, self.values, self.axes), self.spec)
-
-
-def with_data(tensor: Tensor, data: Any) -> Tensor:
-    """A tensor with the same attributes. Capture inlines this."""
-    made = Tensor(data)
-    for name, value in vars(tensor).items():
-        setattr(made, name, value)
-    made.data = data
-    return made
-
-
-def without_attributes(tensor: Tensor, data: Any) -> Tensor:
-    """For results, whose attributes may differ by element."""
-    return Tensor(data)
-
-
-def normal_axis(axis: int, rank: int, name: str) -> int:
-    if not -rank <= axis < rank:
-        raise ShapeError(f"{name} asks for axis {axis} of an array with {rank} axes")
-    return axis % rank
-
-
-def arguments_of(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> Leaves:
-    if isinstance(in_axes, tuple) and len(in_axes) != len(args):
-        raise ValueError(f"in_axes has {len(in_axes)} entries, but the call has {len(args)} positional arguments")
-    return Leaves.of((args, kwargs), (in_axes, 0), "in_axes")
-
-
-def _batch_size(arguments: Leaves, axis_size: int | None) -> int:
+def _batch_size(arguments: MappedLeaves, axis_size: int | None) -> int:
     sizes = {} if axis_size is None else {"axis_size": operator.index(axis_size)}
     for path, leaf, axis in zip(arguments.spec.paths(), arguments.values, arguments.axes, strict=True):
         if axis is None:
@@ -116,7 +67,7 @@ def _element(number: int, leaf: Any, axis: int | None) -> Any:
     if axis is None:
         return np.array(leaf, order="C") if type(leaf) in (np.ndarray, np.memmap) else leaf
     batch = np.moveaxis(leaf, axis, 0)
-    # An empty batch still needs the form of its results.
+    # An empty batch is run on zeros, to find the shapes and dtypes of its results.
     return (batch if len(batch) else np.zeros((1, *batch.shape[1:]), batch.dtype))[number].copy()
 
 
@@ -135,7 +86,7 @@ class Vmap(Rule):
         with transform_stack.inside("vmap"):
             for number in range(max(size, 1)):
                 args, kwargs = arguments.mapped(functools.partial(_element, number), with_data)
-                results.append(Leaves.of(function(*args, **kwargs), out_axes, "out_axes"))
+                results.append(MappedLeaves.of(function(*args, **kwargs), out_axes, "out_axes"))
         for other in results:
             if other.spec != results[0].spec:
                 raise ShapeError(f"vmap needs results of one structure, not {results[0].spec} and {other.spec}")
@@ -155,7 +106,7 @@ def _stacked(column: tuple[Any, ...], size: int, axis: int | None) -> Any:
             raise TypeError(f"vmap collects arrays and numbers, not a {type(leaf).__name__}: give it out_axes=None")
         if np.shape(leaf) != np.shape(leaves[0]):
             raise ShapeError(f"vmap stacks results of one shape, not {np.shape(leaves[0])} and {np.shape(leaf)}")
-    # A Python number yields to an array's dtype, as in the graph.
+    # A Python number takes the dtype of the arrays, as it does in the graph.
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray | np.generic)]
     batch = np.array(leaves, np.result_type(*leaves) if arrays else None)[:size]
     return np.moveaxis(batch, 0, normal_axis(axis, batch.ndim, "out_axes")).copy()

@@ -1,6 +1,6 @@
 """Records a call under `grad`, between the markers that `--sw-grad` resolves.
 
-What is wrong with a call is only noticed here. Plain Python then runs it, and words the error.
+An invalid call is only detected here. Plain Python then runs it, and raises the error with the full message.
 """
 
 import contextlib
@@ -18,8 +18,9 @@ from ..tracing import Array, Number, layout
 from ..tracing.number import is_number
 from ..tracing.recorder import current
 from ..tracing.value import Value, apply
-from .batch_markers import Converter, Rewrapped, value_of
-from .gradients import chosen_positions, map_arrays, require_inexact, require_loss, split_aux
+from .conversion import Converter, Rewrapped, value_of
+from .gradient_arguments import chosen_positions, require_inexact, require_loss, split_aux
+from .leaves import map_arrays
 
 if TYPE_CHECKING:
     from ..capture.context import Context
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def differentiating(cx: "Context") -> Iterator[tuple[int, ir.Operation]]:
-    """Gives the level, and the op that the differentiated ones follow."""
+    """Record the `grad` markers around a block. Yields the level, and the op after which the block's ops begin."""
     graph = cx.graph
 
     def begin(level: int) -> ir.Operation:
@@ -50,7 +51,7 @@ def like(leaf: Any, value: Value) -> Array:
 
 
 def conjugate(value: Value) -> Value:
-    """As in JAX, a complex cotangent holds the derivative by the imaginary part negated."""
+    """As in JAX, a complex cotangent holds the negated derivative with respect to the imaginary part."""
     return Value.from_parts(value.real, -value.imag) if value.is_complex else value
 
 
@@ -74,7 +75,7 @@ class Tracked:
 
 
 def split_returned(cx: "Context", returned: Any, has_aux: bool) -> Sequence[Any]:
-    """The result, followed by any `aux`, which stays as the interpreter has it."""
+    """The result, followed by any `aux`, which remains an interpreter value."""
     returned = cx.force(returned)
     if has_aux and containers.is_sequence(returned):
         returned = list(containers.sequence_items(cx, returned))

@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from .. import transform_stack, tree
+from .. import transform_stack
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
-from .batching import with_data, without_attributes
+from .gradient_arguments import chosen_positions, require_inexact, require_loss, require_same_structure, split_aux
+from .leaves import arrays_of, map_arrays, with_data
 from .wrapper import Rule, transformed
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ Function = Callable[..., Any]
 
 
 def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
-    """The gradient of `fun`, which returns one float, by the positional arguments `argnums`.
+    """The gradient of `fun`, which returns one float, with respect to the positional arguments `argnums`.
 
     Each is a pytree of floats and arrays, of which `fun` gets its own copy. With `has_aux`, `fun` returns a pair
     `(result, aux)`, and the new function `(gradient, aux)`. With `holomorphic`, arguments and result are complex.
@@ -59,65 +60,6 @@ def _require_callable(fun: Any) -> None:
         raise TypeError(f"only a callable can be differentiated, not {type(fun).__name__}")
 
 
-class Saved(NamedTuple):
-    """What a pullback works from: the function as IR, and copies of all that it read. The other two give shapes."""
-
-    program: str
-    residuals: tuple[Any, ...]
-    primals: tuple[Any, ...]
-    result: Any
-
-
-def chosen_positions(argnums: Any, count: int) -> list[int]:
-    numbers = [int(number) for number in (argnums if isinstance(argnums, tuple) else [argnums])]
-    for number in numbers:
-        if not -count <= number < count:
-            raise TypeError(f"argnums names argument {number}, but the call has {count} positional arguments")
-    positions = [number % count for number in numbers]
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"argnums names an argument twice: {argnums}")
-    return positions
-
-
-def map_arrays(function: Callable[[Any], Any], values: Any, rewrap: Function = without_attributes) -> Any:
-    """The tree of `function(leaf)`. It sees the array of a `Tensor`, and `rewrap(tensor, array)` makes the new one."""
-    leaves, spec = tree.flatten(values)
-    mapped = [rewrap(leaf, function(leaf.data)) if type(leaf) is Tensor else function(leaf) for leaf in leaves]
-    return tree.unflatten(mapped, spec)
-
-
-def arrays_of(values: Any) -> list[Any]:
-    return [leaf.data if type(leaf) is Tensor else leaf for leaf in tree.flatten(values)[0]]
-
-
-def require_inexact(what: str, dtype: np.dtype, holomorphic: bool = False) -> None:
-    if holomorphic and dtype.kind != "c":
-        raise TypeError(f"with holomorphic=True, {what} must be complex, not {dtype}")
-    if dtype.kind not in "fc":
-        raise TypeError(f"{what} has dtype {dtype}, which has no derivative: convert it to a float")
-
-
-def require_loss(dtype: np.dtype, shape: tuple[Any, ...], holomorphic: bool) -> None:
-    if shape:
-        raise TypeError(f"a gradient needs a scalar result, not one of shape {shape}: reduce it, or use vjp")
-    require_inexact("the result", dtype, holomorphic)
-    if dtype.kind == "c" and not holomorphic:
-        raise TypeError("a gradient needs a real result, or else holomorphic=True")
-
-
-def split_aux(returned: Any, has_aux: bool) -> Sequence[Any]:
-    """The result, followed by any `aux`."""
-    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
-        raise TypeError("with has_aux=True, the function must return a pair (result, aux)")
-    return returned if has_aux else [returned]
-
-
-def require_same_structure(cotangent: Any, result: Any) -> None:
-    given, expected = (tree.flatten(each)[1] for each in (cotangent, result))
-    if given != expected:
-        raise TypeError(f"the cotangent must have the structure of the result, {expected}, not {given}")
-
-
 def _as_array(what: str, leaf: Any) -> np.ndarray:
     if type(leaf) not in (np.ndarray, np.memmap) and not isinstance(leaf, np.generic | int | float | complex):
         raise TypeError(f"{what} is a {type(leaf).__name__}, where only numbers and arrays can be differentiated")
@@ -125,7 +67,7 @@ def _as_array(what: str, leaf: Any) -> np.ndarray:
 
 
 def _run(function: Function, positions: Sequence[int], args: Any, kwargs: Any, holomorphic: bool = False) -> Any:
-    """The plain call, which raises what the user's program raises."""
+    """Call the function in plain Python, so that any error of the user's program is raised."""
     args = list(args)
     for position in positions:
         for leaf in arrays_of(args[position]):

@@ -1,11 +1,11 @@
 """Records `vjp` and the calls of its pullback.
 
-A pullback may be called long after, in another graph, and under other transforms. So the forward ops are kept as the
-text of a function, with copies of the values that they read. A call of the pullback differentiates that text anew.
+A pullback may be called much later, in another graph, and under other transforms. So the forward ops are saved as the
+text of a function, with copies of the values that they read. Each call of the pullback differentiates that text.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlir import ir
 
@@ -24,14 +24,27 @@ from ..capture.exceptions import refuse
 from ..dispatch import KeySet
 from ..tracing import Array, checks, sizes
 from ..tracing.recorder import Scope, current
-from ..tracing.storage import read_buffer
+from ..tracing.storage import read_buffer, storage_recorder
 from ..tracing.value import Value, apply, part_count
-from .batch_markers import Converter, value_of
+from .conversion import Converter, value_of
+from .gradient_arguments import require_same_structure
 from .gradient_markers import Tracked, conjugate, differentiating, like, split_returned
-from .gradients import Saved, arrays_of, map_arrays, require_same_structure
+from .leaves import arrays_of, map_arrays
 
 if TYPE_CHECKING:
     from ..capture.context import Context
+
+
+class PullbackState(NamedTuple):
+    """What a pullback needs: the function as IR, and copies of all values that it read.
+
+    `primals` and `result` give only structures, shapes and dtypes.
+    """
+
+    program: str
+    residuals: tuple[Any, ...]
+    primals: tuple[Any, ...]
+    result: Any
 
 
 def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any:
@@ -45,8 +58,10 @@ def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any
             refuse("a fallback under vjp")
         outcome = cx.trace(map_arrays, _copy, converter.real(result))
         results = [part for leaf in arrays_of(outcome) for part in _inexact_parts(leaf.read_value())]
-        program, residuals = _Extractor(begin, level).run(results, [p for v in tracked.values for p in v.parts])
-    saved = Saved(program, residuals, map_arrays(_hollow, tracked.primals), map_arrays(_hollow, outcome))
+        program, residuals = _PullbackBuilder(begin, level).run(results, [p for v in tracked.values for p in v.parts])
+    saved = PullbackState(
+        program, residuals, map_arrays(_placeholder, tracked.primals), map_arrays(_placeholder, outcome)
+    )
     return converter.value((outcome, saved)) + tuple(aux)
 
 
@@ -54,8 +69,8 @@ def _copy(leaf: Any) -> Array:
     return like(leaf, value_of(leaf))
 
 
-def _hollow(leaf: Any) -> Any:
-    """Something of the same shape and dtype that takes no memory."""
+def _placeholder(leaf: Any) -> Any:
+    """A placeholder of the same shape and dtype that takes no memory."""
     value = value_of(leaf)
     zero = Value.constant(0, value.dtype)
     return (
@@ -75,11 +90,11 @@ def _shift_levels(op: ir.Operation, distance: int) -> None:
             inner.attributes["level"] = emit.attribute(inner.attributes["level"].value + distance)
 
 
-class _Extractor:
-    """Makes a function of the ops after `begin`, from the residuals and then the cotangents to the gradients."""
+class _PullbackBuilder:
+    """Copies the ops after `begin` into a function that takes residuals and cotangents, and returns gradients."""
 
     def __init__(self, begin: ir.Operation, level: int) -> None:
-        self.recorder, self.begin, self.level = current(), begin, level
+        self.recorder, self.begin, self.level = storage_recorder(), begin, level
         self.copies: dict[ir.Value, ir.Value] = {}
         # The copies of the buffers from before `begin`.
         self.buffers: dict[ir.Value, ir.Value] = {}
@@ -121,13 +136,13 @@ class _Extractor:
         for inner in list(nested_ops(copy)):
             for position, operand in enumerate(inner.operands):
                 inner.operands[position] = needed.get(operand, operand)
-            # They have passed, by the time of any pullback.
+            # The checks have already passed when a pullback runs.
             if inner.name == "sw.check":
                 inner.erase()
         return copy
 
     def _refuse_unseen_writes(self, ops: Sequence[ir.Operation], aliases: Aliases) -> None:
-        """The function has a separate copy of each buffer, so it would not see a write under another name."""
+        """Refuse writes to buffers that may alias. The function copies each separately, and would miss them."""
         overlapping = [storage.buffer for storage in self.recorder.input_storages if storage.overlapping()]
         if len(self.buffers) < 2 or self.buffers.keys().isdisjoint([*self.recorder.carried_lengths, *overlapping]):
             return
@@ -141,7 +156,7 @@ class _Extractor:
         return tuple(size if isinstance(size, int) else self._inside(size) for size in shape_of(value, self.known))
 
     def _inside(self, value: ir.Value) -> ir.Value:
-        """What stands for `value` in the function. One from before `begin` becomes a residual."""
+        """The value inside the function that corresponds to `value`. One defined before `begin` becomes a residual."""
         if value not in self.copies:
             self.copies[value] = self._buffer(value) if is_buffer(value) else self._residual(value)
         return self.copies[value]
@@ -170,7 +185,7 @@ class _Extractor:
         return inputs[buffer] if buffer in inputs else self.recorder.carried_lengths[buffer]
 
     def _parameter(self, type_: ir.Type, shape: Extents) -> ir.Value:
-        """The graph that calls the pullback may know the sizes better, or less well, so they are stated again."""
+        """Add an argument, reshaped to its dynamic sizes. The calling graph may know more or fewer of them."""
         argument = self.block.add_argument(type_, ir.Location.current)
         if all(isinstance(size, int) for size in shape):
             return argument
@@ -198,7 +213,7 @@ def _as_array(leaf: Any) -> Array:
     return leaf if isinstance(leaf, Array) else Array.result(value_of(leaf))
 
 
-def _arguments(saved: Saved, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
+def _arguments(saved: PullbackState, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Value]:
     """The residuals and the cotangents, as real values."""
     if len(args) != 1 or kwargs:
         raise TypeError("a pullback takes one argument")

@@ -1,4 +1,7 @@
-"""The function that a transform returns. Capture inlines it up to `apply`, which plain Python compiles."""
+"""The function that a transform returns.
+
+Capture inlines it down to `apply`, and records the transform there. In plain Python, `apply` compiles the call.
+"""
 
 import functools
 from collections.abc import Callable
@@ -13,16 +16,16 @@ if TYPE_CHECKING:
 
 
 class Rule:
-    """What a transform does with one call. A subclass is used as it is, so capture knows it by identity."""
+    """How a transform handles one call. Subclasses are never instantiated, so capture can guard on their identity."""
 
     @staticmethod
     def trace(cx: "Context", function: Any, options: Any, args: Any, kwargs: Any) -> Any:
-        """Record the call. The arguments are the interpreter's values; `capture.transforms` has what this needs."""
+        """Record the call. The arguments are interpreter values; see `capture/callees/transforms.py` for helpers."""
         raise NotImplementedError
 
     @staticmethod
     def in_python(function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Do the call when the graph leaves it to Python: it raises an error, or only Python gets it right."""
+        """Run the call when the graph falls back to Python, to raise its error or because only Python gets it right."""
         raise NotImplementedError
 
 
@@ -40,14 +43,14 @@ def named_like(function: Callable[..., Any], wrapper: Any, rule: type[Rule], opt
 
 
 def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Capture calls `rule.trace` instead. Wrappers of one piece of code share what is compiled for it."""
+    """Capture calls `rule.trace` instead. Functions with the same code object share one compiled function."""
     inner = _innermost(function)
     key: tuple[Any, Any] = rule, getattr(inner, "__code__", type(inner))
     return _compiled_for(key)(rule, function, options, args, kwargs)
 
 
 def apply_alone(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """As `apply`, in a graph that holds nothing else. That must be whole, but may have fallbacks."""
+    """Like `apply`, as the whole of a graph. That graph may have fallbacks, but no graph breaks."""
     return rule.in_python(function, options, args, kwargs)
 
 

@@ -18,23 +18,22 @@ from ... import backends, caching
 from ...dispatch import TRANSFORMS, KeySet
 from .. import sizes
 from ..inputs import Input
-from ..recorder import Recorder
-from ..storage import InputStorage
+from ..storage import InputStorage, StorageRecorder
 from .ir_text import COMMON_NAME, Recorded, Simplified
 from .launcher import Launch
 from .result_plan import written_inputs
 
 
 class CapturedGraph:
-    """Holds no MLIR object and no argument. Made while `recorder` is entered.
+    """Holds no MLIR object and no argument. It must be created inside the `with` block of `recorder`.
 
-    No pass runs until its IR is asked for, or code that the cache lacks.
+    No pass runs until its IR is asked for, or its code is needed and is not in the cache.
     """
 
-    def __init__(self, recorder: Recorder, inputs: Sequence[Input], plan: Plan) -> None:
+    def __init__(self, recorder: StorageRecorder, inputs: Sequence[Input], plan: Plan) -> None:
         self.backend = backends.chosen(recorder.options.backend, recorder.device)
         self.keys = recorder.keys | KeySet("CPU" if self.backend == CPU else "CUDA")
-        # Its `launches` counts the kernels that run.
+        # If set, kernel launches on a device are counted in its `launches`.
         self.stats: Any = None
         self.name, self._options = recorder.name, recorder.options
         self.own_passes = recorder.options.passes
@@ -91,7 +90,7 @@ class CapturedGraph:
         return caching.Key(find_target(cpu), parts)
 
     def _digest(self, cpu: str) -> str:
-        """A user's pass is known by what it makes. That covers its source, and all that it imports and reads."""
+        """With a user's passes, the digest is of their output. That covers their source, and all that they read."""
         if not self.own_passes:
             return self._recorded.digest
         from ....passes import pipelines
@@ -131,7 +130,10 @@ class CapturedGraph:
         return self.backend == CPU and run is not None and run is vars(self).get("_native")
 
     def shortcut(self, inputs: Sequence[Any]) -> Callable[..., tuple[Any, ...] | None] | None:
-        """See `runtime.shortcut`. It stands for each guard that is about arrays alone, given that `inputs` pass all."""
+        """A native fast path (`runtime/shortcut.py`), or None.
+
+        `inputs` must pass all guards. The shortcut then replaces those guards that concern only arrays.
+        """
         return self.launch.shortcut(self._code, entry_name(COMMON_NAME), inputs)
 
     @functools.cached_property
@@ -143,7 +145,7 @@ class CapturedGraph:
         return self.launch.bind(self._code, entry_name(COMMON_NAME), self.backend, self.stats)
 
 
-def _write_guards(recorder: Recorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:
+def _write_guards(recorder: StorageRecorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:
     guards = [(f"{inputs[storage.number].name}.flags.writeable", "is writeable") for storage in written]
     for storage in written:
         if storage.example.ndim > 1 and not storage.example.flags.forc and not overlaps_itself(storage.example):

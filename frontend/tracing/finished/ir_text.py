@@ -1,4 +1,4 @@
-"""A finished graph's IR as text: as it was recorded, which the cache knows it by, and simplified."""
+"""A finished graph's IR as text: as it was recorded, which gives its cache key, and simplified."""
 
 import contextlib
 import linecache
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 # Equal graphs share their code, so they are compiled under one name.
 COMMON_NAME = "graph"
 
-# These only describe an operand.
+# Left out of op counts, since they only describe an operand.
 _UNCOUNTED = {"sw.constant", "sw.broadcast"}
-_ENDLESS_OR_FOREIGN = {"scf.while", "func.call"}
+_MAY_LOOP_OR_CALL_OUT = {"scf.while", "func.call"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Recorded:
             digest = digest_of(recorder.module.operation.get_asm(assume_verified=True))
         acting = {name for name, primitive in PRIMITIVES.items() if primitive.effect in (Effect.WRITES, Effect.STOPS)}
         computes = any(producer(value) is not None for value in terminator_of(body_of(function)).operands)
-        does_nothing = not computes and not find(function, acting | _ENDLESS_OR_FOREIGN)
+        does_nothing = not computes and not find(function, acting | _MAY_LOOP_OR_CALL_OUT)
         return Recorded(_located(recorder.module), digest, _op_count(function), does_nothing)
 
     def simplified(self, transforms: Iterable[str], own: Sequence["Pass"] = ()) -> Simplified:

@@ -1,4 +1,4 @@
-"""A graph's plan, with the Python objects that serve it: the errors of its checks, and its callbacks."""
+"""Binds a graph's plan to its native code, and to the Python side of its checks and callbacks."""
 
 import functools
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Launch:
         return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
 
     def shortcut(self, code: CodeObject, symbol: str, inputs: Sequence[Any]) -> "Shortcut | None":
-        """For calls whose arrays are laid out as these, if the plan allows one."""
+        """A native fast path for calls whose arrays have the layouts of `inputs`, if the plan allows one."""
         from ....runtime.shortcut import Table, Unsuitable
 
         try:

@@ -18,14 +18,14 @@ from ..either import Either
 from ..exceptions import Unsupported
 from ..inputs import Input
 from ..number import Number
-from ..recorder import Recorder, current
-from ..storage import InputStorage, OwnStorage, Storage
+from ..recorder import current
+from ..storage import InputStorage, OwnStorage, Storage, StorageRecorder, storage_recorder
 from ..traced import Traced
 from ..value import Value
 
 
 def _in_plan(source: str) -> str:
-    """Python source with `{0}` for input 0 and so on, in a plan's names."""
+    """Rename the placeholders `{0}`, `{1}`, ... in a Python expression to the plan's variables `x0`, `x1`, ..."""
     return re.sub(r"\{([0-9]+)\}", r"x\1", source)
 
 
@@ -84,7 +84,7 @@ class _Planner:
             if (array.dtype, array.extents, array.steps, array.offset) == layout_of_whole:
                 return memory
         shape, steps, offset = self.all_sizes(array.extents), self.all_sizes(array.steps), self.size(array.offset)
-        # Control flow may hand on the very array, where a view is always a new object.
+        # Control flow may pass on the original array object, whereas a view is always a new object.
         may_be_whole = not isinstance(storage, InputStorage)
         return plan.View(memory, array.dtype, shape, steps, offset, array.writeable, may_be_whole)
 
@@ -115,8 +115,8 @@ def backed_size(size: Size) -> str:
     return _in_plan(sizes.source(size))
 
 
-def written_inputs(recorder: Recorder) -> dict[InputStorage, int]:
-    """When each is first written."""
+def written_inputs(recorder: StorageRecorder) -> dict[InputStorage, int]:
+    """The input storages that the graph writes, each with the moment of its first write."""
     written: dict[InputStorage, int] = {}
     for storage, moment in recorder.first_writes.items():
         for memory in storage.possible_memories():
@@ -126,7 +126,7 @@ def written_inputs(recorder: Recorder) -> dict[InputStorage, int]:
 
 
 def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Plan:
-    recorder, planner, planned = current(), _Planner(inputs), []
+    recorder, planner, planned = storage_recorder(), _Planner(inputs), []
     for number, output in enumerate(outputs):
         planned.append(planner.output(output))
         planner.objects.setdefault(id(output), plan.Named(f"v{number}"))
@@ -147,7 +147,7 @@ def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Pla
 
 
 def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> None:
-    recorder = current()
+    recorder = storage_recorder()
     recorder.create("func.return", returned)
     arguments = list(recorder.top.block.arguments)
     signature = ir.FunctionType.get([value.type for value in arguments], [value.type for value in returned])
@@ -168,9 +168,9 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> Non
 
 
 def _describe_buffers(attributes: list[dict[str, Any]], fresh: Sequence[Storage]) -> None:
-    """A loop whose turns run out of order must know what to save, in case one of them fails."""
+    """Mark fresh and written buffers, so that a parallelised loop knows what to save in case an iteration fails."""
     arguments = list(current().top.block.arguments)
-    for storage in [*fresh, *(each for each in written_inputs(current()) if each.tensor is None)]:
+    for storage in [*fresh, *(each for each in written_inputs(storage_recorder()) if each.tensor is None)]:
         own = attributes[storage.as_buffer().arg_number]
         if storage in fresh:
             own[FRESH] = ir.UnitAttr.get()

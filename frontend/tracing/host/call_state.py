@@ -1,4 +1,4 @@
-"""What Python keeps for one call of a graph that calls back: generators' states, output, and an interrupt."""
+"""The Python state of one call of a graph with callbacks: generator states, output, and a pending interrupt."""
 
 import functools
 import weakref
@@ -11,8 +11,8 @@ from ....runtime.context import Deferring
 from ..exceptions import Callback
 from .repeated_output import Echo
 
-# An interrupt that no landing has taken after so many polls is outside every handler.
-_POLLS_TO_LAND = 2
+# If no deoptimization point has taken an interrupt after this many polls, it is outside every handler, and is raised.
+_MAX_POLLS_BEFORE_RAISING = 2
 
 
 def bits_of(generator: Any) -> Any:
@@ -29,7 +29,7 @@ class Calls(Deferring):
         self.states: dict[Any, Any] = {}
         self.locks: list[Any] = []
         self.echo: Echo | None = None
-        # In a graph with landings: the word that they read, and the interrupt that it announces.
+        # In a graph with deoptimization points: the flag that they read, and the pending interrupt that it signals.
         self.flag: np.ndarray | None = None
         self.interrupts: list[BaseException] = []
         self._polls = 0
@@ -51,11 +51,11 @@ class Calls(Deferring):
 
     def poll(self) -> None:
         self._polls += bool(self.interrupts)
-        if self._polls >= _POLLS_TO_LAND:
+        if self._polls >= _MAX_POLLS_BEFORE_RAISING:
             raise self.interrupts[0]
 
     def hold(self, generator: Any) -> None:
-        """Keep other threads from a generator until the call ends. All take locks in one order, or two might wait."""
+        """Lock a generator until the call ends. Locks are always taken in one order, to avoid deadlock."""
         if (lock := bits_of(generator).lock) not in self.locks:
             wanted = sorted([*self.locks, lock], key=id)
             self._release()
@@ -75,7 +75,7 @@ class Calls(Deferring):
             self.states[generator] = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
 
     def undo(self) -> None:
-        # Backwards, since two generators may share their bits.
+        # In reverse, since two generators may share a bit generator.
         for generator, state in reversed(self.states.items()):
             if isinstance(generator, np.random.RandomState):
                 generator.set_state(state)

@@ -23,10 +23,11 @@ from ..either import Either
 from ..exceptions import Callback, Rerun, Unsupported
 from ..number import DTYPES, Number, python_type
 from ..recorder import Scope, current
+from ..storage import OwnStorage, storage_recorder
 from ..traced import Dispatch, Traced, leaves
 from ..value import Value, part_count
 
-# The address space as one buffer. It cannot begin at 0, which would mean no memory at all.
+# The whole address space as one buffer. It cannot begin at 0, which would be a null pointer.
 _BASE = 8
 _MEMORY: Any = (ctypes.c_char * 2**62).from_address(_BASE)
 
@@ -73,7 +74,10 @@ def _store(result: Any, target: np.ndarray) -> None:
 
 
 class Source:
-    """The Python side of a call, which may run on every turn of a loop and so is generated, and its operands."""
+    """Generates the Python side of a callback, and collects the operands that the graph passes to it.
+
+    It is generated code because it may run in every iteration of a loop.
+    """
 
     def __init__(self) -> None:
         self.operands: list[ir.Value] = []
@@ -154,25 +158,29 @@ class Source:
 
 
 def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source, str], str]) -> Array:
-    """A vector that Python fills once, when the graph begins. `fill(source, vector)` gives the statement."""
-    recorder = current()
+    """A vector that Python fills once, when the graph begins. `fill(source, vector)` returns the statement."""
+    recorder = storage_recorder()
     if key not in recorder.at_start:
-        # Inputs are still being added, and an op at the very top needs none.
+        # Inputs are still being added, so allocate at the very top, which depends on none of them.
         first = next(iter(ops_in(recorder.top.block)), None)
         with recorder.inside(Scope(recorder.top.block, open_op=first)):
-            vector = Array.empty([length], dtype)
-        vector.storage.scope, vector.storage.born, site = recorder.top, 0, recorder.site
+            storage = OwnStorage([length], dtype, [0], None)
+        storage.scope, storage.born, site = recorder.top, 0, recorder.site
 
         def record() -> None:
             ops = [*ops_in(recorder.top.block), None]
-            following = ops[ops.index(vector.storage.as_buffer().owner) + 1]
+            following = ops[ops.index(storage.as_buffer().owner) + 1]
             with recorder.inside(Scope(recorder.top.block, open_op=following)):
                 source, recorder.site = Source(), site
-                source.lines.append(fill(source, source.array(vector)))
+                source.lines.append(fill(source, source.array(_whole_array(storage))))
                 source.call("setup")
 
-        recorder.at_start[key] = vector, record
-    return recorder.at_start[key][0]
+        recorder.at_start[key] = storage, record
+    return _whole_array(recorder.at_start[key][0])
+
+
+def _whole_array(storage: OwnStorage) -> Array:
+    return Array(storage, storage.array_dtype, storage.shape, storage.strides)
 
 
 def require_plain(arguments: Any) -> None:
@@ -192,7 +200,7 @@ def call_back(
     generator: Any = None,
     written: Array | None = None,
 ) -> Any:
-    """Call `function` when the graph runs. It returns what `sample` is, but in these `shapes`.
+    """Call `function` when the graph runs. Its results have the types of `sample`, and these `shapes`.
 
     A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
     """
@@ -234,7 +242,7 @@ def _as_traced(sample: Any, target: Array) -> Any:
 
 
 def call_declared(symbol: str, operands: Sequence[ir.Value], **attributes: Any) -> None:
-    """A loop's body may be traced again, and then takes the numbers of its callbacks anew."""
+    """Declare `symbol` and call it. An older declaration is replaced, since a retraced loop body reuses its names."""
     recorder = current()
     symbols = ir.SymbolTable(recorder.module.operation)
     if symbol in symbols:

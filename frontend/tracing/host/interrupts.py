@@ -1,6 +1,7 @@
-"""Places in a loop at which an interrupt can leave the graph with the program's variables, for a handler to see.
+"""Deoptimization points: places in a loop where an interrupt can leave the graph with the live variables.
 
-A signal handler's error is held back, and sets a flag. A landing that finds it set hands its values to Python.
+The exception that a signal handler raises is deferred, and sets a flag. A point that finds the flag set passes its
+values to Python, so that the program's `except` or `finally` sees them.
 """
 
 from collections.abc import Sequence
@@ -25,53 +26,53 @@ def _flag() -> Array:
 
 
 def look_for_signals() -> None:
-    """Python runs its signal handlers whenever it is entered."""
+    """Record an empty callback. Entering Python is enough to run its pending signal handlers."""
     _flag()
     Source().call("interrupt")
 
 
 def landing(number: int, values: Sequence[Any]) -> None:
-    """If an interrupt is waiting, the call ends with `Landed(number, values, interrupt)`."""
+    """Record a deoptimization point. A pending interrupt ends the call with `Landed(number, values, interrupt)`."""
 
     def leave() -> list[Any]:
         source = Source()
-        kept = ", ".join(_kept(source, value) for value in values)
-        source.lines.append(f"{source.constant(_land)}(calls, {number}, [{kept}])")
+        kept = ", ".join(_live_value(source, value) for value in values)
+        source.lines.append(f"{source.constant(_deoptimize)}(calls, {number}, [{kept}])")
         source.call("interrupt")
         return []
 
     current().branch(Number.of(_flag().element_value([0]).ne(0)), leave, list)
 
 
-def _land(calls: Calls, number: int, values: list[Any]) -> None:
+def _deoptimize(calls: Calls, number: int, values: list[Any]) -> None:
     calls.flag = None
     raise Landed(number, values, calls.interrupts.pop().with_traceback(None))
 
 
-def _kept(source: Source, value: Any) -> str:
+def _live_value(source: Source, value: Any) -> str:
     if isinstance(value, Either):
-        return source.choice(value, lambda case: _kept(source, case))
+        return source.choice(value, lambda case: _live_value(source, case))
     if isinstance(value, Array) and not value.is_scalar:
         if isinstance(value.storage, InputStorage):
             value.storage.as_buffer()
-        return f"{source.constant(_lasting)}({source.argument(value)}, inputs)"
+        return f"{source.constant(_outliving_the_call)}({source.argument(value)}, inputs)"
     if isinstance(value, Traced) and not isinstance(value, Array | Number):
         raise Unsupported("an array's `flat` or `flags` outlives the graph")
     return source.argument(value)
 
 
-def _lasting(view: np.ndarray, inputs: Sequence[Any]) -> np.ndarray:
-    """An argument, a view of one, or a copy of the graph's own memory."""
+def _outliving_the_call(view: np.ndarray, inputs: Sequence[Any]) -> np.ndarray:
+    """An array that stays valid after the call: an argument, a view of one, or a copy of the graph's own memory."""
     for given in inputs:
         if isinstance(given, np.ndarray) and np.may_share_memory(view, given):
             layout = {**view.__array_interface__, "data": (view.ctypes.data, not given.flags.writeable)}
             is_whole = (view.ctypes.data, view.shape, view.strides) == (given.ctypes.data, given.shape, given.strides)
             is_same = is_whole and view.dtype == given.dtype and type(given) is np.ndarray
-            return given if is_same else np.asarray(_Part(given, layout))
+            return given if is_same else np.asarray(_ViewOwner(given, layout))
     return view.copy("K")
 
 
-class _Part:
+class _ViewOwner:
     """Keeps an array alive for as long as a view of its memory is."""
 
     def __init__(self, whole: np.ndarray, layout: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Callbacks that print, warn and log. Each notes what it has put out in the call's `Echo`."""
+"""Callbacks that print, warn and log. Each counts its output in the call's `Echo`."""
 
 import sys
 import types
@@ -19,21 +19,21 @@ from .callbacks import Source
 from .repeated_output import Echo
 
 # Takes the `Echo`, and then the program's arguments.
-Say: TypeAlias = Callable[..., None]
+OutputFunction: TypeAlias = Callable[..., None]
 
-_OURS = __name__.partition(".")[0]
+_PACKAGE = __name__.partition(".")[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Later:
-    """A call that makes text, and is put off until the callback that needs it. Its arrays never change."""
+    """A call that makes text, deferred until the callback that needs the text. Its arrays are never written."""
 
     function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
     def sample(self) -> Any:
-        """The text for values of the same types. It raises if, say, a format does not suit them."""
+        """The text for values of the same types. It raises if, output, a format does not suit them."""
         args, kwargs = map_leaves(_sample, (self.args, self.kwargs))
         return self.function(*args, **kwargs)
 
@@ -60,7 +60,7 @@ def _expression(source: Source, tree: Any) -> str:
     if isinstance(tree, tuple | list):
         items = f"[{', '.join(_expression(source, item) for item in tree)}]"
         return items if type(tree) is list else f"tuple.__new__({source.constant(type(tree))}, {items})"
-    # A log record keeps its arguments for longer than the graph its memory.
+    # Arrays are copied, since a log record keeps its arguments after the graph has freed their memory.
     return source.argument(tree) + ".copy()" * (isinstance(tree, Array) and not tree.is_scalar)
 
 
@@ -69,10 +69,10 @@ def _arguments(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     return ", ".join([*(_expression(source, arg) for arg in args), *named])
 
 
-def call_back(name: str, say: Say, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def call_back(name: str, output: OutputFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     recorder, source = current(), Source()
     source.lines.append(f"calls.echo = calls.echo or {source.constant(Echo)}()")
-    source.lines.append(f"{source.constant(say)}(calls.echo, {_arguments(source, args, kwargs)})")
+    source.lines.append(f"{source.constant(output)}(calls.echo, {_arguments(source, args, kwargs)})")
     source.call("callback")
     recorder.fallbacks.append((recorder.site, f"{name} runs in Python"))
     if not recorder.errors_are_direct:
@@ -80,49 +80,51 @@ def call_back(name: str, say: Say, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 class Place(NamedTuple):
-    """A line of the program, and its module's variables."""
+    """A line of the program, and the globals of its module."""
 
     site: Site
     names: dict[str, Any]
 
     def caller(self) -> Callable[..., Any]:
-        """Calls a function from a frame that shows this place."""
+        """A function that calls its first argument from a frame with this file, line and globals."""
         code = (lambda function, *args: function(*args)).__code__
         name = self.site.function_name
         code = code.replace(co_filename=self.site.filename, co_firstlineno=self.site.line, co_name=name)
         return types.FunctionType(code, self.names)
 
 
-def printer(stream: str) -> Say:
-    def say(echo: Echo, /, *args: Any, **options: Any) -> None:
+def printer(stream: str) -> OutputFunction:
+    def output(echo: Echo, /, *args: Any, **options: Any) -> None:
         print(*args, file=getattr(sys, stream), **options)
-        # Each item is written by itself, and so is the separator or the end after it.
+        # `print` makes one write for each item, and one for the separator or the end after it.
         echo.writes[stream] += 2 * len(args) or 1
 
-    return say
+    return output
 
 
-def warner(place: Place, is_for_caller: bool) -> Say:
-    """`is_for_caller` addresses the warning to the code that called the compiled function."""
+def warner(place: Place, is_for_caller: bool) -> OutputFunction:
+    """With `is_for_caller`, the warning is attributed to the code that called the compiled function."""
     call = place.caller()
 
-    def say(echo: Echo, message: Any, category: Any) -> None:
+    def output(echo: Echo, message: Any, category: Any) -> None:
         level, frame = 2, sys._getframe()
-        while is_for_caller and frame.f_back and frame.f_globals.get("__name__", _OURS).partition(".")[0] == _OURS:
+        while (
+            is_for_caller and frame.f_back and frame.f_globals.get("__name__", _PACKAGE).partition(".")[0] == _PACKAGE
+        ):
             level, frame = level + 1, frame.f_back
         call(warnings.warn, message, category, level if is_for_caller else 1)
         echo.warnings[str(message)] += 1
 
-    return say
+    return output
 
 
-def logger_of(place: Place, logger: Any, function: Callable[..., None], level: int | None) -> Say:
+def logger_of(place: Place, logger: Any, function: Callable[..., None], level: int | None) -> OutputFunction:
     """`function` is one of `logging`'s, or a method of `logger`. Without a `level`, that is its first argument."""
     call = place.caller()
 
-    def say(echo: Echo, *args: Any) -> None:
+    def output(echo: Echo, *args: Any) -> None:
         call(function, *args)
         if logger.isEnabledFor(level or args[0]):
             echo.records[logger] += 1
 
-    return say
+    return output

@@ -1,6 +1,6 @@
-"""Keeps Python from repeating, when it runs a call again, what the graph has already printed, logged and warned of.
+"""Keeps a rerun in Python from repeating what the graph has already printed, logged or warned about.
 
-Python takes the same course as the graph did, so it is the first writes and records of its thread that are dropped.
+The rerun takes the same path as the graph did, so its thread's first writes, records and warnings are dropped.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any
 
 
 class Echo:
-    """Counts `writes` by the stream's name in `sys`, `records` by logger, and `warnings` by text."""
+    """Counts a graph's output: `writes` by the stream's name in `sys`, `records` by logger, and `warnings` by text."""
 
     def __init__(self) -> None:
         self.writes: Counter[str] = Counter()
@@ -28,8 +28,8 @@ class Echo:
         with contextlib.ExitStack() as stack:
             for name in self.writes:
                 if (stream := getattr(sys, name)) is not None:
-                    setattr(sys, name, quiet := _Stream(stream, partial(self._is_repeat, self.writes, name)))
-                    stack.callback(quiet.step_aside, name)
+                    setattr(sys, name, quiet := _MutedStream(stream, partial(self._is_repeat, self.writes, name)))
+                    stack.callback(quiet.uninstall, name)
             for logger in self.records:
                 logger.filters.insert(0, is_new := partial(self._is_new, logger))
                 stack.callback(logger.removeFilter, is_new)
@@ -50,7 +50,7 @@ class Echo:
         return not self._is_repeat(self.records, logger)
 
 
-class _Stream:
+class _MutedStream:
     def __init__(self, stream: Any, is_repeat: Callable[[], bool]) -> None:
         self._stream, self._is_repeat = stream, is_repeat
 
@@ -60,12 +60,12 @@ class _Stream:
     def write(self, text: str) -> Any:
         return len(text) if self._is_repeat() else self._stream.write(text)
 
-    def step_aside(self, name: str) -> None:
-        """Another thread's stand-in may have been put around this one since."""
+    def uninstall(self, name: str) -> None:
+        """Remove this wrapper from `sys.<name>`. Another thread may have put its own wrapper around it since."""
         outer = getattr(sys, name)
         if outer is self:
             setattr(sys, name, self._stream)
-        while type(outer) is _Stream:
+        while type(outer) is _MutedStream:
             if outer._stream is self:
                 outer._stream = self._stream
             outer = outer._stream

@@ -1,4 +1,4 @@
-"""Turns the arguments of `export` into a request to capture, and the capture into a program."""
+"""Turns the arguments of `export` into a `Request` to capture."""
 
 import inspect
 import re
@@ -9,15 +9,11 @@ import numpy as np
 
 from ...runtime.plan import Constant
 from ...runtime.signature import Checker, Signature
-from ..errors import ExportError
 from ..module import Module
 from ..tracing import Site
-from .boundaries import with_functions
-from .capturing import Capture, Request, capture
+from .capturing import Request
 from .dims import declared_inputs
-from .programs import ExportedProgram
-from .snapshots import Snapshot, require_child
-from .swapping import Origin
+from .snapshots import require_child
 from .trees import Describer
 
 
@@ -63,29 +59,3 @@ def _positional_names(function: Any, args: Sequence[Any], kwargs: Mapping[str, A
         is_rest = parameter.kind is parameter.VAR_POSITIONAL
         names += [f"{parameter.name}[{position}]" for position in range(len(args))] if is_rest else [parameter.name]
     return names[: len(args)]
-
-
-def exported(request: Request, snapshot: Snapshot) -> ExportedProgram:
-    """`request` is for the snapshot's module."""
-    captured = capture(request)
-    _require_apart(captured, snapshot)
-    weights = {
-        name: np.array(value, order="K") if type(value) is np.ndarray and id(value) not in snapshot.originals else value
-        for name, value in captured.weights.items()
-    }
-    snapshot.originals.clear()
-    text, origin = with_functions(str(captured.graph)), Origin(captured, weights)
-    return ExportedProgram(
-        request.name, captured.signature, weights, text, captured.graph.launch, request.codecs, origin
-    )
-
-
-def _require_apart(captured: Capture, snapshot: Snapshot) -> None:
-    """Each weight is copied by itself, so a write to one would no longer show in another."""
-    weights = [(name, snapshot.originals.get(id(value), value)) for name, value in captured.weights.items()]
-    for number in captured.graph.launch.plan.written:
-        if (position := number - len(captured.signature.inputs)) >= 0:
-            name, written = weights[position]
-            for other, array in weights:
-                if other != name and type(array) is np.ndarray and np.shares_memory(written, array):
-                    raise ExportError(f"the code writes to {name}, which shares memory with {other}")
