@@ -1,4 +1,4 @@
-"""An array's attributes beyond its shape, and other ways to look at its elements."""
+"""Array attributes such as `strides`, `real` and `flat`, and the methods `view` and `tolist`."""
 
 import math
 import operator
@@ -20,12 +20,12 @@ from .shape.reshaping import reshaped
 from .table import attribute, implements
 
 # `tolist` makes an op for each element.
-_MAX_LISTED = 256
+_MAX_TOLIST_ELEMENTS = 256
 
 
 @attribute("device")
 def _device(array: Array) -> str:
-    """What a graph makes stays on the device of its inputs."""
+    """Arrays that a graph creates are on the device of its inputs."""
     if isinstance(array.storage, InputStorage):
         return array.storage.example.device
     return "cpu" if (device := current().device) is None else device.name
@@ -65,7 +65,7 @@ attribute("imag")(lambda array: _part(array, imaginary=True))
 
 @attribute("flags")
 class Flags(Accessor):
-    """The flags that follow from the layout, for reading."""
+    """`x.flags`, read-only, and limited to the flags that are known during capture."""
 
     __slots__ = ()
     python_type = type(np.empty(0).flags)
@@ -133,6 +133,6 @@ def _view(array: Array, /, dtype: Any = None) -> Array:
 
 @implements(method="tolist")
 def _tolist(array: Array, /) -> list[Any] | Number:
-    if math.prod(max(operator.index(size), 1) for size in array.shape) > _MAX_LISTED:
-        raise Unsupported(f"tolist of more than {_MAX_LISTED} elements")
+    if math.prod(max(operator.index(size), 1) for size in array.shape) > _MAX_TOLIST_ELEMENTS:
+        raise Unsupported(f"tolist of more than {_MAX_TOLIST_ELEMENTS} elements")
     return [_tolist(row) for row in array] if array.ndim else array.item()

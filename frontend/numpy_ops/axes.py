@@ -14,14 +14,14 @@ from ..tracing.value import Shape
 
 
 def normalize_axis(axis: Any, ndim: int) -> int:
-    """An axis in `range(ndim)`. A traced one is fixed by a guard."""
+    """Returns the axis in `range(ndim)`. A traced axis is specialized to its current value, with a guard."""
     if python_type(axis) is bool:
         raise TypeError("an integer is required for the axis")
     return normalize_axis_index(operator.index(axis), ndim)
 
 
 def normalize_axes(axes: Any, ndim: int, allow_duplicate: bool = False) -> tuple[int, ...]:
-    """One axis, several in their given order, or None for all."""
+    """Normalizes one axis or several, keeping their order. None means all axes."""
     if axes is None:
         return tuple(range(ndim))
     return normalize_axis_tuple(tuple(map(operator.index, as_sequence(axes))), ndim, allow_duplicate=allow_duplicate)
@@ -46,7 +46,7 @@ def as_shape(value: Any) -> Shape:
 
 
 def not_negative(size: Size, message: str = "negative dimensions are not allowed") -> Size:
-    """`size` once it is checked, in a form that is known not to be negative."""
+    """Checks that `size >= 0`, and returns it in a form whose known range shows that."""
     if isinstance(size, int) and size < 0:
         raise ValueError(message)
     if sizes.at_least(size, 0):

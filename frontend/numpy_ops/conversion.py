@@ -1,4 +1,4 @@
-"""Python's numbers, NumPy's scalars and nested sequences as arrays, by NumPy's rules for each."""
+"""Converts Python numbers, NumPy scalars and nested sequences to traced arrays, by NumPy's rules."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from ..tracing.value import Shape, Value, apply, real_dtype, select
 FLOAT64 = np.dtype(np.float64)
 
 # A sequence of this many scalars or fewer is a chain of selects, which fuses. Others are written to a buffer.
-_MAX_SELECTED = 12
+_MAX_SELECT_CHAIN_LENGTH = 12
 
 
 def holds_traced(tree: Any) -> bool:
@@ -23,7 +23,7 @@ def holds_traced(tree: Any) -> bool:
 
 
 def is_scalar(x: Any) -> bool:
-    """Whether `x` is a number of Python's or NumPy's, real or traced."""
+    """Whether `x` is a Python number or a NumPy scalar, constant or traced."""
     return x.is_scalar if isinstance(x, Array) else is_number(x) or isinstance(x, np.number | np.bool_)
 
 
@@ -38,7 +38,7 @@ def evaluate(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def example(tree: Any) -> Any:
-    """`tree` with a real 1 of the same type and rank for each traced value, from which NumPy can infer types."""
+    """Replaces each traced value in `tree` by ones of the same type and rank, so that NumPy can infer result types."""
 
     def replace(x: Any) -> Any:
         if isinstance(x, Array):
@@ -49,7 +49,7 @@ def example(tree: Any) -> Any:
 
 
 def common_dtype(*operands: Any) -> np.dtype:
-    """The dtype to which these array-likes promote, Python's numbers being weak."""
+    """The dtype to which the operands promote. Python numbers are weakly typed, as in NEP 50."""
     return np.result_type(*(example(x) if is_number(x) else dtype_of(x) for x in operands))
 
 
@@ -70,7 +70,10 @@ def _array_like(x: Any) -> Any:
 
 
 def as_array(x: Any, dtype: Any = None) -> Array:
-    """`np.asarray(x, dtype)`, except that a scalar gives a NumPy scalar. An array of that dtype comes back itself."""
+    """`np.asarray(x, dtype)`, except that a scalar gives a NumPy scalar.
+
+    A traced array that already has the dtype is returned as it is.
+    """
     dtype = dtype_of(x) if dtype is None else np.dtype(dtype)
     if isinstance(x, Array):
         return x if dtype == x.dtype else converted(x, dtype)
@@ -127,7 +130,7 @@ def _out_of_bounds(dtype: np.dtype) -> Callable[..., OverflowError]:
 
 
 def _checked_integer(x: Value, dtype: np.dtype) -> Value:
-    """A scalar converted by way of Python's `int`."""
+    """Converts a scalar to an integer dtype, raising as a conversion through Python's `int` would."""
     low, high = integer_range(dtype)
     if x.dtype.kind == "f":
         x = apply("trunc", x.cast(FLOAT64))
@@ -144,7 +147,7 @@ def _inhomogeneous() -> ValueError:
 
 
 def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[int, ...], Value]) -> Shape:
-    """The shape of `x`, whose members are put in `found` by their leading indices."""
+    """Returns the shape of the nested sequence `x`, and stores each leaf in `found` under its index."""
     if type(x) not in (list, tuple) or not x:
         found[index] = cast_for_store(x, dtype)
         return found[index].shape
@@ -160,7 +163,7 @@ def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[
 def _from_sequence(x: Sequence[Any], dtype: np.dtype) -> Array:
     members: dict[tuple[int, ...], Value] = {}
     shape = _flatten(x, dtype, (), members)
-    if len(members) <= _MAX_SELECTED and not any(member.ndim for member in members.values()):
+    if len(members) <= _MAX_SELECT_CHAIN_LENGTH and not any(member.ndim for member in members.values()):
         chosen, *others = members.values()
         positions = Value.iota(len(members))
         for position, member in enumerate(others, 1):

@@ -1,7 +1,7 @@
-"""The last resort for a pure function that is not compiled, or not with these arguments: NumPy's own, from the graph.
+"""Calls NumPy from the graph for a pure function that is not compiled, or not with the given arguments.
 
-Its results are predicted by calling it on arrays of ones. So only functions whose results' shapes follow from their
-arguments' shapes are listed.
+The types and shapes of the results are predicted by a call on arrays of ones. So only functions whose result shapes
+follow from their argument shapes are listed.
 """
 
 import itertools
@@ -33,7 +33,7 @@ _NAMES = """
     linalg.matrix_norm linalg.norm linalg.tensorinv linalg.tensorsolve linalg.vector_norm
 """
 _FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()} | {id(math.gamma), id(math.lgamma)}
-# These methods change their array.
+# As methods, `partition` and `sort` work in place, so they are not pure.
 _METHODS = set(_NAMES.split()) - {"partition", "sort"}
 
 
@@ -43,15 +43,15 @@ def _is_listed(function: Any) -> bool:
     if type(function) is types.BuiltinMethodType and function.__name__ in ("reduce", "accumulate", "outer"):
         function = function.__self__
     if type(function) is np.ufunc:
-        # One made by `frompyfunc` runs the user's code.
+        # A ufunc made by `frompyfunc` has only object loops, and runs the user's code.
         return any("O" not in loop for loop in function.types)
     return id(function) in _FUNCTIONS or function is getattr(sys.modules.get("scipy.special"), "logsumexp", _FUNCTIONS)
 
 
-def sample_of(
+def sample_result(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], make: Callable[[Array], np.ndarray]
 ) -> Any:
-    """What `function` gives for stand-ins that hold what `make` says, laid out as the traced arrays are."""
+    """Calls `function` with each traced array replaced by `make(array)`, in that array's dtype and memory order."""
     made: list[np.ndarray] = []
 
     def stand_in(leaf: Any) -> Any:
@@ -77,13 +77,18 @@ def sample_of(
 
 
 def _predict(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Any]]:
-    """A sample of the results, and their shapes. A second try, with other sizes, shows which size each axis follows."""
+    """Returns a sample of the results, and their symbolic shapes.
+
+    A second call, with each symbolic size grown by a different amount, shows which size each result axis follows.
+    """
     arrays = [leaf for leaf in leaves((tuple(args), dict(kwargs))) if isinstance(leaf, Array)]
     symbolic = list(dict.fromkeys(n for array in arrays for n in array.extents if not isinstance(n, int)))
     first = {n: max(sizes.estimate(n), 2) for n in symbolic}
     tries = [first, {n: first[n] + growth for growth, n in zip(itertools.count(1, 2), symbolic)}][: 1 + bool(symbolic)]
     samples = [
-        sample_of(function, args, kwargs, lambda x, given=given: np.ones([given.get(n, n) for n in x.extents], bool))  # type: ignore[misc]
+        sample_result(
+            function, args, kwargs, lambda x, given=given: np.ones([given.get(n, n) for n in x.extents], bool)
+        )  # type: ignore[misc]
         for given in tries
     ]
 
@@ -103,7 +108,7 @@ def _fall_back(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[st
     try:
         sample, shapes = _predict(function, args, kwargs)
     except Exception:
-        # The error may be due to the ones.
+        # The error may come from the sample's values and not from the user's, so report the original refusal.
         raise refusal from None
     if not holds_traced((tuple(args), dict(kwargs))) and not any(type(each) is np.ndarray for each in members(sample)):
         return sample

@@ -32,7 +32,7 @@ def is_contiguous(array: Array, letter: str) -> bool:
 
 
 def contiguity(array: Array, letter: str) -> Any:
-    """`is_contiguous`, as a traced `bool` if only the running graph can tell."""
+    """`is_contiguous`, as a traced `bool` if the answer is known only at run time."""
     try:
         return is_contiguous(array, letter)
     except layout.Undecided:
@@ -48,7 +48,7 @@ def view_or_copy(is_view: Any, view: Callable[[], Array], copy: Callable[[], Arr
 
 
 def fortran_or_c(array: Array) -> str:
-    """What "A" means for this array."""
+    """Resolves order "A" to "F" or "C" for this array."""
     is_by_rows = layout.order_by_strides(array.steps) == fixed_order("C", array.ndim)
     return "F" if not is_by_rows and not is_contiguous(array, "C") and is_contiguous(array, "F") else "C"
 
@@ -59,8 +59,11 @@ def order_like(array: Array, letter: str = "K") -> tuple[int, ...]:
     return fixed_order(fortran_or_c(array) if letter == "A" else letter, array.ndim)
 
 
-def miniature(array: Array, extents: Sequence[Size]) -> np.ndarray:
-    """A real array of this dtype and order, with `extents` cut down to 1 or 2, on which to ask NumPy for its rules."""
+def layout_sample(array: Array, extents: Sequence[Size]) -> np.ndarray:
+    """A tiny NumPy array with the dtype and axis order of `array`, for asking NumPy what layout a result gets.
+
+    Each of `extents` that is not 1 becomes 2.
+    """
     shape = [1 if size == 1 else 2 for size in extents]
     # NumPy gives a new array without elements strides of 0.
     is_new_and_empty = isinstance(array.storage, OwnStorage) and array.storage.length == 0

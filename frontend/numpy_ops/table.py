@@ -1,4 +1,4 @@
-"""The table of functions that can be traced. Each is a short composition of primitives, or of other entries."""
+"""The table of traceable functions. Each implementation is a short composition of primitives or of other entries."""
 
 import functools
 import inspect
@@ -16,23 +16,27 @@ from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
-# By id, since not every callable can be hashed. Each entry keeps its function alive.
+# Keyed by id, since not every callable is hashable. Each entry keeps its function alive, so that the id stays valid.
 FUNCTIONS: dict[int, tuple[Any, Callable[..., Any]]] = {}
-# For functions that cannot be listed ahead, such as a ufunc's methods or those of a library that is loaded later.
+# Lookups for functions that cannot be listed in advance, such as ufunc methods or those of a library imported later.
 RESOLVERS: list[Callable[[Any], Callable[..., Any] | None]] = []
 
 
 class LastResort:
-    """`call(function, name, args, kwargs, refusal)` has the graph call a function that it `accepts`, or refuses too."""
+    """Hooks that `fallbacks.py` sets, for functions that are not compiled.
+
+    If `accepts(function)`, then `call(function, name, args, kwargs, refusal)` makes the graph call the function itself,
+    or raises `refusal` if it cannot.
+    """
 
     accepts: Callable[[Any], bool]
     call: Callable[[Any, str, Sequence[Any], Mapping[str, Any], Unsupported], Any]
 
 
 def implements(*functions: Any, method: str | None = None) -> Callable[[Implementation], Implementation]:
-    """Trace `functions`, and the array method of this name, by the decorated function.
+    """Registers the decorated function as the implementation of `functions`, and of the array method `method`.
 
-    It lists only the parameters that it handles: a call that needs another is not compiled.
+    The implementation declares only the parameters that it supports. A call that passes any other is not compiled.
     """
 
     def register(implementation: Implementation) -> Implementation:
@@ -86,7 +90,7 @@ def _trace_plain(
         open_op = current().scope.open_op
         return _apply(implementation, name, args, kwargs)
     except Unsupported as error:
-        # What a pure function has left behind does no harm, unless it is half a loop or branch.
+        # Ops that a pure function emitted before it failed are harmless, unless it left a loop or branch open.
         if not LastResort.accepts(function) or (implementation and current().scope.open_op is not open_op):
             raise
         refusal = error

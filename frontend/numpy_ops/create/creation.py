@@ -1,4 +1,4 @@
-"""New arrays of one value, and copies."""
+"""Arrays that are empty or filled with one value, and copies."""
 
 import operator
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from ..axes import as_shape
 from ..conversion import as_array
 from ..index.storing import broadcast_value
 from ..orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
-from ..shape.views import of_same_kind, with_rank
+from ..shape.views import scalar_like, with_rank
 from ..table import implements
 
 # Far more elements than memory holds, and few enough that no product of sizes or strides wraps around.
@@ -30,8 +30,11 @@ def as_dtype(dtype: Any) -> np.dtype:
     return result
 
 
-def allocatable(shape: Sequence[Size]) -> Sequence[Size]:
-    """`shape`, once its size is known not to overflow. Python raises the error for one that would."""
+def require_allocatable(shape: Sequence[Size]) -> Sequence[Size]:
+    """Checks that the number of elements cannot overflow, and returns `shape`.
+
+    If the size is known during capture to be too big, the call is left to NumPy, which raises the error.
+    """
     if not sizes.at_least(MAX_ELEMENTS, total := product(shape)):
         if sizes.is_backed(total):
             raise Unsupported("an array that is too big")
@@ -51,13 +54,13 @@ def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_v
 
 
 def _new(shape: Any, dtype: Any, order: Any, fill_value: Any) -> Array:
-    extents = allocatable(as_shape(shape))
+    extents = require_allocatable(as_shape(shape))
     return _filled(extents, as_dtype(dtype), fixed_order(order_letter(order, "C", "CF"), len(extents)), fill_value)
 
 
 def _like(prototype: Any, dtype: Any, order: Any, shape: Any, fill_value: Any) -> Array:
     array, letter = as_array(prototype), order_letter(order, "K")
-    extents = array.extents if shape is None else allocatable(as_shape(shape))
+    extents = array.extents if shape is None else require_allocatable(as_shape(shape))
     if len(extents) == array.ndim:
         axes = order_like(array, letter)
     else:
@@ -161,4 +164,4 @@ def _copy(a: Any, order: Any = "K", subok: Any = False) -> Array:
 
 @implements(method="copy")
 def _copy_method(array: Array, /, order: Any = "C") -> Array:
-    return of_same_kind(array, _array(array, order=order_letter(order, "C")))
+    return scalar_like(array, _array(array, order=order_letter(order, "C")))

@@ -1,4 +1,4 @@
-"""Between positions in a flattened array and coordinates."""
+"""`unravel_index` and `ravel_multi_index`."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..orders import order_letter
 from ..table import implements
 from ..ufunc.calling import broadcast_together, memory_order
 from ..ufunc.kernels import anywhere
-from .creation import allocatable
+from .creation import require_allocatable
 
 
 def _checked(indices: Array, size: Size) -> Value:
@@ -28,11 +28,11 @@ def _checked(indices: Array, size: Size) -> Value:
 
 
 def _slowest_first(shape: Any, order: Any) -> tuple[Shape, int]:
-    """The sizes, and the step that puts axes in their order."""
+    """Returns the sizes from outermost to innermost, and the slice step (1 or -1) that puts axes in that order."""
     direction = -1 if order_letter(order, "C", "CF") == "F" else 1
     if not (extents := as_shape(shape)):
         raise Unsupported("a shape without axes")
-    checks.require_at_least(product(allocatable(extents)), 1)
+    checks.require_at_least(product(require_allocatable(extents)), 1)
     return extents[::direction], direction
 
 

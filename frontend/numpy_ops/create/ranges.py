@@ -1,4 +1,4 @@
-"""Evenly spaced numbers and grids. They take NumPy's steps in NumPy's order, and so equal its values to the bit."""
+"""Evenly spaced numbers and grids. They do NumPy's arithmetic in NumPy's order, so the values match bit for bit."""
 
 import math
 from typing import Any
@@ -15,11 +15,11 @@ from ..axes import as_shape, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example
 from ..table import implements
 from ..ufunc.kernels import known
-from .creation import MAX_ELEMENTS, allocatable, as_dtype
+from .creation import MAX_ELEMENTS, as_dtype, require_allocatable
 
 
-def _rounded(x: Value) -> Value:
-    """`x`, kept from fusing with a sum into one rounding. The two casts cost no instruction."""
+def _prevent_fma(x: Value) -> Value:
+    """Returns `x`, kept from fusing with an addition into an FMA. The two bitcasts cost no instruction."""
     return x.bitcast(f"i{x.dtype.itemsize}").bitcast(x.dtype)
 
 
@@ -64,7 +64,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if dtype.kind not in "iuf":
         raise Unsupported(f"arange is not compiled for {dtype}")
     count = _count(stop if type(start) is int and start == 0 else evaluate(lambda: stop - start), step)
-    index = Value.iota(*allocatable([count]))
+    index = Value.iota(*require_allocatable([count]))
     if dtype == INT64 and python_type(start) is python_type(step) is int:
         return Array.of(index * Value.of_size(to_size(step)) + Value.of_size(to_size(start)))
     if dtype.kind != "f":
@@ -77,9 +77,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if dtype.kind != "f":
         return Array.of(index.cast(dtype) * (second - first) + first)
     working = np.promote_types(dtype, np.float32)
-    values = (_rounded(index.cast(working) * (second.cast(working) - first.cast(working))) + first.cast(working)).cast(
-        dtype
-    )
+    values = (
+        _prevent_fma(index.cast(working) * (second.cast(working) - first.cast(working))) + first.cast(working)
+    ).cast(dtype)
     if known(first) == 0 == np.signbit(known(first)) and known(second) is not None and math.isfinite(known(second)):
         return Array.of(values)
     return Array.of(select(index.eq(0), first, select(index.eq(1), second, values)))
@@ -96,7 +96,7 @@ def linspace(
         raise Unsupported("linspace is not compiled for float16 bounds")
     first, last = (as_array(bound, working).read_value() for bound in bounds)
     gaps = count - 1 if endpoint else count
-    divisor, index = Value.of_size(sizes.maximum(gaps, 1)).cast(working), Value.iota(*allocatable([count]))
+    divisor, index = Value.of_size(sizes.maximum(gaps, 1)).cast(working), Value.iota(*require_allocatable([count]))
     distance = last - first
     step, steps = distance / divisor, index.cast(working)
     values = steps * step
@@ -104,7 +104,7 @@ def linspace(
     if None in numbers or not abs(numbers[1] - numbers[0]) > MAX_ELEMENTS * float(np.finfo(working).tiny):
         # Where the step underflows, NumPy divides first.
         values = select(step.eq(0), steps / divisor * distance, values)
-    values = _rounded(values) + first
+    values = _prevent_fma(values) + first
     if endpoint:
         values = select(index.eq(Value.of_size(sizes.maximum(gaps, 1))), last, values)
     if dtype is not None:
@@ -121,7 +121,7 @@ def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: 
 
 
 def _grid_shape(extents: list[Size], axis: int, sparse: Any) -> tuple[Size, ...]:
-    return with_size([1] * len(extents), axis, extents[axis]) if sparse else tuple(allocatable(extents))
+    return with_size([1] * len(extents), axis, extents[axis]) if sparse else tuple(require_allocatable(extents))
 
 
 @implements(np.meshgrid)

@@ -1,4 +1,4 @@
-"""Converting between dtypes, and the questions about types and shapes that capture can answer."""
+"""Dtype conversions, and the queries about types and shapes that are answered during capture."""
 
 import math
 from collections.abc import Callable
@@ -48,8 +48,8 @@ def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     return _astype(as_array(x), dtype, copy=copy)
 
 
-def _ask(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """For a function that looks only at the types of its arguments."""
+def _call_on_examples(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that looks only at the types of its arguments, with examples in place of traced values."""
     if any(isinstance(arg, list | tuple) and holds_traced(arg) for arg in args):
         raise Unsupported("a dtype that depends on a value known only at run time")
     return function(*example(args), **example(kwargs))
@@ -59,7 +59,7 @@ for _function in (
     *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.common_type),
     *(np.issubdtype, np.isdtype),
 ):
-    implements(_function)(partial(_ask, _function))
+    implements(_function)(partial(_call_on_examples, _function))
 
 implements(np.isscalar)(lambda element: np.isscalar(example(element)))
 implements(np.iscomplexobj)(lambda x: dtype_of(x).kind == "c")

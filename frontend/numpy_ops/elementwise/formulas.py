@@ -13,7 +13,7 @@ from ..conversion import FLOAT64, as_array, is_ndarray, is_scalar
 from ..orders import fortran_or_c
 from ..table import call, implements
 from ..ufunc.calling import call_ufunc, memory_order
-from ..ufunc.kernels import derived_as, run_loop
+from ..ufunc.kernels import run_loop, with_derivative_of
 
 
 @implements(np.round, np.around, method="round")
@@ -97,12 +97,12 @@ def _sinc(x: Any) -> Any:
     exact = math.pi * as_array(x)
     angle = np.where(exact, exact, np.finfo(exact.dtype).eps if exact.dtype.kind == "f" else 1e-20)
     ratio: Any = np.sin(angle) / angle
-    value = derived_as(ratio.read_value(), lambda: _sinc_by_series(exact.read_value(), ratio.read_value()))
+    value = with_derivative_of(ratio.read_value(), lambda: _sinc_by_series(exact.read_value(), ratio.read_value()))
     return Array.result(value, memory_order([ratio], "K"))
 
 
 def _sinc_by_series(angle: Value, ratio: Value) -> Value:
-    """Near zero, the derivatives of the ratio cancel."""
+    """Uses the Taylor series near zero, where the derivative of `sin(x) / x` suffers from cancellation."""
     series = angle.full(1)
     for power in range(18, 0, -2):
         series = 1 - series * (angle * angle) * (1 / (power * (power + 1)))

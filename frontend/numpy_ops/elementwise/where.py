@@ -70,7 +70,7 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **op
 
 
 def _within(bound: Any, dtype: np.dtype, upper: bool) -> Any:
-    """A Python int beyond all that the type holds is no bound, and so no error."""
+    """Clamps a Python `int` bound that is too loose for `dtype`, which NumPy ignores and does not reject."""
     if python_type(bound) is not int:
         return bound
     return call(min if upper else max, (bound, integer_range(dtype)[upper]), {})

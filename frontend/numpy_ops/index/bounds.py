@@ -1,4 +1,4 @@
-"""Brings indices and slices into range: by proof or guard where possible, else as the graph runs."""
+"""Normalizes and checks indices and slices: by proof or guard where possible, and otherwise at run time."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,16 +12,17 @@ from ...tracing.array import to_size
 from ...tracing.recorder import current
 from ...tracing.value import Value, select
 
-# Stencils on axes this short run into their clamps. A graph captured on one keeps them all, and so serves any size.
-_SHORT = 4
+# On an axis this short, a stencil's slices are often clamped. A graph that is captured on one keeps all its clamps, and
+# does not guard them away, so it is valid for any size.
+_MAX_SHORT_AXIS_LENGTH = 4
 # No axis is this long, so slice bounds beyond it all mean the same, and sums of those within it cannot overflow.
-_FAR = 2**60
-# A step that may be longer is cut down to its axis, so that strides cannot overflow.
-_LONG_STRIDE = 2**31
+_MAX_SLICE_BOUND = 2**60
+# A step that may exceed this is clamped to the axis length plus one, so that strides cannot overflow.
+_MAX_UNCLAMPED_STEP = 2**31
 
 
 class Range(NamedTuple):
-    """`start` means nothing when `length` is 0."""
+    """The indices that a slice selects on one axis. `start` is meaningless when `length` is 0."""
 
     length: Size
     start: Size
@@ -33,9 +34,9 @@ def out_of_bounds(axis: int) -> Callable[[int, int], IndexError]:
 
 
 def checked_index(index: Size, size: Size, axis: int) -> Size:
-    """The position in `range(size)` that `index` means."""
+    """Checks `index` against `size`, and returns it as a position in `range(size)`."""
     if not isinstance(index, int) or sizes.INT64_RANGE[0] <= index <= sizes.INT64_RANGE[1]:
-        # Remembering it gives both halves of `x[i] += v` one check and one address.
+        # Caching the result lets the read and the write of `x[i] += v` share one check and one address.
         return current().remembered(("index", index, size), lambda: _checked_index(index, size, axis))
     raise IndexError("cannot fit 'int' into an index-sized integer")
 
@@ -43,7 +44,7 @@ def checked_index(index: Size, size: Size, axis: int) -> Size:
 def _checked_index(index: Size, size: Size, axis: int) -> Size:
     from_start = sizes.decide_at_least(index, 0, guard=not current().has_declared_sizes)
     if current().has_declared_sizes and isinstance(index, int) and index not in (0, -1):
-        # This narrows a declared size. That an axis is not empty is left to the check below.
+        # This narrows the range of a declared size. Indices 0 and -1 are left to the run-time check below.
         sizes.decide_at_least(size, index + 1 if from_start else -index)
     position = index if from_start else index + size
     if from_start is not None and sizes.at_least(*((size - 1, index) if from_start else (position, 0))):
@@ -60,7 +61,7 @@ def _checked_index(index: Size, size: Size, axis: int) -> Size:
 
 
 def checked_indices(indices: Value, size: Size, error: checks.Error, used: Size = 1) -> Value:
-    """The positions that an array of integers means. As in NumPy, they go unchecked if `used` is 0."""
+    """Checks an array of indices, and wraps the negative ones. As in NumPy, nothing is checked if `used` is 0."""
     wide, limit = indices.cast(INT64), Value.of_size(size)
     narrow_unsigned = indices.dtype.kind == "u" and indices.dtype.itemsize < 8
     if narrow_unsigned and sizes.at_least(size, np.iinfo(indices.dtype).max + 1, guard=False):
@@ -74,52 +75,55 @@ def checked_indices(indices: Value, size: Size, error: checks.Error, used: Size 
     return wide if narrow_unsigned else select(wide < 0, wide + limit, wide)
 
 
-def holds_on_axis(a: Size, b: Size, size: Size) -> bool:
-    """Whether `a >= b` is sure, for a clamp on an axis of `size`."""
+def clamp_is_redundant(a: Size, b: Size, size: Size) -> bool:
+    """Whether `a >= b` is proved or guarded, so that a clamp on an axis of `size` can be left out."""
     hint = sizes.hint(size)
-    is_short = not isinstance(size, int) and hint is not None and hint <= _SHORT
+    is_short = not isinstance(size, int) and hint is not None and hint <= _MAX_SHORT_AXIS_LENGTH
     return sizes.at_least(a, b, guard=not (is_short and sizes.is_backed(a, b)))
 
 
 def slice_range(part: slice, size: Size) -> Range:
-    """Only the clamps that can change the length are applied, so slices of equal length get equal polynomials."""
+    """The indices that `part` selects on an axis of `size`.
+
+    Only the clamps that can change the length are applied, so slices of equal length get equal polynomials.
+    """
     if part.start is None and part.stop is None and part.step is None:
         return Range(size, 0, 1)
 
     def at_most(value: Size, limit: Size) -> Size:
-        return value if holds_on_axis(limit, value, size) else sizes.minimum(value, limit)
+        return value if clamp_is_redundant(limit, value, size) else sizes.minimum(value, limit)
 
     def at_least(value: Size, limit: Size) -> Size:
-        return value if holds_on_axis(value, limit, size) else sizes.maximum(value, limit)
+        return value if clamp_is_redundant(value, limit, size) else sizes.maximum(value, limit)
 
-    step = 1 if part.step is None else _near(to_size(part.step))
-    rising = _is_rising(step)
+    step = 1 if part.step is None else _clamp_bound(to_size(part.step))
+    ascends = _is_positive_step(step)
     # The half-open interval low..high holds the elements, whichever way the slice runs.
-    low_bound, high_bound = (part.start, part.stop) if rising else (part.stop, part.start)
-    shift = 0 if rising else 1
-    low = 0 if low_bound is None else at_least(_from_start(_near(to_size(low_bound)), size) + shift, 0)
-    high = size if high_bound is None else at_most(_from_start(_near(to_size(high_bound)), size) + shift, size)
-    stride = step if rising else -step
-    if sizes.interval(stride)[1] > _LONG_STRIDE:
+    low_bound, high_bound = (part.start, part.stop) if ascends else (part.stop, part.start)
+    shift = 0 if ascends else 1
+    low = 0 if low_bound is None else at_least(_from_start(_clamp_bound(to_size(low_bound)), size) + shift, 0)
+    high = size if high_bound is None else at_most(_from_start(_clamp_bound(to_size(high_bound)), size) + shift, size)
+    stride = step if ascends else -step
+    if sizes.interval(stride)[1] > _MAX_UNCLAMPED_STEP:
         stride = sizes.minimum(stride, size + 1)
     length = sizes.floor_divide(at_least(high - low, 0) + stride - 1, stride)
     if length == 0:
         return Range(0, 0, 1)
-    return Range(length, low if rising else high - 1, 1 if length == 1 else stride if rising else -stride)
+    return Range(length, low if ascends else high - 1, 1 if length == 1 else stride if ascends else -stride)
 
 
-def _near(value: Size) -> Size:
-    return sizes.minimum(sizes.maximum(value, -_FAR), _FAR)
+def _clamp_bound(value: Size) -> Size:
+    return sizes.minimum(sizes.maximum(value, -_MAX_SLICE_BOUND), _MAX_SLICE_BOUND)
 
 
-def _is_rising(step: Size) -> bool:
+def _is_positive_step(step: Size) -> bool:
     if sizes.at_least(step, 1):
         return True
     if sizes.at_least(-1, step):
         return False
     if step == 0:
         raise ValueError("slice step cannot be zero")
-    # Steps that only the running graph knows are taken to rise; Python takes over for any other.
+    # A step known only at run time is assumed to be positive. If it is not, the call falls back to Python.
     checks.require_at_least(step, 1, "a slice's step is negative, and known only at run time")
     return True
 

@@ -34,7 +34,7 @@ class Accessor(Traced):
 
 @dataclass
 class Elements:
-    """The elements that index arrays pick: a coordinate for each axis of the view, all in the result's shape."""
+    """The elements that advanced indexing selects: one coordinate per axis of the view, each in the result's shape."""
 
     shape: Shape
     order: tuple[int, ...]
@@ -42,7 +42,7 @@ class Elements:
 
 
 def elements_of(selection: Selection) -> Elements:
-    """Checks every index."""
+    """Checks every index of the selection, and computes the coordinates and the result's layout."""
     view, position = selection.view, selection.position
     by_axis: dict[int, Array] = {}
     for index in selection.indices:
@@ -146,12 +146,15 @@ def setitem(array: Any, key: Any, value: Any, /) -> None:
 
 
 def _blend(selection: Selection, mask: Value, source: Array) -> bool:
-    """Write through a mask by a select, if the source needs no compaction."""
+    """Tries to write through a mask with a select, which works if the source needs no compaction.
+
+    Returns whether it did.
+    """
     view, first = selection.view, selection.indices[0].axis
     mask_axes = range(first, first + mask.ndim)
     if source.ndim <= view.ndim - mask_axes.stop:
         value = broadcast_value(source, view.extents)
-    elif mask.ndim == view.ndim and source.extents == (masks.picked_by(mask).size,):
+    elif mask.ndim == view.ndim and source.extents == (masks.true_positions(mask).size,):
         if (flat := masks.uncompacted(source.read_value(), mask)) is None:
             return False
         value = flat.reshape(view.extents)

@@ -1,4 +1,4 @@
-"""Boolean masks, and the positions that they pick."""
+"""Boolean masks, and the positions at which they are true."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -17,20 +17,22 @@ from ...tracing.value import Value, apply
 from ..conversion import as_array
 from ..table import implements
 
-# How far back two masks are compared: enough for `(x[1:] > 0) & (abs(y) < 1)` written out twice.
-_COMPARED_DEPTH = 6
+# How many levels of ops are compared to find equal masks: enough for `(x[1:] > 0) & (abs(y) < 1)` written twice.
+_MAX_MASK_COMPARISON_DEPTH = 6
 
 
-class Picked(NamedTuple):
-    """The ascending positions, in C order, at which a mask holds."""
+class TruePositions(NamedTuple):
+    """The flat positions, ascending in C order, at which a mask is true."""
 
     size: Size
     positions: Value
 
 
-def picked_by(mask: Value) -> Picked:
-    """Masks that are computed alike get the same count, so their selections need no check to be combined."""
-    return current().remembered(("mask", _expression(mask.parts[0], _COMPARED_DEPTH)), lambda: _compact(mask))
+def true_positions(mask: Value) -> TruePositions:
+    """Masks with the same expression share one symbolic count, so their selections combine without a shape check."""
+    return current().remembered(
+        ("mask", _expression(mask.parts[0], _MAX_MASK_COMPARISON_DEPTH)), lambda: _compact(mask)
+    )
 
 
 def _expression(value: ir.Value, depth: int) -> Hashable:
@@ -41,12 +43,12 @@ def _expression(value: ir.Value, depth: int) -> Hashable:
     return op.name, value.type, tuple(op.attributes[name] for name in op.attributes), operands
 
 
-def _compact(mask: Value) -> Picked:
+def _compact(mask: Value) -> TruePositions:
     total = product(mask.shape)
     symbol = sizes.Symbol(0, sizes.interval(total)[1], mask.cast(INT64).reduce("add", range(mask.ndim)).parts[0])
     symbol.ceilings = (total,)
     count = Poly.of(symbol)
-    return Picked(count, apply("nonzero", mask.reshape([total]), shape=(count,)))
+    return TruePositions(count, apply("nonzero", mask.reshape([total]), shape=(count,)))
 
 
 def unravel(positions: Value, shape: Sequence[Size]) -> list[Value]:
@@ -60,14 +62,14 @@ def unravel(positions: Value, shape: Sequence[Size]) -> list[Value]:
 
 
 def uncompacted(value: Value, mask: Value) -> Value | None:
-    """If `value` is elementwise in selections by `mask`, the same computed for all elements, flat.
+    """Rewrites `f(x[mask], ...)` as `f(x, ...)`, flattened, if `f` is elementwise. Otherwise returns None.
 
     That is safe, since no elementwise op traps, and it leaves the compaction unused.
     """
-    positions, shape = picked_by(mask).positions.parts[0], (product(mask.shape),)
+    positions, shape = true_positions(mask).positions.parts[0], (product(mask.shape),)
     known: dict[ir.Value, Value | None] = {}
 
-    def whole(part: ir.Value) -> Value | None:
+    def unmasked(part: ir.Value) -> Value | None:
         if part not in known:
             known[part] = rebuild(part)
         return known[part]
@@ -82,11 +84,11 @@ def uncompacted(value: Value, mask: Value) -> Value | None:
             return Value(operands[:1], shape, dtype)
         if op.name == "sw.broadcast" and not params["axes"]:
             return Value(operands, (), dtype).broadcast_to(shape)
-        if not PRIMITIVES[op.name].elementwise or any(whole(operand) is None for operand in operands):
+        if not PRIMITIVES[op.name].elementwise or any(unmasked(operand) is None for operand in operands):
             return None
-        return apply(op.name.removeprefix("sw."), *map(whole, operands), **params)
+        return apply(op.name.removeprefix("sw."), *map(unmasked, operands), **params)
 
-    parts = [whole(part) for part in value.parts]
+    parts = [unmasked(part) for part in value.parts]
     if any(part is None for part in parts):
         return None
     return Value([part.parts[0] for part in parts if part is not None], shape, value.dtype)
@@ -94,11 +96,11 @@ def uncompacted(value: Value, mask: Value) -> Value | None:
 
 def masked(value: Value, mask: Value) -> Value:
     """`value[mask]`, for a mask of the value's shape."""
-    return value.reshape([product(mask.shape)]).gather(picked_by(mask).positions)
+    return value.reshape([product(mask.shape)]).gather(true_positions(mask).positions)
 
 
 def coordinates(mask: Value) -> list[Value]:
-    return unravel(picked_by(mask).positions, mask.shape)
+    return unravel(true_positions(mask).positions, mask.shape)
 
 
 @implements(np.nonzero, method="nonzero")
@@ -112,7 +114,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Array:
     value = as_array(a).read_value()
-    return Array.of(picked_by((value if value.ndim else value.reshape([1])).cast(BOOL)).positions)
+    return Array.of(true_positions((value if value.ndim else value.reshape([1])).cast(BOOL)).positions)
 
 
 @implements(np.argwhere)

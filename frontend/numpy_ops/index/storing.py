@@ -1,4 +1,4 @@
-"""Values on their way into an array: conversion, broadcasting, and the functions that only write."""
+"""Converts and broadcasts assigned values, and implements `fill`, `putmask`, `place` and `copyto`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +16,12 @@ from ..table import implements
 
 
 def stored(value: Any, dtype: np.dtype) -> Array:
-    """What `x[...] = value` stores. An array of this dtype stays itself, so that `assign` can recognise it."""
+    """What `x[...] = value` stores. An array of this dtype is returned as it is, so `assign` can detect aliasing."""
     return Array.of(cast_for_store(value, dtype)) if is_scalar(value) else as_array(value, dtype)
 
 
 def broadcast_value(array: Array, shape: Sequence[Size]) -> Value:
-    """The contents in `shape`. Unlike elsewhere, surplus leading axes of size 1 are dropped."""
+    """Broadcasts the array's contents to `shape`. As in assignment, extra leading axes of size 1 are dropped."""
     if (surplus := array.ndim - len(shape)) > 0:
         for size in array.extents[:surplus]:
             checks.require_equal(size, 1)
@@ -31,8 +31,8 @@ def broadcast_value(array: Array, shape: Sequence[Size]) -> Value:
     return array.read_value().broadcast_to(shape)
 
 
-def cycled(array: Array, count: Size) -> Value:
-    """`count` elements in C order, starting over when they run out. If there are none, Python takes over."""
+def repeated_to_length(array: Array, count: Size) -> Value:
+    """The first `count` elements in C order, repeated cyclically. An empty array falls back to Python."""
     size = product(array.extents)
     flat = array.read_value().reshape([size])
     if size in (1, count):
@@ -48,7 +48,7 @@ def assign(target: Array, source: Array) -> None:
     if source.storage is not target.storage or _place(source) != _place(target):
         target.write_value(broadcast_value(source, target.extents))
     elif target.storage.origin != -1:
-        # Nothing changes, but a later call's argument must be writeable too.
+        # Nothing changes, but the write is recorded so that later calls also require a writeable argument.
         target.storage.for_writing()
 
 
@@ -87,7 +87,7 @@ def _place_values(arr: Any, mask: Any, vals: Any) -> None:
 
 
 def _write_where(array: Any, mask: Any, values: Any, positions: Callable[[Value], Value]) -> None:
-    """`positions(flat mask)` says which of `values` each element takes. They start over when they run out."""
+    """Writes `values` where `mask` is true. `positions(flat mask)` indexes `values`, cyclically, for each element."""
     target = require_ndarray(array)
     source = as_array(values, None if isinstance(values, Array | np.generic) else target.dtype)
     chosen, size, count = as_array(mask).read_value().cast(bool), product(target.extents), product(source.extents)

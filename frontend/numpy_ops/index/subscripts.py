@@ -23,9 +23,9 @@ _BAD_TYPE = (
 
 @dataclass
 class ArrayIndex:
-    """Integers for one axis of the view, or a mask for several, from `axis` on.
+    """An integer array that indexes `axis` of the view, or a mask that indexes several axes from `axis` on.
 
-    Errors name `source_axis`. Without one, the integers are known to be in range.
+    `source_axis` is the axis that error messages name. If it is None, the integers are known to be in range.
     """
 
     array: Array
@@ -42,14 +42,14 @@ class Selection:
 
 
 def is_integer(item: Any) -> bool:
-    """Whether `item` indexes as a plain integer, which a 0-d array nearly does."""
+    """Whether `item` is a single integer index. A 0-d integer array counts as one."""
     if isinstance(item, Array):
         return not item.ndim and item.dtype.kind in "iu"
     return python_type(item) is int or isinstance(item, np.integer)
 
 
 def as_index_array(item: Any) -> Array:
-    """An empty sequence counts as integers."""
+    """Converts an index to an array. An empty sequence gets an integer dtype, as in NumPy."""
     is_sequence = isinstance(item, list | tuple | range)
     if any(leaf is None or leaf is ... or isinstance(leaf, str) for leaf in leaves(item)):
         raise IndexError(_BAD_TYPE)
@@ -60,7 +60,7 @@ def as_index_array(item: Any) -> Array:
 
 
 def element_indices(array: Array, items: tuple[Any, ...]) -> list[Size] | None:
-    """The position of the one element that `items` name, if they do."""
+    """If `items` has one integer for each axis, returns them, checked. Otherwise returns None."""
     if len(items) != array.ndim or not all(map(is_integer, items)):
         return None
     return [checked_index(_as_size(item), array.extents[axis], axis) for axis, item in enumerate(items)]
@@ -95,7 +95,7 @@ def select(array: Array, subscript: tuple[Any, ...]) -> Selection:
     ranges = [Range(size, 0, 1) for size in array.extents]
     kept: list[int | None] = []
     indices: list[ArrayIndex] = []
-    # Among arrays, integers count as arrays too. Each is listed by its place in the subscript and in the view.
+    # Next to an index array, integers are advanced indices too. Each entry is (place in subscript, axis of view).
     advanced: list[tuple[int, int]] = []
     axis = 0
     for place, item in enumerate(items):

@@ -17,7 +17,7 @@ from ..ufunc.calling import broadcast_together, shape_of
 from . import masks
 from .bounds import checked_indices, out_of_bounds
 from .indexing import gathered, scatter_into
-from .storing import cycled, require_ndarray
+from .storing import repeated_to_length, require_ndarray
 from .subscripts import ArrayIndex, Selection, as_index_array
 
 
@@ -80,10 +80,10 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     size, count = product(array.extents), product(given.shape)
     _require_source(size, count, "cannot replace elements of an empty array")
     given = given.reshape([count])
-    # NumPy writes up to the first bad index, so that case is left to it.
+    # NumPy writes the elements before the first bad index and then raises, so that case falls back to Python.
     positions = checked_indices(given, size, None) if mode == "raise" else _brought_into_range(given, size, mode)
     target = with_rank(array, 1)
-    target.scatter_value(masks.unravel(positions, target.extents), cycled(as_array(v, array.dtype), count))
+    target.scatter_value(masks.unravel(positions, target.extents), repeated_to_length(as_array(v, array.dtype), count))
 
 
 @implements(method="put")
@@ -125,8 +125,8 @@ def compress(condition: Any, a: Any, axis: Any = None) -> Array:
     (array, axis), mask = _with_axis(a, axis), as_array(condition)
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    positions, size = masks.picked_by(mask.read_value().cast(BOOL)).positions, array.extents[axis]
-    # `masks.uncompacted` takes a gather at a mask's own positions to be from an array of the mask's length.
+    positions, size = masks.true_positions(mask.read_value().cast(BOOL)).positions, array.extents[axis]
+    # `masks.uncompacted` assumes that a gather at a mask's own positions reads an array of the mask's length.
     if mask.extents != (size,):
         positions = checked_indices(positions, size, out_of_bounds(axis), used=product(array.extents[:axis]))
     return Array.of(gather_along(array.read_value(), positions, axis))

@@ -1,4 +1,4 @@
-"""`ufunc.at`: by a scatter where one combines elements exactly as the ufunc does, else by a loop."""
+"""`ufunc.at`. It is a scatter if a scatter can combine elements exactly as the ufunc does, and otherwise a loop."""
 
 import functools
 import types
@@ -19,7 +19,7 @@ from . import subscripts
 from .indexing import elements_of
 from .storing import require_ndarray
 
-# Integers give the same low bits under these in any width.
+# The low bits of these integer operations do not depend on the width in which they are computed.
 _MODULAR = ("add", "mul", "and", "or", "xor")
 
 
@@ -51,14 +51,14 @@ def _one_by_one(ufunc: np.ufunc, view: Array, coordinates: list[Value], values: 
     coordinates, values = ([value.reshape([count]) for value in each] for each in (coordinates, values))
     view.storage.as_buffer()
 
-    def turn(number: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(number: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
         position = Value.of_size(to_size(number))
         indices = [sizes.unknown(coordinate.gather(position).parts[0]) for coordinate in coordinates]
         cell = view.strided_view((), (), dot(indices, view.steps))
         ufunc(cell, *(Array.result(value.gather(position)) for value in values), out=cell, casting="unsafe")
         return True, carried
 
-    control.counted_loop(0, integer(count), 1, [], turn)
+    control.counted_loop(0, integer(count), 1, [], body)
 
 
 def _resolve(function: Any) -> Callable[..., Any] | None:

@@ -1,4 +1,4 @@
-"""Sums of products over labelled axes. Every product of arrays, from `dot` to `einsum`, is one of these."""
+"""Tensor contractions over labelled axes, to which `dot`, `matmul`, `einsum` and the like are lowered."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ def contract(terms: Sequence[Term], result: Labels, dtype: np.dtype) -> Value:
 
 
 def _cheapest_pair(terms: Sequence[Term], result: Labels) -> tuple[int, int]:
-    """The two terms whose product has the fewest axes."""
+    """The two terms whose contraction has the fewest axes."""
 
     def rank(pair: tuple[int, int]) -> int:
         later = {*result, *(label for k, term in enumerate(terms) if k not in pair for label in term.labels)}
@@ -67,7 +67,7 @@ def _contract_pair(a: Term, b: Term, kept: Labels) -> Term:
     inner = [label for label in a.labels if label in b.labels and label not in kept]
     m, n, k = (product(extents[label] for label in group) for group in (rows, columns, inner))
     if any(size == 1 for size in (m, n, k)):
-        # The back end fuses this with whatever makes the operands, and needs no temporary.
+        # A multiply and a reduction fuse with the operands' producers, so unlike a matmul they need no temporary.
         labels = list(dict.fromkeys([*a.labels, *b.labels] if a.value.ndim >= b.value.ndim else [*b.labels, *a.labels]))
         x, y = a.arranged(labels, extents), b.arranged(labels, extents)
         return Term(x & y if x.dtype == BOOL else x * y, labels).summed(kept)
@@ -76,14 +76,14 @@ def _contract_pair(a: Term, b: Term, kept: Labels) -> Term:
     x = a.summed([*batch, *rows, *inner]).arranged([*batch, *rows, *inner]).reshape([*outer, m, k])
     y = b.summed([*batch, *inner, *columns]).arranged([*batch, *inner, *columns]).reshape([*outer, k, n])
     labels = [*batch, *rows, *columns]
-    return Term(_matrix_product(x, y).reshape([extents[label] for label in labels]), labels)
+    return Term(_matmul(x, y).reshape([extents[label] for label in labels]), labels)
 
 
-def _matrix_product(a: Value, b: Value) -> Value:
+def _matmul(a: Value, b: Value) -> Value:
     if a.is_complex:
-        real = _matrix_product(a.real, b.real) - _matrix_product(a.imag, b.imag)
-        return Value.from_parts(real, _matrix_product(a.real, b.imag) + _matrix_product(a.imag, b.real))
+        real = _matmul(a.real, b.real) - _matmul(a.imag, b.imag)
+        return Value.from_parts(real, _matmul(a.real, b.imag) + _matmul(a.imag, b.real))
     if a.dtype == BOOL:
         # However it rounds, a sum of ones and zeros is zero only if all are.
-        return _matrix_product(a.cast(np.float32), b.cast(np.float32)).cast(BOOL)
+        return _matmul(a.cast(np.float32), b.cast(np.float32)).cast(BOOL)
     return apply("matmul", a, b)

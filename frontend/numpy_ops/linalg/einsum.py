@@ -38,7 +38,7 @@ def _labels(subscripts: str, rank: int) -> list[Hashable]:
 
 
 def _diagonal(array: Array, labels: Labels) -> tuple[Array, Labels]:
-    """The view in which each label comes once."""
+    """Takes the diagonal of axes that share a label, so that each label occurs once."""
     for label in labels:
         while labels.count(label) > 1:
             first = labels.index(label)
@@ -56,7 +56,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, dtype: Any =
     arrays = list(map(as_array, operands))
     if optimize not in (False, True, "greedy", "optimal"):
         raise Unsupported("einsum with a given path")
-    # NumPy checks the subscripts, and says what the result is.
+    # Calling NumPy on examples validates the subscripts, and gives the result's dtype and rank.
     dummies = example(arrays)
     sample = np.einsum(text, *dummies, out=example(out), optimize=optimize, dtype=dtype, casting=casting)
     inputs, arrow, output = text.replace(" ", "").partition("->")

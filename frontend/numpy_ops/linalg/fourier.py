@@ -1,4 +1,4 @@
-"""`np.fft`. The transforms stay NumPy's own, called from the graph; frequencies and shifts are compiled."""
+"""`np.fft`. The graph calls NumPy for the transforms; the frequency and shift functions are compiled."""
 
 import functools
 import sys
@@ -14,7 +14,7 @@ from ...tracing.number import integer
 from ...tracing.value import Value, select
 from ..axes import as_sequence, normalize_axes
 from ..conversion import as_array
-from ..fallbacks import sample_of
+from ..fallbacks import sample_result
 from ..table import RESOLVERS
 
 
@@ -31,7 +31,7 @@ def _transform(name: str, a: Any, lengths: Sequence[Any] | None, axes: Any, give
         shape[axis] = sizes.maximum(to_size(length), 1)
     if name.startswith(("rfft", "ihfft")):
         shape[axes[-1]] = sizes.floor_divide(shape[axes[-1]], 2) + 1
-    sample = sample_of(function, (array, None, *given[1:]), {}, lambda x: np.ones((2,) * x.ndim))
+    sample = sample_result(function, (array, None, *given[1:]), {}, lambda x: np.ones((2,) * x.ndim))
     return call_back(f"numpy.fft.{name}", function, (array, *given), {}, sample, [shape])
 
 

@@ -1,4 +1,4 @@
-"""Products of vectors, matrices and tensors."""
+"""`matmul`, `dot`, `tensordot` and the other products of vectors, matrices and tensors."""
 
 import operator
 from collections.abc import Sequence
@@ -31,8 +31,8 @@ def _axis_last(x: Any, axis: Any) -> Array:
     return array.transposed([*(k for k in range(array.ndim) if k != axis), axis])
 
 
-def _stacked(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any, dtype: Any) -> Array:
-    """A product of the last axes, labelled by `cores`, for each element of the axes before them. It sums over "k"."""
+def _batched(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any, dtype: Any) -> Array:
+    """Contracts the trailing axes, which `cores` labels, over the label "k". The leading axes are a broadcast batch."""
     out = out[0] if type(out) is tuple and len(out) == 1 else out
     known = (a.dtype, b.dtype, out.dtype if isinstance(out, Array) else None)
     chosen = ufunc.resolve_dtypes(known, signature=(None, None, None if dtype is None else np.dtype(dtype)))[2]
@@ -51,7 +51,7 @@ def _stacked(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any
 @implements(np.matmul, np.linalg.matmul, operator.matmul)
 def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
     a, b = as_array(x1), as_array(x2)
-    return _stacked(np.matmul, ["mk" if a.ndim > 1 else "k", "kn" if b.ndim > 1 else "k"], a, b, out, dtype)
+    return _batched(np.matmul, ["mk" if a.ndim > 1 else "k", "kn" if b.ndim > 1 else "k"], a, b, out, dtype)
 
 
 @implements(operator.imatmul)
@@ -66,18 +66,18 @@ def matmul_in_place(a: Any, b: Any) -> Array:
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any = None) -> Array:
     a, b = (_axis_last(x, axis) for x in (x1, x2))
-    return _stacked(np.vecdot, ["k", "k"], _conjugate(a), b, out, dtype)
+    return _batched(np.vecdot, ["k", "k"], _conjugate(a), b, out, dtype)
 
 
 if hasattr(np, "matvec"):
 
     @implements(np.matvec)
     def matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
-        return _stacked(np.matvec, ["mk", "k"], as_array(x1), as_array(x2), out, dtype)
+        return _batched(np.matvec, ["mk", "k"], as_array(x1), as_array(x2), out, dtype)
 
     @implements(np.vecmat)
     def vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
-        return _stacked(np.vecmat, ["k", "kn"], _conjugate(as_array(x1)), as_array(x2), out, dtype)
+        return _batched(np.vecmat, ["k", "kn"], _conjugate(as_array(x1)), as_array(x2), out, dtype)
 
 
 def _over_axes(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> Value:
@@ -92,7 +92,7 @@ def _over_axes(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) 
 
 
 def _scaled(a: Array, b: Array) -> Any:
-    """A product with a scalar. What NumPy hands to BLAS comes back in C order."""
+    """Multiplies two operands of which one is a scalar. Where NumPy would use BLAS, the result is in C order."""
     result = a * b
     return Array.result(result.read_value()) if result.ndim == 2 and result.dtype.char in "fdFD" else result
 

@@ -1,7 +1,7 @@
-"""Solvers and factors of small real matrices, as loops over elements. As NumPy's do, they work in float64.
+"""Solvers and factorizations of small real matrices, as loops over elements. Like NumPy's, they work in float64.
 
-Each gives None for arguments that it leaves to LAPACK. Whether LAPACK finds a pivot to be zero, where rounding errors
-are all that is left of it, cannot be foreseen. So Python takes such calls, and those with NaN or infinities.
+Each returns None for arguments that it leaves to LAPACK. If a pivot is only rounding error, we cannot predict whether
+LAPACK would find it to be zero. So such calls fall back to Python, as do those with NaN or infinities.
 """
 
 import math
@@ -18,11 +18,11 @@ from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, as_size, select
-from ..ufunc.kernels import derived_as, held
+from ..ufunc.kernels import stop_gradient, with_derivative_of
 
 _MAX_ROWS = 8
 # A pivot that is this much smaller than what it was computed from may be nothing but rounding errors.
-_NOISE = 2.0**-42
+_MIN_RELATIVE_PIVOT = 2.0**-42
 _TINY = 1e-300
 _DOUBLE = np.dtype(np.float64)
 
@@ -37,30 +37,30 @@ def _result_dtype(a: Array, *others: Array) -> np.dtype | None:
     return None if not is_small else dtypes[0] if all(dtype.char == "f" for dtype in dtypes) else _DOUBLE
 
 
-def _has_python() -> bool:
-    """An exported or a transformed function cannot be run again by Python, so its own arithmetic decides."""
+def _can_fall_back() -> bool:
+    """Whether the call can be rerun in Python. An exported or transformed function must trust its own arithmetic."""
     return current().is_for_cpu_calls and not transform_stack.active()
 
 
-def _require_pivot(is_clear: Value, fails: Value, message: str) -> None:
-    if _has_python():
-        checks.require(is_clear, "a matrix is singular within rounding, or not finite")
+def _require_pivot(is_reliable: Value, fails: Value, message: str) -> None:
+    if _can_fall_back():
+        checks.require(is_reliable, "a matrix is singular within rounding, or not finite")
     else:
         checks.require(~fails, lambda: np.linalg.LinAlgError(message))
 
 
-def _fold(start: Size, stop: Size, turn: Callable[..., Sequence[Value] | None], *first: Value) -> list[Value]:
-    """A loop in which `turn(index, *values)` gives the next values, if there are any."""
+def _fold(start: Size, stop: Size, body: Callable[..., Sequence[Value] | None], *first: Value) -> list[Value]:
+    """Emits a loop over `range(start, stop)`. `body(index, *values)` returns the next carried values, if any."""
 
     def traced(index: Any, carried: list[Array]) -> tuple[bool, list[Array]]:
-        return True, [*map(Array.result, turn(to_size(index), *(each.read_value() for each in carried)) or ())]
+        return True, [*map(Array.result, body(to_size(index), *(each.read_value() for each in carried)) or ())]
 
     last = control.counted_loop(integer(start), integer(stop), 1, [*map(Array.result, first)], traced)
     return [each.read_value() for each in last]
 
 
 class _Matrix:
-    """One of a stack that is being worked on."""
+    """One matrix of a stack, with element access for in-place updates."""
 
     def __init__(self, matrices: Array, number: Size) -> None:
         self.matrices, self.number = matrices, number
@@ -75,17 +75,17 @@ class _Matrix:
         self._element(at).write_value(value)
 
     def swap(self, i: Size, k: Size, columns: tuple[Size, Size]) -> None:
-        def turn(j: Size) -> None:
+        def body(j: Size) -> None:
             self[i, j], self[k, j] = self[k, j], self[i, j]
 
-        _fold(*columns, turn)
+        _fold(*columns, body)
 
     def subtract(self, i: Size, factor: Value, k: Size, columns: tuple[Size, Size]) -> None:
         _fold(*columns, lambda j: self.__setitem__((i, j), self[i, j] - factor * self[k, j]))
 
 
 def _side_by_side(batch: Sequence[Size], *parts: Array) -> Array:
-    """A new stack of matrices, with one axis for all of `batch`."""
+    """Concatenates the parts' columns into a new float64 stack of matrices, with `batch` flattened to one axis."""
     count, rows = product(batch), parts[0].extents[-2]
     start: Size = 0
     made = Array.empty([count, rows, sum(part.extents[-1] for part in parts)], _DOUBLE)
@@ -111,7 +111,10 @@ def _result(value: Value, dtype: np.dtype, batch: Sequence[Size], core: Sequence
 
 
 def _eliminate(m: _Matrix, k: Size) -> tuple[Value, Value, Value]:
-    """Clear column `k` under its largest element. Gives that pivot, whether it is above noise, and whether it moved."""
+    """One step of Gaussian elimination with partial pivoting, on column `k`.
+
+    Returns the pivot, whether it is finite and larger than rounding error, and whether rows were swapped.
+    """
     _, rows, width = m.matrices.extents
 
     def search(i: Size, largest: Value, row: Value) -> list[Value]:
@@ -119,12 +122,14 @@ def _eliminate(m: _Matrix, k: Size) -> tuple[Value, Value, Value]:
         return [select(is_larger, size, largest), select(is_larger, Value.of_size(i), row)]
 
     largest, row = _fold(k + 1, rows, search, abs(m[k, k]), Value.of_size(k))
-    [above] = _fold(0, k, lambda i, most: [apply("max", most, abs(m[i, k]))], Value.constant(_TINY / _NOISE))
+    [above] = _fold(
+        0, k, lambda i, most: [apply("max", most, abs(m[i, k]))], Value.constant(_TINY / _MIN_RELATIVE_PIVOT)
+    )
     m.swap(as_size(row), k, (k, width))
     pivot = m[k, k]
     divisor = select(pivot.eq(0), 1, pivot)
     _fold(k + 1, rows, lambda i: m.subtract(i, m[i, k] / divisor, k, (k + 1, width)))
-    return pivot, (largest > above * _NOISE) & (largest < math.inf), row.ne(Value.of_size(k))
+    return pivot, (largest > above * _MIN_RELATIVE_PIVOT) & (largest < math.inf), row.ne(Value.of_size(k))
 
 
 def _solved(dtype: np.dtype, a: Array, b: Array, core: Sequence[Size]) -> Array:
@@ -133,8 +138,8 @@ def _solved(dtype: np.dtype, a: Array, b: Array, core: Sequence[Size]) -> Array:
 
     def work(m: _Matrix) -> None:
         def forward(k: Size) -> None:
-            pivot, is_clear, _ = _eliminate(m, k)
-            _require_pivot(is_clear, pivot.eq(0), "Singular matrix")
+            pivot, is_reliable, _ = _eliminate(m, k)
+            _require_pivot(is_reliable, pivot.eq(0), "Singular matrix")
 
         def backward(done: Size) -> None:
             k = n - 1 - done
@@ -168,7 +173,7 @@ def inv(a: Array) -> Array | None:
 
 
 def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: float) -> list[Array] | None:
-    """For each matrix, fold `combine(last, pivot, is_clear, *values)` over pivots that have the swaps' signs."""
+    """Folds `combine(is_last, pivot, is_reliable, *values)` over each matrix's pivots. A row swap negates the pivot."""
     if not (dtype := _result_dtype(a)):
         return None
     batch, n = a.extents[:-2], a.extents[-1]
@@ -176,13 +181,13 @@ def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: float) -
     results = Array.empty([matrices.extents[0], 1, len(first)], _DOUBLE)
 
     def work(m: _Matrix) -> None:
-        def turn(k: Size, *values: Value) -> list[Value]:
-            pivot, is_clear, has_moved = _eliminate(m, k)
+        def body(k: Size, *values: Value) -> list[Value]:
+            pivot, is_reliable, has_moved = _eliminate(m, k)
             return combine(
-                Value.of_size(k).eq(Value.of_size(n - 1)), select(has_moved, -pivot, pivot), is_clear, *values
+                Value.of_size(k).eq(Value.of_size(n - 1)), select(has_moved, -pivot, pivot), is_reliable, *values
             )
 
-        for place, value in enumerate(_fold(0, n, turn, *map(Value.constant, first))):
+        for place, value in enumerate(_fold(0, n, body, *map(Value.constant, first))):
             _Matrix(results, m.number)[0, place] = value
 
     _for_each(matrices, work)
@@ -191,12 +196,12 @@ def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: float) -
 
 
 def det(a: Array) -> Array | None:
-    def multiply(is_last: Value, pivot: Value, is_clear: Value, so_far: Value, lost: Value) -> list[Value]:
+    def multiply(is_last: Value, pivot: Value, is_reliable: Value, so_far: Value, lost: Value) -> list[Value]:
         result = so_far * pivot
-        if _has_python():
+        if _can_fall_back():
             is_in_range = (abs(result) > _TINY) & (abs(result) < math.inf)
             is_zero = result.eq(0) & (pivot.eq(0) | so_far.eq(0))
-            checks.require(is_zero | (is_clear & is_in_range), "a determinant is lost in rounding, or out of range")
+            checks.require(is_zero | (is_reliable & is_in_range), "a determinant is lost in rounding, or out of range")
         return [result, select(pivot.eq(0) & ~is_last, np.nan, lost)]
 
     if (found := _over_pivots(a, multiply, 1.0, 0.0)) is None:
@@ -204,16 +209,18 @@ def det(a: Array) -> Array | None:
     value, lost = (each.read_value() for each in found)
 
     def formula() -> Value:
-        """Elimination skips a column of zeros, and the slopes are lost with it."""
-        return value + held(lost) * a.read_value().cast(value.dtype).reduce("add", [a.ndim - 2, a.ndim - 1])
+        """Elimination skips a zero column, which loses the derivatives. `lost` is then NaN, and so are they."""
+        return value + stop_gradient(lost) * a.read_value().cast(value.dtype).reduce("add", [a.ndim - 2, a.ndim - 1])
 
-    return Array.result(derived_as(select(value.eq(0), 0, value), formula), layout.order_by_strides(found[0].steps))
+    return Array.result(
+        with_derivative_of(select(value.eq(0), 0, value), formula), layout.order_by_strides(found[0].steps)
+    )
 
 
 def slogdet(a: Array) -> Any:
-    def add(is_last: Value, pivot: Value, is_clear: Value, sign: Value, total: Value) -> list[Value]:
-        if _has_python():
-            checks.require(is_clear, "a matrix is singular within rounding, or not finite")
+    def add(is_last: Value, pivot: Value, is_reliable: Value, sign: Value, total: Value) -> list[Value]:
+        if _can_fall_back():
+            checks.require(is_reliable, "a matrix is singular within rounding, or not finite")
         sign = select(pivot.eq(0) | sign.eq(0), 0, select(pivot < 0, -sign, sign))
         return [sign, total + apply("log", abs(pivot))]
 
@@ -234,7 +241,7 @@ def cholesky(a: Array, /, *, upper: Any = False) -> Array | None:
 
         def column(k: Size) -> None:
             square = rest(k, k)
-            _require_pivot(square > abs(m[k, k]) * _NOISE, square <= 0, "Matrix is not positive definite")
+            _require_pivot(square > abs(m[k, k]) * _MIN_RELATIVE_PIVOT, square <= 0, "Matrix is not positive definite")
             m[k, k] = root = apply("sqrt", square)
 
             def below(i: Size) -> None:

@@ -1,4 +1,4 @@
-"""Decompositions and solvers. But for small matrices they stay NumPy's own, so only their results' shapes are here."""
+"""Decompositions and solvers. Except for small matrices the graph calls NumPy, so this file has only shape rules."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, control, sizes
 from ...tracing.host.callbacks import call_back, members
 from ..conversion import as_array
-from ..fallbacks import sample_of
+from ..fallbacks import sample_result
 from ..table import implements
 from .small_matrices import SOLVERS
 
@@ -21,14 +21,17 @@ def _identity(array: Array) -> np.ndarray:
     return np.broadcast_to(np.eye(2) if array.ndim > 1 else 1.0, (2,) * array.ndim)
 
 
-def _from_graph(name: str, function: Callable[..., Any], rule: Callable[..., Shapes], operands: int = 1) -> Any:
-    """`rule` takes the first operand's batch, rows and columns, and then the other arguments."""
+def _calling_numpy(name: str, function: Callable[..., Any], rule: Callable[..., Shapes], operands: int = 1) -> Any:
+    """Makes the implementation of a `np.linalg` function.
+
+    `rule(batch, rows, columns, *other_args)` gives the result shapes from the first operand's shape.
+    """
 
     def trace(*args: Any, **kwargs: Any) -> Any:
         args = (*map(as_array, args[:operands]), *args[operands:])
         if len(args) < operands or args[0].ndim < 2:
             raise Unsupported(f"{name} needs a matrix as its first argument")
-        sample = sample_of(function, args, kwargs, _identity)
+        sample = sample_result(function, args, kwargs, _identity)
         if name in SOLVERS and (compiled := SOLVERS[name](*args, **kwargs)) is not None:
             return compiled
         *batch, rows, columns = args[0].extents
@@ -43,7 +46,7 @@ def _solve(batch: list[Size], m: Size, n: Size, b: Array) -> Shapes:
 
 
 def _lstsq(batch: list[Size], m: Size, n: Size, b: Array, rcond: Any = None) -> Shapes:
-    """There are residuals only at full rank, which is what is expected."""
+    """NumPy returns residuals only at full rank, which this rule assumes."""
     sides = b.extents[1:]
     residuals = [0] if sizes.decide_at_least(n, m) else sides or [1]
     return [[n, *sides], residuals, [], [sizes.minimum(m, n)]]
@@ -67,7 +70,7 @@ def _qr(batch: list[Size], m: Size, n: Size, mode: Any = "reduced") -> Shapes:
 
 
 def _with_ranks(*ranks: int) -> Callable[..., Shapes]:
-    """The rule of a function whose results are numbers, vectors or matrices, one of each for each matrix."""
+    """The shape rule of a function that returns, for each matrix, results of these ranks (0, 1 or 2)."""
     return lambda batch, m, n, *args, **kwargs: [[*batch, *[n, m][:rank]] for rank in ranks]
 
 
@@ -79,7 +82,7 @@ def _eigen(name: str, *ranks: int) -> Callable[..., Any]:
         results = members(function(a))
         return *(np.array(x, np.result_type(x, np.complex64), order="C") for x in results), np.isrealobj(results[0])
 
-    widened = _from_graph(name, as_complex, lambda *shape: [*_with_ranks(*ranks)(*shape), []])
+    widened = _calling_numpy(name, as_complex, lambda *shape: [*_with_ranks(*ranks)(*shape), []])
 
     def trace(a: Any) -> Any:
         *results, is_real = widened(a)
@@ -106,6 +109,6 @@ _RULES: dict[str, Callable[..., Shapes]] = {
 
 for _name, _rule in _RULES.items():
     _function = getattr(np.linalg, _name)
-    implements(_function)(_from_graph(_name, _function, _rule, operands=2 if _rule in (_solve, _lstsq) else 1))
+    implements(_function)(_calling_numpy(_name, _function, _rule, operands=2 if _rule in (_solve, _lstsq) else 1))
 implements(np.linalg.eig)(_eigen("eig", 1, 2))
 implements(np.linalg.eigvals)(_eigen("eigvals", 1))

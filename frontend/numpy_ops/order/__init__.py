@@ -1,0 +1,1 @@
+"""Functions that depend on the order of values: `sorting.py` (start here), searches, histograms and `isin`."""

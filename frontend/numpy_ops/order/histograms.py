@@ -62,7 +62,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     edges = as_array(bins)
     edges, found, inside = _given_bins(samples, edges) if edges.ndim else _equal_bins(samples, to_size(bins), range)
     count = edges.extents[0] - 1
-    # One more bin takes what lies outside.
+    # An extra bin collects the samples that are out of range.
     wide = np.promote_types(amounts.dtype, np.float64) if weights is not None else INT64
     totals = Array.of(Value.constant(0, wide).broadcast_to([count + 1]))
     totals.scatter_value(
@@ -73,7 +73,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 
 
 def _given_bins(samples: Array, edges: Array) -> tuple[Array, Value, Value]:
-    """The edges, each sample's bin, and whether it has one."""
+    """Returns the edges, each sample's bin, and whether each sample is in range."""
     ordered, keys = comparable(edges, samples)
     checks.require_at_least(ordered.shape[0], 2)
     lower, upper = neighbours(ordered)
@@ -89,7 +89,7 @@ def _equal_bins(samples: Array, count: Size, limits: Any) -> tuple[Array, Value,
     if limits is None:
         checks.require_at_least(samples.extents[0], 1)
     low, high = (samples.min(), samples.max()) if limits is None else limits
-    # NumPy refuses a range that is not finite, and widens one that is a point.
+    # NumPy rejects a range that is not finite, and widens one of zero width. Both cases fall back to Python.
     checks.require(as_array((low < high) & (low > -np.inf) & (high < np.inf)).read_value())
     dtype = common_dtype(low, high, samples)
     dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)

@@ -1,4 +1,4 @@
-"""Which elements are in a set: by comparing with each member, by a table, or by bisection."""
+"""`np.isin`: by comparing with each member, by a lookup table, or by binary search."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +14,12 @@ from ..shape.reshaping import flatten
 from ..table import implements
 from .searching import bisect, comparable
 
-_FEW_MEMBERS = 32
-# A table may have this many bytes for each element and member.
-_TABLE_BYTES = 6
+_MAX_COMPARED_MEMBERS = 32
+# The lookup table is used if it needs at most this many bytes for each element of the two arguments.
+_MAX_TABLE_BYTES_PER_ELEMENT = 6
 
 
-def _either(condition: Value | bool, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+def _branch(condition: Value | bool, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
     if isinstance(condition, bool):
         return (then if condition else otherwise)()
     merged = control.branch(Number.of(condition), lambda: [Array.result(then())], lambda: [Array.result(otherwise())])
@@ -46,7 +46,7 @@ def _among_many(values: Value, members: Value) -> Value:
     spread = (greatest - least).cast(np.uint64)
 
     def place(each: Value) -> Value:
-        """One more entry stands for all that lie outside."""
+        """The table index of each value. All values outside the members' range share one extra entry."""
         return apply("min", (each.cast(wide) - least).cast(np.uint64), spread + 1).cast(INT64)
 
     def by_table() -> Value:
@@ -55,8 +55,8 @@ def _among_many(values: Value, members: Value) -> Value:
         table.scatter_value([place(members)], Value.constant(True, BOOL).broadcast_to(members.shape))
         return table.read_value().gather(place(values))
 
-    room = Value.of_size(_TABLE_BYTES * (product(values.shape) + members.shape[0])).cast(np.uint64)
-    return _either(values.dtype.itemsize == 1 or spread <= room, by_table, lambda: _by_bisection(values, members))
+    room = Value.of_size(_MAX_TABLE_BYTES_PER_ELEMENT * (product(values.shape) + members.shape[0])).cast(np.uint64)
+    return _branch(values.dtype.itemsize == 1 or spread <= room, by_table, lambda: _by_bisection(values, members))
 
 
 @implements(np.isin)
@@ -66,6 +66,8 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
         raise Unsupported("isin is not compiled with assume_unique, or for signed and unsigned integers together")
     members, values = comparable(wanted, keys)
     (count,) = members.shape
-    are_few = count <= _FEW_MEMBERS if isinstance(count, int) else Value.of_size(count) <= _FEW_MEMBERS
-    found = _either(are_few, lambda: _by_comparing(values, members), lambda: _among_many(values, members))
+    are_few = (
+        count <= _MAX_COMPARED_MEMBERS if isinstance(count, int) else Value.of_size(count) <= _MAX_COMPARED_MEMBERS
+    )
+    found = _branch(are_few, lambda: _by_comparing(values, members), lambda: _among_many(values, members))
     return Array.of(~found if invert else found)

@@ -1,4 +1,4 @@
-"""Finding places in a sorted vector, and interpolating between them."""
+"""Binary search in a sorted vector, and interpolation."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ from ..conversion import as_array
 from ..reduce.common import fold
 from ..table import implements
 from ..ufunc.float_loops import is_nan
-from ..ufunc.kernels import derived_as
+from ..ufunc.kernels import with_derivative_of
 
 
 def bisect(ordered: Value, keys: Value, side: str) -> Value:
-    """How many elements of the vector go before each key. NaN is the greatest. No step depends on a branch."""
+    """Branch-free binary search: how many elements of `ordered` come before each key. NaN sorts last."""
     (length,) = ordered.shape
 
     def step(found: Value, number: Any) -> Value:
@@ -90,7 +90,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Arr
     # With an infinite height, the other end may still give an answer.
     result = select(is_nan(result), slope * (points - x1) + y1, result)
     result = select((is_nan(result) & y0.eq(y1)) | x0.eq(points) | before.eq(after), y0, result)
-    result = derived_as(result, lambda: select(before.eq(after), y0, line))
+    result = with_derivative_of(result, lambda: select(before.eq(after), y0, line))
     if outside[0] is not None:
         result = select(passed.eq(0), outside[0], result)
     if outside[1] is not None:

@@ -1,4 +1,4 @@
-"""Sorting, and what is read off a sorted array: partitions, medians, quantiles and distinct elements."""
+"""Sorting, and functions built on it: partitions, medians, quantiles and `unique`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ _MAX_RANKS = 64
 
 
 def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Value]) -> Array:
-    """`arrange` works along the last axis."""
+    """Applies `arrange`, which works along the last axis, along `axis` of the array."""
     array = as_array(a)
     if axis is None or (gives_indices and not array.ndim):
         array = flatten(array)
@@ -39,7 +39,7 @@ def _sort(name: str) -> Callable[..., Array]:
         is_stable = bool(stable) or kind not in (None, "quicksort", "heapsort")
 
         def arrange(lines: Value) -> Value:
-            # Stability shows only in floats: their zeros are equal, but can be told apart.
+            # Stability is observable only for floats, where 0.0 and -0.0 are equal but distinguishable.
             if name == "sort" and lines.dtype.kind == "f" and is_stable:
                 others = (positions(lines.shape, k) for k in range(lines.ndim - 1))
                 return lines.gather(*others, apply("argsort", lines))
@@ -51,7 +51,10 @@ def _sort(name: str) -> Callable[..., Array]:
 
 
 def _partitioned(name: str, lines: Value, ranks: Sequence[Value]) -> Value:
-    """As the sort `name`, at the ranks. Each is a scalar, or has one for each line, maybe along one more first axis."""
+    """Agrees with `name` ("sort" or "argsort") at the given ranks of the last axis, using a partition if they are few.
+
+    Each rank is a scalar or has one entry for each line, and may have one extra leading axis.
+    """
     others = lines.shape[:-1]
     levels = ranks[0].shape[0] if ranks and ranks[0].ndim > len(others) else 1
     if not isinstance(levels, int) or not 0 < levels * len(ranks) <= _MAX_RANKS:
@@ -100,35 +103,38 @@ implements(method="partition")(_in_place(_partition("sort"), axis_position=1))
 
 
 class _Ranking:
-    """The elements of each lane of a reduction, by rank. `count` of them take part."""
+    """Order statistics of each row of a reduction. `count` is the number of elements that take part in a row."""
 
     def __init__(self, a: Any, axis: Any, keepdims: Any, skips_nan: bool) -> None:
         array = as_array(a)
         self.reduction = reduction = Reduction(array, normalize_axes(axis, array.ndim), keepdims)
         for extent in array.extents:
             checks.require_at_least(extent, 1)
-        self.lanes = reduction.lanes(array.read_value())
+        self.rows = reduction.as_rows(array.read_value())
         self.skips_nan = skips_nan
         if skips_nan:
             reduction.skip_nan()
         self.count = reduction.count()
 
     def at(self, *ranks: Value) -> list[Value]:
-        """The last axes of a rank, if it has any, are those of the result. A lane without an answer gives NaN."""
+        """The elements at these ranks. A rank's trailing axes, if any, are the result's.
+
+        A row that contains NaN gives NaN, unless NaN is skipped and the row has other elements.
+        """
         shape, places = ranks[0].shape or self.reduction.shape, [apply("max", rank, 0) for rank in ranks]
-        lane = [positions(shape, axis) for axis in range(len(shape) - len(self.reduction.kept), len(shape))]
-        ordered = _partitioned("sort", self.lanes, places)
-        found = [ordered.gather(*lane, place) for place in places]
+        row = [positions(shape, axis) for axis in range(len(shape) - len(self.reduction.kept), len(shape))]
+        ordered = _partitioned("sort", self.rows, places)
+        found = [ordered.gather(*row, place) for place in places]
         if self.skips_nan or ordered.dtype.kind != "f":
             return found
-        has_nan = is_nan(self.lanes).reduce("or", [self.lanes.ndim - 1]).broadcast_to(shape)
+        has_nan = is_nan(self.rows).reduce("or", [self.rows.ndim - 1]).broadcast_to(shape)
         return [select(has_nan, np.nan, each) for each in found]
 
 
 def _median(skips_nan: bool) -> Callable[..., Array]:
     def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
         ranking = _Ranking(a, axis, keepdims, skips_nan)
-        dtype = ranking.lanes.dtype if ranking.lanes.dtype.kind == "f" else np.dtype(np.float64)
+        dtype = ranking.rows.dtype if ranking.rows.dtype.kind == "f" else np.dtype(np.float64)
         count = ranking.count
         low, high = (each.cast(accumulator_dtype(dtype)) for each in ranking.at((count - 1) >> 1, count >> 1))
         middle = select((count & 1).eq(1), low + 0, (low + high + 0) / 2)
@@ -150,7 +156,7 @@ def _quantile(function: Callable[..., Any], whole: int, skips_nan: bool) -> Call
         ):
             raise Unsupported(f"{function.__name__} by method {method!r}, or at levels of dtype {levels.dtype}")
         example_level = 0.5 if is_number(q) else np.full((1,) * levels.ndim, 0.5)
-        dtype = function(np.ones(2, ranking.lanes.dtype), example_level, method=method).dtype
+        dtype = function(np.ones(2, ranking.rows.dtype), example_level, method=method).dtype
         fractions = levels.read_value().cast(np.float64) / whole
         valid = ((fractions >= 0) & (fractions <= 1)).reduce("and", range(levels.ndim))
         checks.require(valid, lambda: ValueError(f"{function.__name__} must be in the range [0, {whole}]"))

@@ -1,0 +1,4 @@
+"""Python's operators, builtins, `math` and `cmath`, on traced values.
+
+Start at `operators.py`, which chooses between NumPy's rules and Python's. Python's are in `numbers.py` and `ints.py`.
+"""

@@ -17,11 +17,11 @@ from ...tracing.value import Value, apply, select
 from ..conversion import FLOAT64, as_array, dtype_of, example, is_scalar
 from ..table import call, implements
 from ..ufunc.float_loops import copysign
-from .ints import ranged, value_of
+from .ints import bounded_size, value_of
 from .numbers import value_as
 
 # Floats become ints natively up to here, which leaves room to add to them without a check.
-_GREATEST_WHOLE = 2**62
+_MAX_CONVERTED_FLOAT = 2**62
 
 implements(bool)(lambda x, /: truth(x, guard=False))
 
@@ -64,10 +64,10 @@ def _real(value: Value) -> Value:
     return value
 
 
-def whole_number(x: Value) -> Any:
-    """`int(x)` of a float. Python takes over for NaN, infinities and big ints alike."""
-    checks.require(abs(x) <= float(_GREATEST_WHOLE), WIDE_INT)
-    return integer(ranged(x.cast(INT64), -_GREATEST_WHOLE, _GREATEST_WHOLE))
+def float_to_int(x: Value) -> Any:
+    """`int(x)` of a float. NaN, infinities and values beyond 2**62 fall back to Python."""
+    checks.require(abs(x) <= float(_MAX_CONVERTED_FLOAT), WIDE_INT)
+    return integer(bounded_size(x.cast(INT64), -_MAX_CONVERTED_FLOAT, _MAX_CONVERTED_FLOAT))
 
 
 @implements(float)
@@ -78,7 +78,7 @@ def _float(x: Any, /) -> Any:
 @implements(int)
 def _int(x: Any, /) -> Any:
     number = _as_number(x)
-    return +number if python_type(number) in (bool, int) else whole_number(float_value(x))
+    return +number if python_type(number) in (bool, int) else float_to_int(float_value(x))
 
 
 @implements(complex)
@@ -103,7 +103,7 @@ def _is_integer(x: Any, /) -> Any:
 
 @implements(int.bit_count)
 def _bit_count(n: Any, /) -> Any:
-    return integer(ranged(apply("popcount", abs(value_of(to_size(n)))), 0, 64))
+    return integer(bounded_size(apply("popcount", abs(value_of(to_size(n)))), 0, 64))
 
 
 @implements(int.bit_length)
@@ -111,7 +111,7 @@ def _bit_length(n: Any, /) -> Any:
     bits = abs(value_of(to_size(n)))
     for power in range(6):
         bits = bits | (bits >> 2**power)
-    return integer(ranged(apply("popcount", bits), 0, 64))
+    return integer(bounded_size(apply("popcount", bits), 0, 64))
 
 
 @implements(method="item")
@@ -125,13 +125,13 @@ def _item(x: Array) -> Any:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if not is_scalar(number):
         raise Unsupported("round() of something other than a number")
-    # Whatever TypeError there is follows from the types alone.
+    # Any TypeError depends only on the types, so a call on examples raises it.
     round(*example((number, ndigits)))
     if ndigits is not None and not is_number(number):
         return call(np.round, (number, ndigits), {})
     is_whole = dtype_of(number).kind in "biu"
     if ndigits is None:
-        return _int(number) if is_whole else whole_number(apply("rint", float_value(number)))
+        return _int(number) if is_whole else float_to_int(apply("rint", float_value(number)))
     if (digits := operator.index(ndigits)) not in range(23):
         raise Unsupported("round() to a power of ten that no float holds exactly")
     return +number if is_whole else Number.of(_round_decimal(float_value(number), 10.0**digits))
@@ -145,7 +145,10 @@ def _halves(x: Value) -> tuple[Value, Value]:
 
 
 def _round_decimal(x: Value, scale: float) -> Value:
-    """Python rounds the exact product, so the error of the rounded one breaks what only looks like a tie."""
+    """Rounds `x * scale` to an integer, and divides by `scale`.
+
+    Python rounds the exact product. So where the float product is a tie, its rounding error decides the direction.
+    """
     scaled = x * scale
     (a, b), (c, d) = _halves(x), _halves(Value.constant(scale))
     error = a * c - scaled + a * d + b * c + b * d
@@ -164,12 +167,12 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     checks.require_at_least(to_size(exp), 0)
     checks.require_at_least(to_size(mod), 1)
 
-    def turn(carried: list[Any]) -> tuple[Any, list[Any]]:
+    def body(carried: list[Any]) -> tuple[Any, list[Any]]:
         result, square, bits = carried
         result = result * _choose(bits & 1 == 1, square, 1) % mod
         return bits > 1, [result, square * square % mod, bits >> 1]
 
-    return control.loop([1, base % mod, exp], turn)[0]
+    return control.loop([1, base % mod, exp], body)[0]
 
 
 def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
@@ -192,7 +195,7 @@ def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
 
 
 def _extreme(beats: Callable[[Any, Any], Any], best: Any, second: Any, /, *others: Any) -> Any:
-    """The first candidate that no later one beats, so a NaN wins only from the front."""
+    """`min` or `max`. As in Python, the first of equal candidates wins, and a NaN wins only if it comes first."""
     for candidate in (second, *others):
         best = for_each_case(partial(_better, beats), (best, candidate), {})
     return best

@@ -1,4 +1,4 @@
-"""The `cmath` module. Python takes over at infinities and NaNs, where it has its own values and errors."""
+"""The `cmath` module. Infinities and NaNs fall back to Python, which has special values and errors for them."""
 
 import cmath
 from functools import partial

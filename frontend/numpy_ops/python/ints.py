@@ -1,4 +1,4 @@
-"""Python's `int` as a polynomial. A result that leaves 64 bits hands the call back to Python."""
+"""Arithmetic on Python `int`s, held as polynomials. A result that overflows 64 bits falls back to Python."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -13,11 +13,11 @@ from ...tracing.number import fits_int64, relation
 from ...tracing.value import Value, apply
 from ..ufunc.kernels import repeated_product, run_loop
 
-# Results are trusted only this far, which leaves room for loop counters to drift past their nominal ranges.
-SAFE = 2**63 - 2**60
-_LEAST, _GREATEST = sizes.INT64_RANGE
-# A polynomial with more factors than this, over all its terms, is computed and becomes one unknown.
-_MAX_FACTORS = 24
+# A result within this bound needs no overflow check. The margin lets loop counters exceed their nominal ranges.
+_MAX_UNCHECKED_MAGNITUDE = 2**63 - 2**60
+_INT64_MIN, _INT64_MAX = sizes.INT64_RANGE
+# A polynomial with more factors than this, over all its terms, is evaluated and replaced by a new symbol.
+_MAX_POLYNOMIAL_FACTORS = 24
 
 
 def _is_big(size: Size) -> bool:
@@ -30,33 +30,38 @@ def value_of(size: Size) -> Value:
     return Value.of_size(size)
 
 
-def ranged(value: Value, low: int, high: int, ceilings: Sequence[Size] = ()) -> Size:
-    """The size that an `int64` scalar holds, given what is known of it."""
-    symbol = sizes.Symbol(max(low, _LEAST), min(high, _GREATEST), value.parts[0])
+def bounded_size(value: Value, low: int, high: int, ceilings: Sequence[Size] = ()) -> Size:
+    """Wraps an `int64` scalar as a symbolic size that is within `low..high` and at most each of `ceilings`."""
+    symbol = sizes.Symbol(max(low, _INT64_MIN), min(high, _INT64_MAX), value.parts[0])
     symbol.ceilings = tuple(ceilings)
     return Poly.of(symbol)
 
 
 def _is_safe(size: Size) -> bool:
-    """By proof, or else by a guard."""
+    """Whether `size` is proved, or can be guarded, to be far from overflow."""
     low, high = sizes.interval(size)
-    if max(-low, high) <= SAFE:
+    if max(-low, high) <= _MAX_UNCHECKED_MAGNITUDE:
         return True
     now = sizes.hint(size)
-    return now is not None and abs(now) <= SAFE and sizes.at_least(size, -SAFE) and sizes.at_least(SAFE, size)
+    return (
+        now is not None
+        and abs(now) <= _MAX_UNCHECKED_MAGNITUDE
+        and sizes.at_least(size, -_MAX_UNCHECKED_MAGNITUDE)
+        and sizes.at_least(_MAX_UNCHECKED_MAGNITUDE, size)
+    )
 
 
 def _exact(name: str, a: Size, b: Size) -> Size:
     result: Size = getattr(operator, name)(a, b)
     if isinstance(result, int) or result in (a, b):
         return result
-    if sum(map(len, terms(result))) <= _MAX_FACTORS and _is_safe(result):
+    if sum(map(len, terms(result))) <= _MAX_POLYNOMIAL_FACTORS and _is_safe(result):
         return result
     x, y = value_of(a), value_of(b)
     low, high = sizes.interval(result)
-    if max(-low, high) > SAFE:
+    if max(-low, high) > _MAX_UNCHECKED_MAGNITUDE:
         checks.require(~apply("overflows", x, y, of=name), WIDE_INT)
-    return ranged(apply(name, x, y), low, high)
+    return bounded_size(apply(name, x, y), low, high)
 
 
 def add(a: Size, b: Size) -> Size:
@@ -74,7 +79,7 @@ def multiply(a: Size, b: Size) -> Size:
 def absolute(a: Size) -> Size:
     if sizes.at_least(a, 0, guard=False):
         return a
-    # The outer maximum only tells the range.
+    # The outer maximum changes no value: it tells range analysis that the result is not negative.
     return sizes.maximum(sizes.maximum(a, subtract(0, a)), 0)
 
 
@@ -95,8 +100,8 @@ def _prepare_division(a: Size, b: Size, message: str) -> None:
 
 def floor_divide(a: Size, b: Size) -> Size:
     _prepare_division(a, b, "integer division or modulo by zero")
-    if sizes.interval(a)[0] < -SAFE and sizes.interval(b)[0] <= -1 <= sizes.interval(b)[1]:
-        checks.require(value_of(a).ne(_LEAST) | value_of(b).ne(-1), WIDE_INT)
+    if sizes.interval(a)[0] < -_MAX_UNCHECKED_MAGNITUDE and sizes.interval(b)[0] <= -1 <= sizes.interval(b)[1]:
+        checks.require(value_of(a).ne(_INT64_MIN) | value_of(b).ne(-1), WIDE_INT)
     return sizes.floor_divide(a, b)
 
 
@@ -108,7 +113,7 @@ def modulo(a: Size, b: Size) -> Size:
 
 
 def power(a: Size, b: Size) -> Size:
-    """For an exponent that is not negative."""
+    """`a**b`, for an exponent that is not negative."""
     if isinstance(b, int):
         return repeated_product(a, b, multiply) if b else 1
     if a == 2:
@@ -116,12 +121,14 @@ def power(a: Size, b: Size) -> Size:
     if a == -1:
         return 1 - 2 * sizes.modulo(b, 2)
     x, y = value_of(a), value_of(b)
-    checks.require(apply("pow", abs(x.cast(np.float64)), y.cast(np.float64)) < float(SAFE), WIDE_INT)
-    return ranged(run_loop(np.power, x, y), 0 if sizes.interval(a)[0] >= 0 else _LEAST, _GREATEST)
+    checks.require(
+        apply("pow", abs(x.cast(np.float64)), y.cast(np.float64)) < float(_MAX_UNCHECKED_MAGNITUDE), WIDE_INT
+    )
+    return bounded_size(run_loop(np.power, x, y), 0 if sizes.interval(a)[0] >= 0 else _INT64_MIN, _INT64_MAX)
 
 
 def _shift_counts(count: Size) -> tuple[int, int]:
-    """Check a shift count, and give its range up to where it stops mattering."""
+    """Checks that a shift count is not negative, and returns its range, clamped to 64."""
     checks.require_at_least(count, 0, lambda: ValueError("negative shift count"))
     low, high = (min(max(end, 0), 64) for end in sizes.interval(count))
     return low, high
@@ -133,9 +140,9 @@ def shift_left(a: Size, count: Size) -> Size:
         return multiply(a, 1 << count)
     x, y = value_of(a), value_of(count)
     ends = [end << n for end in sizes.interval(a) for n in counts]
-    if max(map(abs, ends)) > SAFE:
+    if max(map(abs, ends)) > _MAX_UNCHECKED_MAGNITUDE:
         checks.require(((x << y) >> y).eq(x), WIDE_INT)
-    return ranged(x << y, min(ends), max(ends))
+    return bounded_size(x << y, min(ends), max(ends))
 
 
 def shift_right(a: Size, count: Size) -> Size:
@@ -143,20 +150,20 @@ def shift_right(a: Size, count: Size) -> Size:
     if isinstance(count, int) and 0 <= count < 63:
         return sizes.floor_divide(a, 1 << count)
     ends = [end >> n for end in sizes.interval(a) for n in counts]
-    return ranged(value_of(a) >> value_of(count), min(ends), max(ends), [a] * (min(ends) >= 0))
+    return bounded_size(value_of(a) >> value_of(count), min(ends), max(ends), [a] * (min(ends) >= 0))
 
 
 def bitwise(function: Callable[[Value, Value], Value], a: Size, b: Size) -> Size:
     value = function(value_of(a), value_of(b))
     natural = [size for size in (a, b) if sizes.interval(size)[0] >= 0]
     if function is operator.and_ and natural:
-        return ranged(value, 0, min(sizes.interval(size)[1] for size in natural), natural)
+        return bounded_size(value, 0, min(sizes.interval(size)[1] for size in natural), natural)
     bound = 1 << max(end.bit_length() for size in (a, b) for end in sizes.interval(size))
-    return ranged(value, 0 if len(natural) == 2 else -bound, bound - 1)
+    return bounded_size(value, 0 if len(natural) == 2 else -bound, bound - 1)
 
 
 def compare(name: str, a: Size, b: Size) -> Any:
-    """`name` is that of the function in `operator`."""
+    """Applies the comparison `operator.<name>`."""
     if _is_big(a) or _is_big(b):
         return getattr(operator, name)(*(size if isinstance(size, int) else 0 for size in (a, b)))
     if name in ("lt", "le"):

@@ -20,10 +20,10 @@ from ..table import call, implements
 from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite, is_nan
 from ..ufunc.kernels import known, run_loop
 from . import ints
-from .builtins import float_value, python_number, whole_number
+from .builtins import float_to_int, float_value, python_number
 
-# Where each function is undefined. No NaN is.
-_OUTSIDE: dict[str, Callable[[Value], Value]] = {
+# The arguments for which each function raises a domain error. NaN is never one of them.
+_DOMAIN_ERRORS: dict[str, Callable[[Value], Value]] = {
     "sqrt": lambda x: x < 0,
     "log1p": lambda x: x <= -1,
     "acosh": lambda x: x < 1,
@@ -33,7 +33,7 @@ _OUTSIDE: dict[str, Callable[[Value], Value]] = {
     **dict.fromkeys(("sin", "cos", "tan"), is_infinite),
 }
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh")
-_TOTAL = ("atan", "tanh", "asinh", "cbrt", "erf", "erfc")
+_NEVER_RAISING = ("atan", "tanh", "asinh", "cbrt", "erf", "erfc")
 _AS_UFUNCS = ("fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "copysign", "atan2", "nextafter")
 
 
@@ -48,8 +48,8 @@ def _refuse_overflow(result: Value, *arguments: Value) -> None:
 
 def _primitive(name: str, x: Any, /) -> Any:
     value = float_value(x)
-    if name in _OUTSIDE:
-        _refuse_domain(_OUTSIDE[name](value))
+    if name in _DOMAIN_ERRORS:
+        _refuse_domain(_DOMAIN_ERRORS[name](value))
     result = apply(name, value)
     if name in _OVERFLOWING:
         _refuse_overflow(result, value)
@@ -67,10 +67,10 @@ def _rounded(function: Callable[[Any], int], x: Any, /) -> Any:
     function(example(x))
     if python_type(x) in (bool, int):
         return +x
-    return whole_number(apply(function.__name__, float_value(x)))
+    return float_to_int(apply(function.__name__, float_value(x)))
 
 
-for _name in (*_OUTSIDE, *_OVERFLOWING, *_TOTAL):
+for _name in (*_DOMAIN_ERRORS, *_OVERFLOWING, *_NEVER_RAISING):
     implements(getattr(math, _name))(partial(_primitive, _name))
 for _name in _AS_UFUNCS:
     implements(getattr(math, _name))(partial(_as_ufunc, getattr(np, _name)))
@@ -147,7 +147,7 @@ def _gcd(first: Any, /, *others: Any) -> Any:
     result = ints.absolute(to_size(first))
     for other in (ints.absolute(to_size(number)) for number in others):
         greatest = max(sizes.interval(result)[1], sizes.interval(other)[1])
-        result = ints.ranged(run_loop(np.gcd, ints.value_of(result), ints.value_of(other)), 0, greatest)
+        result = ints.bounded_size(run_loop(np.gcd, ints.value_of(result), ints.value_of(other)), 0, greatest)
     return integer(result)
 
 
@@ -167,7 +167,7 @@ def _isqrt(n: Any, /) -> Any:
     # Rounding to a float can only make the root one too large.
     root = apply("sqrt", value.cast(np.float64)).cast(INT64)
     root = select(root * root > value, root - 1, root)
-    return integer(ints.ranged(root, 0, math.isqrt(max(sizes.interval(size)[1], 0)), [size]))
+    return integer(ints.bounded_size(root, 0, math.isqrt(max(sizes.interval(size)[1], 0)), [size]))
 
 
 @implements(math.factorial)
@@ -176,7 +176,7 @@ def _factorial(n: Any, /) -> Any:
     size = to_size(n)
     checks.require_at_least(size, 0, lambda: ValueError("factorial() not defined for negative values"))
     checks.require_at_least(len(table) - 1, size, WIDE_INT)
-    return integer(ints.ranged(Value.constant(table, INT64).gather(ints.value_of(size)), 1, table[-1]))
+    return integer(ints.bounded_size(Value.constant(table, INT64).gather(ints.value_of(size)), 1, table[-1]))
 
 
 @implements(math.prod)

@@ -1,4 +1,4 @@
-"""Python's operators on its own numbers, with its result types and its errors."""
+"""Operators on Python numbers, with Python's result types and errors."""
 
 import errno
 import math
@@ -42,7 +42,7 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
 
 
 def operate(name: str, *numbers: Any) -> Any:
-    """The function of this name in `operator`."""
+    """Applies `operator.<name>` to Python numbers, constant or traced."""
     if not any(isinstance(number, Number) for number in numbers):
         return getattr(operator, name)(*numbers)
     widest = max(map(python_type, numbers), key=_TOWER.index)
@@ -95,7 +95,10 @@ def _compare(name: str, widest: type, a: Any, b: Any) -> Any:
 
 
 def _compare_exactly(name: str, x: Value, n: Any) -> Value:
-    """Rounding an int keeps its order with every float but the one that it rounds to."""
+    """Compares a float with an int exactly.
+
+    Rounding the int to a float gives the right answer, unless `x` equals the rounded int.
+    """
     rounded = value_as(float, n)
     by_floats = apply("compare", x, rounded, predicate=name)
     if max(map(abs, sizes.interval(to_size(n)))) <= 2**53:

@@ -1,4 +1,4 @@
-"""Python's operators: whose rules apply to which operands, and the forms that work in place."""
+"""Python's operators, including the in-place ones. Dispatches on the operands to Python's rules or NumPy's."""
 
 import operator
 from functools import partial
@@ -61,7 +61,7 @@ def _binary(name: str, a: Any, b: Any, /) -> Any:
         if name in ("eq", "ne") and other is None and isinstance(one, Array):
             return _same_everywhere(one, name == "ne")
         if isinstance(one, Number) and type(other) in _INERT and (name != "mod" or one is a):
-            # The outcome is an error or an inequality, whatever the number is.
+            # The outcome is an error or "not equal" whatever the number's value, so an example gives it.
             return getattr(operator, name)(*example((a, b)))
     if not any(isinstance(x, Array | np.ndarray | np.generic) for x in (a, b)):
         raise Unsupported(f"`{name}` of a {python_type(a).__name__} and a {python_type(b).__name__}")
@@ -75,13 +75,13 @@ def _same_everywhere(x: Array, outcome: bool) -> Any:
 
 
 def _on_scalars(name: str, a: Any, b: Any) -> Any:
-    """At least one is NumPy's."""
+    """Applies an operator to two scalars, of which at least one is a NumPy scalar."""
     if not holds_traced((a, b)):
         return evaluate(getattr(operator, name), a, b)
     # An np.float64 is a float, so the methods of a complex on its left accept it.
     if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
         return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))
-    # A scalar's own `**` is C's. It serves unless the operands promote to a third type.
+    # A NumPy scalar's `**` calls C's `pow`, unless the operands promote to a dtype that neither has.
     dtype = common_dtype(a, b)
     if name == "pow" and dtype.kind == "f" and any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
         return Array.result(c_power(*(as_array(x, dtype).read_value() for x in (a, b))))

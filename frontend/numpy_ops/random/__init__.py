@@ -1,0 +1,1 @@
+"""`np.random`. Start at `arrays.py`, which calls NumPy from the graph; `scalars.py` is the fast path inside loops."""

@@ -1,4 +1,4 @@
-"""Random numbers. Every draw is NumPy's own, called from the graph in order; capture draws none."""
+"""Random numbers. The graph calls NumPy for every draw, in program order. Nothing is drawn during capture."""
 
 import functools
 import sys
@@ -18,7 +18,7 @@ from ..conversion import as_array, is_ndarray
 from ..table import RESOLVERS
 from . import scalars
 
-# The distributions that are drawn element by element, with the parameters that come before `size`.
+# The elementwise distributions, keyed by the parameters that come before `size`.
 _CONTINUOUS = {
     "": "random random_sample standard_cauchy standard_exponential standard_normal",
     "a": "pareto power weibull",
@@ -48,7 +48,7 @@ _DISCRETE = {
 
 
 class _Draw(NamedTuple):
-    """What a method gives: a sample of its type, and its shape."""
+    """Describes a draw: a sample that has the result's type, the result's shape, and any array changed in place."""
 
     sample: Any
     shape: Sequence[Size] = ()
@@ -79,7 +79,7 @@ def _in_shape(*shape: Any) -> _Draw:
 
 
 def _vectors(dtype: type, last: Any, size: Any, *others: Any) -> _Draw:
-    """Draws that are as long as the vector `last`."""
+    """Describes a draw of vectors that have the length of the vector `last`."""
     vector = as_array(last)
     if vector.ndim != 1 or any(as_array(other).ndim for other in others):
         raise Unsupported("a draw of vectors with stacked parameters")
@@ -141,7 +141,7 @@ def _draw(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def _by_identity() -> dict[int, Callable[..., Any]]:
-    """The methods as the classes hold them, and `np.random.seed`, which alone of its kind is no bound method."""
+    """Implementations by id: the unbound methods, and `np.random.seed`, which unlike its siblings is not a method."""
     owners = (np.random.Generator, np.random.RandomState)
     methods = [(name, vars(owner)[name]) for owner in owners for name in _RULES if name in vars(owner)]
     known: dict[int, Callable[..., Any]] = {id(method): functools.partial(_draw, name) for name, method in methods}

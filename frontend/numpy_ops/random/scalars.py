@@ -1,6 +1,6 @@
-"""Draws of one number in a loop. The graph calls NumPy's C function itself, on the generator's own state.
+"""Scalar draws inside a loop. The graph calls NumPy's C function directly, on the generator's own state.
 
-The generator's lock is held for the whole call. Parameters that NumPy would refuse leave the call to Python.
+The generator's lock is held for the whole call. With parameters that NumPy would reject, the call falls back to Python.
 """
 
 import ctypes
@@ -27,7 +27,7 @@ from ..conversion import as_array
 
 _FLOAT = np.dtype(np.float64)
 _BITGEN_WORDS = 5
-# What a parameter must be. The tests take a Python number or a `Value`.
+# The constraints on parameters. Each predicate takes a Python number or a `Value`.
 _LIMITS: dict[str, Callable[[Any], Any]] = {
     "any": lambda x: True,
     "positive": lambda x: x > 0,
@@ -38,7 +38,10 @@ _LIMITS: dict[str, Callable[[Any], Any]] = {
 
 
 class _Function(NamedTuple):
-    """`parameters` have a default or None, and a limit. `last` are the C function's remaining arguments."""
+    """A C function of NumPy's. Each parameter has a default (or None) and a key of `_LIMITS`.
+
+    `last` holds constant arguments that follow the parameters.
+    """
 
     symbol: str
     parameters: Mapping[str, tuple[float | None, str]] = {}
@@ -83,14 +86,18 @@ _FUNCTIONS: dict[str, dict[str, _Function]] = {
 
 
 def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The number, or None if only Python can draw it."""
+    """Emits a native draw and returns its result, or returns None if the draw must go through Python."""
     recorder, owner = current(), python_type(generator).__name__
     function = _FUNCTIONS[owner].get(name)
     if function is None or not _is_worthwhile() or _address(function.symbol) is None:
         return None
-    if (given := _bound(function, args, kwargs)) is None:
+    if (given := _bind_arguments(function, args, kwargs)) is None:
         return None
-    arguments = _bounded(given, owner == "RandomState") if function.parameters is _BOUNDS else _reals(function, given)
+    arguments = (
+        _integer_arguments(given, owner == "RandomState")
+        if function.parameters is _BOUNDS
+        else _float_arguments(function, given)
+    )
 
     def fill(source: Source, vector: str) -> str:
         return f"{vector}[:] = {source.constant(_borrow)}(calls, {source.argument(generator)}, {function.symbol!r})"
@@ -109,7 +116,7 @@ def _is_worthwhile() -> bool:
     return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not transform_stack.active()
 
 
-def _bound(function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:
+def _bind_arguments(function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:
     """The parameters in order, if all are scalars and nothing else is given."""
     names = list(function.parameters)
     if len(args) > len(names) or not {*kwargs} <= {*names[len(args) :]}:
@@ -131,7 +138,7 @@ def _value(x: Any, dtype: np.dtype) -> Value:
     return x if isinstance(x, Value) else Value.constant(x, dtype)
 
 
-def _reals(function: _Function, given: Sequence[Any]) -> list[Value]:
+def _float_arguments(function: _Function, given: Sequence[Any]) -> list[Value]:
     numbers = [_operand(x, _FLOAT) for x in given]
     for number, (_, limit) in zip(numbers, function.parameters.values(), strict=True):
         checks.require(_LIMITS[limit](number))
@@ -142,7 +149,7 @@ def _reals(function: _Function, given: Sequence[Any]) -> list[Value]:
     return [_value(number, _FLOAT) for number in (*numbers, *function.last)]
 
 
-def _bounded(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
+def _integer_arguments(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
     low, high = (_operand(bound, INT64) for bound in bounds)
     checks.require(low < high)
     reach = _value(high - 1 - low, INT64)
@@ -153,7 +160,10 @@ def _bounded(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
 
 
 def _borrow(calls: Calls, generator: Any, symbol: str) -> tuple[Any, Any]:
-    """The addresses of the function, and of what it draws from."""
+    """Locks the generator and saves its state.
+
+    Returns the addresses of the C function and of the state that it takes.
+    """
     calls.hold(generator)
     calls.save_state(generator)
     if symbol.startswith("legacy"):
@@ -179,7 +189,10 @@ def _legacy_code() -> CodeObject:
 
 @functools.cache
 def _legacy_record() -> int | None:
-    """The word of a `RandomState` at which its record begins. That points to the `bitgen_t` just before it."""
+    """The offset, in words, of the legacy state struct within a `RandomState`, or None if it is not found.
+
+    The struct is recognized by its first word, which points to the `bitgen_t` just before it.
+    """
     example = np.random.RandomState(0)
     words = (ctypes.c_int64 * (type(example).__basicsize__ // 8)).from_address(id(example))
     return next((k for k, word in enumerate(words) if word == id(example) + 8 * (k - _BITGEN_WORDS)), None)

@@ -1,0 +1,1 @@
+"""Functions that rearrange elements: `concatenate.py` (start here), padding, insertion, deletion and diagonals."""

@@ -1,4 +1,4 @@
-"""Arrays made of blocks of others, and the reverse. Each block is a plain copy, into which its producer fuses."""
+"""Joining, splitting and rolling arrays. Each block of a result is a plain copy, into which its producer fuses."""
 
 import itertools
 import operator
@@ -17,8 +17,8 @@ from ...tracing.traced import leaves
 from ...tracing.value import Value, select
 from ..axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from ..conversion import as_array
-from ..index.bounds import holds_on_axis
-from ..orders import fixed_order, miniature, order_like, order_of
+from ..index.bounds import clamp_is_redundant
+from ..orders import fixed_order, layout_sample, order_like, order_of
 from ..shape.reshaping import flatten
 from ..shape.views import atleast_3d, expand_dims, moveaxis, with_rank
 from ..table import implements
@@ -30,7 +30,10 @@ def write_block(target: Array, value: Value, starts: Sequence[Size]) -> None:
 
 
 def may_gather() -> bool:
-    """A gather fuses into its users, which blocks do not. But its gradient is a scatter, and slower than theirs."""
+    """Whether to use a gather, which fuses into its users, in place of block copies, which do not.
+
+    Under `grad` the block copies are better, since a gather's gradient is a slower scatter.
+    """
     return all(transform.kind != "grad" for transform in transform_stack.active())
 
 
@@ -73,9 +76,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
         checks.require_equal(first[other], part.extents[other], _mismatch, other, first[other], part.extents[other])
     shapes = [with_size(first, axis, part.extents[axis]) for part in parts]
     if any(order_like(part) != fixed_order("C", part.ndim) for part in parts):
-        # An axis of length 1 has no say in the result's memory order.
+        # An axis of length 1 does not affect the result's memory order.
         shapes = [tuple(1 if sizes.decide_equal(size, 1) else size for size in shape) for shape in shapes]
-    examples = list(map(miniature, parts, shapes))
+    examples = list(map(layout_sample, parts, shapes))
     example = np.concatenate(examples, axis, dtype=dtype, casting=casting)
     ends = list(itertools.accumulate((part.extents[axis] for part in parts), initial=0))
     result = Array.empty(with_size(first, axis, ends[-1]), example.dtype, order_of(example))
@@ -85,7 +88,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
 
 
 def _has_many_rows(arrays: Any) -> bool:
-    """Whether it is an array whose rows are best not taken one by one."""
+    """Whether `arrays` is one array whose rows are better joined in a single copy than one by one."""
     if not isinstance(arrays, Array) or not arrays.ndim:
         return False
     return not sizes.is_backed(arrays.extents[0]) or order_like(arrays) == fixed_order("C", arrays.ndim)
@@ -221,9 +224,9 @@ def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Array, ...]:
 def _rotation(shift: Size, size: Size) -> Size:
     """`shift % size`, or `size` in place of 0."""
     for candidate in (shift, shift + size):
-        if sizes.at_least(candidate, 0, guard=False) and holds_on_axis(size, candidate, size):
+        if sizes.at_least(candidate, 0, guard=False) and clamp_is_redundant(size, candidate, size):
             return candidate
-        if sizes.at_least(size, candidate, guard=False) and holds_on_axis(candidate, 0, size):
+        if sizes.at_least(size, candidate, guard=False) and clamp_is_redundant(candidate, 0, size):
             return candidate
     return sizes.modulo(shift, sizes.maximum(size, 1)) if size != 0 else 0
 

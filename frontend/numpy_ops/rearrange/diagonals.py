@@ -12,11 +12,11 @@ from ...tracing.number import integer
 from ...tracing.value import Value
 from ..axes import as_shape, normalize_axes, normalize_axis
 from ..conversion import as_array
-from ..create.creation import allocatable, as_dtype
+from ..create.creation import as_dtype, require_allocatable
 from ..create.ranges import arange
 from ..index.bounds import slice_range
 from ..index.masks import nonzero
-from ..index.storing import cycled, require_ndarray
+from ..index.storing import repeated_to_length, require_ndarray
 from ..orders import fixed_order, order_letter
 from ..shape.reshaping import ravel
 from ..shape.views import as_ndarray
@@ -25,7 +25,7 @@ from ..table import implements
 
 def _diagonal_numbers(rows: Size, columns: Size) -> Value:
     """For each element of a matrix, the offset of the diagonal that it lies on."""
-    shape = allocatable((rows, columns))
+    shape = require_allocatable((rows, columns))
     return Value.iota(columns).broadcast_to(shape, [1]) - Value.iota(rows).broadcast_to(shape, [0])
 
 
@@ -142,7 +142,7 @@ def diag(v: Any, k: Any = 0) -> Array:
         raise ValueError("Input must be 1- or 2-d.")
     row, column = sizes.maximum(-offset, 0), sizes.maximum(offset, 0)
     size = array.extents[0] + row + column
-    result = Array.of(Value.constant(0, array.dtype).broadcast_to(allocatable((size, size))))
+    result = Array.of(Value.constant(0, array.dtype).broadcast_to(require_allocatable((size, size))))
     down, across = result.steps
     result.strided_view(array.extents, [down + across], row * down + column * across).write_value(array.read_value())
     return result
@@ -164,4 +164,4 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
         checks.require_equal(size, view.extents[0])
     while view.ndim > 1:
         view = _diagonal_view(view, 0, 0, 1)
-    view.write_value(cycled(as_array(val, view.dtype), view.extents[0]))
+    view.write_value(repeated_to_length(as_array(val, view.dtype), view.extents[0]))

@@ -1,4 +1,4 @@
-"""Arrays that repeat the elements of another: padding, tiles and runs."""
+"""`pad`, `tile` and `repeat`."""
 
 import functools
 import operator
@@ -15,7 +15,7 @@ from ...tracing.traced import map_leaves
 from ...tracing.value import Value, apply, select
 from ..axes import as_shape, normalize_axis, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of
-from ..create.creation import MAX_ELEMENTS, allocatable
+from ..create.creation import MAX_ELEMENTS, require_allocatable
 from ..index.take import gather_along
 from ..orders import fixed_order, fortran_or_c, order_like
 from ..shape.reshaping import flatten
@@ -23,7 +23,8 @@ from ..shape.views import with_rank
 from ..table import implements
 from .concatenate import gather_lines, may_gather, write_block
 
-_THICKEST_FUSED = 4
+# Padding up to this width is a gather, which fuses into its users.
+_MAX_FUSED_PAD_WIDTH = 4
 
 
 def _periodic(position: Value, period: Value) -> Value:
@@ -49,14 +50,14 @@ def _mirrored(position: Value, size: Value) -> Value:
     return nearest + nearest - position
 
 
-# The element that stands at a position outside an axis of a given size.
+# For each mode: given a position outside an axis, and the axis's size, the index of the element to copy there.
 _BORDERS: dict[str, Callable[[Value, Value], Value]] = {
     "edge": _clamped,
     "wrap": _periodic,
     "reflect": lambda position, size: _reflected(position, 2 * size - 2, 2 * size - 2),
     "symmetric": lambda position, size: _reflected(position, 2 * size, 2 * size - 1),
 }
-# The same without a division, for positions that are less than the size away.
+# The same without a division, for positions that are less than one axis length outside.
 _NEAR_BORDERS: dict[str, Callable[[Value, Value], Value]] = {
     "edge": _clamped,
     "wrap": lambda position, size: position + _by_side(position, size, size, -size),
@@ -68,7 +69,7 @@ _NEAR_BORDERS: dict[str, Callable[[Value, Value], Value]] = {
 
 
 def _pairs(argument: Any, ndim: int) -> list[list[Any]]:
-    """A number for each end of each axis."""
+    """Broadcasts a pad width or value to one (before, after) pair for each axis."""
     numbers: list[Any] = []
 
     def place(number: Any) -> int:
@@ -92,7 +93,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     message = "index can't contain negative values"
     widths = [[not_negative(to_size(width), message) for width in pair] for pair in _pairs(pad_width, ndim)]
     starts = [before for before, _ in widths]
-    shape = allocatable([size + before + after for size, (before, after) in zip(extents, widths, strict=True)])
+    shape = require_allocatable([size + before + after for size, (before, after) in zip(extents, widths, strict=True)])
     if mode == "constant":
         constants = [[as_array(number, dtype_of(given)) for number in pair] for pair in _pairs(given, ndim)]
     else:
@@ -106,7 +107,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
                 gather_lines(value, list(map(_NEAR_BORDERS[mode], lines, map(Value.of_size, extents)))), order
             )
         if not isinstance(given, list | tuple) and not as_array(given).ndim:
-            return Array.of(_framed(value, lines, cast_for_store(constants[0][0], source.dtype)), order)
+            return Array.of(_pad_with_constant(value, lines, cast_for_store(constants[0][0], source.dtype)), order)
     result = Array.empty(shape, source.dtype, order)
     write_block(result, value, starts)
     # The borders of each axis span the borders of the axes before it.
@@ -126,11 +127,11 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
 
 
 def _is_thin_border(size: Size, widths: list[Size]) -> bool:
-    """A thin one can be made by whoever reads the result."""
-    return all(isinstance(n, int) and n <= _THICKEST_FUSED and sizes.at_least(size, n + 1) for n in widths)
+    """Whether the padding of an axis is narrow enough to be a gather that fuses into the result's users."""
+    return all(isinstance(n, int) and n <= _MAX_FUSED_PAD_WIDTH and sizes.at_least(size, n + 1) for n in widths)
 
 
-def _framed(value: Value, lines: list[Value], frame: Value) -> Value:
+def _pad_with_constant(value: Value, lines: list[Value], frame: Value) -> Value:
     extents = [Value.of_size(size) for size in value.shape]
     padded = gather_lines(value, list(map(_clamped, lines, extents)))
     inside = [
@@ -147,9 +148,9 @@ def _require_extensible(size: Size, padded: Size, axis: int) -> None:
         checks.require((Value.of_size(size) > 0) | Value.of_size(padded).eq(0), lambda: ValueError(message))
 
 
-def _spread(value: Value, shape: list[Size], axes: list[int], merged: list[Size]) -> Array:
+def _broadcast_and_merge(value: Value, shape: list[Size], axes: list[int], merged: list[Size]) -> Array:
     """`value` broadcast to `shape`, in an array of shape `merged`. Writing through a view needs no division."""
-    result = Array.empty(allocatable(merged), value.dtype)
+    result = Array.empty(require_allocatable(merged), value.dtype)
     result.reshaped(shape).write_value(value.broadcast_to(shape, axes))
     return result
 
@@ -163,9 +164,11 @@ def _tile(A: Any, reps: Any) -> Array:
         return Array.of(array.read_value(), order_like(array))
     pairs = list(zip(counts, array.extents, strict=True))
     if 0 in array.extents:
-        return array.reshaped(allocatable([count * size for count, size in pairs]))
+        return array.reshaped(require_allocatable([count * size for count, size in pairs]))
     shape = [size for pair in pairs for size in pair]
-    return _spread(array.read_value(), shape, list(range(1, len(shape), 2)), [count * size for count, size in pairs])
+    return _broadcast_and_merge(
+        array.read_value(), shape, list(range(1, len(shape), 2)), [count * size for count, size in pairs]
+    )
 
 
 @implements(np.repeat, method="repeat")
@@ -180,11 +183,13 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
         return Array.of(gather_along(array.read_value(), _run_numbers(runs), axis))
     count = not_negative(to_size(repeats))
     shape, axes = with_size(array.extents, axis, size, count), [k + (k > axis) for k in range(array.ndim)]
-    return _spread(array.read_value(), list(shape), axes, list(with_size(array.extents, axis, size * count)))
+    return _broadcast_and_merge(
+        array.read_value(), list(shape), axes, list(with_size(array.extents, axis, size * count))
+    )
 
 
 def _run_numbers(lengths: Value) -> Value:
-    """Each `i` repeated `lengths[i]` times: the count of the runs that have ended by then."""
+    """Each `i` repeated `lengths[i]` times. It is computed as the number of runs that end at or before a position."""
     checks.require(lengths.reduce("min", [0]) >= 0, lambda: ValueError("repeats may not contain negative values."))
     checks.require(lengths.cast(FLOAT64).reduce("add", [0]) <= MAX_ELEMENTS, lambda: ValueError("array is too big"))
     total = sizes.unknown(lengths.reduce("add", [0]).parts[0], 0, MAX_ELEMENTS)

@@ -1,7 +1,7 @@
-"""Where the first greatest or least element lies.
+"""The position of the first maximum or minimum.
 
-It takes one pass to find the extreme, and another to find its place. So a long stretch is first reduced to the
-extreme of each of its blocks, and only the block that wins is read again.
+It takes one pass to find the extreme, and another to find its position. So a long axis is first reduced to the extreme
+of each block, and only the block that holds the overall extreme is read again.
 """
 
 import math
@@ -16,20 +16,24 @@ from ...tracing.value import Value, apply, select
 from ..ufunc.float_loops import is_nan
 from .common import accumulator_dtype, identity, positions
 
-_COST_OF_A_BLOCK, _MIN_BLOCKS = 100, 4
+# The weight of a block's fixed cost against the cost of an element, in choosing the block size.
+_BLOCK_COST_IN_ELEMENTS = 100
+# With fewer blocks than this, two plain passes are used.
+_MIN_BLOCKS = 4
 
 
 def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool) -> Value:
     """The flat position along `axes` of the first NaN, or else of the first extreme. No axis may be empty.
 
-    `is_fastest` says that no other axis is faster in memory than the last of them.
+    `is_fastest` says that the innermost axis in memory is one of `axes`.
     """
     value = value.cast(np.uint8 if value.dtype == BOOL else accumulator_dtype(value.dtype))
     if not axes:
         return Value.constant(0).broadcast_to(value.shape)
     outer, inner = value.shape[axes[0]], product(value.shape[axis] for axis in axes[1:])
-    # Each block costs a reduction across lanes, and the winner two more passes. A square root balances these.
-    block = 1 << math.isqrt(_COST_OF_A_BLOCK * abs(sizes.estimate(outer * inner))).bit_length()
+    # Each block costs a reduction across vector lanes, and the winning block two more passes. A block size near the
+    # square root of the length balances these.
+    block = 1 << math.isqrt(_BLOCK_COST_IN_ELEMENTS * abs(sizes.estimate(outer * inner))).bit_length()
     rows = math.ceil(block / max(1, sizes.estimate(inner)))
     if value.is_complex or not is_fastest or sizes.estimate(outer) < _MIN_BLOCKS * rows:
         return _in_two_passes(kind, value, axes)
@@ -37,7 +41,7 @@ def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool
 
 
 def _in_two_passes(kind: str, value: Value, axes: Sequence[int]) -> Value:
-    """Complex numbers are ordered part by part."""
+    """Finds the extreme, and then its first position. Complex numbers compare by real part, then imaginary part."""
 
     def everywhere(kind: str, each: Value) -> Value:
         return each.reduce(kind, axes).broadcast_to(value.shape, [k for k in range(value.ndim) if k not in axes])
@@ -51,7 +55,7 @@ def _in_two_passes(kind: str, value: Value, axes: Sequence[int]) -> Value:
     flat, length = Value.constant(0), product(value.shape[axis] for axis in axes)
     for axis in axes:
         flat = flat * Value.of_size(value.shape[axis]) + positions(value.shape, axis)
-    # A position that is no wider than an element takes no lanes from it.
+    # Use narrow positions where they fit: one that is no wider than an element does not reduce the vector length.
     fitting = (np.dtype(f"u{n}") for n in (2, 4) if n >= value.dtype.itemsize and sizes.interval(length)[1] <= 256**n)
     narrow = next(fitting, INT64)
     first = select(chosen, flat.cast(narrow), identity("min", narrow)).reduce("min", axes)
@@ -60,7 +64,7 @@ def _in_two_passes(kind: str, value: Value, axes: Sequence[int]) -> Value:
 
 
 def _by_blocks(kind: str, value: Value, axes: Sequence[int], rows: Size) -> Value:
-    """A block is `rows` indices of the first of the axes. The last block ends with that axis, so it may overlap."""
+    """Searches blocks of `rows` indices along `axes[0]`. The last block ends with the axis, so it may overlap."""
     axis, shape = axes[0], value.shape
     kept, inner = [k for k in range(value.ndim) if k not in axes], product(shape[k] for k in axes[1:])
     count = sizes.floor_divide(shape[axis] + rows - 1, sizes.maximum(rows, 1))

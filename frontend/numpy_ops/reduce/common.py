@@ -16,7 +16,7 @@ from ..axes import normalize_axes
 from ..conversion import as_array
 from ..ufunc.float_loops import is_nan
 
-# NumPy's own mark for a keyword that was left out. Its functions pass it on to one another.
+# NumPy's sentinel for an omitted keyword. Its functions pass it on to one another.
 ABSENT: Any = np._NoValue
 
 _MAX_UNROLLED_STEPS = 8
@@ -59,24 +59,27 @@ def positions(shape: Sequence[Size], axis: int) -> Value:
 
 
 def fold(start: int, stop: Size, first: Value, step: Callable[[Value, Any], Value]) -> Value:
-    """Apply `step(value, i)` for each i in a range. A few steps are unrolled, and fuse; more are a loop."""
+    """Applies `step(value, i)` for each i in `range(start, stop)`. A few steps are unrolled, so that they fuse."""
     if isinstance(stop, int) and stop - start <= _MAX_UNROLLED_STEPS:
         return functools.reduce(step, range(start, stop), first)
     running = Array.result(first)
 
-    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
         following = step(carried[0].read_value(), position)
         if running.is_scalar:
             return True, [Array.result(following)]
         running.write_value(following)
         return True, carried
 
-    last: Array = control.counted_loop(start, integer(stop), 1, [running], turn)[0]
+    last: Array = control.counted_loop(start, integer(stop), 1, [running], body)[0]
     return last.read_value()
 
 
 def deliver(value: Value, out: Any, order: Sequence[int] | None = None) -> Array:
-    """The result of a function that takes `out`. A cast that loses more than precision depends on NumPy's buffering."""
+    """Returns `value` as a new array, or writes it to `out`.
+
+    A cast to `out` that is not "same_kind" is not compiled, since its result depends on NumPy's buffering.
+    """
     if out is None:
         return Array.result(value, order)
     if not isinstance(out, Array) or out.is_scalar or out.ndim != value.ndim:
@@ -90,7 +93,7 @@ def deliver(value: Value, out: Any, order: Sequence[int] | None = None) -> Array
 
 
 class Reduction:
-    """The axes of `array` that are combined. Values have the array's shape before, and the other axes after."""
+    """The axes and options of a reduction of `array`. Operands have the array's shape, and results the `kept` axes."""
 
     def __init__(self, array: Any, axis: Any, keepdims: Any = False, where: Any = True) -> None:
         self.array = array = as_array(array)
@@ -130,7 +133,10 @@ class Reduction:
             self.order_as_a_copy()
 
     def order_as_a_copy(self) -> None:
-        """Where NumPy reduces a copy. In that, a broadcast axis is the fastest."""
+        """Uses the memory order of a copy, for functions where NumPy reduces one.
+
+        A copy has broadcast axes innermost.
+        """
         self._strides[0] = layout.dense_strides(self.array.extents, layout.order_by_strides(self.array.steps))
 
     def count(self) -> Value:
@@ -144,11 +150,11 @@ class Reduction:
             return value + 0  # A sum is never -0.0.
         return value.cast(accumulator_dtype(value.dtype)).reduce(kind, self.axes).cast(value.dtype)
 
-    def spread(self, result: Value) -> Value:
+    def broadcast_back(self, result: Value) -> Value:
         """Repeat a result along the reduced axes."""
         return result.broadcast_to(self.array.extents, self.kept)
 
-    def lanes(self, value: Value) -> Value:
+    def as_rows(self, value: Value) -> Value:
         """`value` with the reduced axes joined into the last one, in the order in which NumPy visits them."""
         visited = [axis for axis in layout.result_order(self.array.extents, self._strides) if axis in self.axes]
         return value.transpose([*self.kept, *visited]).reshape([*self.shape, self.length])
@@ -159,7 +165,7 @@ class Reduction:
         return result.broadcast_to([n if k in self.kept else 1 for k, n in enumerate(self.array.extents)], self.kept)
 
     def finish(self, result: Value, out: Any = None) -> Array:
-        """The result as an array whose axes lie in memory as the operand's do."""
+        """Returns the result as an array with the operand's memory order, or writes it to `out`."""
         order = layout.result_order(self.array.extents, self._strides)
         if not self.keepdims:
             order = tuple(self.kept.index(axis) for axis in order if axis in self.kept)

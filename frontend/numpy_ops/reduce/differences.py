@@ -12,7 +12,7 @@ from ...tracing.value import Value
 from ..axes import along, normalize_axes, normalize_axis, with_size
 from ..conversion import as_array
 from ..table import implements
-from ..ufunc.kernels import derived_as
+from ..ufunc.kernels import with_derivative_of
 from .common import ABSENT, Reduction, accumulator_dtype
 
 
@@ -75,8 +75,8 @@ def _derivative(array: Array, axis: int, step: Any, edge_order: int) -> Array:
         steps = _steps(as_array(step), array.extents[axis])
         if edge_order == 2:
             raise Unsupported("gradient with coordinates is compiled for edges of order 1")
-        lying = steps.with_axes([0 if k == axis else None for k in range(array.ndim)])
-        inner = _uneven(below, middle, above, *_pairs(lying, axis), is_even=(steps == steps[0]).all())
+        along_axis = steps.with_axes([0 if k == axis else None for k in range(array.ndim)])
+        inner = _uneven_derivative(below, middle, above, *_pairs(along_axis, axis), is_even=(steps == steps[0]).all())
         first_step, last_step = steps[0], steps[-1]
     else:
         inner, first_step, last_step = (above - below) / (2.0 * step), step, step
@@ -90,13 +90,17 @@ def _derivative(array: Array, axis: int, step: Any, edge_order: int) -> Array:
     return result
 
 
-def _uneven(below: Any, middle: Any, above: Any, ahead: Any, behind: Any, is_even: Any) -> Array:
-    """With equal steps NumPy leaves out the middle, which may then be NaN. Its slope by the steps remains."""
+def _uneven_derivative(below: Any, middle: Any, above: Any, ahead: Any, behind: Any, is_even: Any) -> Array:
+    """The central difference for uneven steps.
+
+    If the steps are equal, NumPy leaves out the middle sample, which may then be NaN. `grad` still uses the general
+    formula, which keeps the derivative with respect to the steps.
+    """
     span = behind + ahead
     weighted = -ahead / (behind * span) * below + (ahead - behind) / (behind * ahead) * middle
     weighted = weighted + behind / (ahead * span) * above
     chosen: Any = np.where(is_even, (above - below) / span, weighted)
-    return Array.of(derived_as(chosen.read_value(), weighted.read_value))
+    return Array.of(with_derivative_of(chosen.read_value(), weighted.read_value))
 
 
 def _steps(coordinates: Array, length: Size) -> Array:
@@ -107,7 +111,7 @@ def _steps(coordinates: Array, length: Size) -> Array:
 
 
 def _signals(a: Any, v: Any) -> tuple[Array, Array, bool]:
-    """Both in their common dtype, and whether the second is the longer."""
+    """Returns both vectors in their common dtype, and whether the second is longer."""
     a, v = as_array(a), as_array(v)
     if a.ndim != 1 or v.ndim != 1:
         raise Unsupported("a convolution needs two vectors")
@@ -119,8 +123,8 @@ def _signals(a: Any, v: Any) -> tuple[Array, Array, bool]:
     return as_array(a, dtype), as_array(v, dtype), is_ordered is False
 
 
-def _slide(signal: Array, kernel: Array, mode: Any) -> Array:
-    """The product of the kernel with each window of the signal."""
+def _sliding_dot(signal: Array, kernel: Array, mode: Any) -> Array:
+    """The dot product of the kernel with each window of the signal."""
     (length,), (width,), dtype = signal.extents, kernel.extents, signal.dtype
     if type(mode) is not str or mode not in ("full", "same", "valid"):
         raise Unsupported("mode must be 'full', 'same' or 'valid'")
@@ -134,7 +138,7 @@ def _slide(signal: Array, kernel: Array, mode: Any) -> Array:
     windows = padded.strided_view(shape, padded.steps * 2)
     weights = kernel.read_value().cast(padded.dtype)
     if mode != "valid" and dtype.kind in "fc":
-        # A weight that is not finite would make NaN of the padding.
+        # The zero padding times a weight that is not finite would be NaN, so that case falls back to Python.
         checks.require(as_array(np.isfinite(kernel).all()).read_value())
     weights = weights.broadcast_to(shape)
     terms = windows.read_value() & weights if dtype == BOOL else windows.read_value() * weights
@@ -144,11 +148,11 @@ def _slide(signal: Array, kernel: Array, mode: Any) -> Array:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     a, v, is_swapped = _signals(a, v)
-    return _slide(v, a[::-1], mode) if is_swapped else _slide(a, v[::-1], mode)
+    return _sliding_dot(v, a[::-1], mode) if is_swapped else _sliding_dot(a, v[::-1], mode)
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v, is_swapped = _signals(a, v)
     v = np.conjugate(v) if v.dtype.kind == "c" else v
-    return Array.of(_slide(v, a, mode)[::-1].read_value()) if is_swapped else _slide(a, v, mode)
+    return Array.of(_sliding_dot(v, a, mode)[::-1].read_value()) if is_swapped else _sliding_dot(a, v, mode)

@@ -10,17 +10,17 @@ from ...tracing.value import Value, apply, select
 from ..axes import normalize_axes
 from ..conversion import as_array
 from ..table import implements
-from ..ufunc.kernels import derived_as
+from ..ufunc.kernels import with_derivative_of
 from .common import ABSENT, Reduction, accumulator_dtype
 
 
 def _prepare(reduction: Reduction, axis: Any, dtype: Any, out: Any, skips_nan: bool) -> np.dtype:
-    """The dtype of the mean."""
+    """Checks the arguments, masks out NaN if `skips_nan`, and returns the dtype of the mean."""
     own = reduction.array.dtype
     if skips_nan and own.kind in "fc":
         reduction.skip_nan()
     else:
-        normalize_axes(axis, reduction.array.ndim)  # Unlike a sum, this takes no axis of a scalar.
+        normalize_axes(axis, reduction.array.ndim)  # Unlike `sum`, `mean` rejects an axis for a scalar.
     chosen = np.dtype(dtype) if dtype is not None else own if own.kind in "fc" else np.dtype(np.float64)
     if chosen.kind not in "fc" or not np.can_cast(own, chosen, "same_kind"):
         raise Unsupported(f"a mean of {own} elements in dtype {chosen}")
@@ -54,17 +54,17 @@ def squared_magnitude(value: Value) -> Value:
 
 
 def root_of_squares(total: Value) -> Value:
-    """A length has a kink at zero, where `grad` takes its least slope."""
+    """The square root of a sum of squares. It is not differentiable at zero, where `grad` gives 0."""
     root = as_array(np.sqrt(Array.result(total))).read_value()
-    return root if root.is_complex else flat_at_zero(root)
+    return root if root.is_complex else zero_derivative_at_zero(root)
 
 
-def flat_at_zero(length: Value) -> Value:
-    return derived_as(length, lambda: select(length.eq(0), 0, length))
+def zero_derivative_at_zero(length: Value) -> Value:
+    return with_derivative_of(length, lambda: select(length.eq(0), 0, length))
 
 
-def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
-    def spread(
+def _variance(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
+    def variance(
         a: Any,
         axis: Any = None,
         dtype: Any = None,
@@ -83,7 +83,7 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
         drops_nan = skips_nan and array.dtype.kind in "fc"
         value, count = array.read_value(), reduction.count()
         if mean is None or mean is ABSENT:
-            centre = reduction.spread(_quotient(reduction.combine("add", value.cast(chosen)), count))
+            centre = reduction.broadcast_back(_quotient(reduction.combine("add", value.cast(chosen)), count))
             common = np.promote_types(value.dtype, chosen)
             deviations = value.cast(common) - centre.cast(common)
         else:
@@ -101,15 +101,15 @@ def _spread(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
             result = select(freedom <= 0, np.nan, result)
         return reduction.finish(root_of_squares(result) if is_root else result, out)
 
-    return spread
+    return variance
 
 
 implements(np.mean, method="mean")(_mean(skips_nan=False))
 implements(np.nanmean)(_mean(skips_nan=True))
-implements(np.var, method="var")(_spread(is_root=False, skips_nan=False))
-implements(np.std, method="std")(_spread(is_root=True, skips_nan=False))
-implements(np.nanvar)(_spread(is_root=False, skips_nan=True))
-implements(np.nanstd)(_spread(is_root=True, skips_nan=True))
+implements(np.var, method="var")(_variance(is_root=False, skips_nan=False))
+implements(np.std, method="std")(_variance(is_root=True, skips_nan=False))
+implements(np.nanvar)(_variance(is_root=False, skips_nan=True))
+implements(np.nanstd)(_variance(is_root=True, skips_nan=True))
 
 
 @implements(np.average)
@@ -148,7 +148,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
     dtype = np.result_type(*(each.dtype for each in samples), np.float64)
     rows = [each[None] if each.ndim == 1 else each if rowvar else each.T for each in samples]
     for each in rows:
-        # NumPy treats a matrix without rows, or with one row of variables, apart.
+        # NumPy has special cases for a matrix with no rows or a single row of variables; these fall back to Python.
         checks.require_at_least(each.extents[0], 1)
     for each in samples:
         if each.ndim == 2 and not rowvar:

@@ -11,9 +11,9 @@ from ...tracing.value import Value, apply, select
 from ..axes import normalize_axes
 from ..conversion import as_array
 from ..table import RESOLVERS, implements
-from ..ufunc.kernels import derived_as, held
+from ..ufunc.kernels import stop_gradient, with_derivative_of
 from .common import Reduction
-from .moments import flat_at_zero, root_of_squares, squared_magnitude
+from .moments import root_of_squares, squared_magnitude, zero_derivative_at_zero
 
 
 def _inexact(x: Any) -> Array:
@@ -62,7 +62,7 @@ def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdim
     if order == 1:
         return magnitudes.sum(axes, keepdims=keepdims)
     length = (magnitudes**order).sum(axes, keepdims=keepdims) ** np.reciprocal(order, dtype=magnitudes.dtype)
-    return Array.result(flat_at_zero(length.read_value()), layout.order_by_strides(length.steps))
+    return Array.result(zero_derivative_at_zero(length.read_value()), layout.order_by_strides(length.steps))
 
 
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
@@ -72,15 +72,19 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     reduction = Reduction(array, axis, keepdims)
     value = array.read_value()
     highest = reduction.combine("max", value)
-    # The greatest terms are counted apart, so that the small ones are not lost beside 1.
-    is_highest = value.eq(reduction.spread(highest))
+    # The largest terms are counted separately, so that the small ones are not rounded away by adding them to 1.
+    is_highest = value.eq(reduction.broadcast_back(highest))
     count = apply("max", reduction.combine("add", is_highest.cast(value.dtype)), 1)
-    others: Value = reduction.combine("add", select(is_highest, 0, apply("exp", value - reduction.spread(highest))))
+    others: Value = reduction.combine(
+        "add", select(is_highest, 0, apply("exp", value - reduction.broadcast_back(highest)))
+    )
 
-    def plainly() -> Value:
-        return apply("log", reduction.combine("add", apply("exp", value - reduction.spread(held(highest)))))
+    def formula() -> Value:
+        return apply(
+            "log", reduction.combine("add", apply("exp", value - reduction.broadcast_back(stop_gradient(highest))))
+        )
 
-    return reduction.finish(derived_as(apply("log1p", others / count) + apply("log", count) + highest, plainly))
+    return reduction.finish(with_derivative_of(apply("log1p", others / count) + apply("log", count) + highest, formula))
 
 
 def _softmax(x: Any, axis: Any = None) -> Any:

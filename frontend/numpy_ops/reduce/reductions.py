@@ -58,35 +58,33 @@ def _without_nan(array: Array, replacement: float) -> Array:
     return Array.of(select(is_nan(value), replacement, value), layout.order_by_strides(array.steps))
 
 
-def _running(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
-    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+def _cumulative(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
+    def cumulative(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
         array = _without_nan(as_array(a), ufunc.identity) if skips_nan else as_array(a)
         if axis is None or not array.ndim:
             array = Array.of(array.read_value().reshape([product(array.extents)]))
         return accumulate(ufunc, array, 0 if axis is None else axis, dtype, out)
 
-    return running
+    return cumulative
 
 
-def _position(kind: str, skips_nan: bool) -> Callable[..., Array]:
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
+def _arg_extreme(kind: str, skips_nan: bool) -> Callable[..., Array]:
+    def arg_extreme(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
         if type(axis) is tuple:
             raise TypeError("'tuple' object cannot be interpreted as an integer")
         reduction = Reduction(a, axis, keepdims)
         reduction.require_elements(f"attempt to get arg{kind} of an empty sequence")
         value = reduction.array.read_value()
         if skips_nan and value.dtype.kind in "fc":
-            hopeless = reduction.combine("and", is_nan(value))
-            checks.require(
-                ~hopeless.reduce("or", range(hopeless.ndim)), lambda: ValueError("All-NaN slice encountered")
-            )
+            all_nan = reduction.combine("and", is_nan(value))
+            checks.require(~all_nan.reduce("or", range(all_nan.ndim)), lambda: ValueError("All-NaN slice encountered"))
             value = select(is_nan(value), identity(kind, value.real.dtype), value)
         if isinstance(out, Array) and not np.can_cast(out.dtype, np.intp):
             raise TypeError(f"Cannot cast array data from {out.dtype!r} to {np.dtype(np.intp)!r}")
         is_fastest = not reduction.kept or layout.order_by_strides(reduction.array.steps)[-1] in reduction.axes
         return deliver(reduction.with_kept_dims(first_extreme(kind, value, reduction.axes, is_fastest)), out)
 
-    return position
+    return arg_extreme
 
 
 implements(np.sum, method="sum")(_total(np.add, skips_nan=False))
@@ -99,14 +97,14 @@ implements(np.nanmax)(_extreme(np.fmax))
 implements(np.nanmin)(_extreme(np.fmin))
 implements(np.any, method="any")(_logical(np.logical_or))
 implements(np.all, method="all")(_logical(np.logical_and))
-implements(np.cumsum, method="cumsum")(_running(np.add, skips_nan=False))
-implements(np.cumprod, method="cumprod")(_running(np.multiply, skips_nan=False))
-implements(np.nancumsum)(_running(np.add, skips_nan=True))
-implements(np.nancumprod)(_running(np.multiply, skips_nan=True))
-implements(np.argmax, method="argmax")(_position("max", skips_nan=False))
-implements(np.argmin, method="argmin")(_position("min", skips_nan=False))
-implements(np.nanargmax)(_position("max", skips_nan=True))
-implements(np.nanargmin)(_position("min", skips_nan=True))
+implements(np.cumsum, method="cumsum")(_cumulative(np.add, skips_nan=False))
+implements(np.cumprod, method="cumprod")(_cumulative(np.multiply, skips_nan=False))
+implements(np.nancumsum)(_cumulative(np.add, skips_nan=True))
+implements(np.nancumprod)(_cumulative(np.multiply, skips_nan=True))
+implements(np.argmax, method="argmax")(_arg_extreme("max", skips_nan=False))
+implements(np.argmin, method="argmin")(_arg_extreme("min", skips_nan=False))
+implements(np.nanargmax)(_arg_extreme("max", skips_nan=True))
+implements(np.nanargmin)(_arg_extreme("min", skips_nan=True))
 
 
 @implements(np.ptp)

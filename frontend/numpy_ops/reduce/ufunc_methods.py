@@ -20,7 +20,7 @@ from .common import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fol
 _SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
 
 
-def _only(out: Any) -> Any:
+def _unpack_out(out: Any) -> Any:
     return out[0] if type(out) is tuple and len(out) == 1 else out
 
 
@@ -50,7 +50,7 @@ def reduce(
     initial: Any = ABSENT,
     where: Any = True,
 ) -> Array:
-    return run_reduction(ufunc, Reduction(array, axis, keepdims, where), dtype, _only(out), initial)
+    return run_reduction(ufunc, Reduction(array, axis, keepdims, where), dtype, _unpack_out(out), initial)
 
 
 def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, initial: Any) -> Array:
@@ -61,7 +61,7 @@ def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, i
             raise ValueError(f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask")
         reduction.require_elements(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
     if ufunc is np.multiply and value.dtype.kind == "f":
-        # In another order than NumPy's, a product could overflow on the way.
+        # Multiply in NumPy's order: in any other, an intermediate product could overflow.
         wide = accumulator_dtype(value.dtype)
         result = _reduce_by_loop(ufunc, reduction, value.cast(wide), None if start is None else start.cast(wide))
         return reduction.finish(result.cast(value.dtype), out)
@@ -84,11 +84,11 @@ def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, i
 
 def _reduce_by_loop(ufunc: np.ufunc, reduction: Reduction, value: Value, start: Value | None) -> Value:
     if len(reduction.axes) > 1:
-        ufunc.reduce(np.ones((1, 1), value.dtype), axis=None)  # Raises unless the order is free.
+        ufunc.reduce(np.ones((1, 1), value.dtype), axis=None)  # Raises unless the ufunc is reorderable.
     if start is None and ufunc.identity is not None:
         start = Value.constant(ufunc.reduce(np.empty(0, value.dtype), dtype=value.dtype))
-    items = Array.of(reduction.lanes(value))
-    mask = None if reduction.mask is None else Array.of(reduction.lanes(reduction.mask))
+    items = Array.of(reduction.as_rows(value))
+    mask = None if reduction.mask is None else Array.of(reduction.as_rows(reduction.mask))
     first = items[..., 0].read_value() if start is None else start.broadcast_to(reduction.shape)
 
     def step(running: Value, position: Any) -> Value:
@@ -99,7 +99,7 @@ def _reduce_by_loop(ufunc: np.ufunc, reduction: Reduction, value: Value, start: 
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
-    array, out = as_array(array), _only(out)
+    array, out = as_array(array), _unpack_out(out)
     if not array.ndim:
         raise TypeError("cannot accumulate on a scalar")
     if axis is None or type(axis) is tuple:
@@ -108,16 +108,16 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     value = array.read_value().cast(_loop_dtype(ufunc, array, dtype, out))
     order = layout.result_order(array.extents, [array.steps])
     if (kind := combiner(ufunc, value.dtype)) is not None:
-        # A scan in the result's order can be made in the result's memory.
+        # Scanning in the result's memory order lets the scan write straight into the result's buffer.
         scanned = value.transpose(order).scan(kind, order.index(axis))
         return deliver(scanned.transpose(layout.inverse(order)), out, order)
     running, at = Array.of(value, order), functools.partial(along, axis)
 
-    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
         running[at(position)] = ufunc(running[at(position - 1)], running[at(position)])
         return True, carried
 
-    control.counted_loop(1, integer(array.extents[axis]), 1, [], turn)
+    control.counted_loop(1, integer(array.extents[axis]), 1, [], body)
     return running if out is None else deliver(running.read_value(), out)
 
 
@@ -135,17 +135,17 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     order = layout.result_order(array.extents, [with_size(array.steps, axis, 0)])
     result = Array.empty(with_size(array.extents, axis, count), dtype, order)
 
-    def turn(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
         following = Value.of_size(to_size(position)) + 1
         is_last, start = following.eq(Value.of_size(count)), starts[position].read_value().cast(np.int64)
         stop = select(is_last, Value.of_size(length), bounds.gather(select(is_last, 0, following)))
         part = array[at(slice(Array.result(start), Array.result(apply("max", stop, start + 1))))]
         total = ufunc.reduce(part, axis, dtype).read_value()
-        # A lone element is copied, with the sign of its zero.
+        # A single element is copied and not reduced, which keeps the sign of a zero.
         result[at(position)] = Array.result(select(stop > start + 1, total, part[at(0)].read_value().cast(dtype)))
         return True, carried
 
-    control.counted_loop(0, integer(count), 1, [], turn)
+    control.counted_loop(0, integer(count), 1, [], body)
     return result
 
 

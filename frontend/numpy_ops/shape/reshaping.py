@@ -1,4 +1,4 @@
-"""The same elements in another shape."""
+"""`reshape`, `ravel` and `flatten`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +14,11 @@ from ..axes import as_sizes, with_size
 from ..conversion import as_array
 from ..orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
 from ..table import implements
-from .views import of_same_kind
+from .views import scalar_like
 
 
 def _is_unknown(size: Size) -> bool:
-    """Any negative size is the one to be worked out. Python takes over if one turns out negative as the graph runs."""
+    """Whether `size` is negative, and so to be inferred. One found negative only at run time falls back to Python."""
     if sizes.at_least(-1, size):
         return True
     checks.require_at_least(size, 0)
@@ -49,7 +49,7 @@ def _evenly_spaced(array: Array, extents: Sequence[Size], step: Size) -> Array:
 
 
 def reshaped(array: Array, extents: Sequence[Size]) -> Array:
-    """`Array.reshaped`. For a single row or column, the running graph can choose between a view and a copy."""
+    """`Array.reshaped`, but a result with at most one axis longer than 1 can choose view or copy at run time."""
     try:
         return array.reshaped(extents)
     except layout.Undecided:
@@ -78,7 +78,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Arr
         result = reshaped(source, extents) if copy is None else source.reshaped(extents)
     if copy is False and result.storage is not array.storage and not array.is_scalar:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return of_same_kind(array, result.transposed(fixed_order("F", result.ndim)) if is_fortran else result)
+    return scalar_like(array, result.transposed(fixed_order("F", result.ndim)) if is_fortran else result)
 
 
 @implements(method="reshape")

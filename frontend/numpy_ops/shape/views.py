@@ -15,8 +15,8 @@ from ..conversion import as_array
 from ..table import attribute, implements
 
 
-def of_same_kind(source: Array, result: Array) -> Array:
-    """A scalar's methods give scalars where an array's give 0-d arrays."""
+def scalar_like(source: Array, result: Array) -> Array:
+    """Makes a 0-d `result` a NumPy scalar if `source` is one, as NumPy's methods do."""
     return Array.result(result.read_value()) if source.is_scalar and not result.ndim else result
 
 
@@ -32,7 +32,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
     if axes is not None and len(as_sequence(axes)) != array.ndim:
         raise ValueError("axes don't match array")
     permutation = range(array.ndim)[::-1] if axes is None else normalize_axes(axes, array.ndim)
-    return of_same_kind(array, array.transposed(permutation))
+    return scalar_like(array, array.transposed(permutation))
 
 
 @implements(method="transpose")
@@ -92,7 +92,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 
 def with_rank(value: Any, ndim: int) -> Array:
-    """With leading axes added, up to `ndim`."""
+    """Adds leading axes of size 1 until the array has at least `ndim` axes."""
     array = as_ndarray(value)
     return expand_dims(array, range(ndim - array.ndim)) if array.ndim < ndim else array
 
@@ -162,9 +162,9 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
     if len(plane) != 2 or not all(-array.ndim <= axis < array.ndim for axis in plane):
         raise ValueError(f"Axes={plane} out of range for array of ndim={array.ndim}.")
     first, second = normalize_axes(plane, array.ndim)
-    turns = operator.index(k % 4)
-    flipped = flip(array, [(), (second,), (first, second), (first,)][turns])
-    return swapaxes(flipped, first, second) if turns % 2 else flipped
+    quarter_turns = operator.index(k % 4)
+    flipped = flip(array, [(), (second,), (first, second), (first,)][quarter_turns])
+    return swapaxes(flipped, first, second) if quarter_turns % 2 else flipped
 
 
 def windows(array: Array, lengths: Sequence[Size], axes: Sequence[int]) -> Array:

@@ -70,7 +70,7 @@ def _is_weak(x: Any) -> bool:
 def _promoted(
     ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Array | None], dtype: Any, casting: Any
 ) -> tuple[list[Array], tuple[np.dtype, ...]]:
-    """The inputs as arrays, and the types of the loop that NumPy picks for them."""
+    """Returns the inputs as arrays, and the dtypes of the inner loop that NumPy picks for them."""
     operands = [x if _is_weak(x) and ufunc.nin > 1 else as_array(x) for x in inputs]
     if ufunc in COMPARISONS:
         operands = _comparable(*operands)
@@ -84,7 +84,7 @@ def _promoted(
 
 
 def _comparable(x: Any, y: Any) -> list[Any]:
-    """Operands that compare as these do, without a Python `int` that the other's type cannot hold."""
+    """Rewrites a comparison's operands so that no Python `int` is out of range for the other operand's dtype."""
     if python_type(y) is not int:
         return _comparable(y, x)[::-1] if python_type(x) is int else [x, y]
     x = as_array(x) if python_type(x) is int else x
@@ -110,7 +110,10 @@ def _refuse_negative(exponent: Value, shape: Shape) -> None:
 
 
 def broadcast_together(*arrays: Array, outs: Sequence[Array] = ()) -> list[Array]:
-    """The arrays and then the outputs, each with one shape or none. Outputs must have that shape already."""
+    """Returns the arrays, broadcast to one shape, followed by `outs`.
+
+    Arrays of rank 0 stay as they are. The outputs must have the broadcast shape already.
+    """
     shape = checks.broadcast_shapes(*(array.extents for array in (*outs, *arrays)))
     for target in outs:
         target.require_writeable()

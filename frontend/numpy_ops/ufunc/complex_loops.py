@@ -26,7 +26,7 @@ loop("Fc", np.fmin)(lambda x, y: select(is_nan(y) | _ordered(operator.le, x, y),
 
 
 def _ordered(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
-    """By real parts, and then by imaginary ones."""
+    """Compares the real parts, and the imaginary parts if those are equal."""
     by_real = predicate(x.real, y.real) & ~(is_nan(x.imag) | is_nan(y.imag))
     return select(x.real.eq(y.real), predicate(x.imag, y.imag), by_real)
 
@@ -35,19 +35,19 @@ for _ufunc in (np.less, np.less_equal, np.greater, np.greater_equal):
     loop("Fc", _ufunc)(partial(_ordered, COMPARISONS[_ufunc]))
 
 
-def _balanced(z: Value) -> tuple[Value, Value, Value]:
+def _smith_terms(z: Value) -> tuple[Value, Value, Value]:
     """Whether the real part is the larger, the smaller part over the larger, and `|z|**2` over the larger."""
-    wide = abs(z.real) >= abs(z.imag)
-    major, minor = select(wide, z.real, z.imag), select(wide, z.imag, z.real)
+    real_is_larger = abs(z.real) >= abs(z.imag)
+    major, minor = select(real_is_larger, z.real, z.imag), select(real_is_larger, z.imag, z.real)
     ratio = minor / major
-    return wide, ratio, major + minor * ratio
+    return real_is_larger, ratio, major + minor * ratio
 
 
 def scaled_quotient(x: Value, y: Value) -> tuple[Value, Value]:
     """`x / y` as a complex numerator and a real denominator, by Smith's method, which squares nothing."""
-    wide, ratio, scale = _balanced(y)
-    real = select(wide, x.real, x.imag) + select(wide, x.imag, x.real) * ratio
-    imag = select(wide, x.imag, -x.real) + select(wide, -x.real, x.imag) * ratio
+    real_is_larger, ratio, scale = _smith_terms(y)
+    real = select(real_is_larger, x.real, x.imag) + select(real_is_larger, x.imag, x.real) * ratio
+    imag = select(real_is_larger, x.imag, -x.real) + select(real_is_larger, -x.real, x.imag) * ratio
     return Value.from_parts(real, imag), scale
 
 
@@ -61,8 +61,8 @@ def divide(x: Value, y: Value) -> Value:
 
 @loop("Fc", np.reciprocal)
 def _reciprocal(z: Value) -> Value:
-    wide, ratio, scale = _balanced(z)
-    return Value.from_parts(select(wide, 1, ratio) / scale, -select(wide, ratio, 1) / scale)
+    real_is_larger, ratio, scale = _smith_terms(z)
+    return Value.from_parts(select(real_is_larger, 1, ratio) / scale, -select(real_is_larger, ratio, 1) / scale)
 
 
 @loop("Fc", np.sign)

@@ -31,7 +31,7 @@ loop("ef", np.sign)(lambda x: select(x > 0, 1, select(x < 0, -1, abs(x))))
 loop("ef", np.heaviside)(lambda x, y: select(x.eq(0), y, select(x > 0, 1, select(x < 0, 0, x))))
 loop("ef", np.fmax)(lambda x, y: select((x >= y) | is_nan(y), x, y))
 loop("ef", np.fmin)(lambda x, y: select((x <= y) | is_nan(y), x, y))
-# Of two zeros, NumPy's float16 loops give the first.
+# Given 0.0 and -0.0, NumPy's float16 loops return the first operand.
 loop("e", np.maximum)(lambda x, y: apply("max", y, x))
 loop("e", np.minimum)(lambda x, y: apply("min", y, x))
 
@@ -176,7 +176,7 @@ def _nextafter(x: Value, y: Value) -> Value:
 
 @loop("ef", np.spacing)
 def _spacing(x: Value) -> Value:
-    """The step away from zero, but for float16 the step upward."""
+    """The distance to the next float away from zero. For float16, it is to the next float towards +inf."""
     upward = x.full(math.inf)
     target = upward if x.dtype == np.float16 else select(x < 0, -upward, upward)
     return select(is_finite(x), _nextafter(x, target) - x, math.nan)

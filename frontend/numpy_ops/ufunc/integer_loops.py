@@ -1,4 +1,4 @@
-"""Ufunc loops on booleans and integers, and those that are one operator for every kind."""
+"""Ufunc loops on booleans and integers, and the loops that are the same for several kinds of dtype."""
 
 import operator
 from collections.abc import Callable
@@ -59,7 +59,7 @@ loop("u", np.sign)(lambda x: apply("min", x, 1))
 def _compare(predicate: Callable[..., Value], x: Value, y: Value) -> Value:
     if x.dtype == y.dtype:
         return predicate(x, y)
-    # One is an int64 and the other a uint64, which a negative number is below.
+    # One is an int64 and the other a uint64. A negative int64 is less than any uint64.
     signed = x if x.dtype.kind == "i" else y
     if_negative = predicate(Value.constant(x is not signed, np.int8), Value.constant(y is not signed, np.int8))
     return select(signed < 0, if_negative, predicate(x.cast(np.uint64), y.cast(np.uint64)))

@@ -1,4 +1,7 @@
-"""The inner loops of ufuncs: functions on values that already have the loop's types, and one shape or none."""
+"""The registry of ufunc inner loops, and helpers for writing them.
+
+An inner loop is a function on `Value`s that already have the loop's dtypes. Each is a scalar or has the common shape.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,9 +16,10 @@ from ...tracing.value import Value, apply, conform
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-# By ufunc and the kind of its first operand. The kinds are NumPy's, but float16 is "e" and complex64 is "F".
+# Keyed by ufunc and the dtype kind of the first operand. Kinds are NumPy's, but float16 is "e" and complex64 is "F".
 LOOPS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {}
-# By name and kind: what `grad` differentiates in place of a loop. It may be off by a constant, or give None.
+# Keyed by ufunc name and kind: the formula that `grad` differentiates in place of a loop. It may differ from the loop
+# by a constant. If it returns None, the loop itself is differentiated.
 SURROGATES: dict[tuple[str, str], Callable[..., Any]] = {}
 
 _NARROW_KINDS = {np.dtype(np.float16): "e", np.dtype(np.complex64): "F"}
@@ -23,7 +27,10 @@ _WIDER = {np.dtype(np.float16): np.dtype(np.float32), np.dtype(np.complex64): np
 
 
 def loop(kinds: str, *ufuncs: np.ufunc) -> Callable[[Loop], Loop]:
-    """Without a loop of their own, float16 and complex64 run in the next wider type and are rounded once."""
+    """Registers the inner loop of `ufuncs` for the dtype kinds in `kinds`.
+
+    Without a loop of their own, float16 and complex64 run in the next wider type and are rounded once.
+    """
 
     def register(function: Loop) -> Loop:
         LOOPS.update({(ufunc, kind): function for ufunc in ufuncs for kind in kinds})
@@ -37,7 +44,7 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
     dtype = values[0].dtype
     if function := LOOPS.get((ufunc, _NARROW_KINDS.get(dtype, dtype.kind))):
         formula = SURROGATES.get((ufunc.__name__, dtype.kind))
-        return function(*values) if formula is None else derived_as(function(*values), lambda: formula(*values))
+        return function(*values) if formula is None else with_derivative_of(function(*values), lambda: formula(*values))
     if dtype not in _WIDER:
         raise Unsupported(f"{ufunc.__name__} is not compiled for {dtype}")
 
@@ -48,8 +55,8 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
     return tuple(map(narrowed, results)) if isinstance(results, tuple) else narrowed(results)
 
 
-def derived_as(result: Any, formula: Callable[[], Any]) -> Any:
-    """`result`, a value or a tuple of them. Under `grad` it has the derivatives of `formula()`."""
+def with_derivative_of(result: Any, formula: Callable[[], Any]) -> Any:
+    """Returns `result`, a value or a tuple of values. Under `grad` it has the derivatives of `formula()`."""
     is_differentiated = current().keys.has("Grad") and any(each.kind == "grad" for each in transform_stack.active())
     return _with_surrogate(result, formula()) if is_differentiated else result
 
@@ -64,13 +71,13 @@ def _with_surrogate(result: Any, formula: Any) -> Any:
     return apply("surrogate", result, formula)
 
 
-def held(x: Value) -> Value:
-    """`x`, as a constant to `grad`."""
-    return derived_as(x, lambda: x.full(0))
+def stop_gradient(x: Value) -> Value:
+    """Returns `x`, which `grad` treats as a constant."""
+    return with_derivative_of(x, lambda: x.full(0))
 
 
 def known(x: Value) -> Any:
-    """The Python number that every element of `x` is, or None."""
+    """If `x` is a constant whose elements are all equal, returns that Python number. Otherwise returns None."""
     parts = [constant_of(part) for part in x.parts]
     numbers = [part.item() for part in parts if part is not None]
     if len(numbers) < len(parts):
@@ -85,11 +92,11 @@ def anywhere(condition: Value) -> Value:
 def until_zero(step: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
     """Apply `step` at least once, and until the last value of the state is zero everywhere."""
 
-    def turn(carried: list[Array]) -> tuple[Array, list[Array]]:
+    def body(carried: list[Array]) -> tuple[Array, list[Array]]:
         following = step(*(array.read_value() for array in carried))
         return Array.result(anywhere(following[-1].ne(0))), [Array.result(value) for value in following]
 
-    return [array.read_value() for array in control.loop([Array.result(x) for x in conform(*state)], turn)]
+    return [array.read_value() for array in control.loop([Array.result(x) for x in conform(*state)], body)]
 
 
 def repeated_product(x: Any, count: int, multiply: Callable[[Any, Any], Any]) -> Any:

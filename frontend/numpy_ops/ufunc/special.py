@@ -16,7 +16,7 @@ from .kernels import loop
 
 
 def _logit(p: Value) -> Value:
-    # Near one half the odds are close to 1, and their logarithm would lose its digits.
+    # Near p = 0.5 the odds are close to 1, where `log` loses precision and `log1p` does not.
     return select((p > 0.3) & (p < 0.65), apply("log1p", (2 * p - 1) / (1 - p)), apply("log", p / (1 - p)))
 
 
