@@ -2,16 +2,17 @@
 
 import math
 import operator
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from ...passes.analysis.polynomial import product
-from ..tracing import Array, Number, Unsupported
+from ..tracing import Array, Unsupported
 from ..tracing.number import integer
 from ..tracing.recorder import current
 from ..tracing.storage import InputStorage
 from ..tracing.value import real_dtype
+from .argument_types import ArrayLike, DTypeLike, PyInt, PyNumber, Subscript
 from .conversion import as_array, is_scalar
 from .index.indexing import Accessor
 from .index.subscripts import is_integer
@@ -37,12 +38,12 @@ def _itemsize(array: Array) -> int:
 
 
 @attribute("nbytes")
-def _nbytes(array: Array) -> Any:
+def _nbytes(array: Array) -> PyInt:
     return array.size * array.dtype.itemsize
 
 
 @attribute("strides")
-def _strides(array: Array) -> tuple[Any, ...]:
+def _strides(array: Array) -> tuple[PyInt, ...]:
     return tuple(integer(step * real_dtype(array.dtype).itemsize) for step in array.steps)
 
 
@@ -81,7 +82,7 @@ class Flags(Accessor):
             raise AttributeError(name)
         raise Unsupported(f"flags.{name} is not compiled")
 
-    def __getitem__(self, key: Any) -> bool:
+    def __getitem__(self, key: str) -> bool:
         if key not in ("C", "F", "C_CONTIGUOUS", "F_CONTIGUOUS"):
             raise Unsupported(f"flags[{key!r}] is not compiled")
         return is_contiguous(self._array, key[0])
@@ -94,21 +95,21 @@ class Flat(Accessor):
     __slots__ = ()
     python_type = np.flatiter
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)
         raise Unsupported(f"flat.{name} is not compiled")
 
-    def _flattened(self, key: Any) -> Array:
+    def _flattened(self, key: Subscript) -> Array:
         if not is_integer(key) and not isinstance(key, slice):
             raise Unsupported("this subscript of `flat` is not compiled")
         return reshaped(self._array, [product(self._array.extents)])
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: Subscript) -> Array:
         item: Array = self._flattened(key)[key]
         return item if item.is_scalar else Array.of(item.read_value())
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Subscript, value: ArrayLike) -> None:
         flattened = self._flattened(key)
         if flattened.storage is not self._array.storage:
             raise Unsupported("writing through `flat` to an array that cannot be viewed as flat")
@@ -116,7 +117,7 @@ class Flat(Accessor):
 
 
 @implements(method="view")
-def _view(array: Array, /, dtype: Any = None) -> Array:
+def _view(array: Array, /, dtype: DTypeLike | None = None) -> Array:
     if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
         raise Unsupported("a view of another class")
     dtype = array.dtype if dtype is None else np.dtype(dtype)
@@ -132,7 +133,7 @@ def _view(array: Array, /, dtype: Any = None) -> Array:
 
 
 @implements(method="tolist")
-def _tolist(array: Array, /) -> list[Any] | Number:
+def _tolist(array: Array, /) -> list[object] | PyNumber:
     if math.prod(max(operator.index(size), 1) for size in array.shape) > _MAX_TOLIST_ELEMENTS:
         raise Unsupported(f"tolist of more than {_MAX_TOLIST_ELEMENTS} elements")
     return [_tolist(row) for row in array] if array.ndim else array.item()

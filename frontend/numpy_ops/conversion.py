@@ -1,7 +1,7 @@
 """Converts Python numbers, NumPy scalars and nested sequences to traced arrays, by NumPy's rules."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..tracing.array import to_size
 from ..tracing.number import DTYPES, is_number, number_value, python_type
 from ..tracing.traced import leaves, map_leaves
 from ..tracing.value import Shape, Value, apply, real_dtype, select
+from .argument_types import ArrayLike, DTypeLike, Scalar
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -18,29 +19,34 @@ FLOAT64 = np.dtype(np.float64)
 _MAX_SELECT_CHAIN_LENGTH = 12
 
 
-def holds_traced(tree: Any) -> bool:
+def holds_traced(tree: object) -> bool:
     return any(isinstance(leaf, Traced) for leaf in leaves(tree))
 
 
-def is_scalar(x: Any) -> bool:
+def is_scalar(x: object) -> TypeGuard[Scalar]:
     """Whether `x` is a Python number or a NumPy scalar, constant or traced."""
     return x.is_scalar if isinstance(x, Array) else is_number(x) or isinstance(x, np.number | np.bool_)
 
 
-def is_ndarray(x: Any) -> bool:
+def is_ndarray(x: object) -> TypeGuard[Array]:
     return isinstance(x, Array) and not x.is_scalar
 
 
-def evaluate(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def is_list_or_tuple(x: object) -> TypeGuard[Sequence[ArrayLike]]:
+    """Subclasses do not count."""
+    return type(x) in (list, tuple)
+
+
+def evaluate(function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
     """Call one of NumPy's functions now, on constants, without its floating-point warnings."""
     with np.errstate(all="ignore"):
         return function(*args, **kwargs)
 
 
-def example(tree: Any) -> Any:
+def example(tree: object) -> Any:
     """Replaces each traced value in `tree` by ones of the same type and rank, so that NumPy can infer result types."""
 
-    def replace(x: Any) -> Any:
+    def replace(x: object) -> object:
         if isinstance(x, Array):
             return x.dtype.type(1) if x.is_scalar else np.ones((1,) * x.ndim, x.dtype)
         return x.python_type(1) if isinstance(x, Number) else x
@@ -48,12 +54,12 @@ def example(tree: Any) -> Any:
     return map_leaves(replace, tree)
 
 
-def common_dtype(*operands: Any) -> np.dtype:
+def common_dtype(*operands: ArrayLike) -> np.dtype:
     """The dtype to which the operands promote. Python numbers are weakly typed, as in NEP 50."""
     return np.result_type(*(example(x) if is_number(x) else dtype_of(x) for x in operands))
 
 
-def dtype_of(x: Any) -> np.dtype:
+def dtype_of(x: ArrayLike) -> np.dtype:
     """The dtype of `np.asarray(x)`."""
     if isinstance(x, Array | Number):
         return x.dtype if isinstance(x, Array) else DTYPES[x.python_type]
@@ -62,14 +68,14 @@ def dtype_of(x: Any) -> np.dtype:
     return np.asarray(x).dtype
 
 
-def _array_like(x: Any) -> Any:
-    for leaf in leaves(x) if type(x) in (list, tuple) else [x]:
+def _array_like(x: ArrayLike) -> ArrayLike:
+    for leaf in leaves(x) if is_list_or_tuple(x) else [x]:
         if not (is_scalar(leaf) or type(leaf) in (Array, np.ndarray, range)):
             raise Unsupported(f"a {type(leaf).__name__} is not compiled as an array")
     return x
 
 
-def as_array(x: Any, dtype: Any = None) -> Array:
+def as_array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """`np.asarray(x, dtype)`, except that a scalar gives a NumPy scalar.
 
     A traced array that already has the dtype is returned as it is.
@@ -80,7 +86,7 @@ def as_array(x: Any, dtype: Any = None) -> Array:
     real_dtype(dtype)
     if isinstance(x, Number):
         return Array.result(_cast_number(x, dtype))
-    if holds_traced(_array_like(x)):
+    if holds_traced(_array_like(x)) and is_list_or_tuple(x):
         return _from_sequence(x, dtype)
     real = evaluate(np.asarray, x, dtype)
     value = Value.constant(real) if real.size else Value.constant(0, dtype).broadcast_to(real.shape)
@@ -93,7 +99,7 @@ def converted(x: Array, dtype: np.dtype) -> Array:
     return Array.result(value) if x.is_scalar else Array.of(value, layout.order_by_strides(x.steps))
 
 
-def cast_for_store(x: Any, dtype: np.dtype) -> Value:
+def cast_for_store(x: ArrayLike, dtype: np.dtype) -> Value:
     """What `array[...] = x` stores, before broadcasting. A scalar that does not fit may raise, where an array wraps."""
     if not isinstance(x, Traced) and is_scalar(x):
         cell = np.empty(1, dtype)
@@ -146,9 +152,9 @@ def _inhomogeneous() -> ValueError:
     return ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
 
 
-def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[int, ...], Value]) -> Shape:
+def _flatten(x: ArrayLike, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[int, ...], Value]) -> Shape:
     """Returns the shape of the nested sequence `x`, and stores each leaf in `found` under its index."""
-    if type(x) not in (list, tuple) or not x:
+    if not is_list_or_tuple(x) or not x:
         found[index] = cast_for_store(x, dtype)
         return found[index].shape
     first, *others = [_flatten(item, dtype, (*index, position), found) for position, item in enumerate(x)]
@@ -160,7 +166,7 @@ def _flatten(x: Any, dtype: np.dtype, index: tuple[int, ...], found: dict[tuple[
     return (len(x), *first)
 
 
-def _from_sequence(x: Sequence[Any], dtype: np.dtype) -> Array:
+def _from_sequence(x: Sequence[ArrayLike], dtype: np.dtype) -> Array:
     members: dict[tuple[int, ...], Value] = {}
     shape = _flatten(x, dtype, (), members)
     if len(members) <= _MAX_SELECT_CHAIN_LENGTH and not any(member.ndim for member in members.values()):

@@ -4,6 +4,7 @@ The types and shapes of the results are predicted by a call on arrays of ones. S
 follow from their argument shapes are listed.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.analysis.polynomial import Size
+from ...passes.analysis.polynomial import Poly, Size
 from ..tracing import Array, Number, Unsupported, layout, sizes
 from ..tracing.host.callbacks import call_back, members, require_plain
 from ..tracing.number import DTYPES
@@ -37,7 +38,7 @@ _FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()} | {i
 _METHODS = set(_NAMES.split()) - {"partition", "sort"}
 
 
-def _is_listed(function: Any) -> bool:
+def _is_listed(function: object) -> bool:
     if type(function) is types.MethodDescriptorType:
         return function.__objclass__ is np.ndarray and function.__name__ in _METHODS
     if type(function) is types.BuiltinMethodType and function.__name__ in ("reduce", "accumulate", "outer"):
@@ -49,12 +50,15 @@ def _is_listed(function: Any) -> bool:
 
 
 def sample_result(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], make: Callable[[Array], np.ndarray]
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    make: Callable[[Array], np.ndarray],
 ) -> Any:
     """Calls `function` with each traced array replaced by `make(array)`, in that array's dtype and memory order."""
     made: list[np.ndarray] = []
 
-    def stand_in(leaf: Any) -> Any:
+    def stand_in(leaf: object) -> object:
         if isinstance(leaf, Number):
             known = sizes.hint(leaf.polynomial) if leaf.python_type is int else None
             return leaf.python_type(1 if known is None else known)
@@ -76,7 +80,13 @@ def sample_result(
     return sample
 
 
-def _predict(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+def _ones(lengths: Mapping[Poly, int], like: Array) -> np.ndarray:
+    return np.ones([n if isinstance(n, int) else lengths[n] for n in like.extents], bool)
+
+
+def _predict(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[object, list[list[Size]]]:
     """Returns a sample of the results, and their symbolic shapes.
 
     A second call, with each symbolic size grown by a different amount, shows which size each result axis follows.
@@ -85,12 +95,7 @@ def _predict(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
     symbolic = list(dict.fromkeys(n for array in arrays for n in array.extents if not isinstance(n, int)))
     first = {n: max(sizes.estimate(n), 2) for n in symbolic}
     tries = [first, {n: first[n] + growth for growth, n in zip(itertools.count(1, 2), symbolic)}][: 1 + bool(symbolic)]
-    samples = [
-        sample_result(
-            function, args, kwargs, lambda x, given=given: np.ones([given.get(n, n) for n in x.extents], bool)
-        )  # type: ignore[misc]
-        for given in tries
-    ]
+    samples = [sample_result(function, args, kwargs, functools.partial(_ones, given)) for given in tries]
 
     def extent(before: int, after: int) -> Size:
         if before == after:
@@ -104,7 +109,13 @@ def _predict(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
     return samples[0], [[extent(*both) for both in zip(np.shape(a), np.shape(b), strict=True)] for a, b in pairs]
 
 
-def _fall_back(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: Unsupported) -> Any:
+def _fall_back(
+    function: Callable[..., object],
+    name: str,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    refusal: Unsupported,
+) -> object:
     try:
         sample, shapes = _predict(function, args, kwargs)
     except Exception:
@@ -118,7 +129,7 @@ def _fall_back(function: Any, name: str, args: Sequence[Any], kwargs: Mapping[st
         raise refusal from None
 
 
-def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+def _quietly(function: Callable[..., object]) -> Callable[..., object]:
     return lambda *args, **kwargs: evaluate(function, *args, **kwargs)
 
 

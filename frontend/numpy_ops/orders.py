@@ -1,7 +1,6 @@
 """The `order` argument, and the memory order of new arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from ..tracing import Number, control, layout, sizes
 from ..tracing.array import Array
 from ..tracing.storage import OwnStorage
 from ..tracing.value import part_count
+from .argument_types import Order, PyBool
 
 
-def order_letter(order: Any, default: str, allowed: str = "CFAK") -> str:
+def order_letter(order: Order, default: str, allowed: str = "CFAK") -> str:
     if order is None:
         return default
     if not isinstance(order, str):
@@ -31,7 +31,7 @@ def is_contiguous(array: Array, letter: str) -> bool:
     return array.is_dense(fixed_order(letter, array.ndim))
 
 
-def contiguity(array: Array, letter: str) -> Any:
+def contiguity(array: Array, letter: str) -> PyBool:
     """`is_contiguous`, as a traced `bool` if the answer is known only at run time."""
     try:
         return is_contiguous(array, letter)
@@ -41,7 +41,7 @@ def contiguity(array: Array, letter: str) -> Any:
         return Number.of(is_even & step.eq(unit))
 
 
-def view_or_copy(is_view: Any, view: Callable[[], Array], copy: Callable[[], Array]) -> Array:
+def view_or_copy(is_view: PyBool, view: Callable[[], Array], copy: Callable[[], Array]) -> Array:
     merged = control.branch(is_view, lambda: [view()], lambda: [copy()])
     assert merged is not None
     return merged[0]

@@ -13,13 +13,14 @@ from ..tracing.either import for_each_case
 from ..tracing.exceptions import Unsupported
 from ..tracing.recorder import current
 from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
+from .argument_types import Implementation
 
-Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Implementation)
 
 # Keyed by id, since not every callable is hashable. Each entry keeps its function alive, so that the id stays valid.
-FUNCTIONS: dict[int, tuple[Any, Callable[..., Any]]] = {}
+FUNCTIONS: dict[int, tuple[object, Implementation]] = {}
 # Lookups for functions that cannot be listed in advance, such as ufunc methods or those of a library imported later.
-RESOLVERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+RESOLVERS: list[Callable[[object], Implementation | None]] = []
 
 
 class LastResort:
@@ -29,17 +30,17 @@ class LastResort:
     or raises `refusal` if it cannot.
     """
 
-    accepts: Callable[[Any], bool]
-    call: Callable[[Any, str, Sequence[Any], Mapping[str, Any], Unsupported], Any]
+    accepts: Callable[[object], bool]
+    call: Callable[[Any, str, Sequence[object], Mapping[str, object], Unsupported], object]
 
 
-def implements(*functions: Any, method: str | None = None) -> Callable[[Implementation], Implementation]:
+def implements(*functions: object, method: str | None = None) -> Callable[[_F], _F]:
     """Registers the decorated function as the implementation of `functions`, and of the array method `method`.
 
     The implementation declares only the parameters that it supports. A call that passes any other is not compiled.
     """
 
-    def register(implementation: Implementation) -> Implementation:
+    def register(implementation: _F) -> _F:
         for function in functions:
             FUNCTIONS[id(function)] = function, implementation
         if method is not None:
@@ -50,9 +51,9 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[Implemen
     return register
 
 
-def attribute(name: str) -> Callable[[Implementation], Implementation]:
-    def register(getter: Implementation) -> Implementation:
-        def get(args: Sequence[Any], kwargs: Any) -> Any:
+def attribute(name: str) -> Callable[[_F], _F]:
+    def register(getter: _F) -> _F:
+        def get(args: Sequence[object], kwargs: Mapping[str, object]) -> object:
             return getter(*args)
 
         ATTRIBUTES[name] = lambda array: memmaps.traced(operator.attrgetter(name), (array,), {}, get)
@@ -61,29 +62,37 @@ def attribute(name: str) -> Callable[[Implementation], Implementation]:
     return register
 
 
-def _find(function: Any) -> Callable[..., Any] | None:
+def _find(function: object) -> Implementation | None:
     if id(function) in FUNCTIONS:
         return FUNCTIONS[id(function)][1]
     return next(filter(None, (resolve(function) for resolve in RESOLVERS)), None)
 
 
-def handles(function: Any) -> bool:
+def handles(function: object) -> bool:
     return _find(function) is not None or LastResort.accepts(function)
 
 
-def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     return _trace(function, _find(function), getattr(function, "__name__", "this function"), args, kwargs)
 
 
 def _trace(
-    function: Any, implementation: Callable[..., Any] | None, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+    function: object,
+    implementation: Implementation | None,
+    name: str,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> object:
     return memmaps.traced(function, args, kwargs, functools.partial(_trace_plain, function, implementation, name))
 
 
 def _trace_plain(
-    function: Any, implementation: Callable[..., Any] | None, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+    function: object,
+    implementation: Implementation | None,
+    name: str,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> object:
     try:
         if implementation is None:
             raise Unsupported(f"{name} is not compiled")
@@ -97,7 +106,7 @@ def _trace_plain(
     return for_each_case(lambda *args, **kwargs: LastResort.call(function, name, args, kwargs, refusal), args, kwargs)
 
 
-def _apply(implementation: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _apply(implementation: Implementation, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     try:
         return for_each_case(implementation, args, kwargs)
     except TypeError:

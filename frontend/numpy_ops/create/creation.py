@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import python_type
 from ...tracing.value import Value, real_dtype
+from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Order, ShapeLike
 from ..axes import as_shape
 from ..conversion import as_array
 from ..index.storing import broadcast_value
@@ -23,7 +23,7 @@ from ..table import implements
 MAX_ELEMENTS = 2**56
 
 
-def as_dtype(dtype: Any) -> np.dtype:
+def as_dtype(dtype: DTypeLike | None) -> np.dtype:
     """A dtype that can be compiled; None is `float64`."""
     result = np.dtype(dtype)
     real_dtype(result)
@@ -45,7 +45,7 @@ def require_allocatable(shape: Sequence[Size]) -> Sequence[Size]:
     return shape
 
 
-def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_value: Any) -> Array:
+def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_value: ArrayLike | None) -> Array:
     if fill_value is None:
         return Array.empty(shape, dtype, order)
     # Unlike assignment, this casts floats to integers whether or not they fit.
@@ -53,12 +53,14 @@ def _filled(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int], fill_v
     return Array.of(broadcast_value(as_array(source, dtype), shape), order)
 
 
-def _new(shape: Any, dtype: Any, order: Any, fill_value: Any) -> Array:
+def _new(shape: ShapeLike, dtype: DTypeLike | None, order: Order, fill_value: ArrayLike | None) -> Array:
     extents = require_allocatable(as_shape(shape))
     return _filled(extents, as_dtype(dtype), fixed_order(order_letter(order, "C", "CF"), len(extents)), fill_value)
 
 
-def _like(prototype: Any, dtype: Any, order: Any, shape: Any, fill_value: Any) -> Array:
+def _like(
+    prototype: ArrayLike, dtype: DTypeLike | None, order: Order, shape: ShapeLike | None, fill_value: ArrayLike | None
+) -> Array:
     array, letter = as_array(prototype), order_letter(order, "K")
     extents = array.extents if shape is None else require_allocatable(as_shape(shape))
     if len(extents) == array.ndim:
@@ -69,56 +71,78 @@ def _like(prototype: Any, dtype: Any, order: Any, shape: Any, fill_value: Any) -
 
 
 @implements(np.empty)
-def _empty(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+def _empty(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = "C") -> Array:
     return _new(shape, dtype, order, None)
 
 
 @implements(np.zeros)
-def _zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+def _zeros(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = "C") -> Array:
     return _new(shape, dtype, order, 0)
 
 
 @implements(np.ones)
-def _ones(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+def _ones(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = "C") -> Array:
     return _new(shape, dtype, order, 1)
 
 
-def _given(fill_value: Any) -> Any:
+def _given(fill_value: ArrayLike | None) -> ArrayLike:
     if fill_value is None:
         raise Unsupported("an array of None")
     return fill_value
 
 
 @implements(np.full)
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+def _full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, order: Order = "C") -> Array:
     return _new(shape, as_array(fill_value).dtype if dtype is None else dtype, order, _given(fill_value))
 
 
 @implements(np.empty_like)
-def _empty_like(prototype: Any, /, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+def _empty_like(
+    prototype: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: Order = "K",
+    subok: Flag = True,
+    shape: ShapeLike | None = None,
+) -> Array:
     return _like(prototype, dtype, order, shape, None)
 
 
 @implements(np.zeros_like)
-def _zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+def _zeros_like(
+    a: ArrayLike, dtype: DTypeLike | None = None, order: Order = "K", subok: Flag = True, shape: ShapeLike | None = None
+) -> Array:
     return _like(a, dtype, order, shape, 0)
 
 
 @implements(np.ones_like)
-def _ones_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Array:
+def _ones_like(
+    a: ArrayLike, dtype: DTypeLike | None = None, order: Order = "K", subok: Flag = True, shape: ShapeLike | None = None
+) -> Array:
     return _like(a, dtype, order, shape, 1)
 
 
 @implements(np.full_like)
 def _full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Order = "K",
+    subok: Flag = True,
+    shape: ShapeLike | None = None,
 ) -> Array:
     return _like(a, dtype, order, shape, _given(fill_value))
 
 
 @implements(np.array)
 def _array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+    object: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: Flag | np._CopyMode | None = True,
+    order: Order = "K",
+    subok: Flag = False,
+    ndmin: IntLike = 0,
 ) -> Array:
     letter = order_letter(order, "K")
     array = as_array(object, dtype)
@@ -143,25 +167,25 @@ def _array(
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+def _asarray(a: ArrayLike, dtype: DTypeLike | None = None, order: Order = None, *, copy: Flag | None = None) -> Array:
     return _array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+def _ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.asfortranarray)
-def _asfortranarray(a: Any, dtype: Any = None) -> Array:
+def _asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return _array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(np.copy)
-def _copy(a: Any, order: Any = "K", subok: Any = False) -> Array:
+def _copy(a: ArrayLike, order: Order = "K", subok: Flag = False) -> Array:
     return _array(a, order=order)
 
 
 @implements(method="copy")
-def _copy_method(array: Array, /, order: Any = "C") -> Array:
+def _copy_method(array: Array, /, order: Order = "C") -> Array:
     return scalar_like(array, _array(array, order=order_letter(order, "C")))

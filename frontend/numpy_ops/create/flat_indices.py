@@ -1,13 +1,12 @@
 """`unravel_index` and `ravel_multi_index`."""
 
-from typing import Any
-
 import numpy as np
 
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks
 from ...tracing.value import Shape, Value
+from ..argument_types import ArrayLike, ArrayLikes, Order, ShapeLike
 from ..axes import as_shape
 from ..conversion import as_array
 from ..index.masks import unravel
@@ -27,7 +26,7 @@ def _checked(indices: Array, size: Size) -> Value:
     return value
 
 
-def _slowest_first(shape: Any, order: Any) -> tuple[Shape, int]:
+def _slowest_first(shape: ShapeLike, order: Order) -> tuple[Shape, int]:
     """Returns the sizes from outermost to innermost, and the slice step (1 or -1) that puts axes in that order."""
     direction = -1 if order_letter(order, "C", "CF") == "F" else 1
     if not (extents := as_shape(shape)):
@@ -37,14 +36,14 @@ def _slowest_first(shape: Any, order: Any) -> tuple[Shape, int]:
 
 
 @implements(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Array, ...]:
+def _unravel_index(indices: ArrayLike, shape: ShapeLike, order: Order = "C") -> tuple[Array, ...]:
     extents, direction = _slowest_first(shape, order)
     coordinates = unravel(_checked(as_array(indices), product(extents)), extents)
     return tuple(map(Array.result, coordinates[::direction]))
 
 
 @implements(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any, *, order: Any = "C") -> Array:
+def _ravel_multi_index(multi_index: ArrayLikes, dims: ShapeLike, *, order: Order = "C") -> Array:
     extents, direction = _slowest_first(dims, order)
     coordinates, position = broadcast_together(*map(as_array, multi_index)), Value.constant(0)
     for coordinate, size in zip(coordinates[::direction], extents, strict=True):

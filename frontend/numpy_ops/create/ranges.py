@@ -1,18 +1,20 @@
 """Evenly spaced numbers and grids. They do NumPy's arithmetic in NumPy's order, so the values match bit for bit."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size, product
-from ...tracing import Array, Traced, Unsupported, checks, sizes
+from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer, python_type
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Scalar
 from ..axes import as_shape, not_negative, with_size
-from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example
+from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example, holds_traced
 from ..table import implements
 from ..ufunc.kernels import known
 from .creation import MAX_ELEMENTS, as_dtype, require_allocatable
@@ -38,7 +40,7 @@ def _count(distance: Any, step: Any) -> Size:
                 span = span if sizes.at_least(span, 0) else sizes.maximum(span, 0)
                 return span if stride == 1 else sizes.floor_divide(span - 1, stride) + 1
     ratio = evaluate(lambda: distance / step)
-    if not isinstance(ratio, Traced):
+    if not holds_traced(ratio):
         # A ratio that underflows still means one element.
         return int(distance != 0 and math.copysign(1, ratio) > 0) if ratio == 0 else max(math.ceil(ratio), 0)
     exact = as_array(ratio, FLOAT64).read_value()
@@ -57,7 +59,9 @@ def _arange(*args: Any, **options: Any) -> Array:
     return arange(*args, **options)
 
 
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(
+    start: Scalar | None = None, stop: Scalar | None = None, step: Scalar | None = None, dtype: DTypeLike | None = None
+) -> Array:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     start, stop, step = bounds = _real_scalars(start, stop, 1 if step is None else step)
     dtype = np.result_type(np.intp, *map(dtype_of, bounds)) if dtype is None else as_dtype(dtype)
@@ -87,8 +91,13 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
-) -> Any:
+    start: Scalar,
+    stop: Scalar,
+    num: IntLike = 50,
+    endpoint: Flag = True,
+    retstep: Flag = False,
+    dtype: DTypeLike | None = None,
+) -> Array | tuple[Array, Array | float]:
     bounds = _real_scalars(start, stop)
     count = not_negative(to_size(num), "Number of samples must be non-negative.")
     working = evaluate(np.linspace, *example(bounds), 0).dtype
@@ -115,17 +124,24 @@ def linspace(
 
 
 @implements(np.logspace)
-def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Array:
+def _logspace(
+    start: Scalar,
+    stop: Scalar,
+    num: IntLike = 50,
+    endpoint: Flag = True,
+    base: Scalar = 10.0,
+    dtype: DTypeLike | None = None,
+) -> Array:
     _real_scalars(base)
     return as_array(np.power(base, linspace(start, stop, num, endpoint)), dtype)
 
 
-def _grid_shape(extents: list[Size], axis: int, sparse: Any) -> tuple[Size, ...]:
+def _grid_shape(extents: list[Size], axis: int, sparse: Flag) -> tuple[Size, ...]:
     return with_size([1] * len(extents), axis, extents[axis]) if sparse else tuple(require_allocatable(extents))
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> tuple[Array, ...]:
+def _meshgrid(*xi: ArrayLike, copy: Flag = True, sparse: Flag = False, indexing: str = "xy") -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     if not copy:
@@ -140,7 +156,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 
 @implements(np.indices)
-def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+def _indices(dimensions: Sequence[IntLike], dtype: DTypeLike = int, sparse: Flag = False) -> Array | tuple[Array, ...]:
     extents = list(as_shape(tuple(dimensions)))
     grids = [
         arange(integer(size), dtype=dtype).read_value().broadcast_to(_grid_shape(extents, axis, sparse), [axis])

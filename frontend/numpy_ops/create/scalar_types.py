@@ -1,20 +1,19 @@
 """Dtype conversions, and the queries about types and shapes that are answered during capture."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...tracing import Array, Unsupported
+from ..argument_types import ArrayLike, Axes, Casting, DTypeLike, Flag, Implementation, Order, PyInt
 from ..axes import normalize_axes
 from ..conversion import as_array, dtype_of, evaluate, example, holds_traced, is_scalar
 from ..orders import order_letter, order_like
 from ..table import implements
 
 
-def _construct(type_: type, x: Any = 0, /) -> Any:
+def _construct(type_: type, x: ArrayLike | str = 0, /) -> Array | np.generic:
     if type(x) is str or (is_scalar(x) and not holds_traced(x)):
         return evaluate(type_, x)
     array = as_array(x, type_)
@@ -27,8 +26,8 @@ for _code in "?" + np.typecodes["AllInteger"] + "efdFD":
 
 @implements(method="astype")
 def _astype(
-    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
-) -> Any:
+    x: Array, dtype: DTypeLike, order: Order = "K", casting: Casting = "unsafe", subok: Flag = True, copy: Flag = True
+) -> Array:
     dtype = np.dtype(dtype)
     if casting == "same_value":
         raise Unsupported("astype with casting='same_value'")
@@ -42,13 +41,13 @@ def _astype(
 
 
 @implements(np.astype)
-def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+def _astype_function(x: ArrayLike, dtype: DTypeLike, /, *, copy: Flag = True) -> Array:
     if not isinstance(x, Array | np.generic):
         raise TypeError("Input should be a NumPy array or scalar.")
     return _astype(as_array(x), dtype, copy=copy)
 
 
-def _call_on_examples(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _call_on_examples(function: Implementation, *args: object, **kwargs: object) -> object:
     """Calls a function that looks only at the types of its arguments, with examples in place of traced values."""
     if any(isinstance(arg, list | tuple) and holds_traced(arg) for arg in args):
         raise Unsupported("a dtype that depends on a value known only at run time")
@@ -69,7 +68,7 @@ implements(np.shape)(lambda a: as_array(a).shape)
 
 
 @implements(np.size)
-def _size(a: Any, axis: Any = None) -> Any:
+def _size(a: ArrayLike, axis: Axes | None = None) -> PyInt:
     if axis is None:
         return as_array(a).size
     return math.prod(as_array(a).shape[each] for each in normalize_axes(axis, as_array(a).ndim))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...tracing import Array, Unsupported
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, Flag, IntLike, PyBool, Scalar
 from ..conversion import FLOAT64, as_array, is_ndarray, is_scalar
 from ..orders import fortran_or_c
 from ..table import call, implements
@@ -17,7 +18,7 @@ from ..ufunc.kernels import run_loop, with_derivative_of
 
 
 @implements(np.round, np.around, method="round")
-def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+def _round(a: ArrayLike, decimals: IntLike = 0, out: Array | None = None) -> Array:
     x, digits = as_array(a), operator.index(decimals)
     if out is not None and not (is_ndarray(out) and (out.dtype, out.extents) == (x.dtype, x.extents)):
         raise Unsupported("round into an array of another dtype or shape")
@@ -44,11 +45,11 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 @implements(np.fix)
-def _fix(x: Any, out: Any = None) -> Any:
+def _fix(x: ArrayLike, out: Array | None = None) -> Array | np.generic:
     return call_ufunc(np.trunc, x, out=out)
 
 
-def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
+def _is_infinity(infinity: float, x: ArrayLike, out: Array | None = None) -> Array:
     if (x := as_array(x)).dtype.kind == "c":
         raise TypeError(f"This operation is not supported for {x.dtype} values because it would be ambiguous.")
     return call_ufunc(np.equal, x, infinity, out=out)
@@ -59,41 +60,41 @@ implements(np.isneginf)(partial(_is_infinity, -math.inf))
 
 
 @implements(np.real)
-def _real(val: Any) -> Any:
+def _real(val: ArrayLike) -> Scalar:
     return (val if is_scalar(val) else as_array(val)).real
 
 
 @implements(np.imag)
-def _imag(val: Any) -> Any:
+def _imag(val: ArrayLike) -> Scalar:
     return (val if is_scalar(val) else as_array(val)).imag
 
 
 @implements(np.isreal)
-def _isreal(x: Any) -> Any:
+def _isreal(x: ArrayLike) -> Array | PyBool | np.bool_:
     return _imag(x) == 0
 
 
 @implements(np.iscomplex)
-def _iscomplex(x: Any) -> Any:
+def _iscomplex(x: ArrayLike) -> Array:
     array = as_array(x)
     return array.imag != 0 if array.dtype.kind == "c" else Array.result(array.read_value().cast(bool).full(False))
 
 
 @implements(method="conj")
 @implements(method="conjugate")
-def _conjugate(x: Array) -> Any:
+def _conjugate(x: Array) -> Array:
     return call_ufunc(np.conjugate, x) if x.dtype.kind == "c" else x
 
 
 @implements(np.angle)
-def _angle(z: Any, deg: Any = False) -> Any:
+def _angle(z: ArrayLike, deg: Flag = False) -> Array:
     z = as_array(z)
     angle = call_ufunc(np.arctan2, *((z.imag, z.real) if z.dtype.kind == "c" else (0, z)))
     return angle * (180 / math.pi) if deg else angle
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: ArrayLike) -> Array:
     exact = math.pi * as_array(x)
     angle = np.where(exact, exact, np.finfo(exact.dtype).eps if exact.dtype.kind == "f" else 1e-20)
     ratio: Any = np.sin(angle) / angle
@@ -110,7 +111,7 @@ def _sinc_by_series(angle: Value, ratio: Value) -> Value:
 
 
 @implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: ArrayLike, x: ArrayLike) -> Array:
     x = as_array(x)
     total = call(np.zeros_like, (x,), {})
     for coefficient in as_array(p):

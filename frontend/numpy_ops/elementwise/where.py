@@ -9,6 +9,7 @@ from ....dialects.types import BOOL
 from ...tracing import Array, Unsupported, layout
 from ...tracing.number import python_type
 from ...tracing.value import Value, select
+from ..argument_types import ArrayLike, ArrayLikes, Flag, Scalar
 from ..conversion import as_array, cast_for_store, common_dtype, integer_range, is_ndarray, is_scalar
 from ..table import call, implements
 from ..ufunc.calling import broadcast_together, call_ufunc, memory_order, shape_of
@@ -20,7 +21,7 @@ _CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
 
 
 @implements(np.where)
-def _where(condition: Any, /, *choices: Any) -> Any:
+def _where(condition: ArrayLike, /, *choices: ArrayLike) -> Array | tuple[Array, ...]:
     if not choices:
         return call(np.nonzero, (condition,), {})
     if len(choices) != 2:
@@ -32,7 +33,7 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 
 
 @implements(np.select)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+def _select(condlist: ArrayLikes, choicelist: ArrayLikes, default: ArrayLike = 0) -> Array:
     conditions, choices = [as_array(x) for x in condlist], [*choicelist, default]
     if not conditions or len(choices) != len(conditions) + 1:
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
@@ -57,7 +58,9 @@ def _clip_loop(x: Value, low: Value, high: Value) -> Value:
 
 
 @implements(method="clip")
-def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+def _clip_method(
+    a: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Array | None = None, **options: Any
+) -> Array:
     a = as_array(a)
     low, high = min, max
     if a.dtype.kind in "iu":
@@ -69,7 +72,7 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **op
     return call_ufunc(ufunc, a, *bounds, out=out, **options)
 
 
-def _within(bound: Any, dtype: np.dtype, upper: bool) -> Any:
+def _within(bound: ArrayLike | None, dtype: np.dtype, upper: bool) -> ArrayLike | None:
     """Clamps a Python `int` bound that is too loose for `dtype`, which NumPy ignores and does not reject."""
     if python_type(bound) is not int:
         return bound
@@ -77,7 +80,9 @@ def _within(bound: Any, dtype: np.dtype, upper: bool) -> Any:
 
 
 @implements(np.clip)
-def _clip(a: Any, a_min: Any = _ABSENT, a_max: Any = _ABSENT, out: Any = None, **options: Any) -> Any:
+def _clip(
+    a: ArrayLike, a_min: ArrayLike = _ABSENT, a_max: ArrayLike = _ABSENT, out: Array | None = None, **options: Any
+) -> Array:
     if (a_min is _ABSENT) != (a_max is _ABSENT):
         raise TypeError("clip() missing 1 required positional argument")
     if a_min is not _ABSENT and options.keys() & {"min", "max"}:
@@ -87,7 +92,9 @@ def _clip(a: Any, a_min: Any = _ABSENT, a_max: Any = _ABSENT, out: Any = None, *
 
 
 @implements(np.nan_to_num)
-def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: ArrayLike, copy: Flag = True, nan: Scalar = 0.0, posinf: Scalar | None = None, neginf: Scalar | None = None
+) -> Array:
     array, fills = as_array(x), [fill for fill in (nan, posinf, neginf) if fill is not None]
     if not all(map(is_scalar, fills)) or common_dtype(0.0, *fills).kind == "c" or not (copy or is_ndarray(x)):
         raise Unsupported("nan_to_num is compiled for real scalar replacements, and in place only for arrays")

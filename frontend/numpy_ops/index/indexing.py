@@ -1,8 +1,8 @@
 """`x[...]` for reading and writing, and `len`."""
 
 import operator
+from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any
 
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import dot, product
@@ -12,6 +12,7 @@ from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, python_type
 from ...tracing.traced import Traced
 from ...tracing.value import Shape, Value, select
+from ..argument_types import ArrayLike, Index, PyInt, Subscript
 from ..conversion import as_array
 from ..table import implements
 from . import masks, subscripts
@@ -28,7 +29,7 @@ class Accessor(Traced):
     def __init__(self, array: Array) -> None:
         self._array = array
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Subscript, value: ArrayLike) -> None:
         raise Unsupported("changing an array's flags")
 
 
@@ -93,14 +94,14 @@ def _only_mask(selection: Selection) -> Value | None:
     return first.array.read_value() if not others and first.array.dtype == BOOL else None
 
 
-def _subscripted(array: Any, key: Any) -> tuple[Any, ...]:
+def _subscripted(array: object, key: Subscript) -> tuple[Index, ...]:
     if not isinstance(array, Array):
         raise Unsupported(f"indexing {python_type(array).__name__} with a value that is known only at run time")
     return tuple(key) if isinstance(key, tuple) else (key,)
 
 
 @implements(operator.getitem)
-def getitem(array: Any, key: Any, /) -> Any:
+def getitem(array: Array | Accessor, key: Subscript, /) -> object:
     if isinstance(array, Accessor):
         return array[key]
     items = _subscripted(array, key)
@@ -119,7 +120,7 @@ def getitem(array: Any, key: Any, /) -> Any:
 
 
 @implements(operator.setitem)
-def setitem(array: Any, key: Any, value: Any, /) -> None:
+def setitem(array: Array | Accessor, key: Subscript, value: ArrayLike, /) -> None:
     if isinstance(array, Accessor):
         array[key] = value
         return
@@ -165,7 +166,7 @@ def _blend(selection: Selection, mask: Value, source: Array) -> bool:
 
 
 @implements(len)
-def length(value: Any, /) -> Any:
+def length(value: Sized, /) -> PyInt:
     if not isinstance(value, Traced):
         return len(value)
     if isinstance(value, Accessor):

@@ -1,7 +1,7 @@
 """Boolean masks, and the positions at which they are true."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -14,6 +14,7 @@ from ...tracing import sizes
 from ...tracing.array import Array
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply
+from ..argument_types import ArrayLike
 from ..conversion import as_array
 from ..table import implements
 
@@ -104,7 +105,7 @@ def coordinates(mask: Value) -> list[Value]:
 
 
 @implements(np.nonzero, method="nonzero")
-def nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     array = as_array(a)
     if not array.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed. Use np.atleast_1d(scalar).nonzero() instead.")
@@ -112,13 +113,13 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     value = as_array(a).read_value()
     return Array.of(true_positions((value if value.ndim else value.reshape([1])).cast(BOOL)).positions)
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Array:
+def argwhere(a: ArrayLike) -> Array:
     array = as_array(a)
     if not array.ndim:
         return argwhere(array.with_axes([None]))[:, :0]

@@ -1,7 +1,6 @@
 """Converts and broadcasts assigned values, and implements `fill`, `putmask`, `place` and `copyto`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,12 +9,13 @@ from ...tracing import checks
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import is_number, python_type
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Shape, Value, apply, select
+from ..argument_types import ArrayLike, Casting
 from ..conversion import as_array, cast_for_store, example, is_ndarray, is_scalar
 from ..table import implements
 
 
-def stored(value: Any, dtype: np.dtype) -> Array:
+def stored(value: ArrayLike, dtype: np.dtype) -> Array:
     """What `x[...] = value` stores. An array of this dtype is returned as it is, so `assign` can detect aliasing."""
     return Array.of(cast_for_store(value, dtype)) if is_scalar(value) else as_array(value, dtype)
 
@@ -52,41 +52,41 @@ def assign(target: Array, source: Array) -> None:
         target.storage.for_writing()
 
 
-def _place(array: Array) -> tuple[Any, ...]:
+def _place(array: Array) -> tuple[Size, Shape, Shape, np.dtype]:
     return array.offset, array.extents, array.steps, array.dtype
 
 
-def element(value: Any, dtype: np.dtype) -> Value:
+def element(value: ArrayLike, dtype: np.dtype) -> Value:
     """What is stored when one element is assigned."""
     if isinstance(value, tuple | list | range) or (isinstance(value, Array) and value.ndim):
         raise ValueError("setting an array element with a sequence.")
     return cast_for_store(value, dtype)
 
 
-def require_ndarray(value: Any) -> Array:
+def require_ndarray(value: object) -> Array:
     if not is_ndarray(value):
         raise TypeError(f"expected a numpy.ndarray, not {python_type(value).__name__}")
     return value
 
 
 @implements(method="fill")
-def fill(array: Array, value: Any, /) -> None:
+def fill(array: Array, value: ArrayLike, /) -> None:
     if not array.is_scalar:
         array.require_writeable()
         array.write_value(element(value, array.dtype))
 
 
 @implements(np.putmask)
-def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+def _putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     _write_where(a, mask, values, lambda chosen: Value.iota(chosen.shape[0]))
 
 
 @implements(np.place)
-def _place_values(arr: Any, mask: Any, vals: Any) -> None:
+def _place_values(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     _write_where(arr, mask, vals, lambda chosen: chosen.cast(np.int64).scan("add", 0) - chosen.cast(np.int64))
 
 
-def _write_where(array: Any, mask: Any, values: Any, positions: Callable[[Value], Value]) -> None:
+def _write_where(array: ArrayLike, mask: ArrayLike, values: ArrayLike, positions: Callable[[Value], Value]) -> None:
     """Writes `values` where `mask` is true. `positions(flat mask)` indexes `values`, cyclically, for each element."""
     target = require_ndarray(array)
     source = as_array(values, None if isinstance(values, Array | np.generic) else target.dtype)
@@ -102,7 +102,7 @@ def _write_where(array: Any, mask: Any, values: Any, positions: Callable[[Value]
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True) -> None:
     target = require_ndarray(dst)
     if is_number(src):
         np.copyto(np.empty((), target.dtype), example(src), casting)

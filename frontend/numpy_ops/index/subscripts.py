@@ -1,7 +1,7 @@
 """What a subscript selects: a view, and the arrays that index some of its axes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ...tracing.array import Array, to_size
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import Number, python_type
 from ...tracing.traced import Traced, leaves
+from ..argument_types import ArrayLike, Index, IntLike
 from ..conversion import as_array
 from .bounds import Range, checked_index, slice_range
 
@@ -41,14 +42,14 @@ class Selection:
     position: int = 0
 
 
-def is_integer(item: Any) -> bool:
+def is_integer(item: object) -> TypeGuard[IntLike]:
     """Whether `item` is a single integer index. A 0-d integer array counts as one."""
     if isinstance(item, Array):
         return not item.ndim and item.dtype.kind in "iu"
     return python_type(item) is int or isinstance(item, np.integer)
 
 
-def as_index_array(item: Any) -> Array:
+def as_index_array(item: ArrayLike) -> Array:
     """Converts an index to an array. An empty sequence gets an integer dtype, as in NumPy."""
     is_sequence = isinstance(item, list | tuple | range)
     if any(leaf is None or leaf is ... or isinstance(leaf, str) for leaf in leaves(item)):
@@ -59,7 +60,7 @@ def as_index_array(item: Any) -> Array:
     return Array.of(array.read_value().cast(np.intp)) if is_sequence and 0 in array.extents else array
 
 
-def element_indices(array: Array, items: tuple[Any, ...]) -> list[Size] | None:
+def element_indices(array: Array, items: tuple[Index, ...]) -> list[Size] | None:
     """If `items` has one integer for each axis, returns them, checked. Otherwise returns None."""
     if len(items) != array.ndim or not all(map(is_integer, items)):
         return None
@@ -70,7 +71,7 @@ def _as_size(item: Any) -> Size:
     return item.polynomial if isinstance(item, Number) else to_size(item)
 
 
-def _classify(item: Any) -> Any:
+def _classify(item: Index) -> Index:
     if item is None or item is ... or isinstance(item, slice) or is_integer(item):
         return item
     array = as_index_array(item)
@@ -79,13 +80,13 @@ def _classify(item: Any) -> Any:
     return array
 
 
-def _axes_taken(item: Any) -> int:
+def _axes_taken(item: Index) -> int:
     if isinstance(item, Array) and item.dtype == BOOL:
         return item.ndim
     return int(item is not None and item is not ...)
 
 
-def select(array: Array, subscript: tuple[Any, ...]) -> Selection:
+def select(array: Array, subscript: tuple[Index, ...]) -> Selection:
     items = [_classify(item) for item in subscript]
     taken = sum(map(_axes_taken, items))
     if sum(item is ... for item in items) > 1:

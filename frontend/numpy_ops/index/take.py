@@ -1,13 +1,12 @@
 """The functions that read and write by arrays of indices."""
 
-from typing import Any
-
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, ArrayLikes, IntLike
 from ..axes import normalize_axis, with_size
 from ..conversion import as_array, common_dtype
 from ..shape.reshaping import flatten
@@ -33,14 +32,14 @@ def gather_along(value: Value, positions: Value, axis: int) -> Value:
     return value.gather(*coordinates)
 
 
-def _integers(indices: Any) -> Value:
+def _integers(indices: ArrayLike) -> Value:
     array = as_index_array(indices)
     if array.dtype.kind not in "biu":
         raise Unsupported("indices that are not integers")
     return array.read_value().cast(INT64) if array.dtype == BOOL else array.read_value()
 
 
-def _brought_into_range(indices: Value, size: Size, mode: Any) -> Value:
+def _brought_into_range(indices: Value, size: Size, mode: str) -> Value:
     wide, limit = indices.cast(INT64), Value.of_size(size)
     if mode == "clip":
         return apply("min", apply("max", wide, 0), limit - 1)
@@ -55,13 +54,13 @@ def _require_source(size: Size, wanted: Size, message: str) -> None:
         checks.require((Value.of_size(size) > 0) | Value.of_size(wanted).eq(0), lambda: IndexError(message))
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+def _with_axis(a: ArrayLike, axis: IntLike | None) -> tuple[Array, int]:
     array = flatten(as_array(a)) if axis is None else with_rank(a, 1)
     return array, 0 if axis is None else normalize_axis(axis, array.ndim)
 
 
 @implements(np.take, method="take")
-def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Array:
+def _take(a: ArrayLike, indices: ArrayLike, axis: IntLike | None = None, *, mode: str = "raise") -> Array:
     (array, axis), given = _with_axis(a, axis), _integers(indices)
     size = array.extents[axis]
     if mode == "raise":
@@ -74,7 +73,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Arr
 
 
 @implements(np.put)
-def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def _put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     array, given = require_ndarray(a), _integers(ind)
     array.require_writeable()
     size, count = product(array.extents), product(given.shape)
@@ -87,11 +86,11 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 @implements(method="put")
-def _put_method(array: Array, /, indices: Any, values: Any, mode: Any = "raise") -> None:
+def _put_method(array: Array, /, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
     _put(array, indices, values, mode)
 
 
-def _selection_along(arr: Any, indices: Any, axis: Any) -> Selection:
+def _selection_along(arr: ArrayLike, indices: ArrayLike, axis: IntLike) -> Selection:
     if not isinstance(arr, Array) or not isinstance(indices, Array):
         raise Unsupported("indexing along an axis of something that is not an array")
     axis = normalize_axis(axis, arr.ndim)
@@ -108,20 +107,20 @@ def _selection_along(arr: Any, indices: Any, axis: Any) -> Selection:
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+def _take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: IntLike = -1) -> Array:
     array, axis = _with_axis(arr, axis) if axis is None else (arr, axis)
     return gathered(_selection_along(array, indices, axis))
 
 
 @implements(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: IntLike | None) -> None:
     if axis is None:
         raise Unsupported("put_along_axis is not compiled without an axis")
     scatter_into(_selection_along(arr, indices, axis), as_array(values, require_ndarray(arr).dtype))
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None) -> Array:
+def compress(condition: ArrayLike, a: ArrayLike, axis: IntLike | None = None) -> Array:
     (array, axis), mask = _with_axis(a, axis), as_array(condition)
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
@@ -133,17 +132,17 @@ def compress(condition: Any, a: Any, axis: Any = None) -> Array:
 
 
 @implements(method="compress")
-def _compress_method(array: Array, /, condition: Any, axis: Any = None) -> Array:
+def _compress_method(array: Array, /, condition: ArrayLike, axis: IntLike | None = None) -> Array:
     return compress(condition, array, axis)
 
 
 @implements(np.extract)
-def _extract(condition: Any, arr: Any) -> Array:
+def _extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return compress(flatten(as_array(condition)), arr)
 
 
 @implements(np.choose, method="choose")
-def _choose(a: Any, choices: Any, *, mode: Any = "raise") -> Array:
+def _choose(a: ArrayLike, choices: ArrayLikes, *, mode: str = "raise") -> Array:
     options = list(choices)
     if not 0 < len(options) < 64 or not np.can_cast(as_array(a).dtype, INT64):
         raise Unsupported("choose is not compiled with these arguments")
@@ -161,7 +160,7 @@ def _choose(a: Any, choices: Any, *, mode: Any = "raise") -> Array:
 
 
 @implements(np.ix_)
-def _ix(*args: Any) -> tuple[Array, ...]:
+def _ix(*args: ArrayLike) -> tuple[Array, ...]:
     lines = [as_index_array(line) for line in args]
     if any(line.ndim != 1 for line in lines):
         raise ValueError("Cross index must be 1 dimensional")

@@ -2,8 +2,6 @@
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.value import Value
 from .. import table
+from ..argument_types import ArrayLike, Implementation, PyInt, Subscript
 from ..conversion import as_array
 from ..reduce.common import combiner
 from . import subscripts
@@ -23,7 +22,7 @@ from .storing import require_ndarray
 _MODULAR = ("add", "mul", "and", "or", "xor")
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, /, *b: Any) -> None:
+def _at(ufunc: np.ufunc, a: ArrayLike, indices: Subscript, /, *b: ArrayLike) -> None:
     array, operands = require_ndarray(a), [as_array(operand) for operand in b]
     if len(operands) != ufunc.nin - 1 or not array.ndim:
         raise Unsupported(f"{ufunc.__name__}.at is not compiled with these arguments")
@@ -51,7 +50,7 @@ def _one_by_one(ufunc: np.ufunc, view: Array, coordinates: list[Value], values: 
     coordinates, values = ([value.reshape([count]) for value in each] for each in (coordinates, values))
     view.storage.as_buffer()
 
-    def body(number: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(number: PyInt, carried: list[Array]) -> tuple[bool, list[Array]]:
         position = Value.of_size(to_size(number))
         indices = [sizes.unknown(coordinate.gather(position).parts[0]) for coordinate in coordinates]
         cell = view.strided_view((), (), dot(indices, view.steps))
@@ -61,7 +60,7 @@ def _one_by_one(ufunc: np.ufunc, view: Array, coordinates: list[Value], values: 
     control.counted_loop(0, integer(count), 1, [], body)
 
 
-def _resolve(function: Any) -> Callable[..., Any] | None:
+def _resolve(function: object) -> Implementation | None:
     if type(function) is not types.BuiltinMethodType or type(ufunc := function.__self__) is not np.ufunc:
         return None
     is_handled = function.__name__ == "at" and ufunc.nout == 1 and not ufunc.signature and table.handles(ufunc)

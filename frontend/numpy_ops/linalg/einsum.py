@@ -3,12 +3,14 @@
 import collections
 import string
 from collections.abc import Hashable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, layout
+from ..argument_types import ArrayLike, Casting
 from ..conversion import as_array, example
 from ..reduce.common import deliver
 from ..table import implements
@@ -17,12 +19,12 @@ from .contraction import Labels, Term, contract
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-def _as_text(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def _as_text(arguments: Sequence[Any]) -> tuple[str, Sequence[ArrayLike]]:
     """The subscripts and operands, also of the form `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
     if type(arguments[0]) is str:
         return arguments[0], arguments[1:]
 
-    def letters(axes: Sequence[Any]) -> str:
+    def letters(axes: Sequence[int | EllipsisType]) -> str:
         if not all(axis is ... or (type(axis) is int and 0 <= axis < len(_LETTERS)) for axis in axes):
             raise Unsupported("einsum's subscripts are not small constants")
         return "".join("..." if axis is ... else _LETTERS[axis] for axis in axes)
@@ -51,7 +53,13 @@ def _diagonal(array: Array, labels: Labels) -> tuple[Array, Labels]:
 
 
 @implements(np.einsum)
-def einsum(*arguments: Any, out: Any = None, optimize: Any = False, dtype: Any = None, casting: Any = "safe") -> Any:
+def einsum(
+    *arguments: Any,
+    out: Array | None = None,
+    optimize: bool | str = False,
+    dtype: Any = None,
+    casting: Casting = "safe",
+) -> Array:
     text, operands = _as_text(arguments)
     arrays = list(map(as_array, operands))
     if optimize not in (False, True, "greedy", "optimal"):

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from types import EllipsisType
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from ...tracing.array import to_size
 from ...tracing.host.callbacks import call_back
 from ...tracing.number import integer
 from ...tracing.value import Value, select
+from ..argument_types import ArrayLike, Axes, Implementation, IntLike, Scalar, ShapeLike
 from ..axes import as_sequence, normalize_axes
 from ..conversion import as_array
 from ..fallbacks import sample_result
-from ..table import RESOLVERS
+from ..table import RESOLVERS, call
 
 
-def _transform(name: str, a: Any, lengths: Sequence[Any] | None, axes: Any, given: tuple[Any, ...]) -> Any:
+def _transform(
+    name: str, a: ArrayLike, lengths: Sequence[IntLike] | None, axes: Axes | None, given: tuple[object, ...]
+) -> Array:
     """`given` are the arguments after the array, as the function takes them."""
     function, array = getattr(np.fft, name), as_array(a)
     axes, shape = normalize_axes(axes, array.ndim), list(array.extents)
@@ -35,18 +38,27 @@ def _transform(name: str, a: Any, lengths: Sequence[Any] | None, axes: Any, give
     return call_back(f"numpy.fft.{name}", function, (array, *given), {}, sample, [shape])
 
 
-def _along_one_axis(name: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def _along_one_axis(
+    name: str, a: ArrayLike, n: IntLike | None = None, axis: IntLike = -1, norm: str | None = None
+) -> Array:
     return _transform(name, a, None if n is None else [n], [axis], (n, axis, norm))
 
 
-def _along_axes(default: Any, name: str, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
+def _along_axes(
+    default: Axes | None,
+    name: str,
+    a: ArrayLike,
+    s: ShapeLike | None = None,
+    axes: Axes | EllipsisType | None = ...,
+    norm: str | None = None,
+) -> Array:
     axes = default if axes is ... else axes
     if s is not None and axes is None:
         raise Unsupported(f"{name} with `s` but no `axes`")
     return _transform(name, a, None if s is None else as_sequence(s), axes, (s, axes, norm))
 
 
-def _frequencies(name: str, n: Any, d: Any = 1.0) -> Any:
+def _frequencies(name: str, n: IntLike, d: Scalar = 1.0) -> Array:
     count = to_size(n)
     checks.require_at_least(count, 1)
     spacing = 1.0 / (n * d)
@@ -56,13 +68,14 @@ def _frequencies(name: str, n: Any, d: Any = 1.0) -> Any:
     return Array.of(select(steps + steps < total, steps, steps - total)) * spacing
 
 
-def _shift(name: str, x: Any, axes: Any = None) -> Any:
+def _shift(name: str, x: ArrayLike, axes: Axes | None = None) -> Array:
     array, sign = as_array(x), 1 if name == "fftshift" else -1
     axes = normalize_axes(axes, array.ndim)
-    return np.roll(array, [integer(sign * sizes.floor_divide(array.extents[axis], 2)) for axis in axes], axes)
+    shifts = [integer(sign * sizes.floor_divide(array.extents[axis], 2)) for axis in axes]
+    return call(np.roll, (array, shifts, axes), {})
 
 
-_FAMILIES: dict[str, Callable[..., Any]] = {
+_FAMILIES: dict[str, Implementation] = {
     "fft ifft rfft irfft hfft ihfft": _along_one_axis,
     "fft2 ifft2 rfft2 irfft2": functools.partial(_along_axes, (-2, -1)),
     "fftn ifftn rfftn irfftn": functools.partial(_along_axes, None),
@@ -72,7 +85,7 @@ _FAMILIES: dict[str, Callable[..., Any]] = {
 
 
 @functools.cache
-def _by_identity() -> dict[int, Callable[..., Any]]:
+def _by_identity() -> dict[int, Implementation]:
     pairs = [(name, family) for names, family in _FAMILIES.items() for name in names.split()]
     return {id(getattr(np.fft, name)): functools.partial(family, name) for name, family in pairs}
 

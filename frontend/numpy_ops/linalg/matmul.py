@@ -9,11 +9,12 @@ import numpy as np
 from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks, layout
 from ...tracing.value import Value
+from ..argument_types import ArrayLike, DTypeLike, IntLike, UfuncOut
 from ..axes import normalize_axes, normalize_axis
 from ..conversion import as_array
 from ..reduce.common import deliver
 from ..shape.reshaping import flatten
-from ..table import implements
+from ..table import call, implements
 from .contraction import Labels, Term, contract
 
 
@@ -25,13 +26,15 @@ def _conjugate(array: Array) -> Array:
     return array.conj() if array.dtype.kind == "c" else array
 
 
-def _axis_last(x: Any, axis: Any) -> Array:
+def _axis_last(x: ArrayLike, axis: IntLike) -> Array:
     array = as_array(x)
     axis = normalize_axis(axis, array.ndim)
     return array.transposed([*(k for k in range(array.ndim) if k != axis), axis])
 
 
-def _batched(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any, dtype: Any) -> Array:
+def _batched(
+    ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: UfuncOut, dtype: DTypeLike | None
+) -> Array:
     """Contracts the trailing axes, which `cores` labels, over the label "k". The leading axes are a broadcast batch."""
     out = out[0] if type(out) is tuple and len(out) == 1 else out
     known = (a.dtype, b.dtype, out.dtype if isinstance(out, Array) else None)
@@ -49,13 +52,13 @@ def _batched(ufunc: np.ufunc, cores: Sequence[str], a: Array, b: Array, out: Any
 
 
 @implements(np.matmul, np.linalg.matmul, operator.matmul)
-def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
     a, b = as_array(x1), as_array(x2)
     return _batched(np.matmul, ["mk" if a.ndim > 1 else "k", "kn" if b.ndim > 1 else "k"], a, b, out, dtype)
 
 
 @implements(operator.imatmul)
-def matmul_in_place(a: Any, b: Any) -> Array:
+def matmul_in_place(a: ArrayLike, b: ArrayLike) -> Array:
     if not isinstance(a, Array) or a.is_scalar:
         return matmul(a, b)
     if as_array(b).ndim < 2:
@@ -64,7 +67,9 @@ def matmul_in_place(a: Any, b: Any) -> Array:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any = None) -> Array:
+def vecdot(
+    x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, axis: IntLike = -1, dtype: DTypeLike | None = None
+) -> Array:
     a, b = (_axis_last(x, axis) for x in (x1, x2))
     return _batched(np.vecdot, ["k", "k"], _conjugate(a), b, out, dtype)
 
@@ -72,11 +77,11 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any =
 if hasattr(np, "matvec"):
 
     @implements(np.matvec)
-    def matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
+    def matvec(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
         return _batched(np.matvec, ["mk", "k"], as_array(x1), as_array(x2), out, dtype)
 
     @implements(np.vecmat)
-    def vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Array:
+    def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
         return _batched(np.vecmat, ["k", "kn"], _conjugate(as_array(x1)), as_array(x2), out, dtype)
 
 
@@ -91,14 +96,14 @@ def _over_axes(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) 
     return contract(terms, free, np.promote_types(a.dtype, b.dtype))
 
 
-def _scaled(a: Array, b: Array) -> Any:
+def _scaled(a: Array, b: Array) -> Array:
     """Multiplies two operands of which one is a scalar. Where NumPy would use BLAS, the result is in C order."""
     result = a * b
     return Array.result(result.read_value()) if result.ndim == 2 and result.dtype.char in "fdFD" else result
 
 
 @implements(np.dot, method="dot")
-def dot(a: Any, b: Any, out: Any = None) -> Any:
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         if out is not None:
@@ -112,13 +117,13 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Any:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = as_array(a), as_array(b)
     return Array.result(_over_axes(a, b, [a.ndim - 1], [b.ndim - 1])) if a.ndim and b.ndim else _scaled(a, b)
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Array:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
     a, b = _conjugate(as_array(a)), as_array(b)
     if a.extents != b.extents:
         a, b = flatten(a), flatten(b)
@@ -126,7 +131,7 @@ def vdot(a: Any, b: Any, /) -> Array:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     a, b = as_array(a), as_array(b)
     if type(axes) not in (tuple, list):
         axes = tuple(range(-operator.index(axes), 0)), tuple(range(operator.index(axes)))
@@ -135,12 +140,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: Any = None) -> Any:
+def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
     return np.multiply(flatten(a).with_axes([0, None]), flatten(b), out=out)
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         return a * b
@@ -152,7 +157,14 @@ def kron(a: Any, b: Any) -> Any:
 
 
 @implements(np.cross)
-def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Array:
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: IntLike = -1,
+    axisb: IntLike = -1,
+    axisc: IntLike = -1,
+    axis: IntLike | None = None,
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = _axis_last(a, axisa), _axis_last(b, axisb)
@@ -166,5 +178,12 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
 
 
 @implements(np.trace, method="trace")
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
-    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out)
+def trace(
+    a: ArrayLike,
+    offset: IntLike = 0,
+    axis1: IntLike = 0,
+    axis2: IntLike = 1,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Array:
+    return call(np.sum, (np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out), {})

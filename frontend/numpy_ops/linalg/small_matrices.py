@@ -6,7 +6,6 @@ LAPACK would find it to be zero. So such calls fall back to Python, as do those 
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, as_size, select
+from ..argument_types import Flag, Implementation, PyInt
 from ..ufunc.kernels import stop_gradient, with_derivative_of
 
 _MAX_ROWS = 8
@@ -52,7 +52,7 @@ def _require_pivot(is_reliable: Value, fails: Value, message: str) -> None:
 def _fold(start: Size, stop: Size, body: Callable[..., Sequence[Value] | None], *first: Value) -> list[Value]:
     """Emits a loop over `range(start, stop)`. `body(index, *values)` returns the next carried values, if any."""
 
-    def traced(index: Any, carried: list[Array]) -> tuple[bool, list[Array]]:
+    def traced(index: PyInt, carried: list[Array]) -> tuple[bool, list[Array]]:
         return True, [*map(Array.result, body(to_size(index), *(each.read_value() for each in carried)) or ())]
 
     last = control.counted_loop(integer(start), integer(stop), 1, [*map(Array.result, first)], traced)
@@ -217,7 +217,7 @@ def det(a: Array) -> Array | None:
     )
 
 
-def slogdet(a: Array) -> Any:
+def slogdet(a: Array) -> Sequence[Array] | None:
     def add(is_last: Value, pivot: Value, is_reliable: Value, sign: Value, total: Value) -> list[Value]:
         if _can_fall_back():
             checks.require(is_reliable, "a matrix is singular within rounding, or not finite")
@@ -228,7 +228,7 @@ def slogdet(a: Array) -> Any:
     return found and type(np.linalg.slogdet(np.eye(1)))(*found)
 
 
-def cholesky(a: Array, /, *, upper: Any = False) -> Array | None:
+def cholesky(a: Array, /, *, upper: Flag = False) -> Array | None:
     if type(upper) is not bool or not (dtype := _result_dtype(a)):
         return None
     batch, n = a.extents[:-2], a.extents[-1]
@@ -256,4 +256,4 @@ def cholesky(a: Array, /, *, upper: Any = False) -> Array | None:
     return _result(factor.transpose([0, 2, 1]) if upper else factor, dtype, batch, (n, n), a)
 
 
-SOLVERS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}
+SOLVERS: dict[str, Implementation] = {each.__name__: each for each in (solve, inv, det, slogdet, cholesky)}

@@ -9,6 +9,7 @@ import numpy as np
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, control, sizes
 from ...tracing.host.callbacks import call_back, members
+from ..argument_types import ArrayLike, Flag, Implementation, Scalar
 from ..conversion import as_array
 from ..fallbacks import sample_result
 from ..table import implements
@@ -21,13 +22,15 @@ def _identity(array: Array) -> np.ndarray:
     return np.broadcast_to(np.eye(2) if array.ndim > 1 else 1.0, (2,) * array.ndim)
 
 
-def _calling_numpy(name: str, function: Callable[..., Any], rule: Callable[..., Shapes], operands: int = 1) -> Any:
+def _calling_numpy(
+    name: str, function: Callable[..., Any], rule: Callable[..., Shapes], operands: int = 1
+) -> Callable[..., Any]:
     """Makes the implementation of a `np.linalg` function.
 
     `rule(batch, rows, columns, *other_args)` gives the result shapes from the first operand's shape.
     """
 
-    def trace(*args: Any, **kwargs: Any) -> Any:
+    def trace(*args: Any, **kwargs: object) -> object:
         args = (*map(as_array, args[:operands]), *args[operands:])
         if len(args) < operands or args[0].ndim < 2:
             raise Unsupported(f"{name} needs a matrix as its first argument")
@@ -45,7 +48,7 @@ def _solve(batch: list[Size], m: Size, n: Size, b: Array) -> Shapes:
     return [[*batch, n] if b.ndim == 1 else [*checks.broadcast_shapes(batch, b.extents[:-2]), n, b.extents[-1]]]
 
 
-def _lstsq(batch: list[Size], m: Size, n: Size, b: Array, rcond: Any = None) -> Shapes:
+def _lstsq(batch: list[Size], m: Size, n: Size, b: Array, rcond: Scalar | None = None) -> Shapes:
     """NumPy returns residuals only at full rank, which this rule assumes."""
     sides = b.extents[1:]
     residuals = [0] if sizes.decide_at_least(n, m) else sides or [1]
@@ -53,7 +56,7 @@ def _lstsq(batch: list[Size], m: Size, n: Size, b: Array, rcond: Any = None) -> 
 
 
 def _svd(
-    batch: list[Size], m: Size, n: Size, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False
+    batch: list[Size], m: Size, n: Size, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False
 ) -> Shapes:
     k = sizes.minimum(m, n)
     if not compute_uv:
@@ -61,9 +64,14 @@ def _svd(
     return [[*batch, m, m if full_matrices else k], [*batch, k], [*batch, n if full_matrices else k, n]]
 
 
-def _qr(batch: list[Size], m: Size, n: Size, mode: Any = "reduced") -> Shapes:
+def _qr(batch: list[Size], m: Size, n: Size, mode: str = "reduced") -> Shapes:
     k = sizes.minimum(m, n)
-    cores: Any = {"reduced": [[m, k], [k, n]], "complete": [[m, m], [m, n]], "r": [[k, n]], "raw": [[n, m], [k]]}
+    cores: dict[str, Shapes] = {
+        "reduced": [[m, k], [k, n]],
+        "complete": [[m, m], [m, n]],
+        "r": [[k, n]],
+        "raw": [[n, m], [k]],
+    }
     if mode not in cores:
         raise Unsupported(f"qr with mode {mode!r}")
     return [[*batch, *core] for core in cores[mode]]
@@ -74,17 +82,17 @@ def _with_ranks(*ranks: int) -> Callable[..., Shapes]:
     return lambda batch, m, n, *args, **kwargs: [[*batch, *[n, m][:rank]] for rank in ranks]
 
 
-def _eigen(name: str, *ranks: int) -> Callable[..., Any]:
+def _eigen(name: str, *ranks: int) -> Implementation:
     """A real matrix gives real results if all its eigenvalues are real, so their dtype is known only at run time."""
     function = getattr(np.linalg, name)
 
-    def as_complex(a: np.ndarray) -> tuple[Any, ...]:
+    def as_complex(a: np.ndarray) -> tuple[np.ndarray | bool, ...]:
         results = members(function(a))
         return *(np.array(x, np.result_type(x, np.complex64), order="C") for x in results), np.isrealobj(results[0])
 
     widened = _calling_numpy(name, as_complex, lambda *shape: [*_with_ranks(*ranks)(*shape), []])
 
-    def trace(a: Any) -> Any:
+    def trace(a: ArrayLike) -> object:
         *results, is_real = widened(a)
         if as_array(a).dtype.kind != "c":
             wide = results

@@ -1,7 +1,5 @@
 """Counting elements into bins."""
 
-from typing import Any
-
 import numpy as np
 
 from ....dialects.types import INT64
@@ -10,6 +8,7 @@ from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, PyFloat
 from ..conversion import as_array, common_dtype
 from ..shape.reshaping import flatten
 from ..table import call, implements
@@ -18,7 +17,7 @@ from .searching import bisect, comparable, neighbours
 _MAX_BINS = 2**60 - 1
 
 
-def _vector(x: Any, dtype: Any) -> Value:
+def _vector(x: ArrayLike, dtype: DTypeLike) -> Value:
     array = as_array(x)
     if array.ndim != 1 or not np.can_cast(array.dtype, dtype):
         raise Unsupported(f"bincount needs a vector that casts safely to {np.dtype(dtype)}")
@@ -26,7 +25,7 @@ def _vector(x: Any, dtype: Any) -> Value:
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: IntLike = 0) -> Array:
     bins, least = _vector(x, INT64), to_size(minlength)
     checks.require_at_least(least, 0, lambda: ValueError("'minlength' must not be negative"))
     checks.require(bins.reduce("min", [0]) >= 0, lambda: ValueError("'list' argument must have no negative elements"))
@@ -47,7 +46,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
 
 
 @implements(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> tuple[Any, Any]:
+def histogram(
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: tuple[PyFloat | Array, PyFloat | Array] | None = None,
+    density: Flag | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[Array, Array]:
     samples = as_array(a)
     if samples.dtype.kind not in "iuf" or type(bins) is str:
         raise Unsupported("histogram needs real numbers, and a count of bins or their edges")
@@ -83,7 +88,9 @@ def _given_bins(samples: Array, edges: Array) -> tuple[Array, Value, Value]:
     return edges, apply("min", bisect(ordered, keys, "right"), last) - 1, inside
 
 
-def _equal_bins(samples: Array, count: Size, limits: Any) -> tuple[Array, Value, Value]:
+def _equal_bins(
+    samples: Array, count: Size, limits: tuple[PyFloat | Array, PyFloat | Array] | None
+) -> tuple[Array, Value, Value]:
     """As `_given_bins`. A bin is estimated by a division, and then moved to agree with the rounded edges."""
     checks.require_at_least(count, 1, lambda: ValueError("`bins` must be positive, when an integer"))
     if limits is None:

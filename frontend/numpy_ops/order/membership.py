@@ -1,7 +1,6 @@
 """`np.isin`: by comparing with each member, by a lookup table, or by binary search."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import product
 from ...tracing import Array, Number, Unsupported, control, sizes
 from ...tracing.value import Value, apply
+from ..argument_types import ArrayLike, Flag
 from ..conversion import as_array
 from ..shape.reshaping import flatten
 from ..table import implements
@@ -60,7 +60,7 @@ def _among_many(values: Value, members: Value) -> Value:
 
 
 @implements(np.isin)
-def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
+def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: Flag = False, invert: Flag = False) -> Array:
     wanted, keys = flatten(test_elements), as_array(element)
     if assume_unique or {wanted.dtype.kind, keys.dtype.kind} == {"i", "u"}:
         raise Unsupported("isin is not compiled with assume_unique, or for signed and unsigned integers together")

@@ -1,7 +1,5 @@
 """Binary search in a sorted vector, and interpolation."""
 
-from typing import Any
-
 import numpy as np
 
 from ....dialects.types import INT64
@@ -9,6 +7,7 @@ from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.number import number_value
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, Flag, PyInt
 from ..conversion import as_array
 from ..reduce.common import fold
 from ..table import implements
@@ -20,7 +19,7 @@ def bisect(ordered: Value, keys: Value, side: str) -> Value:
     """Branch-free binary search: how many elements of `ordered` come before each key. NaN sorts last."""
     (length,) = ordered.shape
 
-    def step(found: Value, number: Any) -> Value:
+    def step(found: Value, number: PyInt) -> Value:
         half = ((Value.of_size(length) >> number_value(number)) + 1) >> 1
         probe = ordered.gather(found + (half - 1))
         precedes = probe < keys if side == "left" else probe <= keys
@@ -36,7 +35,7 @@ def bisect(ordered: Value, keys: Value, side: str) -> Value:
     return fold(0, steps, Value.constant(0).broadcast_to(keys.shape), step)
 
 
-def comparable(ordered: Any, keys: Any) -> tuple[Value, Value]:
+def comparable(ordered: ArrayLike, keys: ArrayLike) -> tuple[Value, Value]:
     """A vector and the keys to look for in it, in one dtype."""
     ordered, keys = as_array(ordered), as_array(keys)
     dtype = np.promote_types(ordered.dtype, keys.dtype)
@@ -52,14 +51,14 @@ def neighbours(vector: Value) -> tuple[Value, Value]:
 
 
 @implements(np.searchsorted, method="searchsorted")
-def searchsorted(a: Any, v: Any, side: Any = "left") -> Array:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Array:
     if type(side) is not str or side not in ("left", "right"):
         raise Unsupported("side must be 'left' or 'right'")
     return Array.result(bisect(*comparable(a, v), side))
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: Any = False) -> Array:
+def digitize(x: ArrayLike, bins: ArrayLike, right: Flag = False) -> Array:
     edges, keys = comparable(bins, x)
     lower, upper = neighbours(edges.cast(np.float64))
     rises = (lower <= upper).reduce("and", [0])
@@ -70,7 +69,9 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Array:
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
+) -> Array:
     arrays = [None if each is None else as_array(each) for each in (x, xp, fp, left, right)]
     if any(each is not None and each.dtype.kind == "c" for each in arrays):
         raise Unsupported("interp of complex numbers")

@@ -1,7 +1,7 @@
 """Sorting, and functions built on it: partitions, medians, quantiles and `unique`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ...tracing import Array, Unsupported, checks, layout
 from ...tracing.array import to_size
 from ...tracing.number import is_number
 from ...tracing.value import Shape, Value, apply, select
+from ..argument_types import ArrayLike, Axes, Flag, IntLike, Ints
 from ..axes import as_sequence, normalize_axes, normalize_axis
 from ..conversion import as_array
 from ..reduce.common import Reduction, accumulator_dtype, deliver, positions
@@ -22,7 +23,7 @@ from ..ufunc.float_loops import is_nan
 _MAX_RANKS = 64
 
 
-def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Value]) -> Array:
+def _along(a: ArrayLike, axis: IntLike | None, gives_indices: bool, arrange: Callable[[Value], Value]) -> Array:
     """Applies `arrange`, which works along the last axis, along `axis` of the array."""
     array = as_array(a)
     if axis is None or (gives_indices and not array.ndim):
@@ -34,7 +35,13 @@ def _along(a: Any, axis: Any, gives_indices: bool, arrange: Callable[[Value], Va
 
 
 def _sort(name: str) -> Callable[..., Array]:
-    def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    def sort(
+        a: ArrayLike,
+        axis: IntLike | None = -1,
+        kind: Literal["quicksort", "mergesort", "heapsort", "stable"] | None = None,
+        *,
+        stable: bool | None = None,
+    ) -> Array:
         np.sort([0], kind=kind, stable=stable)
         is_stable = bool(stable) or kind not in (None, "quicksort", "heapsort")
 
@@ -68,8 +75,8 @@ def _partitioned(name: str, lines: Value, ranks: Sequence[Value]) -> Value:
 
 
 def _partition(name: str) -> Callable[..., Array]:
-    def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
-        def rank(position: Any, shape: Shape) -> Value:
+    def partition(a: ArrayLike, kth: Ints, axis: IntLike | None = -1) -> Array:
+        def rank(position: IntLike, shape: Shape) -> Value:
             if as_array(position).dtype.kind not in "iu":
                 raise TypeError("Partition index must be integer")
             index, limit = Value.of_size(to_size(position)), Value.of_size(shape[-1])
@@ -86,7 +93,7 @@ def _partition(name: str) -> Callable[..., Array]:
 
 
 def _in_place(function: Callable[..., Array], axis_position: int) -> Callable[..., None]:
-    def in_place(array: Array, *args: Any, **kwargs: Any) -> None:
+    def in_place(array: Array, *args: object, **kwargs: object) -> None:
         if kwargs.get("axis", -1) is None or any(axis is None for axis in args[axis_position:][:1]):
             raise TypeError("'NoneType' object cannot be interpreted as an integer")
         array.write_value(function(array, *args, **kwargs).read_value())
@@ -105,7 +112,7 @@ implements(method="partition")(_in_place(_partition("sort"), axis_position=1))
 class _Ranking:
     """Order statistics of each row of a reduction. `count` is the number of elements that take part in a row."""
 
-    def __init__(self, a: Any, axis: Any, keepdims: Any, skips_nan: bool) -> None:
+    def __init__(self, a: ArrayLike, axis: Axes | None, keepdims: Flag, skips_nan: bool) -> None:
         array = as_array(a)
         self.reduction = reduction = Reduction(array, normalize_axes(axis, array.ndim), keepdims)
         for extent in array.extents:
@@ -132,7 +139,7 @@ class _Ranking:
 
 
 def _median(skips_nan: bool) -> Callable[..., Array]:
-    def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
+    def median(a: ArrayLike, axis: Axes | None = None, out: Array | None = None, *, keepdims: Flag = False) -> Array:
         ranking = _Ranking(a, axis, keepdims, skips_nan)
         dtype = ranking.rows.dtype if ranking.rows.dtype.kind == "f" else np.dtype(np.float64)
         count = ranking.count
@@ -145,7 +152,13 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
 
 def _quantile(function: Callable[..., Any], whole: int, skips_nan: bool) -> Callable[..., Array]:
     def quantile(
-        a: Any, q: Any, axis: Any = None, out: Any = None, *, method: Any = "linear", keepdims: Any = False
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
+        *,
+        method: str = "linear",
+        keepdims: Flag = False,
     ) -> Array:
         ranking, levels = _Ranking(a, axis, keepdims, skips_nan), as_array(q)
         rounding = {"linear": "floor", "lower": "floor", "higher": "ceil", "nearest": "rint"}.get(method)
@@ -189,13 +202,13 @@ implements(np.nanpercentile)(_quantile(np.nanpercentile, 100, skips_nan=True))
 
 @implements(np.unique)
 def unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
+    ar: ArrayLike,
+    return_index: Flag = False,
+    return_inverse: Flag = False,
+    return_counts: Flag = False,
     *,
-    equal_nan: Any = True,
-) -> Any:
+    equal_nan: Flag = True,
+) -> Array | tuple[Array, ...]:
     array = as_array(ar)
     flat = flatten(array).read_value()
     order = apply("argsort", flat) if return_index or return_inverse else None

@@ -14,6 +14,7 @@ from ...tracing.either import for_each_case, truth
 from ...tracing.exceptions import WIDE_INT
 from ...tracing.number import DTYPES, integer, is_number, python_type
 from ...tracing.value import Value, apply, select
+from ..argument_types import IntLike, PyBool, PyFloat, PyInt, PyNumber, Scalar
 from ..conversion import FLOAT64, as_array, dtype_of, example, is_scalar
 from ..table import call, implements
 from ..ufunc.float_loops import copysign
@@ -26,30 +27,30 @@ _MAX_CONVERTED_FLOAT = 2**62
 implements(bool)(lambda x, /: truth(x, guard=False))
 
 
-def python_number(value: Value) -> Any:
+def python_number(value: Value) -> PyNumber:
     """The Python number that a scalar of any dtype converts to."""
     if value.dtype.kind in "iu":
         return integer(to_size(Array.result(value)))
     return Number.of(value.cast(DTYPES[type(value.dtype.type(0).item())]))
 
 
-def _as_number(x: Any) -> Any:
+def _as_number(x: Any) -> PyNumber:
     if is_number(x):
         return x
     if isinstance(x, Array):
         return python_number(_scalar_value(x))
-    if not is_scalar(x):
+    if not isinstance(x, np.number | np.bool_):
         raise Unsupported(f"a {type(x).__name__} is not compiled as a number")
     return x.item()
 
 
-def _scalar_value(x: Any) -> Value:
+def _scalar_value(x: Scalar) -> Value:
     if (array := as_array(x)).ndim:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     return array.read_value()
 
 
-def float_value(x: Any) -> Value:
+def float_value(x: Scalar) -> Value:
     """`float(x)`."""
     if not is_number(x):
         return _real(_scalar_value(x)).cast(FLOAT64)
@@ -64,25 +65,25 @@ def _real(value: Value) -> Value:
     return value
 
 
-def float_to_int(x: Value) -> Any:
+def float_to_int(x: Value) -> PyInt:
     """`int(x)` of a float. NaN, infinities and values beyond 2**62 fall back to Python."""
     checks.require(abs(x) <= float(_MAX_CONVERTED_FLOAT), WIDE_INT)
     return integer(bounded_size(x.cast(INT64), -_MAX_CONVERTED_FLOAT, _MAX_CONVERTED_FLOAT))
 
 
 @implements(float)
-def _float(x: Any, /) -> Any:
+def _float(x: Scalar, /) -> PyFloat:
     return Number.of(float_value(x))
 
 
 @implements(int)
-def _int(x: Any, /) -> Any:
+def _int(x: Scalar, /) -> PyNumber:
     number = _as_number(x)
     return +number if python_type(number) in (bool, int) else float_to_int(float_value(x))
 
 
 @implements(complex)
-def _complex(real: Any = 0, imag: Any = None) -> Any:
+def _complex(real: Scalar = 0, imag: Scalar | None = None) -> PyNumber:
     if imag is None:
         return Number.of(value_as(complex, _as_number(real)))
     if complex in (python_type(_as_number(part)) for part in (real, imag)):
@@ -91,23 +92,23 @@ def _complex(real: Any = 0, imag: Any = None) -> Any:
 
 
 @implements(operator.index)
-def _index(x: Any, /) -> Any:
+def _index(x: IntLike, /) -> PyInt:
     return integer(to_size(x))
 
 
 @implements(float.is_integer)
-def _is_integer(x: Any, /) -> Any:
+def _is_integer(x: Scalar, /) -> PyBool:
     value = float_value(x)
     return Number.of((value - apply("trunc", value)).eq(0))
 
 
 @implements(int.bit_count)
-def _bit_count(n: Any, /) -> Any:
+def _bit_count(n: PyInt, /) -> PyInt:
     return integer(bounded_size(apply("popcount", abs(value_of(to_size(n)))), 0, 64))
 
 
 @implements(int.bit_length)
-def _bit_length(n: Any, /) -> Any:
+def _bit_length(n: PyInt, /) -> PyInt:
     bits = abs(value_of(to_size(n)))
     for power in range(6):
         bits = bits | (bits >> 2**power)
@@ -115,14 +116,14 @@ def _bit_length(n: Any, /) -> Any:
 
 
 @implements(method="item")
-def _item(x: Array) -> Any:
+def _item(x: Array) -> PyNumber:
     message = "can only convert an array of size 1 to a Python scalar"
     checks.require_equal(to_size(x.size), 1, lambda: ValueError(message))
     return python_number(x.element_value([0] * x.ndim))
 
 
 @implements(round)
-def _round(number: Any, ndigits: Any = None) -> Any:
+def _round(number: Any, ndigits: IntLike | None = None) -> Scalar:
     if not is_scalar(number):
         raise Unsupported("round() of something other than a number")
     # Any TypeError depends only on the types, so a call on examples raises it.
@@ -134,7 +135,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return _int(number) if is_whole else float_to_int(apply("rint", float_value(number)))
     if (digits := operator.index(ndigits)) not in range(23):
         raise Unsupported("round() to a power of ten that no float holds exactly")
-    return +number if is_whole else Number.of(_round_decimal(float_value(number), 10.0**digits))
+    return +_as_number(number) if is_whole else Number.of(_round_decimal(float_value(number), 10.0**digits))
 
 
 def _halves(x: Value) -> tuple[Value, Value]:
@@ -159,7 +160,7 @@ def _round_decimal(x: Value, scale: float) -> Value:
 
 
 @implements(pow)
-def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+def _pow(base: Any, exp: Any, mod: PyInt | None = None) -> Scalar:
     if mod is None:
         return base**exp
     if any(python_type(x) is not int for x in (base, exp, mod)):
@@ -167,7 +168,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     checks.require_at_least(to_size(exp), 0)
     checks.require_at_least(to_size(mod), 1)
 
-    def body(carried: list[Any]) -> tuple[Any, list[Any]]:
+    def body(carried: list[Any]) -> tuple[PyBool, list[PyInt]]:
         result, square, bits = carried
         result = result * _choose(bits & 1 == 1, square, 1) % mod
         return bits > 1, [result, square * square % mod, bits >> 1]
@@ -175,7 +176,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return control.loop([1, base % mod, exp], body)[0]
 
 
-def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
+def _choose(condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
     holds = truth(condition, guard=False)
     if isinstance(holds, Number) and python_type(then) is python_type(otherwise) is not int and is_scalar(then):
         value = select(holds.value, _scalar_value(then), _scalar_value(otherwise))
@@ -185,7 +186,7 @@ def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
     return merged[0]
 
 
-def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
+def _better(beats: Callable[..., Scalar], best: Scalar, candidate: Scalar) -> Scalar:
     if not all(is_scalar(x) or isinstance(x, Array) for x in (best, candidate)):
         raise Unsupported("min() or max() of values that are not numbers")
     both = [to_size(x) for x in (best, candidate) if python_type(x) is int]
@@ -194,7 +195,7 @@ def _better(beats: Callable[[Any, Any], Any], best: Any, candidate: Any) -> Any:
     return _choose(beats(candidate, best), candidate, best)
 
 
-def _extreme(beats: Callable[[Any, Any], Any], best: Any, second: Any, /, *others: Any) -> Any:
+def _extreme(beats: Callable[..., Scalar], best: Scalar, second: Scalar, /, *others: Scalar) -> Scalar:
     """`min` or `max`. As in Python, the first of equal candidates wins, and a NaN wins only if it comes first."""
     for candidate in (second, *others):
         best = for_each_case(partial(_better, beats), (best, candidate), {})

@@ -2,12 +2,12 @@
 
 import cmath
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...tracing import Number, checks
 from ...tracing.value import Value, apply
+from ..argument_types import PyFloat, PyNumber, Scalar
 from ..table import call, implements
 from ..ufunc.kernels import run_loop
 from .builtins import float_value
@@ -18,11 +18,11 @@ def _finite(z: Value) -> Value:
     return z
 
 
-def _argument(z: Any) -> Value:
+def _argument(z: Scalar) -> Value:
     return _finite(call(complex, (z,), {}).value)
 
 
-def _as_ufunc(ufunc: np.ufunc, z: Any, /) -> Any:
+def _as_ufunc(ufunc: np.ufunc, z: Scalar, /) -> PyNumber:
     return Number.of(_finite(run_loop(ufunc, _argument(z))))
 
 
@@ -31,17 +31,17 @@ for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 
 
 @implements(cmath.phase)
-def _phase(z: Any, /) -> Any:
+def _phase(z: Scalar, /) -> PyFloat:
     value = _argument(z)
     return Number.of(apply("atan2", value.imag, value.real))
 
 
 @implements(cmath.polar)
-def _polar(z: Any, /) -> Any:
+def _polar(z: Scalar, /) -> tuple[PyFloat, PyFloat]:
     return abs(Number.of(_argument(z))), _phase(z)
 
 
 @implements(cmath.rect)
-def _rect(r: Any, phi: Any, /) -> Any:
+def _rect(r: Scalar, phi: Scalar, /) -> PyNumber:
     length, angle = float_value(r), float_value(phi)
     return Number.of(_finite(Value.from_parts(length * apply("cos", angle), length * apply("sin", angle))))

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ...tracing import Number, Unsupported, checks, sizes
 from ...tracing.exceptions import WIDE_INT
 from ...tracing.number import fits_int64, relation
 from ...tracing.value import Value, apply
+from ..argument_types import PyBool
 from ..ufunc.kernels import repeated_product, run_loop
 
 # A result within this bound needs no overflow check. The margin lets loop counters exceed their nominal ranges.
@@ -162,7 +162,7 @@ def bitwise(function: Callable[[Value, Value], Value], a: Size, b: Size) -> Size
     return bounded_size(value, 0 if len(natural) == 2 else -bound, bound - 1)
 
 
-def compare(name: str, a: Size, b: Size) -> Any:
+def compare(name: str, a: Size, b: Size) -> PyBool:
     """Applies the comparison `operator.<name>`."""
     if _is_big(a) or _is_big(b):
         return getattr(operator, name)(*(size if isinstance(size, int) else 0 for size in (a, b)))

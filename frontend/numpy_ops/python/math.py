@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...tracing.array import to_size
 from ...tracing.exceptions import WIDE_INT
 from ...tracing.number import integer, python_type
 from ...tracing.value import Value, apply, select
+from ..argument_types import IntLike, PyBool, PyFloat, PyInt, PyNumber, Scalar
 from ..conversion import example
 from ..table import call, implements
 from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite, is_nan
@@ -46,7 +47,7 @@ def _refuse_overflow(result: Value, *arguments: Value) -> None:
     checks.require(~overflowed, lambda: OverflowError("math range error"))
 
 
-def _primitive(name: str, x: Any, /) -> Any:
+def _primitive(name: str, x: Scalar, /) -> PyFloat:
     value = float_value(x)
     if name in _DOMAIN_ERRORS:
         _refuse_domain(_DOMAIN_ERRORS[name](value))
@@ -56,13 +57,13 @@ def _primitive(name: str, x: Any, /) -> Any:
     return Number.of(result)
 
 
-def _as_ufunc(ufunc: np.ufunc, *args: Any) -> Any:
+def _as_ufunc(ufunc: np.ufunc, *args: Scalar) -> PyFloat:
     if len(args) != ufunc.nin:
         raise TypeError(f"expected {ufunc.nin} arguments, got {len(args)}")
     return Number.of(run_loop(ufunc, *map(float_value, args)))
 
 
-def _rounded(function: Callable[[Any], int], x: Any, /) -> Any:
+def _rounded(function: Callable[[Any], int], x: Any, /) -> PyInt:
     # Some of NumPy's types lack `__trunc__`.
     function(example(x))
     if python_type(x) in (bool, int):
@@ -79,14 +80,14 @@ for _function in (math.floor, math.ceil, math.trunc):
 
 
 @implements(math.log)
-def _log(x: Any, /, *base: Any) -> Any:
+def _log(x: Scalar, /, *base: Scalar) -> PyFloat:
     if len(base) > 1:
         raise TypeError("math.log requires 1 to 2 arguments")
     return functools.reduce(operator.truediv, [_primitive("log", number) for number in (x, *base)])
 
 
 @implements(math.pow)
-def _pow(x: Any, y: Any, /) -> Any:
+def _pow(x: Scalar, y: Scalar, /) -> PyFloat:
     base, exponent = float_value(x), float_value(y)
     result = c_power(base, exponent)
     if known(exponent) not in (0, 1, 2):
@@ -96,7 +97,7 @@ def _pow(x: Any, y: Any, /) -> Any:
 
 
 @implements(math.fmod)
-def _fmod(x: Any, y: Any, /) -> Any:
+def _fmod(x: Scalar, y: Scalar, /) -> PyFloat:
     a, b = float_value(x), float_value(y)
     result = apply("rem", a, b)
     _refuse_domain(is_nan(result) & ~(is_nan(a) | is_nan(b)))
@@ -104,27 +105,27 @@ def _fmod(x: Any, y: Any, /) -> Any:
 
 
 @implements(math.hypot)
-def _hypot(first: Any, /, *others: Any) -> Any:
+def _hypot(first: Scalar, /, *others: Scalar) -> PyFloat:
     return Number.of(hypot(*map(float_value, (first, *others))))
 
 
 @implements(math.dist)
-def _dist(p: Any, q: Any, /) -> Any:
+def _dist(p: Sequence[Scalar], q: Sequence[Scalar], /) -> PyFloat:
     return _hypot(*(Number.of(float_value(a) - float_value(b)) for a, b in zip(p, q, strict=True)))
 
 
 @implements(math.modf)
-def _modf(x: Any, /) -> Any:
+def _modf(x: Scalar, /) -> tuple[PyNumber, ...]:
     return tuple(map(python_number, run_loop(np.modf, float_value(x))))
 
 
 @implements(math.frexp)
-def _frexp(x: Any, /) -> Any:
+def _frexp(x: Scalar, /) -> tuple[PyNumber, ...]:
     return tuple(map(python_number, run_loop(np.frexp, float_value(x))))
 
 
 @implements(math.ldexp)
-def _ldexp(x: Any, i: Any, /) -> Any:
+def _ldexp(x: Scalar, i: PyInt, /) -> PyFloat:
     if python_type(i) not in (bool, int):
         raise TypeError("Expected an int as second argument to ldexp.")
     value = float_value(x)
@@ -134,7 +135,7 @@ def _ldexp(x: Any, i: Any, /) -> Any:
 
 
 @implements(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> PyBool:
     x, y, relative, absolute = map(float_value, (a, b, rel_tol, abs_tol))
     checks.require(~((relative < 0) | (absolute < 0)), lambda: ValueError("tolerances must be non-negative"))
     gap = abs(x - y)
@@ -143,7 +144,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 
 @implements(math.gcd)
-def _gcd(first: Any, /, *others: Any) -> Any:
+def _gcd(first: IntLike, /, *others: IntLike) -> PyInt:
     result = ints.absolute(to_size(first))
     for other in (ints.absolute(to_size(number)) for number in others):
         greatest = max(sizes.interval(result)[1], sizes.interval(other)[1])
@@ -152,7 +153,7 @@ def _gcd(first: Any, /, *others: Any) -> Any:
 
 
 @implements(math.lcm)
-def _lcm(first: Any, /, *others: Any) -> Any:
+def _lcm(first: IntLike, /, *others: IntLike) -> PyInt:
     result = _gcd(first)
     for other in map(_gcd, others):
         result = result // call(max, (_gcd(result, other), 1), {}) * other
@@ -160,7 +161,7 @@ def _lcm(first: Any, /, *others: Any) -> Any:
 
 
 @implements(math.isqrt)
-def _isqrt(n: Any, /) -> Any:
+def _isqrt(n: IntLike, /) -> PyInt:
     size = to_size(n)
     checks.require_at_least(size, 0, lambda: ValueError("isqrt() argument must be nonnegative"))
     value = ints.value_of(size)
@@ -171,7 +172,7 @@ def _isqrt(n: Any, /) -> Any:
 
 
 @implements(math.factorial)
-def _factorial(n: Any, /) -> Any:
+def _factorial(n: IntLike, /) -> PyInt:
     table = [math.factorial(k) for k in range(21)]
     size = to_size(n)
     checks.require_at_least(size, 0, lambda: ValueError("factorial() not defined for negative values"))
@@ -180,7 +181,7 @@ def _factorial(n: Any, /) -> Any:
 
 
 @implements(math.prod)
-def _prod(factors: Any, /, *, start: Any = 1) -> Any:
+def _prod(factors: Sequence[Scalar], /, *, start: Scalar = 1) -> Scalar:
     if type(factors) not in (list, tuple):
         raise Unsupported("math.prod() of something other than a list or a tuple")
     return functools.reduce(operator.mul, factors, start)

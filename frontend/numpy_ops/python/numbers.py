@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ....dialects.types import BOOL, INT64
+from ....passes.analysis.polynomial import Size
 from ...tracing import Number, checks, control, sizes
 from ...tracing.array import to_size
 from ...tracing.number import DTYPES, integer, number_value, python_type
 from ...tracing.value import Value, apply, select
+from ..argument_types import PyInt, PyNumber, Scalar
 from ..ufunc.complex_functions import ascending_power
 from ..ufunc.complex_loops import scaled_quotient
 from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite
@@ -25,7 +27,7 @@ _TOWER = (bool, int, float, complex)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _BITWISE = ("and_", "or_", "xor")
 
-_ON_INTS: dict[str, Callable[..., Any]] = {
+_ON_INTS: dict[str, Callable[..., Size]] = {
     "add": ints.add,
     "sub": ints.subtract,
     "mul": ints.multiply,
@@ -41,7 +43,7 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def operate(name: str, *numbers: Any) -> Any:
+def operate(name: str, *numbers: Any) -> PyNumber:
     """Applies `operator.<name>` to Python numbers, constant or traced."""
     if not any(isinstance(number, Number) for number in numbers):
         return getattr(operator, name)(*numbers)
@@ -58,11 +60,11 @@ def operate(name: str, *numbers: Any) -> Any:
     return Number.of(function(*(value_as(widest, number) for number in numbers)))
 
 
-def value_as(type_: type, number: Any) -> Value:
+def value_as(type_: type, number: Scalar) -> Value:
     return number.value.cast(DTYPES[type_]) if isinstance(number, Number) else Value.constant(type_(number))
 
 
-def _on_ints(name: str, *numbers: Any) -> Any:
+def _on_ints(name: str, *numbers: PyInt) -> PyNumber:
     operands = [to_size(number) for number in numbers]
     if name == "truediv":
         ints.require_nonzero(operands[1], "division by zero")
@@ -79,7 +81,7 @@ def _on_ints(name: str, *numbers: Any) -> Any:
     return merged[0]
 
 
-def _compare(name: str, widest: type, a: Any, b: Any) -> Any:
+def _compare(name: str, widest: type, a: Any, b: Any) -> PyNumber:
     if widest in (bool, int):
         return ints.compare(name, to_size(a), to_size(b))
     if widest is complex:
@@ -94,7 +96,7 @@ def _compare(name: str, widest: type, a: Any, b: Any) -> Any:
     return Number.of(apply("compare", value_as(float, a), value_as(float, b), predicate=name))
 
 
-def _compare_exactly(name: str, x: Value, n: Any) -> Value:
+def _compare_exactly(name: str, x: Value, n: PyInt) -> Value:
     """Compares a float with an int exactly.
 
     Rounding the int to a float gives the right answer, unless `x` equals the rounded int.

@@ -10,6 +10,7 @@ import numpy as np
 from ...tracing import Array, Number, Unsupported, checks, sizes
 from ...tracing.number import is_number, python_type
 from ...tracing.value import Value
+from ..argument_types import ArrayLike, Scalar
 from ..conversion import as_array, common_dtype, dtype_of, evaluate, example, holds_traced, is_ndarray, is_scalar
 from ..table import implements
 from ..ufunc.calling import call_ufunc, memory_order
@@ -46,11 +47,11 @@ _SEQUENCES = (list, tuple, str, bytes)
 _INERT = (*_SEQUENCES, NoneType, dict, set, frozenset, range)
 
 
-def _unary(name: str, x: Any, /) -> Any:
+def _unary(name: str, x: ArrayLike, /) -> object:
     return operate(name, x) if is_number(x) else call_ufunc(_UNARY[name], x)
 
 
-def _binary(name: str, a: Any, b: Any, /) -> Any:
+def _binary(name: str, a: ArrayLike, b: ArrayLike, /) -> object:
     if is_number(a) and is_number(b):
         return operate(name, a, b)
     if is_scalar(a) and is_scalar(b):
@@ -68,13 +69,13 @@ def _binary(name: str, a: Any, b: Any, /) -> Any:
     return _on_arrays(name, a, b)
 
 
-def _same_everywhere(x: Array, outcome: bool) -> Any:
+def _same_everywhere(x: Array, outcome: bool) -> Array | bool:
     if x.is_scalar:
         return outcome
     return Array.result(Value.constant(outcome).broadcast_to(x.extents), memory_order([x]))
 
 
-def _on_scalars(name: str, a: Any, b: Any) -> Any:
+def _on_scalars(name: str, a: Scalar, b: Any) -> Scalar:
     """Applies an operator to two scalars, of which at least one is a NumPy scalar."""
     if not holds_traced((a, b)):
         return evaluate(getattr(operator, name), a, b)
@@ -88,7 +89,7 @@ def _on_scalars(name: str, a: Any, b: Any) -> Any:
     return call_ufunc(_UFUNCS[name], a, b)
 
 
-def _on_arrays(name: str, a: Any, b: Any, out: Array | None = None) -> Any:
+def _on_arrays(name: str, a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     if name == "pow" and is_ndarray(a) and (shortcut := _power_shortcut(a.dtype, b)):
         return call_ufunc(shortcut, a, out=out)
     return call_ufunc(_UFUNCS[name], a, b, out=out)
@@ -109,12 +110,12 @@ def _power_shortcut(dtype: np.dtype, exponent: Any) -> np.ufunc | None:
     return None
 
 
-def _in_place(name: str, a: Any, b: Any, /) -> Any:
+def _in_place(name: str, a: ArrayLike, b: ArrayLike, /) -> object:
     return _on_arrays(name, a, b, out=a) if is_ndarray(a) else _binary(name, a, b)
 
 
 @implements(divmod)
-def _divmod(a: Any, b: Any, /) -> Any:
+def _divmod(a: ArrayLike, b: ArrayLike, /) -> tuple[Scalar, Scalar]:
     if is_number(a) and is_number(b):
         return operate("floordiv", a, b), operate("mod", a, b)
     return call_ufunc(np.divmod, a, b)

@@ -13,6 +13,7 @@ from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.host.callbacks import call_back
 from ...tracing.number import python_type
+from ..argument_types import ArrayLike, DTypeLike, Flag, Implementation, IntLike, ShapeLike
 from ..axes import as_shape, normalize_axis, with_size
 from ..conversion import as_array, is_ndarray
 from ..table import RESOLVERS
@@ -50,12 +51,12 @@ _DISCRETE = {
 class _Draw(NamedTuple):
     """Describes a draw: a sample that has the result's type, the result's shape, and any array changed in place."""
 
-    sample: Any
+    sample: object
     shape: Sequence[Size] = ()
     written: Array | None = None
 
 
-def _array(dtype: Any, shape: Sequence[Size]) -> _Draw:
+def _array(dtype: DTypeLike, shape: Sequence[Size]) -> _Draw:
     return _Draw(np.empty((2,) * len(shape), dtype), shape)
 
 
@@ -74,11 +75,11 @@ def _elementwise(name: str, parameters: list[str], scalar: type, /, *args: Any, 
     return _Draw(dtype() if dtype in (int, bool) else np.dtype(dtype).type())
 
 
-def _in_shape(*shape: Any) -> _Draw:
+def _in_shape(*shape: IntLike) -> _Draw:
     return _array(np.float64, as_shape(shape)) if shape else _Draw(0.0)
 
 
-def _vectors(dtype: type, last: Any, size: Any, *others: Any) -> _Draw:
+def _vectors(dtype: type, last: ArrayLike, size: ShapeLike | None, *others: ArrayLike) -> _Draw:
     """Describes a draw of vectors that have the length of the vector `last`."""
     vector = as_array(last)
     if vector.ndim != 1 or any(as_array(other).ndim for other in others):
@@ -86,7 +87,14 @@ def _vectors(dtype: type, last: Any, size: Any, *others: Any) -> _Draw:
     return _array(dtype, [*(() if size is None else as_shape(size)), *vector.extents])
 
 
-def _choice(a: Any, size: Any = None, replace: Any = True, p: Any = None, axis: Any = 0, shuffle: Any = True) -> _Draw:
+def _choice(
+    a: ArrayLike,
+    size: ShapeLike | None = None,
+    replace: Flag = True,
+    p: ArrayLike | None = None,
+    axis: IntLike = 0,
+    shuffle: Flag = True,
+) -> _Draw:
     pool = as_array(a)
     if size is None and pool.ndim < 2:
         return _Draw(pool.dtype.type() if pool.ndim else 0)
@@ -96,14 +104,14 @@ def _choice(a: Any, size: Any = None, replace: Any = True, p: Any = None, axis: 
     return _array(pool.dtype, with_size(pool.extents, normalize_axis(axis, pool.ndim), *shape))
 
 
-def _permutation(x: Any) -> _Draw:
+def _permutation(x: ArrayLike) -> _Draw:
     pool = as_array(x)
     if pool.ndim:
         return _array(pool.dtype, pool.extents)
     return _array(np.result_type(pool.dtype, np.int64), [sizes.maximum(to_size(x), 0)])
 
 
-def _shuffle(x: Any, axis: Any = 0) -> _Draw:
+def _shuffle(x: ArrayLike, axis: IntLike = 0) -> _Draw:
     if not is_ndarray(x):
         raise Unsupported("only an array can be shuffled in a graph")
     return _Draw(None, written=x)
@@ -128,7 +136,7 @@ _RULES: dict[str, Callable[..., _Draw]] = {
 }
 
 
-def _draw(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _draw(name: str, generator: object, /, *args: object, **kwargs: object) -> object:
     owner = python_type(generator)
     if owner not in (np.random.Generator, np.random.RandomState):
         raise Unsupported(f"{owner.__name__}.{name} is not compiled")
@@ -140,19 +148,19 @@ def _draw(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _by_identity() -> dict[int, Callable[..., Any]]:
+def _by_identity() -> dict[int, Implementation]:
     """Implementations by id: the unbound methods, and `np.random.seed`, which unlike its siblings is not a method."""
     owners = (np.random.Generator, np.random.RandomState)
     methods = [(name, vars(owner)[name]) for owner in owners for name in _RULES if name in vars(owner)]
-    known: dict[int, Callable[..., Any]] = {id(method): functools.partial(_draw, name) for name, method in methods}
+    known: dict[int, Implementation] = {id(method): functools.partial(_draw, name) for name, method in methods}
     return known | {id(np.random.seed): functools.partial(_draw, "seed", np.random.rand.__self__)}  # type: ignore[attr-defined]
 
 
-def _resolve(function: Any) -> Callable[..., Any] | None:
+def _resolve(function: object) -> Implementation | None:
     # NumPy imports this module only on first use.
     if "numpy.random" not in sys.modules:
         return None
-    if type(function) not in (types.MethodType, types.BuiltinMethodType):
+    if type(function) is not types.MethodType and type(function) is not types.BuiltinMethodType:
         return _by_identity().get(id(function))
     owner = type(function.__self__)
     if owner in (np.random.Generator, np.random.RandomState) and function.__name__ in _RULES:

@@ -23,6 +23,7 @@ from ...tracing.host.callbacks import Opaque, Source, at_start, call_declared
 from ...tracing.number import python_type
 from ...tracing.recorder import current
 from ...tracing.value import Value
+from ..argument_types import PyNumber, Scalar
 from ..conversion import as_array
 
 _FLOAT = np.dtype(np.float64)
@@ -85,7 +86,7 @@ _FUNCTIONS: dict[str, dict[str, _Function]] = {
 }
 
 
-def draw(name: str, generator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def draw(name: str, generator: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Array | PyNumber | None:
     """Emits a native draw and returns its result, or returns None if the draw must go through Python."""
     recorder, owner = current(), python_type(generator).__name__
     function = _FUNCTIONS[owner].get(name)
@@ -116,7 +117,7 @@ def _is_worthwhile() -> bool:
     return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not transform_stack.active()
 
 
-def _bind_arguments(function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:
+def _bind_arguments(function: _Function, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any] | None:
     """The parameters in order, if all are scalars and nothing else is given."""
     names = list(function.parameters)
     if len(args) > len(names) or not {*kwargs} <= {*names[len(args) :]}:
@@ -129,16 +130,16 @@ def _bind_arguments(function: _Function, args: Sequence[Any], kwargs: Mapping[st
     return given if are_scalars else None
 
 
-def _operand(x: Any, dtype: np.dtype) -> Any:
+def _operand(x: Scalar, dtype: np.dtype) -> Any:
     """A constant stays a Python number, so that its checks leave nothing in the graph."""
     return as_array(x).read_value().cast(dtype) if isinstance(x, Array | Number) else dtype.type(x).item()
 
 
-def _value(x: Any, dtype: np.dtype) -> Value:
+def _value(x: Value | float, dtype: np.dtype) -> Value:
     return x if isinstance(x, Value) else Value.constant(x, dtype)
 
 
-def _float_arguments(function: _Function, given: Sequence[Any]) -> list[Value]:
+def _float_arguments(function: _Function, given: Sequence[Scalar]) -> list[Value]:
     numbers = [_operand(x, _FLOAT) for x in given]
     for number, (_, limit) in zip(numbers, function.parameters.values(), strict=True):
         checks.require(_LIMITS[limit](number))
@@ -149,7 +150,7 @@ def _float_arguments(function: _Function, given: Sequence[Any]) -> list[Value]:
     return [_value(number, _FLOAT) for number in (*numbers, *function.last)]
 
 
-def _integer_arguments(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
+def _integer_arguments(bounds: Sequence[Scalar], is_masked: bool) -> list[Value]:
     low, high = (_operand(bound, INT64) for bound in bounds)
     checks.require(low < high)
     reach = _value(high - 1 - low, INT64)
@@ -159,7 +160,7 @@ def _integer_arguments(bounds: Sequence[Any], is_masked: bool) -> list[Value]:
     return [_value(low, INT64), reach, mask.cast(INT64), _value(int(is_masked), INT64)]
 
 
-def _borrow(calls: Calls, generator: Any, symbol: str) -> tuple[Any, Any]:
+def _borrow(calls: Calls, generator: object, symbol: str) -> tuple[int | None, int]:
     """Locks the generator and saves its state.
 
     Returns the addresses of the C function and of the state that it takes.

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, is_number, python_type
 from ...tracing.traced import leaves
 from ...tracing.value import Value, select
+from ..argument_types import ArrayLike, ArrayLikes, Axes, Casting, DTypeLike, IntLike, Ints
 from ..axes import along, as_sequence, normalize_axes, normalize_axis, with_size
 from ..conversion import as_array
 from ..index.bounds import clamp_is_redundant
@@ -43,7 +44,7 @@ def gather_lines(value: Value, lines: Sequence[Value]) -> Value:
     return value.gather(*(line.broadcast_to(shape, [axis]) for axis, line in enumerate(lines)))
 
 
-def _items(arrays: Any) -> list[Any]:
+def _items(arrays: ArrayLikes) -> list[ArrayLike]:
     if not isinstance(arrays, tuple | list | Array):
         raise Unsupported(f"joining the items of a {python_type(arrays).__name__}")
     return list(arrays)
@@ -57,7 +58,9 @@ def _mismatch(axis: int, first: int, other: int) -> ValueError:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def concatenate(
+    arrays: ArrayLikes, /, axis: IntLike | None = 0, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Array:
     if _has_many_rows(arrays) and arrays.ndim > 1 and type(axis) is int and axis == 0:
         rows = _copy_of_rows(arrays, dtype, casting).read_value()
         return Array.of(rows.reshape([product(rows.shape[:2]), *rows.shape[2:]]))
@@ -87,20 +90,22 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: An
     return result
 
 
-def _has_many_rows(arrays: Any) -> bool:
+def _has_many_rows(arrays: object) -> TypeGuard[Array]:
     """Whether `arrays` is one array whose rows are better joined in a single copy than one by one."""
     if not isinstance(arrays, Array) or not arrays.ndim:
         return False
     return not sizes.is_backed(arrays.extents[0]) or order_like(arrays) == fixed_order("C", arrays.ndim)
 
 
-def _copy_of_rows(array: Array, dtype: Any, casting: Any) -> Array:
+def _copy_of_rows(array: Array, dtype: DTypeLike | None, casting: Casting) -> Array:
     checks.require_at_least(array.extents[0], 1, lambda: ValueError("need at least one array to join"))
     return concatenate([array], dtype=dtype, casting=casting)
 
 
 @implements(np.stack)
-def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def _stack(
+    arrays: ArrayLikes, axis: IntLike = 0, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Array:
     if _has_many_rows(arrays):
         return Array.of(moveaxis(_copy_of_rows(arrays, dtype, casting), 0, axis).read_value())
     parts = [as_array(item) for item in _items(arrays)]
@@ -111,7 +116,7 @@ def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "sam
 
 
 @implements(np.vstack)
-def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def _vstack(tup: ArrayLikes, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind") -> Array:
     if _has_many_rows(tup):
         if tup.ndim > 2:
             return concatenate(tup, dtype=dtype, casting=casting)
@@ -121,28 +126,28 @@ def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array
 
 
 @implements(np.hstack)
-def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+def _hstack(tup: ArrayLikes, *, dtype: DTypeLike | None = None, casting: Casting = "same_kind") -> Array:
     parts = [with_rank(item, 1) for item in _items(tup)]
     return concatenate(parts, int(bool(parts) and parts[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
-def _dstack(tup: Any) -> Array:
+def _dstack(tup: ArrayLikes) -> Array:
     return concatenate([atleast_3d(item) for item in _items(tup)], 2)
 
 
 @implements(np.column_stack)
-def _column_stack(tup: Any) -> Array:
+def _column_stack(tup: ArrayLikes) -> Array:
     parts = [with_rank(item, 1) for item in _items(tup)]
     return concatenate([part if part.ndim > 1 else expand_dims(part, 1) for part in parts], 1)
 
 
 @implements(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Array:
+def _append(arr: ArrayLike, values: ArrayLike, axis: IntLike | None = None) -> Array:
     return concatenate((as_array(arr), as_array(values)), axis)
 
 
-def _block_depth(blocks: Any) -> int:
+def _block_depth(blocks: ArrayLike) -> int:
     if type(blocks) is tuple:
         raise TypeError("Only lists can be used to arrange blocks")
     if type(blocks) is not list:
@@ -153,7 +158,7 @@ def _block_depth(blocks: Any) -> int:
 
 
 @implements(np.block)
-def _block(arrays: Any) -> Array:
+def _block(arrays: ArrayLike) -> Array:
     depth, parts = _block_depth(arrays), [as_array(leaf) for leaf in leaves(arrays)]
     ndim = max(depth, *(part.ndim for part in parts))
     if not depth:
@@ -168,7 +173,7 @@ def _block(arrays: Any) -> Array:
     return joined(arrays, -depth)
 
 
-def _split(ary: Any, indices_or_sections: Any, axis: Any, must_be_equal: bool) -> list[Array]:
+def _split(ary: ArrayLike, indices_or_sections: Any, axis: IntLike, must_be_equal: bool) -> list[Array]:
     array, axis = as_array(ary), operator.index(axis)
     size = array.extents[axis]
     if as_array(indices_or_sections).ndim:
@@ -186,38 +191,38 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any, must_be_equal: bool) -
 
 
 @implements(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+def _array_split(ary: ArrayLike, indices_or_sections: Ints, axis: IntLike = 0) -> list[Array]:
     return _split(ary, indices_or_sections, axis, must_be_equal=False)
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: Ints, axis: IntLike = 0) -> list[Array]:
     return _split(ary, indices_or_sections, axis, must_be_equal=True)
 
 
-def _of_rank(value: Any, least: int) -> Array:
+def _of_rank(value: ArrayLike, least: int) -> Array:
     if (array := as_array(value)).ndim < least:
         raise ValueError(f"this split only works on arrays of {least} or more dimensions")
     return array
 
 
 @implements(np.hsplit)
-def _hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def _hsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
     return split(ary, indices_or_sections, int(_of_rank(ary, 1).ndim > 1))
 
 
 @implements(np.vsplit)
-def _vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def _vsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
     return split(_of_rank(ary, 2), indices_or_sections, 0)
 
 
 @implements(np.dsplit)
-def _dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def _dsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
     return split(_of_rank(ary, 3), indices_or_sections, 2)
 
 
 @implements(np.unstack)
-def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Array, ...]:
+def _unstack(x: ArrayLike, /, *, axis: IntLike = 0) -> tuple[Array, ...]:
     return tuple(moveaxis(_of_rank(x, 1), axis, 0))
 
 
@@ -239,7 +244,7 @@ def _rotated_line(size: Size, tail: Size) -> Value:
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+def roll(a: ArrayLike, shift: Ints, axis: Axes | None = None) -> Array:
     array = as_array(a)
     if axis is None:
         return roll(flatten(array), shift, 0).reshaped(array.extents)

@@ -1,7 +1,6 @@
 """Diagonals and triangles."""
 
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.value import Value
+from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Order, PyInt
 from ..axes import as_shape, normalize_axes, normalize_axis
 from ..conversion import as_array
 from ..create.creation import as_dtype, require_allocatable
@@ -20,7 +20,7 @@ from ..index.storing import repeated_to_length, require_ndarray
 from ..orders import fixed_order, order_letter
 from ..shape.reshaping import ravel
 from ..shape.views import as_ndarray
-from ..table import implements
+from ..table import call, implements
 
 
 def _diagonal_numbers(rows: Size, columns: Size) -> Value:
@@ -30,77 +30,79 @@ def _diagonal_numbers(rows: Size, columns: Size) -> Value:
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Array:
+def eye(
+    N: IntLike, M: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike | None = float, order: Order = "C"
+) -> Array:
     ones = _diagonal_numbers(*as_shape((N, N if M is None else M))).eq(Value.of_size(to_size(k)))
     return Array.of(ones.cast(as_dtype(dtype)), fixed_order(order_letter(order, "C", "CF"), 2))
 
 
 @implements(np.identity)
-def _identity(n: Any, dtype: Any = None) -> Array:
+def _identity(n: IntLike, dtype: DTypeLike | None = None) -> Array:
     return eye(n, dtype=dtype)
 
 
 @implements(np.tri)
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+def tri(N: IntLike, M: IntLike | None = None, k: IntLike = 0, dtype: DTypeLike = float) -> Array:
     counts = [to_size(count) for count in (N, N if M is None else M)]
     rows, columns = (count if sizes.at_least(count, 0) else sizes.maximum(count, 0) for count in counts)
     return Array.of((_diagonal_numbers(rows, columns) <= Value.of_size(to_size(k))).cast(as_dtype(dtype)))
 
 
-def _triangle(m: Any, k: Any, is_lower: bool) -> Any:
+def _triangle(m: ArrayLike, k: IntLike, is_lower: bool) -> Array:
     array = as_array(m)
     if not array.ndim:
         raise TypeError("tri() missing 1 required positional argument: 'N'")
     rows, columns = (array.shape * 2)[-2:]
     below, zero = tri(rows, columns, k if is_lower else k - 1, bool), array.dtype.type(0)
-    return np.where(below, *((array, zero) if is_lower else (zero, array)))
+    return call(np.where, (below, array, zero) if is_lower else (below, zero, array), {})
 
 
 @implements(np.tril)
-def _tril(m: Any, k: Any = 0) -> Any:
+def _tril(m: ArrayLike, k: IntLike = 0) -> Array:
     return _triangle(m, k, is_lower=True)
 
 
 @implements(np.triu)
-def _triu(m: Any, k: Any = 0) -> Any:
+def _triu(m: ArrayLike, k: IntLike = 0) -> Array:
     return _triangle(m, k, is_lower=False)
 
 
 @implements(np.tril_indices)
-def _tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+def _tril_indices(n: IntLike, k: IntLike = 0, m: IntLike | None = None) -> tuple[Array, ...]:
     return nonzero(tri(n, m, k, bool))
 
 
 @implements(np.triu_indices)
-def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+def _triu_indices(n: IntLike, k: IntLike = 0, m: IntLike | None = None) -> tuple[Array, ...]:
     return nonzero(~tri(n, m, k - 1, bool))
 
 
-def _matrix_shape(arr: Any) -> tuple[Any, ...]:
+def _matrix_shape(arr: ArrayLike) -> tuple[PyInt, ...]:
     if (array := require_ndarray(arr)).ndim != 2:
         raise ValueError("input array must be 2-d")
     return array.shape
 
 
 @implements(np.tril_indices_from)
-def _tril_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+def _tril_indices_from(arr: ArrayLike, k: IntLike = 0) -> tuple[Array, ...]:
     rows, columns = _matrix_shape(arr)
     return _tril_indices(rows, k, columns)
 
 
 @implements(np.triu_indices_from)
-def _triu_indices_from(arr: Any, k: Any = 0) -> tuple[Array, ...]:
+def _triu_indices_from(arr: ArrayLike, k: IntLike = 0) -> tuple[Array, ...]:
     rows, columns = _matrix_shape(arr)
     return _triu_indices(rows, k, columns)
 
 
 @implements(np.diag_indices)
-def _diag_indices(n: Any, ndim: Any = 2) -> tuple[Array, ...]:
+def _diag_indices(n: IntLike, ndim: IntLike = 2) -> tuple[Array, ...]:
     return (arange(n),) * operator.index(ndim)
 
 
 @implements(np.diag_indices_from)
-def _diag_indices_from(arr: Any) -> tuple[Array, ...]:
+def _diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     if (array := require_ndarray(arr)).ndim < 2:
         raise ValueError("input array must be at least 2-d")
     for size in array.extents[1:]:
@@ -123,7 +125,7 @@ def _diagonal_view(array: Array, offset: Size, first: int, second: int) -> Array
 
 
 @implements(np.diagonal, method="diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+def diagonal(a: ArrayLike, offset: IntLike = 0, axis1: IntLike = 0, axis2: IntLike = 1) -> Array:
     array = as_ndarray(a)
     if array.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
@@ -134,7 +136,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
 
 
 @implements(np.diag)
-def diag(v: Any, k: Any = 0) -> Array:
+def diag(v: ArrayLike, k: IntLike = 0) -> Array:
     array, offset = as_array(v), to_size(k)
     if array.ndim == 2:
         return diagonal(array, k)
@@ -149,12 +151,12 @@ def diag(v: Any, k: Any = 0) -> Array:
 
 
 @implements(np.diagflat)
-def _diagflat(v: Any, k: Any = 0) -> Array:
+def _diagflat(v: ArrayLike, k: IntLike = 0) -> Array:
     return diag(ravel(v), k)
 
 
 @implements(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+def _fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: Flag = False) -> None:
     view = require_ndarray(a)
     if view.ndim < 2:
         raise ValueError("array must be at least 2-d")

@@ -1,12 +1,13 @@
 """Deleting and inserting along an axis."""
 
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
 from ...tracing import Array, Unsupported, checks
 from ...tracing.array import to_size
 from ...tracing.number import integer, python_type
+from ..argument_types import ArrayLike, IntLike
 from ..axes import along, normalize_axis
 from ..conversion import as_array, is_scalar
 from ..index.storing import broadcast_value
@@ -17,12 +18,12 @@ from ..table import call, implements
 from .concatenate import concatenate
 
 
-def _with_axis(arr: Any, axis: Any) -> tuple[Array, int]:
+def _with_axis(arr: ArrayLike, axis: IntLike | None) -> tuple[Array, int]:
     array = as_array(arr)
     return (flatten(array), 0) if axis is None else (array, normalize_axis(axis, array.ndim))
 
 
-def _spliced(array: Array, axis: int, position: Any, inserted: list[Array], removed: int) -> Array:
+def _spliced(array: Array, axis: int, position: IntLike, inserted: list[Array], removed: int) -> Array:
     index, size = to_size(position), array.extents[axis]
     for larger, smaller in ((index, -size), (size - removed, index)):
         checks.require_at_least(larger, smaller, lambda n: IndexError(f"index {n} is out of bounds"), index)
@@ -32,16 +33,17 @@ def _spliced(array: Array, axis: int, position: Any, inserted: list[Array], remo
     return Array.of(joined.read_value(), fixed_order(fortran_or_c(array), array.ndim))
 
 
-def _is_one_position(obj: Any) -> bool:
+def _is_one_position(obj: object) -> TypeGuard[IntLike]:
     return is_scalar(obj) and issubclass(python_type(obj), int | np.integer) and python_type(obj) is not bool
 
 
 @implements(np.delete)
-def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+def _delete(arr: ArrayLike, obj: ArrayLike | slice, axis: IntLike | None = None) -> Array:
     array, axis = _with_axis(arr, axis)
     if _is_one_position(obj):
         return _spliced(array, axis, obj, [], removed=1)
-    if not isinstance(obj, slice) and (obj := as_array(obj)).dtype.kind not in "iu":
+    obj = obj if isinstance(obj, slice) else as_array(obj)
+    if not isinstance(obj, slice) and obj.dtype.kind not in "iu":
         raise Unsupported("delete is compiled only for integers and slices")
     keep = call(np.ones, (array.shape[axis], bool), {})
     keep[obj] = False
@@ -52,7 +54,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 
 @implements(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+def _insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: IntLike | None = None) -> Array:
     array, axis = _with_axis(arr, axis)
     if not _is_one_position(obj):
         raise Unsupported("insert is compiled only for one position")

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.traced import map_leaves
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, IntLike, Scalar, ShapeLike
 from ..axes import as_shape, normalize_axis, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of
 from ..create.creation import MAX_ELEMENTS, require_allocatable
@@ -68,11 +68,11 @@ _NEAR_BORDERS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _pairs(argument: Any, ndim: int) -> list[list[Any]]:
+def _pairs(argument: ArrayLike, ndim: int) -> list[list[Scalar]]:
     """Broadcasts a pad width or value to one (before, after) pair for each axis."""
-    numbers: list[Any] = []
+    numbers: list[Scalar] = []
 
-    def place(number: Any) -> int:
+    def place(number: Scalar) -> int:
         if as_array(number).ndim:
             raise Unsupported("pad is not compiled with widths or values in an array")
         numbers.append(number)
@@ -82,7 +82,7 @@ def _pairs(argument: Any, ndim: int) -> list[list[Any]]:
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
+def _pad(array: ArrayLike, pad_width: ArrayLike, mode: str = "constant", **options: ArrayLike) -> Array:
     source = as_array(array)
     given = options.pop("constant_values", 0) if mode == "constant" else 0
     if options or mode not in ("constant", *_BORDERS):
@@ -156,7 +156,7 @@ def _broadcast_and_merge(value: Value, shape: list[Size], axes: list[int], merge
 
 
 @implements(np.tile)
-def _tile(A: Any, reps: Any) -> Array:
+def _tile(A: ArrayLike, reps: ShapeLike) -> Array:
     given = as_shape(reps)
     array = with_rank(A, len(given))
     counts = (*[1] * (array.ndim - len(given)), *given)
@@ -172,7 +172,7 @@ def _tile(A: Any, reps: Any) -> Array:
 
 
 @implements(np.repeat, method="repeat")
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+def _repeat(a: ArrayLike, repeats: ArrayLike, axis: IntLike | None = None) -> Array:
     array = flatten(as_array(a)) if axis is None else with_rank(a, 1)
     axis, counts = normalize_axis(axis or 0, array.ndim), as_array(repeats)
     if counts.dtype.kind not in "iu" or counts.dtype == np.uint64 or counts.ndim > 1:

@@ -12,6 +12,7 @@ from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks, control, layout
 from ...tracing.number import integer
 from ...tracing.value import Shape, Value, select
+from ..argument_types import ArrayLike, Axes, Flag, PyInt, UfuncOut
 from ..axes import normalize_axes
 from ..conversion import as_array
 from ..ufunc.float_loops import is_nan
@@ -21,15 +22,15 @@ ABSENT: Any = np._NoValue
 
 _MAX_UNROLLED_STEPS = 8
 
-_ON_NUMBERS: dict[Any, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
-_ON_BITS: dict[Any, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
-_ON_BOOLS: dict[Any, str] = {
+_ON_NUMBERS: dict[np.ufunc, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
+_ON_BITS: dict[np.ufunc, str] = {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise_xor: "xor"}
+_ON_BOOLS: dict[np.ufunc, str] = {
     **_ON_BITS,
     **dict.fromkeys((np.add, np.maximum, np.fmax, np.logical_or), "or"),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.logical_and), "and"),
     np.logical_xor: "xor",
 }
-_COMBINERS: dict[str, dict[Any, str]] = {
+_COMBINERS: dict[str, dict[np.ufunc, str]] = {
     "b": _ON_BOOLS,
     **dict.fromkeys("iu", {**_ON_NUMBERS, **_ON_BITS, np.fmax: "max", np.fmin: "min"}),  # noqa: RUF024
     "f": _ON_NUMBERS,
@@ -42,7 +43,7 @@ def combiner(ufunc: np.ufunc, dtype: np.dtype) -> str | None:
     return _COMBINERS[dtype.kind].get(ufunc)
 
 
-def identity(kind: str, dtype: np.dtype) -> Any:
+def identity(kind: str, dtype: np.dtype) -> float:
     if kind not in ("max", "min"):
         return np.array({"mul": 1, "and": -1}.get(kind, 0)).astype(dtype).item()
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -58,13 +59,13 @@ def positions(shape: Sequence[Size], axis: int) -> Value:
     return Value.iota(shape[axis]).broadcast_to(shape, [axis])
 
 
-def fold(start: int, stop: Size, first: Value, step: Callable[[Value, Any], Value]) -> Value:
+def fold(start: int, stop: Size, first: Value, step: Callable[[Value, PyInt], Value]) -> Value:
     """Applies `step(value, i)` for each i in `range(start, stop)`. A few steps are unrolled, so that they fuse."""
     if isinstance(stop, int) and stop - start <= _MAX_UNROLLED_STEPS:
         return functools.reduce(step, range(start, stop), first)
     running = Array.result(first)
 
-    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: PyInt, carried: list[Array]) -> tuple[bool, list[Array]]:
         following = step(carried[0].read_value(), position)
         if running.is_scalar:
             return True, [Array.result(following)]
@@ -75,7 +76,7 @@ def fold(start: int, stop: Size, first: Value, step: Callable[[Value, Any], Valu
     return last.read_value()
 
 
-def deliver(value: Value, out: Any, order: Sequence[int] | None = None) -> Array:
+def deliver(value: Value, out: UfuncOut, order: Sequence[int] | None = None) -> Array:
     """Returns `value` as a new array, or writes it to `out`.
 
     A cast to `out` that is not "same_kind" is not compiled, since its result depends on NumPy's buffering.
@@ -92,14 +93,19 @@ def deliver(value: Value, out: Any, order: Sequence[int] | None = None) -> Array
     return out
 
 
+def _is_first_or_last(axis: Any) -> bool:
+    """NumPy's reductions accept these two axes even for a scalar."""
+    return operator.index(axis) in (0, -1)
+
+
 class Reduction:
     """The axes and options of a reduction of `array`. Operands have the array's shape, and results the `kept` axes."""
 
-    def __init__(self, array: Any, axis: Any, keepdims: Any = False, where: Any = True) -> None:
+    def __init__(self, array: ArrayLike, axis: Axes | None, keepdims: Flag = False, where: ArrayLike = True) -> None:
         self.array = array = as_array(array)
-        if axis is None or (not array.ndim and type(axis) is not tuple and operator.index(axis) in (0, -1)):
+        if axis is None or (not array.ndim and type(axis) is not tuple and _is_first_or_last(axis)):
             axis = tuple(range(array.ndim))
-        listed = axis if type(axis) is tuple else (axis,)
+        listed: tuple[Any, ...] = axis if type(axis) is tuple else (axis,)
         if any(type(each) is bool for each in listed):
             raise TypeError("an integer is required")
         self.axes = sorted(normalize_axes(tuple(map(operator.index, listed)), array.ndim))
@@ -164,7 +170,7 @@ class Reduction:
             return result
         return result.broadcast_to([n if k in self.kept else 1 for k, n in enumerate(self.array.extents)], self.kept)
 
-    def finish(self, result: Value, out: Any = None) -> Array:
+    def finish(self, result: Value, out: UfuncOut = None) -> Array:
         """Returns the result as an array with the operand's memory order, or writes it to `out`."""
         order = layout.result_order(self.array.extents, self._strides)
         if not self.keepdims:

@@ -9,6 +9,7 @@ from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, layout, sizes
 from ...tracing.value import Value
+from ..argument_types import ArrayLike, Axes, Index, IntLike, Scalar
 from ..axes import along, normalize_axes, normalize_axis, with_size
 from ..conversion import as_array
 from ..table import implements
@@ -21,7 +22,9 @@ def _pairs(array: Array, axis: int) -> tuple[Array, Array]:
 
 
 @implements(np.diff)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+def diff(
+    a: ArrayLike, n: IntLike = 1, axis: IntLike = -1, prepend: ArrayLike = ABSENT, append: ArrayLike = ABSENT
+) -> ArrayLike:
     if (n := operator.index(n)) == 0:
         return a
     if n < 0:
@@ -38,18 +41,20 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: IntLike = -1) -> Array:
     heights = as_array(y)
     own_axis = normalize_axis(axis, heights.ndim)
     if x is not None and (x := as_array(x)).ndim == 1:
-        dx = diff(x).with_axes([0 if k == own_axis else None for k in range(heights.ndim)])
+        dx = as_array(diff(x)).with_axes([0 if k == own_axis else None for k in range(heights.ndim)])
     elif x is not None:
         dx = diff(x, axis=axis)
     return (dx * np.add(*_pairs(heights, own_axis)) / 2.0).sum(axis)
 
 
 @implements(np.gradient)
-def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def gradient(
+    f: ArrayLike, *spacings: Scalar, axis: Axes | None = None, edge_order: IntLike = 1
+) -> Array | tuple[Array, ...]:
     array = as_array(f)
     axes, edge_order = normalize_axes(axis, array.ndim), operator.index(edge_order)
     ranks = [as_array(each).ndim for each in spacings]
@@ -62,12 +67,12 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
     return results[0] if len(axes) == 1 else results
 
 
-def _derivative(array: Array, axis: int, step: Any, edge_order: int) -> Array:
+def _derivative(array: Array, axis: int, step: Scalar, edge_order: int) -> Array:
     message = "Shape of array too small to calculate a numerical gradient"
     checks.require_at_least(array.extents[axis], edge_order + 1, lambda: ValueError(message))
     result = Array.empty(array.extents, array.dtype, layout.order_by_strides(array.steps))
 
-    def at(index: Any) -> Any:
+    def at(index: Index) -> Array:
         return array[along(axis, index)]
 
     below, middle, above = at(slice(None, -2)), at(slice(1, -1)), at(slice(2, None))
@@ -90,7 +95,7 @@ def _derivative(array: Array, axis: int, step: Any, edge_order: int) -> Array:
     return result
 
 
-def _uneven_derivative(below: Any, middle: Any, above: Any, ahead: Any, behind: Any, is_even: Any) -> Array:
+def _uneven_derivative(below: Array, middle: Array, above: Array, ahead: Array, behind: Array, is_even: Array) -> Array:
     """The central difference for uneven steps.
 
     If the steps are equal, NumPy leaves out the middle sample, which may then be NaN. `grad` still uses the general
@@ -107,10 +112,10 @@ def _steps(coordinates: Array, length: Size) -> Array:
     if coordinates.dtype.kind not in "iuf":
         raise Unsupported("gradient with coordinates that are not real numbers")
     checks.require_equal(coordinates.extents[0], length, lambda: ValueError("distances must match the axis' length"))
-    return diff(coordinates if coordinates.dtype.kind == "f" else coordinates.astype(np.float64))
+    return as_array(diff(coordinates if coordinates.dtype.kind == "f" else coordinates.astype(np.float64)))
 
 
-def _signals(a: Any, v: Any) -> tuple[Array, Array, bool]:
+def _signals(a: ArrayLike, v: ArrayLike) -> tuple[Array, Array, bool]:
     """Returns both vectors in their common dtype, and whether the second is longer."""
     a, v = as_array(a), as_array(v)
     if a.ndim != 1 or v.ndim != 1:
@@ -123,7 +128,7 @@ def _signals(a: Any, v: Any) -> tuple[Array, Array, bool]:
     return as_array(a, dtype), as_array(v, dtype), is_ordered is False
 
 
-def _sliding_dot(signal: Array, kernel: Array, mode: Any) -> Array:
+def _sliding_dot(signal: Array, kernel: Array, mode: str) -> Array:
     """The dot product of the kernel with each window of the signal."""
     (length,), (width,), dtype = signal.extents, kernel.extents, signal.dtype
     if type(mode) is not str or mode not in ("full", "same", "valid"):
@@ -146,13 +151,13 @@ def _sliding_dot(signal: Array, kernel: Array, mode: Any) -> Array:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     a, v, is_swapped = _signals(a, v)
     return _sliding_dot(v, a[::-1], mode) if is_swapped else _sliding_dot(a, v[::-1], mode)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     a, v, is_swapped = _signals(a, v)
-    v = np.conjugate(v) if v.dtype.kind == "c" else v
+    v = as_array(np.conjugate(v)) if v.dtype.kind == "c" else v
     return Array.of(_sliding_dot(v, a, mode)[::-1].read_value()) if is_swapped else _sliding_dot(a, v, mode)

@@ -7,14 +7,17 @@ import numpy as np
 
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, Scalar
 from ..axes import normalize_axes
 from ..conversion import as_array
-from ..table import implements
+from ..table import call, implements
 from ..ufunc.kernels import with_derivative_of
 from .common import ABSENT, Reduction, accumulator_dtype
 
 
-def _prepare(reduction: Reduction, axis: Any, dtype: Any, out: Any, skips_nan: bool) -> np.dtype:
+def _prepare(
+    reduction: Reduction, axis: Axes | None, dtype: DTypeLike | None, out: Array | None, skips_nan: bool
+) -> np.dtype:
     """Checks the arguments, masks out NaN if `skips_nan`, and returns the dtype of the mean."""
     own = reduction.array.dtype
     if skips_nan and own.kind in "fc":
@@ -38,7 +41,13 @@ def _quotient(total: Value, count: Value) -> Value:
 
 def _mean(skips_nan: bool) -> Callable[..., Array]:
     def mean(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+        a: ArrayLike,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: Flag = False,
+        *,
+        where: ArrayLike = True,
     ) -> Array:
         reduction = Reduction(a, axis, keepdims, where)
         chosen = _prepare(reduction, axis, dtype, out, skips_nan)
@@ -65,16 +74,16 @@ def zero_derivative_at_zero(length: Value) -> Value:
 
 def _variance(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
     def variance(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        ddof: Scalar = 0,
+        keepdims: Flag = False,
         *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = ABSENT,
+        where: ArrayLike = True,
+        mean: ArrayLike | None = None,
+        correction: Scalar = ABSENT,
     ) -> Array:
         if correction is not ABSENT and ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
@@ -113,12 +122,19 @@ implements(np.nanstd)(_variance(is_root=True, skips_nan=True))
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+def average(
+    a: ArrayLike,
+    axis: Axes | None = None,
+    weights: ArrayLike | None = None,
+    returned: Flag = False,
+    *,
+    keepdims: Flag = False,
+) -> Array | tuple[Array, Array]:
     array = as_array(a)
     axes = None if axis is None else tuple(normalize_axes(axis, array.ndim))
     reduction = Reduction(array, axes, keepdims)
     if weights is None:
-        result = np.mean(array, axes, keepdims=keepdims)
+        result = call(np.mean, (array, axes), {"keepdims": keepdims})
         checks.require_at_least(result.size if result.ndim else 1, 1, lambda: ZeroDivisionError("division by zero"))
         scale = reduction.count().cast(result.dtype)
     else:
@@ -132,16 +148,18 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
             checks.require_equal(extent, array.extents[axis])
         weights = weights.transposed(sorted(range(weights.ndim), key=list(along).__getitem__))
         weights = weights.with_axes([sorted(along).index(k) if k in along else None for k in range(array.ndim)])
-        totals = np.sum(weights, axes, dtype, keepdims=keepdims)
+        totals = call(np.sum, (weights, axes, dtype), {"keepdims": keepdims})
         message = "Weights sum to zero, can't be normalized"
         checks.require(totals.all().read_value(), lambda: ZeroDivisionError(message))
-        result = np.sum(np.multiply(array, weights, dtype=dtype), axes, keepdims=keepdims) / totals
+        result = call(np.sum, (np.multiply(array, weights, dtype=dtype), axes), {"keepdims": keepdims}) / totals
         scale = totals.read_value()
     return (result, Array.result(scale.broadcast_to(result.extents))) if returned else result
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+def cov(
+    m: ArrayLike, y: ArrayLike | None = None, rowvar: Flag = True, bias: Flag = False, ddof: int | None = None
+) -> Array:
     samples = [as_array(each) for each in (m, y) if each is not None]
     if not all(1 <= each.ndim <= 2 for each in samples) or not (ddof is None or type(ddof) is int):
         raise Unsupported("cov takes vectors and matrices, and a constant `ddof`")
@@ -161,7 +179,7 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: Flag = True) -> Array:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance

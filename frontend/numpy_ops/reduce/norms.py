@@ -1,13 +1,12 @@
 """Norms, and the parts of `scipy.special` that reduce."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ...tracing import Array, Unsupported, layout
 from ...tracing.value import Value, apply, select
+from ..argument_types import ArrayLike, Axes, Flag, Implementation
 from ..axes import normalize_axes
 from ..conversion import as_array
 from ..table import RESOLVERS, implements
@@ -16,13 +15,13 @@ from .common import Reduction
 from .moments import root_of_squares, squared_magnitude, zero_derivative_at_zero
 
 
-def _inexact(x: Any) -> Array:
+def _inexact(x: ArrayLike) -> Array:
     array = as_array(x)
     return array if array.dtype.kind in "fc" else array.astype(np.float64)
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes | None = None, keepdims: Flag = False) -> Array:
     array = _inexact(x)
     axes = normalize_axes(axis, array.ndim)
     if type(ord) not in (type(None), str, int, float) or (len(axes) not in (1, 2) and (axis, ord) != (None, None)):
@@ -31,7 +30,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         reduction = Reduction(array, axes, keepdims)
         return reduction.finish(root_of_squares(reduction.combine("add", squared_magnitude(array.read_value()))))
     magnitudes = abs(array)
-    if len(axes) == 1 and type(ord) is not str:
+    if len(axes) == 1 and not isinstance(ord, str):
         return _vector_norm(magnitudes, ord, axes, keepdims)
     if len(axes) == 1 or ord not in (1, -1, np.inf, -np.inf):
         raise Unsupported(f"the norm of order {ord!r} is not compiled")
@@ -40,7 +39,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 
 @implements(np.linalg.vector_norm)
-def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+def _norm_of_vectors(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: Flag = False, ord: float = 2) -> Array:
     array = _inexact(x)
     if type(ord) not in (int, float) or not array.ndim:
         raise Unsupported("a vector norm needs a constant order, and an array")
@@ -48,11 +47,11 @@ def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord:
 
 
 @implements(np.linalg.matrix_norm)
-def _norm_of_matrices(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+def _norm_of_matrices(x: ArrayLike, /, *, keepdims: Flag = False, ord: float | str | None = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 
-def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdims: Any) -> Any:
+def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdims: Flag) -> Array:
     if order == np.inf:
         return magnitudes.max(axes, keepdims=keepdims, initial=0)
     if order == -np.inf:
@@ -65,7 +64,7 @@ def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdim
     return Array.result(zero_derivative_at_zero(length.read_value()), layout.order_by_strides(length.steps))
 
 
-def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+def _logsumexp(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False) -> Array:
     array = _inexact(a)
     if array.dtype.kind == "c" or not array.ndim:
         raise Unsupported("logsumexp of a scalar or of complex numbers")
@@ -87,23 +86,23 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return reduction.finish(with_derivative_of(apply("log1p", others / count) + apply("log", count) + highest, formula))
 
 
-def _softmax(x: Any, axis: Any = None) -> Any:
+def _softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     array = as_array(x)
     weights = np.exp(array - array.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
 
-def _log_softmax(x: Any, axis: Any = None) -> Any:
+def _log_softmax(x: ArrayLike, axis: Axes | None = None) -> Array:
     array = as_array(x)
     highest = array.max(axis, keepdims=True)
     shifted = array - np.where(np.isfinite(highest), highest, highest.dtype.type(0))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-_SCIPY: dict[str, Callable[..., Any]] = {"logsumexp": _logsumexp, "softmax": _softmax, "log_softmax": _log_softmax}
+_SCIPY: dict[str, Implementation] = {"logsumexp": _logsumexp, "softmax": _softmax, "log_softmax": _log_softmax}
 
 
-def _resolve(function: Any) -> Callable[..., Any] | None:
+def _resolve(function: object) -> Implementation | None:
     if (special := sys.modules.get("scipy.special")) is None:
         return None
     return next((ours for name, ours in _SCIPY.items() if function is getattr(special, name, None)), None)

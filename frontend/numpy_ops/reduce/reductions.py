@@ -9,6 +9,7 @@ from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import product
 from ...tracing import Array, Number, checks, layout
 from ...tracing.value import select
+from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, IntLike, PyInt, Scalar
 from ..conversion import as_array
 from ..table import implements
 from ..ufunc.float_loops import is_nan
@@ -19,13 +20,13 @@ from .ufunc_methods import accumulate, reduce, run_reduction
 
 def _total(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
     def total(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = ABSENT,
-        where: Any = True,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: Flag = False,
+        initial: Scalar = ABSENT,
+        where: ArrayLike = True,
     ) -> Array:
         reduction = Reduction(a, axis, keepdims, where)
         if skips_nan:
@@ -37,7 +38,12 @@ def _total(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
 
 def _extreme(ufunc: np.ufunc) -> Callable[..., Array]:
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = ABSENT, where: Any = True
+        a: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
+        keepdims: Flag = False,
+        initial: Scalar = ABSENT,
+        where: ArrayLike = True,
     ) -> Array:
         return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
@@ -45,7 +51,14 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Array]:
 
 
 def _logical(ufunc: np.ufunc) -> Callable[..., Array]:
-    def logical(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Array:
+    def logical(
+        a: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
+        keepdims: Flag = False,
+        *,
+        where: ArrayLike = True,
+    ) -> Array:
         return reduce(ufunc, a, axis, BOOL, out, keepdims, where=where)
 
     return logical
@@ -59,7 +72,9 @@ def _without_nan(array: Array, replacement: float) -> Array:
 
 
 def _cumulative(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
-    def cumulative(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    def cumulative(
+        a: ArrayLike, axis: IntLike | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+    ) -> Array:
         array = _without_nan(as_array(a), ufunc.identity) if skips_nan else as_array(a)
         if axis is None or not array.ndim:
             array = Array.of(array.read_value().reshape([product(array.extents)]))
@@ -69,7 +84,9 @@ def _cumulative(ufunc: np.ufunc, skips_nan: bool) -> Callable[..., Array]:
 
 
 def _arg_extreme(kind: str, skips_nan: bool) -> Callable[..., Array]:
-    def arg_extreme(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Array:
+    def arg_extreme(
+        a: ArrayLike, axis: IntLike | None = None, out: Array | None = None, *, keepdims: Flag = False
+    ) -> Array:
         if type(axis) is tuple:
             raise TypeError("'tuple' object cannot be interpreted as an integer")
         reduction = Reduction(a, axis, keepdims)
@@ -108,13 +125,13 @@ implements(np.nanargmin)(_arg_extreme("min", skips_nan=True))
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def ptp(a: ArrayLike, axis: Axes | None = None, out: Any = None, keepdims: Flag = False) -> Any:
     highest = reduce(np.maximum, a, axis, None, out, keepdims)
     return np.subtract(highest, reduce(np.minimum, a, axis, None, None, keepdims), out=out)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False) -> Array | PyInt:
     reduction = Reduction(a, axis, keepdims)
     if reduction.array.dtype != BOOL:
         reduction.order_as_a_copy()

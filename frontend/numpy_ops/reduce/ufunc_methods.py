@@ -2,8 +2,6 @@
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,19 +10,20 @@ from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.value import Value, apply, select
 from .. import table
+from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, Implementation, IntLike, PyInt, Scalar, UfuncOut
 from ..axes import along, normalize_axis, with_size
 from ..conversion import as_array, cast_for_store, is_scalar
 from ..ufunc.float_loops import is_nan
 from .common import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
 
-_SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
+_SKIPPING_NAN: dict[np.ufunc, str] = {np.fmax: "max", np.fmin: "min"}
 
 
-def _unpack_out(out: Any) -> Any:
+def _unpack_out(out: UfuncOut) -> UfuncOut:
     return out[0] if type(out) is tuple and len(out) == 1 else out
 
 
-def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> np.dtype:
+def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: DTypeLike | None, out: UfuncOut) -> np.dtype:
     """The type in which NumPy combines the elements."""
     known = (out.dtype if isinstance(out, Array) else None, array.dtype, None)
     signature = (None if dtype is None else np.dtype(dtype), None, None)
@@ -34,7 +33,7 @@ def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> np.dtype
     return np.dtype(result)
 
 
-def _initial_value(initial: Any, dtype: np.dtype) -> Value:
+def _initial_value(initial: Scalar, dtype: np.dtype) -> Value:
     if not is_scalar(initial):
         raise Unsupported("`initial` is not a number")
     return cast_for_store(initial, dtype)
@@ -42,18 +41,20 @@ def _initial_value(initial: Any, dtype: np.dtype) -> Value:
 
 def reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = ABSENT,
-    where: Any = True,
+    array: ArrayLike,
+    axis: Axes | None = 0,
+    dtype: DTypeLike | None = None,
+    out: UfuncOut = None,
+    keepdims: Flag = False,
+    initial: Scalar = ABSENT,
+    where: ArrayLike = True,
 ) -> Array:
     return run_reduction(ufunc, Reduction(array, axis, keepdims, where), dtype, _unpack_out(out), initial)
 
 
-def run_reduction(ufunc: np.ufunc, reduction: Reduction, dtype: Any, out: Any, initial: Any) -> Array:
+def run_reduction(
+    ufunc: np.ufunc, reduction: Reduction, dtype: DTypeLike | None, out: UfuncOut, initial: Scalar
+) -> Array:
     value = reduction.array.read_value().cast(_loop_dtype(ufunc, reduction.array, dtype, out))
     start = None if initial is ABSENT else _initial_value(initial, value.dtype)
     if start is None and ufunc.identity is None:
@@ -91,14 +92,16 @@ def _reduce_by_loop(ufunc: np.ufunc, reduction: Reduction, value: Value, start: 
     mask = None if reduction.mask is None else Array.of(reduction.as_rows(reduction.mask))
     first = items[..., 0].read_value() if start is None else start.broadcast_to(reduction.shape)
 
-    def step(running: Value, position: Any) -> Value:
+    def step(running: Value, position: PyInt) -> Value:
         combined = as_array(ufunc(Array.result(running), items[..., position])).read_value()
         return combined if mask is None else select(mask[..., position].read_value(), combined, running)
 
     return fold(int(start is None), reduction.length, first, step)
 
 
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+def accumulate(
+    ufunc: np.ufunc, array: ArrayLike, axis: IntLike = 0, dtype: DTypeLike | None = None, out: UfuncOut = None
+) -> Array:
     array, out = as_array(array), _unpack_out(out)
     if not array.ndim:
         raise TypeError("cannot accumulate on a scalar")
@@ -113,7 +116,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
         return deliver(scanned.transpose(layout.inverse(order)), out, order)
     running, at = Array.of(value, order), functools.partial(along, axis)
 
-    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: PyInt, carried: list[Array]) -> tuple[bool, list[Array]]:
         running[at(position)] = ufunc(running[at(position - 1)], running[at(position)])
         return True, carried
 
@@ -121,7 +124,9 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     return running if out is None else deliver(running.read_value(), out)
 
 
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+def reduceat(
+    ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: IntLike = 0, dtype: DTypeLike | None = None
+) -> Array:
     array, starts = as_array(array), as_array(indices)
     if not array.ndim or starts.ndim != 1 or starts.dtype.kind != "i" or type(axis) is not int:
         raise Unsupported("reduceat needs one axis, and a vector of signed integers")
@@ -135,7 +140,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     order = layout.result_order(array.extents, [with_size(array.steps, axis, 0)])
     result = Array.empty(with_size(array.extents, axis, count), dtype, order)
 
-    def body(position: Any, carried: list[Any]) -> tuple[bool, list[Any]]:
+    def body(position: PyInt, carried: list[Array]) -> tuple[bool, list[Array]]:
         following = Value.of_size(to_size(position)) + 1
         is_last, start = following.eq(Value.of_size(count)), starts[position].read_value().cast(np.int64)
         stop = select(is_last, Value.of_size(length), bounds.gather(select(is_last, 0, following)))
@@ -149,15 +154,15 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     return result
 
 
-def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /, **options: object) -> object:
     a, b = as_array(a), as_array(b)
     return table.call(ufunc, (a.with_axes([*range(a.ndim), *[None] * b.ndim]), b), options)
 
 
-_METHODS: dict[str, Callable[..., Any]] = {each.__name__: each for each in (reduce, accumulate, reduceat, outer)}
+_METHODS: dict[str, Implementation] = {each.__name__: each for each in (reduce, accumulate, reduceat, outer)}
 
 
-def _resolve(function: Any) -> Callable[..., Any] | None:
+def _resolve(function: object) -> Implementation | None:
     if type(function) is not types.BuiltinMethodType or type(ufunc := function.__self__) is not np.ufunc:
         return None
     if function.__name__ not in _METHODS or ufunc.nin != 2 or ufunc.signature or not table.handles(ufunc):

@@ -10,6 +10,7 @@ from ...tracing import Number, checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.value import as_size, part_count
+from ..argument_types import ArrayLike, Flag, IntLike, Order, ShapeLike
 from ..axes import as_sizes, with_size
 from ..conversion import as_array
 from ..orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
@@ -64,7 +65,7 @@ def reshaped(array: Array, extents: Sequence[Size]) -> Array:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Array:
+def reshape(a: ArrayLike, /, shape: ShapeLike, order: Order = "C", *, copy: Flag | None = None) -> Array:
     array, letter = as_array(a), order_letter(order, "C", "CFA")
     if shape is None or copy not in (None, True, False):
         raise Unsupported("reshape with these arguments")
@@ -82,11 +83,11 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Arr
 
 
 @implements(method="reshape")
-def _reshape_method(array: Array, shape: Any, /, *more: Any, order: Any = "C", copy: Any = None) -> Array:
+def _reshape_method(array: Array, shape: Any, /, *more: IntLike, order: Order = "C", copy: Flag | None = None) -> Array:
     return reshape(array, (shape, *more) if more else shape, order, copy=copy)
 
 
-def _in_order(array: Array, order: Any) -> Array:
+def _in_order(array: Array, order: Order) -> Array:
     letter = order_letter(order, "C")
     if letter == "K" and any(
         step == 0 and size != 1 and 0 not in array.extents
@@ -97,13 +98,13 @@ def _in_order(array: Array, order: Any) -> Array:
 
 
 @implements(method="flatten")
-def flatten(a: Any, /, order: Any = "C") -> Array:
+def flatten(a: ArrayLike, /, order: Order = "C") -> Array:
     array = as_array(a)
     return Array.of(_in_order(array, order).read_value().reshape([product(array.extents)]))
 
 
 @implements(np.ravel, method="ravel")
-def ravel(a: Any, order: Any = "C") -> Array:
+def ravel(a: ArrayLike, order: Order = "C") -> Array:
     array = _in_order(as_array(a), order)
     extents, unit = [product(array.extents)], part_count(array.dtype)
     return view_or_copy(contiguity(array, "C"), lambda: _evenly_spaced(array, extents, unit), lambda: flatten(array))

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ....passes.analysis.polynomial import Size
 from ...tracing import checks, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
+from ..argument_types import ArrayLike, Axes, Flag, IntLike, ShapeLike
 from ..axes import along, as_sequence, as_shape, normalize_axes, normalize_axis, not_negative
 from ..conversion import as_array
 from ..table import attribute, implements
@@ -20,14 +20,14 @@ def scalar_like(source: Array, result: Array) -> Array:
     return Array.result(result.read_value()) if source.is_scalar and not result.ndim else result
 
 
-def as_ndarray(value: Any) -> Array:
+def as_ndarray(value: ArrayLike) -> Array:
     array = as_array(value)
     return Array.of(array.read_value()) if array.is_scalar else array
 
 
 @attribute("T")
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: ArrayLike, axes: Axes | None = None) -> Array:
     array = as_array(a)
     if axes is not None and len(as_sequence(axes)) != array.ndim:
         raise ValueError("axes don't match array")
@@ -36,12 +36,12 @@ def transpose(a: Any, axes: Any = None) -> Array:
 
 
 @implements(method="transpose")
-def _transpose_method(array: Array, /, *axes: Any) -> Array:
+def _transpose_method(array: Array, /, *axes: IntLike) -> Array:
     return transpose(array, axes[0] if len(axes) == 1 else axes or None)
 
 
 @implements(np.swapaxes, method="swapaxes")
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+def swapaxes(a: ArrayLike, axis1: IntLike, axis2: IntLike) -> Array:
     array = as_array(a)
     first, second = normalize_axis(axis1, array.ndim), normalize_axis(axis2, array.ndim)
     return array.transposed([{first: second, second: first}.get(axis, axis) for axis in range(array.ndim)])
@@ -49,14 +49,14 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
 
 @attribute("mT")
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any, /) -> Array:
+def matrix_transpose(x: ArrayLike, /) -> Array:
     if as_array(x).ndim < 2:
         raise ValueError("matrix transpose with ndim < 2 is undefined")
     return swapaxes(x, -2, -1)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> Array:
     array = as_array(a)
     sources, destinations = (normalize_axes(as_sequence(axes), array.ndim) for axes in (source, destination))
     moved = dict(zip(destinations, sources, strict=True))
@@ -65,7 +65,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 
 
 @implements(np.squeeze, method="squeeze")
-def squeeze(a: Any, axis: Any = None) -> Array:
+def squeeze(a: ArrayLike, axis: Axes | None = None) -> Array:
     array = as_array(a)
     if isinstance(axis, list):
         raise TypeError("'list' object cannot be interpreted as an integer")
@@ -84,46 +84,46 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Array:
-    array, added = as_ndarray(a), as_sequence(axis)
-    ndim = array.ndim + len(added)
-    added, kept = normalize_axes(added, ndim), iter(range(array.ndim))
+def expand_dims(a: ArrayLike, axis: Axes) -> Array:
+    array, given = as_ndarray(a), as_sequence(axis)
+    ndim = array.ndim + len(given)
+    added, kept = normalize_axes(given, ndim), iter(range(array.ndim))
     return array.with_axes([None if number in added else next(kept) for number in range(ndim)])
 
 
-def with_rank(value: Any, ndim: int) -> Array:
+def with_rank(value: ArrayLike, ndim: int) -> Array:
     """Adds leading axes of size 1 until the array has at least `ndim` axes."""
     array = as_ndarray(value)
     return expand_dims(array, range(ndim - array.ndim)) if array.ndim < ndim else array
 
 
-def _one_or_tuple(arrays: Sequence[Array]) -> Any:
+def _one_or_tuple(arrays: Sequence[Array]) -> Array | tuple[Array, ...]:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 @implements(np.atleast_1d)
-def _atleast_1d(*arys: Any) -> Any:
+def _atleast_1d(*arys: ArrayLike) -> Array | tuple[Array, ...]:
     return _one_or_tuple([with_rank(value, 1) for value in arys])
 
 
 @implements(np.atleast_2d)
-def _atleast_2d(*arys: Any) -> Any:
+def _atleast_2d(*arys: ArrayLike) -> Array | tuple[Array, ...]:
     return _one_or_tuple([with_rank(value, 2) for value in arys])
 
 
 @implements(np.atleast_3d)
-def atleast_3d(*arys: Any) -> Any:
+def atleast_3d(*arys: ArrayLike) -> Array | tuple[Array, ...]:
     arrays = [with_rank(value, 2) for value in arys]
     return _one_or_tuple([array if array.ndim > 2 else expand_dims(array, 2) for array in arrays])
 
 
 @implements(np.broadcast_to)
-def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Array:
+def _broadcast_to(array: ArrayLike, shape: ShapeLike, subok: Flag = False) -> Array:
     return as_ndarray(array).broadcast_to(as_shape(shape))
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
+def broadcast_arrays(*args: ArrayLike, subok: Flag = False) -> tuple[Array, ...]:
     arrays = [as_ndarray(value) for value in args]
     shape = checks.broadcast_shapes(*(array.extents for array in arrays))
     views = [array if array.extents == shape else array.broadcast_to(shape) for array in arrays]
@@ -133,13 +133,13 @@ def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Array, ...]:
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: ArrayLike, axis: Axes | None = None) -> Array:
     array = as_array(m)
     axes = normalize_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if number in axes else None) for number in range(array.ndim))]
 
 
-def _flip_axis(value: Any, axis: int) -> Array:
+def _flip_axis(value: ArrayLike, axis: int) -> Array:
     array = as_array(value)
     if array.ndim <= axis:
         raise ValueError(f"Input must be >= {axis + 1}-d.")
@@ -147,17 +147,17 @@ def _flip_axis(value: Any, axis: int) -> Array:
 
 
 @implements(np.flipud)
-def _flipud(m: Any) -> Array:
+def _flipud(m: ArrayLike) -> Array:
     return _flip_axis(m, 0)
 
 
 @implements(np.fliplr)
-def _fliplr(m: Any) -> Array:
+def _fliplr(m: ArrayLike) -> Array:
     return _flip_axis(m, 1)
 
 
 @implements(np.rot90)
-def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+def _rot90(m: ArrayLike, k: IntLike = 1, axes: Sequence[IntLike] = (0, 1)) -> Array:
     array, plane = as_array(m), tuple(map(operator.index, axes))
     if len(plane) != 2 or not all(-array.ndim <= axis < array.ndim for axis in plane):
         raise ValueError(f"Axes={plane} out of range for array of ndim={array.ndim}.")
@@ -175,7 +175,9 @@ def windows(array: Array, lengths: Sequence[Size], axes: Sequence[int]) -> Array
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False) -> Array:
+def _sliding_window_view(
+    x: ArrayLike, window_shape: ShapeLike, axis: Axes | None = None, *, subok: Flag = False
+) -> Array:
     array = as_ndarray(x)
     view = windows(array, as_shape(window_shape), normalize_axes(axis, array.ndim, allow_duplicate=True))
     view.writeable = False

@@ -12,6 +12,7 @@ from ...tracing import Array, Number, Unsupported, checks, layout, sizes
 from ...tracing.array import to_size
 from ...tracing.number import is_number, python_type
 from ...tracing.value import Shape, Value, select
+from ..argument_types import ArrayLike, Casting, DTypeLike, Order, PyNumber, UfuncOut
 from ..conversion import as_array, evaluate, holds_traced, integer_range, is_ndarray, is_scalar
 from ..table import implements
 from .integer_loops import COMPARISONS
@@ -20,12 +21,12 @@ from .kernels import anywhere, known, run_loop
 
 def call_ufunc(
     ufunc: np.ufunc,
-    *args: Any,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-    order: Any = "K",
+    *args: ArrayLike,
+    out: UfuncOut = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+    order: Order = "K",
     subok: bool = True,
 ) -> Any:
     inputs, outs = args[: ufunc.nin], _outputs(ufunc, args, out)
@@ -48,7 +49,7 @@ def call_ufunc(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[Array | None, ...]:
+def _outputs(ufunc: np.ufunc, args: Sequence[Any], out: UfuncOut) -> tuple[Array | None, ...]:
     positional = tuple(args[ufunc.nin :])
     if len(args) < ufunc.nin or len(positional) > ufunc.nout or (positional and out is not None):
         raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} arrays")
@@ -63,15 +64,19 @@ def _outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> tuple[Array | No
     return outs
 
 
-def _is_weak(x: Any) -> bool:
+def _is_weak(x: object) -> bool:
     return is_number(x) and python_type(x) is not bool
 
 
 def _promoted(
-    ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Array | None], dtype: Any, casting: Any
+    ufunc: np.ufunc,
+    inputs: Sequence[ArrayLike],
+    outs: Sequence[Array | None],
+    dtype: DTypeLike | None,
+    casting: Casting,
 ) -> tuple[list[Array], tuple[np.dtype, ...]]:
     """Returns the inputs as arrays, and the dtypes of the inner loop that NumPy picks for them."""
-    operands = [x if _is_weak(x) and ufunc.nin > 1 else as_array(x) for x in inputs]
+    operands: list[Any] = [x if _is_weak(x) and ufunc.nin > 1 else as_array(x) for x in inputs]
     if ufunc in COMPARISONS:
         operands = _comparable(*operands)
     if casting in ("no", "equiv") and any(map(_is_weak, operands)):
@@ -83,7 +88,7 @@ def _promoted(
     return [as_array(x, each) if _is_weak(x) else x for x, each in zip(operands, dtypes, strict=False)], dtypes
 
 
-def _comparable(x: Any, y: Any) -> list[Any]:
+def _comparable(x: Any, y: Any) -> list[Array | PyNumber]:
     """Rewrites a comparison's operands so that no Python `int` is out of range for the other operand's dtype."""
     if python_type(y) is not int:
         return _comparable(y, x)[::-1] if python_type(x) is int else [x, y]
@@ -97,7 +102,7 @@ def _comparable(x: Any, y: Any) -> list[Any]:
     return [x, y if low <= y <= high else as_array(np.inf if y > 0 else -np.inf)]
 
 
-def _mask(where: Any) -> Array:
+def _mask(where: ArrayLike) -> Array:
     if is_ndarray(where) and where.dtype != BOOL:
         raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool') according to the rule 'safe'")
     return as_array(where, BOOL)
@@ -130,7 +135,7 @@ def shape_of(arrays: Sequence[Array]) -> Shape:
     return next((array.extents for array in arrays if array.ndim), ())
 
 
-def memory_order(arrays: Sequence[Array], order: Any = "K") -> Sequence[int]:
+def memory_order(arrays: Sequence[Array], order: Order = "K") -> Sequence[int]:
     """The order of an elementwise result's axes, for operands that have been broadcast together."""
     shape = shape_of(arrays)
     c_order, f_order = range(len(shape)), range(len(shape))[::-1]

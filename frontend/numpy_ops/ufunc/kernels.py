@@ -14,6 +14,7 @@ from ...tracing import Array, Unsupported, control
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, conform
 
+T = TypeVar("T")
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Keyed by ufunc and the dtype kind of the first operand. Kinds are NumPy's, but float16 is "e" and complex64 is "F".
@@ -99,7 +100,7 @@ def until_zero(step: Callable[..., Sequence[Value]], *state: Value) -> list[Valu
     return [array.read_value() for array in control.loop([Array.result(x) for x in conform(*state)], body)]
 
 
-def repeated_product(x: Any, count: int, multiply: Callable[[Any, Any], Any]) -> Any:
+def repeated_product(x: T, count: int, multiply: Callable[[T, T], T]) -> T:
     """`x` to a positive power, by squaring."""
     if count == 1:
         return x

@@ -4,11 +4,11 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...tracing.value import Value, apply, select
+from ..argument_types import Implementation
 from ..table import RESOLVERS
 from .calling import call_ufunc
 from .float_loops import is_nan
@@ -30,7 +30,7 @@ _LOOPS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _resolve(function: Any) -> Callable[..., Any] | None:
+def _resolve(function: object) -> Implementation | None:
     if not isinstance(function, np.ufunc) or function.__name__ not in _LOOPS:
         return None
     if id(function) != id(getattr(sys.modules.get("scipy.special"), function.__name__, None)):
