@@ -1,4 +1,4 @@
-"""What a pass is. Defining a subclass makes it a `stepwell-opt` flag, with its fields as options."""
+"""The base class of passes. Defining a subclass makes it a `stepwell-opt` flag, with its fields as options."""
 
 import importlib
 import pkgutil
@@ -16,8 +16,8 @@ _PASSES: dict[str, type["Pass"]] = {}
 class Pass:
     """Rewrites a module in place. The first line of a subclass's docstring is its help text.
 
-    `run` is called with the module's context and a location active. It raises `IRError` for IR that it cannot take.
-    Given to `compile`, a pass runs once the IR has reached its `stage`.
+    `run` is called with the module's context and a location active. It raises `IRError` for unsupported IR. A pass that
+    is given to `compile` runs once the IR has reached its `stage`.
     """
 
     name: ClassVar[str]
@@ -35,12 +35,12 @@ class Pass:
 
 
 def is_foreign(cls: type) -> bool:
-    """Whether a pass is the user's."""
+    """Whether the pass class is defined outside Stepwell, by a user or a plugin."""
     return cls.__module__.partition(".")[0] != __name__.partition(".")[0]
 
 
 def spelled(option: object) -> str:
-    """An option's value, as a flag has it."""
+    """Formats an option's value as it is written on the command line."""
     if isinstance(option, tuple):
         return ",".join(map(spelled, option))
     return str(option).lower() if isinstance(option, bool) else str(option)

@@ -37,7 +37,7 @@ def element_of(type_: ir.Type) -> ir.Type:
 
 
 def like(type_: ir.Type, element: ir.Type) -> ir.Type:
-    """`element`, in as many lanes as `type_` has."""
+    """A vector of `element` with the shape of `type_`, or `element` itself if `type_` is not a vector."""
     return ir.VectorType.get(type_.shape, element) if isinstance(type_, ir.VectorType) else element
 
 
@@ -56,7 +56,7 @@ def attribute(value: Any) -> ir.Attribute:
 def create(
     name: str, /, operands: Sequence[Any] = (), results: Sequence[ir.Type] = (), regions: int = 0, **attributes: Any
 ) -> ir.Operation:
-    """Any op. Operands are `Val`s or values; attributes may be given as Python values."""
+    """Creates an op by name. Operands are `Val`s or `ir.Value`s; attributes may be given as Python values."""
     values = [operand.value if isinstance(operand, Val) else operand for operand in operands]
     converted = {key: attribute(value) for key, value in attributes.items()}
     return ir.Operation.create(name, list(results), values, converted, regions=regions).operation
@@ -126,7 +126,7 @@ class Val:
         return self ^ -1
 
     def __bool__(self) -> bool:
-        raise TypeError("a value in the IR has no truth at compile time")
+        raise TypeError("an IR value has no truth value at compile time; use emit.select or emit.if_else")
 
     __add__ = __radd__ = _arithmetic("addf", "addi")
     __mul__ = __rmul__ = _arithmetic("mulf", "muli")
@@ -188,7 +188,7 @@ def for_loop(
 
 
 def forall(tasks: Val | int, least_shared: int) -> ir.Operation:
-    """An empty `scf.forall`. Other threads help with it from `least_shared` tasks on."""
+    """An empty `scf.forall`. It runs on several threads only if it has at least `least_shared` tasks."""
     bound = [tasks] if isinstance(tasks, Val) else []
     limits = {"LowerBound": 0, "UpperBound": ir.ShapedType.get_dynamic_size() if bound else tasks, "Step": 1}
     attributes = {f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()}
@@ -204,12 +204,15 @@ def do_while(
     body: Callable[..., tuple[Val, Sequence[Val]]],
     after: Callable[..., Sequence[Val]] = lambda *values: values,
 ) -> list[Val]:
-    """`scf.while`. `body(*carried)` returns whether to go on, and the next values. If so, `after` may update them."""
+    """`scf.while`. `body(*carried)` returns whether to continue, and the next values.
+
+    If the loop continues, `after` may update those values first.
+    """
     types = [value.type for value in carried]
     loop = create("scf.while", carried, types, regions=2)
     with ir.InsertionPoint(block := new_block(loop, 0, types)):
-        goes_on, values = body(*map(Val, block.arguments))
-        create("scf.condition", [goes_on, *values])
+        continues, values = body(*map(Val, block.arguments))
+        create("scf.condition", [continues, *values])
     with ir.InsertionPoint(block := new_block(loop, 1, types)):
         create("scf.yield", after(*map(Val, block.arguments)))
     return [Val(result) for result in loop.results]

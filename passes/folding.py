@@ -35,8 +35,8 @@ def _defined_by(value: ir.Value, name: str) -> ir.Operation | None:
     return op if op is not None and op.name == name else None
 
 
-def _repeated(value: ir.Value) -> ir.Value | None:
-    """The scalar that `value` is or repeats."""
+def _splat_scalar(value: ir.Value) -> ir.Value | None:
+    """The scalar that `value` is a broadcast of, or `value` itself if it is a scalar. Otherwise None."""
     if not isinstance(value.type, ir.ShapedType):
         return value
     op = _defined_by(value, "sw.broadcast")
@@ -44,13 +44,13 @@ def _repeated(value: ir.Value) -> ir.Value | None:
 
 
 def constant_of(value: ir.Value) -> np.ndarray | None:
-    scalar = _repeated(value)
+    scalar = _splat_scalar(value)
     op = None if scalar is None else _defined_by(scalar, "sw.constant")
     return None if op is None else literal_value(op.attributes["value"])
 
 
-def _shaped_like(scalar: ir.Value, value: ir.Value) -> ir.Value:
-    """`scalar`, repeated as the scalar behind `value` is."""
+def _broadcast_like(scalar: ir.Value, value: ir.Value) -> ir.Value:
+    """`scalar`, broadcast in the same way as `value` if that is a broadcast."""
     op = _defined_by(value, "sw.broadcast")
     return scalar if op is None else build("broadcast", scalar, **decode(op)[1])
 
@@ -66,9 +66,9 @@ def fold(op: ir.Operation) -> ir.Value | None:
 
 
 def _fold_elementwise(name: str, operands: list[ir.Value], params: dict[str, Any]) -> ir.Value | None:
-    scalars = [_repeated(operand) for operand in operands]
+    scalars = [_splat_scalar(operand) for operand in operands]
     if all(scalar is not None for scalar in scalars) and scalars[0] != operands[0]:
-        return _shaped_like(build(name.removeprefix("sw."), *scalars, **params), operands[0])
+        return _broadcast_like(build(name.removeprefix("sw."), *scalars, **params), operands[0])
     constants = [constant_of(operand) for operand in operands]
     if name in _EXACT and all(constant is not None for constant in constants):
         with np.errstate(all="ignore"):
@@ -88,7 +88,7 @@ def _fold_elementwise(name: str, operands: list[ir.Value], params: dict[str, Any
 
 def _fold_constant_operand(name: str, x: ir.Value, y: ir.Value, constant: np.ndarray) -> ir.Value | None:
     is_float = constant.dtype.kind == "f"
-    # -0.0 + 0.0 is 0.0, so only -0.0 may be added for nothing, and only 0.0 taken away.
+    # -0.0 + 0.0 is 0.0, so the only identities on floats are x + -0.0 and x - 0.0.
     if constant == 0 and name in ("sw.add", "sw.sub", "sw.or", "sw.xor", "sw.shl", "sw.shr"):
         return x if not is_float or np.signbit(constant) == (name == "sw.add") else None
     if constant == 1 and (name in ("sw.mul", "sw.div") or (name == "sw.and" and constant.dtype.kind == "b")):
@@ -96,13 +96,13 @@ def _fold_constant_operand(name: str, x: ir.Value, y: ir.Value, constant: np.nda
     if name == "sw.div" and is_float and abs(math.frexp(constant)[0]) == 0.5:
         limits = np.finfo(constant.dtype)
         if float(limits.smallest_normal) <= abs(1 / float(constant)) <= float(limits.max):
-            return build("mul", x, _shaped_like(build("constant", value=np.asarray(1 / constant)), y))
+            return build("mul", x, _broadcast_like(build("constant", value=np.asarray(1 / constant)), y))
     return None
 
 
 def _fold_structure(name: str, operands: list[ir.Value], params: dict[str, Any]) -> ir.Value | None:
     if name in ("sw.broadcast", "sw.reshape", "sw.slice"):
-        scalar = _repeated(operands[0])
+        scalar = _splat_scalar(operands[0])
         if scalar is not None and not params["shape"]:
             return scalar
         if scalar is not None and (name != "sw.broadcast" or scalar != operands[0]):

@@ -1,6 +1,6 @@
 """Builders for C-like code in the llvm dialect, over memory made of 8-byte words.
 
-Types are spelled by one letter each, as in `_TYPES`.
+Types are named by one letter each: see `_TYPES`.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _UPDATES = {"exchange": 0, "add": 1}
 
 
 def new_module(define_all: Callable[[], None]) -> ir.Module:
-    """What `define_all` builds, wholly in the llvm dialect."""
+    """A new module with the definitions that `define_all` emits, lowered to the llvm dialect."""
     context = ir.Context(load_on_create_dialects=["arith", "llvm", "scf"])
     context.enable_multithreading(False)
     with context, ir.Location.unknown():
@@ -33,7 +33,7 @@ def type_of(letter: str) -> ir.Type:
 
 
 def word(value: Operand) -> Val:
-    """An i64 for a number or an index; any other value as it is."""
+    """Converts a Python number or an `index` to i64. Any other value is returned unchanged."""
     if not isinstance(value, Val):
         return const(integer(64), value)
     return value.convert("arith.index_cast", integer(64)) if isinstance(value.type, ir.IndexType) else value
@@ -49,7 +49,7 @@ def _function(name: str, parameters: list[ir.Type], result: ir.Type | None) -> i
 
 
 def define(name: str, parameters: str, body: Callable[..., Val | None], linkage: str = "external") -> None:
-    """A function that returns what `body(*arguments)` does."""
+    """Defines a function whose code `body(*arguments)` emits. It returns the value that `body` returns, if any."""
     types = [type_of(letter) for letter in parameters]
     function = _function(name, types, None)
     block = new_block(function, 0, types)
@@ -75,7 +75,7 @@ def address_of(name: str) -> Val:
 
 
 def call(name: str, *arguments: Operand, result: str = "") -> Val:
-    """Calls a function, and declares it if need be. Without a `result` type, what it gives is undefined."""
+    """Calls a function, and declares it if necessary. Without a `result` type, the returned value is meaningless."""
     values, results = [word(argument) for argument in arguments], [type_of(letter) for letter in result]
     made = _call(values, results, callee=ir.FlatSymbolRefAttr.get(name))
     *_, module = ancestors(made)
@@ -100,6 +100,7 @@ def stack(words: Operand) -> Val:
 
 
 def at(base: Val, words: Operand, bits: int = 64) -> Val:
+    """The address of element number `words` of the array of `bits`-bit integers at `base`."""
     if isinstance(words, Val):
         operands, indices = [base, word(words)], segments(-(2**31))
     else:
@@ -120,13 +121,13 @@ def store(value: Operand, base: Val, field: Operand, ordering: str = "") -> None
 
 
 def update(kind: str, base: Val, field: int, value: Operand) -> Val:
-    """An atomic `exchange` or `add`. Gives the old value."""
+    """An atomic `exchange` or `add`. Returns the old value."""
     operands = [at(base, field), word(value)]
     return op("llvm.atomicrmw", operands, integer(64), bin_op=_UPDATES[kind], ordering=_ORDERINGS["acq_rel"])
 
 
 def compare_and_swap(base: Val, field: int, expected: int, new: int) -> Val:
-    """Whether the word held `expected`, and so now holds `new`."""
+    """Atomically replaces the word by `new` if it equals `expected`. Returns whether it did."""
     operands, pair = [at(base, field), word(expected), word(new)], ir.Type.parse("!llvm.struct<(i64, i1)>")
     orderings = {"success_ordering": _ORDERINGS["acq_rel"], "failure_ordering": _ORDERINGS["acquire"]}
     outcome = op("llvm.cmpxchg", operands, pair, **orderings)

@@ -66,7 +66,7 @@ def to_cpu(cpu: str = "") -> list[Pass]:
 
 
 def gpu_stages(simulator: bool = False, cpu: str = "") -> dict[str, list[Pass]]:
-    """As `cpu_stages`. Code for the simulator differs only after `nvvm`."""
+    """Like `cpu_stages`, for a GPU. Code for the simulator differs only after the `nvvm` stage."""
     # Importing these would slow every first call on a CPU.
     from .gpu import pipeline
 
@@ -84,7 +84,7 @@ _GPU_STAGES = ("gpu", "nvvm", "ptx")
 
 
 def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> list[Pass]:
-    """From simplified `sw` to a stage. Each of the user's `own` passes ends the stage that it names."""
+    """The passes from simplified `sw` to `last_stage`. The user's `own` passes run at the end of their stages."""
     is_for_gpu = last_stage in _GPU_STAGES or (backend != CPU and last_stage != "vector")
     stages = gpu_stages(backend == SIMULATOR, cpu) if is_for_gpu else cpu_stages(cpu)
     for step in (step for step in own if step.stage not in ("sw", *stages)):
@@ -99,7 +99,7 @@ def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: 
 
 
 def lowered(text: str, steps: Sequence[Runnable], render: Callable[[ir.Module], T]) -> T:
-    """Raises a `CompileError` that says how to replay the failure."""
+    """Parses `text`, runs `steps` and renders the result. A failure is a `CompileError` that says how to replay it."""
     with replayable(text), new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         run_passes(module, steps)
@@ -107,7 +107,7 @@ def lowered(text: str, steps: Sequence[Runnable], render: Callable[[ir.Module], 
 
 
 def generating(generate: Callable[[str, Target], T], cpu: str = "") -> Callable[[ir.Module], T]:
-    """Renders a module of the llvm dialect by one of `codegen`'s functions."""
+    """A `render` function for `lowered`, which passes the LLVM IR to `generate`, one of `codegen`'s functions."""
 
     def render(module: ir.Module) -> T:
         with observed(CodeGeneration(), module):
@@ -117,7 +117,7 @@ def generating(generate: Callable[[str, Target], T], cpu: str = "") -> Callable[
 
 
 def text_at(stage: str, text: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> str:
-    """What the simplified `sw` module in `text` has become at a stage."""
+    """Lowers the simplified `sw` module in `text` to `stage`, and returns its text."""
     if stage == "asm":
         return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.assembly, cpu))
     if stage == "ptx":

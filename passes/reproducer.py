@@ -1,4 +1,4 @@
-"""When the compiler fails: saves the IR, and words the `stepwell-opt` command that fails in the same way."""
+"""Reports a compiler failure: saves the IR, and builds the `stepwell-opt` command that reproduces it."""
 
 import contextlib
 import dataclasses
@@ -20,15 +20,15 @@ from .target import TargetError
 
 @contextlib.contextmanager
 def replayable(text: str) -> Iterator[None]:
-    """For work that parses `text` and takes it through passes. An exception from it becomes a `CompileError`."""
+    """Wraps code that parses `text` and runs passes on it. An unexpected exception becomes a `CompileError`."""
     steps: list[Step] = []
 
-    def note(step: Step, module: ir.Module) -> contextlib.nullcontext[None]:
+    def record(step: Step, module: ir.Module) -> contextlib.nullcontext[None]:
         steps.append(step)
         return contextlib.nullcontext()
 
     try:
-        with observing(note):
+        with observing(record):
             yield
     except (StepwellError, TargetError, MemoryError):
         raise
@@ -38,7 +38,7 @@ def replayable(text: str) -> Iterator[None]:
 
 
 def saved(error: Exception, text: str | None = None, steps: Sequence[Step] | None = None) -> str:
-    """Save the traceback and the IR, if there is any, and say where. `steps` are those that led to the error."""
+    """Saves the traceback and any IR, and returns a message that says where. `steps` led to the error."""
     files = {"traceback.txt": "".join(traceback.format_exception(error)), **({"input.mlir": text} if text else {})}
     try:
         folder = _private_folder(files)
@@ -51,7 +51,7 @@ def saved(error: Exception, text: str | None = None, steps: Sequence[Step] | Non
 
 
 def _private_folder(files: Mapping[str, str]) -> Path:
-    """The IR holds the user's constants and paths."""
+    """Writes `files` so that only this user can read them, since the IR holds the user's constants and paths."""
     folder = Path(tempfile.mkdtemp(prefix="stepwell-"))
     for name, text in files.items():
         (folder / name).touch(0o600)

@@ -1,4 +1,4 @@
-"""Runs a list of passes. Timing, printing, progress and the report of a failure are all observers of that."""
+"""Runs a list of passes. Timing, IR printing, progress and failure reports are observers of each step."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,7 @@ class CodeGeneration(NamedTuple):
     name: str = "code generation"
 
 
-# What it returns is entered around the step.
+# An observer returns a context manager, which is entered around the step.
 Observer = Callable[[Step, ir.Module], contextlib.AbstractContextManager[object]]
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
@@ -34,7 +34,7 @@ _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=(
 
 @contextlib.contextmanager
 def observing(observer: Observer) -> Iterator[None]:
-    """Meanwhile, `observer` sees each step that this thread takes."""
+    """Inside this block, `observer` is called for each step that this thread runs."""
     token = _observers.set((*_observers.get(), observer))
     try:
         yield
@@ -54,7 +54,7 @@ def run_passes(module: ir.Module, steps: Iterable[Runnable]) -> None:
     for step in steps:
         with observed(step, module):
             step.run(module)
-            # A later pass could abort the process on IR that is not well formed, or make wrong code of it.
+            # On malformed IR, a later pass could abort the process or generate wrong code.
             if is_foreign(type(step)):
                 module.operation.verify()
                 verify(module)

@@ -21,7 +21,7 @@ class Target:
     vector_registers: int
     has_fma: bool
     masks_words: bool  # Masked loads and stores of 32-bit and 64-bit lanes are fast.
-    masks_bytes: bool  # So are those of 8-bit and 16-bit lanes.
+    masks_bytes: bool  # Masked loads and stores of 8-bit and 16-bit lanes are fast too.
     l1_bytes: int
     l2_bytes: int
     multiplies_bfloat16: bool = False
@@ -32,7 +32,7 @@ class Target:
 
     @property
     def level(self) -> str:
-        """The name of the target that this one extends, or else its own."""
+        """The target's name without optional extensions, such as `x86-64-v4` for `x86-64-v4-bf16`."""
         return self.name.removesuffix(_BFLOAT16)
 
     @property
@@ -48,14 +48,16 @@ class Target:
             raise TargetError(f"this machine cannot run code for {self.name}; unset or change STEPWELL_CPU")
 
 
-_X86, _ARM, _KIB = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", 1024
+_X86 = "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu"
+_KIB = 1024
 _BFLOAT16 = "-bf16"
-# Left alone, LLVM keeps its own copies and fills to 256 bits, and uses the gather instruction, which on AMD's
+# By default LLVM limits its own copies and fills to 256 bits, and uses the gather instruction, which on AMD's
 # processors is slower than a load for each lane.
 _AVX512 = "+avx512f,-prefer-256-bit,+prefer-no-gather"
 _V4 = Target("x86-64-v4", _X86, _AVX512, 512, 32, True, True, True, 32 * _KIB, 1024 * _KIB)
 
-# Of one architecture, the best comes first.
+# Within an architecture, the most capable target comes first.
 TARGETS = {
     target.name: target
     for target in (
@@ -68,7 +70,8 @@ TARGETS = {
 }
 
 # glibc's numbers for `sysconf`, which Python has no names for.
-_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE = 188, 191
+_SC_LEVEL1_DCACHE_SIZE = 188
+_SC_LEVEL2_CACHE_SIZE = 191
 
 
 def find_target(cpu: str = "") -> Target:
@@ -82,7 +85,11 @@ def find_target(cpu: str = "") -> Target:
 
 
 def shipped(cpu: str = "") -> str:
-    """The target of a program that is saved. Many machines of one level lack its extensions, so those must be named."""
+    """The `cpu` to compile a saved program for.
+
+    Extensions such as bf16 are used only if they are asked for by name, since many machines of the same level lack
+    them.
+    """
     target = find_target(cpu)
     return cpu if target.name in (cpu or os.environ.get("STEPWELL_CPU"), target.level) else target.level
 

@@ -46,7 +46,7 @@ def find(root: ir.Operation, names: Container[str]) -> list[ir.Operation]:
 
 
 def nested_ops(op: ir.Operation) -> list[ir.Operation]:
-    """`op` and all that it holds, in program order."""
+    """`op` and all the ops nested in it, in program order."""
     found = []
 
     def visit(inner: ir.Operation) -> ir.WalkResult:
@@ -91,7 +91,7 @@ def captured_values(*ops: ir.Operation) -> list[ir.Value]:
 
 
 def users(value: ir.Value) -> list[ir.Operation]:
-    """One entry for each use."""
+    """The op of each use, so an op that uses `value` twice is listed twice."""
     return [use.owner.operation for use in value.uses]
 
 
@@ -113,7 +113,7 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
 
 
 def holder_in(op: ir.Operation, block: ir.Block) -> ir.Operation:
-    """The op of `block` that is or holds `op`."""
+    """`op` or its ancestor that lies directly in `block`."""
     return next(each for each in (op, *ancestors(op)) if each.block == block)
 
 
@@ -124,7 +124,7 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
 
 
 def uses_of(value: ir.Value) -> list[tuple[ir.Operation, int]]:
-    """Each present user with its operand number, for `redirect_uses`. Uses added later are not in the list."""
+    """A snapshot of the uses of `value`, as (op, operand number) pairs for `redirect_uses`."""
     return [(use.owner.operation, use.operand_number) for use in value.uses]
 
 

@@ -1,4 +1,7 @@
-"""Which buffers may be the same memory, and what each op does to memory."""
+"""Alias analysis for buffers, and the memory effects of ops.
+
+A buffer's root is the value that remains when all views of it are stripped.
+"""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -35,7 +38,7 @@ def is_buffer(value: ir.Value) -> bool:
 
 
 def merge_point(value: ir.Value) -> tuple[object, list[ir.Value]] | None:
-    """If control flow decides what `value` is: where, and the value that arrives by each way."""
+    """If `value` is a block argument or result of an `scf` op: a key for that merge point, and its incoming values."""
     op = producer(value)
     holder = value.owner.owner.operation if op is None else op
     number = value.arg_number if op is None else value.result_number
@@ -66,41 +69,46 @@ def origins(buffer: ir.Value, views: Container[str] = ()) -> Iterator[ir.Value]:
 class Aliases:
     def __init__(self, function: ir.Operation) -> None:
         self._function = function
-        self._ages: dict[ir.Value, int] = {}
+        self._definition_order: dict[ir.Value, int] = {}
         self._known: dict[frozenset[ir.Value], bool] = {}
         self._number(function)
 
     def _number(self, op: ir.Operation) -> None:
         for block in blocks_of(op):
-            self._ages.update(dict.fromkeys(filter(is_buffer, block.arguments), len(self._ages)))
+            self._definition_order.update(
+                dict.fromkeys(filter(is_buffer, block.arguments), len(self._definition_order))
+            )
             for inner in ops_in(block):
                 if not inner.name.startswith("linalg."):
                     self._number(inner)
-        self._ages.update(dict.fromkeys(filter(is_buffer, op.results), len(self._ages)))
+        self._definition_order.update(dict.fromkeys(filter(is_buffer, op.results), len(self._definition_order)))
 
     def may_alias(self, a: ir.Value, b: ir.Value) -> bool:
-        """For two roots that are in use at the same time."""
+        """Whether two roots that are live at the same time may be the same memory."""
         if (pair := frozenset((a, b))) not in self._known:
             self._known[pair] = self._search(a, b)
         return self._known[pair]
 
     def _search(self, first: ir.Value, second: ir.Value) -> bool:
-        """Trace the younger of each pair back, until the two meet or are seen to differ."""
+        """Traces the later-defined value of each pair back through control flow, until the two meet or differ."""
         pending, seen = [(first, second)], set()
         while pending:
-            a, b = sorted(map(root_of, pending.pop()), key=lambda value: self._ages.get(value, len(self._ages)))
+            a, b = sorted(
+                map(root_of, pending.pop()),
+                key=lambda value: self._definition_order.get(value, len(self._definition_order)),
+            )
             if a == b:
                 return True
             if (a, b) in seen:
                 continue
             seen.add((a, b))
-            if (younger := merge_point(b)) is None:
+            if (later := merge_point(b)) is None:
                 if self._overlap_group(b) is not None and self._overlap_group(a) == self._overlap_group(b):
                     return True
-            elif (older := merge_point(a)) is not None and older[0] == younger[0]:
-                pending += zip(older[1], younger[1], strict=True)
+            elif (earlier := merge_point(a)) is not None and earlier[0] == later[0]:
+                pending += zip(earlier[1], later[1], strict=True)
             else:
-                pending += [(a, arrival) for arrival in younger[1]]
+                pending += [(a, incoming) for incoming in later[1]]
         return False
 
     def _overlap_group(self, value: ir.Value) -> int | None:
@@ -109,7 +117,7 @@ class Aliases:
         return None if group is None else int(group.value)
 
     def conflict(self, a: "Effects", b: "Effects") -> bool:
-        """Whether the order of two ops matters."""
+        """Whether ops with these effects must stay in order."""
         for first, second in ((a, b), (b, a)):
             if second.stops and any(map(_outlives_the_call, first.writes)):
                 return True
@@ -125,7 +133,7 @@ def _outlives_the_call(root: ir.Value) -> bool:
 
 @dataclass
 class Effects:
-    """The roots of the buffers that are read and written, and whether the call may end here."""
+    """The roots of the buffers that are read and written. `stops` means that the compiled call may end here."""
 
     reads: set[ir.Value] = field(default_factory=set)
     writes: set[ir.Value] = field(default_factory=set)

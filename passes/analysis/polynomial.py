@@ -15,7 +15,7 @@ def tick() -> int:
 
 
 class Atom:
-    """An unknown. Atoms compare by identity, and sort in the order of their making."""
+    """A variable. Atoms compare by identity, and sort in order of creation."""
 
     __slots__ = ("order",)
 
@@ -31,7 +31,7 @@ def _order(atom: Atom) -> int:
 
 
 class Poly:
-    """Never constant: arithmetic that cancels every atom gives an `int`."""
+    """A polynomial in atoms. It is never constant: arithmetic that cancels every atom gives an `int`."""
 
     __slots__ = ("_hash", "terms")
 
@@ -84,6 +84,7 @@ def sorted_terms(size: Size) -> list[tuple[Monomial, int]]:
 
 
 def collect(items: Iterable[tuple[Monomial, int]]) -> Size:
+    """The sum of these terms, in canonical form."""
     total: dict[Monomial, int] = {}
     for monomial, factor in items:
         if factor := total.pop(monomial, 0) + factor:
@@ -109,7 +110,7 @@ def atoms(size: Size) -> list[Any]:
 
 
 def lone_atom(size: Size) -> Any:
-    """The atom that `size` is, or None."""
+    """The atom, if `size` is exactly one atom. Otherwise None."""
     match list(terms(size).items()):
         case [((atom,), 1)]:
             return atom
@@ -117,7 +118,7 @@ def lone_atom(size: Size) -> Any:
 
 
 def split(size: Size, atom: Atom) -> tuple[Size, Size]:
-    """`(factor, rest)` with `size == factor * atom + rest`. The factor holds `atom` if `size` is not linear in it."""
+    """`(factor, rest)` with `size == factor * atom + rest`. `factor` contains `atom` if `size` is not linear in it."""
     factor, rest = [], []
     for monomial, coefficient in terms(size).items():
         if atom in monomial:
@@ -135,7 +136,7 @@ def substitute(size: Size, replace: Callable[[Any], Size]) -> Size:
 
 
 def divide(size: Size, divisor: Size) -> tuple[Size, Size]:
-    """`(quotient, rest)` with `size == quotient * divisor + rest`; the quotient takes what divides exactly."""
+    """`(quotient, rest)` with `size == quotient * divisor + rest`. Terms that do not divide exactly go to `rest`."""
 
     def rank(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
         return len(term[0]), [atom.order for atom in term[0]]

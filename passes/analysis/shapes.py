@@ -13,13 +13,13 @@ Extents = tuple[int | ir.Value, ...]
 
 
 def shape_of(value: ir.Value, known: dict[ir.Value, Extents] | None = None) -> Extents:
-    """Each size as a number or as the value that holds it. `known` remembers the answers."""
+    """Each size as a number, or as the IR value that holds it. `known` caches results between calls."""
     if not isinstance(value.type, ir.ShapedType):
         return ()
     if DYNAMIC not in value.type.shape:
         return tuple(value.type.shape)
     known = {} if known is None else known
-    # A chain of ops can be longer than Python's stack is deep.
+    # A worklist, since a chain of ops can be longer than Python's recursion limit.
     pending = [value]
     while pending:
         needed = [operand for operand in _shaping_operands(pending[-1]) if operand not in known]

@@ -1,4 +1,4 @@
-"""Moves out of a loop the nests that would compute the same in every turn, such as the packing of a weight."""
+"""Loop-invariant code motion for whole nests, such as the packing of a weight."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from ..walk import LOOPS, blocks_of, body_of, find, functions, ops_in, producer
 
 @dataclass(frozen=True)
 class Hoist(Pass):
-    """Run a linalg op on buffers once, before its loop, if no turn changes what it reads or writes."""
+    """Hoist a linalg op on buffers out of its loop, if no iteration changes what it reads or writes."""
 
     name = "sw-hoist"
 
@@ -49,12 +49,12 @@ class _Search:
 
     def _is_invariant(self, nest: Nest) -> bool:
         written, read = ({access.payload.root.value for access in each} for each in (nest.places, nest.loads))
-        if nest.ordered or written & read or not all(map(self._is_made_for_one_turn, written)):
+        if nest.ordered or written & read or not all(map(self._is_local_to_iteration, written)):
             return False
         others = (each for op, each in self.effects.items() if op not in self.found and op not in nest.ops)
         return not any(self.aliases.may_alias(a, b) for each in others for a in each.writes for b in read | written)
 
-    def _is_made_for_one_turn(self, buffer: ir.Value) -> bool:
+    def _is_local_to_iteration(self, buffer: ir.Value) -> bool:
         op = producer(buffer)
         is_local = op is not None and op.name == "memref.alloc" and op.block == self.block
         return is_local and not any(user.name.startswith("scf.") for user in users_through_views(buffer))
@@ -67,7 +67,7 @@ class _Search:
 
 
 def _needs_no_check(nest: Nest) -> bool:
-    """Whether it only runs over whole arrays, so that it would be safe even where a check before it fails."""
+    """Whether the nest only reads whole arrays, so that it stays in bounds even if a check before it would fail."""
     spanned = 0
     for load in nest.loads:
         loops = list(map(ex.dim_number, load.sizes))

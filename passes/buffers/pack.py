@@ -1,4 +1,4 @@
-"""Copies operands that are read many times over into the layout that their vectors want."""
+"""Packing: copies an operand that is read many times into a layout that suits vector loads."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from ..walk import ops_in
 
 
 class Copy(NamedTuple):
-    """`load`, over `loops` of these `extents`, stored at `indices` in a new array of `shape`."""
+    """A packing copy: over `loops`, with these `extents`, stores `load` at `indices` in a new array of `shape`."""
 
     load: Expr
     extents: tuple[Size, ...]
@@ -32,7 +32,7 @@ class Copy(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack(NestPass):
-    """Pack the right operand of a matrix product into panels, and transpose small operands that are reused."""
+    """Pack the right operand of a matmul into panels, and transpose small operands that are reused."""
 
     name = "sw-pack"
     cpu: str = ""
@@ -46,7 +46,7 @@ class Pack(NestPass):
 class _Packer:
     def __init__(self, target: Target, aliases: Aliases) -> None:
         self.target, self.aliases = target, aliases
-        # The copies whose originals have not changed since: one input often feeds several products.
+        # The copies whose originals have not changed since: one input often feeds several matmuls.
         self.copies: dict[Copy, Memory] = {}
 
     def pack_all(self, block: ir.Block) -> None:
@@ -66,18 +66,18 @@ class _Packer:
     def _pack_operands(self, nest: Nest) -> None:
         if nest.ordered:
             return
-        if (product := cost.find_contraction(nest)) is not None:
-            copies = _panels(nest, product, self.target)
+        if (matmul := cost.find_contraction(nest)) is not None:
+            copies = _panels(nest, matmul, self.target)
         else:
             axis = cost.vector_axis(nest, self.target, may_pack=True)
             strided = [load for load in nest.loads if stride_along(position(load), axis) not in (0, 1, -1)]
             copies = [_transposed(nest, load, axis) for load in strided if cost.is_worth_packing(nest, load)]
         if copies:
-            packed = {copy.load: ex.load(self._made(copy, nest.location), copy.indices) for copy in copies}
+            packed = {copy.load: ex.load(self._packed_copy(copy, nest.location), copy.indices) for copy in copies}
             write_nest(nest.rewritten(Rewriter(packed.get)))
             ex.discard(*nest.ops)
 
-    def _made(self, copy: Copy, location: ir.Location) -> Memory:
+    def _packed_copy(self, copy: Copy, location: ir.Location) -> Memory:
         if copy not in self.copies:
             memory = self.copies[copy] = memories.allocate_dense(ScalarEmitter(), copy.load.type, copy.shape)
             write_nest(Nest(copy.extents, (Store(memory, copy.indices, copy.load),), location).permuted(copy.loops))
@@ -94,19 +94,20 @@ def _transposed(nest: Nest, load: Expr, axis: int) -> Copy:
     return _copy(nest, load, [nest.extents[k] for k in loops], [ex.dim(k) for k in loops], loops)
 
 
-def _panels(nest: Nest, product: cost.Contraction, target: Target) -> list[Copy]:
+def _panels(nest: Nest, matmul: cost.Contraction, target: Target) -> list[Copy]:
     """A panel holds, for one register tile's worth of columns, all the rows of the right operand, one after another."""
-    right, column, depth = product.right, product.column, product.depth
-    width = tile_of(nest, product, target).columns
-    # In these cases each tile packs what it needs as it goes: no other tile reads that, or windows would multiply.
-    is_read_once = product.row > column or depth == 0 or product.span > 1
+    right, column, depth = matmul.right, matmul.column, matmul.depth
+    width = tile_of(nest, matmul, target).columns
+    # In these cases each tile packs its own part instead: either no other tile reads that part, or the operand is a
+    # sliding window, whose elements a full copy would repeat.
+    is_read_once = matmul.row > column or depth == 0 or matmul.span > 1
     is_window = stride_along(position(right), column) == 1 and stride_along(position(right), depth) is None
-    is_packed = lies_like_a_panel(product, target.vector_bits // product.bits)
-    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or is_a_few_dots(nest, product):
+    is_packed = lies_like_a_panel(matmul, target.vector_bits // matmul.bits)
+    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or is_a_few_dots(nest, matmul):
         return []
-    # Few tiles would read such a copy, and it would be most of the peak of memory.
+    # Few tiles would read such a large copy, and it would dominate peak memory.
     elements = cost.points(nest, right.dims)
-    if elements * product.bits // 8 > target.l2_bytes * 2 and elements > 4 * cost.points(nest, nest.places[0].dims):
+    if elements * matmul.bits // 8 > target.l2_bytes * 2 and elements > 4 * cost.points(nest, nest.places[0].dims):
         return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)

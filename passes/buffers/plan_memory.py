@@ -1,6 +1,6 @@
 """Places each buffer: a small one on the stack, any other in a slot of the context's scratch memory.
 
-Slots keep their memory from call to call, so nothing is freed, and buffers whose lives do not meet share a slot.
+Slots keep their memory between calls, so nothing is freed. Buffers whose live ranges do not overlap share a slot.
 """
 
 import math
@@ -16,8 +16,11 @@ from ..base import Pass
 from ..emit import Val
 from ..nests.memories import flat_element_bytes, flat_type, on_stack
 
-_MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES = 1024, 32 * 1024
-_MAX_OVERSIZE, _SMALL_SLOT_BYTES = 4, 1 << 20
+_MAX_STACK_BYTES_PER_BUFFER = 1024
+_MAX_STACK_BYTES_PER_FUNCTION = 32 * 1024
+# A buffer may reuse a slot that is at most this many times its size, or any small slot.
+_MAX_SLOT_OVERSIZE_FACTOR = 4
+_SMALL_SLOT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class PlanMemory(Pass):
                 slots = max(slots, len(planner.slots))
 
 
-def _handed_to(op: ir.Operation) -> list[ir.Value]:
-    """The buffers that may stand for one of the op's operands."""
+def _forwarded_to(op: ir.Operation) -> list[ir.Value]:
+    """The buffer results and block arguments that may alias one of the op's operands."""
     holder = op.parent.operation if op.name in ("scf.yield", "scf.condition") else op
     return list(
         filter(is_buffer, [*holder.results, *(each for block in walk.blocks_of(holder) for each in block.arguments)])
@@ -49,22 +52,22 @@ def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
     while pending:
         for user in walk.users(pending.pop()):
             found.append(user)
-            followers = set(_handed_to(user)) - seen
+            followers = set(_forwarded_to(user)) - seen
             seen |= followers
             pending += followers
     return found
 
 
 def _static_bytes(allocation: ir.Operation) -> float:
-    """Infinite if they are not known."""
+    """The size of an allocation in bytes, or infinity if it is not a constant."""
     element_bytes, length = flat_element_bytes(allocation), walk.constant_int(allocation.operands[0])
     return math.inf if length is None else length * element_bytes
 
 
-class _Life(NamedTuple):
+class _LiveRange(NamedTuple):
     start: int
     end: float
-    is_handed_on: bool
+    escapes: bool
 
 
 class _Slot(NamedTuple):
@@ -77,40 +80,42 @@ class _Planner:
         self.module, self.function = module, function
         self.times = {op: time for time, op in enumerate(walk.nested_ops(function))}
         self.end_times: dict[ir.Operation, int] = {}
-        # Those that a caller may have taken are never free.
+        # Slots that a caller may be using are never free.
         self.slots = [_Slot(math.inf, 0)] * taken
         self.stack_bytes = 0
 
     def place(self, allocations: list[ir.Operation], may_use_stack: bool) -> None:
-        plans = [(op, self._life(op), self._rivals(op)) for op in allocations]
+        plans = [(op, self._live_range(op), self._carried_aliases(op)) for op in allocations]
         placed = []
-        for op, life, rivals in plans:
+        for op, live, carried in plans:
             with ir.InsertionPoint(op), op.location:
-                memory = self._on_stack(op) if may_use_stack and not life.is_handed_on else None
-                placed.append((op, self._in_slot(op, life, rivals) if memory is None else memory))
+                memory = self._on_stack(op) if may_use_stack and not live.escapes else None
+                placed.append((op, self._in_slot(op, live, carried) if memory is None else memory))
         for op, memory in placed:
             walk.replace(op, memory.value)
 
-    def _life(self, allocation: ir.Operation) -> _Life:
+    def _live_range(self, allocation: ir.Operation) -> _LiveRange:
         uses = list(users_through_views(allocation.result, VIEWS, include_views=True))
         if not any(user.name.startswith("scf.") or user.name == "func.return" for user in uses):
-            return _Life(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
+            return _LiveRange(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
         uses = _users_through_control_flow(allocation.result)
         is_returned = any(user.name == "func.return" for user in uses)
-        # What outlives a turn of a loop must not share with anything else in that loop.
+        # A buffer that outlives one iteration must not share a slot with anything else in that loop.
         start = [allocation, *(op for op in walk.ancestors(allocation) if op.name in walk.LOOPS)][-1]
-        return _Life(self.times[start], math.inf if is_returned else self._end(uses, walk.body_of(self.function)), True)
+        return _LiveRange(
+            self.times[start], math.inf if is_returned else self._end(uses, walk.body_of(self.function)), True
+        )
 
     def _end(self, ops: list[ir.Operation], block: ir.Block) -> int:
-        """Of the last op in `block` that is or holds one of `ops`."""
+        """The time at which the last op of `block` that is or contains one of `ops` ends."""
         last = max((walk.holder_in(op, block) for op in ops), key=self.times.__getitem__)
         if last not in self.end_times:
             self.end_times[last] = self.times[walk.nested_ops(last)[-1]]
         return self.end_times[last]
 
     @staticmethod
-    def _rivals(allocation: ir.Operation) -> list[ir.Value]:
-        """What loops carry that may be this op's buffer from an earlier turn."""
+    def _carried_aliases(allocation: ir.Operation) -> list[ir.Value]:
+        """The loop-carried buffers that may be this allocation's result from an earlier iteration."""
         holders = (allocation, *walk.ancestors(allocation))
         blocks = [op.block for op in holders if op.parent and op.parent.name in walk.LOOPS]
         carried = [argument for block in blocks for argument in block.arguments if is_buffer(argument)]
@@ -118,23 +123,25 @@ class _Planner:
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
         size = _static_bytes(allocation)
-        if not 0 <= size <= min(_MAX_STACK_BYTES_EACH, _MAX_STACK_BYTES - self.stack_bytes):
+        if not 0 <= size <= min(_MAX_STACK_BYTES_PER_BUFFER, _MAX_STACK_BYTES_PER_FUNCTION - self.stack_bytes):
             return None
         self.stack_bytes += int(size)
         with ir.InsertionPoint.at_block_begin(walk.body_of(self.function)):
             return on_stack(allocation.result.type.element_type, int(size) // flat_element_bytes(allocation))
 
-    def _free_slot(self, life: _Life, size: float) -> int:
-        """The one that grows least, and of those the smallest. A small buffer leaves a large slot to a large one."""
-        most = max(size * _MAX_OVERSIZE, _SMALL_SLOT_BYTES)
+    def _free_slot(self, live: _LiveRange, size: float) -> int:
+        """Takes the free slot that must grow least, then the smallest. Much larger slots are left to large buffers."""
+        max_bytes = max(size * _MAX_SLOT_OVERSIZE_FACTOR, _SMALL_SLOT_BYTES)
         free = {
-            k: slot.bytes for k, slot in enumerate(self.slots) if slot.busy_until < life.start and slot.bytes <= most
+            k: slot.bytes
+            for k, slot in enumerate(self.slots)
+            if slot.busy_until < live.start and slot.bytes <= max_bytes
         }
         number = min(free, key=lambda k: (-min(free[k], size), free[k]), default=len(self.slots))
-        self.slots[number : number + 1] = [_Slot(life.end, max(size, free.get(number, 0)))]
+        self.slots[number : number + 1] = [_Slot(live.end, max(size, free.get(number, 0)))]
         return number
 
-    def _in_slot(self, allocation: ir.Operation, life: _Life, rivals: list[ir.Value]) -> Val:
+    def _in_slot(self, allocation: ir.Operation, live: _LiveRange, carried: list[ir.Value]) -> Val:
         element_bytes = flat_element_bytes(allocation)
         bytes_type, length = flat_type(emit.integer(8)), Val(allocation.operands[0])
         emit.declare_once(self.module, RESERVE, [emit.index()] * 2, [bytes_type])
@@ -143,17 +150,18 @@ class _Planner:
             return emit.call(RESERVE, [slot, size], [bytes_type])[0]
 
         slot, *spares = (
-            emit.as_index(self._free_slot(life, _static_bytes(allocation))) for _ in range(len(rivals) + 1)
+            emit.as_index(self._free_slot(live, _static_bytes(allocation))) for _ in range(len(carried) + 1)
         )
-        # One slot more than there are rivals: some slot is sure to hold none of them.
-        addresses = [_address(Val(rival)) for rival in rivals]
+        # With one more slot than there are carried buffers, at least one slot holds none of them. It is found at run
+        # time.
+        addresses = [_address(Val(buffer)) for buffer in carried]
         for spare in spares:
             here = _address(reserve(spare, emit.as_index(0)))
             is_free = here.ne(addresses[0])
             for address in addresses[1:]:
                 is_free &= here.ne(address)
             slot = emit.select(is_free, spare, slot)
-        # A length whose bytes would overflow must fail, not wrap.
+        # A length whose size in bytes would overflow must fail to allocate, not wrap.
         size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * element_bytes
         return emit.op("memref.view", [reserve(slot, size), emit.as_index(0), length], allocation.result.type)
 

@@ -1,4 +1,4 @@
-"""A loop such as `x = x + dt * v` makes a new array in each turn. It could as well overwrite the old one."""
+"""Makes a loop such as `x = x + dt * v` overwrite `x`, instead of allocating a new array in each iteration."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,19 +16,19 @@ from ..nests.reader import GENERIC, read_nest_on_buffers
 from ..nests.writer import write_nest
 from ..walk import LOOPS, body_of, find, functions, holder_in, ops_in, producer, remove_unused, terminator_of
 
-# Fewer turns would not make up for a copy of the first value.
+# Fewer iterations would not make up for copying the initial value.
 _MIN_ITERATIONS = 4
 
 
 @dataclass(frozen=True)
 class UpdateInPlace(Pass):
-    """Keep an array that a loop carries in one buffer, if each of its elements follows only from the same old one."""
+    """Keep a loop-carried array in one buffer, if each new element reads the old array only at the same index."""
 
     name = "sw-update-in-place"
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
-            loops = [loop for loop in find(function, LOOPS) if _is_worth_a_look(loop)]
+            loops = [loop for loop in find(function, LOOPS) if _is_candidate(loop)]
             for loop in loops:
                 with ex.rewriting():
                     _Loop(loop, Aliases(function)).update_in_place()
@@ -36,21 +36,21 @@ class UpdateInPlace(Pass):
                 remove_unused(function)
 
 
-def _is_worth_a_look(loop: ir.Operation) -> bool:
+def _is_candidate(loop: ir.Operation) -> bool:
     if not any(map(is_buffer, loop.results)) or turns_of(loop) in range(_MIN_ITERATIONS):
         return False
-    # A `while` of the program has all its work in the first region.
+    # A `while` loop from the user's code has all its work in the first region.
     return loop.name == "scf.for" or list(terminator_of(after := body_of(loop, 1)).operands) == list(after.arguments)
 
 
 class _Update(NamedTuple):
-    """The `number`th carried buffer is `old` when a turn begins, and `filling` writes all of `new` from it."""
+    """Carried buffer `number` is `old` when an iteration begins, and `filling` computes all of `new` from it."""
 
     number: int
     old: ir.Value
     new: ir.Value
     filling: Nest
-    # The ops of the loop that allocate `new`, and give the indices.
+    # The ops in the loop that allocate `new` and compute the indices.
     preparation: set[ir.Operation]
 
 
@@ -67,9 +67,9 @@ class _Loop:
                 break
 
     def update_in_place(self) -> None:
-        # Counted from the end, a carried value has one number among operands, arguments and results.
+        # Counted from the end, a carried value has the same number among operands, block arguments and results.
         updates = [found for number in range(-len(self.loop.results), 0) if (found := self._update(number))]
-        copied = [update for update in updates if not self._is_spare(self.loop.operands[update.number])]
+        copied = [update for update in updates if not self._can_overwrite(self.loop.operands[update.number])]
         if copied:
             only_if_entered(self.loop)
         for update in copied:
@@ -92,12 +92,12 @@ class _Loop:
         allocation = producer(new)
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != self.body:
             return None
-        # In the first turn it is another array's memory, whose changes a copy would miss.
+        # In the first iteration `old` may alias an array that the loop writes, and a copy would miss those writes.
         if any(self.aliases.may_alias(old, buffer) for buffer in self.written):
             return None
         readers, users = ([holder_in(op, self.body) for op in users_through_views(buffer)] for buffer in (old, new))
         writer = next(op for op in ops_in(self.body) if op in users)
-        if not _is_handed_on_once(new) or not all(op in self.nests for op in (writer, *readers)):
+        if not _has_one_scf_use(new) or not all(op in self.nests for op in (writer, *readers)):
             return None
         if any(writer.is_before_in_block(reader) for reader in readers if reader != writer):
             return None
@@ -119,16 +119,14 @@ class _Loop:
         read = {position(load) for nest in nests for load in nest.loads if load.payload.root.value == old}
         return read == set(map(position, filling.places))
 
-    def _is_spare(self, initial: ir.Value) -> bool:
-        """Whether it was made just for this loop."""
+    def _can_overwrite(self, initial: ir.Value) -> bool:
+        """Whether the initial buffer is a local allocation that only this loop still needs."""
         allocation, block = producer(initial), self.loop.block
         if allocation is None or allocation.name != "memref.alloc" or allocation.block != block:
             return False
         others = (holder_in(op, block) for op in users_through_views(initial) if op != self.loop)
-        return _is_handed_on_once(initial) and all(
-            op != self.loop and op.is_before_in_block(self.loop) for op in others
-        )
+        return _has_one_scf_use(initial) and all(op != self.loop and op.is_before_in_block(self.loop) for op in others)
 
 
-def _is_handed_on_once(buffer: ir.Value) -> bool:
+def _has_one_scf_use(buffer: ir.Value) -> bool:
     return sum(op.name.startswith("scf.") for op in users_through_views(buffer)) == 1

@@ -1,7 +1,7 @@
-"""Lets a call be ended from outside, by making the program's loops poll the context now and then.
+"""Makes a running call cancellable, by having user loops poll the context periodically.
 
-A function counts down its fuel, in a register, by about one for each turn of an innermost loop. Kernels' loops use up
-fuel too, so that a loop with heavy turns polls in each, but only the program's own loops poll.
+A function counts down its fuel, in a register, by about one for each iteration of an innermost loop, and polls when it
+runs out. Kernels' loops use fuel too, so a loop with expensive iterations polls in each one, but only user loops poll.
 """
 
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ from ..base import Pass
 from ..emit import Val
 from ..walk import LOOPS, blocks_of, body_of, constant_int, functions, is_public, ops_in, terminator_of
 
-FUEL = 1 << 16
-# For a kernel with too few tasks to share, and for any other call whose work is unknown.
+FUEL = 1 << 16  # About how many iterations run between two polls.
+# The fuel for a kernel with too few tasks to run in parallel, and for any other call whose work is unknown.
 _CALL_COST = FUEL >> 6
 # Up to this step, a strip's span cannot overflow.
-_LONGEST_STEP = 1 << 40
+_MAX_STRIP_STEP = 1 << 40
 _LINEAR = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast")
 
 
 @dataclass(frozen=True)
 class Cancellation(Pass):
-    """Make the program's loops poll the context about every 65,536 turns, so that a call can be cancelled."""
+    """Make user loops poll the context about every 65,536 iterations, so that a call can be cancelled."""
 
     name = "sw-cancellation"
 
@@ -39,15 +39,18 @@ class Cancellation(Pass):
                     meter.install(loops)
 
 
-def _is_programs(op: ir.Operation) -> bool:
-    """Kernels count with indices, and the program with integers."""
+def _is_user_loop(op: ir.Operation) -> bool:
+    """Whether `op` is a loop from the user's code that may be interrupted.
+
+    Those are `scf.while`, or `scf.for` with an `i64` induction variable. Kernels' loops use `index`, and never poll.
+    """
     if op.name not in LOOPS or UNINTERRUPTED in op.attributes:
         return False
     return op.name == "scf.while" or op.operands[0].type == emit.integer(64)
 
 
 def _children(op: ir.Operation) -> list[ir.Operation]:
-    """The loops and calls under `op` that are in no other loop."""
+    """The loops and calls under `op` that are not nested in a further loop."""
     found = []
     for inner in (each for block in blocks_of(op) for each in ops_in(block)):
         found += [inner] if inner.name in (*LOOPS, "func.call") else _children(inner)
@@ -55,7 +58,7 @@ def _children(op: ir.Operation) -> list[ir.Operation]:
 
 
 def _walks_an_array(loop: ir.Operation) -> bool:
-    """Whether each turn touches a new element. Such a loop is no longer than a kernel, and often only a few turns."""
+    """Whether each iteration accesses a new element. Such a loop is no longer than a kernel, and is often short."""
     if loop.name != "scf.for":
         return False
     moving = {body_of(loop).arguments[0]}
@@ -80,8 +83,8 @@ class _Meter:
         self.function, self.symbols = function, symbols
 
     def long_loops(self, op: ir.Operation) -> list[ir.Operation]:
-        loops = [inner for inner in _children(op) if _is_programs(inner) and self._fixed_cost(inner) is None]
-        return [loop for loop in loops if self._turn(loop)[1] or not _walks_an_array(loop)]
+        loops = [inner for inner in _children(op) if _is_user_loop(inner) and self._fixed_cost(inner) is None]
+        return [loop for loop in loops if self._iteration_cost(loop)[1] or not _walks_an_array(loop)]
 
     def install(self, loops: list[ir.Operation]) -> None:
         with ir.InsertionPoint.at_block_begin(body_of(self.function)), self.function.location:
@@ -94,7 +97,7 @@ class _Meter:
         return self.symbols[call.attributes["callee"].value].attributes
 
     def _fixed_cost(self, op: ir.Operation) -> int | None:
-        """What a loop or a call uses, if that is known now and is no more than all the fuel."""
+        """The fuel that a loop or a call uses, if that is a constant of at most `FUEL`."""
         if op.name == "func.call":
             callee = self._callee(op)
             return None if KERNEL in callee or POLLS in callee else FUEL if SUBROUTINE in callee else 0
@@ -103,12 +106,12 @@ class _Meter:
         start, stop, step = map(constant_int, list(op.operands)[:3])
         if start is None or stop is None or step is None or step < 1:
             return None
-        turn, unknown = self._turn(op)
-        cost = max(0, -((start - stop) // step)) * turn
+        iteration_cost, unknown = self._iteration_cost(op)
+        cost = max(0, -((start - stop) // step)) * iteration_cost
         return None if unknown or cost > FUEL else cost
 
-    def _turn(self, loop: ir.Operation) -> tuple[int, list[ir.Operation]]:
-        """The fixed cost of a turn, and the ops whose cost comes on top."""
+    def _iteration_cost(self, loop: ir.Operation) -> tuple[int, list[ir.Operation]]:
+        """The constant cost of one iteration, and the inner loops and calls whose cost is known only at run time."""
         costs = {inner: self._fixed_cost(inner) for inner in _children(loop)}
         return 1 + sum(filter(None, costs.values())), [inner for inner, cost in costs.items() if cost is None]
 
@@ -121,16 +124,16 @@ class _Meter:
                 is_shared = _as_word(op.operands[0]) >= self._callee(op)[MIN_SHARED].value
                 self._use(emit.select(is_shared, lowlevel.word(FUEL), _CALL_COST))
                 return
-            may_poll = may_poll and _is_programs(op)
-            turn, unknown = self._turn(op)
+            may_poll = may_poll and _is_user_loop(op)
+            iteration_cost, unknown = self._iteration_cost(op)
             is_counted = op.name == "scf.for" and not unknown and "unsignedCmp" not in op.attributes
             if is_counted and may_poll and not _walks_an_array(op):
-                self._strip_mine(op, turn)
+                self._strip_mine(op, iteration_cost)
             elif is_counted:
-                self._use((_as_word(op.operands[1]) - _as_word(op.operands[0])).max(0) * turn)
+                self._use((_as_word(op.operands[1]) - _as_word(op.operands[0])).max(0) * iteration_cost)
             elif may_poll:
                 with ir.InsertionPoint(terminator_of(blocks_of(op)[-1])):
-                    self._poll_if_spent(self._use(turn))
+                    self._poll_if_spent(self._use(iteration_cost))
         for inner in unknown:
             self._meter(inner, may_poll)
 
@@ -146,13 +149,13 @@ class _Meter:
 
         emit.if_else(emit.op("llvm.intr.expect", [left <= 0, emit.const(emit.integer(1), 0)]), poll)
 
-    def _strip_mine(self, loop: ir.Operation, turn: int) -> None:
-        """Polls between strips of turns, which leaves the loop itself as LLVM would have had it."""
+    def _strip_mine(self, loop: ir.Operation, iteration_cost: int) -> None:
+        """Polls between strips of iterations, so that LLVM optimises the inner loop as if there were no poll."""
         step = Val(loop.operands[2])
-        span = emit.select(step <= _LONGEST_STEP, step * max(1, FUEL // turn), step)
+        span = emit.select(step <= _MAX_STRIP_STEP, step * max(1, FUEL // iteration_cost), step)
 
         def poll(length: Val) -> list[ir.Value]:
-            self._poll_if_spent(self._use(length * turn))
+            self._poll_if_spent(self._use(length * iteration_cost))
             return list(loop.results)
 
         emit.strip_mine(loop, lambda: span, poll)

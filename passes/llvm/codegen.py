@@ -23,8 +23,13 @@ _PIPELINE = (
     f"gvn,loop-load-elim,{_COMBINE},adce,simplifycfg)"
 )
 
-_OPTIMISE_NONE, _OPTIMISE_DEFAULT, _POSITION_INDEPENDENT, _DEFAULT_CODE_MODEL = 0, 2, 2, 0
-_ASSEMBLY_FILE, _OBJECT_FILE = 0, 1
+# Values of the enums in LLVM's C API.
+_OPTIMISE_NONE = 0
+_OPTIMISE_DEFAULT = 2
+_POSITION_INDEPENDENT = 2
+_DEFAULT_CODE_MODEL = 0
+_ASSEMBLY_FILE = 0
+_OBJECT_FILE = 1
 
 
 class CodegenError(Exception):
@@ -32,7 +37,7 @@ class CodegenError(Exception):
 
 
 def llvm_ir(module: ir.Module) -> str:
-    """Raises `IRError` at an op that is not in the llvm dialect, on which the translation would crash."""
+    """Translates to LLVM IR. Raises `IRError` at an op outside the llvm dialect, which would crash the translation."""
     strays = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
@@ -62,7 +67,7 @@ def _compile(text: str, target: Target, file_type: int, optimise: bool, passes: 
         machine = _target_machine(target, optimise)
         cleanup.callback(llvm.LLVMDisposeTargetMachine, machine)
         context = llvm.LLVMContextCreate()
-        cleanup.callback(llvm.LLVMContextDispose, context)  # And with it, its modules.
+        cleanup.callback(llvm.LLVMContextDispose, context)  # This frees its modules too.
         module = _parse(text, context)
         needs_conversions = target.architecture == "x86_64" and "half" in text
         if needs_conversions and llvm.LLVMLinkModules2(module, _parse(_half_conversions(), context)):

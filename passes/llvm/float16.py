@@ -1,9 +1,13 @@
-"""The float16 conversions that LLVM calls where x86-64 has no instruction. They are not in libc, so we bring them."""
+"""Defines the float16 conversions that LLVM calls where x86-64 has no instruction, since libc lacks them."""
 
 from ..emit import Val, select
 from ..lowlevel import define, type_of
 
-_INFINITY, _QUIET_NAN, _MIN_NORMAL, _SIGN = 0x7C00, 0x7E00, 0x0400, 0x8000
+# Bit patterns of float16.
+_INFINITY = 0x7C00
+_QUIET_NAN = 0x7E00
+_MIN_NORMAL = 0x0400
+_SIGN = 0x8000
 _DROPPED_BITS = 52 - 10
 _REBIAS = (1023 - 15) << 52
 _DOUBLE_INFINITY = 0x7FF << 52

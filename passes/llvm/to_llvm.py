@@ -1,4 +1,4 @@
-"""Gives functions the calling convention of `abi.py`, and lowers everything to the llvm dialect."""
+"""Gives functions the calling convention of `passes/abi.py`, and lowers everything to the llvm dialect."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
     "convert-func-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,reconcile-unrealized-casts"
 )
-_LONGEST_BLOCK = 500
+_MAX_OPS_PER_BLOCK = 500
 _NOT_YET_LOWERED = {*PRIMITIVES, "linalg.generic", "scf.forall", "memref.alloc", "tensor.extract"}
 
 
@@ -59,12 +59,12 @@ class ToLLVM(Pass):
 
 
 def _cut_into_blocks(function: ir.Operation) -> None:
-    """Upstream moves all the rest of a block at each loop or branch in it, which takes quadratic time."""
+    """Avoids quadratic time in `convert-scf-to-cf`, which moves the rest of a block at each loop or branch in it."""
     blocks = [function.regions[0].blocks[0]]
     ops = walk.ops_in(blocks[0])
-    for first in range(_LONGEST_BLOCK, len(ops), _LONGEST_BLOCK):
+    for first in range(_MAX_OPS_PER_BLOCK, len(ops), _MAX_OPS_PER_BLOCK):
         blocks.append(blocks[-1].create_after())
-        for op in ops[first : first + _LONGEST_BLOCK]:
+        for op in ops[first : first + _MAX_OPS_PER_BLOCK]:
             blocks[-1].append(op)
     for block, following in itertools.pairwise(blocks):
         ir.Operation.create("cf.br", successors=[following], loc=function.location, ip=ir.InsertionPoint(block))
@@ -106,7 +106,7 @@ def _converted(value: Val, type_: ir.Type) -> Val:
 
 
 def buffer_at(address: Val, type_: ir.Type) -> Val:
-    """Nothing asks a flat buffer for more than its address."""
+    """A flat memref at `address`. The rest of its descriptor is zero, since nothing reads it."""
     descriptor = emit.op("llvm.mlir.zero", [], _descriptor_type())
     return _converted(emit.op("llvm.insertvalue", [descriptor, address], position=ir.DenseI64ArrayAttr.get([1])), type_)
 
@@ -130,7 +130,7 @@ def _store_all(values: Sequence[Val], slots: Val) -> None:
 
 
 def _replace_arguments(function: ir.Operation, types: list[ir.Type]) -> tuple[list[ir.Value], list[Val]]:
-    """The old arguments, which `_drop_old_arguments` then removes, and the new ones."""
+    """Appends arguments of `types`. Returns the old ones, which `_drop_old_arguments` removes later, and the new."""
     block = walk.body_of(function)
     return list(block.arguments), [Val(block.add_argument(type_, function.location)) for type_ in types]
 
@@ -150,10 +150,10 @@ def _take_captures_from_memory(kernel: ir.Operation) -> None:
         old, (captures, *numbers) = _replace_arguments(kernel, [emit.pointer(), emit.integer(64), emit.integer(64)])
         values = [_load(captures, number, argument.type) for number, argument in enumerate(old[:-2])]
         _drop_old_arguments(kernel, [*values, *map(emit.as_index, numbers)], [])
-    _hide(kernel)
+    _make_internal(kernel)
 
 
-def _hide(function: ir.Operation) -> None:
+def _make_internal(function: ir.Operation) -> None:
     function.attributes["llvm.linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
 
 
@@ -173,7 +173,7 @@ class _Entry:
         if walk.is_public(function):
             function.attributes["sym_name"] = ir.StringAttr.get(abi.entry_name(function.attributes["sym_name"].value))
         else:
-            _hide(function)
+            _make_internal(function)
         for terminator in walk.find(function, ["func.return"]):
             with ir.InsertionPoint(terminator):
                 _store_all([Val(value) for value in terminator.operands], self.results)
@@ -187,7 +187,7 @@ class _Entry:
     def _argument(self, number: int, type_: ir.Type) -> Val:
         if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
             raise IRError.at(self.function, "must be bufferized before sw-to-llvm")
-        # A buffer's slot holds the address of its address, as found in a NumPy array.
+        # A buffer's slot points to its data pointer, such as the one inside a NumPy array object.
         is_indirect = isinstance(type_, ir.MemRefType) and walk.is_public(self.function)
         return (
             _load(lowlevel.load(self.arguments, number, "p"), 0, type_)
@@ -231,7 +231,7 @@ class _Entry:
             return None
         return []
 
-    def _launch(self, kernel: ir.Attribute, tasks: Val, least_shared: int) -> None:
+    def _launch(self, kernel: ir.Attribute, tasks: Val, min_shared: int) -> None:
         def shared() -> None:
             signature = self.symbols[kernel.value].attributes["function_type"].value
             address = _converted(emit.op("func.constant", [], signature, value=kernel), emit.pointer())
@@ -245,11 +245,11 @@ class _Entry:
 
         # Each branch splits a block, at a cost that grows with the function.
         if (count := walk.constant_int(tasks.value)) is None:
-            emit.if_else(tasks >= least_shared, shared, alone)
+            emit.if_else(tasks >= min_shared, shared, alone)
         elif count == 1:
             run(0)
         else:
-            (shared if count >= least_shared else alone)()
+            (shared if count >= min_shared else alone)()
 
 
 def _call_native(call: ir.Operation, *operands: Val) -> None:

@@ -1,6 +1,6 @@
-"""Estimates of what a nest costs, and the choices that follow from them: loop order and the vector axis.
+"""The cost model for nests, and the choices that follow from it: loop order and the vector axis.
 
-A cost counts simple operations, each on one vector.
+The unit of cost is one simple operation on one vector.
 """
 
 import math
@@ -24,18 +24,21 @@ _COSTS = {
     **dict.fromkeys(TRANSCENDENTAL, 25),
     **dict.fromkeys(("quotient", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.remf"), 40),
 }
-_UNKNOWN_SIZE, _MIN_UNKNOWN_SIZE = 1000, 100
+# The guess for a size that is unknown at compile time, and the smallest guess for a polynomial in such sizes.
+_UNKNOWN_SIZE = 1000
+_MIN_UNKNOWN_SIZE = 100
+# The cost of reducing the lanes of a vector to one scalar.
 _HORIZONTAL_COST = 12
-# An operand that is read this many times over is worth copying into a better layout first.
-_PACKING_REUSE = 16
-# A sum this long along the fastest axis needs the accuracy of summing along the lanes.
-_LONG_SUM = 32
-# A shorter loop is not worth cutting at its thresholds.
-_MIN_CUT = 16
+# An operand whose elements are each read this many times is worth copying into a better layout first.
+_MIN_READS_TO_PACK = 16
+# A longer sum along the contiguous axis is vectorized along that axis, where partial sums keep it accurate.
+_LONG_SUM_ELEMENTS = 32
+# A shorter loop is not worth splitting where comparisons of its index change.
+_MIN_ITERATIONS_TO_SPLIT = 16
 
 
 def typical(size: Size) -> int:
-    """The size, or a guess at it."""
+    """The size if it is static, and otherwise an estimate."""
     if isinstance(size, int):
         return size
     guess = sum(factor * math.prod(map(_typical_atom, monomial)) for monomial, factor in terms(size).items())
@@ -53,7 +56,7 @@ def _typical_atom(atom: Expr) -> int:
 
 
 def points(nest: Nest, mask: int = -1) -> int:
-    """How many distinct values the loop indices in `mask` take."""
+    """The estimated number of iterations of the loops whose bits are set in `mask`."""
     return math.prod(typical(extent) for k, extent in enumerate(nest.extents) if mask >> k & 1)
 
 
@@ -62,7 +65,7 @@ def arithmetic(nodes: Iterable[Expr]) -> int:
 
 
 def is_narrowed_index(node: Expr) -> bool:
-    """Whether it truncates a sum of multiples of loop indices, which can be computed narrow from the start."""
+    """Whether `node` truncates a linear function of loop indices, which can be computed in the narrow type instead."""
     if node.name != "arith.trunci" or node.args[0].type != "i64":
         return False
     moving = ([atom.name for atom in monomial if atom.dims] for monomial in terms(ex.as_size(node.args[0])))
@@ -84,7 +87,7 @@ def register_lanes(nest: Nest, target: Target) -> int:
 
 
 def work_per_point(nest: Nest) -> float:
-    """In operations on 32-bit elements."""
+    """The cost of one iteration, in operations on 32-bit elements."""
     operations = (
         1 if find_contraction(nest) else arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
     )
@@ -92,32 +95,35 @@ def work_per_point(nest: Nest) -> float:
 
 
 class Contraction(NamedTuple):
-    """A sum over loop `depth` of `left * right`, where `left` lacks loop `column` and `right` lacks loop `row`."""
+    """A matmul: the sum of `left * right` over loop `depth`.
+
+    `left` does not depend on loop `column`, and `right` does not depend on loop `row`.
+    """
 
     row: int
     column: int
     depth: int
     left: Expr
     right: Expr
-    # How many elements of the depth one instruction multiplies: two if the operands are bfloat16.
+    # How many steps of `depth` one instruction covers: two if the operands are bfloat16.
     span: int = 1
 
     @property
     def bits(self) -> int:
-        """Of the result's elements."""
+        """The width of the result's elements."""
         return ex.bit_width(self.right.type) * self.span
 
 
 def loaded(factor: Expr) -> Expr:
-    """The factor of a product, or its bits if `sw-narrow` has left it a bfloat16."""
+    """Strips the casts that `sw-narrow` puts around a bfloat16 load. Any other matmul operand is returned unchanged."""
     return factor.args[0].args[0] if factor.name == "arith.extf" and factor.args[0].type == "bf16" else factor
 
 
 def find_contraction(nest: Nest) -> Contraction | None:
-    """The columns are the loop along which the result is fastest."""
+    """Matches a nest that is a matmul. Its `column` is the loop along which the result is contiguous."""
     store, *others = nest.stores
-    is_product = store.combine == FUSED_SUM or (store.combine, store.value.name) == ("arith.addi", "arith.muli")
-    if others or not is_product or len(nest.reduced) != 1:
+    is_sum_of_products = store.combine == FUSED_SUM or (store.combine, store.value.name) == ("arith.addi", "arith.muli")
+    if others or not is_sum_of_products or len(nest.reduced) != 1:
         return None
     factors = [loaded(factor) for factor in store.value.args]
     if any(factor.name != "load" or factor.type != factors[0].type for factor in factors):
@@ -132,11 +138,13 @@ def find_contraction(nest: Nest) -> Contraction | None:
 
 
 def between_thresholds(nest: Nest, loop: int) -> Nest:
-    """What most turns of `loop` do, if it is to be cut at its thresholds. Otherwise `nest` itself."""
-    if typical(nest.extents[loop]) < _MIN_CUT or not any(n.dims == 1 << loop and is_positional(n) for n in nest.nodes):
+    """The nest as most iterations of `loop` run it, if index splitting applies to that loop. Otherwise `nest`."""
+    if typical(nest.extents[loop]) < _MIN_ITERATIONS_TO_SPLIT or not any(
+        n.dims == 1 << loop and is_positional(n) for n in nest.nodes
+    ):
         return nest
-    settled = nest.rewritten((stretch := UniformRange(loop)).settle)
-    return settled if stretch.distances else nest
+    settled = nest.rewritten((uniform := UniformRange(loop)).settle)
+    return settled if uniform.distances else nest
 
 
 def _usual_stride(access: Expr, loop: int) -> int:
@@ -147,7 +155,7 @@ def _usual_stride(access: Expr, loop: int) -> int:
 
 
 def loop_order(nest: Nest) -> list[int]:
-    """Slowest in memory first. Larger operands have more say; a tensor that has no layout yet has none."""
+    """The loops by decreasing stride. Accesses vote by their size; tensors have no layout yet, and do not vote."""
     accesses = [access for access in nest.accesses if not access.payload.is_tensor]
     strides = [[_usual_stride(access, k) for k in range(nest.rank)] for access in accesses]
     weights = [points(nest, access.dims) for access in accesses]
@@ -168,20 +176,24 @@ def loop_order(nest: Nest) -> list[int]:
 
 
 def is_read_transposed(nest: Nest, loop: int) -> bool:
-    """Whether a load of a map is contiguous along `loop`, and strided along the last."""
+    """Whether the nest has no reduction, and a load that is contiguous along `loop` but strided along the last loop."""
     strides = ([stride_along(position(load), k) for k in (loop, nest.rank - 1)] for load in nest.loads)
     return not nest.reduced and any(near == 1 and far not in (None, 0, 1, -1) for near, far in strides)
 
 
 def lane_stride(size: Size, number: int, lanes: int) -> Size | None:
-    """As `stride_along`, within a vector that starts at a multiple of `lanes`, where some quotients stand still."""
+    """Like `stride_along`, but within one vector that starts at a multiple of `lanes`.
+
+    Some quotients of the loop index are constant within such a vector.
+    """
     index = lone_atom(ex.dim(number))
     stride, rest = split(size, index)
     moving = [atom for atom in (*atoms(stride), *atoms(rest)) if atom.dims >> number & 1]
-    return stride if all(stands_still(atom, number, lanes) for atom in moving) else None
+    return stride if all(_is_uniform_in_vector(atom, number, lanes) for atom in moving) else None
 
 
-def stands_still(atom: Expr, number: int, lanes: int) -> bool:
+def _is_uniform_in_vector(atom: Expr, number: int, lanes: int) -> bool:
+    """Whether `atom` is a quotient of loop index `number` that has one value in all lanes of an aligned vector."""
     if atom.name != "quotient" or not isinstance(divisor := atom.sizes[1], int):
         return False
     stride, rest = split(atom.sizes[0], lone_atom(ex.dim(number)))
@@ -193,11 +205,11 @@ def stands_still(atom: Expr, number: int, lanes: int) -> bool:
 def is_worth_packing(nest: Nest, load: Expr) -> bool:
     is_plain = all(atom.name in ("dim", "outer") for atom in atoms(position(load)))
     is_written = any(place.payload.root is load.payload.root for place in nest.places)
-    return is_plain and not is_written and points(nest, ~load.dims) >= _PACKING_REUSE
+    return is_plain and not is_written and points(nest, ~load.dims) >= _MIN_READS_TO_PACK
 
 
-def _is_fastest(nest: Nest, loop: int) -> bool:
-    """Unless the largest operands lie along other loops, and none of them along this one."""
+def _is_contiguous_loop(nest: Nest, loop: int) -> bool:
+    """Whether one of the largest loads is contiguous along `loop`, or none of them is contiguous along any loop."""
     most = max((points(nest, load.dims) for load in nest.loads), default=0)
     largest = [load for load in nest.loads if points(nest, load.dims) == most]
     along = {k for load in largest for k in range(nest.rank) if _usual_stride(load, k) == 1 and nest.extents[k] != 1}
@@ -205,10 +217,15 @@ def _is_fastest(nest: Nest, loop: int) -> bool:
 
 
 def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
-    """The loop to run across lanes."""
+    """The loop to vectorize. With `may_pack`, a load that is worth packing counts as contiguous."""
     last, width = nest.rank - 1, register_lanes(nest, target)
     is_sum = any(store.combine in ("arith.addf", FUSED_SUM) for store in nest.stores)
-    if is_sum and last in nest.reduced and typical(nest.extents[last]) > _LONG_SUM and _is_fastest(nest, last):
+    if (
+        is_sum
+        and last in nest.reduced
+        and typical(nest.extents[last]) > _LONG_SUM_ELEMENTS
+        and _is_contiguous_loop(nest, last)
+    ):
         return last
 
     def cost_per_point(loop: int) -> float:

@@ -1,4 +1,4 @@
-"""Whether accesses of nests get in each other's way."""
+"""Dependence tests between the memory accesses of nests."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,7 @@ from . import expr as ex
 from .expr import Expr
 from .nest import Nest, linear_strides, position, stride_along
 
-_FARTHEST_REACH = 8
+_MAX_DEPENDENCE_DISTANCE = 8  # In iterations.
 
 
 def effects_of_nest(nest: Nest) -> Effects:
@@ -26,19 +26,19 @@ def may_touch(a: Expr, b: Expr, aliases: Aliases) -> bool:
 
 
 def interferes(nest: Nest, store: Expr, access: Expr, aliases: Aliases) -> bool:
-    """Whether `access` at one point of `nest` may touch what `store` writes at another."""
+    """Whether `access` in one iteration of `nest` may touch what `store` writes in another."""
     if not may_touch(store, access, aliases):
         return False
     if nest.ordered or store.payload is not access.payload:
         return True
-    # A tensor is made whole before anything else of it can be read, even an empty one.
-    return store is not access and (store.payload.is_tensor or not _are_apart(nest, store, access))
+    # A tensor can be read at other indices only once it is complete, even if it is empty.
+    return store is not access and (store.payload.is_tensor or not _are_disjoint(nest, store, access))
 
 
 def reach(first: Nest, a: Expr, second: Nest, b: Expr, loop: int = 0) -> int | None:
-    """At most how many turns of `loop` lie between two nests' points that touch one element, if that is few.
+    """A bound on the dependence distance along `loop` between access `a` of `first` and access `b` of `second`.
 
-    The loops before it are at the same turn in both nests.
+    The loops outside `loop` are at the same iteration in both nests. Returns None if no small bound can be proved.
     """
     strides = [[stride_along(position(access), k) for k in range(loop + 1)] for access in (a, b)]
     stride = strides[0][loop]
@@ -48,39 +48,39 @@ def reach(first: Nest, a: Expr, second: Nest, b: Expr, loop: int = 0) -> int | N
         replace(nest, extents=(1,) * (loop + 1) + nest.extents[loop + 1 :]).bounds(position(access))
         for nest, access in ((first, a), (second, b))
     )
-    if one is None or other is None or not first.is_natural(stride - 1):
+    if one is None or other is None or not first.is_nonnegative(stride - 1):
         return None
     spans = one[1] - other[0], other[1] - one[0]
-    for turns in range(_FARTHEST_REACH + 1):
-        if all(first.is_natural((turns + 1) * stride - span - 1) for span in spans):
-            return turns
+    for distance in range(_MAX_DEPENDENCE_DISTANCE + 1):
+        if all(first.is_nonnegative((distance + 1) * stride - span - 1) for span in spans):
+            return distance
     return None
 
 
 def independent_depth(nest: Nest, aliases: Aliases) -> int:
-    """How many of an ordered nest's first loops could run their turns in any order."""
-    pairs = _meetings(nest, aliases)
+    """How many of an ordered nest's outermost loops carry no dependence."""
+    pairs = _aliasing_pairs(nest, aliases)
     return next((k for k in range(nest.rank) if any(reach(nest, a, nest, b, k) != 0 for a, b in pairs)), nest.rank)
 
 
 def has_independent_rows(nest: Nest, aliases: Aliases) -> bool:
-    """Whether each run of an ordered nest's last loop could make all its loads before its stores."""
+    """Whether the innermost loop of an ordered nest could do all its loads before any of its stores."""
     last = nest.rank - 1
 
     def is_harmless(store: Expr, access: Expr) -> bool:
         if store.payload.root is not access.payload.root or stride_along(position(store), last) != 1:
             return False
         gap = position(store) - position(access)
-        return gap == 0 or (not ex.dims_of(gap) and nest.is_natural(gap - nest.extents[last]))
+        return gap == 0 or (not ex.dims_of(gap) and nest.is_nonnegative(gap - nest.extents[last]))
 
-    return all(is_harmless(*pair) for pair in _meetings(nest, aliases))
+    return all(is_harmless(*pair) for pair in _aliasing_pairs(nest, aliases))
 
 
-def _meetings(nest: Nest, aliases: Aliases) -> list[tuple[Expr, Expr]]:
+def _aliasing_pairs(nest: Nest, aliases: Aliases) -> list[tuple[Expr, Expr]]:
     return [(a, b) for a in nest.places for b in dict.fromkeys(nest.accesses) if may_touch(a, b, aliases)]
 
 
-def _are_apart(nest: Nest, a: Expr, b: Expr) -> bool:
+def _are_disjoint(nest: Nest, a: Expr, b: Expr) -> bool:
     first, second = nest.bounds(position(a)), nest.bounds(position(b))
     if first is None or second is None:
         return False

@@ -12,19 +12,19 @@ from ..emit import Val
 from . import expr as ex
 from .expr import Expr
 
-# In place of a location: keeps the current one.
+# Used instead of a location in a `with`, to keep the current one.
 HERE = contextlib.nullcontext()
 
 
 class ScalarEmitter:
-    """Emits each expression once in a scope. `known` may be given values for leaves, such as loop indices."""
+    """Emits each expression once per scope. Callers may put values for leaves, such as loop indices, in `known`."""
 
     def __init__(self) -> None:
         self.known: ChainMap[Hashable, Val] = ChainMap()
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """For the inside of a region, whose values nothing after it may use."""
+        """Wraps the emission of a region, so that code after the region does not reuse its values."""
         outside, self.known = self.known, self.known.new_child()
         try:
             yield
@@ -78,7 +78,7 @@ class ScalarEmitter:
             return emit.op("linalg.index", [], emit.index(), dim=atom.payload)
         if atom.name == "quotient":
             numerator, divisor = atom.sizes
-            # The divisor is 0 only where no loop runs, but this may be computed ahead of the loop.
+            # The divisor is 0 only if the loop is empty, but this division may be hoisted out of the loop.
             return emit.op("arith.divui", [self.size(numerator), self.size(ex.greatest(divisor, 1))])
         return emit.as_index(Val(atom.payload) if atom.name == "outer" else self.scalar(atom))
 

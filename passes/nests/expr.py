@@ -1,4 +1,4 @@
-"""Scalar expressions over loop indices. Equal expressions are one object, so sharing and comparison are free.
+"""Scalar expressions over loop indices. They are interned, so equal expressions are the same object.
 
 Index arithmetic is kept as polynomials, whose atoms are expressions.
 """
@@ -16,8 +16,10 @@ from mlir import ir
 from ..analysis.polynomial import Atom, Poly, Size, atoms, lone_atom, substitute, terms
 from ..walk import is_constant, is_unused, producer
 
-# Integer arithmetic is opened up into a polynomial only while that stays small.
-_MAX_TERMS, _HIGHEST_DEGREE, _DEEPEST = 24, 6, 24
+# Integer arithmetic is expanded into a polynomial only within these limits.
+_MAX_TERMS = 24
+_MAX_DEGREE = 6
+_MAX_EXPANSION_DEPTH = 24
 _RING = {"arith.addi": lambda a, b: a + b, "arith.subi": lambda a, b: a - b, "arith.muli": lambda a, b: a * b}
 
 
@@ -49,8 +51,8 @@ class Expr(Atom):
     - "index": the polynomial `sizes[0]`
     - "quotient": `sizes[0] // sizes[1]`, of which neither is negative
 
-    `dims` has a bit for each loop index that it depends on, and `reads` says whether it depends on memory. `index`
-    values count as `i64`. `location` is that of the op that it was read from, while `keeping_locations`.
+    `dims` is a bit mask of the loop indices that it depends on, and `reads` says whether it depends on memory. MLIR's
+    `index` type counts as `i64`. `location` is that of the op that it was read from, under `keeping_locations`.
     """
 
     __slots__ = ("args", "children", "depth", "dims", "location", "name", "payload", "reads", "sizes", "type")
@@ -74,7 +76,7 @@ class Expr(Atom):
 
 @dataclass
 class Workspace:
-    """What one run of a pass has made. Ops are erased only at its end, so that no value's identity is reused."""
+    """The interned objects of one `rewriting` block. Ops are erased at its end, so no value's identity is reused."""
 
     expressions: dict[Hashable, Expr] = field(default_factory=dict)
     polynomials: dict[Expr, Size] = field(default_factory=dict)
@@ -98,6 +100,7 @@ def workspace() -> Workspace:
 
 @contextlib.contextmanager
 def rewriting() -> Iterator[None]:
+    """Provides the `Workspace` that expressions need, and erases the discarded ops at the end."""
     _state.workspace = Workspace()
     try:
         yield
@@ -108,7 +111,7 @@ def rewriting() -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_locations() -> Iterator[None]:
-    """Meanwhile each op in a fused nest keeps its own location. Otherwise all take the nest's, which is quicker."""
+    """In this block each op in a fused nest keeps its own location. Otherwise all take the nest's, which is faster."""
     _state.keeps_locations = True
     try:
         yield
@@ -122,7 +125,7 @@ def locate(expr: Expr, op: ir.Operation) -> None:
 
 
 def discard(*ops: ir.Operation) -> None:
-    """Erase `ops` when the pass ends. By then only discarded ops may use them."""
+    """Erase `ops` at the end of the `rewriting` block. By then only discarded ops may use them."""
     workspace().discarded.extend(ops)
 
 
@@ -156,7 +159,7 @@ def bit_width(name: str) -> int:
 def _make(
     name: str, type_: str, args: tuple[Expr, ...] = (), sizes: tuple[Size, ...] = (), payload: Any = None
 ) -> Expr:
-    # 0.0 and -0.0 are equal to Python.
+    # Constants are keyed by `repr`, since 0.0 == -0.0 in Python.
     key = (name, type_, args, sizes, repr(payload) if name == "const" else payload)
     known = workspace().expressions
     if (expr := known.get(key)) is None:
@@ -173,7 +176,7 @@ def dims(count: int) -> tuple[Poly, ...]:
 
 
 def dim_number(size: Size) -> int | None:
-    """The loop index that `size` is, if it is just one."""
+    """The number of the loop, if `size` is exactly one loop index. Otherwise None."""
     atom = lone_atom(size)
     return atom.payload if atom is not None and atom.name == "dim" else None
 
@@ -231,19 +234,19 @@ def ceil_quotient(numerator: Size, divisor: Size) -> Size:
 
 
 def as_size(expr: Expr, depth: int = 0) -> Size:
-    """An `i64` expression as a polynomial. Arithmetic wraps, so opening it up is exact."""
+    """An `i64` expression as a polynomial. The expansion is exact, since the arithmetic wraps."""
     if expr.name == "const":
         return int(expr.payload)
     if expr.name == "index":
         return expr.sizes[0]
     known = workspace().polynomials
     if expr not in known:
-        opened = _opened(expr, depth) if depth < _DEEPEST else None
-        known[expr] = Poly.of(expr) if opened is None else opened
+        expanded = _expanded(expr, depth) if depth < _MAX_EXPANSION_DEPTH else None
+        known[expr] = Poly.of(expr) if expanded is None else expanded
     return known[expr]
 
 
-def _opened(expr: Expr, depth: int) -> Size | None:
+def _expanded(expr: Expr, depth: int) -> Size | None:
     name, args = expr.name, expr.args
     if name == "outer" and (defining := producer(expr.payload)) is not None:
         name = defining.name
@@ -255,7 +258,7 @@ def _opened(expr: Expr, depth: int) -> Size | None:
         return None
     size = _RING[name](*(as_size(arg, depth + 1) for arg in args))
     monomials = terms(size)
-    is_small = all(len(monomial) <= _HIGHEST_DEGREE and abs(k) < 2**62 for monomial, k in monomials.items())
+    is_small = all(len(monomial) <= _MAX_DEGREE and abs(k) < 2**62 for monomial, k in monomials.items())
     return size if is_small and len(monomials) <= _MAX_TERMS else None
 
 
@@ -296,14 +299,14 @@ class Rewriter:
 
 
 def binding(sizes: dict[int, Size]) -> Rewriter:
-    """Replaces loop indices, all at once."""
+    """A rewriter that simultaneously replaces each loop index k by `sizes[k]`."""
     changed = {number: size for number, size in sizes.items() if size != dim(number)}
     mask = sum(1 << number for number in changed)
     return Rewriter(lambda expr: index(changed[expr.payload]) if expr.name == "dim" else None, mask)
 
 
 def nodes(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
-    """Each expression under `roots` once, but none under one that `enter` refuses."""
+    """Each expression under `roots`, once. The children of a node are skipped if `enter` returns False for it."""
     seen: dict[Expr, None] = {}
     pending = list(roots)[::-1]
     while pending:

@@ -1,4 +1,7 @@
-"""Comparisons of a loop's index with a fixed number, as rolls and pads make. Between them, accesses are contiguous."""
+"""Index set splitting: finds the ranges of a loop in which comparisons of its index with invariants do not change.
+
+Rolls and pads produce such comparisons. Within each range their accesses are contiguous.
+"""
 
 from ..analysis.polynomial import Size, lone_atom, split
 from ..emit import INT_PREDICATES
@@ -6,24 +9,26 @@ from . import expr as ex
 from .expr import Expr, Rewriter
 
 _MIRRORED = {"slt": "sgt", "sle": "sge", "sgt": "slt", "sge": "sle"}
-# The comparison by which a clamp gives its first operand.
+# For a min or max, the comparison under which it returns its first operand.
 _CLAMPS = {"arith.minsi": "sle", "arith.maxsi": "sge"}
 _ON_POSITIONS = {"arith.cmpi", "arith.select", "arith.addi", "arith.subi", *_CLAMPS}
-_FAR_FROM_WRAPPING = 2**32
+# An index that starts this close to zero is taken never to overflow.
+_MAX_START_WITHOUT_OVERFLOW = 2**32
 
 
 def is_positional(node: Expr) -> bool:
-    """Whether it only tells where in a loop we are, and so costs nothing in most of that loop."""
+    """Whether `node` is a test or clamp of loop indices alone, which index splitting makes free in most iterations."""
     if node.reads or node.type not in ("i1", "i64") or not node.dims:
         return False
     return node.name == "arith.andi" or (node.name in _ON_POSITIONS and node.dims.bit_count() == 1)
 
 
 class UniformRange:
-    """The turns of a loop from index 0 on, for as long as no comparison of its index changes.
+    """The iterations of a loop from index 0 up to the first change in any comparison of its index.
 
-    `settle` gives what an expression is meanwhile, provided that the `assumptions` hold: that no clamp of an address
-    has reached its bound. For each of the `distances`, at most that many turns (unsigned) follow the first.
+    `settle` simplifies an expression for that range, and collects `assumptions` and `distances` as it goes. Its result
+    is valid if the assumptions hold; they say that no clamped address has reached its bound. Each distance is an
+    unsigned limit on the number of iterations after the first.
     """
 
     def __init__(self, loop: int) -> None:
@@ -50,7 +55,7 @@ class UniformRange:
         return None
 
     def _threshold(self, moving: Expr, predicate: str, bound: Expr) -> Expr | None:
-        """The comparison at the first turn, if `moving` goes by steps of one and `bound` stands still."""
+        """The comparison's value in the first iteration, if `moving` has a step of 1 or -1 and `bound` is invariant."""
         if bound.dims or moving.dims != 1 << self._loop or moving.type != "i64":
             return None
         step, first = split(ex.as_size(moving), lone_atom(ex.dim(self._loop)))
@@ -58,7 +63,7 @@ class UniformRange:
             return None
         changes_on_arrival = (predicate in ("slt", "sge")) == (step == 1)
         self._stop(first, step, bound, changes_on_arrival)
-        if not isinstance(first, int) or abs(first) > _FAR_FROM_WRAPPING:
+        if not isinstance(first, int) or abs(first) > _MAX_START_WITHOUT_OVERFLOW:
             self._stop(first, step, ex.const("i64", 2**63 - 1 if step == 1 else -(2**63)), False)
         return ex.op("arith.cmpi", ex.index(first), bound, type_="i1", predicate=INT_PREDICATES.index(predicate))
 

@@ -1,4 +1,4 @@
-"""What it takes to move ops out of a program's loop."""
+"""Helpers for loop-invariant code motion out of user loops."""
 
 from collections.abc import Callable, Iterable
 
@@ -23,7 +23,10 @@ def inputs_of(ops: Iterable[ir.Operation]) -> list[ir.Value]:
 def sources_in(
     body: ir.Block, values: Iterable[ir.Value], can_move: Callable[[ir.Operation], bool] = is_pure
 ) -> set[ir.Operation] | None:
-    """The ops of a loop's `body` that the values follow from. None if one cannot move, or they depend on the turn."""
+    """The ops of a loop's `body` that `values` depend on.
+
+    Returns None if one of them cannot move, or if the values depend on the induction variable or a carried value.
+    """
     found: set[ir.Operation] = set()
     pending = list(values)
     while pending:
@@ -43,14 +46,14 @@ def move_out(ops: set[ir.Operation], body: ir.Block) -> None:
 
 
 def turns_of(loop: ir.Operation) -> int | None:
-    """How often an `scf.for` runs, if that is fixed."""
+    """The trip count of an `scf.for`, if it is a constant."""
     bounds = list(loop.operands)[:3] if loop.name == "scf.for" else []
     known = [bound for bound in map(constant_int, bounds) if bound is not None]
     return len(range(*known)) if len(known) == 3 and known[2] > 0 and abs(known[1] - known[0]) < 2**63 else None
 
 
 def only_if_entered(loop: ir.Operation) -> None:
-    """Afterwards, what stands right before the loop runs only if the loop's first region does."""
+    """Wraps an `scf.for` that may be empty in an `scf.if`, so that ops hoisted out of it run only if its body does."""
     if loop.name != "scf.for" or turns_of(loop):
         return
     start, stop, _, *initial = map(Val, loop.operands)

@@ -1,7 +1,7 @@
-"""The shapes that a matrix product works in.
+"""The register tiles, panels and cache blocks of a matmul.
 
-A register tile of the result sums over a panel of the right operand: its rows, cut to the tile's width, one after
-another. A panel of bfloat16 has the elements of each two rows in pairs.
+A register tile of the result is accumulated from a panel of the right operand. A panel holds the operand's rows, cut to
+the tile's width, one after another. A bfloat16 panel interleaves the elements of each two rows.
 """
 
 from typing import NamedTuple
@@ -13,14 +13,17 @@ from . import expr as ex
 from .cost import Contraction
 from .nest import Nest, position, stride_along
 
-_MAX_ROWS = 8
-_FEW_DOTS_BITS, _MIN_DOT = 256, 128
+_MAX_TILE_ROWS = 8
+# A matmul runs as dot products if its rows or its columns fit in this many bits, and its depth is at least this long.
+_MAX_DOTS_BITS = 256
+_MIN_DOT_ELEMENTS = 128
 # Rows this short lie nearly as close together as a panel's would.
 _SHORT_ROW_BYTES = 512
 # Threads share fewer panels than this unevenly, unless their number is even.
 _MANY_PANELS = 16
-# A block's sum is rounded at each step, so the longest is as long as those of BLAS.
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 192, 384
+_MIN_BLOCK_STEPS = 192
+# A block's sum is rounded at each step, so for accuracy blocks are no longer than those of BLAS.
+_MAX_BLOCK_STEPS = 384
 
 
 class RegisterTile(NamedTuple):
@@ -31,11 +34,11 @@ class RegisterTile(NamedTuple):
 
 def tile_rows(registers: int, target: Target) -> int:
     """Three quarters of the registers hold the result; the others, a row of the right operand and a broadcast."""
-    return min(_MAX_ROWS, target.vector_registers * 3 // 4 // registers)
+    return min(_MAX_TILE_ROWS, target.vector_registers * 3 // 4 // registers)
 
 
 def register_tile(bits: int, columns: Size, target: Target) -> RegisterTile:
-    """For a result with elements of this many `bits`."""
+    """The register tile for a result with this many `columns`, whose elements are `bits` wide."""
     lanes, registers = target.vector_bits // bits, target.vector_registers // 8
     if isinstance(columns, int) and columns > 0:
         needed = -(-columns // lanes)
@@ -44,52 +47,54 @@ def register_tile(bits: int, columns: Size, target: Target) -> RegisterTile:
     return RegisterTile(tile_rows(registers, target), registers, registers * lanes)
 
 
-def tile_of(nest: Nest, product: Contraction, target: Target) -> RegisterTile:
-    """As wide as the panels that the right operand has been packed in, if the registers allow."""
-    lanes, width = target.vector_bits // product.bits, panel_width(product)
+def tile_of(nest: Nest, matmul: Contraction, target: Target) -> RegisterTile:
+    """The register tile for a matmul. It is as wide as the right operand's panels, if the registers allow."""
+    lanes, width = target.vector_bits // matmul.bits, panel_width(matmul)
     if width is None or width % lanes:
-        return register_tile(product.bits, nest.extents[product.column], target)
+        return register_tile(matmul.bits, nest.extents[matmul.column], target)
     registers = max(n for n in range(1, target.vector_registers // 8 + 1) if width // lanes % n == 0)
     return RegisterTile(tile_rows(registers, target), registers, registers * lanes)
 
 
-def panel_width(product: Contraction) -> int | None:
-    """How many columns each panel has, if the right operand lies in several."""
-    quotients = [atom.sizes for atom in atoms(position(product.right)) if atom.name == "quotient"]
-    widths = [width for index, width in quotients if stride_along(index, product.column) == 1]
-    is_one = len(widths) == 1 and isinstance(widths[0], int) and _steps(product)[1] == widths[0] * product.span
+def panel_width(matmul: Contraction) -> int | None:
+    """The number of columns in each panel, if the right operand is packed in several panels."""
+    quotients = [atom.sizes for atom in atoms(position(matmul.right)) if atom.name == "quotient"]
+    widths = [width for index, width in quotients if stride_along(index, matmul.column) == 1]
+    is_one = len(widths) == 1 and isinstance(widths[0], int) and _steps(matmul)[1] == widths[0] * matmul.span
     return widths[0] if is_one and isinstance(widths[0], int) else None
 
 
-def _steps(product: Contraction) -> tuple[Size, Size | None]:
-    """Where the right operand is read, at the depth that one instruction starts from, and how far apart those are."""
-    depth, place = ex.dim(product.depth), position(product.right)
-    if product.span > 1:
-        pairs = {ex.index(ex.quotient(depth * product.span, product.span)): ex.index(depth)}
-        place = ex.Rewriter(pairs.get).size(ex.binding({product.depth: depth * product.span}).size(place))
-    return place, stride_along(place, product.depth)
+def _steps(matmul: Contraction) -> tuple[Size, Size | None]:
+    """Where one instruction reads the right operand, and its stride from one instruction to the next."""
+    depth, place = ex.dim(matmul.depth), position(matmul.right)
+    if matmul.span > 1:
+        pairs = {ex.index(ex.quotient(depth * matmul.span, matmul.span)): ex.index(depth)}
+        place = ex.Rewriter(pairs.get).size(ex.binding({matmul.depth: depth * matmul.span}).size(place))
+    return place, stride_along(place, matmul.depth)
 
 
-def lies_like_a_panel(product: Contraction, lanes: int) -> bool:
+def lies_like_a_panel(matmul: Contraction, lanes: int) -> bool:
     """Whether registers of this many `lanes` can be loaded from the right operand, and packing would gain nothing."""
-    place, step = _steps(product)
-    is_short = isinstance(step, int) and abs(step) * ex.bit_width(product.right.type) <= 8 * _SHORT_ROW_BYTES
-    return is_short and cost.lane_stride(place, product.column, lanes) == product.span
+    place, step = _steps(matmul)
+    is_short = isinstance(step, int) and abs(step) * ex.bit_width(matmul.right.type) <= 8 * _SHORT_ROW_BYTES
+    return is_short and cost.lane_stride(place, matmul.column, lanes) == matmul.span
 
 
-def is_a_few_dots(nest: Nest, product: Contraction) -> bool:
-    """Whether to sum along the lanes instead: either operand would need transposing, and one would fill few lanes."""
-    few = range(_FEW_DOTS_BITS // product.bits + 1)
-    is_few = any(nest.extents[k] in few for k in (product.row, product.column))
-    is_long = cost.typical(nest.extents[product.depth]) >= _MIN_DOT and nest.stores[0].value.is_float
-    return (
-        is_few and is_long and all(stride_along(position(x), product.depth) == 1 for x in (product.left, product.right))
-    )
+def is_a_few_dots(nest: Nest, matmul: Contraction) -> bool:
+    """Whether to run the matmul as dot products, vectorized along its depth.
+
+    That pays if both operands are contiguous along a long depth, and there are too few rows or columns to fill a
+    vector.
+    """
+    few = range(_MAX_DOTS_BITS // matmul.bits + 1)
+    is_few = any(nest.extents[k] in few for k in (matmul.row, matmul.column))
+    is_long = cost.typical(nest.extents[matmul.depth]) >= _MIN_DOT_ELEMENTS and nest.stores[0].value.is_float
+    return is_few and is_long and all(stride_along(position(x), matmul.depth) == 1 for x in (matmul.left, matmul.right))
 
 
 def block_steps(tile: RegisterTile, target: Target) -> int:
-    """How much of a panel all rows use before the next: it stays in the first-level cache, or else in the second."""
+    """The depth of a cache block: the part of a panel that is reused for all rows, sized to stay in L1, or else L2."""
     step_bytes = tile.registers * target.vector_bits // 8
-    in_first = target.l1_bytes // 2 // step_bytes
-    steps = in_first if in_first >= _SHORTEST_BLOCK else target.l2_bytes // 16 // step_bytes
-    return max(_SHORTEST_BLOCK, min(steps, _LONGEST_BLOCK))
+    in_l1 = target.l1_bytes // 2 // step_bytes
+    steps = in_l1 if in_l1 >= _MIN_BLOCK_STEPS else target.l2_bytes // 16 // step_bytes
+    return max(_MIN_BLOCK_STEPS, min(steps, _MAX_BLOCK_STEPS))

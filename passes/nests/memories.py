@@ -89,7 +89,7 @@ def cast(
 
 
 def dense_view(emitter: ScalarEmitter, base: Memory, shape: Sequence[Size]) -> Memory:
-    # No element of an empty view is ever touched, and MLIR expects other strides for it than their product.
+    # An empty view is never accessed, and MLIR does not expect its strides to be the products of its sizes.
     shape = [1] * len(shape) if 0 in shape else shape
     view = Memory(cast(emitter, base, 0, shape, dense_strides(shape), dense=True), base.element, tuple(shape), base)
     ex.workspace().memories[view.value] = view

@@ -1,4 +1,4 @@
-"""A perfect loop nest, and the changes of its indices that keep its meaning."""
+"""`Nest`, a perfect loop nest, and the transformations of its loops that preserve its meaning."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from ..analysis.polynomial import Size, atoms, divide, dot, lone_atom, split, te
 from . import expr as ex
 from .expr import Expr, Memory, Rewriter
 
-# Sums the products of `value`'s two operands, which need not be rounded.
+# The `combine` of a sum of products. `value` is a multiplication, which may be fused into the addition.
 FUSED_SUM = "math.fma"
 
 
 @dataclass(frozen=True)
 class Store:
-    """With `combine`, stores the combination of `value` over the nest's reduced dimensions by that op."""
+    """Stores `value` at `indices`. With `combine`, it stores the reduction by that op over the reduced loops."""
 
     memory: Memory
     indices: tuple[Size, ...]
     value: Expr
     combine: str | None = None
-    # That of the combining op, if it has one of its own.
+    # The location of the combining op, if it has one of its own.
     location: ir.Location | None = field(default=None, compare=False)
 
     @property
@@ -39,9 +39,10 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """At each point all loads come before all stores, and the points are independent unless it is `ordered`.
+    """Loops with these `extents` around a list of stores. A point is one iteration of all the loops.
 
-    `ops` are those that it was read from.
+    At each point all loads come before all stores. The points are independent unless the nest is `ordered`. `reduced`
+    holds the numbers of the reduction loops, and `ops` the ops that the nest was read from.
     """
 
     extents: tuple[Size, ...]
@@ -86,27 +87,27 @@ class Nest:
         return replace(self.rewritten(ex.binding(indices)), extents=extents, reduced=reduced)
 
     def flattened(self) -> Nest:
-        """With every access to a dense view made to its flat buffer."""
+        """The nest with each access to a dense view replaced by an access to the underlying flat buffer."""
         return self.rewritten(Rewriter(lambda node: flat_access(node) if node.name == "load" else None))
 
-    def without_single_turns(self) -> Nest:
+    def without_unit_loops(self) -> Nest:
         kept = [k for k, extent in enumerate(self.extents) if extent != 1] or [0]
-        # A reduction keeps a reduced loop, to stay one.
+        # A reduction must keep at least one reduced loop.
         return self.permuted(
             sorted({*kept, *([min(self.reduced)] if self.reduced.isdisjoint(kept) and self.reduced else [])})
         )
 
     def collapsed(self) -> Nest:
-        """Without loops that run once, and with neighbours merged where all indices allow. The nest must be flat."""
-        nest = self.without_single_turns()
+        """Drops unit loops, and merges adjacent loops where all indices allow. The nest must be `flattened`."""
+        nest = self.without_unit_loops()
         for outer in reversed(range(nest.rank - 1)):
-            if (outer in nest.reduced) == (outer + 1 in nest.reduced) and nest._steps_as_one(outer):
+            if (outer in nest.reduced) == (outer + 1 in nest.reduced) and nest._can_collapse(outer):
                 extents = list(nest.extents)
                 extents[outer + 1] = extents[outer] * extents[outer + 1]
                 nest = replace(nest, extents=tuple(extents)).permuted([k for k in range(nest.rank) if k != outer])
         return nest
 
-    def _steps_as_one(self, outer: int) -> bool:
+    def _can_collapse(self, outer: int) -> bool:
         first, second = (lone_atom(ex.dim(number)) for number in (outer, outer + 1))
         if any(node in (first, second) for node in self._data_nodes()):
             return False
@@ -121,14 +122,16 @@ class Nest:
         yield from (arg for node in self.nodes for arg in node.args)
 
     def without_needless_quotients(self) -> Nest:
-        """Reshapes divide indices. With the loops' bounds, most of that comes out even."""
+        """Removes the index divisions, left by reshapes, whose results follow from the loop bounds."""
 
         def simplified(node: Expr) -> Expr | None:
             if node.name != "quotient" or node.sizes[1] == 0:
                 return None
             whole, rest = divide(*node.sizes)
             bounds = self.bounds(rest)
-            is_remainder = bounds and self.is_natural(bounds[0]) and self.is_natural(node.sizes[1] - 1 - bounds[1])
+            is_remainder = (
+                bounds and self.is_nonnegative(bounds[0]) and self.is_nonnegative(node.sizes[1] - 1 - bounds[1])
+            )
             return ex.index(whole) if is_remainder else None
 
         return self.rewritten(Rewriter(simplified)) if any(node.name == "quotient" for node in self.nodes) else self
@@ -139,20 +142,20 @@ class Nest:
         if (strides := linear_strides(size, self.rank)) is None:
             return None
         for stride, extent in zip(strides, self.extents, strict=True):
-            if self.is_natural(stride):
+            if self.is_nonnegative(stride):
                 high += stride * (extent - 1)
-            elif self.is_natural(-stride):
+            elif self.is_nonnegative(-stride):
                 low += stride * (extent - 1)
             else:
                 return None
         return low, high
 
-    def is_natural(self, size: Size) -> bool:
-        """Whether `size` is surely not negative where the nest has a point, and so no extent below 1."""
-        return _is_natural(size, [extent for extent in self.extents if not isinstance(extent, int)])
+    def is_nonnegative(self, size: Size) -> bool:
+        """Whether `size` is provably non-negative inside the nest, where every extent is at least 1."""
+        return _is_nonnegative(size, [extent for extent in self.extents if not isinstance(extent, int)])
 
 
-def _is_natural(size: Size, extents: list[Size]) -> bool:
+def _is_nonnegative(size: Size, extents: list[Size]) -> bool:
     lengths = set(map(lone_atom, extents))
     if all(factor > 0 and lengths.issuperset(monomial) for monomial, factor in terms(size).items()):
         return True
@@ -161,7 +164,7 @@ def _is_natural(size: Size, extents: list[Size]) -> bool:
     for extent in extents:
         whole, rest = divide(size, extent - 1)
         if whole != 0:
-            return _is_natural(whole, extents) and _is_natural(rest, extents)
+            return _is_nonnegative(whole, extents) and _is_nonnegative(rest, extents)
     return False
 
 
@@ -183,7 +186,7 @@ def flat_access(access: Expr) -> Expr:
 
 
 def stride_along(size: Size, number: int) -> Size | None:
-    """By how much `size` grows with loop index `number`; None unless that is the same all along."""
+    """The stride of `size` along loop `number`, or None if that stride varies with the loop's index."""
     stride, rest = split(size, lone_atom(ex.dim(number)))
     return None if ex.dims_of(stride, rest) >> number & 1 else stride
 
@@ -196,7 +199,7 @@ def linear_strides(size: Size, rank: int) -> list[Size] | None:
 
 
 def identity(combine: str, type_: str) -> Expr:
-    """What a reduction of no elements gives."""
+    """The identity element of the reduction op `combine`."""
     bits = ex.bit_width(type_)
     return ex.const(
         type_,

@@ -1,4 +1,8 @@
-"""What each elementwise primitive is in `arith` and `math`, which have no signedness and do trap."""
+"""Lowers each elementwise primitive to `arith` and `math` expressions.
+
+Those dialects have signless integers, so signedness picks the op. Cases in which they would trap or be undefined, such
+as division by zero, get explicit results.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,12 +26,12 @@ _ON_INTEGERS = {
 
 
 def element_name(dtype: np.dtype) -> str:
-    """A bfloat16 is its bits."""
+    """The MLIR type of a scalar of `dtype`. A bfloat16 is represented by its bits, as `i16`."""
     return "i1" if dtype.kind == "b" else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
 
 def stored_name(dtype: np.dtype) -> str:
-    """In memory, a boolean is a byte."""
+    """The MLIR type of an element in memory, where a boolean is a byte."""
     return "i8" if dtype.kind == "b" else element_name(dtype)
 
 
@@ -70,7 +74,7 @@ def _like(x: Expr, y: Expr | float) -> Expr:
 
 
 def lower(name: str, args: list[Expr], dtype: np.dtype, **params: Any) -> Expr:
-    """`sw.<name>` on operands of which the last has `dtype`."""
+    """Lowers `sw.<name>`. `dtype` is that of the last operand."""
     if name == "select":
         return op("arith.select", *args)
     if name == "bitcast":
@@ -113,7 +117,7 @@ def _divide(name: str, sign: str, x: Expr, y: Expr) -> Expr:
     if y.name == "const" and y.payload not in (0, -1):
         return op(instruction, x, y)
     is_zero = compare("eq", y, 0)
-    # The least integer over -1 traps, as does 0.
+    # Dividing the minimum integer by -1 traps, as does dividing by 0.
     is_minus_one = compare("eq", y, -1) if sign == "s" else const("i1", 0)
     result = op(instruction, x, select(op("arith.ori", is_zero, is_minus_one), 1, y))
     return result if name == "rem" else select(is_zero, 0, select(is_minus_one, _negate("neg", sign, x), result))
@@ -192,7 +196,7 @@ def _from_bfloat16(x: Expr) -> Expr:
 
 
 def _to_bfloat16(x: Expr) -> Expr:
-    """To the nearest, ties to even. The instructions for this flush subnormals."""
+    """Rounds to nearest, ties to even. It uses integer ops because the hardware's conversions flush subnormals."""
     bits, half = op("arith.bitcast", x, type_="i32"), const("i32", 16)
     is_odd = op("arith.andi", op("arith.shrui", bits, half), const("i32", 1))
     rounded = op("arith.shrui", op("arith.addi", op("arith.addi", bits, const("i32", 0x7FFF)), is_odd), half)

@@ -26,7 +26,7 @@ class _Operand:
 
 
 def write_nest(nest: Nest) -> None:
-    """Insert the ops for `nest`. The tensors that it stores then refer to its results."""
+    """Insert the ops for `nest`. The `Memory` of each tensor that it stores is updated to refer to the new result."""
     with nest.location:
         emitter = ScalarEmitter()
         on_tensors = nest.stores[0].memory.is_tensor
@@ -88,7 +88,7 @@ def _operand(emitter: ScalarEmitter, nest: Nest, access: Expr, value: ir.Value) 
         is_plain = all(loop is not None or size == 0 for loop, size in zip(loops, access.sizes, strict=True))
         if is_plain and tuple(spans) == memory.shape:
             return _Operand(value, loops)
-    # A strided view hides which axis of a dense one is indexed how, so only flat buffers and results get one.
+    # A strided view would hide how each axis of a dense view is indexed, so only flat buffers and reductions get one.
     is_reduced = any(store.combine and store.place is access for store in nest.stores)
     if memory.is_tensor or (memory.shape is not None and not is_reduced):
         return None
@@ -123,7 +123,7 @@ def _output(emitter: ScalarEmitter, nest: Nest, store: Store) -> _Operand | None
 
 
 def _extent_carriers(emitter: ScalarEmitter, nest: Nest, operands: Sequence[_Operand]) -> list[_Operand]:
-    """A generic takes its loops' extents from its operands, so a loop that none spans needs one that is never read."""
+    """Dummy operands for the loops that no operand spans, since a `linalg.generic` takes its extents from operands."""
     missing = [k for k in range(nest.rank) if not any(k in operand.loops for operand in operands)]
     if not missing:
         return []

@@ -24,11 +24,13 @@ from ..nests.reader import GENERIC, read_nest
 from ..nests.writer import write_nest
 from ..walk import is_tensor, producer
 from . import matmul_orientation
-from .buffer_reuse import Lending, replace_buffer, reuse_what_calls_fill
+from .buffer_reuse import BufferReuse, replace_buffer, reuse_call_outputs
 
-_LONG_ROW, _ENOUGH_TO_SHARE = 4096, 16
+# A reduction with at least this many result elements is tiled along a parallel loop instead: see `_loop_order`.
+_LARGE_RESULT_ELEMENTS = 4096
+_MIN_TILED_ITERATIONS = 16
 
-# Of a tensor argument, this op gives the flat buffer, for a call to read.
+# Applied to a tensor argument, this op gives its flat buffer, so that a call can read it.
 AS_BUFFER = "builtin.unrealized_conversion_cast"
 
 
@@ -37,14 +39,14 @@ class Bufferize(Pass):
     """Replace tensors by flat buffers. Tensor results become arguments, for the caller to allocate."""
 
     name = "sw-bufferize"
-    # Whether a matrix product may be computed transposed, where that suits a CPU.
+    # Whether a matmul may be computed transposed, where that suits a CPU.
     transposes: bool = True
 
     def run(self, module: ir.Module) -> None:
         for function in walk.functions(module):
             if len(function.regions[0].blocks) > 1:
                 raise IRError.at(function, "must have one block; write its control flow with scf")
-            reuse_what_calls_fill(walk.body_of(function))
+            reuse_call_outputs(walk.body_of(function))
             with ex.rewriting():
                 retyped = _Bufferizer(module, function, self.transposes).run()
             walk.remove_unused(function)
@@ -66,59 +68,59 @@ class Bufferize(Pass):
 class _Bufferizer:
     def __init__(self, module: ir.Module, function: ir.Operation, transposes: bool) -> None:
         self.module, self.block, self.transposes = module, walk.body_of(function), transposes
-        # Each tensor's dense view, and which of the tensor's axes each axis of the view is.
-        self.homes: dict[Memory, tuple[Memory, list[int]]] = {}
+        # For each tensor: its dense view, and the tensor's axis for each axis of that view.
+        self.storage: dict[Memory, tuple[Memory, list[int]]] = {}
         self.results: dict[Memory, Memory] = {}
         self.overwritten: dict[Memory, Memory] = {}
         self.views: dict[Memory, Memory] = {}
         self.elements: dict[ir.Value, ir.Value] = {}
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
-        """Returns each tensor argument with the argument that stands in for it."""
+        """Returns each tensor argument with the buffer argument that replaces it."""
         tensors, terminator = list(filter(is_tensor, self.block.arguments)), walk.terminator_of(self.block)
         for value in filter(is_tensor, terminator.operands):
             if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
                 raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
             self.results[memories.memory_of(value)] = self._new_argument(value)
-        stand_ins = [(tensor, self._new_argument(tensor)) for tensor in tensors]
+        replacements = [(tensor, self._new_argument(tensor)) for tensor in tensors]
         self.returned = set(self.results)
         ops = walk.ops_in(self.block)
-        self._lend_memory()
+        self._reuse_buffers()
         with ir.InsertionPoint.at_block_begin(self.block):
-            for tensor, buffer in stand_ins:
-                self._house(memories.memory_of(tensor), buffer)
+            for tensor, buffer in replacements:
+                self._assign_buffer(memories.memory_of(tensor), buffer)
         self._visit(ops)
-        # Only now, since sizes that were read earlier still refer to the extracted elements.
+        # This comes last, since sizes that were read earlier still refer to the extracted elements.
         for extracted, loaded in self.elements.items():
             extracted.replace_all_uses_with(loaded)
         with ir.InsertionPoint(terminator), terminator.location:
             emit.create("func.return", [value for value in terminator.operands if not is_tensor(value)])
         terminator.erase()
-        return [(tensor, buffer.value) for tensor, buffer in stand_ins]
+        return [(tensor, buffer.value) for tensor, buffer in replacements]
 
     def _new_argument(self, tensor: ir.Value) -> Memory:
         return memories.memory_of(
             self.block.add_argument(memories.flat_type(tensor.type.element_type), tensor.location)
         )
 
-    def _lend_memory(self) -> None:
-        lending = Lending(self.block, self.results)
-        self.results, self.overwritten = lending.homes, lending.overwritten
+    def _reuse_buffers(self) -> None:
+        reuse = BufferReuse(self.block, self.results)
+        self.results, self.overwritten = reuse.buffers, reuse.overwritten
         for tensor, buffer in self.overwritten.items():
-            if (home := self.results[tensor]) is not buffer:
-                replace_buffer(buffer, home)
+            if (assigned := self.results[tensor]) is not buffer:
+                replace_buffer(buffer, assigned)
 
-    def _house(self, tensor: Memory, buffer: Memory) -> None:
+    def _assign_buffer(self, tensor: Memory, buffer: Memory) -> None:
         assert tensor.shape is not None
         axes = _longer_than_one(range(len(tensor.shape)), tensor.shape)
         if buffer not in self.views:
             self.views[buffer] = memories.dense_view(ScalarEmitter(), buffer, [tensor.shape[axis] for axis in axes])
-        self.homes[tensor] = self.views[buffer], axes
+        self.storage[tensor] = self.views[buffer], axes
 
     def _relocated(self, node: Expr) -> Expr | None:
-        if node.name != "load" or node.payload not in self.homes:
+        if node.name != "load" or node.payload not in self.storage:
             return None
-        view, axes = self.homes[node.payload]
+        view, axes = self.storage[node.payload]
         return ex.load(view, [node.sizes[axis] for axis in axes])
 
     def _visit(self, ops: list[ir.Operation]) -> None:
@@ -131,10 +133,10 @@ class _Bufferizer:
                     self.elements[op.result] = ScalarEmitter().scalar(flat_access(self._relocated(load) or load)).value
                     ex.discard(op)
                 elif op.name == AS_BUFFER and any(map(is_tensor, op.operands)) and producer(op.operands[0]) is None:
-                    op.result.replace_all_uses_with(self.homes[memories.memory_of(op.operands[0])][0].root.value)
+                    op.result.replace_all_uses_with(self.storage[memories.memory_of(op.operands[0])][0].root.value)
                     ex.discard(op)
                 elif op.name == "arith.constant" and is_tensor(op.result):
-                    self._house(memories.memory_of(op.result), self._global(op.attributes["value"]))
+                    self._assign_buffer(memories.memory_of(op.result), self._global(op.attributes["value"]))
                 elif not op.name.startswith("linalg."):
                     for block in walk.blocks_of(op):
                         self._visit(walk.ops_in(block))
@@ -153,46 +155,46 @@ class _Bufferizer:
     def _nest(self, nest: Nest) -> None:
         ex.discard(*nest.ops)
         nest, first = nest.rewritten(Rewriter(self._relocated)), nest.stores[0]
-        product = cost.find_contraction(nest) if first.memory.is_tensor else None
-        if product is not None and self.transposes and matmul_orientation.is_better_transposed(nest, product):
-            self._transposed_product(nest, product)
+        matmul = cost.find_contraction(nest) if first.memory.is_tensor else None
+        if matmul is not None and self.transposes and matmul_orientation.is_better_transposed(nest, matmul):
+            self._transposed_matmul(nest, matmul)
             return
         for store in nest.stores:
             if store.memory in self.results:
-                self._house(store.memory, self.results[store.memory])
+                self._assign_buffer(store.memory, self.results[store.memory])
         nest = self._in_place(nest)
         if nest.stores:
             self._write(nest)
 
     def _in_place(self, nest: Nest) -> Nest:
-        """Reads each buffer that it overwrites through the tensor that takes it over, and drops mere copies."""
+        """Redirects loads of each overwritten buffer to the tensor that reuses it, and drops self-copies."""
         places = {self.results[s.memory]: s.place for s in nest.stores if s.memory in self.overwritten}
         if not places:
             return nest
         nest = nest.rewritten(Rewriter(lambda node: places.get(node.payload.root) if node.name == "load" else None))
         return replace(nest, stores=tuple(store for store in nest.stores if store.value is not store.place))
 
-    def _transposed_product(self, nest: Nest, product: cost.Contraction) -> None:
+    def _transposed_matmul(self, nest: Nest, matmul: cost.Contraction) -> None:
         tensor, loops = nest.stores[0].memory, [ex.dim_number(size) for size in nest.stores[0].indices]
         assert tensor.shape is not None
-        self._allocate(tensor, sorted(range(len(loops)), key=lambda axis: loops[axis] == product.row))
+        self._allocate(tensor, sorted(range(len(loops)), key=lambda axis: loops[axis] == matmul.row))
         self._write(nest)
         if tensor in self.returned:
             indices = ex.dims(len(loops))
             element = Rewriter(self._relocated)(ex.load(tensor, indices))
-            self._house(tensor, self.results[tensor])
+            self._assign_buffer(tensor, self.results[tensor])
             self._write(Nest(tensor.shape, (Store(tensor, indices, element),), nest.location))
 
     def _allocate(self, tensor: Memory, axes: list[int]) -> None:
         assert tensor.shape is not None
         axes = _longer_than_one(axes, tensor.shape)
         shape = [tensor.shape[axis] for axis in axes]
-        self.homes[tensor] = memories.allocate_dense(ScalarEmitter(), tensor.element, shape), axes
+        self.storage[tensor] = memories.allocate_dense(ScalarEmitter(), tensor.element, shape), axes
 
     def _write(self, nest: Nest) -> None:
         nest = nest.rewritten(Rewriter(self._relocated))
         if not nest.ordered:
-            nest = nest.permuted(_loop_order(nest)).without_single_turns()
+            nest = nest.permuted(_loop_order(nest)).without_unit_loops()
         for store in (store for store in nest.stores if store.memory.is_tensor):
             axes = list(range(len(store.indices)))
             if not cost.find_contraction(nest):
@@ -204,7 +206,10 @@ class _Bufferizer:
 
 
 def _longer_than_one(axes: Sequence[int], shape: Sequence[Size]) -> list[int]:
-    """Or else the first. Axes of size 1 would keep nests that differ only in them from sharing tiles."""
+    """The `axes` whose size is not 1, or else the first axis.
+
+    Axes of size 1 would keep nests that differ only in them from being tiled together.
+    """
     return [axis for axis in axes if shape[axis] != 1] or [axes[0]]
 
 
@@ -216,13 +221,13 @@ def _without_empty_reduction(nest: Nest) -> Nest:
 
 
 def _loop_order(nest: Nest) -> list[int]:
-    """The first loop is the one that tiling will cut."""
-    if (product := cost.find_contraction(nest)) is not None:
-        return matmul_orientation.loop_order(nest, product)
+    """The loop order for a nest. Tiling will split the first loop."""
+    if (matmul := cost.find_contraction(nest)) is not None:
+        return matmul_orientation.loop_order(nest, matmul)
     order = cost.loop_order(nest)
     kept = {k: cost.typical(nest.extents[k]) for k in order if k not in nest.reduced}
-    wide = [k for k, extent in kept.items() if extent >= _LONG_ROW]
-    if not wide and math.prod(kept.values()) >= _LONG_ROW:
-        wide = [k for k, extent in kept.items() if extent >= _ENOUGH_TO_SHARE][:-1]
-    # Cutting a reduction takes a partial result for each piece, which is dear when the result is long.
+    wide = [k for k, extent in kept.items() if extent >= _LARGE_RESULT_ELEMENTS]
+    if not wide and math.prod(kept.values()) >= _LARGE_RESULT_ELEMENTS:
+        wide = [k for k, extent in kept.items() if extent >= _MIN_TILED_ITERATIONS][:-1]
+    # Tiling a reduced loop needs a partial result for each tile, which is expensive when the result is large.
     return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order

@@ -1,4 +1,7 @@
-"""Fusion on tensors: first producers into their consumers, then nests over the same points into one."""
+"""Fusion on tensors: first producers into their consumers, then sibling nests over the same iteration space.
+
+Nests and other ops are identified by their position in their block.
+"""
 
 import bisect
 from collections import defaultdict
@@ -16,10 +19,11 @@ from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest
 from ..nests.writer import write_nest
 from ..walk import ancestors, ops_in, users
-from .sibling_fusion import DEEPEST, merge_siblings
+from .sibling_fusion import MAX_EXPRESSION_DEPTH, merge_siblings
 
-# What recomputing may add for each element of the producer: about what storing and loading it would cost.
-_RECOMPUTE_BUDGET = 8
+# The cost that recomputation may add for each element of the producer: about that of storing and loading it.
+_MAX_RECOMPUTE_COST = 8
+# The limit on a producer's cost times the number of uses that it is inlined into.
 _MAX_COPIED_OPS = 600
 _MAX_TRACKED_READS = 64
 
@@ -37,23 +41,25 @@ class Fuse(NestPass):
 
 def _fuse_block(block: ir.Block, aliases: Aliases) -> None:
     ops = ops_in(block)
-    nests = {place: read_nest(op) for place, op in enumerate(ops) if op.name == GENERIC}
+    nests = {position: read_nest(op) for position, op in enumerate(ops) if op.name == GENERIC}
     if not nests:
         return
     ex.discard(*(op for nest in nests.values() for op in nest.ops))
-    places = {op: place for place, op in enumerate(ops)}
+    positions = {op: position for position, op in enumerate(ops)}
     others = {
         k: effects for k, op in enumerate(ops) if not op.name.startswith("linalg.") and (effects := effects_of(op))
     }
-    # The first op outside this block's nests that needs each tensor.
+    # For each tensor, the position of the first op that uses it and is not one of this block's nests.
     needed_at: dict[Memory, int] = {}
     for store in (store for nest in nests.values() for store in nest.stores if store.memory.is_tensor):
-        holders = [next(places[op] for op in (u, *ancestors(u)) if op in places) for u in users(store.memory.value)]
-        if outside := [place for place in holders if place not in nests]:
+        holders = [
+            next(positions[op] for op in (u, *ancestors(u)) if op in positions) for u in users(store.memory.value)
+        ]
+        if outside := [position for position in holders if position not in nests]:
             needed_at[store.memory] = min(outside)
     inlined = _Inliner(nests, others, needed_at, aliases).run()
-    for place, nest in merge_siblings(inlined, others, needed_at, places, aliases).items():
-        with ir.InsertionPoint(ops[place]):
+    for position, nest in merge_siblings(inlined, others, needed_at, positions, aliases).items():
+        with ir.InsertionPoint(ops[position]):
             write_nest(nest)
 
 
@@ -67,26 +73,26 @@ def _element(producer: Nest, load: Expr) -> Rewriter:
 
 
 class _Inliner:
-    """Decides from the last nest to the first, so that each producer sees its consumers as they will be."""
+    """Inlines producers into consumers. It decides from the last nest to the first, so consumers are already final."""
 
     def __init__(
         self, nests: dict[int, Nest], others: dict[int, Effects], needed_at: dict[Memory, int], aliases: Aliases
     ) -> None:
         self.nests, self.needed_at, self.aliases = nests, needed_at, aliases
-        every = others | {place: effects_of_nest(nest) for place, nest in nests.items()}
-        self.writers = sorted((place, effects) for place, effects in every.items() if effects.writes)
+        every = others | {position: effects_of_nest(nest) for position, nest in nests.items()}
+        self.writers = sorted((position, effects) for position, effects in every.items() if effects.writes)
         self.producers = {nest.stores[0].memory: nest for nest in nests.values() if _is_pointwise(nest)}
-        # For each tensor: (place of the consumer, its load) and how deep in that consumer's expression the load lies.
+        # For each tensor: (the consumer's position, its load) -> how deep that load lies in the consumer's expression.
         self.uses: dict[Memory, dict[tuple[int, Expr], int]] = defaultdict(dict)
         self.inlined: dict[Memory, Nest] = {}
         self.costs: dict[Memory, int] = {}
         self.reads: dict[Memory, list[Expr]] = {}
-        self._look_upstream()
+        self._summarize_producers()
 
     def _is_candidate(self, memory: Memory) -> bool:
         return memory in self.producers and memory not in self.needed_at
 
-    def _look_upstream(self) -> None:
+    def _summarize_producers(self) -> None:
         """For each producer, the cost and the buffer reads of all that would be inlined along with it."""
         readers: dict[Memory, int] = defaultdict(int)
         for nest in self.nests.values():
@@ -99,29 +105,31 @@ class _Inliner:
                 source = load.payload
                 if not source.is_tensor:
                     reads.append(load)
-                elif self._is_candidate(source) and (readers[source] == 1 or self.costs[source] <= _RECOMPUTE_BUDGET):
+                elif self._is_candidate(source) and (readers[source] == 1 or self.costs[source] <= _MAX_RECOMPUTE_COST):
                     total += self.costs[source]
                     reads += map(_element(self.producers[source], load), self.reads[source])
             self.costs[memory], self.reads[memory] = total, list(dict.fromkeys(reads))[:_MAX_TRACKED_READS]
 
     def run(self) -> dict[int, Nest]:
         kept = {}
-        for place, nest in reversed(self.nests.items()):
+        for position, nest in reversed(self.nests.items()):
             memory = nest.stores[0].memory
             if not any(
                 not s.memory.is_tensor or self.uses[s.memory] or s.memory in self.needed_at for s in nest.stores
             ):
                 continue
-            if self._is_candidate(memory) and self._should_inline(place, nest):
+            if self._is_candidate(memory) and self._should_inline(position, nest):
                 self.inlined[memory] = nest
                 value = nest.stores[0].value
                 for (consumer, load), depth in self.uses[memory].items():
                     self._add_uses(consumer, list(map(_element(nest, load), nest.loads)), depth + value.depth - 2)
             else:
-                kept[place] = nest
-                self._add_uses(place, nest.loads, max(store.value.depth for store in nest.stores))
+                kept[position] = nest
+                self._add_uses(position, nest.loads, max(store.value.depth for store in nest.stores))
         expand: Rewriter = Rewriter(lambda node: self._expanded(node, expand))
-        return {place: nest.rewritten(expand).without_needless_quotients() for place, nest in reversed(kept.items())}
+        return {
+            position: nest.rewritten(expand).without_needless_quotients() for position, nest in reversed(kept.items())
+        }
 
     def _expanded(self, node: Expr, expand: Rewriter) -> Expr | None:
         if node.name != "load" or node.payload not in self.inlined:
@@ -134,12 +142,12 @@ class _Inliner:
             uses = self.uses[load.payload]
             uses[consumer, load] = max(depth + 1, uses.get((consumer, load), 0))
 
-    def _should_inline(self, place: int, nest: Nest) -> bool:
+    def _should_inline(self, position: int, nest: Nest) -> bool:
         memory = nest.stores[0].memory
         uses, own_cost = self.uses[memory], cost.arithmetic(nest.nodes)
-        if max(uses.values()) + nest.stores[0].value.depth > DEEPEST:
+        if max(uses.values()) + nest.stores[0].value.depth > MAX_EXPRESSION_DEPTH:
             return False
-        if any(self._is_hazard(place, nest, consumer, load) for consumer, load in uses):
+        if any(self._is_hazard(position, nest, consumer, load) for consumer, load in uses):
             return False
         if own_cost == 0 and len(nest.loads) <= 1:
             return True
@@ -148,15 +156,18 @@ class _Inliner:
         evaluations = sum(cost.points(self.nests[consumer]) for consumer, _ in uses) / max(1, cost.points(nest))
         if len(uses) > 1 and len(uses) * self.costs[memory] > _MAX_COPIED_OPS:
             return False
-        if (evaluations - 1) * max(own_cost, self.costs[memory]) <= _RECOMPUTE_BUDGET:
+        if (evaluations - 1) * max(own_cost, self.costs[memory]) <= _MAX_RECOMPUTE_COST:
             return True
         return evaluations <= 4 and self._would_be_a_large_temporary(nest)
 
     def _would_be_a_large_temporary(self, nest: Nest) -> bool:
-        """A broadcast that is reduced across its rows can be neither tiled with its other uses nor afforded."""
+        """Whether the nest is a broadcast whose consumers reduce along different loops, one of them along the first.
+
+        Such consumers cannot be tiled together, so the whole temporary would have to be stored.
+        """
         consumers = [self.nests[consumer] for consumer, _ in self.uses[nest.stores[0].memory]]
         crosses_rows = any(0 in consumer.reduced for consumer in consumers) and len({c.reduced for c in consumers}) > 1
-        return crosses_rows and not self._reads_a_whole_array(nest, DEEPEST)
+        return crosses_rows and not self._reads_a_whole_array(nest, MAX_EXPRESSION_DEPTH)
 
     def _reads_a_whole_array(self, nest: Nest, budget: int) -> bool:
         whole = (load.payload for load in nest.loads if load.dims == (1 << nest.rank) - 1)
@@ -165,15 +176,15 @@ class _Inliner:
             return self._reads_a_whole_array(self.producers[source], budget - 1)
         return source is not None
 
-    def _is_hazard(self, place: int, nest: Nest, consumer: int, load: Expr) -> bool:
-        """Whether a buffer that the producer reads may change before the consumer's point would read it."""
+    def _is_hazard(self, position: int, nest: Nest, consumer: int, load: Expr) -> bool:
+        """Whether a buffer that the producer reads may be written before the consumer would read it."""
         own = [read for read in nest.loads if not read.payload.is_tensor]
         # Refusing here, and not only at the read itself, keeps one temporary instead of a copy for each read.
         reads = list(dict.fromkeys(own + self.reads[nest.stores[0].memory]))
         if not reads:
             return False
         effects = Effects(reads={read.payload.root.value for read in reads})
-        first = bisect.bisect_right(self.writers, place, key=lambda writer: writer[0])
+        first = bisect.bisect_right(self.writers, position, key=lambda writer: writer[0])
         last = bisect.bisect_left(self.writers, consumer, key=lambda writer: writer[0])
         if any(self.aliases.conflict(between, effects) for _, between in self.writers[first:last]):
             return True

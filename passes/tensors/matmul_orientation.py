@@ -1,7 +1,7 @@
-"""Which way round a matrix product runs, and along which loop threads share it.
+"""Chooses whether a matmul is computed transposed, and which of its loops is split among threads.
 
-One operand is loaded as vectors, and must be packed for that. The other is broadcast an element at a time from where it
-lies. So a linear layer on few rows is computed transposed: its weights then stream past once, untouched.
+One operand is loaded as vectors, and must be packed for that. The other is broadcast an element at a time, without a
+copy. So a linear layer on few rows is computed transposed: its weights are then read once, and never packed.
 """
 
 import math
@@ -14,46 +14,63 @@ from ..nests.matmul_tiles import is_a_few_dots, panel_width
 from ..nests.nest import Nest, position, stride_along
 
 _VECTOR_BITS = 512
-# In cycles for each element.
-_COPY, _TRANSPOSE, _STRIDED_BROADCAST = 0.2, 1.5, 0.3
-# Transposing costs little if a symbolic size turns out large, and not transposing much if it turns out small.
-_CAUTIOUS_SIZE, _CAUTIOUS_ROWS = 128, 96
-_FEW_ROWS, _CACHED_ELEMENTS, _ENOUGH_TASKS = 24, 128 * 1024, 8
-_SMALL_RESULT, _LONG_DEPTH = 64 * 64, 4096
+_COPY_CYCLES_PER_ELEMENT = 0.2
+_TRANSPOSE_CYCLES_PER_ELEMENT = 1.5
+_STRIDED_BROADCAST_CYCLES_PER_ELEMENT = 0.3
+# Symbolic sizes are assumed small: transposing costs little if they are large, and saves much if they are small.
+_ASSUMED_SYMBOLIC_SIZE = 128
+_ASSUMED_SYMBOLIC_ROWS = 96
+_MIN_ROWS_PER_TASK = 24
+# A larger right operand is assumed not to stay in the cache.
+_MAX_CACHED_ELEMENTS = 128 * 1024
+_ENOUGH_TASKS = 8
+# A matmul with a result this small and a depth this long is split along its depth.
+_SMALL_RESULT_ELEMENTS = 64 * 64
+_LONG_DEPTH_STEPS = 4096
 
 
-def is_better_transposed(nest: Nest, product: Contraction) -> bool:
-    if panel_width(product) or is_a_few_dots(nest, product):
+def is_better_transposed(nest: Nest, matmul: Contraction) -> bool:
+    if panel_width(matmul) or is_a_few_dots(nest, matmul):
         return False
-    row, column, depth, left, right, _ = product
-    sizes = [n if isinstance(n, int) else min(cost.typical(n), _CAUTIOUS_SIZE) for n in nest.extents]
-    lanes = _VECTOR_BITS // product.bits
+    row, column, depth, left, right, _ = matmul
+    sizes = [n if isinstance(n, int) else min(cost.typical(n), _ASSUMED_SYMBOLIC_SIZE) for n in nest.extents]
+    lanes = _VECTOR_BITS // matmul.bits
 
     def elements(access: Expr) -> int:
         return math.prod(size for k, size in enumerate(sizes) if access.dims >> k & 1)
 
     def cycles(vectors: Expr, along: int, broadcast: Expr) -> float:
         multiplies = math.prod(size for k, size in enumerate(sizes) if k != along) * math.ceil(sizes[along] / lanes)
-        packing = elements(vectors) * (_COPY if stride_along(position(vectors), along) == 1 else _TRANSPOSE)
-        streaming = elements(broadcast) * (stride_along(position(broadcast), depth) != 1) * _STRIDED_BROADCAST
+        packing = elements(vectors) * (
+            _COPY_CYCLES_PER_ELEMENT if stride_along(position(vectors), along) == 1 else _TRANSPOSE_CYCLES_PER_ELEMENT
+        )
+        streaming = (
+            elements(broadcast)
+            * (stride_along(position(broadcast), depth) != 1)
+            * _STRIDED_BROADCAST_CYCLES_PER_ELEMENT
+        )
         return multiplies / 2 + packing + streaming
 
-    return cycles(left, row, right) + elements(nest.places[0]) * _TRANSPOSE < cycles(right, column, left)
+    return cycles(left, row, right) + elements(nest.places[0]) * _TRANSPOSE_CYCLES_PER_ELEMENT < cycles(
+        right, column, left
+    )
 
 
-def loop_order(nest: Nest, product: Contraction) -> list[int]:
-    """The first loop is the one that tiling will cut. Each tile reads all of the operand that lacks it."""
-    row, column, depth = product[:3]
+def loop_order(nest: Nest, matmul: Contraction) -> list[int]:
+    """The loop order for a matmul. Tiling splits the first loop; each tile reads all of an operand that lacks it."""
+    row, column, depth = matmul[:3]
     rows, columns, steps = (cost.typical(nest.extents[k]) for k in (row, column, depth))
     batch = [k for k in range(nest.rank) if k not in (row, column, depth)]
-    if not batch and rows * columns <= _SMALL_RESULT and steps >= _LONG_DEPTH:
+    if not batch and rows * columns <= _SMALL_RESULT_ELEMENTS and steps >= _LONG_DEPTH_STEPS:
         return [depth, row, column]
-    if width := panel_width(product):
+    if width := panel_width(matmul):
         if not isinstance(count := nest.extents[row], int):
-            # Columns keep the threads busy however few the rows turn out to be.
-            rows = max(sum(terms(count).values()), _CAUTIOUS_ROWS)
-        by_rows, panels = (min(tasks, _ENOUGH_TASKS) for tasks in (rows // _FEW_ROWS, columns // width))
+            # Splitting by columns keeps the threads busy however few rows there are at run time.
+            rows = max(sum(terms(count).values()), _ASSUMED_SYMBOLIC_ROWS)
+        by_rows, panels = (min(tasks, _ENOUGH_TASKS) for tasks in (rows // _MIN_ROWS_PER_TASK, columns // width))
         by_columns = panels > by_rows or (panels == by_rows and rows <= 2 * columns)
     else:
-        by_columns = rows < min(_FEW_ROWS, columns) or (2 * rows <= columns and columns * steps > _CACHED_ELEMENTS)
+        by_columns = rows < min(_MIN_ROWS_PER_TASK, columns) or (
+            2 * rows <= columns and columns * steps > _MAX_CACHED_ELEMENTS
+        )
     return [*batch, *((column, row) if by_columns else (row, column)), depth]

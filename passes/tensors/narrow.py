@@ -1,4 +1,4 @@
-"""Lets a matrix product read bfloat16 operands as they are, on a CPU that has an instruction for that."""
+"""Lets a matmul read bfloat16 operands without widening them, on a CPU that has an instruction for that."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from ..walk import find, functions, producer, remove_unused
 
 @dataclass(frozen=True)
 class Narrow(Pass):
-    """Have a product of two bfloat16 operands read them, not float32 copies, if the target multiplies that type."""
+    """Make a matmul read bfloat16 operands directly, not float32 copies, if the target can multiply that type."""
 
     name = "sw-narrow"
     cpu: str = ""
@@ -27,7 +27,7 @@ class Narrow(Pass):
     def run(self, module: ir.Module) -> None:
         if not find_target(self.cpu).multiplies_bfloat16:
             return
-        # A bfloat16 is widened by a shift.
+        # Quick filter: sw-to-linalg widens bf16 with `arith.shli`, so a function without one has nothing to narrow.
         for function in (each for each in functions(module) if find(each, ["arith.shli"])):
             with ex.rewriting():
                 for op in [op for op in nests_in_order(function) if op.results and find(op, ["math.fma"])]:
@@ -37,9 +37,9 @@ class Narrow(Pass):
 
 def _narrow(op: ir.Operation) -> None:
     nest = read_nest(op)
-    if (product := cost.find_contraction(nest)) is None:
+    if (matmul := cost.find_contraction(nest)) is None:
         return
-    factors = {load: _unwidened(load) for load in (product.left, product.right)}
+    factors = {load: _unwidened(load) for load in (matmul.left, matmul.right)}
     if all(factors.values()):
         with ir.InsertionPoint(op):
             write_nest(nest.rewritten(Rewriter(factors.get)))
@@ -47,7 +47,7 @@ def _narrow(op: ir.Operation) -> None:
 
 
 def _unwidened(load: Expr) -> Expr | None:
-    """The same number from the tensor of bfloat16 that the loaded one is a copy of, if there is one."""
+    """If `load` reads a float32 copy of a bfloat16 tensor, an equal expression that reads the original."""
     op = producer(load.payload.value)
     if op is None or op.name != GENERIC or len(op.results) != 1:
         return None

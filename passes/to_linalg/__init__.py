@@ -1,4 +1,8 @@
-"""From `sw` to upstream dialects: a `linalg.generic` for each tensor op that computes, and `arith` for scalars."""
+"""Lowers `sw` to upstream dialects: a `linalg.generic` for each tensor op that computes, and `arith` for scalars.
+
+Start with the pass in this file. `rules.py` has the lowering of each primitive, and `fma.py` chooses the
+multiplications to fuse into additions.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +57,7 @@ class _Lowering:
 
     def run(self) -> None:
         ops = [op for op in nested_ops(self.function) if op.name in PRIMITIVES]
-        # Signedness is gone once the types change, so all that depends on it is read first.
+        # Lowering the types loses signedness, so everything that depends on it is read first.
         decoded = [(op, *decode(op)) for op in ops]
         dtypes = [[checked_type(operand).dtype for operand in operands] for _, operands, _ in decoded]
         self.fusible = fusible_products(ops)

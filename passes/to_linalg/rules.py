@@ -1,4 +1,4 @@
-"""What each primitive becomes. Those that only rearrange elements become index arithmetic in their users."""
+"""The lowering of each primitive. Those that only rearrange elements become index arithmetic in their users."""
 
 import itertools
 import math
@@ -25,10 +25,10 @@ from ..nests.writer import write_nest
 
 Indices = Sequence[Size]
 
-# A reduction over no more elements than this is written out, which frees it to fuse like any elementwise op.
-_MAX_UNROLLED = 8
-# Arithmetic on the positions along one axis stays a formula, unless that gets this deep.
-_DEEPEST_FORMULA = 8
+# A reduction over at most this many elements is unrolled, so that it fuses like an elementwise op.
+_MAX_UNROLLED_ELEMENTS = 8
+# A formula is integer arithmetic on the indices of one axis. Up to this depth it is inlined in its users, not stored.
+_MAX_FORMULA_DEPTH = 8
 _IN_FORMULAS = ("add", "sub", "min", "max", "compare", "select", "and")
 
 
@@ -39,10 +39,10 @@ class Elements:
     shape: tuple[Size, ...]
     dtype: np.dtype
     at: Callable[[Indices], Expr]
-    # For a product that is left to its one user, which may fuse it into a sum.
+    # Set for a multiplication that is inlined in its only user, which may fuse it into an addition.
     factors: Callable[[Indices], list[Expr]] | None = None
     memory: Memory | None = None
-    # How many ops deep the elements are, if they are a formula of their position alone.
+    # The depth of the expression, if the elements depend only on their indices.
     formula_depth: float = math.inf
 
     @staticmethod
@@ -52,12 +52,13 @@ class Elements:
 
 
 class Rules:
-    """The method named after `op` takes its lowered operands, its parameters and its `result` type."""
+    """Each primitive has a method of its name, which takes the lowered operands, parameters and `result` type."""
 
     def __init__(self, module: ir.Module, op: ir.Operation, is_fusible: bool = False) -> None:
         self.module, self.op, self.is_fusible = module, op, is_fusible
 
     def computed(self, result: ArrayType, at: Callable[[Indices], Expr]) -> Elements:
+        """Emits a nest that stores `at(indices)` in a new tensor. A scalar stays an expression."""
         if not result.shape:
             return Elements((), result.dtype, at)
         indices = ex.dims(result.rank)
@@ -85,7 +86,7 @@ class Rules:
             return Elements(result.shape, dtype, at, factors=arguments)
         depth = 1 + max(operand.formula_depth for operand in operands)
         is_formula = name in _IN_FORMULAS and dtype in (np.int64, np.bool_) and (result.rank == 1 or name == "and")
-        if is_formula and depth <= _DEEPEST_FORMULA:
+        if is_formula and depth <= _MAX_FORMULA_DEPTH:
             return Elements(result.shape, result.dtype, at, formula_depth=depth)
         return self.computed(result, at)
 
@@ -127,7 +128,7 @@ class Rules:
             total = self.reduce(wide, kind, axes, ArrayType(result.shape, wide.dtype))
             return self.computed(result, lambda at: ex.op("arith.truncf", total.at(at), type_="f16"))
         combine = scalar_ops.combiner(kind, x.dtype)
-        if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MAX_UNROLLED:  # type: ignore[operator]
+        if all(isinstance(n, int) for n in extents) and math.prod(extents) <= _MAX_UNROLLED_ELEMENTS:  # type: ignore[operator]
             return self.computed(result, lambda at: _unrolled(x, kind, combine, axes, at))
         indices = ex.dims(len(x.shape))
         kept = [index for axis, index in enumerate(indices) if axis not in axes]
@@ -221,7 +222,10 @@ def _unrolled(x: Elements, kind: str, combine: str, axes: Sequence[int], at: Ind
 
 
 def _reshaped_indices(at: Indices, shape: Indices, source: Indices) -> Indices:
-    """Axes that the two shapes share at either end keep their index; the others go through their joint position."""
+    """The indices into `source` of the element that is at `at` after a reshape to `shape`.
+
+    Leading and trailing axes that the shapes share keep their index. The others are linearized and divided up again.
+    """
     indices: list[Size] = [0] * len(source)
     old = [axis for axis, size in enumerate(source) if size != 1]
     new = [axis for axis, size in enumerate(shape) if size != 1]
@@ -232,14 +236,15 @@ def _reshaped_indices(at: Indices, shape: Indices, source: Indices) -> Indices:
         flat = dot([at[axis] for axis in news], dense_strides([shape[axis] for axis in news]))
         slower: Size = 0
         for axis, stride in zip(olds, dense_strides([source[axis] for axis in olds]), strict=True):
-            # With no remainders in them, these sum back to `flat` when they index dense memory.
+            # Written with quotients and no remainders, these indices simplify back to `flat` when they index dense
+            # memory.
             whole = ex.quotient(flat, stride)
             indices[axis], slower = whole - slower * source[axis], whole
     return indices
 
 
 def _equal_groups(old: list[int], source: Indices, new: list[int], shape: Indices) -> list[tuple[list[int], list[int]]]:
-    """The two lists of axes, cut wherever as many elements lie before the cut in both."""
+    """Splits both lists of axes into groups, such that corresponding groups have the same number of elements."""
     for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
         if math.prod(source[axis] for axis in old[:i]) == math.prod(shape[axis] for axis in new[:j]):
             return [(old[:i], new[:j]), *_equal_groups(old[i:], source, new[j:], shape)]
