@@ -1,4 +1,4 @@
-"""The pass that gives kernels their math, so that PTX needs no library."""
+"""The pass that generates the math functions that kernels call, so that the PTX needs no library."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

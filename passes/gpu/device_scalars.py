@@ -1,4 +1,7 @@
-"""Lets a kernel read an earlier one's total where it lies, as in `x / x.sum()`, so that the host need not wait."""
+"""Lets a kernel load an earlier kernel's scalar result from device memory, so that the host need not wait for it.
+
+An example is the sum in `x / x.sum()`.
+"""
 
 from mlir import ir
 
@@ -10,26 +13,26 @@ from ..walk import find, is_unused, nested_ops, producer, users
 
 # Every thread repeats this arithmetic.
 _CHEAP = {f"arith.{name}f" for name in ("add", "sub", "mul", "div", "neg", "ext", "trunc")} | {"math.sqrt"}
-_DEEPEST = 6
+_MAX_EXPRESSION_DEPTH = 6
 
 
-class Totals:
-    """Made before any nest of the function has become a launch."""
+class DeviceScalars:
+    """The host's scalars that kernels can compute themselves. Construct it before any nest becomes a launch."""
 
     def __init__(self, function: ir.Operation) -> None:
-        self._settled = {op for op in find(function, ["memref.load"]) if _is_settled(op)}
+        self._final_loads = {op for op in find(function, ["memref.load"]) if _reads_final_value(op)}
 
     def on_device(self, node: Expr) -> Expr | None:
-        """For a `Rewriter`."""
-        return self._expression(node.payload, _DEEPEST) if node.name == "outer" and node.is_float else None
+        """A `Rewriter` rule that replaces a host float by an expression that loads it on the device."""
+        return self._expression(node.payload, _MAX_EXPRESSION_DEPTH) if node.name == "outer" and node.is_float else None
 
     def stored_by(self, store: ir.Operation) -> Expr | None:
-        """What the host's `memref.store` writes, if the device has it."""
-        return self._expression(store.operands[0], _DEEPEST)
+        """The value that a host `memref.store` writes, as a device expression, or None if there is none."""
+        return self._expression(store.operands[0], _MAX_EXPRESSION_DEPTH)
 
     def _expression(self, value: ir.Value, depth: int) -> Expr | None:
         op = producer(value)
-        if op is not None and op in self._settled:
+        if op is not None and op in self._final_loads:
             return ex.load(memory_of(op.operands[0]), [ex.size_of(op.operands[1])])
         if op is None or op.name not in _CHEAP or not depth:
             return None
@@ -38,8 +41,8 @@ class Totals:
         return ex.op(op.name, *args, type_=str(value.type)) if any(found) else None
 
 
-def _is_settled(load: ir.Operation) -> bool:
-    """Whether it reads a temporary that nothing else uses but one nest, which has run by then."""
+def _reads_final_value(load: ir.Operation) -> bool:
+    """Whether `load` reads a temporary whose only user, apart from fills and loads, is one earlier nest."""
     allocation = producer(load.operands[0])
     if allocation is None or allocation.name != "memref.alloc":
         return False

@@ -16,7 +16,7 @@ from .kernels import kernel_modules
 from .simulator import simulator_object
 from .to_nvvm import require_no_launches
 
-# The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 products.
+# The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 matmuls.
 PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, False, False, 0, 0)
 
 
@@ -38,7 +38,7 @@ class EmbedKernels(Pass):
 
 
 def taken_out(module: ir.Module) -> ir.Module:
-    """The contents of the `gpu.module`, as a module of their own."""
+    """Remove the `gpu.module`, and return its contents as a module of their own."""
     require_no_launches(module)
     for kernel in find(module.operation, ["gpu.func"]):
         raise IRError.at(kernel, "must be lowered by sw-gpu-to-nvvm first")

@@ -1,4 +1,4 @@
-"""The pass after which host code never touches the memory of a buffer, whose address is one on the device."""
+"""The pass that rewrites host code so that it never dereferences a buffer, since buffers hold device addresses."""
 
 import math
 from dataclasses import dataclass

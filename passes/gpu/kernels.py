@@ -20,10 +20,11 @@ from ..walk import (
     set_signature,
 )
 
-WARP, THREADS = 32, 256
-# The most that one instruction moves, and so what shared arrays are aligned to.
+WARP = 32
+THREADS = 256  # Per block, unless a schedule chooses otherwise.
+# The widest load or store of one instruction, and so the alignment of shared arrays.
 VECTOR_BYTES = 16
-# About what fills a large GPU.
+# Roughly the number of blocks that fills a large GPU.
 ENOUGH_BLOCKS = 1024
 
 _MODULE = "kernels"
@@ -89,7 +90,7 @@ def barrier() -> None:
 
 
 def shuffled(value: Val, mode: str, offset: int) -> Val:
-    """`value` as another lane of the warp has it. All lanes must come here."""
+    """`value` from another lane of the warp. All lanes must execute this."""
     bits, word = value.type.width, emit.integer(32)
     if value.is_float:
         return shuffled(value.convert("arith.bitcast", emit.integer(bits)), mode, offset).convert(
@@ -106,7 +107,7 @@ def shuffled(value: Val, mode: str, offset: int) -> Val:
 
 
 class Thread:
-    """Grids and blocks have one axis."""
+    """The current thread's id and block id. Grids and blocks have one axis."""
 
     def __init__(self, block: ir.Block) -> None:
         self._block, along = block, ir.Attribute.parse("#gpu<dim x>")
@@ -128,16 +129,16 @@ class Kernels:
         self._names: dict[str, str] = {}
 
     def launch(
-        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], least_blocks: int = 0
+        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], min_blocks_per_sm: int = 0
     ) -> None:
-        """Run `body` in each thread. It may use any of the host's scalars and buffers. No blocks run nothing.
+        """Run `body` in each thread. It may use any of the host's scalars and buffers. `blocks` may be zero.
 
-        With `least_blocks`, ptxas uses as many registers as leave room for so many blocks on a multiprocessor. Left
-        alone, it may spill to fit one more, or take so many that one fewer fits.
+        With `min_blocks_per_sm`, ptxas uses as many registers as still let that many blocks fit on a multiprocessor.
+        Without it, ptxas may spill to fit one more block, or use so many registers that one fewer fits.
         """
         attributes = {"gpu.kernel": ir.UnitAttr.get(), "known_block_size": emit.segments(threads, 1, 1)}
-        if least_blocks:
-            attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), least_blocks)
+        if min_blocks_per_sm:
+            attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), min_blocks_per_sm)
         with ir.InsertionPoint(self._body):
             kernel = emit.create("gpu.func", regions=1, sym_name=family, **attributes)
         with ir.InsertionPoint(block := emit.new_block(kernel, 0)):

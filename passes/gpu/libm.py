@@ -1,4 +1,4 @@
-"""The scalar functions that a CPU leaves to libm, which a GPU lacks. They may use any other `math` op."""
+"""Scalar functions that CPU code gets from libm, which a GPU lacks. They may use any other `math` op."""
 
 import functools
 import math
@@ -12,8 +12,8 @@ from ..vector_math import trigonometry
 from ..vector_math.composite import COMPOSITE
 from ..vector_math.floats import apply, flip_sign, fma, magnitude, sign_bit, to_bits
 
-# Of 2 / pi: enough for the largest double, and a window that leaves 190 bits of fraction.
-_BITS, _WINDOW = 1216, 192
+_BITS = 1216  # Enough bits of 2 / pi for the largest double.
+_WINDOW = 192  # How many of them one reduction uses, which leaves 190 bits of fraction.
 
 
 def _half_exp(x: Val) -> Val:
@@ -24,7 +24,7 @@ def _half_exp(x: Val) -> Val:
 
 @functools.cache
 def _two_over_pi() -> int:
-    """Times 2^_BITS, from Machin's formula."""
+    """2 / pi times 2^_BITS, from Machin's formula."""
     one = 1 << _BITS + 64
 
     def arccot(n: int) -> int:
@@ -52,15 +52,15 @@ def _quarter_turns(x: Val) -> tuple[Val, Val]:
             chosen = select((shift >> 6).eq(first), emit.const(word, digits), chosen)
         window |= widened(chosen, 256) << 64 * place
     window = shifted_down(window, widened(shift & 63, 256)).convert("arith.trunci", emit.integer(_WINDOW))
-    turns = window * widened(bits & 2**52 - 1 | 2**52, _WINDOW)
-    fraction = turns << 2
+    quadrants = window * widened(bits & 2**52 - 1 | 2**52, _WINDOW)
+    fraction = quadrants << 2
     is_negative = fraction < 0
     distance = select(is_negative, -fraction, fraction)
     high, low = (
         shifted_down(distance, n).convert("arith.trunci", word).convert("arith.uitofp", x.type) for n in (128, 64)
     )
     r = fma(high, math.pi / 2**65, low * (math.pi / 2**129))
-    count = shifted_down(turns, _WINDOW - 2).convert("arith.trunci", word) + widened(is_negative, 64)
+    count = shifted_down(quadrants, _WINDOW - 2).convert("arith.trunci", word) + widened(is_negative, 64)
     return select(is_negative, -r, r), count
 
 
@@ -79,7 +79,7 @@ def _circular(name: str, x: Val) -> Val:
     return select(magnitude(x) < math.inf, result if name == "cos" else flip_sign(result, sign_bit(x)), math.nan)
 
 
-# For the arguments that the inline code of the same op leaves.
+# The slow paths, for the arguments that the inline code in passes/vector_math leaves to libm.
 RARE: dict[str, Callable[[Val], Val]] = {
     "math.expm1": lambda x: apply("exp", x),
     "math.sinh": lambda x: flip_sign(_half_exp(x), sign_bit(x)),

@@ -1,4 +1,4 @@
-"""The pass that gives every nest to the family of kernels that suits it."""
+"""The pass that chooses a schedule for each nest, and replaces the nest with a kernel launch."""
 
 from dataclasses import dataclass, replace
 
@@ -12,13 +12,13 @@ from ..nests.expr import Rewriter
 from ..nests.nest import Nest
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ..walk import body_of, find, functions, ops_in, remove_unused, users
-from .device_scalars import Totals, remove_unused_reads
+from .device_scalars import DeviceScalars, remove_unused_reads
 from .kernels import Kernels
 from .schedules.attention import find_attention
 from .schedules.attention_kernel import launch_attention
 from .schedules.elementwise import launch_elementwise, launch_store
-from .schedules.matmul import find_epilogue, launch_product
-from .schedules.matmul_matching import find_product
+from .schedules.matmul import find_epilogue, launch_matmul
+from .schedules.matmul_matching import find_matmul
 from .schedules.reductions import launch_reduction
 from .schedules.rows import find_row_stages, launch_rows
 from .schedules.scalar_loops import launch_scalar_loop, scalar_loops
@@ -41,45 +41,47 @@ class MapToGpu(Pass):
                 with ex.rewriting(), ir.InsertionPoint(loop), loop.location:
                     launch_scalar_loop(kernels, loop)
             with ex.rewriting():
-                aliases, totals = Aliases(function), Totals(function)
+                aliases, scalars = Aliases(function), DeviceScalars(function)
                 for block in list(blocks_outside_nests(function)):
-                    _map_block(kernels, ops_in(block), aliases, totals)
+                    _map_block(kernels, ops_in(block), aliases, scalars)
             remove_unused_reads(function)
             remove_unused(function)
 
 
 def _hoist_tables(function: ir.Operation) -> None:
-    """Finding a constant table on the device is the host's work, and is done once a call."""
+    """Move constant tables to the function's entry, so the host looks up their device addresses once per call."""
     for table in find(function, ["memref.get_global"]):
         for op in (*(user for user in users(table.result) if user.name == "memref.cast"), table):
             if op != (first := body_of(function).operations[0].operation):
                 op.move_before(first)
 
 
-def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, totals: Totals) -> None:
-    with_totals = Rewriter(totals.on_device)
-    nests = {op: read_nest_on_buffers(op).flattened().rewritten(with_totals) for op in ops if op.name == GENERIC}
+def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scalars: DeviceScalars) -> None:
+    with_device_scalars = Rewriter(scalars.on_device)
+    nests = {
+        op: read_nest_on_buffers(op).flattened().rewritten(with_device_scalars) for op in ops if op.name == GENERIC
+    }
     for op in (op for op in ops if op.name == "memref.store"):
-        if (total := totals.stored_by(op)) is not None:
+        if (value := scalars.stored_by(op)) is not None:
             with ir.InsertionPoint(op), op.location:
-                launch_store(kernels, total, op)
+                launch_store(kernels, value, op)
             ex.discard(op)
     ex.discard(*(op for nest in nests.values() for op in nest.ops))
     while nests:
         op = next(iter(nests))
         nest, later = nests.pop(op), ops[ops.index(op) + 1 :]
-        product = find_product(nest)
+        matmul = find_matmul(nest)
         # A kernel for several nests runs where the last of them stood.
-        if product is not None and (attention := find_attention(product, later, nests, aliases)) is not None:
+        if matmul is not None and (attention := find_attention(matmul, later, nests, aliases)) is not None:
             with ir.InsertionPoint(attention.ops[-1]), op.location:
                 launch_attention(kernels, attention)
             for member in attention.ops:
                 nests.pop(member, None)
-        elif product is not None and (epilogue := find_epilogue(product, later, nests, aliases)) is not None:
+        elif matmul is not None and (epilogue := find_epilogue(matmul, later, nests, aliases)) is not None:
             with ir.InsertionPoint(epilogue.ops[-1]), op.location:
-                launch_product(kernels, product, epilogue)
+                launch_matmul(kernels, matmul, epilogue)
             del nests[epilogue.ops[-1]]
-        elif product is None and (stages := find_row_stages(nest, later, nests, aliases)):
+        elif matmul is None and (stages := find_row_stages(nest, later, nests, aliases)):
             with ir.InsertionPoint(stages[-1].ops[-1]), op.location:
                 launch_rows(kernels, stages)
             for stage in stages[1:]:
@@ -90,14 +92,14 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, tota
 
 
 def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
-    products = [find_product(replace(nest, stores=(store,))) for store in nest.stores]
+    matmuls = [find_matmul(replace(nest, stores=(store,))) for store in nest.stores]
     if nest.ordered and (axis := scanned_axis(nest, aliases)) is not None:
         launch_scan(kernels, nest, axis, aliases)
     elif nest.ordered:
         launch_scatter(kernels, nest, aliases)
-    elif all(products):
-        for product in filter(None, products):
-            launch_product(kernels, product, None)
+    elif all(matmuls):
+        for matmul in filter(None, matmuls):
+            launch_matmul(kernels, matmul, None)
     else:
         nest = nest.permuted(cost.loop_order(nest)).collapsed()
         (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)

@@ -13,14 +13,14 @@ from .device_math import ExpandDeviceMath
 from .embed import EmbedKernels
 from .host import HostRequests
 from .mapping import MapToGpu
-from .schedules.matmul_matching import NarrowProducts
+from .schedules.matmul_matching import NarrowMatmuls
 from .sorting import SortingNetwork
 from .to_nvvm import ToNVVM
 
 
 def stages(simulator: bool, cpu: str) -> dict[str, list[Pass]]:
     return {
-        "linalg": [InlineCalls(), OutlineRepeats(), SortingNetwork(), ToLinalg(), NarrowProducts(), Fuse()],
+        "linalg": [InlineCalls(), OutlineRepeats(), SortingNetwork(), ToLinalg(), NarrowMatmuls(), Fuse()],
         "gpu": [Bufferize(transposes=False), MapToGpu()],
         "nvvm": [ExpandDeviceMath(), PlanMemory(stack=False), HostRequests(), ToNVVM()],
         "llvm": [EmbedKernels(simulator, cpu), Cancellation(), ToLLVM()],

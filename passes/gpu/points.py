@@ -1,4 +1,4 @@
-"""What one thread computes of a flat nest: a point, or a run of neighbouring points that moves as one vector."""
+"""Emits one thread's share of a flat nest: one point, or a run of adjacent points loaded and stored as a vector."""
 
 import functools
 import operator
@@ -19,7 +19,7 @@ from .kernels import VECTOR_BYTES, address_of, divided, load, size, store
 Indices: TypeAlias = Mapping[int, Val]
 
 _MAX_LANES = 8
-# Each lane is a copy of the code. Longer code than this is not waiting for memory.
+# Each lane is a copy of the code. Code with more nodes than this is not memory-bound, so more lanes do not help.
 _MAX_COPIED_NODES = 400
 
 
@@ -57,7 +57,7 @@ def vector_width(access: Expr) -> int:
 
 
 def may_be_aligned(access: Expr, axis: int, width: int) -> bool:
-    """Unless a constant offset or stride rules it out."""
+    """False if a constant offset or stride rules out alignment to `width` elements."""
     rest = terms(position(access) - ex.dim(axis))
     return all(factor % width == 0 for atoms, factor in rest.items() if all(atom.name == "dim" for atom in atoms))
 
@@ -90,7 +90,7 @@ def _alignment(type_: ir.Type) -> int:
 
 
 def load_vector(memory: Val, place: Val, width: int) -> Val:
-    """From an address that is aligned to it."""
+    """Load a vector. The address must be aligned to its size, or to `VECTOR_BYTES` if that is less."""
     type_ = ir.VectorType.get([width], memory.type.element_type)
     return emit.op("vector.load", [memory, place], type_, alignment=_alignment(type_))
 
@@ -116,7 +116,7 @@ class Run:
     def values(self, expr: Expr) -> list[Val]:
         return [emitter.scalar(expr) for emitter in self.points]
 
-    def _moves_whole(self, access: Expr) -> bool:
+    def _is_vectorizable(self, access: Expr) -> bool:
         return self.width > 1 and is_contiguous(access, self.axis) and may_be_aligned(access, self.axis, self.width)
 
     def _places(self, accesses: Iterable[Expr]) -> list[tuple[Val, Val]]:
@@ -131,7 +131,7 @@ class Run:
 
     def fetch(self, loads: Iterable[Expr]) -> None:
         """Load the contiguous ones now, all together, and as vectors if their addresses allow."""
-        wanted = [each for each in loads if self._moves_whole(each) and each not in self.points[0].known]
+        wanted = [each for each in loads if self._is_vectorizable(each) and each not in self.points[0].known]
         if places := self._places(wanted):
             vectors = emit.if_else(
                 self._is_whole_and_aligned(places),
@@ -143,7 +143,7 @@ class Run:
                 self.give(each, lanes_of(vector))
 
     def write(self, stores: Sequence[Store]) -> None:
-        """All that is loaded is loaded first."""
+        """Emit the stores. All their loads come before the first store."""
         values = [self.values(each.value) for each in stores]
         places = [[emitter.size(position(each.place)) for emitter in self.points] for each in stores]
 
@@ -160,7 +160,7 @@ class Run:
             for each, own_values, own_places in zip(stores, values, places, strict=True):
                 store_vector(vector_of(own_values), Val(each.memory.value), own_places[0])
 
-        if stores and all(self._moves_whole(each.place) for each in stores):
+        if stores and all(self._is_vectorizable(each.place) for each in stores):
             emit.if_else(self._is_whole_and_aligned(self._places(each.place for each in stores)), whole, lane_by_lane)
         elif stores:
             lane_by_lane()

@@ -1,7 +1,7 @@
 """Sorting as a bitonic network: a loop of launches, in each of which every element meets one partner.
 
-Each comparison puts the lesser element first, so a partner beyond the end can be left out, and any length will do.
-Ties go by the original position, which makes the sort stable.
+Each comparison puts the lesser element first, so a partner beyond the end can be left out, and any length works.
+Ties are broken by the original position, which makes the sort stable.
 """
 
 import functools
@@ -40,7 +40,7 @@ class SortingNetwork(Pass):
 
 
 def _positions(mask: ir.Value, count: int | ir.Value) -> ir.Value:
-    """Every position is stored in the next free slot, and stays there only if it is picked."""
+    """`nonzero`: every position is stored in the next free slot, and is overwritten there unless its mask is set."""
     ones, slots = (
         build("cast", mask, dtype=INT64),
         build("alloc", dtype=INT64, size=build("add", _number(count), _number(1))),
@@ -71,7 +71,7 @@ def _is_less(x: ir.Value, y: ir.Value) -> ir.Value:
 
 
 class _Network:
-    """It sorts a pair of tensors, of the elements and of their original positions, with the lines as rows."""
+    """Sorts the elements together with their original positions, as two matrices with one row per sorted line."""
 
     def __init__(self, tensor: ir.Value) -> None:
         *others, self.length = shape_of(tensor)

@@ -49,7 +49,7 @@ class ToNVVM(Pass):
 
 
 def require_no_launches(module: ir.Module) -> None:
-    """They would name kernels that are no longer what they were."""
+    """A remaining `gpu.launch_func` would refer to a kernel whose op and signature have changed."""
     for launch in find(module.operation, ["gpu.launch_func"]):
         raise IRError.at(launch, "must be lowered by sw-gpu-host first")
 

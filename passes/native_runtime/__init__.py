@@ -1,4 +1,13 @@
-"""The code behind a context's function pointers. It is compiled once for a process, like any kernel."""
+"""Generates the native support code that compiled graphs call. It is compiled once per process, like any kernel.
+
+`support_object`, here, builds the functions that a context points to. Read scratch.py or pool.py next.
+
+- pool, openmp: `parallel_for`, on our own threads or on the host's OpenMP threads
+- scratch, poll: `reserve` and `poll`
+- recycler, handover: NumPy allocators that reuse memory
+- shortcut: the native fast path for calling a graph from Python
+- legacy_draws: scalar draws of NumPy's `RandomState`
+"""
 
 from collections.abc import Callable
 
@@ -19,17 +28,17 @@ def support_object(target: Target) -> bytes:
         define_poll()
         define("stepwell_callback", "pip", _callback)
 
-    # The first call waits for this compile, and the time of this code goes on cache misses, not instructions.
+    # Not optimised: the first call waits for this compile, and cache misses dominate this code's run time.
     return object_code(llvm_ir(new_module(define_all)), target, optimise=False)
 
 
 def helper_object(define_all: Callable[[], None], target: Target) -> bytes:
-    """Code that only Python's side of a call needs, and only for some graphs."""
+    """Compile support code that only the Python side of a call needs, and only for some graphs."""
     return object_code(llvm_ir(new_module(define_all)), target)
 
 
 def _callback(context: Val, number: Val, slots: Val) -> Val:
-    """Failure is the default, so a host that could not even start the request is not taken to have served it."""
+    """Call the host. The request is marked failed first, in case the host cannot even start to serve it."""
     store(number, context, ContextField.REQUEST_NUMBER)
     store(slots, context, ContextField.REQUEST_SLOTS)
     store(1, context, ContextField.REQUEST_FAILED)

@@ -1,6 +1,6 @@
-"""Moves blocks between a context's slots and arrays, and is the NumPy allocator of those arrays.
+"""Transfers scratch blocks from a context's slots to NumPy arrays and back, and is the allocator of those arrays.
 
-A `Header` lies before an array's data. Freed blocks wait until a context reclaims them for the slots they came from.
+A `Header` precedes each array's data. Freed blocks are queued until a context reclaims them for their original slots.
 """
 
 import enum
@@ -12,8 +12,8 @@ from ..lowlevel import address_of, at, call, define, define_zeros, load, null, s
 from .recycler import offer_pages
 from .scratch import HEADROOM, Block, block_of, free_block
 
-# An array may hold this fraction more memory than it needs.
-_WASTE = 4
+# An array may take a block that is larger than it needs by at most 1 / this of its size.
+_MAX_WASTE_DIVISOR = 4
 
 
 class Header(enum.IntEnum):
@@ -88,7 +88,7 @@ def _swap(place: Val, data: Val) -> Val:
 def _retire(data: Val) -> None:
     def keep() -> None:
         offer_pages(_number(data), load(data, Header.CAPACITY))
-        # Each block moves one place on, and the oldest drops out.
+        # Shift the queue by one place, and free the oldest block.
         _free(for_loop(0, KEPT_BLOCKS, 1, [data], lambda place, newer: [_swap(place, newer)])[0])
 
     def decide() -> None:
@@ -99,14 +99,14 @@ def _retire(data: Val) -> None:
 
 
 def _find(context: Val, address: Val, size: Val) -> Val:
-    """One more than the slot whose block starts at `address`, if an array of `size` bytes may have it, or else 0."""
+    """1 + the slot whose block starts at `address`, or 0 if there is none that suits an array of `size` bytes."""
 
     def look(slot: Val, found: Val) -> list[Val]:
         block = block_of(context, word(slot))
         # The support code of a program that an earlier version saved may leave no room for the header.
         has_room = address - load(block, Block.ALLOCATION) >= HEADROOM
-        is_snug = load(block, Block.CAPACITY) <= size + size / _WASTE
-        return [select(load(block, Block.START).eq(address) & has_room & is_snug, word(slot) + 1, found)]
+        is_close_fit = load(block, Block.CAPACITY) <= size + size / _MAX_WASTE_DIVISOR
+        return [select(load(block, Block.START).eq(address) & has_room & is_close_fit, word(slot) + 1, found)]
 
     return for_loop(0, load(context, ContextField.SCRATCH_SLOTS), 1, [word(0)], look)[0]
 
@@ -132,7 +132,7 @@ def _reclaim(context: Val) -> None:
 
 
 def _put_back(context: Val, place: Val, data: Val) -> None:
-    """Into its slot, unless that has as large a block by now: it then waits on."""
+    """Return a block to its slot. If the slot now has a block at least as large, requeue it."""
     slot, capacity = load(data, Header.SLOT), load(data, Header.CAPACITY)
 
     def is_larger() -> list[Val]:

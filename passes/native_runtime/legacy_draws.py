@@ -8,7 +8,7 @@ import enum
 from ..emit import Val, const, if_else, integer, op, while_loop
 from ..lowlevel import call, call_address, define, load, store, type_of
 
-_STATE, _NEXT_DOUBLE = 0, 3  # Of a `bitgen_t`.
+_STATE, _NEXT_DOUBLE = 0, 3  # Word offsets in a `bitgen_t`.
 
 
 class Record(enum.IntEnum):

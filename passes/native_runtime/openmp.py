@@ -1,6 +1,6 @@
 """A `parallel_for` on the threads of the host's OpenMP runtime, so that two pools do not fight for the cores.
 
-The runtime's functions are no imports: the host hands their addresses to `stepwell_adopt_openmp`.
+The runtime's functions are not linked: the host passes their addresses to `stepwell_adopt_openmp`.
 """
 
 import enum
@@ -49,7 +49,7 @@ def _parallel_for(context: Val, body: Val, captures: Val, tasks: Val) -> None:
     def run_team(team: Val) -> None:
         words = address_of("openmp")
         store(team, words, _Word.TEAM)
-        # Always all threads: libgomp ends those that a smaller team leaves out, and must then start them again.
+        # Always request all threads: libgomp ends those that a smaller team leaves out, and must then restart them.
         threads = load(context, ContextField.WORKERS).convert("arith.trunci", integer(32))
         call_address(load(words, _Word.PARALLEL, "p"), address_of("take_seat"), words, threads, const(integer(32), 0))
 

@@ -1,14 +1,14 @@
-"""The function behind `poll`, which long loops call to learn whether they must stop.
+"""Implements `poll`, which long loops call to learn whether they must stop.
 
-Python's signal handlers run only in the interpreter, and only on its main thread. So on that thread, `poll` visits the
-host at intervals. No handler is installed or replaced, and other threads never wait for the GIL.
+Python runs signal handlers only in the interpreter, and only on its main thread. So on that thread, `poll` calls back
+into the host (a "visit") at intervals. No handler is installed or replaced, and other threads never wait for the GIL.
 """
 
 from ..abi import POLL_REQUEST, ContextField
 from ..emit import Val, const, if_else, integer
 from ..lowlevel import call, call_address, define, load, stack, store, word
 
-# A visit can wait 5 ms for the GIL.
+# The interval between visits, each of which can wait 5 ms for the GIL.
 VISIT_NANOSECONDS = 100_000_000
 _CLOCK_MONOTONIC_COARSE = 6
 

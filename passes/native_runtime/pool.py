@@ -1,9 +1,9 @@
-"""The thread pool behind `parallel_for`.
+"""The work-stealing thread pool behind `parallel_for`.
 
-Each worker has a seat, and the caller takes seat 0. The caller deals a contiguous share of the tasks to each seat
-and offers the job. A worker that accepts runs its own share from the front, then steals from the backs of the others.
-When no task is left, the caller withdraws the offers that nobody accepted, and waits only for those who did.
-All zeros is a pool with no threads, which is what a forked child needs.
+Each worker has a record, its *seat*, and the caller uses seat 0. The caller assigns a contiguous share of the tasks to
+each seat and offers the job. A worker that accepts runs its own share from the front, then steals from the back of the
+others' shares. When no task is left, the caller withdraws the offers that were not accepted, and waits only for the
+workers that accepted. Zeroed memory is a valid pool with no threads, which is what a forked child needs.
 """
 
 import enum
@@ -38,7 +38,7 @@ _SIGNAL_SET_WORDS = 16
 
 
 class Seat(enum.IntEnum):
-    """Words of a seat. All that a dispatch touches shares one cache line."""
+    """Word offsets in a seat. All fields that a dispatch touches share one cache line."""
 
     STATE = 0
     UNCLAIMED = 1  # Tasks left in the share. Whoever takes one off this count owns a task at the front or the back.
@@ -58,7 +58,7 @@ class State(enum.IntEnum):
     ASLEEP = 3
 
 
-# Words of the pool, whose seats follow.
+# Word offsets in the pool's header, which the seats follow.
 _BUSY, _THREADS = 0, 1
 
 
@@ -81,12 +81,12 @@ def _seat(number: Operand) -> Val:
 
 
 def _repeat(step: Callable[[], Val]) -> None:
-    """Runs `step` until it gives false."""
+    """Runs `step` until it returns false."""
     while_loop([], step, lambda: [])
 
 
-def _provided(condition: Val, then: Callable[[], object]) -> Val:
-    """Runs `then` if the condition holds, and gives the condition."""
+def _run_if(condition: Val, then: Callable[[], object]) -> Val:
+    """Runs `then` if the condition holds, and returns the condition."""
 
     def arm() -> None:
         then()
@@ -96,7 +96,7 @@ def _provided(condition: Val, then: Callable[[], object]) -> Val:
 
 
 def _spin_while(seat: Val, state: Val, target: Target) -> Val:
-    """Polls for a short while. Gives whether the seat is still in that state."""
+    """Spins for a short while. Returns whether the seat is still in `state`."""
     reading = stack(2)
 
     def now() -> Val:
@@ -139,10 +139,10 @@ def _run_tasks(worker: Val) -> None:
             call_address(body, captures, update("add", end, 0, select(stealing, word(-1), 1)), worker)
 
         def claim() -> list[Val]:
-            return [_provided(update("add", seat, Seat.UNCLAIMED, -1) > 0, run_one)]
+            return [_run_if(update("add", seat, Seat.UNCLAIMED, -1) > 0, run_one)]
 
         def step() -> Val:
-            # Looking first keeps those who find nothing from fighting over the cache line.
+            # A plain load first avoids contention on the cache line when no task is left.
             any_left = load(seat, Seat.UNCLAIMED, ordering="relaxed") > 0
             return if_else(any_left, claim, lambda: [any_left], [integer(1)])[0]
 
@@ -152,7 +152,7 @@ def _run_tasks(worker: Val) -> None:
 
 
 def _serve(worker: Val) -> Val:
-    """A worker's life. Its number arrives as the thread's pointer argument."""
+    """A worker thread's main loop. Its number is passed as the thread's pointer argument."""
     seat = _seat(worker)
 
     def work() -> None:
@@ -162,7 +162,7 @@ def _serve(worker: Val) -> Val:
     def sleep() -> None:
         _repeat(lambda: call("sem_wait", at(seat, Seat.SEMAPHORE), result="w").ne(0))
 
-    def turn() -> Val:
+    def serve_once() -> Val:
         if_else(
             call("spin_while", seat, State.IDLE, result="b"),
             lambda: if_else(compare_and_swap(seat, Seat.STATE, State.IDLE, State.ASLEEP), sleep),
@@ -170,7 +170,7 @@ def _serve(worker: Val) -> Val:
         )
         return const(integer(1), 1)
 
-    _repeat(turn)
+    _repeat(serve_once)
     return null()
 
 
@@ -187,7 +187,10 @@ def _parallel_for(context: Val, body: Val, captures: Val, tasks: Val) -> None:
 
 
 def share_tasks(context: Val, body: Val, captures: Val, tasks: Val, run_team: Callable[[Val], None]) -> None:
-    """`run_team(seats)` has threads call `run_tasks` once the tasks are dealt. A lone caller runs them itself."""
+    """Assign tasks to seats, then call `run_team(seats)`, which must make each thread call `run_tasks`.
+
+    If the team would be one thread, or the pool is busy, the caller runs all tasks itself.
+    """
     pool = address_of("pool")
     team = load(context, ContextField.WORKERS).min(tasks).min(MAX_WORKERS)
 
@@ -195,7 +198,7 @@ def share_tasks(context: Val, body: Val, captures: Val, tasks: Val, run_team: Ca
         for_loop(0, tasks, 1, [], lambda task: call_address(body, captures, task, 0))
 
     def together() -> None:
-        _deal(body, captures, tasks, team)
+        _assign_tasks(body, captures, tasks, team)
         run_team(team)
         store(0, pool, _BUSY, "release")
 
@@ -205,7 +208,7 @@ def share_tasks(context: Val, body: Val, captures: Val, tasks: Val, run_team: Ca
 
 
 def _start_threads(team: Val, temporaries: Val) -> None:
-    """A thread that cannot be started only leaves its share to be stolen."""
+    """If a thread cannot be started, the other workers steal its share."""
     pool, set_mask = address_of("pool"), const(integer(32), signal.SIG_SETMASK)
     every_signal, old_mask, thread = (at(temporaries, n * _SIGNAL_SET_WORDS) for n in range(3))
 
@@ -213,7 +216,7 @@ def _start_threads(team: Val, temporaries: Val) -> None:
         zero = const(integer(32), 0)
         call("sem_init", at(_seat(number), Seat.SEMAPHORE), zero, zero, result="w")
         status = call("pthread_create", thread, null(), address_of("serve"), number, result="w")
-        _provided(status.eq(0), lambda: call("pthread_detach", load(thread, 0), result="w"))
+        _run_if(status.eq(0), lambda: call("pthread_detach", load(thread, 0), result="w"))
 
     started = load(pool, _THREADS)
     store(team - 1, pool, _THREADS)  # First, so that a fork in between forgets these seats too.
@@ -224,10 +227,10 @@ def _start_threads(team: Val, temporaries: Val) -> None:
     call("pthread_sigmask", set_mask, old_mask, null(), result="w")
 
 
-def _deal(body: Val, captures: Val, tasks: Val, team: Val) -> None:
+def _assign_tasks(body: Val, captures: Val, tasks: Val, team: Val) -> None:
     least, extra = tasks / team, tasks % team
 
-    def deal_one(number: Val, front: Val) -> list[Val]:
+    def assign_share(number: Val, front: Val) -> list[Val]:
         size = select(word(number) < extra, least + 1, least)
         share = {Seat.UNCLAIMED: size, Seat.FRONT: front, Seat.BACK: front + size - 1}
         seat = _seat(number)
@@ -235,19 +238,19 @@ def _deal(body: Val, captures: Val, tasks: Val, team: Val) -> None:
             store(value, seat, field)
         return [front + size]
 
-    for_loop(0, team, 1, [word(0)], deal_one)
+    for_loop(0, team, 1, [word(0)], assign_share)
 
 
 def _offer(seat: Val) -> None:
     asleep = update("exchange", seat, Seat.STATE, State.OFFERED).eq(State.ASLEEP)
-    _provided(asleep, lambda: call("sem_post", at(seat, Seat.SEMAPHORE), result="w"))
+    _run_if(asleep, lambda: call("sem_post", at(seat, Seat.SEMAPHORE), result="w"))
 
 
 def _withdraw_or_wait(seat: Val) -> None:
     def still_running() -> Val:
         # A worker that is this late may be waiting for our core.
         late = call("spin_while", seat, State.RUNNING, result="b")
-        return _provided(late, lambda: call("sched_yield", result="w"))
+        return _run_if(late, lambda: call("sched_yield", result="w"))
 
     if_else(~compare_and_swap(seat, Seat.STATE, State.OFFERED, State.IDLE), lambda: _repeat(still_running))
 

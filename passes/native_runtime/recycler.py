@@ -1,6 +1,6 @@
-"""A NumPy allocator that keeps a few freed blocks for requests of the same size, whose pages are then in place.
+"""A NumPy allocator that keeps a few freed blocks for later requests of the same size, which avoids page faults.
 
-Its first argument is the allocator that it wraps. A kept block's first words are a `Kept`.
+Each function's first argument is the allocator that it wraps. A kept block starts with the words of `Kept`.
 """
 
 import enum
@@ -11,14 +11,15 @@ from ..emit import Val, const, for_loop, if_else, integer, pointer
 from ..lowlevel import address_of, at, call, call_address, define, define_zeros, load, store, update, word
 
 _HUGE_PAGE = 2 << 20
-# From this size on, malloc would have given a block back to the system, which may still take it if it runs short.
-_MIN_RECLAIMABLE = 32 << 20
+# From this size on, malloc would return a freed block to the system. So a kept block gets MADV_FREE, which lets the
+# system take its pages if memory runs short.
+_MIN_RECLAIMABLE_BYTES = 32 << 20
 _MADV_FREE = 8
 
 
 class Kept(enum.IntEnum):
     SIZE = 0
-    # Requests since it was freed that no block could meet. At the second, its size has gone out of use.
+    # How many requests no kept block could meet since this one was freed. The second miss releases it.
     MISSES = 1
 
 
@@ -50,8 +51,8 @@ def _release(inner: Val, block: Val) -> None:
     if_else(block.ne(0), release)
 
 
-def _inspect(inner: Val, slot: Val, is_to_go: Callable[[Val], Val]) -> Val:
-    """The slot's block if `is_to_go(header)`, or else 0. Other threads cannot have it meanwhile."""
+def _inspect(inner: Val, slot: Val, should_take: Callable[[Val], Val]) -> Val:
+    """Take the slot's block if `should_take(header)`, or else return 0. Other threads cannot take it meanwhile."""
     block = _swap(slot, word(0))
 
     def put_back() -> list[Val]:
@@ -59,7 +60,7 @@ def _inspect(inner: Val, slot: Val, is_to_go: Callable[[Val], Val]) -> Val:
         return [word(0)]
 
     def decide() -> list[Val]:
-        return if_else(is_to_go(_header(block)), lambda: [block], put_back, [integer(64)])
+        return if_else(should_take(_header(block)), lambda: [block], put_back, [integer(64)])
 
     return if_else(block.ne(0), decide, lambda: [block], [integer(64)])[0]
 
@@ -68,7 +69,7 @@ def _malloc(inner: Val, size: Val) -> Val:
     def look(slot: Val, found: Val) -> list[Val]:
         return [found | _inspect(inner, slot, lambda header: found.eq(0) & load(header, Kept.SIZE).eq(size))]
 
-    def afresh() -> list[Val]:
+    def allocate_new() -> list[Val]:
         def age(slot: Val) -> None:
             _release(inner, _inspect(inner, slot, lambda header: update("add", header, Kept.MISSES, 1) > 0))
 
@@ -76,7 +77,7 @@ def _malloc(inner: Val, size: Val) -> Val:
         return _wrapped(inner, Allocator.MALLOC, size)
 
     (found,) = for_loop(0, KEPT_BLOCKS, 1, [word(0)], look)
-    return if_else(found.ne(0), lambda: [found], afresh, [integer(64)])[0]
+    return if_else(found.ne(0), lambda: [found], allocate_new, [integer(64)])[0]
 
 
 def offer_pages(block: Val, size: Val) -> None:
@@ -84,7 +85,7 @@ def offer_pages(block: Val, size: Val) -> None:
         first, end = (block + _HUGE_PAGE + 8 * len(Kept)) & -_HUGE_PAGE, (block + size) & -_HUGE_PAGE
         call("madvise", _header(first), end - first, const(integer(32), _MADV_FREE), result="w")
 
-    if_else(size >= _MIN_RECLAIMABLE, advise)
+    if_else(size >= _MIN_RECLAIMABLE_BYTES, advise)
 
 
 def _free(inner: Val, block: Val, size: Val) -> None:
@@ -92,7 +93,7 @@ def _free(inner: Val, block: Val, size: Val) -> None:
         store(size, _header(block), Kept.SIZE)
         store(0, _header(block), Kept.MISSES)
         offer_pages(block, size)
-        # Each block moves one slot on, and the oldest drops out.
+        # Shift the blocks by one slot, and release the oldest.
         _release(inner, for_loop(0, KEPT_BLOCKS, 1, [block], lambda slot, newer: [_swap(slot, newer)])[0])
 
     def give_back() -> None:

@@ -6,17 +6,19 @@ from ..abi import ContextField
 from ..emit import Val, const, for_loop, if_else, integer, pointer, select
 from ..lowlevel import at, call, define, load, null, store, word
 
-_LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
+_CACHE_LINE_BYTES = 64
+_PAGE_BYTES = 4096
+_HUGE_PAGE_BYTES = 2 << 20
 _MADV_HUGEPAGE = 14
-# Before each block, for when an array takes it over.
-HEADROOM = _LINE
+# Bytes left free before each block, for the header that handover.py writes when an array takes the block over.
+HEADROOM = _CACHE_LINE_BYTES
 # Beyond any address space, and small enough that nothing below overflows. Negative numbers count as larger.
-_ABSURD = 1 << 56
+_MAX_REQUEST = 1 << 56
 
 
 class Block(enum.IntEnum):
     START = 0
-    CAPACITY = 1  # More than the largest request that the block meets, so 0 meets none.
+    CAPACITY = 1  # The block serves only requests smaller than this, so 0 serves none.
     ALLOCATION = 2
     WORDS = 3
 
@@ -39,9 +41,9 @@ def _reserve(context: Val, slot: Val, size: Val) -> Val:
     def has_slot() -> Val:
         return slot < load(context, ContextField.SCRATCH_SLOTS)
 
-    sensible = (slot | size).compare("ult", _ABSURD)
-    if_else(sensible & ~has_slot(), lambda: _grow_table(context, 2 * slot + 16))
-    return if_else(sensible & has_slot(), from_table, lambda: [null()], [pointer()])[0]
+    is_valid = (slot | size).compare("ult", _MAX_REQUEST)
+    if_else(is_valid & ~has_slot(), lambda: _grow_table(context, 2 * slot + 16))
+    return if_else(is_valid & has_slot(), from_table, lambda: [null()], [pointer()])[0]
 
 
 def _grow_table(context: Val, slots: Val) -> None:
@@ -67,9 +69,9 @@ def free_block(context: Val, block: Val) -> None:
 def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
     free_block(context, block)
     # Blocks that all began at one offset in a page would compete for the same cache sets.
-    stagger = (slot * (9 * _LINE) - HEADROOM & _PAGE - 1) + HEADROOM
-    capacity, large = size + _LINE, size >= _HUGE_PAGE
-    alignment = select(large, word(_HUGE_PAGE), _PAGE)
+    stagger = (slot * (9 * _CACHE_LINE_BYTES) - HEADROOM & _PAGE_BYTES - 1) + HEADROOM
+    capacity, large = size + _CACHE_LINE_BYTES, size >= _HUGE_PAGE_BYTES
+    alignment = select(large, word(_HUGE_PAGE_BYTES), _PAGE_BYTES)
     status = call("posix_memalign", at(block, Block.ALLOCATION), alignment, stagger + capacity, result="w")
 
     def adopt() -> None:

@@ -1,6 +1,6 @@
 """The body of a built-in function that checks a call's arrays, allocates its results, and calls a graph.
 
-It follows a table (`runtime/shortcut_table.py`), which also has the addresses of CPython's functions. It is compiled
+It follows a table (`runtime/shortcut/table.py`), which also has the addresses of CPython's functions. It is compiled
 once for a process, and is no part of any saved program.
 """
 
@@ -33,19 +33,19 @@ class _Call:
         self.header, self.inputs, self.shared = header, inputs, load(header, Header.SHARED, "p")
 
     def run(self) -> Val:
-        """A tuple of outputs, None if the call is not of the table's kind, or null with an error set."""
-        fits = self._all(Header.APART, self._are_apart, self._all(Header.CHECKS, self._holds))
+        """Returns a tuple of outputs, None if the call fails the table's guards, or null with a Python error set."""
+        fits = self._all(Header.APART, self._are_disjoint, self._all(Header.CHECKS, self._holds))
         return _choose(fits, self._with_context, self._decline)
 
     def _host(self, function: Shared, *arguments: Operand, result: str = "") -> Val:
         return next(iter(call_address(load(self.shared, function, "p"), *arguments, result=result)), null())
 
-    def _held(self, thing: Val) -> Val:
-        self._host(Shared.hold, thing)
-        return thing
+    def _new_reference(self, py_object: Val) -> Val:
+        self._host(Shared.hold, py_object)
+        return py_object
 
     def _decline(self) -> Val:
-        return self._held(load(self.shared, Shared.NONE, "p"))
+        return self._new_reference(load(self.shared, Shared.NONE, "p"))
 
     def _input(self, row: Val, field: int) -> Val:
         return load(self.inputs, load(row, field), "p")
@@ -63,11 +63,11 @@ class _Call:
         )[1]
 
     def _holds(self, row: Val) -> Val:
-        thing, field, index = self._input(row, 0), load(row, 1), load(row, 2)
-        place = _choose(index < 0, lambda: at(thing, field), lambda: at(load(thing, field, "p"), index))
+        py_object, field, index = self._input(row, 0), load(row, 1), load(row, 2)
+        place = _choose(index < 0, lambda: at(py_object, field), lambda: at(load(py_object, field, "p"), index))
         return (load(place, 0) & load(row, 3)).eq(load(row, 4))
 
-    def _are_apart(self, row: Val) -> Val:
+    def _are_disjoint(self, row: Val) -> Val:
         a, b = (load(self._input(row, field), _DATA) for field in (0, 3))
         return (a + load(row, 2) <= b + load(row, 4)) | (b + load(row, 5) <= a + load(row, 1))
 
@@ -83,7 +83,7 @@ class _Call:
         return _choose(context.ne(0), taken, self._decline)
 
     def _renew(self, status: Operand) -> Val:
-        """None, or null with an error set."""
+        """Call the table's `RENEW` function with `status`. Returns Python's None, or null with an error set."""
         number = self._host(Shared.new_int, status, result="p")
         renew = load(self.header, Header.RENEW, "p")
         outcome = _choose(_number(number).ne(0), lambda: self._host(Shared.call, renew, number, result="p"), null)
@@ -123,32 +123,32 @@ class _Call:
             self._host(Shared.drop, outputs)
             return null()
 
-        (went_well,) = if_else(status.ne(0) | (is_made & is_large), renew, give_back, [integer(1)])
-        return _choose(went_well, lambda: outputs, fail)
+        (succeeded,) = if_else(status.ne(0) | (is_made & is_large), renew, give_back, [integer(1)])
+        return _choose(succeeded, lambda: outputs, fail)
 
     def _pass(self, row: Val, slots: Val) -> Val:
-        thing, how = self._input(row, 1), load(row, 2)
+        py_object, how = self._input(row, 1), load(row, 2)
 
         def scalar() -> list[Val]:
             return if_else(
                 how.eq(Passing.WORD),
-                lambda: [load(thing, _DATA)],
-                lambda: [self._host(Shared.value_of_int, thing, result="i")],
+                lambda: [load(py_object, _DATA)],
+                lambda: [self._host(Shared.value_of_int, py_object, result="i")],
                 [integer(64)],
             )
 
-        (value,) = if_else(how.eq(Passing.BUFFER), lambda: [_number(at(thing, _DATA))], scalar, [integer(64)])
+        (value,) = if_else(how.eq(Passing.BUFFER), lambda: [_number(at(py_object, _DATA))], scalar, [integer(64)])
         store(value, slots, load(row, 0))
         return const(integer(1), 1)
 
-    def _put(self, thing: Val, outputs: Val, position: Val) -> Val:
-        """Whether `thing` could be made."""
-        self._host(Shared.set_item, outputs, position, thing, result="w")
-        return _number(thing).ne(0)
+    def _put(self, py_object: Val, outputs: Val, position: Val) -> Val:
+        """Store `py_object` in the output tuple. Returns false if it is null, meaning that its creation failed."""
+        self._host(Shared.set_item, outputs, position, py_object, result="w")
+        return _number(py_object).ne(0)
 
     def _allocate(self, row: Val, slots: Val, outputs: Val) -> Val:
         layout = load(row, 3).convert("arith.trunci", integer(32)), load(row, 4, "p"), load(row, 5, "p")
-        kind = load(self.shared, Shared.ARRAY_TYPE, "p"), self._held(load(row, 2, "p"))
+        kind = load(self.shared, Shared.ARRAY_TYPE, "p"), self._new_reference(load(row, 2, "p"))
         array = self._host(Shared.new_array, *kind, *layout, null(), const(integer(32), 0), null(), result="p")
         store(_number(at(array, _DATA)), slots, load(row, 0))
         return self._put(array, outputs, load(row, 1))
@@ -156,8 +156,8 @@ class _Call:
     def _make(self, row: Val, results: Val, outputs: Val) -> Val:
         how, number = load(row, 1), load(row, 2)
         makers: dict[Making, Callable[[], Val]] = {
-            Making.INPUT: lambda: self._held(self._input(row, 2)),
-            Making.CONSTANT: lambda: self._held(load(row, 2, "p")),
+            Making.INPUT: lambda: self._new_reference(self._input(row, 2)),
+            Making.CONSTANT: lambda: self._new_reference(load(row, 2, "p")),
             Making.SCALAR: lambda: self._host(
                 Shared.new_scalar, at(results, number), load(row, 3, "p"), null(), result="p"
             ),

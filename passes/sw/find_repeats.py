@@ -1,4 +1,4 @@
-"""Finds stretches of `sw` ops that do the same to other inputs, as the layers of a model do."""
+"""Finds runs of `sw` ops that apply the same computation to different inputs, as the layers of a model do."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -13,17 +13,18 @@ from ..analysis.shapes import Extents, shape_of
 from ..walk import is_tensor, ops_in, producer, users
 
 _REARRANGING = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice")}
-_SHORTEST, _LONGEST = 12, 1024
+_MIN_OPS_PER_REPEAT = 12
+_MAX_OPS_PER_REPEAT = 1024
 
 
 @dataclass(frozen=True)
 class RepeatedOps:
-    """`steps` are its ops that are not free. Equal stretches have equal `form`s."""
+    """One occurrence of a repeated run. `steps` are its ops that are not free. Equal runs have an equal `form`."""
 
     steps: list[ir.Operation]
     inputs: list[ir.Value]
     outputs: list[ir.Value]
-    # Of the tensors among its inputs and outputs.
+    # The shapes of the tensors among its inputs and outputs.
     shapes: dict[ir.Value, Extents]
     form: Hashable
 
@@ -33,7 +34,7 @@ class RepeatedOps:
 
 
 def is_free(op: ir.Operation) -> bool:
-    """A view, a constant or scalar arithmetic. It belongs to no one stretch: each that needs it takes a copy."""
+    """Whether `op` is a view, a constant or scalar arithmetic. Such ops are cloned into each run that needs them."""
     if op.name in _REARRANGING:
         return is_tensor(op.result) or not any(map(is_tensor, op.operands))
     return op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise and not is_tensor(op.result)
@@ -44,7 +45,7 @@ def free_producer(value: ir.Value) -> ir.Operation | None:
 
 
 def with_free_ops(values: list[ir.Value], seen: set[ir.Value]) -> Iterator[ir.Value]:
-    """Those of `values` that are not in `seen`, each after what the free ops behind it need."""
+    """Yield `values` and the operands of the free ops that produce them, in dependence order, skipping `seen`."""
     pending = [(value, False) for value in reversed(values)]
     while pending:
         value, is_ready = pending.pop()
@@ -58,27 +59,27 @@ def with_free_ops(values: list[ir.Value], seen: set[ir.Value]) -> Iterator[ir.Va
 
 
 def find_repeats(block: ir.Block) -> list[RepeatedOps]:
-    """Those that have an equal, in order. Each has a matrix product: anything lighter gains more from fusing."""
+    """The runs that occur more than once, in order. Each has a matmul: anything lighter gains more from fusion."""
     steps = [op for op in ops_in(block) if not is_free(op)]
     kinds: dict[Hashable, int] = {}
-    letters = np.array([kinds.setdefault(_kind(op) if _is_movable(op) else op, len(kinds)) for op in steps])
-    products = np.cumsum([0, *(op.name == "sw.matmul" for op in steps)])
+    kind_ids = np.array([kinds.setdefault(_kind(op) if _is_movable(op) else op, len(kinds)) for op in steps])
+    matmuls = np.cumsum([0, *(op.name == "sw.matmul" for op in steps)])
     found: dict[int, RepeatedOps] = {}
     known_shapes: dict[ir.Value, Extents] = {}
     pending = [(0, len(steps))]
     while pending:
         start, end = pending.pop()
-        if products[end] - products[start] < 2 or (run := _best_run(letters[start:end])) is None:
+        if matmuls[end] - matmuls[start] < 2 or (run := _best_run(kind_ids[start:end])) is None:
             continue
         first, last, period = start + run[0], start + run[1], run[2]
-        if products[first + period] > products[first]:
+        if matmuls[first + period] > matmuls[first]:
             first = _narrowest_start(steps, first, last, period)
             last -= (last - first) % period
             for place in range(first, last, period):
-                if (stretch := _stretch(steps[place : place + period], known_shapes)) is not None:
-                    found[place] = stretch
+                if (repeat := _describe_repeat(steps[place : place + period], known_shapes)) is not None:
+                    found[place] = repeat
         pending += [(start, first), (last, end)]
-    counts = Counter(stretch.form for stretch in found.values())
+    counts = Counter(repeat.form for repeat in found.values())
     return [found[place] for place in sorted(found) if counts[found[place].form] > 1]
 
 
@@ -93,11 +94,11 @@ def _kind(op: ir.Operation) -> Hashable:
     return op.name, types, tuple((name, op.attributes[name]) for name in op.attributes)
 
 
-def _best_run(letters: np.ndarray) -> tuple[int, int, int] | None:
-    """The start, end and period of the run in which most letters repeat whole periods."""
+def _best_run(kind_ids: np.ndarray) -> tuple[int, int, int] | None:
+    """The start, end and period of the periodic range with the most ops in whole repeats of its first period."""
     best, most = None, 0
-    for period in range(_SHORTEST, min(_LONGEST, len(letters) // 2) + 1):
-        breaks = np.flatnonzero(np.concatenate([[True], letters[period:] != letters[:-period], [True]]))
+    for period in range(_MIN_OPS_PER_REPEAT, min(_MAX_OPS_PER_REPEAT, len(kind_ids) // 2) + 1):
+        breaks = np.flatnonzero(np.concatenate([[True], kind_ids[period:] != kind_ids[:-period], [True]]))
         longest = int(np.argmax(np.diff(breaks)))
         start, length = int(breaks[longest]), int(breaks[longest + 1] - breaks[longest]) - 1
         if (repeated := length // period * period) > most:
@@ -106,7 +107,7 @@ def _best_run(letters: np.ndarray) -> tuple[int, int, int] | None:
 
 
 def _narrowest_start(steps: list[ir.Operation], first: int, last: int, period: int) -> int:
-    """Where to cut the run, so that few values cross the cuts, and those have several users and are stored anyway."""
+    """Where to cut the range, so that few values cross the cuts, preferably ones with several users (stored anyway)."""
     window = steps[first : first + 2 * period]
     places = {result: place for place, op in enumerate(window) for result in op.results}
     readers: dict[ir.Value, list[int]] = {}
@@ -125,8 +126,8 @@ def _narrowest_start(steps: list[ir.Operation], first: int, last: int, period: i
     return first + min(range(period), key=cost)
 
 
-def _stretch(steps: list[ir.Operation], known_shapes: dict[ir.Value, Extents]) -> RepeatedOps | None:
-    """None unless the buffers that it writes are its own."""
+def _describe_repeat(steps: list[ir.Operation], known_shapes: dict[ir.Value, Extents]) -> RepeatedOps | None:
+    """Describe `steps` as a repeat. None if they write an outside buffer, or have no output or a non-tensor one."""
     inside = set(steps)
     outputs = [result for step in steps for result in step.results if _escapes(result, inside)]
     seen = {result for step in steps for result in step.results}

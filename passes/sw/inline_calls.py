@@ -32,7 +32,7 @@ class InlineCalls(Pass):
 
 
 def _require_finite(calls: list[ir.Operation]) -> None:
-    """Twenty functions that each call the next twice would be a million copies."""
+    """Reject recursion, deep nesting and blow-up: twenty functions that each call the next twice make 2^20 copies."""
     measured: dict[ir.Operation, tuple[int, int]] = {}
 
     def measure(call: ir.Operation, callers: list[ir.Operation]) -> tuple[int, int]:

@@ -1,6 +1,6 @@
-"""The order in memory that a tensor of `sw` ops would have, if each op kept that of its operand.
+"""The memory order that a tensor would have if each `sw` op kept the order of its operand.
 
-Where a tensor must be stored whole, choosing this order spares a transposition on each side.
+Where a tensor must be stored whole, this order saves a transpose on both the write and the read.
 """
 
 import math
@@ -10,7 +10,7 @@ from mlir import ir
 from ...dialects import PRIMITIVES, decode
 from ..walk import is_tensor, producer
 
-_FARTHEST = 48
+_MAX_VISITED_VALUES = 48
 
 
 def natural_order(tensor: ir.Value) -> list[int]:
@@ -19,9 +19,15 @@ def natural_order(tensor: ir.Value) -> list[int]:
 
 
 def _order(tensor: ir.Value, seen: set[ir.Value]) -> list[int] | None:
-    """None for row-major order, which any other outweighs."""
+    """None for row-major order. Among an op's operands, any other order takes priority over it."""
     op = producer(tensor)
-    if not is_tensor(tensor) or op is None or op.name not in PRIMITIVES or tensor in seen or len(seen) > _FARTHEST:
+    if (
+        not is_tensor(tensor)
+        or op is None
+        or op.name not in PRIMITIVES
+        or tensor in seen
+        or len(seen) > _MAX_VISITED_VALUES
+    ):
         return None
     seen.add(tensor)
     if PRIMITIVES[op.name].elementwise:

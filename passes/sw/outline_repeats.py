@@ -1,6 +1,6 @@
-"""Makes one function of each group of equal stretches, so that twelve equal layers are compiled once.
+"""Outlines each group of equal runs of ops into one function, so that twelve equal layers are compiled once.
 
-It takes only scalars and buffers, which every later pass lets a call do.
+The function takes only scalars and buffers, since every later pass supports calls with those.
 """
 
 from collections.abc import Sequence
@@ -28,28 +28,28 @@ Order = list[int]
 
 @dataclass(frozen=True)
 class OutlineRepeats(Pass):
-    """Turn stretches of sw ops that repeat, such as a model's layers, into calls of one private function."""
+    """Turn repeated runs of sw ops, such as a model's layers, into calls of one private function."""
 
     name = "sw-outline-repeats"
 
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
             if len(find(function, {"sw.matmul"})) > 1 and len(function.regions[0].blocks) == 1:
-                stretches = [stretch for block in blocks_outside_nests(function) for stretch in find_repeats(block)]
-                if stretches:
-                    _outline(module, function, stretches)
+                repeats = [repeat for block in blocks_outside_nests(function) for repeat in find_repeats(block)]
+                if repeats:
+                    _outline(module, function, repeats)
 
 
-def _outline(module: ir.Module, function: ir.Operation, stretches: list[RepeatedOps]) -> None:
-    examples = {each.form: each for each in stretches}
+def _outline(module: ir.Module, function: ir.Operation, repeats: list[RepeatedOps]) -> None:
+    examples = {each.form: each for each in repeats}
     orders = {form: list(map(natural_order, [*each.inputs, *each.outputs])) for form, each in examples.items()}
     names = {form: _define(module, example, orders[form]) for form, example in examples.items()}
-    _make_buffers(function, {value for stretch in stretches for value in stretch.inputs})
-    # Where the outputs of earlier calls lie.
+    _make_buffers(function, {value for repeat in repeats for value in repeat.inputs})
+    # The buffer and axis order of each output of an earlier call.
     buffers: dict[ir.Value, tuple[ir.Value, Order]] = {}
-    for stretch in stretches:
-        with ir.InsertionPoint(stretch.start), stretch.start.location:
-            _call(names[stretch.form], stretch, orders[stretch.form], buffers)
+    for repeat in repeats:
+        with ir.InsertionPoint(repeat.start), repeat.start.location:
+            _call(names[repeat.form], repeat, orders[repeat.form], buffers)
     while remove_dead_ops(body_of(function)):
         pass
 
@@ -58,21 +58,21 @@ def _passed_type(value: ir.Value) -> ir.Type:
     return BufferType(checked_type(value).dtype).to_mlir() if is_tensor(value) else value.type
 
 
-def _define(module: ir.Module, stretch: RepeatedOps, orders: list[Order]) -> str:
-    name, passed = f"stepwell_repeated{len(module.body.operations)}", [*stretch.inputs, *stretch.outputs]
+def _define(module: ir.Module, repeat: RepeatedOps, orders: list[Order]) -> str:
+    name, passed = f"stepwell_repeated{len(module.body.operations)}", [*repeat.inputs, *repeat.outputs]
     types = list(map(_passed_type, passed))
-    with ir.InsertionPoint(module.body), stretch.start.location:
+    with ir.InsertionPoint(module.body), repeat.start.location:
         block = emit.new_block(emit.function(name, types, private=True, **{SUBROUTINE: ir.UnitAttr.get()}), 0, types)
         arguments, order = (dict(zip(passed, each, strict=True)) for each in (block.arguments, orders))
         with ir.InsertionPoint(block):
-            copies = {value: arguments[value] for value in stretch.inputs if not is_tensor(value)}
-            for value in filter(is_tensor, stretch.inputs):
-                copies[value] = _read(arguments[value], _copied(stretch.shapes[value], copies), order[value])
-            for step in stretch.steps:
+            copies = {value: arguments[value] for value in repeat.inputs if not is_tensor(value)}
+            for value in filter(is_tensor, repeat.inputs):
+                copies[value] = _read(arguments[value], _copied(repeat.shapes[value], copies), order[value])
+            for step in repeat.steps:
                 _copied(list(step.operands), copies)
                 _copy(step, copies)
-            for value in stretch.outputs:
-                _write(arguments[value], copies[value], _copied(stretch.shapes[value], copies), order[value])
+            for value in repeat.outputs:
+                _write(arguments[value], copies[value], _copied(repeat.shapes[value], copies), order[value])
             emit.create("func.return")
     return name
 
@@ -85,7 +85,7 @@ def _copy(op: ir.Operation, copies: dict[ir.Value, ir.Value]) -> None:
 
 
 def _copied(items: Sequence[int | ir.Value], copies: dict[ir.Value, ir.Value]) -> Extents:
-    """The items as they are called here. The free ops behind them are made anew, if they have not been."""
+    """Map `items` through `copies`, first cloning any free ops that they need and that are not cloned yet."""
     for value in with_free_ops([item for item in items if not isinstance(item, int)], set(copies)):
         if (op := free_producer(value)) is not None:
             _copy(op, copies)
@@ -93,7 +93,7 @@ def _copied(items: Sequence[int | ir.Value], copies: dict[ir.Value, ir.Value]) -
 
 
 def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
-    """Make buffers of the tensor arguments that are `passed`. To the caller, the two are the same."""
+    """Retype the tensor arguments in `passed` as buffers. The calling convention is the same for both."""
     block = body_of(function)
     tensors = [argument for argument in block.arguments if argument in passed and is_tensor(argument)]
     with ir.InsertionPoint.at_block_begin(block), function.location:
@@ -110,25 +110,23 @@ def _make_buffers(function: ir.Operation, passed: set[ir.Value]) -> None:
         )
 
 
-def _call(
-    name: str, stretch: RepeatedOps, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]
-) -> None:
+def _call(name: str, repeat: RepeatedOps, orders: list[Order], buffers: dict[ir.Value, tuple[ir.Value, Order]]) -> None:
     copies: dict[ir.Value, ir.Value] = {}
-    shapes = {value: _copied(shape, copies) for value, shape in stretch.shapes.items()}
+    shapes = {value: _copied(shape, copies) for value, shape in repeat.shapes.items()}
     operands = []
-    for value, order in zip([*stretch.inputs, *stretch.outputs], orders, strict=True):
+    for value, order in zip([*repeat.inputs, *repeat.outputs], orders, strict=True):
         if not is_tensor(value):
             operands.append(value)
         elif value in buffers and buffers[value][1] == order:
             operands.append(buffers[value][0])
         else:
             operands.append(build("alloc", dtype=checked_type(value).dtype, size=_spans(shapes[value])[0]))
-            if value in stretch.inputs:
+            if value in repeat.inputs:
                 written = _read(buffers[value][0], shapes[value], buffers[value][1]) if value in buffers else value
                 _write(operands[-1], written, shapes[value], order)
     emit.call(name, operands)
-    first = len(stretch.inputs)
-    for value, buffer, order in zip(stretch.outputs, operands[first:], orders[first:], strict=True):
+    first = len(repeat.inputs)
+    for value, buffer, order in zip(repeat.outputs, operands[first:], orders[first:], strict=True):
         buffers[value] = buffer, order
         value.replace_all_uses_with(_read(buffer, shapes[value], order))
 

@@ -10,7 +10,7 @@ from ...dialects import IRError, batches, derivatives
 from ..base import Pass
 from ..walk import find
 
-# For each transform's dispatch key: its markers, and its pass, which graphs without them never import.
+# For each transform's dispatch key: its marker ops, and the package with its pass, which is imported only on use.
 TRANSFORMS = {"Grad": (derivatives.MARKERS, "autodiff"), "Vmap": (batches.MARKERS, "batching")}
 
 

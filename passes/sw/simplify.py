@@ -13,13 +13,13 @@ from ..walk import blocks_of, functions, is_unused, nested_ops, ops_in, replace,
 
 # A branch whose arms hold only a few of these becomes selects.
 _CHEAP = {f"sw.{name}" for name in "constant add sub mul neg abs and or xor compare select cast".split()}  # noqa: SIM905
-_MAX_SPECULATED = 8
+_MAX_SPECULATED_OPS = 8
 _STRUCTURAL = {"scf.for", "scf.if", "scf.yield"}
 
 
 @dataclass(frozen=True)
 class Simplify(Pass):
-    """Fold constants, share equal ops and drop dead ones, without changing any result."""
+    """Fold constants, and eliminate common subexpressions and dead ops, without changing any result."""
 
     name = "sw-simplify"
 
@@ -67,7 +67,7 @@ class _Simplifier:
             return
         made: list[ir.Operation] = []
         if op.operands and known is self.available:
-            # New ops go in a scratch block, from which they are known to be new.
+            # Fold into a scratch block, so that the newly created ops can be listed.
             holder = ir.Operation.create("scf.execute_region", regions=1, loc=op.location, ip=False)
             with ir.InsertionPoint(scratch := holder.regions[0].blocks.append()), op.location:
                 simpler = fold(op)
@@ -115,12 +115,12 @@ def _hoist(arm: ir.Block, op: ir.Operation) -> list[ir.Operation]:
 def _is_worth_speculating(op: ir.Operation) -> bool:
     inner = [inner for arm in blocks_of(op) for inner in ops_in(arm)[:-1]]
     scalar = all(isinstance(r.type, ir.IntegerType | ir.FloatType) for each in [op, *inner] for r in each.results)
-    few = sum(each.name != "sw.constant" for each in inner) <= _MAX_SPECULATED
+    few = sum(each.name != "sw.constant" for each in inner) <= _MAX_SPECULATED_OPS
     return bool(op.results) and scalar and few and all(each.name in _CHEAP for each in inner)
 
 
 def remove_dead_ops(block: ir.Block) -> bool:
-    """Returns whether another round may find more."""
+    """Erase dead ops and buffers that are never read. Returns whether another round may find more."""
     again = False
     for op in reversed(ops_in(block)[:-1]):
         for inner in blocks_of(op):

@@ -9,7 +9,7 @@ from .floats import apply, flip_sign, fma, magnitude, sign_bit
 
 
 def _cbrt(x: Val) -> Val:
-    """One step of Newton's method mends the estimate. Scaling keeps its cube in range."""
+    """One step of Newton's method refines the estimate. Scaling keeps its cube in range."""
     size = magnitude(x)
     scale = select(size < 1, emit.const(x.type, 2.0**20), 2.0**-20)
     size *= scale * scale * scale

@@ -46,7 +46,7 @@ class ExpandMath(Pass):
     cpu: str = ""
 
     def run(self, module: ir.Module) -> None:
-        # The inline code owes its accuracy to products that are not rounded.
+        # The inline code is accurate only with a fused multiply-add.
         has_fma = find_target(self.cpu).has_fma
         for functions in (COMPOSITE, INLINE):
             for found in (each for each in find(module.operation, functions) if _is_float_vector(each.result.type)):

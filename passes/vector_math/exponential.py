@@ -28,9 +28,9 @@ from .floats import (
 class _Scaling:
     """Multiplies by 2^k, where k is the integer nearest to `x / unit`, so that results underflow gradually.
 
-    No normal float is as small as the least 2^k. So the scale is 2^(k + headroom), and the caller supplies the other
-    factor times `shrink`, which costs a polynomial nothing. Very negative x get a scale of exactly zero, and so meet no
-    subnormal. Only results close to overflow need more.
+    The smallest 2^k is below the normal range. So the scale is 2^(k + headroom), and the caller multiplies the other
+    factor by `shrink`, which folds into a polynomial's coefficients. Very negative x get a scale of exactly zero, which
+    avoids subnormal arithmetic. Only results close to overflow need a slower path.
     """
 
     def __init__(self, x: Val, unit: float) -> None:

@@ -1,4 +1,4 @@
-"""The steps that the functions share: bit fields, polynomials, exact sums and products, and rare lanes."""
+"""Building blocks of the math functions: bit fields, polynomials, exact sums and products, and slow paths."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -20,7 +20,7 @@ FORMATS = {32: Format(32, 23, 127), 64: Format(64, 52, 1023)}
 
 
 class Partial(NamedTuple):
-    """A result that is right except in the lanes that it leaves to libm."""
+    """A result that is correct except in the lanes `left_to_libm`, which libm must compute."""
 
     value: Val
     left_to_libm: Val

@@ -5,7 +5,7 @@ from .floats import Partial, flip_sign, fma, format_of, magnitude, sign_bit
 
 
 def remainder(x: Val, y: Val) -> Partial:
-    """While the quotient is an exact integer, it is right or one too large, and one FMA loses nothing."""
+    """While the quotient fits the significand, it is correct or one too large, and one FMA gives the exact result."""
     a, b = magnitude(x), magnitude(y)
     quotient = op("math.trunc", [a / b])
     first = fma(-quotient, b, a)

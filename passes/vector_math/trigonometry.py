@@ -60,10 +60,10 @@ def cos(x: Val) -> Partial:
 
 def tan(x: Val) -> Partial:
     sine, cosine, quarter_turns = _in_quadrant(magnitude(x))
-    turned = _bit_as_sign(quarter_turns, 0)
-    odd = turned < 0
+    odd_sign = _bit_as_sign(quarter_turns, 0)
+    odd = odd_sign < 0
     ratio = select(odd, cosine, sine) / select(odd, sine, cosine)
-    return Partial(flip_sign(ratio, turned ^ sign_bit(x)), _too_large_to_reduce(x))
+    return Partial(flip_sign(ratio, odd_sign ^ sign_bit(x)), _too_large_to_reduce(x))
 
 
 def _fold_at_half(size: Val) -> tuple[Val, Val, Val]:

@@ -1,6 +1,6 @@
-"""Recognises attention, whose matrix of scores need never reach memory.
+"""Recognises attention, whose matrix of scores never needs to be stored.
 
-Attention here is a product, then any nests over its elements or its rows, then a product that sums along those rows.
+The pattern is a matmul (`scores`), any nests over its elements or rows, then a matmul (`mix`) that sums along its rows.
 """
 
 import itertools
@@ -15,39 +15,41 @@ from ...nests.dependence import effects_of_nest, may_touch
 from ...nests.expr import Expr, Rewriter
 from ...nests.nest import Nest, Store, linear_strides, position
 from .matmul import find_epilogue, is_private, result_stores
-from .matmul_matching import Product, find_product
+from .matmul_matching import Matmul, find_matmul
 
 # Beyond this depth, computing a score again costs more than loading it.
-_DEEPEST = 256
-_MAX_STAGES, _MAX_NODES, _FARTHEST = 6, 150, 600
+_MAX_SCORE_DEPTH = 256
+_MAX_STAGES = 6
+_MAX_EXPRESSION_NODES = 150
+_LOOKAHEAD_OPS = 600
 
 
 @dataclass(frozen=True)
 class Attention:
-    """All is over the loops of `scores`, and one more for the columns of `mix`.
+    """A matched chain. All its expressions use the loops of `scores`, and one more loop for the columns of `mix`.
 
-    Each of the `stages` stores a value for each row, by reducing along it or not. `outputs` store what `mix` sums.
+    Each of the `stages` stores one value per row, with or without a reduction. `outputs` store the result of `mix`.
     """
 
-    scores: Product
+    scores: Matmul
     stages: Sequence[Nest]
-    mix: Product
+    mix: Matmul
     outputs: Sequence[Store]
     ops: Sequence[ir.Operation]
 
 
 def find_attention(
-    scores: Product, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
+    scores: Matmul, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
 ) -> Attention | None:
     depth = scores.nest.extents[scores.depth]
-    if not scores.left.is_float or (isinstance(depth, int) and depth > _DEEPEST):
+    if not scores.left.is_float or (isinstance(depth, int) and depth > _MAX_SCORE_DEPTH):
         return None
-    return _Chain(scores, later[:_FARTHEST], nests, aliases).follow()
+    return _Chain(scores, later[:_LOOKAHEAD_OPS], nests, aliases).follow()
 
 
 class _Chain:
     def __init__(
-        self, scores: Product, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
+        self, scores: Matmul, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
     ) -> None:
         self.later, self.nests, self.aliases = later, nests, aliases
         self.extents = scores.nest.extents
@@ -57,7 +59,7 @@ class _Chain:
         self.effects, self.ops = effects_of_nest(scores.nest), list(scores.nest.ops)
         self.read, self.written = list(self.scores.nest.loads), list(self.scores.nest.places)
         self.stages: list[Nest] = []
-        # The elements that are computed from a score, where they would have been stored.
+        # Maps each element that is computed from a score, and is no longer stored, to its expression.
         self.inlined: dict[Expr, Expr] = {}
 
     def _depends(self, op: ir.Operation) -> bool:
@@ -71,14 +73,14 @@ class _Chain:
             if nest is None or nest.ordered or len(self.stages) > _MAX_STAGES:
                 return None
             self.effects, self.ops = self.effects | effects_of_nest(nest), [*self.ops, *nest.ops]
-            if (mix := find_product(nest)) is not None:
-                return self._end_with(mix, self._add_stragglers(mix, self.later[number + 1 :]))
+            if (mix := find_matmul(nest)) is not None:
+                return self._end_with(mix, self._add_later_reductions(mix, self.later[number + 1 :]))
             if not self._add(nest):
                 return None
         return None
 
-    def _add_stragglers(self, mix: Product, later: Sequence[ir.Operation]) -> Sequence[ir.Operation]:
-        """As in `weights @ v / weights.sum(-1)`, a reduction may follow the product. Returns the ops after the last."""
+    def _add_later_reductions(self, mix: Matmul, later: Sequence[ir.Operation]) -> Sequence[ir.Operation]:
+        """As in `weights @ v / weights.sum(-1)`, a reduction may follow the matmul. Returns the remaining ops."""
         for number, op in enumerate(later):
             if not self._depends(op):
                 continue
@@ -87,12 +89,12 @@ class _Chain:
                 break
             if self._add(nest):
                 self.effects, self.ops = self.effects | effects_of_nest(nest), [*self.ops, *nest.ops]
-                return self._add_stragglers(mix, later[number + 1 :])
+                return self._add_later_reductions(mix, later[number + 1 :])
             break
         return later
 
     def _loops_of(self, nest: Nest) -> dict[int, int]:
-        """Which of the scores' loops each of the nest's is, going by how it reads what the chain has written."""
+        """Map the nest's loops to those of the scores, by the strides at which it reads what the chain wrote."""
         found: dict[int, int] = {}
         for load, place in ((a, b) for a in nest.loads for b in self.written if a.payload is b.payload):
             ours = linear_strides(position(place), len(self.extents)) or []
@@ -102,7 +104,7 @@ class _Chain:
         return found
 
     def _merged(self, nest: Nest) -> Nest:
-        """PyTorch's products have one loop for batch and heads, where the nests between them have two."""
+        """Merge two loops: PyTorch's matmuls have one loop for batch and heads, where the nests between have two."""
         for load, place in ((a, b) for a in nest.loads for b in self.written if a.payload is b.payload):
             ours = linear_strides(position(place), len(self.extents)) or []
             theirs, extents = linear_strides(position(load), nest.rank) or [], list(nest.extents)
@@ -151,7 +153,7 @@ class _Chain:
             self.stages.append(Nest(self.extents, stores, nest.location, frozenset([column] * bool(reduced))))
         return True
 
-    def _end_with(self, mix: Product, later: Sequence[ir.Operation]) -> Attention | None:
+    def _end_with(self, mix: Matmul, later: Sequence[ir.Operation]) -> Attention | None:
         scores, feature = self.scores, len(self.extents)
         loops = self._loops_of(mix.nest)
         fits = {*loops.values()} == {*self.row_loops, scores.column} and mix.column not in loops
@@ -171,14 +173,14 @@ class _Chain:
             left.type != scores.left.type
             or not any(stage.reduced for stage in self.stages)
             or not any(node.name in ("math.exp", "math.exp2") for node in nodes)
-            or len(nodes) > _MAX_NODES
+            or len(nodes) > _MAX_EXPRESSION_NODES
             or not all(is_private(place.payload, self.ops) for place in hidden)
             or any(may_touch(a, b, self.aliases) for a in ex.nodes([right]) if a.name == "load" for b in self.written)
             or not self._may_end(nest, ending)
         ):
             return None
         return Attention(
-            scores, self.stages, Product(nest, scores.row, feature, scores.column, left, right), ending.stores, ops
+            scores, self.stages, Matmul(nest, scores.row, feature, scores.column, left, right), ending.stores, ops
         )
 
     def _may_end(self, mix: Nest, ending: Nest) -> bool:

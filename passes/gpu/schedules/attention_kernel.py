@@ -1,7 +1,7 @@
-"""One kernel for attention. A block takes some rows, and goes through their scores tile by tile.
+"""The fused attention kernel. A block takes some rows, and goes through their scores tile by tile.
 
-A plain softmax needs one such pass. For any other chain, the scores are computed again for each reduction that needs
-them, and the arithmetic is the program's own.
+A standard softmax needs one such pass (online softmax). For any other chain, the scores are recomputed for each
+reduction that needs them, and the program's arithmetic is kept as written.
 """
 
 import functools
@@ -19,16 +19,17 @@ from ..points import Indices, Run, point, unravelled, vector_of, write_point
 from .attention import Attention
 from .feeds import Feed, sum_products
 from .matmul import write_sums
-from .matmul_matching import Product, half_type
+from .matmul_matching import Matmul, half_type
 from .reductions import accumulated, across_lanes, start_of
 from .softmax import Softmax, find_softmax
 from .tiles import Multiplier, PlainMultiplier, TensorMultiplier, Tile
 
-_THREADS, _KEYS = 128, 64
+_THREADS_PER_BLOCK = 128
+_KEYS_PER_TILE = 64
 
 
 class _Scores(NamedTuple):
-    """Neighbours in a row, from `column` of the tile on. `run` knows their sums. Past the last key, none `exist`."""
+    """Adjacent scores of a row, from the tile's `column` on. `run` has their values. `exist` is false past the end."""
 
     column: Val
     run: Run
@@ -43,7 +44,7 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
     rows, features = 64 if any(on_tensor_cores) else 16 if is_wide else 32, mix.nest.extents[mix.column]
     has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
     columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
-    # Scaling a row's sums needs both products to give each thread the same rows.
+    # Scaling a row's sums needs both matmuls to give each thread the same rows.
     softmax = find_softmax(attention) if on_tensor_cores[0] == on_tensor_cores[1] else None
     loops = [*scores.batch, scores.row]
     counts: list[Size] = [ex.ceil_quotient(n, rows) if k == scores.row else n for k, n in enumerate(mix.nest.extents)]
@@ -56,13 +57,13 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
         else:
             _OnlineBlock(attention, thread, origin, rows, columns).run_online(softmax)
 
-    kernels.launch("attention", product(counts[k] for k in loops), _THREADS, some_rows, least_blocks=1)
+    kernels.launch("attention", product(counts[k] for k in loops), _THREADS_PER_BLOCK, some_rows, min_blocks_per_sm=1)
 
 
-def _multiplier(thread: Thread, found: Product, rows: int, columns: int) -> Multiplier:
+def _multiplier(thread: Thread, found: Matmul, rows: int, columns: int) -> Multiplier:
     if half := half_type(found.left, found.right):
-        return TensorMultiplier(thread, _THREADS, rows, columns, half, warps_across=1)
-    return PlainMultiplier(thread, _THREADS, rows, columns, found.left.type)
+        return TensorMultiplier(thread, _THREADS_PER_BLOCK, rows, columns, half, warps_across=1)
+    return PlainMultiplier(thread, _THREADS_PER_BLOCK, rows, columns, found.left.type)
 
 
 class _Block:
@@ -70,11 +71,14 @@ class _Block:
         self.attention, self.thread, self.origin, self.rows = attention, thread, origin, rows
         scores, mix = self.scores, self.mix = attention.scores, attention.mix
         self.extents = mix.nest.extents
-        self.scoring, self.mixing = _multiplier(thread, scores, rows, _KEYS), _multiplier(thread, mix, rows, columns)
+        self.scoring, self.mixing = (
+            _multiplier(thread, scores, rows, _KEYS_PER_TILE),
+            _multiplier(thread, mix, rows, columns),
+        )
         self.queries = Feed(self.scoring, scores.left, rows, (scores.row, scores.depth), self.extents)
-        self.keys = Feed(self.scoring, scores.right, _KEYS, (scores.column, scores.depth), self.extents)
+        self.keys = Feed(self.scoring, scores.right, _KEYS_PER_TILE, (scores.column, scores.depth), self.extents)
         self.values = Feed(self.mixing, mix.right, columns, (mix.column, mix.depth), self.extents)
-        self.weights: Tile = self.mixing.tile(rows, _KEYS, prefers_depth_fastest=True)
+        self.weights: Tile = self.mixing.tile(rows, _KEYS_PER_TILE, prefers_depth_fastest=True)
         self.own_rows = [row.row for row in self.scoring.held(self.scoring.zeros())]
         self.key_count = size(self.extents[scores.column])
 
@@ -82,7 +86,7 @@ class _Block:
         stages = list(self.attention.stages)
         last = max(number for number, stage in enumerate(stages) if stage.reduced)
         needed = ex.nodes([self.mix.left])
-        # The last reduction shares the pass of the second product, unless the weights need its result.
+        # The last reduction shares the pass of the second matmul, unless the weights need its result.
         shares = not any(place in needed for stage in stages[last:] for place in stage.places)
         before, shared, after = (stages[:last], stages[last].stores, stages[last + 1 :]) if shares else (stages, (), [])
         for stage in before:
@@ -106,7 +110,7 @@ class _Block:
         emit.for_loop(0, size(features), self.mixing.columns, [], some_features)
 
     def _row(self, offset: Val) -> tuple[dict[int, Val], Val]:
-        """The indices of one of the block's rows, or of the last row if there is none such; and whether there is."""
+        """The indices of one of the block's rows, clamped to the last row, and whether that row exists."""
         row, end = self.origin[self.scores.row] + offset, size(self.extents[self.scores.row])
         return {**self.origin, self.scores.row: row.min(end - 1)}, row < end
 
@@ -116,7 +120,7 @@ class _Block:
         barrier()
 
     def _store_for_rows(self, each: Store, values: Sequence[Val]) -> None:
-        """There is a value for each of this thread's rows, on which the row's lanes agree."""
+        """Store one value for each of this thread's rows. All lanes that share a row must hold the same value."""
         is_first = (self.thread.id & self.scoring.row_lanes - 1).eq(0)
         for (indices, exists), value in zip(map(self._row, self.own_rows), values, strict=True):
             emit.if_else(exists & is_first, functools.partial(point(indices).store, value, each.place))
@@ -125,7 +129,7 @@ class _Block:
         return across_lanes(each, value, 1, self.scoring.row_lanes)
 
     def _sweep(self, reducing: Sequence[Store], mixed_at: Indices | None) -> list[Val]:
-        """One pass over the scores. It stores the reductions, and gives the second product's sums at `mixed_at`."""
+        """One pass over the scores. It stores the reductions, and gives the second matmul's sums at `mixed_at`."""
         count = len(self.own_rows) * len(reducing)
 
         def some_keys(first: Val, *carried: Val) -> list[Val]:
@@ -137,14 +141,14 @@ class _Block:
             return totals + (self._mixed(first, rows, mixed_at, carried[count:]) if mixed_at else [])
 
         starts = [*map(start_of, reducing)] * len(self.own_rows) + (self.mixing.zeros() if mixed_at else [])
-        carried = emit.for_loop(0, self.key_count, _KEYS, starts, some_keys)
+        carried = emit.for_loop(0, self.key_count, _KEYS_PER_TILE, starts, some_keys)
         for k, each in enumerate(reducing):
             self._store_for_rows(each, [self._across_row(each, total) for total in carried[k : count : len(reducing)]])
         barrier()
         return carried[count:]
 
     def _scores(self, first: Val) -> list[list[_Scores]]:
-        """Of the tile that begins at key `first`, for each of this thread's rows."""
+        """The scores of the tile that begins at key `first`, for each of this thread's rows."""
         scores, keys = self.scores, self.extents[self.scores.column]
         span, origin = (emit.as_index(0), size(self.extents[scores.depth])), {**self.origin, scores.column: first}
         sums = sum_products(self.scoring, self.queries, self.keys, origin, span, self.scoring.zeros())
@@ -158,7 +162,7 @@ class _Block:
         return [[neighbours(row, *each) for each in runs] for row, runs in self.scoring.held(sums)]
 
     def _mixed(self, first: Val, rows: list[list[_Scores]], origin: Indices, sums: Sequence[Val]) -> list[Val]:
-        """Add the products of a tile's weights with the values. The weights go through shared memory."""
+        """Multiply a tile's weights with the values, and add to `sums`. The weights go through shared memory."""
         weight = self.mixing.staged(self.mix.left)
         vectors = [
             (row, column, vector_of([emit.select(*pair, 0) for pair in zip(exist, run.values(weight), strict=True)]))
@@ -167,12 +171,12 @@ class _Block:
         ]
         for row, column, vector in vectors:
             self.weights.put(row, column, vector, along_depth=True)
-        span = first, (first + _KEYS).min(self.key_count)
+        span = first, (first + _KEYS_PER_TILE).min(self.key_count)
         return sum_products(self.mixing, self.weights, self.values, origin, span, sums)
 
 
 class _OnlineBlock(_Block):
-    """Weighs each tile by the highest score so far, and scales what it has summed whenever that grows."""
+    """Online softmax: weights are relative to the running maximum, and the sums are rescaled whenever it grows."""
 
     def run_online(self, softmax: Softmax) -> None:
         self.softmax = softmax
@@ -191,7 +195,7 @@ class _OnlineBlock(_Block):
             ]
 
         starts = [*[start_of(softmax.peak)] * count, *[start_of(softmax.total)] * count, *self.mixing.zeros()]
-        carried = emit.for_loop(0, self.key_count, _KEYS, starts, some_keys)
+        carried = emit.for_loop(0, self.key_count, _KEYS_PER_TILE, starts, some_keys)
         factors = self._finish_rows(carried[:count], carried[count : 2 * count])
         return self.mixing.scaled(carried[2 * count :], factors)
 
@@ -210,7 +214,7 @@ class _OnlineBlock(_Block):
         if softmax.divisor is None:
             total = kept + added
         else:
-            # Sums of weights that are divided as they come overflow no sooner than the program's.
+            # Normalising the weights at each step keeps the sums from overflowing sooner than the program's would.
             total = kept + self._across_row(softmax.total, added)
             inverse = total.lift(1) / emit.select(total.eq(0), 1, total)
             weights, factor = [[weight * inverse for weight in run] for run in weights], kept * inverse
@@ -219,9 +223,9 @@ class _OnlineBlock(_Block):
         return highest, total, factor
 
     def _finish_rows(self, peaks: Sequence[Val], totals: Sequence[Val]) -> list[Val]:
-        """Run the stages, and give the factors from our shifts and divisors to the program's own.
+        """Run the stages, and return the factors that convert from the running shift and divisor to the program's.
 
-        They are 1 unless a row's peak is infinite, where the program decides between NaN and a guard's value.
+        They are 1 unless a row's maximum is infinite. There the program decides between NaN and a substituted constant.
         """
         softmax, factors, has_keys = self.softmax, [], self.key_count > 0
 

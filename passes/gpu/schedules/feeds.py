@@ -1,4 +1,4 @@
-"""How tiles reach shared memory while earlier ones are multiplied."""
+"""Copies tiles of matmul operands to shared memory, overlapped with the multiplication of earlier tiles."""
 
 import functools
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from .tiles import Multiplier, Tile
 
 
 class Feed:
-    """Brings tiles of one factor from global memory to shared. Beyond the factor's ends, they hold zeros."""
+    """Copies tiles of one operand from global to shared memory. Elements beyond the operand's bounds are zero."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Feed:
         return stride_along(position(self.value), self.loops[not self.along_depth])
 
     def is_inner(self, indices: Indices) -> Val:
-        """Whether `unchecked` serves for the whole tiles at `indices`. It is the same for all of a block."""
+        """Whether the full-depth tiles at `indices` are aligned and in bounds. It is uniform across a block."""
         (side_loop, depth_loop), pitch = self.loops, self._pitch()
         assert pitch is not None
         corner, unit = {**indices, depth_loop: emit.as_index(0)}, element_bytes(self.value)
@@ -78,7 +78,7 @@ class Feed:
         )
 
     def unchecked(self, indices: Indices, depth: Val) -> list[Val]:
-        """Nothing stands between such a load and its store, so the warp goes on without waiting for it."""
+        """Load this thread's share without bounds checks. Only the later store uses it, so the warp does not stall."""
         return [load_vector(*self._place(run), self.width) for run in self._runs(indices, depth)]
 
     def checked(self, indices: Indices, depth: Val) -> list[Val]:
@@ -86,7 +86,7 @@ class Feed:
         return [self._checked_run(run) for run in self._runs(indices, depth)]
 
     def fetch(self, indices: Indices, depth: Val) -> list[Val]:
-        """In whichever of the two ways serves."""
+        """Load this thread's share of a tile, without bounds checks if the tile is whole and aligned."""
         if not self.is_plain:
             return self.checked(indices, depth)
         is_whole = self.is_inner(indices) & (depth + self.tile.depth <= size(self.extents[self.loops[1]]))
@@ -140,7 +140,7 @@ def sum_products(
 
 
 def sum_all_products(multiplier: Multiplier, left: Feed, right: Feed, indices: Indices, end: Val) -> list[Val]:
-    """Whole tiles of plain matrices go through a loop that tests nothing, and all else through one that does."""
+    """Sum over the whole depth: whole tiles of plain matrices in a loop without bounds checks, the rest with them."""
     sums, done = multiplier.zeros(), emit.as_index(0)
     if left.is_plain and right.is_plain:
         whole = end - divided(end, multiplier.depth)[1]
@@ -159,7 +159,7 @@ def sum_all_products(multiplier: Multiplier, left: Feed, right: Feed, indices: I
 
 
 def _sum_whole_tiles(multiplier: Multiplier, left: Feed, right: Feed, indices: Indices, end: Val) -> list[Val]:
-    """One buffer of each feed is filled while the other is multiplied, so a step needs a single barrier."""
+    """Double buffering: one buffer of each feed is filled while the other is multiplied, so a step has one barrier."""
     start = emit.as_index(0)
 
     def begin() -> None:

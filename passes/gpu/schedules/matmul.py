@@ -1,4 +1,4 @@
-"""Kernels for matrix products. The elementwise nest that follows one is applied to its sums in their registers."""
+"""Matmul kernels. An elementwise nest that follows a matmul (its epilogue) is applied to the sums in registers."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,14 +20,15 @@ from ...walk import ancestors, producer, users
 from ..kernels import THREADS, Kernels, Thread, size
 from ..points import Indices, Run, unravelled
 from .feeds import Feed, sum_all_products
-from .matmul_matching import Product, half_type
+from .matmul_matching import Matmul, half_type
 from .tiles import Multiplier, PlainMultiplier, Row, TensorMultiplier
 
-_SMALL, _LARGE = 64, 128
+_SMALL_TILE_SIDE = 64
+_LARGE_TILE_SIDE = 128
 # Large tiles load half as much, but must still give each multiprocessor a block.
-_ENOUGH_TILES = 100
+_MIN_LARGE_TILES = 100
 _MAX_EPILOGUE_NODES = 100
-_FARTHEST_EPILOGUE = 200
+_EPILOGUE_LOOKAHEAD_OPS = 200
 
 
 def is_private(memory: Memory, ops: Iterable[ir.Operation]) -> bool:
@@ -43,11 +44,11 @@ def is_private(memory: Memory, ops: Iterable[ir.Operation]) -> bool:
 
 
 def find_epilogue(
-    found: Product, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
+    found: Matmul, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
 ) -> Nest | None:
-    """The first nest that uses the product, over the product's own loops, if the two can be one kernel."""
+    """The first nest that uses the matmul's result, over the matmul's own loops, if the two can be one kernel."""
     result, effects = found.nest.places[0], effects_of_nest(found.nest)
-    for op in later[:_FARTHEST_EPILOGUE]:
+    for op in later[:_EPILOGUE_LOOKAHEAD_OPS]:
         if op.name != "linalg.fill" and aliases.conflict(effects, effects_of(op)):
             break
     else:
@@ -64,8 +65,8 @@ def find_epilogue(
     return None if clashes or set(meets_result) != {result} else nest
 
 
-def _indices_in(found: Product, nest: Nest, load: Expr) -> dict[int, Size] | None:
-    """The indices at which `nest` reads each element of the product, which it may see with its axes split."""
+def _indices_in(found: Matmul, nest: Nest, load: Expr) -> dict[int, Size] | None:
+    """The indices at which `nest` reads each element of the result, which it may see with its axes split."""
     strides = linear_strides(position(load), nest.rank)
     own = linear_strides(position(found.nest.places[0]), found.nest.rank)
     if strides is None or own is None:
@@ -83,8 +84,8 @@ def _indices_in(found: Product, nest: Nest, load: Expr) -> dict[int, Size] | Non
     return indices if len(indices) == nest.rank else None
 
 
-def write_sums(rows: Sequence[Row], found: Product, origin: Indices, stores: Sequence[Store]) -> None:
-    """In `stores`, a load of the product's result stands for the sum."""
+def write_sums(rows: Sequence[Row], found: Matmul, origin: Indices, stores: Sequence[Store]) -> None:
+    """In `stores`, a load of the matmul's result stands for the sum."""
     extents, loads = found.nest.extents, replace(found.nest, stores=tuple(stores)).loads
 
     def write(indices: Indices, values: list[Val]) -> None:
@@ -102,7 +103,7 @@ def write_sums(rows: Sequence[Row], found: Product, origin: Indices, stores: Seq
             emit.if_else(exists, functools.partial(write, indices, values))
 
 
-def result_stores(found: Product, epilogue: Nest | None) -> list[Store]:
+def result_stores(found: Matmul, epilogue: Nest | None) -> list[Store]:
     result = found.nest.places[0]
     plain = Store(result.payload, result.sizes, result)
     if epilogue is None:
@@ -111,11 +112,14 @@ def result_stores(found: Product, epilogue: Nest | None) -> list[Store]:
     return [*[plain] * (not is_dead), *epilogue.stores]
 
 
-def launch_product(kernels: Kernels, found: Product, epilogue: Nest | None) -> None:
+def launch_matmul(kernels: Kernels, found: Matmul, epilogue: Nest | None) -> None:
     extents, half, element = found.nest.extents, half_type(found.left, found.right), found.left.type
-    tiles = cost.points(found.nest, ~(1 << found.depth)) // _LARGE**2
-    is_large = tiles >= _ENOUGH_TILES and min(cost.typical(extents[k]) for k in (found.row, found.column)) >= _LARGE
-    side = _LARGE if is_large and ex.bit_width(element) == 32 else _SMALL
+    tiles = cost.points(found.nest, ~(1 << found.depth)) // _LARGE_TILE_SIDE**2
+    is_large = (
+        tiles >= _MIN_LARGE_TILES
+        and min(cost.typical(extents[k]) for k in (found.row, found.column)) >= _LARGE_TILE_SIDE
+    )
+    side = _LARGE_TILE_SIDE if is_large and ex.bit_width(element) == 32 else _SMALL_TILE_SIDE
     loops = [*found.batch, found.row, found.column]
     counts = [ex.ceil_quotient(n, side) if k in (found.row, found.column) else n for k, n in enumerate(extents)]
     stores = result_stores(found, epilogue)
@@ -133,4 +137,6 @@ def launch_product(kernels: Kernels, found: Product, epilogue: Nest | None) -> N
         sums = sum_all_products(multiplier, left, right, origin, size(extents[found.depth]))
         write_sums(multiplier.held(sums), found, origin, stores)
 
-    kernels.launch("matmul", product(counts[k] for k in loops), THREADS, one_tile, least_blocks=2 * (side == _LARGE))
+    kernels.launch(
+        "matmul", product(counts[k] for k in loops), THREADS, one_tile, min_blocks_per_sm=2 * (side == _LARGE_TILE_SIDE)
+    )

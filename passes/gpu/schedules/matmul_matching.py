@@ -1,4 +1,4 @@
-"""Recognises matrix products, and keeps their float16 and bfloat16 operands narrow for the tensor cores."""
+"""Recognises matmuls, and keeps their float16 and bfloat16 operands narrow for the tensor cores."""
 
 from dataclasses import dataclass, replace
 
@@ -19,8 +19,10 @@ from ...walk import functions, producer, remove_unused
 _HALVES = {"f16": "f16", "i16": "bf16"}
 # Below this, most of a tile would be padding.
 _MIN_SIDE = 8
-# So few sums of such a length would leave most of a GPU idle. As a plain reduction, they are cut into parts.
-_FEW_SUMS, _LONG_DEPTH = 128 * 128, 8192
+# A matmul with so few results and so long a depth would leave most of a GPU idle. It runs as a plain reduction, which
+# is split across blocks.
+_FEW_RESULTS = 128 * 128
+_LONG_DEPTH = 8192
 
 
 def narrow_source(value: Expr) -> Expr | None:
@@ -35,7 +37,7 @@ def narrow_source(value: Expr) -> Expr | None:
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     """A flat nest that sums `left * right` over loop `depth`. `left` lacks loop `column`, and `right` lacks `row`."""
 
     nest: Nest
@@ -56,7 +58,7 @@ def half_type(left: Expr, right: Expr) -> str | None:
     return _HALVES[kind] if len(types) == 1 and (kind := types.pop()) else None
 
 
-def find_product(nest: Nest) -> Product | None:
+def find_matmul(nest: Nest) -> Matmul | None:
     store, *others = nest.stores
     if others or not store.combine or store.value.name not in ("arith.mulf", "arith.muli"):
         return None
@@ -66,14 +68,17 @@ def find_product(nest: Nest) -> Product | None:
     found = cost.find_contraction(replace(nest, stores=(replace(store, value=ex.op(store.value.name, *factors)),)))
     if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _MIN_SIDE:
         return None
-    if cost.points(nest, ~(1 << found.depth)) <= _FEW_SUMS and cost.typical(nest.extents[found.depth]) >= _LONG_DEPTH:
+    if (
+        cost.points(nest, ~(1 << found.depth)) <= _FEW_RESULTS
+        and cost.typical(nest.extents[found.depth]) >= _LONG_DEPTH
+    ):
         return None
-    return Product(nest, found.row, found.column, found.depth, factors[found.left], factors[found.right])
+    return Matmul(nest, found.row, found.column, found.depth, factors[found.left], factors[found.right])
 
 
 @dataclass(frozen=True)
-class NarrowProducts(Pass):
-    """Have each matrix product read float16 and bfloat16 operands themselves, not float32 copies of them."""
+class NarrowMatmuls(Pass):
+    """Make each matmul read its float16 and bfloat16 operands directly, not float32 copies of them."""
 
     name = "sw-gpu-narrow-products"
 

@@ -1,4 +1,4 @@
-"""What the nests whose points have an order share: the plain way to run them, and their step as a combination."""
+"""Shared by scans and scatters, whose points are ordered: a sequential kernel, and matching of associative updates."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _ASSOCIATIVE = {f"arith.{name}" for name in "addf addi muli andi ori xori maxsi 
 
 
 class Combination(NamedTuple):
-    """`result` combines `old` and `new` by `name`, in a way that may be regrouped."""
+    """`result` combines `old` and `new` by the op `name`, which may be reassociated."""
 
     name: str
     old: Expr

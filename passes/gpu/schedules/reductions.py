@@ -1,8 +1,9 @@
-"""Kernels for nests that reduce.
+"""Kernels for reductions.
 
-A team of threads makes each result: neighbours where the reduced loop is the fastest in memory, and otherwise one
-thread from each of several warps, so that loads coalesce either way. A team adds up by shuffles, and then through
-shared memory. Few, long reductions are cut into parts for more blocks, and a second kernel combines the parts.
+A team of threads computes each result. It is adjacent threads if the reduced loop is the fastest in memory, and
+otherwise one thread from each of several warps, so that loads coalesce either way. A team combines its values by
+shuffles, and then through shared memory. A few long reductions are split into parts to use more blocks, and a second
+kernel combines the parts.
 """
 
 from collections.abc import Sequence
@@ -33,8 +34,8 @@ from ..kernels import (
 from ..points import Run, Runs, point, run_width, unravelled
 
 _SUMS = ("arith.addf", FUSED_SUM)
-# What is worth a thread, and what is worth a part, in runs for each thread.
-_STEPS_PER_THREAD, _STEPS_PER_PART = 4, 16
+_STEPS_PER_THREAD = 4  # A team is sized to give each thread about this many runs.
+_STEPS_PER_PART = 16  # A reduction is split only into parts that give each thread this many runs.
 
 
 def combiner(each: Store) -> str:
@@ -67,8 +68,8 @@ def launch_reduction(kernels: Kernels, nest: Nest, may_cut: bool = True) -> None
     Reduction(kernels, nest, may_cut).launch()
 
 
-class Seat(NamedTuple):
-    """A thread's place: it is a `member` of the team for one `part` of the `result` at `indices`, if that `exists`."""
+class ThreadRole(NamedTuple):
+    """A thread's role: a `member` of the team for one `part` of the `result` at `indices`, if that `exists`."""
 
     result: Val
     indices: dict[int, Val]
@@ -78,7 +79,7 @@ class Seat(NamedTuple):
 
 
 class Reduction:
-    """With `like`, it has the same teams as that one."""
+    """The kernel of one reduction nest. With `like`, it uses that reduction's team size."""
 
     def __init__(self, kernels: Kernels, nest: Nest, may_cut: bool, like: "Reduction | None" = None) -> None:
         self.kernels, self.nest = kernels, nest
@@ -132,7 +133,7 @@ class Reduction:
         total = Nest((*nest.extents, self.parts), stores, nest.location, frozenset([nest.rank]))
         launch_reduction(self.kernels, total.permuted([*kept, nest.rank]), may_cut=False)
 
-    def seat_of(self, thread: Thread) -> Seat:
+    def role_of(self, thread: Thread) -> ThreadRole:
         if self.spacing == 1:
             team, member = divided(thread.id, self.team)
         else:
@@ -140,10 +141,10 @@ class Reduction:
         block, part = divided(thread.block, size(self.parts))
         result = block * self.teams + team
         indices = unravelled(result, self.nest.parallel, self.nest.extents)
-        return Seat(result, indices, result < size(self.results), part, member)
+        return ThreadRole(result, indices, result < size(self.results), part, member)
 
     def run(self, thread: Thread) -> None:
-        result, indices, exists, part, member = self.seat_of(thread)
+        result, indices, exists, part, member = self.role_of(thread)
         end = emit.select(exists, size(self.runs.count), 0)
         own = self._own_totals(indices, part * self.team + member, end)
         totals = [across_lanes(*pair, self.spacing, min(WARP, self.spacing * self.team)) for pair in own]
@@ -177,7 +178,7 @@ class Reduction:
         emit.if_else(exists & member.eq(0), finish)
 
     def _own_totals(self, indices: dict[int, Val], first: Val, end: Val) -> list[tuple[Store, Val]]:
-        """A long sum keeps its rounding error, which makes it as accurate as NumPy's pairwise one."""
+        """This thread's partial results. A long sum is compensated, to be as accurate as NumPy's pairwise sum."""
         count, stride = self.runs.count, self.team * self.parts
         is_long = not isinstance(count, int) or not isinstance(stride, int) or count > 8 * stride
         compensated = [number for number, each in enumerate(self.reducing) if is_long and each.combine in _SUMS]

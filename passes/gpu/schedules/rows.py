@@ -16,12 +16,13 @@ from ...nests.dependence import may_touch
 from ...nests.nest import Nest
 from ..kernels import Kernels, Thread, barrier, size
 from ..points import Runs, run_width, write_point
-from .matmul_matching import find_product
+from .matmul_matching import find_matmul
 from .reductions import Reduction
 
 # A longer row needs more than one block.
-_LONGEST_ROW = 16384
-_MAX_NESTS, _MAX_TOTALS = 8, 8
+_MAX_ROW_LENGTH = 16384
+_MAX_NESTS_PER_KERNEL = 8
+_MAX_REDUCTIONS_PER_KERNEL = 8
 
 
 def _squeezed(nest: Nest) -> Nest:
@@ -36,12 +37,12 @@ def find_row_stages(
     extents, depth = stages[0].extents, len(stages[0].parallel)
     length, along = product(extents[depth:]), frozenset(range(depth, len(extents)))
     is_by_rows = stages[0].reduced == along and cost.loop_order(stages[0]) == list(range(len(extents)))
-    if not (depth and along and is_by_rows and isinstance(length, int) and length <= _LONGEST_ROW):
+    if not (depth and along and is_by_rows and isinstance(length, int) and length <= _MAX_ROW_LENGTH):
         return []
     for op in later:
         if op.name == "linalg.fill" or not effects_of(op):
             continue
-        if op not in nests or nests[op].ordered or find_product(nests[op]) or len(stages) == _MAX_NESTS:
+        if op not in nests or nests[op].ordered or find_matmul(nests[op]) or len(stages) == _MAX_NESTS_PER_KERNEL:
             break
         nest = _squeezed(nests[op])
         totals = sum(bool(store.combine) for stage in (*stages, nest) for store in stage.stores)
@@ -49,7 +50,11 @@ def find_row_stages(
         fits = nest.reduced == reduced and (
             nest.extents == extents or (nest.extents == extents[:depth] and not reduced)
         )
-        if not fits or totals > _MAX_TOTALS or not all(_keep_to_their_rows(each, nest, aliases) for each in stages):
+        if (
+            not fits
+            or totals > _MAX_REDUCTIONS_PER_KERNEL
+            or not all(_keep_to_their_rows(each, nest, aliases) for each in stages)
+        ):
             break
         stages.append(nest)
     return stages if len(stages) > 1 else []
@@ -70,18 +75,18 @@ def launch_rows(kernels: Kernels, stages: Sequence[Nest]) -> None:
         if stage.reduced:
             Reduction(kernels, stage, may_cut=False, like=first).run(thread)
             return
-        seat = first.seat_of(thread)
+        role = first.role_of(thread)
         if stage.rank == depth:
-            emit.if_else(seat.exists & seat.member.eq(0), lambda: write_point(stage.stores, seat.indices))
+            emit.if_else(role.exists & role.member.eq(0), lambda: write_point(stage.stores, role.indices))
             return
         runs = Runs(stage, range(depth, stage.rank), run_width(stage, stage.rank - 1))
 
         def one_run(number: Val) -> None:
-            run = runs.at(number, seat.indices)
+            run = runs.at(number, role.indices)
             run.fetch(stage.loads)
             run.write(stage.stores)
 
-        emit.for_loop(seat.member, emit.select(seat.exists, size(runs.count), 0), first.team, [], one_run)
+        emit.for_loop(role.member, emit.select(role.exists, size(runs.count), 0), first.team, [], one_run)
 
     def some_rows(thread: Thread) -> None:
         for stage in stages[:-1]:

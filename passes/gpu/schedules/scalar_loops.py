@@ -19,7 +19,7 @@ _FAIL_OPERANDS = 5
 
 
 def scalar_loops(op: ir.Operation) -> list[ir.Operation]:
-    """The outermost ones under `op`."""
+    """The outermost loops under `op` that can run as a one-thread kernel."""
     found = []
     for inner in (each for block in blocks_of(op) for each in ops_in(block) if each.name.startswith("scf.")):
         found += [inner] if inner.name in LOOPS and _suits_a_thread(inner) else scalar_loops(inner)

@@ -20,7 +20,10 @@ from ..kernels import ENOUGH_BLOCKS, THREADS, WARP, Kernels, Thread, barrier, di
 from ..points import point, unravelled
 from .ordered import Combination, combination_in, launch_in_order, loads_of_what_is_stored
 
-_SHORT_LINE, _ENOUGH_LINES, _MIN_SEGMENT = 32, 1024, 8 * THREADS
+# One thread walks each line if lines are this short, or if this many lie side by side.
+_MAX_SEQUENTIAL_LINE_LENGTH = 32
+_MIN_ADJACENT_LINES = 1024
+_MIN_SEGMENT_LENGTH = 8 * THREADS
 
 
 def scanned_axis(nest: Nest, aliases: Aliases) -> int | None:
@@ -36,7 +39,7 @@ def scanned_axis(nest: Nest, aliases: Aliases) -> int | None:
 
 
 def _is_dense_but_for_one(nest: Nest, axis: int) -> bool:
-    """So that lines do not meet. The nest leaves out the first element along `axis`."""
+    """Whether the stores are dense, so lines cannot overlap. The nest omits the first element along `axis`."""
     strides, shape = linear_strides(position(nest.places[0]), nest.rank) or [], list(nest.extents)
     shape[axis] = _without_floor(shape[axis]) + 1
     expected = zip(shape, strides, dense_strides(shape), strict=True)
@@ -55,7 +58,7 @@ def _without_floor(extent: Size) -> Size:
 def launch_scan(kernels: Kernels, nest: Nest, axis: int, aliases: Aliases) -> None:
     step = combination_in(nest.stores[0].value, loads_of_what_is_stored(nest, aliases)[0])
     beside = cost.typical(product(nest.extents[axis + 1 :]))
-    if step is None or cost.typical(nest.extents[axis]) <= _SHORT_LINE or beside >= _ENOUGH_LINES:
+    if step is None or cost.typical(nest.extents[axis]) <= _MAX_SEQUENTIAL_LINE_LENGTH or beside >= _MIN_ADJACENT_LINES:
         launch_in_order(kernels, nest, [axis])
     else:
         _Scan(kernels, nest, axis, step).launch()
@@ -66,7 +69,9 @@ class _Scan:
         self.kernels, self.nest, self.axis, self.step = kernels, nest, axis, step
         self.others = [k for k in range(nest.rank) if k != axis]
         self.lines, length = product(nest.extents[k] for k in self.others), nest.extents[axis]
-        wanted = ex.least(ex.quotient(ENOUGH_BLOCKS, ex.greatest(self.lines, 1)), ex.quotient(length, _MIN_SEGMENT))
+        wanted = ex.least(
+            ex.quotient(ENOUGH_BLOCKS, ex.greatest(self.lines, 1)), ex.quotient(length, _MIN_SEGMENT_LENGTH)
+        )
         self.segments: Size = ex.greatest(ex.least(wanted, THREADS), 1)
         self.segment_length = ex.ceil_quotient(length, self.segments * THREADS) * THREADS
         self.totals: Memory | None = None
@@ -79,20 +84,20 @@ class _Scan:
             self.kernels.launch("scan_totals", blocks * is_cut, THREADS, lambda thread: self._thread(thread, False))
         self.kernels.launch("scan", blocks, THREADS, lambda thread: self._thread(thread, True))
 
-    def _nothing(self) -> Val:
+    def _identity(self) -> Val:
         # Adding 0.0 would change -0.0.
         type_, name = self.step.old.type, self.step.name
         return ScalarEmitter().scalar(ex.const(type_, -0.0) if name == "arith.addf" else identity(name, type_))
 
     def _value_if(self, exists: Val, read: Callable[[], Val]) -> Val:
         type_ = ex.mlir_type(self.step.old.type)
-        return emit.if_else(exists, lambda: [read()], lambda: [self._nothing()], [type_])[0]
+        return emit.if_else(exists, lambda: [read()], lambda: [self._identity()], [type_])[0]
 
     def _thread(self, thread: Thread, writes: bool) -> None:
         line, segment = divided(thread.block, size(self.segments))
         indices = unravelled(line, self.others, self.nest.extents)
         by_warp = thread.shared(ex.mlir_type(self.step.old.type), THREADS // WARP)
-        carry = point({**indices, self.axis: emit.as_index(0)}).scalar(self.step.old) if writes else self._nothing()
+        carry = point({**indices, self.axis: emit.as_index(0)}).scalar(self.step.old) if writes else self._identity()
         if writes and self.totals is not None:
             totals = self.totals
             earlier = self._value_if(

@@ -21,7 +21,7 @@ from ..points import Indices, point, unravelled, write_point
 from .ordered import Combination, combination_in, launch_in_order, loads_of_what_is_stored
 from .reductions import launch_reduction
 
-_FEW_POINTS = 32
+_MAX_SEQUENTIAL_POINTS = 32
 # The numbers of `memref.atomic_rmw`'s kinds.
 _KINDS = {"addf": 0, "addi": 1, "andi": 2, "maxsi": 6, "maxui": 7, "minsi": 10, "minui": 11, "ori": 14, "xori": 15}
 _ATOMICS = {f"arith.{name}": kind for name, kind in _KINDS.items()}
@@ -31,7 +31,7 @@ _FAR_FROM_SUBNORMAL = 2.0**-100
 
 def launch_scatter(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
     read, points = loads_of_what_is_stored(nest, aliases), product(nest.extents)
-    is_worth_threads = len(nest.stores) == 1 and not (isinstance(points, int) and points <= _FEW_POINTS)
+    is_worth_threads = len(nest.stores) == 1 and not (isinstance(points, int) and points <= _MAX_SEQUENTIAL_POINTS)
     step = combination_in(nest.stores[0].value, read[0]) if read == nest.places else None
     if is_worth_threads and not read:
         _launch_last_wins(kernels, nest)

@@ -54,7 +54,10 @@ def _stands_for(attention: Attention, value: Expr, reduction: Store) -> bool:
 
 
 def _is_rounded_like_the_result(attention: Attention, weight: Expr) -> bool:
-    """Weights for tensor cores are rounded at another scale in one pass. That shows only in a wider result."""
+    """Whether the weights are rounded to the result's half type.
+
+    Online softmax rounds weights for the tensor cores at a different scale, which would show in a wider result.
+    """
     source, single = narrow_source(attention.mix.left), np.dtype(np.float32)
     if source is None or weight.type != "f32" or any(each.value.type != source.type for each in attention.outputs):
         return False

@@ -1,4 +1,4 @@
-"""How a block multiplies: the operands are tiles in shared memory, and sums stay in registers."""
+"""Multiplies tiles within a block: the operands are in shared memory, and the sums stay in registers."""
 
 import copy
 import itertools
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 class Tile:
     """`side` rows or columns of an operand, `depth` deep, in shared memory. Padding keeps lines on different banks.
 
-    It has room for that many `buffers`, and is the first of them.
+    The array has room for `buffers` tiles. This object refers to the first, and `buffer` selects another.
     """
 
     def __init__(
@@ -84,12 +84,12 @@ class Multiplier:
         raise NotImplementedError
 
     def scaled(self, sums: Sequence[Val], factors: Sequence[Val]) -> list[Val]:
-        """There is a factor for each row that `held` gives."""
+        """Multiply each row of `sums` by its factor, in the order of `held`."""
         raise NotImplementedError
 
 
 class PlainMultiplier(Multiplier):
-    """In the operands' own type. A thread has a few rows, and of each row 4 neighbours in every 64 columns."""
+    """Multiplies in the operands' own type. A thread holds a few rows, and in each, 4 adjacent columns of every 64."""
 
     depth, row_lanes = 16, 16
 

@@ -1,4 +1,8 @@
-"""Compiles kernels in the nvvm dialect for the CPU, to check them. It generates no code of its own for any program."""
+"""Compiles kernels in the nvvm dialect for the CPU, with checks, so that they can be tested without a GPU.
+
+It runs the same IR that becomes PTX. Start at instrument.py, which replaces the GPU-only ops. scheduler.py runs the
+threads, warps.py implements warp operations, checks.py checks memory accesses, and state.py accesses their state.
+"""
 
 from mlir import ir
 

@@ -1,6 +1,7 @@
-"""What every load and store goes through: from a device address to the host's, if the access is sound.
+"""Checks every load and store, and translates its device address to a host address.
 
-Each byte of shared memory is stamped with who last wrote it and who last read it, and between which barriers.
+To detect races, each byte of shared memory is stamped with its last writer and last reader, and with the epoch (the
+interval between two barriers) of those accesses.
 """
 
 from ....runtime.cuda.abi import (

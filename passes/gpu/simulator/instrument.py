@@ -1,4 +1,4 @@
-"""Replaces what only a GPU has. A kernel whose threads wait for each other becomes an LLVM coroutine: a fiber each."""
+"""Replaces GPU-only ops. A kernel whose threads synchronise becomes an LLVM coroutine, with one fiber per thread."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _FRAME_ALIGNMENT = 64
 
 
 def _bytes_of(type_: ir.Type) -> int:
-    """Of a number, or of a vector or an array of them."""
+    """The size in bytes of a scalar type, or of a vector or array of scalars."""
     *counts, bits = map(int, re.findall(r"\d+", str(type_)))
     return (counts[0] if counts else 1) * bits // 8
 

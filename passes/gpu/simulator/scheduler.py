@@ -1,7 +1,7 @@
 """Runs the blocks of a launch one after another, and in each, one warp at a time up to the next barrier.
 
-A thread that must wait says where in `WAITS_AT`: at an odd number for a barrier, at an even one for an operation of its
-warp, and at 0 once it is done. All threads of a warp, and all warps of a block, must agree.
+A suspended thread records where it waits in `WAITS_AT`: an odd number for a barrier, an even one for a warp operation,
+and 0 once it is done. All threads of a warp, and all warps of a block, must wait at the same place.
 """
 
 from ....runtime.cuda.abi import SIMULATE, Fault, Machine
@@ -24,7 +24,7 @@ def _simulate(machine: Val, kernel: Val, arguments: Val, blocks: Val, threads: V
     state, yes, no = State(), emit.const(emit.integer(1), 1), emit.const(emit.integer(1), 0)
 
     def agree(first: Val, end: Val) -> Val:
-        """Where the threads wait."""
+        """Returns where these threads wait, and records a fault if they differ."""
         place = state[first + Machine.WAITS_AT]
 
         def compare(thread: Val) -> None:
@@ -48,12 +48,12 @@ def _simulate(machine: Val, kernel: Val, arguments: Val, blocks: Val, threads: V
     def run_warp(first: Val, is_new: Val) -> None:
         end = (first + WARP).min(threads)
 
-        def turn(_: Val, is_new: Val) -> list[Val]:
+        def step_warp(_: Val, is_new: Val) -> list[Val]:
             for_loop(first, end, 1, [], lambda thread: advance(word(thread), is_new))
             place = agree(first, end)
             return [place.ne(_DONE) & (place & 1).eq(0), no]
 
-        emit.while_loop([yes, is_new], lambda goes_on, _: goes_on & state.is_sound(), turn)
+        emit.while_loop([yes, is_new], lambda goes_on, _: goes_on & state.is_sound(), step_warp)
 
     def to_barrier(_: Val, is_new: Val) -> list[Val]:
         for_loop(0, threads, WARP, [], lambda first: run_warp(word(first), is_new))

@@ -1,4 +1,11 @@
-"""Reverse-mode differentiation of `sw`."""
+"""Reverse-mode differentiation of `sw`. The pass is here; read sweep.py next.
+
+- prepare, activity: rewrite the forward ops, and find the values that need a cotangent
+- sweep, region, rules: build the backward sweep from each primitive's derivative
+- tape: recomputes or saves the forward values that the backward sweep needs
+- cotangents, shadows: accumulate the cotangents of values and of buffers
+- terms, views, variables: IR builders
+"""
 
 from dataclasses import dataclass
 
@@ -20,12 +27,12 @@ _ALL_MARKERS = {name for name, primitive in PRIMITIVES.items() if "level" in pri
 
 @dataclass(frozen=True)
 class Grad(Pass):
-    """Replace the markers of each innermost gradient by its backward sweep."""
+    """Replace the markers of each innermost gradient with the ops of its backward sweep."""
 
     name = "sw-grad"
 
     def run(self, module: ir.Module) -> None:
-        # Equal values then share one tape, and dead ones need no derivative.
+        # After this, equal values share one tape, and no dead value is differentiated.
         Simplify().run(module)
         for begin, end in [pair for op in find(module.operation, {BEGIN}) if (pair := _innermost(op))]:
             _differentiate(begin, end)

@@ -1,4 +1,4 @@
-"""Which values need a cotangent: those that depend on a tracked value, and that a seeded result depends on."""
+"""Activity analysis: a value needs a cotangent if it depends on a tracked value and a seeded result depends on it."""
 
 import itertools
 from collections import defaultdict
@@ -18,16 +18,16 @@ _TERMINATORS = ("scf.yield", "scf.condition")
 
 
 class Port(NamedTuple):
-    """One thing that an `scf` op carries: what it starts as, what blocks hand on, and the names it then has."""
+    """One value that an `scf` op carries: its initial value, what each block yields, and the SSA values it becomes."""
 
     initial: ir.Value | None
-    handed_on: dict[ir.Block, ir.Value]
+    yielded: dict[ir.Block, ir.Value]
     arguments: list[ir.Value]
     results: list[ir.Value]
 
     @property
     def sources(self) -> list[ir.Value]:
-        return [*([] if self.initial is None else [self.initial]), *self.handed_on.values()]
+        return [*([] if self.initial is None else [self.initial]), *self.yielded.values()]
 
     @property
     def targets(self) -> list[ir.Value]:
@@ -36,16 +36,16 @@ class Port(NamedTuple):
 
 def ports_of(op: ir.Operation) -> list[Port]:
     blocks, operands = blocks_of(op), list(op.operands)
-    handed = [list(terminator_of(block).operands) for block in blocks]
+    yields = [list(terminator_of(block).operands) for block in blocks]
     if op.name == "scf.if":
-        rows = zip(op.results, *handed, strict=True) if op.results else ()
+        rows = zip(op.results, *yields, strict=True) if op.results else ()
         return [Port(None, dict(zip(blocks, values, strict=True)), [], [result]) for result, *values in rows]
     first, last = blocks[0], blocks[-1]
     if op.name == "scf.for":
-        rows = zip(operands[3:], handed[0], list(first.arguments)[1:], op.results, strict=True)
+        rows = zip(operands[3:], yields[0], list(first.arguments)[1:], op.results, strict=True)
         return [Port(initial, {first: value}, [argument], [result]) for initial, value, argument, result in rows]
-    before = zip(operands, handed[1], first.arguments, strict=True)
-    after = zip(handed[0][1:], last.arguments, op.results, strict=True)
+    before = zip(operands, yields[1], first.arguments, strict=True)
+    after = zip(yields[0][1:], last.arguments, op.results, strict=True)
     return [
         *(Port(initial, {last: value}, [argument], []) for initial, value, argument in before),
         *(Port(None, {first: value}, [argument], [result]) for value, argument, result in after),
@@ -66,20 +66,20 @@ def _reachable(starts: Iterable[ir.Value], edges: Mapping[ir.Value, Sequence[ir.
 
 
 class Activity:
-    """A buffer is active as a whole, and so are all that control flow may mix up with it.
+    """The set of active values. A buffer is active as a whole, with all that control flow may exchange for it.
 
-    Integers are active only if they hold the bits of an active float. Of the `buffers` in use, those from `outside` the
-    ops may share memory, in the pairs that are in `overlaps`.
+    Integers are active only if they hold the bits of an active float. `buffers` are all buffers that the ops use,
+    `outside` are those defined outside the ops, and `overlaps` are the pairs of outside buffers that may alias.
     """
 
     def __init__(self, ops: Sequence[ir.Operation]) -> None:
         self.ops = [inner for op in ops for inner in nested_ops(op)]
-        self._mixed: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        self._connected: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         self.aliases = Aliases(next(op for op in ancestors(ops[0]) if op.name == "func.func"))
-        made = {value for op in self.ops for value in op.results}
-        made.update(argument for op in self.ops for block in blocks_of(op) for argument in block.arguments)
+        defined = {value for op in self.ops for value in op.results}
+        defined.update(argument for op in self.ops for block in blocks_of(op) for argument in block.arguments)
         self.buffers = list(dict.fromkeys(operand for op in self.ops for operand in op.operands if is_buffer(operand)))
-        self.outside = [buffer for buffer in self.buffers if buffer not in made]
+        self.outside = [buffer for buffer in self.buffers if buffer not in defined]
         self.overlaps = [pair for pair in itertools.permutations(self.outside, 2) if self.aliases.may_alias(*pair)]
         forward, backward = defaultdict(list), defaultdict(list)
         for source, target in (*self.overlaps, *(edge for op in self.ops for edge in self._edges(op))):
@@ -100,8 +100,8 @@ class Activity:
         )
 
     def family(self, buffer: ir.Value) -> frozenset[ir.Value]:
-        """All the names that control flow gives to the buffers that this one may be."""
-        return frozenset(_reachable([buffer], self._mixed))
+        """The SSA values that control flow connects to this buffer, and which may therefore be the same memory."""
+        return frozenset(_reachable([buffer], self._connected))
 
     def _edges(self, op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         operands = list(op.operands)
@@ -109,15 +109,15 @@ class Activity:
             for source, target in ((s, t) for port in ports_of(op) for s in port.sources for t in port.targets):
                 yield source, target
                 if is_buffer(source):
-                    self._mixed[source].append(target)
-                    self._mixed[target].append(source)
+                    self._connected[source].append(target)
+                    self._connected[target].append(source)
                     yield target, source
         elif op.name in ("sw.write", "sw.scatter"):
             yield operands[1], operands[0]
         elif op.name in PRIMITIVES and op.results:
             yield from ((operands[position], op.result) for position in differentiable_operands(op))
         elif op.name not in PRIMITIVES and op.name not in _TERMINATORS:
-            # An op that is not ours may do anything with what it is given.
+            # An op of another dialect may make any result or buffer depend on any operand.
             if op.regions:
                 raise IRError.at(op, "cannot be differentiated")
             yield from (

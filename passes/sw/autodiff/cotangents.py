@@ -1,7 +1,8 @@
-"""Sums the cotangents of scalars and tensors.
+"""Accumulates the cotangents of scalars and tensors.
 
-Terms from the value's own block are added as values, and so fuse. Those from control flow inside it are added to a
-variable, for a scalar, or to a buffer. So are those of slices and gathers, which then cost only what they touch.
+Contributions from the value's own block are added as SSA values, so they can fuse. Those from nested control flow are
+added to a variable (for a scalar) or to a buffer. Slices and gathers also add to a buffer, so that they cost only the
+elements that they touch.
 """
 
 from mlir import ir
@@ -37,7 +38,7 @@ class Cotangents:
             variable.set((Term(variable.get()) + term).value)
 
     def is_partial(self, value: ir.Value) -> bool:
-        """Whether some of its elements, or some runs, may have had nothing added."""
+        """Whether some elements of `value`, or some paths through control flow, may have received no contribution."""
         return value in self._variables or value in self._buffers
 
     def take(self, value: ir.Value) -> Term | None:
@@ -52,7 +53,7 @@ class Cotangents:
         return stored if total is None else total + stored
 
     def memory(self, tensor: ir.Value) -> View:
-        """Where to add to a tensor's cotangent. For a view of another tensor, that is a view of the other's place."""
+        """The memory that accumulates a tensor's cotangent. A view of another tensor gets a view of its memory."""
         if tensor not in self._buffers:
             if (view := self._memory_of_view(producer(tensor))) is not None:
                 return view

@@ -15,7 +15,7 @@ _IDENTITIES = {"mul": 1.0, "max": -math.inf, "min": math.inf}
 
 
 def hoist_sizes(ops: Sequence[ir.Operation]) -> None:
-    """Move constants, and integer arithmetic that never changes, out of control flow, so tapes can be sized by it."""
+    """Hoist constants and invariant integer arithmetic out of control flow, so that tapes can be sized up front."""
     for outer in (op for op in ops if op.regions):
         inside: set[ir.Value] = set()
         for op in list(nested_ops(outer)):
@@ -31,9 +31,9 @@ def _is_size_arithmetic(op: ir.Operation) -> bool:
 
 
 def expand_recurrences(ops: Sequence[ir.Operation]) -> None:
-    """Write as loops the active ops whose derivative needs their partial results.
+    """Rewrite as loops the active reductions, scans and scatters whose derivative needs their partial results.
 
-    So a product needs no division, and is right where factors are zero.
+    The derivative of a product then needs no division, and is correct where factors are zero.
     """
     found = [inner for op in ops for inner in nested_ops(op) if _is_recurrence(inner) and is_float(inner.operands[0])]
     if not found:
@@ -42,7 +42,7 @@ def expand_recurrences(ops: Sequence[ir.Operation]) -> None:
         operands, params = decode(op)
         with ir.InsertionPoint(op), op.location:
             if op.name == "sw.scatter":
-                _scatter_in_turn(operands[0], Term.of(operands[1]), Term.of(operands[2]), **params)
+                _scatter_sequentially(operands[0], Term.of(operands[1]), Term.of(operands[2]), **params)
                 results = []
             else:
                 results = [(_scan if op.name == "sw.scan" else _reduce)(Term.of(operands[0]), **params).value]
@@ -83,7 +83,7 @@ def _scan(x: Term, kind: str, axis: int) -> Term:
     return history.read()
 
 
-def _scatter_in_turn(buffer: ir.Value, value: Term, positions: Term, kind: str) -> None:
+def _scatter_sequentially(buffer: ir.Value, value: Term, positions: Term, kind: str) -> None:
     count = product(value.shape)
     value, positions = value.reshape([count]), positions.reshape([count])
 

@@ -1,4 +1,4 @@
-"""The ops of one differentiation, and where its backward sweep stands."""
+"""The forward ops of one differentiation, and the insertion points of its backward sweep."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -22,14 +22,14 @@ class Region:
     def __init__(self, ops: Sequence[ir.Operation], end: ir.Operation) -> None:
         self.ops, self.end = ops, end
         self.variables = Variables()
-        # For each block inside control flow, the one of `ops` that holds it.
+        # Maps each block inside control flow to the member of `ops` that contains it.
         self.outermost = {block: op for op in ops for inner in nested_ops(op) for block in blocks_of(inner)}
         self._shapes: dict[ir.Value, Extents] = {}
         # The blocks that the sweep is inside, from the outermost, each with the last op of its reverse.
         self._open: dict[ir.Block, ir.Operation] = {end.block: end}
 
     def is_fixed(self, value: ir.Value) -> bool:
-        """Whether it has just one value, which the whole sweep can see."""
+        """Whether `value` is defined outside the region's control flow, so the whole backward sweep can use it."""
         return block_of(value) not in self.outermost
 
     def home(self, value: ir.Value) -> ir.Block:
@@ -41,13 +41,13 @@ class Region:
 
     @contextlib.contextmanager
     def reversing(self, block: ir.Block) -> Iterator[None]:
-        """The ops made meanwhile, before the current insertion point, are the reverse of `block`."""
+        """Within this context, the ops built before the current insertion point are the reverse of `block`."""
         self._open[block] = ir.InsertionPoint.current.ref_operation.operation
         yield
         del self._open[block]
 
     def reverse_of(self, block: ir.Block) -> ir.InsertionPoint:
-        """As far as the reverse of an open block has come: before all control flow that is still being filled."""
+        """The current end of an open block's reverse, before any nested control flow that is still being built."""
         op, target = ir.InsertionPoint.current.ref_operation.operation, self._open[block].block
         while op.block != target:
             op = op.parent.operation

@@ -67,7 +67,7 @@ def _over_squared_length(g: Term, side: Term, s: Step) -> Term:
     return g * (side / longest / (x * x + y * y) / longest)
 
 
-def _bell(x: Term) -> Term:
+def _erf_slope(x: Term) -> Term:
     return apply("exp", -(x * x)) * _TWO_OVER_ROOT_PI
 
 
@@ -99,7 +99,7 @@ def _reduce(g: Term, s: Step) -> Term:
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if s["kind"] == "add":
         return g.broadcast(shape, kept)
-    # The extreme is taken anew, so that it equals one of these elements even if they were computed anew.
+    # Recompute the extremum, so that it equals one of these elements even if they were recomputed too.
     attains = s.x.eq(s.x.reduce(s["kind"], axes).broadcast(shape, kept)) | s.x.ne(s.x)
     return where(attains, (g / attains.cast(g.dtype).reduce("add", axes)).broadcast(shape, kept), 0)
 
@@ -114,7 +114,7 @@ def _scan(g: Term, s: Step) -> Term:
     return _flipped(apply("scan", _flipped(g, s["axis"]), kind="add", axis=s["axis"]), s["axis"])
 
 
-def _swapped(matrices: Term) -> Term:
+def _transposed(matrices: Term) -> Term:
     return matrices.transpose([*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 
@@ -157,8 +157,8 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.asinh": (_asinh,),
     "sw.acosh": (lambda g, s: g / (apply("sqrt", s.x - 1) * apply("sqrt", s.x + 1)),),
     "sw.atanh": (lambda g, s: g / ((1 - s.x) * (1 + s.x)),),
-    "sw.erf": (lambda g, s: g * _bell(s.x),),
-    "sw.erfc": (lambda g, s: -(g * _bell(s.x)),),
+    "sw.erf": (lambda g, s: g * _erf_slope(s.x),),
+    "sw.erfc": (lambda g, s: -(g * _erf_slope(s.x)),),
     "sw.select": (None, lambda g, s: where(s.x, g, 0), lambda g, s: where(s.x, 0, g)),
     "sw.cast": (_cast,),
     SURROGATE: (None, _same),
@@ -168,19 +168,21 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.transpose": (lambda g, s: g.transpose(inverse(s["permutation"])),),
     "sw.reduce": (_reduce,),
     "sw.scan": (_scan,),
-    "sw.matmul": (lambda g, s: apply("matmul", g, _swapped(s.y)), lambda g, s: apply("matmul", _swapped(s.x), g)),
+    "sw.matmul": (lambda g, s: apply("matmul", g, _transposed(s.y)), lambda g, s: apply("matmul", _transposed(s.x), g)),
 }
 
-# The cotangent of these ops' first operand is not a value of its own: `Sweep` adds it into memory, or passes it on.
+# These ops move data. `Sweep` adds their operand's cotangent into memory, or passes it on unchanged.
 MOVES = {"sw.slice", "sw.gather", "sw.sort", "sw.partition", "sw.read", "sw.write", "sw.scatter", "sw.bitcast"}
-# Steps, truth values, counts and indices, and ops without a float operand.
+# These have a zero derivative: rounding, booleans, counts, indices, and ops without a float operand.
 FLAT = {f"sw.{name}" for name in ("floor", "ceil", "trunc", "rint", "compare", "overflows", "popcount", "argsort")}
 FLAT |= {"sw.argpartition", "sw.nonzero", "sw.constant", "sw.iota", "sw.alloc", "sw.check"}
 # These have no derivative. Their operands vary with a float only if they hold its bits.
 ON_BITS = {f"sw.{name}" for name in ("and", "or", "xor", "shl", "shr")}
 
 # The factors by which these ops scale a cotangent are finite.
-_TAME = {f"sw.{name}" for name in ("neg", "abs", "add", "sub", "max", "min", "copysign", "select", "cast", "surrogate")}
+_FINITE_SLOPE = {
+    f"sw.{name}" for name in ("neg", "abs", "add", "sub", "max", "min", "copysign", "select", "cast", "surrogate")
+}
 
 
 def differentiable_operands(op: ir.Operation) -> list[int]:
@@ -194,21 +196,24 @@ def differentiable_operands(op: ir.Operation) -> list[int]:
 
 
 def operand_cotangent(step: Step, position: int, g: Term, has_zeros: bool) -> Term:
-    """`has_zeros` says that `g` may be 0 where nothing uses the result. An infinite slope there must not count."""
+    """The cotangent of one operand, given the result's cotangent `g`.
+
+    `has_zeros` says that `g` may be 0 where the result is unused. An infinite slope there must give 0, not NaN.
+    """
     name, rule = step.op.name, RULES[step.op.name][position]
     assert rule is not None
     cotangent = rule(g, step)
-    if not has_zeros or name in _TAME or not PRIMITIVES[name].elementwise or _is_scaling(step, position):
+    if not has_zeros or name in _FINITE_SLOPE or not PRIMITIVES[name].elementwise or _is_scaling(step, position):
         return cotangent
     # Testing `g` alone would hide the slope from a second derivative.
     return where(cotangent.ne(cotangent) & g.eq(0), 0, cotangent)
 
 
-def masked_product(step: Step, position: int, g: Term) -> Term:
-    """The rule of a matmul whose result may have whole rows or columns masked out, along with any NaN in them."""
+def masked_matmul_cotangent(step: Step, position: int, g: Term) -> Term:
+    """The matmul rule for a result with whole rows or columns masked out, whose NaNs must not reach the cotangent."""
     other, across = (step.x, g.rank - 1) if position else (step.y, g.rank - 2)
     is_used = g.ne(0).reduce("or", [across]).broadcast(other.shape, [k for k in range(g.rank) if k != across])
-    other = _swapped(where(is_used | (abs(other) < math.inf), other, 0))
+    other = _transposed(where(is_used | (abs(other) < math.inf), other, 0))
     return apply("matmul", other, g) if position else apply("matmul", g, other)
 
 

@@ -1,8 +1,9 @@
-"""Memory for the cotangents of what buffers hold.
+"""Shadow memory, which holds the cotangents of the contents of buffers.
 
-A family of buffers, which control flow may swap for one another, shares one shadow that is cut into equal slots.
-The forward sweep carries the number of each buffer's slot beside it, since a tape can keep a number but no buffer.
-A write clears the cotangent of what it covers, so a slot is clean again when the sweep is past its buffer.
+A family of buffers, which control flow may exchange for one another, shares one shadow that is divided into equal
+slots. The forward sweep carries each buffer's slot number beside it, since a tape can save a number but not a buffer.
+The reverse of a write clears the cotangent of the elements written, so a slot is zero again once the backward sweep has
+passed its buffer.
 """
 
 import functools
@@ -40,14 +41,14 @@ def _refuse_overlaps(activity: Activity) -> None:
 
 
 class Shadows:
-    """Making this adds to the forward sweep all that it must note."""
+    """The constructor adds ops to the forward sweep that track each buffer's slot and each family's slot length."""
 
     def __init__(self, region: Region, activity: Activity, tape: Tape) -> None:
         _refuse_overlaps(activity)
         self.region, self.tape = region, tape
         self._families: dict[ir.Value, _Family] = {}
         self._slots: dict[ir.Value, Size] = {}
-        # What each block must note before it ends: a port's slot, and the buffer that it hands on there.
+        # For each block, the slot variables to set before its terminator, each with the buffer that it yields there.
         self._pending: dict[ir.Block, list[tuple[Variable, ir.Value]]] = {}
         for buffer in (buffer for buffer in activity.buffers if buffer in activity and is_float(buffer)):
             if buffer not in self._families:
@@ -56,10 +57,10 @@ class Shadows:
             self._slots[buffer] = self._new_slot(buffer)
         for op in activity.ops:
             with ir.InsertionPoint(op), op.location:
-                self._note(op)
+                self._instrument(op)
 
     def whole(self, buffer: ir.Value) -> View:
-        """The shadow of `buffer`, in the turn that is being reversed."""
+        """The shadow of `buffer`, in the iteration that is being reversed."""
         family = self._families[buffer]
         if family.shadow is None:
             with self.region.reverse_of(self.region.end.block):
@@ -86,29 +87,31 @@ class Shadows:
         self._families[buffer].slot_count += 1
         return self._families[buffer].slot_count - 1
 
-    def _note(self, op: ir.Operation) -> None:
+    def _instrument(self, op: ir.Operation) -> None:
         if op.name == "sw.alloc" and op.result in self._families:
             self._slots[op.result] = self._free_slot(op)
         elif op.regions:
             self._carry_slots(op)
         elif op.name.startswith("scf."):
-            self._hand_on_slots(op)
+            self._yield_slots(op)
         elif op.name in _ACCESSES and op.operands[0] in self._families:
             length = self._families[op.operands[0]].length
             if isinstance(length, Variable):
-                length.set(apply("max", Term(length.get()), self._reach(op)).value)
+                length.set(apply("max", Term(length.get()), self._required_length(op)).value)
 
     def _free_slot(self, allocation: ir.Operation) -> Size:
-        """Loops may still carry this op's earlier buffers. Of one slot more than they carry, one is free."""
+        """Choose an allocation's slot. Loops may still carry N of its earlier buffers, so pick a free one of N + 1."""
         blocks = [op.block for op in (allocation, *ancestors(allocation)) if op.parent is not None]
         arguments = [value for block in blocks if block in self.region.outermost for value in block.arguments]
-        rivals = [lift(self._slots[value]) for value in arguments if value in self._families[allocation.result].members]
+        carried_slots = [
+            lift(self._slots[value]) for value in arguments if value in self._families[allocation.result].members
+        ]
         slot: Size = self._new_slot(allocation.result)
-        for _ in rivals:
+        for _ in carried_slots:
             spare = self._new_slot(allocation.result)
-            is_free = rivals[0].ne(spare)
-            for rival in rivals[1:]:
-                is_free &= rival.ne(spare)
+            is_free = carried_slots[0].ne(spare)
+            for carried_slot in carried_slots[1:]:
+                is_free &= carried_slot.ne(spare)
             slot = where(is_free, spare, slot)
         return slot
 
@@ -118,15 +121,15 @@ class Shadows:
             for target in port.targets:
                 with after(target):
                     self._slots[target] = Term(slot.get())
-            for block, source in port.handed_on.items():
+            for block, source in port.yielded.items():
                 self._pending.setdefault(block, []).append((slot, source))
 
-    def _hand_on_slots(self, terminator: ir.Operation) -> None:
+    def _yield_slots(self, terminator: ir.Operation) -> None:
         for slot, source in self._pending.get(terminator.block, ()):
             slot.set(lift(self._slots[source]).value)
 
-    def _reach(self, access: ir.Operation) -> Term:
-        """How long a buffer must be for this access."""
+    def _required_length(self, access: ir.Operation) -> Term:
+        """The minimum length of a buffer for this access to be in bounds."""
         operands, params = decode(access)
         if access.name == "sw.scatter":
             positions = self.region.term(operands[2])

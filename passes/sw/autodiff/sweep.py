@@ -15,7 +15,7 @@ from ...walk import blocks_of, ops_in, producer, terminator_of
 from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents
 from .region import Region
-from .rules import RULES, Step, differentiable_operands, masked_product, operand_cotangent
+from .rules import RULES, Step, differentiable_operands, masked_matmul_cotangent, operand_cotangent
 from .shadows import Shadows
 from .tape import Tape, trip_count
 from .terms import Term, apply, branch, coordinates, lift, product, record, repeat, where
@@ -38,7 +38,7 @@ class Sweep:
         self.cotangents = Cotangents(region, self.tape)
         # The values of which some elements may be unused, and so may be anything.
         self._partly_used: set[ir.Value] = set()
-        # Keeping NaN out of a product costs passes over its operands, so it is done only for programs with a mask.
+        # Keeping NaN out of a matmul costs extra passes over its operands, so only programs with a mask do it.
         selects = (op.result for op in activity.ops if op.name == "sw.select")
         self._has_mask = any(value in activity and isinstance(value.type, ir.ShapedType) for value in selects)
 
@@ -81,7 +81,7 @@ class Sweep:
             if (operand := step.operands[position]) not in self.activity:
                 continue
             if op.name == "sw.matmul" and has_zeros and self._has_mask:
-                cotangent = masked_product(step, position, g)
+                cotangent = masked_matmul_cotangent(step, position, g)
             else:
                 cotangent = operand_cotangent(step, position, g, has_zeros)
             self._add(op, operand, cotangent, has_zeros or chooses)
@@ -108,7 +108,7 @@ class Sweep:
         self.cotangents.memory(step.operands[0]).add_at(indices, g)
 
     def _partition(self, step: Step, g: Term) -> None:
-        """Whatever order the result has, sorting it gives what sorting the operand does."""
+        """The result's order is unspecified, but it sorts to the same array as the operand, which pairs them up."""
         lines = [coordinates(g.shape, axis) for axis in range(g.rank - 1)]
         self._sort(step, apply("gather", g, *lines, apply("argsort", step.out)))
 
@@ -153,8 +153,8 @@ class Sweep:
         ops, end = ops_in(block)[:-1], terminator_of(block)
         with self.region.reversing(block):
             for port, variable in carried:
-                if block in port.handed_on:
-                    self._add(end, port.handed_on[block], Term(variable.get()))
+                if block in port.yielded:
+                    self._add(end, port.yielded[block], Term(variable.get()))
             self.reverse(ops)
             for port, variable in carried:
                 for argument in (argument for argument in port.arguments if argument.owner == block):
@@ -168,11 +168,11 @@ class Sweep:
         count = trip_count(start, stop, step)
         last = start + (count - 1) * step
 
-        def turn(number: Term) -> None:
+        def iteration(number: Term) -> None:
             self.tape.provide(blocks_of(op)[0].arguments[0], last - number * step)
             body()
 
-        repeat(count, turn)
+        repeat(count, iteration)
 
     def _while(self, op: ir.Operation, before: Callable[[], None], after: Callable[[], None]) -> None:
         first, second = blocks_of(op)
@@ -182,15 +182,15 @@ class Sweep:
             counter.set((Term(counter.get()) + 1).value)
         with ir.InsertionPoint.after(op):
             count = counter.get()
-        only_hands_on = len(second.operations) == 1 and list(terminator_of(second).operands) == list(second.arguments)
+        only_forwards = len(second.operations) == 1 and list(terminator_of(second).operands) == list(second.arguments)
 
-        def turn(number: Term) -> None:
+        def iteration(number: Term) -> None:
             before()
             # The second block runs once less than the first.
-            branch(only_hands_on or number + 1 < turns, after)
+            branch(only_forwards or number + 1 < iterations, after)
 
-        turns = self.tape.fetch(count)
-        repeat(turns, turn)
+        iterations = self.tape.fetch(count)
+        repeat(iterations, iteration)
 
 
 def _or_zero(g: Term | None, scalar: ir.Value) -> ir.Value:

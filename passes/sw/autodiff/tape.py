@@ -1,7 +1,8 @@
-"""Gives the backward sweep the values of the forward one.
+"""Gives the backward sweep the values of the forward sweep.
 
-A value from inside control flow is computed again if that is cheap, and else kept on a tape of its own. A tape has a
-place for every turn if loops and sizes tell ahead how many there are. Otherwise it is a stack that grows.
+A value defined inside control flow is recomputed if that is cheap, and otherwise saved on a tape of its own. If trip
+counts and sizes are known up front, the tape is preallocated with an entry for every iteration. Otherwise it is a stack
+that grows.
 """
 
 import math
@@ -19,9 +20,9 @@ from .terms import Shape, Size, Term, branch, greatest, lift, product, record, r
 from .views import View
 
 _REARRANGING = {"sw.broadcast", "sw.reshape", "sw.transpose", "sw.slice", "sw.gather", "sw.iota", "sw.constant"}
-_COSTLY = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}
+_EXPENSIVE = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}
 _MAX_RECOMPUTED_OPS = 40
-_TYPICAL_SIZE = 1000
+_TYPICAL_SIZE = 1000  # Assumed for a dynamic axis when memory use is compared.
 
 
 def _bytes(value: ir.Value) -> int:
@@ -53,14 +54,14 @@ class Tape:
     def __init__(self, region: Region, aliases: Aliases) -> None:
         self.region, self.aliases = region, aliases
         self._values: dict[ir.Value, ir.Value] = {}
-        self._turns: dict[ir.Block, tuple[Size, Size] | None] = {}
+        self._iterations: dict[ir.Block, tuple[Size, Size] | None] = {}
         self._writers = [(op, _written_by(op)) for op in region.ops] if region.outermost else []
 
     def provide(self, value: ir.Value, again: Term) -> None:
         self._values[value] = again.value
 
     def fetch(self, value: ir.Value) -> Term:
-        """What `value` was in the turn that is being reversed."""
+        """What `value` was in the iteration that is being reversed."""
         return Term(self._fetch(value), self.shape(value))
 
     def shape(self, value: ir.Value) -> Shape:
@@ -79,19 +80,19 @@ class Tape:
         if value not in self._values:
             with self.region.reverse_of(block_of(value)), value.location:
                 self._values[value] = (
-                    self._recomputed(value) if self._is_worth_recomputing(value) else self._kept(value)
+                    self._recomputed(value) if self._is_worth_recomputing(value) else self._saved(value)
                 )
         return self._values[value]
 
-    def _is_at_hand(self, value: ir.Value) -> bool:
+    def _is_available(self, value: ir.Value) -> bool:
         return value in self._values or self.region.is_fixed(value)
 
     def _is_worth_recomputing(self, value: ir.Value) -> bool:
-        """Whether what would have to be kept in its place takes no more room."""
-        pending, room = [value], 0
+        """Whether the values that would have to be saved in its place take no more memory than it does."""
+        pending, saved_bytes = [value], 0
         seen: set[ir.Value] = set()
         while pending and len(seen) <= _MAX_RECOMPUTED_OPS:
-            if (needed := pending.pop()) in seen or self._is_at_hand(needed):
+            if (needed := pending.pop()) in seen or self._is_available(needed):
                 continue
             seen.add(needed)
             if (op := producer(needed)) is not None and self._can_recompute(op):
@@ -99,15 +100,15 @@ class Tape:
             elif needed == value:
                 return False
             elif _is_tensor(needed) or not _is_tensor(value):
-                room += _bytes(needed)
-        return not pending and room <= _bytes(value)
+                saved_bytes += _bytes(needed)
+        return not pending and saved_bytes <= _bytes(value)
 
     def _can_recompute(self, op: ir.Operation) -> bool:
         if op.name == "sw.read":
-            return self._stays_as_read(op)
-        if op.name in _COSTLY:
-            return _is_tensor(op.result) and all(map(self._is_at_hand, op.operands))
-        # A copy of array code may round otherwise, where it fuses otherwise. No index or branch may depend on that.
+            return self._is_never_overwritten(op)
+        if op.name in _EXPENSIVE:
+            return _is_tensor(op.result) and all(map(self._is_available, op.operands))
+        # Recomputed array code may fuse differently, and so round differently. No index or branch may depend on that.
         if op.name in ("sw.cast", "sw.bitcast") and _is_tensor(op.result):
             return checked_type(op.result).dtype.kind == "f"
         if op.name in _REARRANGING:
@@ -115,14 +116,14 @@ class Tape:
         return op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise
 
     def _is_exact(self, tensor: ir.Value) -> bool:
-        """Whether it only shows elements that are already there."""
+        """Whether it only rearranges existing elements, with no arithmetic that could round differently."""
         while not self.region.is_fixed(tensor) and (op := producer(tensor)) is not None and op.name != "sw.read":
             if op.name not in _REARRANGING or not op.operands:
                 return False
             tensor = op.operands[0]
         return True
 
-    def _stays_as_read(self, read: ir.Operation) -> bool:
+    def _is_never_overwritten(self, read: ir.Operation) -> bool:
         buffer, outermost = read.operands[0], self.region.outermost[read.block]
         later = self._writers[[op for op, _ in self._writers].index(outermost) :]
         writes = (written for _, buffers in later for written in buffers)
@@ -135,39 +136,45 @@ class Tape:
         attributes = {name: op.attributes[name] for name in op.attributes}
         return ir.Operation.create(op.name, [value.type], operands, attributes).result
 
-    def _kept(self, value: ir.Value) -> ir.Value:
+    def _saved(self, value: ir.Value) -> ir.Value:
         term, block = self.region.term(value), block_of(value)
-        is_steady = all(isinstance(size, int) or self.region.is_fixed(size.value) for size in term.shape)
-        if not is_steady or (turns := self._turns_of(block)) is None:
+        has_fixed_shape = all(isinstance(size, int) or self.region.is_fixed(size.value) for size in term.shape)
+        if not has_fixed_shape or (iterations := self._iterations_of(block)) is None:
             return self._stacked(term)
-        turn, count = turns
+        iteration, count = iterations
         with ir.InsertionPoint(self.region.outermost[block]):
             # The sizes were hoisted, perhaps from a branch that is taken only when they are valid.
             size = greatest(product(term.shape), 0)
             tape = record("alloc", dtype=term.dtype, size=size * count)
         with self._after(value):
-            View.dense(tape, term.shape, size * turn).write(term)
-        return View.dense(tape, term.shape, size * self.size(turn)).read().value
+            View.dense(tape, term.shape, size * iteration).write(term)
+        return View.dense(tape, term.shape, size * self.size(iteration)).read().value
 
     def _after(self, value: ir.Value) -> ir.InsertionPoint:
-        """Where both `value` and the number of its turn are known."""
-        turn = (self._turns.get(block_of(value)) or (0, 0))[0]
-        is_later = isinstance(turn, Term) and block_of(turn.value) == block_of(value) and _precedes(value, turn.value)
-        return after(turn.value if isinstance(turn, Term) and is_later else value)
+        """The first point at which both `value` and its iteration number are defined."""
+        iteration = (self._iterations.get(block_of(value)) or (0, 0))[0]
+        is_later = (
+            isinstance(iteration, Term)
+            and block_of(iteration.value) == block_of(value)
+            and _precedes(value, iteration.value)
+        )
+        return after(iteration.value if isinstance(iteration, Term) and is_later else value)
 
-    def _turns_of(self, block: ir.Block) -> tuple[Size, Size] | None:
-        """A number for each time that the block runs, and a fixed bound on it. None if no bound is known ahead."""
+    def _iterations_of(self, block: ir.Block) -> tuple[Size, Size] | None:
+        """A distinct number for each execution of the block, and their upper bound. None if unknown up front."""
         if block not in self.region.outermost:
             return 0, 1
-        if block not in self._turns:
+        if block not in self._iterations:
             holder = block.owner.operation
-            turns = self._turns_of(holder.block)
-            if turns is not None and holder.name == "scf.for":
-                turns = self._turns_of_loop(holder, block, *turns)
-            self._turns[block] = None if holder.name == "scf.while" else turns
-        return self._turns[block]
+            iterations = self._iterations_of(holder.block)
+            if iterations is not None and holder.name == "scf.for":
+                iterations = self._iterations_of_loop(holder, block, *iterations)
+            self._iterations[block] = None if holder.name == "scf.while" else iterations
+        return self._iterations[block]
 
-    def _turns_of_loop(self, loop: ir.Operation, block: ir.Block, turn: Size, count: Size) -> tuple[Size, Size] | None:
+    def _iterations_of_loop(
+        self, loop: ir.Operation, block: ir.Block, iteration: Size, count: Size
+    ) -> tuple[Size, Size] | None:
         bounds = list(loop.operands)[:3]
         if not all(map(self.region.is_fixed, bounds)):
             return None
@@ -176,7 +183,7 @@ class Tape:
             trips = trip_count(start, stop, step)
             count = count * trips
         with ir.InsertionPoint.at_block_begin(block):
-            return turn * trips + _quotient(Term(block.arguments[0]) - start, step), count
+            return iteration * trips + _quotient(Term(block.arguments[0]) - start, step), count
 
     def _stacked(self, term: Term) -> ir.Value:
         variables = self.region.variables
@@ -204,7 +211,7 @@ class Tape:
 
 
 def _precedes(a: ir.Value, b: ir.Value) -> bool:
-    """For two values of one block."""
+    """Whether `a` is defined before `b`. Both must be in the same block."""
     first, second = producer(a), producer(b)
     return second is not None and (first is None or first.is_before_in_block(second))
 

@@ -104,7 +104,7 @@ def record(name: str, *operands: ir.Value | Term, **params: Any) -> ir.Value:
 
 
 def apply(name: str, *operands: Any, **params: Any) -> Term:
-    """In an elementwise op, numbers take the type of the last term, and scalars the shape of the others."""
+    """Build a primitive. If it is elementwise, Python numbers take the last term's dtype, and scalars are broadcast."""
     primitive = PRIMITIVES[f"sw.{name}"]
     if primitive.elementwise:
         terms = [operand for operand in operands if isinstance(operand, Term)]
@@ -116,7 +116,7 @@ def apply(name: str, *operands: Any, **params: Any) -> Term:
 
 
 def where(condition: "Term | bool", then: Any, otherwise: Any) -> Any:
-    """Two plain numbers are taken for sizes."""
+    """`select`, folded if the condition is a `bool`. If both arms are Python numbers, they are i64 sizes."""
     if isinstance(condition, bool):
         return then if condition else otherwise
     return apply("select", condition, then, otherwise if isinstance(then, Term) else lift(otherwise))

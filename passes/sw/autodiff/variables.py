@@ -1,6 +1,6 @@
-"""Scalars and buffers that can be assigned to anywhere in control flow, which carries them once all is built.
+"""Mutable variables for scalars and buffers. They are placeholder ops until `resolve` converts them to SSA form.
 
-The backward sweep learns what a loop must carry only as it fills the loop's body.
+They are needed because the backward sweep learns what a loop must carry only while it builds the loop's body.
 """
 
 from mlir import ir
@@ -13,7 +13,7 @@ _NUMBER = "sw.variable"
 
 
 class Variable:
-    """It exists from its first assignment to the end of that assignment's block."""
+    """Its scope runs from its first assignment to the end of that assignment's block."""
 
     def __init__(self, number: int, first: ir.Value) -> None:
         self._attributes, self._type = {_NUMBER: number}, first.type
@@ -47,7 +47,7 @@ def _number(op: ir.Operation) -> int | None:
 def _resolve(block: ir.Block, values: dict[int, ir.Value]) -> None:
     for op in ops_in(block):
         if op.regions:
-            _thread(op, values)
+            _carry_variables(op, values)
         elif (number := _number(op)) is not None and op.results:
             replace(op, values[number])
         elif number is not None:
@@ -55,7 +55,7 @@ def _resolve(block: ir.Block, values: dict[int, ir.Value]) -> None:
             op.erase()
 
 
-def _thread(op: ir.Operation, values: dict[int, ir.Value]) -> None:
+def _carry_variables(op: ir.Operation, values: dict[int, ir.Value]) -> None:
     """Make an `scf` op carry the variables that change inside it."""
     assigned = {_number(inner) for inner in nested_ops(op) if not inner.results}
     carried = [number for number in values if number in assigned]

@@ -1,4 +1,4 @@
-"""Strided views of buffers, in which cotangents add up and tapes are kept."""
+"""Strided views of buffers, in which cotangents accumulate and tapes are stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class View:
     offset: Size = 0
     # Whether it is known to be in row-major order, without gaps.
     is_dense: bool = False
-    # Whether it is known to show no element twice.
+    # Whether it is known that no two indices address the same element.
     is_distinct: bool = False
 
     @staticmethod
@@ -58,7 +58,7 @@ class View:
         self.write(full(self.shape, number, checked_type(self.buffer).dtype))
 
     def add(self, term: Term) -> None:
-        """For a view whose elements are distinct."""
+        """Add `term` in place. No two indices of the view may address the same element."""
         self.write(self.read() + term)
 
     def add_at(self, indices: Sequence[Term], term: Term) -> None:
@@ -70,7 +70,7 @@ class View:
             View(self.buffer, (), (), positions).add(term)
 
     def add_overlapping(self, term: Term) -> None:
-        """For a view that may show one element many times, as broadcasts and sliding windows do."""
+        """Add `term` to a view that may address an element many times, as broadcasts and sliding windows do."""
         if self.is_distinct or _are_whole_rows(self.shape, self.strides):
             self.add(term)
             return
@@ -86,7 +86,7 @@ class View:
         return sum((index * stride for index, stride in zip(indices, self.strides, strict=True)), self.offset)
 
     def _axes_nest(self) -> Any:
-        """Whether each axis steps over all that the faster ones span. It is a `bool` if that is known by now."""
+        """Whether each stride exceeds the span of the faster axes, which rules out overlap. A `bool` if static."""
         lengths = zip(self.shape, self.strides, strict=True)
         axes: list[tuple[Any, Any]] = [(size, abs(stride)) for size, stride in lengths if not _is(size, 1)]
         holds: Any = True
@@ -97,7 +97,7 @@ class View:
         return holds
 
     def end(self) -> Term:
-        """One past the last position that it shows, or 0."""
+        """One past the last buffer position that the view addresses, or 0 if it is empty."""
         last = self._position(
             [where(step > 0, size - 1, 0) for size, step in zip(self.shape, self.strides, strict=True)]
         )
@@ -119,7 +119,7 @@ class View:
         return View(self.buffer, shape, strides, self._position(starts), is_distinct=is_distinct)
 
     def reshaped(self, shape: Shape) -> "View | None":
-        """None unless it is sure to be a view."""
+        """The reshaped view, or None if the reshape may need a copy."""
         if self.is_dense:
             return View.dense(self.buffer, shape, self.offset)
         long = [stride for size, stride in zip(self.shape, self.strides, strict=True) if not _is(size, 1)]

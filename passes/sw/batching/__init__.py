@@ -1,8 +1,13 @@
-"""`vmap`: makes the ops between a pair of markers work on a whole batch.
+"""`vmap`: rewrites the ops between a pair of markers to work on a whole batch. The pass is here; read control.py next.
 
-A value that differs by element gets a first axis, and a buffer that does becomes a *twin*, which holds one copy for
-each element. Where control flow differs by element, every way that some element takes is run, under a mask.
-Work that has no batched form becomes a loop over the elements.
+A value that differs between batch elements ("varies") gets a leading axis. A buffer that varies becomes a *twin*, which
+holds one copy for each element. Divergent control flow runs every path that some element takes, under a mask. Work that
+has no batched form becomes a loop over the elements.
+
+- variance, aliasing: the analyses
+- batch, rules, buffers: the batched forms of values, pure primitives and buffer accesses
+- control, slots, results: branches and loops, and the values that they carry
+- sequential: the fallback loop
 """
 
 from dataclasses import dataclass
@@ -17,7 +22,7 @@ from ...walk import ancestors, find, nested_ops, ops_in
 from .batch import Batch, Extent
 from .buffers import Twins
 from .control import rewrite
-from .sequential import needs_turns, run_in_turn
+from .sequential import needs_sequential_loop, run_sequentially
 from .variance import Variance
 
 
@@ -44,7 +49,7 @@ def _level(marker: ir.Operation) -> int:
 
 
 def _ops_after(begin: ir.Operation) -> list[ir.Operation]:
-    """Up to and with the matching end."""
+    """The ops after `begin`, up to and including the matching end marker."""
     ops = ops_in(begin.block)
     following = ops[ops.index(begin) + 1 :]
     for count, op in enumerate(following, 1):
@@ -58,8 +63,8 @@ def _batch(begin: ir.Operation, ops: list[ir.Operation], end: ir.Operation) -> N
     variance, size = Variance(ops), decode(begin)[1]["size"]
     _require_whole_batches(ops, size, variance)
     with ir.InsertionPoint(end), begin.location:
-        if needs_turns(function, variance):
-            run_in_turn(ops, size, variance)
+        if needs_sequential_loop(function, variance):
+            run_sequentially(ops, size, variance)
         else:
             _run_at_once(ops, size, variance, is_differentiated=bool(find(function, derivatives.MARKERS)))
     end.erase()
@@ -76,9 +81,9 @@ def _require_whole_batches(ops: list[ir.Operation], size: Extent, variance: Vari
 
 
 def _run_at_once(ops: list[ir.Operation], size: Extent, variance: Variance, is_differentiated: bool) -> None:
-    lanes, replaced = Batch(size, is_differentiated), [op for op in ops if op in variance.touched]
-    rewrite(ops, lanes, Twins(lanes, variance), variance)
-    for old, new in lanes.renamed.items():
+    batch, replaced = Batch(size, is_differentiated), [op for op in ops if op in variance.touched]
+    rewrite(ops, batch, Twins(batch, variance), variance)
+    for old, new in batch.renamed.items():
         old.replace_all_uses_with(new)
     for op in reversed(replaced):
         op.erase()

@@ -1,4 +1,8 @@
-"""Where elements disagree on which buffer a value is, it becomes a copy. This finds out whether a write could tell."""
+"""Detects writes that batching would get wrong because it breaks an alias.
+
+A buffer result of divergent control flow becomes a copy, since it may be a different buffer for each element. That is
+observable if the result may alias another live buffer, and either is written later.
+"""
 
 from mlir import ir
 
@@ -23,7 +27,7 @@ def writes_to_shared_merge(function: ir.Operation, variance: Variance) -> bool:
 
 
 class _Merge:
-    """The moment at which a control-flow op ends."""
+    """The program point just after a control-flow op."""
 
     def __init__(self, op: ir.Operation, variance: Variance) -> None:
         self.op, self.variance = op, variance
@@ -33,12 +37,12 @@ class _Merge:
     def is_live_across(self, buffer: ir.Value) -> bool:
         owner = definer(buffer)
         has_begun = self.variance.places[owner] <= self.variance.places[self.op]
-        # Of an op that is still under way only the arguments exist, and of any other only the results.
+        # An op that encloses this point has defined only its block arguments, and any other op only its results.
         is_defined = has_begun and (owner in self.around) == isinstance(buffer.owner, ir.Block)
         return is_defined and any(self._may_follow(user, buffer) for user in users(buffer))
 
     def later_writes(self, buffers: list[ir.Value]) -> list[ir.Operation]:
-        """The writes to these buffers from now on, under any name."""
+        """The writes after this point to these buffers, or to values that control flow forwards them to."""
         names, merges = set(buffers), self.variance.arrivals.items()
         while more := {value for value, arrivals in merges if not names.isdisjoint(arrivals)} - names:
             names |= more
@@ -46,7 +50,10 @@ class _Merge:
         return [op for op in writes if self._may_follow(op, op.operands[0], by_any_name=True)]
 
     def _may_follow(self, user: ir.Operation, buffer: ir.Value, by_any_name: bool = False) -> bool:
-        """Whether `user` may yet meet the memory that `buffer` is now, or `by_any_name` that it is given later."""
+        """Whether `user` may run after this point on the memory that `buffer` now refers to.
+
+        With `by_any_name`, memory that control flow later forwards to `buffer` counts too.
+        """
         around_user = self.variance.enclosing(user)
         if self.variance.places[user] > self.last and not self._is_in_other_arm(user, around_user):
             return True

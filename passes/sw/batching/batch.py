@@ -1,4 +1,4 @@
-"""The batch under way: its size, which elements are active, and the batched value of each that varies."""
+"""The state of the batch being rewritten: its size, its mask, and the batched form of each varying value."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -34,17 +34,17 @@ def combine(name: str, a: Extent, b: Extent) -> Extent:
 
 
 class Batch:
-    """`mask` says which elements are active, or is None if all are. The others hold any values at all.
+    """`mask` says which elements are active, or is None if all are. Inactive elements hold arbitrary values.
 
-    Unless an op is harmless whatever its operands, it runs only while some element is active.
+    An op that is not safe on arbitrary operands runs only while some element is active.
     """
 
     def __init__(self, size: Extent, is_differentiated: bool) -> None:
         self.size, self.is_differentiated = size, is_differentiated
         self.mask: ir.Value | None = None
         self.batched: dict[ir.Value, ir.Value] = {}
-        # For values that do not vary, but are made anew. Their uses change last of all, since an op's hash depends
-        # on its operands, and `Variance` keeps ops in sets.
+        # Replacements for values that do not vary but are rebuilt. Their uses are redirected last, since an op's hash
+        # depends on its operands and `Variance` keeps ops in sets.
         self.renamed: dict[ir.Value, ir.Value] = {}
         self._shapes: dict[ir.Value, Extents] = {}
 
@@ -63,14 +63,14 @@ class Batch:
             self.mask = outer
 
     def lift(self, value: Extent) -> ir.Value:
-        """An original value for every element, whether or not it varies."""
+        """The batched form of an original value. One that does not vary is broadcast."""
         if self.varies(value):
             return self.batched[value]
         shape = self.shape(value := scalar(value))
         return build("broadcast", value, shape=(self.size, *shape), axes=tuple(range(1, len(shape) + 1)))
 
     def operand(self, value: ir.Value) -> ir.Value:
-        """As `lift`, for arithmetic. An inactive element's slope may be NaN, which must not reach a gradient."""
+        """`lift` for arithmetic. Under `grad`, inactive floats become 1, so no NaN derivative reaches a gradient."""
         is_exposed = self.is_differentiated and checked_type(value).dtype.kind == "f"
         return self.where_active(self.lift(value), 1) if is_exposed else self.lift(value)
 

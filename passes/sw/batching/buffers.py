@@ -1,4 +1,4 @@
-"""Buffers under `vmap`. A twin holds the buffer of each element in turn, `pitch` apart."""
+"""Buffers under `vmap`. A twin is one allocation with a copy of a buffer for each batch element, `pitch` apart."""
 
 import functools
 from typing import NamedTuple
@@ -21,17 +21,17 @@ class Twin(NamedTuple):
 
 
 class Twins:
-    """The methods named after primitives are their rules. Make it where the batch begins."""
+    """The twins of a batch. Methods named after primitives are their rules. Construct it at the start of the batch."""
 
-    def __init__(self, lanes: Batch, variance: Variance) -> None:
-        self.lanes, self.variance = lanes, variance
+    def __init__(self, batch: Batch, variance: Variance) -> None:
+        self.batch, self.variance = batch, variance
         self.made: dict[ir.Value, Twin] = {}
         self._copies: dict[ir.Value, ir.Value | None] = {}
         shares = (decode(op) for op in variance.ops if op.name == batches.SHARE)
         self._shared = {buffer: self._early(params["size"]) for (buffer,), params in shares}
-        # The mask under which each was allocated: no other element will look at it.
+        # The mask under which each buffer was allocated. Elements outside that mask never read it.
         self._masks: dict[ir.Value, ir.Value | None] = {}
-        # For a family whose sizes are known from the start, the greatest. Control flow need not carry it.
+        # The largest size in each family whose sizes are known up front. Control flow need not carry such a pitch.
         self.pitches: dict[ir.Value, Extent | None] = {}
         for buffer in variance.arrivals:
             if buffer in variance.varying and is_buffer(buffer) and buffer not in self.pitches:
@@ -63,21 +63,21 @@ class Twins:
         return self._copies[size]
 
     def new(self, dtype: np.dtype, pitch: Extent) -> Twin:
-        # The last place takes what inactive elements scatter.
-        size = combine("add", combine("mul", self.lanes.size, pitch), int(bool(self.variance.divergent)))
+        # One extra item at the end receives what inactive elements scatter.
+        size = combine("add", combine("mul", self.batch.size, pitch), int(bool(self.variance.divergent)))
         return Twin(build("alloc", dtype=dtype, size=size), pitch)
 
     def _rows(self, twin: Twin) -> ir.Value:
-        return build("read", twin.memory, shape=(self.lanes.size, twin.pitch), offset=0, strides=(twin.pitch, 1))
+        return build("read", twin.memory, shape=(self.batch.size, twin.pitch), offset=0, strides=(twin.pitch, 1))
 
     def arriving(self, buffer: ir.Value, merged: ir.Value) -> Twin:
-        """The twin that control flow hands on for `buffer`, to become `merged`."""
+        """The twin to pass when control flow forwards `buffer` to `merged`."""
         if buffer in self.made:
             return self.made[buffer]
         size = self._size_of(buffer)
         assert size is not None
         twin = self.new(checked_type(buffer).dtype, size if self.pitches[merged] is None else self.pitches[merged])
-        copies = build("read", buffer, shape=(self.lanes.size, size), offset=0, strides=(0, 1))
+        copies = build("read", buffer, shape=(self.batch.size, size), offset=0, strides=(0, 1))
         build("write", twin.memory, copies, offset=0, strides=(twin.pitch, 1))
         return twin
 
@@ -93,44 +93,44 @@ class Twins:
         view, rest = {"offset": 0, "strides": (twin.pitch, 1)}, self._rows(other)
         if pitch is None:
             build("write", twin.memory, rest, **view)
-            rest = build("read", twin.memory, shape=(self.lanes.size, chosen.pitch), **view)
-        build("write", twin.memory, self.lanes.choose(mask, self._rows(chosen), rest), **view)
+            rest = build("read", twin.memory, shape=(self.batch.size, chosen.pitch), **view)
+        build("write", twin.memory, self.batch.choose(mask, self._rows(chosen), rest), **view)
         return twin
 
     def alloc(self, result: ir.Value, dtype: np.dtype, size: Extent) -> None:
         if (pitch := self.pitches.get(result)) is None:
-            pitch = self.lanes.greatest(self.lanes.lift(size)) if self.lanes.varies(size) else size
-        self.made[result], self._masks[result] = self.new(dtype, pitch), self.lanes.mask
+            pitch = self.batch.greatest(self.batch.lift(size)) if self.batch.varies(size) else size
+        self.made[result], self._masks[result] = self.new(dtype, pitch), self.batch.mask
 
     def read(self, buffer: ir.Value, shape: Extents, offset: Extent, strides: Extents) -> ir.Value:
-        lanes, twin = self.lanes, self.made.get(buffer)
-        shape = (lanes.size, *shape)
-        if twin is not None and not lanes.varies(offset, *strides):
+        batch, twin = self.batch, self.made.get(buffer)
+        shape = (batch.size, *shape)
+        if twin is not None and not batch.varies(offset, *strides):
             return build("read", twin.memory, shape=shape, offset=offset, strides=(twin.pitch, *strides))
-        positions = lanes.where_active(lanes.progression(shape, offset, dict(enumerate(strides))), 0)
+        positions = batch.where_active(batch.progression(shape, offset, dict(enumerate(strides))), 0)
         if twin is not None:
-            return build("gather", self._rows(twin), lanes.count(shape, 0), positions)
+            return build("gather", self._rows(twin), batch.count(shape, 0), positions)
         if (size := self._size_of(buffer)) is None:
-            # The buffer reaches at least as far as any position. Without positions, it may be empty.
-            size = lanes.greatest(build("add", positions, lanes.full(positions, 1)))
+            # The size is unknown, but covers every position. With no positions, the buffer may be empty.
+            size = batch.greatest(build("add", positions, batch.full(positions, 1)))
         return build("gather", build("read", buffer, shape=(size,), offset=0, strides=(1,)), positions)
 
     def write(self, buffer: ir.Value, value: ir.Value, offset: Extent, strides: Extents) -> None:
-        lanes, twin, batched = self.lanes, self.made[buffer], self.lanes.lift(value)
-        shape = lanes.shape(batched)
-        if lanes.varies(offset, *strides):
-            self._scatter(twin, batched, lanes.progression(shape, offset, dict(enumerate(strides))), "set")
+        batch, twin, batched = self.batch, self.made[buffer], self.batch.lift(value)
+        shape = batch.shape(batched)
+        if batch.varies(offset, *strides):
+            self._scatter(twin, batched, batch.progression(shape, offset, dict(enumerate(strides))), "set")
             return
         view = {"offset": offset, "strides": (twin.pitch, *strides)}
-        if lanes.mask is not None and self._masks.get(buffer) is not lanes.mask:
-            batched = lanes.choose(lanes.mask, batched, build("read", twin.memory, shape=shape, **view))
+        if batch.mask is not None and self._masks.get(buffer) is not batch.mask:
+            batched = batch.choose(batch.mask, batched, build("read", twin.memory, shape=shape, **view))
         build("write", twin.memory, batched, **view)
 
     def scatter(self, buffer: ir.Value, value: ir.Value, positions: ir.Value, kind: str) -> None:
-        self._scatter(self.made[buffer], self.lanes.operand(value), self.lanes.lift(positions), kind)
+        self._scatter(self.made[buffer], self.batch.operand(value), self.batch.lift(positions), kind)
 
     def _scatter(self, twin: Twin, batched: ir.Value, positions: ir.Value, kind: str) -> None:
-        lanes = self.lanes
-        starts = build("mul", lanes.count(lanes.shape(positions), 0), lanes.full(positions, scalar(twin.pitch)))
-        spare = scalar(combine("mul", lanes.size, twin.pitch))
-        build("scatter", twin.memory, batched, lanes.where_active(build("add", starts, positions), spare), kind=kind)
+        batch = self.batch
+        starts = build("mul", batch.count(batch.shape(positions), 0), batch.full(positions, scalar(twin.pitch)))
+        spare = scalar(combine("mul", batch.size, twin.pitch))
+        build("scatter", twin.memory, batched, batch.where_active(build("add", starts, positions), spare), kind=kind)

@@ -1,4 +1,4 @@
-"""Goes through the ops of a batch, and makes their branches and loops anew. Ops that do not vary are only moved."""
+"""Walks the ops of a batch, and rebuilds its branches and loops. Ops that do not vary are only moved."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -26,12 +26,12 @@ _ON_BUFFERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def rewrite(ops: Sequence[ir.Operation], lanes: Batch, twins: Twins, variance: Variance) -> None:
+def rewrite(ops: Sequence[ir.Operation], batch: Batch, twins: Twins, variance: Variance) -> None:
     """The new ops go at the insertion point. Those that they replace stay where they were."""
-    _Rewriter(lanes, twins, variance).run(ops)
+    _Rewriter(batch, twins, variance).run(ops)
 
 
-def _is_harmless(op: ir.Operation) -> bool:
+def _is_speculatable(op: ir.Operation) -> bool:
     return op.name in ("scf.if", "scf.yield", "sw.constant") or (
         op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise
     )
@@ -39,7 +39,7 @@ def _is_harmless(op: ir.Operation) -> bool:
 
 @dataclass
 class _Rewriter:
-    lanes: Batch
+    batch: Batch
     twins: Twins
     variance: Variance
 
@@ -63,23 +63,23 @@ class _Rewriter:
     def _op(self, op: ir.Operation) -> None:
         if op.name not in PRIMITIVES:
             raise RuleError("has no rule for vmap")
-        lanes, (operands, params) = self.lanes, decode(op)
+        batch, (operands, params) = self.batch, decode(op)
         if op.name == batches.SHARE:
             return
         if op.name == "sw.alloc":
             return self.twins.alloc(op.result, **params)
         if op.name in RULES:
-            result = RULES[op.name](lanes, *operands, **params)
+            result = RULES[op.name](batch, *operands, **params)
         elif op.name in _ON_BUFFERS:
             result = _ON_BUFFERS[op.name](self.twins, *operands, **params)
         elif PRIMITIVES[op.name].elementwise:
-            result = build(op.name.removeprefix("sw."), *map(lanes.operand, operands), **params)
+            result = build(op.name.removeprefix("sw."), *map(batch.operand, operands), **params)
         else:
             raise RuleError("has no rule for vmap")
         if op.name == batches.REBATCH:
-            lanes.renamed[op.result] = result
+            batch.renamed[op.result] = result
         elif op.results:
-            lanes.batched[op.result] = result
+            batch.batched[op.result] = result
 
     def _branch(self, op: ir.Operation) -> None:
         if op in self.variance.divergent:
@@ -93,20 +93,20 @@ class _Rewriter:
         slots.unpack(result.value for result in merged)
 
     def _both_arms(self, op: ir.Operation) -> None:
-        lanes, condition = self.lanes, self.lanes.lift(op.operands[0])
-        arms = list(zip(blocks_of(op), map(lanes.active_and, (condition, lanes.negate(condition))), strict=False))
-        if all(map(_is_harmless, nested_ops(op))) and not any(map(is_buffer, op.results)):
+        batch, condition = self.batch, self.batch.lift(op.operands[0])
+        arms = list(zip(blocks_of(op), map(batch.active_and, (condition, batch.negate(condition))), strict=False))
+        if all(map(_is_speculatable, nested_ops(op))) and not any(map(is_buffer, op.results)):
             yielded = []
             for arm, mask in arms:
-                with lanes.only(mask):
-                    yielded.append([lanes.lift(value) for value in self._block(arm)])
+                with batch.only(mask):
+                    yielded.append([batch.lift(value) for value in self._block(arm)])
             for result, *choices in zip(op.results, *yielded, strict=True):
-                lanes.batched[result] = build("select", condition, *choices)
+                batch.batched[result] = build("select", condition, *choices)
             return
         results = Results(self.twins, op)
 
         def run_arm(arm: ir.Block, mask: ir.Value, earlier: Kept | None) -> Kept:
-            with lanes.only(mask):
+            with batch.only(mask):
                 yielded = self._block(arm)
             results.store_scalars(yielded, mask)
             return results.with_buffers(earlier, yielded, mask)
@@ -117,7 +117,7 @@ class _Rewriter:
         results.define(kept)
 
     def _for(self, op: ir.Operation) -> None:
-        lanes, twins, (start, stop, step, *initial) = self.lanes, self.twins, op.operands
+        batch, twins, (start, stop, step, *initial) = self.batch, self.twins, op.operands
         index, *arguments = body_of(op).arguments
         slots, is_divergent = Slots(twins, arguments), op in self.variance.divergent
         results = Results(twins, op, shared=slots)
@@ -125,53 +125,53 @@ class _Rewriter:
         results.store_scalars(initial, None)
         bounds = [start, stop, step]
         if is_divergent:
-            counts = self._turn_counts(start, stop, step)
-            bounds = [constant(0), lanes.greatest(counts), constant(1)]
+            counts = self._trip_counts(start, stop, step)
+            bounds = [constant(0), batch.greatest(counts), constant(1)]
         entering += pack_twins(twins, kept)
         types = [value.type for value in entering]
         loop = emit.create("scf.for", [*bounds, *entering], types, regions=1)
         with ir.InsertionPoint(block := emit.new_block(loop, 0, [index.type, *types])):
-            turn, carried, mask = block.arguments[0], iter(list(block.arguments)[1:]), None
+            iteration, carried, mask = block.arguments[0], iter(list(block.arguments)[1:]), None
             slots.unpack(carried)
             kept = unpack_twins(twins, kept, carried)
             if is_divergent:
-                left = build("sub", counts, lanes.lift(turn))
-                mask = build("compare", left, lanes.lift(0), predicate="gt")
-                each = lanes.lift if index in self.variance.varying else lambda value: value
-                turn = build("add", each(start), build("mul", each(turn), each(step)))
+                left = build("sub", counts, batch.lift(iteration))
+                mask = build("compare", left, batch.lift(0), predicate="gt")
+                each = batch.lift if index in self.variance.varying else lambda value: value
+                iteration = build("add", each(start), build("mul", each(iteration), each(step)))
             if index in self.variance.varying:
-                lanes.batched[index] = turn
+                batch.batched[index] = iteration
             else:
-                lanes.renamed[index] = turn
-            with lanes.only(lanes.mask if mask is None else mask):
+                batch.renamed[index] = iteration
+            with batch.only(batch.mask if mask is None else mask):
                 yielded = self._block(body_of(op))
             if is_divergent:
-                kept = results.keep(kept, yielded, mask, build("compare", left, lanes.lift(1), predicate="eq"))
+                kept = results.keep(kept, yielded, mask, build("compare", left, batch.lift(1), predicate="eq"))
             emit.create("scf.yield", [*slots.pack(yielded, mask), *pack_twins(twins, kept)])
         slots.unpack(carried := iter(loop.results), list(op.results))
         results.define(unpack_twins(twins, kept, carried))
 
-    def _turn_counts(self, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
-        """At most 0 for an element that takes no turn."""
+    def _trip_counts(self, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
+        """Each element's trip count. It is zero or negative for an element that runs no iteration."""
         if start.type != emit.integer(64):
             raise RuleError("needs i64 bounds where they differ by element")
-        lanes = self.lanes
-        start, stop, step = map(lanes.lift, (start, stop, step))
-        rounded_up = build("add", build("sub", stop, start), build("sub", step, lanes.lift(1)))
-        return lanes.where_active(build("div", rounded_up, step), 0)
+        batch = self.batch
+        start, stop, step = map(batch.lift, (start, stop, step))
+        rounded_up = build("add", build("sub", stop, start), build("sub", step, batch.lift(1)))
+        return batch.where_active(build("div", rounded_up, step), 0)
 
     def _while(self, op: ir.Operation) -> None:
-        lanes, twins, (before, after) = self.lanes, self.twins, blocks_of(op)
+        batch, twins, (before, after) = self.batch, self.twins, blocks_of(op)
         first = Slots(twins, before.arguments)
-        # A second region that only hands its arguments on needs no cells of its own.
-        only_hands_on = len(after.operations) == 1 and list(after.operations[0].operands) == list(after.arguments)
+        # An `after` region that only forwards its arguments needs no cells of its own.
+        only_forwards = len(after.operations) == 1 and list(after.operations[0].operands) == list(after.arguments)
         varying = [[argument in self.variance.varying for argument in block.arguments] for block in (before, after)]
-        only_hands_on &= varying[0] == varying[1]
-        second = first if only_hands_on else Slots(twins, after.arguments)
+        only_forwards &= varying[0] == varying[1]
+        second = first if only_forwards else Slots(twins, after.arguments)
         results = Results(twins, op, shared=second)
-        active = Cell(lanes, ops_in(before)[-1].operands[0]) if op in self.variance.divergent else None
+        active = Cell(batch, ops_in(before)[-1].operands[0]) if op in self.variance.divergent else None
         if active is not None:
-            active.store(lanes.lift(constant(True, BOOL)) if lanes.mask is None else lanes.mask)
+            active.store(batch.lift(constant(True, BOOL)) if batch.mask is None else batch.mask)
         kept = results.unset()
         entering = [*first.pack(op.operands), *(unset := pack_twins(twins, kept))]
         types = [*second.types, *(value.type for value in unset)]
@@ -180,22 +180,22 @@ class _Rewriter:
             first.unpack(carried := iter(block.arguments))
             kept = unpack_twins(twins, kept, carried)
             mask = None if active is None else active.load()
-            with lanes.only(lanes.mask if mask is None else mask):
+            with batch.only(batch.mask if mask is None else mask):
                 again, *yielded = self._block(before)
             if active is not None:
-                going = build("and", mask, lanes.lift(again))
+                going = build("and", mask, batch.lift(again))
                 kept = results.keep(kept, yielded, mask, build("xor", mask, going))
             leaving = [*second.pack(yielded, mask), *pack_twins(twins, kept)]
             if active is not None:
                 active.store(going)
-                again = lanes.any(active.load())
+                again = batch.any(active.load())
             emit.create("scf.condition", [again, *leaving])
         with ir.InsertionPoint(block := emit.new_block(loop, 1, types)):
-            carried, handed_on = iter(block.arguments), []
-            if not only_hands_on:
+            carried, forwarded = iter(block.arguments), []
+            if not only_forwards:
                 second.unpack(carried)
-                with lanes.only(lanes.mask if active is None else active.load()):
-                    handed_on = first.pack(self._block(after))
-            emit.create("scf.yield", [*handed_on, *carried])
+                with batch.only(batch.mask if active is None else active.load()):
+                    forwarded = first.pack(self._block(after))
+            emit.create("scf.yield", [*forwarded, *carried])
         second.unpack(carried := iter(loop.results), list(op.results))
         results.define(unpack_twins(twins, kept, carried))

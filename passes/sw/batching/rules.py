@@ -24,149 +24,149 @@ def _shifted(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in axes)
 
 
-def _typed(lanes: Batch, value: ir.Value, shape: Extents) -> ir.Value:
-    """`value`, whose sizes are those of `shape`, with the same ones static."""
-    is_same = [isinstance(n, int) for n in shape] == [isinstance(n, int) for n in lanes.shape(value)]
+def _typed(batch: Batch, value: ir.Value, shape: Extents) -> ir.Value:
+    """`value`, reshaped if needed so that its type has the same static sizes as `shape`."""
+    is_same = [isinstance(n, int) for n in shape] == [isinstance(n, int) for n in batch.shape(value)]
     return value if is_same else build("reshape", value, shape=shape)
 
 
 @_rule
-def unbatch(lanes: Batch, batch: ir.Value, level: int) -> ir.Value:
-    return _typed(lanes, batch, (lanes.size, *lanes.shape(batch)[1:]))
+def unbatch(batch: Batch, stacked: ir.Value, level: int) -> ir.Value:
+    return _typed(batch, stacked, (batch.size, *batch.shape(stacked)[1:]))
 
 
 @_rule
-def rebatch(lanes: Batch, element: ir.Value, level: int, shape: Extents) -> ir.Value:
-    return _typed(lanes, lanes.lift(element), shape)
+def rebatch(batch: Batch, element: ir.Value, level: int, shape: Extents) -> ir.Value:
+    return _typed(batch, batch.lift(element), shape)
 
 
 @_rule
-def broadcast(lanes: Batch, x: ir.Value, shape: Extents, axes: tuple[int, ...]) -> ir.Value:
-    return build("broadcast", lanes.lift(x), shape=(lanes.size, *shape), axes=(0, *_shifted(axes)))
+def broadcast(batch: Batch, x: ir.Value, shape: Extents, axes: tuple[int, ...]) -> ir.Value:
+    return build("broadcast", batch.lift(x), shape=(batch.size, *shape), axes=(0, *_shifted(axes)))
 
 
 @_rule
-def reshape(lanes: Batch, x: ir.Value, shape: Extents) -> ir.Value:
-    return build("reshape", lanes.lift(x), shape=(lanes.size, *shape))
+def reshape(batch: Batch, x: ir.Value, shape: Extents) -> ir.Value:
+    return build("reshape", batch.lift(x), shape=(batch.size, *shape))
 
 
 @_rule
-def transpose(lanes: Batch, x: ir.Value, permutation: tuple[int, ...]) -> ir.Value:
-    return build("transpose", lanes.lift(x), permutation=(0, *_shifted(permutation)))
+def transpose(batch: Batch, x: ir.Value, permutation: tuple[int, ...]) -> ir.Value:
+    return build("transpose", batch.lift(x), permutation=(0, *_shifted(permutation)))
 
 
 @_rule
-def slice_(lanes: Batch, x: ir.Value, shape: Extents, starts: Extents, steps: Extents) -> ir.Value:
-    shape = (lanes.size, *shape)
-    if not lanes.varies(*starts, *steps):
-        return build("slice", lanes.lift(x), shape=shape, starts=(0, *starts), steps=(1, *steps))
-    indices = [lanes.progression(shape, start, {axis: steps[axis]}) for axis, start in enumerate(starts)]
-    return _gathered(lanes, x, [lanes.where_active(index, 0) for index in indices])
+def slice_(batch: Batch, x: ir.Value, shape: Extents, starts: Extents, steps: Extents) -> ir.Value:
+    shape = (batch.size, *shape)
+    if not batch.varies(*starts, *steps):
+        return build("slice", batch.lift(x), shape=shape, starts=(0, *starts), steps=(1, *steps))
+    indices = [batch.progression(shape, start, {axis: steps[axis]}) for axis, start in enumerate(starts)]
+    return _gathered(batch, x, [batch.where_active(index, 0) for index in indices])
 
 
 @_rule
-def gather(lanes: Batch, x: ir.Value, *indices: ir.Value) -> ir.Value:
-    if lanes.varies(*indices) or lanes.shape(indices[0]):
-        lifted = [lanes.where_active(lanes.lift(i), 0) if lanes.varies(i) else lanes.lift(i) for i in indices]
-        return _gathered(lanes, x, lifted)
+def gather(batch: Batch, x: ir.Value, *indices: ir.Value) -> ir.Value:
+    if batch.varies(*indices) or batch.shape(indices[0]):
+        lifted = [batch.where_active(batch.lift(i), 0) if batch.varies(i) else batch.lift(i) for i in indices]
+        return _gathered(batch, x, lifted)
     ones = (1,) * len(indices)
-    return build("reshape", slice_(lanes, x, ones, indices, ones), shape=(lanes.size,))
+    return build("reshape", slice_(batch, x, ones, indices, ones), shape=(batch.size,))
 
 
-def _gathered(lanes: Batch, x: ir.Value, indices: list[ir.Value]) -> ir.Value:
-    if not lanes.varies(x):
+def _gathered(batch: Batch, x: ir.Value, indices: list[ir.Value]) -> ir.Value:
+    if not batch.varies(x):
         return build("gather", x, *indices)
-    return build("gather", lanes.lift(x), lanes.count(lanes.shape(indices[0]), 0), *indices)
+    return build("gather", batch.lift(x), batch.count(batch.shape(indices[0]), 0), *indices)
 
 
 @_rule
-def reduce(lanes: Batch, x: ir.Value, kind: str, axes: tuple[int, ...]) -> ir.Value:
-    return build("reduce", lanes.operand(x), kind=kind, axes=_shifted(axes))
+def reduce(batch: Batch, x: ir.Value, kind: str, axes: tuple[int, ...]) -> ir.Value:
+    return build("reduce", batch.operand(x), kind=kind, axes=_shifted(axes))
 
 
 @_rule
-def scan(lanes: Batch, x: ir.Value, kind: str, axis: int) -> ir.Value:
-    return build("scan", lanes.operand(x), kind=kind, axis=axis + 1)
+def scan(batch: Batch, x: ir.Value, kind: str, axis: int) -> ir.Value:
+    return build("scan", batch.operand(x), kind=kind, axis=axis + 1)
 
 
 @_rule
-def sort(lanes: Batch, x: ir.Value) -> ir.Value:
-    return build("sort", lanes.lift(x))
+def sort(batch: Batch, x: ir.Value) -> ir.Value:
+    return build("sort", batch.lift(x))
 
 
 @_rule
-def argsort(lanes: Batch, x: ir.Value) -> ir.Value:
-    return build("argsort", lanes.lift(x))
+def argsort(batch: Batch, x: ir.Value) -> ir.Value:
+    return build("argsort", batch.lift(x))
 
 
 @_rule
-def partition(lanes: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
-    return build("partition", lanes.lift(x), lanes.lift(ranks))
+def partition(batch: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
+    return build("partition", batch.lift(x), batch.lift(ranks))
 
 
 @_rule
-def argpartition(lanes: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
-    return build("argpartition", lanes.lift(x), lanes.lift(ranks))
+def argpartition(batch: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
+    return build("argpartition", batch.lift(x), batch.lift(ranks))
 
 
 @_rule
-def nonzero(lanes: Batch, mask: ir.Value, shape: Extents) -> ir.Value:
-    order = build("argsort", lanes.negate(lanes.lift(mask)))
-    return build("slice", order, shape=(lanes.size, *shape), starts=(0, 0), steps=(1, 1))
+def nonzero(batch: Batch, mask: ir.Value, shape: Extents) -> ir.Value:
+    order = build("argsort", batch.negate(batch.lift(mask)))
+    return build("slice", order, shape=(batch.size, *shape), starts=(0, 0), steps=(1, 1))
 
 
 @_rule
-def matmul(lanes: Batch, a: ir.Value, b: ir.Value) -> ir.Value:
-    if not lanes.varies(b):
-        return _with_more_rows(lanes, lanes.operand(a), b)
-    if not lanes.varies(a):
-        return _swapped(_with_more_rows(lanes, _swapped(lanes.operand(b)), _swapped(a)))
-    return build("matmul", lanes.operand(a), lanes.operand(b))
+def matmul(batch: Batch, a: ir.Value, b: ir.Value) -> ir.Value:
+    if not batch.varies(b):
+        return _with_more_rows(batch, batch.operand(a), b)
+    if not batch.varies(a):
+        return _transposed(_with_more_rows(batch, _transposed(batch.operand(b)), _transposed(a)))
+    return build("matmul", batch.operand(a), batch.operand(b))
 
 
-def _swapped(matrices: ir.Value) -> ir.Value:
+def _transposed(matrices: ir.Value) -> ir.Value:
     *outer, rows, columns = range(matrices.type.rank)
     return build("transpose", matrices, permutation=(*outer, columns, rows))
 
 
-def _with_more_rows(lanes: Batch, batched: ir.Value, shared: ir.Value) -> ir.Value:
-    """One large product, in which the rows of all elements follow each other."""
-    _, *outer, rows, depth = lanes.shape(batched)
+def _with_more_rows(batch: Batch, batched: ir.Value, shared: ir.Value) -> ir.Value:
+    """One large matmul, in which the rows of all batch elements are concatenated."""
+    _, *outer, rows, depth = batch.shape(batched)
     count = len(outer)
     moved = build("transpose", batched, permutation=(*range(1, count + 1), 0, count + 1, count + 2))
-    tall = build("reshape", moved, shape=(*outer, combine("mul", lanes.size, rows), depth))
-    product = build("reshape", build("matmul", tall, shared), shape=(*outer, lanes.size, rows, lanes.shape(shared)[-1]))
-    return build("transpose", product, permutation=(count, *range(count), count + 1, count + 2))
+    tall = build("reshape", moved, shape=(*outer, combine("mul", batch.size, rows), depth))
+    result = build("reshape", build("matmul", tall, shared), shape=(*outer, batch.size, rows, batch.shape(shared)[-1]))
+    return build("transpose", result, permutation=(count, *range(count), count + 1, count + 2))
 
 
 @_rule
-def overflows(lanes: Batch, x: ir.Value, y: ir.Value, of: str) -> ir.Value:
-    """The primitive takes only scalars."""
-    x, y = lanes.lift(x), lanes.lift(y)
+def overflows(batch: Batch, x: ir.Value, y: ir.Value, of: str) -> ir.Value:
+    """Spelled out with elementwise ops, since `sw.overflows` takes only scalars."""
+    x, y = batch.lift(x), batch.lift(y)
     result = build(of, x, y)
 
     def holds(a: ir.Value, predicate: str, b: Any) -> ir.Value:
-        return build("compare", a, b if isinstance(b, ir.Value) else lanes.full(a, b), predicate=predicate)
+        return build("compare", a, b if isinstance(b, ir.Value) else batch.full(a, b), predicate=predicate)
 
     if of != "mul":
         return holds(build("and", build("xor", result, x), build("xor", result if of == "add" else x, y)), "lt", 0)
-    # Dividing back wraps too, in just this case.
-    is_negated_least = build("and", holds(x, "eq", -1), holds(y, "eq", np.iinfo(np.int64).min))
-    return build("or", is_negated_least, build("and", holds(x, "ne", 0), holds(build("div", result, x), "ne", y)))
+    # The check by division itself wraps for -1 * INT64_MIN, so that case is tested separately.
+    is_negated_min = build("and", holds(x, "eq", -1), holds(y, "eq", np.iinfo(np.int64).min))
+    return build("or", is_negated_min, build("and", holds(x, "ne", 0), holds(build("div", result, x), "ne", y)))
 
 
 @_rule
-def check(lanes: Batch, condition: ir.Value, *details: ir.Value, site: int) -> None:
-    fails = lanes.active_and(lanes.negate(lanes.lift(condition)))
-    if not lanes.varies(*details):
-        build("check", build("xor", lanes.any(fails), constant(True, BOOL)), *details, site=site)
+def check(batch: Batch, condition: ir.Value, *details: ir.Value, site: int) -> None:
+    fails = batch.active_and(batch.negate(batch.lift(condition)))
+    if not batch.varies(*details):
+        build("check", build("xor", batch.any(fails), constant(True, BOOL)), *details, site=site)
         return
 
     def report_first() -> None:
-        numbers = build("iota", shape=(lanes.size,))
-        failing = build("select", fails, numbers, lanes.full(numbers, scalar(lanes.size)))
+        numbers = build("iota", shape=(batch.size,))
+        failing = build("select", fails, numbers, batch.full(numbers, scalar(batch.size)))
         first = build("reduce", failing, kind="min", axes=(0,))
-        own = [build("gather", lanes.lift(detail), first) for detail in details]
+        own = [build("gather", batch.lift(detail), first) for detail in details]
         build("check", constant(False, BOOL), *own, site=site)
 
-    emit.if_else(emit.Val(lanes.any(fails)), report_first)
+    emit.if_else(emit.Val(batch.any(fails)), report_first)

@@ -1,4 +1,4 @@
-"""The last resort: a loop in the graph over the elements, for work that has no batched form."""
+"""The fallback for work that has no batched form: an `scf.for` over the batch elements."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from .rules import RULES
 from .variance import LEAKS, SIZE_VARIES, Variance, definer
 
 
-def needs_turns(function: ir.Operation, variance: Variance) -> bool:
+def needs_sequential_loop(function: ir.Operation, variance: Variance) -> bool:
     if any(map(_has_no_batched_form, variance.touched)):
         return True
     return _sizes_vary(variance) or _copies_unknown(variance) or writes_to_shared_merge(function, variance)
@@ -35,13 +35,13 @@ def _sizes_vary(variance: Variance) -> bool:
 
 
 def _copies_unknown(variance: Variance) -> bool:
-    """Whether elements would need their own copies of an outside buffer whose size nothing tells."""
+    """Whether elements would need their own copies of an outside buffer of unknown size."""
     shared = {op.operands[0] for op in variance.ops if op.name == batches.SHARE}
     merged = [buffer for buffer in variance.arrivals if is_buffer(buffer) and buffer in variance.varying]
     return any(source not in shared and definer(source).name != "sw.alloc" for source in variance.sources(merged))
 
 
-def run_in_turn(ops: Sequence[ir.Operation], size: Extent, variance: Variance) -> None:
+def run_sequentially(ops: Sequence[ir.Operation], size: Extent, variance: Variance) -> None:
     """The loop goes at the insertion point, which follows `ops`. What is the same for all elements stays before it."""
     collecting = [op for op in variance.ops if op.name == batches.REBATCH]
     inside = _with_dependents([op for op in ops if op in variance.touched], ops, variance)
@@ -68,7 +68,7 @@ def run_in_turn(ops: Sequence[ir.Operation], size: Extent, variance: Variance) -
 def _with_dependents(
     first: Iterable[ir.Operation], ops: Sequence[ir.Operation], variance: Variance
 ) -> list[ir.Operation]:
-    """Those of `ops` that hold one of `first`, use what these give, or have a buffer of the batch in common."""
+    """The members of `ops` that contain one of `first` or, transitively, use their results or share their buffers."""
     found, pending = set(), list(first)
     while pending:
         if (op := pending.pop()) in variance.places and (top := [op, *variance.enclosing(op)][-1]) not in found:
@@ -101,7 +101,7 @@ def _element(batch: ir.Value, number: ir.Value) -> ir.Value:
 
 
 class _Stack:
-    """The buffer that takes the place of one `sw.rebatch`. Make it before the loop."""
+    """The buffer that replaces one `sw.rebatch`. Construct it before the loop."""
 
     def __init__(self, rebatch: ir.Operation) -> None:
         self.rebatch, self.shape = rebatch, decode(rebatch)[1]["shape"]
@@ -109,7 +109,7 @@ class _Stack:
         self.buffer = build("alloc", dtype=checked_type(rebatch.result).dtype, size=length)
 
     def collect(self, number: ir.Value) -> None:
-        """Call after the loop."""
+        """Store element `number` in the loop, and read the whole batch at the insertion point, after the loop."""
         pitch, *strides = self.strides
         with ir.InsertionPoint(self.rebatch), self.rebatch.location:
             offset = combine("mul", number, pitch)

@@ -1,4 +1,4 @@
-"""How values cross the edges of control flow, which carries only scalars and buffers."""
+"""Passes batched values through control flow, which can carry only scalars and buffers."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,12 +15,12 @@ from .buffers import Twin, Twins
 class Cell:
     """A buffer with one scalar for each element."""
 
-    def __init__(self, lanes: Batch, like: ir.Value) -> None:
-        self.lanes = lanes
-        self.buffer = build("alloc", dtype=checked_type(like).dtype, size=lanes.size)
+    def __init__(self, batch: Batch, like: ir.Value) -> None:
+        self.batch = batch
+        self.buffer = build("alloc", dtype=checked_type(like).dtype, size=batch.size)
 
     def load(self) -> ir.Value:
-        return build("read", self.buffer, shape=(self.lanes.size,), offset=0, strides=(1,))
+        return build("read", self.buffer, shape=(self.batch.size,), offset=0, strides=(1,))
 
     def store(self, batched: ir.Value, mask: ir.Value | None = None) -> None:
         value = batched if mask is None else build("select", mask, batched, self.load())
@@ -28,15 +28,15 @@ class Cell:
 
 
 class Slots:
-    """For some block arguments or results: those that vary and are scalars wait in cells, and the rest are carried.
+    """How some block arguments or results are passed: varying scalars go through cells, and the rest are carried.
 
-    Make it before the control flow.
+    Construct it before the control-flow op.
     """
 
     def __init__(self, twins: Twins, targets: Iterable[ir.Value]) -> None:
-        self.twins, self.lanes, self.targets = twins, twins.lanes, list(targets)
+        self.twins, self.batch, self.targets = twins, twins.batch, list(targets)
         varying = [target for target in self.targets if target in twins.variance.varying]
-        self.cells = {target: Cell(self.lanes, target) for target in varying if not is_buffer(target)}
+        self.cells = {target: Cell(self.batch, target) for target in varying if not is_buffer(target)}
         self.twinned = [target for target in varying if is_buffer(target)]
 
     @property
@@ -49,7 +49,7 @@ class Slots:
         carried = []
         for target, arrival in zip(self.targets, arrivals, strict=True):
             if target in self.cells:
-                self.cells[target].store(self.lanes.lift(arrival), mask)
+                self.cells[target].store(self.batch.lift(arrival), mask)
             elif target in self.twinned:
                 carried += pack_twin(self.twins, target, self.twins.arriving(arrival, target))
             else:
@@ -60,13 +60,13 @@ class Slots:
         """Define the targets, or other `names` for them."""
         for target, name in zip(self.targets, self.targets if names is None else names, strict=True):
             if target in self.cells:
-                self.lanes.batched[name] = self.cells[target].load()
+                self.batch.batched[name] = self.cells[target].load()
             elif target in self.twinned:
                 self.twins.made[name] = unpack_twin(self.twins, target, carried)
             elif name in self.twins.variance.varying:
                 next(carried)
             else:
-                self.lanes.renamed[name] = next(carried)
+                self.batch.renamed[name] = next(carried)
 
 
 def twin_types(twins: Twins, merged: ir.Value) -> list[ir.Type]:

@@ -1,4 +1,4 @@
-"""Finds what differs by element: values, the contents of buffers, and the way taken through control flow."""
+"""Divergence analysis: finds the values, buffer contents and control flow that differ between batch elements."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,7 +28,11 @@ def _merged_values(op: ir.Operation) -> list[ir.Value]:
 
 
 class Variance:
-    """The buffers that control flow may exchange for each other are a *family*. All of it has twins, or none."""
+    """`varying` holds the values that differ between elements, and `divergent` the control-flow ops that do.
+
+    `arrivals` maps each block argument or result of control flow to the values that may flow into it. Buffers that
+    control flow may exchange for one another form a *family*. Either all members of a family have twins, or none does.
+    """
 
     def __init__(self, top_ops: Sequence[ir.Operation]) -> None:
         self.ops = [inner for op in top_ops for inner in nested_ops(op)]
@@ -40,8 +44,8 @@ class Variance:
         for op in self.ops:
             if op.name in CONTROL:
                 self._link(op)
-        self._spread()
-        # The ops that must be made anew.
+        self._propagate()
+        # The ops that must be rebuilt.
         self.touched: set[ir.Operation] = set()
         for op in reversed(self.ops):
             if op in self.touched or op.name in batches.MARKERS or self._varies([*op.operands, *op.results]):
@@ -87,7 +91,7 @@ class Variance:
             family += other
             self._families.update(dict.fromkeys(other, family))
 
-    def _spread(self) -> None:
+    def _propagate(self) -> None:
         while True:
             known = len(self.varying), len(self.divergent)
             for op in self.ops:
@@ -149,6 +153,6 @@ class Variance:
 
 
 def definer(value: ir.Value) -> ir.Operation:
-    """The op that gives `value`, or whose block takes it."""
+    """The op that defines `value`, as a result or as an argument of one of its blocks."""
     op = producer(value)
     return value.owner.owner.operation if op is None else op
