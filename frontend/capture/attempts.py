@@ -26,9 +26,9 @@ from .context import Context
 from .control.interrupts import Landing
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
 from .frame import Frame, is_library
-from .hints import Break, Hints, History, Unrolled
+from .hints import Break, Hints, History, Spot, Unrolled
 from .objects import iterators
-from .values import Function, is_a, is_atom
+from .values import Function, Symbolic, is_a, is_atom
 
 _MAX_ATTEMPTS = 200
 _MAX_CULPRITS = 16
@@ -42,7 +42,7 @@ class Request:
     function: types.FunctionType
     is_pinned: bool
     place: int
-    state: Sequence[Any]
+    state: Sequence[object]
     history: History
     options: Options
 
@@ -77,7 +77,7 @@ class _Failure:
     cx: Context
 
     @property
-    def position(self) -> list[Any]:
+    def position(self) -> list[Spot]:
         return [(frame.program, frame.current) for frame in self.cx.frames]
 
 
@@ -143,10 +143,11 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     label = function.__name__
     source = ExternalValue.constant(function, label) if request.is_pinned else ExternalValue(function, label, "fn")
     labels = [*program.names[: program.own_slots], *["an intermediate value"] * len(request.state)]
-    state = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
+    sources = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
+    state: list[Symbolic] = [*sources]
     if request.place:
         live = program.live[request.place] | cx.notes.kept
-        state = [boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(state)]
+        state = [boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(sources)]
     root = function_at(cx, source, source)
     frame = calls.new_frame(cx, root, state[: program.own_slots], request.place)
     frame.stack, frame.is_library, frame.kept = state[program.own_slots :], False, cx.notes.kept
@@ -301,5 +302,5 @@ def _left_to_python(failure: _Failure, raises: bool) -> Segment:
     return Segment(guards.lines, guards.constants, stop, raises=raises)
 
 
-def _layout(array: np.ndarray) -> tuple[Any, ...]:
+def _layout(array: np.ndarray) -> tuple[object, ...]:
     return array.dtype, array.shape, array.strides, array.flags.writeable

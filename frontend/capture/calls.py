@@ -5,7 +5,7 @@ import functools
 import inspect
 import types
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -22,14 +22,18 @@ from .frame import Frame
 from .objects import attributes, construction, containers, iterators
 from .values import (
     DESCRIPTORS,
+    Cell,
     Dict,
     Error,
+    Forced,
     Function,
     Instance,
     List,
     Method,
+    MethodDescriptor,
     Partial,
     Set,
+    Symbolic,
     is_a,
     is_atom,
     is_tuple,
@@ -48,40 +52,41 @@ class TooDeep(Opaque):
     """Calls nest beyond what capture follows."""
 
 
-def resolve(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+def resolve(
+    cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> tuple[Forced, Sequence[Symbolic], Mapping[str, Symbolic]]:
     """The call that is left once methods, partials and callable objects are unwrapped."""
     while True:
         callee = cx.force(callee)
         if taught.lesson_for(cx, callee):
             return callee, args, kwargs
         if type(callee) is Method:
-            callee, args = callee.function, (callee.receiver, *args)
+            args, callee = (callee.receiver, *args), callee.function
         elif type(callee) is Partial:
-            callee, args, kwargs = callee.function, (*callee.args, *args), {**callee.keywords, **kwargs}
+            args, kwargs, callee = (*callee.args, *args), {**callee.keywords, **kwargs}, callee.function
         elif type(callee) is numpy_vectorize.Vectorized:
-            callee, args = numpy_vectorize.each_element, (callee.function, callee.otypes, *args)
+            args, callee = (callee.function, callee.otypes, *args), numpy_vectorize.each_element
         elif is_a(callee, Instance) and attributes.overridden(cx, callee.cls, "__call__"):
             callee = attributes.special(cx, callee, "__call__")
-        elif _is_cached_type_test(callee):
-            cx.guards.same(callee.source)
-            callee = ExternalValue.constant(callee.source.value.__wrapped__, callee.source.label)
+        elif is_a(callee, Instance) and callee.cls is _CACHED and _is_cached_type_test(source := callee.source):
+            cx.guards.same(source)
+            callee = ExternalValue.constant(source.value.__wrapped__, source.label)
         else:
             return callee, args, kwargs
 
 
-def _is_cached_type_test(callee: Any) -> bool:
+def _is_cached_type_test(source: ExternalValue | None) -> TypeGuard[ExternalValue]:
     """SciPy's functions begin by asking which library their arrays are from. Those caches only save time."""
-    is_cached = is_a(callee, Instance) and callee.cls is _CACHED
-    return is_cached and ".array_api_compat." in str(callee.source.value.__module__)
+    return source is not None and ".array_api_compat." in str(source.value.__module__)
 
 
-def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     callee, args, kwargs = resolve(cx, callee, args, kwargs)
     if lesson := taught.lesson_for(cx, callee):
         return taught.call(cx, lesson, callee, args, kwargs)
     if type(callee) is Function:
         return _inline(cx, callee, args, kwargs)
-    if (handler := registry.HANDLERS.get(id(callee))) is not None:
+    if (handler := registry.HANDLERS.get(id(callee))) is not None and callable(callee):
         return registry.run(cx, callee, handler, args, kwargs)
     if is_a(callee, DESCRIPTORS) and args:
         return _builtin_method(cx, callee, cx.force(args[0]), args[1:], kwargs)
@@ -100,12 +105,12 @@ def call(cx: "Context", callee: Any, args: Sequence[Any], kwargs: Mapping[str, A
     refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
 
 
-def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _inline(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     code = function.code
     if code is DISABLED_CODE:
         refuse("a call of a function marked with disable")
     if code is NONSTRICT_CODE:
-        return nonstrict.call(cx, cx.force(function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
+        return nonstrict.call(cx, cx.force_as(Cell, function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
     if code in print_and_log.LOGGING and print_and_log.logs(cx, print_and_log.LOGGING[code], args, kwargs):
         return None
     if code.co_flags & ASYNCHRONOUS:
@@ -116,16 +121,18 @@ def _inline(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapp
     if code.co_flags & inspect.CO_GENERATOR:
         return cx.new(iterators.Generator(types.GeneratorType, frame))
     interpreter.run_frame(cx, frame)
-    return frame.variables[frame.program.result_slot]
+    return frame.result
 
 
-def new_frame(cx: "Context", function: Function, variables: Sequence[Any], place: int = 0) -> Frame:
+def new_frame(cx: "Context", function: Function, variables: Sequence[Symbolic], place: int = 0) -> Frame:
     program = program_of(function.code)
     unbound = [UNBOUND] * (program.own_slots - len(variables))
     return Frame(function, program, [*variables, *unbound, *function.cells(cx)], place)
 
 
-def _bind(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def _bind(
+    cx: "Context", function: Function, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> list[Symbolic]:
     """The values of the parameters, in the order of the frame's variables."""
     code = function.code
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
@@ -154,8 +161,12 @@ def _bind(cx: "Context", function: Function, args: Sequence[Any], kwargs: Mappin
 
 
 def _builtin_method(
-    cx: "Context", descriptor: Any, receiver: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+    cx: "Context",
+    descriptor: MethodDescriptor,
+    receiver: Forced,
+    args: Sequence[Symbolic],
+    kwargs: Mapping[str, Symbolic],
+) -> Symbolic:
     name, owner = descriptor.__name__, descriptor.__objclass__
     if is_a(receiver, Traced):
         return traced_method(cx, receiver, name, args, kwargs)
@@ -176,7 +187,9 @@ def _builtin_method(
     refuse(f"a call of {type_of(receiver).__name__}.{name}")
 
 
-def traced_method(cx: "Context", receiver: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def traced_method(
+    cx: "Context", receiver: Traced, name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     if name == "__copy__" and not args and not kwargs:
         return cx.call(copy.deepcopy, receiver)
     if name.startswith("__"):

@@ -3,7 +3,7 @@
 import contextlib
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar, cast, overload
 
 from .. import transform_stack
 from ..tracing import Graph, Site, Traced, Unsupported
@@ -17,9 +17,15 @@ from .control.interrupts import Landing
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
 from .hints import Hints, History, Spot
-from .values import Dict, Error, Holder, List, Method, Model, is_a
+from .values import Constant, Dict, Error, Forced, Holder, List, Method, Model, Symbolic, is_a
 
+if TYPE_CHECKING:
+    from .objects.iterators import Generator
+
+T = TypeVar("T")
 M = TypeVar("M", bound=Model)
+F = TypeVar("F", bound=Forced)
+K = TypeVar("K", bound=Constant)
 
 
 class Context:
@@ -34,15 +40,15 @@ class Context:
         self.work = 0
         self.inputs: list[ExternalValue] = []
         self.input_sites: list[Site] = []
-        self.forced: dict[str, Any] = {}
+        self.forced: dict[str, Forced] = {}
         self.forced_in_step: list[ExternalValue] = []
         # The keys of the numbers and arrays that were made symbolic.
         self.symbolic: list[str] = []
         # By the id of a real object, its value; by the id of a traced value or a tuple, that and its source.
-        self.known: dict[int, Any] = {}
-        self.origins: dict[int, tuple[Any, ExternalValue]] = {}
+        self.known: dict[int, Forced] = {}
+        self.origins: dict[int, tuple[Symbolic, ExternalValue]] = {}
         # Arrays that came out of control flow, and so may be any other array, by id.
-        self.merged: dict[int, Any] = {}
+        self.merged: dict[int, Symbolic] = {}
         # The root frame's variables that traced control flow has taken for dead.
         self.dropped: set[int] = set()
         self.holders: list[Holder] = []
@@ -51,28 +57,36 @@ class Context:
         self.busy_places: set[int] = set()
         self.landings: dict[int, Landing] = {}
         self.finished_loops: list[Spot] = []
-        self.generators: list[Any] = []
+        self.generators: list[Generator] = []
         self.handling: Error | None = None
         self.outer_transforms = transform_stack.active()
 
-    def force(self, value: Any) -> Any:
+    @overload
+    def force(self, value: F) -> F: ...
+    @overload
+    def force(self, value: Symbolic) -> Forced: ...
+    def force(self, value: Symbolic) -> Forced:
         """Look at a value, if it is yet to be looked at."""
         return inputs.force(self, value) if type(value) is ExternalValue else value
+
+    def force_as(self, kind: type[F], value: Symbolic) -> F:
+        """`force`, where the bytecode or the real object's type already settles that the result is a `kind`."""
+        return cast(F, inputs.force(self, value) if type(value) is ExternalValue else value)
 
     def fetched(self, source: ExternalValue) -> ExternalValue:
         self.guards.name(source)
         return source
 
-    def outside_keys(self, source: ExternalValue) -> list[Any]:
+    def outside_keys(self, source: ExternalValue) -> list[Constant]:
         return inputs.keys(self, source)
 
-    def call(self, callee: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(self, callee: Symbolic, *args: Symbolic, **kwargs: Symbolic) -> Symbolic:
         return calls.call(self, callee, args, kwargs)
 
-    def apply(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def apply(self, callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
         return calls.call(self, callee, args, kwargs)
 
-    def source_of(self, value: Any) -> ExternalValue | None:
+    def source_of(self, value: object) -> ExternalValue | None:
         if is_a(value, Model):
             return value.source
         return value if type(value) is ExternalValue else self.origins.get(id(value), (None, None))[1]
@@ -90,26 +104,28 @@ class Context:
             self.holders.append(model)
         return model
 
-    def new_list(self, items: Iterable[Any]) -> List:
+    def new_list(self, items: Iterable[Symbolic]) -> List:
         made = self.new(List(list))
         made.fields[List.ITEMS] = tuple(items)
         appended_lists.start(self, made)
         return made
 
-    def require_known_items(self, items: Any) -> None:
+    def require_known_items(self, items: Symbolic) -> None:
         if appended_lists.has_rows(items):
             appended_lists.give_up(self, items)
 
-    def grows_by(self, items: List, item: Any) -> bool:
+    def grows_by(self, items: List, item: Symbolic) -> bool:
         return appended_lists.append(self, items, item)
 
-    def text_for_later(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def text_for_later(
+        self, function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+    ) -> "print_and_log.Message | None":
         """A `Message`, or None where the graph could not print one."""
         return print_and_log.text(self, function, args, kwargs) if print_and_log.are_kept(self) else None
 
-    def new_dict(self, entries: Mapping[Any, Any], role: str = "") -> Dict:
+    def new_dict(self, entries: Mapping[K, Symbolic], role: str = "") -> Dict:
         made = self.new(Dict(dict), role)
-        made.fields.update(entries)
+        made.fields.update(entries.items())
         return made
 
     def touch(self, holder: Holder) -> None:
@@ -163,7 +179,7 @@ class Context:
             for frame in self.frames
         )
 
-    def trace(self, function: Callable[..., Any], *args: Any) -> Any:
+    def trace(self, function: Callable[..., T], *args: object) -> T:
         """Run an operation of the tracer."""
         self.prepare()
         try:
@@ -175,9 +191,9 @@ class Context:
         self.work += result is None or any(is_a(leaf, Traced) for leaf in leaves(result))
         return result
 
-    def throw(self, cls: type[BaseException], args: tuple[Any, ...] | None = None) -> NoReturn:
+    def throw(self, cls: type[BaseException], args: tuple[Symbolic, ...] | None = None) -> NoReturn:
         raise Raised(self.new(Error(cls, args=args)))
 
-    def bind(self, function: Any, receiver: Any) -> Any:
+    def bind(self, function: Symbolic, receiver: Symbolic) -> Method:
         is_builtin = not is_a(function, (Model, ExternalValue))
         return self.new(Method(types.BuiltinMethodType if is_builtin else types.MethodType, function, receiver))

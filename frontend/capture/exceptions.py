@@ -1,8 +1,11 @@
 """The exceptions that steer a capture. `Unsupported` and its kinds end in a graph break unless a remedy is found."""
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ..tracing import Unsupported
+
+if TYPE_CHECKING:
+    from .values import Error
 
 
 class Opaque(Unsupported):
@@ -32,7 +35,7 @@ class Retry(Exception):
 class Raised(Exception):
     """The interpreted program raises `error`."""
 
-    def __init__(self, error: Any) -> None:
+    def __init__(self, error: "Error") -> None:
         super().__init__()
         self.error = error
 

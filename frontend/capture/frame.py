@@ -7,14 +7,14 @@ import sysconfig
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..bytecodes.program import Program
 from ..tracing import UNBOUND, Site
 from .hints import Spot
-from .values import Function, Holder
+from .values import Fields, Function, Holder, Symbolic
 
 
 class Trips(NamedTuple):
@@ -29,13 +29,13 @@ class Frame:
     """After a traced branch, a frame may be at one of several places. `paths` then has the stack's depth at each,
     `place` is the earliest, and `where` is the true one as a traced number."""
 
-    def __init__(self, function: Function, program: Program, variables: list[Any], place: int = 0) -> None:
+    def __init__(self, function: Function, program: Program, variables: list[Symbolic], place: int = 0) -> None:
         self.function, self.program = function, program
         self.variables = [*variables, *[UNBOUND] * (program.result_slot + 2 - len(variables))]
-        self.stack: list[Any] = []
+        self.stack: list[Symbolic] = []
         self.place = self.current = place
         self.paths: dict[int, int] = {}
-        self.where: Any = None
+        self.where: Symbolic = None
         # While the ways out of a traced loop have not met again: how many regions were open around it.
         self.leaving_depth: int | None = None
         # Where, in the program's order, the stretch that is being run ends.
@@ -45,7 +45,7 @@ class Frame:
         self.untraceable: set[int] = set()
         self.is_suspended = False
         # What the current instruction calls, if it is a call.
-        self.callee: Any = None
+        self.callee: Symbolic = None
         self.is_library = is_library(program.code)
         # Variables that count as live everywhere.
         self.kept: frozenset[int] = frozenset()
@@ -54,10 +54,15 @@ class Frame:
         """The variables that may be read after one of `places`."""
         return self.kept.union(*(self.program.live[place] for place in places))
 
-    def pop(self, count: int) -> list[Any]:
+    def pop(self, count: int) -> list[Symbolic]:
         popped = self.stack[len(self.stack) - count :]
         del self.stack[len(self.stack) - count :]
         return popped
+
+    @property
+    def result(self) -> Symbolic:
+        """What the frame has returned."""
+        return self.variables[self.program.result_slot]
 
     @property
     def target(self) -> int:
@@ -70,7 +75,7 @@ class Frame:
         """Where the frame may be, with the stack's depth there."""
         return self.paths or {self.place: len(self.stack)}
 
-    def move_to(self, places: dict[int, int], where: Any) -> None:
+    def move_to(self, places: dict[int, int], where: Symbolic) -> None:
         del self.stack[max(places.values()) :]
         self.place = min(places, key=self.program.order.__getitem__)
         self.paths, self.where = (places, where) if len(places) > 1 else ({}, None)
@@ -89,14 +94,14 @@ class Region:
     spot: Spot
     is_loop: bool
     opened: int
-    saved: dict[Holder, dict[Any, Any]] = field(default_factory=dict)
+    saved: dict[Holder, Fields] = field(default_factory=dict)
     # Of a loop that is sure to take this many.
     turns: int | None = None
     # Of a loop over a range: its iterator, and what makes one for the turns after this.
-    iterator: Any = None
-    rest: Callable[[], Any] | None = None
+    iterator: Symbolic = None
+    rest: Callable[[], Symbolic] | None = None
 
-    def undo(self) -> dict[Holder, dict[Any, Any]]:
+    def undo(self) -> dict[Holder, Fields]:
         """Put the former fields back, and return those that they replace."""
         changed = {holder: holder.fields for holder in self.saved}
         for holder, fields in self.saved.items():

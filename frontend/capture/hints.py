@@ -2,11 +2,15 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..bytecodes.program import Program
 from ..tracing import Site
 from .boundary.guards import ExternalValue
+from .values import Birthplace, Symbolic
+
+if TYPE_CHECKING:
+    from .control.carried_containers import ContainerLayout
 
 _MAX_OPTIONS = 6
 
@@ -47,14 +51,14 @@ class Hints:
     # Up to how many turns a loop is unrolled so that they fuse.
     fusible: dict[Spot, int] = field(default_factory=dict)
     # For each loop, the tuples that its variables turn into, and the (holder, key) pairs that it writes.
-    shapes: dict[tuple[Spot, int], Any] = field(default_factory=dict)
-    written: dict[Spot, tuple[tuple[Any, Any], ...]] = field(default_factory=dict)
+    shapes: dict[tuple[Spot, int], Symbolic] = field(default_factory=dict)
+    written: dict[Spot, tuple[tuple[ExternalValue | Birthplace, object], ...]] = field(default_factory=dict)
     # By where they are made, the lists that loops append to, and whether the graph can hold them.
-    growing: dict[Any, bool] = field(default_factory=dict)
+    growing: dict[Birthplace, bool] = field(default_factory=dict)
     # Those of them whose items are numbers of several types.
-    mixed: set[Any] = field(default_factory=set)
+    mixed: set[Birthplace] = field(default_factory=set)
     # By a loop and a position among what it carries, the plan of a container that each turn makes anew.
-    remade: dict[tuple[Spot, int], Any] = field(default_factory=dict)
+    remade: "dict[tuple[Spot, int], ContainerLayout]" = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
     abandoned: set[Spot] = field(default_factory=set)
     # The keys of numbers and sizes that stay constant although they change.
@@ -71,8 +75,8 @@ class History:
 
     def __init__(self, dynamic: bool | None) -> None:
         self.dynamic = dynamic
-        self._first: dict[Any, Any] = {}
-        self._changed: set[Any] = set()
+        self._first: dict[object, object] = {}
+        self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}
 
     def keeps_changing(self, key: str, text: str | bytes) -> bool:
@@ -80,7 +84,7 @@ class History:
         self._texts.setdefault(key, set()).add(hash(text))
         return len(self._texts[key]) > _MAX_OPTIONS
 
-    def is_symbolic(self, key: Any, value: Any, from_the_start: bool) -> bool:
+    def is_symbolic(self, key: object, value: object, from_the_start: bool) -> bool:
         if self._first.setdefault(key, value) != value:
             self._changed.add(key)
         return self.dynamic is not False and (key in self._changed or (from_the_start and self.dynamic is True))

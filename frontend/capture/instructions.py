@@ -3,8 +3,8 @@
 import importlib.util
 import sys
 import types
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from ..bytecodes.program import RETURNED
 from ..tracing import UNBOUND, Either
@@ -15,21 +15,23 @@ from .callees import builtins, polyfills
 from .exceptions import Raised, refuse
 from .frame import Frame
 from .objects import attributes, iterators, operators
-from .values import Cell, Error, Function, Method, Model, is_a, type_of
+from .values import Cell, Dict, Error, Function, Method, Model, Symbolic, is_a, type_of
 
 if TYPE_CHECKING:
     from .context import Context
 
-OPERATIONS: dict[str, Callable[["Context", Frame, Any], Any]] = {}
+# Each operation has its own type of argument.
+Operation = Callable[["Context", Frame, Any], int | None]
+OPERATIONS: dict[str, Operation] = {}
 
 
-def operation(function: Callable[["Context", Frame, Any], Any]) -> Any:
+def operation(function: Operation) -> Operation:
     OPERATIONS[function.__name__.strip("_")] = function
     return function
 
 
 @operation
-def _constant(cx: "Context", frame: Frame, value: Any) -> None:
+def _constant(cx: "Context", frame: Frame, value: Symbolic) -> None:
     frame.stack.append(value)
 
 
@@ -53,7 +55,7 @@ def _swap(cx: "Context", frame: Frame, depth: int) -> None:
     frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
 
 
-def _bound(cx: "Context", value: Any, error: type[NameError]) -> Any:
+def _bound(cx: "Context", value: Symbolic, error: type[NameError]) -> Symbolic:
     if value is UNBOUND:
         cx.throw(error)
     return cx.trace(cx.graph.bound, value) if type(value) is Either else value
@@ -91,12 +93,12 @@ def _make_cell(cx: "Context", frame: Frame, slot: int) -> None:
 @operation
 def _load_cell(cx: "Context", frame: Frame, slot: int) -> None:
     error = UnboundLocalError if slot < frame.program.own_slots else NameError
-    frame.stack.append(_bound(cx, cx.force(frame.variables[slot]).get(cx, Cell.CONTENTS), error))
+    frame.stack.append(_bound(cx, cx.force_as(Cell, frame.variables[slot]).get(cx, Cell.CONTENTS), error))
 
 
 @operation
 def _store_cell(cx: "Context", frame: Frame, slot: int) -> None:
-    cx.force(frame.variables[slot]).set(cx, Cell.CONTENTS, frame.stack.pop())
+    cx.force_as(Cell, frame.variables[slot]).set(cx, Cell.CONTENTS, frame.stack.pop())
 
 
 @operation
@@ -126,8 +128,8 @@ def _delete_global(cx: "Context", frame: Frame, name: str) -> None:
 
 @operation
 def _import(cx: "Context", frame: Frame, name: str) -> None:
-    level, wanted = frame.pop(2)
-    modules = cx.force(ExternalValue.constant(sys.modules, "sys.modules"))
+    level, wanted = cast("tuple[int, tuple[str, ...] | None]", frame.pop(2))
+    modules = cx.force_as(Dict, ExternalValue.constant(sys.modules, "sys.modules"))
     if level and type(package := cx.force(frame.function.globals.get(cx, "__package__"))) is str and package:
         level, name = 0, constants.run_pure(cx, importlib.util.resolve_name, "." * level + name, package)
     module = UNBOUND if level else cx.force(modules.get(cx, name))
@@ -136,18 +138,18 @@ def _import(cx: "Context", frame: Frame, name: str) -> None:
     frame.stack.append(module if wanted else modules.get(cx, name.partition(".")[0]))
 
 
-def _callee(function: Any) -> Any:
+def _callee(function: Symbolic) -> Symbolic:
     return getattr(polyfills, function) if type(function) is str else function
 
 
 @operation
-def _apply(cx: "Context", frame: Frame, what: tuple[Any, tuple[int, ...]]) -> None:
+def _apply(cx: "Context", frame: Frame, what: tuple[Symbolic, tuple[int, ...]]) -> None:
     function, order = what
     values = frame.pop(len(order))
     frame.stack.append(cx.apply(_callee(function), [values[position] for position in order], {}))
 
 
-def _pop_callee(frame: Frame) -> list[Any]:
+def _pop_callee(frame: Frame) -> list[Symbolic]:
     """The callable, and `self` if the call has one."""
     return [value for value in frame.pop(2) if value is not UNBOUND]
 
@@ -171,7 +173,9 @@ def _call_unpacked(cx: "Context", frame: Frame, has_keywords: bool) -> None:
     _finish_call(cx, frame, _pop_callee(frame)[0], args, kwargs)
 
 
-def _finish_call(cx: "Context", frame: Frame, callee: Any, args: Any, kwargs: Any) -> None:
+def _finish_call(
+    cx: "Context", frame: Frame, callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> None:
     frame.callee, args, kwargs = calls.resolve(cx, callee, args, kwargs)
     frame.stack.append(cx.apply(frame.callee, args, kwargs))
     frame.callee = None
@@ -211,7 +215,7 @@ def _build_keyed_dict(cx: "Context", frame: Frame, count: int) -> None:
 
 
 @operation
-def _add_to(cx: "Context", frame: Frame, how: tuple[int, Any, int]) -> None:
+def _add_to(cx: "Context", frame: Frame, how: tuple[int, Symbolic, int]) -> None:
     depth, function, count = how
     values = frame.pop(count)
     cx.call(_callee(function), frame.stack[-depth], *values)
@@ -231,12 +235,12 @@ def _unpack(cx: "Context", frame: Frame, counts: tuple[int, int | None]) -> None
 
 @operation
 def _has_type_flag(cx: "Context", frame: Frame, flag: int) -> None:
-    frame.stack.append(bool(cx.call(type, frame.stack.pop()).__flags__ & flag))
+    frame.stack.append(bool(cast(type, cx.call(type, frame.stack.pop())).__flags__ & flag))
 
 
 @operation
 def _make_function(cx: "Context", frame: Frame, _: None) -> None:
-    code, outer = cx.force(frame.stack.pop()), frame.function
+    code, outer = cx.force_as(types.CodeType, frame.stack.pop()), frame.function
     frame.stack.append(cx.new(Function(types.FunctionType, code, outer.globals, outer.builtins)))
 
 
@@ -303,14 +307,14 @@ def _send(cx: "Context", frame: Frame, keeps_iterator: bool) -> int | None:
         return None
     if not is_a(iterator, iterators.Iterator):
         refuse(f"`yield from` on a {type_of(iterator).__name__}")
-    is_generator = type(iterator) is iterators.Generator
     frame.pop(not keeps_iterator)
-    frame.stack.append(iterator.frame.variables[iterator.frame.program.result_slot] if is_generator else None)
+    frame.stack.append(iterator.frame.result if type(iterator) is iterators.Generator else None)
     return frame.target
 
 
 @operation
 def _raise(cx: "Context", frame: Frame, count: int) -> None:
+    error: Symbolic
     error, *cause = [cx.force(value) for value in frame.pop(count)] or [cx.handling]
     if is_a(error, type) and issubclass(error, BaseException):
         error = cx.call(error)
@@ -323,18 +327,19 @@ def _raise(cx: "Context", frame: Frame, count: int) -> None:
 @operation
 def _begin_handling(cx: "Context", frame: Frame, _: None) -> None:
     frame.stack.insert(-1, cx.handling)
-    cx.handling = frame.stack[-1]
+    cx.handling = cast(Error, frame.stack[-1])
 
 
 @operation
 def _end_handling(cx: "Context", frame: Frame, _: None) -> None:
-    cx.handling = frame.stack.pop()
+    cx.handling = cast("Error | None", frame.stack.pop())
 
 
 @operation
 def _exit_with_error(cx: "Context", frame: Frame, width: int) -> None:
     """Below the error lie the one that was being handled, an offset, and `__exit__` in `width` places."""
-    error, callee = frame.stack[-1], [value for value in frame.stack[-3 - width : -3] if value is not UNBOUND]
+    error = cast(Error, frame.stack[-1])
+    callee = [value for value in frame.stack[-3 - width : -3] if value is not UNBOUND]
     frame.stack.append(cx.call(*callee, error.cls, error, cx.new(Model(types.TracebackType))))
 
 

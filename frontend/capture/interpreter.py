@@ -7,7 +7,7 @@ instruction is traced twice however the jumps cross.
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..tracing import Unsupported
 from . import instructions
@@ -16,7 +16,7 @@ from .control import branches, loop_policy
 from .exceptions import Opaque, Raised, Rewind
 from .frame import Frame
 from .objects import operators
-from .values import Error
+from .values import Condition, Error, Symbolic
 
 if TYPE_CHECKING:
     from .context import Context
@@ -29,7 +29,7 @@ MAX_OPS = 100_000
 # What an operation gives when it has moved the frame itself.
 MOVED = -2
 
-Start = tuple[int, list[Any]]
+Start = tuple[int, list[Symbolic]]
 
 
 class Stopped(Exception):
@@ -104,7 +104,7 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         frame.place = place + 1 if following is None else following
 
 
-def fork(cx: "Context", frame: Frame, condition: Any, then: Start, otherwise: Start) -> int:
+def fork(cx: "Context", frame: Frame, condition: Condition, then: Start, otherwise: Start) -> int:
     """Each start is a place, and what to push on going there."""
     program = frame.program
     if frame.current not in program.depths:
@@ -113,7 +113,7 @@ def fork(cx: "Context", frame: Frame, condition: Any, then: Start, otherwise: St
     limit = min([frame.limit, *(program.order[loop.latch] for loop in program.enclosing_loops(frame.current))])
     early, late = sorted((then, otherwise), key=lambda start: program.order[start[0]])
 
-    def arm(start: Start, reached: Callable[[], Any]) -> Callable[[], None]:
+    def arm(start: Start, reached: Callable[[], list[int]]) -> Callable[[], None]:
         def go() -> None:
             frame.place = start[0]
             frame.stack += start[1]

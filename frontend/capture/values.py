@@ -8,19 +8,28 @@ a `Model`.
 import enum
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeGuard, TypeVar, cast, final, overload
 
 import numpy as np
 
+from ..bytecodes.program import Program
 from ..dispatch import KeySet
 from ..tracing import UNBOUND, Either, Traced, Unsupported
 from .boundary.guards import ExternalValue
 from .exceptions import Opaque
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from .context import Context
+    from .control.mixed_items import Mixture
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+_ClassInfo = type | types.UnionType | tuple[type, ...]
 
 MAX_ITEMS = 4096
 
@@ -30,12 +39,20 @@ _CONSTANT_RECORDS = {np.finfo, np.iinfo, frozenset, types.UnionType, types.Gener
 DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 
 
-def is_a(value: Any, kinds: Any) -> bool:
+@overload
+def is_a(value: object, kinds: type[A]) -> "TypeIs[A]": ...
+@overload
+def is_a(value: object, kinds: tuple[type[A], type[B]]) -> "TypeIs[A | B]": ...
+@overload
+def is_a(value: object, kinds: tuple[type[A], type[B], type[C]]) -> "TypeIs[A | B | C]": ...
+@overload
+def is_a(value: object, kinds: _ClassInfo) -> bool: ...
+def is_a(value: object, kinds: _ClassInfo) -> bool:
     """`isinstance` without asking the object, which could run the user's code."""
     return issubclass(type(value), kinds)
 
 
-def is_atom(value: Any) -> bool:
+def is_atom(value: object) -> bool:
     """Whether `value` is immutable, and all that it does is free of side effects."""
     cls = type(value)
     is_numpy = issubclass(cls, np.number | np.bool_ | np.dtype | np.ufunc) and not is_mutable_class(cls)
@@ -44,7 +61,7 @@ def is_atom(value: Any) -> bool:
     return (type(cls) is type and (cls in _ATOMS or cls in _CONSTANT_RECORDS)) or is_numpy
 
 
-def is_static(value: Any) -> bool:
+def is_static(value: object) -> bool:
     """Whether `value` is guarded by identity, and stands for itself."""
     return value is UNBOUND or is_a(value, (type, types.ModuleType, enum.Enum, KeySet, *DESCRIPTORS))
 
@@ -53,27 +70,29 @@ def is_mutable_class(cls: type) -> bool:
     return not cls.__flags__ & (1 << 8)
 
 
-def is_tuple(value: Any) -> bool:
+def is_tuple(value: object) -> "TypeGuard[tuple[Symbolic, ...]]":
     """A tuple, or a named one that can hold nothing else."""
     cls = type(value)
     return cls is tuple or (issubclass(cls, tuple) and is_mutable_class(cls) and not cls.__dictoffset__)
 
 
-def retuple(like: Any, items: Any) -> Any:
+def retuple(like: "tuple[Symbolic, ...]", items: "Iterable[Symbolic]") -> "tuple[Symbolic, ...]":
     return tuple.__new__(type(like), items)
 
 
-def items_of(value: Any) -> Iterator[Any]:
+def items_of(value: "tuple[Symbolic, ...]") -> "Iterator[Symbolic]":
     return tuple.__iter__(value)
 
 
-def type_of(value: Any) -> type:
+def type_of(value: "Symbolic") -> type:
     """The type that plain Python would see."""
     if is_a(value, Either):
         raise Unsupported("a value's type is known only at run time")
     if is_a(value, Model) and issubclass(value.cls, Model):
         raise Opaque("this use of an iterator, or of a result that depends on the path taken, cannot be captured")
-    return value.python_type if is_a(value, Traced) else value.cls if is_a(value, Model) else type(value)
+    if is_a(value, Traced):
+        return value.python_type  # type: ignore[attr-defined]  # Every subclass but `Either` has one.
+    return value.cls if is_a(value, Model) else type(value)
 
 
 @dataclass(eq=False, repr=False)
@@ -89,30 +108,84 @@ class Model:
     step: int = field(default=0, init=False)
 
 
+# A method of a builtin type, as found in that type's `__dict__`.
+MethodDescriptor: TypeAlias = types.MethodDescriptorType | types.WrapperDescriptorType | types.ClassMethodDescriptorType
+# A real object that capture uses directly: it is immutable (`is_atom`), or known by identity (`is_static`, and the
+# functions that capture has a handler for). `UNBOUND` and `UNUSED` are among the enum members.
+Constant: TypeAlias = (
+    bool
+    | int
+    | float
+    | complex
+    | str
+    | bytes
+    | range
+    | frozenset["Constant"]
+    | tuple["Constant", ...]
+    | types.EllipsisType
+    | np.generic
+    | np.dtype
+    | np.finfo
+    | np.iinfo
+    | type
+    | types.UnionType
+    | types.GenericAlias
+    | types.CodeType
+    | types.ModuleType
+    | enum.Enum
+    | KeySet
+    | types.MemberDescriptorType
+    | Callable[..., object]
+    | None
+)
+# What `Context.force` returns. The items of a tuple and the bounds of a slice may still be unforced.
+Forced: TypeAlias = Constant | Traced | Model | tuple["Symbolic", ...] | slice
+# Any value of the interpreter: what a variable, a stack slot or a field holds.
+Symbolic: TypeAlias = Forced | ExternalValue
+# A truth value that is known either during capture or only when the graph runs.
+Condition: TypeAlias = bool | Traced
+# A number of items or iterations, likewise.
+Count: TypeAlias = int | Traced
+# Identifies a `Holder` across attempts: its role, its class, and the position of each frame when it was created.
+Birthplace: TypeAlias = tuple[str, type, *tuple[tuple[Program, int], ...]] | None
+
+
+@final
+@dataclass(frozen=True)
+class Removed:
+    """A key in the fields of an external dict. It records that the real dict's entry for `key` has been deleted."""
+
+    key: object
+
+
+# The state of a `Holder`, by dict key, slot descriptor or a name such as `List.ITEMS`.
+Fields: TypeAlias = dict[object, Symbolic]
+
+
 @dataclass(eq=False, repr=False)
 class Holder(Model):
     """A mutable object. For an outside one, `fields` has only what was written. Absent values are `UNBOUND`."""
 
-    fields: dict[Any, Any] = field(default_factory=dict, init=False)
+    fields: Fields = field(default_factory=dict, init=False)
     # Where the program made it, by which a later attempt finds it again.
-    birthplace: Any = field(default=None, init=False)
+    birthplace: Birthplace = field(default=None, init=False)
     # The graph keeps a copy of it, or it is one, so it must not change.
     is_frozen: bool = field(default=False, init=False)
 
-    def get(self, cx: "Context", key: Any) -> Any:
+    def get(self, cx: "Context", key: object) -> Symbolic:
         if key in self.fields:
             return self.fields[key]
         return UNBOUND if self.source is None else self.fetch(cx, self.source, key)
 
-    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         raise NotImplementedError
 
-    def set(self, cx: "Context", key: Any, value: Any) -> None:
+    def set(self, cx: "Context", key: object, value: Symbolic) -> None:
         cx.touch(self)
         self.fields[key] = value
 
 
-def _slot_is_set(descriptor: Any, instance: Any) -> bool:
+def _slot_is_set(descriptor: types.MemberDescriptorType, instance: object) -> bool:
     try:
         descriptor.__get__(instance)
     except AttributeError:
@@ -126,7 +199,7 @@ class Instance(Holder):
 
     attributes: "Dict | None" = None
 
-    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Symbolic:
         label = f"{source.label}.{key.__name__}"
         if not _slot_is_set(key, source.value):
             call = f"{cx.guards.constant(_slot_is_set)}({cx.guards.constant(key)}, {cx.guards.typed(source)})"
@@ -136,7 +209,7 @@ class Instance(Holder):
 
 
 @functools.lru_cache(maxsize=1024)
-def _slot_reader(descriptor: Any) -> Any:
+def _slot_reader(descriptor: types.MemberDescriptorType) -> Callable[[object], object]:
     return descriptor.__get__
 
 
@@ -144,7 +217,7 @@ def _slot_reader(descriptor: Any) -> Any:
 class Error(Instance):
     """An exception. `args` is None where only Python knows the message."""
 
-    args: tuple[Any, ...] | None = None
+    args: tuple[Symbolic, ...] | None = None
     has_context: bool = False
 
 
@@ -153,18 +226,18 @@ class Foreign(Instance):
     """Another library's array on a device. It never changes: only the elements of its traced `data` do."""
 
     library: Any = None
-    data: Any = None
+    data: Symbolic = None
     is_bfloat16: bool = False
     is_paired: bool = False
 
-    def is_like(self, other: Any) -> bool:
+    def is_like(self, other: Symbolic) -> "TypeGuard[Foreign]":
         return type(other) is Foreign and (other.library, other.is_bfloat16, other.is_paired) == self._kind
 
     @property
-    def _kind(self) -> tuple[Any, bool, bool]:
+    def _kind(self) -> tuple[object, bool, bool]:
         return self.library, self.is_bfloat16, self.is_paired
 
-    def holding(self, data: Any) -> "Foreign":
+    def holding(self, data: Symbolic) -> "Foreign":
         made = Foreign(self.cls, None, self.library, data, self.is_bfloat16, self.is_paired)
         made.step = self.step
         return self if data is self.data else made
@@ -174,7 +247,7 @@ class Foreign(Instance):
 class Cell(Holder):
     CONTENTS: ClassVar[str] = "contents"
 
-    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         if not _slot_is_set(vars(types.CellType)["cell_contents"], source.value):
             cx.guards.check(source, f" == {cx.guards.constant(_EMPTY_CELL)}", "is unbound")
             return UNBOUND
@@ -184,6 +257,7 @@ class Cell(Holder):
 _EMPTY_CELL = types.CellType()
 
 
+@final
 @dataclass(eq=False, repr=False)
 class List(Holder):
     """Appending to an outside list does not read it, so a growing log causes no recompile."""
@@ -193,21 +267,25 @@ class List(Holder):
 
     # If it is one of `growing`'s: that of its rows, and how they hold its items if that is not as they are.
     kind: Any = field(default=None, init=False)
-    mixture: Any = field(default=None, init=False)
+    mixture: "Mixture | None" = field(default=None, init=False)
 
-    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
-        return () if key == self.ADDED else (*outside_items(cx, source), *self.get(cx, self.ADDED))
+    def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
+        return () if key == self.ADDED else (*outside_items(cx, source), *self.stored(cx, self.ADDED))
 
-    def items(self, cx: "Context") -> tuple[Any, ...]:
+    def stored(self, cx: "Context", key: str) -> tuple[Symbolic, ...]:
+        """The field `ITEMS` or `ADDED`."""
+        return cast("tuple[Symbolic, ...]", self.get(cx, key))
+
+    def items(self, cx: "Context") -> tuple[Symbolic, ...]:
         cx.require_known_items(self)
-        return self.get(cx, self.ITEMS)
+        return self.stored(cx, self.ITEMS)
 
-    def extend(self, cx: "Context", items: Any) -> None:
+    def extend(self, cx: "Context", items: Iterable[Symbolic]) -> None:
         if len(items := tuple(items)) == 1 and cx.grows_by(self, items[0]):
             return
         cx.require_known_items(self)
         key = self.ITEMS if self.ITEMS in self.fields else self.ADDED
-        self.set(cx, key, (*self.get(cx, key), *items))
+        self.set(cx, key, (*self.stored(cx, key), *items))
 
 
 def outside_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
@@ -216,20 +294,14 @@ def outside_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
     return [source.item(position) for position in range(cx.guards.length(source))]
 
 
-@dataclass(frozen=True)
-class Removed:
-    """In the fields of an outside dict, says that its own entry for `key` is gone."""
-
-    key: Any
-
-
+@final
 @dataclass(eq=False, repr=False)
 class Dict(Holder):
     """Also the namespace of a module, class or object, with entries labelled `naming + key`. Keys are constants."""
 
     naming: str | None = None
 
-    def fetch(self, cx: "Context", source: ExternalValue, key: Any) -> Any:
+    def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         if Removed(key) in self.fields:
             return UNBOUND
         if key not in source.value:
@@ -237,18 +309,18 @@ class Dict(Holder):
             return UNBOUND
         return cx.fetched(source.item(key, None if self.naming is None else f"{self.naming}{key}"))
 
-    def delete(self, cx: "Context", key: Any) -> None:
+    def delete(self, cx: "Context", key: object) -> None:
         cx.touch(self)
         self.fields.pop(key, None)
         if self.source is not None:
             self.fields[Removed(key)] = True
 
-    def keys(self, cx: "Context") -> list[Any]:
+    def keys(self, cx: "Context") -> list[Constant]:
         own = [] if self.source is None else cx.outside_keys(self.source)
-        written = [key for key in self.fields if type(key) is not Removed]
+        written = cast("list[Constant]", [key for key in self.fields if type(key) is not Removed])
         return list(dict.fromkeys([*(key for key in own if Removed(key) not in self.fields), *written]))
 
-    def entries(self, cx: "Context") -> dict[Any, Any]:
+    def entries(self, cx: "Context") -> dict[Constant, Symbolic]:
         return {key: self.get(cx, key) for key in self.keys(cx)}
 
 
@@ -256,7 +328,7 @@ class Dict(Holder):
 class Set(Model):
     """A set of constants. It is the real thing, since the order of its items depends on its history."""
 
-    real: set[Any]
+    real: set[Constant]
 
 
 @dataclass(eq=False, repr=False)
@@ -281,7 +353,7 @@ class Function(Model):
         """`defaults`, `kwdefaults` or `closure`."""
         return self.parts.get(name) if self.real is None else cx.force(self.real.attribute(f"__{name}__"))
 
-    def cells(self, cx: "Context") -> list[Any]:
+    def cells(self, cx: "Context") -> list[Symbolic]:
         if self.real is None or not self.code.co_freevars:
             return list(self.parts.get("closure", ()))
         closure = self.real.attribute("__closure__")
@@ -292,36 +364,36 @@ class Function(Model):
 class Method(Model):
     """`function` may be the descriptor of a builtin method."""
 
-    function: Any
-    receiver: Any
+    function: Symbolic
+    receiver: Symbolic
 
 
 @dataclass(eq=False, repr=False)
 class Partial(Model):
-    function: Any
-    args: tuple[Any, ...]
-    keywords: dict[str, Any]
+    function: Symbolic
+    args: tuple[Symbolic, ...]
+    keywords: dict[str, Symbolic]
 
 
 @dataclass(eq=False, repr=False)
 class Super(Model):
     after: type
-    receiver: Any
+    receiver: Forced
 
 
 @dataclass(eq=False, repr=False)
 class Range(Model):
     """A range with a bound that is known only at run time."""
 
-    start: Any
-    stop: Any
-    stride: Any
+    start: Symbolic
+    stop: Symbolic
+    stride: Symbolic
 
 
 @dataclass(eq=False, repr=False)
 class Alternatives(Model):
     """A result that is `first` if `condition` holds and else `second`, which have no form in common."""
 
-    condition: Any
-    first: Any
-    second: Any
+    condition: Symbolic
+    first: Symbolic
+    second: Symbolic

@@ -3,7 +3,7 @@
 import operator
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from ... import transform_stack
 from ...tracing import Array, Number, Traced, Unsupported
@@ -13,11 +13,14 @@ from ..frame import is_library
 from ..values import (
     MAX_ITEMS,
     NUMBERS,
+    Constant,
     Dict,
+    Forced,
     List,
     Model,
     Range,
     Set,
+    Symbolic,
     View,
     is_a,
     is_atom,
@@ -31,12 +34,16 @@ from ..values import (
 if TYPE_CHECKING:
     from ..context import Context
 
-_MAX_DEPTH, _MAX_NUMBERS = 32, 64
+T = TypeVar("T")
+
+_MAX_NESTING_DEPTH = 32
+# A longer list of numbers in an argument is data: a graph break costs less than a guard on each item.
+_MAX_GUARDED_NUMBERS = 64
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: object) -> bool:
     """Whether a real object is immutable all through, and safe to hash and compare."""
-    if type(value) in (tuple, frozenset):
+    if type(value) is tuple or type(value) is frozenset:
         return all(map(is_constant, value))
     return is_atom(value) or is_static(value)
 
@@ -44,13 +51,13 @@ def is_constant(value: Any) -> bool:
 class Converter:
     """Makes real data of values, and values of the result. A container that comes back is the same one."""
 
-    def __init__(self, cx: "Context", traced: Callable[[Any], Any]) -> None:
+    def __init__(self, cx: "Context", traced: Callable[[Traced], object]) -> None:
         self.cx, self.traced = cx, traced
-        self.models: dict[int, tuple[Any, Model]] = {}
+        self.models: dict[int, tuple[object, Model]] = {}
 
-    def real(self, value: Any, depth: int = 0) -> Any:
+    def real(self, value: Symbolic, depth: int = 0) -> Any:
         cx, value = self.cx, self.cx.force(value)
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_NESTING_DEPTH:
             refuse("a container that is nested so deeply")
         if is_a(value, Traced):
             return self.traced(value)
@@ -62,7 +69,7 @@ class Converter:
             return slice(*(self.real(bound, depth + 1) for bound in (value.start, value.stop, value.step)))
         if not is_a(value, Model):
             return value
-        made: Any
+        made: object
         if type(value) is List:
             if is_data(cx, value):
                 refuse(f"reading all of {value.source and value.source.label}, a long list of numbers,")
@@ -83,7 +90,7 @@ class Converter:
         self.models[id(made)] = made, value
         return made
 
-    def value(self, real: Any) -> Any:
+    def value(self, real: Any) -> Symbolic:
         if id(real) in self.models:
             return self.models[id(real)][1]
         cls = type(real)
@@ -115,7 +122,7 @@ def is_data(cx: "Context", items: List) -> bool:
         or transform_stack.active()
     ):
         return False
-    return len(real := items.source.value) > _MAX_NUMBERS and type(real[0]) in NUMBERS
+    return len(real := items.source.value) > _MAX_GUARDED_NUMBERS and type(real[0]) in NUMBERS
 
 
 def _overrides_tuple(cls: type) -> bool:
@@ -128,40 +135,40 @@ def _overrides_tuple(cls: type) -> bool:
     )
 
 
-def _home(member: Any) -> str:
+def _home(member: object) -> str:
     return str(getattr(member, "__globals__", {}).get("__name__"))
 
 
-def has_own_text(value: Any) -> bool:
+def has_own_text(value: object) -> bool:
     """Whether `value` is a class or an enum's member whose text comes from the user's code."""
     bases = type(value).__mro__ if is_static(value) else ()
     members = (vars(base).get(name) for base in bases for name in ("__repr__", "__str__", "__format__"))
     return any(type(member) is types.FunctionType and not is_library(member.__code__) for member in members)
 
 
-def _never(value: Any) -> Any:
+def _never(value: Forced) -> NoReturn:
     raise Text("making text of a value that is known only at run time cannot be captured")
 
 
-def constant(cx: "Context", value: Any) -> Any:
+def constant(cx: "Context", value: Symbolic) -> Any:
     """`value` as real data. An int that follows from the inputs is guarded to keep its value."""
     return Converter(cx, lambda traced: _specialised(cx, traced)).real(value)
 
 
-def _specialised(cx: "Context", value: Any) -> Any:
+def _specialised(cx: "Context", value: Traced) -> int:
     if type(value) is Number and value.python_type in (bool, int):
         return value.python_type(index(cx, value))
     raise Unsupported("a value that is known only at run time is needed as a constant")
 
 
-def index(cx: "Context", value: Any) -> int:
+def index(cx: "Context", value: Symbolic) -> int:
     value = cx.force(value)
     if is_a(value, (Number, Array)):
         return cx.trace(operator.index, value)
-    return fold(cx, operator.index, [value])
+    return cast(int, fold(cx, operator.index, [value]))
 
 
-def key(cx: "Context", value: Any) -> Any:
+def key(cx: "Context", value: Symbolic) -> Constant:
     """`value` as the key of a dict or the item of a set."""
     real = constant(cx, value)
     if not is_constant(tuple(real) if is_tuple(real) else real) and not is_a(real, types.BuiltinFunctionType):
@@ -171,9 +178,9 @@ def key(cx: "Context", value: Any) -> Any:
     return real
 
 
-def holds_traced(cx: "Context", value: Any, depth: int = 0) -> bool:
+def holds_traced(cx: "Context", value: Symbolic, depth: int = 0) -> bool:
     value = cx.force(value)
-    if depth > _MAX_DEPTH:
+    if depth > _MAX_NESTING_DEPTH:
         return False
     if is_tuple(value) or type(value) is List:
         items = value.items(cx) if type(value) is List else items_of(value)
@@ -181,7 +188,7 @@ def holds_traced(cx: "Context", value: Any, depth: int = 0) -> bool:
     return is_a(value, Traced)
 
 
-def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def run_pure(cx: "Context", function: Callable[..., T], *args: object, **kwargs: object) -> T:
     """Call a function without side effects on real data. What it raises, the program raises."""
     try:
         return function(*args, **kwargs)
@@ -195,8 +202,12 @@ def run_pure(cx: "Context", function: Callable[..., Any], *args: Any, **kwargs: 
 
 
 def fold(
-    cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] = {}, makes_text: bool = False
-) -> Any:
+    cx: "Context",
+    function: Callable[..., object],
+    args: Sequence[Symbolic],
+    kwargs: Mapping[str, Symbolic] = {},
+    makes_text: bool = False,
+) -> Symbolic:
     """The result of a pure function of constants. A symbolic int is not worth a guard just to make text of it."""
     converter = Converter(
         cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
@@ -212,7 +223,9 @@ def fold(
     return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
 
 
-def trace(cx: "Context", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def trace(
+    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     """`function(args, kwargs)` is an operation of the tracer, on real containers of constants and traced values."""
     converter = Converter(cx, lambda traced: traced)
     real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}

@@ -1,20 +1,22 @@
 """Where outside values come from, and the generated code that fetches and checks them on each call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 from ...tracing import Site
 
 
-def constant_name(value: Any) -> str:
+def constant_name(value: object) -> str:
     return f"c{id(value):x}"
 
 
-def literal(value: Any) -> str:
+def literal(value: object) -> str:
     """Source for a constant. Unless it is a string or a small int, generated code must be given the value."""
     return repr(value) if type(value) is str or (type(value) is int and abs(value) < 2**63) else constant_name(value)
 
 
+@final
 @dataclass(eq=False)
 class ExternalValue:
     """A real object from outside the capture. Nothing about it is known, or guarded, until it is looked at.
@@ -28,11 +30,11 @@ class ExternalValue:
     prefix: str
     parent: "ExternalValue | None" = None
     suffix: str = ""
-    uses: tuple[Any, ...] = ()
+    uses: tuple[object, ...] = ()
     fixed: bool = False
 
     @staticmethod
-    def constant(value: Any, label: str, fixed: bool = False) -> "ExternalValue":
+    def constant(value: object, label: str, fixed: bool = False) -> "ExternalValue":
         return ExternalValue(value, label, constant_name(value), uses=(value,), fixed=fixed)
 
     @property
@@ -52,11 +54,11 @@ class ExternalValue:
         """`name` is ours, and reading it runs none of the user's code."""
         return ExternalValue(getattr(self.value, name), label or self.label, "", self, f".{name}", fixed=self.fixed)
 
-    def item(self, key: Any, label: str | None = None) -> "ExternalValue":
+    def item(self, key: object, label: str | None = None) -> "ExternalValue":
         label = label or f"{self.label}[{key!r}]"
         return ExternalValue(self.value[key], label, "", self, f"[{literal(key)}]", (key,), self.fixed)
 
-    def through(self, function: Any, label: str) -> "ExternalValue":
+    def through(self, function: Callable[..., object], label: str) -> "ExternalValue":
         """`function(self)`, which must have no side effects."""
         return ExternalValue(
             function(self.value), label, f"{constant_name(function)}(", self, ")", (function,), self.fixed
@@ -80,11 +82,11 @@ class Guards:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.lines: list[Guard] = []
-        self.constants: dict[str, Any] = {}
+        self.constants: dict[str, object] = {}
         self._names: dict[str, str] = {}
         self._conditions: set[str] = set()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         self.constants[constant_name(value)] = value
         return literal(value)
 
@@ -125,7 +127,7 @@ class Guards:
             self.require(f"len({self.typed(source)}) == {length}", f"{source.label} has length {length}")
         return length
 
-    def membership(self, source: ExternalValue, key: Any) -> bool:
+    def membership(self, source: ExternalValue, key: object) -> bool:
         present = key in source.value
         if not source.fixed:
             condition = f"{self.constant(key)} {'in' if present else 'not in'} {self.typed(source)}"

@@ -3,7 +3,8 @@
 import functools
 import struct
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,13 +19,16 @@ from ..values import (
     MAX_ITEMS,
     NUMBERS,
     Cell,
+    Constant,
     Dict,
+    Forced,
     Function,
     Instance,
     List,
     Method,
     Partial,
     Set,
+    Symbolic,
     is_a,
     is_atom,
     is_mutable_class,
@@ -45,14 +49,14 @@ _KNOWN_RECEIVERS = (list, dict, set, tuple, str, np.ndarray)
 _MAX_COMPONENTS, _LARGE_ARRAY = 8, 2**14
 
 
-def force(cx: "Context", source: ExternalValue) -> Any:
+def force(cx: "Context", source: ExternalValue) -> Forced:
     if (key := source.key) not in cx.forced:
         cx.forced_in_step.append(source)
         cx.forced[key] = _look_at(cx, source)
     return cx.forced[key]
 
 
-def stands_for_itself(value: Any) -> bool:
+def stands_for_itself(value: object) -> bool:
     """Whether `value` is a class, a module, or a callable that capture knows by identity."""
     if is_a(value, _BUILTIN_METHODS):
         return value.__self__ is None or is_a(value.__self__, (type, types.ModuleType, np.ufunc))
@@ -60,14 +64,14 @@ def stands_for_itself(value: Any) -> bool:
     return is_known or (_is_library_callable(value) and numpy_ops.handles(value))
 
 
-def _is_library_callable(value: Any) -> bool:
+def _is_library_callable(value: object) -> bool:
     # The table asks an object about itself, which must not run the user's code.
     return callable(value) and (
         not is_mutable_class(type(value)) or type(value).__module__.startswith(("numpy", "_cy"))
     )
 
 
-def _look_at(cx: "Context", source: ExternalValue) -> Any:
+def _look_at(cx: "Context", source: ExternalValue) -> Forced:
     value, cls, guards = source.value, type(source.value), cx.guards
     if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
         return _number(cx, source)
@@ -99,8 +103,11 @@ def _look_at(cx: "Context", source: ExternalValue) -> Any:
         guards.check(source, f".__name__ == {value.__name__!r}", f"is the method {value.__name__}")
         return Method(cls, descriptor, receiver, source=source)
     if cls is functools.partial:
-        args, keywords = cx.force(source.attribute("args")), cx.force(source.attribute("keywords")).entries(cx)
-        return Partial(cls, source.attribute("func"), args, keywords, source=source)
+        args, keywords = (
+            cx.force_as(tuple, source.attribute("args")),
+            cx.force_as(Dict, source.attribute("keywords")).entries(cx),
+        )
+        return Partial(cls, source.attribute("func"), args, cast("dict[str, Symbolic]", keywords), source=source)
     if cls in (types.FunctionType, CompiledFunction, TransformedFunction):
         return _function(cx, source)
     if cls is types.MappingProxyType and source.parent and is_a(source.parent.value, type):
@@ -116,7 +123,7 @@ def guard_callable(guards: Guards, source: ExternalValue) -> None:
         guards.same(source)
 
 
-def _canonical(cx: "Context", source: ExternalValue, make: Any) -> Any:
+def _canonical(cx: "Context", source: ExternalValue, make: Callable[["Context", ExternalValue], Forced]) -> Forced:
     """One value for each real object, however it is reached."""
     if id(source.value) not in cx.known:
         cx.known[id(source.value)] = make(cx, source)
@@ -127,7 +134,7 @@ def _canonical(cx: "Context", source: ExternalValue, make: Any) -> Any:
     return value
 
 
-def _object(cx: "Context", source: ExternalValue) -> Any:
+def _object(cx: "Context", source: ExternalValue) -> Forced:
     cls = type(source.value)
     if cls is set:
         return Set(cls, source.value, source=source)
@@ -137,7 +144,7 @@ def _object(cx: "Context", source: ExternalValue) -> Any:
     return cx.new(kind(cls, source=source))
 
 
-def _input(cx: "Context", source: ExternalValue, traced: Any) -> Any:
+def _input(cx: "Context", source: ExternalValue, traced: Forced) -> Forced:
     cx.guards.name(source)
     cx.inputs.append(source)
     cx.input_sites.append(cx.guards.site)
@@ -145,7 +152,7 @@ def _input(cx: "Context", source: ExternalValue, traced: Any) -> Any:
     return traced
 
 
-def _array(cx: "Context", source: ExternalValue) -> Any:
+def _array(cx: "Context", source: ExternalValue) -> Forced:
     key, shape = source.key, source.value.shape
     # A large array's short axis holds components, such as x, y and z. Knowing it is worth several times the speed.
     is_open = [size > _MAX_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
@@ -155,14 +162,14 @@ def _array(cx: "Context", source: ExternalValue) -> Any:
     return _input(cx, source, cx.graph.input(source.value, axes))
 
 
-def bits(number: Any) -> Any:
+def bits(number: complex | np.generic) -> int | bytes:
     """What tells apart two numbers of one type, zeros and NaNs included."""
-    if is_a(number, np.generic):
+    if isinstance(number, np.generic):
         return number.tobytes()
     return number if is_a(number, int) else struct.pack("dd", number.real, number.imag)
 
 
-def _number(cx: "Context", source: ExternalValue) -> Any:
+def _number(cx: "Context", source: ExternalValue) -> Forced:
     value, cls, key = source.value, type(source.value), source.key
     if source.is_constant:
         return value
@@ -188,10 +195,10 @@ def guard_number(guards: Guards, source: ExternalValue) -> None:
         guards.require(f"({name} is {guards.constant(value)} or {exact})", f"{source.label} is {value!r}")
 
 
-def _atom(cx: "Context", source: ExternalValue) -> Any:
+def _atom(cx: "Context", source: ExternalValue) -> Forced:
     value = source.value
     if type(value) is range:
-        return cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step")))
+        return cx.force(cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step"))))
     is_variable = type(value) in (str, bytes) and not source.is_constant and not cx.graph.fullgraph
     if is_variable and cx.history.keeps_changing(source.key, value):
         raise Text(f"{source.label} is other text on each call")
@@ -232,18 +239,18 @@ def is_ours(names: Dict) -> bool:
     return names.source is not None and names.source.fixed
 
 
-def namespace(cx: "Context", names: dict[str, Any], label: str = "") -> Dict:
+def namespace(cx: "Context", names: dict[str, object], label: str = "") -> Dict:
     """A module's variables."""
     if type(names) is not dict:
         refuse("a function whose globals are not a dict")
     module = names.get("__name__")
     fixed = type(module) is str and module.partition(".")[0] == _PACKAGE
-    found = cx.force(ExternalValue.constant(names, f"module {module}", fixed))
+    found = cx.force_as(Dict, ExternalValue.constant(names, f"module {module}", fixed))
     found.naming = f"{label}." if label else ""
     return found
 
 
-def keys(cx: "Context", source: ExternalValue) -> list[Any]:
+def keys(cx: "Context", source: ExternalValue) -> list[Constant]:
     found = list(source.value)
     if len(found) > MAX_ITEMS or not all(map(constants.is_constant, found)):
         refuse(f"going through the keys of {source.label}")
@@ -257,7 +264,7 @@ def keys(cx: "Context", source: ExternalValue) -> list[Any]:
     return list(found)
 
 
-def boundness(cx: "Context", source: ExternalValue) -> Any:
+def boundness(cx: "Context", source: ExternalValue) -> Symbolic:
     """One value of a resumed frame, which may be an unbound variable or a NULL."""
     relation, state = ("is", "unbound") if source.value is UNBOUND else ("is not", "bound")
     condition = f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}"

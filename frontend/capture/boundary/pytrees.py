@@ -1,6 +1,7 @@
 """Between values and real pytrees around traced leaves, for code that is traced by running it."""
 
-from typing import TYPE_CHECKING, Any
+import types
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -9,12 +10,15 @@ from ...tensor import Tensor
 from ...tracing import Array, Traced
 from ..exceptions import refuse
 from ..objects import attributes, iterators
-from ..values import Function, Instance, Method, Partial, is_a
+from ..values import Function, Instance, Method, Model, Partial, Symbolic, is_a
 from . import constants
 from .guards import ExternalValue
 
 if TYPE_CHECKING:
     from ..context import Context
+
+
+_PASSED_THROUGH = (Function, Instance, Method, Partial)
 
 
 class TreeConverter(constants.Converter):
@@ -23,7 +27,7 @@ class TreeConverter(constants.Converter):
     def __init__(self, cx: "Context") -> None:
         super().__init__(cx, lambda traced: traced)
 
-    def real(self, value: Any, depth: int = 0) -> Any:
+    def real(self, value: Symbolic, depth: int = 0) -> Any:
         cx, value = self.cx, self.cx.force(value)
         if not is_a(value, Instance):
             return super().real(value, depth)
@@ -41,29 +45,29 @@ class TreeConverter(constants.Converter):
         self.models[id(made)] = made, value
         return made
 
-    def _real_context(self, value: Any) -> Any:
+    def _real_context(self, value: Symbolic) -> object:
         """A node's context may hold outside functions and objects, which pass through as they are."""
         value = self.cx.force(value)
         if type(value) is tuple:
             return tuple(map(self._real_context, value))
-        if is_a(value, (Function, Instance, Method, Partial)) and value.source and value.cls not in tree.NODES:
+        if is_a(value, Model) and is_a(value, _PASSED_THROUGH) and value.source and value.cls not in tree.NODES:
             self.cx.guards.same(value.source)
             return value.source.value
         return self.real(value)
 
-    def _context(self, real: Any) -> Any:
+    def _context(self, real: object) -> Symbolic:
         if type(real) is tuple:
             return tuple(map(self._context, real))
         is_data = is_a(real, (Traced, tuple, list, dict, set, slice, *tree.NODES)) or constants.is_constant(real)
         return self.value(real) if is_data else ExternalValue.constant(real, type(real).__name__)
 
-    def _constant(self, value: Instance) -> Any:
+    def _constant(self, value: Instance) -> object:
         if value.source is not None:
             self.cx.guards.check(value.source, f" == {self.cx.guards.constant(value.source.value)}", "is equal")
             return value.source.value
-        made: Any = object.__new__(value.cls)
+        made: object = object.__new__(value.cls)
         for descriptor, field in value.fields.items():
-            descriptor.__set__(made, constants.constant(self.cx, field))
+            cast(types.MemberDescriptorType, descriptor).__set__(made, constants.constant(self.cx, field))
         if value.attributes is not None:
             vars(made).update(constants.constant(self.cx, value.attributes))
         return made
@@ -87,5 +91,5 @@ class TreeConverter(constants.Converter):
 
     def lifted(self, array: np.ndarray) -> Array:
         """A real array that running code came by. It outlives this call, so the graph may only read it."""
-        traced = self.cx.force(ExternalValue.constant(array, "an array"))
+        traced = self.cx.force_as(Array, ExternalValue.constant(array, "an array"))
         return traced.broadcast_to(traced.extents)

@@ -3,7 +3,8 @@
 import collections
 import itertools
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,12 +25,14 @@ from ..values import (
     Instance,
     List,
     Method,
+    MethodDescriptor,
     Model,
     Partial,
     Range,
     Removed,
     Set,
     Super,
+    Symbolic,
     View,
     is_a,
     is_tuple,
@@ -46,19 +49,21 @@ class Rebuilder:
     def __init__(self, cx: "Context") -> None:
         self.cx, self.constant = cx, cx.guards.constant
         self.lines: list[str] = []
-        self.outputs: list[Any] = []
-        self._names: dict[int, tuple[Any, str]] = {}
+        self.outputs: list[Traced] = []
+        self._names: dict[int, tuple[object, str]] = {}
         self._replayed: set[Holder] = set()
         self._unfinished: set[Holder] = set()
 
-    def expression(self, value: Any) -> str:
+    def expression(self, value: Symbolic) -> str:
         if (source := self.cx.source_of(value)) is not None:
             return self.cx.guards.name(source)
         if id(value) in self._names:
             return self._names[id(value)][1]
         if type(value) is Foreign:
-            is_new = is_a(value.data, Traced) and self.cx.source_of(value.data) is None
-            data = self._output(value.data) if is_new else self.expression(value.data)
+            if is_a(value.data, Traced) and self.cx.source_of(value.data) is None:
+                data = self._output(value.data)
+            else:
+                data = self.expression(value.data)
             return self._assign(value, device_arrays.rebuilding(self.cx, value, data))
         if is_a(value, Traced) and device_arrays.brings_results_home(self.cx):
             copies = self._assign(on_host, "{}")
@@ -80,24 +85,24 @@ class Rebuilder:
             value, items if type(value) is tuple else f"tuple.__new__({self.constant(type(value))}, {items})"
         )
 
-    def _memmap(self, value: Any) -> str:
+    def _memmap(self, value: Traced) -> str:
         if type(value) is not Array or value.classes != memmaps.MEMMAP:
             raise Opaque("an array that may or may not be a memmap outlives the graph")
         files = ", ".join(self.cx.guards.name(each) for each in self.cx.inputs if type(each.value) is np.memmap)
         return self._assign(value, f"{self.constant(memmaps.restored)}({self._output(value)}, {files})")
 
-    def sequence(self, values: Any) -> str:
+    def sequence(self, values: Iterable[Symbolic]) -> str:
         return f"({''.join(f'{self.expression(value)}, ' for value in values)})"
 
     def _output(self, value: Traced) -> str:
         self.outputs.append(value)
         return f"o{len(self.outputs) - 1}"
 
-    def _remember(self, value: Any, name: str) -> str:
+    def _remember(self, value: object, name: str) -> str:
         self._names[id(value)] = value, name
         return name
 
-    def _assign(self, value: Any, expression: str) -> str:
+    def _assign(self, value: object, expression: str) -> str:
         # Making its parts may have made the value itself, if they refer back to it.
         if id(value) in self._names:
             return self._names[id(value)][1]
@@ -129,9 +134,9 @@ class Rebuilder:
     def _write_fields(self, holder: Holder, name: str) -> None:
         fields = holder.fields
         if type(holder) is List:
-            key = List.ITEMS if List.ITEMS in fields else List.ADDED
-            items = self.sequence(fields[key])
-            self.lines.append(f"{name}[:] = {items}" if key == List.ITEMS else f"{name}.extend({items})")
+            part = List.ITEMS if List.ITEMS in fields else List.ADDED
+            items = self.sequence(holder.stored(self.cx, part))
+            self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}.extend({items})")
             if appended_lists.has_rows(holder):
                 rows, as_items = appended_lists.for_python(self.cx, holder)
                 self.lines.append(f"{name}.extend({self.constant(as_items)}({self.expression(rows)}))")
@@ -173,7 +178,7 @@ class Rebuilder:
             self._replayed.add(holder)
             self._write(holder, self.cx.guards.typed(holder.source))
 
-    def _filled(self, iterator: iterators.Iterator, container: Any) -> str:
+    def _filled(self, iterator: iterators.Iterator, container: Symbolic) -> str:
         """The container, which must have its final items before an iterator over it is made."""
         if is_a(holder := container.mapping if type(container) is View else container, Holder):
             if holder in self._unfinished:
@@ -193,7 +198,7 @@ class Rebuilder:
             identities = ", ".join(f"id({guards.name(source)})" for source in sources)
             guards.require(f"len({{{identities}}}) == {len(sources)}", "the objects that are changed are distinct")
 
-    def _model(self, value: Any) -> str:
+    def _model(self, value: Model) -> str:
         each, constant = self.expression, self.constant
         match value:
             case Set() if list(value.real.copy()) == list(value.real):
@@ -207,7 +212,7 @@ class Rebuilder:
             case Alternatives():
                 return f"{each(value.first)} if {each(value.condition)} else {each(value.second)}"
             case Method() if is_a(value.receiver, Traced):
-                return f"getattr({each(value.receiver)}, {constant(value.function.__name__)})"
+                return f"getattr({each(value.receiver)}, {constant(cast(MethodDescriptor, value.function).__name__)})"
             case Method() if is_a(value.function, DESCRIPTORS):
                 return f"{constant(value.function)}.__get__({each(value.receiver)})"
             case Method():
@@ -222,7 +227,7 @@ class Rebuilder:
                 return self._iterator(value)
         return self._refuse(value)
 
-    def _iterator(self, value: Any) -> str:
+    def _iterator(self, value: iterators.Iterator) -> str:
         each, constant = self.expression, self.constant
         match value:
             case iterators.Indexed() if value.is_exhausted:
@@ -249,7 +254,14 @@ class Rebuilder:
         raise Rewind(f"{what} that is made during capture is still in use when Python takes over", value.step)
 
 
-def _function(code: Any, names: Any, defaults: Any, kwdefaults: Any, closure: Any, annotations: Any) -> Any:
+def _function(
+    code: types.CodeType,
+    names: dict[str, object],
+    defaults: tuple[object, ...] | None,
+    kwdefaults: dict[str, object] | None,
+    closure: tuple[types.CellType, ...] | None,
+    annotations: Any,
+) -> types.FunctionType:
     function = types.FunctionType(code, names, None, defaults, closure)
     function.__kwdefaults__ = kwdefaults
     if callable(annotations):
@@ -259,10 +271,10 @@ def _function(code: Any, names: Any, defaults: Any, kwdefaults: Any, closure: An
     return function
 
 
-def _advanced(iterator: Any, count: int) -> Any:
+def _advanced(iterator: Iterator[object], count: int) -> Iterator[object]:
     collections.deque(itertools.islice(iterator, count), maxlen=0)
     return iterator
 
 
-def _backwards(sequence: Any, index: int) -> Any:
+def _backwards(sequence: Sequence[object], index: int) -> Iterator[object]:
     return _advanced(reversed(sequence), len(sequence) - 1 - index)

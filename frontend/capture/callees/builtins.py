@@ -6,8 +6,9 @@ import math
 import operator
 import typing
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .. import calls
 from ..boundary import constants
 from ..exceptions import Opaque, refuse
 from ..objects import construction, containers, iterators, operators
-from ..values import Dict, Model, Set, is_a, is_atom
+from ..values import Dict, Model, Set, Symbolic, is_a, is_atom
 from . import device_arrays, polyfills, print_and_log, reductions
 from .registry import HANDLERS, Handler, handles, inlined
 
@@ -29,7 +30,7 @@ def _register_operators() -> None:
     def binary(name: str) -> Handler:
         return lambda cx, a, b, /: operators.binary(cx, name, a, b)
 
-    def unary(function: Any) -> Handler:
+    def unary(function: Callable[..., object]) -> Handler:
         return lambda cx, value, /: operators.unary(cx, function, value)
 
     arithmetic = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
@@ -79,32 +80,32 @@ def _graph_break(cx: "Context") -> None:
 
 
 @handles(copy.deepcopy)
-def _deepcopy(cx: "Context", x: Any) -> Any:
+def _deepcopy(cx: "Context", x: Symbolic) -> Symbolic:
     if type(x := cx.force(x)) is Array and not x.is_scalar:
         return calls.traced_method(cx, x, "copy", ["K"], {})
     return x if is_atom(x) or type(x) in (Array, Number) else refuse("a deep copy of anything but an array or a number")
 
 
 @handles(tuple)
-def _tuple(cx: "Context", items: Any = (), /) -> Any:
+def _tuple(cx: "Context", items: Symbolic = (), /) -> Symbolic:
     return items if type(items := cx.force(items)) is tuple else tuple(iterators.drain(cx, items))
 
 
 @handles(set)
-def _set(cx: "Context", items: Any = (), /) -> Any:
+def _set(cx: "Context", items: Symbolic = (), /) -> Set:
     made = cx.new(Set(set, set()))
     containers.method(cx, made, "update", [items], {})
     return made
 
 
 @handles(frozenset)
-def _frozenset(cx: "Context", items: Any = (), /) -> Any:
+def _frozenset(cx: "Context", items: Symbolic = (), /) -> Symbolic:
     is_lazy = is_a(cx.force(items), iterators.Iterator)
     return constants.fold(cx, frozenset, [tuple(iterators.drain(cx, items)) if is_lazy else items])
 
 
 @handles(dict)
-def _dict(cx: "Context", /, *args: Any, **entries: Any) -> Dict:
+def _dict(cx: "Context", /, *args: Symbolic, **entries: Symbolic) -> Dict:
     made = cx.new_dict({})
     containers.method(cx, made, "update", args, entries)
     return made
@@ -116,7 +117,7 @@ class QuietErrors(Model):
 
 
 @handles(np.errstate)
-def _errstate(cx: "Context", /, **modes: Any) -> QuietErrors:
+def _errstate(cx: "Context", /, **modes: Symbolic) -> QuietErrors:
     known = {"all", "divide", "over", "under", "invalid"}
     if not known.issuperset(modes) or any(
         constants.constant(cx, mode) not in ("ignore", "warn") for mode in modes.values()

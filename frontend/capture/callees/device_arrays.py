@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ....runtime.cuda import dlpack
@@ -18,22 +19,22 @@ from ...tracing import Array
 from ..boundary import constants
 from ..boundary.guards import ExternalValue
 from ..exceptions import Opaque, Rewind, refuse
-from ..values import Foreign, Partial
+from ..values import Forced, Foreign, Partial, Symbolic
 
 if TYPE_CHECKING:
     from ..context import Context
 
 
-def _operate(array: Any, rule: str, *args: Any) -> Any:
+def _operate(array: "ForeignArray", rule: str, *args: object) -> Any:
     """Capture calls the method `rule` of the array's `Rules`."""
     raise NotImplementedError
 
 
-def _call_method(array: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(array: object, name: str, /, *args: object, **kwargs: object) -> object:
     return getattr(array, name)(*args, **kwargs)
 
 
-def _as_number(convert: Any) -> Callable[[Any], Any]:
+def _as_number(convert: Callable[..., object]) -> Callable[["ForeignArray"], Any]:
     return lambda self: _operate(self, "number", self, convert)
 
 
@@ -44,31 +45,31 @@ class ForeignArray(NDArrayOperatorsMixin):
     __bool__, __int__, __float__, __complex__ = map(_as_number, (bool, int, float, complex))
     __index__ = _as_number(operator.index)
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return _operate(self, "attribute", self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         _operate(self, "attribute", self, f"{name}, to change it,")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> object:
         return _operate(self, "function", ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: object, types: object, args: object, kwargs: object) -> object:
         return _operate(self, "function", function, args, kwargs)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> object:
         return _operate(self, "get", self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         _operate(self, "set", self, index, value)
 
     def __len__(self) -> int:
         return _operate(self, "length", self)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return map(functools.partial(operator.getitem, self), range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return _operate(self, "attribute", self, "__contains__")
 
 
@@ -107,7 +108,7 @@ class _Converter(constants.Converter):
         super().__init__(cx, lambda traced: traced)
         self.library = first.library
 
-    def real(self, value: Any, depth: int = 0) -> Any:
+    def real(self, value: Symbolic, depth: int = 0) -> object:
         if type(value := self.cx.force(value)) is not Foreign:
             return super().real(value, depth)
         if value.library is not self.library or type(value.data) is not Array:
@@ -116,7 +117,7 @@ class _Converter(constants.Converter):
         self.models[id(made)] = made, value
         return made
 
-    def value(self, real: Any) -> Any:
+    def value(self, real: object) -> Symbolic:
         if type(real) is not LibraryArray or id(real) in self.models:
             return super().value(real)
         made = Foreign(ForeignArray, None, self.library, real.array, real.is_bfloat16, real.is_paired)
@@ -124,19 +125,19 @@ class _Converter(constants.Converter):
         return made
 
 
-def _operation(cx: "Context", array: Any, rule: str, *args: Any) -> Any:
-    array, graph = cx.force(array), cx.graph
+def _operation(cx: "Context", array: Symbolic, rule: str, *args: Symbolic) -> Symbolic:
+    array, graph = cx.force_as(Foreign, array), cx.graph
     rules = TorchRules() if isinstance(array.library, Torch) else Rules()
     if transform_stack.active():
         refuse("an array of another library inside a transform")
-    if rule == "attribute" and (found := _known_attribute(cx, rules, array, cx.force(args[1]))) is not None:
+    if rule == "attribute" and (found := _known_attribute(cx, rules, array, cx.force_as(str, args[1]))) is not None:
         return found
     converter = _Converter(cx, array)
     operands = [converter.real(arg) for arg in args]
     is_an_operator = rule == "function" and type(operands[0]).__name__ == "ufunc"
     takes_fallbacks = graph.takes_fallbacks
 
-    def traced() -> Any:
+    def traced() -> object:
         # What the library can run, it runs rather than NumPy on the host, and it has the last word on errors.
         graph.takes_fallbacks &= not rules.has_numpy_functions
         graph.errors_are_direct &= not (rules.has_numpy_functions or is_an_operator)
@@ -148,7 +149,7 @@ def _operation(cx: "Context", array: Any, rule: str, *args: Any) -> Any:
     return converter.value(cx.trace(traced))
 
 
-def _known_attribute(cx: "Context", rules: Rules, array: Foreign, name: str) -> Any:
+def _known_attribute(cx: "Context", rules: Rules, array: Foreign, name: str) -> Forced:
     if name == "__class__" and not array.is_paired:
         return array.library.array_type
     if rules.has_method(name) or name in ("__array_ufunc__", "__dlpack_device__"):
@@ -156,7 +157,7 @@ def _known_attribute(cx: "Context", rules: Rules, array: Foreign, name: str) -> 
     return None
 
 
-def _method(cx: "Context", array: Any, name: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _method(cx: "Context", array: Symbolic, name: Symbolic, /, *args: Symbolic, **kwargs: Symbolic) -> Symbolic:
     if type(array := cx.force(array)) is not Foreign:
         refuse("this call of a method")
     if (name := cx.force(name)) == "__dlpack_device__":
@@ -184,4 +185,4 @@ def brings_results_home(cx: "Context") -> bool:
     return bool(there) and all(source.uses == (exchange.borrowed,) for source in there)
 
 
-HANDLED: dict[Callable[..., Any], Callable[..., Any]] = {_operate: _operation, _call_method: _method}
+HANDLED: dict[Callable[..., object], Callable[..., object]] = {_operate: _operation, _call_method: _method}

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...tracing.traced import Dispatch, map_leaves
 from ..boundary.guards import ExternalValue
 from ..boundary.pytrees import TreeConverter
 from ..exceptions import refuse
+from ..values import Symbolic
 from .nonstrict_scope import Surroundings
 from .registry import handles
 
@@ -26,7 +27,7 @@ class Runner(Surroundings):
         """Meanwhile, a real array that meets a traced one becomes an input. Only one capture runs at a time."""
         plain = Dispatch.call
 
-        def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        def call(function: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
             lift = functools.partial(map_leaves, lambda leaf: self.lifted(leaf) if type(leaf) is np.ndarray else leaf)
             return plain(function, lift(tuple(args)), lift(dict(kwargs)))
 
@@ -36,7 +37,7 @@ class Runner(Surroundings):
         finally:
             Dispatch.call = plain
 
-    def run(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def run(self, function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> Symbolic:
         with self.lifting_arrays(), outlining.marked_as_call(getattr(function, "__name__", "")):
             result = self.cx.trace(lambda: function(*args, **kwargs))
         self.cx.work += 1
@@ -44,14 +45,14 @@ class Runner(Surroundings):
         return self.value(result)
 
 
-def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(cx: "Context", function: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     runner = Runner(cx)
     real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
     return runner.run(runner.surrounding(function), runner.surrounding(tuple(args)), real_kwargs)
 
 
 @handles(tree.flat_apply)
-def _flat_apply(cx: "Context", func_spec: Any, in_spec: Any, /, *flat_args: Any) -> Any:
+def _flat_apply(cx: "Context", func_spec: Symbolic, in_spec: Symbolic, /, *flat_args: Symbolic) -> Symbolic:
     runner = Runner(cx)
     function = cx.trace(tree.function_in, runner.real(func_spec))
     args, kwargs = cx.trace(tree.unflatten, [runner.real(arg) for arg in flat_args], runner.real(in_spec))
@@ -59,19 +60,19 @@ def _flat_apply(cx: "Context", func_spec: Any, in_spec: Any, /, *flat_args: Any)
 
 
 @handles(tree.flatten, tree.to_graphable)
-def _flatten(cx: "Context", value: Any, /) -> Any:
+def _flatten(cx: "Context", value: Symbolic, /) -> Symbolic:
     converter = TreeConverter(cx)
     return converter.value(tree.flatten(converter.real(value)))
 
 
 @handles(tree.unflatten)
-def _unflatten(cx: "Context", leaves: Any, spec: Any) -> Any:
+def _unflatten(cx: "Context", leaves: Symbolic, spec: Symbolic) -> Symbolic:
     converter = TreeConverter(cx)
     return converter.value(cx.trace(tree.unflatten, converter.real(leaves), converter.real(spec)))
 
 
 @handles(tree.func_to_graphable)
-def _func_to_graphable(cx: "Context", function: Any) -> Any:
+def _func_to_graphable(cx: "Context", function: Symbolic) -> Symbolic:
     if (source := cx.source_of(function)) is None:
         refuse("func_to_graphable of a function that is made during capture")
     cx.guards.same(source)

@@ -9,16 +9,18 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ... import numpy_ops, tree
 from ...bytecodes.program import program_of
+from ...bytecodes.versions import Operation
 from ...controls import DISABLED_CODE, NONSTRICT_CODE
 from ...tensor import Tensor
 from ...tracing import UNBOUND, Traced
 from ...tracing.traced import Dispatch
+from ..boundary.guards import ExternalValue
 from ..boundary.pytrees import TreeConverter
 from ..exceptions import Raised, refuse
 from ..frame import is_library
@@ -28,11 +30,13 @@ from ..values import (
     Cell,
     Dict,
     Function,
+    Holder,
     Instance,
     List,
     Method,
     Partial,
     Set,
+    Symbolic,
     is_a,
     is_mutable_class,
     is_tuple,
@@ -52,7 +56,7 @@ class _TracedModule:
     def __init__(self, module: types.ModuleType) -> None:
         self.__module = module
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         found = getattr(self.__module, name)
         if is_a(found, types.ModuleType):
             return _TracedModule(found)
@@ -61,7 +65,7 @@ class _TracedModule:
         return lambda *args, **kwargs: Dispatch.call(found, args, kwargs) if _is_flat(args) else found(*args, **kwargs)
 
 
-def _is_flat(args: Sequence[Any]) -> bool:
+def _is_flat(args: Sequence[object]) -> bool:
     """Whether no argument has an `__array_function__` of its own to call."""
     leaves = tree.flatten(args)[0]
     return all(is_a(leaf, (Traced, np.ndarray)) or not hasattr(leaf, "__array_function__") for leaf in leaves)
@@ -74,17 +78,17 @@ def _forwarded(function: Any) -> Callable[..., Any]:
 class Watched:
     """Stands for an object or a module. Capture performs each use of it, and so guards reads and replays writes."""
 
-    def __init__(self, surroundings: "Surroundings", value: Any) -> None:
+    def __init__(self, surroundings: "Surroundings", value: Symbolic) -> None:
         object.__setattr__(self, "parts", (surroundings, value))
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         surroundings, value = _parts(self)
         return surroundings.attribute(value, name)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         return self.__call__(*args, **kwargs)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return iter(_parts(self)[0].perform(tuple, self))
 
     def __hash__(self) -> int:
@@ -96,20 +100,20 @@ class Watched:
     __eq__, __ne__ = _forwarded(operator.eq), _forwarded(operator.ne)
 
 
-def _parts(watched: Any) -> tuple["Surroundings", Any]:
+def _parts(watched: object) -> tuple["Surroundings", Symbolic]:
     return object.__getattribute__(watched, "parts")
 
 
 class Surroundings(TreeConverter):
     def __init__(self, cx: "Context") -> None:
         super().__init__(cx)
-        self.copies: dict[int, Any] = {}
+        self.copies: dict[int, object] = {}
         # Lists, dicts and cells, each with its copy and what that held at first.
-        self.lent: dict[Any, tuple[Any, list[Any]]] = {}
-        self.unchanged: list[tuple[Any, list[Any], tree.TreeSpec]] = []
+        self.lent: dict[Holder, tuple[Any, list[object]]] = {}
+        self.unchanged: list[tuple[object, list[object], tree.TreeSpec]] = []
         self.inquiries = {each.__name__: functools.partial(self._inquire, each) for each in _INQUIRIES}
 
-    def real(self, value: Any, depth: int = 0) -> Any:
+    def real(self, value: Symbolic, depth: int = 0) -> Any:
         value = self.cx.force(value)
         if type(value) is Method and is_a(self.cx.force(value.function), Function):
             return types.MethodType(self.real(value.function), self.surrounding(value.receiver))
@@ -121,7 +125,7 @@ class Surroundings(TreeConverter):
             return self._object(value, depth)
         return self._function(value) if type(value) is Function else super().real(value, depth)
 
-    def _object(self, value: Instance, depth: int) -> Any:
+    def _object(self, value: Instance, depth: int) -> object:
         if id(value) in self.copies:
             return self.copies[id(value)]
         if value.cls not in (*tree.NODES, Tensor, tree.TreeSpec):
@@ -132,20 +136,20 @@ class Surroundings(TreeConverter):
         self.keep_unchanged(vars(made) if value.cls is Tensor else made)
         return made
 
-    def keep_unchanged(self, copy: Any) -> None:
+    def keep_unchanged(self, copy: object) -> None:
         """`copy` is a pytree whose changes would be lost."""
         self.unchanged.append((copy, *tree.flatten(copy)))
 
-    def value(self, real: Any) -> Any:
+    def value(self, real: object) -> Symbolic:
         return _parts(real)[1] if type(real) is Watched else super().value(real)
 
-    def surrounding(self, value: Any) -> Any:
+    def surrounding(self, value: Symbolic) -> Any:
         cx, value = self.cx, self.cx.force(value)
         if is_a(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy":
             return _TracedModule(value)
         if is_a(value, types.ModuleType):
             return self.copies.setdefault(id(value), Watched(self, value))
-        if type(value) in (List, Dict, Cell):
+        if is_a(value, (List, Dict, Cell)):
             return self._lend(value)
         if is_tuple(value):
             return retuple(value, map(self.surrounding, containers.sequence_items(cx, value)))
@@ -166,29 +170,30 @@ class Surroundings(TreeConverter):
                 if is_a(member, (np.ndarray, list, dict, set)) and not name.startswith("_"):
                     refuse(f"reading {base.__name__}.{name} in a function that is traced by running it")
                 if not name.startswith("__"):
-                    self.cx.guards.same(attributes.class_namespace(self.cx, base).get(self.cx, name))
+                    found = attributes.class_namespace(self.cx, base).get(self.cx, name)
+                    self.cx.guards.same(cast(ExternalValue, found))
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: Symbolic, name: str) -> object:
         if type(value) is Instance and (source := value.source) and _is_library_method(value.cls, name):
             # A logger's or a file's method runs on the real object, whose state is its own business.
             self.cx.guards.same(source)
             return getattr(source.value, name)
         return self.perform(getattr, Watched(self, value), name)
 
-    def perform(self, function: Any, *args: Any) -> Any:
+    def perform(self, function: Callable[..., object], *args: object) -> Any:
         """Let capture call one of the builtins."""
         try:
             return self.surrounding(self.cx.call(function, *map(self.value, args)))
         except Raised as raised:
             raise raised.error.cls(*map(self.real, raised.error.args or ())) from None
 
-    def _inquire(self, function: Any, *args: Any) -> Any:
+    def _inquire(self, function: Callable[..., object], *args: object) -> object:
         args = tuple(type if arg is self.inquiries["type"] else arg for arg in args)
         if not args:
             refuse(f"{function.__name__}() in a function that is traced by running it")
         return self.perform(function, *args) if is_a(args[0], (Traced, Watched)) else function(*args)
 
-    def _lend(self, holder: Any) -> Any:
+    def _lend(self, holder: Holder) -> Any:
         cx = self.cx
         if holder not in self.lent:
             copy: Any = {List: list, Dict: dict, Cell: types.CellType}[type(holder)]()
@@ -221,10 +226,10 @@ class Surroundings(TreeConverter):
                 containers.method(cx, holder, "clear", [], {})
                 containers.method(cx, holder, "update", [self.value(dict(copy))], {})
 
-    def _function(self, function: Function) -> Any:
+    def _function(self, function: Function) -> object:
         cx, code = self.cx, function.code
         if code in (NONSTRICT_CODE, DISABLED_CODE):
-            return self.real(cx.force(function.cells(cx)[0]).get(cx, Cell.CONTENTS))
+            return self.real(cx.force_as(Cell, function.cells(cx)[0]).get(cx, Cell.CONTENTS))
         if function.real is not None and is_library(code):
             cx.guards.same(function.real)
             return function.real.value
@@ -235,7 +240,7 @@ class Surroundings(TreeConverter):
         operations = list(_operations(code))
         _require_runnable(operations)
         names = {**function.globals.source.value, "__builtins__": {**vars(builtins), **self.inquiries}}
-        cells = tuple(self._lend(cx.force(cell)) for cell in function.cells(cx))
+        cells = tuple(self._lend(cx.force_as(Cell, cell)) for cell in function.cells(cx))
         copy = types.FunctionType(code, names, None, None, cells)
         # Lending its cells has made the copy already if the function is in one of them.
         if self.copies.setdefault(identity, copy) is copy:
@@ -254,20 +259,20 @@ def _is_library_method(cls: type, name: str) -> bool:
     return is_foreign and not issubclass(cls, Collection)
 
 
-def _contents(copy: Any) -> list[Any]:
+def _contents(copy: Any) -> list[object]:
     if type(copy) is types.CellType:
         return [] if copy == types.CellType() else [copy.cell_contents]
     return [*copy, *copy.values()] if type(copy) is dict else list(copy)
 
 
-def _operations(code: types.CodeType) -> Iterator[tuple[str, Any]]:
+def _operations(code: types.CodeType) -> Iterator[Operation]:
     yield from (operation for step in program_of(code).instructions for operation in step.operations)
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _operations(inner)
 
 
-def _require_runnable(operations: Sequence[tuple[str, Any]]) -> None:
+def _require_runnable(operations: Sequence[Operation]) -> None:
     """Refuse what would do something else on stand-ins, without a sign of it."""
     for (name, argument), (following, _) in itertools.pairwise(operations):
         is_catch_all = name == "load_global" and argument in ("Exception", "BaseException") and following == "copy"

@@ -1,7 +1,7 @@
 """Calls of NumPy's functions: through the table, an argument's own protocol, or NumPy's Python source."""
 
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from ..boundary.guards import ExternalValue
 from ..control import appended_lists
 from ..exceptions import Opaque, refuse
 from ..objects import attributes, containers, operators
-from ..values import Instance, is_a, is_tuple, type_of
+from ..values import Instance, Symbolic, is_a, is_tuple, type_of
 
 if TYPE_CHECKING:
     from ..context import Context
 
-_DISPATCHED: Any = type(np.sum)
+_DISPATCHED: type = type(np.sum)
 
 
-def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(
+    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
     args = appended_lists.as_arguments(cx, function, args, kwargs)
     ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
@@ -49,13 +51,13 @@ def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str,
     return result
 
 
-def is_written_in_python(function: Any) -> bool:
+def is_written_in_python(function: object) -> bool:
     """Whether it is one of NumPy's own functions, with Python behind its dispatch."""
-    source = function.__wrapped__ if type(function) is _DISPATCHED else None
+    source = getattr(function, "__wrapped__", None) if type(function) is _DISPATCHED else None
     return type(source) is types.FunctionType and source.__module__.partition(".")[0] == "numpy"
 
 
-def call_source(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_source(cx: "Context", function: Any, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     """A function that the table lacks may be made of some that it has."""
     name = f"{function.__module__}.{function.__name__}"
     if any(_objects_in(cx, arg, 2) for arg in (*args, *kwargs.values())):
@@ -67,14 +69,14 @@ def call_source(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mappi
         raise
 
 
-def _objects_in(cx: "Context", value: Any, depth: int) -> list[Instance]:
+def _objects_in(cx: "Context", value: Symbolic, depth: int) -> list[Instance]:
     value = cx.force(value)
     if depth and containers.is_sequence(value):
         return [found for item in containers.sequence_items(cx, value) for found in _objects_in(cx, item, depth - 1)]
     return [value] if is_a(value, Instance) else []
 
 
-def _has_array(cx: "Context", value: Any) -> bool:
+def _has_array(cx: "Context", value: Symbolic) -> bool:
     value = cx.force(value)
     items = containers.sequence_items(cx, value) if containers.is_sequence(value) else [value]
     return any(is_a(item, Traced) and type_of(item) is np.ndarray for item in map(cx.force, items))

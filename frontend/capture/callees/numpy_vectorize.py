@@ -1,13 +1,15 @@
 """NumPy's functions that call one of the user's for each element or lane. Each becomes a loop in the graph."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..exceptions import refuse
-from ..values import Model
+from ..values import Model, Symbolic
 from .polyfills import refused, unspoken
 from .registry import handles, inlined
 
@@ -19,12 +21,12 @@ if TYPE_CHECKING:
 class Vectorized(Model):
     """An `np.vectorize` that is made during capture."""
 
-    function: Any
-    otypes: Any
+    function: Symbolic
+    otypes: Symbolic
 
 
 @handles(np.vectorize)
-def _vectorize(cx: "Context", pyfunc: Any, otypes: Any = None) -> Vectorized:
+def _vectorize(cx: "Context", pyfunc: Symbolic, otypes: Symbolic = None) -> Vectorized:
     if cx.call(callable, pyfunc) is not True:
         refuse("np.vectorize of what cannot be called")
     otypes = None if cx.force(otypes) is None else cx.call(tuple, cx.call(map, np.dtype, otypes))
@@ -32,19 +34,22 @@ def _vectorize(cx: "Context", pyfunc: Any, otypes: Any = None) -> Vectorized:
 
 
 # Capture inlines the rest.
-def _call_vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_vectorized(self: np.vectorize, /, *args: object, **kwargs: object) -> object:
     if self.signature is not None or self.excluded or self.cache:
         refused("np.vectorize with `signature`, `excluded` or `cache`")
     return each_element(self.pyfunc, self.otypes, *args, **kwargs)
 
 
-def each_element(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any:
+def each_element(
+    function: Callable[..., object], otypes: Sequence[DTypeLike] | None, /, *args: Any, **kwargs: object
+) -> np.ndarray:
     """Without `otypes`, one more call on NumPy's scalars finds the dtype. The others get Python's numbers."""
     if kwargs or not args or (otypes is not None and len(otypes) != 1):
         refused("np.vectorize with keywords, or with several results,")
     for arg in args:
         if isinstance(arg, (list, tuple, range)) or (np.ndim(arg) > 1 and not arg.flags.c_contiguous):
             refused("np.vectorize of a sequence, or of an array that is not in C order,")
+    like: complex | np.generic | np.ndarray
     if otypes is None:
         like = _number(function(*[np.asarray(arg).flat[0] if np.size(arg) else unspoken(ValueError) for arg in args]))
     else:
@@ -56,15 +61,17 @@ def each_element(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> An
     return results
 
 
-def _items_at(arrays: Any, index: tuple[int, ...]) -> list[Any]:
+def _items_at(arrays: Sequence[np.ndarray], index: tuple[int, ...]) -> list[object]:
     return [array[index].item() for array in arrays]
 
 
-def _number(result: Any) -> Any:
+def _number(result: object) -> complex | np.generic:
     return result if isinstance(result, (int, float, complex, np.generic)) else refused("np.vectorize of this result")
 
 
-def _each_lane(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _each_lane(
+    func1d: Callable[..., ArrayLike], axis: int, arr: ArrayLike, *args: object, **kwargs: object
+) -> np.ndarray:
     lanes = np.moveaxis(np.asanyarray(arr), axis, -1)
     outer, axis = lanes.shape[:-1], axis % lanes.ndim
     if not math.prod(outer):

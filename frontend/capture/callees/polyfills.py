@@ -1,12 +1,15 @@
 """Builtins and instructions written in Python, for the interpreter to inline. They never run for real."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
 
 MISSING: Any = object()
 
 
-def same_item(a: Any, b: Any) -> bool:
+def same_item(a: object, b: object) -> bool:
     """How containers compare items. The interpreter has its own."""
     return a is b or bool(a == b)
 
@@ -29,27 +32,27 @@ def from_start(index: int, length: int) -> int:
     return index + length * (index < 0)
 
 
-def chosen(items: tuple[Any, ...], index: int) -> Any:
+def chosen(items: tuple[T, ...], index: int) -> T:
     half = len(items) // 2
     return items[0] if not half else chosen(items[:half], index) if index < half else chosen(items[half:], index - half)
 
 
-def new_at(position: int, item: Any, index: int, new: Any) -> Any:
+def new_at(position: int, item: T, index: int, new: T) -> T:
     return new if index == position else item
 
 
-def by_position(items: Any) -> Any:
+def by_position(items: Sequence[T]) -> Iterator[T]:
     return (items[position] for position in range(len(items)))
 
 
-def contains(items: Any, wanted: Any) -> bool:
+def contains(items: Iterable[object], wanted: object) -> bool:
     for item in items:  # noqa: SIM110
         if same_item(item, wanted):
             return True
     return False
 
 
-def sequences_equal(a: Any, b: Any) -> bool:
+def sequences_equal(a: Sequence[object], b: Sequence[object]) -> bool:
     if len(a) != len(b):
         return False
     for position in (*range(len(a)),):  # noqa: SIM110
@@ -58,41 +61,41 @@ def sequences_equal(a: Any, b: Any) -> bool:
     return True
 
 
-def dicts_equal(a: Any, b: Any) -> bool:
+def dicts_equal(a: Mapping[object, object], b: Mapping[object, object]) -> bool:
     return len(a) == len(b) and all_true([key in b and same_item(a[key], b[key]) for key in a])
 
 
-def sequence_index(items: Any, wanted: Any, /) -> int:
+def sequence_index(items: Iterable[object], wanted: object, /) -> int:
     for position, item in enumerate(items):
         if same_item(item, wanted):
             return position
     return unspoken(ValueError)
 
 
-def sequence_count(items: Any, wanted: Any, /) -> int:
+def sequence_count(items: Iterable[object], wanted: object, /) -> int:
     return sum(same_item(item, wanted) for item in items)
 
 
-def sequence_remove(items: Any, wanted: Any, /) -> None:
+def sequence_remove(items: list[object], wanted: object, /) -> None:
     del items[sequence_index(items, wanted)]
 
 
-def sequence_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
+def sequence_sort(items: list[Any], /, *, key: Callable[..., Any] | None = None, reverse: bool = False) -> None:
     items[:] = sorted(items, key=key, reverse=reverse)
 
 
-def sort(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def sort(iterable: Iterable[T], /, *, key: Callable[[T], object] | None = None, reverse: bool = False) -> list[T]:
     items = list(iterable)
     keys = items if key is None else [key(item) for item in items]
     return [items[position] for position in sorted_positions(keys, reverse)]
 
 
-def sorted_positions(keys: list[Any], reverse: bool) -> list[int]:
+def sorted_positions(keys: Sequence[Any], reverse: bool) -> list[int]:
     """Runs for real, on constant keys."""
     return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
 
 
-def unspoken(cls: type[BaseException]) -> Any:
+def unspoken(cls: type[BaseException]) -> NoReturn:
     """Raises an error whose message only Python knows. The interpreter has its own."""
     raise cls
 
@@ -101,7 +104,7 @@ def refused(what: str) -> Any:
     """Leaves the step to Python. The interpreter has its own."""
 
 
-def update(target: Any, other: Any) -> None:
+def update(target: dict[object, object], other: Any) -> None:
     if hasattr(other, "keys"):
         update_from_mapping(target, other)
     else:
@@ -109,53 +112,60 @@ def update(target: Any, other: Any) -> None:
             target[key] = value
 
 
-def update_from_mapping(target: Any, other: Any) -> None:
+def update_from_mapping(target: dict[object, object], other: Mapping[object, object]) -> None:
     for key in mapping_keys(other):
         target[key] = other[key]
 
 
-def merge_keywords(target: Any, other: Any) -> None:
+def merge_keywords(target: dict[object, object], other: Mapping[object, object]) -> None:
     for key in mapping_keys(other):
         if key in target:
             unspoken(TypeError)
         target[key] = other[key]
 
 
-def mapping_keys(mapping: Any) -> Any:
+def mapping_keys(mapping: object) -> Iterable[object]:
     return mapping.keys() if hasattr(mapping, "keys") else unspoken(TypeError)
 
 
-def reversed_entries(view: Any) -> Any:
+def reversed_entries(view: Iterable[T]) -> Iterator[T]:
     yield from list(view)[::-1]
 
 
-def total(items: Any, /, start: Any = 0) -> Any:
+def total(items: Iterable[object], /, start: Any = 0) -> object:
     for item in items:
         start = start + item
     return start
 
 
-def any_true(items: Any, /) -> bool:
+def any_true(items: Iterable[object], /) -> bool:
     for item in items:  # noqa: SIM110
         if item:
             return True
     return False
 
 
-def all_true(items: Any, /) -> bool:
+def all_true(items: Iterable[object], /) -> bool:
     for item in items:  # noqa: SIM110
         if not item:
             return False
     return True
 
 
-def product(items: Any, /, *, start: Any = 1) -> Any:
+def product(items: Iterable[object], /, *, start: Any = 1) -> object:
     for item in items:
         start = start * item
     return start
 
 
-def extreme(beats: Any, items: Any, /, *, key: Any = None, default: Any = MISSING) -> Any:
+def extreme(
+    beats: Callable[[object, object], object],
+    items: Iterable[T],
+    /,
+    *,
+    key: Callable[[T], object] | None = None,
+    default: object = MISSING,
+) -> object:
     """`min` or `max`."""
     found, best, best_key = False, None, None
     for item in items:
@@ -167,34 +177,36 @@ def extreme(beats: Any, items: Any, /, *, key: Any = None, default: Any = MISSIN
     return unspoken(ValueError) if default is MISSING else default
 
 
-def smaller(best: Any, item: Any) -> Any:
+def smaller(best: object, item: Any) -> object:
     return _first(item) if best is None else item if item < best else best
 
 
-def larger(best: Any, item: Any) -> Any:
+def larger(best: object, item: Any) -> object:
     return _first(item) if best is None else item if item > best else best
 
 
-def _first(item: Any) -> Any:
+def _first(item: T | None) -> T:
     return refused("min() or max() of None") if item is None else item
 
 
-def found(best: Any) -> Any:
+def found(best: T | None) -> T:
     return unspoken(ValueError) if best is None else best
 
 
-def mapped(function: Any, items: Any) -> Any:
+def mapped(function: Callable[..., T], items: Iterable[tuple[object, ...]]) -> Iterator[T]:
     for arguments in items:
         yield function(*arguments)
 
 
-def filtered(function: Any, items: Any) -> Any:
+def filtered(function: Callable[[T], object] | None, items: Iterable[T]) -> Iterator[T]:
     for item in items:
         if item if function is None else function(item):
             yield item
 
 
-def reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
+def reduce(
+    function: Callable[[object, object], object], iterable: Iterable[object], initial: object = MISSING, /
+) -> object:
     items = iter(iterable)
     if initial is MISSING and (initial := next(items, MISSING)) is MISSING:
         unspoken(TypeError)
@@ -203,19 +215,19 @@ def reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
     return initial
 
 
-def chain(*iterables: Any) -> Any:
+def chain(*iterables: Iterable[T]) -> Iterator[T]:
     for iterable in iterables:
         yield from iterable
 
 
-def attribute_or(value: Any, name: str, default: Any) -> Any:
+def attribute_or(value: object, name: str, default: object) -> object:
     try:
         return getattr(value, name)
     except AttributeError:
         return default
 
 
-def has_attribute(value: Any, name: str, /) -> bool:
+def has_attribute(value: object, name: str, /) -> bool:
     try:
         getattr(value, name)
     except AttributeError:
@@ -223,12 +235,12 @@ def has_attribute(value: Any, name: str, /) -> bool:
     return True
 
 
-def namespace(value: Any, /) -> Any:
+def namespace(value: object, /) -> object:
     """`vars`."""
     return value.__dict__ if hasattr(value, "__dict__") else unspoken(TypeError)
 
 
-def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def match_keys(subject: Mapping[object, object], keys: tuple[object, ...]) -> tuple[object, ...] | None:
     values = []
     for key in keys:
         if (value := subject.get(key, MISSING)) is MISSING:
@@ -240,7 +252,7 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
-def match_class(subject: Any, cls: Any, names: tuple[str, ...], count: int) -> tuple[Any, ...] | None:
+def match_class(subject: object, cls: type, names: tuple[str, ...], count: int) -> tuple[object, ...] | None:
     if not isinstance(subject, cls):
         return None
     values = []
@@ -258,9 +270,9 @@ def match_class(subject: Any, cls: Any, names: tuple[str, ...], count: int) -> t
     return tuple(values)
 
 
-def cartesian(*iterables: Any, repeat: int = 1) -> Any:
+def cartesian(*iterables: Iterable[object], repeat: int = 1) -> Iterator[tuple[object, ...]]:
     """`itertools.product`."""
-    results: list[tuple[Any, ...]] = [()]
+    results: list[tuple[object, ...]] = [()]
     for pool in [tuple(iterable) for iterable in iterables] * repeat:
         results = [(*result, item) for result in results for item in pool]
     return chain(results)
@@ -277,5 +289,5 @@ def pair_at(length: int, number: int) -> tuple[int, int]:
     return length - 2 - row, length - 1 - (back - pair_count(row + 1))
 
 
-def do_nothing(*args: Any) -> None:
+def do_nothing(*args: object) -> None:
     return None

@@ -2,13 +2,14 @@
 
 import logging
 import sys
+import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ... import transform_stack
-from ...tracing import Array, Either, Number
+from ...tracing import Array, Either, Number, Traced
 from ...tracing.array import PLAIN
 from ...tracing.host import print_and_log
 from ...tracing.host.print_and_log import Later, Place
@@ -17,7 +18,7 @@ from ..boundary import constants
 from ..control import loop_policy
 from ..exceptions import Text, refuse
 from ..frame import Frame
-from ..values import Model, is_a
+from ..values import Model, Symbolic, is_a
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -60,7 +61,7 @@ class _Converter(constants.Converter):
     def __init__(self, cx: "Context") -> None:
         super().__init__(cx, self._snapshot)
 
-    def _snapshot(self, value: Any) -> Any:
+    def _snapshot(self, value: Traced) -> Traced:
         cases = value.cases if type(value) is Either else [value]
         if all(type(x) is Number or (type(x) is Array and x.is_scalar) or constants.is_constant(x) for x in cases):
             return value
@@ -68,10 +69,12 @@ class _Converter(constants.Converter):
             raise Text("making text of this value cannot be captured")
         return self.cx.trace(lambda: Array.of(value.read_value()))
 
-    def real(self, value: Any, depth: int = 0) -> Any:
+    def real(self, value: Symbolic, depth: int = 0) -> object:
         return value.later if type(value) is Message else super().real(value, depth)
 
-    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    def arguments(
+        self, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
         made = tuple(map(self.real, args)), {name: self.real(value) for name, value in kwargs.items()}
         for leaf in leaves(made):
             is_plain = constants.is_constant(leaf) and not constants.has_own_text(leaf)
@@ -80,7 +83,9 @@ class _Converter(constants.Converter):
         return made
 
 
-def text(cx: "Context", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Message:
+def text(
+    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Message:
     """What the pure `function` will give."""
     later = Later(function, *_Converter(cx).arguments(args, kwargs))
     cx.trace(later.sample)
@@ -93,11 +98,13 @@ def _place(cx: "Context", frame: Frame) -> Place:
     return Place(frame.site, names.value)
 
 
-def _say(cx: "Context", name: str, say: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _say(
+    cx: "Context", name: str, say: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> None:
     cx.trace(print_and_log.call_back, name, say, *_Converter(cx).arguments(args, kwargs))
 
 
-def print_(cx: "Context", /, *args: Any, file: Any = None, **options: Any) -> None:
+def print_(cx: "Context", /, *args: Symbolic, file: Symbolic = None, **options: Symbolic) -> None:
     if not are_kept(cx):
         refuse("a call of print")
     source = cx.source_of(file)
@@ -112,7 +119,7 @@ def print_(cx: "Context", /, *args: Any, file: Any = None, **options: Any) -> No
     _say(cx, "print", print_and_log.printer(stream), args, options)
 
 
-def warn(cx: "Context", /, message: Any, category: Any = None, stacklevel: Any = 1) -> None:
+def warn(cx: "Context", /, message: Symbolic, category: Symbolic = None, stacklevel: Symbolic = 1) -> None:
     if not are_kept(cx) or type(level := cx.force(stacklevel)) is not int:
         refuse("a call of warn")
     inlined = min(max(level, 1), len(cx.frames))
@@ -120,7 +127,7 @@ def warn(cx: "Context", /, message: Any, category: Any = None, stacklevel: Any =
     _say(cx, "warnings.warn", say, (message, category), {})
 
 
-def logs(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def logs(cx: "Context", function: types.FunctionType, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> bool:
     """Record a call of one of `LOGGING`, unless this gives False."""
     is_method = function.__qualname__.startswith("Logger.")
     source = cx.source_of(args[0]) if is_method and args else None

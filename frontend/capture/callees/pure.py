@@ -3,8 +3,8 @@
 import cmath
 import math
 import types
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,25 +12,27 @@ from ... import numpy_ops
 from ..boundary import constants
 from ..exceptions import refuse
 from ..objects import attributes, operators
-from ..values import Error, Instance, is_a, type_of
+from ..values import Error, Forced, Instance, Symbolic, is_a, type_of
 
 if TYPE_CHECKING:
     from ..context import Context
 
-_TEXT = {ascii: "__repr__", repr: "__repr__", str: "__str__", format: "__format__"}
+_TEXT: dict[object, str] = {ascii: "__repr__", repr: "__repr__", str: "__str__", format: "__format__"}
 _CONVERSIONS = {abs: "__abs__", float: "__float__", int: "__int__", complex: "__complex__", round: "__round__"}
 _PURE = (*_TEXT, *_CONVERSIONS, bin, bytes, chr, divmod, hex, oct, ord, pow, np.dtype, np.finfo, np.iinfo)
 _PURE_IDS = {id(function) for function in (*_PURE, np.lib.array_utils.normalize_axis_index)}
 
 
-def is_pure(function: Any) -> bool:
+def is_pure(function: object) -> bool:
     is_math = type(function) is types.BuiltinFunctionType and function.__self__ in (math, cmath)
     return is_math or id(function) in _PURE_IDS
 
 
-def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(
+    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     """Call a function that has no side effects unless an argument's class gives it some."""
-    first: Any = cx.force(args[0]) if args else None
+    first: Forced = cx.force(args[0]) if args else None
     if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
         return _describe_error(cx, function, first)
     name = _TEXT.get(function) or _CONVERSIONS.get(function)
@@ -45,7 +47,7 @@ def call(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str,
     return constants.fold(cx, function, args, kwargs, makes_text=function in _TEXT)
 
 
-def _describe_error(cx: "Context", function: Any, error: Error) -> Any:
+def _describe_error(cx: "Context", function: Callable[..., object], error: Error) -> Symbolic:
     if error.cls.__module__ != "builtins":
         refuse(f"the text of a {error.cls.__name__}")
     return constants.fold(cx, lambda args: function(error.cls(*args)), [error.args], makes_text=True)

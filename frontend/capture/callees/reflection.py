@@ -3,14 +3,27 @@
 import functools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...tracing import UNBOUND, Either, memmaps
 from ..exceptions import refuse
 from ..objects import attributes
-from ..values import Foreign, Function, Instance, Method, Partial, Super, is_a, is_tuple, items_of, type_of
+from ..values import (
+    Cell,
+    Foreign,
+    Function,
+    Instance,
+    Method,
+    Partial,
+    Super,
+    Symbolic,
+    is_a,
+    is_tuple,
+    items_of,
+    type_of,
+)
 from . import device_arrays, polyfills
 from .registry import handles, inlined
 
@@ -21,18 +34,18 @@ handles(hasattr)(inlined(polyfills.has_attribute))
 
 
 @handles(functools.partial)
-def _partial(cx: "Context", function: Any, /, *args: Any, **keywords: Any) -> Partial:
+def _partial(cx: "Context", function: Symbolic, /, *args: Symbolic, **keywords: Symbolic) -> Partial:
     if not _callable(cx, function):
         cx.throw(TypeError)
     return cx.new(Partial(functools.partial, function, args, keywords))
 
 
-def _name(cx: "Context", name: Any) -> str:
+def _name(cx: "Context", name: Symbolic) -> str:
     return name if type(name := cx.force(name)) is str else refuse("an attribute name that is no constant string")
 
 
 @handles(getattr)
-def _getattr(cx: "Context", value: Any, name: Any, default: Any = UNBOUND, /) -> Any:
+def _getattr(cx: "Context", value: Symbolic, name: Symbolic, default: Symbolic = UNBOUND, /) -> Symbolic:
     if default is UNBOUND:
         return attributes.load(cx, value, _name(cx, name))
     return cx.call(polyfills.attribute_or, value, name, default)
@@ -47,15 +60,15 @@ handles(object.__getattribute__)(
 
 
 @handles(object.__setattr__, object.__delattr__)
-def _store_ordinary(cx: "Context", value: Any, name: Any, new: Any = UNBOUND, /) -> None:
+def _store_ordinary(cx: "Context", value: Symbolic, name: Symbolic, new: Symbolic = UNBOUND, /) -> None:
     attributes.store_ordinary(cx, _object(cx, value), _name(cx, name), new)
 
 
-def _object(cx: "Context", value: Any) -> Instance:
+def _object(cx: "Context", value: Symbolic) -> Instance:
     return value if is_a(value := cx.force(value), Instance) else refuse("this use of a method of object")
 
 
-def _by_type(cx: "Context", value: Any, function: Callable[[type], Any]) -> Any:
+def _by_type(cx: "Context", value: Symbolic, function: Callable[[type], Symbolic]) -> Symbolic:
     """`function` of the value's type. An outside object need not be looked at any closer."""
     if (source := cx.source_of(value)) is not None and source is value:
         cx.guards.typed(source)
@@ -69,19 +82,19 @@ def _by_type(cx: "Context", value: Any, function: Callable[[type], Any]) -> Any:
 
 
 @handles(type)
-def _type(cx: "Context", value: Any, /) -> Any:
+def _type(cx: "Context", value: Symbolic, /) -> Symbolic:
     return _by_type(cx, value, lambda cls: cls)
 
 
 @handles(callable)
-def _callable(cx: "Context", value: Any, /) -> Any:
+def _callable(cx: "Context", value: Symbolic, /) -> Symbolic:
     if is_a(value, (Function, Method)):
         return True
     return _by_type(cx, value, lambda cls: attributes.lookup(cx, cls, "__call__") is not UNBOUND)
 
 
 @handles(isinstance)
-def _isinstance(cx: "Context", value: Any, classes: Any, /) -> Any:
+def _isinstance(cx: "Context", value: Symbolic, classes: Symbolic, /) -> Symbolic:
     def check(cls: type) -> bool:
         if attributes.overridden(cx, cls, "__getattribute__") or any("__class__" in vars(b) for b in cls.__mro__[:-1]):
             refuse(f"isinstance of a {cls.__name__}")
@@ -91,7 +104,7 @@ def _isinstance(cx: "Context", value: Any, classes: Any, /) -> Any:
 
 
 @handles(issubclass)
-def _issubclass(cx: "Context", cls: Any, classes: Any, /) -> bool:
+def _issubclass(cx: "Context", cls: Symbolic, classes: Symbolic, /) -> bool:
     cls, classes = cx.force(cls), cx.force(classes)
     if type(classes) is types.UnionType:
         classes = classes.__args__
@@ -112,16 +125,16 @@ def _issubclass(cx: "Context", cls: Any, classes: Any, /) -> bool:
 
 
 @handles(super)
-def _super(cx: "Context", /, *args: Any) -> Super:
+def _super(cx: "Context", /, *args: Symbolic) -> Super:
     frame = cx.frames[-1]
     if not args and "__class__" in frame.program.code.co_freevars and frame.program.code.co_argcount:
         owner, receiver = frame.variables[frame.program.names.index("__class__")], frame.variables[0]
         if frame.program.names[0] in frame.program.code.co_cellvars:
-            receiver = cx.force(receiver).get(cx, "contents")
-        args = cx.force(owner).get(cx, "contents"), receiver
+            receiver = cx.force_as(Cell, receiver).get(cx, Cell.CONTENTS)
+        args = cx.force_as(Cell, owner).get(cx, Cell.CONTENTS), receiver
     if len(args) != 2:
         refuse("this call of super")
-    after, receiver = map(cx.force, args)
+    after, receiver = cx.force_as(type, args[0]), cx.force(args[1])
     if after not in type_of(receiver).__mro__ and not (is_a(receiver, type) and after in receiver.__mro__):
         cx.throw(TypeError)
     return cx.new(Super(super, after, receiver))

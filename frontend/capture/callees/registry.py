@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..context import Context
+    from ..values import Symbolic
 
 Handler = Callable[..., Any]
 
@@ -16,7 +17,7 @@ Handler = Callable[..., Any]
 HANDLERS: dict[int, Handler] = {}
 
 
-def handles(*functions: Any) -> Callable[[Handler], Handler]:
+def handles(*functions: object) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(map(id, functions), handler))
         return handler
@@ -24,7 +25,13 @@ def handles(*functions: Any) -> Callable[[Handler], Handler]:
     return register
 
 
-def run(cx: "Context", function: Any, handler: Handler, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def run(
+    cx: "Context",
+    function: Callable[..., object],
+    handler: Handler,
+    args: "Sequence[Symbolic]",
+    kwargs: "Mapping[str, Symbolic]",
+) -> "Symbolic":
     try:
         return handler(cx, *args, **kwargs)
     except TypeError:
@@ -37,5 +44,5 @@ def run(cx: "Context", function: Any, handler: Handler, args: Sequence[Any], kwa
         raise
 
 
-def inlined(polyfill: Any) -> Handler:
+def inlined(polyfill: Callable[..., object]) -> Handler:
     return lambda cx, /, *args, **kwargs: cx.apply(polyfill, args, kwargs)

@@ -3,8 +3,8 @@
 import contextlib
 import inspect
 import types
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..boundary import constants, inputs
 from ..boundary.guards import ExternalValue
 from ..exceptions import refuse
 from ..objects import containers
-from ..values import Method, Model, is_a
+from ..values import Forced, Method, Model, Symbolic, is_a
 from .lessons import LESSONS, Lesson
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _implementing: list[Lesson] = []
 _differentiating: list[Lesson] = []
 
 
-def lesson_for(cx: "Context", callee: Any) -> Lesson | None:
+def lesson_for(cx: "Context", callee: Forced) -> Lesson | None:
     """`callee` is forced. Inside its own implementation, a function is itself."""
     if not LESSONS:
         return None
@@ -44,7 +44,7 @@ def lesson_for(cx: "Context", callee: Any) -> Lesson | None:
     return None if lesson in _implementing else lesson
 
 
-def _kind(function: Any) -> Any:
+def _kind(function: object) -> object:
     function = function.__func__ if type(function) is types.MethodType else function
     return function.__code__ if type(function) is types.FunctionType else type(function)
 
@@ -58,7 +58,9 @@ def _inside(lessons: list[Lesson], lesson: Lesson) -> Iterator[None]:
         lessons.pop()
 
 
-def call(cx: "Context", lesson: Lesson, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call(
+    cx: "Context", lesson: Lesson, callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     name = getattr(lesson.function, "__name__", type(lesson.function).__name__)
     # A gradient may call its own function. Each grad needs one more order, and a pullback may meet another later.
     orders = sum(transform.kind == "grad" for transform in transform_stack.active())
@@ -74,23 +76,27 @@ def call(cx: "Context", lesson: Lesson, callee: Any, args: Sequence[Any], kwargs
     return result if slopes is None else cx.trace(_with_slopes, name, cx.force(result), slopes)
 
 
-def _may_vary(cx: "Context", argument: Any) -> bool:
+def _may_vary(cx: "Context", argument: Symbolic) -> bool:
     return is_a(cx.force(argument), Model) or constants.holds_traced(cx, argument)
 
 
-def _bound(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments | None:
+def _bound(
+    function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> inspect.BoundArguments | None:
     try:
         return inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
         return None
 
 
-def _slopes(cx: "Context", gradient: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Value]:
+def _slopes(
+    cx: "Context", gradient: Callable[..., object], name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> list[Value]:
     """For each argument that may vary, a value whose derivative by it is the partial one that the user gives."""
     if (bound := _bound(gradient, args, kwargs)) is None:
         refuse(f"a call of {name} with arguments that its gradient does not take")
-    partials = cx.force(cx.apply(ExternalValue.constant(gradient, f"the gradient of {name}"), args, kwargs))
-    partials = containers.sequence_items(cx, partials) if containers.is_sequence(partials) else [partials]
+    returned = cx.force(cx.apply(ExternalValue.constant(gradient, f"the gradient of {name}"), args, kwargs))
+    partials = containers.sequence_items(cx, returned) if containers.is_sequence(returned) else [returned]
     if len(partials) != len(parameters := bound.signature.parameters):
         refuse(f"a gradient of {name} that returns {len(partials)} derivatives for {len(parameters)} parameters")
     slopes = []
@@ -103,7 +109,7 @@ def _slopes(cx: "Context", gradient: Any, name: str, args: Sequence[Any], kwargs
     return slopes
 
 
-def _sloped(name: str, argument: Traced, partial: Any) -> list[Value]:
+def _sloped(name: str, argument: Traced, partial: Forced) -> list[Value]:
     x, slope = (each.read_value() for each in numpy_ops.call(np.broadcast_arrays, (argument, partial), {}))
     if x.is_complex or slope.is_complex:
         refuse(f"the taught gradient of {name} on complex numbers")
@@ -113,8 +119,8 @@ def _sloped(name: str, argument: Traced, partial: Any) -> list[Value]:
     return [apply("slope", x.cast(dtype), slope.cast(dtype))]
 
 
-def _with_slopes(name: str, result: Any, slopes: Sequence[Value]) -> Any:
-    if type(result) not in (Array, Number):
+def _with_slopes(name: str, result: Forced, slopes: Sequence[Value]) -> Array | Number:
+    if type(result) is not Array and type(result) is not Number:
         refuse(f"a gradient for {name}, whose result is not one array or number that is computed at run time,")
     value = result.read_value() if type(result) is Array else number_value(result)
     if value.dtype.kind in "biu":
@@ -123,12 +129,12 @@ def _with_slopes(name: str, result: Any, slopes: Sequence[Value]) -> Any:
         refuse(f"the taught gradient of {name} on complex numbers")
     first, *others = [_fitted(name, slope, result).cast(value.dtype) for slope in slopes] or [value.full(0)]
     derived = apply("surrogate", value, sum(others, first))
-    if type(result) is Number:
+    if is_a(result, Number):
         return Number.of(derived)
     return Array.result(derived) if result.is_scalar else Array.of(derived, layout.order_by_strides(result.steps))
 
 
-def _fitted(name: str, slope: Value, result: Any) -> Value:
+def _fitted(name: str, slope: Value, result: Array | Number) -> Value:
     """Summed over the axes that the function reduces, and broadcast along those that other arguments bring."""
     extents = result.extents if type(result) is Array else ()
     if not extents:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
@@ -13,8 +13,8 @@ from ...tracing.recorder import Scope
 from ...transform_stack import Transform
 from ..boundary import constants
 from ..frame import is_library
-from ..values import Function, is_a
-from .registry import handles
+from ..values import Function, Symbolic, is_a
+from .registry import Handler, handles
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -38,7 +38,7 @@ def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation])
             outer.resolved.open_op, scope.dissolved = None, True
 
 
-def definition_site(cx: "Context", function: Any) -> Site:
+def definition_site(cx: "Context", function: Symbolic) -> Site:
     """Where the user defined a transformed function. For any other callable, the current site."""
     function = cx.force(function)
     if not is_a(function, Function) or is_library(code := function.code):
@@ -47,7 +47,7 @@ def definition_site(cx: "Context", function: Any) -> Site:
 
 
 @handles(transform_stack.active)
-def _active(cx: "Context") -> Any:
+def _active(cx: "Context") -> tuple[Transform, ...]:
     name = cx.guards.constant
     cx.guards.require(
         f"{name(transform_stack.active)}() == {name(cx.outer_transforms)}", "the same transforms are active"
@@ -55,7 +55,7 @@ def _active(cx: "Context") -> Any:
     return transform_stack.active()
 
 
-def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _folded(function: Callable[..., object]) -> Handler:
     return lambda cx, *args, **kwargs: constants.fold(cx, function, args, kwargs)
 
 

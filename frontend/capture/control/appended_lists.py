@@ -7,16 +7,16 @@ capture again with an ordinary list, whose loop is then unrolled or left to Pyth
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeGuard, cast
 
 import numpy as np
 
 from ... import transform_stack
-from ...tracing import UNUSED, Either, Traced, Unsupported, growable_array
+from ...tracing import UNUSED, Array, Either, Traced, Unsupported, growable_array
 from ...tracing.number import DTYPES
 from ..exceptions import Retry
 from ..objects import containers, dynamic_index, operators
-from ..values import List, is_a, type_of
+from ..values import Fields, Forced, List, Symbolic, is_a, type_of
 from . import branches
 from .mixed_items import Mixture
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 COUNT = "count"
 _MAX_UNROLLED = 8
-_START = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
+_START: Fields = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
 # These only read their first argument, and take a list as they take an array of its items.
 _READERS = """
     all any argmax argmin argsort array asarray average concatenate cumprod cumsum dot gradient histogram max mean
@@ -40,7 +40,7 @@ def start(cx: "Context", made: List) -> None:
         made.fields.update(_START)
 
 
-def has_rows(value: Any) -> bool:
+def has_rows(value: Symbolic) -> "TypeGuard[List]":
     return type(value) is List and value.fields.get("store", UNUSED) is not UNUSED
 
 
@@ -48,9 +48,14 @@ def may_grow(items: List) -> bool:
     return "store" in items.fields
 
 
-def has_numbers(value: Any) -> bool:
+def has_numbers(value: Symbolic) -> "TypeGuard[List]":
     """Whether it has rows, which are numbers of one type."""
     return has_rows(value) and _is_of_numbers(value.kind)
+
+
+def _known_items(items: List) -> tuple[Symbolic, ...]:
+    """The items that come before the rows."""
+    return cast("tuple[Symbolic, ...]", items.fields[List.ITEMS])
 
 
 def _is_of_numbers(kind: growable_array.Kind) -> bool:
@@ -73,7 +78,7 @@ def _needs_rows(cx: "Context", items: List) -> bool:
     return math.prod(region.turns or math.inf for region in regions) > _MAX_UNROLLED
 
 
-def append(cx: "Context", items: List, item: Any) -> bool:
+def append(cx: "Context", items: List, item: Symbolic) -> bool:
     """False if the item is to be kept as any list keeps it."""
     if not has_rows(items) and not _needs_rows(cx, items):
         return False
@@ -104,7 +109,7 @@ def _mix(cx: "Context", items: List) -> NoReturn:
     raise Retry
 
 
-def _as_row(cx: "Context", items: List, item: Any) -> Any:
+def _as_row(cx: "Context", items: List, item: Forced) -> Symbolic:
     if type(item) is List:
         # An older one could be changed by the next turn, at a line that comes before this one.
         turn_began = max((region.opened for region in cx.regions if region.is_loop), default=math.inf)
@@ -119,25 +124,25 @@ def _as_row(cx: "Context", items: List, item: Any) -> Any:
             raise Unsupported("a list has items of several forms")
         return as_array(cx, item) if has_rows(item) else item
     mixture = Mixture(type_of(item) if containers.is_sequence(item) else None)
-    numbers = containers.sequence_items(cx, item) if mixture.container else [item]
+    numbers = containers.sequence_items(cx, item) if containers.is_sequence(item) else [item]
     if not numbers or (items.kind and items.mixture != mixture):
         raise Unsupported("a list has items of several forms")
     items.mixture = items.mixture or mixture
     return items.mixture.packed(cx, [cx.force(number) for number in numbers])
 
 
-def length(cx: "Context", items: List) -> Any:
-    return operators.binary(cx, "add", items.fields[COUNT], len(items.fields[List.ITEMS]))
+def length(cx: "Context", items: List) -> Symbolic:
+    return operators.binary(cx, "add", items.fields[COUNT], len(_known_items(items)))
 
 
-def item_at(cx: "Context", items: List, index: Any) -> Any:
+def item_at(cx: "Context", items: List, index: Symbolic) -> Symbolic:
     if type(index := cx.force(index)) is int and index == -1 and not issubclass(items.kind.python_type, list | tuple):
         return _last(cx, items)
     if not has_numbers(items) or not (type(index) is int or is_a(index, Traced)):
         give_up(cx, items)
-    known, position = items.fields[List.ITEMS], dynamic_index.position(cx, index, length(cx, items))
+    known, position = _known_items(items), dynamic_index.position(cx, index, length(cx, items))
 
-    def appended() -> list[Any]:
+    def appended() -> list[Symbolic]:
         row = operators.binary(cx, "sub", position, len(known))
         number = operators.through_table(cx, operator.getitem, (items.fields["store"], row))
         return [cx.call(cls, number) if (cls := items.kind.python_type) in DTYPES else number]
@@ -150,22 +155,26 @@ def item_at(cx: "Context", items: List, index: Any) -> Any:
     return found[0]
 
 
-def _last(cx: "Context", items: List) -> Any:
-    known = [cx.force(item) for item in items.fields[List.ITEMS][-1:]]
+def _last(cx: "Context", items: List) -> Symbolic:
+    known = [cx.force(item) for item in _known_items(items)[-1:]]
     if not all(map(branches.can_vary, known)):
         give_up(cx, items)
     has_last = operators.truth(cx, items.fields[COUNT])
     if not known:
         cx.trace(cx.graph.require, has_last)
         return items.fields["last"]
-    return branches.arrivals(cx, cx.trace(cx.graph.branch, has_last, lambda: [items.fields["last"]], lambda: known))[0]
+    found = cx.trace(cx.graph.branch, has_last, lambda: [items.fields["last"]], lambda: known)
+    assert found is not None
+    return branches.arrivals(cx, found)[0]
 
 
-def _rows(cx: "Context", items: List) -> Any:
+def _rows(cx: "Context", items: List) -> Array:
     return cx.trace(growable_array.first_rows, items.fields["store"], items.fields[COUNT])
 
 
-def as_arguments(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+def as_arguments(
+    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Sequence[Symbolic]:
     """The arguments of one of NumPy's functions, with an array for each growing list that it would make one of."""
     count = function.nin if is_a(function, np.ufunc) else int(id(function) in _READER_IDS and "copy" not in kwargs)
     if not any(map(has_rows, args[:count])):
@@ -174,17 +183,17 @@ def as_arguments(cx: "Context", function: Any, args: Sequence[Any], kwargs: Mapp
     return [*(as_array(cx, arg, dtype) if has_rows(arg) else arg for arg in args[:count]), *args[count:]]
 
 
-def as_array(cx: "Context", items: List, dtype: Any = None) -> Any:
+def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
     """A new array of the items. Without any rows its type may be another, and Python then takes over.
 
     It is to be cast to `dtype`, where NumPy would convert each item by itself and check that it fits.
     """
-    known, tail = items.fields[List.ITEMS], _rows(cx, items)
+    known, tail = _known_items(items), _rows(cx, items)
     try:
         tail = cx.trace(items.mixture.as_array, tail) if items.mixture else tail
     except Unsupported:
         give_up(cx, items)
-    parts = [*([cx.call(np.array, known)] if known else []), tail]
+    parts = [*([cast(Array, cx.call(np.array, known))] if known else []), tail]
     if cx.force(dtype) is not None:
         wanted = cx.call(np.dtype, dtype)
         if not all(part.dtype == wanted or (part.dtype.kind != "c" and wanted == np.float64) for part in parts):
@@ -194,7 +203,7 @@ def as_array(cx: "Context", items: List, dtype: Any = None) -> Any:
     return cx.call(np.concatenate, tuple(parts))
 
 
-def for_python(cx: "Context", items: List) -> tuple[Any, Callable[[np.ndarray], Any]]:
+def for_python(cx: "Context", items: List) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
     """The rows, and what makes the items of them. Arrays cannot be given back: they are copies."""
     if items.mixture:
         return _rows(cx, items), items.mixture.unpacked

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -14,13 +14,16 @@ from ..values import (
     NUMBERS,
     Alternatives,
     Cell,
+    Condition,
     Dict,
     Error,
+    Fields,
     Foreign,
     Holder,
     Instance,
     Model,
     Removed,
+    Symbolic,
     is_a,
     is_atom,
     is_tuple,
@@ -32,13 +35,17 @@ if TYPE_CHECKING:
     from ..context import Context
 
 
-def can_vary(value: Any) -> bool:
+# Traces one arm, and returns the values that it yields, or None if it always raises.
+Arm = Callable[[], list[Symbolic] | None]
+
+
+def can_vary(value: Symbolic) -> bool:
     """Whether the graph can choose between `value` and another such one."""
     is_number = is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value)
     return is_number or is_a(value, Traced) or type(value) is str or any(value is v for v in (None, UNBOUND, UNUSED))
 
 
-def arrivals(cx: "Context", leaves: list[Any]) -> list[Any]:
+def arrivals(cx: "Context", leaves: list[Symbolic]) -> list[Symbolic]:
     """Note what comes out of traced control flow."""
     for leaf in leaves:
         cases = leaf.cases if type(leaf) is Either else [leaf]
@@ -53,11 +60,11 @@ class Mismatch(Unsupported):
 
 @dataclass
 class _State:
-    variables: list[Any]
-    stack: list[Any]
+    variables: list[Symbolic]
+    stack: list[Symbolic]
     places: dict[int, int]
-    where: Any
-    changed: dict[Holder, dict[Any, Any]]
+    where: Symbolic
+    changed: dict[Holder, Fields]
 
 
 @dataclass(frozen=True)
@@ -73,14 +80,14 @@ class Branch:
         self.start = self._state({})
         self.current = frame.current
         self.ends: list[_State] = []
-        self.leaves: tuple[list[Any], list[Any]] = [], []
+        self.leaves: tuple[list[Symbolic], list[Symbolic]] = [], []
         self.slots: dict[tuple[int, int], _Slot] = {}
         # The holders made in the arms that live on, by id, with their partners in the other arm.
-        self.partners: dict[int, tuple[Any, Any]] = {}
+        self.partners: dict[int, tuple[Holder, Holder | None]] = {}
         self.in_reach = {id(value) for value in (*frame.variables, *frame.stack)}
         self.merged: _State | None = None
 
-    def _state(self, changed: dict[Holder, dict[Any, Any]]) -> _State:
+    def _state(self, changed: dict[Holder, Fields]) -> _State:
         frame = self.frame
         where = frame.where if frame.paths else frame.place
         return _State(list(frame.variables), list(frame.stack), dict(frame.places), where, changed)
@@ -96,8 +103,8 @@ class Branch:
     def reached(self) -> list[int]:
         return [place for end in self.ends for place in end.places]
 
-    def arm(self, place: int, go: Callable[[], None]) -> Callable[[], list[Any] | None]:
-        def traced() -> list[Any] | None:
+    def arm(self, place: int, go: Callable[[], None]) -> Arm:
+        def traced() -> list[Symbolic] | None:
             self._restore(self.start)
             with self.cx.region(self.frame, place, is_loop=False) as region:
                 goes_on = interpreter.attempt(self.cx, self.frame, go)
@@ -112,7 +119,7 @@ class Branch:
 
         return traced
 
-    def trace(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> None:
+    def trace(self, condition: Condition, then: Arm, otherwise: Arm) -> None:
         self.cx.work += 1
         if (results := self.cx.graph.branch(condition, then, otherwise)) is None:
             raise interpreter.Ended
@@ -150,7 +157,7 @@ class Branch:
         places = {**a.places, **b.places}
         return _State(variables, stack, places, self._slot(a.where, b.where) if len(places) > 1 else None, changed)
 
-    def _pair_results(self, a: Any, b: Any) -> Any:
+    def _pair_results(self, a: Symbolic, b: Symbolic) -> Symbolic:
         """What the outermost frame returns is only rebuilt, so its two forms need have nothing in common."""
         a, b = self.cx.force(a), self.cx.force(b)
         if self.frame is not self.cx.frames[0] or a is b or self._is_alike(a, b):
@@ -159,20 +166,20 @@ class Branch:
             Alternatives, self._slot(True, False), self._alone(a, False, None), self._alone(b, True, None)
         )
 
-    def _is_alike(self, a: Any, b: Any) -> bool:
+    def _is_alike(self, a: Symbolic, b: Symbolic) -> bool:
         if is_tuple(a) and type(a) is type(b) and len(a) == len(b):
             pairs = zip(map(self.cx.force, items_of(a)), map(self.cx.force, items_of(b)), strict=True)
             return all(first is second or self._is_alike(first, second) for first, second in pairs)
         return can_vary(a) and can_vary(b)
 
-    def _slot(self, a: Any, b: Any) -> _Slot:
+    def _slot(self, a: Symbolic, b: Symbolic) -> Any:
         if (id(a), id(b)) not in self.slots:
             self.slots[id(a), id(b)] = _Slot(len(self.slots))
             self.leaves[0].append(a)
             self.leaves[1].append(b)
         return self.slots[id(a), id(b)]
 
-    def _pair(self, a: Any, b: Any) -> Any:
+    def _pair(self, a: Symbolic, b: Symbolic) -> Symbolic:
         if a is b:
             return a
         if a is UNUSED or b is UNUSED:
@@ -193,13 +200,13 @@ class Branch:
             return self._pair_holders(a, b)
         raise Mismatch
 
-    def _is_new(self, value: Any) -> bool:
+    def _is_new(self, value: Symbolic) -> "TypeGuard[Holder]":
         return is_a(value, Holder) and type(value) is not Error and value.born > self.opened
 
-    def _alone(self, value: Any, is_second: bool, filler: Any = UNUSED) -> Any:
+    def _alone(self, value: Symbolic, is_second: bool, filler: Symbolic = UNUSED) -> Symbolic:
         """A value that only one arm's paths will read. The other arm gives `filler` for its traced parts."""
 
-        def paired(item: Any) -> Any:
+        def paired(item: Symbolic) -> Symbolic:
             return self._alone(item, is_second, filler)
 
         if (filler is UNUSED and id(value) in self.in_reach) or id(value) in self.cx.origins:
@@ -241,7 +248,7 @@ class Branch:
                 self._pair(a.attributes, b.attributes)
         return a
 
-    def _pair_fields(self, holder: Holder, a: dict[Any, Any], b: dict[Any, Any]) -> dict[Any, Any]:
+    def _pair_fields(self, holder: Holder, a: Fields, b: Fields) -> Fields:
         if type(holder) is Dict and [key for key in a if key in b] != [key for key in b if key in a]:
             raise Mismatch
         merged = {}
@@ -254,7 +261,7 @@ class Branch:
             merged[key] = self._pair(first, second)
         return merged
 
-    def _field(self, holder: Holder, fields: dict[Any, Any], key: Any) -> Any:
+    def _field(self, holder: Holder, fields: Fields, key: object) -> Symbolic:
         current, holder.fields = holder.fields, fields
         try:
             return holder.get(self.cx, key)
@@ -262,13 +269,15 @@ class Branch:
             holder.fields = current
 
 
-def _fill(value: Any, results: list[Any]) -> Any:
+def _fill(value: Symbolic, results: list[Symbolic]) -> Symbolic:
     if type(value) is _Slot:
         return results[value.number]
     if type(value) is slice:
-        return slice(*_fill((value.start, value.stop, value.step), results))
+        return slice(*(_fill(bound, results) for bound in (value.start, value.stop, value.step)))
     if type(value) is Alternatives:
-        return Alternatives(Alternatives, *_fill((value.condition, value.first, value.second), results))
+        return Alternatives(
+            Alternatives, *(_fill(part, results) for part in (value.condition, value.first, value.second))
+        )
     if type(value) is Foreign:
         return value.holding(_fill(value.data, results))
     if not is_tuple(value):

@@ -5,11 +5,11 @@ a new one that nothing else refers to, and neither changes the one that it was g
 """
 
 import types
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ...tracing import UNUSED, Unsupported
 from ..objects import attributes
-from ..values import Dict, Holder, Instance, List, is_a, is_tuple, items_of
+from ..values import Constant, Dict, Holder, Instance, List, Symbolic, is_a, is_tuple, items_of
 from . import appended_lists
 
 if TYPE_CHECKING:
@@ -20,11 +20,11 @@ class ContainerLayout(NamedTuple):
     """`parts` has a plan for each item that holds something new, and else None."""
 
     cls: type
-    keys: list[Any] | None
+    keys: list[Constant] | None
     parts: "list[ContainerLayout | None]"
 
 
-def _opened(cx: "Context", value: Any) -> tuple[type, list[Any] | None, list[Any]] | None:
+def _opened(cx: "Context", value: Symbolic) -> tuple[type, list[Constant] | None, list[Symbolic]] | None:
     """The class, the keys if it has any, and the items."""
     if is_tuple(value):
         return type(value), None, list(items_of(value))
@@ -43,7 +43,7 @@ def _has_slots(cls: type) -> bool:
     return any(type(member) is types.MemberDescriptorType for member in members)
 
 
-def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> ContainerLayout | None:
+def plan_for(cx: "Context", value: Symbolic, since: int, seen: set[Holder]) -> ContainerLayout | None:
     """The form of what has been made after `since`. Each such holder is added to `seen`, and must not be there."""
     if is_a(value, Holder):
         if value.born < since:
@@ -58,21 +58,23 @@ def plan_for(cx: "Context", value: Any, since: int, seen: set[Holder]) -> Contai
     return None if is_tuple(value) and not any(parts) else ContainerLayout(cls, keys, parts)
 
 
-def taken_apart(cx: "Context", value: Any, plan: ContainerLayout | None, holders: list[Holder]) -> Any:
+def taken_apart(cx: "Context", value: Symbolic, plan: ContainerLayout | None, holders: list[Holder]) -> Symbolic:
     """`value` as nested tuples. Its holders are added to `holders`."""
     if plan is None or value is UNUSED:
         return value
     cls, keys, items = _opened(cx, value := cx.force(value)) or (None, None, [])
     if (cls, repr(keys), keys, len(items)) != (plan.cls, repr(plan.keys), plan.keys, len(plan.parts)):
         raise Unsupported("a variable holds another object on each turn of a loop")
-    holders += [value] * is_a(value, Holder)
+    if is_a(value, Holder):
+        holders.append(value)
     return tuple(taken_apart(cx, item, part, holders) for item, part in zip(items, plan.parts, strict=True))
 
 
-def put_together(cx: "Context", value: Any, plan: ContainerLayout | None, is_frozen: bool) -> Any:
+def put_together(cx: "Context", value: Symbolic, plan: ContainerLayout | None, is_frozen: bool) -> Symbolic:
     if plan is None or value is UNUSED:
         return value
-    items = [put_together(cx, item, part, is_frozen) for item, part in zip(value, plan.parts, strict=True)]
+    carried = cast("tuple[Symbolic, ...]", value)
+    items = [put_together(cx, item, part, is_frozen) for item, part in zip(carried, plan.parts, strict=True)]
     made: Holder
     if issubclass(plan.cls, tuple):
         return tuple.__new__(plan.cls, items)
@@ -81,6 +83,6 @@ def put_together(cx: "Context", value: Any, plan: ContainerLayout | None, is_fro
     elif plan.keys is not None:
         made = cx.new_dict(dict(zip(plan.keys, items, strict=True)))
     else:
-        made = cx.new(Instance(plan.cls, *items))
+        made = cx.new(Instance(plan.cls, cast(Dict, items[0])))
     made.is_frozen = is_frozen
     return made

@@ -6,7 +6,7 @@ Each turn has a landing, from which Python rebuilds the frames and raises the in
 import inspect
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ... import transform_stack
 from ...bytecodes.versions import Handler
@@ -16,7 +16,7 @@ from ..boundary import rebuild
 from ..callees import builtins, polyfills
 from ..exceptions import Opaque, Retry
 from ..frame import Frame
-from ..values import Method
+from ..values import Method, Symbolic
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -65,7 +65,7 @@ def land(cx: "Context") -> None:
     cx.landings[number] = Landing(len(rebuilder.outputs), rebuilder.lines, frames)
 
 
-def _is_quiet(value: Any) -> bool:
+def _is_quiet(value: Symbolic) -> bool:
     """Whether `value` is the exit of an `np.errstate`, which does nothing."""
     return type(value) is Method and type(value.receiver) is builtins.QuietErrors
 
@@ -96,7 +96,7 @@ def _rebuilt(cx: "Context") -> "tuple[rebuild.Rebuilder, str]":
     return rebuilder, f"[{', '.join(parts)}]"
 
 
-def _state(cx: "Context", frame: Frame, is_innermost: bool) -> Iterator[Any]:
+def _state(cx: "Context", frame: Frame, is_innermost: bool) -> Iterator[Symbolic]:
     """The innermost frame goes on only at its handler."""
     program, handler = frame.program, frame.program.instructions[frame.current].handler
     live, depth = frame.live([frame.current]), len(frame.stack)

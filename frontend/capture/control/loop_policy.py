@@ -1,6 +1,6 @@
 """Decides which loops go into the graph, and which are evaluated or unrolled."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from ..boundary import constants
 from ..boundary.guards import ExternalValue
 from ..exceptions import Opaque, Retry, Rewind
 from ..frame import Frame, Region, Trips
+from ..hints import Spot
 from ..objects import iterators
-from ..values import is_a
+from ..values import Count, is_a
 from . import interrupts, traced_loop
 
 if TYPE_CHECKING:
@@ -47,7 +48,11 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
         suspends = any(program.has(place, "yield") for place in range(loop.header, loop.last + 1))
         if (is_for and count is None) or is_short or suspends:
             frame.untraceable.add(loop.header)
-        elif spot in cx.notes.traced or cx.in_traced_loop or (is_for and _is_worth_tracing(frame, loop, count)):
+        elif (
+            spot in cx.notes.traced
+            or cx.in_traced_loop
+            or (count is not None and _is_worth_tracing(frame, loop, count))
+        ):
             _trace(cx, frame, loop, count)
             return True
         else:
@@ -60,7 +65,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     return False
 
 
-def _trace(cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
+def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
     cx.prepare()
     try:
         lands = interrupts.are_reachable(cx)
@@ -76,7 +81,7 @@ def _trace(cx: "Context", frame: Frame, loop: Loop, count: Any) -> None:
         raise
 
 
-def trace_instead(cx: "Context", spot: Any) -> None:
+def trace_instead(cx: "Context", spot: Spot) -> None:
     cx.notes.traced.add(spot)
     raise Retry
 
@@ -89,14 +94,14 @@ def trace_if_evaluated(cx: "Context", frame: Frame) -> None:
             trace_instead(cx, spot)
 
 
-def _specialised(cx: "Context", count: Any) -> Any:
+def _specialised(cx: "Context", count: Traced) -> Count:
     try:
         return constants.index(cx, count)
     except Unsupported:
         return count
 
 
-def _is_worth_tracing(frame: Frame, loop: Loop, count: Any) -> bool:
+def _is_worth_tracing(frame: Frame, loop: Loop, count: Count) -> bool:
     """Whether to spare the turn of evaluation that would show traced work."""
     read = (frame.variables[slot] for slot in frame.program.slots(frame.program.body(loop), written=False))
     has_array = any(type(v) is Array or (type(v) is ExternalValue and type(v.value) is np.ndarray) for v in read)

@@ -13,11 +13,12 @@ from ... import numpy_ops
 from ...tracing import Array, Unsupported, checks
 from ...tracing.either import for_each_case
 from ...tracing.number import python_type
+from ..values import Symbolic
 
 if TYPE_CHECKING:
     from ..context import Context
 
-_TYPES: tuple[Any, ...] = (
+_TYPES: tuple[type, ...] = (
     bool,
     int,
     float,
@@ -33,14 +34,14 @@ class Mixture:
     container: type | None
     types: set[type] = field(default_factory=set, compare=False)
 
-    def packed(self, cx: "Context", numbers: Sequence[Any]) -> Array:
-        def pack() -> Any:
+    def packed(self, cx: "Context", numbers: Sequence[Symbolic]) -> Array:
+        def pack() -> Array:
             pairs = [for_each_case(self._pair, [number], {}) for number in numbers]
             return numpy_ops.call(np.array, [list(zip(*pairs, strict=True))], {})
 
         return cx.trace(pack)
 
-    def _pair(self, number: Any) -> tuple[Any, float]:
+    def _pair(self, number: Symbolic) -> tuple[Array, float]:
         if (cls := python_type(number)) not in _BITS:
             raise Unsupported("only real numbers of different types can be collected")
         self.types.add(cls)
@@ -59,9 +60,9 @@ class Mixture:
         checks.require((found & widest).ne(0) & (found & ~sum(map(_BITS.__getitem__, self.types))).eq(0))
         return (rows[:, 0] if self.container else rows[:, 0, 0]).astype(dtype, "C")
 
-    def unpacked(self, rows: np.ndarray) -> list[Any]:
+    def unpacked(self, rows: np.ndarray) -> list[object]:
         """The items, from the real rows."""
-        items = [
+        items: list[Any] = [
             [_TYPES[int(bit).bit_length() - 1](number) for number, bit in zip(*pair, strict=True)]
             for pair in rows.tolist()
         ]

@@ -1,8 +1,8 @@
 """Traces a loop. It carries the variables and fields that its body changes, and the place at which it was left."""
 
 import operator
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, cast
 
 from ...bytecodes.program import RETURNED, Loop
 from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
@@ -15,18 +15,36 @@ from ..boundary.guards import ExternalValue
 from ..exceptions import Retry
 from ..frame import Frame, Region
 from ..objects import iterators, operators
-from ..values import Cell, Foreign, Holder, List, Range, Removed, is_tuple, items_of, retuple
+from ..values import (
+    Birthplace,
+    Cell,
+    Condition,
+    Count,
+    Forced,
+    Foreign,
+    Holder,
+    List,
+    Range,
+    Removed,
+    Symbolic,
+    is_tuple,
+    items_of,
+    retuple,
+)
 from . import appended_lists, branches, carried_containers, interrupts
 
 if TYPE_CHECKING:
     from ..context import Context
+
+# What one iteration yields: whether to run another, and the loop-carried values.
+Outcome = tuple[Condition, list[Symbolic]]
 
 # Each loop that is unrolled for fusion costs another attempt.
 _MAX_FUSIBLE = 8
 
 
 class TracedLoop:
-    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Any, lands: bool) -> None:
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None, lands: bool) -> None:
         self.cx, self.frame, self.loop, self.count, self.lands = cx, frame, loop, count, lands
         program = self.program = frame.program
         self.spot = program, loop.header
@@ -53,20 +71,20 @@ class TracedLoop:
             for value, plan in zip(first, self.plans, strict=True)
         ]
         # By how much each turn makes a growing list longer.
-        self.growth: dict[Holder, Any] = {}
+        self.growth: dict[Holder, sizes.Size] = {}
 
-    def _at(self, place: Any) -> list[Holder]:
+    def _at(self, place: ExternalValue | Birthplace) -> list[Holder]:
         if type(place) is ExternalValue:
-            return [self.cx.force(place)]
+            return [self.cx.force_as(Holder, place)]
         return [holder for holder in self.cx.holders if holder.source is None and holder.birthplace == place]
 
-    def _first_value(self, slot: int) -> Any:
+    def _first_value(self, slot: int) -> Symbolic:
         surely_runs = type(self.count) is int and self.count > 0
         if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
             return self.variables[slot]
         return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
 
-    def _settled(self, value: Any) -> Any:
+    def _settled(self, value: Symbolic) -> Forced:
         value = self.cx.force(value)
         return retuple(value, map(self._settled, items_of(value))) if is_tuple(value) else value
 
@@ -85,21 +103,21 @@ class TracedLoop:
         if self.end is None:
             results = graph.loop(start, self._turn)
         else:
-            iterator = self.stack[-1]
+            iterator = cast(iterators.Iterator, self.stack[-1])
             iterators.require_advanceable(cx, iterator, by_its_loop=True)
             iterators.spend(iterator)
-            is_range = type(iterator) is iterators.Indexed and type(iterator.sequence) in (range, Range)
-            if is_whole_range := is_range and iterator.last is None and not iterator.position:
-                bounds, item = iterators.range_bounds(iterator.sequence), lambda number: number
+            whole_range = iterator.whole_range()
+            if whole_range is not None:
+                bounds, item = iterators.range_bounds(whole_range), lambda number: number
             else:
                 bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
 
-            def rest(number: Any) -> Any:
+            def rest(number: Symbolic) -> iterators.Indexed:
                 later = Range(range, operators.binary(cx, "add", number, bounds[2]), *bounds[1:])
                 return iterators.Indexed(iterator.cls, later)
 
-            def turn(number: Any, carried: list[Any]) -> Any:
-                return self._turn(carried, lambda: item(number), (lambda: rest(number)) if is_whole_range else None)
+            def turn(number: Symbolic, carried: list[Symbolic]) -> Outcome | None:
+                return self._turn(carried, lambda: item(number), None if whole_range is None else lambda: rest(number))
 
             graph.latest_loop = None
             results = graph.counted_loop(*bounds, start, turn)
@@ -126,8 +144,8 @@ class TracedLoop:
 
     def _unroll_if_fusible(self) -> None:
         made, fusible = self.cx.graph.latest_loop, self.cx.notes.fusible
-        may_unroll = self.runs_to_its_end and type(self.count) is int and len(fusible) < _MAX_FUSIBLE
-        if may_unroll and made is not None and is_worth_unrolling(made, self.count):
+        may_unroll = self.runs_to_its_end and len(fusible) < _MAX_FUSIBLE and made is not None
+        if may_unroll and type(self.count) is int and is_worth_unrolling(made, self.count):
             fusible[self.spot] = self.count
             raise Retry
 
@@ -138,11 +156,11 @@ class TracedLoop:
                 added = operators.binary(self.cx, "mul", integer(self.growth[holder]), self.count)
                 holder.set(self.cx, key, operators.binary(self.cx, "add", first, added))
 
-    def _row_counts(self) -> dict[Holder, Any]:
+    def _row_counts(self) -> dict[Holder, sizes.Size]:
         lists = (holder for holder, key in self.fields if type(holder) is List and key == appended_lists.COUNT)
         return {holder: to_size(holder.fields[appended_lists.COUNT]) for holder in lists}
 
-    def _enter(self, leaves: list[Any], is_turn: bool) -> None:
+    def _enter(self, leaves: list[Symbolic], is_turn: bool) -> None:
         remaining = iter(leaves)
         values = [
             carried_containers.put_together(self.cx, _rebuilt(value, remaining), plan, is_frozen=is_turn)
@@ -156,7 +174,12 @@ class TracedLoop:
             if value is not UNBOUND:
                 holder.set(self.cx, key, value)
 
-    def _turn(self, carried: list[Any], item: Any = None, rest: Any = None) -> Any:
+    def _turn(
+        self,
+        carried: list[Symbolic],
+        item: Callable[[], Symbolic] | None = None,
+        rest: Callable[[], Symbolic] | None = None,
+    ) -> Outcome | None:
         cx, frame, loop = self.cx, self.frame, self.loop
         holder_count = len(cx.holders)
         carried = branches.arrivals(cx, carried)
@@ -188,7 +211,7 @@ class TracedLoop:
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
         return turn
 
-    def _outcome(self, region: Region) -> tuple[Any, list[Any]]:
+    def _outcome(self, region: Region) -> Outcome:
         cx, frame, latch = self.cx, self.frame, self.loop.latch
         self._note_writes(region)
         places = frame.places
@@ -197,7 +220,7 @@ class TracedLoop:
         live = frame.live([*places, *[self.loop.header] * self.lands])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
-        leaves: list[Any] = []
+        leaves: list[Symbolic] = []
         for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
             if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
                 cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
@@ -214,7 +237,7 @@ class TracedLoop:
             where = chosen[0]
         return again, [where, *leaves]
 
-    def _as_carried(self, values: list[Any], region: Region) -> Iterator[Any]:
+    def _as_carried(self, values: list[Symbolic], region: Region) -> Iterator[Symbolic]:
         """A container that the turn has made is taken apart. If that is news, the body must be traced again."""
         cx = self.cx
         seen: set[Holder] = set()
@@ -246,7 +269,7 @@ class TracedLoop:
                 raise Unsupported("a loop adds an attribute or an entry")
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: Symbolic) -> Iterator[Symbolic]:
     if is_tuple(value):
         for item in items_of(value):
             yield from _leaves(item)
@@ -254,13 +277,13 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value.data if type(value) is Foreign else value
 
 
-def _rebuilt(like: Any, leaves: Iterator[Any]) -> Any:
+def _rebuilt(like: Symbolic, leaves: Iterator[Symbolic]) -> Symbolic:
     if type(like) is Foreign:
         return like.holding(next(leaves))
     return retuple(like, [_rebuilt(item, leaves) for item in items_of(like)]) if is_tuple(like) else next(leaves)
 
 
-def _matching_leaves(first: Any, value: Any) -> list[Any]:
+def _matching_leaves(first: Symbolic, value: Symbolic) -> list[Symbolic]:
     if value is UNUSED:
         return [UNUSED for _ in _leaves(first)]
     if is_tuple(first) and type(first) is type(value) and len(first) == len(value):

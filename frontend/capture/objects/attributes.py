@@ -3,7 +3,7 @@
 import collections
 import functools
 import types
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..values import (
     DESCRIPTORS,
     Dict,
     Error,
+    Forced,
     Function,
     Instance,
     Method,
@@ -24,6 +25,7 @@ from ..values import (
     Partial,
     Range,
     Super,
+    Symbolic,
     is_a,
     is_atom,
     is_mutable_class,
@@ -49,7 +51,7 @@ _NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
 
 
 def class_namespace(cx: "Context", cls: type) -> Dict:
-    return cx.force(ExternalValue.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
+    return cx.force_as(Dict, ExternalValue.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
 
 
 def mro(cx: "Context", cls: type) -> tuple[type, ...]:
@@ -58,7 +60,7 @@ def mro(cx: "Context", cls: type) -> tuple[type, ...]:
     return cls.__mro__
 
 
-def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> Any:
+def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> Symbolic:
     """What a class or its bases have under `name`, or `UNBOUND`."""
     bases = mro(cx, cls)
     for base in bases[bases.index(after) + 1 :] if after else bases:
@@ -71,7 +73,7 @@ def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> An
     return UNBOUND
 
 
-def _kind(cx: "Context", member: Any) -> type:
+def _kind(cx: "Context", member: Symbolic) -> type:
     """The type of a class's member, without looking at its value."""
     if type(member) is not ExternalValue:
         return object if is_a(member, Either) else type_of(member)
@@ -79,38 +81,38 @@ def _kind(cx: "Context", member: Any) -> type:
     return types.FunctionType if is_a(member.value, FunctionLike) else type(member.value)
 
 
-def _is_data_descriptor(cx: "Context", member: Any) -> bool:
+def _is_data_descriptor(cx: "Context", member: Symbolic) -> bool:
     kind = _kind(cx, member)
     return any(lookup(cx, kind, name) is not UNBOUND for name in ("__set__", "__delete__"))
 
 
-def overridden(cx: "Context", cls: type, name: str) -> Any:
+def overridden(cx: "Context", cls: type, name: str) -> Symbolic:
     """The class's special method `name`, unless it is missing or written in C."""
     member = lookup(cx, cls, name) if is_mutable_class(cls) else UNBOUND
     is_builtin = member is UNBOUND or _kind(cx, member) in (*DESCRIPTORS, types.BuiltinFunctionType)
     return None if is_builtin else member
 
 
-def special(cx: "Context", value: Any, name: str) -> Any:
+def special(cx: "Context", value: Symbolic, name: str) -> Symbolic:
     """The bound special method `name`, or `UNBOUND`."""
     member = lookup(cx, type_of(value), name)
     return member if member is UNBOUND else bind(cx, member, value, type_of(value))
 
 
-def _part(cx: "Context", member: Any, name: str) -> Any:
+def _part(cx: "Context", member: Symbolic, name: str) -> Forced:
     if (source := cx.source_of(member)) is None:
         refuse("a descriptor made during capture")
     return cx.force(source.attribute(name))
 
 
-def _builtin_descriptor(cx: "Context", member: Any) -> Any:
+def _builtin_descriptor(cx: "Context", member: Symbolic) -> Any:
     if (source := cx.source_of(member)) is None:
         return member
     cx.guards.same(source)
     return source.value
 
 
-def bind(cx: "Context", member: Any, instance: Any, owner: type) -> Any:
+def bind(cx: "Context", member: Symbolic, instance: Symbolic, owner: type) -> Symbolic:
     """The descriptor protocol's `__get__`. `instance` is `UNBOUND` for an attribute of the class."""
     kind = _kind(cx, member)
     if kind is staticmethod:
@@ -138,14 +140,16 @@ def bind(cx: "Context", member: Any, instance: Any, owner: type) -> Any:
     refuse(f"an attribute that is a {kind.__name__}")
 
 
-def _is_slot(descriptor: Any, instance: Any) -> bool:
+def _has_slot(instance: Symbolic, descriptor: object) -> "TypeGuard[Instance]":
     declared = type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(descriptor.__objclass__)
     return declared and is_a(instance, Instance)
 
 
-def _builtin_field(cx: "Context", descriptor: Any, instance: Any) -> Any:
+def _builtin_field(
+    cx: "Context", descriptor: types.MemberDescriptorType | types.GetSetDescriptorType, instance: Symbolic
+) -> Symbolic:
     name = descriptor.__name__
-    if _is_slot(descriptor, instance):
+    if _has_slot(instance, descriptor):
         found = instance.get(cx, descriptor)
         return cx.throw(AttributeError) if found is UNBOUND else found
     if name == "__class__":
@@ -160,18 +164,18 @@ def _builtin_field(cx: "Context", descriptor: Any, instance: Any) -> Any:
     refuse(f"{type_of(instance).__name__}.{name}")
 
 
-def _dict_descriptor(cls: type) -> Any:
+def _dict_descriptor(cls: type) -> object:
     return next((vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base)), None)
 
 
-def own_namespace(cx: "Context", value: Any) -> Dict | None:
+def own_namespace(cx: "Context", value: Symbolic) -> Dict | None:
     if is_a(value, type):
         return class_namespace(cx, value)
     if is_a(value, types.ModuleType):
         return inputs.namespace(cx, vars(value), value.__name__)
     if not type_of(value).__dictoffset__:
         return None
-    source = ExternalValue.constant(value, type(value).__name__) if is_static(value) else cx.source_of(value)
+    source = ExternalValue.constant(value, type_of(value).__name__) if is_static(value) else cx.source_of(value)
     if source is not None:
         cls = type_of(value)
         is_direct = not overridden(cx, cls, "__getattribute__") and is_a(_dict_descriptor(cls), _FIELDS)
@@ -184,7 +188,7 @@ def own_namespace(cx: "Context", value: Any) -> Dict | None:
     return value.attributes
 
 
-def _hook(cx: "Context", cls: type, name: str) -> Any:
+def _hook(cx: "Context", cls: type, name: str) -> Symbolic:
     """The class's own attribute hook, or None if it has the usual one."""
     member = lookup(cx, cls, name)
     if not is_a(member, DESCRIPTORS):
@@ -195,7 +199,7 @@ def _hook(cx: "Context", cls: type, name: str) -> Any:
     return None
 
 
-def load(cx: "Context", value: Any, name: str) -> Any:
+def load(cx: "Context", value: Symbolic, name: str) -> Symbolic:
     value = cx.force(value)
     if is_a(value, Traced):
         return _of_traced(cx, value, name)
@@ -219,7 +223,7 @@ def load(cx: "Context", value: Any, name: str) -> Any:
     return cx.call(fallback, name)
 
 
-def load_ordinary(cx: "Context", value: Any, name: str) -> Any:
+def load_ordinary(cx: "Context", value: Symbolic, name: str) -> Symbolic:
     """`object.__getattribute__`, and that of `type`."""
     cls = type_of(value)
     member = lookup(cx, cls, name)
@@ -233,13 +237,13 @@ def load_ordinary(cx: "Context", value: Any, name: str) -> Any:
     return cx.throw(AttributeError) if member is UNBOUND else bind(cx, member, value, cls)
 
 
-def _member(value: Any, name: str) -> Any:
+def _member(value: Symbolic, name: str) -> Symbolic:
     """What the value's class gives its instances under `name`, which leaves out what the metaclass has."""
     cls = type_of(value)
     return getattr(cls, name) if any(name in vars(base) for base in cls.__mro__) else UNBOUND
 
 
-def _of_traced(cx: "Context", value: Any, name: str) -> Any:
+def _of_traced(cx: "Context", value: Traced, name: str) -> Symbolic:
     if name in (*OF_MEMMAPS, "__class__") and np.memmap in memmaps.classes_of(value):
         refuse(f"memmap.{name}")
     members = [_member(case, name) for case in (value.cases if is_a(value, Either) else [value])]
@@ -248,7 +252,7 @@ def _of_traced(cx: "Context", value: Any, name: str) -> Any:
     if name == "__class__":
         return type_of(value)
     if method := next((member for member in members if callable(member)), None):
-        if any(member is UNBOUND for member in members):
+        if is_a(value, Either) and any(member is UNBOUND for member in members):
             # The graph leaves to Python the types that lack the method.
             cx.trace(value.map, lambda case: cx.graph.require(_member(case, name) is not UNBOUND))
         return cx.bind(method, value)
@@ -257,7 +261,7 @@ def _of_traced(cx: "Context", value: Any, name: str) -> Any:
     return constants.trace(cx, lambda *_: getattr(value, name), (), {})
 
 
-def _of_constant(cx: "Context", value: Any, name: str) -> Any:
+def _of_constant(cx: "Context", value: Forced, name: str) -> Symbolic:
     if type(value) is slice and name in ("start", "stop", "step"):
         return getattr(value, name)
     if is_a(member := getattr(type(value), name, None), DESCRIPTORS) and not is_a(value, np.ufunc):
@@ -267,13 +271,13 @@ def _of_constant(cx: "Context", value: Any, name: str) -> Any:
     return constants.fold(cx, getattr, (value, name))
 
 
-def _of_model(cx: "Context", value: Any, name: str) -> Any:
+def _of_model(cx: "Context", value: Forced, name: str) -> Symbolic:
     if type(value) is Super:
-        is_class = is_a(value.receiver, type) and value.after in value.receiver.__mro__
-        cls = value.receiver if is_class else type_of(value.receiver)
+        receiver = value.receiver
+        cls = receiver if is_a(receiver, type) and value.after in receiver.__mro__ else type_of(receiver)
         if (member := lookup(cx, cls, name, value.after)) is UNBOUND:
             refuse(f"super().{name}")
-        return bind(cx, member, UNBOUND if is_class else value.receiver, cls)
+        return bind(cx, member, UNBOUND if cls is receiver else receiver, cls)
     if type(value) is Function and name in _NAMES:
         if value.source is not None:
             return value.source.attribute(name)
@@ -287,7 +291,7 @@ def _of_model(cx: "Context", value: Any, name: str) -> Any:
     return getattr(value, fields[name]) if name in fields else UNBOUND
 
 
-def store(cx: "Context", value: Any, name: str, new: Any) -> None:
+def store(cx: "Context", value: Symbolic, name: str, new: Symbolic) -> None:
     """`new` is `UNBOUND` to delete the attribute."""
     value = cx.force(value)
     is_complex = type(value) is Array and not value.is_scalar and value.dtype.kind == "c"
@@ -301,7 +305,7 @@ def store(cx: "Context", value: Any, name: str, new: Any) -> None:
         cx.call(hook, value, name, *[new] * (new is not UNBOUND))
 
 
-def store_ordinary(cx: "Context", value: Any, name: str, new: Any) -> None:
+def store_ordinary(cx: "Context", value: Symbolic, name: str, new: Symbolic) -> None:
     """`object.__setattr__` and `object.__delattr__`."""
     member = lookup(cx, type_of(value), name)
     if member is not UNBOUND and _is_data_descriptor(cx, member):
@@ -316,14 +320,14 @@ def store_ordinary(cx: "Context", value: Any, name: str, new: Any) -> None:
         names.set(cx, name, new)
 
 
-def _store_through(cx: "Context", member: Any, value: Any, new: Any) -> None:
+def _store_through(cx: "Context", member: Symbolic, value: Symbolic, new: Symbolic) -> None:
     kind, given = _kind(cx, member), [] if new is UNBOUND else [new]
     if (setter := overridden(cx, kind, "__set__" if given else "__delete__")) is not None:
         cx.call(setter, member, value, *given)
     elif kind is property:
         cx.call(_part(cx, member, "fset" if given else "fdel") or cx.throw(AttributeError), value, *given)
     elif (
-        kind is types.MemberDescriptorType and given and _is_slot(descriptor := _builtin_descriptor(cx, member), value)
+        kind is types.MemberDescriptorType and given and _has_slot(value, descriptor := _builtin_descriptor(cx, member))
     ):
         value.set(cx, descriptor, new)
     else:

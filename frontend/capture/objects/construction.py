@@ -3,18 +3,18 @@
 import inspect
 import types
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...tracing import UNBOUND
 from ..exceptions import refuse
-from ..values import DESCRIPTORS, Error, Instance, is_a, is_mutable_class, items_of, type_of
+from ..values import DESCRIPTORS, Error, Instance, Symbolic, is_a, is_mutable_class, items_of, type_of
 from . import attributes, iterators
 
 if TYPE_CHECKING:
     from ..context import Context
 
 
-def construct(cx: "Context", cls: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def construct(cx: "Context", cls: type, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     if (hook := attributes.overridden(cx, type(cls), "__call__")) is not None:
         return cx.apply(hook, (cls, *args), kwargs)
     if (new := attributes.overridden(cx, cls, "__new__")) is not None:
@@ -31,7 +31,8 @@ def construct(cx: "Context", cls: type, args: Sequence[Any], kwargs: Mapping[str
         if cx.force(cx.apply(initialise, (made, *args), kwargs)) is not None:
             cx.throw(TypeError)
     elif cls is types.SimpleNamespace and not args:
-        made.attributes.fields.update(kwargs)
+        assert is_a(made, Instance) and made.attributes is not None
+        made.attributes.fields.update(kwargs.items())
     elif new is None and (kwargs or (args and type(made) is Instance)):
         refuse(f"making a {cls.__name__} with these arguments")
     return made
@@ -51,14 +52,14 @@ def _is_pure_python(cls: type) -> bool:
     return not any(is_a(member, (*DESCRIPTORS, types.BuiltinFunctionType)) for member in vars(cls).values())
 
 
-def new_tuple(cx: "Context", cls: type, items: Any = ()) -> Any:
+def new_tuple(cx: "Context", cls: type, items: Symbolic = ()) -> tuple[Symbolic, ...]:
     if cls.__dictoffset__ or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
         refuse(f"making a {cls.__name__}")
     items = cx.force(items)
     return tuple.__new__(cls, items_of(items) if type(items) is tuple else iterators.drain(cx, items))
 
 
-def _new_error(cx: "Context", cls: type, args: Sequence[Any]) -> Error:
+def _new_error(cx: "Context", cls: type, args: Sequence[Symbolic]) -> Error:
     # These choose their class, or check their arguments, as they are made.
     if issubclass(cls, (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)):
         refuse(f"making a {cls.__name__}")

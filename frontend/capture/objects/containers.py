@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from ..exceptions import refuse
 from ..values import (
     MAX_ITEMS,
     NUMBERS,
+    Condition,
     Dict,
+    Forced,
     Instance,
     List,
     Range,
     Set,
+    Symbolic,
     View,
     is_a,
     is_atom,
@@ -36,19 +39,19 @@ _SET_CHANGES = {"add", "discard", "remove", "pop", "clear", "update", "differenc
 _SET_OPERATORS = {"ior": "update", "isub": "difference_update", "iand": "intersection_update"}
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> "TypeGuard[List | tuple[Symbolic, ...]]":
     return type(value) is List or is_tuple(value)
 
 
-def sequence_items(cx: "Context", value: Any) -> list[Any]:
+def sequence_items(cx: "Context", value: List | tuple[Symbolic, ...]) -> list[Symbolic]:
     return list(value.items(cx) if type(value) is List else items_of(value))
 
 
-def _like(cx: "Context", model: Any, items: Sequence[Any]) -> Any:
+def _like(cx: "Context", model: Symbolic, items: Sequence[Symbolic]) -> List | tuple[Symbolic, ...]:
     return cx.new_list(items) if type(model) is List else tuple(items)
 
 
-def _override(cx: "Context", value: Any, name: str) -> Any:
+def _override(cx: "Context", value: Symbolic, name: str) -> Symbolic:
     """The special method that the value's class defines in Python. An object that has none is not understood."""
     method = attributes.overridden(cx, type_of(value), name) if operators.has_own_class(value) else None
     if method is None and is_a(value, Instance):
@@ -56,7 +59,7 @@ def _override(cx: "Context", value: Any, name: str) -> Any:
     return method
 
 
-def length(cx: "Context", value: Any) -> Any:
+def length(cx: "Context", value: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__len__")) is not None:
         if type_of(result := cx.force(cx.call(method, value))) is not int or (type(result) is int and result < 0):
             refuse("a __len__ that gives no size")
@@ -65,16 +68,16 @@ def length(cx: "Context", value: Any) -> Any:
         return operators.through_table(cx, len, [value])
     if appended_lists.has_rows(value):
         return appended_lists.length(cx, value)
-    if type(value) in (List, Set) and value.source is not None and not getattr(value, "fields", None):
+    if is_a(value, (List, Set)) and value.source is not None and not getattr(value, "fields", None):
         return cx.guards.length(value.source)
-    if type(value) in (Dict, View):
+    if is_a(value, (Dict, View)):
         return len((value if type(value) is Dict else value.mapping).keys(cx))
     if type(value) is Range:
         return cx.call(polyfills.range_length, value.start, value.stop, value.stride)
     return len(sequence_items(cx, value)) if is_sequence(value) else constants.fold(cx, len, [value])
 
 
-def get_item(cx: "Context", value: Any, index: Any) -> Any:
+def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__getitem__")) is not None:
         return cx.call(method, value, index)
     if is_a(value, Traced):
@@ -91,20 +94,20 @@ def get_item(cx: "Context", value: Any, index: Any) -> Any:
     if dynamic_index.is_needed(cx, cx.force(index)):
         return dynamic_index.item_at(cx, value, cx.force(index))
     index = _position(cx, index)
-    source = value.source if type(value) is List and not value.fields and type(index) is int else None
-    if source is not None and -len(source.value) <= index < len(source.value):
+    source = value.source if type(value) is List and not value.fields else None
+    if source is not None and type(index) is int and -len(source.value) <= index < len(source.value):
         return cx.fetched(source.item(index))
     items = sequence_items(cx, value)
-    found = constants.run_pure(cx, operator.getitem, items if type(value) is List else tuple(items), index)
-    return _like(cx, value, found) if type(index) is slice else found
+    picked: Any = constants.run_pure(cx, operator.getitem, items if type(value) is List else tuple(items), index)
+    return _like(cx, value, picked) if type(index) is slice else picked
 
 
-def _plain_index(cx: "Context", index: Any) -> Any:
+def _plain_index(cx: "Context", index: Symbolic) -> Symbolic:
     index = cx.force(index)
     return tuple(items_of(index)) if is_tuple(index) else index
 
 
-def _position(cx: "Context", index: Any) -> Any:
+def _position(cx: "Context", index: Symbolic) -> int | slice:
     index = cx.force(index)
     if type(index) is not slice:
         return constants.index(cx, index)
@@ -112,7 +115,7 @@ def _position(cx: "Context", index: Any) -> Any:
     return slice(*(None if bound is None else constants.index(cx, bound) for bound in bounds))
 
 
-def set_item(cx: "Context", value: Any, index: Any, new: Any) -> None:
+def set_item(cx: "Context", value: Symbolic, index: Symbolic, new: Symbolic) -> None:
     if (method := _override(cx, value := cx.force(value), "__setitem__")) is not None:
         cx.call(method, value, index, new)
     elif is_a(value, Traced):
@@ -128,7 +131,7 @@ def set_item(cx: "Context", value: Any, index: Any, new: Any) -> None:
         refuse(f"assigning to an item of a {type_of(value).__name__}")
 
 
-def delete_item(cx: "Context", value: Any, index: Any) -> None:
+def delete_item(cx: "Context", value: Symbolic, index: Symbolic) -> None:
     if (method := _override(cx, value := cx.force(value), "__delitem__")) is not None:
         cx.call(method, value, index)
     elif type(value) is Dict and value.cls is dict:
@@ -139,7 +142,7 @@ def delete_item(cx: "Context", value: Any, index: Any) -> None:
         refuse(f"deleting an item of a {type_of(value).__name__}")
 
 
-def contains(cx: "Context", value: Any, item: Any) -> Any:
+def contains(cx: "Context", value: Symbolic, item: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__contains__")) is not None:
         return operators.truth(cx, cx.call(method, value, item))
     if type(value) is View and value.kind == "keys":
@@ -151,7 +154,7 @@ def contains(cx: "Context", value: Any, item: Any) -> Any:
     is_traced = is_a(item := cx.force(item), Traced)
     if type(value) is Array and not value.is_scalar and (is_traced or type(item) in NUMBERS):
         return operators.truth(cx, cx.call(np.any, operators.binary(cx, "eq", value, item)))
-    if type(value) in (range, Range) and type(item) in (Array, Number) and issubclass(type_of(item), int | np.integer):
+    if is_a(value, (range, Range)) and type(item) in (Array, Number) and issubclass(type_of(item), int | np.integer):
         return cx.call(polyfills.range_contains, *iterators.range_bounds(value), cx.call(int, item))
     is_open = is_traced and type(value) in (frozenset, Set)
     if is_sequence(value) or is_open or type(value) is View or is_a(value, iterators.Iterator):
@@ -159,7 +162,7 @@ def contains(cx: "Context", value: Any, item: Any) -> Any:
     return constants.fold(cx, operator.contains, (value, item))
 
 
-def same_item(cx: "Context", a: Any, b: Any) -> Any:
+def same_item(cx: "Context", a: Symbolic, b: Symbolic) -> Condition:
     """How containers compare their items: `a is b or a == b`."""
     a, b = cx.force(a), cx.force(b)
     if type(a) is type(b) is float and a != a and b != b:
@@ -171,24 +174,26 @@ def same_item(cx: "Context", a: Any, b: Any) -> Any:
     return a is b or operators.truth(cx, operators.binary(cx, "eq", a, b))
 
 
-def _inexact_types(value: Any) -> set[type]:
+def _inexact_types(value: Symbolic) -> set[type]:
     types = map(python_type, value.cases if type(value) is Either else [value])
     return {cls for cls in types if cls in (float, complex) or issubclass(cls, np.inexact)}
 
 
-def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
+def binary(cx: "Context", name: str, a: Forced, b: Forced) -> Symbolic:
     """An operator that is about containers, or else `NotImplemented`."""
     if type(a) is List and name == "iadd":
         if is_a(b, Traced):
             refuse("`+=` on a list and an array")
         a.extend(cx, iterators.drain(cx, b))
         return a
-    if name in ("add", "iadd") and _kind(a) is _kind(b) in (list, tuple):
+    if name in ("add", "iadd") and is_sequence(a) and is_sequence(b) and _kind(a) is _kind(b):
         return _like(cx, a, sequence_items(cx, a) + sequence_items(cx, b))
     if name in ("eq", "ne") and (equal := _equal(cx, a, b)) is not NotImplemented:
         return equal if name == "eq" else operators.negate(cx, equal)
-    if name in ("mul", "imul") and (is_sequence(a) or is_sequence(b)):
-        return _repeat(cx, a, b, name == "imul") if is_sequence(a) else _repeat(cx, b, a, False)
+    if name in ("mul", "imul") and is_sequence(a):
+        return _repeat(cx, a, b, name == "imul")
+    if name in ("mul", "imul") and is_sequence(b):
+        return _repeat(cx, b, a, False)
     if type(a) is Dict and name in ("or", "ior") and (type(b) is Dict or name == "ior"):
         target = a if name == "ior" else cx.new_dict(a.entries(cx))
         _dict_method(cx, target, "update", [b], {})
@@ -201,11 +206,11 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
-def _kind(value: Any) -> type | None:
+def _kind(value: Symbolic) -> type | None:
     return tuple if is_tuple(value) else {List: list, Dict: dict}.get(type(value))
 
 
-def _equal(cx: "Context", a: Any, b: Any) -> Any:
+def _equal(cx: "Context", a: Symbolic, b: Symbolic) -> Symbolic:
     if _kind(a) is _kind(b) is not None:
         return cx.call(polyfills.dicts_equal if type(a) is Dict else polyfills.sequences_equal, a, b)
     others = [value for value in (a, b) if _kind(value) is None]
@@ -213,7 +218,7 @@ def _equal(cx: "Context", a: Any, b: Any) -> Any:
     return False if is_plain else NotImplemented
 
 
-def _repeat(cx: "Context", sequence: Any, count: Any, in_place: bool) -> Any:
+def _repeat(cx: "Context", sequence: List | tuple[Symbolic, ...], count: Symbolic, in_place: bool) -> Symbolic:
     if type_of(count) not in (int, bool):
         if in_place or (is_a(count, Traced) and type_of(count).__name__ != "ndarray"):
             raise Unsupported("a sequence is repeated by a value that is not a Python int")
@@ -227,7 +232,9 @@ def _repeat(cx: "Context", sequence: Any, count: Any, in_place: bool) -> Any:
     return _like(cx, sequence, items * times)
 
 
-def method(cx: "Context", value: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def method(
+    cx: "Context", value: Symbolic, name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     """Call a builtin method of a container."""
     if name in ("__getitem__", "__setitem__", "__delitem__", "__contains__") and not is_tuple(value):
         return cx.apply(getattr(operator, name), (value, *args), kwargs)
@@ -240,9 +247,11 @@ def method(cx: "Context", value: Any, name: str, args: Sequence[Any], kwargs: Ma
     if type(value) is List and not kwargs:
         match name, args:
             case "append", [item]:
-                return value.extend(cx, [item])
+                value.extend(cx, [item])
+                return None
             case "extend", [items]:
-                return value.extend(cx, iterators.drain(cx, items))
+                value.extend(cx, iterators.drain(cx, items))
+                return None
             case "copy", []:
                 return cx.new_list(value.items(cx))
             case "insert" | "pop", [position, *rest]:
@@ -252,14 +261,16 @@ def method(cx: "Context", value: Any, name: str, args: Sequence[Any], kwargs: Ma
     refuse(f"{type_of(value).__name__}.{name}")
 
 
-def _rearrange(cx: "Context", value: List, name: str, *args: Any) -> Any:
+def _rearrange(cx: "Context", value: List, name: str, *args: object) -> Symbolic:
     items = list(value.items(cx))
     result = constants.run_pure(cx, getattr(items, name), *args)
     value.set(cx, List.ITEMS, tuple(items))
     return result
 
 
-def _dict_method(cx: "Context", value: Dict, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _dict_method(
+    cx: "Context", value: Dict, name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     if (kwargs and name != "update") or (value.cls is not dict and name not in ("get", "keys", "values", "items")):
         refuse(f"{value.cls.__name__}.{name}")
     match name, args:
@@ -292,7 +303,9 @@ def _dict_method(cx: "Context", value: Dict, name: str, args: Sequence[Any], kwa
     refuse(f"dict.{name}")
 
 
-def _set_method(cx: "Context", value: Set, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _set_method(
+    cx: "Context", value: Set, name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+) -> Symbolic:
     changes = name in _SET_CHANGES or name.startswith("__") or name.endswith("update")
     if value.source is not None or (changes and name not in _SET_CHANGES):
         refuse(f"set.{name}")

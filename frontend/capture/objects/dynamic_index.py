@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ...tracing.number import DTYPES
 from ..boundary import constants
 from ..callees import polyfills
 from ..control import appended_lists, branches
-from ..values import List, is_a, is_tuple, items_of, retuple, type_of
+from ..values import List, Symbolic, is_a, is_tuple, items_of, retuple, type_of
 from . import containers, operators
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 FEW = 32
 
 
-def is_needed(cx: "Context", index: Any) -> bool:
+def is_needed(cx: "Context", index: Symbolic) -> bool:
     """Whether neither a guard, nor unrolling a short loop, would make a constant of `index`."""
     if type(index) is Number:
         is_in_short_loop = any((region.turns or math.inf) <= FEW for region in cx.regions)
@@ -30,14 +30,14 @@ def is_needed(cx: "Context", index: Any) -> bool:
     return type(index) in (Array, Either)
 
 
-def item_at(cx: "Context", sequence: Any, index: Any) -> Any:
+def item_at(cx: "Context", sequence: List | tuple[Symbolic, ...], index: Symbolic) -> Symbolic:
     if type(sequence) is List and constants.is_data(cx, sequence):
         raise Unsupported("an index into a long list of numbers is known only at run time")
     items = containers.sequence_items(cx, sequence)
     return choose(cx, items, position(cx, index, len(items), "list" if type(sequence) is List else "tuple"))
 
 
-def can_replace(cx: "Context", sequence: List, index: Any, new: Any) -> bool:
+def can_replace(cx: "Context", sequence: List, index: Symbolic, new: Symbolic) -> bool:
     """Whether each item can be kept or replaced by itself. Types must agree, or they would vary with the index."""
     if not is_needed(cx, index) or not is_number(new) or appended_lists.has_rows(sequence):
         return False
@@ -45,13 +45,13 @@ def can_replace(cx: "Context", sequence: List, index: Any, new: Any) -> bool:
     return 0 < len(items) <= FEW and all(is_number(x) and type_of(x) is type_of(new) for x in map(cx.force, items))
 
 
-def replace(cx: "Context", sequence: List, index: Any, new: Any) -> None:
+def replace(cx: "Context", sequence: List, index: Symbolic, new: Symbolic) -> None:
     items = sequence.items(cx)
     index = position(cx, index, len(items), "list assignment")
     sequence.set(cx, List.ITEMS, tuple(cx.call(polyfills.new_at, k, x, index, new) for k, x in enumerate(items)))
 
 
-def position(cx: "Context", index: Any, length: Any, what: str = "list") -> Any:
+def position(cx: "Context", index: Symbolic, length: Symbolic, what: str = "list") -> Symbolic:
     """`index` as an `int` that is checked, and counts from the start."""
     index = operators.through_table(cx, operator.index, [index])
     is_inside = cx.call(polyfills.is_in_range, index, length)
@@ -59,11 +59,12 @@ def position(cx: "Context", index: Any, length: Any, what: str = "list") -> Any:
     return cx.call(polyfills.from_start, index, length)
 
 
-def choose(cx: "Context", items: Sequence[Any], index: Any) -> Any:
+def choose(cx: "Context", items: Sequence[Symbolic], index: Symbolic) -> Symbolic:
     """`items[index]`, for an index that is in range."""
     items = [cx.force(item) for item in items]
-    if items and all(is_tuple(item) and _form(item) == _form(items[0]) for item in items):
-        return retuple(items[0], [choose(cx, column, index) for column in zip(*map(items_of, items), strict=True)])
+    rows = [item for item in items if is_tuple(item)]
+    if rows and len(rows) == len(items) and all(_form(row) == _form(rows[0]) for row in rows):
+        return retuple(rows[0], [choose(cx, column, index) for column in zip(*map(items_of, rows), strict=True)])
     if not items or not all(map(is_number, items)):
         raise Unsupported("an index into a sequence of arrays or objects is known only at run time")
     cls = type(items[0])
@@ -76,11 +77,11 @@ def choose(cx: "Context", items: Sequence[Any], index: Any) -> Any:
     return cx.call(polyfills.chosen, tuple(items), index)
 
 
-def _form(items: Any) -> tuple[type, int]:
+def _form(items: tuple[Symbolic, ...]) -> tuple[type, int]:
     return type(items), tuple.__len__(items)
 
 
-def is_number(item: Any) -> bool:
+def is_number(item: Symbolic) -> bool:
     if is_a(item, Traced):
         return type(item) is Number or (type(item) is Array and item.is_scalar)
     return branches.can_vary(item) and is_a(item, (*DTYPES, np.generic))

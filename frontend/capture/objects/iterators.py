@@ -1,9 +1,10 @@
 """Iterators. Those over ranges, arrays and sequences can also give any later item, which lets a loop be traced."""
 
+import enum
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from ...bytecodes.program import RETURNED
 from ...tracing import Array, Traced, Unsupported
@@ -11,13 +12,34 @@ from .. import interpreter
 from ..callees import polyfills
 from ..exceptions import Opaque, Raised, refuse
 from ..frame import Frame
-from ..values import MAX_ITEMS, Dict, Instance, List, Model, Range, Set, View, is_a, is_tuple, type_of
+from ..values import (
+    MAX_ITEMS,
+    Constant,
+    Count,
+    Dict,
+    Forced,
+    Instance,
+    List,
+    Model,
+    Range,
+    Set,
+    Symbolic,
+    View,
+    is_a,
+    is_tuple,
+    type_of,
+)
 from . import attributes, containers, operators
 
 if TYPE_CHECKING:
     from ..context import Context
 
-DONE = object()
+
+class _Exhausted(enum.Enum):
+    DONE = "what an iterator gives in place of an item once it has no more"
+
+
+DONE = _Exhausted.DONE
 
 
 class ForeignIterator(Opaque):
@@ -32,34 +54,39 @@ class Iterator(Model):
     users: int = field(default=0, init=False)
     spent: bool = field(default=False, init=False)
 
-    def parts(self) -> "list[Any]":
+    def parts(self) -> Sequence[Symbolic]:
         """The iterators that this one advances."""
         return []
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         raise NotImplementedError
 
-    def remaining(self, cx: "Context") -> Any:
+    def remaining(self, cx: "Context") -> Symbolic:
         """How many items are left, if `ahead` can give them."""
         return None
 
-    def ahead(self, cx: "Context", count: Any) -> Any:
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
+        """The item `count` steps after the next one, without advancing."""
         raise NotImplementedError
+
+    def whole_range(self) -> range | Range | None:
+        """The range that this iterates over, if it runs forwards over all of one and has not started."""
+        return None
 
 
 @dataclass(eq=False, repr=False)
 class Indexed(Iterator):
     """Goes through `sequence` from its start, or with `last` back from there."""
 
-    sequence: Any
-    last: Any = None
+    sequence: Symbolic
+    last: Symbolic = None
     position: int = 0
     is_exhausted: bool = False
 
-    def _length(self, cx: "Context") -> Any:
+    def _length(self, cx: "Context") -> Symbolic:
         return containers.length(cx, self.sequence) if self.last is None else operators.binary(cx, "add", self.last, 1)
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         more = not self.is_exhausted and operators.truth(
             cx, operators.binary(cx, "lt", self.position, self._length(cx))
         )
@@ -75,21 +102,25 @@ class Indexed(Iterator):
         self.position += 1
         return item
 
-    def remaining(self, cx: "Context") -> Any:
+    def remaining(self, cx: "Context") -> Symbolic:
         if self.is_exhausted or type(self.sequence) not in (range, Range, Array):
             return None
         return operators.binary(cx, "sub", self._length(cx), self.position) if self.position else self._length(cx)
 
-    def ahead(self, cx: "Context", count: Any) -> Any:
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
         index = operators.binary(cx, "add", count, self.position) if self.position else count
         index = index if self.last is None else operators.binary(cx, "sub", self.last, index)
-        if type(self.sequence) not in (range, Range):
+        if not is_a(self.sequence, (range, Range)):
             return containers.get_item(cx, self.sequence, index)
         start, _, stride = range_bounds(self.sequence)
         return operators.binary(cx, "add", start, operators.binary(cx, "mul", index, stride))
 
+    def whole_range(self) -> range | Range | None:
+        is_whole = self.last is None and not self.position
+        return self.sequence if is_whole and is_a(self.sequence, (range, Range)) else None
 
-def range_bounds(value: Any) -> tuple[Any, Any, Any]:
+
+def range_bounds(value: range | Range) -> tuple[Symbolic, Symbolic, Symbolic]:
     return value.start, value.stop, value.step if type(value) is range else value.stride
 
 
@@ -97,13 +128,13 @@ def range_bounds(value: Any) -> tuple[Any, Any, Any]:
 class Computed(Iterator):
     """Has `total` items, of which `item(number)` gives any."""
 
-    total: Any
-    item: Callable[[Any], Any]
+    total: Symbolic
+    item: Callable[[Symbolic], Symbolic]
     # What Python makes the same iterator of, by calling `cls`.
-    arguments: Sequence[Any] | None
+    arguments: Sequence[Symbolic] | None
     position: int = 0
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         if (more := operators.truth(cx, self.remaining(cx))) is False:
             return DONE
         if more is not True:
@@ -112,44 +143,44 @@ class Computed(Iterator):
         self.position += 1
         return item
 
-    def remaining(self, cx: "Context") -> Any:
+    def remaining(self, cx: "Context") -> Symbolic:
         return operators.binary(cx, "sub", self.total, self.position)
 
-    def ahead(self, cx: "Context", count: Any) -> Any:
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
         return self.item(operators.binary(cx, "add", count, self.position))
 
 
 @dataclass(eq=False, repr=False)
 class Enumerate(Iterator):
-    inner: Any
-    count: Any
+    inner: Symbolic
+    count: Symbolic
 
-    def parts(self) -> list[Any]:
+    def parts(self) -> Sequence[Symbolic]:
         return [self.inner]
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         if (item := _step(cx, self.inner)) is DONE:
             return DONE
         number, self.count = self.count, operators.binary(cx, "add", self.count, 1)
         return number, item
 
-    def remaining(self, cx: "Context") -> Any:
+    def remaining(self, cx: "Context") -> Symbolic:
         return remaining(cx, self.inner)
 
-    def ahead(self, cx: "Context", count: Any) -> Any:
-        return operators.binary(cx, "add", self.count, count), self.inner.ahead(cx, count)
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
+        return operators.binary(cx, "add", self.count, count), _ahead(cx, self.inner, count)
 
 
 @dataclass(eq=False, repr=False)
 class Zip(Iterator):
-    inners: list[Any]
+    inners: Sequence[Symbolic]
     strict: bool
 
-    def parts(self) -> list[Any]:
+    def parts(self) -> Sequence[Symbolic]:
         return self.inners
 
-    def next(self, cx: "Context") -> Any:
-        items: list[Any] = []
+    def next(self, cx: "Context") -> Symbolic:
+        items: list[Symbolic] = []
         for inner in self.inners:
             if (item := _step(cx, inner)) is DONE:
                 if self.strict and (items or any(_step(cx, other) is not DONE for other in self.inners[1:])):
@@ -158,7 +189,7 @@ class Zip(Iterator):
             items.append(item)
         return tuple(items) if items else DONE
 
-    def remaining(self, cx: "Context") -> Any:
+    def remaining(self, cx: "Context") -> Symbolic:
         counts = [remaining(cx, inner) for inner in self.inners]
         if not counts or any(count is None for count in counts):
             return None
@@ -168,8 +199,8 @@ class Zip(Iterator):
             return None
         return counts[0] if self.strict else cx.call(min, counts[0], *counts)
 
-    def ahead(self, cx: "Context", count: Any) -> Any:
-        return tuple(inner.ahead(cx, count) for inner in self.inners)
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
+        return tuple(_ahead(cx, inner, count) for inner in self.inners)
 
 
 @dataclass(eq=False, repr=False)
@@ -177,10 +208,10 @@ class Entries(Iterator):
     """Goes through a dict's view, or a set. `keys` are those that it had at the start."""
 
     container: View | Set
-    keys: list[Any]
+    keys: list[Constant]
     position: int = 0
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         container = self.container
         if self.position > len(self.keys):
             return DONE
@@ -198,7 +229,7 @@ class Entries(Iterator):
         return self.keys == _keys(cx, self.container)
 
 
-def _keys(cx: "Context", container: View | Set) -> list[Any]:
+def _keys(cx: "Context", container: View | Set) -> list[Constant]:
     return list(container.real) if isinstance(container, Set) else container.mapping.keys(cx)
 
 
@@ -207,10 +238,10 @@ class Generator(Iterator):
     frame: Frame
     is_started: bool = False
 
-    def next(self, cx: "Context") -> Any:
+    def next(self, cx: "Context") -> Symbolic:
         return self.send(cx, None)
 
-    def send(self, cx: "Context", value: Any) -> Any:
+    def send(self, cx: "Context", value: Symbolic) -> Symbolic:
         frame = self.frame
         if frame in cx.frames or (value is not None and not self.is_started):
             refuse("this use of a generator")
@@ -233,7 +264,7 @@ class Generator(Iterator):
         return frame.stack.pop()
 
 
-def iterate(cx: "Context", value: Any) -> Any:
+def iterate(cx: "Context", value: Symbolic) -> Forced:
     """`iter(value)`, for one more user."""
     value = cx.force(value)
     if operators.has_own_class(value) and (method := attributes.overridden(cx, type_of(value), "__iter__")):
@@ -257,7 +288,7 @@ def iterate(cx: "Context", value: Any) -> Any:
         value = cx.new(Indexed(Indexed, value))
     elif type(value) is frozenset:
         value = cx.new(Indexed(Indexed, tuple(value)))
-    elif type(value) in (Dict, View) or (type(value) is Set and value.source is None):
+    elif is_a(value, (Dict, View)) or (type(value) is Set and value.source is None):
         container = cx.new(View(type({}.keys()), value, "keys")) if type(value) is Dict else value
         value = cx.new(Entries(Entries, container, _keys(cx, container)))
     elif value is None or (not is_a(value, Traced) and type(value) in (bool, int, float)):
@@ -268,33 +299,39 @@ def iterate(cx: "Context", value: Any) -> Any:
     return value
 
 
-def use(iterator: Any) -> None:
+def use(iterator: Symbolic) -> None:
     if is_a(iterator, Iterator):
         if any(part.spent for part in _chain(iterator) if is_a(part, Iterator)):
             raise Unsupported("an iterator is used again after a loop in the graph")
         iterator.users += 1
 
 
-def _chain(iterator: Any) -> list[Any]:
+def _chain(iterator: Symbolic) -> list[Symbolic]:
     parts = iterator.parts() if is_a(iterator, Iterator) else []
     return [iterator, *(inner for part in parts for inner in _chain(part))]
 
 
-def is_private(iterator: Any) -> bool:
+def is_private(iterator: Symbolic) -> bool:
     """Whether only the loop at hand has used the iterator, and it has no state but positions."""
     return all(is_a(part, Iterator) and type(part) is not Generator and part.users <= 1 for part in _chain(iterator))
 
 
-def spend(iterator: Any) -> None:
+def spend(iterator: Symbolic) -> None:
     for part in _chain(iterator):
-        part.spent = True
+        if is_a(part, Iterator):
+            part.spent = True
 
 
-def remaining(cx: "Context", iterator: Any) -> Any:
-    return iterator.remaining(cx) if is_a(iterator, Iterator) else None
+def remaining(cx: "Context", iterator: Symbolic) -> Count | None:
+    return cast("Count | None", iterator.remaining(cx)) if is_a(iterator, Iterator) else None
 
 
-def require_advanceable(cx: "Context", iterator: Any, by_its_loop: bool) -> None:
+def _ahead(cx: "Context", iterator: Symbolic, count: Symbolic) -> Symbolic:
+    """Only called once `remaining` has given a count, which it does for an `Iterator` alone."""
+    return cast(Iterator, iterator).ahead(cx, count)
+
+
+def require_advanceable(cx: "Context", iterator: Symbolic, by_its_loop: bool) -> None:
     older = [part for part in _chain(iterator) if is_a(part, Iterator) and cx.predates_region(part)]
     if older:
         repeats = any(region.is_loop and region.opened > part.born for region in cx.regions for part in older)
@@ -303,13 +340,13 @@ def require_advanceable(cx: "Context", iterator: Any, by_its_loop: bool) -> None
         spend(iterator)
 
 
-def advance(cx: "Context", iterator: Any, by_its_loop: bool = False) -> Any:
+def advance(cx: "Context", iterator: Symbolic, by_its_loop: bool = False) -> Symbolic:
     """The next item, or `DONE`."""
     require_advanceable(cx, iterator := cx.force(iterator), by_its_loop)
     return _step(cx, iterator)
 
 
-def _step(cx: "Context", iterator: Any) -> Any:
+def _step(cx: "Context", iterator: Symbolic) -> Symbolic:
     if is_a(iterator, Iterator):
         return iterator.next(cx)
     if (method := attributes.overridden(cx, type_of(iterator), "__next__")) is None:
@@ -322,10 +359,10 @@ def _step(cx: "Context", iterator: Any) -> Any:
         raise
 
 
-def drain(cx: "Context", iterable: Any, limit: int = MAX_ITEMS) -> list[Any]:
+def drain(cx: "Context", iterable: Symbolic, limit: int = MAX_ITEMS) -> list[Symbolic]:
     """The items of `iterable`, stopping after `limit` if that is given."""
     iterable = cx.force(iterable)
-    if type(iterable) in (tuple, List):
+    if type(iterable) is tuple or type(iterable) is List:
         return containers.sequence_items(cx, iterable)
     iterator, work, items = iterate(cx, iterable), cx.work, []
     while (item := advance(cx, iterator)) is not DONE:
@@ -339,7 +376,7 @@ def drain(cx: "Context", iterable: Any, limit: int = MAX_ITEMS) -> list[Any]:
     return items
 
 
-def backwards(cx: "Context", value: Any) -> Any:
+def backwards(cx: "Context", value: Symbolic) -> Symbolic:
     value = cx.force(value)
     if operators.has_own_class(value):
         if method := attributes.overridden(cx, type_of(value), "__reversed__"):
@@ -350,7 +387,7 @@ def backwards(cx: "Context", value: Any) -> Any:
     if type(value) is range:
         return cx.new(Indexed(Indexed, value[::-1]))
     if type(value) in (Dict, View):
-        entries = cx.call(polyfills.reversed_entries, value)
+        entries = cast(Generator, cx.call(polyfills.reversed_entries, value))
         entries.cls = Generator
         return entries
     if type(value) not in (List, Range, str, Array) and not is_tuple(value):

@@ -3,8 +3,8 @@
 import functools
 import operator
 import types
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from ..boundary.guards import ExternalValue
 from ..exceptions import refuse
 from ..values import (
     NUMBERS,
+    Condition,
     Foreign,
     Function,
     Holder,
     Instance,
     Model,
+    Symbolic,
     is_a,
     is_atom,
     is_mutable_class,
@@ -41,16 +43,21 @@ _UFUNCS = {
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
-def through_table(cx: "Context", function: Any, args: Sequence[Any], kwargs: Any = types.MappingProxyType({})) -> Any:
+def through_table(
+    cx: "Context",
+    function: Callable[..., object],
+    args: Sequence[Symbolic],
+    kwargs: Mapping[str, Symbolic] = types.MappingProxyType({}),
+) -> Symbolic:
     return constants.trace(cx, lambda args, kwargs: numpy_ops.call(function, args, kwargs), args, kwargs)
 
 
-def has_own_class(value: Any) -> bool:
+def has_own_class(value: Symbolic) -> bool:
     """Whether `value` may have special methods that are written in Python."""
     return is_a(value, Instance) or (not is_a(value, (Traced, Model)) and is_mutable_class(type(value)))
 
 
-def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
+def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     function, a, b = getattr(operator, f"__{name}__"), cx.force(a), cx.force(b)
     base = name if name in _UFUNCS else name[1:]
     special_names = [f"__{name}__", f"__{base}__", f"__{_MIRRORED.get(base, f'r{base}')}__", "__eq__"]
@@ -71,7 +78,7 @@ def binary(cx: "Context", name: str, a: Any, b: Any) -> Any:
     return constants.fold(cx, function, (a, b), makes_text=makes_text)
 
 
-def _on_cases(function: Any, a: Any, b: Any) -> Any:
+def _on_cases(function: Callable[..., Symbolic], a: Symbolic, b: Symbolic) -> Symbolic:
     """One combination of types. If it raises, as `None < 1` does, the graph leaves it to Python."""
     if not is_a(a, Traced) and not is_a(b, Traced):
         return function(a, b)
@@ -80,7 +87,7 @@ def _on_cases(function: Any, a: Any, b: Any) -> Any:
     return numpy_ops.call(function, (a, b), {})
 
 
-def _by_protocol(cx: "Context", name: str, base: str, a: Any, b: Any) -> Any:
+def _by_protocol(cx: "Context", name: str, base: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if is_a(a, (Array, np.generic)):
         # An array hands the work to the other's `__array_ufunc__`, or steps aside if that is None.
         if (hook := attributes.lookup(cx, type_of(b), "__array_ufunc__")) is UNBOUND:
@@ -104,7 +111,7 @@ def _by_protocol(cx: "Context", name: str, base: str, a: Any, b: Any) -> Any:
     return identical(cx, a, b) == (name == "eq") if name in ("eq", "ne") else cx.throw(TypeError)
 
 
-def _try_method(cx: "Context", receiver: Any, name: str, other: Any) -> Any:
+def _try_method(cx: "Context", receiver: Symbolic, name: str, other: Symbolic) -> Symbolic:
     cls = type_of(receiver)
     if (member := attributes.overridden(cx, cls, name)) is not None:
         return cx.force(cx.call(attributes.bind(cx, member, receiver, cls), other))
@@ -122,14 +129,14 @@ def _try_method(cx: "Context", receiver: Any, name: str, other: Any) -> Any:
     refuse(f"{cls.__name__}.{name}")
 
 
-def unary(cx: "Context", function: Any, value: Any) -> Any:
+def unary(cx: "Context", function: Callable[..., object], value: Symbolic) -> Symbolic:
     value = cx.force(value)
     if has_own_class(value) and (method := attributes.overridden(cx, type_of(value), f"__{function.__name__}__")):
         return cx.call(method, value)
     return through_table(cx, function, [value]) if is_a(value, Traced) else constants.fold(cx, function, [value])
 
 
-def truth(cx: "Context", value: Any) -> Any:
+def truth(cx: "Context", value: Symbolic) -> Condition:
     """A bool, real or traced."""
     if type(value) is bool:
         return value
@@ -150,11 +157,11 @@ def truth(cx: "Context", value: Any) -> Any:
     return bool(value)
 
 
-def negate(cx: "Context", value: Any) -> Any:
+def negate(cx: "Context", value: Symbolic) -> Condition:
     return cx.graph.negate(truth(cx, value))
 
 
-def identical(cx: "Context", a: Any, b: Any) -> Any:
+def identical(cx: "Context", a: Symbolic, b: Symbolic) -> Symbolic:
     if type(a) is type(b) is ExternalValue:
         return cx.guards.identity(a, b)
     for lazy, other in ((a, b), (b, a)):
