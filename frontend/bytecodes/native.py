@@ -1,7 +1,7 @@
-"""Runs a stretch of a function in Python's own interpreter, from any instruction.
+"""Runs a range of a function's bytecode in CPython, starting from any instruction.
 
-The stretch is the function's own code behind a prologue that rebuilds the frame, so tracebacks, globals and
-exception handlers need no imitation. A *state* is the frame's own variables followed by its stack.
+It runs the function's own code behind a prologue that rebuilds the frame, so tracebacks, globals and exception handlers
+work as they normally do. A *state* is the frame's own variables followed by its stack.
 """
 
 import functools
@@ -20,9 +20,10 @@ from .versions import Native
 
 
 class BytecodeRange:
-    """From `start` until one of `stops`, or to the function's end. `empty` stands for an unbound variable or a NULL.
+    """The code from `start` to one of `stops`, or to the function's end.
 
-    `first(start)` is called there, under the handlers of that place.
+    In a state, `empty` represents an unbound variable or a NULL. `first(start)` is called before the first instruction,
+    under that instruction's exception handlers.
     """
 
     def __init__(

@@ -1,10 +1,13 @@
-"""What a stretch of a function gives in place of its result when it stops early."""
+"""What a `BytecodeRange` or a compiled segment returns instead of a result when it stops before the function ends."""
 
 from typing import Any
 
 
 class Paused:
-    """`state` is the frame's own variables followed by its stack. `place` says how to go on."""
+    """`state` is the frame's own variables followed by its stack.
+
+    `place` is the next instruction if Python paused, or the `Stop` to run next if a compiled segment did.
+    """
 
     __slots__ = ("place", "state")
 

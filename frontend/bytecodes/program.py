@@ -1,4 +1,4 @@
-"""A code object's instructions, with their flow: loops, live variables, stack depths and exception handlers."""
+"""A code object's instructions, with their control flow: loops, live variables, stack depths and exception handlers."""
 
 import functools
 import itertools
@@ -22,7 +22,7 @@ _INTROSPECTION = {"locals", "eval", "exec", "_getframe", "currentframe", "breakp
 
 @dataclass(frozen=True)
 class Loop:
-    """The instructions from `header` to `last`. Each jump back goes to `latch`, a place of its own after them."""
+    """The instructions from `header` to `last`. Every back edge goes to `latch`, a virtual place ordered after them."""
 
     header: int
     last: int
@@ -30,8 +30,11 @@ class Loop:
 
 
 class Program:
-    """A *place* is an instruction's index, a loop's latch, or `RETURNED`. Control moves to ever later places in
-    `order`, except from a latch to its header."""
+    """The instructions of one code object.
+
+    A *place* is an instruction's index, a loop's latch, or `RETURNED`. Control only moves forward in `order`, except
+    from a latch to its header.
+    """
 
     def __init__(self, code: CodeType, instructions: Sequence[Instruction]) -> None:
         self.code = code
@@ -40,7 +43,7 @@ class Program:
         self.own_slots = len(self.names) - len(code.co_freevars)
         self.source = self.instructions = list(instructions)
         self.latches: dict[int, Loop] = {}
-        # Exception handlers have no depth here: Python takes over, and hands back, only outside them.
+        # Stack depths. Exception handlers are left out, since control passes to and from Python only outside them.
         self.depths = self._depths()
         self.loops = self._loops()
         self.latches = {loop.latch: loop for loop in self.loops.values()}
@@ -81,10 +84,10 @@ class Program:
             }
             if step.handler and not change:
                 following[step.handler.target] = step.handler.depth + step.handler.pushes_offset + 1, level
-            tails += [place + 1] * (change < 0 and level == 1 and place + 1 not in self.doomed)
+            tails += [place + 1] * (change < 0 and level == 1 and place + 1 not in self.always_raising)
             waiting += [each for each in following if each not in states]
             states.update({each: state for each, state in following.items() if each not in states})
-        # What follows a handler counts too, unless it leads back: that would look like a loop.
+        # Include the code after a handler, unless it rejoins the ordinary code: that jump would look like a back edge.
         ends = [reached for tail in tails if (reached := self._reached(tail)).isdisjoint(ordinary)]
         return {place: states[place][0] for place in ordinary.union(*ends)}
 
@@ -164,14 +167,14 @@ class Program:
         return {**live, RETURNED: frozenset([self.result_slot])}
 
     @functools.cached_property
-    def mentioned(self) -> set[int]:
+    def named_in_strings(self) -> set[int]:
         """Variables named in a string, which a library such as numexpr may fetch from the frame."""
         texts = [arg for step in self.instructions for name, arg in step.operations if name == "constant"]
         words = {word for text in texts if type(text) is str for word in re.findall(r"\w+", text)}
         return {slot for slot, name in enumerate(self.names) if name in words}
 
     def handlers_around(self, place: int) -> list[Handler]:
-        """Those of each `try` and `with`, from the innermost. Other handlers only tidy up and raise again."""
+        """The handlers of each enclosing `try` and `with`, innermost first. Handlers that only clean up are omitted."""
         chain: list[Handler] = []
         while (handler := self.instructions[place].handler) and handler not in chain:
             chain.append(handler)
@@ -184,7 +187,7 @@ class Program:
         return {place for place in range(len(self.instructions)) if self.handlers_around(place)}
 
     @functools.cached_property
-    def doomed(self) -> set[int]:
+    def always_raising(self) -> set[int]:
         """The instructions from which every path ends in a `raise`."""
         doomed: set[int] = set()
         for place in reversed(range(len(self.instructions))):
@@ -194,13 +197,13 @@ class Program:
 
     @functools.cached_property
     def statements(self) -> set[int]:
-        """Places at which a value has just been used up, or a loop's turn begins."""
+        """Approximate statement boundaries: loop headers, and the places just after a pop or a store."""
         users = ("pop", "store", "store_cell", "store_global")
         return {*self.loops, *(place + 1 for place in self.depths if self.has(place, *users))} & set(self.depths)
 
     @functools.cached_property
-    def rejoins(self) -> set[int]:
-        """Where handlers come back to the ordinary instructions."""
+    def handler_exits(self) -> set[int]:
+        """The places at which exception handlers rejoin the ordinary code."""
         waiting = [step.handler.target for step in self.instructions if step.handler]
         reached = set(waiting)
         while waiting:

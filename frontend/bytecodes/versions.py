@@ -1,7 +1,7 @@
 """All that differs between the bytecodes of Python 3.11 to 3.14.
 
-Each native instruction becomes a few neutral operations. The stack has its native layout between instructions, so
-that Python can take over at any of them.
+Each native instruction becomes a few version-independent operations. The stack has its native layout between
+instructions, so that Python can take over at any of them.
 """
 
 import dis
@@ -73,14 +73,18 @@ def decode(code: CodeType) -> list[Instruction]:
         keywords = code.co_consts[group[0].arg or 0] if group[0].opname == "KW_NAMES" else ()
         operations = (("call", (last.arg, keywords)),) if last.opname == "CALL" else tuple(_translate(last))
         if last.opname == "GET_ITER" and _takes_an_iterator(code) and instructions[-1].operations == (("load", 0),):
-            # Some releases of 3.13 ask again for the iterator that a generator expression was given.
+            # Some releases of 3.13 call `iter` again on the iterator that a generator expression was given.
             operations = ()
         instructions.append(Instruction(operations, line, native_index, target, handler, (effects[0], effects[1])))
     return instructions
 
 
 def _apply(function: Any, *order: int) -> Operation:
-    """Replace the topmost values by a call. `order` gives each argument's place among them; a name is a polyfill."""
+    """An operation that pops arguments and pushes `function`'s result.
+
+    `order` gives each argument's position among the popped values. A string names a function of
+    `capture/callees/polyfills.py`.
+    """
     return "apply", (function, order)
 
 
@@ -166,7 +170,7 @@ _CONVERSIONS = {1: str, 2: repr, 3: ascii}
 
 
 def _with_null(*operations: Operation) -> tuple[Operation, ...]:
-    """Load a callable, and the empty place for `self` that a call expects beside it."""
+    """Load a callable, and the empty stack slot for `self` that a call expects beside it."""
     return (*operations, _NULL) if _VERSION >= (3, 13) else (*operations, _NULL, ("swap", 2))
 
 
@@ -249,7 +253,7 @@ def _translate_rest(name: str, number: int, value: Any, text: str) -> tuple[Oper
     return (("unsupported", name),)
 
 
-# What follows is for generated code, in the terms of the `bytecode` package: (name, argument) or (name,).
+# The rest is for generating bytecode with the `bytecode` package. An instruction is (name, argument) or (name,).
 
 Native = tuple[Any, ...]
 

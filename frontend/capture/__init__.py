@@ -1,4 +1,12 @@
-"""Interprets a function's bytecode on symbolic values. It gives a graph, guards, and effects to replay.
+"""Interprets a function's bytecode on symbolic values, and produces a graph, guards, and side effects to replay.
 
-Capture changes nothing outside itself, so it may start again at any time. What it does not understand is a graph break.
+Capture changes no real object, so it can restart at any time. Whatever it cannot handle becomes a graph break. Start at
+`attempts.py`, then read `values.py` and `interpreter.py`.
+
+- `attempts`, `hints`, `exceptions`: the retry loop, and what one attempt tells the next
+- `interpreter`, `instructions`, `calls`, `frame`, `context`: the interpreter and its state
+- `boundary/`: from real objects to symbolic values, and back
+- `control/`: branches and loops that depend on run-time values
+- `objects/`: Python's rules for attributes, containers, iterators and operators
+- `callees/`: the builtins and library functions that capture knows
 """

@@ -1,6 +1,6 @@
 """Captures one segment of a function: from an entry point to its return, or to a graph break.
 
-An attempt that fails leaves a note, and the next starts from the beginning.
+An attempt that fails adds a hint, such as "unroll this loop" or "break here", and the next starts from the beginning.
 """
 
 import gc
@@ -23,7 +23,7 @@ from .boundary.inputs import boundness, function_at, guard_callable, guard_numbe
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
-from .control.interrupts import Landing
+from .control.interrupts import DeoptPoint
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
 from .frame import Frame, is_library
 from .hints import Break, Hints, History, Spot, Unrolled
@@ -31,13 +31,19 @@ from .objects import iterators
 from .values import Function, Symbolic, is_a, is_atom
 
 _MAX_ATTEMPTS = 200
+# How many of the values that a failing step forced are guarded in the version that breaks there.
 _MAX_CULPRITS = 16
+# With up to this many symbolic inputs, each is first specialized alone, before all are together.
+_MAX_SINGLY_SPECIALIZED = 6
 
 
 @dataclass(frozen=True)
 class Request:
-    """`state` is the arguments, or at a later `place` the frame's variables and stack. In generated code they are
-    `a0`, `a1` and so on, and the function is `fn`, which `is_pinned` if it is the same on every call."""
+    """What to capture. `state` is the arguments, or at a later `place` the frame's variables and stack.
+
+    Generated code calls them `a0`, `a1` and so on, and calls the function `fn`. `is_pinned` says that the function is
+    the same object on every call.
+    """
 
     function: types.FunctionType
     is_pinned: bool
@@ -49,10 +55,10 @@ class Request:
 
 @dataclass
 class Segment:
-    """If `guards` hold: run `graph` on `inputs`, then `lines`. `result` is what the function returns, or after a
-    break its state at `place`.
+    """The result of a capture. If `guards` hold, run `graph` on `inputs`, and then the Python source `lines`.
 
-    Without a graph, Python runs all the rest. `stop` then says why, and `raises` that the program raises an error.
+    `result` is source for the return value or, at a graph break, for the frame's state at `place`. Without a graph,
+    Python runs the rest of the function: `stop` then says why, and `raises` whether the program is expected to raise.
     `is_protected` says that the whole graph lies in a `try` or a `with` that Python entered before it.
     """
 
@@ -68,7 +74,7 @@ class Segment:
     place: int = 0
     raises: bool = False
     is_protected: bool = False
-    landings: dict[int, Landing] = field(default_factory=dict)
+    deopt_points: dict[int, DeoptPoint] = field(default_factory=dict)
 
 
 @dataclass
@@ -82,7 +88,8 @@ class _Failure:
 
 
 def capture(request: Request) -> Segment:
-    # A capture's garbage refers to the user's objects in cycles. Kept young, all of it is cheap to collect at once.
+    # A capture leaves reference cycles that keep user objects alive. With the collector off they all stay in the
+    # youngest generation, which is cheap to collect afterwards.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -94,37 +101,37 @@ def capture(request: Request) -> Segment:
 
 
 def _capture(request: Request) -> Segment:
-    notes = Hints()
-    outcome = _attempt(request, notes)
+    hints = Hints()
+    outcome = _attempt(request, hints)
     for _ in range(_MAX_ATTEMPTS):
         if isinstance(outcome, Segment):
             return outcome
         failure = outcome
         if failure.error.__class__ is Fails and not failure.cx.regions and not failure.cx.is_protected:
             return _left_to_python(failure, raises=True)
-        for trial in _remedies(failure, notes):
+        for trial in _specializations(failure, hints):
             outcome = _attempt(request, trial)
             if isinstance(outcome, Segment) or outcome.position != failure.position:
-                notes = trial
+                hints = trial
                 break
         else:
-            if not _concede(failure, notes, request):
+            if not _add_fallback_hint(failure, hints, request):
                 return _left_to_python(failure, raises=False)
-            outcome = _attempt(request, notes)
+            outcome = _attempt(request, hints)
     return outcome if isinstance(outcome, Segment) else _left_to_python(outcome, raises=False)
 
 
-def _attempt(request: Request, notes: Hints) -> Segment | _Failure:
+def _attempt(request: Request, hints: Hints) -> Segment | _Failure:
     code = request.function.__code__
     site = Site(code.co_filename, program_of(code).instructions[request.place].line, code.co_name)
     for _ in range(_MAX_ATTEMPTS):
-        cx = Context(Graph(code.co_name, request.options), notes, request.history, site)
+        cx = Context(Graph(code.co_name, request.options), hints, request.history, site)
         try:
             with cx.graph, np.errstate(all="ignore"):
                 cx.graph.site = site
                 return _interpret(cx, request)
         except Retry:
-            notes.stop = None
+            hints.stop = None
         except interpreter.TooLong as error:
             return _Failure(interpreter.rewind_long_capture(cx, error), cx)
         except Unsupported as error:
@@ -135,7 +142,7 @@ def _attempt(request: Request, notes: Hints) -> Segment | _Failure:
             return _Failure(Fails(f"this raises {raised.error.cls.__name__}"), cx)
         except interpreter.Ended:
             return _Failure(Fails("this raises on every path"), cx)
-    return _Failure(calls.TooDeep("capture does not settle"), cx)
+    return _Failure(calls.TooDeep("capture does not converge"), cx)
 
 
 def _root_frame(cx: Context, request: Request) -> Frame:
@@ -146,11 +153,11 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     sources = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
     state: list[Symbolic] = [*sources]
     if request.place:
-        live = program.live[request.place] | cx.notes.kept
+        live = program.live[request.place] | cx.hints.kept
         state = [boundness(cx, v) if k in live or k >= program.own_slots else v for k, v in enumerate(sources)]
     root = function_at(cx, source, source)
     frame = calls.new_frame(cx, root, state[: program.own_slots], request.place)
-    frame.stack, frame.is_library, frame.kept = state[program.own_slots :], False, cx.notes.kept
+    frame.stack, frame.is_library, frame.kept = state[program.own_slots :], False, cx.hints.kept
     return frame
 
 
@@ -164,23 +171,23 @@ def _interpret(cx: Context, request: Request) -> Segment:
         interpreter.run_frame(cx, frame)
         result = rebuilder.expression(frame.variables[program.result_slot])
     except interpreter.Stopped:
-        stop = cx.notes.stop
+        stop = cx.hints.stop
         assert stop is not None
-        needed = frame.live([frame.place]) | program.mentioned
-        # Once control flow has merged a dead variable, it holds nothing real.
+        needed = frame.live([frame.place]) | program.named_in_strings
+        # A dead variable that traced control flow has dropped has no value to rebuild.
         if (dead := needed - frame.live([frame.place])) & cx.dropped:
-            cx.notes.kept |= dead & cx.dropped
+            cx.hints.kept |= dead & cx.dropped
             raise Retry from None
-        # A dead variable may be all that keeps an outside object alive.
+        # A dead variable may be all that keeps an external object alive.
         variables = frame.variables[: program.own_slots]
         kept = [v if slot in needed or cx.source_of(v) is not None else UNBOUND for slot, v in enumerate(variables)]
         result = rebuilder.sequence([*kept, *frame.stack])
         _guard_culprits(cx.guards, stop.culprits)
         stop = replace(stop, culprits=())
     except interpreter.Ended:
-        if not cx.landings:
+        if not cx.deopt_points:
             raise
-        # Only an interrupt leaves it, as in `while True`.
+        # Only an interrupt ends this graph, as with `while True`.
         cx.graph.require(False)
         cx.holders, cx.generators, result = [], [], "None"
     rebuilder.replay()
@@ -189,7 +196,7 @@ def _interpret(cx: Context, request: Request) -> Segment:
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
     segment = Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
-    entered, segment.landings = program.handlers_around(request.place), cx.landings
+    entered, segment.deopt_points = program.handlers_around(request.place), cx.deopt_points
     segment.is_protected = bool(entered) and all(entered[0] in program.handlers_around(at) for at in cx.busy_places)
     return segment
 
@@ -214,7 +221,7 @@ def _graph_guards(graph: CapturedGraph, names: list[str], cx: Context) -> Iterat
 
 
 def _guard_culprits(guards: Guards, culprits: Sequence[ExternalValue]) -> None:
-    """A version that breaks should not serve calls with other kinds of values, which may need no break."""
+    """Guard the values that caused a graph break, since calls with other kinds of values may need no break."""
     for source in culprits:
         guards.typed(source)
         if type(source.value) is np.ndarray:
@@ -225,53 +232,56 @@ def _guard_culprits(guards: Guards, culprits: Sequence[ExternalValue]) -> None:
             guard_callable(guards, source)
 
 
-def _remedies(failure: _Failure, notes: Hints) -> Iterator[Hints]:
-    """Hints that make constants of what the failing step may have needed as one."""
-    cx, fresh = failure.cx, replace(notes, stop=None)
+def _specializations(failure: _Failure, hints: Hints) -> Iterator[Hints]:
+    """Hints to try, each of which iterations into constants some values that the failing step may need as constants."""
+    cx, fresh = failure.cx, replace(hints, stop=None)
     if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) in (Opaque, Text)):
         return
-    singles = [[key] for key in reversed(cx.symbolic)] if 1 < len(cx.symbolic) <= 6 else []
+    singles = [[key] for key in reversed(cx.symbolic)] if 1 < len(cx.symbolic) <= _MAX_SINGLY_SPECIALIZED else []
     for keys in (*singles, *[cx.symbolic] * bool(cx.symbolic)):
-        yield replace(fresh.copy(), frozen={*notes.frozen, *keys})
+        yield replace(fresh.copy(), frozen={*hints.frozen, *keys})
     if cx.finished_loops and not any(region.is_loop for region in cx.regions):
-        note = Unrolled(failure.error.reason, cx.graph.site, False, ())
-        yield replace(fresh.copy(), unrolled={**notes.unrolled, **dict.fromkeys(cx.finished_loops, note)})
+        hint = Unrolled(failure.error.reason, cx.graph.site, False, ())
+        yield replace(fresh.copy(), unrolled={**hints.unrolled, **dict.fromkeys(cx.finished_loops, hint)})
 
 
-def _concede(failure: _Failure, notes: Hints, request: Request) -> bool:
-    """Note the least that must be given up to get past the failure. False if that is the whole segment."""
+def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> bool:
+    """Update `hints` to give up as little as gets past the failure: one arm, one loop, or a graph break.
+
+    Returns False if the whole segment must run in Python.
+    """
     error, cx = failure.error, failure.cx
-    earlier_stop, notes.stop = notes.stop, None
+    earlier_stop, hints.stop = hints.stop, None
     arms = [region.spot for region in cx.regions if not region.is_loop]
     loops = [region.spot for region in cx.regions if region.is_loop]
-    doomed = next((spot for spot in arms if spot[1] in spot[0].doomed), None)
+    doomed = next((spot for spot in arms if spot[1] in spot[0].always_raising), None)
     if doomed or (isinstance(error, Fails) and cx.regions and not cx.regions[-1].is_loop and not cx.is_protected):
-        notes.abandoned.add(doomed or arms[-1])
+        hints.abandoned.add(doomed or arms[-1])
         return True
     if loops:
         spot = loops[-1]
-        notes.unrolled = {other: note for other, note in notes.unrolled.items() if spot not in note.inside}
-        notes.unrolled[spot] = Unrolled(error.reason, cx.graph.site, isinstance(error, Opaque), tuple(loops[:-1]))
+        hints.unrolled = {other: hint for other, hint in hints.unrolled.items() if spot not in hint.inside}
+        hints.unrolled[spot] = Unrolled(error.reason, cx.graph.site, isinstance(error, Opaque), tuple(loops[:-1]))
         return True
     step = error.step if isinstance(error, Rewind) else cx.step
     if isinstance(error, calls.TooDeep) or not step or (earlier_stop and earlier_stop.step <= step):
         return False
-    notes.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MAX_CULPRITS]))
+    hints.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MAX_CULPRITS]))
     if isinstance(error, Rewind) and (step < cx.step or not cx.frames or error.whole_loop):
         reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason
         site, extent = earlier_stop.site if earlier_stop else cx.graph.site, "loop" if error.whole_loop else "step"
-        notes.stop = Break(step, reason, site, extent)  # type: ignore[arg-type]
+        hints.stop = Break(step, reason, site, extent)  # type: ignore[arg-type]
     elif isinstance(error, Text) and len(cx.frames) == 1 and not cx.regions:
-        notes.stop = replace(notes.stop, extent="statement")
-    elif _can_descend(cx, request):
-        notes.stop = replace(notes.stop, extent="callee", counted=False)
+        hints.stop = replace(hints.stop, extent="statement")
+    elif _can_compile_callee(cx, request):
+        hints.stop = replace(hints.stop, extent="callee", counted=False)
     elif isinstance(error, iterators.ForeignIterator) and request.place and len(cx.frames) == 1:
-        notes.stop = replace(notes.stop, counted=not cx.frames[0].program.has(cx.frames[0].current, "for_iter"))
+        hints.stop = replace(hints.stop, counted=not cx.frames[0].program.has(cx.frames[0].current, "for_iter"))
     return True
 
 
-def _can_descend(cx: Context, request: Request) -> bool:
-    """Whether the failure is inside a function that the root frame calls, and that is worth compiling by itself."""
+def _can_compile_callee(cx: Context, request: Request) -> bool:
+    """Whether the failure is inside a function that the root frame calls, and that is worth compiling separately."""
     if len(cx.frames) < 2 or any(region.frame is cx.frames[0] for region in cx.regions):
         return False
     callee, code = cx.frames[0].callee, cx.frames[1].program.code
@@ -283,7 +293,7 @@ def _can_descend(cx: Context, request: Request) -> bool:
     is_own = not is_library(code) or (
         package and callee.globals.source and callee.globals.source.value.get("__package__") == package
     )
-    # A warning is addressed to a frame so many levels up, where ours would be.
+    # `warnings.warn` counts frames by `stacklevel`, and would find our generated frame in place of the caller's.
     return bool(is_own) and not is_compiled and not is_recursive and "warn" not in code.co_names
 
 

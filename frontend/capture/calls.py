@@ -1,4 +1,4 @@
-"""Calls: inlines Python functions, and hands the rest to whatever knows the callee."""
+"""Calls: inlines Python functions, and dispatches any other callee to its handler."""
 
 import copy
 import functools
@@ -49,13 +49,13 @@ ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_IT
 
 
 class TooDeep(Opaque):
-    """Calls nest beyond what capture follows."""
+    """Calls nest more deeply than capture will inline."""
 
 
 def resolve(
     cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> tuple[Forced, Sequence[Symbolic], Mapping[str, Symbolic]]:
-    """The call that is left once methods, partials and callable objects are unwrapped."""
+    """Unwrap bound methods, partials and callable objects, and return the underlying callee and its arguments."""
     while True:
         callee = cx.force(callee)
         if taught.lesson_for(cx, callee):
@@ -76,7 +76,7 @@ def resolve(
 
 
 def _is_cached_type_test(source: ExternalValue | None) -> TypeGuard[ExternalValue]:
-    """SciPy's functions begin by asking which library their arrays are from. Those caches only save time."""
+    """Whether `source` is SciPy's cached test of which library an array is from. The cache only saves time."""
     return source is not None and ".array_api_compat." in str(source.value.__module__)
 
 

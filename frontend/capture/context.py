@@ -1,4 +1,4 @@
-"""The state of one attempt at a capture. Its methods are what every part of the interpreter needs of the others."""
+"""The state of one capture attempt. Its methods are how the parts of the interpreter reach each other."""
 
 import contextlib
 import types
@@ -13,7 +13,7 @@ from .boundary import inputs
 from .boundary.guards import ExternalValue, Guards
 from .callees import print_and_log
 from .control import appended_lists
-from .control.interrupts import Landing
+from .control.interrupts import DeoptPoint
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
 from .hints import Hints, History, Spot
@@ -29,14 +29,15 @@ K = TypeVar("K", bound=Constant)
 
 
 class Context:
-    def __init__(self, graph: Graph, notes: Hints, history: History, site: Site) -> None:
-        self.graph, self.notes, self.history = graph, notes, history
+    def __init__(self, graph: Graph, hints: Hints, history: History, site: Site) -> None:
+        self.graph, self.hints, self.history = graph, hints, history
         self.guards = Guards(site)
         self.frames: list[Frame] = []
         self.regions: list[Region] = []
-        # Root steps are the instructions of the outermost frame at which Python could take over.
+        # `step` counts root steps: instructions of the outermost frame at which Python could take over. `clock` orders
+        # the creation of models and regions.
         self.step = self.instruction_count = self.clock = 0
-        # Traced operations so far.
+        # How many operations have been traced so far.
         self.work = 0
         self.inputs: list[ExternalValue] = []
         self.input_sites: list[Site] = []
@@ -44,18 +45,19 @@ class Context:
         self.forced_in_step: list[ExternalValue] = []
         # The keys of the numbers and arrays that were made symbolic.
         self.symbolic: list[str] = []
-        # By the id of a real object, its value; by the id of a traced value or a tuple, that and its source.
+        # `known` maps the id of a real object to its symbolic value. `origins` maps the id of a traced value or tuple
+        # to that value and the external value that it came from.
         self.known: dict[int, Forced] = {}
         self.origins: dict[int, tuple[Symbolic, ExternalValue]] = {}
-        # Arrays that came out of control flow, and so may be any other array, by id.
+        # The results of traced control flow, by id. Such an array may alias any other.
         self.merged: dict[int, Symbolic] = {}
-        # The root frame's variables that traced control flow has taken for dead.
+        # The root frame's variables that traced control flow has dropped as dead.
         self.dropped: set[int] = set()
         self.holders: list[Holder] = []
         self.has_effects = False
         # The root frame's place at each traced operation.
         self.busy_places: set[int] = set()
-        self.landings: dict[int, Landing] = {}
+        self.deopt_points: dict[int, DeoptPoint] = {}
         self.finished_loops: list[Spot] = []
         self.generators: list[Generator] = []
         self.handling: Error | None = None
@@ -66,7 +68,7 @@ class Context:
     @overload
     def force(self, value: Symbolic) -> Forced: ...
     def force(self, value: Symbolic) -> Forced:
-        """Look at a value, if it is yet to be looked at."""
+        """Inspect and guard `value` if it is an `ExternalValue`. Anything else is returned as it is."""
         return inputs.force(self, value) if type(value) is ExternalValue else value
 
     def force_as(self, kind: type[F], value: Symbolic) -> F:
@@ -77,7 +79,7 @@ class Context:
         self.guards.name(source)
         return source
 
-    def outside_keys(self, source: ExternalValue) -> list[Constant]:
+    def external_keys(self, source: ExternalValue) -> list[Constant]:
         return inputs.keys(self, source)
 
     def call(self, callee: Symbolic, *args: Symbolic, **kwargs: Symbolic) -> Symbolic:
@@ -96,7 +98,7 @@ class Context:
         return self.clock
 
     def new(self, model: M, role: str = "") -> M:
-        """Register a model. `role` tells apart the holders that one instruction makes."""
+        """Register a model. `role` distinguishes the holders that one instruction creates."""
         if model.source is None:
             model.born, model.step = self.tick(), self.step
         if isinstance(model, Holder):
@@ -114,14 +116,14 @@ class Context:
         if appended_lists.has_rows(items):
             appended_lists.give_up(self, items)
 
-    def grows_by(self, items: List, item: Symbolic) -> bool:
+    def append_as_row(self, items: List, item: Symbolic) -> bool:
         return appended_lists.append(self, items, item)
 
-    def text_for_later(
+    def deferred_text(
         self, function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
     ) -> "print_and_log.Message | None":
-        """A `Message`, or None where the graph could not print one."""
-        return print_and_log.text(self, function, args, kwargs) if print_and_log.are_kept(self) else None
+        """A `Message` that is formatted at run time, or None where the graph could not print one."""
+        return print_and_log.text(self, function, args, kwargs) if print_and_log.stays_in_graph(self) else None
 
     def new_dict(self, entries: Mapping[K, Symbolic], role: str = "") -> Dict:
         made = self.new(Dict(dict), role)
@@ -131,7 +133,7 @@ class Context:
     def touch(self, holder: Holder) -> None:
         """Call before changing a holder's fields."""
         if holder.is_frozen:
-            raise Unsupported(f"a {holder.cls.__name__} that a loop collects or makes anew is also changed in place")
+            raise Unsupported(f"a {holder.cls.__name__} that a loop collects or recreates is also changed in place")
         self.has_effects |= holder.source is not None
         if self.predates_region(holder) and holder not in self.regions[-1].saved:
             self.regions[-1].saved[holder] = dict(holder.fields)
@@ -145,7 +147,7 @@ class Context:
 
     @contextlib.contextmanager
     def region(self, frame: Frame, place: int, is_loop: bool) -> Iterator[Region]:
-        """A failure leaves the region open, to show where it happened."""
+        """Open a traced arm or loop body. A failure leaves the region open, to show where it happened."""
         self.regions.append(Region(frame, (frame.program, place), is_loop, self.tick()))
         yield self.regions[-1]
         self.regions.pop()
@@ -156,12 +158,12 @@ class Context:
 
     @property
     def is_protected(self) -> bool:
-        """Whether an exception raised here would meet a handler."""
+        """Whether an exception raised here would reach a `try` or a `with`."""
         frames = [*self.frames, *(generator.frame for generator in self.generators)]
         return self.handling is not None or any(frame.current in frame.program.protected for frame in frames)
 
     def locate(self) -> None:
-        """Point the graph and the guards at the innermost line of the user's."""
+        """Set the source location of new ops and guards to the innermost line of user code."""
         own = (frame for frame in reversed(self.frames) if not frame.is_library)
         self.graph.site = self.guards.site = next(own, self.frames[0]).site
 
@@ -173,14 +175,17 @@ class Context:
             refuse("array code inside a `try` that may catch MemoryError")
 
     def catches(self, cls: type[BaseException]) -> bool:
-        """Whether the program means to catch here an error that would end the whole graph, past its handlers."""
+        """Whether we are inside a `try` or `with` of a function that names `cls`.
+
+        This matters for errors that abort the whole graph, and so would bypass the handler.
+        """
         return any(
             cls.__name__ in frame.program.code.co_names and frame.current in frame.program.protected
             for frame in self.frames
         )
 
     def trace(self, function: Callable[..., T], *args: object) -> T:
-        """Run an operation of the tracer."""
+        """Call `function`, which records ops. An ordinary exception from it means that the plain program raises too."""
         self.prepare()
         try:
             result = function(*args)

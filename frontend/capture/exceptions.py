@@ -1,4 +1,7 @@
-"""The exceptions that steer a capture. `Unsupported` and its kinds end in a graph break unless a remedy is found."""
+"""The exceptions that control a capture.
+
+`Unsupported` and its subclasses cause a graph break, unless a retry with other hints succeeds.
+"""
 
 from typing import TYPE_CHECKING, NoReturn
 
@@ -9,15 +12,18 @@ if TYPE_CHECKING:
 
 
 class Opaque(Unsupported):
-    """Only Python can do this step, whichever values are constant."""
+    """Only Python can run this step. Specializing run-time values to constants would not help."""
 
 
 class Text(Opaque):
-    """Text that is known only at run time. Capture could do nothing with it, so Python ends the statement."""
+    """A string is known only at run time. Capture could not use it, so Python runs the rest of the statement."""
 
 
 class Rewind(Opaque):
-    """The break must come at the earlier `step`. With `whole_loop`, Python runs all of the loop that begins there."""
+    """The graph break must come at the earlier root step `step`.
+
+    With `whole_loop`, Python runs the entire loop that begins there.
+    """
 
     def __init__(self, reason: str, step: int, whole_loop: bool = False) -> None:
         super().__init__(reason)
@@ -25,11 +31,11 @@ class Rewind(Opaque):
 
 
 class Fails(Unsupported):
-    """The plain program raises here, and only Python can make the very same error."""
+    """The plain program raises here, and only Python can produce exactly the same exception."""
 
 
 class Retry(Exception):
-    """The notes have changed: start again."""
+    """The hints have changed, so the attempt must restart."""
 
 
 class Raised(Exception):

@@ -1,4 +1,4 @@
-"""One call under interpretation, and the traced branches and loops that are open."""
+"""The frame of a call that is being interpreted, and the traced branches and loops that are open."""
 
 import functools
 import math
@@ -18,16 +18,19 @@ from .values import Fields, Function, Holder, Symbolic
 
 
 class Trips(NamedTuple):
-    """Of a loop that is being unrolled: turns begun, and the context's counts when the first did."""
+    """Progress of a loop that is being unrolled: iterations begun, and `Context.work` and `.step` at the first."""
 
-    turns: int
+    iterations: int
     work: int
     step: int
 
 
 class Frame:
-    """After a traced branch, a frame may be at one of several places. `paths` then has the stack's depth at each,
-    `place` is the earliest, and `where` is the true one as a traced number."""
+    """One call's variables, stack and position.
+
+    After a traced branch, the position may be one of several places. `paths` then maps each to its stack depth, `place`
+    is the earliest, and `where` is a traced number that holds the actual one.
+    """
 
     def __init__(self, function: Function, program: Program, variables: list[Symbolic], place: int = 0) -> None:
         self.function, self.program = function, program
@@ -36,12 +39,12 @@ class Frame:
         self.place = self.current = place
         self.paths: dict[int, int] = {}
         self.where: Symbolic = None
-        # While the ways out of a traced loop have not met again: how many regions were open around it.
+        # Until the exits of a traced loop have merged again: how many regions were open around that loop.
         self.leaving_depth: int | None = None
-        # Where, in the program's order, the stretch that is being run ends.
+        # The position in `Program.order` at which the current `interpreter.run` stops.
         self.limit = math.inf
         self.trips: dict[int, Trips] = {}
-        # The headers of the loops that are being unrolled whatever they do.
+        # The headers of loops that are unrolled even if their bodies record ops.
         self.untraceable: set[int] = set()
         self.is_suspended = False
         # What the current instruction calls, if it is a call.
@@ -72,7 +75,7 @@ class Frame:
 
     @property
     def places(self) -> dict[int, int]:
-        """Where the frame may be, with the stack's depth there."""
+        """The places that the frame may be at, each with its stack depth."""
         return self.paths or {self.place: len(self.stack)}
 
     def move_to(self, places: dict[int, int], where: Symbolic) -> None:
@@ -88,21 +91,21 @@ class Frame:
 
 @dataclass(eq=False)
 class Region:
-    """An arm of a traced branch or the body of a traced loop. `saved` has the former fields of what it has changed."""
+    """An arm of a traced branch, or the body of a traced loop. `saved` has the old fields of the holders it changed."""
 
     frame: Frame
     spot: Spot
     is_loop: bool
     opened: int
     saved: dict[Holder, Fields] = field(default_factory=dict)
-    # Of a loop that is sure to take this many.
-    turns: int | None = None
-    # Of a loop over a range: its iterator, and what makes one for the turns after this.
+    # A loop's trip count, if that is a constant and the loop has no early exit.
+    trip_count: int | None = None
+    # For a loop over a range: its iterator, and a function that makes an iterator over the remaining iterations.
     iterator: Symbolic = None
     rest: Callable[[], Symbolic] | None = None
 
     def undo(self) -> dict[Holder, Fields]:
-        """Put the former fields back, and return those that they replace."""
+        """Restore the old fields, and return the ones that they replace."""
         changed = {holder: holder.fields for holder in self.saved}
         for holder, fields in self.saved.items():
             holder.fields = fields

@@ -1,4 +1,4 @@
-"""What one attempt at a capture tells the next, and what one capture tells later ones."""
+"""What one capture attempt tells the next (`Hints`), and what one capture tells later ones (`History`)."""
 
 import copy
 from dataclasses import dataclass, field
@@ -12,7 +12,8 @@ from .values import Birthplace, Symbolic
 if TYPE_CHECKING:
     from .control.carried_containers import ContainerLayout
 
-_MAX_OPTIONS = 6
+# A string that has taken more values than this is treated as data.
+_MAX_STRING_VALUES = 6
 
 # A program and a place in it.
 Spot = tuple[Program, int]
@@ -20,10 +21,10 @@ Spot = tuple[Program, int]
 
 @dataclass(frozen=True)
 class Break:
-    """Stop before root step `step`, and let Python run `extent`.
+    """A graph break: stop before root step `step`, and let Python run `extent`.
 
-    With "callee" the step is a call whose function is compiled by itself, and the break is met in there. A break that
-    is not `counted` only continues another. `culprits` are what the failing step looked at.
+    With "callee", the step is a call whose function is compiled separately, and the real break is inside it. A break
+    that is not `counted` only continues another. `culprits` are the external values that the failing step forced.
     """
 
     step: int
@@ -35,7 +36,7 @@ class Break:
 
 
 class Unrolled(NamedTuple):
-    """Why a loop is not in the graph, and the traced loops around it at the time."""
+    """Why a loop could not be traced, and the traced loops that enclosed it at the time."""
 
     reason: str
     site: Site
@@ -48,22 +49,22 @@ class Hints:
     stop: Break | None = None
     traced: set[Spot] = field(default_factory=set)
     unrolled: dict[Spot, Unrolled] = field(default_factory=dict)
-    # Up to how many turns a loop is unrolled so that they fuse.
+    # For each loop, the trip count up to which it is unrolled so that its iterations fuse.
     fusible: dict[Spot, int] = field(default_factory=dict)
-    # For each loop, the tuples that its variables turn into, and the (holder, key) pairs that it writes.
+    # For each loop: the structure of the tuples assigned to its variables, and the (holder, key) pairs that it writes.
     shapes: dict[tuple[Spot, int], Symbolic] = field(default_factory=dict)
     written: dict[Spot, tuple[tuple[ExternalValue | Birthplace, object], ...]] = field(default_factory=dict)
-    # By where they are made, the lists that loops append to, and whether the graph can hold them.
+    # The lists that loops append to, and whether the graph can store each as an array.
     growing: dict[Birthplace, bool] = field(default_factory=dict)
-    # Those of them whose items are numbers of several types.
+    # Those growing lists whose items are numbers of several types.
     mixed: set[Birthplace] = field(default_factory=set)
-    # By a loop and a position among what it carries, the plan of a container that each turn makes anew.
-    remade: "dict[tuple[Spot, int], ContainerLayout]" = field(default_factory=dict)
+    # The layout of each container that a loop recreates in every iteration, by loop and index of the carried value.
+    recreated: "dict[tuple[Spot, int], ContainerLayout]" = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
     abandoned: set[Spot] = field(default_factory=set)
-    # The keys of numbers and sizes that stay constant although they change.
+    # The keys of numbers and sizes that are specialized to constants although they change between calls.
     frozen: set[str] = field(default_factory=set)
-    # Dead variables of the root frame that must reach a break all the same.
+    # Dead variables of the root frame that must still have their values at a graph break.
     kept: frozenset[int] = frozenset()
 
     def copy(self) -> "Hints":
@@ -80,9 +81,9 @@ class History:
         self._texts: dict[str, set[int]] = {}
 
     def keeps_changing(self, key: str, text: str | bytes) -> bool:
-        """Whether a string is data, not one of a few options."""
+        """Record a value of the string at `key`, and return whether it has had too many to specialize on."""
         self._texts.setdefault(key, set()).add(hash(text))
-        return len(self._texts[key]) > _MAX_OPTIONS
+        return len(self._texts[key]) > _MAX_STRING_VALUES
 
     def is_symbolic(self, key: object, value: object, from_the_start: bool) -> bool:
         if self._first.setdefault(key, value) != value:

@@ -1,4 +1,4 @@
-"""What each operation of the neutral instruction set does to a frame. An operation that jumps gives the place."""
+"""What each operation of `bytecodes/versions.py` does to a frame. An operation that jumps returns its target place."""
 
 import importlib.util
 import sys
@@ -248,7 +248,7 @@ def _make_function(cx: "Context", frame: Frame, _: None) -> None:
 def _function_part(cx: "Context", frame: Frame, name: str) -> None:
     value, function = frame.pop(2)
     if type(function) is not Function:
-        refuse("finishing a function that Python began to make")
+        refuse("a function definition that a graph break splits")
     function.parts[name] = cx.force(value)
     frame.stack.append(function)
 
@@ -319,7 +319,7 @@ def _raise(cx: "Context", frame: Frame, count: int) -> None:
     if is_a(error, type) and issubclass(error, BaseException):
         error = cx.call(error)
     if type(error) is not Error or not all(each is None or type(each) is Error for each in cause):
-        refuse("raising an exception that was made outside")
+        refuse("raising an exception that was not created in the captured code")
     error.has_context |= bool(cause) or cx.handling is not None
     raise Raised(error)
 
@@ -337,7 +337,7 @@ def _end_handling(cx: "Context", frame: Frame, _: None) -> None:
 
 @operation
 def _exit_with_error(cx: "Context", frame: Frame, width: int) -> None:
-    """Below the error lie the one that was being handled, an offset, and `__exit__` in `width` places."""
+    """Call `__exit__`. Below the error lie the previous error, an offset, and `__exit__` in `width` stack slots."""
     error = cast(Error, frame.stack[-1])
     callee = [value for value in frame.stack[-3 - width : -3] if value is not UNBOUND]
     frame.stack.append(cx.call(*callee, error.cls, error, cx.new(Model(types.TracebackType))))

@@ -1,7 +1,7 @@
 """Runs frames. A jump on a traced value runs both arms, each up to the earliest place that the other has reached.
 
-The frame is then at one of several places. It goes on from the earliest under the condition that it is there, so no
-instruction is traced twice however the jumps cross.
+The frame is then at one of several places. It continues from the earliest, under the condition that it is really there.
+So no instruction is traced twice, even if the jumps are not properly nested.
 """
 
 import math
@@ -21,19 +21,21 @@ from .values import Condition, Error, Symbolic
 if TYPE_CHECKING:
     from .context import Context
 
-# The turns of one unrolled loop that may do traced work, and the instructions and ops of a whole capture.
-MAX_ITERATIONS = 256
+# Of one unrolled loop whose body records ops.
+MAX_UNROLLED_ITERATIONS = 256
+# Of a whole capture.
 MAX_INSTRUCTIONS = 100_000
 MAX_OPS = 100_000
 
-# What an operation gives when it has moved the frame itself.
+# Returned by an operation that has already set the frame's place.
 MOVED = -2
 
+# Where an arm of a branch begins, and what to push on the stack first.
 Start = tuple[int, list[Symbolic]]
 
 
 class Stopped(Exception):
-    """The root frame has come to the step at which the notes break."""
+    """The root frame has reached the step at which the hints ask for a graph break."""
 
 
 class Ended(Exception):
@@ -41,7 +43,7 @@ class Ended(Exception):
 
 
 class TooLong(Opaque):
-    """The capture has run out of instructions or ops."""
+    """The capture has exceeded `MAX_INSTRUCTIONS` or `MAX_OPS`."""
 
 
 def run_frame(cx: "Context", frame: Frame) -> None:
@@ -58,13 +60,13 @@ def run_frame(cx: "Context", frame: Frame) -> None:
 
 
 def run(cx: "Context", frame: Frame, limit: float) -> None:
-    """Run until the frame can only be at `limit` or later."""
+    """Run until every place that the frame may be at is `limit` or later in `Program.order`."""
     program, outer = frame.program, frame.limit
     frame.limit = limit
     try:
         while program.order[frame.place] < limit and not frame.is_suspended:
             if frame.paths:
-                _go_on_from_earliest(cx, frame)
+                _continue_from_earliest(cx, frame)
             else:
                 step(cx, frame)
     finally:
@@ -82,7 +84,7 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     if len(cx.frames) == 1 and not cx.regions and place in program.depths:
         cx.step += 1
         cx.forced_in_step.clear()
-        if cx.notes.stop is not None and cx.notes.stop.step == cx.step:
+        if cx.hints.stop is not None and cx.hints.stop.step == cx.step:
             raise Stopped
     cx.instruction_count += 1
     if cx.instruction_count > MAX_INSTRUCTIONS:
@@ -105,7 +107,7 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
 
 
 def fork(cx: "Context", frame: Frame, condition: Condition, then: Start, otherwise: Start) -> int:
-    """Each start is a place, and what to push on going there."""
+    """Trace a two-way branch on `condition`."""
     program = frame.program
     if frame.current not in program.depths:
         raise Unsupported("an exception handler branches on a value that is known only at run time")
@@ -128,14 +130,14 @@ def fork(cx: "Context", frame: Frame, condition: Condition, then: Start, otherwi
     return MOVED
 
 
-def _go_on_from_earliest(cx: "Context", frame: Frame) -> None:
+def _continue_from_earliest(cx: "Context", frame: Frame) -> None:
     program, place, where = frame.program, frame.place, frame.where
     depth, others = frame.paths[place], {other: depth for other, depth in frame.paths.items() if other != place}
     ends = [program.order[loop.latch] for loop in program.enclosing_loops(place)]
     if place in program.latches:
         ends = [program.order[place]]
         if not program.has(header := program.latches[place].header, "for_iter"):
-            if (program, header) not in cx.notes.unrolled and header not in frame.untraceable:
+            if (program, header) not in cx.hints.unrolled and header not in frame.untraceable:
                 loop_policy.trace_instead(cx, (program, header))
             raise Unsupported("a loop that cannot be in the graph ends on a value that is known only at run time")
     limit = min([frame.limit, *ends, *(program.order[other] for other in others)])
@@ -147,22 +149,24 @@ def _go_on_from_earliest(cx: "Context", frame: Frame) -> None:
         run(cx, frame, limit)
 
     branch = branches.Branch(cx, frame)
-    is_there = cx.trace(cx.graph.truth, operators.through_table(cx, operator.eq, (where, place)), False)
+    is_there = cx.trace(cx.graph.truth, operators.call_numpy_op(cx, operator.eq, (where, place)), False)
     branch.trace(is_there, branch.arm(place, go), branch.arm(min(others), lambda: frame.move_to(others, where)))
 
 
 def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
-    """Run a traced arm or turn. If it raises, the graph fails there, and this gives False."""
+    """Run a traced arm or iteration. If it raises, record a failing check in the graph and return False."""
     handling = cx.handling
     try:
-        if cx.regions[-1].spot in cx.notes.abandoned:
+        if cx.regions[-1].spot in cx.hints.abandoned:
             cx.graph.require(False, "this path was left to Python, since it raises")
             return False
         go()
     except Raised as raised:
         cx.handling = handling
         cx.prepare()
-        cx.graph.require(False, _maker(cx, raised.error) or f"only Python can make this {raised.error.cls.__name__}")
+        cx.graph.require(
+            False, _error_factory(cx, raised.error) or f"only Python can create this {raised.error.cls.__name__}"
+        )
         return False
     except Ended:
         cx.handling = handling
@@ -170,8 +174,8 @@ def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
     return True
 
 
-def _maker(cx: "Context", error: Error) -> Callable[[], BaseException] | None:
-    """What makes the error at run time, if that needs none of the user's code."""
+def _error_factory(cx: "Context", error: Error) -> Callable[[], BaseException] | None:
+    """A function that creates the exception at run time, or None if that needs user code or run-time values."""
     cls = error.cls
     is_plain = all(
         base.__module__ == "builtins" or not {"__init__", "__new__"} & set(vars(base)) for base in cls.__mro__

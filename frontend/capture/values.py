@@ -1,8 +1,8 @@
-"""What the interpreter computes with.
+"""The values that the interpreter computes with, and the types that name them.
 
-Immutable constants, classes, modules and builtins stand for themselves, and a tuple or slice is a real one around
-symbolic values. Arrays and run-time numbers are `Traced`. An `ExternalValue` is yet to be looked at. All else is
-a `Model`.
+Immutable constants, classes, modules and builtins represent themselves. A tuple or slice is a real one that holds
+symbolic values. Arrays and run-time numbers are `Traced`. An `ExternalValue` is a real object that has not been
+*forced* yet: inspected, guarded, and converted to one of the others. Every other object is represented by a `Model`.
 """
 
 import enum
@@ -48,30 +48,30 @@ def is_a(value: object, kinds: tuple[type[A], type[B], type[C]]) -> "TypeIs[A | 
 @overload
 def is_a(value: object, kinds: _ClassInfo) -> bool: ...
 def is_a(value: object, kinds: _ClassInfo) -> bool:
-    """`isinstance` without asking the object, which could run the user's code."""
+    """Like `isinstance`, but never reads `value.__class__`, which could run user code."""
     return issubclass(type(value), kinds)
 
 
 def is_atom(value: object) -> bool:
-    """Whether `value` is immutable, and all that it does is free of side effects."""
+    """Whether `value` is immutable and none of its operations has side effects."""
     cls = type(value)
     is_numpy = issubclass(cls, np.number | np.bool_ | np.dtype | np.ufunc) and not is_mutable_class(cls)
-    # NumPy counts a duration among its integers, but it has a unit.
+    # `np.timedelta64` subclasses `np.integer`, but it has a unit.
     is_numpy = is_numpy and cls is not np.timedelta64
     return (type(cls) is type and (cls in _ATOMS or cls in _CONSTANT_RECORDS)) or is_numpy
 
 
 def is_static(value: object) -> bool:
-    """Whether `value` is guarded by identity, and stands for itself."""
+    """Whether `value` represents itself and is guarded by identity, as a class or a module is."""
     return value is UNBOUND or is_a(value, (type, types.ModuleType, enum.Enum, KeySet, *DESCRIPTORS))
 
 
 def is_mutable_class(cls: type) -> bool:
-    return not cls.__flags__ & (1 << 8)
+    return not cls.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 def is_tuple(value: object) -> "TypeGuard[tuple[Symbolic, ...]]":
-    """A tuple, or a named one that can hold nothing else."""
+    """Whether `value` is a tuple, or of a Python subclass that has no `__dict__`, such as a named tuple."""
     cls = type(value)
     return cls is tuple or (issubclass(cls, tuple) and is_mutable_class(cls) and not cls.__dictoffset__)
 
@@ -97,9 +97,10 @@ def type_of(value: "Symbolic") -> type:
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """Stands for an object that is outside, at `source`, or else that the program made at root step `step`.
+    """Represents an external object at `source`, or else one that the program created at root step `step`.
 
-    `cls` is a model's own class where that of the real object is not known.
+    `cls` is the real object's class, or the model's own class where that is unknown. `born` is `Context.clock` at
+    creation, or 0 for an external object.
     """
 
     cls: type
@@ -164,12 +165,12 @@ Fields: TypeAlias = dict[object, Symbolic]
 
 @dataclass(eq=False, repr=False)
 class Holder(Model):
-    """A mutable object. For an outside one, `fields` has only what was written. Absent values are `UNBOUND`."""
+    """A mutable object. For an external one, `fields` has only what capture wrote. An absent field is `UNBOUND`."""
 
     fields: Fields = field(default_factory=dict, init=False)
-    # Where the program made it, by which a later attempt finds it again.
+    # Where the program created it. A later attempt uses this to find the same object.
     birthplace: Birthplace = field(default=None, init=False)
-    # The graph keeps a copy of it, or it is one, so it must not change.
+    # Set when the graph keeps a copy of it, or it is such a copy. It must not change then.
     is_frozen: bool = field(default=False, init=False)
 
     def get(self, cx: "Context", key: object) -> Symbolic:
@@ -195,7 +196,7 @@ def _slot_is_set(descriptor: types.MemberDescriptorType, instance: object) -> bo
 
 @dataclass(eq=False, repr=False)
 class Instance(Holder):
-    """An object of any class. Its fields are its `__slots__`, by descriptor."""
+    """An object of any class. `fields` has its `__slots__`, keyed by descriptor, and `attributes` is its `__dict__`."""
 
     attributes: "Dict | None" = None
 
@@ -223,7 +224,7 @@ class Error(Instance):
 
 @dataclass(eq=False, repr=False)
 class Foreign(Instance):
-    """Another library's array on a device. It never changes: only the elements of its traced `data` do."""
+    """A PyTorch or CuPy array on a device. The model is immutable: only the elements of its traced `data` change."""
 
     library: Any = None
     data: Symbolic = None
@@ -260,17 +261,18 @@ _EMPTY_CELL = types.CellType()
 @final
 @dataclass(eq=False, repr=False)
 class List(Holder):
-    """Appending to an outside list does not read it, so a growing log causes no recompile."""
+    """A list. Appending to an external one does not read it, so a growing log causes no recompile."""
 
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
 
-    # If it is one of `growing`'s: that of its rows, and how they hold its items if that is not as they are.
+    # For a list that grows at run time (`control/appended_lists.py`): the `Kind` of its rows, and how items are encoded
+    # in them if they are not stored directly.
     kind: Any = field(default=None, init=False)
     mixture: "Mixture | None" = field(default=None, init=False)
 
     def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
-        return () if key == self.ADDED else (*outside_items(cx, source), *self.stored(cx, self.ADDED))
+        return () if key == self.ADDED else (*external_items(cx, source), *self.stored(cx, self.ADDED))
 
     def stored(self, cx: "Context", key: str) -> tuple[Symbolic, ...]:
         """The field `ITEMS` or `ADDED`."""
@@ -281,14 +283,14 @@ class List(Holder):
         return self.stored(cx, self.ITEMS)
 
     def extend(self, cx: "Context", items: Iterable[Symbolic]) -> None:
-        if len(items := tuple(items)) == 1 and cx.grows_by(self, items[0]):
+        if len(items := tuple(items)) == 1 and cx.append_as_row(self, items[0]):
             return
         cx.require_known_items(self)
         key = self.ITEMS if self.ITEMS in self.fields else self.ADDED
         self.set(cx, key, (*self.stored(cx, key), *items))
 
 
-def outside_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
+def external_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
     if len(source.value) > MAX_ITEMS:
         raise Opaque(f"{source.label} has more than {MAX_ITEMS} items")
     return [source.item(position) for position in range(cx.guards.length(source))]
@@ -297,7 +299,10 @@ def outside_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
 @final
 @dataclass(eq=False, repr=False)
 class Dict(Holder):
-    """Also the namespace of a module, class or object, with entries labelled `naming + key`. Keys are constants."""
+    """A dict with constant keys, or the namespace of a module, class or object.
+
+    Messages call a namespace's entries `naming + key`.
+    """
 
     naming: str | None = None
 
@@ -316,7 +321,7 @@ class Dict(Holder):
             self.fields[Removed(key)] = True
 
     def keys(self, cx: "Context") -> list[Constant]:
-        own = [] if self.source is None else cx.outside_keys(self.source)
+        own = [] if self.source is None else cx.external_keys(self.source)
         written = cast("list[Constant]", [key for key in self.fields if type(key) is not Removed])
         return list(dict.fromkeys([*(key for key in own if Removed(key) not in self.fields), *written]))
 
@@ -326,7 +331,7 @@ class Dict(Holder):
 
 @dataclass(eq=False, repr=False)
 class Set(Model):
-    """A set of constants. It is the real thing, since the order of its items depends on its history."""
+    """A set of constants. It wraps a real set, since iteration order depends on the order of insertions."""
 
     real: set[Constant]
 
@@ -341,7 +346,7 @@ class View(Model):
 
 @dataclass(eq=False, repr=False)
 class Function(Model):
-    """`real` is where an outside function's parts are read. For a compiled one it is the plain function."""
+    """A Python function. If it is external, its parts are read from `real`, with any `compile` wrapper removed."""
 
     code: types.CodeType
     globals: Dict
@@ -362,7 +367,7 @@ class Function(Model):
 
 @dataclass(eq=False, repr=False)
 class Method(Model):
-    """`function` may be the descriptor of a builtin method."""
+    """A bound method. `function` may be the descriptor of a builtin method."""
 
     function: Symbolic
     receiver: Symbolic
@@ -392,7 +397,7 @@ class Range(Model):
 
 @dataclass(eq=False, repr=False)
 class Alternatives(Model):
-    """A result that is `first` if `condition` holds and else `second`, which have no form in common."""
+    """`first if condition else second`, for two return values that differ too much in structure to be merged."""
 
     condition: Symbolic
     first: Symbolic

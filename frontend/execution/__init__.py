@@ -1,1 +1,6 @@
-"""Runs compiled functions: chooses or captures a version, and hands over to Python at graph breaks."""
+"""Runs compiled functions: selects or captures a version, and hands over to Python at graph breaks.
+
+A `Session` (start at `session.py`) has a `Routine` for each code object, which has an `Entry` for each place where
+compiled code can begin. `generate.py` writes an entry's Python code, and `unwinding.py` delivers an error that aborted
+a graph to the program's handlers.
+"""

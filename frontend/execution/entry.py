@@ -26,10 +26,15 @@ if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from .routine import Routine
 
-MAX_VERSIONS, MAX_WHOLE_VERSIONS, _MAX_RAISING = 16, 256, 4
+# Limits for one entry point. Versions that only let Python raise an error are counted separately.
+MAX_VERSIONS = 16
+MAX_FULLGRAPH_VERSIONS = 256
+_MAX_RAISING_VERSIONS = 4
 
-_TRIALS, _SHORT_CALL = 64, 30e-6
-_FORK_PATIENCE = 120
+# Once an entry point is full, this many calls that match no version are timed, to see whether they are short.
+_TIMED_MISSES = 64
+_SHORT_CALL_SECONDS = 30e-6
+_FORK_TIMEOUT_SECONDS = 120
 # Making a shortcut takes as long as some hundreds of calls.
 CALLS_BEFORE_SHORTCUT = 200
 _MISS, _OMITTED = object(), object()
@@ -44,11 +49,11 @@ class _Compiling:
 
 
 def _wait_for_compile() -> None:
-    """A compile holds locks of Python's and LLVM's, which nobody would release in a child.
+    """Delay a fork until no compile is running: it holds Python and LLVM locks that the child could never release.
 
     The wait is bounded, since a backend may itself be waiting for the thread that forks.
     """
-    _forking.has_lock = _Compiling.lock.acquire(timeout=_FORK_PATIENCE)
+    _forking.has_lock = _Compiling.lock.acquire(timeout=_FORK_TIMEOUT_SECONDS)
 
 
 def _allow_compiles() -> None:
@@ -76,9 +81,10 @@ class _Version:
 
 
 class Entry:
-    """`function` is the generated code. It takes the function, unless that is `pinned`, and then the state.
+    """`function` is the generated dispatcher. It takes the user's function, unless that is `pinned`, and then the
+    state.
 
-    At the start of a function, the state is its arguments and binds as they do.
+    At the start of a function, the state is its arguments, and the dispatcher has the same signature.
     """
 
     def __init__(self, routine: "Routine", place: int, example: FunctionType, size: int, pinned: bool = False) -> None:
@@ -90,13 +96,13 @@ class Entry:
         self.start(routine, example, size)
 
     def start(self, routine: "Routine", example: FunctionType, size: int) -> None:
-        """Begin without versions."""
+        """Reset to having no versions."""
         self.routine, self.state = routine, generate.names(size)
         self.versions: list[_Version] = []
         self.history: Any = None
         self.is_full = False
-        # The times of the first calls that fit no version once there can be no more.
-        self.trials: list[float] = []
+        # The durations of the first calls that match no version after the entry point is full.
+        self.miss_seconds: list[float] = []
         self.prologue, self.in_python = [], f"routine.finish(fn, {self.place}, [{', '.join(self.state)}])"
         if not self.place:
             self.prologue, self.in_python = list(generate.default_lines(example)), generate.plain_call(routine.code)
@@ -104,7 +110,7 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
-        names |= {"clock": time.perf_counter, "left_over": self._left_over, "unwind": unwind, "place": self.place}
+        names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "unwind": unwind, "place": self.place}
         names |= {"rerunning": routine.session.rerunning}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
@@ -115,10 +121,10 @@ class Entry:
     def regenerate(self) -> None:
         arguments = ", ".join(["fn", *self.state])
         body = [f"return miss({self.count}, {arguments})"]
-        if self.is_full or self.routine.is_settled:
-            is_on_trial = self.versions and len(self.trials) < _TRIALS and not self.routine.is_settled
-            body = [f"return left_over(clock(), {self.in_python})" if is_on_trial else f"return {self.in_python}"]
-        if self.versions and not self.routine.is_settled:
+        if self.is_full or self.routine.runs_in_python:
+            is_timed = self.versions and len(self.miss_seconds) < _TIMED_MISSES and not self.routine.runs_in_python
+            body = [f"return time_miss(clock(), {self.in_python})" if is_timed else f"return {self.in_python}"]
+        if self.versions and not self.routine.runs_in_python:
             body[:0] = [f"if error_state() is not quiet and not is_quiet(): return {self.in_python}"]
             body[1:1] = [version.source for version in self.versions]
             body[:0] = [f"if fn.__code__ is not code: return miss(-1, {arguments})"] * bool(self.pinned)
@@ -126,11 +132,14 @@ class Entry:
         code = generate.function_code([*leading, *self.state], [*self.prologue, *body], self.routine.code)
         self.function.__code__ = code if self.place else generate.with_signature(code, self.routine.code, len(leading))
 
-    def _left_over(self, began: float, result: Any) -> Any:
-        """Python has run a call that fit no version. If such calls are short, trying the guards is what they cost."""
-        self.trials.append(time.perf_counter() - began)
-        if len(self.trials) >= _TRIALS:
-            if sorted(self.trials)[-_TRIALS // 8] < _SHORT_CALL:
+    def _time_miss(self, began: float, result: Any) -> Any:
+        """Time a call that matched no version.
+
+        If nearly all such calls are short, drop the versions: trying their guards would be most of the cost.
+        """
+        self.miss_seconds.append(time.perf_counter() - began)
+        if len(self.miss_seconds) >= _TIMED_MISSES:
+            if sorted(self.miss_seconds)[-_TIMED_MISSES // 8] < _SHORT_CALL_SECONDS:
                 self.versions = []
             self.regenerate()
         return result
@@ -140,13 +149,13 @@ class Entry:
             self.namespace["quiet"] = _error_state.get()
         return is_quiet
 
-    def alone(self, body: list[str]) -> Any:
-        """A function of `fn` and the state."""
+    def standalone(self, body: list[str]) -> Any:
+        """A separate function with this body, which takes `fn` and the state."""
         return FunctionType(generate.function_code(["fn", *self.state], body, self.routine.code), self.namespace)
 
     def _miss(self, seen: int, function: FunctionType, *state: Any) -> Any:
-        """No version fits the call. `seen` is how many had been made when the caller looked."""
-        session, in_python = self.routine.session, self.alone([f"return {self.in_python}"])
+        """Handle a call that matches no version. `seen` is how many versions had been made when it was tried."""
+        session, in_python = self.routine.session, self.standalone([f"return {self.in_python}"])
         if function.__code__ is not self.routine.code:
             return session.redefined(self, state)
         version = None
@@ -163,13 +172,13 @@ class Entry:
                     break
                 # Another thread has compiled meanwhile.
                 seen, sources = self.count, [each.source for each in self.versions]
-            if (result := self.alone([*sources, "return MISS"])(function, *state)) is not _MISS:
+            if (result := self.standalone([*sources, "return MISS"])(function, *state)) is not _MISS:
                 return result
         if errors:
             return unwind([(function, self.place, state)], errors)
         if version is None:
             return in_python(function, *state)
-        result = self.alone([version.source, f"return {self.in_python}"])(function, *state)
+        result = self.standalone([version.source, f"return {self.in_python}"])(function, *state)
         if version.segment.raises:
             session.did_not_raise(version.segment)
         return result
@@ -191,9 +200,11 @@ class Entry:
         session, name = self.routine.session, self.routine.code.co_qualname
         kept = [version for version in self.versions if not version.segment.raises]
         if kept and is_logged("recompiles"):
-            log("recompiles", f"recompiling {name}: {self._why_not(kept[-1], function, state)}")
-        if len(kept) >= (MAX_WHOLE_VERSIONS if session.fullgraph else MAX_VERSIONS):
-            message = f"{name} was compiled {len(kept)} times; last {self._why_not(kept[-1], function, state)}"
+            log("recompiles", f"recompiling {name}: {self._describe_failed_guard(kept[-1], function, state)}")
+        if len(kept) >= (MAX_FULLGRAPH_VERSIONS if session.fullgraph else MAX_VERSIONS):
+            message = (
+                f"{name} was compiled {len(kept)} times; last {self._describe_failed_guard(kept[-1], function, state)}"
+            )
             if session.fullgraph:
                 raise GraphBreakError(message)
             self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
@@ -214,7 +225,7 @@ class Entry:
         return self._install(segment, kept)
 
     def _close(self, warning: str) -> None:
-        """Make no more versions."""
+        """Stop compiling new versions, and warn."""
         self.is_full = True
         self.regenerate()
         self.routine.session.warn_once(warning)
@@ -231,15 +242,15 @@ class Entry:
         source = functools.partial(generate.version_source, segment, number, self.in_python, ending, self.state)
         version = _Version(segment, source())
         if segment.graph is not None and segment.graph.is_run_on_cpu_by(self.namespace[f"graph{number}"]):
-            self._watch(number, version, source)
-        raising = [each for each in self.versions if each.segment.raises][1 - _MAX_RAISING :]
+            self._add_shortcut_when_hot(number, version, source)
+        raising = [each for each in self.versions if each.segment.raises][1 - _MAX_RAISING_VERSIONS :]
         self.versions = [*kept, *raising, version] if segment.raises else [*kept, version, *raising]
         self.count += 1
         self.regenerate()
         return version
 
-    def _watch(self, number: int, version: _Version, source: Callable[..., str]) -> None:
-        """Give a graph that is called often a shortcut, for the layouts that it then has."""
+    def _add_shortcut_when_hot(self, number: int, version: _Version, source: Callable[..., str]) -> None:
+        """Count the graph's calls. Once it is hot, add a native shortcut for the argument layouts of that call."""
         run, graph, calls = self.namespace[f"graph{number}"], version.segment.graph, itertools.count(1)
         assert graph is not None
 
@@ -257,7 +268,7 @@ class Entry:
 
         self.namespace[f"graph{number}"] = counted
 
-    def _why_not(self, version: _Version, function: FunctionType, state: Any) -> str:
+    def _describe_failed_guard(self, version: _Version, function: FunctionType, state: Any) -> str:
         namespace = {**self.namespace, "fn": function, **dict(zip(self.state, state, strict=True))}
         guard = generate.first_failure(version.segment, namespace)
         return (

@@ -50,9 +50,10 @@ def _checking(guards: Iterable["Guard"]) -> list[str]:
 def version_source(
     segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str], has_shortcut: bool = False
 ) -> str:
-    """Statements that return if the guards hold. `ending` returns the `result`, `in_python` that of plain Python.
+    """Statements that return if the version's guards hold, and otherwise fall through.
 
-    Before a break, `began` is when the guards had passed.
+    `ending` is the expression to return at a graph break, which may use `state` and `began`, the time at which the
+    guards passed. `in_python` is the expression that runs the call in plain Python. `held` names the entry's arguments.
     """
     lines = _checking(guard for guard in segment.guards if not (has_shortcut and guard.is_of_layout))
     if segment.graph is None:
@@ -71,23 +72,23 @@ def version_source(
     inputs = ", ".join(segment.inputs)
     call = [f"[{outputs}] = graph{number}({inputs})"]
     if has_shortcut:
-        slowly = [
+        slow_path = [
             *_checking(guard for guard in segment.guards if guard.is_of_layout),
             f"made = graph{number}({inputs})",
         ]
-        call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slowly), f"[{outputs}] = made"]
-    lines += ["try:", *_indented(call), "except Rerun as error: landing, given_up = None, error.args"]
-    # The program's handlers must not run inside ours.
+        call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slow_path), f"[{outputs}] = made"]
+    lines += ["try:", *_indented(call), "except Rerun as error: deopt, given_up = None, error.args"]
+    # The program's exception handlers must not run inside our `except` clauses.
     ends = []
-    if segment.landings:
-        lines.append("except Landed as error: landing, values, *errors = error.args")
-    for key, (count, rebuilding, frames) in segment.landings.items():
+    if segment.deopt_points:
+        lines.append("except Landed as error: deopt, values, *errors = error.args")
+    for key, (count, rebuilding, frames) in segment.deopt_points.items():
         taken = [f"[{', '.join(f'o{k}' for k in range(count))}] = values", *rebuilding]
-        ends += [f"if landing == {key}:", *_indented([*taken, f"return unwind({frames}, errors)"])]
+        ends += [f"if deopt == {key}:", *_indented([*taken, f"return unwind({frames}, errors)"])]
     if segment.is_protected:
         # Ctrl-C, or a lack of memory.
-        lines.append("except BaseException as error: landing, errors = -1, [error]")
-        ends.append(f"if landing == -1: return unwind([(fn, place, [{', '.join(held)}])], errors)")
+        lines.append("except BaseException as error: deopt, errors = -1, [error]")
+        ends.append(f"if deopt == -1: return unwind([(fn, place, [{', '.join(held)}])], errors)")
     return _once([*lines, "else:", *_indented(finish), *ends, f"with rerunning(*given_up): return {in_python}"])
 
 
@@ -119,8 +120,8 @@ def with_signature(code: CodeType, like: CodeType, leading: int) -> CodeType:
     )
 
 
-def first_failure(segment: "Segment", namespace: dict[str, Any]) -> Any:
-    """The first guard that does not hold, evaluated one at a time in a namespace of the caller's."""
+def first_failure(segment: "Segment", namespace: dict[str, Any]) -> "Guard | None":
+    """The first guard that fails, or None. Guards are evaluated one at a time, and assign to `namespace`."""
     for guard in segment.guards:
         try:
             value = eval(guard.source, namespace)

@@ -1,4 +1,4 @@
-"""One code object under compilation. Across graph breaks, it alternates Python's steps and compiled segments."""
+"""One code object under compilation. Across graph breaks, it alternates between Python and compiled segments."""
 
 import functools
 import inspect
@@ -20,20 +20,23 @@ if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from .session import Session
 
-# A break costs a few microseconds. Breaks pay if, over this many, each comes with so many seconds of compiled work,
-# where an op stands for the time that NumPy takes just to start one.
-_WINDOW, _WORTHWHILE, _SECONDS_PER_OP = 256, 12e-6, 0.5e-6
+# A graph break costs a few microseconds. Code stays compiled only if, on average over a window of breaks, each comes
+# with enough compiled work.
+_BREAKS_PER_WINDOW = 256
+_MIN_SECONDS_PER_BREAK = 12e-6
+# Each op in a graph also counts as this much work, which is NumPy's overhead for one call.
+_SECONDS_PER_OP = 0.5e-6
 
 
 @dataclass
 class Stop:
-    """A graph break. `run` takes the function and its state, and gives the result or `Paused`."""
+    """A graph break. `run` takes the function and its state, and returns the result or `Paused`."""
 
     place: int
     run: "BytecodeRange"
     description: str
     seconds_saved: float
-    # Where on the stack a callable lies that is to be compiled by itself.
+    # The index in the state of a callable that is to be compiled separately.
     callee: int | None = None
 
 
@@ -41,10 +44,10 @@ class Routine:
     def __init__(self, session: "Session", code: CodeType) -> None:
         self.session, self.code = session, code
         self.entries: dict[int, Entry] = {}
-        self.is_settled = False
-        self._settled_loops: list[Loop] = []
+        self.runs_in_python = False
+        self._python_loops: list[Loop] = []
         self._stops: list[Stop] = []
-        self._stretches: dict[tuple[int, frozenset[int]], BytecodeRange] = {}
+        self._ranges: dict[tuple[int, frozenset[int]], BytecodeRange] = {}
         self._breaks, self._seconds = 0, 0.0
 
     def entry(self, function: FunctionType, place: int = 0, size: int | None = None) -> Entry:
@@ -53,47 +56,47 @@ class Routine:
             self.entries.setdefault(place, Entry(self, place, function, size))
         return self.entries[place]
 
-    def _stretch(self, start: int, stops: Iterable[int]) -> "BytecodeRange":
+    def _range(self, start: int, stops: Iterable[int]) -> "BytecodeRange":
         program = program_of(self.code)
         stops = frozenset(stop for stop in stops if stop in program.depths and program.is_steppable)
-        if (start, stops) not in self._stretches:
+        if (start, stops) not in self._ranges:
             from ..bytecodes.native import BytecodeRange
             from ..tracing import UNBOUND
 
-            self._stretches[start, stops] = BytecodeRange(program, start, stops, UNBOUND)
-        return self._stretches[start, stops]
+            self._ranges[start, stops] = BytecodeRange(program, start, stops, UNBOUND)
+        return self._ranges[start, stops]
 
     def stop_for(self, segment: "Segment") -> Stop:
-        program, place, note = program_of(self.code), segment.place, segment.stop
-        assert note is not None and segment.graph is not None
-        if note.extent == "loop":
+        program, place, hint = program_of(self.code), segment.place, segment.stop
+        assert hint is not None and segment.graph is not None
+        if hint.extent == "loop":
             stops = program.exits(program.loops[place])
         else:
             stops = {
-                *(program.statements if note.extent == "statement" else program.successors(place)),
-                *program.rejoins,
+                *(program.statements if hint.extent == "statement" else program.successors(place)),
+                *program.handler_exits,
             }
         saved = segment.graph.recorded_ops * _SECONDS_PER_OP
-        stop = Stop(place, self._stretch(place, stops), describe(note.reason, note.site), saved)
-        if note.extent == "callee":
-            # A call leaves its result where the two places of its callable began.
+        stop = Stop(place, self._range(place, stops), describe(hint.reason, hint.site), saved)
+        if hint.extent == "callee":
+            # A call leaves its result in the first of the two stack slots that its callable occupied.
             stop.callee = program.own_slots + program.depths[place + 1] - 1
         self._stops.append(stop)
         self._widen(stop)
         return stop
 
     def _widen(self, stop: Stop) -> None:
-        """A break inside a settled loop lasts until that loop ends."""
-        for loop in self._settled_loops:
+        """Inside a loop that is left to Python, extend the break to the end of that loop."""
+        for loop in self._python_loops:
             if loop.header <= stop.place <= loop.last:
-                stop.run, stop.callee = self._stretch(stop.place, program_of(self.code).exits(loop)), None
+                stop.run, stop.callee = self._range(stop.place, program_of(self.code).exits(loop)), None
 
     def finish(self, function: FunctionType, place: int, state: list[Any]) -> Any:
         """Run the rest of the function as plain Python."""
-        return self._stretch(place, ())(function, state)
+        return self._range(place, ())(function, state)
 
     def drive(self, function: FunctionType, stop: Stop, state: list[Any], began: float) -> Any:
-        """Go on from a break to the function's end. The segment before the break started at `began`."""
+        """Run from a graph break to the function's end. The segment before the break started at the time `began`."""
         self._seconds += time.perf_counter() - began
         while True:
             if (callee := stop.callee) is not None:
@@ -104,7 +107,7 @@ class Routine:
             if type(paused) is not Paused:
                 self._account(stop, 0 if callee is None else time.perf_counter() - start)
                 return paused
-            if self.is_settled:
+            if self.runs_in_python:
                 return self.finish(function, paused.place, paused.state)
             entry = self.entry(function, paused.place, len(paused.state))
             start = time.perf_counter() if callee is None else start
@@ -118,20 +121,20 @@ class Routine:
     def _account(self, stop: Stop, seconds: float) -> None:
         self._breaks += 1
         self._seconds += seconds + stop.seconds_saved
-        if self._breaks >= _WINDOW:
-            if self._seconds < self._breaks * _WORTHWHILE:
-                self._settle(stop)
+        if self._breaks >= _BREAKS_PER_WINDOW:
+            if self._seconds < self._breaks * _MIN_SECONDS_PER_BREAK:
+                self._leave_to_python(stop)
             self._breaks, self._seconds = 0, 0.0
 
-    def _settle(self, stop: Stop) -> None:
-        """Leave to Python the innermost loop around `stop` that is not yet, or else the whole function."""
+    def _leave_to_python(self, stop: Stop) -> None:
+        """Leave to Python the innermost loop around `stop` that is still compiled, or else the whole function."""
         loops = program_of(self.code).enclosing_loops(stop.place)
-        if loop := next((loop for loop in loops if loop not in self._settled_loops), None):
-            self._settled_loops.append(loop)
+        if loop := next((loop for loop in loops if loop not in self._python_loops), None):
+            self._python_loops.append(loop)
             for each in self._stops:
                 self._widen(each)
         else:
-            self.is_settled = True
+            self.runs_in_python = True
             self.session.regenerate(self)
         subject = f"a loop in {self.code.co_qualname}" if loop else self.code.co_qualname
         message = f"{subject} keeps breaking with little compiled work in between, and is plain Python from now on"

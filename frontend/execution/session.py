@@ -1,4 +1,4 @@
-"""All that one `compile` owns: its options, its counts, and the routines of the functions that it has entered."""
+"""The state of one `compile`: its options, its statistics, and a routine for each function that it has entered."""
 
 import contextlib
 import inspect
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 
-# For the highest device key of a graph. `graph.backend` says which GPU, real or simulated, the key CUDA means.
+# Keyed by a graph's highest device key. `graph.backend` says which GPU, real or simulated, the key CUDA means.
 BACKENDS: dict[str | None, Backend] = dict.fromkeys(DEVICES, lambda graph, examples: graph.compiled())
 
 SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
@@ -37,7 +37,7 @@ class Session:
         self.stats = Stats()
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
-        # Where and why graphs have given up calls that Python then finished.
+        # Where and why graphs have abandoned calls that Python then ran again.
         self.reruns: dict[tuple[Site, str], None] = {}
         self._routines: dict[int, Routine] = {}
         self.warning = ""
@@ -71,13 +71,13 @@ class Session:
         self.root.start(self.routine(code), self.function, generate.parameter_count(code))
 
     def redefined(self, entry: Entry, state: Sequence[Any]) -> Any:
-        """The function has been given other code, as a notebook's automatic reload does."""
-        call = entry.alone([f"return {entry.in_python}"])
+        """Reset and call again, because the function's `__code__` was replaced, as by a notebook's automatic reload."""
+        call = entry.standalone([f"return {entry.in_python}"])
         self.reset()
         return call(entry.function, *state)
 
     def compile(self, segment: "Segment") -> Any:
-        """What runs the segment's graph."""
+        """Compile the segment's graph. Returns the callable that runs it, or None if there is nothing to run."""
         graph, stop, run = segment.graph, segment.stop, None
         if stop is not None and self.fullgraph and not segment.raises:
             raise GraphBreakError(describe(stop.reason, stop.site))
@@ -114,7 +114,7 @@ class Session:
 
     @contextlib.contextmanager
     def rerunning(self, site: "Site", reason: str, echo: "Echo | None") -> Iterator[None]:
-        """Around Python's run of a call that the graph gave up. One that ends in an error was only to raise that."""
+        """Wraps Python's rerun of a call that the graph abandoned. A rerun that raises is not counted as a fallback."""
         with echo.muted() if echo else contextlib.nullcontext():
             yield
         if (key := (site, f"Python ran the call again: {reason}")) not in self.reruns:
@@ -134,7 +134,7 @@ class Session:
         bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
         bound.apply_defaults()
         state = [bound.arguments[name] for name in code.co_varnames[: generate.parameter_count(code)]]
-        # A new entry point, so that lowering teaches this one nothing about what changes.
+        # Use a new entry point, so that this call does not affect which sizes and numbers are treated as changing.
         segment = self._new_root().capture(function, state)
         if segment.stop is not None and (self.fullgraph or segment.graph is None or segment.graph.is_trivial):
             raise GraphBreakError(describe(segment.stop.reason, segment.stop.site))

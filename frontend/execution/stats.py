@@ -1,4 +1,4 @@
-"""What has been compiled for a function, in numbers and in words."""
+"""Statistics of what has been compiled for a function, and the formatting of breaks and failures."""
 
 import linecache
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class Stats:
-    """What was compiled, not called. `cache_hits` are graphs loaded from disk, `launches` GPU kernels run."""
+    """Counts of compilations, not of calls, except that `launches` counts GPU kernels run.
+
+    `cache_hits` counts graphs loaded from disk.
+    """
 
     graphs: int = 0
     breaks: int = 0
@@ -22,7 +25,7 @@ class Stats:
 
 
 def describe_failure(name: str, error: Exception, graph: "CapturedGraph | None") -> str:
-    """Saves what a report of the compiler's own fault needs, unless that is done, as it is for a failed pass."""
+    """The message for a failed compile. An internal error also saves a reproducer, unless a failed pass has."""
     if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "mlir":
         return f"cannot compile {name}: MLIR is not installed, and its wheels are for Linux on x86-64 and aarch64"
     from ...passes import reproducer

@@ -1,4 +1,4 @@
-"""Raises an error that has ended a graph in the program's own frames, so that their handlers run."""
+"""Re-raises an error that aborted a graph inside the program's own frames, so that their handlers run."""
 
 from collections.abc import Iterable, Sequence
 from types import FunctionType
@@ -8,12 +8,16 @@ from ..bytecodes.program import program_of
 
 
 def unwind(frames: Iterable[tuple[FunctionType, int, Sequence[Any]]], errors: list[BaseException]) -> Any:
-    """`frames` go outward, each with its place and state. The error comes in a list, so that nothing else holds it."""
+    """Raise the error in each of `frames`, innermost first, and resume normally once one has handled it.
+
+    Each frame is a function, a place and a state. The error comes in a list, so that the caller holds no reference to
+    it.
+    """
     from ..bytecodes.native import BytecodeRange
     from ..tracing import UNBOUND
 
     def throw(place: int) -> None:
-        # A loop may come by this place again.
+        # A loop may reach this place again after the error has been handled.
         if errors:
             raise errors.pop()
 

@@ -8,7 +8,7 @@ from ..execution.stats import describe
 if TYPE_CHECKING:
     from ..tracing import CapturedGraph, Site
 
-# The first entry whose words are in a reason gives its hint.
+# The first key that occurs in a reason selects its hint, so keys must follow the wording of capture's messages.
 _HINTS = {
     "graph_break()": "remove the call to get one graph",
     "marked with disable": "remove disable() to capture the function",
@@ -19,7 +19,7 @@ _HINTS = {
     "a call of print": "print outside the compiled function, or outside its hot loop",
     "runs in NumPy": "the graph stays whole, but this call does not fuse with its neighbours",
     "adds to a container": "write into a preallocated array instead",
-    "turns is not unrolled": "loop over a range or an array, and keep each variable's type and rank fixed",
+    "iterations is not unrolled": "loop over a range or an array, and keep each variable's type and rank fixed",
     "a long list of numbers": "pass an array instead",
     "generator": "make a list of it first",
     "known only at run time": "keep the value in array code, for example with np.where, or use it after the call",

@@ -1,4 +1,4 @@
-"""Between values and real Python data, for what really runs during capture: pure functions and the tracer."""
+"""Converts between symbolic values and real data, for code that runs during capture: pure functions and the tracer."""
 
 import operator
 import types
@@ -42,14 +42,17 @@ _MAX_GUARDED_NUMBERS = 64
 
 
 def is_constant(value: object) -> bool:
-    """Whether a real object is immutable all through, and safe to hash and compare."""
+    """Whether a real object is deeply immutable, and safe to hash and compare."""
     if type(value) is tuple or type(value) is frozenset:
         return all(map(is_constant, value))
     return is_atom(value) or is_static(value)
 
 
 class Converter:
-    """Makes real data of values, and values of the result. A container that comes back is the same one."""
+    """Converts arguments to real data (`real`), and results back to symbolic values (`value`).
+
+    A container that makes the round trip keeps its identity. `traced` says what to do with a traced value.
+    """
 
     def __init__(self, cx: "Context", traced: Callable[[Traced], object]) -> None:
         self.cx, self.traced = cx, traced
@@ -71,7 +74,7 @@ class Converter:
             return value
         made: object
         if type(value) is List:
-            if is_data(cx, value):
+            if is_long_number_list(cx, value):
                 refuse(f"reading all of {value.source and value.source.label}, a long list of numbers,")
             made = [self.real(item, depth + 1) for item in value.items(cx)]
         elif type(value) is Dict and value.cls is dict:
@@ -84,7 +87,7 @@ class Converter:
             mapping = dict.fromkeys(value.mapping.keys(cx)) if value.kind == "keys" else self.real(value.mapping, depth)
             made = getattr(mapping, value.kind)()
         elif value.cls is str:
-            _never(value)
+            _refuse_to_format(value)
         else:
             refuse(f"this use of a {value.cls.__name__}")
         self.models[id(made)] = made, value
@@ -112,8 +115,8 @@ class Converter:
         return made
 
 
-def is_data(cx: "Context", items: List) -> bool:
-    """Whether a break would cost less than a guard on each item."""
+def is_long_number_list(cx: "Context", items: List) -> bool:
+    """Whether `items` is an argument's long list of numbers, for which a break costs less than a guard on each."""
     if (
         items.source is None
         or not items.source.is_from_argument
@@ -129,29 +132,29 @@ def _overrides_tuple(cls: type) -> bool:
     generated = {"__new__", "__repr__", "__getnewargs__", "__replace__"}
     members = ((name, member) for base in cls.__mro__[:-2] for name, member in vars(base).items())
     return any(
-        name.startswith("__") and callable(member) and not (name in generated and "collections" in _home(member))
+        name.startswith("__") and callable(member) and not (name in generated and "collections" in _module_name(member))
         for name, member in members
         if name not in ("__new__", "__annotate_func__", "__class_getitem__")
     )
 
 
-def _home(member: object) -> str:
+def _module_name(member: object) -> str:
     return str(getattr(member, "__globals__", {}).get("__name__"))
 
 
-def has_own_text(value: object) -> bool:
-    """Whether `value` is a class or an enum's member whose text comes from the user's code."""
+def has_custom_format(value: object) -> bool:
+    """Whether `value` is a class or an enum member that user code formats."""
     bases = type(value).__mro__ if is_static(value) else ()
     members = (vars(base).get(name) for base in bases for name in ("__repr__", "__str__", "__format__"))
     return any(type(member) is types.FunctionType and not is_library(member.__code__) for member in members)
 
 
-def _never(value: Forced) -> NoReturn:
-    raise Text("making text of a value that is known only at run time cannot be captured")
+def _refuse_to_format(value: Forced) -> NoReturn:
+    raise Text("formatting a value that is known only at run time cannot be captured")
 
 
 def constant(cx: "Context", value: Symbolic) -> Any:
-    """`value` as real data. An int that follows from the inputs is guarded to keep its value."""
+    """`value` as real data. An int that is computed from the inputs is specialized, under a guard."""
     return Converter(cx, lambda traced: _specialised(cx, traced)).real(value)
 
 
@@ -189,7 +192,7 @@ def holds_traced(cx: "Context", value: Symbolic, depth: int = 0) -> bool:
 
 
 def run_pure(cx: "Context", function: Callable[..., T], *args: object, **kwargs: object) -> T:
-    """Call a function without side effects on real data. What it raises, the program raises."""
+    """Call a pure function on real data. An exception from it is raised in the interpreted program."""
     try:
         return function(*args, **kwargs)
     except (Unsupported, RecursionError, MemoryError):
@@ -208,25 +211,25 @@ def fold(
     kwargs: Mapping[str, Symbolic] = {},
     makes_text: bool = False,
 ) -> Symbolic:
-    """The result of a pure function of constants. A symbolic int is not worth a guard just to make text of it."""
+    """Constant-fold a pure function's call. With `makes_text`, a symbolic int is not specialized to be formatted."""
     converter = Converter(
-        cx, _never if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
+        cx, _refuse_to_format if makes_text and not cx.graph.fullgraph else lambda traced: _specialised(cx, traced)
     )
     try:
         real_args, real_kwargs = [*map(converter.real, args)], {k: converter.real(v) for k, v in kwargs.items()}
     except Text:
-        if makes_text and (message := cx.text_for_later(function, args, kwargs)):
+        if makes_text and (message := cx.deferred_text(function, args, kwargs)):
             return message
         raise
-    if makes_text and any(map(has_own_text, leaves((real_args, real_kwargs)))):
-        raise Text("making text of a class or an enum that has its own way to do so cannot be captured")
+    if makes_text and any(map(has_custom_format, leaves((real_args, real_kwargs)))):
+        raise Text("formatting a class or an enum that defines its own formatting cannot be captured")
     return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
 
 
 def trace(
     cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Symbolic:
-    """`function(args, kwargs)` is an operation of the tracer, on real containers of constants and traced values."""
+    """Call `function(args, kwargs)`, which records ops, on real containers of constants and traced values."""
     converter = Converter(cx, lambda traced: traced)
     real_args, real_kwargs = [converter.real(arg) for arg in args], {k: converter.real(v) for k, v in kwargs.items()}
     return converter.value(cx.trace(function, real_args, real_kwargs))

@@ -1,4 +1,4 @@
-"""Where outside values come from, and the generated code that fetches and checks them on each call."""
+"""Where external values come from, and the generated code that fetches and checks them on each call."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,10 +19,10 @@ def literal(value: object) -> str:
 @final
 @dataclass(eq=False)
 class ExternalValue:
-    """A real object from outside the capture. Nothing about it is known, or guarded, until it is looked at.
+    """A real object from outside the capture. Nothing about it is assumed, or guarded, until it is forced.
 
-    It is `prefix + parent + suffix` in generated code, which needs the constants `uses`. A `fixed` object belongs to
-    Stepwell or never changes, and needs no guards.
+    Generated code fetches it as `prefix + parent + suffix`, which refers to the constants in `uses`. Messages call it
+    `label`. A `fixed` object belongs to Stepwell or never changes, and needs no guards.
     """
 
     value: Any
@@ -39,7 +39,7 @@ class ExternalValue:
 
     @property
     def key(self) -> str:
-        """The same for each capture that reaches an object in this way."""
+        """Identifies the access path, and is equal across captures."""
         return self.prefix + (self.parent.key if self.parent else "") + self.suffix
 
     @property
@@ -51,7 +51,7 @@ class ExternalValue:
         return self.parent.is_from_argument if self.parent else self.prefix.startswith("a")
 
     def attribute(self, name: str, label: str | None = None) -> "ExternalValue":
-        """`name` is ours, and reading it runs none of the user's code."""
+        """The attribute `name`. The caller must know that reading it runs no user code."""
         return ExternalValue(getattr(self.value, name), label or self.label, "", self, f".{name}", fixed=self.fixed)
 
     def item(self, key: object, label: str | None = None) -> "ExternalValue":
@@ -68,7 +68,7 @@ class ExternalValue:
 class Guard(NamedTuple):
     """A condition, or with a `target` an assignment. Either fails if it raises.
 
-    One that `is_of_layout` holds for any arrays with the same types, dtypes, shapes, strides and overlaps.
+    A guard that `is_of_layout` depends only on the arrays' types, dtypes, shapes, strides and overlaps.
     """
 
     source: str
@@ -105,7 +105,7 @@ class Guards:
         return self._names[key]
 
     def typed(self, source: ExternalValue) -> str:
-        """As `name`, with a guard on the exact type, so that what follows runs no code of the user's."""
+        """Like `name`, but also guards the exact type, so that later guards run no user code."""
         name, cls = self.name(source), type(source.value)
         if not source.is_constant:
             self.require(f"type({name}) is {self.constant(cls)}", f"{source.label} is of type {cls.__name__}")
@@ -117,7 +117,7 @@ class Guards:
             self.require(f"{self.name(source)} is {expected}", f"{source.label} is unchanged")
 
     def check(self, source: ExternalValue, condition: str, reason: str) -> None:
-        """`condition` follows the source's name."""
+        """Require `condition`, which is source that follows the value's name, such as `" == 3"`."""
         if not source.fixed:
             self.require(f"{self.typed(source)}{condition}", f"{source.label} {reason}")
 
@@ -141,7 +141,7 @@ class Guards:
         return a.value is b.value
 
     def _itself(self, source: ExternalValue) -> str:
-        """As `name`, but never a literal, which would be another object."""
+        """Like `name`, but never a literal, which would be a different object for `is`."""
         name = self.name(source)
         return constant_name(source.value) if source.is_constant else name
 

@@ -1,4 +1,4 @@
-"""Looks at real objects: turns each into a value, and guards all that the value relies on."""
+"""Forces external values: converts each real object to a symbolic value, and guards everything that it relies on."""
 
 import functools
 import struct
@@ -29,12 +29,12 @@ from ..values import (
     Partial,
     Set,
     Symbolic,
+    external_items,
     is_a,
     is_atom,
     is_mutable_class,
     is_static,
     is_tuple,
-    outside_items,
     retuple,
 )
 from . import constants
@@ -46,13 +46,15 @@ if TYPE_CHECKING:
 _PACKAGE = __name__.partition(".")[0]
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _KNOWN_RECEIVERS = (list, dict, set, tuple, str, np.ndarray)
-_MAX_COMPONENTS, _LARGE_ARRAY = 8, 2**14
+# An axis of up to this size, in an array of at least this many elements, starts out static.
+_MAX_COMPONENT_AXIS_SIZE = 8
+_LARGE_ARRAY_ELEMENTS = 2**14
 
 
 def force(cx: "Context", source: ExternalValue) -> Forced:
     if (key := source.key) not in cx.forced:
         cx.forced_in_step.append(source)
-        cx.forced[key] = _look_at(cx, source)
+        cx.forced[key] = _convert(cx, source)
     return cx.forced[key]
 
 
@@ -65,13 +67,13 @@ def stands_for_itself(value: object) -> bool:
 
 
 def _is_library_callable(value: object) -> bool:
-    # The table asks an object about itself, which must not run the user's code.
+    # `numpy_ops.handles` reads the object's attributes, which must not run user code.
     return callable(value) and (
         not is_mutable_class(type(value)) or type(value).__module__.startswith(("numpy", "_cy"))
     )
 
 
-def _look_at(cx: "Context", source: ExternalValue) -> Forced:
+def _convert(cx: "Context", source: ExternalValue) -> Forced:
     value, cls, guards = source.value, type(source.value), cx.guards
     if is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value):
         return _number(cx, source)
@@ -86,7 +88,7 @@ def _look_at(cx: "Context", source: ExternalValue) -> Forced:
     if is_atom(value):
         return _atom(cx, source)
     if is_tuple(value) and cls.__getitem__ is tuple.__getitem__ and cls.__len__ is tuple.__len__:
-        made = retuple(value, outside_items(cx, source))
+        made = retuple(value, external_items(cx, source))
         if value:
             cx.origins[id(made)] = made, source
         return made
@@ -94,7 +96,7 @@ def _look_at(cx: "Context", source: ExternalValue) -> Forced:
         return slice(*(source.attribute(name) for name in ("start", "stop", "step")))
     guards.typed(source)
     if device_arrays.is_exact_array(cls) and (memory := device_arrays.memory_of(cx, source)) is not None:
-        return _canonical(cx, source, functools.partial(device_arrays.looked_at, memory=memory))
+        return _canonical(cx, source, functools.partial(device_arrays.force_array, memory=memory))
     if cls is types.MethodType:
         return Method(cls, source.attribute("__func__"), source.attribute("__self__"), source=source)
     if cls in _BUILTIN_METHODS and type(value.__self__) in _KNOWN_RECEIVERS:
@@ -124,7 +126,7 @@ def guard_callable(guards: Guards, source: ExternalValue) -> None:
 
 
 def _canonical(cx: "Context", source: ExternalValue, make: Callable[["Context", ExternalValue], Forced]) -> Forced:
-    """One value for each real object, however it is reached."""
+    """Keep one symbolic value for each real object, however it is reached, and guard that the paths still alias."""
     if id(source.value) not in cx.known:
         cx.known[id(source.value)] = make(cx, source)
     value = cx.known[id(source.value)]
@@ -154,16 +156,16 @@ def _input(cx: "Context", source: ExternalValue, traced: Forced) -> Forced:
 
 def _array(cx: "Context", source: ExternalValue) -> Forced:
     key, shape = source.key, source.value.shape
-    # A large array's short axis holds components, such as x, y and z. Knowing it is worth several times the speed.
-    is_open = [size > _MAX_COMPONENTS or source.value.size < _LARGE_ARRAY for size in shape]
-    changing = [cx.history.is_symbolic((key, len(shape), k), size, is_open[k]) for k, size in enumerate(shape)]
-    axes = [] if key in cx.notes.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
+    # A large array's short axis holds components, such as x, y and z. Code is several times faster if it is static.
+    may_be_dynamic = [size > _MAX_COMPONENT_AXIS_SIZE or source.value.size < _LARGE_ARRAY_ELEMENTS for size in shape]
+    changing = [cx.history.is_symbolic((key, len(shape), k), size, may_be_dynamic[k]) for k, size in enumerate(shape)]
+    axes = [] if key in cx.hints.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
     cx.symbolic += [key] * bool(axes)
     return _input(cx, source, cx.graph.input(source.value, axes))
 
 
 def bits(number: complex | np.generic) -> int | bytes:
-    """What tells apart two numbers of one type, zeros and NaNs included."""
+    """A key that distinguishes any two numbers of one type, including signed zeros and NaNs."""
     if isinstance(number, np.generic):
         return number.tobytes()
     return number if is_a(number, int) else struct.pack("dd", number.real, number.imag)
@@ -178,7 +180,7 @@ def _number(cx: "Context", source: ExternalValue) -> Forced:
         return value
     fits = cls is not int or abs(value) < 2**62
     changing = fits and cx.history.is_symbolic((key, cls), bits(value), source.is_from_argument)
-    if (changing or (is_a(value, np.inexact) and value.itemsize <= 8)) and key not in cx.notes.frozen:
+    if (changing or (is_a(value, np.inexact) and value.itemsize <= 8)) and key not in cx.hints.frozen:
         cx.symbolic.append(key)
         return _input(cx, source, cx.graph.input(value))
     guard_number(cx.guards, source)
@@ -201,7 +203,7 @@ def _atom(cx: "Context", source: ExternalValue) -> Forced:
         return cx.force(cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step"))))
     is_variable = type(value) in (str, bytes) and not source.is_constant and not cx.graph.fullgraph
     if is_variable and cx.history.keeps_changing(source.key, value):
-        raise Text(f"{source.label} is other text on each call")
+        raise Text(f"{source.label} is a different string on each call")
     if type(value) in (str, bytes) or is_a(value, np.dtype):
         cx.guards.check(source, f" == {cx.guards.constant(value)}", f"is {value!r:.40}")
         return value
@@ -216,7 +218,7 @@ def _function(cx: "Context", source: ExternalValue) -> Function:
     while (plain := plain_function_of(real.value)) is not None:
         cx.guards.same(real)
         real = ExternalValue.constant(plain, source.label)
-    # A closure that is made anew for each call needs no new version.
+    # Guard the code, not the function, so that a closure that is recreated for each call needs no new version.
     cx.guards.same(real.attribute("__code__", f"the code of {source.label}"))
     return function_at(cx, real, source)
 
@@ -229,13 +231,13 @@ def function_at(cx: "Context", real: ExternalValue, source: ExternalValue) -> Fu
     own, shared = namespace(cx, function.__globals__), function.__builtins__
     shared = (
         Dict(dict, "", source=ExternalValue.constant(shared, "builtins", True))
-        if is_ours(own)
+        if _is_stepwell_module(own)
         else namespace(cx, shared)
     )
     return Function(types.FunctionType, function.__code__, own, shared, real, source=source)
 
 
-def is_ours(names: Dict) -> bool:
+def _is_stepwell_module(names: Dict) -> bool:
     return names.source is not None and names.source.fixed
 
 
@@ -253,10 +255,10 @@ def namespace(cx: "Context", names: dict[str, object], label: str = "") -> Dict:
 def keys(cx: "Context", source: ExternalValue) -> list[Constant]:
     found = list(source.value)
     if len(found) > MAX_ITEMS or not all(map(constants.is_constant, found)):
-        refuse(f"going through the keys of {source.label}")
+        refuse(f"iterating over the keys of {source.label}")
     if not source.fixed:
         name, reason = cx.guards.typed(source), f"{source.label} has the same keys"
-        # Types come first: 1, 1.0 and True are equal keys, and another type's `__eq__` is the user's code.
+        # Check the types first: 1, 1.0 and True are equal keys, and another type's `__eq__` may be user code.
         cx.guards.require(f"[*map(type, {name})] == {cx.guards.constant([*map(type, found)])}", reason)
         inexact = any(is_a(key, (tuple, float, complex, np.inexact)) for key in found)
         spelling, expected = (f"repr([*{name}])", repr(found)) if inexact else (f"[*{name}]", found)
@@ -265,7 +267,7 @@ def keys(cx: "Context", source: ExternalValue) -> list[Constant]:
 
 
 def boundness(cx: "Context", source: ExternalValue) -> Symbolic:
-    """One value of a resumed frame, which may be an unbound variable or a NULL."""
+    """Guard whether a value of a resumed frame is `UNBOUND`, which represents an unbound variable or a NULL."""
     relation, state = ("is", "unbound") if source.value is UNBOUND else ("is not", "bound")
     condition = f"{cx.guards.name(source)} {relation} {cx.guards.constant(UNBOUND)}"
     cx.guards.require(condition, f"{source.label} is {state}")

@@ -1,4 +1,4 @@
-"""Between values and real pytrees around traced leaves, for code that is traced by running it."""
+"""Converts between symbolic values and real pytrees with traced leaves, for code that is traced by running it."""
 
 import types
 from typing import TYPE_CHECKING, Any, cast
@@ -22,7 +22,7 @@ _PASSED_THROUGH = (Function, Instance, Method, Partial)
 
 
 class TreeConverter(constants.Converter):
-    """A registered object is taken apart on one side and put together on the other."""
+    """Also converts registered pytree nodes, by flattening them on one side and unflattening them on the other."""
 
     def __init__(self, cx: "Context") -> None:
         super().__init__(cx, lambda traced: traced)
@@ -46,7 +46,7 @@ class TreeConverter(constants.Converter):
         return made
 
     def _real_context(self, value: Symbolic) -> object:
-        """A node's context may hold outside functions and objects, which pass through as they are."""
+        """A node's context may hold external functions and objects, which pass through unchanged."""
         value = self.cx.force(value)
         if type(value) is tuple:
             return tuple(map(self._real_context, value))
@@ -90,6 +90,6 @@ class TreeConverter(constants.Converter):
         )
 
     def lifted(self, array: np.ndarray) -> Array:
-        """A real array that running code came by. It outlives this call, so the graph may only read it."""
+        """Make a graph input of a real array that the running code found. It outlives this call, so it is read-only."""
         traced = self.cx.force_as(Array, ExternalValue.constant(array, "an array"))
         return traced.broadcast_to(traced.extents)

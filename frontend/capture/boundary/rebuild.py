@@ -1,4 +1,4 @@
-"""Generates the code that runs after the graph: it makes real objects of values, and replays outside changes."""
+"""Generates the Python code that runs after the graph: it builds real objects, and replays writes to external ones."""
 
 import collections
 import itertools
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 
 class Rebuilder:
-    """`outputs` are the traced values that `lines` need, under the names `o0`, `o1` and so on."""
+    """Collects the generated `lines`, and in `outputs` the traced values that they use as `o0`, `o1` and so on."""
 
     def __init__(self, cx: "Context") -> None:
         self.cx, self.constant = cx, cx.guards.constant
@@ -65,7 +65,7 @@ class Rebuilder:
             else:
                 data = self.expression(value.data)
             return self._assign(value, device_arrays.rebuilding(self.cx, value, data))
-        if is_a(value, Traced) and device_arrays.brings_results_home(self.cx):
+        if is_a(value, Traced) and device_arrays.copies_results_to_host(self.cx):
             copies = self._assign(on_host, "{}")
             return self._assign(value, f"{self.constant(on_host)}({self._output(value)}, {copies})")
         if is_a(value, Traced) and np.memmap in memmaps.classes_of(value):
@@ -103,7 +103,7 @@ class Rebuilder:
         return name
 
     def _assign(self, value: object, expression: str) -> str:
-        # Making its parts may have made the value itself, if they refer back to it.
+        # Building its parts may already have built the value, if they refer back to it.
         if id(value) in self._names:
             return self._names[id(value)][1]
         name = self._remember(value, f"t{len(self._names)}")
@@ -111,7 +111,7 @@ class Rebuilder:
         return name
 
     def _holder(self, holder: Holder) -> str:
-        """It is made empty and filled afterwards, since its items may refer to it."""
+        """Create the object empty and fill it afterwards, since its items may refer to it."""
         empty = {List: "[]", Dict: "{}", Cell: f"{self.constant(types.CellType)}()"}.get(type(holder))
         if type(holder) is Instance:
             cls = self.constant(holder.cls)
@@ -162,13 +162,13 @@ class Rebuilder:
                 self.lines.append(f"{key}.__set__({name}, {value})")
 
     def replay(self) -> None:
-        """Write back what the capture changed in outside objects, and guard that those are not each other."""
-        outside = [holder for holder in self.cx.holders if holder.source is not None]
-        changed = [holder for holder in outside if holder.fields]
+        """Write back what the capture changed in external objects, and guard that those do not alias each other."""
+        external = [holder for holder in self.cx.holders if holder.source is not None]
+        changed = [holder for holder in external if holder.fields]
         for holder in changed:
             self._replay_once(holder)
         for cls in dict.fromkeys(holder.cls for holder in changed if holder.cls is not types.MappingProxyType):
-            self._guard_distinct([holder for holder in outside if holder.cls is cls])
+            self._guard_distinct([holder for holder in external if holder.cls is cls])
         for generator in self.cx.generators:
             if generator.frame.current in generator.frame.program.protected:
                 raise Rewind("a generator is left suspended inside `try` or `with`", generator.step)
@@ -179,7 +179,7 @@ class Rebuilder:
             self._write(holder, self.cx.guards.typed(holder.source))
 
     def _filled(self, iterator: iterators.Iterator, container: Symbolic) -> str:
-        """The container, which must have its final items before an iterator over it is made."""
+        """Source for `container`, after its pending writes, which must come before `iterator` is created."""
         if is_a(holder := container.mapping if type(container) is View else container, Holder):
             if holder in self._unfinished:
                 self._refuse(iterator)
@@ -251,7 +251,7 @@ class Rebuilder:
     def _refuse(self, value: Model) -> str:
         what = "an iterator" if is_a(value, iterators.Iterator) else f"a {value.cls.__name__}"
         what = "a generator" if type(value) is iterators.Generator else what
-        raise Rewind(f"{what} that is made during capture is still in use when Python takes over", value.step)
+        raise Rewind(f"{what} that is created during capture is still in use when Python takes over", value.step)
 
 
 def _function(

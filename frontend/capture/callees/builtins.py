@@ -1,4 +1,4 @@
-"""Handlers for the operators, and for the builtins that make, search and reduce containers."""
+"""Handlers for the operators, and for the builtins that create, search and reduce containers."""
 
 import copy
 import functools
@@ -69,7 +69,7 @@ handles(all)(lambda cx, items, /: reductions.quantify(cx, items, False))
 handles(min)(lambda cx, first, /, *rest, **options: reductions.extreme(cx, min, (first, *rest), options))
 handles(max)(lambda cx, first, /, *rest, **options: reductions.extreme(cx, max, (first, *rest), options))
 handles(polyfills.same_item)(lambda cx, a, b: containers.same_item(cx, a, b))
-handles(polyfills.unspoken)(lambda cx, cls: cx.throw(cx.force(cls)))
+handles(polyfills.raise_without_message)(lambda cx, cls: cx.throw(cx.force(cls)))
 handles(polyfills.refused)(lambda cx, what: refuse(cx.force(what)))
 handles(polyfills.sorted_positions)(lambda cx, *args: constants.fold(cx, polyfills.sorted_positions, args))
 

@@ -1,4 +1,4 @@
-"""Captures operations on PyTorch's and CuPy's arrays on a device. `frontend/foreign/` says what they mean."""
+"""Captures operations on PyTorch and CuPy arrays on a device. `frontend/device_libraries/` defines their semantics."""
 
 import functools
 import operator
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def _operate(array: "ForeignArray", rule: str, *args: object) -> Any:
-    """Capture calls the method `rule` of the array's `Rules`."""
+    """A placeholder that never runs. Its handler calls the method `rule` of the array's `Rules`."""
     raise NotImplementedError
 
 
@@ -39,7 +39,7 @@ def _as_number(convert: Callable[..., object]) -> Callable[["ForeignArray"], Any
 
 
 class ForeignArray(NDArrayOperatorsMixin):
-    """Capture looks for the special methods of such an array here, and inlines them. It has no instances."""
+    """The special methods of a `Foreign` array, for capture to inline. This class has no instances."""
 
     __slots__ = ()
     __bool__, __int__, __float__, __complex__ = map(_as_number, (bool, int, float, complex))
@@ -74,14 +74,14 @@ class ForeignArray(NDArrayOperatorsMixin):
 
 
 def is_exact_array(cls: type) -> bool:
-    """A subclass may give operations another meaning."""
+    """Whether `cls` is exactly a library's array type. A subclass may change what operations mean."""
     return (library := library_of(cls)) is not None and cls is library.array_type
 
 
 def memory_of(cx: "Context", source: ExternalValue) -> ExternalValue | None:
-    """Where generated code finds the array's memory, unless it is on no CUDA device."""
+    """The array's memory as an external value, or None if it is not on a CUDA device."""
     memory = source.through(exchange.borrowed, source.label)
-    # If this step breaks, that version is for arrays that fare as this one does.
+    # If this step causes a graph break, that version is guarded to arrays whose memory is equally usable or unusable.
     cx.forced_in_step.append(memory)
     cx.guards.typed(memory)
     if type(memory.value) is str:
@@ -95,7 +95,7 @@ def memory_of(cx: "Context", source: ExternalValue) -> ExternalValue | None:
     return memory
 
 
-def looked_at(cx: "Context", source: ExternalValue, memory: ExternalValue) -> Foreign:
+def force_array(cx: "Context", source: ExternalValue, memory: ExternalValue) -> Foreign:
     library, dtype = library_of(type(source.value)), source.value.dtype
     assert library is not None
     cx.guards.check(source, f".dtype == {cx.guards.constant(dtype)}", f"has dtype {dtype}")
@@ -138,7 +138,7 @@ def _operation(cx: "Context", array: Symbolic, rule: str, *args: Symbolic) -> Sy
     takes_fallbacks = graph.takes_fallbacks
 
     def traced() -> object:
-        # What the library can run, it runs rather than NumPy on the host, and it has the last word on errors.
+        # Prefer the library's own function to a NumPy fallback on the host, and let the library raise its own errors.
         graph.takes_fallbacks &= not rules.has_numpy_functions
         graph.errors_are_direct &= not (rules.has_numpy_functions or is_an_operator)
         try:
@@ -172,15 +172,15 @@ def class_of(array: Foreign) -> type:
 
 
 def rebuilding(cx: "Context", array: Foreign, data: str) -> str:
-    """Source that makes the library's array, from that for its data."""
+    """Source that creates the library's array, given the source `data` for its elements."""
     if array.is_paired:
         raise Rewind("the values and indices of max or min are left to PyTorch", array.step)
     function, library, device = map(cx.guards.constant, (exchange.handed, array.library, cx.graph.device))
     return f"{function}({data}, {library}, {device}, {array.is_bfloat16})"
 
 
-def brings_results_home(cx: "Context") -> bool:
-    """Whether the graph is on a device only for other libraries' arrays. NumPy's then come back to the host."""
+def copies_results_to_host(cx: "Context") -> bool:
+    """Whether only other libraries' arrays put the graph on a device. NumPy results are then copied to the host."""
     there = [source for source in cx.inputs if type(source.value) is DeviceArray]
     return bool(there) and all(source.uses == (exchange.borrowed,) for source in there)
 

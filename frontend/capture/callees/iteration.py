@@ -1,4 +1,4 @@
-"""`range`, `next`, and the functions that make iterators."""
+"""`range`, `next`, and the functions that create iterators."""
 
 import itertools
 import math
@@ -20,8 +20,8 @@ from .registry import handles
 if TYPE_CHECKING:
     from ..context import Context
 
-# No loop takes this many turns.
-_ENDLESS = 2**56
+# The length given to `itertools.count`. No loop runs this many iterations.
+_ENDLESS_ITERATIONS = 2**56
 
 handles(iter)(lambda cx, value, /: iterators.iterate(cx, value))
 handles(reversed)(lambda cx, value, /: iterators.backwards(cx, value))
@@ -31,7 +31,7 @@ handles(reversed)(lambda cx, value, /: iterators.backwards(cx, value))
 def _index(cx: "Context", value: Symbolic, /) -> Symbolic:
     value = cx.force(value)
     if is_a(value, Traced) and issubclass(type_of(value), int | np.integer):
-        return operators.through_table(cx, int, [value])
+        return operators.call_numpy_op(cx, int, [value])
     return constants.index(cx, value)
 
 
@@ -79,7 +79,7 @@ def resume(cx: "Context", generator: iterators.Generator, value: Symbolic = None
 
 
 def _posing_as(cls: type, generator: Any) -> iterators.Generator:
-    """A polyfill's generator, with the type of the iterator that it stands for."""
+    """Give a polyfill's generator the type of the builtin iterator that it implements."""
     generator.cls = cls
     return generator
 
@@ -117,7 +117,7 @@ def _ndindex(cx: "Context", /, *shape: Symbolic) -> iterators.Computed:
 
 
 def _grid(cx: "Context", cls: type, ranges: Sequence[Symbolic]) -> iterators.Computed:
-    """Goes through every tuple of one number from each of `ranges`."""
+    """An iterator over the Cartesian product of `ranges`."""
     sizes = [containers.length(cx, each) for each in ranges]
 
     def item(rest: Symbolic) -> tuple[Symbolic, ...]:
@@ -160,7 +160,7 @@ def _count(cx: "Context", start: Symbolic = 0, step: Symbolic = 1) -> iterators.
     def item(number: Symbolic) -> Symbolic:
         return operators.binary(cx, "add", start, operators.binary(cx, "mul", number, step))
 
-    return cx.new(iterators.Computed(itertools.count, _ENDLESS, item, [start, step]))
+    return cx.new(iterators.Computed(itertools.count, _ENDLESS_ITERATIONS, item, [start, step]))
 
 
 @handles(itertools.combinations)
@@ -168,8 +168,8 @@ def _combinations(cx: "Context", iterable: Symbolic, r: Symbolic) -> Symbolic:
     pool, size = cx.force(iterable), constants.index(cx, r)
     if type(pool) not in (range, Range) or size != 2:
         items = iterators.drain(cx, pool)
-        if size < 0 or math.comb(len(items), size) > interpreter.MAX_ITERATIONS:
-            refuse(f"over {interpreter.MAX_ITERATIONS} combinations that are not pairs from a range")
+        if size < 0 or math.comb(len(items), size) > interpreter.MAX_UNROLLED_ITERATIONS:
+            refuse(f"over {interpreter.MAX_UNROLLED_ITERATIONS} combinations that are not pairs from a range")
         return _posing_as(itertools.combinations, cx.call(polyfills.chain, tuple(itertools.combinations(items, size))))
     length = containers.length(cx, pool)
 

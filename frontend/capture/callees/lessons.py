@@ -14,5 +14,5 @@ class Lesson:
     gradient: Function | None
 
 
-# By the ids of a callable, or of a method's function and receiver. Its lesson keeps them alive.
+# Keyed by the id of a callable, or the ids of a method's function and receiver. The lesson keeps them alive.
 LESSONS: dict[tuple[int, ...], Lesson] = {}

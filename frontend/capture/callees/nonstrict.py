@@ -1,4 +1,4 @@
-"""Traces a function by running it on traced values. What it does becomes one `sw.flat_apply`."""
+"""Traces a function by running it on traced values. The ops that it records become one `sw.flat_apply`."""
 
 import contextlib
 import functools
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 class Runner(Surroundings):
     @contextlib.contextmanager
     def lifting_arrays(self) -> Iterator[None]:
-        """Meanwhile, a real array that meets a traced one becomes an input. Only one capture runs at a time."""
+        """Inside this block, a real array that is combined with a traced one becomes a graph input.
+
+        Patching `Dispatch` is safe because only one capture runs at a time.
+        """
         plain = Dispatch.call
 
         def call(function: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
@@ -74,6 +77,6 @@ def _unflatten(cx: "Context", leaves: Symbolic, spec: Symbolic) -> Symbolic:
 @handles(tree.func_to_graphable)
 def _func_to_graphable(cx: "Context", function: Symbolic) -> Symbolic:
     if (source := cx.source_of(function)) is None:
-        refuse("func_to_graphable of a function that is made during capture")
+        refuse("func_to_graphable of a function that is created during capture")
     cx.guards.same(source)
     return TreeConverter(cx).value(cx.trace(tree.func_to_graphable, source.value))

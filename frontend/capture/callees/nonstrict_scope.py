@@ -1,6 +1,7 @@
-"""What a function that is traced by running it sees besides its arguments.
+"""The closure and globals of a function that is traced by running it.
 
-It runs as a copy whose closure and globals have been looked at: arrays there are inputs, and the rest is guarded.
+A copy of the function runs, whose closure and globals have been forced: arrays in them are graph inputs, and everything
+else is guarded.
 """
 
 import builtins
@@ -46,12 +47,12 @@ from ..values import (
 if TYPE_CHECKING:
     from ..context import Context
 
-# These would describe a stand-in, not what it stands for.
+# These builtins would describe a stand-in rather than the object that it represents, so they are replaced.
 _INQUIRIES = (isinstance, type, hasattr, getattr, callable, vars, dir)
 
 
 class _TracedModule:
-    """NumPy, with functions that give traced arrays even of constants, so that `np.zeros(3)` can be written to."""
+    """Wraps NumPy so that functions return traced arrays even for constant arguments, and `np.zeros(3)` is writable."""
 
     def __init__(self, module: types.ModuleType) -> None:
         self.__module = module
@@ -76,7 +77,7 @@ def _forwarded(function: Any) -> Callable[..., Any]:
 
 
 class Watched:
-    """Stands for an object or a module. Capture performs each use of it, and so guards reads and replays writes."""
+    """A proxy for an object or a module. Capture interprets each use of it, and so guards reads and replays writes."""
 
     def __init__(self, surroundings: "Surroundings", value: Symbolic) -> None:
         object.__setattr__(self, "parts", (surroundings, value))
@@ -105,11 +106,13 @@ def _parts(watched: object) -> tuple["Surroundings", Symbolic]:
 
 
 class Surroundings(TreeConverter):
+    """Makes the real objects, copies and proxies that the running function sees."""
+
     def __init__(self, cx: "Context") -> None:
         super().__init__(cx)
         self.copies: dict[int, object] = {}
-        # Lists, dicts and cells, each with its copy and what that held at first.
-        self.lent: dict[Holder, tuple[Any, list[object]]] = {}
+        # For each list, dict and cell: the copy that the function gets, and that copy's initial contents.
+        self.container_copies: dict[Holder, tuple[Any, list[object]]] = {}
         self.unchanged: list[tuple[object, list[object], tree.TreeSpec]] = []
         self.inquiries = {each.__name__: functools.partial(self._inquire, each) for each in _INQUIRIES}
 
@@ -137,7 +140,7 @@ class Surroundings(TreeConverter):
         return made
 
     def keep_unchanged(self, copy: object) -> None:
-        """`copy` is a pytree whose changes would be lost."""
+        """Have `write_back` refuse any change to the pytree `copy`, since the change would be lost."""
         self.unchanged.append((copy, *tree.flatten(copy)))
 
     def value(self, real: object) -> Symbolic:
@@ -150,7 +153,7 @@ class Surroundings(TreeConverter):
         if is_a(value, types.ModuleType):
             return self.copies.setdefault(id(value), Watched(self, value))
         if is_a(value, (List, Dict, Cell)):
-            return self._lend(value)
+            return self._copy_of(value)
         if is_tuple(value):
             return retuple(value, map(self.surrounding, containers.sequence_items(cx, value)))
         if type(value) is Set and value.source is not None:
@@ -164,7 +167,7 @@ class Surroundings(TreeConverter):
         return self.real(value)
 
     def _guard_class(self, cls: type) -> None:
-        """A class must be the real one, so all the data on it is guarded."""
+        """Guard all of a class's attributes, since the function gets the real class rather than a proxy."""
         for base in filter(is_mutable_class, attributes.mro(self.cx, cls)):
             for name, member in vars(base).items():
                 if is_a(member, (np.ndarray, list, dict, set)) and not name.startswith("_"):
@@ -175,13 +178,13 @@ class Surroundings(TreeConverter):
 
     def attribute(self, value: Symbolic, name: str) -> object:
         if type(value) is Instance and (source := value.source) and _is_library_method(value.cls, name):
-            # A logger's or a file's method runs on the real object, whose state is its own business.
+            # A library method, such as a logger's or a file's, runs on the real object. Its state is not tracked.
             self.cx.guards.same(source)
             return getattr(source.value, name)
         return self.perform(getattr, Watched(self, value), name)
 
     def perform(self, function: Callable[..., object], *args: object) -> Any:
-        """Let capture call one of the builtins."""
+        """Interpret a call of the builtin `function`, and return the result as a real object."""
         try:
             return self.surrounding(self.cx.call(function, *map(self.value, args)))
         except Raised as raised:
@@ -193,11 +196,11 @@ class Surroundings(TreeConverter):
             refuse(f"{function.__name__}() in a function that is traced by running it")
         return self.perform(function, *args) if is_a(args[0], (Traced, Watched)) else function(*args)
 
-    def _lend(self, holder: Holder) -> Any:
+    def _copy_of(self, holder: Holder) -> Any:
         cx = self.cx
-        if holder not in self.lent:
+        if holder not in self.container_copies:
             copy: Any = {List: list, Dict: dict, Cell: types.CellType}[type(holder)]()
-            self.lent[holder], self.models[id(copy)] = (copy, before := []), (copy, holder)
+            self.container_copies[holder], self.models[id(copy)] = (copy, before := []), (copy, holder)
             if type(holder) is List:
                 copy.extend(map(self.surrounding, holder.items(cx)))
             elif type(holder) is Dict:
@@ -205,16 +208,16 @@ class Surroundings(TreeConverter):
             elif (found := holder.get(cx, Cell.CONTENTS)) is not UNBOUND:
                 copy.cell_contents = self.surrounding(found)
             before += _contents(copy)
-        return self.lent[holder][0]
+        return self.container_copies[holder][0]
 
     def write_back(self) -> None:
-        """Give the lists, dicts and cells what the function left in their copies."""
+        """Write the function's changes to the copies back to the original lists, dicts and cells."""
         cx = self.cx
         for copy, leaves, spec in self.unchanged:
             leaves_now, spec_now = tree.flatten(copy)
             if spec_now != spec or any(map(operator.is_not, leaves_now, leaves)):
                 refuse("changing a pytree in a function that is traced by running it")
-        for holder, (copy, before) in list(self.lent.items()):
+        for holder, (copy, before) in list(self.container_copies.items()):
             after = _contents(copy)
             if len(after) == len(before) and all(map(operator.is_, after, before)):
                 continue
@@ -240,9 +243,9 @@ class Surroundings(TreeConverter):
         operations = list(_operations(code))
         _require_runnable(operations)
         names = {**function.globals.source.value, "__builtins__": {**vars(builtins), **self.inquiries}}
-        cells = tuple(self._lend(cx.force_as(Cell, cell)) for cell in function.cells(cx))
+        cells = tuple(self._copy_of(cx.force_as(Cell, cell)) for cell in function.cells(cx))
         copy = types.FunctionType(code, names, None, None, cells)
-        # Lending its cells has made the copy already if the function is in one of them.
+        # If the function is in its own closure, copying the cells has already copied it.
         if self.copies.setdefault(identity, copy) is copy:
             self.models[id(copy)] = copy, function
             copy.__defaults__ = self.surrounding(function.part(cx, "defaults"))
@@ -273,7 +276,7 @@ def _operations(code: types.CodeType) -> Iterator[Operation]:
 
 
 def _require_runnable(operations: Sequence[Operation]) -> None:
-    """Refuse what would do something else on stand-ins, without a sign of it."""
+    """Refuse code that would silently behave differently on stand-ins."""
     for (name, argument), (following, _) in itertools.pairwise(operations):
         is_catch_all = name == "load_global" and argument in ("Exception", "BaseException") and following == "copy"
         if name in ("store_global", "delete_global"):

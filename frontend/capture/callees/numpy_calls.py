@@ -1,4 +1,4 @@
-"""Calls of NumPy's functions: through the table, an argument's own protocol, or NumPy's Python source."""
+"""Calls of NumPy functions: through `numpy_ops`, an argument's override protocol, or NumPy's own Python source."""
 
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ def call(
     is_ufunc = is_a(ufunc, np.ufunc)
     objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]
     if not objects or not (is_ufunc or type(function) is _DISPATCHED):
-        return operators.through_table(cx, function, args, kwargs)
+        return operators.call_numpy_op(cx, function, args, kwargs)
     first, classes = objects[0], tuple(dict.fromkeys(value.cls for value in objects))
     for value in objects:
         first = value if value.cls is not first.cls and issubclass(value.cls, first.cls) else first
@@ -52,13 +52,13 @@ def call(
 
 
 def is_written_in_python(function: object) -> bool:
-    """Whether it is one of NumPy's own functions, with Python behind its dispatch."""
+    """Whether `function` is a NumPy dispatcher around an implementation in Python."""
     source = getattr(function, "__wrapped__", None) if type(function) is _DISPATCHED else None
     return type(source) is types.FunctionType and source.__module__.partition(".")[0] == "numpy"
 
 
 def call_source(cx: "Context", function: Any, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
-    """A function that the table lacks may be made of some that it has."""
+    """Inline NumPy's source for a function that `numpy_ops` lacks. It may use only functions that are supported."""
     name = f"{function.__module__}.{function.__name__}"
     if any(_objects_in(cx, arg, 2) for arg in (*args, *kwargs.values())):
         return call(cx, function, args, kwargs)

@@ -1,4 +1,4 @@
-"""NumPy's functions that call one of the user's for each element or lane. Each becomes a loop in the graph."""
+"""`np.vectorize` and `np.apply_along_axis`, which call a user function repeatedly. Each becomes a loop in the graph."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from ..exceptions import refuse
 from ..values import Model, Symbolic
-from .polyfills import refused, unspoken
+from .polyfills import raise_without_message, refused
 from .registry import handles, inlined
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
     from ..context import Context
 
 
 @dataclass(eq=False, repr=False)
 class Vectorized(Model):
-    """An `np.vectorize` that is made during capture."""
+    """An `np.vectorize` that is created during capture."""
 
     function: Symbolic
     otypes: Symbolic
@@ -28,12 +29,12 @@ class Vectorized(Model):
 @handles(np.vectorize)
 def _vectorize(cx: "Context", pyfunc: Symbolic, otypes: Symbolic = None) -> Vectorized:
     if cx.call(callable, pyfunc) is not True:
-        refuse("np.vectorize of what cannot be called")
+        refuse("np.vectorize of an object that is not callable")
     otypes = None if cx.force(otypes) is None else cx.call(tuple, cx.call(map, np.dtype, otypes))
     return cx.new(Vectorized(np.vectorize, pyfunc, otypes))
 
 
-# Capture inlines the rest.
+# The functions below are polyfills: capture inlines them.
 def _call_vectorized(self: np.vectorize, /, *args: object, **kwargs: object) -> object:
     if self.signature is not None or self.excluded or self.cache:
         refused("np.vectorize with `signature`, `excluded` or `cache`")
@@ -41,9 +42,9 @@ def _call_vectorized(self: np.vectorize, /, *args: object, **kwargs: object) -> 
 
 
 def each_element(
-    function: Callable[..., object], otypes: Sequence[DTypeLike] | None, /, *args: Any, **kwargs: object
+    function: Callable[..., object], otypes: "Sequence[DTypeLike] | None", /, *args: Any, **kwargs: object
 ) -> np.ndarray:
-    """Without `otypes`, one more call on NumPy's scalars finds the dtype. The others get Python's numbers."""
+    """As in NumPy, without `otypes` an extra call on NumPy scalars finds the dtype. Other calls get Python numbers."""
     if kwargs or not args or (otypes is not None and len(otypes) != 1):
         refused("np.vectorize with keywords, or with several results,")
     for arg in args:
@@ -51,7 +52,9 @@ def each_element(
             refused("np.vectorize of a sequence, or of an array that is not in C order,")
     like: complex | np.generic | np.ndarray
     if otypes is None:
-        like = _number(function(*[np.asarray(arg).flat[0] if np.size(arg) else unspoken(ValueError) for arg in args]))
+        like = _number(
+            function(*[np.asarray(arg).flat[0] if np.size(arg) else raise_without_message(ValueError) for arg in args])
+        )
     else:
         like = np.zeros((), otypes[0])
     arrays = np.broadcast_arrays(*args)
@@ -69,13 +72,13 @@ def _number(result: object) -> complex | np.generic:
     return result if isinstance(result, (int, float, complex, np.generic)) else refused("np.vectorize of this result")
 
 
-def _each_lane(
-    func1d: Callable[..., ArrayLike], axis: int, arr: ArrayLike, *args: object, **kwargs: object
+def _apply_along_axis(
+    func1d: "Callable[..., ArrayLike]", axis: int, arr: "ArrayLike", *args: object, **kwargs: object
 ) -> np.ndarray:
     lanes = np.moveaxis(np.asanyarray(arr), axis, -1)
     outer, axis = lanes.shape[:-1], axis % lanes.ndim
     if not math.prod(outer):
-        unspoken(ValueError)
+        raise_without_message(ValueError)
     first = np.asarray(func1d(lanes[(0,) * len(outer)], *args, **kwargs))
     results: Any = np.zeros_like(first, shape=outer + first.shape)
     results[(*[0] * len(outer), ...)] = first
@@ -86,4 +89,4 @@ def _each_lane(
 
 
 handles(np.vectorize.__call__)(inlined(_call_vectorized))
-handles(np.apply_along_axis)(inlined(_each_lane))
+handles(np.apply_along_axis)(inlined(_apply_along_axis))

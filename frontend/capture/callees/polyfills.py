@@ -1,4 +1,4 @@
-"""Builtins and instructions written in Python, for the interpreter to inline. They never run for real."""
+"""Builtins and instructions written in Python, for the interpreter to inline. Only `sorted_positions` really runs."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ MISSING: Any = object()
 
 
 def same_item(a: object, b: object) -> bool:
-    """How containers compare items. The interpreter has its own."""
+    """How containers compare items. A handler replaces this body."""
     return a is b or bool(a == b)
 
 
@@ -69,7 +69,7 @@ def sequence_index(items: Iterable[object], wanted: object, /) -> int:
     for position, item in enumerate(items):
         if same_item(item, wanted):
             return position
-    return unspoken(ValueError)
+    return raise_without_message(ValueError)
 
 
 def sequence_count(items: Iterable[object], wanted: object, /) -> int:
@@ -95,13 +95,13 @@ def sorted_positions(keys: Sequence[Any], reverse: bool) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
 
 
-def unspoken(cls: type[BaseException]) -> NoReturn:
-    """Raises an error whose message only Python knows. The interpreter has its own."""
+def raise_without_message(cls: type[BaseException]) -> NoReturn:
+    """Raise `cls`, with a message that only Python knows. A handler replaces this body."""
     raise cls
 
 
 def refused(what: str) -> Any:
-    """Leaves the step to Python. The interpreter has its own."""
+    """Leave the current step to Python, since `what` cannot be captured. A handler replaces this body."""
 
 
 def update(target: dict[object, object], other: Any) -> None:
@@ -120,12 +120,12 @@ def update_from_mapping(target: dict[object, object], other: Mapping[object, obj
 def merge_keywords(target: dict[object, object], other: Mapping[object, object]) -> None:
     for key in mapping_keys(other):
         if key in target:
-            unspoken(TypeError)
+            raise_without_message(TypeError)
         target[key] = other[key]
 
 
 def mapping_keys(mapping: object) -> Iterable[object]:
-    return mapping.keys() if hasattr(mapping, "keys") else unspoken(TypeError)
+    return mapping.keys() if hasattr(mapping, "keys") else raise_without_message(TypeError)
 
 
 def reversed_entries(view: Iterable[T]) -> Iterator[T]:
@@ -174,7 +174,7 @@ def extreme(
             found, best, best_key = True, item, item_key
     if found:
         return best
-    return unspoken(ValueError) if default is MISSING else default
+    return raise_without_message(ValueError) if default is MISSING else default
 
 
 def smaller(best: object, item: Any) -> object:
@@ -190,7 +190,7 @@ def _first(item: T | None) -> T:
 
 
 def found(best: T | None) -> T:
-    return unspoken(ValueError) if best is None else best
+    return raise_without_message(ValueError) if best is None else best
 
 
 def mapped(function: Callable[..., T], items: Iterable[tuple[object, ...]]) -> Iterator[T]:
@@ -209,7 +209,7 @@ def reduce(
 ) -> object:
     items = iter(iterable)
     if initial is MISSING and (initial := next(items, MISSING)) is MISSING:
-        unspoken(TypeError)
+        raise_without_message(TypeError)
     for item in items:
         initial = function(initial, item)
     return initial
@@ -237,7 +237,7 @@ def has_attribute(value: object, name: str, /) -> bool:
 
 def namespace(value: object, /) -> object:
     """`vars`."""
-    return value.__dict__ if hasattr(value, "__dict__") else unspoken(TypeError)
+    return value.__dict__ if hasattr(value, "__dict__") else raise_without_message(TypeError)
 
 
 def match_keys(subject: Mapping[object, object], keys: tuple[object, ...]) -> tuple[object, ...] | None:
@@ -261,7 +261,7 @@ def match_class(subject: object, cls: type, names: tuple[str, ...], count: int) 
     elif count:
         positional = getattr(cls, "__match_args__", ())[:count]
         if len(positional) < count or len({*positional, *names}) < count + len(names):
-            unspoken(TypeError)
+            raise_without_message(TypeError)
         names = (*positional, *names)
     for name in names:
         if (value := getattr(subject, name, MISSING)) is MISSING:
@@ -283,7 +283,10 @@ def pair_count(length: int) -> int:
 
 
 def pair_at(length: int, number: int) -> tuple[int, int]:
-    """The positions in that pair of `itertools.combinations`. Counted from the end, its rows have 1, 2, 3... pairs."""
+    """The indices in pair `number` of `itertools.combinations(range(length), 2)`.
+
+    Counted from the end, the runs of pairs with the same first index have lengths 1, 2, 3 and so on.
+    """
     back = max(pair_count(length) - 1 - number, 0)
     row = (math.isqrt(8 * back + 1) - 1) // 2
     return length - 2 - row, length - 1 - (back - pair_count(row + 1))

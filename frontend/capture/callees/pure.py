@@ -1,4 +1,4 @@
-"""Builtins that convert or make text, and `math`: folded on constants, and else traced."""
+"""`math`, and the builtins that convert or format a value. They are folded on constants, and otherwise traced."""
 
 import cmath
 import math
@@ -36,18 +36,18 @@ def call(
     if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
         return _describe_error(cx, function, first)
     name = _TEXT.get(function) or _CONVERSIONS.get(function)
-    is_own = is_a(first, Instance) or (function in _TEXT and constants.has_own_text(first))
+    is_own = is_a(first, Instance) or (function in _TEXT and constants.has_custom_format(first))
     if name and is_own and (method := attributes.overridden(cx, type_of(first), name)) and not kwargs:
         result = cx.force(cx.call(method, *args, *[""] * (function is format and len(args) == 1)))
         expected = str if function in _TEXT else function if isinstance(function, type) else type_of(result)
         if type_of(result) is expected and function is not ascii:
             return result
     elif numpy_ops.handles(function) and any(constants.holds_traced(cx, arg) for arg in (*args, *kwargs.values())):
-        return operators.through_table(cx, function, args, kwargs)
+        return operators.call_numpy_op(cx, function, args, kwargs)
     return constants.fold(cx, function, args, kwargs, makes_text=function in _TEXT)
 
 
 def _describe_error(cx: "Context", function: Callable[..., object], error: Error) -> Symbolic:
     if error.cls.__module__ != "builtins":
-        refuse(f"the text of a {error.cls.__name__}")
+        refuse(f"formatting a {error.cls.__name__}")
     return constants.fold(cx, lambda args: function(error.cls(*args)), [error.args], makes_text=True)

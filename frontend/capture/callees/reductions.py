@@ -69,7 +69,7 @@ def extreme(
         if all(map(is_atom, args)):
             return constants.fold(cx, builtin, args)
         if all(is_atom(arg) or is_a(arg, Traced) for arg in args) and numpy_ops.handles(builtin):
-            return operators.through_table(cx, builtin, args)
+            return operators.call_numpy_op(cx, builtin, args)
     if not options and len(args) == 1 and _is_fresh_expression(only := args[0], cx):
         best = _run_rewritten(cx, only, None, polyfills.smaller if builtin is min else polyfills.larger)
         return cx.call(polyfills.found, best)
@@ -102,7 +102,11 @@ def _run_rewritten(
 
 @functools.lru_cache(maxsize=256)
 def _rewritten(program: Program, combine: Callable[..., object] | bool) -> Program:
-    """`combine` is a function of the accumulator and an item, or the truth of an item that ends the search."""
+    """`program`, with each `yield` replaced by an update of an accumulator.
+
+    `combine` is a function of the accumulator and an item or, for `any` and `all`, the truth value that ends the
+    search.
+    """
     accumulator, end = program.result_slot + 1, len(program.source)
 
     def rewrite(step: Instruction) -> Instruction:

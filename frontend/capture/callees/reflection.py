@@ -1,4 +1,4 @@
-"""The builtins that ask about an object's attributes and class, and `functools.partial`."""
+"""The builtins that inspect an object's attributes and class, and `functools.partial`."""
 
 import functools
 import types
@@ -41,7 +41,7 @@ def _partial(cx: "Context", function: Symbolic, /, *args: Symbolic, **keywords: 
 
 
 def _name(cx: "Context", name: Symbolic) -> str:
-    return name if type(name := cx.force(name)) is str else refuse("an attribute name that is no constant string")
+    return name if type(name := cx.force(name)) is str else refuse("an attribute name that is not a constant string")
 
 
 @handles(getattr)
@@ -69,7 +69,7 @@ def _object(cx: "Context", value: Symbolic) -> Instance:
 
 
 def _by_type(cx: "Context", value: Symbolic, function: Callable[[type], Symbolic]) -> Symbolic:
-    """`function` of the value's type. An outside object need not be looked at any closer."""
+    """Apply `function` to the type of `value`. An external value needs only a type guard, and is not forced."""
     if (source := cx.source_of(value)) is not None and source is value:
         cx.guards.typed(source)
         return function(type(source.value))
@@ -111,7 +111,7 @@ def _issubclass(cx: "Context", cls: Symbolic, classes: Symbolic, /) -> bool:
     if is_tuple(classes):
         return any(_issubclass(cx, cls, each) for each in items_of(classes))
     if not is_a(cls, type) or not is_a(classes, type):
-        refuse("a type check against what is no class")
+        refuse("a type check against something that is not a class")
     hooks = {type(classes).__instancecheck__, type(classes).__subclasscheck__}
     if hooks == {type.__instancecheck__, type.__subclasscheck__}:
         return classes in attributes.mro(cx, cls)

@@ -1,4 +1,4 @@
-"""The functions that capture understands without reading them. A handler takes the context, then the arguments.
+"""The functions that capture handles specially instead of inlining. A handler takes the context, then the arguments.
 
 `import stepwell` loads this module, so it imports the rest of capture only when it needs to.
 """
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Handler = Callable[..., Any]
 
-# By id, since hashing an unknown callable could run the user's code. The callables are never freed.
+# By id, since hashing an unknown callable could run user code. The callables are never freed.
 HANDLERS: dict[int, Handler] = {}
 
 

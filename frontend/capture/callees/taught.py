@@ -1,4 +1,4 @@
-"""Calls of a function that the user has taught: inlines its implementation, and attaches its gradient."""
+"""Calls of a function registered with `teach`: inlines its implementation, and attaches its custom gradient."""
 
 import contextlib
 import inspect
@@ -22,13 +22,13 @@ from .lessons import LESSONS, Lesson
 if TYPE_CHECKING:
     from ..context import Context
 
-# The lessons whose implementation, and whose gradient, is being read. Only one capture runs at a time.
+# The lessons whose implementation, and whose gradient, is being captured. Only one capture runs at a time.
 _implementing: list[Lesson] = []
 _differentiating: list[Lesson] = []
 
 
 def lesson_for(cx: "Context", callee: Forced) -> Lesson | None:
-    """`callee` is forced. Inside its own implementation, a function is itself."""
+    """The lesson for `callee`, if any. Inside its own implementation, a call goes to the original function."""
     if not LESSONS:
         return None
     parts = (callee.function, callee.receiver) if type(callee) is Method else (callee,)
@@ -38,7 +38,7 @@ def lesson_for(cx: "Context", callee: Forced) -> Lesson | None:
         for source in filter(None, sources):
             inputs.guard_callable(cx.guards, source)
     elif all(sources) and any(_kind(each.function) is _kind(reals[0]) for each in LESSONS.values()):
-        # The other guards would let a taught closure of the same code, or object of the same class, pass for this one.
+        # The other guards would also accept a taught closure with the same code, or a taught object of the same class.
         name, key = cx.guards.constant, "".join(f"{cx.guards.name(source)}, " for source in filter(None, sources))
         cx.guards.require(f"(*{name(map)}({name(id)}, ({key})),) not in {name(LESSONS)}", "a callee is not taught")
     return None if lesson in _implementing else lesson
@@ -62,7 +62,8 @@ def call(
     cx: "Context", lesson: Lesson, callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Symbolic:
     name = getattr(lesson.function, "__name__", type(lesson.function).__name__)
-    # A gradient may call its own function. Each grad needs one more order, and a pullback may meet another later.
+    # A gradient may call its own function, so bound the recursion: one order for each active `grad`, and one more
+    # because a pullback may be differentiated later.
     orders = sum(transform.kind == "grad" for transform in transform_stack.active())
     slopes = None
     may_vary = orders and any(_may_vary(cx, argument) for argument in (*args, *kwargs.values()))
@@ -92,7 +93,7 @@ def _bound(
 def _slopes(
     cx: "Context", gradient: Callable[..., object], name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> list[Value]:
-    """For each argument that may vary, a value whose derivative by it is the partial one that the user gives."""
+    """For each argument that may vary, a value whose derivative with respect to it is the user's partial derivative."""
     if (bound := _bound(gradient, args, kwargs)) is None:
         refuse(f"a call of {name} with arguments that its gradient does not take")
     returned = cx.force(cx.apply(ExternalValue.constant(gradient, f"the gradient of {name}"), args, kwargs))
@@ -104,7 +105,7 @@ def _slopes(
         argument = cx.force(bound.arguments.get(parameter))
         if partial is not None and _may_vary(cx, argument):
             if not (is_a(argument, (Array, Number)) and (is_a(partial, (Array, np.number)) or is_number(partial))):
-                refuse(f"a derivative of {name} by {parameter}, where either is not an array or a number,")
+                refuse(f"a derivative of {name} with respect to {parameter}, where either is not an array or a number,")
             slopes += cx.trace(_sloped, name, argument, partial)
     return slopes
 
@@ -135,7 +136,7 @@ def _with_slopes(name: str, result: Forced, slopes: Sequence[Value]) -> Array | 
 
 
 def _fitted(name: str, slope: Value, result: Array | Number) -> Value:
-    """Summed over the axes that the function reduces, and broadcast along those that other arguments bring."""
+    """`slope` in the shape of `result`: summed over axes that the function reduces, and broadcast along the others."""
     extents = result.extents if type(result) is Array else ()
     if not extents:
         return slope.reduce("add", range(slope.ndim)) if slope.ndim else slope

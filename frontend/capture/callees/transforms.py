@@ -1,4 +1,4 @@
-"""What capture does inside a transform, and when it is asked about one or about dispatch keys."""
+"""Support for capturing inside a transform, and handlers for queries about active transforms and dispatch keys."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def transforming(cx: "Context", kind: str, begin: Callable[[int], ir.Operation]) -> Iterator[Transform]:
-    """What is recorded meanwhile lies inside a transform. `begin(level)` records the op that marks its start.
+    """Ops recorded in this block are inside a transform. `begin(level)` records the op that marks its start.
 
-    An array from before that is written meanwhile becomes a buffer before that op, so the pass sees every such write.
+    If the block writes to an older array, that array becomes a buffer before the marker, so the pass sees every write.
     """
     graph, outer = cx.graph, cx.graph.scope
     with transform_stack.inside(kind) as transform:

@@ -1,7 +1,7 @@
 """Lists that are appended to under run-time control flow, as in `history.append(error)`.
 
-Such a list is its known items followed by the rows of an array. Few uses understand that. Any other starts the
-capture again with an ordinary list, whose loop is then unrolled or left to Python.
+Such a list is stored as its known items followed by the rows of a growable array. Only a few operations support that
+form. Any other restarts the capture with an ordinary list, whose loop is then unrolled or left to Python.
 """
 
 import math
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from ..context import Context
 
 COUNT = "count"
-_MAX_UNROLLED = 8
+_MAX_UNROLLED_APPENDS = 8
 _START: Fields = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
-# These only read their first argument, and take a list as they take an array of its items.
+# These functions only read their first argument, and treat a list like an array of its items.
 _READERS = """
     all any argmax argmin argsort array asarray average concatenate cumprod cumsum dot gradient histogram max mean
     median min nanmax nanmean nanmin nanstd nansum percentile prod ptp quantile sort stack std sum trapezoid unique var
@@ -36,7 +36,7 @@ _READER_IDS = {id(getattr(np, name)) for name in _READERS.split()}
 
 
 def start(cx: "Context", made: List) -> None:
-    if cx.notes.growing.get(made.birthplace):
+    if cx.hints.growing.get(made.birthplace):
         made.fields.update(_START)
 
 
@@ -49,7 +49,7 @@ def may_grow(items: List) -> bool:
 
 
 def has_numbers(value: Symbolic) -> "TypeGuard[List]":
-    """Whether it has rows, which are numbers of one type."""
+    """Whether `value` is a list with rows that are numbers of one type."""
     return has_rows(value) and _is_of_numbers(value.kind)
 
 
@@ -63,29 +63,29 @@ def _is_of_numbers(kind: growable_array.Kind) -> bool:
 
 
 def give_up(cx: "Context", items: List) -> NoReturn:
-    cx.notes.growing[items.birthplace] = False
-    # What loops carry must be found anew.
-    cx.notes.written.clear()
-    cx.notes.remade.clear()
+    cx.hints.growing[items.birthplace] = False
+    # What each loop carries must be discovered again.
+    cx.hints.written.clear()
+    cx.hints.recreated.clear()
     raise Retry
 
 
 def _needs_rows(cx: "Context", items: List) -> bool:
-    """A few sure turns are better unrolled, since the list's length is then a constant."""
+    """Whether to append as a row. A few iterations are better unrolled, which keeps the length a constant."""
     regions = [region for region in cx.regions if region.opened > items.born]
     if items.source or transform_stack.active() or not any(region.is_loop for region in regions):
         return False
-    return math.prod(region.turns or math.inf for region in regions) > _MAX_UNROLLED
+    return math.prod(region.trip_count or math.inf for region in regions) > _MAX_UNROLLED_APPENDS
 
 
 def append(cx: "Context", items: List, item: Symbolic) -> bool:
-    """False if the item is to be kept as any list keeps it."""
+    """Append `item` as a row. Returns False if it should be appended as an ordinary item instead."""
     if not has_rows(items) and not _needs_rows(cx, items):
         return False
     if not may_grow(items):
-        if items.birthplace in cx.notes.growing:
+        if items.birthplace in cx.hints.growing:
             return False
-        cx.notes.growing[items.birthplace] = True
+        cx.hints.growing[items.birthplace] = True
         raise Retry
     try:
         row = _as_row(cx, items, item := cx.force(item))
@@ -105,28 +105,28 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
 
 
 def _mix(cx: "Context", items: List) -> NoReturn:
-    cx.notes.mixed.add(items.birthplace)
+    cx.hints.mixed.add(items.birthplace)
     raise Retry
 
 
 def _as_row(cx: "Context", items: List, item: Forced) -> Symbolic:
     if type(item) is List:
-        # An older one could be changed by the next turn, at a line that comes before this one.
-        turn_began = max((region.opened for region in cx.regions if region.is_loop), default=math.inf)
-        if item.is_frozen or item.born < turn_began:
+        # A list from before this iteration could be changed by the next one, at an earlier line.
+        iteration_began = max((region.opened for region in cx.regions if region.is_loop), default=math.inf)
+        if item.is_frozen or item.born < iteration_began:
             raise Unsupported("a list is appended that may be used elsewhere")
         item.is_frozen = True
-    is_mixed = items.birthplace in cx.notes.mixed
+    is_mixed = items.birthplace in cx.hints.mixed
     if type(item) is Either and not is_mixed:
         _mix(cx, items)
     if has_rows(item) or not (is_mixed or containers.is_sequence(item)):
         if items.mixture:
-            raise Unsupported("a list has items of several forms")
+            raise Unsupported("a list has items of different structures")
         return as_array(cx, item) if has_rows(item) else item
     mixture = Mixture(type_of(item) if containers.is_sequence(item) else None)
     numbers = containers.sequence_items(cx, item) if containers.is_sequence(item) else [item]
     if not numbers or (items.kind and items.mixture != mixture):
-        raise Unsupported("a list has items of several forms")
+        raise Unsupported("a list has items of different structures")
     items.mixture = items.mixture or mixture
     return items.mixture.packed(cx, [cx.force(number) for number in numbers])
 
@@ -144,10 +144,13 @@ def item_at(cx: "Context", items: List, index: Symbolic) -> Symbolic:
 
     def appended() -> list[Symbolic]:
         row = operators.binary(cx, "sub", position, len(known))
-        number = operators.through_table(cx, operator.getitem, (items.fields["store"], row))
+        number = operators.call_numpy_op(cx, operator.getitem, (items.fields["store"], row))
         return [cx.call(cls, number) if (cls := items.kind.python_type) in DTYPES else number]
 
-    if not all(dynamic_index.is_number(cx.force(item)) for item in known) or len(known) > dynamic_index.FEW:
+    if (
+        not all(dynamic_index.is_number(cx.force(item)) for item in known)
+        or len(known) > dynamic_index.MAX_BRANCHED_ITEMS
+    ):
         give_up(cx, items)
     is_known = bool(known) and operators.truth(cx, operators.binary(cx, "lt", position, len(known)))
     found = cx.graph.branch(is_known, lambda: [dynamic_index.choose(cx, known, position)], appended)
@@ -165,7 +168,7 @@ def _last(cx: "Context", items: List) -> Symbolic:
         return items.fields["last"]
     found = cx.trace(cx.graph.branch, has_last, lambda: [items.fields["last"]], lambda: known)
     assert found is not None
-    return branches.arrivals(cx, found)[0]
+    return branches.mark_merged(cx, found)[0]
 
 
 def _rows(cx: "Context", items: List) -> Array:
@@ -175,7 +178,7 @@ def _rows(cx: "Context", items: List) -> Array:
 def as_arguments(
     cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Sequence[Symbolic]:
-    """The arguments of one of NumPy's functions, with an array for each growing list that it would make one of."""
+    """The arguments for a NumPy function, with each growing list that NumPy would convert replaced by an array."""
     count = function.nin if is_a(function, np.ufunc) else int(id(function) in _READER_IDS and "copy" not in kwargs)
     if not any(map(has_rows, args[:count])):
         return args
@@ -184,9 +187,10 @@ def as_arguments(
 
 
 def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
-    """A new array of the items. Without any rows its type may be another, and Python then takes over.
+    """A new array of the items. If there are no rows and that would change its dtype or rank, Python takes over.
 
-    It is to be cast to `dtype`, where NumPy would convert each item by itself and check that it fits.
+    `dtype` is what the caller will cast to. NumPy would convert and range-check each item separately, so only casts
+    that give the same result are accepted.
     """
     known, tail = _known_items(items), _rows(cx, items)
     try:
@@ -204,7 +208,7 @@ def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
 
 
 def for_python(cx: "Context", items: List) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
-    """The rows, and what makes the items of them. Arrays cannot be given back: they are copies."""
+    """The rows, and a function that makes list items of them. Items cannot be arrays, since rows are only copies."""
     if items.mixture:
         return _rows(cx, items), items.mixture.unpacked
     if not has_numbers(items):

@@ -40,13 +40,13 @@ Arm = Callable[[], list[Symbolic] | None]
 
 
 def can_vary(value: Symbolic) -> bool:
-    """Whether the graph can choose between `value` and another such one."""
+    """Whether the graph can select at run time between `value` and another value for which this holds."""
     is_number = is_a(value, (*NUMBERS, np.number, np.bool_)) and is_atom(value)
     return is_number or is_a(value, Traced) or type(value) is str or any(value is v for v in (None, UNBOUND, UNUSED))
 
 
-def arrivals(cx: "Context", leaves: list[Symbolic]) -> list[Symbolic]:
-    """Note what comes out of traced control flow."""
+def mark_merged(cx: "Context", leaves: list[Symbolic]) -> list[Symbolic]:
+    """Record `leaves` as results of traced control flow, which may alias other arrays, and return them."""
     for leaf in leaves:
         cases = leaf.cases if type(leaf) is Either else [leaf]
         cx.merged.update((id(case), case) for case in cases if id(case) not in cx.origins)
@@ -69,7 +69,7 @@ class _State:
 
 @dataclass(frozen=True)
 class _Slot:
-    """Stands for one of the branch's results."""
+    """A placeholder for one of the branch's results, used as a symbolic value until `_fill` replaces it."""
 
     number: int
 
@@ -82,7 +82,7 @@ class Branch:
         self.ends: list[_State] = []
         self.leaves: tuple[list[Symbolic], list[Symbolic]] = [], []
         self.slots: dict[tuple[int, int], _Slot] = {}
-        # The holders made in the arms that live on, by id, with their partners in the other arm.
+        # By id, each holder that an arm created and that outlives the branch, with its counterpart in the other arm.
         self.partners: dict[int, tuple[Holder, Holder | None]] = {}
         self.in_reach = {id(value) for value in (*frame.variables, *frame.stack)}
         self.merged: _State | None = None
@@ -125,7 +125,7 @@ class Branch:
             raise interpreter.Ended
         if self.merged is None:
             return self._restore(self.ends[0])
-        results = arrivals(self.cx, results)
+        results = mark_merged(self.cx, results)
         state = self.merged
         state.variables, state.stack = (
             [_fill(v, results) for v in values] for values in (state.variables, state.stack)
@@ -158,12 +158,12 @@ class Branch:
         return _State(variables, stack, places, self._slot(a.where, b.where) if len(places) > 1 else None, changed)
 
     def _pair_results(self, a: Symbolic, b: Symbolic) -> Symbolic:
-        """What the outermost frame returns is only rebuilt, so its two forms need have nothing in common."""
+        """Merge two return values. Those of the root frame are only rebuilt, so they may differ in structure."""
         a, b = self.cx.force(a), self.cx.force(b)
         if self.frame is not self.cx.frames[0] or a is b or self._is_alike(a, b):
             return self._pair(a, b)
         return Alternatives(
-            Alternatives, self._slot(True, False), self._alone(a, False, None), self._alone(b, True, None)
+            Alternatives, self._slot(True, False), self._one_sided(a, False, None), self._one_sided(b, True, None)
         )
 
     def _is_alike(self, a: Symbolic, b: Symbolic) -> bool:
@@ -183,7 +183,7 @@ class Branch:
         if a is b:
             return a
         if a is UNUSED or b is UNUSED:
-            return self._alone(b if a is UNUSED else a, a is UNUSED)
+            return self._one_sided(b if a is UNUSED else a, a is UNUSED)
         if (a := self.cx.force(a)) is (b := self.cx.force(b)):
             return a
         if can_vary(a) and can_vary(b):
@@ -203,11 +203,11 @@ class Branch:
     def _is_new(self, value: Symbolic) -> "TypeGuard[Holder]":
         return is_a(value, Holder) and type(value) is not Error and value.born > self.opened
 
-    def _alone(self, value: Symbolic, is_second: bool, filler: Symbolic = UNUSED) -> Symbolic:
-        """A value that only one arm's paths will read. The other arm gives `filler` for its traced parts."""
+    def _one_sided(self, value: Symbolic, is_second: bool, filler: Symbolic = UNUSED) -> Symbolic:
+        """Merge a value that only one arm's paths will read. The other arm yields `filler` for its traced parts."""
 
         def paired(item: Symbolic) -> Symbolic:
-            return self._alone(item, is_second, filler)
+            return self._one_sided(item, is_second, filler)
 
         if (filler is UNUSED and id(value) in self.in_reach) or id(value) in self.cx.origins:
             return value
@@ -222,14 +222,15 @@ class Branch:
         if type(value) is Alternatives:
             return Alternatives(Alternatives, *map(paired, (value.condition, value.first, value.second)))
         if self._is_new(value):
-            if self._is_first_meeting(value, None):
+            if self._record_partner(value, None):
                 value.fields = {key: paired(item) for key, item in value.fields.items()}
                 paired(getattr(value, "attributes", None))
         elif is_a(value, Model) and value.born > self.opened:
-            raise Unsupported("an object that is made under a run-time condition is used after it")
+            raise Unsupported("an object that is created under a run-time condition is used after it")
         return value
 
-    def _is_first_meeting(self, holder: Holder, partner: Holder | None) -> bool:
+    def _record_partner(self, holder: Holder, partner: Holder | None) -> bool:
+        """Returns whether the pairing is new. A holder can have only one partner."""
         if id(holder) not in self.partners:
             self.partners[id(holder)] = holder, partner
             return True
@@ -242,7 +243,7 @@ class Branch:
         self.cx.require_known_items(b)
         if a.is_frozen or b.is_frozen:
             raise Mismatch
-        if self._is_first_meeting(a, b) & self._is_first_meeting(b, a):
+        if self._record_partner(a, b) & self._record_partner(b, a):
             a.fields = self._pair_fields(a, a.fields, b.fields)
             if isinstance(a, Instance) and isinstance(b, Instance):
                 self._pair(a.attributes, b.attributes)

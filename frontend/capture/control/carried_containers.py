@@ -1,7 +1,8 @@
-"""Lists, dicts and objects that a loop makes anew on each turn, as in `params = {k: v - step for k, v in ...}`.
+"""Lists, dicts and objects that a loop recreates in each iteration, as in `params = {k: v - step for k, v in ...}`.
 
-The loop carries their contents as a tuple, and each turn begins with a copy. That cannot show, as long as a turn leaves
-a new one that nothing else refers to, and neither changes the one that it was given nor asks for its identity.
+The loop carries their contents as a tuple, and each iteration begins with a copy. The program cannot observe that,
+provided that each iteration leaves a new container with no other references, and neither changes the one that it was
+given nor tests its identity.
 """
 
 import types
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 
 
 class ContainerLayout(NamedTuple):
-    """`parts` has a plan for each item that holds something new, and else None."""
+    """A container's structure. `parts` has a layout for each item that holds a new container, and None for others."""
 
     cls: type
     keys: list[Constant] | None
     parts: "list[ContainerLayout | None]"
 
 
-def _opened(cx: "Context", value: Symbolic) -> tuple[type, list[Constant] | None, list[Symbolic]] | None:
+def _contents(cx: "Context", value: Symbolic) -> tuple[type, list[Constant] | None, list[Symbolic]] | None:
     """The class, the keys if it has any, and the items."""
     if is_tuple(value):
         return type(value), None, list(items_of(value))
@@ -43,46 +44,49 @@ def _has_slots(cls: type) -> bool:
     return any(type(member) is types.MemberDescriptorType for member in members)
 
 
-def plan_for(cx: "Context", value: Symbolic, since: int, seen: set[Holder]) -> ContainerLayout | None:
-    """The form of what has been made after `since`. Each such holder is added to `seen`, and must not be there."""
+def layout_of(cx: "Context", value: Symbolic, since: int, seen: set[Holder]) -> ContainerLayout | None:
+    """The layout of the containers in `value` that were created after `since`.
+
+    Each is added to `seen`. One that is already there is shared, and so cannot be carried.
+    """
     if is_a(value, Holder):
         if value.born < since:
             return None
         if value in seen or value.is_frozen:
-            raise Unsupported("a variable holds another object on each turn of a loop")
+            raise Unsupported("a variable holds a different object in each iteration of a loop")
         seen.add(value)
-    if (opened := _opened(cx, value)) is None:
+    if (contents := _contents(cx, value)) is None:
         return None
-    cls, keys, items = opened
-    parts = [plan_for(cx, item, since, seen) for item in items]
+    cls, keys, items = contents
+    parts = [layout_of(cx, item, since, seen) for item in items]
     return None if is_tuple(value) and not any(parts) else ContainerLayout(cls, keys, parts)
 
 
-def taken_apart(cx: "Context", value: Symbolic, plan: ContainerLayout | None, holders: list[Holder]) -> Symbolic:
+def flatten(cx: "Context", value: Symbolic, layout: ContainerLayout | None, holders: list[Holder]) -> Symbolic:
     """`value` as nested tuples. Its holders are added to `holders`."""
-    if plan is None or value is UNUSED:
+    if layout is None or value is UNUSED:
         return value
-    cls, keys, items = _opened(cx, value := cx.force(value)) or (None, None, [])
-    if (cls, repr(keys), keys, len(items)) != (plan.cls, repr(plan.keys), plan.keys, len(plan.parts)):
-        raise Unsupported("a variable holds another object on each turn of a loop")
+    cls, keys, items = _contents(cx, value := cx.force(value)) or (None, None, [])
+    if (cls, repr(keys), keys, len(items)) != (layout.cls, repr(layout.keys), layout.keys, len(layout.parts)):
+        raise Unsupported("a variable holds a different object in each iteration of a loop")
     if is_a(value, Holder):
         holders.append(value)
-    return tuple(taken_apart(cx, item, part, holders) for item, part in zip(items, plan.parts, strict=True))
+    return tuple(flatten(cx, item, part, holders) for item, part in zip(items, layout.parts, strict=True))
 
 
-def put_together(cx: "Context", value: Symbolic, plan: ContainerLayout | None, is_frozen: bool) -> Symbolic:
-    if plan is None or value is UNUSED:
+def unflatten(cx: "Context", value: Symbolic, layout: ContainerLayout | None, is_frozen: bool) -> Symbolic:
+    if layout is None or value is UNUSED:
         return value
     carried = cast("tuple[Symbolic, ...]", value)
-    items = [put_together(cx, item, part, is_frozen) for item, part in zip(carried, plan.parts, strict=True)]
+    items = [unflatten(cx, item, part, is_frozen) for item, part in zip(carried, layout.parts, strict=True)]
     made: Holder
-    if issubclass(plan.cls, tuple):
-        return tuple.__new__(plan.cls, items)
-    if plan.cls is list:
+    if issubclass(layout.cls, tuple):
+        return tuple.__new__(layout.cls, items)
+    if layout.cls is list:
         made = cx.new_list(items)
-    elif plan.keys is not None:
-        made = cx.new_dict(dict(zip(plan.keys, items, strict=True)))
+    elif layout.keys is not None:
+        made = cx.new_dict(dict(zip(layout.keys, items, strict=True)))
     else:
-        made = cx.new(Instance(plan.cls, cast(Dict, items[0])))
+        made = cx.new(Instance(layout.cls, cast(Dict, items[0])))
     made.is_frozen = is_frozen
     return made

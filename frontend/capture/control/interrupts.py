@@ -1,6 +1,7 @@
 """Lets Ctrl-C in a traced loop reach the `try` and `with` blocks around it.
 
-Each turn has a landing, from which Python rebuilds the frames and raises the interrupt in the innermost.
+Each iteration has a deoptimization point. After Ctrl-C it returns the live variables; Python rebuilds the frames and
+raises KeyboardInterrupt in the innermost.
 """
 
 import inspect
@@ -22,47 +23,51 @@ if TYPE_CHECKING:
     from ..context import Context
 
 
-class Landing(NamedTuple):
-    """`lines` take the values `o0`, `o1` and so on. `frames` is source for what `execution.unwinding` takes."""
+class DeoptPoint(NamedTuple):
+    """How to resume in Python from a deoptimization point.
+
+    `lines` rebuild objects from its outputs `o0`, `o1` and so on. `frames` is source for the first argument of
+    `execution.unwinding.unwind`.
+    """
 
     output_count: int
     lines: list[str]
     frames: str
 
 
-def are_reachable(cx: "Context") -> bool:
-    """Whether a loop that begins here gets landings. Raises if Python should take over first."""
+def needs_deopt_points(cx: "Context") -> bool:
+    """Whether a loop that begins here gets deoptimization points. Raises if Python should take over first."""
     if not any(map(_is_handled, [*cx.frames, *(generator.frame for generator in cx.generators)])):
         return False
-    graph, growing = cx.graph, dict(cx.notes.growing)
-    must_be = cx.catches(KeyboardInterrupt)
+    graph, growing = cx.graph, dict(cx.hints.growing)
+    is_required = cx.catches(KeyboardInterrupt)
     if transform_stack.active() or not graph.is_for_cpu_calls:
-        if must_be:
+        if is_required:
             raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
         return False
     try:
         _rebuilt(cx)
     except (Unsupported, Retry):
-        if must_be or not graph.fullgraph:
+        if is_required or not graph.fullgraph:
             raise
-        cx.notes.growing = growing
+        cx.hints.growing = growing
         return False
     return True
 
 
-def land(cx: "Context") -> None:
-    growing = dict(cx.notes.growing)
+def add_deopt_point(cx: "Context") -> None:
+    growing = dict(cx.hints.growing)
     try:
         rebuilder, frames = _rebuilt(cx)
     except (Unsupported, Retry):
         if cx.catches(KeyboardInterrupt) or not cx.graph.fullgraph:
             raise
-        cx.notes.growing = growing
+        cx.hints.growing = growing
         return
-    # A loop's body may be traced again, and then takes the numbers of its callbacks anew.
+    # Numbered like callbacks, so that retracing a loop's body reuses the numbers of the discarded trace.
     number = len(cx.graph.callbacks)
     interrupts.landing(number, rebuilder.outputs)
-    cx.landings[number] = Landing(len(rebuilder.outputs), rebuilder.lines, frames)
+    cx.deopt_points[number] = DeoptPoint(len(rebuilder.outputs), rebuilder.lines, frames)
 
 
 def _is_quiet(value: Symbolic) -> bool:
@@ -97,7 +102,7 @@ def _rebuilt(cx: "Context") -> "tuple[rebuild.Rebuilder, str]":
 
 
 def _state(cx: "Context", frame: Frame, is_innermost: bool) -> Iterator[Symbolic]:
-    """The innermost frame goes on only at its handler."""
+    """The frame's live variables and stack. For the innermost frame, only those that its handler needs."""
     program, handler = frame.program, frame.program.instructions[frame.current].handler
     live, depth = frame.live([frame.current]), len(frame.stack)
     if is_innermost and handler:

@@ -1,4 +1,4 @@
-"""Decides which loops go into the graph, and which are evaluated or unrolled."""
+"""Decides whether a loop is traced into the graph, unrolled, or evaluated: run during capture without recording ops."""
 
 from typing import TYPE_CHECKING
 
@@ -19,37 +19,41 @@ from . import interrupts, traced_loop
 if TYPE_CHECKING:
     from ..context import Context
 
-# A constant range of up to this many turns is unrolled. A loop without traced work is evaluated for up to so many.
-_SHORT, _MAX_EVALUATED = 4, 512
+# A loop with a constant trip count of up to this is unrolled.
+_MAX_SHORT_TRIP_COUNT = 4
+# A loop that records no ops is evaluated for up to this many iterations, and traced if it runs longer.
+_MAX_EVALUATED_ITERATIONS = 512
 
 
 class NotUnrolled(Opaque):
-    """A loop can neither be in the graph nor be unrolled, for the reason in its note."""
+    """A loop can be neither traced nor unrolled, for the reason in its hint."""
 
 
 def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
-    """At a loop's header. Traces the loop and gives True, or gives False to run one turn as any other code."""
+    """Called at a loop's header. Returns True if it traced the loop, or False to interpret one iteration inline."""
     program, spot = frame.program, (frame.program, loop.header)
     is_first = not is_repeat or loop.header not in frame.trips
     trips = Trips(0, cx.work, cx.step) if is_first else frame.trips[loop.header]
-    frame.trips[loop.header] = trips._replace(turns=trips.turns + 1)
+    frame.trips[loop.header] = trips._replace(iterations=trips.iterations + 1)
     is_for = program.has(loop.header, "for_iter")
     is_counted = is_for and iterators.is_private(frame.stack[-1]) and is_first
     count = iterators.remaining(cx, frame.stack[-1]) if is_counted else None
     has_worked = cx.work > trips.work and not is_first
-    if (note := cx.notes.unrolled.get(spot)) is not None:
-        if is_a(count, Traced) and not (note.is_opaque and not cx.graph.fullgraph):
+    if (hint := cx.hints.unrolled.get(spot)) is not None:
+        if is_a(count, Traced) and not (hint.is_opaque and not cx.graph.fullgraph):
             count = _specialised(cx, count)
-        if is_a(count, Traced) or (note.is_opaque and count is not None and count > interpreter.MAX_ITERATIONS):
-            cx.graph.site = note.site
-            raise NotUnrolled(note.reason)
+        if is_a(count, Traced) or (
+            hint.is_opaque and count is not None and count > interpreter.MAX_UNROLLED_ITERATIONS
+        ):
+            cx.graph.site = hint.site
+            raise NotUnrolled(hint.reason)
     elif is_first:
-        is_short = type(count) is int and count <= cx.notes.fusible.get(spot, _SHORT)
+        is_short = type(count) is int and count <= cx.hints.fusible.get(spot, _MAX_SHORT_TRIP_COUNT)
         suspends = any(program.has(place, "yield") for place in range(loop.header, loop.last + 1))
         if (is_for and count is None) or is_short or suspends:
             frame.untraceable.add(loop.header)
         elif (
-            spot in cx.notes.traced
+            spot in cx.hints.traced
             or cx.in_traced_loop
             or (count is not None and _is_worth_tracing(frame, loop, count))
         ):
@@ -57,40 +61,43 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
             return True
         else:
             frame.untraceable.discard(loop.header)
-    elif loop.header not in frame.untraceable and (has_worked or trips.turns > _MAX_EVALUATED):
+    elif loop.header not in frame.untraceable and (has_worked or trips.iterations > _MAX_EVALUATED_ITERATIONS):
         trace_instead(cx, spot)
-    if has_worked and trips.turns > interpreter.MAX_ITERATIONS:
-        reason = f"a loop of over {interpreter.MAX_ITERATIONS} turns is not unrolled"
-        raise Rewind(f"{note.reason}, and {reason}" if note else reason, trips.step)
+    if has_worked and trips.iterations > interpreter.MAX_UNROLLED_ITERATIONS:
+        reason = f"a loop of over {interpreter.MAX_UNROLLED_ITERATIONS} iterations is not unrolled"
+        raise Rewind(f"{hint.reason}, and {reason}" if hint else reason, trips.step)
     return False
 
 
 def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
     cx.prepare()
     try:
-        lands = interrupts.are_reachable(cx)
+        has_deopt_points = interrupts.needs_deopt_points(cx)
     except Opaque as error:
         is_outermost = len(cx.frames) == 1 and not cx.regions and not isinstance(error, Rewind)
         raise (Rewind(error.reason, cx.step, whole_loop=True) if is_outermost else error) from None
     depth = len(cx.regions)
     try:
-        traced_loop.TracedLoop(cx, frame, loop, count, lands).trace()
+        traced_loop.TracedLoop(cx, frame, loop, count, has_deopt_points).trace()
     except Unsupported:
-        # A failure between two traces of the body is this loop's too.
+        # A failure between two traces of the body must also be attributed to this loop.
         cx.regions[depth:] = cx.regions[depth:] or [Region(frame, (frame.program, loop.header), True, cx.tick())]
         raise
 
 
 def trace_instead(cx: "Context", spot: Spot) -> None:
-    cx.notes.traced.add(spot)
+    cx.hints.traced.add(spot)
     raise Retry
 
 
 def trace_if_evaluated(cx: "Context", frame: Frame) -> None:
-    """A branch is traced work, and may need its loop to be traced, as one that appends to a list does."""
+    """Restart with an enclosing loop traced, if it is being evaluated.
+
+    A traced branch records ops, and may need its loop to be traced, as one that appends to a list does.
+    """
     for loop in () if cx.in_traced_loop else frame.program.enclosing_loops(frame.current):
         spot = frame.program, loop.header
-        if loop.header in frame.trips.keys() - frame.untraceable and spot not in {*cx.notes.unrolled, *cx.notes.traced}:
+        if loop.header in frame.trips.keys() - frame.untraceable and spot not in {*cx.hints.unrolled, *cx.hints.traced}:
             trace_instead(cx, spot)
 
 
@@ -102,7 +109,7 @@ def _specialised(cx: "Context", count: Traced) -> Count:
 
 
 def _is_worth_tracing(frame: Frame, loop: Loop, count: Count) -> bool:
-    """Whether to spare the turn of evaluation that would show traced work."""
+    """Whether to trace the loop at once, without evaluating one iteration to see if it records ops."""
     read = (frame.variables[slot] for slot in frame.program.slots(frame.program.body(loop), written=False))
     has_array = any(type(v) is Array or (type(v) is ExternalValue and type(v.value) is np.ndarray) for v in read)
-    return has_array or is_a(count, Traced) or count > _MAX_EVALUATED
+    return has_array or is_a(count, Traced) or count > _MAX_EVALUATED_ITERATIONS

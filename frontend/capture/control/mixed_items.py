@@ -29,7 +29,10 @@ _BITS = {cls: 1 << number for number, cls in enumerate(_TYPES)}
 
 @dataclass
 class Mixture:
-    """`container` is the items' class, or None if they are numbers. `types` are those of the numbers so far."""
+    """How one list's items are encoded.
+
+    `container` is the items' class, or None if they are numbers. `types` are the number types seen so far.
+    """
 
     container: type | None
     types: set[type] = field(default_factory=set, compare=False)
@@ -51,7 +54,10 @@ class Mixture:
         return value, float(_BITS[cls])
 
     def as_array(self, rows: Array) -> Array:
-        """Python takes over if the types that did occur promote to another dtype than all that may."""
+        """Decode `rows` as an array. Its dtype is promoted from all of `types`.
+
+        Python takes over if the types that actually occurred promote to a different dtype.
+        """
         dtype = np.result_type(*map(np.dtype, self.types))
         widest = sum(_BITS[cls] for cls in self.types if np.dtype(cls) == dtype)
         if not widest:
@@ -61,7 +67,7 @@ class Mixture:
         return (rows[:, 0] if self.container else rows[:, 0, 0]).astype(dtype, "C")
 
     def unpacked(self, rows: np.ndarray) -> list[object]:
-        """The items, from the real rows."""
+        """Decode the list's items from the real rows, after the graph has run."""
         items: list[Any] = [
             [_TYPES[int(bit).bit_length() - 1](number) for number, bit in zip(*pair, strict=True)]
             for pair in rows.tolist()

@@ -1,4 +1,4 @@
-"""Traces a loop. It carries the variables and fields that its body changes, and the place at which it was left."""
+"""Traces a loop. It carries the variables and fields that its body changes, and the place at which it exits."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -40,12 +40,12 @@ if TYPE_CHECKING:
 Outcome = tuple[Condition, list[Symbolic]]
 
 # Each loop that is unrolled for fusion costs another attempt.
-_MAX_FUSIBLE = 8
+_MAX_LOOPS_UNROLLED_FOR_FUSION = 8
 
 
 class TracedLoop:
-    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None, lands: bool) -> None:
-        self.cx, self.frame, self.loop, self.count, self.lands = cx, frame, loop, count, lands
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None, has_deopt_points: bool) -> None:
+        self.cx, self.frame, self.loop, self.count, self.has_deopt_points = cx, frame, loop, count, has_deopt_points
         program = self.program = frame.program
         self.spot = program, loop.header
         self.variables, self.stack = list(frame.variables), list(frame.stack)
@@ -59,18 +59,18 @@ class TracedLoop:
         self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
         self.slots = sorted(self.written & frame.live([loop.header, *program.exits(loop), *[RETURNED] * returns]))
         self.fields = [
-            (holder, key) for place, key in cx.notes.written.get(self.spot, ()) for holder in self._at(place)
+            (holder, key) for place, key in cx.hints.written.get(self.spot, ()) for holder in self._at(place)
         ]
         self.exits: dict[int, int] = {}
         first = [*map(self._first_value, self.slots), *(holder.get(cx, key) for holder, key in self.fields)]
-        self.plans = [cx.notes.remade.get((self.spot, position)) for position in range(len(first))]
-        # The containers that the first turn gets copies of.
+        self.layouts = [cx.hints.recreated.get((self.spot, position)) for position in range(len(first))]
+        # The containers that the first iteration gets copies of.
         self.originals: list[Holder] = []
         self.initial = [
-            self._settled(carried_containers.taken_apart(cx, value, plan, self.originals))
-            for value, plan in zip(first, self.plans, strict=True)
+            self._deeply_forced(carried_containers.flatten(cx, value, layout, self.originals))
+            for value, layout in zip(first, self.layouts, strict=True)
         ]
-        # By how much each turn makes a growing list longer.
+        # How many rows each iteration appends to each growing list.
         self.growth: dict[Holder, sizes.Size] = {}
 
     def _at(self, place: ExternalValue | Birthplace) -> list[Holder]:
@@ -82,11 +82,11 @@ class TracedLoop:
         surely_runs = type(self.count) is int and self.count > 0
         if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
             return self.variables[slot]
-        return self.cx.notes.shapes.get((self.spot, slot), UNUSED)
+        return self.cx.hints.shapes.get((self.spot, slot), UNUSED)
 
-    def _settled(self, value: Symbolic) -> Forced:
+    def _deeply_forced(self, value: Symbolic) -> Forced:
         value = self.cx.force(value)
-        return retuple(value, map(self._settled, items_of(value))) if is_tuple(value) else value
+        return retuple(value, map(self._deeply_forced, items_of(value))) if is_tuple(value) else value
 
     def trace(self) -> None:
         cx, frame, graph = self.cx, self.frame, self.cx.graph
@@ -95,13 +95,13 @@ class TracedLoop:
         cx.drop(frame, self.written - frame.kept)
         cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
         cx.prepare()
-        if any(self.plans) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
-            raise Unsupported("a variable holds another object on each turn of a loop that may take none")
+        if any(self.layouts) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
+            raise Unsupported("a variable holds a different object in each iteration of a loop that may run zero times")
         thawed = [holder for holder in self.originals if not holder.is_frozen]
         for holder in thawed:
             holder.is_frozen = True
         if self.end is None:
-            results = graph.loop(start, self._turn)
+            results = graph.loop(start, self._iteration)
         else:
             iterator = cast(iterators.Iterator, self.stack[-1])
             iterators.require_advanceable(cx, iterator, by_its_loop=True)
@@ -116,41 +116,43 @@ class TracedLoop:
                 later = Range(range, operators.binary(cx, "add", number, bounds[2]), *bounds[1:])
                 return iterators.Indexed(iterator.cls, later)
 
-            def turn(number: Symbolic, carried: list[Symbolic]) -> Outcome | None:
-                return self._turn(carried, lambda: item(number), None if whole_range is None else lambda: rest(number))
+            def body(number: Symbolic, carried: list[Symbolic]) -> Outcome | None:
+                return self._iteration(
+                    carried, lambda: item(number), None if whole_range is None else lambda: rest(number)
+                )
 
             graph.latest_loop = None
-            results = graph.counted_loop(*bounds, start, turn)
+            results = graph.counted_loop(*bounds, start, body)
             self._unroll_if_fusible()
             self.exits[self.end] = len(self.stack) - 1
         if not self.exits:
             raise interpreter.Ended
-        results = branches.arrivals(cx, results)
+        results = branches.mark_merged(cx, results)
         if type(self.count) is int or self.end is None:
             cx.finished_loops.append(self.spot)
         frame.current = self.loop.header
         for holder in thawed:
             holder.is_frozen = False
-        self._enter(results[1:], is_turn=False)
+        self._enter(results[1:], is_iteration=False)
         self._count_rows()
-        if self.lands and RETURNED not in self.exits:
-            # A signal may have come since the last turn began.
+        if self.has_deopt_points and RETURNED not in self.exits:
+            # A signal may have come since the last iteration began.
             if not cx.in_traced_loop:
                 look_for_signals()
-            interrupts.land(cx)
+            interrupts.add_deopt_point(cx)
         frame.move_to(self.exits, results[0])
         if frame.paths and frame.leaving_depth is None:
             frame.leaving_depth = len(cx.regions)
 
     def _unroll_if_fusible(self) -> None:
-        made, fusible = self.cx.graph.latest_loop, self.cx.notes.fusible
-        may_unroll = self.runs_to_its_end and len(fusible) < _MAX_FUSIBLE and made is not None
+        made, fusible = self.cx.graph.latest_loop, self.cx.hints.fusible
+        may_unroll = self.runs_to_its_end and len(fusible) < _MAX_LOOPS_UNROLLED_FOR_FUSION and made is not None
         if may_unroll and type(self.count) is int and is_worth_unrolling(made, self.count):
             fusible[self.spot] = self.count
             raise Retry
 
     def _count_rows(self) -> None:
-        """A list that each turn adds equally to has a length that follows from the number of turns."""
+        """If each iteration appends equally many rows to a list, compute its length from the trip count."""
         for (holder, key), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
             if key == appended_lists.COUNT and holder in self.growth and sizes.is_backed(self.growth[holder]):
                 added = operators.binary(self.cx, "mul", integer(self.growth[holder]), self.count)
@@ -160,11 +162,11 @@ class TracedLoop:
         lists = (holder for holder, key in self.fields if type(holder) is List and key == appended_lists.COUNT)
         return {holder: to_size(holder.fields[appended_lists.COUNT]) for holder in lists}
 
-    def _enter(self, leaves: list[Symbolic], is_turn: bool) -> None:
+    def _enter(self, leaves: list[Symbolic], is_iteration: bool) -> None:
         remaining = iter(leaves)
         values = [
-            carried_containers.put_together(self.cx, _rebuilt(value, remaining), plan, is_frozen=is_turn)
-            for value, plan in zip(self.initial, self.plans, strict=True)
+            carried_containers.unflatten(self.cx, _rebuilt(value, remaining), layout, is_frozen=is_iteration)
+            for value, layout in zip(self.initial, self.layouts, strict=True)
         ]
         self.frame.variables = [UNUSED if slot in self.written else v for slot, v in enumerate(self.variables)]
         self.frame.stack = list(self.stack)
@@ -174,7 +176,7 @@ class TracedLoop:
             if value is not UNBOUND:
                 holder.set(self.cx, key, value)
 
-    def _turn(
+    def _iteration(
         self,
         carried: list[Symbolic],
         item: Callable[[], Symbolic] | None = None,
@@ -182,15 +184,15 @@ class TracedLoop:
     ) -> Outcome | None:
         cx, frame, loop = self.cx, self.frame, self.loop
         holder_count = len(cx.holders)
-        carried = branches.arrivals(cx, carried)
+        carried = branches.mark_merged(cx, carried)
 
         def go() -> None:
-            self._enter(carried[1:], is_turn=True)
+            self._enter(carried[1:], is_iteration=True)
             counts = self._row_counts()
             frame.current = loop.header
             frame.move_to({loop.header: len(self.stack)}, None)
-            if self.lands:
-                interrupts.land(cx)
+            if self.has_deopt_points:
+                interrupts.add_deopt_point(cx)
             if item is None:
                 frame.limit, outer = self.program.order[loop.latch], frame.limit
                 interpreter.step(cx, frame, may_trace_loop=False)
@@ -204,33 +206,33 @@ class TracedLoop:
                 self.growth = {holder: count - counts[holder] for holder, count in self._row_counts().items()}
 
         with cx.region(frame, loop.header, is_loop=True) as region:
-            region.turns = self.count if type(self.count) is int and self.runs_to_its_end else None
+            region.trip_count = self.count if type(self.count) is int and self.runs_to_its_end else None
             region.iterator, region.rest = self.stack[-1] if rest else None, rest
-            turn = self._outcome(region) if interpreter.attempt(cx, frame, go) else None
+            outcome = self._outcome(region) if interpreter.attempt(cx, frame, go) else None
             region.undo()
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
-        return turn
+        return outcome
 
     def _outcome(self, region: Region) -> Outcome:
         cx, frame, latch = self.cx, self.frame, self.loop.latch
-        self._note_writes(region)
+        self._record_writes(region)
         places = frame.places
         if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
             raise Unsupported("a loop is left in the middle of an expression")
-        live = frame.live([*places, *[self.loop.header] * self.lands])
+        live = frame.live([*places, *[self.loop.header] * self.has_deopt_points])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Symbolic] = []
         for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
             if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
-                cx.notes.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
+                cx.hints.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
                 raise Retry
             leaves += _matching_leaves(first, value)
         self.exits |= {place: depth for place, depth in places.items() if place != latch}
         where = frame.where if frame.paths else frame.place
         if latch not in places or not frame.paths:
             return latch in places, [self.end if latch in places and self.end is not None else where, *leaves]
-        again = cx.graph.truth(operators.through_table(cx, operator.eq, (where, latch)), False)
+        again = cx.graph.truth(operators.call_numpy_op(cx, operator.eq, (where, latch)), False)
         if self.end is not None:
             chosen = cx.graph.branch(again, lambda: [self.end], lambda: [frame.where])
             assert chosen is not None
@@ -238,20 +240,20 @@ class TracedLoop:
         return again, [where, *leaves]
 
     def _as_carried(self, values: list[Symbolic], region: Region) -> Iterator[Symbolic]:
-        """A container that the turn has made is taken apart. If that is news, the body must be traced again."""
+        """Flatten the containers that the iteration created. A newly discovered one restarts the capture."""
         cx = self.cx
         seen: set[Holder] = set()
-        for position, (value, plan) in enumerate(zip(values, self.plans, strict=True)):
-            found = None if self.lands else carried_containers.plan_for(cx, value, region.opened, seen)
-            if found and not plan and self.initial[position] is not UNUSED:
-                cx.notes.remade[self.spot, position] = found
+        for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
+            found = None if self.has_deopt_points else carried_containers.layout_of(cx, value, region.opened, seen)
+            if found and not layout and self.initial[position] is not UNUSED:
+                cx.hints.recreated[self.spot, position] = found
                 raise Retry
-            if found != plan and value is not UNUSED:
-                raise Unsupported("a variable holds another object on each turn of a loop")
-            yield self._settled(carried_containers.taken_apart(cx, value, plan, []))
+            if found != layout and value is not UNUSED:
+                raise Unsupported("a variable holds a different object in each iteration of a loop")
+            yield self._deeply_forced(carried_containers.flatten(cx, value, layout, []))
 
-    def _note_writes(self, region: Region) -> None:
-        """Fields are found to be carried only by tracing the body, which must then be done again."""
+    def _record_writes(self, region: Region) -> None:
+        """Check that each field that the body wrote is carried. If not, add it to the hints and restart."""
         carried, found = {(id(holder), key) for holder, key in self.fields}, []
         for holder, before in region.saved.items():
             is_resized = any(key not in holder.fields for key in before)
@@ -262,7 +264,7 @@ class TracedLoop:
                 if (id(holder), key) not in carried and (key not in before or value is not before[key]):
                     found.append((holder.source or holder.birthplace, key))
         if found:
-            self.cx.notes.written[self.spot] = (*self.cx.notes.written.get(self.spot, ()), *found)
+            self.cx.hints.written[self.spot] = (*self.cx.hints.written.get(self.spot, ()), *found)
             raise Retry
         for (holder, _), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
             if first is UNBOUND and type(holder) is not Cell and holder in region.saved:
@@ -293,5 +295,5 @@ def _matching_leaves(first: Symbolic, value: Symbolic) -> list[Symbolic]:
     if is_tuple(first) and is_tuple(value):
         raise Unsupported("a loop changes the length of a list or tuple")
     if first is not value and not (branches.can_vary(first) and branches.can_vary(value)):
-        raise Unsupported("a variable holds another object on each turn of a loop")
+        raise Unsupported("a variable holds a different object in each iteration of a loop")
     return [value]

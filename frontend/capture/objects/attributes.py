@@ -39,13 +39,13 @@ if TYPE_CHECKING:
     from ..context import Context
 
 _TUPLE_GETTER = type(vars(collections.namedtuple("Pair", "first"))["first"])
-# Builtin types that name their own attribute hooks, although they use those of `object`.
+# Builtin types that define their own `__getattribute__` or `__setattr__`, but behave as `object` does.
 _ORDINARY = (
     *(object, int, float, str, tuple, list, dict, set, BaseException, types.SimpleNamespace, types.GeneratorType),
     *(enumerate, zip, reversed, range, slice, functools.partial, collections.deque, collections.defaultdict),
 )
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-# These import a submodule when it is first named.
+# These packages import a submodule on first access.
 _LAZY_PACKAGES = ("numpy", "scipy")
 _NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
 
@@ -74,7 +74,7 @@ def lookup(cx: "Context", cls: type, name: str, after: type | None = None) -> Sy
 
 
 def _kind(cx: "Context", member: Symbolic) -> type:
-    """The type of a class's member, without looking at its value."""
+    """The type of a class's member, without forcing it."""
     if type(member) is not ExternalValue:
         return object if is_a(member, Either) else type_of(member)
     cx.guards.typed(member)
@@ -101,7 +101,7 @@ def special(cx: "Context", value: Symbolic, name: str) -> Symbolic:
 
 def _part(cx: "Context", member: Symbolic, name: str) -> Forced:
     if (source := cx.source_of(member)) is None:
-        refuse("a descriptor made during capture")
+        refuse("a descriptor created during capture")
     return cx.force(source.attribute(name))
 
 
@@ -238,7 +238,7 @@ def load_ordinary(cx: "Context", value: Symbolic, name: str) -> Symbolic:
 
 
 def _member(value: Symbolic, name: str) -> Symbolic:
-    """What the value's class gives its instances under `name`, which leaves out what the metaclass has."""
+    """The attribute `name` that the value's class provides to instances, ignoring the metaclass."""
     cls = type_of(value)
     return getattr(cls, name) if any(name in vars(base) for base in cls.__mro__) else UNBOUND
 
@@ -253,7 +253,7 @@ def _of_traced(cx: "Context", value: Traced, name: str) -> Symbolic:
         return type_of(value)
     if method := next((member for member in members if callable(member)), None):
         if is_a(value, Either) and any(member is UNBOUND for member in members):
-            # The graph leaves to Python the types that lack the method.
+            # If the run-time type lacks the method, Python takes over.
             cx.trace(value.map, lambda case: cx.graph.require(_member(case, name) is not UNBOUND))
         return cx.bind(method, value)
     if name.startswith("__"):

@@ -1,4 +1,4 @@
-"""Calls of a class, and the objects that capture can make."""
+"""Calls of a class, and the objects that capture can create."""
 
 import inspect
 import types
@@ -34,15 +34,15 @@ def construct(cx: "Context", cls: type, args: Sequence[Symbolic], kwargs: Mappin
         assert is_a(made, Instance) and made.attributes is not None
         made.attributes.fields.update(kwargs.items())
     elif new is None and (kwargs or (args and type(made) is Instance)):
-        refuse(f"making a {cls.__name__} with these arguments")
+        refuse(f"creating a {cls.__name__} with these arguments")
     return made
 
 
 def new_object(cx: "Context", cls: type) -> Instance:
-    """An object that can be made later with the same effect: one without builtin state or a finalizer."""
+    """Create an object whose real construction can be deferred: one with no builtin state and no finalizer."""
     is_plain = all(is_mutable_class(base) and _is_pure_python(base) for base in attributes.mro(cx, cls)[:-1])
     if not (is_plain or cls is types.SimpleNamespace) or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
-        refuse(f"making a {cls.__name__}")
+        refuse(f"creating a {cls.__name__}")
     if inspect.isabstract(cls):
         cx.throw(TypeError)
     return cx.new(Instance(cls, cx.new_dict({}, "attributes") if cls.__dictoffset__ else None))
@@ -54,13 +54,13 @@ def _is_pure_python(cls: type) -> bool:
 
 def new_tuple(cx: "Context", cls: type, items: Symbolic = ()) -> tuple[Symbolic, ...]:
     if cls.__dictoffset__ or attributes.lookup(cx, cls, "__del__") is not UNBOUND:
-        refuse(f"making a {cls.__name__}")
+        refuse(f"creating a {cls.__name__}")
     items = cx.force(items)
     return tuple.__new__(cls, items_of(items) if type(items) is tuple else iterators.drain(cx, items))
 
 
 def _new_error(cx: "Context", cls: type, args: Sequence[Symbolic]) -> Error:
-    # These choose their class, or check their arguments, as they are made.
+    # These constructors choose a subclass, or check their arguments.
     if issubclass(cls, (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)):
-        refuse(f"making a {cls.__name__}")
+        refuse(f"creating a {cls.__name__}")
     return cx.new(Error(cls, cx.new_dict({}, "attributes"), tuple(args)))

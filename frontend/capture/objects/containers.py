@@ -1,4 +1,4 @@
-"""Lists, tuples, dicts and sets. What only moves items about is done by Python itself, on containers of values."""
+"""Lists, tuples, dicts and sets. Operations that only rearrange items run on real containers of symbolic values."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -52,7 +52,7 @@ def _like(cx: "Context", model: Symbolic, items: Sequence[Symbolic]) -> List | t
 
 
 def _override(cx: "Context", value: Symbolic, name: str) -> Symbolic:
-    """The special method that the value's class defines in Python. An object that has none is not understood."""
+    """The special method that the value's class defines in Python, or None. An `Instance` without one is refused."""
     method = attributes.overridden(cx, type_of(value), name) if operators.has_own_class(value) else None
     if method is None and is_a(value, Instance):
         refuse(f"{value.cls.__name__}.{name}")
@@ -62,10 +62,10 @@ def _override(cx: "Context", value: Symbolic, name: str) -> Symbolic:
 def length(cx: "Context", value: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__len__")) is not None:
         if type_of(result := cx.force(cx.call(method, value))) is not int or (type(result) is int and result < 0):
-            refuse("a __len__ that gives no size")
+            refuse("a __len__ whose result is not a valid length")
         return result
     if is_a(value, Traced):
-        return operators.through_table(cx, len, [value])
+        return operators.call_numpy_op(cx, len, [value])
     if appended_lists.has_rows(value):
         return appended_lists.length(cx, value)
     if is_a(value, (List, Set)) and value.source is not None and not getattr(value, "fields", None):
@@ -81,7 +81,7 @@ def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__getitem__")) is not None:
         return cx.call(method, value, index)
     if is_a(value, Traced):
-        return operators.through_table(cx, operator.getitem, (value, _plain_index(cx, index)))
+        return operators.call_numpy_op(cx, operator.getitem, (value, _plain_index(cx, index)))
     if type(value) is Dict:
         found = value.get(cx, key := constants.key(cx, index))
         return cx.throw(KeyError, (key,)) if found is UNBOUND else found
@@ -119,7 +119,7 @@ def set_item(cx: "Context", value: Symbolic, index: Symbolic, new: Symbolic) -> 
     if (method := _override(cx, value := cx.force(value), "__setitem__")) is not None:
         cx.call(method, value, index, new)
     elif is_a(value, Traced):
-        operators.through_table(cx, operator.setitem, (value, _plain_index(cx, index), new))
+        operators.call_numpy_op(cx, operator.setitem, (value, _plain_index(cx, index), new))
     elif type(value) is Dict and value.cls is dict:
         value.set(cx, constants.key(cx, index), new)
     elif type(value) is List and dynamic_index.can_replace(cx, value, cx.force(index), cx.force(new)):
@@ -180,7 +180,7 @@ def _inexact_types(value: Symbolic) -> set[type]:
 
 
 def binary(cx: "Context", name: str, a: Forced, b: Forced) -> Symbolic:
-    """An operator that is about containers, or else `NotImplemented`."""
+    """Apply a binary operator to containers. Returns `NotImplemented` if this is not a container operation."""
     if type(a) is List and name == "iadd":
         if is_a(b, Traced):
             refuse("`+=` on a list and an array")

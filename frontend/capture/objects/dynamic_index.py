@@ -18,31 +18,35 @@ from . import containers, operators
 if TYPE_CHECKING:
     from ..context import Context
 
-# A loop of this many turns is better unrolled, and this many items may be chosen among one by one.
-FEW = 32
+# Inside a loop of up to this many iterations, it is better to unroll the loop so that the index is a constant.
+_MAX_SHORT_TRIP_COUNT = 32
+# Up to this many items may be selected by branching on the index.
+MAX_BRANCHED_ITEMS = 32
 
 
 def is_needed(cx: "Context", index: Symbolic) -> bool:
     """Whether neither a guard, nor unrolling a short loop, would make a constant of `index`."""
     if type(index) is Number:
-        is_in_short_loop = any((region.turns or math.inf) <= FEW for region in cx.regions)
+        is_in_short_loop = any((region.trip_count or math.inf) <= _MAX_SHORT_TRIP_COUNT for region in cx.regions)
         return index.python_type is int and not sizes.is_backed(index.polynomial) and not is_in_short_loop
     return type(index) in (Array, Either)
 
 
 def item_at(cx: "Context", sequence: List | tuple[Symbolic, ...], index: Symbolic) -> Symbolic:
-    if type(sequence) is List and constants.is_data(cx, sequence):
+    if type(sequence) is List and constants.is_long_number_list(cx, sequence):
         raise Unsupported("an index into a long list of numbers is known only at run time")
     items = containers.sequence_items(cx, sequence)
     return choose(cx, items, position(cx, index, len(items), "list" if type(sequence) is List else "tuple"))
 
 
 def can_replace(cx: "Context", sequence: List, index: Symbolic, new: Symbolic) -> bool:
-    """Whether each item can be kept or replaced by itself. Types must agree, or they would vary with the index."""
+    """Whether the write can be a select on each item. Types must agree, or they would depend on the index."""
     if not is_needed(cx, index) or not is_number(new) or appended_lists.has_rows(sequence):
         return False
     items = sequence.items(cx)
-    return 0 < len(items) <= FEW and all(is_number(x) and type_of(x) is type_of(new) for x in map(cx.force, items))
+    return 0 < len(items) <= MAX_BRANCHED_ITEMS and all(
+        is_number(x) and type_of(x) is type_of(new) for x in map(cx.force, items)
+    )
 
 
 def replace(cx: "Context", sequence: List, index: Symbolic, new: Symbolic) -> None:
@@ -52,8 +56,8 @@ def replace(cx: "Context", sequence: List, index: Symbolic, new: Symbolic) -> No
 
 
 def position(cx: "Context", index: Symbolic, length: Symbolic, what: str = "list") -> Symbolic:
-    """`index` as an `int` that is checked, and counts from the start."""
-    index = operators.through_table(cx, operator.index, [index])
+    """`index` as a bounds-checked, non-negative `int`."""
+    index = operators.call_numpy_op(cx, operator.index, [index])
     is_inside = cx.call(polyfills.is_in_range, index, length)
     cx.trace(cx.graph.require, is_inside, lambda: IndexError(f"{what} index out of range"))
     return cx.call(polyfills.from_start, index, length)
@@ -72,7 +76,7 @@ def choose(cx: "Context", items: Sequence[Symbolic], index: Symbolic) -> Symboli
     if is_table and np.array(items).dtype == DTYPES.get(cls, cls):
         found = containers.get_item(cx, cx.call(np.array, tuple(items)), index)
         return cx.call(cls, found) if cls in DTYPES else found
-    if len(items) > FEW:
+    if len(items) > MAX_BRANCHED_ITEMS:
         raise Unsupported("an index into a long sequence of varying numbers is known only at run time")
     return cx.call(polyfills.chosen, tuple(items), index)
 

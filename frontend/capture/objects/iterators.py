@@ -1,4 +1,6 @@
-"""Iterators. Those over ranges, arrays and sequences can also give any later item, which lets a loop be traced."""
+"""Iterators. Those over ranges and arrays can also compute any later item from its position, so their loops can be
+traced.
+"""
 
 import enum
 import operator
@@ -48,8 +50,11 @@ class ForeignIterator(Opaque):
 
 @dataclass(eq=False, repr=False)
 class Iterator(Model):
-    """An iterator's state is not merged after a branch. So only a `for` loop that is its sole user may advance it on
-    some paths alone, which leaves it `spent` for all else."""
+    """An iterator, whose state is not merged after a traced branch.
+
+    So only a `for` loop that is its sole user may advance it on some paths and not others. It is then `spent`, and
+    nothing else may use it.
+    """
 
     users: int = field(default=0, init=False)
     spent: bool = field(default=False, init=False)
@@ -76,7 +81,7 @@ class Iterator(Model):
 
 @dataclass(eq=False, repr=False)
 class Indexed(Iterator):
-    """Goes through `sequence` from its start, or with `last` back from there."""
+    """Iterates over `sequence` from its start, or backwards from the index `last`."""
 
     sequence: Symbolic
     last: Symbolic = None
@@ -98,7 +103,7 @@ class Indexed(Iterator):
         try:
             item = self.ahead(cx, 0)
         except Raised:
-            refuse("going back through a list that has shrunk")
+            refuse("iterating backwards over a list that has shrunk")
         self.position += 1
         return item
 
@@ -126,11 +131,11 @@ def range_bounds(value: range | Range) -> tuple[Symbolic, Symbolic, Symbolic]:
 
 @dataclass(eq=False, repr=False)
 class Computed(Iterator):
-    """Has `total` items, of which `item(number)` gives any."""
+    """An iterator with `total` items, each of which `item(number)` computes."""
 
     total: Symbolic
     item: Callable[[Symbolic], Symbolic]
-    # What Python makes the same iterator of, by calling `cls`.
+    # The arguments from which `cls` creates the equivalent real iterator.
     arguments: Sequence[Symbolic] | None
     position: int = 0
 
@@ -205,7 +210,7 @@ class Zip(Iterator):
 
 @dataclass(eq=False, repr=False)
 class Entries(Iterator):
-    """Goes through a dict's view, or a set. `keys` are those that it had at the start."""
+    """Iterates over a dict view or a set. `keys` are the keys that it had at the start."""
 
     container: View | Set
     keys: list[Constant]
@@ -216,7 +221,7 @@ class Entries(Iterator):
         if self.position > len(self.keys):
             return DONE
         if not self.is_unchanged(cx):
-            refuse("changing a container while going through it")
+            refuse("changing a container while iterating over it")
         self.position += 1
         if self.position > len(self.keys):
             return DONE
@@ -265,7 +270,7 @@ class Generator(Iterator):
 
 
 def iterate(cx: "Context", value: Symbolic) -> Forced:
-    """`iter(value)`, for one more user."""
+    """`iter(value)`. The caller counts as one more user of the iterator."""
     value = cx.force(value)
     if operators.has_own_class(value) and (method := attributes.overridden(cx, type_of(value), "__iter__")):
         value = cx.force(cx.call(method, value))
@@ -279,7 +284,7 @@ def iterate(cx: "Context", value: Symbolic) -> Forced:
             or not hasattr(value.cls, "__iter__")
             or value.cls.__module__ != "builtins"
         ):
-            refuse(f"going through a {value.cls.__name__}")
+            refuse(f"iterating over a {value.cls.__name__}")
         return value
     elif type(value) in (List, Range, range, str, bytes, Array) or is_tuple(value):
         cx.require_known_items(value)
@@ -294,7 +299,7 @@ def iterate(cx: "Context", value: Symbolic) -> Forced:
     elif value is None or (not is_a(value, Traced) and type(value) in (bool, int, float)):
         cx.throw(TypeError)
     elif not is_a(value, Iterator):
-        refuse(f"going through a {type_of(value).__name__}")
+        refuse(f"iterating over a {type_of(value).__name__}")
     use(value)
     return value
 
@@ -312,7 +317,7 @@ def _chain(iterator: Symbolic) -> list[Symbolic]:
 
 
 def is_private(iterator: Symbolic) -> bool:
-    """Whether only the loop at hand has used the iterator, and it has no state but positions."""
+    """Whether only the current loop has used the iterator, and its only state is positions."""
     return all(is_a(part, Iterator) and type(part) is not Generator and part.users <= 1 for part in _chain(iterator))
 
 
@@ -350,7 +355,7 @@ def _step(cx: "Context", iterator: Symbolic) -> Symbolic:
     if is_a(iterator, Iterator):
         return iterator.next(cx)
     if (method := attributes.overridden(cx, type_of(iterator), "__next__")) is None:
-        raise ForeignIterator(f"advancing a {type_of(iterator).__name__} from outside cannot be captured")
+        raise ForeignIterator(f"advancing an external {type_of(iterator).__name__} cannot be captured")
     try:
         return cx.call(method, iterator)
     except Raised as raised:
@@ -369,8 +374,8 @@ def drain(cx: "Context", iterable: Symbolic, limit: int = MAX_ITEMS) -> list[Sym
         items.append(item)
         if len(items) > limit:
             break
-        if len(items) > interpreter.MAX_ITERATIONS and cx.work > work:
-            refuse(f"a sequence of more than {interpreter.MAX_ITERATIONS} traced items")
+        if len(items) > interpreter.MAX_UNROLLED_ITERATIONS and cx.work > work:
+            refuse(f"a sequence of more than {interpreter.MAX_UNROLLED_ITERATIONS} traced items")
     if len(items) > MAX_ITEMS:
         refuse(f"a sequence of more than {MAX_ITEMS} items")
     return items

@@ -43,7 +43,7 @@ _UFUNCS = {
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
-def through_table(
+def call_numpy_op(
     cx: "Context",
     function: Callable[..., object],
     args: Sequence[Symbolic],
@@ -70,7 +70,7 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if is_a(a, Either) or (is_a(b, Either) and not (is_text and name == "mod")):
         return constants.trace(cx, functools.partial(for_each_case, functools.partial(_on_cases, function)), (a, b), {})
     if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
-        return through_table(cx, function, (a, b))
+        return call_numpy_op(cx, function, (a, b))
     if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
         return identical(cx, a, b) == (name == "eq")
     has_message = name in ("add", "iadd") and any(is_a(value, Model) and value.cls is str for value in (a, b))
@@ -79,7 +79,7 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
 
 
 def _on_cases(function: Callable[..., Symbolic], a: Symbolic, b: Symbolic) -> Symbolic:
-    """One combination of types. If it raises, as `None < 1` does, the graph leaves it to Python."""
+    """Apply `function` to one case of each operand. If it raises, as `None < 1` does, that case is left to Python."""
     if not is_a(a, Traced) and not is_a(b, Traced):
         return function(a, b)
     if (a is None or b is None) and function not in (operator.eq, operator.ne):
@@ -89,7 +89,7 @@ def _on_cases(function: Callable[..., Symbolic], a: Symbolic, b: Symbolic) -> Sy
 
 def _by_protocol(cx: "Context", name: str, base: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if is_a(a, (Array, np.generic)):
-        # An array hands the work to the other's `__array_ufunc__`, or steps aside if that is None.
+        # An array defers to the other operand's `__array_ufunc__`, or to its reflected method if that is None.
         if (hook := attributes.lookup(cx, type_of(b), "__array_ufunc__")) is UNBOUND:
             refuse(f"an operator on an array and a {type_of(b).__name__}")
         if cx.force(hook) is not None:
@@ -119,10 +119,10 @@ def _try_method(cx: "Context", receiver: Symbolic, name: str, other: Symbolic) -
     if builtin is object.__ne__:
         equal = _try_method(cx, receiver, "__eq__", other)
         return equal if equal is NotImplemented else negate(cx, equal)
-    # A builtin type's method does not know an object that is of no builtin type.
-    is_stranger = is_a(other, Instance) and not any(not is_mutable_class(base) for base in other.cls.__mro__[:-1])
+    # A builtin type's method returns NotImplemented for an object that derives from no builtin type.
+    is_unrelated = is_a(other, Instance) and not any(not is_mutable_class(base) for base in other.cls.__mro__[:-1])
     is_simple = cls in (*NUMBERS, str, tuple, types.NoneType) or is_a(receiver, Array)
-    if builtin is UNBOUND or getattr(builtin, "__objclass__", None) is object or (is_stranger and is_simple):
+    if builtin is UNBOUND or getattr(builtin, "__objclass__", None) is object or (is_unrelated and is_simple):
         if cls in (str, tuple) and name in ("__mod__", "__mul__", "__rmul__"):
             refuse(f"{cls.__name__}.{name}")
         return NotImplemented
@@ -133,7 +133,7 @@ def unary(cx: "Context", function: Callable[..., object], value: Symbolic) -> Sy
     value = cx.force(value)
     if has_own_class(value) and (method := attributes.overridden(cx, type_of(value), f"__{function.__name__}__")):
         return cx.call(method, value)
-    return through_table(cx, function, [value]) if is_a(value, Traced) else constants.fold(cx, function, [value])
+    return call_numpy_op(cx, function, [value]) if is_a(value, Traced) else constants.fold(cx, function, [value])
 
 
 def truth(cx: "Context", value: Symbolic) -> Condition:
@@ -142,13 +142,14 @@ def truth(cx: "Context", value: Symbolic) -> Condition:
         return value
     value = cx.force(value)
     if is_a(value, Traced):
-        # What a loop's first trace knows of a carried number does not hold for the later turns.
+        # What is known of a carried number in a loop's first trace may not hold in later iterations, so add no guard
+        # there.
         return cx.trace(cx.graph.truth, value, not cx.in_traced_loop)
     if has_own_class(value):
         for name, expected in (("__bool__", bool), ("__len__", int)):
             if method := attributes.overridden(cx, type_of(value), name):
                 if type_of(result := cx.force(cx.call(method, value))) is not expected:
-                    refuse(f"a {name} that gives no {expected.__name__}")
+                    refuse(f"a {name} whose result is not of type {expected.__name__}")
                 return truth(cx, result)
             if attributes.lookup(cx, type_of(value), name) is not UNBOUND and is_a(value, Instance):
                 refuse(f"the truth of a {value.cls.__name__}")
@@ -165,7 +166,7 @@ def identical(cx: "Context", a: Symbolic, b: Symbolic) -> Symbolic:
     if type(a) is type(b) is ExternalValue:
         return cx.guards.identity(a, b)
     for lazy, other in ((a, b), (b, a)):
-        # Asking whether an argument is None says nothing else about it.
+        # A test for None needs only that guard, so the value is not forced.
         if type(lazy) is ExternalValue and other is None:
             return cx.guards.identity(lazy, ExternalValue.constant(None, "None"))
     a, b = cx.force(a), cx.force(b)
@@ -175,7 +176,7 @@ def identical(cx: "Context", a: Symbolic, b: Symbolic) -> Symbolic:
         if is_a(either, Either):
             return cx.trace(either.map, lambda case, other=other: identical(cx, case, other))
     if is_a(a, Holder) and is_a(b, Holder) and (a.is_frozen or b.is_frozen):
-        raise Unsupported("the identity of an object that a loop makes anew is known only at run time")
+        raise Unsupported("the identity of an object that a loop recreates is known only at run time")
     first, second = cx.source_of(a), cx.source_of(b)
     if first is not None and second is not None and not is_a(a, Number):
         return cx.guards.identity(first, second)
