@@ -1,4 +1,4 @@
-"""Makes the body of each `scf.forall` a kernel, which any thread can run. Equal kernels become one."""
+"""Outlines the body of each `scf.forall` as a kernel that any thread can run. Equal kernels are merged."""
 
 from dataclasses import dataclass
 
@@ -28,9 +28,9 @@ from ..walk import (
 
 # Threads' scratch memories share no cache line.
 _LINE_BYTES = 64
-# Computed again in the kernel, where the vectoriser can see through them.
+# These ops are cloned into the kernel, where the vectoriser can see through them.
 _RECOMPUTED = {"arith.constant", "arith.index_cast", "arith.addi", "arith.subi", "arith.muli", CAST}
-_DEEPEST_RECOMPUTED = 12
+_MAX_RECOMPUTED_DEPTH = 12
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _outline(module: ir.Module, loop: ir.Operation, kernels: dict[str, str]) -> 
 
 
 def _share_out_scratch(module: ir.Module, loop: ir.Operation, worker: Val) -> None:
-    """Only the calling thread may allocate, so it allocates for all."""
+    """Replaces each allocation in the loop by a per-worker slice of one buffer: only the caller may allocate."""
     for allocation in find(loop, ["memref.alloc"]):
         element_bytes = flat_element_bytes(allocation)
         length = Val(_computed_outside(allocation.operands[0], loop))
@@ -133,5 +133,5 @@ def _recompute_or_capture(loop: ir.Operation) -> list[ir.Value]:
                 captures[value] = None
 
     for op in nested_ops(loop)[1:]:
-        bring_in(op, _DEEPEST_RECOMPUTED)
+        bring_in(op, _MAX_RECOMPUTED_DEPTH)
     return list(captures)

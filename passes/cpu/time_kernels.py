@@ -1,4 +1,4 @@
-"""Finds the kernels of a tiled module, and makes a program count the time that it spends in each."""
+"""Finds the kernels of a tiled module, and instruments the program to time each of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def ticks() -> Val:
 
 
 def kernels(module: ir.Module) -> list[ir.Operation]:
-    """Each outermost loop nest over arrays, and each outermost loop that holds none."""
+    """Each outermost loop nest over arrays, and each outermost loop that contains no such nest."""
     return [kernel for function in functions(module) for kernel in _kernels_in(function)]
 
 

@@ -1,8 +1,10 @@
 """Sorting, selection and compaction on a CPU.
 
-The first pass turns each op into a call on buffers, so that what comes before and after the call still fuses. The
-second writes the vector code of what is called, once the passes that have no use for it are past. Each imports its
-work only if it has some, which spares every other program's first call.
+`sw-expand-sort` turns each op into a call on buffers, so that the code before and after the call still fuses: start
+reading at `sorts.py` and `masks.py`. `sw-define-sorting` later emits the vector code of the callees, after the passes
+that have no need to see it: start at `definitions.py`, then `lines.py`, `quicksort.py` and `compaction.py`.
+
+Each pass imports those modules only if it has work to do, which keeps other programs' first calls fast.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Hands tensors to a routine as buffers."""
+"""Emits calls of the sorting routines, and passes tensors to them as buffers."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Sorts many keys of a narrow range by counting how often each occurs."""
+"""Counting sort, for many keys in a narrow range."""
 
 from ... import emit, lowlevel
 from ...emit import Val
@@ -6,21 +6,22 @@ from ...lowlevel import word
 from ...vectors import splat
 from .routines import Pointer, Routines, each, first_lanes, resized
 
-# The counters lie on the stack, and in the first cache.
-_WIDEST_RANGE = 2048
-_MIN_REPEATS = 4
+# The counters live on the stack, and fit in the L1 cache.
+_MAX_COUNTERS = 2048
+_MIN_KEYS_PER_COUNTER = 4
 
 
 def is_narrow(low: Val, high: Val, length: Val) -> Val:
-    return (high - low).compare("ult", (length / _MIN_REPEATS).min(_WIDEST_RANGE))
+    return (high - low).compare("ult", (length / _MIN_KEYS_PER_COUNTER).min(_MAX_COUNTERS))
 
 
 def sort_by_counting(
     routines: Routines, source: Pointer, target: Pointer, length: Val, low: Val, high: Val, ignored_bits: Val
 ) -> None:
-    """The target may be the source. It must be if there are `ignored_bits`: that many low bits hold each word's place.
+    """Sorts keys between `low` and `high` from `source` to `target`, which may be the same.
 
-    Then only those bits are sorted, stably, by the others, which stay where they are. The range is that of the others.
+    They must be the same if `ignored_bits` is not 0. That many low bits then hold each word's position, and only those
+    bits are sorted, stably, by the high bits, which stay in place. `low` and `high` bound the high bits.
     """
     lanes = routines.target.vector_bits // source.bits
 
@@ -56,7 +57,7 @@ def sort_by_counting(
             each(0, length, move)
 
         key_bits = resized(word(-1) << ignored_bits, source.bits)
-        counters = Pointer(lowlevel.stack(_WIDEST_RANGE))
+        counters = Pointer(lowlevel.stack(_MAX_COUNTERS))
         each(0, values, lambda k: counters.__setitem__(k, 0))
         each(0, length, tally)
         emit.if_else(ignored_bits.eq(0), write_anew, move_all)

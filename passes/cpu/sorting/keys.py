@@ -1,4 +1,4 @@
-"""Signed integers of 32 or 64 bits that are in the order of the elements they stand for."""
+"""Sort keys: signed integers of 32 or 64 bits that have the same order as the elements they stand for."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def bitcast(x: Term, dtype: Any) -> Term:
 
 
 def _mirrored(bits: Term) -> Term:
-    """With the negative numbers in the opposite order."""
+    """Reverses the order of the negative numbers, which converts between sign-magnitude and two's complement order."""
     return apply("xor", bits, apply("shr", bits, 8 * bits.dtype.itemsize - 1) & np.iinfo(bits.dtype).max)
 
 
@@ -25,7 +25,7 @@ def _nans_of_one_sign(dtype: np.dtype) -> int:
 
 
 def to_key(x: Term) -> Term:
-    """One for each pattern of bits, so that `from_key` undoes it."""
+    """A distinct key for each bit pattern, so that `from_key` is its inverse."""
     key = _key_dtype(x.dtype)
     if x.dtype.kind == "f":
         # The negative NaNs would come first. The subtraction wraps them round to the end.
@@ -44,7 +44,7 @@ def from_key(key: Term, dtype: np.dtype) -> Term:
 
 
 def to_tying_key(x: Term) -> Term:
-    """Both zeros have the same one, and so have all NaNs. Its magnitude has no more bits than the element."""
+    """A key that is equal for both zeros, and for all NaNs. Its magnitude has no more bits than the element."""
     if x.dtype.kind != "f":
         return to_key(x)
     signed = np.dtype(f"i{x.dtype.itemsize}")

@@ -1,16 +1,16 @@
-"""Sorts all the lines of a buffer. Threads share out many lines, and the parts of few."""
+"""Sorts each line (1-D slice) of a buffer. Threads take whole lines if there are many, or else parts of lines."""
 
 from dataclasses import dataclass
 
 from ... import emit
 from ...emit import Val
 from ...lowlevel import word
-from .quicksort import SEGMENT_WORDS, SPARE_KEYS, KeyRange, Line, Quicksort
+from .quicksort import KEY_RANGE_WORDS, SPARE_KEYS, KeyRange, Line, Quicksort
 from .routines import Pointer, allocated, bit_length, each, in_parallel
 
 # Sorting this many keys pays for waking a thread.
-_KEYS_OF_A_TASK = 8192
-_TASKS_OF_A_WORKER = 8
+_KEYS_PER_TASK = 8192
+_TASKS_PER_WORKER = 8
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Lines:
         self.quicksort.begin(line, self.length, self.unsettled, self.rising_bits, place)
 
     def _short(self) -> None:
-        per_task = _KEYS_OF_A_TASK / self.length.max(1)
+        per_task = _KEYS_PER_TASK / self.length.max(1)
 
         def task(number: Val) -> None:
             def sort(k: Val) -> None:
@@ -54,7 +54,7 @@ class Lines:
             first = number * per_task
             count = per_task.min(self.count - first)
             # In place, a line's load would wait for the store of the line before, whose vector overlaps it.
-            (copy,) = allocated((_KEYS_OF_A_TASK, self.keys.bits))
+            (copy,) = allocated((_KEYS_PER_TASK, self.keys.bits))
             copy.copy_from(self.keys + first * self.length, count * self.length)
             each(0, count, sort)
 
@@ -62,41 +62,41 @@ class Lines:
 
     def _long(self) -> None:
         workers = self.quicksort.routines.workers()
-        tasks = (workers * _TASKS_OF_A_WORKER / self.count.max(1)).min(self.length / _KEYS_OF_A_TASK)
+        tasks = (workers * _TASKS_PER_WORKER / self.count.max(1)).min(self.length / _KEYS_PER_TASK)
         is_cut = (workers > 1) & (tasks > emit.select(self.count < workers, word(1), 2))
         emit.if_else(is_cut, lambda: self._in_parts(bit_length(tasks.max(1)) - 1), self._whole)
 
     def _whole(self) -> None:
-        per_task = (_KEYS_OF_A_TASK / self.length).max(1)
+        per_task = (_KEYS_PER_TASK / self.length).max(1)
 
         def task(number: Val) -> None:
             def sort(k: Val) -> None:
                 line = self._line(k, spare)
-                self._begin(line, segment)
-                self.quicksort.finish(line, segment)
+                self._begin(line, key_range)
+                self.quicksort.finish(line, key_range)
 
-            spare, segment = allocated((self.length.min(SPARE_KEYS), self.keys.bits), (SEGMENT_WORDS, 64))
+            spare, key_range = allocated((self.length.min(SPARE_KEYS), self.keys.bits), (KEY_RANGE_WORDS, 64))
             each(number * per_task, ((number + 1) * per_task).min(self.count), sort)
 
         in_parallel((self.count + per_task - 1) / per_task, task)
 
     def _in_parts(self, rounds: Val) -> None:
-        """Each round doubles the segments. KeyRange k belongs to line `k % count`."""
+        """Each round splits every key range in two. Range k belongs to line `k % count`."""
         tasks = self.count << rounds
-        spare, segments = allocated((tasks * SPARE_KEYS, self.keys.bits), (tasks * SEGMENT_WORDS, 64))
+        spare, key_ranges = allocated((tasks * SPARE_KEYS, self.keys.bits), (tasks * KEY_RANGE_WORDS, 64))
 
         def line(k: Val) -> Line:
             return self._line(k % self.count, spare + k * SPARE_KEYS)
 
         def place(k: Val) -> Pointer:
-            return segments + k * SEGMENT_WORDS
+            return key_ranges + k * KEY_RANGE_WORDS
 
         def double(done: Val) -> None:
             def cut(k: Val) -> None:
-                segment, other = KeyRange.at(place(k)), place(k + known)
-                segment._replace(length=word(0)).store(other)
-                # The parts of a shorter one would lie in this task's spare line.
-                emit.if_else(segment.length > SPARE_KEYS, lambda: self.quicksort.step(line(k), place(k), other))
+                key_range, other = KeyRange.at(place(k)), place(k + known)
+                key_range._replace(length=word(0)).store(other)
+                # A shorter range is not split, since its parts would lie in this task's spare line.
+                emit.if_else(key_range.length > SPARE_KEYS, lambda: self.quicksort.step(line(k), place(k), other))
 
             known = self.count << done
             in_parallel(known, cut)

@@ -1,4 +1,4 @@
-"""What `sw.nonzero` becomes. An argument's elements at its positions are picked directly, without those positions."""
+"""Expands `sw.nonzero`. A gather from an argument at its result becomes a compaction that stores no positions."""
 
 import numpy as np
 from mlir import ir
@@ -48,7 +48,7 @@ def expand_nonzero(module: ir.Module, op: ir.Operation) -> None:
 
 
 def _dtype_of_positions(op: ir.Operation, length: Size) -> np.dtype:
-    """What their bits are stored as. If they only pick elements, like those, which can then overwrite them."""
+    """The dtype to store the positions' bits as. If only gathers use them, one that lets the results reuse them."""
     uses = users(op.result)
     if not uses or any(user.name != "sw.gather" or user.operands[0] == op.result for user in uses):
         return INT64
@@ -60,14 +60,14 @@ def _dtype_of_positions(op: ir.Operation, length: Size) -> np.dtype:
 
 
 def _selects_from_an_argument(op: ir.Operation, mask: Term) -> bool:
-    """From one as long as the mask."""
+    """Whether `op` gathers from a function argument that is as long as the mask."""
     if op.name != "sw.gather" or len(op.operands) != 2 or argument_behind(op.operands[0]) is None:
         return False
     return shape_of(op.operands[0]) == shape_of(mask.value)
 
 
 def _only_copy(op: ir.Operation, length: int | ir.Value) -> ir.Operation | None:
-    """The write to a new buffer, if a vector has no other use, as when it is returned."""
+    """The write that copies `op`'s result to a new buffer, if that is its only use, as when it is returned."""
     write, *others = users(op.result) or [op]
     if others or write.name != "sw.write" or decode(write)[1] != {"offset": 0, "strides": (1,)}:
         return None

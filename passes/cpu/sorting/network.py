@@ -1,8 +1,8 @@
 """Sorts as many keys as a few registers hold, by a bitonic network.
 
-A comparison takes one key from each of two registers, so no lane is idle. Keys stay wherever a step leaves them, and
-only their places in the network are tracked. The places that differ most begin in one register, since those are
-compared least often.
+A comparison takes one key from each of two registers, so no lane is idle. Keys stay in whichever lane a step leaves
+them, and their positions in the network ("places") are tracked at compile time. The places that are farthest apart
+start in the same register, since those are compared least often.
 """
 
 import functools
@@ -31,7 +31,7 @@ def _taken(first: _Register, second: _Register, places: list[int]) -> Val:
 
 
 def _pairs(registers: Sequence[_Register], distance: int) -> list[tuple[_Register, _Register]]:
-    """Each register with the one that holds the places `distance` from its own, by exclusive or."""
+    """Pairs each register with the one that holds its places XOR `distance`."""
     holder = {place: number for number, register in enumerate(registers) for place in register.places}
     partners = [holder[register.places[0] ^ distance] for register in registers]
     return [(registers[own], registers[other]) for own, other in enumerate(partners) if own < other]
@@ -44,7 +44,7 @@ def _without_bit(first: _Register, second: _Register, bit: int) -> list[int]:
 
 
 def _compared(registers: Sequence[_Register], distance: int, spare_bits: Sequence[int]) -> list[_Register]:
-    """One step. If partners share a register, it trades lanes with the one that differs in a spare bit."""
+    """One stage of the network. If partners share a register, it first swaps lanes with one a spare bit away."""
     pairs = next(filter(None, (_pairs(registers, each) for each in (distance, *spare_bits))))
     results = []
     for first, second in pairs:
@@ -56,7 +56,7 @@ def _compared(registers: Sequence[_Register], distance: int, spare_bits: Sequenc
 
 
 def _in_order(registers: Sequence[_Register], lanes: int, bits: Sequence[int]) -> list[Val]:
-    """Trades lanes until each register holds neighbours."""
+    """Swaps lanes between registers until each holds consecutive places, and returns them in order."""
     while (own := next((bit for bit in bits if bit >= lanes and not _pairs(registers, bit)), None)) is not None:
         pairs, registers = next(filter(None, (_pairs(registers, bit) for bit in bits))), []
         for first, second in pairs:
@@ -76,7 +76,7 @@ def sorted_vectors(vectors: Sequence[Val]) -> list[Val]:
 
 
 class Network:
-    """Sorts up to `capacity` keys of `bits` bits. It has no code for more than `longest`."""
+    """Sorts up to `capacity` keys of `bits` bits. No code is emitted for sizes that `longest` keys do not need."""
 
     def __init__(self, routines: Routines, bits: int, longest: int) -> None:
         self.routines, self.bits, self.lanes = routines, bits, routines.target.vector_bits // bits

@@ -1,4 +1,4 @@
-"""Chooses where to part a segment of keys, from a sample of them."""
+"""Chooses the pivot for a range of keys, from a sample of them."""
 
 import math
 
@@ -9,14 +9,15 @@ from .network import Network
 from .routines import Pointer, bit_length, each, resized, unsigned_shift
 
 # From this length on, a better pivot repays sorting a large sample.
-_LONG, _MAX_SAMPLES = 8192, 128
+_MIN_KEYS_FOR_LARGE_SAMPLE = 8192
+_MAX_SAMPLES = 128
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 def sampled_pivot(network: Network, keys: Pointer, length: Val, first: Val, last: Val) -> list[Val]:
-    """A pivot for the wanted places from `first` to `last`, and a low and a high sample. All are words."""
+    """Returns a pivot for the wanted positions `first` to `last`, a low sample and a high sample, all as i64."""
     return emit.if_else(
-        length < _LONG,
+        length < _MIN_KEYS_FOR_LARGE_SAMPLE,
         lambda: _of_nine(keys, length),
         lambda: _of_many(network, keys, length, first, last),
         [length.type] * 3,
@@ -35,7 +36,7 @@ def _of_nine(keys: Pointer, length: Val) -> list[Val]:
 
 
 def _of_many(network: Network, keys: Pointer, length: Val, first: Val, last: Val) -> list[Val]:
-    """The median; or, if one half has all that is wanted, the sample that cuts off most of the rest."""
+    """The median of a large sample or, if all wanted positions are in one half, the sample that discards the most."""
     count = min(network.capacity, _MAX_SAMPLES)
     gap, margin = length / count, math.isqrt(count) * 3 // 4
 

@@ -1,4 +1,4 @@
-"""What the routines are written with: pointers, loops over 64-bit integers, and functions that are defined on use."""
+"""Builders for the sorting routines: pointers, loops over i64, and functions that are defined on first use."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Pointer:
 
 
 def allocated(*blocks: tuple[Operand, int]) -> list[Pointer]:
-    """Blocks, each of a count and a width. Any later allocation may reuse them: only their addresses are in use."""
+    """Allocates a block for each `(count, bits)`. Only addresses are taken, so any later allocation may reuse them."""
     buffers = [emit.alloc(emit.integer(bits), count) for count, bits in blocks]
     return list(map(Pointer.to, buffers))
 
@@ -72,11 +72,11 @@ def resized(value: Val, bits: int, extension: str = "arith.extsi") -> Val:
 
 
 def first_lanes(count: Val, lanes: int, bits: int) -> Val:
-    """A mask. `count` may be negative or beyond the lanes, but fits in `bits` bits."""
+    """The mask of the first `count` lanes. `count` may be negative or exceed `lanes`, but must fit in `bits` bits."""
     return iota(lanes, bits) < splat(resized(count, bits), lanes)
 
 
-def ones_in(bits: Val) -> Val:
+def popcount(bits: Val) -> Val:
     return emit.op("math.ctpop", [bits])
 
 
@@ -111,7 +111,7 @@ class Routines:
         return name not in ir.SymbolTable(self.module.operation)
 
     def call(self, name: str, body: Callable[..., Any], *arguments: Pointer | Val | int, results: int = 0) -> list[Val]:
-        """Calls a function that gives `results` words. The first call defines it, by `body`."""
+        """Calls a function that returns `results` words. The first call defines it, with `body` as its builder."""
         values = [each.address if isinstance(each, Pointer) else word(each) for each in arguments]
         types, name = [value.type for value in values], f"stepwell_{name}"
         if self._is_new(name):
@@ -125,7 +125,7 @@ class Routines:
         return emit.call(name, values, [emit.integer(64)] * results)
 
     def table(self, name: str, rows: Callable[[], Sequence[Sequence[int]]]) -> Pointer:
-        """Constant bytes."""
+        """The address of a constant table of bytes, which is defined on first use."""
         if self._is_new(name := f"stepwell_{name}"):
             entries = np.array(rows(), np.int8).ravel()
             value = ir.DenseElementsAttr.get(entries, type=emit.integer(8))

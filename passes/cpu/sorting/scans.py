@@ -6,9 +6,9 @@ from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import as_bits, shuffle, splat
-from .routines import Pointer, Routines, each, first_lanes, ones_in, resized
+from .routines import Pointer, Routines, each, first_lanes, popcount, resized
 
-# For vectors of this many bytes on this architecture: the instruction that picks their parts, and a part's bytes.
+# By architecture and vector bytes: the intrinsic that permutes a vector, and the bytes of each unit that it moves.
 _PERMUTATIONS = {
     ("x86_64", 64): ("llvm.x86.avx512.permvar.di.512", 8),
     ("x86_64", 32): ("llvm.x86.avx2.permd", 4),
@@ -16,7 +16,8 @@ _PERMUTATIONS = {
     ("aarch64", 16): ("llvm.aarch64.neon.tbl1", 1),
 }
 _MAX_TABLED_LANES = 8
-_BITS_OF_A_BATCH, _MAX_VECTORS_OF_A_BATCH = 2048, 8
+_MAX_BITS_PER_BATCH = 2048
+_MAX_VECTORS_PER_BATCH = 8
 
 
 def _intrinsic(name: str, vector: Val, *others: Val) -> Val:
@@ -27,7 +28,7 @@ class Scans:
     def __init__(self, routines: Routines, bits: int) -> None:
         self.routines, self.bits, self.lanes = routines, bits, routines.target.vector_bits // bits
 
-    def parted(self, keys: Val, mask: Val) -> Val:
+    def partitioned(self, keys: Val, mask: Val) -> Val:
         """The keys at which `mask` holds, in order, and then the others."""
         lanes, size = self.lanes, self.routines.target.vector_bits // 8
         if lanes > _MAX_TABLED_LANES:
@@ -47,7 +48,7 @@ class Scans:
         return emit.op("llvm.bitcast", [moved], keys.type)
 
     def partition(self, source: Pointer, target: Pointer, count: Val, pivot: Val) -> Val:
-        """Copies two vectors' worth of keys or more, those up to `pivot` first. Gives the number of these.
+        """Copies at least two vectors of keys, with those up to `pivot` first. Returns how many those are.
 
         Each vector is stored at both ends of the gap that is left, and later ones overwrite what is wrong.
         """
@@ -55,27 +56,28 @@ class Scans:
         pivots = splat(resized(pivot, self.bits), lanes)
 
         def place(keys: Val, mask: Val, lesser: Val, left: Val) -> None:
-            parted = self.parted(keys, mask)
-            (target + lesser).store(parted)
-            (target + (left - lanes) + lesser).store(parted)
+            partitioned = self.partitioned(keys, mask)
+            (target + lesser).store(partitioned)
+            (target + (left - lanes) + lesser).store(partitioned)
 
         def whole(done: Val, lesser: Val) -> list[Val]:
             keys = (source + done).load(lanes)
             place(keys, mask := keys <= pivots, lesser, count - done)
-            return [lesser + ones_in(as_bits(mask))]
+            return [lesser + popcount(as_bits(mask))]
 
-        # The ragged part goes first, while the gap is wide. Its surplus lanes land between the two kinds.
+        # The partial vector goes first, while the gap is wide. Its surplus lanes land between the two sides.
         keys, counted = source.load(lanes), first_lanes(ragged, lanes, self.bits)
         mask = keys <= pivots
         place(keys, mask | ~counted, word(0), count)
-        return each(ragged, count, whole, ones_in(as_bits(mask & counted)), step=lanes)[0]
+        return each(ragged, count, whole, popcount(as_bits(mask & counted)), step=lanes)[0]
 
     def partition_most(self, keys: Pointer, count: Val, pivot: Val) -> tuple[Pointer, Val, Val]:
-        """In place, but for a few keys that it sets aside. Gives these, their number, and where their gap begins.
+        """Partitions in place, except for a few keys that it sets aside. Returns those, their count and their gap.
 
-        They leave room at both ends. Each batch is read at the end that has less, so that both have enough for it.
+        Setting them aside leaves room at both ends. Each batch is read from the end with less room, so that both ends
+        have enough to store it.
         """
-        lanes, batch = self.lanes, min(_BITS_OF_A_BATCH // self.bits, _MAX_VECTORS_OF_A_BATCH * self.lanes)
+        lanes, batch = self.lanes, min(_MAX_BITS_PER_BATCH // self.bits, _MAX_VECTORS_PER_BATCH * self.lanes)
         pivots, front = splat(resized(pivot, self.bits), lanes), batch + (count & batch - 1)
         aside = Pointer(lowlevel.stack(3 * batch), self.bits)
         aside.copy_from(keys, front)
@@ -85,16 +87,16 @@ class Scans:
             is_front, left = unread - lesser <= batch, count - done
             source = keys + emit.select(is_front, unread, unread + left - batch)
             for k, vector in enumerate([(source + k * lanes).load(lanes) for k in range(batch // lanes)], 1):
-                parted = self.parted(vector, mask := vector <= pivots)
-                (keys + lesser).store(parted)
-                (keys + (left + (front + batch - k * lanes)) + lesser).store(parted)
-                lesser += ones_in(as_bits(mask))
+                partitioned = self.partitioned(vector, mask := vector <= pivots)
+                (keys + lesser).store(partitioned)
+                (keys + (left + (front + batch - k * lanes)) + lesser).store(partitioned)
+                lesser += popcount(as_bits(mask))
             return [lesser, emit.select(is_front, unread + batch, unread)]
 
         return aside, front + batch, each(front + batch, count, take, word(0), front, step=batch)[0]
 
     def extremes(self, keys: Pointer, count: Val) -> list[Val]:
-        """The least and the greatest of a vector's worth of keys or more, as words."""
+        """The minimum and maximum of at least one vector of keys, as i64."""
 
         def widen(start: Val, least: Val, greatest: Val) -> list[Val]:
             vector = (keys + start).load(self.lanes)
@@ -106,7 +108,7 @@ class Scans:
         return [resized(emit.op(name, [v], emit.integer(self.bits)), 64) for name, v in zip(names, found, strict=True)]
 
     def is_sorted(self, elements: Pointer, count: Val, key_of: Callable[[Val], Val]) -> Val:
-        """For more than a vector's worth of keys. It stops at the first that is out of order."""
+        """Needs more than one vector of keys. Stops at the first key that is out of order."""
         last = count - (self.lanes + 1)
 
         def rises(start: Val) -> Val:

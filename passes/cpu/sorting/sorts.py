@@ -1,4 +1,4 @@
-"""What a sort or a partition becomes: a write of its keys to a buffer, a call, and a read.
+"""Expands a sort or a partition into a write of its keys to a buffer, a call, and a read.
 
 An argsort sorts words that hold a key above its position, so it is stable. Where the two do not fit in a word, the
 key's low bits are left out, and the routine looks them up for the few words that tie.
@@ -18,12 +18,12 @@ from .calls import call, copied, for_reading, read
 from .keys import bitcast, from_key, to_key, to_tying_key
 
 # Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
-_SHORT = 256
+_MAX_SPECIALISED_LENGTH = 256
 _ANY_LENGTH = 2**62
 
 
 class _Wanted(NamedTuple):
-    """The places that must hold what a sort would put there: `span` of them from each of a line's ranks."""
+    """The positions that must hold what a full sort would put there: `span` of them from each of a line's ranks."""
 
     ranks: ir.Value
     rank_count: Size
@@ -51,7 +51,7 @@ def _wanted_of(op: ir.Operation, length: Size) -> _Wanted:
 
 
 def _used_places(lines: ir.Value) -> tuple[int, int] | None:
-    """The first of them and their number, if only fixed slices are taken, as by `np.argsort(x)[-10:]` or a top-k."""
+    """The first position used and the span, if only constant slices are taken, as in `np.argsort(x)[-10:]`."""
     ends: list[int] = []
     for user in users(lines):
         if user.name != "sw.slice":
@@ -67,16 +67,20 @@ def _sorted_elements(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
     keys = to_key(x)
     if x.dtype.kind != "f" or x.dtype.itemsize != keys.dtype.itemsize:
         return from_key(_sorted(module, keys, wanted), x.dtype)
-    # In a buffer of the result's type, the keys can be given the result's memory.
+    # If the keys' buffer has the result's type, the result can reuse it.
     return from_key(bitcast(_sorted(module, bitcast(keys, x.dtype), wanted), keys.dtype), x.dtype)
 
 
 def _sorted(
     module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, ties: tuple[Term, Term] | None = None
 ) -> Term:
-    """`ties` are the elements that settle them, and the mask of the position in a word."""
+    """`ties` holds the elements that break ties, and the mask of the position bits in a word."""
     *others, length = words.shape
-    longest = 1 << (max(1, length) - 1).bit_length() if isinstance(length, int) and length <= _SHORT else _ANY_LENGTH
+    longest = (
+        1 << (max(1, length) - 1).bit_length()
+        if isinstance(length, int) and length <= _MAX_SPECIALISED_LENGTH
+        else _ANY_LENGTH
+    )
     name, attributes = f"sort_{words.dtype}", {ROUTINE: "sort", LONGEST: longest}
     for_ties = [for_reading(ties[0]), ties[1]] if ties else []
     if ties:

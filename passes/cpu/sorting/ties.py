@@ -1,4 +1,4 @@
-"""Settles an argsort's ties: words that hold the same high bits of their keys, above their positions."""
+"""Breaks an argsort's ties: words that hold only the high bits of their keys, and are equal in those bits."""
 
 import numpy as np
 
@@ -7,17 +7,17 @@ from ...emit import Val
 from ...lowlevel import word
 from ...vectors import as_bits, splat
 from .network import Network
-from .routines import Pointer, bit_length, each, first_lanes, ones_in, resized, unsigned_shift, vector_of
+from .routines import Pointer, bit_length, each, first_lanes, popcount, resized, unsigned_shift, vector_of
 
 
 class Ties:
-    """`unsettled` masks the position in a word. It is 0 for words whose order is that of their keys."""
+    """`unsettled` is the mask of the position bits in a word, or 0 once the words are ordered as their keys are."""
 
     def __init__(self, network: Network, dtype: np.dtype) -> None:
         self.network, self.routines, self.dtype = network, network.routines, dtype
 
     def key_of(self, bits: Val) -> Val:
-        """For the bits of elements, words in the order of `keys.to_tying_key`."""
+        """Maps the bits of elements to i64 keys that are ordered as those of `keys.to_tying_key` are."""
         if self.dtype.kind == "u":
             return resized(bits, 64, "arith.extui") ^ -(2**63)
         if self.dtype.kind == "f":
@@ -27,7 +27,7 @@ class Ties:
         return resized(bits, 64)
 
     def refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
-        """Gives tied words the bits in which their keys differ. Returns their `unsettled`, and their keys' range."""
+        """Rewrites tied words with the bits in which their keys differ. Returns `unsettled` and the keys' spread."""
         return self.routines.call(f"refine_ties_{self.dtype}", self._refine, words, count, keys, unsettled, results=2)
 
     def _refine(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> list[Val]:
@@ -36,7 +36,7 @@ class Ties:
             return [least.min(key), greatest.max(key)]
 
         least, greatest = each(0, count, widen, word(2**63 - 1), word(-(2**63)))
-        spread, position_bits = greatest - least, ones_in(unsettled)
+        spread, position_bits = greatest - least, popcount(unsettled)
         dropped = (bit_length(spread) + position_bits - 63).max(0)
 
         def rewrite(k: Val) -> None:
@@ -47,7 +47,7 @@ class Ties:
         return [emit.select(dropped > 0, unsettled, 0), spread]
 
     def settle(self, words: Pointer, count: Val, keys: Pointer, unsettled: Val) -> None:
-        """For sorted words, no more than the network takes."""
+        """Breaks the ties among sorted words, of which there are at most the network's capacity."""
         name, arguments = f"settle_ties{self.network.capacity}_{self.dtype}", (words, count, keys, unsettled)
         emit.if_else(unsettled.ne(0), lambda: self.routines.call(name, self._settle, *arguments))
 
@@ -71,7 +71,7 @@ class Ties:
         emit.while_loop([self._first_tie(words, count, unsettled)], lambda start: start < count, next_run)
 
     def _first_tie(self, words: Pointer, count: Val, unsettled: Val) -> Val:
-        """0 if there is any, and else `count`."""
+        """Where to start looking for ties: 0 if there is any, and otherwise `count`."""
         lanes = self.network.lanes
         masks, nothing = splat(unsettled, lanes), emit.const(vector_of(lanes, 64), 0)
 

@@ -1,8 +1,12 @@
-"""Runs the independent turns of a program's own loops across vector lanes and threads.
+"""Runs the independent iterations of user loops across vector lanes and threads.
 
-A loop is read into a tree (`reader`), which drops the checks that its bounds settle (`ranges`). `plan` decides what
-is allowed (`dependence`, `carried`) and what pays (`costs`), and `versions` writes the fast version. The loop itself
-stays behind it, and runs if a test before it fails, or if a turn does. So errors are always those of the plain loop.
+`reader.py` reads a loop into a tree (`tree.py`), and drops the checks that its bounds prove (`simplify.py`,
+`ranges.py`). `plan.py` decides what is legal (`dependence.py`, `carried_values.py`) and what is profitable
+(`costs.py`). `versioning.py` emits the fast version, through `writer.py`, `spmd.py` and `threads.py`. Start reading at
+`Spreader.spread` in `versioning.py`.
+
+The original loop is kept. It runs if a guard before the fast version fails, or if an iteration does, so errors are
+always those of the original loop.
 """
 
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ from ...walk import blocks_of, body_of, functions, is_public, ops_in, users
 
 @dataclass(frozen=True)
 class SpreadLoops(Pass):
-    """After sw-tile, run the independent turns of the program's loops across vector lanes and threads."""
+    """After sw-tile, run the independent iterations of user loops across vector lanes and threads."""
 
     name = "sw-spread-loops"
     cpu: str = ""
@@ -46,7 +50,7 @@ def _outermost_loops(op: ir.Operation) -> list[ir.Operation]:
 
 
 def _may_be_independent(op: ir.Operation) -> bool:
-    """Most loops over time fail this: they swap buffers, or never use their index."""
+    """A quick filter. Most time-stepping loops fail it: they swap buffers, or never use their induction variable."""
     if op.name != "scf.for" or str(op.operands[0].type) != "i64" or any(map(is_buffer, op.results)):
         return False
     return bool(users(body_of(op).arguments[0]))

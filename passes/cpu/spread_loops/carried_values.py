@@ -1,4 +1,4 @@
-"""What a loop's carried values do: totals whose order does not matter, and recurrences that must keep theirs."""
+"""Classifies loop-carried values as reductions, which may be reordered, or recurrences, which may not."""
 
 from dataclasses import dataclass, field
 
@@ -23,9 +23,9 @@ _MIRRORED = str.maketrans("gl", "lg")
 
 @dataclass(eq=False)
 class Reduction:
-    """`kind` is an integer op, or the predicate by which a float replaces the best so far.
+    """`kind` is an integer op or, for a float minimum or maximum, the predicate that selects a new value.
 
-    `checks` are those for its overflow. If it `may_tie`, only the order would tell whether it is 0.0 or -0.0.
+    `checks` are its overflow checks. If it `may_tie`, the order decides whether the result is 0.0 or -0.0.
     """
 
     kind: str = ""
@@ -37,7 +37,7 @@ class Reduction:
         return identity(self.kind, start.type) if self.kind in ("arith.addi", "arith.muli", "arith.xori") else start
 
     def combined(self, a: Expr, b: Expr) -> tuple[Expr, Expr | None]:
-        """The total of two partial results, and what must hold for it to be right."""
+        """Combines two partial results. Also returns the condition, if any, under which that is correct."""
         if a.is_float:
             bits = [ex.op("arith.bitcast", each, type_=f"i{ex.bit_width(a.type)}") for each in (a, b)]
             is_clear = ex.op("arith.ori", compare("une", a, b), compare("eq", *bits))
@@ -51,22 +51,24 @@ def is_small(total: Expr) -> Expr:
 
 
 def classify(loop: tree.For, algebra: Algebra) -> dict[tree.Carried, Reduction | None]:
-    """None stands for a recurrence."""
+    """Maps each carried value to its reduction, or to None if it is a recurrence."""
     statements = list(tree.walk(loop.body))
-    return {each: _Family(loop, each, statements, algebra).total() for each in loop.carried}
+    return {each: _ReductionMatcher(loop, each, statements, algebra).match() for each in loop.carried}
 
 
-class _Family:
-    """The variables through which one carried value passes in a turn."""
+class _ReductionMatcher:
+    """Follows one carried value through an iteration. `members` is the mask of the variables that depend on it."""
 
-    def __init__(self, loop: tree.For, carried: tree.Carried, statements: list[tree.Statement], algebra: Algebra):
+    def __init__(
+        self, loop: tree.For, carried: tree.Carried, statements: list[tree.Statement], algebra: Algebra
+    ) -> None:
         self.loop, self.carried, self.statements, self.algebra = loop, carried, statements, algebra
         self.flows = [flow for each in statements for flow in tree.flows(each)]
         self.members = tree.reached(carried.variable.dims, [(value.dims, to.dims) for to, value in self.flows])
         self.found = Reduction()
         self._known: dict[Expr, bool] = {}
 
-    def total(self) -> Reduction | None:
+    def match(self) -> Reduction | None:
         if any(each is not self.carried and each.next.dims & self.members for each in self.loop.carried):
             return None
         for statement in self.statements:
@@ -76,8 +78,8 @@ class _Family:
                 self.found.checks.append(statement)
         values = [self.carried.next, *(value for to, value in self.flows if to.dims & self.members)]
         values += [check.condition.args[0] for check in self.found.checks]
-        is_total = all(map(self._accumulates, values)) and self.found.kind
-        return self.found if is_total and (self.found.kind == "arith.addi" or not self.found.checks) else None
+        is_reduction = all(map(self._accumulates, values)) and self.found.kind
+        return self.found if is_reduction and (self.found.kind == "arith.addi" or not self.found.checks) else None
 
     def _accumulates(self, value: Expr) -> bool:
         if value not in self._known:
@@ -96,7 +98,7 @@ class _Family:
         return name in _EXACT and len(inner) == 1 and self._accumulates(inner[0]) and self._is_of_kind(name)
 
     def _is_extreme(self, test: Expr, taken: Expr, kept: Expr) -> bool:
-        """For `taken if taken > kept else kept` and its like."""
+        """Matches a minimum or maximum written as `taken if taken > kept else kept`, or similar."""
         name = predicate(test) if test.args == (taken, kept) else predicate(test).translate(_MIRRORED)
         if set(test.args) != {taken, kept} or name not in _EXTREMES or (taken.is_float and name[0] != "o"):
             return False

@@ -1,4 +1,4 @@
-"""Estimates, in cycles, of what a loop takes one turn at a time, and across lanes."""
+"""The cost model: estimates, in cycles, of a loop as scalar code and across vector lanes."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -16,75 +16,100 @@ from .ranges import Proof, Scope, Unproved
 from .simplify import FITS
 
 DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
-LONGEST_SHUFFLED_STRIDE, _WIDEST_MASK = 4, 64
+MAX_SHUFFLED_STRIDE = 4  # Loads with a stride up to this become contiguous loads and a shuffle.
+_MAX_MASK_LANES = 64
 
-# For one number, for one register of them, and until the result is there.
-_PLAIN = (0.35, 0.45, 3.5)
-_BY_A_CONSTANT = (2.0, 14.0, 8.0)
-_TIMES = {
+# The cycles of an op: throughput for a scalar, throughput for one vector register, and latency.
+_SIMPLE_OP_CYCLES = (0.35, 0.45, 3.5)
+_CONSTANT_DIVISION_CYCLES = (2.0, 14.0, 8.0)
+_EXPENSIVE_OP_CYCLES = {
     **dict.fromkeys(("arith.divf", "math.sqrt"), (5.0, 10.0, 15.0)),
     **dict.fromkeys((*TRANSCENDENTAL, "arith.remf"), (30.0, 25.0, 70.0)),
     **dict.fromkeys(DIVISIONS, (7.0, 16.0, 18.0)),
 }
-_ACCESS, _CHECK, _BRANCH, _MISPREDICTION, _TURN, _ENTRY = 0.5, 0.3, 0.5, 3.0, 0.5, 2.0
-_GATHERED_LANE, _MASKED_LANE, _MASK_TEST, _STEP, _SPILL = 2.0, 1.0, 1.5, 3.0, 1.0
-_THROUGH_MEMORY, _MASK_LATENCY, _EXIT_TURNS = 9.0, 10.0, 3
-_SEARCH_IMBALANCE, _HANDING_ON, _LONG_TAIL = 3, 30.0, 5.0
-_HIGHEST_EXPONENT, _POWER_STEP = 32, 3.0
-# A lane that is loaded by itself, and how many of their addresses fit in registers.
-_INSERTED_LANE, _MAX_ADDRESSES = 0.9, 8
-# Of a linalg op's work, as `sw-tile` counts it.
-WORK_PER_CYCLE = 12
-# Guesses at the turns of a loop whose bounds are sizes, of one whose bounds are data, and of a `while`.
-_SIZED_TURNS, _DATA_TURNS, _WHILE_TURNS = 256, 16, 32
+
+# Scalar code.
+_ACCESS_CYCLES = 0.5
+_CHECK_CYCLES = 0.3
+_BRANCH_CYCLES = 0.5
+_MISPREDICTION_CYCLES = 3.0
+_ITERATION_CYCLES = 0.5
+_LOOP_ENTRY_CYCLES = 2.0
+_STORE_TO_LOAD_CYCLES = 9.0
+WORK_PER_CYCLE = 12  # Converts a linalg op's work, as `sw-tile` counts it, to cycles.
+
+# Vector code.
+_VECTOR_STEP_CYCLES = 3.0
+_GATHERED_LANE_CYCLES = 2.0
+_MASKED_LANE_CYCLES = 1.0
+_INSERTED_LANE_CYCLES = 0.9  # For a lane that is loaded as a scalar.
+_MAX_ADDRESSES = 8  # How many addresses of such lanes fit in registers.
+_MASK_TEST_CYCLES = 1.5
+_MASK_LATENCY_CYCLES = 10.0
+_SPILL_CYCLES = 1.0
+_EXIT_ITERATIONS = 3  # The cost of leaving a divergent loop.
+_SEARCH_IMBALANCE = 3  # How many times longer a search loop runs in its slowest lane.
+_HANDOVER_CYCLES = 30.0  # To pass values from the vector body to the scalar tail.
+_LONG_TAIL_CYCLES = 5.0
+_MAX_EXPANDED_EXPONENT = 32
+_CYCLES_PER_EXPONENT_BIT = 3.0
+
+# Guessed trip counts: of a loop whose bounds are sizes, of one whose bounds are data, and of a `while`.
+_SIZED_TRIP_COUNT = 256
+_DATA_TRIP_COUNT = 16
+_WHILE_TRIP_COUNT = 32
 
 
-def is_dear(expr: Expr) -> bool:
-    return expr.name in _TIMES
+def is_expensive(expr: Expr) -> bool:
+    return expr.name in _EXPENSIVE_OP_CYCLES
 
 
-def _times_of(expr: Expr) -> tuple[float, float, float]:
-    return _BY_A_CONSTANT if expr.name in DIVISIONS and expr.args[1].name == "const" else _TIMES.get(expr.name, _PLAIN)
+def _cycles_of(expr: Expr) -> tuple[float, float, float]:
+    return (
+        _CONSTANT_DIVISION_CYCLES
+        if expr.name in DIVISIONS and expr.args[1].name == "const"
+        else _EXPENSIVE_OP_CYCLES.get(expr.name, _SIMPLE_OP_CYCLES)
+    )
 
 
-def whole_exponent(value: Expr) -> int:
-    """For a power that is best multiplied out; otherwise 0."""
+def expanded_exponent(value: Expr) -> int:
+    """The exponent of a power that is best expanded into multiplications; otherwise 0."""
     exponent = value.args[1].payload if value.name == "math.powf" and value.args[1].name == "const" else 0
-    return int(exponent) if exponent in range(2, _HIGHEST_EXPONENT + 1) else 0
+    return int(exponent) if exponent in range(2, _MAX_EXPANDED_EXPONENT + 1) else 0
 
 
-def most(size: Size, scope: Scope) -> Size | None:
-    """The greatest value of a size, as something that is known before the loop. Only for estimates."""
+def upper_bound(size: Size, scope: Scope) -> Size | None:
+    """An upper bound of `size` that is known before the loop. Only for estimates, since it is not guarded."""
     try:
         return Proof().bound(size, True, scope)
     except Unproved:
         return None
 
 
-def most_turns(loop: tree.Loop) -> Size:
+def max_trip_count(loop: tree.Loop) -> Size:
     if not isinstance(loop, tree.For):
-        return _WHILE_TURNS
-    span, step = most(loop.span, loop.scope), ex.as_size(loop.step)
+        return _WHILE_TRIP_COUNT
+    span, step = upper_bound(loop.span, loop.scope), ex.as_size(loop.step)
     if span is None or not isinstance(step, int):
-        return _DATA_TURNS
+        return _DATA_TRIP_COUNT
     return max(0, -(-span // max(step, 1))) if isinstance(span, int) else ex.ceil_quotient(ex.greatest(span, 0), step)
 
 
-def turns(loop: tree.Loop) -> float:
-    count = most_turns(loop)
+def estimated_trip_count(loop: tree.Loop) -> float:
+    count = max_trip_count(loop)
     is_triangular = isinstance(loop, tree.For) and ex.dims_of(loop.span)
-    return (count if isinstance(count, int) else _SIZED_TURNS) * (0.5 if is_triangular else 1)
+    return (count if isinstance(count, int) else _SIZED_TRIP_COUNT) * (0.5 if is_triangular else 1)
 
 
 def _latency(carried: Sequence[tree.Carried]) -> float:
-    """Of the longest chain from one turn's carried values to the next's."""
+    """The latency of the longest dependence chain from one iteration's carried values to the next's."""
     mask, known = tree.mask_of(each.variable for each in carried), {}
 
     def ready(expr: Expr) -> float:
         if not expr.dims & mask or not expr.args:
             return 0
         if expr not in known:
-            own = _times_of(expr)[2] if expr.is_float or is_dear(expr) else 1
+            own = _cycles_of(expr)[2] if expr.is_float or is_expensive(expr) else 1
             known[expr] = own + max(map(ready, expr.args))
         return known[expr]
 
@@ -92,15 +117,17 @@ def _latency(carried: Sequence[tree.Carried]) -> float:
 
 
 def _chain(loop: tree.Loop) -> float:
-    """What a scalar turn waits for the one before, through its variables or an element that each updates."""
+    """How long a scalar iteration waits for the previous one, through carried values or an element both update."""
     stores = (each for each in tree.accesses(loop.body) if isinstance(each, tree.Store))
     is_in_place = any(not ex.dims_of(each.index) & loop.variables for each in stores)
     # The processor overlaps the chains of short loops that follow each other.
-    return max(_latency(loop.carried), _THROUGH_MEMORY * is_in_place) * min(1, turns(loop) / _WHILE_TURNS)
+    return max(_latency(loop.carried), _STORE_TO_LOAD_CYCLES * is_in_place) * min(
+        1, estimated_trip_count(loop) / _WHILE_TRIP_COUNT
+    )
 
 
 def _is_search(loop: tree.Loop, lanes: LanePlan) -> bool:
-    """Whether it breaks off where two integers are equal. Most turns of such a loop end early, and a few do not."""
+    """Whether the loop exits early on an equality of integers. Most runs of such a loop are short, and a few long."""
     if not isinstance(loop, tree.While) or predicate(loop.condition):
         return False
     tests = ex.nodes([loop.condition], lambda node: node.type == "i1" and not predicate(node))
@@ -112,46 +139,55 @@ class Costs:
         self.target, self.aliases = target, aliases
 
     def scalar(self, statement: tree.Statement, chosen: dict[tree.For, LanePlan], only: int = 0) -> float:
-        """The loops in `chosen` run across lanes. If `only` has variables, what depends on none of them is free."""
+        """Cycles, with the loops in `chosen` vectorised. If `only` is a mask, ops that use none of it are free."""
         match statement:
             case tree.For() if statement in chosen:
                 lanes = chosen[statement]
-                return math.ceil(turns(statement) / lanes.count) * self.step(lanes) + self.ending(lanes)
+                return math.ceil(estimated_trip_count(statement) / lanes.count) * self.step(lanes) + self.ending(lanes)
             case tree.Loop():
-                return turns(statement) * self.turn(statement, chosen) + _ENTRY
+                return estimated_trip_count(statement) * self.iteration(statement, chosen) + _LOOP_ENTRY_CYCLES
             case tree.Branch():
                 return (
-                    _MISPREDICTION + sum(self.scalar(each, chosen, only) for arm in statement.arms for each in arm) / 2
+                    _MISPREDICTION_CYCLES
+                    + sum(self.scalar(each, chosen, only) for arm in statement.arms for each in arm) / 2
                 )
             case tree.Compute():
-                return _times_of(statement.value)[0] if not only or statement.value.dims & only else 0
+                return _cycles_of(statement.value)[0] if not only or statement.value.dims & only else 0
             case tree.ArrayOp():
-                return _ENTRY + (statement.work if isinstance(statement.work, int) else 2048) / WORK_PER_CYCLE
-        return _CHECK if isinstance(statement, tree.Check) else _ACCESS
+                return (
+                    _LOOP_ENTRY_CYCLES + (statement.work if isinstance(statement.work, int) else 2048) / WORK_PER_CYCLE
+                )
+        return _CHECK_CYCLES if isinstance(statement, tree.Check) else _ACCESS_CYCLES
 
-    def turn(self, loop: tree.Loop, chosen: dict[tree.For, LanePlan]) -> float:
-        return max(_TURN + sum(self.scalar(each, chosen) for each in loop.body), _chain(loop))
+    def iteration(self, loop: tree.Loop, chosen: dict[tree.For, LanePlan]) -> float:
+        return max(_ITERATION_CYCLES + sum(self.scalar(each, chosen) for each in loop.body), _chain(loop))
 
     def step(self, lanes: LanePlan) -> float:
-        """For one turn in each lane."""
-        recurrences = [each for each, total in lanes.kinds.items() if total is None]
-        spread = _STEP + self._all(lanes.body, lanes, ())
+        """The cycles of one vector step, which runs one iteration in each lane."""
+        recurrences = [each for each, reduction in lanes.kinds.items() if reduction is None]
+        spread = _VECTOR_STEP_CYCLES + self._all(lanes.body, lanes, ())
         if not recurrences and not lanes.tail:
             return spread
         tail = sum(self.scalar(each, {}, lanes.serial) for each in lanes.tail)
-        tail += 2 * _TURN + _ACCESS * sum(map(lanes.varies, lanes.handed_on([each.next for each in recurrences])))
+        tail += 2 * _ITERATION_CYCLES + _ACCESS_CYCLES * sum(
+            map(lanes.varies, lanes.tail_inputs([each.next for each in recurrences]))
+        )
         # Here no other work hides a misprediction.
-        tail += 2 * _MISPREDICTION * sum(isinstance(each, tree.Branch) for each in lanes.tail)
-        in_order = lanes.count * max(tail, _latency(recurrences), _PLAIN[2] * bool(lanes.tail))
+        tail += 2 * _MISPREDICTION_CYCLES * sum(isinstance(each, tree.Branch) for each in lanes.tail)
+        in_order = lanes.count * max(tail, _latency(recurrences), _SIMPLE_OP_CYCLES[2] * bool(lanes.tail))
         # The tail waits for the vectors, and a long one keeps the processor from starting on the next.
-        dear = [each.value for each in lanes.body if isinstance(each, tree.Compute) and is_dear(each.value)]
-        waiting = (_HANDING_ON + sum(_TIMES[each.name][2] for each in dear)) * min(1, tail / _LONG_TAIL)
+        expensive = [each.value for each in lanes.body if isinstance(each, tree.Compute) and is_expensive(each.value)]
+        waiting = (_HANDOVER_CYCLES + sum(_EXPENSIVE_OP_CYCLES[each.name][2] for each in expensive)) * min(
+            1, tail / _LONG_TAIL_CYCLES
+        )
         return max(spread, in_order) + min(spread, in_order) / 2 + waiting
 
     @staticmethod
     def ending(lanes: LanePlan) -> float:
-        """To merge the lanes' totals."""
-        return _ENTRY + _PLAIN[2] * math.log2(lanes.count) * sum(total is not None for total in lanes.kinds.values())
+        """The cycles to combine the lanes' partial reductions after the loop."""
+        return _LOOP_ENTRY_CYCLES + _SIMPLE_OP_CYCLES[2] * math.log2(lanes.count) * sum(
+            reduction is not None for reduction in lanes.kinds.values()
+        )
 
     def _all(self, statements: Sequence[tree.Statement], lanes: LanePlan, kept: Collection[tree.Access]) -> float:
         return sum(self._vector(each, lanes, kept) for each in statements)
@@ -161,39 +197,50 @@ class Costs:
             case tree.Compute() if lanes.varies(statement.value):
                 return self._operation(statement.value, lanes)
             case tree.Access() if statement in kept:
-                return _MASK_TEST
+                return _MASK_TEST_CYCLES
             case tree.Access() if ex.dims_of(statement.index) & lanes.varying:
                 return self._access(statement, lanes)
             case tree.Check():
-                return _MASK_TEST + _PLAIN[1] * lanes.registers * (statement.condition.name == FITS)
+                return _MASK_TEST_CYCLES + _SIMPLE_OP_CYCLES[1] * lanes.registers * (statement.condition.name == FITS)
             case tree.Branch():
                 arms = sum(self._all(arm, lanes, kept) for arm in statement.arms)
-                blends = len(statement.merges) * _PLAIN[1] * lanes.registers
-                return arms + blends + 2 * _MASK_TEST if lanes.varies(statement.condition) else _BRANCH + arms / 2
+                blends = len(statement.merges) * _SIMPLE_OP_CYCLES[1] * lanes.registers
+                return (
+                    arms + blends + 2 * _MASK_TEST_CYCLES
+                    if lanes.varies(statement.condition)
+                    else _BRANCH_CYCLES + arms / 2
+                )
             case tree.Loop():
                 return self._inner_loop(statement, lanes, kept)
         return self.scalar(statement, {})
 
     def _inner_loop(self, loop: tree.Loop, lanes: LanePlan, kept: Collection[tree.Access]) -> float:
-        cells = [each for each in kept_in_registers(loop, lanes, self.aliases) if each not in kept]
-        turn = _TURN + self._all(loop.body, lanes, {*kept, *cells})
-        held = sum(lanes.varies(each.variable) for each in loop.carried) + len({each.index for each in cells})
-        turn += _SPILL * max(0, (held + 3) * lanes.registers - self.target.vector_registers)
-        count, latency = turns(loop), max(_latency(loop.carried), _PLAIN[2] * bool(cells))
+        held_vectors = [each for each in kept_in_registers(loop, lanes, self.aliases) if each not in kept]
+        iteration = _ITERATION_CYCLES + self._all(loop.body, lanes, {*kept, *held_vectors})
+        held = sum(lanes.varies(each.variable) for each in loop.carried) + len({each.index for each in held_vectors})
+        iteration += _SPILL_CYCLES * max(0, (held + 3) * lanes.registers - self.target.vector_registers)
+        count, latency = (
+            estimated_trip_count(loop),
+            max(_latency(loop.carried), _SIMPLE_OP_CYCLES[2] * bool(held_vectors)),
+        )
         if lanes.diverges(loop):
-            turn += _MASK_TEST + _PLAIN[1] * lanes.registers * len(loop.exits)
-            latency += _MASK_LATENCY
-            # The slowest lane sets the pace, and more lanes have a slower one.
+            iteration += _MASK_TEST_CYCLES + _SIMPLE_OP_CYCLES[1] * lanes.registers * len(loop.exits)
+            latency += _MASK_LATENCY_CYCLES
+            # The loop runs until its slowest lane ends, which is later with more lanes.
             count *= 1 + 0.08 * math.log2(lanes.count)
             count *= _SEARCH_IMBALANCE if _is_search(loop, lanes) else 1
-            # Its end is mispredicted, and then the last turn overlaps with nothing.
-            count += _EXIT_TURNS
-        return count * max(turn, latency) + _ENTRY + sum(self._access(each, lanes) for each in cells)
+            # Its end is mispredicted, and then the last iteration overlaps with nothing.
+            count += _EXIT_ITERATIONS
+        return (
+            count * max(iteration, latency)
+            + _LOOP_ENTRY_CYCLES
+            + sum(self._access(each, lanes) for each in held_vectors)
+        )
 
     def _operation(self, value: Expr, lanes: LanePlan) -> float:
-        alone, together, _ = _times_of(value)
-        if whole_exponent(value) and self.target.has_fma:
-            return _POWER_STEP * whole_exponent(value).bit_length() * lanes.registers
+        alone, together, _ = _cycles_of(value)
+        if expanded_exponent(value) and self.target.has_fma:
+            return _CYCLES_PER_EXPONENT_BIT * expanded_exponent(value).bit_length() * lanes.registers
         is_wide = any(each.type in ("i64", "i128") for each in (value, *value.args))
         # Only AVX-512 has these for 64-bit integers.
         needs_avx512 = is_wide and value.name in ("arith.sitofp", "arith.fptosi", "arith.muli", *DIVISIONS)
@@ -208,17 +255,19 @@ class Costs:
         stride, bits = lanes.stride(access.index), access.buffer.type.element_type.width
         registers = max(1, lanes.count * bits / self.target.vector_bits)
         if access.scope.is_conditional and not self.target.can_mask(bits):
-            return lanes.count * (_GATHERED_LANE + _MASKED_LANE)
+            return lanes.count * (_GATHERED_LANE_CYCLES + _MASKED_LANE_CYCLES)
         if stride in (1, -1):
             return registers
-        if isinstance(access, tree.Load) and isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE:
-            return registers * stride * (1.5 if lanes.count * stride <= _WIDEST_MASK else 6)
+        if isinstance(access, tree.Load) and isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
+            return registers * stride * (1.5 if lanes.count * stride <= _MAX_MASK_LANES else 6)
         if lanes.is_mostly_contiguous(access.index):
-            return registers + lanes.registers + _MASK_TEST + lanes.count * _GATHERED_LANE / 8
+            return registers + lanes.registers + _MASK_TEST_CYCLES + lanes.count * _GATHERED_LANE_CYCLES / 8
         if stride is not None and isinstance(access, tree.Load) and not access.scope.is_conditional:
-            return lanes.count * _INSERTED_LANE * (1 if lanes.count <= _MAX_ADDRESSES else 1.4)
+            return lanes.count * _INSERTED_LANE_CYCLES * (1 if lanes.count <= _MAX_ADDRESSES else 1.4)
         has_gather = self.target.masks_bytes and bits >= 32
-        return lanes.count * (_GATHERED_LANE + _MASKED_LANE * (not has_gather) + isinstance(access, tree.Store))
+        return lanes.count * (
+            _GATHERED_LANE_CYCLES + _MASKED_LANE_CYCLES * (not has_gather) + isinstance(access, tree.Store)
+        )
 
     def work(self, statements: Sequence[tree.Statement], chosen: dict[tree.For, LanePlan], scope: Scope) -> Expr:
         """Like `scalar`, but as a float that is computed before the loop, from its real sizes."""
@@ -227,18 +276,18 @@ class Costs:
             if not any(isinstance(inner, tree.Loop | tree.ArrayOp) for inner in tree.walk([each])):
                 fixed += self.scalar(each, chosen)
             elif isinstance(each, tree.ArrayOp):
-                work = most(each.work, each.accesses[0].scope if each.accesses else scope)
+                work = upper_bound(each.work, each.accesses[0].scope if each.accesses else scope)
                 total = _sum(total, _product(_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
             elif isinstance(each, tree.Loop):
-                turn = self.work(each.body, chosen, each.scope if isinstance(each, tree.For) else scope)
-                turn = _at_least(turn, _chain(each))
+                iteration = self.work(each.body, chosen, each.scope if isinstance(each, tree.For) else scope)
+                iteration = _at_least(iteration, _chain(each))
                 if isinstance(each, tree.For) and each in chosen:
-                    gain = self.step(chosen[each]) / chosen[each].count / self.turn(each, {})
-                    turn = _product(turn, ex.const("f64", gain))
-                total = _sum(total, _product(turn, _float(most_turns(each))))
+                    gain = self.step(chosen[each]) / chosen[each].count / self.iteration(each, {})
+                    iteration = _product(iteration, ex.const("f64", gain))
+                total = _sum(total, _product(iteration, _float(max_trip_count(each))))
             else:
                 total = _sum(total, self.work([inner for arm in tree.bodies(each) for inner in arm], chosen, scope))
-        return _sum(total, ex.const("f64", fixed + _TURN))
+        return _sum(total, ex.const("f64", fixed + _ITERATION_CYCLES))
 
 
 def _float(size: Size) -> Expr:

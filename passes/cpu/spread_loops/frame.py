@@ -1,6 +1,6 @@
-"""The function that runs a stretch of a loop's turns: its arguments, its stack, and the ways out of it.
+"""The outlined function that runs a chunk of a loop's iterations: its arguments, stack slots and exits.
 
-It takes `(first, stop, task, team, slots, context, captures...)`, and finds and leaves carried values in `slots`.
+It takes `(first, stop, task, team, slots, context, captures...)`, and reads and writes carried values in `slots`.
 """
 
 import enum
@@ -15,35 +15,35 @@ from ...walk import set_signature
 from .memory import Slot
 from .values import likely
 
-# Beside `abi.OK` and `abi.CANCELLED`: a turn has failed, or may have, so the plain loop must run.
+# A status beside `abi.OK` and `abi.CANCELLED`: an iteration has failed, or may have, so the original loop must run.
 GAVE_UP = 1
-_ATTEND = "stepwell_attend"
+_POLL_STATUS = "stepwell_attend"
 
 
 class Team(enum.IntEnum):
-    """The words that the threads of one loop share."""
+    """Offsets of the words that the threads of one loop share."""
 
     MUST_STOP = 0
     IS_CANCELLED = 1
-    FINISHED = 8  # How many stretches are.
-    NEXT = 16  # The next stretch of each share, a cache line apart.
+    FINISHED = 8  # The number of finished chunks.
+    NEXT = 16  # The next chunk of each thread's share, one cache line apart.
 
 
 def status(number: int) -> Val:
     return emit.const(emit.integer(32), number)
 
 
-def attend(module: ir.Module, team: Val, context: Val) -> Val:
-    """The status with which a thread must stop, if the call is cancelled or another thread has stopped."""
-    if _ATTEND not in ir.SymbolTable(module.operation):
+def poll_status(module: ir.Module, team: Val, context: Val) -> Val:
+    """Polls, and returns `CANCELLED` if the call is cancelled, `GAVE_UP` if another thread stopped, or else `OK`."""
+    if _POLL_STATUS not in ir.SymbolTable(module.operation):
         types = [emit.pointer()] * 2
-        with ir.InsertionPoint(block := _new_function(module, _ATTEND, types, passthrough=["cold", "noinline"])):
+        with ir.InsertionPoint(block := _new_function(module, _POLL_STATUS, types, passthrough=["cold", "noinline"])):
             words, own = map(Val, block.arguments)
             (polled,) = lowlevel.call_address(lowlevel.load(own, abi.ContextField.POLL, "p"), own, result="w")
             must_stop = lowlevel.load(words, Team.MUST_STOP, ordering="relaxed").ne(0)
             others = emit.select(must_stop, status(GAVE_UP), abi.OK)
             emit.create("func.return", [emit.select(polled.ne(0), abi.CANCELLED, others)])
-    return emit.call(_ATTEND, [team, context], [emit.integer(32)])[0]
+    return emit.call(_POLL_STATUS, [team, context], [emit.integer(32)])[0]
 
 
 def _new_function(module: ir.Module, name: str, types: list[ir.Type], **attributes: object) -> ir.Block:
@@ -81,19 +81,19 @@ class Frame:
     def give_up_if(self, condition: Val) -> None:
         emit.if_else(likely(condition, truth=False), lambda: emit.call(abi.EXIT, [status(GAVE_UP)]))
 
-    def spend(self, turns: Val | int) -> Val:
-        self.fuel.set(left := self.fuel.get() - turns)
+    def spend(self, iterations: Val | int) -> Val:
+        self.fuel.set(left := self.fuel.get() - iterations)
         return left
 
-    def poll(self, most_polls: int | None = None) -> None:
-        """Counts a turn, and now and then looks whether to stop. Gives up after `most_polls` since `polls` was 0."""
+    def poll(self, max_polls: int | None = None) -> None:
+        """Counts an iteration, and polls when the fuel runs out. Gives up once `polls` exceeds `max_polls`."""
 
         def look() -> None:
-            found = attend(self.module, self.team, self.context)
+            found = poll_status(self.module, self.team, self.context)
             emit.if_else(found.ne(abi.OK), lambda: emit.call(abi.EXIT, [found]))
             self.fuel.set(lowlevel.word(FUEL))
-            if most_polls is not None:
+            if max_polls is not None:
                 self.polls.set(polls := self.polls.get() + 1)
-                self.give_up_if(polls > most_polls)
+                self.give_up_if(polls > max_polls)
 
         emit.if_else(likely(self.spend(1) <= 0, truth=False), look)

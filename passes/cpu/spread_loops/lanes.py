@@ -1,4 +1,4 @@
-"""What differs between the lanes, when each lane runs one turn of a loop."""
+"""Uniformity analysis: which values differ between lanes when each lane runs one iteration of a loop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ from . import tree
 from .carried_values import Reduction
 from .ranges import Proof
 
-_KEEPING_STEPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
+_STRIDE_PRESERVING_OPS = ("arith.select", "arith.minsi", "arith.maxsi", "arith.remsi")
 
 
 @dataclass(eq=False)
 class LanePlan:
-    """`varying` has the variables that differ between `count` lanes, whose values fill `registers` registers.
+    """How one loop runs across `count` lanes. The variables in `varying` differ by lane, and take `registers` each.
 
-    All lanes run `body` together. Then one after another runs `tail`, which defines or carries the `serial` variables.
-    One of each list of `proofs` must hold, and the turn at each of `cuts` must run alone. If it `keeps_order`,
-    turns may depend on each other, and the vectors must run one after another.
+    All lanes run `body` together. Then each in turn runs `tail`, which defines or carries the `serial` variables. One
+    proof from each list in `proofs` must hold, and the iteration at each of `cuts` must run alone. If `keeps_order` is
+    set, iterations may depend on each other, so the vectors must run in order.
     """
 
     loop: tree.For
@@ -41,26 +41,26 @@ class LanePlan:
         return bool(tree.mask_of(exprs) & self.varying)
 
     def diverges(self, loop: tree.Loop) -> bool:
-        """Whether some lanes may be done with it before others."""
+        """Whether some lanes may leave this inner loop before others."""
         return self.varies(*tree.controls(loop))  # type: ignore[arg-type]
 
-    def handed_on(self, nexts: Sequence[Expr]) -> list[Expr]:
-        """The values that the tail and the `nexts` of the recurrences take from the lanes, or from before them."""
+    def tail_inputs(self, nexts: Sequence[Expr]) -> list[Expr]:
+        """The values that the tail and the recurrences' `nexts` take from the vector body or from outside the loop."""
         found = ex.nodes([*tree.operands(self.tail), *nexts], lambda node: bool(node.dims & self.serial))
         return [node for node in found if not node.dims & self.serial]
 
     def stride(self, index: Size) -> Size | None:
-        """From one lane's index to the next, if they are evenly spaced."""
+        """The distance from one lane's index to the next, if they are evenly spaced."""
         factor, rest = split(index, self.loop.index)
         return None if ex.dims_of(factor, rest) & self.varying else factor * ex.as_size(self.loop.step)
 
     def is_mostly_contiguous(self, index: Size) -> bool:
-        """Whether the lanes are neighbours except at an edge, where the index wraps round or is clamped."""
+        """Whether the lanes are contiguous except at an edge, where the index wraps around or is clamped."""
         varying = [atom for atom in atoms(index) if self.varies(atom)]
         if len(varying) != 1 or split(index, varying[0])[0] != 1:
             return False
         (atom,) = varying
-        if atom.name not in _KEEPING_STEPS:
+        if atom.name not in _STRIDE_PRESERVING_OPS:
             inner = (each for each in tree.walk(self.loop.body) if isinstance(each, tree.For))
             starts = (each.start for each in inner if each.index is atom and not self.varies(each.step))
             is_own = atom is self.loop.index and ex.as_size(self.loop.step) == 1
@@ -93,7 +93,9 @@ def find_lanes(loop: tree.For, kinds: dict[tree.Carried, Reduction | None]) -> L
         elif isinstance(each, tree.For):
             edges.append((control, tree.mask_of(variable for variable, _ in handed)))
             counted.append(each)
-    varying = loop.index.dims | tree.mask_of(each.variable for each, total in kinds.items() if total is not None)
+    varying = loop.index.dims | tree.mask_of(
+        each.variable for each, reduction in kinds.items() if reduction is not None
+    )
     while True:
         varying = tree.reached(varying, edges)
         own = tree.mask_of(each.index for each in counted if not shares_its_index(each, loop, varying))

@@ -1,4 +1,4 @@
-"""Loads and stores across lanes. An idle lane touches nothing."""
+"""Vector loads and stores, and elements that are kept in registers. An inactive lane accesses no memory."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from ...emit import Val
 from ...nests import expr as ex
 from ...vectors import any_lane, extract, iota, shuffle, splat
 from ...walk import is_constant
-from .costs import LONGEST_SHUFFLED_STRIDE
+from .costs import MAX_SHUFFLED_STRIDE
 from .values import Values, likely
 
 # The key under which `Values.known` has the loop's index in the first lane.
@@ -23,7 +23,7 @@ def _reversed(vector: Val) -> Val:
 
 @dataclass
 class Place:
-    """The elements at an index, one for each lane."""
+    """The elements of a buffer at an index that varies by lane."""
 
     values: Values
     buffer: Val
@@ -49,7 +49,7 @@ class Place:
         return emit.op("vector.gather", operands, self.type)
 
     def _one_by_one(self, stride: Val, is_whole: bool) -> Val:
-        """Quicker than a gather. An idle lane loads what the last active one does."""
+        """Scalar loads, which are faster than a gather. An inactive lane repeats the last active lane's load."""
         first, last, elements = self._first(), self.values.active - 1, []
         for lane in range(self.lanes.count):
             position = emit.as_index(first + stride * (lane if is_whole else last.min(lane)))
@@ -62,7 +62,7 @@ class Place:
             picks = [count if k % stride else k // stride for k in range(count * stride)]
             run = self._run(self._first(), shuffle(mask, emit.const(mask.type, 0), picks))
             return shuffle(run, run, range(0, count * stride, stride))
-        # Two runs, which overlap so that the second ends at the last lane's element.
+        # Two contiguous loads, which overlap so that the second ends at the last lane's element.
         half, first = count * stride // 2, self._first()
         full = emit.const(ir.VectorType.get([half], emit.integer(1)), 1)
         picks = [k if k < half else k + stride - 1 for k in range(0, count * stride, stride)]
@@ -75,7 +75,7 @@ class Place:
         if stride == -1:
             return _reversed(self._run(self._first() - (count - 1), _reversed(mask)))
         is_whole = is_constant(mask.value)
-        if isinstance(stride, int) and 1 < stride <= LONGEST_SHUFFLED_STRIDE and (is_whole or self.masks_loads):
+        if isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE and (is_whole or self.masks_loads):
             return self._every_nth(stride, mask, is_whole)
         if stride is not None and mask is self.values.step_mask:
             return self._one_by_one(self.values.size(stride), is_whole)
@@ -113,7 +113,7 @@ class Slot:
 
 @dataclass
 class HeldElement:
-    """Like a `Cell`, for one element that all turns share."""
+    """Like `HeldVector`, for a single element that all iterations share."""
 
     buffer: Val
     index: Val
@@ -139,8 +139,8 @@ class HeldElement:
 
 
 @dataclass
-class Cell:
-    """Holds a place through an inner loop. A lane fetches its element on first use, so never one out of bounds."""
+class HeldVector:
+    """Keeps a `Place` in registers through an inner loop. A lane loads on first use, so never out of bounds."""
 
     place: Place
     value: Slot

@@ -1,4 +1,4 @@
-"""Chooses the loop that threads share, the loops that run across lanes, and what to save in case a turn fails."""
+"""Chooses whether threads share a loop, which loops run across lanes, and what to save in case an iteration fails."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from ...nests.scalar_ops import compare
 from ...target import Target
 from . import tree
 from .carried_values import Reduction, classify
-from .costs import Costs, most_turns, turns
+from .costs import Costs, estimated_trip_count, max_trip_count
 from .dependence import independence, safe_lanes, with_held_elements
 from .lanes import LanePlan, find_lanes
 from .ranges import Unproved, at_least_zero
@@ -21,21 +21,24 @@ from .reader import Reader
 from .saving import to_save
 from .splitting import split
 
-# What pays for the help of other threads. Inside another loop, they are still awake from its last turn.
-_SHARED_CYCLES, _SHARED_CYCLES_IF_AWAKE = 40_000, 14_000
-# What the call of the fast version takes, and the copy of one element.
-_CALL_CYCLES, _SAVE_CYCLES = 30, 0.4
-_MAX_LANES, _MAX_REGISTERS = 64, 8
-# Lanes must gain this much, and twice as many lanes this much more, since they take longer to compile.
-_MIN_GAIN, _MIN_FURTHER_GAIN = 1.3, 1.12
-# With fewer turns than this, threads do better to share the tiles inside a turn.
+# The least work that pays for waking other threads. Inside another loop they are still awake from its last iteration.
+_SHARED_CYCLES = 40_000
+_SHARED_CYCLES_IF_AWAKE = 14_000
+_CALL_CYCLES = 30  # To call the fast version.
+_SAVE_CYCLES = 0.4  # To copy one element.
+_MAX_LANES = 64
+_MAX_REGISTERS_PER_VALUE = 8
+# The speedup needed to vectorise, and then to double the lanes, since wider code takes longer to compile.
+_MIN_GAIN = 1.3
+_MIN_FURTHER_GAIN = 1.12
+# With fewer iterations than this, it is better for threads to share the tiles inside each iteration.
 _MIN_ITERATIONS_OVER_TILES = 32
-_MAX_PRIVATE_BYTES = 1 << 22
+_MAX_PRIVATE_BYTES = 1 << 22  # For the temporaries of one thread.
 
 
 @dataclass(eq=False)
 class LoopPlan:
-    """`saved` has the range to restore in each buffer, and `cycles` the time on one thread."""
+    """How to run a loop. `saved` has the range to restore in each buffer, and `cycles` the time on one thread."""
 
     loop: tree.For
     kinds: dict[tree.Carried, Reduction | None]
@@ -47,10 +50,10 @@ class LoopPlan:
     saved: dict[ir.Value, tuple[Size, Size]] = field(default_factory=dict)
 
     @property
-    def totals(self) -> list[Reduction]:
-        """Those that are computed in parts."""
+    def reductions(self) -> list[Reduction]:
+        """The reductions that are split into partial results, across lanes or threads."""
         groups = [*(lanes.kinds for lanes in self.chosen.values()), self.kinds if self.is_shared else {}]
-        return [total for kinds in groups for total in kinds.values() if total is not None]
+        return [reduction for kinds in groups for reduction in kinds.values() if reduction is not None]
 
 
 class Planner:
@@ -59,7 +62,7 @@ class Planner:
         self.costs, self.assumptions = Costs(target, aliases), reader.assumptions
 
     def plan(self, loop: tree.For, may_use_lanes: bool, may_share: bool, is_repeated: bool) -> LoopPlan | None:
-        """None if the loops inside should be tried by themselves."""
+        """Returns None if this loop gets no fast version, in which case its inner loops are tried separately."""
         kinds = classify(loop, self.reader.algebra)
         least_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
         chosen = self._best(loop) if may_use_lanes else {}
@@ -67,7 +70,7 @@ class Planner:
         proofs = None if is_ordered else independence(loop, self.aliases)
         plan = LoopPlan(loop, kinds, self.costs.work([loop], chosen, loop.scope), least_shared, chosen)
         is_long = plan.cycles.name != "const" or plan.cycles.payload >= least_shared
-        plan.is_shared = may_share and is_long and proofs is not None and turns(loop) >= 2
+        plan.is_shared = may_share and is_long and proofs is not None and estimated_trip_count(loop) >= 2
         inside = list(tree.walk(loop.body))
         if not (plan.is_shared or loop in chosen or (chosen and proofs is not None)):
             return None
@@ -75,7 +78,7 @@ class Planner:
             self.assumptions.conditions.append(compare("oge", plan.cycles, least_shared))
         if any(isinstance(each, tree.ArrayOp) for each in inside):
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
-        plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.totals)
+        plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.reductions)
         try:
             plan.saved = to_save(loop, self.function, self.aliases, self.assumptions) if plan.may_fail else {}
         except Unproved:
@@ -85,7 +88,7 @@ class Planner:
         for group in [proofs if proofs and plan.is_shared else (), *(lanes.proofs for lanes in chosen.values())]:
             for alternatives in group:
                 self.assumptions.adopt(*alternatives)
-        self.assumptions.conditions += [self._has_enough_turns(plan, lanes) for lanes in chosen.values()]
+        self.assumptions.conditions += [self._has_enough_iterations(plan, lanes) for lanes in chosen.values()]
         is_hopeless = any(each.name == "const" and not each.payload for each in self.assumptions.conditions)
         return None if is_hopeless else plan
 
@@ -109,33 +112,35 @@ class Planner:
             in_order |= unsafe
 
     def _widened(self, lanes: LanePlan) -> LanePlan:
-        """With the best number of lanes."""
+        """The plan with the number of lanes that the cost model prefers."""
         loop, inside = lanes.loop, list(tree.walk(lanes.body))
         values = [each.value for each in inside if isinstance(each, tree.Compute | tree.Store)]
         values += [each.result for each in inside if isinstance(each, tree.Load)]
         widths = [min(64, ex.bit_width(value.type)) for value in values if lanes.varies(value)]
         best = replace(lanes, count=self.target.vector_bits // max([16, *widths] if widths else [64]))
-        while best.registers < _MAX_REGISTERS and best.count < _MAX_LANES:
+        while best.registers < _MAX_REGISTERS_PER_VALUE and best.count < _MAX_LANES:
             wider = replace(best, count=2 * best.count, registers=2 * best.registers)
             if self.costs.scalar(loop, {loop: wider}) * _MIN_FURTHER_GAIN > self.costs.scalar(loop, {loop: best}):
                 break
             best = wider
         return best
 
-    def _has_enough_turns(self, plan: LoopPlan, lanes: LanePlan) -> Expr:
-        """A few turns are quicker one by one than in a vector whose other lanes are idle."""
+    def _has_enough_iterations(self, plan: LoopPlan, lanes: LanePlan) -> Expr:
+        """The guard against trip counts so low that scalar code beats a mostly idle vector."""
         call = _CALL_CYCLES * (lanes.loop is plan.loop)
-        least = math.ceil((self.costs.step(lanes) + self.costs.ending(lanes) + call) / self.costs.turn(lanes.loop, {}))
-        return at_least_zero(most_turns(lanes.loop) - least)
+        least = math.ceil(
+            (self.costs.step(lanes) + self.costs.ending(lanes) + call) / self.costs.iteration(lanes.loop, {})
+        )
+        return at_least_zero(max_trip_count(lanes.loop) - least)
 
     def _array_code_pays(self, plan: LoopPlan, inside: list[tree.Statement]) -> Expr:
-        """Each thread gets its own temporaries, and no longer helps with the tiles of another's turn."""
+        """The guard that per-thread temporaries are small, and the trip count high enough to stop sharing tiles."""
         private: Size = 0
         for each in (each for each in inside if isinstance(each, tree.Allocation)):
             private += ex.least(ex.greatest(each.longest, 0), _MAX_PRIVATE_BYTES) * element_bytes(each.buffer)
         has_tiles = any(isinstance(each, tree.For) and each.is_tiles for each in inside)
-        spare_turns = most_turns(plan.loop) - _MIN_ITERATIONS_OVER_TILES * has_tiles
-        return at_least_zero(ex.least(_MAX_PRIVATE_BYTES - 1 - private, spare_turns))
+        spare_iterations = max_trip_count(plan.loop) - _MIN_ITERATIONS_OVER_TILES * has_tiles
+        return at_least_zero(ex.least(_MAX_PRIVATE_BYTES - 1 - private, spare_iterations))
 
     def _saving_pays(self, plan: LoopPlan) -> Expr:
         elements = sum(end - first for first, end in plan.saved.values())

@@ -1,7 +1,7 @@
 """Bounds of polynomials over loop indices, as polynomials in values from before the loop.
 
-What cannot be proved now becomes a test that runs once, before the loop. The program's integers wrap and polynomials
-do not, so one test shows that no polynomial which a proof relies on comes near 2**63.
+What cannot be proved at compile time becomes a guard that runs once, before the loop. The program's integers wrap and
+polynomials do not, so one more guard checks that no polynomial that a proof relies on comes near 2**63.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from ...nests.expr import Expr
 from ...nests.scalar_ops import compare
 from ...walk import producer
 
-_LARGEST_CONSTANT, _LARGEST_SUM = 2**62, 2.0**61
-_TYPICAL = 1000
-# Two sizes that are both unknown may well differ by a border.
-_BORDER = 8
-_MAX_STEPS = 400
+_MAX_CONSTANT = 2**62
+_MAX_SUM_OF_MAGNITUDES = 2.0**61
+_TYPICAL_SIZE = 1000  # The guess for a size that is unknown at compile time.
+# Two unknown sizes get the same guess, but may well differ by the width of a border.
+_BORDER_ELEMENTS = 8
+_MAX_PROOF_STEPS = 400
 
 
 class Unproved(Exception):
@@ -29,7 +30,7 @@ class Unproved(Exception):
 
 @dataclass(frozen=True)
 class Range:
-    """It holds if none of `relies_on` wraps, and `length` is not negative. It is tight if both ends are reached."""
+    """Inclusive bounds, valid if none of `relies_on` wraps and `length >= 0`. Tight if both ends are reached."""
 
     low: Size
     high: Size
@@ -64,16 +65,19 @@ def _typical_atom(atom: Expr) -> int:
         holder = atom.payload.owner.owner.operation
         if holder.name == "scf.for" and atom.payload.arg_number == 0:
             return sum(typical(ex.size_of(bound)) for bound in list(holder.operands)[:2]) // 2
-    return _TYPICAL
+    return _TYPICAL_SIZE
 
 
 def is_likely(size: Size) -> bool:
-    """Whether one would expect it not to be negative."""
-    return size >= 0 if isinstance(size, int) else typical(size) >= -_BORDER
+    """Whether the size is likely to be non-negative at run time."""
+    return size >= 0 if isinstance(size, int) else typical(size) >= -_BORDER_ELEMENTS
 
 
 class Proof:
-    """Its claims hold if each of `required` is at least 0, and none of `exact` is huge. Methods raise `Unproved`."""
+    """Collects the run-time conditions under which some claims hold. Its methods raise `Unproved`.
+
+    Each size in `required` must be non-negative, and each in `exact` must be far from overflowing.
+    """
 
     def __init__(self) -> None:
         self.required: dict[Size, None] = {}
@@ -83,9 +87,9 @@ class Proof:
         self._steps = 0
 
     @staticmethod
-    def attempt(argue: Callable[[Proof], object]) -> Proof | None:
+    def attempt(prove: Callable[[Proof], object]) -> Proof | None:
         try:
-            argue(proof := Proof())
+            prove(proof := Proof())
         except Unproved:
             return None
         return proof
@@ -95,7 +99,7 @@ class Proof:
         return all(map(is_likely, self.required))
 
     def require(self, size: Size, scope: Scope) -> None:
-        """Claims that it is never negative."""
+        """Claims that `size` is never negative in `scope`."""
         least = self.bound(size, False, scope)
         if isinstance(least, int) and least < 0:
             raise Unproved
@@ -109,14 +113,14 @@ class Proof:
             self.ends(size, scope)
 
     def ends(self, size: Size, scope: Scope) -> tuple[Size, Size]:
-        """The least and greatest values, which can be computed before the loop."""
+        """The minimum and maximum of `size`, as polynomials that can be computed before the loop."""
         low, high = (self.bound(size, upper, scope) for upper in (False, True))
         self._keep_exact(low)
         self._keep_exact(high)
         return low, high
 
     def _keep_exact(self, size: Size) -> None:
-        if abs(terms(size).get((), 0)) > _LARGEST_CONSTANT or any(abs(k) > 2**62 for k in terms(size).values()):
+        if abs(terms(size).get((), 0)) > _MAX_CONSTANT or any(abs(k) > 2**62 for k in terms(size).values()):
             raise Unproved
         if not isinstance(size, int) and lone_atom(size) is None and size not in self.exact:
             self.exact[size] = None
@@ -125,12 +129,12 @@ class Proof:
                 self._keep_exact(ex.as_size(arg))
 
     def bound(self, size: Size, upper: bool, scope: Scope, over: int = -1) -> Size:
-        """A bound that is free of the variables in `over`. The innermost is replaced first."""
+        """An upper or lower bound that is free of the variables in `over`. The innermost is eliminated first."""
         inner = [atom for atom in atoms(size) if atom.dims & over]
         if not inner:
             return size
         self._steps += 1
-        if self._steps > _MAX_STEPS:
+        if self._steps > _MAX_PROOF_STEPS:
             raise Unproved
         atom = max(inner, key=lambda atom: (atom.dims.bit_length(), atom.order))
         factor, rest = split(size, atom)
@@ -149,7 +153,7 @@ class Proof:
         return self.bound(factor * (known.high if upper == rises else known.low) + rest, upper, scope, over)
 
     def rises(self, factor: Size, scope: Scope) -> bool:
-        """Claims that a factor keeps one sign, and says which."""
+        """Claims that `factor` keeps one sign. Returns True for non-negative, and False for non-positive."""
         if isinstance(factor, int):
             return factor >= 0
         rises = is_likely(self.bound(factor, False, scope))
@@ -162,7 +166,7 @@ class Proof:
             try:
                 found.append(self.bound(case, upper, scope, over))
             except Unproved:
-                # Either case bounds the lesser of the two from above.
+                # Either operand alone is an upper bound of a minimum, or a lower bound of a maximum.
                 if is_least != upper:
                     raise
         if not found:
@@ -197,14 +201,14 @@ def at_least_zero(size: Size) -> Expr:
 
 
 class Assumptions:
-    """All that the fast version of a loop takes for granted."""
+    """The conditions that the fast version of a loop assumes. `test` builds the guard that checks them."""
 
     def __init__(self) -> None:
         self.conditions: list[Expr] = []
         self._weights: dict[Monomial, int] = {}
 
     def adopt(self, *alternatives: Proof) -> None:
-        """Any one of the proofs will do."""
+        """Assumes that at least one of the proofs holds."""
         total, *others = (all_of(map(at_least_zero, proof.required)) for proof in alternatives)
         for other in others:
             total = ex.op("arith.ori", total, other)
@@ -223,4 +227,4 @@ class Assumptions:
             for atom in monomial:
                 term = ex.op("arith.mulf", term, ex.op("math.absf", ex.op("arith.sitofp", atom, type_="f64")))
             total = ex.op("arith.addf", total, term)
-        return all_of([*self.conditions, compare("olt", total, _LARGEST_SUM)])
+        return all_of([*self.conditions, compare("olt", total, _MAX_SUM_OF_MAGNITUDES)])

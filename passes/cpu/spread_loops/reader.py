@@ -1,4 +1,4 @@
-"""Reads an `scf.for` and all that it holds as a tree."""
+"""Reads an `scf.for` and its body into the statements of `tree.py`."""
 
 import math
 from dataclasses import replace
@@ -19,14 +19,14 @@ from ...nests.nest import position
 from ...nests.reader import GENERIC, read_nest
 from ...nests.scalar_ops import compare
 from . import tree
-from .costs import is_dear
+from .costs import is_expensive
 from .ranges import Assumptions, Proof, Range, Scope, Unproved, all_of
 from .simplify import Algebra, choice, given, is_tag, negation
 from .tree import FETCH, Statement, Unsuitable
 
-# Lower numbers are the indices of a linalg op.
+# Lower numbers are reserved for the loop indices of a linalg op.
 _FIRST_VARIABLE = 64
-_DEEPEST = 120
+_MAX_EXPRESSION_DEPTH = 120
 TABLES = ("memref.get_global", "memref.cast")
 
 
@@ -40,7 +40,7 @@ class Reader:
         self._number = _FIRST_VARIABLE
         self._scope = Scope()
         self._statements: list[Statement] = []
-        # The variables that the counted loops around this place carry.
+        # The mask of the variables that the enclosing `For` loops carry.
         self._carried = 0
         self._has_checks = False
 
@@ -102,7 +102,7 @@ class Reader:
         else:
             number = op.attributes["predicate"].value if name.startswith("arith.cmp") else None
             result = self.algebra.simplified(ex.op(name, *args, type_=type_, predicate=number), self._scope)
-            if result.depth > _DEEPEST:
+            if result.depth > _MAX_EXPRESSION_DEPTH:
                 raise Unsuitable
             if result.args and result not in args:
                 self._statements.append(tree.Compute(result))
@@ -123,14 +123,14 @@ class Reader:
             self._statements.append(tree.Load(*place, self.values[op.result]))
 
     def _fetched(self, load: ir.Operation, index: Size) -> Expr | None:
-        """An integer that every turn is sure to load can be loaded before the loop, and take part in its tests."""
+        """Hoists an invariant integer load that every iteration executes, so that the loop's guards can use it."""
         buffer, type_ = load.operands[0], _scalar_type(load.result)
         if (buffer, index) not in self.fetched:
             is_sure = load.block == walk.body_of(self._root) and not self._has_checks
             if not is_sure or ex.dims_of(index) or type_[0] == "f" or self._may_change(buffer):
                 return None
-            has_turns = compare("slt", *map(self._get, list(self._root.operands)[:2]))
-            is_reached = all_of([has_turns, self.assumptions.test()])
+            has_iterations = compare("slt", *map(self._get, list(self._root.operands)[:2]))
+            is_reached = all_of([has_iterations, self.assumptions.test()])
             self.fetched[buffer, index] = ex.op(FETCH, is_reached, ex.index(index), type_=type_, predicate=buffer)
         return self.fetched[buffer, index]
 
@@ -140,7 +140,7 @@ class Reader:
 
     def _if(self, op: ir.Operation) -> None:
         condition, blocks = self._get(op.operands[0]), walk.blocks_of(op)
-        if (passes := _passing_truth(op)) is not None:
+        if (passes := _passing_value(op)) is not None:
             for left in self.algebra.condition(condition if passes else negation(condition), self._scope):
                 self._statements.append(tree.Check(left))
                 self._has_checks = True
@@ -180,13 +180,13 @@ class Reader:
                     branch.arms = [[], []]
 
     def _lifted(self, value: Expr, branch: tree.Branch, arm: int, inside: int) -> Expr:
-        """An arm's value for use after the branch. What it does to carried values then shows in one expression."""
+        """Rewrites an arm's value for use after the branch, so that a carried value's update is one expression."""
         done: dict[Expr, Expr] = {}
 
         def lift(node: Expr) -> Expr:
             if (not node.args and not node.dims & inside) or node.name == FETCH:
                 return node
-            is_opened = is_tag(node) or (node.dims & self._carried and not is_dear(node))
+            is_opened = is_tag(node) or (node.dims & self._carried and not is_expensive(node))
             if node not in done and node.args and is_opened:
                 done[node] = ex.op(node.name, *map(lift, node.args), type_=node.type, predicate=node.payload)
             elif node not in done:
@@ -215,7 +215,7 @@ class Reader:
         for argument, value, result, following in zip(
             list(block.arguments)[1:], starts, op.results, walk.terminator_of(block).operands, strict=True
         ):
-            if (change := _steady_change(argument, following)) is not None and ex.as_size(step) == 1:
+            if (change := _constant_increment(argument, following)) is not None and ex.as_size(step) == 1:
                 self.values[argument] = _advanced(value, change, start, index)
                 self.values[result] = _advanced(value, change, start, ex.op("arith.maxsi", start, stop))
             elif (later := ex.outer(following)).name == "const":
@@ -231,7 +231,7 @@ class Reader:
         self._carried = outer_carried
         for result, value, following in zip(op.results, starts, nexts, strict=True):
             if result in variables:
-                following = _alike_at_first(following, variables[result], value, compare("eq", index, start))
+                following = _merge_first_iteration(following, variables[result], value, compare("eq", index, start))
                 loop.carried.append(carried := tree.Carried(variables[result], value, following))
                 self.values[result] = self._after(loop, carried)
         self._statements.append(loop)
@@ -251,7 +251,7 @@ class Reader:
         return result
 
     def _tiles(self, op: ir.Operation) -> None:
-        """A thread that has a whole turn runs the tiles in it one after another."""
+        """Reads an `scf.forall` as a sequential loop: the thread that runs an iteration also runs all its tiles."""
         start, step, first = ex.const("i64", 0), ex.const("i64", 1), self._number
         stop = self._get(op.operands[0]) if op.operands else ex.const("i64", op.attributes["staticUpperBound"][0])
         index, scope = self._counted(start, stop, step)
@@ -329,8 +329,8 @@ def _scalar_type(value: ir.Value) -> str:
     return ex.type_name(value.type)
 
 
-def _passing_truth(branch: ir.Operation) -> bool | None:
-    """If a branch only ends the call: the value of its condition for which it does not."""
+def _passing_value(branch: ir.Operation) -> bool | None:
+    """For an `scf.if` that only raises an error, the value of its condition that passes. Otherwise None."""
     arms = [walk.ops_in(block)[:-1] for block in walk.blocks_of(branch)]
     if branch.results or sum(map(bool, arms)) != 1:
         return None
@@ -339,15 +339,15 @@ def _passing_truth(branch: ir.Operation) -> bool | None:
     return not arms[0] if is_failure and all(each.name.startswith("arith.") for each in before) else None
 
 
-def _steady_change(counter: ir.Value, following: ir.Value) -> int | None:
+def _constant_increment(counter: ir.Value, following: ir.Value) -> int | None:
     if _scalar_type(counter) != "i64":
         return None
     change = ex.size_of(following) - ex.size_of(counter)
     return change if isinstance(change, int) else None
 
 
-def _alike_at_first(following: Expr, variable: Expr, start: Expr, is_first: Expr) -> Expr:
-    """After `s = 0`, the front end adds to an int in the first turn and to a float in the others. One sum does both."""
+def _merge_first_iteration(following: Expr, variable: Expr, start: Expr, is_first: Expr) -> Expr:
+    """After `s = 0`, the front end adds to an int at first and to a float later. This merges the two additions."""
     if following.name == "arith.select" and following.args[0] is is_first:
         first, later = following.args[1:]
         if later.name in ("arith.addf", "arith.addi") and later.args.count(variable) == 1:
@@ -364,7 +364,10 @@ def _advanced(value: Expr, change: int, start: Expr, index: Expr) -> Expr:
 
 
 def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
-    """For each carried value, the `stop` of the `range` that it counts along. A `break` makes such loops."""
+    """For each carried value of an `scf.while`, the `stop` of the `range` that it counts through, or None.
+
+    A `for` with a `break` becomes such a loop.
+    """
     before, after = walk.blocks_of(loop)
     condition, *handed = walk.terminator_of(before).operands
     tests, pending = [], [condition]
@@ -381,10 +384,10 @@ def _counter_limits(loop: ir.Operation) -> list[ir.Value | None]:
     limits = []
     for counter, value in zip(before.arguments, walk.terminator_of(after).operands, strict=True):
         following = arrivals.get(value, value)
-        stops = [b for a, b in tests if a == following and _is_fixed(b, loop)]
-        limits.append(stops[0] if stops and _steady_change(counter, following) == 1 else None)
+        stops = [b for a, b in tests if a == following and _is_invariant(b, loop)]
+        limits.append(stops[0] if stops and _constant_increment(counter, following) == 1 else None)
     return limits
 
 
-def _is_fixed(value: ir.Value, loop: ir.Operation) -> bool:
+def _is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
     return walk.block_of(value) != walk.body_of(loop) or walk.is_constant(value)

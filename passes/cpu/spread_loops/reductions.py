@@ -1,4 +1,4 @@
-"""From what each lane or thread has found to the loop's carried values."""
+"""Computes a loop's carried values: combines the partial reductions of lanes or threads, and runs the serial tail."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -18,10 +18,10 @@ from .values import Values
 from .writer import Writer
 
 
-def merged(target: Target, total: Reduction, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
-    """The total of `start` and `count` parts, and whether it is surely that of the plain loop."""
+def merged(target: Target, reduction: Reduction, start: Val, count: Val, part: Callable[[Val], Val]) -> tuple[Val, Val]:
+    """Combines `start` with `count` partial results. Also returns whether that surely matches the original loop."""
     a, b = _operands(start)
-    combined, is_sure = total.combined(a, b)
+    combined, is_sure = reduction.combined(a, b)
 
     def add(number: Val, so_far: Val, was_sure: Val) -> list[Val]:
         values = Values(target)
@@ -34,7 +34,7 @@ def merged(target: Target, total: Reduction, start: Val, count: Val, part: Calla
 
 
 def _lane_reader(frame: Frame, vector: Val) -> Callable[[Val], Val]:
-    """Through memory, since only that can be indexed by a variable."""
+    """Returns a function that extracts a lane. It goes through memory, since the lane's number is a variable."""
     element = vector.type.element_type
     is_mask = element == emit.integer(1)
     stored = vector.convert("arith.extui", emit.integer(8)) if is_mask else vector
@@ -50,9 +50,9 @@ def _lane_reader(frame: Frame, vector: Val) -> Callable[[Val], Val]:
     return read
 
 
-def merged_lanes(frame: Frame, target: Target, lanes: LanePlan, total: Reduction, start: Val, parts: Val) -> Val:
+def merged_lanes(frame: Frame, target: Target, lanes: LanePlan, reduction: Reduction, start: Val, parts: Val) -> Val:
     a, b = _operands(start)
-    (combined, is_sure), count = total.combined(a, b), lanes.count
+    (combined, is_sure), count = reduction.combined(a, b), lanes.count
     while count := count // 2:
         values = Values(target)
         values.lanes = replace(lanes, varying=a.dims | b.dims, count=count)
@@ -72,7 +72,7 @@ def _operands(like: Val) -> list[Expr]:
 
 
 def _without_branches(value: Expr, variable: Expr) -> Expr:
-    """`s + x if c else s` as `s + (x if c else -0.0)`, which is the same in every bit, and has a shorter chain."""
+    """Rewrites `s + x if c else s` as `s + (x if c else -0.0)`: the same bits, with a shorter dependence chain."""
     if value.name != "arith.select" or not value.is_float or value.args[0].dims & variable.dims:
         return value
     test, *cases = value.args
@@ -86,18 +86,18 @@ def _without_branches(value: Expr, variable: Expr) -> Expr:
 
 
 def run_tail(writer: Writer, lanes: LanePlan, now: dict[tree.Carried, Val]) -> dict[tree.Carried, Val]:
-    """For the active lanes one by one, so that a sum of floats, for one, keeps its order. Gives the recurrences."""
+    """Runs the tail for each active lane in turn, so that a float sum keeps its order. Returns the recurrences."""
     if not now and not lanes.tail:
         return {}
     values, index = writer.values, lanes.loop.index
     nexts = [_without_branches(each.next, each.variable) for each in now]
-    leaves = [leaf for leaf in lanes.handed_on(nexts) if leaf is not index]
+    leaves = [leaf for leaf in lanes.tail_inputs(nexts) if leaf is not index]
     fixed: dict[Hashable, Val] = {leaf: values(leaf) for leaf in leaves if not values.varies(leaf)}
     fixed.update({each.buffer: writer.buffer(each.buffer) for each in tree.accesses(lanes.tail)})
     readers = {leaf: _lane_reader(writer.frame, values(leaf)) for leaf in leaves if values.varies(leaf)}
     first, step = values.known[FIRST_LANE], values(lanes.loop.step)
 
-    def turn(lane: Val, *carried: Val) -> list[Val]:
+    def iteration(lane: Val, *carried: Val) -> list[Val]:
         scalars = Values(values.target)
         scalars.known.update(fixed)
         scalars.bind([index, *(each.variable for each in now)], [first + lane * step, *carried])
@@ -107,5 +107,7 @@ def run_tail(writer: Writer, lanes: LanePlan, now: dict[tree.Carried, Val]) -> d
         tail.statements(lanes.tail)
         return [scalars(each) for each in nexts]
 
-    ends = emit.for_loop(lowlevel.word(0), values.active, lowlevel.word(1), list(now.values()), turn, keep_type=True)
+    ends = emit.for_loop(
+        lowlevel.word(0), values.active, lowlevel.word(1), list(now.values()), iteration, keep_type=True
+    )
     return dict(zip(now, ends, strict=True))

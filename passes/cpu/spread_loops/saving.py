@@ -1,4 +1,4 @@
-"""What to copy before a loop that may fail. The plain loop then runs, and must find things as they were."""
+"""Finds what to copy before a fast version that may fail, so that the original loop can start from the same state."""
 
 from collections.abc import Callable
 
@@ -17,14 +17,14 @@ from .ranges import Assumptions, Proof, Unproved
 def to_save(
     loop: tree.For, function: ir.Operation, aliases: Aliases, assumptions: Assumptions
 ) -> dict[ir.Value, tuple[Size, Size]]:
-    """The first element and the end of what the loop may write in each buffer that matters. Raises `Unproved`."""
+    """The range that the loop may write in each buffer whose old contents can be observed. Raises `Unproved`."""
     inside = tree.accesses(loop.body)
     private = {each.buffer for each in tree.walk(loop.body) if isinstance(each, tree.Allocation)}
     read = {each.buffer for each in inside if not isinstance(each, tree.Store)}
     ranges: dict[ir.Value, tuple[Size, Size]] = {}
     for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
         is_read = any(aliases.may_alias(store.buffer, each) for each in read)
-        if is_read or not all(_is_unseen(each, function) for each in origins(store.buffer)):
+        if is_read or not all(_is_unobservable(each, function) for each in origins(store.buffer)):
             low, high = (proof := Proof()).ends(store.index, store.scope)
             if not proof.is_likely:
                 raise Unproved
@@ -32,7 +32,7 @@ def to_save(
             first, end = ranges.get(store.buffer, (low, high + 1))
             ranges[store.buffer] = _pick(ex.least, first, low), _pick(ex.greatest, end, high + 1)
     for buffer, (first, end) in ranges.items():
-        # The bounds take no notice of the branches and checks that keep a store within its buffer.
+        # The bounds ignore the branches and checks that keep a store within its buffer, so clamp them.
         for origin in origins(buffer):
             end = _pick(ex.least, end, _length(origin, function))
         ranges[buffer] = _pick(ex.greatest, first, 0), end
@@ -43,8 +43,8 @@ def _pick(extreme: Callable[[Size, Size], Size], a: Size, b: Size) -> Size:
     return b + extreme(a - b, 0) if isinstance(a - b, int) else extreme(a, b)
 
 
-def _is_unseen(origin: ir.Value, function: ir.Operation) -> bool:
-    """After a call that has failed."""
+def _is_unobservable(origin: ir.Value, function: ir.Operation) -> bool:
+    """Whether the caller cannot see this buffer after a failed call."""
     if (op := producer(origin)) is not None:
         return bool(op.name == "memref.alloc")
     return argument_attribute(function, origin.arg_number, FRESH) is not None
@@ -56,7 +56,7 @@ def _length(origin: ir.Value, function: ir.Operation) -> Size:
     if op.name != "memref.alloc" or len(op.operands) != 1:
         raise Unproved
     length = ex.size_of(op.operands[0])
-    # Only the arguments are sure to be there, and the same, wherever the buffer has got to.
+    # Only the function's arguments are sure to be in scope, and unchanged, wherever the buffer is used.
     if any(atom.name != "outer" or atom.payload not in list(body_of(function).arguments) for atom in atoms(length)):
         raise Unproved
     return length

@@ -1,4 +1,4 @@
-"""Simplifies a loop's expressions by what is known where they stand. This is what removes checks."""
+"""Simplifies a loop's expressions with the ranges and facts that hold at each point. This is what removes checks."""
 
 from dataclasses import replace
 
@@ -11,11 +11,11 @@ from .ranges import Assumptions, Proof, Range, Scope, Unproved
 # The condition of a check that `args[0]`, an `addi`, `subi` or `muli`, does not overflow.
 FITS = "fits"
 
-# `a ? b` as `larger >= smaller + gap`: whether `a` is the larger, and the gap.
+# Each predicate on `a, b` as `larger >= smaller + gap`: whether `a` is the larger, and the gap.
 _ORDERS = {"sge": (True, 0), "sgt": (True, 1), "sle": (False, 0), "slt": (False, 1)}
 _UNSIGNED_ALWAYS = ("math.absf", "math.exp", "math.exp2", "math.cosh", "arith.uitofp")
-_KEEPING_SIGN = ("arith.addf", "arith.mulf", "arith.divf", "math.sqrt", "arith.extf", "arith.truncf")
-_DEEPEST_SIGN = 12
+_SIGN_PRESERVING_OPS = ("arith.addf", "arith.mulf", "arith.divf", "math.sqrt", "arith.extf", "arith.truncf")
+_MAX_SIGN_DEPTH = 12
 
 
 def truth(value: bool) -> Expr:
@@ -51,17 +51,17 @@ def choice(condition: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def is_tag(expr: Expr) -> bool:
-    """A choice among constants. The front end says so which way control went."""
+    """Whether it is a constant or a tree of selects over constants, as the front end uses to record a path taken."""
     return expr.name == "const" or (expr.name == "arith.select" and all(map(is_tag, expr.args[1:])))
 
 
-def _is_among(tag: Expr, value: int) -> Expr | None:
-    """`tag == value`, if it is a tag."""
+def _tag_equals(tag: Expr, value: int) -> Expr | None:
+    """`tag == value` as a boolean expression, or None if `tag` is not a tag."""
     if tag.name == "const":
         return truth(tag.payload == value)
     if tag.name != "arith.select":
         return None
-    a, b = (_is_among(case, value) for case in tag.args[1:])
+    a, b = (_tag_equals(case, value) for case in tag.args[1:])
     return None if a is None or b is None else choice(tag.args[0], a, b)
 
 
@@ -74,7 +74,7 @@ def _order(condition: Expr, holds: bool) -> tuple[Size, Size, int] | None:
 
 
 def parts(condition: Expr, holds: bool = True) -> list[tuple[Expr, bool]]:
-    """The simpler conditions whose truth follows from this one's."""
+    """Splits a condition whose value is `holds` into the simpler conditions that it implies, with their values."""
     if (inner := _negated(condition)) is not None:
         return parts(inner, not holds)
     if condition.name == ("arith.andi" if holds else "arith.ori"):
@@ -83,7 +83,7 @@ def parts(condition: Expr, holds: bool = True) -> list[tuple[Expr, bool]]:
 
 
 def given(scope: Scope, condition: Expr, holds: bool) -> Scope:
-    """The scope in which a condition is known."""
+    """`scope`, extended with what follows from `condition` having the value `holds`."""
     facts = list(scope.facts)
     for part, is_true in parts(condition, holds):
         if order := _order(part, is_true):
@@ -102,14 +102,14 @@ class Algebra:
         self.assumptions = assumptions
         # Variables that are known never to have a sign bit, unless they are NaN.
         self.unsigned: set[Expr] = set()
-        # What stands for a remainder, and its divisor, which is positive.
+        # Pairs of an expression that replaced a remainder, and its divisor, which is positive.
         self._remainders: set[tuple[Expr, Expr]] = set()
 
     def simplified(self, expr: Expr, scope: Scope) -> Expr:
-        """For an op whose operands are simplified. Tests of overflow must keep their form until `condition`."""
+        """Simplifies an op whose operands are already simplified. Overflow tests keep their form for `condition`."""
         name, args = expr.name, expr.args
         if name == "arith.select":
-            return choice(self._settled(args[0], scope, _wraps_an_index(expr)), *args[1:])
+            return choice(self._folded(args[0], scope, _wraps_an_index(expr)), *args[1:])
         if name in ("arith.andi", "arith.ori", "arith.xori") and expr.type == "i1":
             return self._is_negative_remainder(expr) or _logic(name, *args)
         if name == "arith.remsi" and expr.type == "i64":
@@ -118,7 +118,7 @@ class Algebra:
             tag, value = args[0], args[1]
             if tag.name == "arith.subi" and value is ex.const("i64", 0):
                 tag, value = tag.args
-            if value.name == "const" and (equal := _is_among(tag, value.payload)) is not None:
+            if value.name == "const" and (equal := _tag_equals(tag, value.payload)) is not None:
                 return equal if predicate(expr) == "eq" else negation(equal)
         if name == "arith.cmpf" and args[1].name == "const" and args[1].payload == 0:
             test = predicate(expr)
@@ -129,38 +129,38 @@ class Algebra:
         return expr
 
     def _small_remainder(self, x: Expr, divisor: Expr, scope: Scope) -> Expr | None:
-        """`(i + 1) % n` needs no division."""
+        """Replaces a remainder such as `(i + 1) % n` by a compare and a subtraction, where the range allows it."""
         divisor = unguarded(divisor)
         value, length = ex.as_size(x), ex.as_size(divisor)
 
-        def argue(proof: Proof) -> None:
+        def prove(proof: Proof) -> None:
             low, high = proof.ends(value, scope)
             if not (isinstance(low, int) and isinstance(high - length, int)):
                 raise Unproved
             for claim in (length - 1, value + length - 1, 2 * length - 1 - value):
                 proof.require(claim, scope)
 
-        if divisor.dims or not x.dims or (proof := Proof.attempt(argue)) is None or not proof.is_tight:
+        if divisor.dims or not x.dims or (proof := Proof.attempt(prove)) is None or not proof.is_tight:
             return None
         self.assumptions.adopt(proof)
-        result = choice(self._settled(compare("sge", x, divisor), scope), ex.op("arith.subi", x, divisor), x)
+        result = choice(self._folded(compare("sge", x, divisor), scope), ex.op("arith.subi", x, divisor), x)
         self._remainders.add((result, divisor))
         return result
 
     def _is_negative_remainder(self, test: Expr) -> Expr | None:
-        """Python's `%` asks whether the remainder is not 0, and differs in sign from the divisor."""
+        """Simplifies Python's `%` fixup test (the remainder is not 0, and differs in sign from the divisor)."""
         for remainder, divisor in self._remainders:
             differs = compare("slt", ex.op("arith.xori", remainder, divisor), 0)
             if test is ex.op("arith.andi", differs, compare("ne", remainder, 0)):
                 return compare("slt", remainder, 0)
         return None
 
-    def is_unsigned(self, x: Expr, depth: int = _DEEPEST_SIGN) -> bool:
+    def is_unsigned(self, x: Expr, depth: int = _MAX_SIGN_DEPTH) -> bool:
         if x.name == "const":
             return x is ex.const(x.type, abs(x.payload))
         if x in self.unsigned or x.name in _UNSIGNED_ALWAYS or (x.name == "arith.mulf" and x.args[0] is x.args[1]):
             return True
-        operands = x.args[1:] if x.name == "arith.select" else x.args if x.name in _KEEPING_SIGN else ()
+        operands = x.args[1:] if x.name == "arith.select" else x.args if x.name in _SIGN_PRESERVING_OPS else ()
         return bool(depth and operands) and all(self.is_unsigned(each, depth - 1) for each in operands)
 
     def _is_positive(self, x: Expr) -> bool:
@@ -168,8 +168,8 @@ class Algebra:
             return bool(x.payload > 0)
         return x.name in ("arith.addf", "math.sqrt") and self.is_unsigned(x) and any(map(self._is_positive, x.args))
 
-    def _settled(self, condition: Expr, scope: Scope, expect_false: bool = False) -> Expr:
-        """A comparison of integers becomes a constant if the loops' bounds settle it."""
+    def _folded(self, condition: Expr, scope: Scope, expect_false: bool = False) -> Expr:
+        """Folds an integer comparison to a constant if the loop bounds decide it."""
         for holds in (False, True):
             order = _order(condition, holds)
             if order and self._prove([order], scope, may_test=expect_false and not holds, must_be_likely=True):
@@ -177,10 +177,10 @@ class Algebra:
         return condition
 
     def branch(self, condition: Expr, scope: Scope) -> Expr:
-        return self._settled(condition, scope) if condition.dims else condition
+        return self._folded(condition, scope) if condition.dims else condition
 
     def _prove(self, orders: list[tuple[Size, Size, int]], scope: Scope, may_test: bool, must_be_likely: bool) -> bool:
-        def argue(proof: Proof) -> None:
+        def prove(proof: Proof) -> None:
             for larger, smaller, gap in orders:
                 claim = larger - smaller - gap
                 for a, b, known in scope.facts:
@@ -193,7 +193,7 @@ class Algebra:
                 proof.never_wraps(larger, scope)
                 proof.never_wraps(smaller, scope)
 
-        proof = Proof.attempt(argue)
+        proof = Proof.attempt(prove)
         if proof is None:
             return False
         is_testable = may_test and proof.is_tight and (proof.is_likely or not must_be_likely)
@@ -202,7 +202,7 @@ class Algebra:
         return is_proved
 
     def condition(self, condition: Expr, scope: Scope) -> list[Expr]:
-        """What is left of a check, to be tested at each turn."""
+        """The parts of a check that cannot be proved or hoisted, and so must be tested in each iteration."""
         if (overflows := _negated(condition)) is not None and (operation := checked_operation(overflows)) is not None:
             x, y = map(ex.as_size, operation.args)
             exact = {"arith.addi": x + y, "arith.subi": x - y, "arith.muli": x * y}[operation.name]
@@ -238,7 +238,7 @@ class Algebra:
 
 
 def unguarded(divisor: Expr) -> Expr:
-    """Without the choice of 1 in place of 0 and -1, which keeps a division from trapping."""
+    """Strips the select that replaces a divisor of 0 or -1 by 1 to keep the division from trapping."""
     if divisor.name != "arith.select" or divisor.args[1] is not ex.const(divisor.type, 1):
         return divisor
     traps = ex.op("arith.ori", *(compare("eq", divisor.args[2], each) for each in (0, -1)))

@@ -1,6 +1,6 @@
-"""Splits a turn into what all lanes can do at once, and a tail that must then run for one lane after another.
+"""Splits a loop body into a part that all lanes run at once, and a tail that then runs one lane at a time.
 
-A histogram of distances, say, takes its roots in vectors and counts them in order.
+A histogram of distances, for example, takes its square roots in vectors and updates its counts in order.
 """
 
 from collections.abc import Iterable
@@ -22,15 +22,15 @@ def split(lanes: LanePlan, in_order: Iterable[ir.Value], aliases: Aliases) -> La
     serial, used, before = 0, 0, (-1, -1)
     while before != (serial, len(tail)):
         before = serial, len(tail)
-        for carried, total in kinds.items():
-            if total is None or carried.next.dims & serial or carried.variable.dims & used:
+        for carried, reduction in kinds.items():
+            if reduction is None or carried.next.dims & serial or carried.variable.dims & used:
                 kinds[carried], serial = None, serial | carried.variable.dims
         for statement in (each for each in uses if each not in tail):
             touched = {each.buffer for each in tree.accesses([statement])}
             if uses[statement] & serial or any(aliases.may_alias(a, b) for a in touched for b in buffers):
                 tail.add(statement)
                 serial, used = serial | _defines(statement), used | uses[statement]
-                # Within a turn, the accesses to what is written keep their order.
+                # Within an iteration, the accesses to a written buffer keep their order.
                 buffers.update(a for a in touched if any(aliases.may_alias(a, each.buffer) for each in stores))
     ahead: list[tree.Statement] = []
     for each in loop.body:

@@ -1,6 +1,6 @@
-"""Emits a loop with one turn in each lane. A mask says which lanes take a branch, or are still in an inner loop.
+"""Emits a loop with one iteration in each lane. A mask says which lanes take a branch, or are still in an inner loop.
 
-The mask is never empty where a statement does something for all lanes at once, such as to load one element.
+The mask is never empty at a uniform statement, such as a scalar load that serves all lanes.
 """
 
 import contextlib
@@ -16,27 +16,29 @@ from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...vectors import any_lane, iota, splat
 from . import tree
-from .costs import is_dear
+from .costs import is_expensive
 from .frame import Frame
 from .lanes import LanePlan, kept_in_registers
-from .memory import FIRST_LANE, Cell, HeldElement, Place, Slot
+from .memory import FIRST_LANE, HeldElement, HeldVector, Place, Slot
 from .plan import LoopPlan
 from .reductions import merged_lanes, run_tail
 from .values import Values, likely
 from .writer import Writer
 
-# A lane that never ends must not hide the failure that an earlier lane has yet to reach. This is some 10**8 turns.
-_MAX_POLLS_OF_A_STEP = 2048
-_CHEAPER_THAN_A_BRANCH, _MAX_LIGHT_STATEMENTS = 12, 60
-_LARGEST = 2**63 - 1
+# A lane that loops forever must not hide a failure that an earlier lane has yet to reach. About 10**8 iterations.
+_MAX_POLLS_PER_STEP = 2048
+# An arm up to this long is cheaper to run under an empty mask than to branch around.
+_MAX_BRANCHLESS_STATEMENTS = 12
+_MAX_LIGHT_STATEMENTS = 60
+_INT64_MAX = 2**63 - 1
 
 
 class LaneWriter(Writer):
     def __init__(self, plan: LoopPlan, frame: Frame, values: Values, aliases: Aliases) -> None:
         super().__init__(plan, frame, values)
         self.aliases = aliases
-        self.cells: dict[tuple[ir.Value, Size], Cell] = {}
-        self.most_polls: int | None = None
+        self.held_vectors: dict[tuple[ir.Value, Size], HeldVector] = {}
+        self.max_polls: int | None = None
 
     def count(self, loop: tree.For, start: Val, stop: Val, starts: list[Val]) -> list[Val]:
         if loop not in self.plan.chosen:
@@ -46,10 +48,10 @@ class LaneWriter(Writer):
         diverges = any(isinstance(each, tree.Loop) and lanes.diverges(each) for each in inside)
         is_limited = diverges and any(isinstance(each, tree.Check) for each in inside)
         is_light = len(inside) <= _MAX_LIGHT_STATEMENTS and not any(map(_is_heavy, inside))
-        turns, cuts = turn_count(start, stop, step), [values.size(cut) for cut in lanes.cuts]
+        iterations, cuts = trip_count(start, stop, step), [values.size(cut) for cut in lanes.cuts]
 
         def one_step(done: Val, *carried: Val) -> list[Val]:
-            active = emit.op("arith.minui", [turns - done, lowlevel.word(lanes.count)])
+            active = emit.op("arith.minui", [iterations - done, lowlevel.word(lanes.count)])
             first = start + done * step
             for cut in cuts:
                 active = emit.op("arith.minui", [active, emit.op("arith.maxui", [cut - first, lowlevel.word(1)])])
@@ -60,11 +62,11 @@ class LaneWriter(Writer):
 
             def under(mask: Val) -> list[Val]:
                 with values.scope(mask):
-                    values.lanes, self.most_polls = lanes, _MAX_POLLS_OF_A_STEP if is_limited else None
+                    values.lanes, self.max_polls = lanes, _MAX_POLLS_PER_STEP if is_limited else None
                     values.known[FIRST_LANE], values.step_mask, values.active = first, mask, active
                     values.known[loop.index] = splat(first, lanes.count) + iota(lanes.count) * values.wide(loop.step)
                     nexts = self._step(lanes, dict(zip(loop.carried, carried, strict=True)))
-                    values.lanes = self.most_polls = None
+                    values.lanes = self.max_polls = None
                     return nexts
 
             def some() -> list[Val]:
@@ -74,7 +76,7 @@ class LaneWriter(Writer):
                 return under(emit.const(ir.VectorType.get([lanes.count], emit.integer(1)), 1))
 
             if is_light or not values.target.masks_bytes:
-                # The mask would be much of the work, so whole vectors get code of their own.
+                # Masking would be much of the work, so full vectors get an unmasked copy of the code.
                 nexts = emit.if_else(likely(active.eq(lanes.count)), whole, some, [each.type for each in carried])
             else:
                 nexts = some()
@@ -82,15 +84,15 @@ class LaneWriter(Writer):
 
         parts = []
         for each, value in zip(loop.carried, starts, strict=True):
-            if (total := lanes.kinds[each]) is not None:
-                neutral = total.neutral(each.variable)
+            if (reduction := lanes.kinds[each]) is not None:
+                neutral = reduction.neutral(each.variable)
                 value = splat(value if neutral is each.variable else values(neutral), lanes.count)
             parts.append(value)
         with self._holding_elements(lanes):
-            _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < turns, one_step)
+            _, *parts = emit.while_loop([lowlevel.word(0), *parts], lambda done, *_: done < iterations, one_step)
         for number, each in enumerate(loop.carried):
-            if (total := lanes.kinds[each]) is not None:
-                parts[number] = merged_lanes(self.frame, values.target, lanes, total, starts[number], parts[number])
+            if (reduction := lanes.kinds[each]) is not None:
+                parts[number] = merged_lanes(self.frame, values.target, lanes, reduction, starts[number], parts[number])
         return parts
 
     @contextlib.contextmanager
@@ -111,19 +113,19 @@ class LaneWriter(Writer):
     def _step(self, lanes: LanePlan, carried: dict[tree.Carried, Val]) -> list[Val]:
         values = self.values
         recurrences = {each: value for each, value in carried.items() if lanes.kinds[each] is None}
-        totals = {each: value for each, value in carried.items() if each not in recurrences}
-        values.bind([each.variable for each in totals], list(totals.values()))
+        reductions = {each: value for each, value in carried.items() if each not in recurrences}
+        values.bind([each.variable for each in reductions], list(reductions.values()))
         self.statements(lanes.body)
-        nexts = {each: emit.select(values.mask, values.wide(each.next), value) for each, value in totals.items()}
+        nexts = {each: emit.select(values.mask, values.wide(each.next), value) for each, value in reductions.items()}
         nexts.update(run_tail(self, lanes, recurrences))
         return [nexts[each] for each in carried]
 
     def poll(self) -> None:
-        self.frame.poll(self.most_polls)
+        self.frame.poll(self.max_polls)
 
-    def _place(self, access: tree.Access) -> Place | Cell:
-        cell = self.cells.get((access.buffer, access.index))
-        return cell or Place(self.values, self.buffer(access.buffer), access.index)
+    def _place(self, access: tree.Access) -> Place | HeldVector:
+        held = self.held_vectors.get((access.buffer, access.index))
+        return held or Place(self.values, self.buffer(access.buffer), access.index)
 
     def load(self, load: tree.Load) -> Val:
         return self._place(load).load(self.values.mask) if self.values.varies(load.result) else super().load(load)
@@ -152,7 +154,7 @@ class LaneWriter(Writer):
 
     def _masked_arm(self, branch: tree.Branch, number: int, mask: Val) -> list[Val]:
         statements = branch.arms[number]
-        if len(statements) <= _CHEAPER_THAN_A_BRANCH and all(map(self._may_run_for_no_lane, statements)):
+        if len(statements) <= _MAX_BRANCHLESS_STATEMENTS and all(map(self._may_run_for_no_lane, statements)):
             return self.arm(branch, number, mask)
         types = [self.values.type_of(merge.result) for merge in branch.merges]
         arms = (lambda: self.arm(branch, number, mask)), (lambda: [emit.const(type_, 0) for type_ in types])
@@ -164,36 +166,38 @@ class LaneWriter(Writer):
             return self.values.lanes.stride(statement.index) == 1
         if isinstance(statement, tree.Check):
             return self.values.varies(statement.condition)
-        return isinstance(statement, tree.Compute) and not is_dear(statement.value)
+        return isinstance(statement, tree.Compute) and not is_expensive(statement.value)
 
     def loop(self, loop: tree.Loop) -> list[Val]:
-        with self._holding_cells(loop):
+        with self._holding_vectors(loop):
             return super().loop(loop)
 
     @contextlib.contextmanager
-    def _holding_cells(self, loop: tree.Loop) -> Iterator[None]:
-        values, outer = self.values, dict(self.cells)
+    def _holding_vectors(self, loop: tree.Loop) -> Iterator[None]:
+        values, outer = self.values, dict(self.held_vectors)
         for access in kept_in_registers(loop, values.lanes, self.aliases) if values.lanes else ():
             if isinstance(place := self._place(access), Place):
-                self.cells[access.buffer, access.index] = Cell(place, *self._blank_slots(place.type, values.mask.type))
+                self.held_vectors[access.buffer, access.index] = HeldVector(
+                    place, *self._blank_slots(place.type, values.mask.type)
+                )
         yield
-        for key in [key for key in self.cells if key not in outer]:
-            self.cells.pop(key).write_back()
+        for key in [key for key in self.held_vectors if key not in outer]:
+            self.held_vectors.pop(key).write_back()
 
     def repeat(self, loop: tree.While, starts: list[Val]) -> list[Val]:
         values = self.values
         if not values.varies(loop.condition):
             return super().repeat(loop, starts)
 
-        def turn(mask: Val, *carried: Val) -> tuple[Val, list[Val]]:
+        def iteration(mask: Val, *carried: Val) -> tuple[Val, list[Val]]:
             with values.scope(mask):
                 self.poll()
-                nexts = self.turn(loop, carried[: len(starts)])
+                nexts = self.iteration(loop, carried[: len(starts)])
                 exits = _blended(mask, [values.wide(value) for value in loop.exits.values()], carried[len(starts) :])
                 left = mask & values(loop.condition)
                 return any_lane(left), [left, *nexts, *exits]
 
-        return emit.do_while([values.mask, *starts, *self.blank_exits(loop)], turn)[1 + len(starts) :]
+        return emit.do_while([values.mask, *starts, *self.blank_exits(loop)], iteration)[1 + len(starts) :]
 
     def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
         values = self.values
@@ -201,33 +205,33 @@ class LaneWriter(Writer):
             return super().inner_count(loop, starts)
         mask, start, stop = values.mask, values.wide(loop.start), values.wide(loop.stop)
 
-        def turn(index: Val, inside: Val, carried: Sequence[Val]) -> list[Val]:
+        def iteration(index: Val, inside: Val, carried: Sequence[Val]) -> list[Val]:
             with values.scope(inside):
                 values.known[loop.index] = index
                 self.poll()
-                return _blended(inside, self.turn(loop, carried), carried)
+                return _blended(inside, self.iteration(loop, carried), carried)
 
         def apart(inside: Val, index: Val, *carried: Val) -> list[Val]:
-            nexts = turn(index, inside, carried)
+            nexts = iteration(index, inside, carried)
             return [inside & ((index + step) < stop), index + step, *nexts]
 
         def together(index: Val, *carried: Val) -> list[Val]:
             each = splat(index, mask.type.shape[0])
-            return turn(index, mask & (each >= start if values.varies(loop.start) else each < stop), carried)
+            return iteration(index, mask & (each >= start if values.varies(loop.start) else each < stop), carried)
 
         if values.varies(loop.index):
             step = values.wide(loop.step)
             return emit.while_loop([mask & (start < stop), start, *starts], lambda left, *_: any_lane(left), apart)[2:]
-        first = _extreme("minsi", start, mask, _LARGEST) if values.varies(loop.start) else values(loop.start)
-        end = _extreme("maxsi", stop, mask, -_LARGEST - 1) if values.varies(loop.stop) else values(loop.stop)
+        first = _extreme("minsi", start, mask, _INT64_MAX) if values.varies(loop.start) else values(loop.start)
+        end = _extreme("maxsi", stop, mask, -_INT64_MAX - 1) if values.varies(loop.stop) else values(loop.stop)
         return emit.for_loop(first, end, values(loop.step), starts, together, keep_type=True)
 
 
 def _is_heavy(statement: tree.Statement) -> bool:
-    return isinstance(statement, tree.Loop) or (isinstance(statement, tree.Compute) and is_dear(statement.value))
+    return isinstance(statement, tree.Loop) or (isinstance(statement, tree.Compute) and is_expensive(statement.value))
 
 
-def turn_count(start: Val, stop: Val, step: Val) -> Val:
+def trip_count(start: Val, stop: Val, step: Val) -> Val:
     return emit.select(start < stop, emit.op("arith.divui", [stop - start - 1, step.max(1)]) + 1, 0)
 
 

@@ -1,7 +1,7 @@
-"""Shares a loop's stretches among threads.
+"""Distributes a loop's chunks among threads.
 
 The pool's own balancing would leave the calling thread waiting where it cannot see Ctrl-C. So each thread gets one
-task, in which it runs the stretches of its own share, then helps with the others, and then polls until all are done.
+task, in which it runs its own share of the chunks, steals from the other shares, and then polls until all are done.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,16 @@ from mlir import ir
 from ... import abi, emit, lowlevel
 from ...emit import Val
 from ...walk import body_of
-from .frame import GAVE_UP, Team, attend, status
+from .frame import GAVE_UP, Team, poll_status, status
 
-_MAX_SHARES, _WORDS_PER_LINE = 32, 8
+_MAX_SHARES = 32
+_WORDS_PER_LINE = 8
 TEAM_WORDS = Team.NEXT + _MAX_SHARES * _WORDS_PER_LINE
 _SPINS_BEFORE_YIELDING = 1 << 14
 
 
 def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, run: Callable[[Val, Val], Val]) -> Val:
-    """`run(stretch, task)` gives a status, and so does this."""
+    """Calls `run(chunk, task)`, which returns a status, for each of `count` chunks. Returns the overall status."""
     zero, one, shares = lowlevel.word(0), lowlevel.word(1), tasks.min(_MAX_SHARES)
 
     def counter(number: Val) -> Val:
@@ -29,7 +30,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
         lowlevel.store(count * number / shares, counter(number), 0)
         return []
 
-    def note(found: Val) -> None:
+    def record_status(found: Val) -> None:
         def stop() -> None:
             emit.if_else(found.eq(abi.CANCELLED), lambda: lowlevel.store(1, team, Team.IS_CANCELLED, "relaxed"))
             lowlevel.store(1, team, Team.MUST_STOP, "relaxed")
@@ -44,12 +45,12 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
 
         def take(finished: Val) -> tuple[Val, list[Val]]:
             def work() -> None:
-                note(run(stretch, task))
-                # A stretch may be too short to poll, and yet there may be hundreds of them.
-                emit.if_else((finished & 7).eq(7), lambda: note(attend(module, team, context)))
+                record_status(run(chunk, task))
+                # A chunk may be too short to poll, and yet there may be hundreds of them.
+                emit.if_else((finished & 7).eq(7), lambda: record_status(poll_status(module, team, context)))
 
-            stretch = lowlevel.update("add", counter(number), 0, 1)
-            emit.if_else(is_taken := (stretch < end) & may_go_on(), work)
+            chunk = lowlevel.update("add", counter(number), 0, 1)
+            emit.if_else(is_taken := (chunk < end) & may_go_on(), work)
             return is_taken, [emit.select(is_taken, finished + 1, finished)]
 
         return emit.do_while([finished], take)
@@ -57,7 +58,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
     def wait(spins: Val) -> tuple[Val, list[Val]]:
         def rest() -> None:
             lowlevel.call("sched_yield", result="w")
-            note(attend(module, team, context))
+            record_status(poll_status(module, team, context))
 
         emit.if_else(spins > _SPINS_BEFORE_YIELDING, rest)
         return (lowlevel.load(team, Team.FINISHED, ordering="relaxed") < count) & may_go_on(), [spins + 1]

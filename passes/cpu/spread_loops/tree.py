@@ -17,17 +17,21 @@ from ...nests import expr as ex
 from ...nests.expr import Expr
 from .ranges import Scope
 
-# A load before the loop, from the buffer `payload` at `args[1]`. It is 0 unless `args[0]` says that it is safe.
+# An expression that is loaded once, before the loop, from the buffer `payload` at index `args[1]`. It is 0 unless
+# `args[0]` says that the load is safe.
 FETCH = "fetch"
 
 
 class Unsuitable(Exception):
-    """The loop holds something that only runs in order, such as a call back into Python."""
+    """The loop contains something that must run sequentially, such as a call back into Python."""
 
 
 @dataclass(eq=False)
 class Compute:
-    """Where the program computes a value. Cheap ones are emitted on demand, so this is for costs and dear ones."""
+    """Marks where the program computes a value, for the cost model and to place expensive ops.
+
+    Cheap ops are emitted where they are first used.
+    """
 
     value: Expr
 
@@ -56,7 +60,7 @@ class Check:
 
 @dataclass(eq=False)
 class Allocation:
-    """A temporary of one turn, which is at most `longest` elements long."""
+    """A temporary that is local to one iteration, and at most `longest` elements long."""
 
     buffer: ir.Value
     longest: Size
@@ -64,7 +68,7 @@ class Allocation:
 
 @dataclass(eq=False)
 class ArrayOp:
-    """A linalg op, copied as it is. `uses` has the scalars that it takes, and `work` is as `sw-tile` counts it."""
+    """A linalg op, copied unchanged. `uses` maps the scalars that it captures; `work` is in `sw-tile`'s units."""
 
     op: ir.Operation
     uses: dict[ir.Value, Expr]
@@ -74,7 +78,7 @@ class ArrayOp:
 
 @dataclass(eq=False)
 class Merge:
-    """A result of a branch, and its value from each arm. None stands for one that is never used."""
+    """A result of a branch (a phi), and its value from each arm. None stands for a value that is never used."""
 
     result: Expr
     values: Sequence[Expr | None]
@@ -96,7 +100,7 @@ class Carried:
 
 @dataclass(eq=False)
 class Loop:
-    """`variables` are those defined inside. Each exit is a result, and its value at the end of the last turn."""
+    """`variables` is the mask of those defined inside. `exits` maps each result to its value when the loop ends."""
 
     carried: list[Carried]
     body: list[Statement]
@@ -106,14 +110,14 @@ class Loop:
 
 @dataclass(eq=False)
 class While(Loop):
-    """The condition is tested after each turn."""
+    """The condition is tested after each iteration."""
 
     condition: Expr
 
 
 @dataclass(eq=False)
 class For(Loop):
-    """Each exit is a carried variable. `scope` holds inside, and `is_tiles` says that it was an `scf.forall`."""
+    """A counted loop, whose exits are carried variables. `scope` holds in its body; `is_tiles` marks a forall."""
 
     index: Expr
     start: Expr
@@ -149,7 +153,7 @@ def accesses(statements: Iterable[Statement]) -> list[Access]:
 
 
 def controls(statement: Statement) -> list[Expr]:
-    """What a statement uses, other than the values that it only hands on to its variables."""
+    """The expressions that a statement uses, apart from those that it only assigns to its variables (`flows`)."""
     match statement:
         case Load():
             return atoms(statement.index)
@@ -165,7 +169,7 @@ def controls(statement: Statement) -> list[Expr]:
 
 
 def flows(statement: Statement) -> list[tuple[Expr, Expr]]:
-    """Each variable of a branch or a loop, with each value that it may take."""
+    """Pairs each variable that a branch or a loop defines with each value that may be assigned to it."""
     if isinstance(statement, Branch):
         return [(merge.result, value) for merge in statement.merges for value in merge.values if value is not None]
     if isinstance(statement, Loop):
@@ -175,7 +179,7 @@ def flows(statement: Statement) -> list[tuple[Expr, Expr]]:
 
 
 def operands(statements: Iterable[Statement]) -> list[Expr]:
-    """All that the statements use, and all that they hold."""
+    """Every expression that the statements use, at any depth."""
     return [expr for each in walk(statements) for expr in (*controls(each), *(value for _, value in flows(each)))]
 
 
@@ -187,7 +191,7 @@ def mask_of(exprs: Iterable[Expr]) -> int:
 
 
 def reached(mask: int, edges: Sequence[tuple[int, int]]) -> int:
-    """`mask`, and the second of each pair of masks whose first it comes to meet."""
+    """The transitive closure of `mask`: each edge `(source, target)` adds `target` if `source` overlaps the mask."""
     while True:
         before = mask
         for source, target in edges:
@@ -198,7 +202,7 @@ def reached(mask: int, edges: Sequence[tuple[int, int]]) -> int:
 
 
 def prune(loop: For, wanted: Sequence[Expr]) -> None:
-    """Drops what neither an effect nor one of the `wanted` values needs. Loops stay, since one may never end."""
+    """Removes code that no side effect and no `wanted` value needs. Loops stay, since one may never terminate."""
     live: set[Expr] = set()
     kept: set[Statement] = set()
 

@@ -16,13 +16,13 @@ from ...target import Target
 from ...vector_math.expand import lane_by_lane
 from ...vector_math.floats import fma, magnitude
 from ...vectors import any_lane, splat
-from .costs import DIVISIONS, whole_exponent
+from .costs import DIVISIONS, expanded_exponent
 from .lanes import LanePlan
 from .simplify import FITS, unguarded
 from .tree import FETCH
 
-# Integers below this divide exactly as floats, and a product of floats below the next is one of integers that fits.
-_EXACT_IN_FLOATS, _SURELY_FITTING = 1 << 52, 2.0**63 - 2.0**14
+_EXACT_IN_FLOATS = 1 << 52  # Integers below this divide exactly as doubles.
+_MAX_SAFE_PRODUCT = 2.0**63 - 2.0**14  # If a product in doubles is below this, the integer product fits in i64.
 
 
 def likely(condition: Val, truth: bool = True) -> Val:
@@ -30,10 +30,13 @@ def likely(condition: Val, truth: bool = True) -> Val:
 
 
 class Values:
-    """`outside` gives a value from before the loop. A vector is right only under the `mask` it was made in."""
+    """Emits and caches expressions. `outside` maps a value from before the loop.
+
+    A vector is valid only under the `mask` that was current when it was emitted.
+    """
 
     mask: Val
-    # The first lanes, which have a turn, and their number.
+    # The mask of the leading lanes that have an iteration in this step, and their number.
     step_mask: Val
     active: Val
 
@@ -82,7 +85,7 @@ class Values:
         return value
 
     def like(self, variable: Expr, expr: Expr) -> Val:
-        """`expr` as a value for `variable`."""
+        """`expr` in the form of `variable`: a vector if that varies by lane, and otherwise a scalar."""
         return self.wide(expr) if self.varies(variable) else self(expr)
 
     def size(self, size: Size) -> Val:
@@ -95,7 +98,7 @@ class Values:
             case "outer":
                 return lowlevel.word(self.outside(expr.payload))
             case "index":
-                return self(_opened(expr.sizes[0], self.lanes.varying if self.lanes else 0))
+                return self(_expanded(expr.sizes[0], self.lanes.varying if self.lanes else 0))
             case "quotient":
                 return self(ex.op("arith.divui", *map(ex.index, expr.sizes)))
         if expr.name == FETCH:
@@ -105,7 +108,7 @@ class Values:
         if not self.varies(expr):
             return self._applied(expr, [self(arg) for arg in expr.args])
         operands = [self.wide(arg) for arg in expr.args]
-        if (exponent := whole_exponent(expr)) and self.target.has_fma and expr not in self.exact_calls:
+        if (exponent := expanded_exponent(expr)) and self.target.has_fma and expr not in self.exact_calls:
             return _power(operands[0], exponent)
         if expr.name in TRANSCENDENTAL or expr.name == "arith.remf":
             # Idle lanes hold 1, which sends no function down its slow path.
@@ -127,7 +130,7 @@ class Values:
         return emit.op(expr.name, operands, self.type_of(expr), **attributes)
 
     def _divided(self, expr: Expr, x: Val, y: Val) -> Val:
-        """An idle lane, or a test before the loop, may divide where the program would not."""
+        """Divides without trapping: an inactive lane, or a guard before the loop, may divide where Python would not."""
         divisor, bits = expr.args[1], ex.bit_width(expr.type)
         if not _never_traps(divisor):
             traps = y.eq(0) | (y.eq(-1) & x.eq(-(2 ** (bits - 1)))) if expr.name.endswith("si") else y.eq(0)
@@ -150,7 +153,7 @@ class Values:
         return emit.if_else(is_small, through_floats, lambda: [emit.op(expr.name, [x, y])], [x.type])[0]
 
     def _fits(self, operation: Expr) -> Val:
-        """May say no when it is only near the limit. The plain loop then finds out."""
+        """Tests that the op does not overflow. It may fail near the limit, and then the original loop decides."""
         x, y, result = (self.like(operation, each) for each in (*operation.args, operation))
         if operation.name != "arith.muli":
             return ((x ^ result) & (y ^ result) if operation.name == "arith.addi" else (x ^ y) & (x ^ result)) >= 0
@@ -159,11 +162,11 @@ class Values:
                 limit = (2**63 - 1) // max(2, abs(factor.payload))
                 return (other + limit).compare("ule", 2 * limit)
         x, y = (each.convert("arith.sitofp", ir.F64Type.get()) for each in (x, y))
-        return emit.op("math.absf", [x * y]) < _SURELY_FITTING
+        return emit.op("math.absf", [x * y]) < _MAX_SAFE_PRODUCT
 
 
 def _power(x: Val, exponent: int) -> Val:
-    """By squaring. What each product loses is carried along, so the result is within an ulp."""
+    """Exponentiation by squaring. Each product's rounding error is carried along, so the result is within an ulp."""
     high, low = x, x.lift(0)
     for bit in f"{exponent:b}"[1:]:
         square = high * high
@@ -178,8 +181,8 @@ def _never_traps(divisor: Expr) -> bool:
     return divisor.payload not in (0, -1) if divisor.name == "const" else unguarded(divisor) is not divisor
 
 
-def _opened(size: Size, varying: int) -> Expr:
-    """One step of a polynomial. What changes least often is summed first, which leaves LLVM the most to hoist."""
+def _expanded(size: Size, varying: int) -> Expr:
+    """Expands the outermost op of a polynomial. The most invariant terms are summed first, so LLVM can hoist them."""
 
     def pace(term: tuple[tuple[Expr, ...], int]) -> tuple[bool, int]:
         variables = ex.dims_of(collect([term]))

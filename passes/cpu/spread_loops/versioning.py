@@ -1,4 +1,4 @@
-"""Puts the fast version of a loop before the loop, which then has no turns left unless the fast one gave up."""
+"""Loop versioning: emits the fast version before the original loop, which runs no iterations if that succeeds."""
 
 import functools
 
@@ -22,13 +22,15 @@ from .frame import GAVE_UP, Frame, Team
 from .plan import LoopPlan, Planner, element_bytes
 from .reader import Reader
 from .reductions import merged
-from .spmd import LaneWriter, turn_count
+from .spmd import LaneWriter, trip_count
 from .threads import TEAM_WORDS, share
 from .values import Values
 
-# How a loop is cut depends on its work alone, and so no result depends on the number of threads.
-_MAX_STRETCHES, _STRETCH_CYCLES = 512, 5000
-_LINE_BYTES, _MAX_STACK_BYTES = 64, 512
+# Chunks depend only on the loop's work, so no result depends on the number of threads.
+_MAX_CHUNKS = 512
+_CHUNK_CYCLES = 5000
+_LINE_BYTES = 64
+_MAX_STACK_BYTES = 512  # For one temporary.
 _ROUNDING = ("arith.fptosi", "arith.fptoui", "math.floor", "math.ceil", "math.trunc", "math.roundeven", "arith.remf")
 
 
@@ -39,7 +41,7 @@ class Spreader:
         self.aliases = Aliases(function)
 
     def spread(self, op: ir.Operation) -> bool:
-        """Whether the loop has got a fast version."""
+        """Gives the loop a fast version if it can, and returns whether it did."""
         with ex.rewriting():
             try:
                 loop = (reader := Reader(self.aliases)).read(op)
@@ -88,7 +90,7 @@ class _Version:
             ex.discard(op)
 
     def _attempt(self, starts: list[Val]) -> list[Val]:
-        """Gives whether all turns have run, and the carried values."""
+        """Runs the fast version. Returns whether it finished all iterations, followed by the carried values."""
         copies = [self._save(buffer) for buffer in self.plan.saved]
         self.team = self._stack(TEAM_WORDS if self.plan.is_shared else 1)
         lowlevel.store(0, self.team, Team.MUST_STOP)
@@ -117,14 +119,14 @@ class _Version:
             return lowlevel.stack(words)
 
     def _save(self, buffer: ir.Value) -> Nest:
-        """Gives the nest that restores."""
+        """Copies the range of `buffer` that the loop may write. Returns the nest that restores it."""
         (low, end), memory, position = self.plan.saved[buffer], memories.memory_of(buffer), ex.dim(0)
         low, length = (ex.size_of(self.values.size(size).value) for size in (low, ex.greatest(end - low, 0)))
         copy, here = memories.allocate(ScalarEmitter(), memory.element, length), ir.Location.current
         write_nest(Nest((length,), (Store(copy, (position,), ex.load(memory, [low + position])),), here))
         return Nest((length,), (Store(memory, (low + position,), ex.load(copy, [position])),), here)
 
-    def _write_turns(self) -> None:
+    def _write_chunk_function(self) -> None:
         self.frame = frame = Frame(self.module)
         values = Values(self.spreader.target, frame.capture)
         values.exact_calls = _calls_that_are_rounded(self.loop)
@@ -147,7 +149,7 @@ class _Version:
             frame.finish()
 
     def _scratch(self, allocation: tree.Allocation) -> tuple[Val, Val]:
-        """Memory for each task's own temporary, and the bytes from one to the next."""
+        """Allocates a copy of the temporary for each task. Returns the memory and the stride in bytes."""
         length = self.values.size(allocation.longest).max(0)
         size = (length * element_bytes(allocation.buffer) + (_LINE_BYTES - 1)) & -_LINE_BYTES
         return Val(memories.allocate(ScalarEmitter(), "i8", ex.size_of((size * self.workers).value)).value), size
@@ -157,8 +159,8 @@ class _Version:
         return emit.call(self.frame.name, arguments, [emit.integer(32)])[0]
 
     def _run(self, starts: list[Val]) -> list[Val]:
-        """Gives the status and the carried values."""
-        self._write_turns()
+        """Returns the status and the carried values."""
+        self._write_chunk_function()
         bounds = [self.values(each) for each in (self.loop.start, self.loop.stop, self.loop.step)]
 
         def at_once() -> list[Val]:
@@ -166,47 +168,49 @@ class _Version:
             status = self._call(bounds[0], bounds[1], 0, slots)
             return [status, *(_load(slots, number, each) for number, each in enumerate(self.loop.carried))]
 
-        def in_stretches() -> list[Val]:
+        def in_chunks() -> list[Val]:
             with self.values.scope():
-                return self._in_stretches(bounds, starts)
+                return self._in_chunks(bounds, starts)
 
         if not self.plan.is_shared:
             return at_once()
         if self.plan.cycles.name == "const" or not self.plan.chosen:
-            return in_stretches()
+            return in_chunks()
         is_long = self.values(self.plan.cycles) >= self.plan.least_shared
-        return emit.if_else(is_long, in_stretches, at_once, [emit.integer(32), *(each.type for each in starts)])
+        return emit.if_else(is_long, in_chunks, at_once, [emit.integer(32), *(each.type for each in starts)])
 
-    def _in_stretches(self, bounds: list[Val], starts: list[Val]) -> list[Val]:
+    def _in_chunks(self, bounds: list[Val], starts: list[Val]) -> list[Val]:
         loop, values, (start, stop, step) = self.loop, self.values, bounds
-        length, count = self._cut(turn_count(start, stop, step))
-        totals = [total for each in loop.carried if (total := self.plan.kinds[each]) is not None]
-        neutrals = [values(total.neutral(each.start)) for total, each in zip(totals, loop.carried, strict=True)]
-        parts = self._stack(_MAX_STRETCHES * len(starts))
+        length, count = self._chunking(trip_count(start, stop, step))
+        reductions = [reduction for each in loop.carried if (reduction := self.plan.kinds[each]) is not None]
+        neutrals = [
+            values(reduction.neutral(each.start)) for reduction, each in zip(reductions, loop.carried, strict=True)
+        ]
+        parts = self._stack(_MAX_CHUNKS * len(starts))
 
-        def run(stretch: Val, task: Val) -> Val:
-            first = start + stretch * length * step
-            _store_all(neutrals, slots := lowlevel.at(parts, stretch * len(starts)))
-            return self._call(first, emit.select(stretch.eq(count - 1), stop, first + length * step), task, slots)
+        def run(chunk: Val, task: Val) -> Val:
+            first = start + chunk * length * step
+            _store_all(neutrals, slots := lowlevel.at(parts, chunk * len(starts)))
+            return self._call(first, emit.select(chunk.eq(count - 1), stop, first + length * step), task, slots)
 
-        def part(number: int, stretch: Val) -> Val:
-            return _load(lowlevel.at(parts, stretch * len(starts)), number, loop.carried[number])
+        def part(number: int, chunk: Val) -> Val:
+            return _load(lowlevel.at(parts, chunk * len(starts)), number, loop.carried[number])
 
         status = share(self.module, self.team, self.context, self.workers.min(count), count, run)
         ends, finished = [], emit.select(status.eq(abi.OK), count, 0)
-        for number, total in enumerate(totals):
-            end, is_sure = merged(values.target, total, starts[number], finished, functools.partial(part, number))
+        for number, reduction in enumerate(reductions):
+            end, is_sure = merged(values.target, reduction, starts[number], finished, functools.partial(part, number))
             status = emit.select(is_sure, status, GAVE_UP)
             ends.append(end)
         return [status, *ends]
 
-    def _cut(self, turns: Val) -> tuple[Val, Val]:
-        """The turns of a stretch, which fill whole vectors, and the number of stretches."""
-        worth = (self.values(self.plan.cycles) / _STRETCH_CYCLES).max(1).min(_MAX_STRETCHES)
+    def _chunking(self, iterations: Val) -> tuple[Val, Val]:
+        """The number of iterations in a chunk, rounded up to whole vectors, and the number of chunks."""
+        worth = (self.values(self.plan.cycles) / _CHUNK_CYCLES).max(1).min(_MAX_CHUNKS)
         wanted = worth.convert("arith.fptosi", emit.integer(64))
         unit = self.plan.chosen[self.loop].count if self.loop in self.plan.chosen else 1
-        length = ((turns - 1) / wanted + unit & -unit).max(unit)
-        return length, ((turns - 1) / length + 1).max(1)
+        length = ((iterations - 1) / wanted + unit & -unit).max(unit)
+        return length, ((iterations - 1) / length + 1).max(1)
 
 
 def _fits_on_the_stack(allocation: tree.Allocation) -> bool:
@@ -224,7 +228,10 @@ def _load(slots: Val, number: int, carried: tree.Carried) -> Val:
 
 
 def _calls_that_are_rounded(loop: tree.For) -> set[Expr]:
-    """In `int(math.log10(n))` or `2.0**k == x`, an error in the last place would be one in the first."""
+    """The math calls that feed a rounding or an equality, as in `int(math.log10(n))` or `2.0**k == x`.
+
+    There an error of one ulp would change the result completely.
+    """
     statements = list(tree.walk([loop]))
     computed = [each.value for each in statements if isinstance(each, tree.Compute)]
     pending = [node for node in computed if node.name in _ROUNDING or _tests_equality(node)]
@@ -237,7 +244,7 @@ def _calls_that_are_rounded(loop: tree.For) -> set[Expr]:
 
 
 def _tests_equality(node: Expr) -> bool:
-    """Other than to 0 or infinity, as the checks of `math`'s functions and of division do."""
+    """Whether it compares floats for equality, other than with 0 or infinity as `math`'s and division's checks do."""
     if predicate(node) not in ("oeq", "une") or node.args[0] is node.args[1]:
         return False
     return not any(arg.name == "const" and abs(arg.payload) in (0, float("inf")) for arg in node.args)

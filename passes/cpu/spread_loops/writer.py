@@ -1,4 +1,4 @@
-"""Emits a tree's statements for one turn at a time. `spmd` extends this to a turn in each lane."""
+"""Emits a tree's statements as scalar code. `spmd.py` extends this to one iteration in each lane."""
 
 import math
 from collections.abc import Sequence
@@ -15,28 +15,31 @@ from ...nests.memories import CAST
 from ...walk import captured_values, producer, remap_operands
 from . import tree
 from .carried_values import is_small
-from .costs import WORK_PER_CYCLE, is_dear
+from .costs import WORK_PER_CYCLE, is_expensive
 from .frame import Frame
 from .memory import HeldElement
 from .plan import LoopPlan
 from .reader import TABLES
 from .values import Values
 
-_FEW_TURNS, _NEGLIGIBLE_TURNS = 4096, 64
+_MAX_UNPOLLED_ITERATIONS = 4096
+_MAX_UNCOUNTED_ITERATIONS = 64
 
 
 class Writer:
     def __init__(self, plan: LoopPlan, frame: Frame, values: Values) -> None:
         self.plan, self.frame, self.values = plan, frame, values
-        self.partial_sums = {check for total in plan.totals for check in total.checks}
-        # What depends on none of these variables has been computed elsewhere.
+        self.partial_sums = {check for reduction in plan.reductions for check in reduction.checks}
+        # If not 0, an expensive op that depends on none of these variables has been computed elsewhere.
         self.only = 0
         self.held: dict[tuple[ir.Value, Size], HeldElement] = {}
 
     def statements(self, statements: Sequence[tree.Statement]) -> None:
         for statement in statements:
             match statement:
-                case tree.Compute() if is_dear(statement.value) and (not self.only or statement.value.dims & self.only):
+                case tree.Compute() if is_expensive(statement.value) and (
+                    not self.only or statement.value.dims & self.only
+                ):
                     self.values(statement.value)
                 case tree.Load():
                     self.values.known[statement.result] = self.load(statement)
@@ -54,7 +57,7 @@ class Writer:
                     self._array_op(statement)
 
     def buffer(self, value: ir.Value, uses: dict[ir.Value, Expr] | None = None) -> Val:
-        """Views and tables are made again, where `sw-vectorize` can see through them."""
+        """Views and constant tables are cloned rather than captured, so that `sw-vectorize` can see through them."""
         if value not in self.values.known:
             if (op := producer(value)) is None or op.name not in (CAST, *TABLES):
                 return self.frame.capture(value)
@@ -108,7 +111,7 @@ class Writer:
         return emit.if_else(self.values(branch.condition), *arms, types)
 
     def loop(self, loop: tree.Loop) -> list[Val]:
-        """Gives its exits."""
+        """Emits the loop, and returns the values of its exits."""
         self.hoist(loop)
         starts = [self.values.like(each.variable, each.start) for each in loop.carried]
         if isinstance(loop, tree.While):
@@ -118,36 +121,36 @@ class Writer:
         return [ends[variable] for variable in loop.exits.values()]
 
     def hoist(self, loop: tree.Loop) -> None:
-        """LLVM would not move code with branches in it, as vector math has."""
+        """Emits the loop's invariant expensive ops before it. LLVM would not hoist vector math, which has branches."""
         fixed = (each for each in loop.body if isinstance(each, tree.Compute) and not each.value.dims & loop.variables)
         self.statements(list(fixed))
 
     def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
         return self.count(loop, self.values(loop.start), self.values(loop.stop), starts)
 
-    def turn(self, loop: tree.Loop, carried: Sequence[Val]) -> list[Val]:
+    def iteration(self, loop: tree.Loop, carried: Sequence[Val]) -> list[Val]:
         self.values.bind([each.variable for each in loop.carried], carried)
         self.statements(loop.body)
         return [self.values.like(each.variable, each.next) for each in loop.carried]
 
     def count(self, loop: tree.For, start: Val, stop: Val, starts: list[Val]) -> list[Val]:
-        """Gives the carried values."""
+        """Emits a counted loop from `start` to `stop`, and returns the final carried values."""
         must_poll = self.meter(loop, start, stop)
 
-        def turn(index: Val, *carried: Val) -> list[Val]:
+        def iteration(index: Val, *carried: Val) -> list[Val]:
             with self.values.scope():
                 self.values.known[loop.index] = index
                 if must_poll:
                     self.poll()
-                return self.turn(loop, carried)
+                return self.iteration(loop, carried)
 
-        return emit.for_loop(start, stop, self.values(loop.step), starts, turn, keep_type=True)
+        return emit.for_loop(start, stop, self.values(loop.step), starts, iteration, keep_type=True)
 
     def meter(self, loop: tree.For, start: Val, stop: Val) -> bool:
-        """Whether each turn must poll. A loop that is short, or only walks an array, pays for all at once."""
-        if _turns_within(loop) <= _FEW_TURNS:
-            if _turns_within(loop) > _NEGLIGIBLE_TURNS:
-                self.frame.spend(int(_turns_within(loop)))
+        """Whether each iteration must poll. A short loop, or one that only walks an array, spends its fuel at once."""
+        if _iterations_within(loop) <= _MAX_UNPOLLED_ITERATIONS:
+            if _iterations_within(loop) > _MAX_UNCOUNTED_ITERATIONS:
+                self.frame.spend(int(_iterations_within(loop)))
             return False
         places = (each.index for each in loop.body if isinstance(each, tree.Access))
         is_innermost = not any(isinstance(each, tree.Loop | tree.ArrayOp) for each in tree.walk(loop.body))
@@ -159,21 +162,21 @@ class Writer:
         self.frame.poll()
 
     def repeat(self, loop: tree.While, starts: list[Val]) -> list[Val]:
-        def turn(*carried: Val) -> tuple[Val, list[Val]]:
+        def iteration(*carried: Val) -> tuple[Val, list[Val]]:
             with self.values.scope():
                 self.poll()
-                nexts = self.turn(loop, carried[: len(starts)])
+                nexts = self.iteration(loop, carried[: len(starts)])
                 return self.values(loop.condition), [*nexts, *map(self.values.like, loop.exits, loop.exits.values())]
 
-        return emit.do_while([*starts, *self.blank_exits(loop)], turn)[len(starts) :]
+        return emit.do_while([*starts, *self.blank_exits(loop)], iteration)[len(starts) :]
 
     def blank_exits(self, loop: tree.While) -> list[Val]:
         return [emit.const(self.values.type_of(result), 0) for result in loop.exits]
 
 
-def _turns_within(statement: tree.Statement) -> float:
-    """Of all its loops together; infinite if that is not known now."""
-    inner = sum(_turns_within(each) for body in tree.bodies(statement) for each in body)
+def _iterations_within(statement: tree.Statement) -> float:
+    """The total iterations of all loops in the statement; infinite if that is not known at compile time."""
+    inner = sum(_iterations_within(each) for body in tree.bodies(statement) for each in body)
     if isinstance(statement, tree.For) and isinstance(statement.span, int):
         return max(1, statement.span) * (1 + inner)
     return math.inf if isinstance(statement, tree.Loop | tree.ArrayOp) else inner

@@ -1,4 +1,9 @@
-"""Cuts groups of nests into independent tiles. A temporary that only one group uses shrinks to a tile's size."""
+"""Cuts groups of nests into independent tiles. A temporary that only one group uses shrinks to a tile's size.
+
+Start reading at `Tile` below. `grouping.py` finds the nests that can share tiles, `epilogues.py` lets a matmul's
+consumers join it, `stencil_write_back.py` handles stencils that overwrite their input, and `time_tiling.py` runs
+several iterations of a time loop on each tile.
+"""
 
 import contextlib
 import math
@@ -23,26 +28,34 @@ from ...target import Target, find_target
 from ...walk import ancestors, body_of, find, producer
 from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
-from .time_tiling import TURNS_AT_ONCE, repeating_loop, sink_into_tiles
+from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 
-# In operations on 32-bit elements: a task takes some microseconds, and several pay for waking other threads.
-_TASK_WORK, _SHARED_WORK = 150_000, 600_000
-_ENOUGH_TASKS, _REPEATED_TASKS = 16, 8
-# Compile time grows faster than a function does, so in a long one even small nests become kernels.
-_MAX_INLINE_GROUPS, _WORK_OF_A_CALL = 24, 256
+# Work is counted in operations on 32-bit elements.
+_TASK_WORK = 150_000  # A task takes a few microseconds.
+_SHARED_WORK = 600_000  # Several tasks pay for waking other threads.
+_ENOUGH_TASKS = 16
+_MAX_TIME_TILE_TASKS = 8  # A tile of a time loop may hold the work of this many tasks.
+# Compile time grows faster than a function's length, so with more groups than this even small ones become kernels.
+_MAX_INLINE_GROUPS = 24
+_MIN_OUTLINED_WORK = 256
 _MAX_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
 _ALIGNED_LANES = 64
 # A strip of columns that is summed down its rows is wide enough for the CPU to prefetch along them.
-_STRIP_LANES, _MIN_STRIPS = 1024, 4
-# How many partial results a cut reduction has does not depend on the threads, so neither does its rounding.
-_MAX_PARTIALS, _MIN_ROWS_PER_PARTIAL = 128, 32
-# Rows of a matrix product in one tile: each tile streams the whole right operand.
-_PRODUCT_ROWS, _PRODUCT_TASKS = (24, 96), 8
-# What a tile of a product costs beside its rows, in rows: to read the right operand, or to pack it as well.
-_OVERHEAD_ROWS, _PACKING_ROWS = 2, 8
-# The numbers of threads that a product's tiles are balanced for, and how much each counts.
-_THREADS = {2: 4, 4: 4, 8: 2}
+_STRIP_LANES = 1024
+_MIN_STRIPS = 4
+# The number of partial results of a split reduction does not depend on the threads, so neither does its rounding.
+_MAX_PARTIALS = 128
+_MIN_ROWS_PER_PARTIAL = 32
+# Rows of a matmul in one tile: each tile streams the whole right operand.
+_MIN_MATMUL_ROWS = 24
+_MAX_MATMUL_ROWS = 96
+_MATMUL_TASKS = 8
+# The fixed cost of a matmul tile, in rows: to read the right operand, or to pack it as well.
+_OVERHEAD_ROWS = 2
+_PACKING_ROWS = 8
+# The thread counts that a matmul's tiles are balanced for, each with its weight.
+_THREAD_COUNT_WEIGHTS = {2: 4, 4: 4, 8: 2}
 
 
 @dataclass(frozen=True)
@@ -81,23 +94,23 @@ class _Tiling:
     """A tile is one index of each of the first `depth - 1` loops, and `rows` indices of the next."""
 
     def __init__(self, group: Group, target: Target, is_repeated: bool) -> None:
-        self.group, self.target, self.turns = group, target, TURNS_AT_ONCE if is_repeated else 1
-        self.nests, self.most_depth = group.nests, group.depth
+        self.group, self.target, self.iterations = group, target, ITERATIONS_PER_STRIP if is_repeated else 1
+        self.nests, self.max_depth = group.nests, group.depth
         nest, *others = self.nests
         if not (others or nest.ordered or group.write_back or cost.find_contraction(nest)):
             nest = nest.flattened().collapsed()
-            self.nests, self.most_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
-        self.products = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
+            self.nests, self.max_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
+        self.matmuls = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
         self.extents = self.nests[0].extents
         self.depth = 1
-        while self.depth < self.most_depth and not is_repeated and self._is_too_coarse():
+        while self.depth < self.max_depth and not is_repeated and self._is_too_coarse():
             self.depth += 1
 
     def _row_work(self) -> Size:
         work: Size = 0
         for nest in self.nests:
             work += product(nest.extents[self.depth :]) * math.ceil(cost.work_per_point(nest))
-        return work * self.turns
+        return work * self.iterations
 
     def _row_scratch_bytes(self) -> int:
         rows = {memory: _tile_of(memory.shape or (), axes, 1) for memory, axes in self._temporaries().items()}
@@ -112,7 +125,7 @@ class _Tiling:
     def _is_too_coarse(self) -> bool:
         tasks = cost.typical(product(self.extents[: self.depth]))
         is_long = cost.typical(self._row_work()) > 2 * _TASK_WORK
-        is_batch = any(min(found.row, found.column) >= self.depth for _, found in self.products)
+        is_batch = any(min(found.row, found.column) >= self.depth for _, found in self.matmuls)
         return is_long and (is_batch or tasks < _ENOUGH_TASKS or self._row_scratch_bytes() > self.target.l2_bytes // 4)
 
     def _temporaries(self) -> dict[Memory, tuple[int, ...]]:
@@ -137,13 +150,13 @@ class _Tiling:
             least = 1
         if self.group.write_back:
             least = ex.greatest(least, self.group.write_back.tile_rows(self.target.l2_bytes))
-        if cut := [(nest, found) for nest, found in self.products if axis in (found.row, found.column)]:
+        if cut := [(nest, found) for nest, found in self.matmuls if axis in (found.row, found.column)]:
             holder, found = cut[0]
             tile = tile_of(holder, found, self.target)
             unit = tile.rows if axis == found.row else panel_width(found) or tile.columns
-            tasks = math.ceil(_PRODUCT_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
+            tasks = math.ceil(_MATMUL_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
             in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
-            wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _PRODUCT_ROWS[1]), _PRODUCT_ROWS[0])
+            wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _MAX_MATMUL_ROWS), _MIN_MATMUL_ROWS)
             least = ex.greatest(least, wanted)
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
@@ -153,9 +166,9 @@ class _Tiling:
             if is_vector_axis and any(nest.reduced and nest.rank > self.depth for nest in self.nests):
                 least = ex.greatest(least, ex.least(ex.quotient(extent, _MIN_STRIPS), _STRIP_LANES))
         rows = ex.quotient(_TASK_WORK, ex.greatest(self._row_work(), 1))
-        if self.turns > 1:
-            # Now the cache sets the size, since even a small tile is work enough.
-            rows = ex.least(rows * _REPEATED_TASKS, self.target.l1_bytes // 2 // self._row_bytes())
+        if self.iterations > 1:
+            # With time tiling even a small tile is enough work, so the cache sets the size.
+            rows = ex.least(rows * _MAX_TIME_TILE_TASKS, self.target.l1_bytes // 2 // self._row_bytes())
         elif scratch := self._row_scratch_bytes():
             rows = ex.least(rows, self.target.l1_bytes // 2 // scratch)
         rows = ex.ceil_quotient(ex.greatest(rows, least), unit) * unit
@@ -170,7 +183,7 @@ class _Tiling:
     def apply(self, is_crowded: bool) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
         if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
-            if is_crowded and work >= _WORK_OF_A_CALL and not self.group.write_back:
+            if is_crowded and work >= _MIN_OUTLINED_WORK and not self.group.write_back:
                 self._as_one_task()
             return
         rows, extent = self._rows(), self.extents[self.depth - 1]
@@ -191,7 +204,7 @@ class _Tiling:
         with _each_task(tasks, least_shared) as task:
             self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
         if back:
-            # As widely shared as the tiles were, so that each row stays with its thread.
+            # Distributed as the tiles were, so that each row stays with its thread.
             with _each_task(tasks, least_shared) as task:
                 write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
         if partials:
@@ -210,7 +223,7 @@ class _Tiling:
         return self._row_scratch_bytes() * cost.typical(product(self.extents[: self.depth])) > self.target.l1_bytes
 
     def _origin(self, task: Size, tiles: Size, rows: Size) -> list[Size]:
-        """Where a task's tile begins. The indices are values of their own, so that no nest computes them again."""
+        """Where a task's tile begins. The indices are emitted as SSA values here, so that no nest recomputes them."""
         emitter, indices = ScalarEmitter(), []
         for count in [tiles, *reversed(self.extents[1 : self.depth - 1])][: self.depth - 1]:
             slower = ex.size_of(emitter.size(ex.quotient(task, count)).value)
@@ -253,30 +266,30 @@ class _Tiling:
 
 
 def _tile_of(sizes: Sequence[Size], axes: Sequence[int], rows: Size) -> list[Size]:
-    """A shape or an index within a tile, which has `rows` along the last of these axes and lacks the others."""
+    """A shape or an index within a tile: `rows` replaces the last of `axes`, and the other `axes` are dropped."""
     return [rows if axis == axes[-1] else size for axis, size in enumerate(sizes) if axis not in axes[:-1]]
 
 
 def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
-    """Up to `wanted`: what ends soonest on a few threads, if a tile also costs as much as `overhead` rows."""
+    """The tile height up to `wanted` that finishes soonest on a few threads, if a tile costs `overhead` more rows."""
 
     def duration(rows: int, threads: int) -> int:
         rounds, left = divmod(extent // rows, threads)
         return rounds * (rows + overhead) + (rows + overhead if left else extent % rows and extent % rows + overhead)
 
-    choices = range(wanted, max(wanted // 2, min(wanted, _PRODUCT_ROWS[0])) - 1, -unit)
-    return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREADS.items()))
+    choices = range(wanted, max(wanted // 2, min(wanted, _MIN_MATMUL_ROWS)) - 1, -unit)
+    return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREAD_COUNT_WEIGHTS.items()))
 
 
 def _even_rows(extent: int, wanted: int, unit: int) -> int:
-    """Near `wanted`, and dividing `extent` if that can be: equal tiles have static sizes, and so no remainders."""
+    """A tile height near `wanted` that divides `extent` if possible, since equal tiles have static sizes."""
     near = range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit)
     even = [rows for rows in near[:_MAX_TILE_SIZES_TRIED] if extent % rows == 0]
     return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
 
 
 class _Partial:
-    """The results of a cut reduction, one for each task, and the nest that makes their `total`."""
+    """The partial results of a split reduction, one for each task. The nest `total` combines them."""
 
     def __init__(self, emitter: ScalarEmitter, nest: Nest, store: Store, tasks: Size) -> None:
         kept = nest.parallel
@@ -292,7 +305,7 @@ class _Partial:
 
 @contextlib.contextmanager
 def _each_task(tasks: Size, least_shared: int) -> Iterator[Size]:
-    """Inside a new `scf.forall`, with the task's number."""
+    """Sets the insertion point inside a new `scf.forall`, and yields the task's number."""
     block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), least_shared))
     with ir.InsertionPoint.at_block_terminator(block):
         yield ex.size_of(block.arguments[0])

@@ -1,6 +1,6 @@
-"""Gives a nest that reads a product's result the loops of that product, so that the two can share tiles.
+"""Rewrites a nest that reads a matmul's result in terms of the matmul's loops, so that the two can share tiles.
 
-The product may be cut by columns, or have one loop for the rows that the nest walks as batch, height and width.
+The matmul may be tiled by columns, or have a single loop over rows that the nest indexes as batch, height and width.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ...nests.nest import Nest, dense_strides
 
 
 def in_loops_of(producer: Nest, nest: Nest) -> Nest | None:
-    """None unless `nest` is elementwise, and reads each element of the product once."""
+    """`nest` over the loops of `producer`. None unless it is elementwise and reads each result of the matmul once."""
     found = cost.find_contraction(producer)
     if found is None or nest.reduced or nest.ordered:
         return None

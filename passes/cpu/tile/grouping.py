@@ -1,4 +1,4 @@
-"""Finds runs of nests that can be cut into the same tiles, because each tile needs only its own rows of the others."""
+"""Finds groups of nests that can share tiles, because each tile reads only its own rows of the others' results."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,13 @@ from ...walk import ops_in
 from .epilogues import in_loops_of
 from .stencil_write_back import WriteBack, find_write_back
 
-_MAX_MEMBERS, _MAX_OPEN = 24, 8
+_MAX_NESTS_PER_GROUP = 24
+_MAX_MOVABLE_GROUPS = 8
 
 
 @dataclass(eq=False)
 class Group:
-    """Nests that will run where the last of them stands. Any number of their first `depth` loops may be shared."""
+    """Nests that will run at the position of the last one. Up to `depth` of their outer loops may be shared."""
 
     nests: list[Nest]
     depth: int
@@ -35,7 +36,7 @@ class Group:
 
 def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
     groups: list[Group] = []
-    # The groups that could still move down to the op at hand.
+    # The groups that could still move down to the current op.
     movable: list[Group] = []
     for op in ops_in(block):
         if op.name == GENERIC:
@@ -53,7 +54,7 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
                 if depth := _shared_depth(other, group, aliases):
                     group = Group(other.nests + group.nests, depth, other.effects | group.effects)
                     groups.remove(other)
-            movable = [other for other in movable if other in groups and other not in blocking][-_MAX_OPEN:]
+            movable = [other for other in movable if other in groups and other not in blocking][-_MAX_MOVABLE_GROUPS:]
             groups.append(group)
             movable.append(group)
         elif not op.name.startswith("linalg.") and movable and (effects := effects_of(op)):
@@ -62,7 +63,7 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
 
 
 def _best_form(nest: Nest, effects: Effects, blocking: list[Group], aliases: Aliases) -> Group:
-    """The nest as it is, unless only the loops of a product that it reads would let it join that."""
+    """A group of just this nest, rewritten over a matmul's loops if only that lets it join the matmul's group."""
     own = Group([nest], _own_depth(nest, aliases), effects)
     for other in blocking[::-1]:
         for changed in filter(None, (in_loops_of(member, nest) for member in other.nests)):
@@ -77,20 +78,20 @@ def _own_depth(nest: Nest, aliases: Aliases) -> int:
     if nest.ordered:
         return independent_depth(nest, aliases)
     depth = min(nest.reduced, default=nest.rank)
-    if (product := cost.find_contraction(nest)) is not None:
-        depth = min(depth, product.row + 1, product.column + 1)
+    if (matmul := cost.find_contraction(nest)) is not None:
+        depth = min(depth, matmul.row + 1, matmul.column + 1)
     # A leading reduction can be cut too, into partial results.
     return max(depth, 1)
 
 
 def _share_an_operand(group: Group, nest: Nest) -> bool:
-    """One that spans the first loop, so that a tile of it is still in the cache for the second reader."""
+    """Whether both read an operand indexed by the first loop, whose tile is then still cached for the second."""
     spanning = {load.payload for load in nest.loads if load.dims & 1 and load.dims != 1}
     return any(load.payload in spanning and load.dims & 1 for member in group.nests for load in member.loads)
 
 
 def _shared_depth(first: Group, second: Group, aliases: Aliases) -> int:
-    if len(first.nests) + len(second.nests) > _MAX_MEMBERS:
+    if len(first.nests) + len(second.nests) > _MAX_NESTS_PER_GROUP:
         return 0
     depth = min(first.depth, second.depth)
     while depth and not all(_are_local(a, b, depth, aliases) for a in first.nests for b in second.nests):
@@ -115,7 +116,7 @@ def tile_axes(access: Expr, depth: int) -> tuple[int, ...] | None:
 
 
 def _stay_in_tile(writer: Nest, store: Expr, other: Nest, access: Expr, depth: int) -> bool:
-    # Packed panels gain nothing from a tile, and would keep it from being cut along any loop that they lack.
+    # Packed panels gain nothing from tiling, and would prevent tiling along any loop that does not index them.
     if any(atom.name == "quotient" for atom in store.children):
         return False
     if store.payload is access.payload and (axes := tile_axes(store, depth)) and axes == tile_axes(access, depth):

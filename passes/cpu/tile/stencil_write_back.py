@@ -17,14 +17,14 @@ from ...nests.nest import Nest, Store
 
 # A smaller result stays in the cache until it is copied anyway.
 _MIN_BYTES = 1 << 18
-# Saving a tile's ends is cheap if it has this many rows for each of theirs.
+# Saving a tile's halo rows is cheap if the tile is this many times as high as the halo.
 _ROWS_PER_HALO = 8
 _MIN_TILES = 8
 
 
 @dataclass(frozen=True)
 class WriteBack:
-    """`copy` stores what earlier nests made, where they read up to `halo` rows away."""
+    """The nest `copy` writes a stencil's result over its input, which the stencil reads up to `halo` rows away."""
 
     copy: Nest
     halo: int
@@ -35,7 +35,7 @@ class WriteBack:
         return max(_ROWS_PER_HALO * self.halo, min(in_cache, rows // _MIN_TILES))
 
     def inner_rows(self, first: Size, count: Size) -> Nest:
-        """The part of the tile that starts at row `first` which no other tile reads."""
+        """The copy of those rows that no other tile reads, for the tile of `count` rows that starts at `first`."""
         shifted = self.copy.rewritten(ex.binding({0: first + self.halo + ex.dim(0)}))
         return replace(shifted, extents=(ex.greatest(count - 2 * self.halo, 0), *self.copy.extents[1:]))
 
@@ -57,7 +57,7 @@ class WriteBack:
         count: Size,
         move: Callable[[Store, Memory, tuple[Size, ...]], Store],
     ) -> Nest:
-        """Over the two ends of a tile, which overlap in a short one."""
+        """A nest over the halo rows at both ends of a tile. In a short tile the two ends overlap."""
         rows, loops = ex.least(self.halo, count), ex.dims(self.copy.rank + 1)
         indices = [first + loops[0] * (count - rows) + loops[1], *loops[2:]]
         stores = self.copy.rewritten(ex.binding(dict(enumerate(indices)))).stores
@@ -66,7 +66,7 @@ class WriteBack:
 
 
 def find_write_back(nests: list[Nest], copy: Nest, aliases: Aliases) -> WriteBack | None:
-    """`nests` can share tiles along their first loop, and `copy` comes after them."""
+    """Matches `copy` as the write-back of `nests`, which come before it and can share tiles along their first loop."""
     results = {store.place for nest in nests for store in nest.stores if store.indices == ex.dims(nest.rank)}
     if copy.ordered or any(store.combine or store.value not in results for store in copy.stores):
         return None

@@ -1,4 +1,4 @@
-"""Time loops in which no tile needs another's results: each tile takes many turns while it is in the cache."""
+"""Time tiling: if no tile needs another's results, each runs many iterations of a time loop while it is in cache."""
 
 from mlir import ir
 
@@ -13,30 +13,31 @@ from ...nests.nest import position
 from ...walk import body_of, find, ops_in, terminator_of
 from .grouping import Group
 
-# After this many turns all tiles are level again, and the call can be cancelled.
-TURNS_AT_ONCE = 32
-_MIN_ITERATIONS, _LONGEST_STEP = 4, 1 << 40
+# After this many iterations the tiles synchronise, and the call can be cancelled.
+ITERATIONS_PER_STRIP = 32
+_MIN_ITERATIONS = 4
+_MAX_LOOP_STEP = 1 << 40
 
 
 def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
-    """The loop of which the group is all the work, if a tile of its first axis could run ahead of the others."""
+    """The loop whose only work is this group, if a tile along the first axis can run ahead of the others."""
     body, ops = group.ops[0].block, set(group.ops)
     loop = body.owner.operation
     if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_MIN_ITERATIONS):
         return None
     written = [place.payload.root.value for nest in group.nests for place in nest.places]
 
-    def reads_what_stays(op: ir.Operation) -> bool:
+    def is_invariant_load(op: ir.Operation) -> bool:
         return op.name == "memref.load" and not any(
             aliases.may_alias(root_of(op.operands[0]), each) for each in written
         )
 
-    others = [op for op in ops_in(body)[:-1] if op not in ops and not is_pure(op) and not reads_what_stays(op)]
+    others = [op for op in ops_in(body)[:-1] if op not in ops and not is_pure(op) and not is_invariant_load(op)]
     if any(op.name != "memref.alloc" or op.result in terminator_of(body).operands for op in others):
         return None
     buffers = [access.payload.root.value for nest in group.nests for access in nest.accesses]
     step = ex.size_of(loop.operands[2])
-    if not isinstance(step, int) or step > _LONGEST_STEP or any(value in body.arguments for value in buffers):
+    if not isinstance(step, int) or step > _MAX_LOOP_STEP or any(value in body.arguments for value in buffers):
         return None
     if any(0 in n.reduced or n.extents[0] == 1 or n.ordered or cost.find_contraction(n) for n in group.nests):
         return None
@@ -52,7 +53,7 @@ def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
 
 
 def sink_into_tiles(loop: ir.Operation) -> None:
-    """From a loop around an `scf.forall` to a loop over strips of turns, around the forall, around a strip."""
+    """Strip-mines a loop around an `scf.forall`, and moves the loop over one strip inside the forall."""
     body = body_of(loop)
     (tiles,) = find(loop, ["scf.forall"])
     allocations = find(loop, ["memref.alloc"])
@@ -70,4 +71,4 @@ def sink_into_tiles(loop: ir.Operation) -> None:
         loop.move_before(terminator_of(body_of(tiles)))
         return list(scalars.results)
 
-    emit.strip_mine(loop, lambda: step * TURNS_AT_ONCE, interchange)
+    emit.strip_mine(loop, lambda: step * ITERATIONS_PER_STRIP, interchange)

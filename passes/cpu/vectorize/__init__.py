@@ -1,4 +1,9 @@
-"""From linalg on buffers to `scf` loops over vectors."""
+"""Lowers linalg ops on buffers to `scf` loops over vectors.
+
+Start reading at `_write_loops` below, which picks a schedule: elementwise or ordered (`loops.py`), a reduction
+(`reductions.py`), a matmul (`matmul.py`, `matmul_operands.py`, `prefetching.py`) or a few dot products (`dots.py`).
+`lanes.py` emits expressions as vectors, and `neighbours.py` turns strided loads into shuffles.
+"""
 
 from dataclasses import dataclass
 
@@ -16,7 +21,7 @@ from ...target import Target, find_target
 from .dots import write_dots
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
-from .matmul import write_product
+from .matmul import write_matmul
 from .reductions import write_reduction
 
 
@@ -41,11 +46,11 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
     if nest.ordered:
         is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
         write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
-    elif (product := cost.find_contraction(nest)) is not None and (product.span == 1 or target.multiplies_bfloat16):
-        if is_a_few_dots(nest, product):
-            write_dots(Loops(emitter, nest, product.depth), product)
+    elif (matmul := cost.find_contraction(nest)) is not None and (matmul.span == 1 or target.multiplies_bfloat16):
+        if is_a_few_dots(nest, matmul):
+            write_dots(Loops(emitter, nest, matmul.depth), matmul)
         else:
-            write_product(Loops(emitter, nest, product.column), product)
+            write_matmul(Loops(emitter, nest, matmul.column), matmul)
     else:
         nest = nest.collapsed()
         loops = Loops(emitter, nest, cost.vector_axis(nest, target))

@@ -18,7 +18,7 @@ from ...vectors import extract, iota, shuffle, splat
 
 @dataclass(frozen=True)
 class VectorSlice:
-    """`count` lanes along loop `axis`, of which only the first `active` count, if that is given."""
+    """`count` lanes along loop `axis`. If `active` is given, only that many leading lanes are enabled."""
 
     axis: int
     count: int
@@ -102,7 +102,7 @@ class LaneEmitter(ScalarEmitter):
         return mask
 
     def line(self, access: Expr, lanes: VectorSlice) -> tuple[Size, Size | None]:
-        """Where the first lane lies, and the distance between lanes if they are evenly spaced."""
+        """The position of the first lane, and the stride between lanes if they are evenly spaced."""
         (position,) = access.sizes
         stride = 1 if lanes.count == 1 else cost.lane_stride(position, lanes.axis, lanes.count)
         return ex.binding({lanes.axis: 0}).size(position), stride
@@ -139,7 +139,7 @@ class LaneEmitter(ScalarEmitter):
             emit.create("vector.scatter", [memory, self.size(0), positions, self.mask(lanes), value])
 
     def hoist(self, roots: Sequence[Expr], lanes: VectorSlice | None = None) -> None:
-        """Emit here what depends on no loop that is still to be opened. LLVM could not, for fear of aliasing."""
+        """Emits here what is invariant in the loops still to be opened. Possible aliasing keeps LLVM from doing so."""
         fixed = 0 if lanes is None else 1 << lanes.axis
         for node in ex.nodes(roots, lambda node: bool(node.dims & ~fixed)):
             if not node.dims and node.children and node.name != "index":

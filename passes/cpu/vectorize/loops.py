@@ -1,4 +1,4 @@
-"""The loops around a nest's stores, and the nests that need no more than that."""
+"""Emits the scalar and vector loops around a nest's stores. Elementwise and ordered nests need nothing more."""
 
 import functools
 import itertools
@@ -22,12 +22,14 @@ Stores: TypeAlias = Sequence[Store]
 # Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
 Body: TypeAlias = Callable[[Stores, list[Val]], list[Val]]
 
-# Loops this short are written out, so that their turns share loads.
-_MAX_JAMMED = 4
-# Registers to a step: independent chains hide latency. Longer code than this gains nothing from it.
-UNROLL, _LONGEST_UNROLLED = 4, 400
-_CHEAP_TO_COPY = 24
-_LONGEST_TRANSPOSING, _MIN_TRANSPOSED = 128, 1024
+# Short loops are unrolled and jammed, up to this many copies of the body, so that their iterations share loads.
+_MAX_JAMMED_COPIES = 4
+# Registers per vector step: independent chains hide latency.
+UNROLL = 4
+_MAX_UNROLLED_OPS = 400  # A longer body gains nothing from unrolling.
+_MAX_DUPLICATED_OPS = 24  # A body up to this long is cheap to emit again for a remainder.
+_MAX_TRANSPOSING_OPS = 128  # Over all the rows that are transposed at once.
+_MIN_TRANSPOSED_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class VectorRun:
     end: Size | None = None
 
 
-SegmentBody: TypeAlias = Callable[[VectorRun, Stores, list[Val]], list[Val]]
+RunBody: TypeAlias = Callable[[VectorRun, Stores, list[Val]], list[Val]]
 
 
 def bind(stores: Stores, indices: dict[int, Size]) -> list[Store]:
@@ -63,11 +65,11 @@ class Loops:
         if steps in (0, 1):
             return body(0, carried) if steps else carried
 
-        def turn(index: Val, *values: Val) -> list[Val]:
+        def iteration(index: Val, *values: Val) -> list[Val]:
             with self.emitter.scope():
                 return body(ex.size_of(index.value), list(values))
 
-        return emit.for_loop(0, self.emitter.size(steps), 1, carried, turn)
+        return emit.for_loop(0, self.emitter.size(steps), 1, carried, iteration)
 
     def over(self, loops: Sequence[int], stores: Stores, carried: list[Val], body: Body) -> list[Val]:
         """Scalar loops, the first outermost."""
@@ -96,32 +98,42 @@ class Loops:
         emit.if_else(self.emitter.size(least) > 0, guarded)
 
     def jammed(self) -> tuple[list[Store], list[int]]:
-        """The stores for every turn of the short parallel loops, and the parallel loops that are left."""
+        """Unrolls the short parallel loops. Returns the stores of all their iterations, and the other loops."""
         loops = [k for k in self.nest.parallel if k != self.axis]
         short: dict[int, int] = {}
         for k in reversed(loops):
             extent = self.nest.extents[k]
             copies = math.prod(short.values())
-            if isinstance(extent, int) and extent * copies <= _MAX_JAMMED and self.length <= _LONGEST_UNROLLED // 4:
+            if (
+                isinstance(extent, int)
+                and extent * copies <= _MAX_JAMMED_COPIES
+                and self.length <= _MAX_UNROLLED_OPS // 4
+            ):
                 short[k] = extent
         self.length *= math.prod(short.values())
-        turns = itertools.product(*map(range, short.values()))
-        stores = [store for turn in turns for store in bind(self.nest.stores, dict(zip(short, turn, strict=True)))]
+        iterations = itertools.product(*map(range, short.values()))
+        stores = [
+            store
+            for iteration in iterations
+            for store in bind(self.nest.stores, dict(zip(short, iteration, strict=True)))
+        ]
         return stores, [k for k in loops if k not in short]
 
     def transposing(self, loops: Sequence[int]) -> tuple[int, int]:
-        """A loop along which a strided load is contiguous, and how many of its turns are best taken at once."""
-        count = min(MAX_NEIGHBOURS, self.width, 1 << (_LONGEST_TRANSPOSING // self.length).bit_length() >> 1)
+        """A loop along which a strided load is contiguous, and how many of its iterations to run at once."""
+        count = min(MAX_NEIGHBOURS, self.width, 1 << (_MAX_TRANSPOSING_OPS // self.length).bit_length() >> 1)
         for load in self.usual.loads:
             if cost.lane_stride(load.sizes[0], self.axis, self.width) not in (None, 0, 1, -1):
                 for k in loops:
-                    is_long = cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _MIN_TRANSPOSED
+                    is_long = (
+                        cost.typical(self.nest.extents[k]) >= count and cost.points(self.nest) >= _MIN_TRANSPOSED_POINTS
+                    )
                     if is_long and stride_along(load.sizes[0], k) == 1:
                         return k, count
         return -1, 1
 
     def unroll(self, accumulators: int = 0) -> int:
-        if self.length > _LONGEST_UNROLLED or not self._is_contiguous():
+        if self.length > _MAX_UNROLLED_OPS or not self._is_contiguous():
             return 1
         room = self.emitter.target.vector_registers // 2 // max(1, accumulators)
         return min(UNROLL, 1 << max(0, room.bit_length() - 1))
@@ -130,45 +142,48 @@ class Loops:
         strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.usual.accesses)
         return all(stride in (0, 1, -1) for stride in strides)
 
-    def each_segment(self, unroll: int, stores: Stores, carried: list[Val], body: SegmentBody) -> list[Val]:
-        """All of the vector axis. If that has thresholds, then one stretch between them after another."""
+    def each_run(self, unroll: int, stores: Stores, carried: list[Val], body: RunBody) -> list[Val]:
+        """Covers the vector axis. If indices wrap or clamp along it, each range between those points runs in turn."""
 
-        def run(segments: list[VectorRun], stores: Stores, carried: Sequence[Val]) -> list[Val]:
+        def run(vector_runs: list[VectorRun], stores: Stores, carried: Sequence[Val]) -> list[Val]:
             with self.emitter.scope():
-                return functools.reduce(lambda values, each: body(each, stores, values), segments, list(carried))
+                return functools.reduce(lambda values, each: body(each, stores, values), vector_runs, list(carried))
 
         if self.usual is self.nest:
-            return run(self.segments(unroll), stores, carried)
+            return run(self.vector_runs(unroll), stores, carried)
 
-        def turn(start: Val, *carried: Val) -> list[Val]:
-            first, stretch = ex.size_of(start.value), UniformRange(self.axis)
+        def iteration(start: Val, *carried: Val) -> list[Val]:
+            first, uniform = ex.size_of(start.value), UniformRange(self.axis)
             general = bind(stores, {self.axis: first + ex.dim(self.axis)})
-            settled = [store.rewritten(stretch.settle) for store in general]
+            settled = [store.rewritten(uniform.settle) for store in general]
             with self.emitter.scope():
-                turns = emit.as_index(self.emitter.scalar(stretch.length(self.nest.extents[self.axis] - first)))
-                length = ex.size_of(turns.value)
+                iterations = emit.as_index(self.emitter.scalar(uniform.length(self.nest.extents[self.axis] - first)))
+                length = ex.size_of(iterations.value)
 
                 def in_vectors() -> list[Val]:
                     with self.emitter.scope():
                         self.emitter.hoist([store.value for store in settled])
-                        return run(self.segments(unroll, length), settled, carried)
+                        return run(self.vector_runs(unroll, length), settled, carried)
 
-                if not stretch.assumptions:
-                    return [start + turns, *in_vectors()]
-                holds = functools.reduce(operator.and_, map(self.emitter.scalar, stretch.assumptions))
+                if not uniform.assumptions:
+                    return [start + iterations, *in_vectors()]
+                holds = functools.reduce(operator.and_, map(self.emitter.scalar, uniform.assumptions))
                 one_by_one = functools.partial(run, [VectorRun(0, length, 1)], general, carried)
-                return [start + turns, *emit.if_else(holds, in_vectors, one_by_one, [each.type for each in carried])]
+                return [
+                    start + iterations,
+                    *emit.if_else(holds, in_vectors, one_by_one, [each.type for each in carried]),
+                ]
 
         end = self.emitter.size(self.nest.extents[self.axis])
-        return emit.while_loop([emit.as_index(0), *carried], lambda start, *_: start < end, turn)[1:]
+        return emit.while_loop([emit.as_index(0), *carried], lambda start, *_: start < end, iteration)[1:]
 
-    def segments(self, unroll: int, end: Size | None = None) -> list[VectorRun]:
-        """The vector axis, or its turns up to `end`, in pieces. Each is a copy of the code, so long code gets fewer."""
+    def vector_runs(self, unroll: int, end: Size | None = None) -> list[VectorRun]:
+        """Splits the vector axis, up to `end`, into runs. Each run duplicates the body, so a long body gets fewer."""
         extent, width = self.nest.extents[self.axis] if end is None else end, self.width
         steps = ex.quotient(extent, unroll * width)
         done = steps * unroll * width
         rest, pieces = extent - done, [VectorRun(0, steps, unroll * width)]
-        is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _CHEAP_TO_COPY)
+        is_ragged = not isinstance(rest, int) or (rest > width and rest % width and self.length > _MAX_DUPLICATED_OPS)
         if is_ragged and self.can_mask:
             pieces.append(VectorRun(done, ex.ceil_quotient(rest, width), width, masked=True, end=end))
         else:
@@ -178,26 +193,26 @@ class Loops:
             pieces += [VectorRun(done - whole * width, whole, width), last]
         return [piece for piece in pieces if piece.steps != 0]
 
-    def step(self, segment: VectorRun, number: Size, stores: Stores) -> tuple[list[Store], VectorSlice]:
-        """The stores of one vector of a segment."""
-        start = segment.start + number * segment.count
-        end = self.nest.extents[self.axis] if segment.end is None else segment.end
-        lanes = VectorSlice(self.axis, segment.count, end - start if segment.masked else None)
+    def step(self, vector_run: VectorRun, number: Size, stores: Stores) -> tuple[list[Store], VectorSlice]:
+        """The stores and the lanes of vector `number` of a run."""
+        start = vector_run.start + number * vector_run.count
+        end = self.nest.extents[self.axis] if vector_run.end is None else vector_run.end
+        lanes = VectorSlice(self.axis, vector_run.count, end - start if vector_run.masked else None)
         return bind(stores, {self.axis: start + ex.dim(self.axis)}), lanes
 
     def each_vector(self, unroll: int, stores: Stores, body: Callable[[Stores, VectorSlice], None]) -> None:
-        def whole(segment: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
-            self.along(segment, stores, body)
+        def whole(vector_run: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
+            self.along(vector_run, stores, body)
             return carried
 
-        self.each_segment(unroll, stores, [], whole)
+        self.each_run(unroll, stores, [], whole)
 
-    def along(self, segment: VectorRun, stores: Stores, body: Callable[[Stores, VectorSlice], None]) -> None:
-        def turn(number: Size, carried: list[Val]) -> list[Val]:
-            body(*self.step(segment, number, stores))
+    def along(self, vector_run: VectorRun, stores: Stores, body: Callable[[Stores, VectorSlice], None]) -> None:
+        def iteration(number: Size, carried: list[Val]) -> list[Val]:
+            body(*self.step(vector_run, number, stores))
             return carried
 
-        self.count(segment.steps, [], turn)
+        self.count(vector_run.steps, [], iteration)
 
     def write(self, stores: Stores, lanes: VectorSlice) -> None:
         load_neighbours(self.emitter, [store.value for store in stores], lanes)

@@ -1,4 +1,4 @@
-"""The matrix product: a tile of the result stays in registers while a block of the depth streams past."""
+"""The matmul kernel: a tile of the result stays in registers while it accumulates over a block of the depth."""
 
 import functools
 from collections.abc import Callable
@@ -18,8 +18,8 @@ from .matmul_operands import Factors, multiply_add
 from .prefetching import Prefetcher
 
 _MIN_ROWS_FOR_PACKING = 18
-# A second copy of the kernel must spare this share of the work.
-_WORTH_A_KERNEL = 0.025
+# A second copy of the kernel is emitted only if it saves more than this fraction of the work.
+_MIN_SAVED_FRACTION = 0.025
 
 
 class _Rows(NamedTuple):
@@ -31,12 +31,12 @@ class _Rows(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """A block of one panel, which starts at the run 0 of `left` and `right`. `parts` are its lanes, with offsets."""
+    """One depth block of one panel; `left` and `right` start at its run 0. `parts` are its lanes, with offsets."""
 
     store: Store
     left: Expr
     right: Expr
-    # Where `right` has been packed from, or else the same.
+    # The load that `right` was packed from, or `right` itself if it is not packed.
     source: Expr
     parts: list[tuple[int, VectorSlice]]
     column: Size
@@ -44,50 +44,50 @@ class _Panel(NamedTuple):
     runs: Size
 
 
-def write_product(loops: Loops, product: cost.Contraction) -> None:
-    batch = [k for k in range(loops.nest.rank) if k not in product[:3]]
-    loops.over(batch, loops.nest.stores, [], _Product(loops, product).one_matrix)
+def write_matmul(loops: Loops, matmul: cost.Contraction) -> None:
+    batch = [k for k in range(loops.nest.rank) if k not in matmul[:3]]
+    loops.over(batch, loops.nest.stores, [], _Matmul(loops, matmul).one_matrix)
 
 
-class _Product:
-    def __init__(self, loops: Loops, product: cost.Contraction) -> None:
-        self.loops, self.emitter, self.product, self.target = loops, loops.emitter, product, loops.emitter.target
-        self.rows, self.columns, self.depth = (loops.nest.extents[k] for k in product[:3])
-        self.tile = tile = matmul_tiles.tile_of(loops.nest, product, self.target)
+class _Matmul:
+    def __init__(self, loops: Loops, matmul: cost.Contraction) -> None:
+        self.loops, self.emitter, self.matmul, self.target = loops, loops.emitter, matmul, loops.emitter.target
+        self.rows, self.columns, self.depth = (loops.nest.extents[k] for k in matmul[:3])
+        self.tile = tile = matmul_tiles.tile_of(loops.nest, matmul, self.target)
         steps = matmul_tiles.block_steps(tile, self.target)
         self.longest_block = steps * 3 // 2
-        self.factors = Factors(loops, product, self.longest_block)
-        self.runs, per_block = ex.quotient(self.depth, self.factors.run * product.span), steps // self.factors.run or 1
+        self.factors = Factors(loops, matmul, self.longest_block)
+        self.runs, per_block = ex.quotient(self.depth, self.factors.run * matmul.span), steps // self.factors.run or 1
         # With no depth at all, one empty block still writes the zeros.
         self.blocks = ex.greatest(ex.quotient(self.runs + per_block // 2, per_block), 1)
         self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
-        self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(product.right)
-        self.is_contiguous = cost.lane_stride(position(product.right), product.column, loops.width) == 1
+        self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(matmul.right)
+        self.is_contiguous = cost.lane_stride(position(matmul.right), matmul.column, loops.width) == 1
         is_reused = cost.typical(self.rows) >= _MIN_ROWS_FOR_PACKING
-        is_in_place = matmul_tiles.lies_like_a_panel(product, loops.width)
+        is_in_place = matmul_tiles.lies_like_a_panel(matmul, loops.width)
         self.packs = not is_in_place and (is_reused or not self.is_contiguous)
-        self.panel_width = matmul_tiles.panel_width(product) if is_in_place else None
+        self.panel_width = matmul_tiles.panel_width(matmul) if is_in_place else None
         self.prefetcher = Prefetcher(self.factors)
 
-    def _segments(self) -> list[VectorRun]:
-        """A known remainder is one tile, with the lanes that fill no register apart if they cannot be masked."""
+    def _vector_runs(self) -> list[VectorRun]:
+        """Splits the columns into runs. A static remainder is one tile, plus a partial register if it has no mask."""
         width = self.loops.width
         if not isinstance(self.columns, int):
-            return self.loops.segments(self.tile.registers)
+            return self.loops.vector_runs(self.tile.registers)
         whole, rest = divmod(self.columns, self.tile.columns)
         count = -(-rest // width) * width if self.loops.can_mask else rest // width * width
-        segments = [
+        vector_runs = [
             VectorRun(0, whole, self.tile.columns),
             VectorRun(self.columns - rest, 1, count, masked=count > rest),
         ]
-        segments.append(VectorRun(self.columns - rest + count, 1, rest - count))
-        return [segment for segment in segments if segment.steps != 0 and segment.count > 0]
+        vector_runs.append(VectorRun(self.columns - rest + count, 1, rest - count))
+        return [vector_run for vector_run in vector_runs if vector_run.steps != 0 and vector_run.count > 0]
 
     def _parts(self, lanes: VectorSlice) -> list[tuple[int, VectorSlice]]:
-        """Each has 2**k registers, since LLVM makes scalars of three. The instruction for bfloat16 takes one."""
+        """Splits lanes into parts of 2**k registers, since LLVM scalarises three. A bfloat16 part is one register."""
         width, parts, offset = self.loops.width, [], 0
         while rest := lanes.count - offset:
-            registers = 1 if self.product.span > 1 else 1 << max(1, rest // width).bit_length() - 1
+            registers = 1 if self.matmul.span > 1 else 1 << max(1, rest // width).bit_length() - 1
             count = min(rest, registers * width)
             active = lanes.active - offset if lanes.active and count == rest else None
             parts.append((offset, VectorSlice(lanes.axis, count, active)))
@@ -95,23 +95,23 @@ class _Product:
         return parts
 
     def _row_ranges(self, lanes: VectorSlice) -> list[_Rows]:
-        """Rows past the end repeat the last one. Where that would waste much, some tiles are a row lower instead."""
+        """Rows past the end repeat the last one. Where that would waste much, some tiles are a row shorter instead."""
         height = matmul_tiles.tile_rows(-(-lanes.count // self.loops.width), self.target)
         tiles = ex.ceil_quotient(self.rows, height)
         if not isinstance(tiles, int) or not isinstance(self.rows, int) or not tiles:
             return [_Rows(0, tiles, height)]
         height = -(-self.rows // tiles)
         lower = tiles * height - self.rows
-        if lower <= _WORTH_A_KERNEL * self.rows or lanes.count < self.tile.columns:
+        if lower <= _MIN_SAVED_FRACTION * self.rows or lanes.count < self.tile.columns:
             return [_Rows(0, tiles, height)]
         return [_Rows(0, tiles - lower, height), _Rows((tiles - lower) * height, lower, height - 1)]
 
     def one_matrix(self, stores: Stores, _: list[Val]) -> list[Val]:
         def across(body: Callable[[VectorRun, Size], list[Val]]) -> list[Val]:
-            def panels_of(segment: VectorRun) -> list[Val]:
-                return self.loops.count(segment.steps, [], lambda number, _: body(segment, number))
+            def panels_of(vector_run: VectorRun) -> list[Val]:
+                return self.loops.count(vector_run.steps, [], lambda number, _: body(vector_run, number))
 
-            return [value for segment in self._segments() for value in panels_of(segment)]
+            return [value for vector_run in self._vector_runs() for value in panels_of(vector_run)]
 
         def down(body: Callable[[Size], list[Val]]) -> list[Val]:
             return self.loops.count(self.blocks, [], lambda block, _: body(block))
@@ -119,38 +119,38 @@ class _Product:
         # Either way, the right operand is read in the order of its memory.
         panel = functools.partial(self._panel, stores)
         if self.panel_width is not None:
-            return across(lambda segment, number: down(lambda block: panel(segment, number, block)))
-        return down(lambda block: across(lambda segment, number: panel(segment, number, block)))
+            return across(lambda vector_run, number: down(lambda block: panel(vector_run, number, block)))
+        return down(lambda block: across(lambda vector_run, number: panel(vector_run, number, block)))
 
-    def _panel(self, stores: Stores, segment: VectorRun, number: Size, block: Size) -> list[Val]:
-        [store], lanes = self.loops.step(segment, number, stores)
+    def _panel(self, stores: Stores, vector_run: VectorRun, number: Size, block: Size) -> list[Val]:
+        [store], lanes = self.loops.step(vector_run, number, stores)
         factors, first = self.factors, block * self.block_runs
         is_even = self.blocks * self.block_runs == self.runs
         runs = self.block_runs if is_even else ex.greatest(ex.least(self.block_runs, self.runs - first), 0)
         loads = [cost.loaded(store.value.args[side]) for side in (1 - self.right_side, self.right_side)]
         left, right = map(ex.binding({factors.RUN: first + ex.dim(factors.RUN)}), map(factors.split, loads))
         right, parts = Rewriter(functools.partial(_within_one_panel, lanes))(right), self._parts(lanes)
-        # What was loaded from the stack is not what the next panel will find there.
+        # The next panel overwrites the packing buffer, so loads from it must not be reused outside this scope.
         with self.emitter.scope():
             room = self.longest_block * self.tile.columns
             packed = factors.packed(right, lanes, parts, runs, room) if self.packs else right
-            panel = _Panel(store, left, packed, right, parts, segment.start + number * segment.count, block, runs)
+            panel = _Panel(store, left, packed, right, parts, vector_run.start + number * vector_run.count, block, runs)
             for rows in self._row_ranges(lanes):
                 self.loops.count(rows.tiles, [], functools.partial(self._tile, panel, rows))
         return []
 
     def _tile(self, panel: _Panel, rows: _Rows, number: Size, _: list[Val]) -> list[Val]:
-        emitter, factors, product = self.emitter, self.factors, self.product
+        emitter, factors, matmul = self.emitter, self.factors, self.matmul
         first, end = rows.start + number * rows.height, rows.start + rows.tiles * rows.height
         numbers = [first + k for k in range(rows.height)]
         if not isinstance(end, int) or not isinstance(self.rows, int) or end > self.rows:
             numbers = [first, *(ex.least(row, self.rows - 1) for row in numbers[1:])]
 
         def in_each_row(expr: Expr) -> list[Expr]:
-            return [ex.binding({product.row: row})(expr) for row in numbers]
+            return [ex.binding({matmul.row: row})(expr) for row in numbers]
 
         lefts = in_each_row(panel.left)
-        moves = [ex.binding({product.column: offset + ex.dim(product.column)}) for offset, _ in panel.parts]
+        moves = [ex.binding({matmul.column: offset + ex.dim(matmul.column)}) for offset, _ in panel.parts]
         lanes = [part for _, part in panel.parts]
         rights = [
             (move(panel.right), replace(part, active=None) if self.packs else part)
@@ -162,7 +162,7 @@ class _Product:
             for move, part in zip(moves, lanes, strict=True)
         ]
 
-        def turn(at: Rewriter, totals: list[Val]) -> list[Val]:
+        def iteration(at: Rewriter, totals: list[Val]) -> list[Val]:
             for load in wanted:
                 self.prefetcher.fetch(at(load))
             vectors = [(factors.read(at(right), part), VectorSlice(part.axis, part.count)) for right, part in rights]
@@ -170,7 +170,7 @@ class _Product:
             return [multiply_add(emitter, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
         def last_element(_: Size, totals: list[Val]) -> list[Val]:
-            last = ex.binding({product.depth: self.depth - 1})(panel.store.value)
+            last = ex.binding({matmul.depth: self.depth - 1})(panel.store.value)
             values = (move(value) for value in in_each_row(last) for move in moves)
             return [emitter.add_product(*each) for each in zip(values, lanes * rows.height, totals, strict=True)]
 
@@ -184,9 +184,9 @@ class _Product:
         addresses = [atom for load in wanted for atom in load.children]
         emitter.hoist([*addresses, *lefts, *(right for right, _ in rights)])
         totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
-        if (unpaired := self.depth - self.runs * factors.run * product.span) != 0:
+        if (unpaired := self.depth - self.runs * factors.run * matmul.span) != 0:
             totals = self.loops.count(ex.greatest(unpaired - panel.block, 0), totals, last_element)
-        totals = factors.over_steps(panel.runs, totals, turn)
+        totals = factors.over_steps(panel.runs, totals, iteration)
         if panel.block != 0:
             types = [total.type for total in totals]
             totals = emit.if_else(emitter.size(panel.block) > 0, added_to_earlier_blocks, lambda: totals, types)
@@ -196,13 +196,13 @@ class _Product:
 
     def _next_block(self, panel: _Panel, tile: Size, tiles: Size) -> list[Expr]:
         prefetcher, width = self.prefetcher, sum(part.count for _, part in panel.parts)
-        if not prefetcher.is_cold(self.product.right):
+        if not prefetcher.is_cold(self.matmul.right):
             return []
         if self.panel_width == self.tile.columns:
             return prefetcher.following_block(panel.source, panel.runs, self.tile.columns, tile, tiles)
         if self.panel_width is not None:
             return prefetcher.strip(panel.source, panel.runs, 0, width, tile, tiles)
-        is_linear = linear_strides(position(self.product.right), self.loops.nest.rank) is not None
+        is_linear = linear_strides(position(self.matmul.right), self.loops.nest.rank) is not None
         if not (self.packs and self.is_contiguous and is_linear):
             return []
         # After a block's last panel comes the next block, and after the last block the next task's first.
@@ -214,7 +214,7 @@ class _Product:
 
 
 def _within_one_panel(lanes: VectorSlice, node: Expr) -> Expr | None:
-    """Which panel a column lies in, if all these `lanes` lie in the same."""
+    """Simplifies the quotient that gives a column's panel, if all these `lanes` lie in the same panel."""
     if node.name != "quotient" or not isinstance(width := node.sizes[1], int) or width < lanes.count:
         return None
     panel, rest = divide(node.sizes[0], width)

@@ -1,4 +1,4 @@
-"""Reads the two operands of a matrix product a step at a time, and packs the right one as a panel on the stack.
+"""Reads the two operands of a matmul a step at a time, and packs the right one as a panel on the stack.
 
 A step is what one instruction multiplies: an element of the depth, or two of bfloat16, which fill a 32-bit lane.
 """
@@ -24,7 +24,7 @@ from .neighbours import MAX_NEIGHBOURS, transposed
 
 
 def multiply_add(emitter: LaneEmitter, left: Val, right: Val, total: Val) -> Val:
-    """Factors of another type than the total's are the bits of bfloat16 pairs."""
+    """`total + left * right`. Factors whose type differs from `total`'s hold the bits of bfloat16 pairs."""
     if left.type == total.type:
         return emitter.multiply_add(left, right, total)
     halves = ir.VectorType.get([2 * total.type.shape[0]], ir.BF16Type.get())
@@ -36,30 +36,30 @@ class Factors:
     """The depth is cut into runs of `run` steps, within which the left operand's elements are evenly spaced.
 
     A window of a convolution has a run for each of its rows. Any other operand has runs of one step. Loads that have
-    been `split` depend on the loop indices `RUN`, `STEP` and `HALF`, and no more on the depth.
+    been `split` depend on the loop indices `RUN`, `STEP` and `HALF` instead of the depth.
     """
 
-    def __init__(self, loops: Loops, product: cost.Contraction, longest_run: int) -> None:
-        self.loops, self.emitter, self.product, self.span = loops, loops.emitter, product, product.span
+    def __init__(self, loops: Loops, matmul: cost.Contraction, longest_run: int) -> None:
+        self.loops, self.emitter, self.matmul, self.span = loops, loops.emitter, matmul, matmul.span
         self.RUN, self.STEP, self.HALF = range(loops.nest.rank, loops.nest.rank + 3)
-        depth, divisors = loops.nest.extents[product.depth], self._divisors(product.left)
+        depth, divisors = loops.nest.extents[matmul.depth], self._divisors(matmul.left)
         common = math.gcd(depth, *divisors) if divisors and isinstance(depth, int) else 1
         steps = common // self.span if common % self.span == 0 else 1
         self.run = max(n for n in range(1, min(steps, longest_run) + 1) if steps % n == 0)
 
     def _divisors(self, load: Expr) -> list[int]:
         quotients = [atom.sizes for atom in atoms(load.sizes[0]) if atom.name == "quotient"]
-        return [by for index, by in quotients if index == ex.dim(self.product.depth) and isinstance(by, int)]
+        return [by for index, by in quotients if index == ex.dim(self.matmul.depth) and isinstance(by, int)]
 
     def split(self, load: Expr) -> Expr:
-        depth, steps = ex.dim(self.product.depth), ex.dim(self.RUN) * self.run + ex.dim(self.STEP) * (self.run > 1)
+        depth, steps = ex.dim(self.matmul.depth), ex.dim(self.RUN) * self.run + ex.dim(self.STEP) * (self.run > 1)
         length = self.run * self.span
         exact = {by: ex.quotient(ex.dim(self.RUN), by // length) for by in self._divisors(load) if by % length == 0}
         quotients = {ex.index(ex.quotient(depth, by)): ex.index(value) for by, value in exact.items()}
         if self.span > 1:
             quotients[ex.index(ex.quotient(depth, self.span))] = ex.index(steps)
         element = steps * self.span + ex.dim(self.HALF) * (self.span > 1)
-        return ex.binding({self.product.depth: element})(Rewriter(quotients.get)(load))
+        return ex.binding({self.matmul.depth: element})(Rewriter(quotients.get)(load))
 
     def read(self, load: Expr, lanes: VectorSlice) -> Val:
         """One step of a load whose `RUN` and `STEP` are bound."""
@@ -83,7 +83,7 @@ class Factors:
         return emit.op("vector.bitcast", [shuffle(low, high, picks)], lanes.type("i32"))
 
     def _words(self, memory: Memory, start: Size, lanes: VectorSlice) -> Val:
-        """The steps that lie one after another from `start`."""
+        """Loads consecutive steps from `start`, one in each lane."""
         elements = VectorSlice(lanes.axis, lanes.count * self.span, lanes.active and lanes.active * self.span)
         loaded = self.emitter.vector(ex.load(memory, [start + ex.dim(lanes.axis)]), elements)
         return loaded if self.span == 1 else emit.op("vector.bitcast", [loaded], lanes.type("i32"))
@@ -120,7 +120,7 @@ class Factors:
         return panel
 
     def _pack_transposed(self, right: Expr, panel: Expr, lanes: VectorSlice, steps: Size) -> Size:
-        """A register's worth of columns at a time, each read along the depth. Gives how many steps are done."""
+        """Packs a register's width of columns at a time, each read along the depth. Returns the steps packed."""
         width, axis = self.loops.width, lanes.axis
         is_plain = self.span == 1 or stride_along(right.sizes[0], self.HALF) == 1
         if lanes.count % width or not is_plain:
@@ -145,7 +145,7 @@ class Factors:
 
 
 def _on_stack(element: str, length: int) -> Memory:
-    """Products run one after another, so all those of a function share this."""
+    """A packing buffer on the stack. Matmuls run one after another, so all those of a function share it."""
     here = ir.InsertionPoint.current.block.owner.operation
     body = body_of(next(op for op in (here, *ancestors(here)) if op.name in ("func.func", "scf.forall")))
     known, key = ex.workspace().stack_buffers, (body, element, length)

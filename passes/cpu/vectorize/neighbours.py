@@ -1,4 +1,4 @@
-"""Strided loads of neighbours, as in a transpose: each lane loads them as one piece, and shuffles sort them."""
+"""Strided loads of adjacent elements, as in a transpose: one contiguous load per lane, followed by shuffles."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ MAX_NEIGHBOURS = 8
 
 
 def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: VectorSlice) -> None:
-    """The emitter then knows the loads under `roots` that could be made in this way."""
+    """Emits the loads under `roots` that can be combined in this way, and records them in the emitter's cache."""
     if lanes.active is not None or lanes.count.bit_count() != 1:
         return
-    # Loads that differ only by a constant, by that constant.
+    # Groups of loads whose addresses differ only by a constant, each keyed by that constant.
     families: dict[tuple[Memory, Size, Size], dict[int, Expr]] = defaultdict(dict)
     for load in ex.nodes(roots, lambda node: node.name != "load"):
         if load.name == "load" and load.dims >> lanes.axis & 1 and (load, lanes) not in emitter.known:
@@ -42,7 +42,7 @@ def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: VectorSl
 
 def transposed(pieces: list[Val]) -> list[Val]:
     """Vector k has element k of each piece. Both their number and their length are powers of two."""
-    return _dealt_out(_joined(pieces, pieces[0].type.shape[0]))
+    return _deinterleaved(_joined(pieces, pieces[0].type.shape[0]))
 
 
 def _joined(pieces: list[Val], count: int) -> list[Val]:
@@ -52,10 +52,10 @@ def _joined(pieces: list[Val], count: int) -> list[Val]:
     return pieces
 
 
-def _dealt_out(vectors: list[Val]) -> list[Val]:
-    """Element i of them all goes to vector `i % len(vectors)`."""
+def _deinterleaved(vectors: list[Val]) -> list[Val]:
+    """Deinterleaves: element i of the concatenated vectors goes to vector `i % len(vectors)`."""
     if len(vectors) == 1:
         return vectors
     pairs, length = list(zip(vectors[::2], vectors[1::2], strict=True)), 2 * vectors[0].type.shape[0]
-    even, odd = (_dealt_out([shuffle(a, b, range(first, length, 2)) for a, b in pairs]) for first in (0, 1))
+    even, odd = (_deinterleaved([shuffle(a, b, range(first, length, 2)) for a, b in pairs]) for first in (0, 1))
     return [vector for pair in zip(even, odd, strict=True) for vector in pair]

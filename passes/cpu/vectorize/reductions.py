@@ -22,12 +22,14 @@ from ...vectors import as_bits, extract, shuffle, splat
 from .lanes import VectorSlice
 from .loops import Loops, Stores, VectorRun, bind, write_elementwise
 
-_BLOCK = 16
-# From this many booleans on, `any` and `all` skip the blocks that cannot matter.
-_MIN_STOPPED = 1000
-# In a loop over wide rows, the CPU would prefetch down the columns. Written out, each row has its own load to follow.
-_STREAMS, _MIN_STREAMED, _LONGEST_STREAMED = 8, 16, 8
-_LARGEST_WINDOW = 7 * 7
+_STEPS_PER_BLOCK = 16
+# From this many booleans on, `any` and `all` skip the blocks that cannot change the result.
+_MIN_EARLY_EXIT_ELEMENTS = 1000
+# In a loop over wide rows, the CPU would prefetch down the columns. Unrolled, each row has its own load to follow.
+_STREAMED_ROWS = 8
+_MIN_STREAMED_VECTORS = 16  # In one row.
+_MAX_STREAMED_OPS = 8
+_MAX_WINDOW_ELEMENTS = 7 * 7
 _SUMS = ("arith.addf", FUSED_SUM)
 
 
@@ -45,13 +47,13 @@ def _combine(store: Store, total: Val, value: Val) -> Val:
     return emit.op(store.combine or "", [total, value])
 
 
-def _truth_in(store: Store) -> Expr | None:
-    """The boolean that is combined as an integer, if one is."""
+def _widened_boolean(store: Store) -> Expr | None:
+    """The boolean that the store widens to an integer before it reduces, or None."""
     is_widened = store.value.name == "arith.extui" and store.value.args[0].type == "i1"
     return store.value.args[0] if is_widened else None
 
 
-def _is_open(store: Store, total: Val) -> Val:
+def _is_undecided(store: Store, total: Val) -> Val:
     """Whether further booleans could change an `any` or an `all`."""
     return as_bits(total.ne(0) if store.combine == "arith.ori" else total.eq(0)).eq(0)
 
@@ -84,7 +86,7 @@ class _Reduction:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
-            if total.type.shape != [lanes.count] and (truth := _truth_in(store)) is not None:
+            if total.type.shape != [lanes.count] and (truth := _widened_boolean(store)) is not None:
                 counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)
                 results.append(total + splat(emit.op("math.ctpop", [as_bits(counted)]), 1))
                 continue
@@ -97,9 +99,11 @@ class _Reduction:
         return results
 
     def blocks(self, steps: Size) -> tuple[Size, Size]:
-        """How many blocks there are, and how long all but the last is."""
+        """The number of blocks, and the length of each but the last."""
         return (
-            (1, steps) if isinstance(steps, int) and steps <= 2 * _BLOCK else (ex.ceil_quotient(steps, _BLOCK), _BLOCK)
+            (1, steps)
+            if isinstance(steps, int) and steps <= 2 * _STEPS_PER_BLOCK
+            else (ex.ceil_quotient(steps, _STEPS_PER_BLOCK), _STEPS_PER_BLOCK)
         )
 
     @staticmethod
@@ -117,10 +121,12 @@ class _AlongLanes(_Reduction):
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
         self.has_sums = any(store.combine in _SUMS for store in self.reducing)
-        is_logical = all(store.combine in ("arith.ori", "arith.andi") and _truth_in(store) for store in self.stores)
-        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _MIN_STOPPED
+        is_logical = all(
+            store.combine in ("arith.ori", "arith.andi") and _widened_boolean(store) for store in self.stores
+        )
+        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _MIN_EARLY_EXIT_ELEMENTS
         self.stops_early = is_logical and is_long
-        additions = sum(cost.typical(self.blocks(segment.steps)[0]) for segment in loops.segments(self.unroll))
+        additions = sum(cost.typical(self.blocks(vector_run.steps)[0]) for vector_run in loops.vector_runs(self.unroll))
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
 
     def write(self) -> None:
@@ -141,33 +147,35 @@ class _AlongLanes(_Reduction):
         return []
 
     def _row(self, stores: Stores, carried: list[Val]) -> list[Val]:
-        return self.loops.each_segment(self.unroll, stores, carried, self._segment)
+        return self.loops.each_run(self.unroll, stores, carried, self._reduce_run)
 
-    def _segment(self, segment: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
-        # Only the first segment can be long.
-        is_blocked = (self.has_sums or self.stops_early) and segment.start == 0
-        count, length = self.blocks(segment.steps) if is_blocked else (1, segment.steps)
+    def _reduce_run(self, vector_run: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
+        # Only the first run can be long.
+        is_blocked = (self.has_sums or self.stops_early) and vector_run.start == 0
+        count, length = self.blocks(vector_run.steps) if is_blocked else (1, vector_run.steps)
 
         def block(number: Size, carried: list[Val]) -> list[Val]:
-            def turn(step: Size, totals: list[Val]) -> list[Val]:
-                return self.accumulate(*self.loops.step(segment, number * length + step, stores), totals)
+            def iteration(step: Size, totals: list[Val]) -> list[Val]:
+                return self.accumulate(*self.loops.step(vector_run, number * length + step, stores), totals)
 
-            steps = self.block_length(segment.steps, length, number) if count != 1 else length
-            parts = self.loops.count(steps, [self._first_part(store, segment) for store in self.reducing], turn)
+            steps = self.block_length(vector_run.steps, length, number) if count != 1 else length
+            parts = self.loops.count(steps, [self._first_part(store, vector_run) for store in self.reducing], iteration)
             return self._add_parts(carried, parts)
 
-        def block_if_open(number: Size, carried: list[Val]) -> list[Val]:
-            is_open = functools.reduce(operator.or_, map(_is_open, self.reducing, carried))
+        def block_if_undecided(number: Size, carried: list[Val]) -> list[Val]:
+            is_undecided = functools.reduce(operator.or_, map(_is_undecided, self.reducing, carried))
             with self.emitter.scope():
-                return emit.if_else(is_open, lambda: block(number, carried), lambda: carried, [v.type for v in carried])
+                return emit.if_else(
+                    is_undecided, lambda: block(number, carried), lambda: carried, [v.type for v in carried]
+                )
 
-        return self.loops.count(count, carried, block_if_open if self.stops_early else block)
+        return self.loops.count(count, carried, block_if_undecided if self.stops_early else block)
 
     @staticmethod
-    def _first_part(store: Store, segment: VectorRun) -> Val:
-        """Booleans are counted by the bits of their mask, in one lane."""
-        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _truth_in(store) is not None
-        return _start(store, 1 if is_count and segment.count <= 64 else segment.count)
+    def _first_part(store: Store, vector_run: VectorRun) -> Val:
+        """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
+        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _widened_boolean(store) is not None
+        return _start(store, 1 if is_count and vector_run.count <= 64 else vector_run.count)
 
     def _add_parts(self, carried: list[Val], parts: list[Val]) -> list[Val]:
         results = list(carried)
@@ -181,19 +189,19 @@ class _AlongLanes(_Reduction):
 
 
 class _AcrossLanes(_Reduction):
-    """Memory is walked in its own order, a block of rows at a time, so the totals live in the result."""
+    """Reads memory in order, a block of rows at a time, and accumulates in the result's buffer."""
 
     def __init__(self, loops: Loops) -> None:
         super().__init__(loops)
         *self.other_reduced, self.rows = sorted(self.nest.reduced)
         extent = self.nest.extents[self.rows]
-        # The rows of a window are found by division, unless they are written out.
+        # Indexing the rows of a window takes a division, unless the loop is unrolled.
         is_divided = any(node.name == "quotient" and node.dims == 1 << self.rows for node in self.nest.nodes)
-        self.is_window = is_divided and extent in range(_LARGEST_WINDOW + 1) and len(self.nest.accesses) <= 3
+        self.is_window = is_divided and extent in range(_MAX_WINDOW_ELEMENTS + 1) and len(self.nest.accesses) <= 3
         self.block_count, self.length = (1, extent) if self.is_window else self.blocks(extent)
-        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _MIN_STREAMED * loops.width
-        is_tall = cost.typical(extent) > _BLOCK and not self.is_window
-        self.streams = is_wide and is_tall and loops.length <= _LONGEST_STREAMED
+        is_wide = cost.typical(self.nest.extents[loops.axis]) >= _MIN_STREAMED_VECTORS * loops.width
+        is_tall = cost.typical(extent) > _STEPS_PER_BLOCK and not self.is_window
+        self.streams = is_wide and is_tall and loops.length <= _MAX_STREAMED_OPS
         self.in_one_go = self.block_count == 1 and not self.other_reduced and not self.streams
 
     def write(self) -> None:
@@ -213,7 +221,7 @@ class _AcrossLanes(_Reduction):
             return rows(number * self.length, self.block_length(self.nest.extents[self.rows], self.length, number))
 
         def streamed(number: Size, _: list[Val]) -> list[Val]:
-            return rows(number * _STREAMS, _STREAMS)
+            return rows(number * _STREAMED_ROWS, _STREAMED_ROWS)
 
         def rows(first: Size, steps: Size) -> list[Val]:
             self.loops.each_vector(self.unroll, stores, lambda each, lanes: self._columns(each, lanes, first, steps))
@@ -221,21 +229,21 @@ class _AcrossLanes(_Reduction):
 
         if not self.streams:
             return self.loops.count(self.block_count, [], block)
-        whole = ex.quotient(extent := self.nest.extents[self.rows], _STREAMS)
+        whole = ex.quotient(extent := self.nest.extents[self.rows], _STREAMED_ROWS)
         self.loops.count(whole, [], streamed)
-        return rows(whole * _STREAMS, rest) if (rest := extent - whole * _STREAMS) != 0 else []
+        return rows(whole * _STREAMED_ROWS, rest) if (rest := extent - whole * _STREAMED_ROWS) != 0 else []
 
     def _columns(self, stores: Stores, lanes: VectorSlice, first: Size, steps: Size) -> None:
-        def turn(row: Size, totals: list[Val]) -> list[Val]:
+        def iteration(row: Size, totals: list[Val]) -> list[Val]:
             return self.accumulate(bind(stores, {self.rows: first + row}), lanes, totals)
 
         self.emitter.hoist([store.value for store in stores], lanes)
         parts = [_start(store, lanes.count) for store in self.reducing]
-        is_streamed = self.streams and steps == _STREAMS and lanes.count > self.loops.width
+        is_streamed = self.streams and steps == _STREAMED_ROWS and lanes.count > self.loops.width
         if isinstance(steps, int) and (is_streamed or self.is_window):
-            parts = functools.reduce(lambda totals, row: turn(row, totals), range(steps), parts)
+            parts = functools.reduce(lambda totals, row: iteration(row, totals), range(steps), parts)
         else:
-            parts = self.loops.count(steps, parts, turn)
+            parts = self.loops.count(steps, parts, iteration)
         for store, part in zip((store for store in stores if store.combine), parts, strict=True):
             total = part if self.in_one_go else _combine(store, self.emitter.vector(store.place, lanes), part)
             self.emitter.store_vector(total, store.place, lanes)

@@ -184,8 +184,8 @@ def eagerly():
         mock.patch.multiple(
             plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _MIN_GAIN=0.01, _MIN_ITERATIONS_OVER_TILES=0
         ),
-        mock.patch.multiple(versioning, _STRETCH_CYCLES=20),
-        mock.patch.object(plan.Planner, "_has_enough_turns", lambda *_: plan.at_least_zero(0)),
+        mock.patch.multiple(versioning, _CHUNK_CYCLES=20),
+        mock.patch.object(plan.Planner, "_has_enough_iterations", lambda *_: plan.at_least_zero(0)),
     ):
         yield
 
