@@ -26,7 +26,7 @@ class Pass:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" in vars(cls):
-            if is_foreign(cls) and (cls.name.startswith("sw-") or not re.fullmatch(r"\w[\w-]+", cls.name)):
+            if is_user_pass(cls) and (cls.name.startswith("sw-") or not re.fullmatch(r"\w[\w-]+", cls.name)):
                 raise ValueError(f"a pass cannot be called {cls.name!r}: use a word such as 'my-pass', without 'sw-'")
             _PASSES[cls.name] = cls
 
@@ -34,7 +34,7 @@ class Pass:
         raise NotImplementedError
 
 
-def is_foreign(cls: type) -> bool:
+def is_user_pass(cls: type) -> bool:
     """Whether the pass class is defined outside Stepwell, by a user or a plugin."""
     return cls.__module__.partition(".")[0] != __name__.partition(".")[0]
 

@@ -187,12 +187,12 @@ def for_loop(
     return [Val(result) for result in loop.results]
 
 
-def forall(tasks: Val | int, least_shared: int) -> ir.Operation:
-    """An empty `scf.forall`. It runs on several threads only if it has at least `least_shared` tasks."""
+def forall(tasks: Val | int, min_shared: int) -> ir.Operation:
+    """An empty `scf.forall`. It runs on several threads only if it has at least `min_shared` tasks."""
     bound = [tasks] if isinstance(tasks, Val) else []
     limits = {"LowerBound": 0, "UpperBound": ir.ShapedType.get_dynamic_size() if bound else tasks, "Step": 1}
     attributes = {f"static{name}": ir.DenseI64ArrayAttr.get([limit]) for name, limit in limits.items()}
-    attributes |= {"operandSegmentSizes": segments(0, len(bound), 0, 0), MIN_SHARED: attribute(least_shared)}
+    attributes |= {"operandSegmentSizes": segments(0, len(bound), 0, 0), MIN_SHARED: attribute(min_shared)}
     loop = create("scf.forall", bound, [], 1, **attributes)
     with ir.InsertionPoint(new_block(loop, 0, [index()])):
         new_block(create("scf.forall.in_parallel", regions=1), 0)

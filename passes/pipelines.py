@@ -123,7 +123,7 @@ def text_at(stage: str, text: str, cpu: str = "", own: Sequence[Pass] = (), back
     if stage == "ptx":
         from .gpu import embed
 
-        return lowered(text, steps_to("nvvm", cpu, own, CUDA), lambda module: embed.ptx(embed.taken_out(module)))
+        return lowered(text, steps_to("nvvm", cpu, own, CUDA), lambda module: embed.ptx(embed.extract_kernels(module)))
     return lowered(text, steps_to(stage, cpu, own, backend), str)
 
 

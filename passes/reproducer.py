@@ -13,7 +13,7 @@ from pathlib import Path
 from mlir import ir
 
 from ..runtime.errors import CompileError, StepwellError, summary
-from .base import Pass, is_foreign, spelled
+from .base import Pass, is_user_pass, spelled
 from .runner import CodeGeneration, Step, observing
 from .target import TargetError
 
@@ -61,7 +61,7 @@ def _private_folder(files: Mapping[str, str]) -> Path:
 
 def _how_to_replay(path: Path, steps: Sequence[Step]) -> str:
     plugins: dict[str, str] = {}
-    for step in (step for step in steps if is_foreign(type(step))):
+    for step in (step for step in steps if is_user_pass(type(step))):
         module = sys.modules.get(type(step).__module__)
         file = getattr(module, "__file__", None)
         if file is None or getattr(module, type(step).__name__, None) is not type(step):

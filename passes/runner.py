@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from mlir import ir
 
 from ..dialects import verify
-from .base import is_foreign
+from .base import is_user_pass
 
 
 class Step(Protocol):
@@ -55,6 +55,6 @@ def run_passes(module: ir.Module, steps: Iterable[Runnable]) -> None:
         with observed(step, module):
             step.run(module)
             # On malformed IR, a later pass could abort the process or generate wrong code.
-            if is_foreign(type(step)):
+            if is_user_pass(type(step)):
                 module.operation.verify()
                 verify(module)

@@ -26,7 +26,7 @@ POLL_REQUEST = -1
 
 RESULT_SLOTS = 4096
 # A context frees its scratch memory after a call if it holds more bytes than this.
-SCRATCH_KEPT = 512 << 20
+MAX_KEPT_SCRATCH_BYTES = 512 << 20
 
 _OF_CONTEXT = ctypes.CFUNCTYPE(None, c_void_p)
 
@@ -149,6 +149,6 @@ def acquire() -> Context:
 
 
 def release(context: Context) -> None:
-    if context.fields.scratch_bytes > SCRATCH_KEPT:
+    if context.fields.scratch_bytes > MAX_KEPT_SCRATCH_BYTES:
         context.free_scratch(context.address)
     _idle.append(context)

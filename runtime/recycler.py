@@ -18,8 +18,8 @@ from .c_api import from_numpy, from_python, in_capsule
 from .loader import CodeObject
 
 MIN_BYTES = 1 << 20  # Smaller arrays use NumPy's own allocator.
-LARGEST_BYTES = 256 << 20  # Larger blocks are not kept for reuse.
-KEPT_BLOCKS = 4
+MAX_RECYCLED_BYTES = 256 << 20  # Larger blocks are not kept for reuse.
+MAX_KEPT_BLOCKS = 4
 
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # Entries of NumPy's C API table.
 _CAPSULE_NAME = b"mem_handler"

@@ -13,7 +13,7 @@ from .expressions import in_python, variables
 from .structure import Matcher, Node, Types, leaf_numbers
 
 # The largest size of a dimension that declares none.
-LARGEST = 2**48 - 1
+MAX_DIMENSION_SIZE = 2**48 - 1
 
 RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
@@ -25,7 +25,7 @@ class Dimension:
     max: int
 
     def __str__(self) -> str:
-        bounds = [*[f"min={self.min}"] * (self.min > 0), *[f"max={self.max}"] * (self.max < LARGEST)]
+        bounds = [*[f"min={self.min}"] * (self.min > 0), *[f"max={self.max}"] * (self.max < MAX_DIMENSION_SIZE)]
         return f"Dim({', '.join([repr(self.name), *bounds])})"
 
 

@@ -22,7 +22,7 @@ from stepwell.frontend.numpy_ops.linalg.small_matrices import SOLVERS
 from stepwell.frontend.numpy_ops.ufunc.kernels import LOOPS
 from stepwell.frontend.tracing.host.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
-from stepwell.passes.base import all_passes, is_foreign
+from stepwell.passes.base import all_passes, is_user_pass
 from stepwell.passes.pipelines import PIPELINES, cpu_stages, gpu_stages
 from stepwell.passes.target import TARGETS
 
@@ -100,7 +100,7 @@ def pass_row(name: str, factory: Callable[..., Any]) -> list[str]:
 
 def passes_page() -> str:
     header = ["Flag", "Options", "Effect"]
-    ours = {name: cls for name, cls in all_passes().items() if not is_foreign(cls)}
+    ours = {name: cls for name, cls in all_passes().items() if not is_user_pass(cls)}
     return page(
         "Passes",
         "Each pass and pipeline is a flag of [stepwell-opt](stepwell-opt.md).",

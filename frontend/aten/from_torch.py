@@ -17,7 +17,7 @@ from ...dialects.types import is_bfloat16
 from ...passes.analysis.polynomial import Poly, Size
 from ...passes.target import TARGETS
 from ...runtime.plan import Constant
-from ...runtime.signature import LARGEST, Axis, Condition, Dimension, Input, Signature
+from ...runtime.signature import MAX_DIMENSION_SIZE, Axis, Condition, Dimension, Input, Signature
 from ...runtime.structure import Entries, Items, Leaf, Node, Record
 from ..errors import ExportError, GraphBreakError
 from ..execution.stats import describe
@@ -134,7 +134,7 @@ class _Converter:
             bounds = self.program.range_constraints[symbol]
             # torch traces with sizes of at least 2, but still lets the program run on size 1.
             low = max(int(bounds.lower) if bounds.lower != 2 else 1, -(offset // scale))
-            high = int(bounds.upper) if bounds.upper < LARGEST else LARGEST
+            high = int(bounds.upper) if bounds.upper < MAX_DIMENSION_SIZE else MAX_DIMENSION_SIZE
             self.dimensions[symbol] = Dimension(symbol.name, low, high)
             source = f"{{{len(self.inputs)}}}.shape[{position}]"
             source = f"(({source} - {offset}) // {scale})" if (scale, offset) != (1, 0) else source

@@ -21,7 +21,7 @@ from . import calls, interpreter
 from .boundary.guards import ExternalValue, Guard, Guards
 from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
 from .boundary.rebuild import Rebuilder
-from .callees import builtins, reflection, transforms  # noqa: F401  (They register handlers.)
+from .callees import builtins, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
 from .control.interrupts import DeoptPoint
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text

@@ -16,7 +16,7 @@ from ..tracing import UNBOUND, Traced
 from . import interpreter
 from .boundary import constants
 from .boundary.guards import ExternalValue
-from .callees import iteration, nonstrict, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
+from .callees import iteration, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
 from .exceptions import Opaque, refuse
 from .frame import Frame
 from .objects import attributes, construction, containers, iterators
@@ -110,6 +110,8 @@ def _inline(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs:
     if code is DISABLED_CODE:
         refuse("a call of a function marked with disable")
     if code is NONSTRICT_CODE:
+        from .callees import nonstrict
+
         return nonstrict.call(cx, cx.force_as(Cell, function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
     if code in print_and_log.LOGGING and print_and_log.logs(cx, print_and_log.LOGGING[code], args, kwargs):
         return None

@@ -266,8 +266,8 @@ class List(Holder):
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
 
-    # For a list that grows at run time (`control/appended_lists.py`): the `Kind` of its rows, and how items are encoded
-    # in them if they are not stored directly.
+    # For a list that grows at run time (`control/appended_lists.py`): the `ItemType` of its rows, and how items are
+    # encoded in them if they are not stored directly.
     kind: Any = field(default=None, init=False)
     mixture: "Mixture | None" = field(default=None, init=False)
 

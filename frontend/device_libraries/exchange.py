@@ -34,7 +34,7 @@ def borrowed(array: Any) -> DeviceArray | str | None:
     return DeviceArray(device, ghost.view(np.uint16), array) if is_torch else "only PyTorch's bfloat16 is compiled"
 
 
-def handed(array: Any, library: Library, device: Device, holds_bfloat16: bool) -> Any:
+def to_library(array: Any, library: Library, device: Device, holds_bfloat16: bool) -> Any:
     """A result as an array of `library`. A value that is not an array marks an unbound variable, and is unchanged."""
     if type(array) is np.ndarray:
         array = DeviceArray.copy_of(array, device)

@@ -231,10 +231,10 @@ class Entry:
         self.routine.session.warn_once(warning)
 
     def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
-        from ..tracing import Landed, Rerun
+        from ..tracing import Deoptimized, Rerun
 
         number, segment.examples = self.count, []
-        self.namespace |= {**segment.constants, "Rerun": Rerun, "Landed": Landed}
+        self.namespace |= {**segment.constants, "Rerun": Rerun, "Deoptimized": Deoptimized}
         ending = ""
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)

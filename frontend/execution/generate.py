@@ -81,7 +81,7 @@ def version_source(
     # The program's exception handlers must not run inside our `except` clauses.
     ends = []
     if segment.deopt_points:
-        lines.append("except Landed as error: deopt, values, *errors = error.args")
+        lines.append("except Deoptimized as error: deopt, values, *errors = error.args")
     for key, (count, rebuilding, frames) in segment.deopt_points.items():
         taken = [f"[{', '.join(f'o{k}' for k in range(count))}] = values", *rebuilding]
         ends += [f"if deopt == {key}:", *_indented([*taken, f"return unwind({frames}, errors)"])]

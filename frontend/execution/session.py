@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from ..capture.hints import Break
     from ..tracing import CapturedGraph, Site
-    from ..tracing.host.repeated_output import Echo
+    from ..tracing.host.repeated_output import OutputCounts
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 
@@ -113,7 +113,7 @@ class Session:
         self._record(segment)
 
     @contextlib.contextmanager
-    def rerunning(self, site: "Site", reason: str, echo: "Echo | None") -> Iterator[None]:
+    def rerunning(self, site: "Site", reason: str, echo: "OutputCounts | None") -> Iterator[None]:
         """Wraps Python's rerun of a call that the graph abandoned. A rerun that raises is not counted as a fallback."""
         with echo.muted() if echo else contextlib.nullcontext():
             yield

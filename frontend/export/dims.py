@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.plan import Constant
-from ...runtime.signature import LARGEST, Axis, Dimension, Input
+from ...runtime.signature import MAX_DIMENSION_SIZE, Axis, Dimension, Input
 from ...runtime.structure import Entries, Items, Leaf, Node, Record, child_paths
 from ..errors import ExportError
 
@@ -21,10 +21,13 @@ class Dim:
     def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
         if not isinstance(name, str) or not name.isidentifier():
             raise ExportError(f"a Dim's name must be an identifier, not {name!r}")
-        low, high = operator.index(0 if min is None else min), operator.index(LARGEST if max is None else max)
-        if not 0 <= low <= high or low > LARGEST:
+        low, high = (
+            operator.index(0 if min is None else min),
+            operator.index(MAX_DIMENSION_SIZE if max is None else max),
+        )
+        if not 0 <= low <= high or low > MAX_DIMENSION_SIZE:
             raise ExportError(f"Dim {name!r} needs 0 <= min <= max, not min={min} and max={max}")
-        self.axis = Axis(Dimension(name, low, high if high < LARGEST else LARGEST))
+        self.axis = Axis(Dimension(name, low, high if high < MAX_DIMENSION_SIZE else MAX_DIMENSION_SIZE))
 
     def _derived(self, factor: Any, addend: Any) -> "Dim":
         if not all(isinstance(number, int | np.integer) for number in (factor, addend)) or factor < 1:

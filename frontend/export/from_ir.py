@@ -14,7 +14,7 @@ from ...passes.folding import constant_of
 from ...passes.walk import body_of, find, functions, ops_in, producer, terminator_of
 from ...runtime import plan
 from ...runtime.context import RESULT_SLOTS
-from ...runtime.signature import LARGEST, Axis, Dimension, Input, Signature
+from ...runtime.signature import MAX_DIMENSION_SIZE, Axis, Dimension, Input, Signature
 from ...runtime.structure import Items, Leaf
 from ..errors import ExportError
 from ..tracing import Site
@@ -77,7 +77,9 @@ def _interface(function: ir.Operation, dimensions: set[int], filename: str) -> t
         for position, size in enumerate(shape):
             if not isinstance(size, int):
                 sources.setdefault(size, f"x{len(inputs)}.shape[{position}]")
-        axes = [n if isinstance(n, int) else Axis(Dimension(f"arg{n.arg_number}", 0, LARGEST)) for n in shape]
+        axes = [
+            n if isinstance(n, int) else Axis(Dimension(f"arg{n.arg_number}", 0, MAX_DIMENSION_SIZE)) for n in shape
+        ]
         inputs.append(Input(f"arg{argument.arg_number}", _dtype(argument), tuple(axes) or None))
 
     def size_of(size: int | ir.Value) -> str:

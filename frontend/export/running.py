@@ -12,7 +12,7 @@ from typing import Any
 from .. import transforms
 from ..capture.boundary.guards import ExternalValue
 from ..capture.callees.nonstrict import Runner
-from ..capture.callees.nonstrict_scope import Watched
+from ..capture.callees.nonstrict_scope import Proxy
 from ..capture.callees.registry import handles
 from ..capture.context import Context
 from ..capture.exceptions import Fails, Retry
@@ -33,13 +33,13 @@ class _ModuleRunner(Runner):
     def __init__(self, cx: Context) -> None:
         super().__init__(cx)
         # The builtin `len` must return an `int`, which would make a dynamic dimension static.
-        self.inquiries["len"] = functools.partial(self._inquire, len)
+        self.introspection["len"] = functools.partial(self._introspect, len)
 
     def _object(self, value: Instance, depth: int) -> Any:
         if value.cls is PreservedCalls and value.source is not None:
             return value.source.value
         if issubclass(value.cls, Module):
-            return self.copies.setdefault(id(value), Watched(self, value))
+            return self.copies.setdefault(id(value), Proxy(self, value))
         return super()._object(value, depth)
 
     def _function(self, function: Function) -> Any:
@@ -49,7 +49,7 @@ class _ModuleRunner(Runner):
 
         def interpreted(*args: Any, **kwargs: Any) -> Any:
             values = [self._running(arg) if type(arg) in _FUNCTIONS else self.value(arg) for arg in args]
-            return self.surrounding(self.cx.apply(function, values, {k: self.value(v) for k, v in kwargs.items()}))
+            return self.to_real(self.cx.apply(function, values, {k: self.value(v) for k, v in kwargs.items()}))
 
         return interpreted
 
@@ -64,8 +64,8 @@ def _run_again(runner_and_function: Any, /, *args: Any, **kwargs: Any) -> Any:
 @handles(_run_again)
 def _leave_the_interpreter(cx: Context, runner_and_function: ExternalValue, /, *args: Any, **kwargs: Any) -> Any:
     runner, function = runner_and_function.value
-    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
-    return runner.value(cx.trace(functools.partial(function, *runner.surrounding(args), **real_kwargs)))
+    real_kwargs = {name: runner.to_real(value) for name, value in kwargs.items()}
+    return runner.value(cx.trace(functools.partial(function, *runner.to_real(args), **real_kwargs)))
 
 
 def _users_line(frames: Iterable[tuple[types.FrameType, int]], otherwise: Site) -> Site:
@@ -78,8 +78,8 @@ def _users_line(frames: Iterable[tuple[types.FrameType, int]], otherwise: Site) 
 def run(cx: Context, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Run `function` on traced values. The arguments and the result are interpreter values."""
     runner, graph, start = _ModuleRunner(cx), cx.graph, cx.graph.site
-    called, real_args = runner.surrounding(function), runner.surrounding(tuple(args))
-    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
+    called, real_args = runner.to_real(function), runner.to_real(tuple(args))
+    real_kwargs = {name: runner.to_real(value) for name, value in kwargs.items()}
 
     def call() -> Any:
         outermost = inspect.currentframe()

@@ -16,7 +16,7 @@ Start at `graph.py`, the interface that capture uses.
 
 from .array import Array
 from .either import UNBOUND, UNUSED, Either
-from .exceptions import Landed, Rerun, Site, Unsupported
+from .exceptions import Deoptimized, Rerun, Site, Unsupported
 from .finished.captured import CapturedGraph
 from .graph import Graph
 from .number import Number
@@ -27,9 +27,9 @@ __all__ = [
     "UNUSED",
     "Array",
     "CapturedGraph",
+    "Deoptimized",
     "Either",
     "Graph",
-    "Landed",
     "Number",
     "Rerun",
     "Site",

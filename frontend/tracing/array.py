@@ -20,7 +20,7 @@ from .value import Shape, Value, as_size, part_count, real_dtype
 
 Transform = Callable[[Value], Value]
 PLAIN: tuple[type, ...] = (np.ndarray,)
-OF_MEMMAPS = ("_mmap", "filename", "flat", "flush", "mode", "offset")
+MEMMAP_ATTRIBUTES = ("_mmap", "filename", "flat", "flush", "mode", "offset")
 
 
 def _whole(value: Value) -> Value:
@@ -235,7 +235,7 @@ class Array(Traced):
         return Number.of(self.only_value().cast(BOOL))
 
     def __getattr__(self, name: str) -> Any:
-        if name in OF_MEMMAPS and self.classes != PLAIN:
+        if name in MEMMAP_ATTRIBUTES and self.classes != PLAIN:
             raise Unsupported(f"memmap.{name} is not compiled")
         if name.startswith("__") or not hasattr(self.python_type, name):
             raise AttributeError(name)

@@ -23,11 +23,11 @@ class Unsupported(Exception):
 class Rerun(Exception):
     """The graph met a case that only Python gets right. It has undone its writes, and Python must run the call.
 
-    The arguments are the site, the reason, and the `Echo` of what the graph has printed, or None.
+    The arguments are the site, the reason, and the `OutputCounts` of what the graph has printed, or None.
     """
 
 
-class Landed(BaseException):
+class Deoptimized(BaseException):
     """An interrupt has ended the graph at a deoptimization point.
 
     The arguments are the point's number, its live values, and the interrupt's exception.

@@ -16,7 +16,7 @@ _MIN_CAPACITY = 16
 _MAX_CAPACITY = 2**56
 
 
-class Kind(NamedTuple):
+class ItemType(NamedTuple):
     """What the items have in common."""
 
     python_type: type
@@ -34,11 +34,11 @@ def _value_of(item: Any) -> Value:
     raise Unsupported("only numbers and arrays of one type can be collected")
 
 
-def kind_of(item: Any) -> Kind:
+def kind_of(item: Any) -> ItemType:
     value = _value_of(item)
     if not sizes.is_backed(*value.shape):
         raise Unsupported("only arrays of one shape can be collected")
-    return Kind(python_type(item), value.dtype, value.shape)
+    return ItemType(python_type(item), value.dtype, value.shape)
 
 
 def first_rows(store: Array, count: Any) -> Array:

@@ -10,7 +10,7 @@ from ..analysis.polynomial import product
 from ..base import Pass
 from ..nests import expr as ex
 from ..nests import memories
-from ..nests.loop_motion import move_out, only_if_entered, sources_in, turns_of
+from ..nests.loop_motion import move_out, only_if_entered, sources_in, trip_count_of
 from ..nests.nest import Nest, position
 from ..nests.reader import GENERIC, read_nest_on_buffers
 from ..nests.writer import write_nest
@@ -37,7 +37,7 @@ class UpdateInPlace(Pass):
 
 
 def _is_candidate(loop: ir.Operation) -> bool:
-    if not any(map(is_buffer, loop.results)) or turns_of(loop) in range(_MIN_ITERATIONS):
+    if not any(map(is_buffer, loop.results)) or trip_count_of(loop) in range(_MIN_ITERATIONS):
         return False
     # A `while` loop from the user's code has all its work in the first region.
     return loop.name == "scf.for" or list(terminator_of(after := body_of(loop, 1)).operands) == list(after.arguments)

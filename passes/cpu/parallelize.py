@@ -67,13 +67,13 @@ def _outline(module: ir.Module, loop: ir.Operation, kernels: dict[str, str]) -> 
     for op in ops_in(body)[:-1]:
         op.move_before(end)
     remap_operands(kernel, dict(zip([*captures, *body.arguments], block.arguments, strict=True)))
-    least_shared = loop.attributes[MIN_SHARED] if MIN_SHARED in loop.attributes else 2  # noqa: SIM401
+    min_shared = loop.attributes[MIN_SHARED] if MIN_SHARED in loop.attributes else 2  # noqa: SIM401
     new_name = f"stepwell_kernel{len(module.body.operations)}"
-    name = deduplicate(kernels, kernel, new_name, variant=str(least_shared))
+    name = deduplicate(kernels, kernel, new_name, variant=str(min_shared))
     launcher = name.replace("kernel", "launch")
     if name == new_name:
         with ir.InsertionPoint(kernel):
-            attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), MIN_SHARED: least_shared}
+            attributes = {KERNEL: ir.FlatSymbolRefAttr.get(name), MIN_SHARED: min_shared}
             emit.function(launcher, [emit.index(), *types[:-2]], private=True, **attributes)
     emit.call(launcher, [tasks, *captures])
     loop.erase()

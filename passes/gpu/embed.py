@@ -29,7 +29,7 @@ class EmbedKernels(Pass):
     cpu: str = ""
 
     def run(self, module: ir.Module) -> None:
-        kernels = taken_out(module)
+        kernels = extract_kernels(module)
         names = [op.attributes["sym_name"].value for op in ops_in(kernels.body) if "nvvm.kernel" in op.attributes]
         image = simulator_object(kernels, find_target(self.cpu)) if self.simulator else ptx(kernels).encode()
         with ir.InsertionPoint(module.body):
@@ -37,7 +37,7 @@ class EmbedKernels(Pass):
             _define_bytes(abi.NAMES, " ".join(names).encode())
 
 
-def taken_out(module: ir.Module) -> ir.Module:
+def extract_kernels(module: ir.Module) -> ir.Module:
     """Remove the `gpu.module`, and return its contents as a module of their own."""
     require_no_launches(module)
     for kernel in find(module.operation, ["gpu.func"]):

@@ -5,7 +5,7 @@ A `Header` precedes each array's data. Freed blocks are queued until a context r
 
 import enum
 
-from ...runtime.recycler import KEPT_BLOCKS, LARGEST_BYTES
+from ...runtime.recycler import MAX_KEPT_BLOCKS, MAX_RECYCLED_BYTES
 from ..abi import ContextField
 from ..emit import Val, const, for_loop, if_else, integer, pointer, select
 from ..lowlevel import address_of, at, call, define, define_zeros, load, null, stack, store, update, word
@@ -23,7 +23,7 @@ class Header(enum.IntEnum):
 
 
 def define_handover() -> None:
-    define_zeros("waiting", KEPT_BLOCKS, alignment=8)
+    define_zeros("waiting", MAX_KEPT_BLOCKS, alignment=8)
     define("stepwell_block_malloc", "pi", lambda _, size: _allocate(size))
     define("stepwell_block_calloc", "pii", lambda _, count, size: _allocate_zeros(count * size))
     define("stepwell_block_realloc", "ppi", lambda _, data, size: _resize(data, size))
@@ -89,11 +89,11 @@ def _retire(data: Val) -> None:
     def keep() -> None:
         offer_pages(_number(data), load(data, Header.CAPACITY))
         # Shift the queue by one place, and free the oldest block.
-        _free(for_loop(0, KEPT_BLOCKS, 1, [data], lambda place, newer: [_swap(place, newer)])[0])
+        _free(for_loop(0, MAX_KEPT_BLOCKS, 1, [data], lambda place, newer: [_swap(place, newer)])[0])
 
     def decide() -> None:
         capacity = load(data, Header.CAPACITY)
-        if_else((capacity > 0) & (capacity <= LARGEST_BYTES), keep, lambda: _free(data))
+        if_else((capacity > 0) & (capacity <= MAX_RECYCLED_BYTES), keep, lambda: _free(data))
 
     if_else(_number(data).ne(0), decide)
 
@@ -128,7 +128,7 @@ def _reclaim(context: Val) -> None:
         data = _swap(place, null())
         if_else(_number(data).ne(0), lambda: _put_back(context, place, data))
 
-    for_loop(0, KEPT_BLOCKS, 1, [], visit)
+    for_loop(0, MAX_KEPT_BLOCKS, 1, [], visit)
 
 
 def _put_back(context: Val, place: Val, data: Val) -> None:

@@ -6,7 +6,7 @@ Each function's first argument is the allocator that it wraps. A kept block star
 import enum
 from collections.abc import Callable
 
-from ...runtime.recycler import KEPT_BLOCKS, LARGEST_BYTES, MIN_BYTES, Allocator
+from ...runtime.recycler import MAX_KEPT_BLOCKS, MAX_RECYCLED_BYTES, MIN_BYTES, Allocator
 from ..emit import Val, const, for_loop, if_else, integer, pointer
 from ..lowlevel import address_of, at, call, call_address, define, define_zeros, load, store, update, word
 
@@ -24,7 +24,7 @@ class Kept(enum.IntEnum):
 
 
 def define_recycler() -> None:
-    define_zeros("kept", KEPT_BLOCKS, alignment=8)
+    define_zeros("kept", MAX_KEPT_BLOCKS, alignment=8)
     define("stepwell_malloc", "pi", _malloc)
     define("stepwell_calloc", "pii", lambda inner, *sizes: _wrapped(inner, Allocator.CALLOC, *sizes)[0])
     define("stepwell_realloc", "pii", lambda inner, *request: _wrapped(inner, Allocator.REALLOC, *request)[0])
@@ -73,10 +73,10 @@ def _malloc(inner: Val, size: Val) -> Val:
         def age(slot: Val) -> None:
             _release(inner, _inspect(inner, slot, lambda header: update("add", header, Kept.MISSES, 1) > 0))
 
-        for_loop(0, KEPT_BLOCKS, 1, [], age)
+        for_loop(0, MAX_KEPT_BLOCKS, 1, [], age)
         return _wrapped(inner, Allocator.MALLOC, size)
 
-    (found,) = for_loop(0, KEPT_BLOCKS, 1, [word(0)], look)
+    (found,) = for_loop(0, MAX_KEPT_BLOCKS, 1, [word(0)], look)
     return if_else(found.ne(0), lambda: [found], allocate_new, [integer(64)])[0]
 
 
@@ -94,9 +94,9 @@ def _free(inner: Val, block: Val, size: Val) -> None:
         store(0, _header(block), Kept.MISSES)
         offer_pages(block, size)
         # Shift the blocks by one slot, and release the oldest.
-        _release(inner, for_loop(0, KEPT_BLOCKS, 1, [block], lambda slot, newer: [_swap(slot, newer)])[0])
+        _release(inner, for_loop(0, MAX_KEPT_BLOCKS, 1, [block], lambda slot, newer: [_swap(slot, newer)])[0])
 
     def give_back() -> None:
         _wrapped(inner, Allocator.FREE, block, size)
 
-    if_else(block.ne(0) & (size >= MIN_BYTES) & (size <= LARGEST_BYTES), keep, give_back)
+    if_else(block.ne(0) & (size >= MIN_BYTES) & (size <= MAX_RECYCLED_BYTES), keep, give_back)

@@ -109,7 +109,7 @@ class _Call:
         )
         (status,) = if_else(is_ready, enter, lambda: [word(0)], [integer(64)])
         is_made = self._all(Header.OUTPUTS, lambda row: self._make(row, results, outputs), is_ready & status.eq(0))
-        is_large = load(context, ContextField.SCRATCH_BYTES) > load(self.shared, Shared.SCRATCH_KEPT)
+        is_large = load(context, ContextField.SCRATCH_BYTES) > load(self.shared, Shared.MAX_KEPT_SCRATCH_BYTES)
 
         def renew() -> list[Val]:
             self._host(Shared.drop, outcome := self._renew(status))

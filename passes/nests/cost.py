@@ -137,7 +137,7 @@ def find_contraction(nest: Nest) -> Contraction | None:
     return None
 
 
-def between_thresholds(nest: Nest, loop: int) -> Nest:
+def after_index_splitting(nest: Nest, loop: int) -> Nest:
     """The nest as most iterations of `loop` run it, if index splitting applies to that loop. Otherwise `nest`."""
     if typical(nest.extents[loop]) < _MIN_ITERATIONS_TO_SPLIT or not any(
         n.dims == 1 << loop and is_positional(n) for n in nest.nodes
@@ -229,7 +229,7 @@ def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
         return last
 
     def cost_per_point(loop: int) -> float:
-        extent, usual = max(1, typical(nest.extents[loop])), between_thresholds(nest, loop)
+        extent, usual = max(1, typical(nest.extents[loop])), after_index_splitting(nest, loop)
         cost = 2.0 + arithmetic(node for node in usual.nodes if node.dims >> loop & 1 and node.name != "quotient")
         for access in (access for access in usual.accesses if access.dims >> loop & 1):
             stride, is_load = lane_stride(position(access), loop, width), access in usual.loads

@@ -45,7 +45,7 @@ def move_out(ops: set[ir.Operation], body: ir.Block) -> None:
         op.move_before(body.owner.operation)
 
 
-def turns_of(loop: ir.Operation) -> int | None:
+def trip_count_of(loop: ir.Operation) -> int | None:
     """The trip count of an `scf.for`, if it is a constant."""
     bounds = list(loop.operands)[:3] if loop.name == "scf.for" else []
     known = [bound for bound in map(constant_int, bounds) if bound is not None]
@@ -54,7 +54,7 @@ def turns_of(loop: ir.Operation) -> int | None:
 
 def only_if_entered(loop: ir.Operation) -> None:
     """Wraps an `scf.for` that may be empty in an `scf.if`, so that ops hoisted out of it run only if its body does."""
-    if loop.name != "scf.for" or turns_of(loop):
+    if loop.name != "scf.for" or trip_count_of(loop):
         return
     start, stop, _, *initial = map(Val, loop.operands)
     with ir.InsertionPoint(loop), loop.location:

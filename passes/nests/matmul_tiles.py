@@ -73,14 +73,14 @@ def _steps(matmul: Contraction) -> tuple[Size, Size | None]:
     return place, stride_along(place, matmul.depth)
 
 
-def lies_like_a_panel(matmul: Contraction, lanes: int) -> bool:
+def has_panel_layout(matmul: Contraction, lanes: int) -> bool:
     """Whether registers of this many `lanes` can be loaded from the right operand, and packing would gain nothing."""
     place, step = _steps(matmul)
     is_short = isinstance(step, int) and abs(step) * ex.bit_width(matmul.right.type) <= 8 * _SHORT_ROW_BYTES
     return is_short and cost.lane_stride(place, matmul.column, lanes) == matmul.span
 
 
-def is_a_few_dots(nest: Nest, matmul: Contraction) -> bool:
+def runs_as_dot_products(nest: Nest, matmul: Contraction) -> bool:
     """Whether to run the matmul as dot products, vectorized along its depth.
 
     That pays if both operands are contiguous along a long depth, and there are too few rows or columns to fill a

@@ -10,7 +10,7 @@ from ..analysis.polynomial import terms
 from ..nests import cost
 from ..nests.cost import Contraction
 from ..nests.expr import Expr
-from ..nests.matmul_tiles import is_a_few_dots, panel_width
+from ..nests.matmul_tiles import panel_width, runs_as_dot_products
 from ..nests.nest import Nest, position, stride_along
 
 _VECTOR_BITS = 512
@@ -30,7 +30,7 @@ _LONG_DEPTH_STEPS = 4096
 
 
 def is_better_transposed(nest: Nest, matmul: Contraction) -> bool:
-    if panel_width(matmul) or is_a_few_dots(nest, matmul):
+    if panel_width(matmul) or runs_as_dot_products(nest, matmul):
         return False
     row, column, depth, left, right, _ = matmul
     sizes = [n if isinstance(n, int) else min(cost.typical(n), _ASSUMED_SYMBOLIC_SIZE) for n in nest.extents]

@@ -48,8 +48,8 @@ class Machine(enum.IntEnum):
     NOWHERE = 16  # Faulting accesses are redirected here.
     WAITS_AT = 32
     FIBERS = WAITS_AT + MAX_THREADS
-    TURNS = FIBERS + MAX_THREADS  # For each thread, how many warp exchanges it has made.
-    MAIL = TURNS + MAX_THREADS  # For each thread, two mailboxes of 8 words for warp exchanges.
+    EXCHANGE_COUNTS = FIBERS + MAX_THREADS  # For each thread, how many warp exchanges it has made.
+    MAIL = EXCHANGE_COUNTS + MAX_THREADS  # For each thread, two mailboxes of 8 words for warp exchanges.
     SHARED = MAIL + 16 * MAX_THREADS
     STAMPS = SHARED + SHARED_BYTES // 8  # For each shared byte, its last write and its last read.
     ALLOCATIONS = STAMPS + 2 * SHARED_BYTES  # For each, its host address and its size.

@@ -62,7 +62,10 @@ class Host:
         for field, name in _PYTHON_FUNCTIONS.items():
             self.words[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         self.words[[Shared.NONE, Shared.ARRAY_TYPE]] = id(None), id(np.ndarray)
-        self.words[[Shared.CURRENT_EPOCH, Shared.SCRATCH_KEPT]] = ctypes.addressof(threads.epoch), context.SCRATCH_KEPT
+        self.words[[Shared.CURRENT_EPOCH, Shared.MAX_KEPT_SCRATCH_BYTES]] = (
+            ctypes.addressof(threads.epoch),
+            context.MAX_KEPT_SCRATCH_BYTES,
+        )
         self._name = ctypes.create_string_buffer(b"shortcut")
         self._method = np.array([ctypes.addressof(self._name), code.address("stepwell_shortcut"), _METH_FASTCALL, 0])
         self._lend(context.acquire())

@@ -10,7 +10,7 @@ class Shared(enum.IntEnum):
     RESULTS = enum.auto()
     EPOCH = enum.auto()  # The value of `threads.epoch` when the spare context last counted its threads.
     CURRENT_EPOCH = enum.auto()  # The address of `threads.epoch`.
-    SCRATCH_KEPT = enum.auto()
+    MAX_KEPT_SCRATCH_BYTES = enum.auto()
     NONE = enum.auto()
     ARRAY_TYPE = enum.auto()
     new_array = enum.auto()

@@ -81,7 +81,7 @@ def test_contexts_are_reused_but_never_shared():
 
 def test_release_frees_only_large_scratch():
     new_context()
-    for size, kept in [(1 << 20, True), (contexts.SCRATCH_KEPT + 1, False), (1 << 20, True)]:
+    for size, kept in [(1 << 20, True), (contexts.MAX_KEPT_SCRATCH_BYTES + 1, False), (1 << 20, True)]:
         context = contexts.acquire()
         context.free_scratch(context.address)
         assert reserve(context, 1, size)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....dialects.elementwise import TRANSCENDENTALS
 from ....dialects.types import BOOL
-from ...numpy_ops.ufunc.kernels import anywhere, known, repeated_product, run_loop
+from ...numpy_ops.ufunc.kernels import anywhere, known, power_by_squaring, run_loop
 from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
@@ -152,7 +152,7 @@ def power(x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return apply("pow", x, y)
     if (count := known(y)) is not None and count >= 0:
-        return repeated_product(x, count, operator.mul) if count else x.full(1)
+        return power_by_squaring(x, count, operator.mul) if count else x.full(1)
     # Only 1 and -1 have integer reciprocals.
     return select((y < 0) & abs(x).ne(1), 0, run_loop(np.power, x, select(y < 0, y & 1, y)))
 
@@ -171,7 +171,7 @@ def power_of_number(x: Value, y: Value) -> Value:
         case -0.5:
             return rsqrt(x)
         case 1 | 2 | 3 | -1 | -2 as count:
-            product: Value = repeated_product(x, abs(int(count)), operator.mul)
+            product: Value = power_by_squaring(x, abs(int(count)), operator.mul)
             return product if count > 0 else 1.0 / product
     return power(x, y)
 

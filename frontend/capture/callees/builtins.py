@@ -5,7 +5,6 @@ import functools
 import math
 import operator
 import typing
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,7 +18,7 @@ from ..boundary import constants
 from ..exceptions import Opaque, refuse
 from ..objects import construction, containers, iterators, operators
 from ..values import Dict, Model, Set, Symbolic, is_a, is_atom
-from . import device_arrays, polyfills, print_and_log, reductions
+from . import device_arrays, polyfills, reductions
 from .registry import HANDLERS, Handler, handles, inlined
 
 if TYPE_CHECKING:
@@ -54,8 +53,6 @@ handles(operator.contains)(lambda cx, value, item, /: containers.contains(cx, va
 handles(len)(lambda cx, value, /: containers.length(cx, value))
 handles(list)(lambda cx, items=(), /: cx.new_list(iterators.drain(cx, items)))
 handles(slice)(lambda cx, first, *rest: slice(first, *rest[:2]) if len(rest) < 3 else cx.throw(TypeError))
-handles(print)(print_and_log.print_)
-handles(warnings.warn)(print_and_log.warn)
 handles(typing.cast)(lambda cx, typ, val: val)
 handles(object.__new__)(lambda cx, cls, /: construction.new_object(cx, cx.force(cls)))
 handles(tuple.__new__)(lambda cx, cls, items=(), /: construction.new_tuple(cx, cx.force(cls), items))

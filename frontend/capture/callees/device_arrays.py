@@ -175,7 +175,7 @@ def rebuilding(cx: "Context", array: Foreign, data: str) -> str:
     """Source that creates the library's array, given the source `data` for its elements."""
     if array.is_paired:
         raise Rewind("the values and indices of max or min are left to PyTorch", array.step)
-    function, library, device = map(cx.guards.constant, (exchange.handed, array.library, cx.graph.device))
+    function, library, device = map(cx.guards.constant, (exchange.to_library, array.library, cx.graph.device))
     return f"{function}({data}, {library}, {device}, {array.is_bfloat16})"
 
 

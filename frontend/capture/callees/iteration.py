@@ -49,12 +49,12 @@ def _range(cx: "Context", first: Symbolic, /, *rest: Symbolic) -> Symbolic:
 
 
 @handles(enumerate)
-def _enumerate(cx: "Context", iterable: Symbolic, start: Symbolic = 0) -> iterators.Enumerate:
+def _enumerate(cx: "Context", iterable: Symbolic, start: Symbolic = 0) -> "iterators.Enumerate":
     return cx.new(iterators.Enumerate(enumerate, iterators.iterate(cx, iterable), _index(cx, start)))
 
 
 @handles(zip)
-def _zip(cx: "Context", *iterables: Symbolic, strict: Symbolic = False) -> iterators.Zip:
+def _zip(cx: "Context", *iterables: Symbolic, strict: Symbolic = False) -> "iterators.Zip":
     inners = [iterators.iterate(cx, iterable) for iterable in iterables]
     return cx.new(iterators.Zip(zip, inners, bool(constants.constant(cx, strict))))
 
@@ -78,7 +78,7 @@ def resume(cx: "Context", generator: iterators.Generator, value: Symbolic = None
     return cx.throw(StopIteration) if item is iterators.DONE else item
 
 
-def _posing_as(cls: type, generator: Any) -> iterators.Generator:
+def _posing_as(cls: type, generator: Any) -> "iterators.Generator":
     """Give a polyfill's generator the type of the builtin iterator that it implements."""
     generator.cls = cls
     return generator
@@ -108,7 +108,7 @@ def _cartesian(cx: "Context", /, *iterables: Symbolic, repeat: Symbolic = 1) -> 
 
 
 @handles(np.ndindex)
-def _ndindex(cx: "Context", /, *shape: Symbolic) -> iterators.Computed:
+def _ndindex(cx: "Context", /, *shape: Symbolic) -> "iterators.Computed":
     sizes = items_of(first) if len(shape) == 1 and is_tuple(first := cx.force(shape[0])) else shape
     ranges = [cast("range | Range", cx.call(range, size)) for size in sizes]
     for each in ranges:
@@ -116,7 +116,7 @@ def _ndindex(cx: "Context", /, *shape: Symbolic) -> iterators.Computed:
     return _grid(cx, np.ndindex, ranges)
 
 
-def _grid(cx: "Context", cls: type, ranges: Sequence[Symbolic]) -> iterators.Computed:
+def _grid(cx: "Context", cls: type, ranges: Sequence[Symbolic]) -> "iterators.Computed":
     """An iterator over the Cartesian product of `ranges`."""
     sizes = [containers.length(cx, each) for each in ranges]
 
@@ -142,7 +142,7 @@ def _number_at(cx: "Context", numbers: Symbolic, index: Symbolic) -> Symbolic:
 
 
 @handles(np.ndenumerate)
-def _ndenumerate(cx: "Context", arr: Symbolic) -> iterators.Computed:
+def _ndenumerate(cx: "Context", arr: Symbolic) -> "iterators.Computed":
     array = cx.call(np.asarray, arr)
     grid = _ndindex(cx, attributes.load(cx, array, "shape"))
 
@@ -153,7 +153,7 @@ def _ndenumerate(cx: "Context", arr: Symbolic) -> iterators.Computed:
 
 
 @handles(itertools.count)
-def _count(cx: "Context", start: Symbolic = 0, step: Symbolic = 1) -> iterators.Computed:
+def _count(cx: "Context", start: Symbolic = 0, step: Symbolic = 1) -> "iterators.Computed":
     if any(type_of(cx.force(number)) is not int for number in (start, step)):
         refuse("a count of anything but ints")
 

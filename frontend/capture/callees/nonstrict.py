@@ -14,14 +14,14 @@ from ..boundary.guards import ExternalValue
 from ..boundary.pytrees import TreeConverter
 from ..exceptions import refuse
 from ..values import Symbolic
-from .nonstrict_scope import Surroundings
+from .nonstrict_scope import NonstrictScope
 from .registry import handles
 
 if TYPE_CHECKING:
     from ..context import Context
 
 
-class Runner(Surroundings):
+class Runner(NonstrictScope):
     @contextlib.contextmanager
     def lifting_arrays(self) -> Iterator[None]:
         """Inside this block, a real array that is combined with a traced one becomes a graph input.
@@ -50,8 +50,8 @@ class Runner(Surroundings):
 
 def call(cx: "Context", function: Symbolic, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     runner = Runner(cx)
-    real_kwargs = {name: runner.surrounding(value) for name, value in kwargs.items()}
-    return runner.run(runner.surrounding(function), runner.surrounding(tuple(args)), real_kwargs)
+    real_kwargs = {name: runner.to_real(value) for name, value in kwargs.items()}
+    return runner.run(runner.to_real(function), runner.to_real(tuple(args)), real_kwargs)
 
 
 @handles(tree.flat_apply)
@@ -59,7 +59,7 @@ def _flat_apply(cx: "Context", func_spec: Symbolic, in_spec: Symbolic, /, *flat_
     runner = Runner(cx)
     function = cx.trace(tree.function_in, runner.real(func_spec))
     args, kwargs = cx.trace(tree.unflatten, [runner.real(arg) for arg in flat_args], runner.real(in_spec))
-    return runner.run(runner.surrounding(ExternalValue.constant(function, "the applied function")), args, kwargs)
+    return runner.run(runner.to_real(ExternalValue.constant(function, "the applied function")), args, kwargs)
 
 
 @handles(tree.flatten, tree.to_graphable)

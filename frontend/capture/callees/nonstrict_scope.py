@@ -76,10 +76,10 @@ def _forwarded(function: Any) -> Callable[..., Any]:
     return lambda *args: _parts(args[0])[0].perform(function, *args)
 
 
-class Watched:
+class Proxy:
     """A proxy for an object or a module. Capture interprets each use of it, and so guards reads and replays writes."""
 
-    def __init__(self, surroundings: "Surroundings", value: Symbolic) -> None:
+    def __init__(self, surroundings: "NonstrictScope", value: Symbolic) -> None:
         object.__setattr__(self, "parts", (surroundings, value))
 
     def __getattribute__(self, name: str) -> object:
@@ -101,11 +101,11 @@ class Watched:
     __eq__, __ne__ = _forwarded(operator.eq), _forwarded(operator.ne)
 
 
-def _parts(watched: object) -> tuple["Surroundings", Symbolic]:
+def _parts(watched: object) -> tuple["NonstrictScope", Symbolic]:
     return object.__getattribute__(watched, "parts")
 
 
-class Surroundings(TreeConverter):
+class NonstrictScope(TreeConverter):
     """Makes the real objects, copies and proxies that the running function sees."""
 
     def __init__(self, cx: "Context") -> None:
@@ -114,14 +114,14 @@ class Surroundings(TreeConverter):
         # For each list, dict and cell: the copy that the function gets, and that copy's initial contents.
         self.container_copies: dict[Holder, tuple[Any, list[object]]] = {}
         self.unchanged: list[tuple[object, list[object], tree.TreeSpec]] = []
-        self.inquiries = {each.__name__: functools.partial(self._inquire, each) for each in _INQUIRIES}
+        self.introspection = {each.__name__: functools.partial(self._introspect, each) for each in _INQUIRIES}
 
     def real(self, value: Symbolic, depth: int = 0) -> Any:
         value = self.cx.force(value)
         if type(value) is Method and is_a(self.cx.force(value.function), Function):
-            return types.MethodType(self.real(value.function), self.surrounding(value.receiver))
+            return types.MethodType(self.real(value.function), self.to_real(value.receiver))
         if type(value) is Method and is_a(value.function, DESCRIPTORS):
-            if type(receiver := self.surrounding(value.receiver)) is Watched:
+            if type(receiver := self.to_real(value.receiver)) is Proxy:
                 refuse(f"{value.function.__qualname__} in a function that is traced by running it")
             return getattr(receiver, value.function.__name__)
         if type(value) is Instance:
@@ -132,10 +132,10 @@ class Surroundings(TreeConverter):
         if id(value) in self.copies:
             return self.copies[id(value)]
         if value.cls not in (*tree.NODES, Tensor, tree.TreeSpec):
-            return self.copies.setdefault(id(value), Watched(self, value))
+            return self.copies.setdefault(id(value), Proxy(self, value))
         made = self.copies[id(value)] = super().real(value, depth)
         if value.cls is Tensor:
-            vars(made).update(self.surrounding(attributes.own_namespace(self.cx, value)))
+            vars(made).update(self.to_real(attributes.own_namespace(self.cx, value)))
         self.keep_unchanged(vars(made) if value.cls is Tensor else made)
         return made
 
@@ -144,24 +144,24 @@ class Surroundings(TreeConverter):
         self.unchanged.append((copy, *tree.flatten(copy)))
 
     def value(self, real: object) -> Symbolic:
-        return _parts(real)[1] if type(real) is Watched else super().value(real)
+        return _parts(real)[1] if type(real) is Proxy else super().value(real)
 
-    def surrounding(self, value: Symbolic) -> Any:
+    def to_real(self, value: Symbolic) -> Any:
         cx, value = self.cx, self.cx.force(value)
         if is_a(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy":
             return _TracedModule(value)
         if is_a(value, types.ModuleType):
-            return self.copies.setdefault(id(value), Watched(self, value))
+            return self.copies.setdefault(id(value), Proxy(self, value))
         if is_a(value, (List, Dict, Cell)):
             return self._copy_of(value)
         if is_tuple(value):
-            return retuple(value, map(self.surrounding, containers.sequence_items(cx, value)))
+            return retuple(value, map(self.to_real, containers.sequence_items(cx, value)))
         if type(value) is Set and value.source is not None:
             cx.guards.check(value.source, f" == {cx.guards.constant(frozenset(value.real))}", "is unchanged")
             return frozenset(value.real)
         if type(value) is Partial:
-            keywords = {name: self.surrounding(item) for name, item in value.keywords.items()}
-            return functools.partial(self.surrounding(value.function), *self.surrounding(value.args), **keywords)
+            keywords = {name: self.to_real(item) for name, item in value.keywords.items()}
+            return functools.partial(self.to_real(value.function), *self.to_real(value.args), **keywords)
         if is_a(value, type):
             self._guard_class(value)
         return self.real(value)
@@ -181,20 +181,20 @@ class Surroundings(TreeConverter):
             # A library method, such as a logger's or a file's, runs on the real object. Its state is not tracked.
             self.cx.guards.same(source)
             return getattr(source.value, name)
-        return self.perform(getattr, Watched(self, value), name)
+        return self.perform(getattr, Proxy(self, value), name)
 
     def perform(self, function: Callable[..., object], *args: object) -> Any:
         """Interpret a call of the builtin `function`, and return the result as a real object."""
         try:
-            return self.surrounding(self.cx.call(function, *map(self.value, args)))
+            return self.to_real(self.cx.call(function, *map(self.value, args)))
         except Raised as raised:
             raise raised.error.cls(*map(self.real, raised.error.args or ())) from None
 
-    def _inquire(self, function: Callable[..., object], *args: object) -> object:
-        args = tuple(type if arg is self.inquiries["type"] else arg for arg in args)
+    def _introspect(self, function: Callable[..., object], *args: object) -> object:
+        args = tuple(type if arg is self.introspection["type"] else arg for arg in args)
         if not args:
             refuse(f"{function.__name__}() in a function that is traced by running it")
-        return self.perform(function, *args) if is_a(args[0], (Traced, Watched)) else function(*args)
+        return self.perform(function, *args) if is_a(args[0], (Traced, Proxy)) else function(*args)
 
     def _copy_of(self, holder: Holder) -> Any:
         cx = self.cx
@@ -202,11 +202,11 @@ class Surroundings(TreeConverter):
             copy: Any = {List: list, Dict: dict, Cell: types.CellType}[type(holder)]()
             self.container_copies[holder], self.models[id(copy)] = (copy, before := []), (copy, holder)
             if type(holder) is List:
-                copy.extend(map(self.surrounding, holder.items(cx)))
+                copy.extend(map(self.to_real, holder.items(cx)))
             elif type(holder) is Dict:
-                copy.update({key: self.surrounding(item) for key, item in holder.entries(cx).items()})
+                copy.update({key: self.to_real(item) for key, item in holder.entries(cx).items()})
             elif (found := holder.get(cx, Cell.CONTENTS)) is not UNBOUND:
-                copy.cell_contents = self.surrounding(found)
+                copy.cell_contents = self.to_real(found)
             before += _contents(copy)
         return self.container_copies[holder][0]
 
@@ -242,17 +242,17 @@ class Surroundings(TreeConverter):
         assert function.globals.source is not None
         operations = list(_operations(code))
         _require_runnable(operations)
-        names = {**function.globals.source.value, "__builtins__": {**vars(builtins), **self.inquiries}}
+        names = {**function.globals.source.value, "__builtins__": {**vars(builtins), **self.introspection}}
         cells = tuple(self._copy_of(cx.force_as(Cell, cell)) for cell in function.cells(cx))
         copy = types.FunctionType(code, names, None, None, cells)
         # If the function is in its own closure, copying the cells has already copied it.
         if self.copies.setdefault(identity, copy) is copy:
             self.models[id(copy)] = copy, function
-            copy.__defaults__ = self.surrounding(function.part(cx, "defaults"))
-            copy.__kwdefaults__ = self.surrounding(function.part(cx, "kwdefaults"))
+            copy.__defaults__ = self.to_real(function.part(cx, "defaults"))
+            copy.__kwdefaults__ = self.to_real(function.part(cx, "kwdefaults"))
             for name in dict.fromkeys(argument for kind, argument in operations if kind == "load_global"):
                 if (found := function.globals.get(cx, name)) is not UNBOUND:
-                    names[name] = self.surrounding(found)
+                    names[name] = self.to_real(found)
         return self.copies[identity]
 
 

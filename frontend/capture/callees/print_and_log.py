@@ -15,13 +15,14 @@ from ... import transform_stack
 from ...tracing import Array, Either, Number, Traced
 from ...tracing.array import PLAIN
 from ...tracing.host import print_and_log
-from ...tracing.host.print_and_log import Later, Place
+from ...tracing.host.print_and_log import CallSite, DeferredText
 from ...tracing.traced import leaves
 from ..boundary import constants
 from ..control import loop_policy
 from ..exceptions import Text, refuse
 from ..frame import Frame
 from ..values import Model, Symbolic, is_a
+from .registry import handles
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -38,7 +39,7 @@ _SETTINGS = {id(vars(module)) for module in (sys, warnings, logging)}
 class Message(Model):
     """A string formatted from run-time values. It can be printed or put into another string, and nothing else."""
 
-    later: Later
+    later: DeferredText
 
 
 def stays_in_graph(cx: "Context") -> bool:
@@ -81,7 +82,7 @@ class _Converter(constants.Converter):
         made = tuple(map(self.real, args)), {name: self.real(value) for name, value in kwargs.items()}
         for leaf in leaves(made):
             is_plain = constants.is_constant(leaf) and not constants.has_custom_format(leaf)
-            if not is_plain and type(leaf) not in (Later, Array, Number, Either):
+            if not is_plain and type(leaf) not in (DeferredText, Array, Number, Either):
                 raise Text(f"formatting a {type(leaf).__name__} cannot be captured")
         return made
 
@@ -90,15 +91,15 @@ def text(
     cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Message:
     """The string that the pure `function` will return at run time."""
-    later = Later(function, *_Converter(cx).arguments(args, kwargs))
+    later = DeferredText(function, *_Converter(cx).arguments(args, kwargs))
     cx.trace(later.sample)
     return cx.new(Message(str, later))
 
 
-def _place(cx: "Context", frame: Frame) -> Place:
+def _place(cx: "Context", frame: Frame) -> CallSite:
     names = frame.function.globals.source
     assert names is not None
-    return Place(frame.site, names.value)
+    return CallSite(frame.site, names.value)
 
 
 def _record_callback(
@@ -107,6 +108,7 @@ def _record_callback(
     cx.trace(print_and_log.call_back, name, callback, *_Converter(cx).arguments(args, kwargs))
 
 
+@handles(print)
 def print_(cx: "Context", /, *args: Symbolic, file: Symbolic = None, **options: Symbolic) -> None:
     if not stays_in_graph(cx):
         refuse("a call of print")
@@ -122,6 +124,7 @@ def print_(cx: "Context", /, *args: Symbolic, file: Symbolic = None, **options: 
     _record_callback(cx, "print", print_and_log.printer(stream), args, options)
 
 
+@handles(warnings.warn)
 def warn(cx: "Context", /, message: Symbolic, category: Symbolic = None, stacklevel: Symbolic = 1) -> None:
     if not stays_in_graph(cx) or type(level := cx.force(stacklevel)) is not int:
         refuse("a call of warn")

@@ -58,7 +58,7 @@ def _known_items(items: List) -> tuple[Symbolic, ...]:
     return cast("tuple[Symbolic, ...]", items.fields[List.ITEMS])
 
 
-def _is_of_numbers(kind: growable_array.Kind) -> bool:
+def _is_of_numbers(kind: growable_array.ItemType) -> bool:
     return not kind.shape and kind.python_type is not np.ndarray
 
 

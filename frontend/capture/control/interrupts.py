@@ -66,7 +66,7 @@ def add_deopt_point(cx: "Context") -> None:
         return
     # Numbered like callbacks, so that retracing a loop's body reuses the numbers of the discarded trace.
     number = len(cx.graph.callbacks)
-    interrupts.landing(number, rebuilder.outputs)
+    interrupts.deopt_point(number, rebuilder.outputs)
     cx.deopt_points[number] = DeoptPoint(len(rebuilder.outputs), rebuilder.lines, frames)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...compiled import FunctionLike
 from ...tracing import UNBOUND, Array, Either, Traced, memmaps
-from ...tracing.array import OF_MEMMAPS
+from ...tracing.array import MEMMAP_ATTRIBUTES
 from ..boundary import constants, inputs
 from ..boundary.guards import ExternalValue
 from ..exceptions import Raised, refuse
@@ -244,7 +244,7 @@ def _member(value: Symbolic, name: str) -> Symbolic:
 
 
 def _of_traced(cx: "Context", value: Traced, name: str) -> Symbolic:
-    if name in (*OF_MEMMAPS, "__class__") and np.memmap in memmaps.classes_of(value):
+    if name in (*MEMMAP_ATTRIBUTES, "__class__") and np.memmap in memmaps.classes_of(value):
         refuse(f"memmap.{name}")
     members = [_member(case, name) for case in (value.cases if is_a(value, Either) else [value])]
     if all(member is UNBOUND for member in members):

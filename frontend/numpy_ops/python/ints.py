@@ -11,7 +11,7 @@ from ...tracing.exceptions import WIDE_INT
 from ...tracing.number import fits_int64, relation
 from ...tracing.value import Value, apply
 from ..argument_types import PyBool
-from ..ufunc.kernels import repeated_product, run_loop
+from ..ufunc.kernels import power_by_squaring, run_loop
 
 # A result within this bound needs no overflow check. The margin lets loop counters exceed their nominal ranges.
 _MAX_UNCHECKED_MAGNITUDE = 2**63 - 2**60
@@ -115,7 +115,7 @@ def modulo(a: Size, b: Size) -> Size:
 def power(a: Size, b: Size) -> Size:
     """`a**b`, for an exponent that is not negative."""
     if isinstance(b, int):
-        return repeated_product(a, b, multiply) if b else 1
+        return power_by_squaring(a, b, multiply) if b else 1
     if a == 2:
         return shift_left(1, b)
     if a == -1:

@@ -18,7 +18,7 @@ from ....passes.target import find_target
 from ....runtime.loader import CodeObject
 from ... import caching, transform_stack
 from ...tracing import Array, Number, checks
-from ...tracing.host.call_state import Calls, bits_of
+from ...tracing.host.call_state import Calls, bit_generator_of
 from ...tracing.host.callbacks import Opaque, Source, at_start, call_declared
 from ...tracing.number import python_type
 from ...tracing.recorder import current
@@ -169,13 +169,13 @@ def _borrow(calls: Calls, generator: object, symbol: str) -> tuple[int | None, i
     calls.save_state(generator)
     if symbol.startswith("legacy"):
         return _address(symbol), id(generator) + 8 * (_legacy_record() or 0)
-    return _address(symbol), bits_of(generator).ctypes.bit_generator.value
+    return _address(symbol), bit_generator_of(generator).ctypes.bit_generator.value
 
 
 @functools.cache
 def _address(symbol: str) -> int | None:
     # Before NumPy 2.4, a callback in the same call could not take the generator's lock again.
-    if type(bits_of(np.random.rand.__self__).lock) is not type(threading.RLock()):  # type: ignore[attr-defined]
+    if type(bit_generator_of(np.random.rand.__self__).lock) is not type(threading.RLock()):  # type: ignore[attr-defined]
         return None
     if symbol.startswith("legacy"):
         return _legacy_code().address(symbol) if _legacy_record() else None

@@ -10,7 +10,7 @@ import numpy as np
 from ...tracing.value import Value, apply, conform, select
 from .complex_loops import divide
 from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
-from .kernels import known, loop, repeated_product, run_loop
+from .kernels import known, loop, power_by_squaring, run_loop
 
 _pair = Value.from_parts
 _sin, _cos, _exp, _log, _atan2 = (partial(apply, name) for name in ("sin", "cos", "exp", "log", "atan2"))
@@ -188,7 +188,7 @@ def integer_power(x: Value, n: Value) -> Value:
 def _power(x: Value, y: Value) -> Value:
     exponent = known(y)
     if exponent in (1, 2, 3):
-        result = repeated_product(x, int(exponent.real), operator.mul)
+        result = power_by_squaring(x, int(exponent.real), operator.mul)
     elif exponent in range(1 - _INTEGER_POWER_LIMIT, _INTEGER_POWER_LIMIT):
         result = ascending_power(x, abs(int(exponent.real)))
         result = divide(x.full(1), result) if exponent.real < 0 else result

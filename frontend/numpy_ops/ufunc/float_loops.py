@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...tracing.value import Value, apply, conform, select
-from .kernels import known, loop, repeated_product
+from .kernels import known, loop, power_by_squaring
 
 _PRIMITIVES = """
     sqrt floor ceil trunc rint copysign exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh
@@ -87,7 +87,7 @@ def c_power(x: Value, y: Value) -> Value:
         case 0.5:
             return select(x.eq(-math.inf), math.inf, abs(apply("sqrt", x)))
         case 1 | 2 as count:
-            return repeated_product(x, int(count), operator.mul)
+            return power_by_squaring(x, int(count), operator.mul)
     return apply("pow", x, y)
 
 
@@ -99,7 +99,7 @@ def _power(x: Value, y: Value) -> Value:
         return apply("sqrt", x)
     if exponent in (3, 4) and x.ndim:
         # These few roundings stay within the error of a vectorised `pow`.
-        return repeated_product(x, int(exponent), operator.mul)
+        return power_by_squaring(x, int(exponent), operator.mul)
     if exponent is None and not y.ndim:
         return select(y.eq(0.5), apply("sqrt", x), c_power(x, y))
     return c_power(x, y)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....dialects.types import BOOL
 from ...tracing.value import Value, apply, select
-from .kernels import known, loop, repeated_product, until_zero
+from .kernels import known, loop, power_by_squaring, until_zero
 
 NUMBERS, REALS, EVERY = "iuefFc", "biuef", "biuefFc"
 
@@ -93,7 +93,7 @@ def _unsigned(x: Value) -> Value:
 def _power(x: Value, y: Value) -> Value:
     """The caller refuses negative exponents."""
     if (count := known(y)) is not None:
-        return repeated_product(x, count, operator.mul) if count > 0 else x.full(1)
+        return power_by_squaring(x, count, operator.mul) if count > 0 else x.full(1)
     if known(x) == 2:
         return x.full(1) << y
 

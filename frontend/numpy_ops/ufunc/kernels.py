@@ -100,10 +100,10 @@ def until_zero(step: Callable[..., Sequence[Value]], *state: Value) -> list[Valu
     return [array.read_value() for array in control.loop([Array.result(x) for x in conform(*state)], body)]
 
 
-def repeated_product(x: T, count: int, multiply: Callable[[T, T], T]) -> T:
+def power_by_squaring(x: T, count: int, multiply: Callable[[T, T], T]) -> T:
     """`x` to a positive power, by squaring."""
     if count == 1:
         return x
-    half = repeated_product(x, count // 2, multiply)
+    half = power_by_squaring(x, count // 2, multiply)
     square = multiply(half, half)
     return multiply(square, x) if count % 2 else square

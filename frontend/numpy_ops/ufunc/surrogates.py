@@ -16,7 +16,7 @@ from ...tracing.value import Value, apply, conform, select
 from .complex_functions import integer_power
 from .complex_loops import divide
 from .float_loops import hypot, is_finite
-from .kernels import LOOPS, SURROGATES, known, repeated_product, stop_gradient
+from .kernels import LOOPS, SURROGATES, known, power_by_squaring, stop_gradient
 
 _pair = Value.from_parts
 _exp, _log, _sin, _cos, _sinh, _cosh = (partial(apply, name) for name in ("exp", "log", "sin", "cos", "sinh", "cosh"))
@@ -130,7 +130,7 @@ def _arctanh(z: Value) -> Value:
 def _complex_power(x: Value, y: Value) -> Value:
     exponent = known(y)
     if exponent is not None and exponent.imag == 0 and exponent.real in range(100):
-        return repeated_product(x, int(exponent.real), operator.mul) if exponent else _zero(x)
+        return power_by_squaring(x, int(exponent.real), operator.mul) if exponent else _zero(x)
     # The logarithm has no derivative at zero. There, exponents of 0, or of 1 and more, use an integer power's.
     is_at_zero = ~x.cast(bool) & ((y.real >= 1) | ~y.cast(bool))
     x, count = conform(x, apply("min", apply("ceil", y.real), 99))

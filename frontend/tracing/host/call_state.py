@@ -9,13 +9,13 @@ import numpy as np
 
 from ....runtime.context import Deferring
 from ..exceptions import Callback
-from .repeated_output import Echo
+from .repeated_output import OutputCounts
 
 # If no deoptimization point has taken an interrupt after this many polls, it is outside every handler, and is raised.
 _MAX_POLLS_BEFORE_RAISING = 2
 
 
-def bits_of(generator: Any) -> Any:
+def bit_generator_of(generator: Any) -> Any:
     return generator._bit_generator
 
 
@@ -28,7 +28,7 @@ class Calls(Deferring):
         self.inputs = inputs
         self.states: dict[Any, Any] = {}
         self.locks: list[Any] = []
-        self.echo: Echo | None = None
+        self.echo: OutputCounts | None = None
         # In a graph with deoptimization points: the flag that they read, and the pending interrupt that it signals.
         self.flag: np.ndarray | None = None
         self.interrupts: list[BaseException] = []
@@ -56,7 +56,7 @@ class Calls(Deferring):
 
     def hold(self, generator: Any) -> None:
         """Lock a generator until the call ends. Locks are always taken in one order, to avoid deadlock."""
-        if (lock := bits_of(generator).lock) not in self.locks:
+        if (lock := bit_generator_of(generator).lock) not in self.locks:
             wanted = sorted([*self.locks, lock], key=id)
             self._release()
             for each in wanted:

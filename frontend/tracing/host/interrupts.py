@@ -12,7 +12,7 @@ import numpy as np
 from ....dialects.types import INT64
 from ..array import Array
 from ..either import Either
-from ..exceptions import Landed, Unsupported
+from ..exceptions import Deoptimized, Unsupported
 from ..number import Number
 from ..recorder import current
 from ..storage import InputStorage
@@ -31,8 +31,8 @@ def look_for_signals() -> None:
     Source().call("interrupt")
 
 
-def landing(number: int, values: Sequence[Any]) -> None:
-    """Record a deoptimization point. A pending interrupt ends the call with `Landed(number, values, interrupt)`."""
+def deopt_point(number: int, values: Sequence[Any]) -> None:
+    """Record a deoptimization point. A pending interrupt ends the call with `Deoptimized`."""
 
     def leave() -> list[Any]:
         source = Source()
@@ -46,7 +46,7 @@ def landing(number: int, values: Sequence[Any]) -> None:
 
 def _deoptimize(calls: Calls, number: int, values: list[Any]) -> None:
     calls.flag = None
-    raise Landed(number, values, calls.interrupts.pop().with_traceback(None))
+    raise Deoptimized(number, values, calls.interrupts.pop().with_traceback(None))
 
 
 def _live_value(source: Source, value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Callbacks that print, warn and log. Each counts its output in the call's `Echo`."""
+"""Callbacks that print, warn and log. Each counts its output in the call's `OutputCounts`."""
 
 import sys
 import types
@@ -16,16 +16,16 @@ from ..number import Number
 from ..recorder import current
 from ..traced import map_leaves
 from .callbacks import Source
-from .repeated_output import Echo
+from .repeated_output import OutputCounts
 
-# Takes the `Echo`, and then the program's arguments.
+# Takes the `OutputCounts`, and then the program's arguments.
 OutputFunction: TypeAlias = Callable[..., None]
 
 _PACKAGE = __name__.partition(".")[0]
 
 
 @dataclass(frozen=True, eq=False)
-class Later:
+class DeferredText:
     """A call that makes text, deferred until the callback that needs the text. Its arrays are never written."""
 
     function: Callable[..., Any]
@@ -39,7 +39,7 @@ class Later:
 
 
 def _sample(leaf: Any) -> Any:
-    if isinstance(leaf, Later):
+    if isinstance(leaf, DeferredText):
         return leaf.sample()
     if isinstance(leaf, Either):
         return _sample(leaf.cases[-1])
@@ -49,7 +49,7 @@ def _sample(leaf: Any) -> Any:
 
 
 def _expression(source: Source, tree: Any) -> str:
-    if type(tree) is Later:
+    if type(tree) is DeferredText:
         return f"{source.constant(tree.function)}({_arguments(source, tree.args, tree.kwargs)})"
     if type(tree) is Either:
         return source.choice(tree, source.argument)
@@ -71,7 +71,7 @@ def _arguments(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def call_back(name: str, output: OutputFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     recorder, source = current(), Source()
-    source.lines.append(f"calls.echo = calls.echo or {source.constant(Echo)}()")
+    source.lines.append(f"calls.echo = calls.echo or {source.constant(OutputCounts)}()")
     source.lines.append(f"{source.constant(output)}(calls.echo, {_arguments(source, args, kwargs)})")
     source.call("callback")
     recorder.fallbacks.append((recorder.site, f"{name} runs in Python"))
@@ -79,7 +79,7 @@ def call_back(name: str, output: OutputFunction, args: Sequence[Any], kwargs: Ma
         recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     """A line of the program, and the globals of its module."""
 
     site: Site
@@ -94,7 +94,7 @@ class Place(NamedTuple):
 
 
 def printer(stream: str) -> OutputFunction:
-    def output(echo: Echo, /, *args: Any, **options: Any) -> None:
+    def output(echo: OutputCounts, /, *args: Any, **options: Any) -> None:
         print(*args, file=getattr(sys, stream), **options)
         # `print` makes one write for each item, and one for the separator or the end after it.
         echo.writes[stream] += 2 * len(args) or 1
@@ -102,11 +102,11 @@ def printer(stream: str) -> OutputFunction:
     return output
 
 
-def warner(place: Place, is_for_caller: bool) -> OutputFunction:
+def warner(place: CallSite, is_for_caller: bool) -> OutputFunction:
     """With `is_for_caller`, the warning is attributed to the code that called the compiled function."""
     call = place.caller()
 
-    def output(echo: Echo, message: Any, category: Any) -> None:
+    def output(echo: OutputCounts, message: Any, category: Any) -> None:
         level, frame = 2, sys._getframe()
         while (
             is_for_caller and frame.f_back and frame.f_globals.get("__name__", _PACKAGE).partition(".")[0] == _PACKAGE
@@ -118,11 +118,11 @@ def warner(place: Place, is_for_caller: bool) -> OutputFunction:
     return output
 
 
-def logger_of(place: Place, logger: Any, function: Callable[..., None], level: int | None) -> OutputFunction:
+def logger_of(place: CallSite, logger: Any, function: Callable[..., None], level: int | None) -> OutputFunction:
     """`function` is one of `logging`'s, or a method of `logger`. Without a `level`, that is its first argument."""
     call = place.caller()
 
-    def output(echo: Echo, *args: Any) -> None:
+    def output(echo: OutputCounts, *args: Any) -> None:
         call(function, *args)
         if logger.isEnabledFor(level or args[0]):
             echo.records[logger] += 1

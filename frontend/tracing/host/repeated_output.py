@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 
-class Echo:
+class OutputCounts:
     """Counts a graph's output: `writes` by the stream's name in `sys`, `records` by logger, and `warnings` by text."""
 
     def __init__(self) -> None:

@@ -99,7 +99,7 @@ def each(
 
 
 def in_parallel(tasks: Val, body: Callable[[Val], object]) -> None:
-    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), least_shared=2))):
+    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), min_shared=2))):
         body(word(Val(block.arguments[0])))
 
 

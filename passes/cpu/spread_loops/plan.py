@@ -43,7 +43,7 @@ class LoopPlan:
     loop: tree.For
     kinds: dict[tree.Carried, Reduction | None]
     cycles: Expr
-    least_shared: int
+    min_shared: int
     chosen: dict[tree.For, LanePlan] = field(default_factory=dict)
     is_shared: bool = False
     may_fail: bool = False
@@ -64,18 +64,18 @@ class Planner:
     def plan(self, loop: tree.For, may_use_lanes: bool, may_share: bool, is_repeated: bool) -> LoopPlan | None:
         """Returns None if this loop gets no fast version, in which case its inner loops are tried separately."""
         kinds = classify(loop, self.reader.algebra)
-        least_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
+        min_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
         chosen = self._best(loop) if may_use_lanes else {}
         is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
         proofs = None if is_ordered else independence(loop, self.aliases)
-        plan = LoopPlan(loop, kinds, self.costs.work([loop], chosen, loop.scope), least_shared, chosen)
-        is_long = plan.cycles.name != "const" or plan.cycles.payload >= least_shared
+        plan = LoopPlan(loop, kinds, self.costs.work([loop], chosen, loop.scope), min_shared, chosen)
+        is_long = plan.cycles.name != "const" or plan.cycles.payload >= min_shared
         plan.is_shared = may_share and is_long and proofs is not None and estimated_trip_count(loop) >= 2
         inside = list(tree.walk(loop.body))
         if not (plan.is_shared or loop in chosen or (chosen and proofs is not None)):
             return None
         if not chosen and plan.cycles.name != "const":
-            self.assumptions.conditions.append(compare("oge", plan.cycles, least_shared))
+            self.assumptions.conditions.append(compare("oge", plan.cycles, min_shared))
         if any(isinstance(each, tree.ArrayOp) for each in inside):
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
         plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.reductions)

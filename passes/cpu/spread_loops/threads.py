@@ -66,7 +66,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
     for word in (Team.IS_CANCELLED, Team.FINISHED):
         lowlevel.store(0, team, word)
     emit.for_loop(zero, shares, one, [], deal, keep_type=True)
-    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), least_shared=2))):
+    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), min_shared=2))):
         task = lowlevel.word(Val(block.arguments[0]))
         ran = emit.for_loop(zero, shares, one, [zero], lambda k, n: drain(task, (task + k) % shares, n), keep_type=True)
         lowlevel.update("add", team, Team.FINISHED, ran[0])

@@ -176,7 +176,7 @@ class _Version:
             return at_once()
         if self.plan.cycles.name == "const" or not self.plan.chosen:
             return in_chunks()
-        is_long = self.values(self.plan.cycles) >= self.plan.least_shared
+        is_long = self.values(self.plan.cycles) >= self.plan.min_shared
         return emit.if_else(is_long, in_chunks, at_once, [emit.integer(32), *(each.type for each in starts)])
 
     def _in_chunks(self, bounds: list[Val], starts: list[Val]) -> list[Val]:

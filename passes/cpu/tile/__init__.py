@@ -19,7 +19,7 @@ from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr, Memory, Rewriter
-from ...nests.matmul_tiles import lies_like_a_panel, panel_width, tile_of
+from ...nests.matmul_tiles import has_panel_layout, panel_width, tile_of
 from ...nests.nest import FUSED_SUM, Nest, Store
 from ...nests.nest_pass import NestPass
 from ...nests.reader import blocks_outside_nests
@@ -176,7 +176,7 @@ class _Tiling:
             return rows
         if cut and axis == 0:
             lanes = self.target.vector_bits // found.bits
-            packs = axis == found.row and not lies_like_a_panel(found, lanes)
+            packs = axis == found.row and not has_panel_layout(found, lanes)
             return min(extent, _balanced_rows(extent, rows, unit, _PACKING_ROWS if packs else _OVERHEAD_ROWS))
         return min(extent, rows if cut else _even_rows(extent, rows, unit))
 
@@ -199,13 +199,13 @@ class _Tiling:
         task_work = (
             min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
         )
-        back, least_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
+        back, min_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
         sides = back.side_buffers(tasks) if back else []
-        with _each_task(tasks, least_shared) as task:
+        with _each_task(tasks, min_shared) as task:
             self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
         if back:
             # Distributed as the tiles were, so that each row stays with its thread.
-            with _each_task(tasks, least_shared) as task:
+            with _each_task(tasks, min_shared) as task:
                 write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
         if partials:
             with _each_task(1, 2) if is_crowded else contextlib.nullcontext():
@@ -304,8 +304,8 @@ class _Partial:
 
 
 @contextlib.contextmanager
-def _each_task(tasks: Size, least_shared: int) -> Iterator[Size]:
+def _each_task(tasks: Size, min_shared: int) -> Iterator[Size]:
     """Sets the insertion point inside a new `scf.forall`, and yields the task's number."""
-    block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), least_shared))
+    block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), min_shared))
     with ir.InsertionPoint.at_block_terminator(block):
         yield ex.size_of(block.arguments[0])

@@ -8,7 +8,7 @@ from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.dependence import may_touch, reach
-from ...nests.loop_motion import is_pure, move_out, sources_in, turns_of
+from ...nests.loop_motion import is_pure, move_out, sources_in, trip_count_of
 from ...nests.nest import position
 from ...walk import body_of, find, ops_in, terminator_of
 from .grouping import Group
@@ -23,7 +23,7 @@ def repeating_loop(group: Group, aliases: Aliases) -> ir.Operation | None:
     """The loop whose only work is this group, if a tile along the first axis can run ahead of the others."""
     body, ops = group.ops[0].block, set(group.ops)
     loop = body.owner.operation
-    if loop.name != "scf.for" or group.write_back or turns_of(loop) in range(_MIN_ITERATIONS):
+    if loop.name != "scf.for" or group.write_back or trip_count_of(loop) in range(_MIN_ITERATIONS):
         return None
     written = [place.payload.root.value for nest in group.nests for place in nest.places]
 

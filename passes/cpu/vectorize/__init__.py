@@ -13,7 +13,7 @@ from ...analysis.aliasing import Aliases
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.dependence import has_independent_rows
-from ...nests.matmul_tiles import is_a_few_dots
+from ...nests.matmul_tiles import runs_as_dot_products
 from ...nests.nest import Nest
 from ...nests.nest_pass import NestPass
 from ...nests.reader import nests_in_order, read_nest_on_buffers
@@ -47,7 +47,7 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
         is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
         write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
     elif (matmul := cost.find_contraction(nest)) is not None and (matmul.span == 1 or target.multiplies_bfloat16):
-        if is_a_few_dots(nest, matmul):
+        if runs_as_dot_products(nest, matmul):
             write_dots(Loops(emitter, nest, matmul.depth), matmul)
         else:
             write_matmul(Loops(emitter, nest, matmul.column), matmul)

@@ -55,7 +55,7 @@ class Loops:
     def __init__(self, emitter: LaneEmitter, nest: Nest, axis: int = -1) -> None:
         self.emitter, self.nest, self.axis = emitter, nest, axis
         self.width = cost.register_lanes(nest, emitter.target)
-        self.usual = cost.between_thresholds(nest, axis) if axis >= 0 else nest
+        self.usual = cost.after_index_splitting(nest, axis) if axis >= 0 else nest
         self.length = cost.arithmetic(node for node in nest.nodes if node.dims) + len(nest.accesses)
         narrowest = min(ex.bit_width(access.type) for access in nest.accesses)
         self.can_mask = emitter.target.can_mask(narrowest)

@@ -64,7 +64,7 @@ class _Matmul:
         self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(matmul.right)
         self.is_contiguous = cost.lane_stride(position(matmul.right), matmul.column, loops.width) == 1
         is_reused = cost.typical(self.rows) >= _MIN_ROWS_FOR_PACKING
-        is_in_place = matmul_tiles.lies_like_a_panel(matmul, loops.width)
+        is_in_place = matmul_tiles.has_panel_layout(matmul, loops.width)
         self.packs = not is_in_place and (is_reused or not self.is_contiguous)
         self.panel_width = matmul_tiles.panel_width(matmul) if is_in_place else None
         self.prefetcher = Prefetcher(self.factors)

@@ -36,7 +36,7 @@ def _simulate(machine: Val, kernel: Val, arguments: Val, blocks: Val, threads: V
 
     def advance(thread: Val, is_new: Val) -> None:
         def start() -> None:
-            state[thread + Machine.TURNS] = 0
+            state[thread + Machine.EXCHANGE_COUNTS] = 0
             lowlevel.call_address(kernel, arguments)
 
         def resume() -> None:

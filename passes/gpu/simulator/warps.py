@@ -29,7 +29,7 @@ class _Mailboxes:
     def __init__(self) -> None:
         self.state = State()
         self.thread = self.state[Machine.THREAD]
-        self.lane, self.sequence = self.thread & WARP - 1, self.state[self.thread + Machine.TURNS]
+        self.lane, self.sequence = self.thread & WARP - 1, self.state[self.thread + Machine.EXCHANGE_COUNTS]
         # The manual's groupID and threadID_in_group.
         self.group, self.member = self.lane >> 2, self.lane & 3
 
@@ -42,7 +42,7 @@ class _Mailboxes:
 
 def _next_box() -> Val:
     mail = _Mailboxes()
-    mail.sequence = mail.state[mail.thread + Machine.TURNS] = mail.sequence + 1
+    mail.sequence = mail.state[mail.thread + Machine.EXCHANGE_COUNTS] = mail.sequence + 1
     return lowlevel.at(mail.state.base, mail.box(mail.lane))
 
 
