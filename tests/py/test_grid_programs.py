@@ -30,9 +30,9 @@ class Simulation:
     def whole(self):
         grid, mode = self.pick(GRIDS), self.pick(["constant", "edge", "wrap", "reflect", "symmetric"])
         terms = [
-            f"{grid} * turn",
+            f"{grid} * iteration",
             f"{grid} + total",
-            f"np.roll({grid}, {self.pick([1, -1, 2, 40, 'turn'])}, {self.axis()})",
+            f"np.roll({grid}, {self.pick([1, -1, 2, 40, 'iteration'])}, {self.axis()})",
             f"np.pad({grid}, 1, {mode!r})[{self.window([2] * len(self.shape))}]",
             f"{grid}.{self.pick(['sum', 'max'])}({self.pick([-1, self.axis()])}, keepdims=True)",
             f"{grid}.cumsum({self.pick([-1, self.axis()])})",
@@ -54,7 +54,7 @@ class Simulation:
                 f"{target}[...] = {value}",
                 f"{target}, {other} = {value}, ({other} - {target}) & 7",
                 f"{target}, {other} = {other}, {target}",
-                f"{target}[{self.pick(['0', '-1', '..., 0'])}] = turn",
+                f"{target}[{self.pick(['0', '-1', '..., 0'])}] = iteration",
                 f"total = (total + ({target} * {self.whole()}).sum() + {other}.min()) & 7",
             ]
         )
@@ -63,23 +63,30 @@ class Simulation:
         before = self.pick([[], ["a = a + 1"], ["b = c = np.zeros_like(a)"], ["a, b = a.copy(), b * 2"]])
         body = [f"    {self.statement()}" for _ in range(self.pick([1, 1, 2, 2, 3, 5]))]
         after = self.pick([[], ["a += 1"]])
-        lines = ["total = np.int64(1)", *before, "for turn in range(turns):", *body, *after, "return a, b, c, total"]
-        return "\n    ".join(["def simulate(a, b, c, turns):", *lines])
+        lines = [
+            "total = np.int64(1)",
+            *before,
+            "for iteration in range(iterations):",
+            *body,
+            *after,
+            "return a, b, c, total",
+        ]
+        return "\n    ".join(["def simulate(a, b, c, iterations):", *lines])
 
 
 def check(seed):
     simulation, names = Simulation(seed), {"np": np}
     exec(source := simulation.source(), names)
-    dynamic, is_aliased, turns = simulation.pick([False, True]), seed % 7 == 0, simulation.pick([0, 1, 5, 6, 35])
+    dynamic, is_aliased, iterations = simulation.pick([False, True]), seed % 7 == 0, simulation.pick([0, 1, 5, 6, 35])
 
     def arguments():
         a, b, c = np.random.default_rng(seed).integers(0, 16, (3, *simulation.shape))
-        return a.copy(), b, b if is_aliased else c.copy(), turns
+        return a.copy(), b, b if is_aliased else c.copy(), iterations
 
     try:
         assert_same_call(sw.compile(names["simulate"], fullgraph=True, dynamic=dynamic), names["simulate"], arguments)
     except Exception as error:
-        error.add_note(f"seed {seed}, shape {simulation.shape}, {turns} turns, {dynamic=}:\n{source}")
+        error.add_note(f"seed {seed}, shape {simulation.shape}, {iterations} iterations, {dynamic=}:\n{source}")
         raise
 
 

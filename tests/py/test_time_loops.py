@@ -1,4 +1,4 @@
-"""Loops over whole arrays: stencils that update their own input, work that turns repeat, and tiles in time."""
+"""Loops over whole arrays: stencils that update their own input, work that iterations repeat, and tiles in time."""
 
 import re
 
@@ -67,9 +67,9 @@ def test_a_stencil_needs_no_second_array():
 
 def test_what_changes_in_a_loop_is_not_hoisted():
     def steps(x, w, count):
-        for turn in range(count):
+        for iteration in range(count):
             x = (x @ w + w.sum(0)) % 5
-            w[turn] += 1
+            w[iteration] += 1
         return x
 
     assert_same(steps, whole_numbers(300, 100), whole_numbers(100, 100), 3)
@@ -78,8 +78,8 @@ def test_what_changes_in_a_loop_is_not_hoisted():
 @pytest.mark.parametrize("count", [0, 3, 5])
 def test_a_hoisted_product_keeps_a_loop_that_never_runs_or_fails(count):
     def steps(xs, w, out, count):
-        for turn in range(count):
-            out += xs[turn] @ w - w.sum(0)
+        for iteration in range(count):
+            out += xs[iteration] @ w - w.sum(0)
         return out
 
     assert_same(steps, whole_numbers(4, 300, 70), whole_numbers(70, 100), np.zeros((300, 100)), np.int64(count))
@@ -87,8 +87,8 @@ def test_a_hoisted_product_keeps_a_loop_that_never_runs_or_fails(count):
 
 def ensemble(x, v, count):
     time = 0.5
-    for turn in range(3, count, 2):
-        x, v = (x + v + turn) % 7, (v - x * time) % 5
+    for iteration in range(3, count, 2):
+        x, v = (x + v + iteration) % 7, (v - x * time) % 5
         time += 1
     return x, v, time
 
@@ -117,9 +117,9 @@ def while_its_start_changes(x, v, count):
 
 
 def row_by_row(x, v, count):
-    for turn in range(count):
+    for iteration in range(count):
         x[:, 1:] += v[:, :-1] - v.max(1, keepdims=True)
-        v[...] = (x + turn) % 3
+        v[...] = (x + iteration) % 3
 
 
 def across_rows(x, v, count):

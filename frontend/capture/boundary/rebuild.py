@@ -178,7 +178,7 @@ class Rebuilder:
             self._replayed.add(holder)
             self._write(holder, self.cx.guards.typed(holder.source))
 
-    def _filled(self, iterator: iterators.Iterator, container: Symbolic) -> str:
+    def _filled(self, iterator: "iterators.Iterator", container: Symbolic) -> str:
         """Source for `container`, after its pending writes, which must come before `iterator` is created."""
         if is_a(holder := container.mapping if type(container) is View else container, Holder):
             if holder in self._unfinished:
@@ -227,7 +227,7 @@ class Rebuilder:
                 return self._iterator(value)
         return self._refuse(value)
 
-    def _iterator(self, value: iterators.Iterator) -> str:
+    def _iterator(self, value: "iterators.Iterator") -> str:
         each, constant = self.expression, self.constant
         match value:
             case iterators.Indexed() if value.is_exhausted:

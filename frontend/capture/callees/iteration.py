@@ -70,7 +70,7 @@ def _next(cx: "Context", iterator: Symbolic, default: Symbolic = UNBOUND, /) -> 
     return cx.throw(StopIteration) if default is UNBOUND else default
 
 
-def resume(cx: "Context", generator: iterators.Generator, value: Symbolic = None) -> Symbolic:
+def resume(cx: "Context", generator: "iterators.Generator", value: Symbolic = None) -> Symbolic:
     iterators.use(generator)
     if cx.predates_region(generator):
         raise Unsupported("a generator is advanced under a condition or in a loop that is known only at run time")

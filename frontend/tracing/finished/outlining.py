@@ -1,6 +1,6 @@
-"""Shows a stretch of a graph as one `sw.flat_apply`.
+"""Shows a run of a graph's ops as one `sw.flat_apply`.
 
-The stretch is traced in place like any other, so views, writes and sizes need no calling convention. Its ops are marked
+The run is traced in place like any other, so views, writes and sizes need no calling convention. Its ops are marked
 by their locations, and move into a function of their own once the graph is finished.
 """
 
@@ -43,12 +43,12 @@ def marked_as_call(name: str) -> Iterator[None]:
 def outline_calls(module: ir.Module) -> None:
     for function in functions(module):
         blocks = [block for op in nested_ops(function) for block in blocks_of(op)]
-        stretches = [stretch for block in blocks for stretch in _stretches(block)]
-        for number, (name, ops) in enumerate(stretches):
+        runs = [run for block in blocks for run in _marked_runs(block)]
+        for number, (name, ops) in enumerate(runs):
             outline(module, f"{function.attributes['sym_name'].value}.{name}.{number}", ops, ops[0])
 
 
-def _stretches(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
+def _marked_runs(block: ir.Block) -> Iterator[tuple[str, list[ir.Operation]]]:
     """From the first to the last op of each mark. Simplifying may have put others between them."""
     ops, end = ops_in(block), 0
     marks = [op.location.name_str if op.location.is_a_name() else None for op in ops]

@@ -62,13 +62,13 @@ def while_with_continue(x):
 
 
 def while_true(x):
-    turns = 0
+    iterations = 0
     while True:
         x = x / 2
-        turns += 1
+        iterations += 1
         if np.abs(x).max() < 0.1:
             break
-    return x, turns
+    return x, iterations
 
 
 def return_from_nested_loops(x):

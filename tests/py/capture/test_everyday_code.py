@@ -12,7 +12,7 @@ from promise import assert_same_call
 
 import stepwell as sw
 
-TURNS = 300
+ITERATIONS = 300
 clipped = np.vectorize(lambda value, limit: value if value < limit else limit)
 
 
@@ -24,7 +24,7 @@ class Body:
 
 def remade_state(x):
     first = state = {"body": Body(x, 0.0), "counts": [0, 1], "rate": {"value": 0.5}}
-    for _ in range(TURNS):
+    for _ in range(ITERATIONS):
         body, counts = state["body"], state["counts"]
         body = Body(body.position[::-1] + state["rate"]["value"], body.speed + body.position[0])
         state = {"body": body, "counts": [counts[1], counts[0] + 2], "rate": state["rate"]}
@@ -34,7 +34,7 @@ def remade_state(x):
 def walk(x):
     moves, weights = [(1, 0), (0, 1), (-1, 0.5), (0, -1)], (0.5, 0.25, 2.0)
     east = north = 0
-    for i in range(TURNS):
+    for i in range(ITERATIONS):
         across, up = moves[int(x[i % 4]) - 2]
         east, north = east + across * weights[i % 3], north + up
     return east, north
@@ -42,7 +42,7 @@ def walk(x):
 
 def log_of_steps(x):
     total, totals, rows = 0, [], []
-    for i in range(TURNS):
+    for i in range(ITERATIONS):
         totals.append(total)
         rows.append((i, total, i > 3))
         total += x[i % 4]
@@ -51,27 +51,27 @@ def log_of_steps(x):
 
 def recurrence(x):
     u = [1, 0.5]
-    for i in range(TURNS):
+    for i in range(ITERATIONS):
         u.append(u[i] / 2 + u[-1] / x[3])
     return u[0], u[-3], sum(u), max(u)
 
 
 def comprehensions(x):
-    table = np.array([[x[0] * i - j for j in range(TURNS)] for i in range(TURNS)])
-    return table, [value for value in np.tile(x, 2) if value > 2], np.concatenate([x * i for i in range(TURNS)])
+    table = np.array([[x[0] * i - j for j in range(ITERATIONS)] for i in range(ITERATIONS)])
+    return table, [value for value in np.tile(x, 2) if value > 2], np.concatenate([x * i for i in range(ITERATIONS)])
 
 
 def pairs(x):
     total = 0
     for i, j in itertools.combinations(range(1, 60, 2), 2):
         total = (total * 7 + 100 * i + j) % 1000003
-    for number, ((i,), value) in zip(itertools.count(5, -2), np.ndenumerate(np.tile(x, TURNS))):
+    for number, ((i,), value) in zip(itertools.count(5, -2), np.ndenumerate(np.tile(x, ITERATIONS))):
         total += number * value + i
     return total
 
 
 def mapped(x):
-    grid = np.outer(np.arange(TURNS), x)
+    grid = np.outer(np.arange(ITERATIONS), x)
     halves = np.vectorize(lambda value: value / 2, otypes=[int])(grid)
     return clipped(grid, 7), halves, np.apply_along_axis(lambda row, k: row[:k] - row[-1], 1, grid, 2)
 
@@ -138,7 +138,7 @@ def test_a_container_whose_copy_would_show_is_not_copied(function):
     agree(function, repeats=1, fullgraph=True)
 
 
-def test_a_loop_of_no_turns_leaves_the_very_object():
+def test_a_loop_of_no_iterations_leaves_the_very_object():
     def f(x, n):
         first = state = [x]
         for _ in range(n):

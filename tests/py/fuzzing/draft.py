@@ -40,7 +40,7 @@ class Choices:
 
 
 class Draft(Choices):
-    """`history` has what ran so far: whole statements, then the first turn of each block that is still open."""
+    """`history` has what ran so far: whole statements, then the first iteration of each block that is still open."""
 
     def __init__(self, random, make_arguments, most_elements):
         super().__init__(random)

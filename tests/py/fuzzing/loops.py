@@ -1,4 +1,4 @@
-"""Programs of scalar loops, with turns that are independent or only nearly so, and their comparison with Python.
+"""Programs of scalar loops, with iterations that are independent or only nearly so, and their comparison with Python.
 
 They use only operations that round correctly, so every bit must agree.
 """
@@ -46,7 +46,7 @@ _INNER = [
     "min(i, w)",
 ]
 _ROWS = ["i - 1", "i + 1", "n - 1 - i", "-i - 1", "ix[i]", "(i + 1) % n", "i // 2", "2 * i", "0", "k", "i - k", "u"]
-# An int that is squared at each turn would keep Python busy for hours.
+# An int that is squared at each iteration would keep Python busy for hours.
 _BOUNDED = "({2} + 999) % 2**40 - 999"
 _COLUMNS = ["0", "1", "-1", "w - 1", "u % w", "i % w"]
 
@@ -80,7 +80,7 @@ class LoopProgram:
 class _Writer:
     def __init__(self, random):
         self.pick = random.choice
-        # How often an index strays from the turn's own element. One such index can make a whole loop serial.
+        # How often an index strays from the iteration's own element. One such index can make a whole loop serial.
         self.daring = self.pick([0, 1, 1, 4])
         self.sources = self.pick([["a", "b", "m", "p"], ["a", "m"], ["a", "b", "m", "r", "s"]])
 

@@ -161,10 +161,10 @@ class Statements:
                 return f"({self._test()} {draft.pick('and', 'or', 'and not')} {expressions.condition((), 0)})"
         return expressions.condition((), draft.below(2))
 
-    def _body(self, first_turn="pass", indices=None):
-        """The statements of a block, tried out on its first turn and then undone. It is a loop if it has `indices`."""
+    def _body(self, first_iteration="pass", indices=None):
+        """The statements of a block, tried on its first iteration and then undone. With `indices` it is a loop."""
         draft, start, outer = self.draft, len(self.draft.history), (self.draft.indices, self.nesting, self.loops)
-        if not draft.attempt(first_turn, is_pure=True):
+        if not draft.attempt(first_iteration, is_pure=True):
             return []
         draft.indices, self.nesting = draft.indices | (indices or {}), self.nesting + 1
         self.loops += indices is not None
@@ -207,8 +207,8 @@ class Statements:
             "{} - 1",
             *(f"{i}, {{}}" for i in draft.indices),
         ]
-        turns = draft.pick(*forms).format(draft.size(bound))
-        return block(f"for {index} in range({turns})", self._body(f"{index} = {int(bound > 1)}", {index: bound}))
+        iterations = draft.pick(*forms).format(draft.size(bound))
+        return block(f"for {index} in range({iterations})", self._body(f"{index} = {int(bound > 1)}", {index: bound}))
 
     def while_loop(self):
         draft, counter, bound = self.draft, self.draft.new_name("i"), self.draft.pick(2, 3, 6)

@@ -114,10 +114,10 @@ def early_exits(v, w, steps):
 
 
 def long_while(v, w, steps):
-    turns = 0
-    while turns <= 8 * steps and v @ v < 50:
+    iterations = 0
+    while iterations <= 8 * steps and v @ v < 50:
         v *= 1.01 + 0.02 * w
-        turns += 1
+        iterations += 1
     return v
 
 
@@ -167,7 +167,7 @@ def _ir(function, *args):
 
 
 def _tapes(text, steps):
-    """The number of elements that each turn keeps on each tape."""
+    """The number of elements that each iteration keeps on each tape."""
     sizes = map(int, re.findall(r'"sw\.alloc"\(\) \{size = (\d+).*xf64>', text))
     return [size // steps for size in sizes if size >= steps]
 

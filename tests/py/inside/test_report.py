@@ -56,14 +56,14 @@ def test_the_page_shows_the_ir_that_is_compiled():
     assert names[0] == names[1]
 
 
-def looping(x, turns):
-    for _ in range(turns):
+def looping(x, iterations):
+    for _ in range(iterations):
         x[1:] = (x[1:] + x[:-1]) / 2
         if x[0, 0] > 0:
             x = np.sort(x @ x.T) / 100
-    while turns > 1:
-        turns = turns // 2 if turns % 2 == 0 else 3 * turns + 1
-    return x, turns
+    while iterations > 1:
+        iterations = iterations // 2 if iterations % 2 == 0 else 3 * iterations + 1
+    return x, iterations
 
 
 def test_loops_count_their_kernels_and_no_boxes_overlap():

@@ -85,8 +85,8 @@ def test_partials_broadcast_and_work_under_vmap_vjp_and_loops():
     assert_equal(sw.vmap(sw.grad(lambda x: product(x, x)))(X[0]), 2 * X[0])
     assert_equal(sw.vjp(lambda x: product(x, 3), X)[1](X), (3 * X,))
 
-    def looped(x, turns):
-        for _ in range(turns):
+    def looped(x, iterations):
+        for _ in range(iterations):
             x = product(x, 2.0)
         return x.sum()
 

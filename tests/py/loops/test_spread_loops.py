@@ -94,7 +94,7 @@ def test_generated_loops():
     assert sum(compiled) > 0.7 * len(compiled)
 
 
-def test_the_first_failing_turn_raises_and_only_earlier_writes_stay():
+def test_the_first_failing_iteration_raises_and_only_earlier_writes_stay():
     def update(x, table, picks):
         for i in range(len(x)):
             x[i] += 1
@@ -109,7 +109,7 @@ def test_the_first_failing_turn_raises_and_only_earlier_writes_stay():
     assert_same_call(compiled, update, x, table, picks)
 
 
-def test_a_later_turn_that_never_ends_hides_no_error():
+def test_a_later_iteration_that_never_ends_hides_no_error():
     def settle(x):
         out = np.empty(len(x))
         for i in range(len(x)):
@@ -217,7 +217,7 @@ def test_each_thread_has_its_own_temporaries():
 
 
 @pytest.mark.parametrize("endless", [0, 3999])
-def test_ctrl_c_stops_a_turn_in_any_thread(endless):
+def test_ctrl_c_stops_an_iteration_in_any_thread(endless):
     def halvings(x):
         for i in range(len(x)):
             while x[i] > 1:

@@ -63,7 +63,7 @@ def grids(x, n):
 
 
 @pytest.mark.parametrize("function", [trajectory, history, peaks, snapshots, until_large, nested, grids])
-def test_one_graph_serves_any_number_of_turns(function):
+def test_one_graph_serves_any_number_of_iterations(function):
     compiled = sw.compile(function, fullgraph=True, dynamic=True)
     for n in (1003, 17, 4):
         assert_same_call(compiled, function, np.arange(3.0), n)

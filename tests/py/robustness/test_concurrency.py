@@ -11,9 +11,9 @@ import stepwell as sw
 
 
 def test_sixteen_threads_call_and_compile():
-    def common(x, turns):
+    def common(x, iterations):
         total = np.zeros_like(x)
-        for _ in range(turns):
+        for _ in range(iterations):
             total = total * 0.5 + np.sort(x)
         sw.graph_break()
         return total + np.i0(x[:1])
@@ -26,8 +26,8 @@ def test_sixteen_threads_call_and_compile():
 
         compiled, data = sw.compile(own, fullgraph=True), np.random.default_rng(number)
         start.wait()
-        for turn in range(30):
-            x = data.random(100_000 if turn % 10 == 9 else 20 + number).astype(["f8", "f4"][number % 2])
+        for iteration in range(30):
+            x = data.random(100_000 if iteration % 10 == 9 else 20 + number).astype(["f8", "f4"][number % 2])
             assert_equal(shared(x, 6), common(x, 6))
             assert_equal(compiled(y := data.random(50_000)), own(y))
         return compiled.stats.graphs

@@ -17,9 +17,9 @@ FOREVER = 10**15
 
 def counting(progress, n):
     x = 0.5
-    for turn in range(n):
+    for iteration in range(n):
         x = 3.9 * x * (1 - x)
-        progress[0], progress[1] = turn, x
+        progress[0], progress[1] = iteration, x
 
 
 def waiting(progress, n):
@@ -35,8 +35,8 @@ def nested(progress, n):
 
 def inner_is_long(progress, n):
     for _ in range(len(progress)):
-        for turn in range(n, 0, -3):
-            progress[turn % 2] += 1
+        for iteration in range(n, 0, -3):
+            progress[iteration % 2] += 1
 
 
 def heavy_turns(progress, n):
@@ -98,7 +98,7 @@ def test_ctrl_c_ends_a_loop_and_keeps_its_writes(function):
 
 
 @pytest.mark.parametrize("step", [1, 7, -3, 2**50])
-def test_strips_take_every_turn_once(step):
+def test_strips_take_every_iteration_once(step):
     def checksum(start, stop, step):
         total = 0
         for k in range(start, stop, step):
@@ -106,8 +106,8 @@ def test_strips_take_every_turn_once(step):
         return total
 
     compiled = sw.compile(checksum, fullgraph=True, dynamic=True)
-    for turns in (-2, 0, 1, 5) + (65_535, 65_536, 65_537, 200_001) * (step < 2**50):
-        assert compiled(11, 11 + turns * step, step) == checksum(11, 11 + turns * step, step)
+    for iterations in (-2, 0, 1, 5) + (65_535, 65_536, 65_537, 200_001) * (step < 2**50):
+        assert compiled(11, 11 + iterations * step, step) == checksum(11, 11 + iterations * step, step)
 
 
 def test_a_handler_that_returns_lets_the_loop_go_on():
@@ -135,17 +135,17 @@ def test_only_the_main_thread_is_interrupted():
     compiled(ours, 5)
     start = time.process_time()
     compiled(ours, 10**7)
-    turns = int(10**7 * 0.6 / (time.process_time() - start))
-    (other := threading.Thread(target=compiled, args=(theirs, turns))).start()
+    iterations = int(10**7 * 0.6 / (time.process_time() - start))
+    (other := threading.Thread(target=compiled, args=(theirs, iterations))).start()
     with signalled(ours), pytest.raises(KeyboardInterrupt):
         compiled(ours, FOREVER)
     other.join()
-    assert theirs[0] == turns
+    assert theirs[0] == iterations
 
 
 class Ledger:
     def __init__(self):
-        self.turns, self.notes = 0, []
+        self.iterations, self.notes = 0, []
 
     def __enter__(self):
         self.notes.append("entered")
@@ -160,25 +160,25 @@ def noted(ledger):
     try:
         yield
     finally:
-        ledger.notes.append(ledger.turns)
+        ledger.notes.append(ledger.iterations)
 
 
 def tally(ledger, progress, n):
     for _ in range(n):
-        ledger.turns += 1
+        ledger.iterations += 1
         progress[0] += 1
 
 
 def with_finally(ledger, progress, n):
     field, head = np.zeros(3), progress[:2]
     try:
-        for turn in range(n):  # noqa: B007
+        for iteration in range(n):  # noqa: B007
             field = field + 1
-            ledger.turns += 1
+            ledger.iterations += 1
             progress[0] += 1
     finally:
         head[1] = field[2]
-        ledger.notes += [turn + 1, field[0]]
+        ledger.notes += [iteration + 1, field[0]]
 
 
 def with_exit(ledger, progress, n):
@@ -220,9 +220,9 @@ def with_fallback(ledger, progress, n):
     try:
         for _ in range(n):
             progress[0] += np.linalg.pinv(np.eye(2) + 0 * progress[1])[0, 0]
-            ledger.turns += 1
+            ledger.iterations += 1
     except KeyboardInterrupt:
-        return ledger.turns
+        return ledger.iterations
 
 
 def interrupted(function, **options):
@@ -236,14 +236,18 @@ def interrupted(function, **options):
     return outcome, ledger, progress.tolist(), compiled.stats
 
 
-def test_a_finally_sees_the_variables_and_objects_of_the_last_turn():
+def test_a_finally_sees_the_variables_and_objects_of_the_last_iteration():
     outcome, ledger, progress, _ = interrupted(with_finally, fullgraph=True)
-    assert (outcome, [*ledger.notes, *progress]) == (KeyboardInterrupt, [ledger.turns] * 4)
+    assert (outcome, [*ledger.notes, *progress]) == (KeyboardInterrupt, [ledger.iterations] * 4)
 
 
 def test_a_with_is_left():
     outcome, ledger, progress, _ = interrupted(with_exit, fullgraph=True)
-    assert (outcome, ledger.notes, ledger.turns) == (KeyboardInterrupt, ["entered", KeyboardInterrupt], progress[0])
+    assert (outcome, ledger.notes, ledger.iterations) == (
+        KeyboardInterrupt,
+        ["entered", KeyboardInterrupt],
+        progress[0],
+    )
 
 
 def test_a_generators_with_is_entered_by_python():
@@ -260,18 +264,18 @@ def test_a_loop_that_only_ctrl_c_ends():
     def endless(ledger, progress, n):
         try:
             while True:
-                ledger.turns += 1
+                ledger.iterations += 1
                 progress[0] += 1
         except KeyboardInterrupt:
             return "stopped"
 
     outcome, ledger, progress, stats = interrupted(endless, fullgraph=True)
-    assert (outcome, ledger.turns, stats.graphs) == ("stopped", progress[0], 1)
+    assert (outcome, ledger.iterations, stats.graphs) == ("stopped", progress[0], 1)
 
 
 def test_the_loop_around_an_except_goes_on():
     outcome, ledger, progress, stats = interrupted(in_each_turn)
-    assert (outcome, ledger.notes, progress) == (None, [210], [ledger.turns, 10])
+    assert (outcome, ledger.notes, progress) == (None, [210], [ledger.iterations, 10])
     assert (stats.graphs, stats.breaks) == (1, 0)
 
 
@@ -301,8 +305,8 @@ def test_a_loop_after_the_try_is_outside_it():
 def test_a_lock_is_released():
     def locked(lock, progress, n):
         with lock:
-            for turn in range(n):
-                progress[0] = turn
+            for iteration in range(n):
+                progress[0] = iteration
 
     compiled, lock, progress = sw.compile(locked), threading.Lock(), np.zeros(1)
     with signalled(progress), pytest.raises(KeyboardInterrupt):
