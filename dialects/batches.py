@@ -1,6 +1,6 @@
-"""Markers around ops that are written for one element of a batch. `--sw-vmap` makes them work on all of it.
+"""Markers around ops that are written for one element of a batch. `--sw-vmap` makes them work on the whole batch.
 
-`level` is how deep the transform is nested among others, from 1.
+`level` is the transform's nesting depth: 1 for the outermost `grad` or `vmap`.
 """
 
 from .primitive import Effect, Param, primitive, require, same_extent
@@ -19,19 +19,19 @@ def begin_batch(level: int, size: Extent) -> None:
 
 @primitive("buffer", effect=Effect.WRITES, level=Param.INT, size=Param.INDEX)
 def share(buffer: BufferType, level: int, size: Extent) -> None:
-    """Tells the size of a buffer from outside, which all elements may read."""
+    """Gives the length of a buffer that was made outside the batch, and that every element may read."""
 
 
 @primitive("batch", effect=Effect.READS, level=Param.INT)
 def unbatch(batch: ArrayType, level: int) -> ArrayType:
-    """The current element along the first axis."""
+    """The current element of the batch, which lies along the operand's first axis."""
     require(batch.rank, "needs a tensor")
     return ArrayType(batch.shape[1:], batch.dtype)
 
 
 @primitive("element", effect=Effect.READS, level=Param.INT, shape=Param.SHAPE)
 def rebatch(element: ArrayType, level: int, shape: Shape) -> ArrayType:
-    """The values of all elements, along a new first axis. Only these may be used after `sw.end_batch`."""
+    """Stacks the value of every element along a new first axis. No other per-element value may outlive the batch."""
     fits = len(shape) == element.rank + 1 and all(map(same_extent, shape[1:], element.shape))
     require(fits, "the result must have the operand's shape after its first axis")
     return ArrayType(shape, element.dtype)
@@ -39,4 +39,4 @@ def rebatch(element: ArrayType, level: int, shape: Shape) -> ArrayType:
 
 @primitive(effect=Effect.WRITES, level=Param.INT)
 def end_batch(level: int) -> None:
-    """Ends what `sw.begin_batch` began."""
+    """Closes the `sw.begin_batch` of the same level."""

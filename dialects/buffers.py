@@ -20,7 +20,7 @@ def alloc(dtype: np.dtype, size: Extent) -> BufferType:
 
 @primitive("buffer", effect=Effect.READS, shape=Param.SHAPE, offset=Param.INDEX, strides=Param.INDICES)
 def read(buffer: BufferType, shape: Shape, offset: Extent, strides: Shape) -> ArrayType:
-    """What a view of the buffer holds now. Later writes do not change the result."""
+    """The current contents of a view of the buffer. Later writes do not change the result."""
     require(len(strides) == len(shape), "needs one stride for each axis")
     return ArrayType(shape, buffer.dtype)
 

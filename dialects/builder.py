@@ -1,4 +1,4 @@
-"""Between a primitive's parameters and the op that holds them."""
+"""Builds an `sw` op from a primitive's parameters, and decodes the parameters from an op."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -48,8 +48,8 @@ def _encode(kind: Param | tuple[str, ...], value: Any, indices: list[ir.Value]) 
     return None
 
 
-def _require_spellable(literal: ArrayType) -> None:
-    """The bindings cannot pass a table of bf16 in or out."""
+def _reject_bfloat16_tensor(literal: ArrayType) -> None:
+    """The Python bindings can neither build nor read dense elements of bf16."""
     require(not literal.rank or not is_bfloat16(literal.dtype), "cannot be a table of bf16; cast one of f32")
 
 
@@ -57,7 +57,7 @@ def literal_attribute(value: np.ndarray) -> ir.Attribute:
     element = element_type(value.dtype)
     if value.ndim and value.dtype.kind == "b":
         return ir.DenseElementsAttr.get(np.ascontiguousarray(value))
-    _require_spellable(ArrayType(value.shape, value.dtype))
+    _reject_bfloat16_tensor(ArrayType(value.shape, value.dtype))
     if value.ndim:
         return ir.DenseElementsAttr.get(np.ascontiguousarray(value), type=element)
     if value.dtype.kind == "f" or is_bfloat16(value.dtype):
@@ -126,9 +126,9 @@ def literal_value(attribute: ir.Attribute) -> np.ndarray | None:
     type_ = from_mlir(attribute.type)
     if not isinstance(type_, ArrayType):
         return None
-    _require_spellable(type_)
+    _reject_bfloat16_tensor(type_)
     if type_.rank and attribute.is_splat:
-        # One line of text may stand for more elements than memory holds.
+        # A splat may have more elements than fit in memory, so it is broadcast and never copied.
         require(math.prod(type_.shape) < 2**60, "has too many elements")
         return np.broadcast_to(np.asarray(literal_value(attribute.get_splat_value())), type_.shape)
     if type_.rank:

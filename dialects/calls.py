@@ -1,6 +1,6 @@
-"""The call of a function that was traced by running it.
+"""`sw.flat_apply`, which calls a function that was traced separately, such as one marked `nonstrict_trace`.
 
-IRDL's variadic operands share one type, so the arguments and the results each travel as one tuple, which a
+IRDL's variadic operands share one type, so the arguments and the results are each passed as one tuple, which a
 `builtin.unrealized_conversion_cast` packs or unpacks.
 """
 
@@ -18,7 +18,7 @@ _SUMMARY = f"Calls the function that `{CALLEE}` names on a tuple of values, and 
 
 
 class _Call(Primitive):
-    """It may write, as the function may, and has a result all the same."""
+    """Unlike other primitives that may write to memory, a call has a result."""
 
     @property
     def has_result(self) -> bool:
@@ -39,15 +39,20 @@ def _tuple_of(types: Sequence[ir.Type]) -> ir.Type:
     return ir.TupleType.get_tuple(list(types))
 
 
-def callee_of(op: ir.Operation) -> ir.Operation:
-    """The function that a well-formed `sw.flat_apply` calls. Raises `RuleError` for any other."""
-    is_named = CALLEE in op.attributes and isinstance(op.attributes[CALLEE], ir.FlatSymbolRefAttr)
-    require(is_named, f"needs the symbol attribute '{CALLEE}'")
+def find_symbol(op: ir.Operation, name: str) -> ir.Operation | None:
+    """Looks `name` up in the innermost module around `op`."""
     module = op.parent
     while module.name != "builtin.module":
         module = module.parent
-    name, symbols = op.attributes[CALLEE].value, ir.SymbolTable(module)
-    callee = symbols[name].operation if name in symbols else None
+    symbols = ir.SymbolTable(module)
+    return symbols[name].operation if name in symbols else None
+
+
+def callee_of(op: ir.Operation) -> ir.Operation:
+    """The function that a `sw.flat_apply` calls. Raises `RuleError` if the op is ill-formed."""
+    is_named = CALLEE in op.attributes and isinstance(op.attributes[CALLEE], ir.FlatSymbolRefAttr)
+    require(is_named, f"needs the symbol attribute '{CALLEE}'")
+    callee = find_symbol(op, name := op.attributes[CALLEE].value)
     is_function = callee is not None and callee.name == "func.func" and len(callee.regions[0].blocks) == 1
     require(is_function, f"needs a function '{name}' with a body of one block")
     assert callee is not None

@@ -1,6 +1,6 @@
-"""Markers around ops that are to be differentiated. `--sw-grad` replaces them by the backward sweep.
+"""Markers around ops that are to be differentiated. `--sw-grad` replaces them with the backward pass.
 
-`level` is how deep the transform is nested among others, from 1.
+`level` is the transform's nesting depth: 1 for the outermost `grad` or `vmap`.
 """
 
 from .elementwise import FLOATS
@@ -18,7 +18,7 @@ def begin_grad(level: int) -> None:
 
 @primitive("x", effect=Effect.ALLOCATES, level=Param.INT)
 def track(x: ArrayType, level: int) -> ArrayType:
-    """x, as a variable of its own that a gradient can be taken by."""
+    """x, as a new independent variable that gradients can be taken with respect to."""
     require_kind(x, FLOATS)
     return x
 
@@ -33,18 +33,18 @@ def seed(result: ArrayType, cotangent: ArrayType, level: int) -> None:
 
 @primitive("tracked", effect=Effect.READS, level=Param.INT)
 def gradient(tracked: ArrayType, level: int) -> ArrayType:
-    """The gradient by the result of a `sw.track`. It follows every `sw.seed`."""
+    """The gradient with respect to the result of a `sw.track`. It must come after every `sw.seed`."""
     return tracked
 
 
 @primitive(effect=Effect.WRITES, level=Param.INT)
 def end_grad(level: int) -> None:
-    """Ends what `sw.begin_grad` began."""
+    """Closes the `sw.begin_grad` of the same level."""
 
 
 @primitive("x", "formula", elementwise=True)
 def surrogate(x: ArrayType, formula: ArrayType) -> ArrayType:
-    """x, with the derivatives of `formula`. It is for an x that is computed from bits, or by special cases."""
+    """The value of x with the derivatives of `formula`, for an x that is computed by bit tricks or special cases."""
     require_same_dtype(x, formula)
     require_kind(x, FLOATS)
     return ArrayType(common_shape(x, formula), x.dtype)
@@ -52,7 +52,9 @@ def surrogate(x: ArrayType, formula: ArrayType) -> ArrayType:
 
 @primitive("x", "derivative", elementwise=True)
 def slope(x: ArrayType, derivative: ArrayType) -> ArrayType:
-    """x, but with `derivative` as its derivative by x. It states a taught gradient, in a surrogate's formula."""
+    """The value of x, with `derivative` as its derivative with respect to x. Inside the formula of a `sw.surrogate`,
+    it states a gradient that the user supplied.
+    """
     require_same_dtype(x, derivative)
     require_kind(x, FLOATS)
     return ArrayType(common_shape(x, derivative), x.dtype)

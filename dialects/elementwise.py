@@ -5,6 +5,7 @@ import numpy as np
 from .primitive import Param, Primitive, common_shape, declare, primitive, require, require_kind, require_same_dtype
 from .types import BOOL, INT64, ArrayType
 
+# Sets of `np.dtype.kind` letters.
 FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "iuf", "biu", "biuf"
 
 PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -36,6 +37,8 @@ TRANSCENDENTALS = {
 
 
 def _uniform(name: str, operands: tuple[str, ...], kinds: str, summary: str, commutative: bool = False) -> None:
+    """Declares an op whose operands and result all have one type. `kinds` lists the `dtype.kind`s that it takes."""
+
     def rule(*types: ArrayType) -> ArrayType:
         require_same_dtype(*types)
         require_kind(types[0], kinds)
@@ -47,7 +50,7 @@ def _uniform(name: str, operands: tuple[str, ...], kinds: str, summary: str, com
 _X, _XY = ("x",), ("x", "y")
 
 _uniform("neg", _X, NUMBERS, "Negation; integers wrap.")
-_uniform("abs", _X, "if", "Absolute value; the least integer wraps.")
+_uniform("abs", _X, "if", "Absolute value; the most negative integer wraps.")
 _uniform("sqrt", _X, FLOATS, "Square root.")
 _uniform("floor", _X, FLOATS, "Round down.")
 _uniform("ceil", _X, FLOATS, "Round up.")
@@ -91,7 +94,7 @@ def select(condition: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
 
 @primitive("x", elementwise=True, dtype=Param.DTYPE)
 def cast(x: ArrayType, dtype: np.dtype) -> ArrayType:
-    """Conversion by value. Integers wrap; a float that no integer can hold converts as on x86-64."""
+    """Conversion by value. Integers wrap; a NaN or an out-of-range float becomes an integer as on x86-64."""
     return ArrayType(x.shape, dtype)
 
 

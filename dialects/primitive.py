@@ -13,6 +13,8 @@ class RuleError(Exception):
 
 
 class Effect(enum.Enum):
+    """What an op does besides computing its result. `STOPS` means that it may end the call with an error."""
+
     PURE = enum.auto()
     ALLOCATES = enum.auto()
     READS = enum.auto()
@@ -21,7 +23,7 @@ class Effect(enum.Enum):
 
 
 class Param(enum.Enum):
-    """What a parameter holds, and so where the IR keeps it. A tuple of strings instead declares a choice."""
+    """What a parameter holds, which decides where the IR stores it. A tuple of strings declares a choice instead."""
 
     SHAPE = "the result's shape; each `?` takes an `i64` operand"
     DTYPE = "the result's element type"
@@ -68,7 +70,7 @@ def declare(primitive: Primitive) -> None:
 def primitive(
     *operands: str, variadic: str | None = None, effect: Effect = Effect.PURE, elementwise: bool = False, **params: Any
 ) -> Callable[[Rule], Rule]:
-    """Declare the primitive that the decorated type rule names and describes."""
+    """Declares a primitive. The decorated function is its type rule, and gives it its name and its summary."""
 
     def register(rule: Rule) -> Rule:
         name, summary = rule.__name__.rstrip("_"), " ".join((rule.__doc__ or "").split())
@@ -84,7 +86,7 @@ def require(condition: object, message: str) -> None:
 
 
 def same_extent(a: Extent, b: Extent) -> bool:
-    """False only if the two are known to differ: whoever builds the op answers for dynamic sizes."""
+    """False only if the two are known to differ: whoever builds the op must make dynamic sizes agree."""
     return not (isinstance(a, int) and isinstance(b, int)) or a == b
 
 

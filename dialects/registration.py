@@ -8,13 +8,13 @@ from .primitive import PRIMITIVES, Primitive
 
 _UPSTREAM = ["arith", "cf", "func", "linalg", "llvm", "math", "memref", "scf", "tensor", "ub", "vector"]
 
-# The bindings would import the Python classes of each dialect that they meet, which takes longer than a small
-# compile, and search for those of `sw` again at every op. Classes that a program imports itself work as ever.
+# By default the bindings import the Python op classes of each dialect that they meet, which takes longer than a small
+# compile, and they search again for those of `sw` at every op. Classes that a program imports itself still work.
 bindings.dialect_search_modules = []
 
 
 def _operation(primitive: Primitive) -> str:
-    # IRDL can count operands and fix the type of indices; the verifier checks all that relates two types.
+    # IRDL can count operands and fix the type of indices; verifier.py checks the relations between types.
     names = [*primitive.operands, *filter(None, [primitive.variadic])]
     lines = [f"%{name} = irdl.any" for name in names]
     operands = [f"{name}: {'variadic ' * (name == primitive.variadic)}%{name}" for name in names]

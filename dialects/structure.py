@@ -21,7 +21,7 @@ def _require_axes(axes: tuple[int, ...], rank: int, name: str) -> None:
 
 @primitive(value=Param.LITERAL)
 def constant(value: np.ndarray) -> ArrayType:
-    """A scalar, or a table of elements."""
+    """A constant scalar or tensor."""
     return ArrayType(value.shape, value.dtype)
 
 
@@ -38,7 +38,7 @@ def broadcast(x: ArrayType, shape: Shape, axes: tuple[int, ...]) -> ArrayType:
     require(len(axes) == x.rank, "'axes' needs one entry for each axis of the operand")
     _require_axes(axes, len(shape), "axes")
     for size, axis in zip(x.shape, axes, strict=True):
-        require(size == 1 or same_extent(size, shape[axis]), f"cannot stretch size {size} to {shape[axis]}")
+        require(size == 1 or same_extent(size, shape[axis]), f"cannot broadcast size {size} to {shape[axis]}")
     return ArrayType(shape, x.dtype)
 
 
@@ -78,7 +78,7 @@ def gather(x: ArrayType, *indices: ArrayType) -> ArrayType:
 
 @primitive("x", kind=tuple(COMBINERS), axes=Param.INTS)
 def reduce(x: ArrayType, kind: str, axes: tuple[int, ...]) -> ArrayType:
-    """Combines the elements along `axes`, in any order. No elements give the combiner's identity."""
+    """Combines the elements along `axes`, in any order. An empty reduction gives the identity of `kind`."""
     require_kind(x, COMBINERS[kind])
     _require_axes(axes, x.rank, "axes")
     return ArrayType(tuple(size for axis, size in enumerate(x.shape) if axis not in axes), x.dtype)
@@ -86,7 +86,7 @@ def reduce(x: ArrayType, kind: str, axes: tuple[int, ...]) -> ArrayType:
 
 @primitive("x", kind=tuple(COMBINERS), axis=Param.INT)
 def scan(x: ArrayType, kind: str, axis: int) -> ArrayType:
-    """The running combination along `axis`, from first to last."""
+    """The inclusive scan along `axis`, from first to last: a cumulative sum if `kind` is `add`."""
     require_kind(x, COMBINERS[kind])
     _require_axes((axis,), x.rank, "axis")
     return x
@@ -94,7 +94,7 @@ def scan(x: ArrayType, kind: str, axis: int) -> ArrayType:
 
 @primitive("a", "b")
 def matmul(a: ArrayType, b: ArrayType) -> ArrayType:
-    """Matrix product over the last two axes. The axes before them are a batch, equal in both."""
+    """Matrix multiplication over the last two axes. Earlier axes are batch axes, with equal sizes in a and b."""
     require_same_dtype(a, b)
     require_kind(a, NUMBERS)
     require(a.rank == b.rank >= 2, "operands must have one rank, of at least 2")
@@ -128,21 +128,21 @@ def _require_ranks(x: ArrayType, ranks: ArrayType) -> None:
 
 @primitive("x", "ranks")
 def partition(x: ArrayType, ranks: ArrayType) -> ArrayType:
-    """As `sw.sort` at the places that each line's `ranks` list. Between those, the elements are in any order."""
+    """Agrees with `sw.sort` at the positions that `ranks` lists for each row. Between them, the order is arbitrary."""
     _require_ranks(x, ranks)
     return x
 
 
 @primitive("x", "ranks")
 def argpartition(x: ArrayType, ranks: ArrayType) -> ArrayType:
-    """As `sw.argsort` at the places that each line's `ranks` list. Between those, the indices are in any order."""
+    """Agrees with `sw.argsort` at the positions that `ranks` lists for each row. Between them, any order is valid."""
     _require_ranks(x, ranks)
     return ArrayType(x.shape, INT64)
 
 
 @primitive("mask", shape=Param.SHAPE)
 def nonzero(mask: ArrayType, shape: Shape) -> ArrayType:
-    """The ascending positions at which a vector is true. The result's size must be their number."""
+    """The ascending positions at which a vector is true. The result's size must equal their count."""
     require_kind(mask, "b")
     require(mask.rank == len(shape) == 1, "the mask and the result must have rank 1")
     return ArrayType(shape, INT64)

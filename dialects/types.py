@@ -1,6 +1,6 @@
-"""The types of `sw` values, and their MLIR spelling.
+"""The types of `sw` values, and how MLIR writes them.
 
-A value of rank 0 is a plain scalar (`f32`), any other a ranked tensor. A buffer is a flat `memref<?xT>`.
+A value of rank 0 is a plain scalar (`f32`), and any other is a ranked tensor. A buffer is a flat `memref<?xT>`.
 Signless integers are signed; unsigned ones are spelled `ui8` and so on.
 """
 
@@ -12,8 +12,8 @@ from mlir import ir
 
 DYNAMIC = -(2**63)
 
-# An `int` when known. Otherwise whatever stands for the size where the rule is applied: None in a parsed type,
-# a polynomial during capture and lowering.
+# The size of an axis: an `int` if it is static. A dynamic size is None in a type that was read from IR, and a
+# polynomial during capture and lowering.
 Extent = Any
 
 _SPELLING = {
@@ -23,13 +23,14 @@ _SPELLING = {
     **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
 }
 _DTYPES = {spelling: dtype for dtype, spelling in _SPELLING.items()}
+DTYPE_NAMES = frozenset({*(dtype.name for dtype in _SPELLING), "bfloat16"})
 
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 
 
 def bfloat16() -> np.dtype:
-    """It has no arithmetic: ops move it and cast it. Its import takes longer than a compile, so it waits for a use."""
+    """Ops only move and cast bfloat16. `ml_dtypes` is imported lazily, since that takes longer than a compile."""
     import ml_dtypes
 
     return np.dtype(ml_dtypes.bfloat16)
@@ -95,7 +96,7 @@ def element_type(dtype: np.dtype) -> ir.Type:
 
 
 def from_mlir(type_: ir.Type) -> ArrayType | BufferType | None:
-    """The `sw` type that `type_` spells, if any."""
+    """The `sw` type for an MLIR type, or None if `sw` ops do not take it."""
     if isinstance(type_, ir.RankedTensorType):
         dtype = _dtype_of(type_.element_type)
         if dtype is None or not type_.rank or type_.encoding is not None:

@@ -1,16 +1,23 @@
-"""Checks what IRDL cannot: shapes, element types, attributes, and the rules for functions that hold `sw` ops."""
+"""Checks what IRDL cannot: shapes, element types, attributes, and that each transform's begin marker has an end."""
+
+from collections import defaultdict
 
 from mlir import ir
 
+from . import batches, derivatives
+from .attribute_checks import check_attributes
 from .attributes import SIZES
 from .builder import checked_type, decode
 from .calls import FLAT_APPLY, callee_of
 from .primitive import PRIMITIVES, Param, RuleError, require
 from .types import BufferType
 
+_END_OF = {derivatives.BEGIN: derivatives.END, batches.BEGIN: batches.END}
+_ENDS = frozenset(_END_OF.values())
+
 
 class IRError(Exception):
-    """Faults in the IR, as (location, message) pairs."""
+    """Errors in the IR, as (location, message) pairs."""
 
     def __init__(self, *faults: tuple[ir.Location, str]) -> None:
         super().__init__("; ".join(f"{location}: {message}" for location, message in faults))
@@ -22,22 +29,30 @@ class IRError(Exception):
 
 
 def verify(module: ir.Module) -> None:
-    """Raise `IRError` with one fault for each ill-formed `sw` op."""
+    """Raise `IRError` with one message for each op that breaks a rule of the dialect."""
     faults: list[tuple[ir.Location, str]] = []
+    # Begin markers that have not met their end yet, by the block, name and level that the end must have.
+    unclosed: defaultdict[tuple[ir.Block, str, int], list[ir.Operation]] = defaultdict(list)
 
     def visit(op: ir.Operation) -> ir.WalkResult:
         try:
-            if op.name == FLAT_APPLY:
+            if (name := op.name) == FLAT_APPLY:
                 callee_of(op)
-            elif op.name in PRIMITIVES:
+            elif name in PRIMITIVES:
                 _verify_primitive(op)
-            elif op.name == "func.func":
-                _verify_sizes(op)
+                if name in _END_OF:
+                    unclosed[op.block, _END_OF[name], op.attributes["level"].value].append(op)
+                elif name in _ENDS:
+                    del unclosed[op.block, name, op.attributes["level"].value][-1:]
+            check_attributes(op)
         except RuleError as error:
             faults.extend(IRError.at(op, str(error)).faults)
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    for (_, end, level), begins in unclosed.items():
+        for begin in begins:
+            faults.extend(IRError.at(begin, f"needs a {end} of level {level} later in its block").faults)
     if faults:
         raise IRError(*faults)
 
@@ -65,21 +80,5 @@ def argument_attribute(function: ir.Operation, position: int, name: str) -> ir.A
 
 
 def without_sizes(attributes: ir.DictAttr) -> ir.DictAttr:
-    """For a tensor argument that has become a flat buffer, which has no shape for them to describe."""
+    """Drops `sw.sizes`, for a tensor argument that has become a flat buffer and so has lost its shape."""
     return ir.DictAttr.get({named.name: named.attr for named in attributes if named.name != SIZES})
-
-
-def _verify_sizes(function: ir.Operation) -> None:
-    inputs = function.attributes["function_type"].value.inputs
-    integers = [position for position, type_ in enumerate(inputs) if str(type_) == "i64"]
-    for position, type_ in enumerate(inputs):
-        if (sizes := argument_attribute(function, position, SIZES)) is None:
-            continue
-        require(
-            isinstance(type_, ir.ShapedType)
-            and type_.has_rank
-            and isinstance(sizes, ir.ArrayAttr)
-            and len(sizes) == sum(map(type_.is_dynamic_dim, range(type_.rank)))
-            and all(isinstance(size, ir.IntegerAttr) and size.value in integers for size in sizes),
-            f"'{SIZES}' of argument {position} must name an i64 argument for each dynamic size",
-        )

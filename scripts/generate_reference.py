@@ -1,4 +1,4 @@
-"""Writes the reference pages in docs/ from the declarations of the primitives, the passes and the NumPy functions."""
+"""Writes the reference pages in docs/ from the declarations of the dialect, the passes and the NumPy functions."""
 
 import builtins
 import cmath
@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import math
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ import numpy as np
 import scipy.special
 
 from stepwell.dialects import PRIMITIVES, Effect, Primitive
+from stepwell.dialects.attributes import ATTRIBUTES as IR_ATTRIBUTES
+from stepwell.dialects.attributes import Attribute, Kind
 from stepwell.dialects.primitive import Param
 from stepwell.frontend.numpy_ops import table
 from stepwell.frontend.numpy_ops.linalg.small_matrices import SOLVERS
@@ -50,6 +53,13 @@ def paragraph(text: str) -> str:
     return textwrap.fill(" ".join(text.split()), 120, break_on_hyphens=False)
 
 
+def bullets(*items: str) -> str:
+    return "\n".join(
+        textwrap.fill(" ".join(item.split()), 120, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+        for item in items
+    )
+
+
 def markdown_table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in [header, *rows]]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
@@ -66,6 +76,14 @@ def primitive_row(name: str, primitive: Primitive) -> list[str]:
         for key, kind in primitive.params.items()
     ]
     return [f"`{name}`", as_code(operands), "; ".join(parameters), primitive.summary]
+
+
+def attribute_row(name: str, attribute: Attribute) -> list[str]:
+    value = (
+        attribute.kind.value if isinstance(attribute.kind, Kind) else " or ".join(f'`"{s}"`' for s in attribute.kind)
+    )
+    holders = " or ".join(holder.value for holder in attribute.holders)
+    return [f"`{name}`", re.sub(r"\w+\.\w+", r"`\g<0>`", holders), value, attribute.meaning]
 
 
 def dialect_page() -> str:
@@ -90,6 +108,22 @@ def dialect_page() -> str:
         "A `shape` or `dtype` parameter is part of the result's type. The others are attributes.",
         markdown_table(["Kind", "Holds"], ([kind.name.lower(), kind.value] for kind in Param)),
         *itertools.chain(*((f"## {title}", markdown_table(header, rows)) for title, rows in families.items())),
+        "## Attributes",
+        paragraph("""The front end and the passes pass facts to later passes in these discardable attributes. A function
+            is a `func.func`, or the `llvm.func` that it is lowered to. Argument positions count from 0."""),
+        markdown_table(
+            ["Attribute", "On", "Value", "Meaning"], itertools.starmap(attribute_row, IR_ATTRIBUTES.items())
+        ),
+        "## Verification",
+        paragraph("""The verifier runs in `stepwell-opt` on the input and after each pass, after each pass of a user's,
+            and on the IR of an exported program before it is compiled. It checks each op's types and parameters, and
+            also rejects:"""),
+        bullets(
+            """any other attribute whose name starts with `sw.` or `stepwell.`, on an op, an argument or a result. Give
+            attributes of your own another prefix;""",
+            "an attribute of the table in the wrong place, with a malformed value, or without one that it needs;",
+            "a `sw.begin_grad` or `sw.begin_batch` without an end marker of the same `level` later in its block.",
+        ),
     )
 
 
@@ -125,6 +159,60 @@ def passes_page() -> str:
             ["Stage", "Passes since the stage before"],
             ([f"`{stage}`", as_code(step.name for step in steps)] for stage, steps in gpu_stages().items()),
         ),
+        *required_forms(),
+    )
+
+
+def required_forms() -> Iterator[str]:
+    yield "## The form that each stage needs"
+    yield paragraph("""The passes use upstream dialects, but take only the subset that the passes before them produce.
+        Hand-written IR, and the output of a pass of your own, must keep to it.""")
+    yield "### Up to `sw-to-linalg`"
+    yield bullets(
+        """A tensor argument with dynamic sizes has [`sw.sizes`](dialect.md#attributes). `scf` ops and `func.call`
+        carry scalars and buffers, never the tensors of `sw` ops.""",
+        """`sw-to-linalg` lowers no `sw.flat_apply`, no marker of `grad` or `vmap`, and no sort, partition or
+        `sw.nonzero`. Run `sw-inline-calls`, `sw-resolve-transforms` and `sw-expand-sort` (or `sw-gpu-expand-sort`)
+        first.""",
+    )
+    yield "### Linalg ops"
+    yield paragraph("""This holds for each pass that reads linalg ops, from `sw-fuse` to `sw-vectorize` and
+        `sw-gpu-map`.""")
+    yield bullets(
+        """The only linalg ops are `linalg.generic` and `linalg.fill`. Named ops such as `linalg.matmul` are not
+        lowered, and neither is a `linalg.fill` that does not start a reduction.""",
+        """Each result of an indexing map is a loop index or a constant. Any other index is computed in the body from
+        `linalg.index`, for a `tensor.extract`, `memref.load` or `memref.store`. Apart from those, the body has only
+        `arith` and `math` ops with one result.""",
+        """A reduction combines into its output with one associative op: an addition, multiplication, minimum, maximum,
+        bitwise op or `math.fma`. The output comes from a `linalg.fill` of that op's identity, earlier in the same
+        block. On tensors, only a reduction may read its output.""",
+        """Iterations are independent, and each does its loads before its stores, unless the op has
+        `stepwell.ordered`.""",
+        "Elements in memory are `i1`, `i8`, `i16`, `i32`, `i64`, `f16`, `f32` or `f64`.",
+        "`sw-bufferize` needs each returned tensor to be the result of a `linalg.generic`, and returned only once.",
+    )
+    yield "### Buffers, after `sw-bufferize`"
+    yield bullets(
+        """Every buffer argument and `memref.alloc` has the flat type `memref<?xT>`. There is no `memref.dealloc`:
+        `sw-plan-memory` works out the lifetimes.""",
+        """A linalg op takes a buffer through a `memref.reinterpret_cast` of the flat buffer, which gives the sizes. A
+        view with an offset, or that is not row-major, has a `strided` layout in its type.""",
+        "Different buffer arguments are assumed not to overlap, unless they have the same `sw.overlaps`.",
+    )
+    yield "### Loops"
+    yield bullets(
+        """An `scf.for` over `i64` is a user loop, which comes from the Python source. `sw-spread-loops` may vectorize
+        it or run it on threads, and `sw-cancellation` makes it poll if it can run for long, as it does an `scf.while`.
+        An `scf.for` over `index` belongs to a kernel, and gets neither.""",
+        """For `sw-parallelize`, an `scf.forall` counts one index up from 0, has no results, is not inside another, and
+        allocates the same sizes in every task.""",
+    )
+    yield "### `sw-to-llvm`"
+    yield bullets(
+        "No `sw` op, tensor, `linalg.generic`, `scf.forall` or `memref.alloc` is left.",
+        """Public functions become entry points, and cannot be called. Only they and functions with
+        `stepwell.subroutine` have the context, so only they can call back, launch a kernel or call a subroutine.""",
     )
 
 

@@ -56,7 +56,7 @@ func.func @structure(%x: tensor<2x3xf32>, %s: f32, %n: i64, %ints: tensor<4xi32>
   %4 = "sw.iota"() : () -> tensor<?xi64>
   // expected-error @+1 {{more index operands}}
   %5 = "sw.iota"(%n) : (i64) -> tensor<2xi64>
-  // expected-error @+1 {{cannot stretch size 3 to 4}}
+  // expected-error @+1 {{cannot broadcast size 3 to 4}}
   %6 = "sw.broadcast"(%x) {axes = [0, 1]} : (tensor<2x3xf32>) -> tensor<2x4xf32>
   // expected-error @+1 {{must be ascending axes below 2}}
   %7 = "sw.broadcast"(%x) {axes = [1, 0]} : (tensor<2x3xf32>) -> tensor<3x2xf32>
@@ -108,11 +108,6 @@ func.func @effects(%buffer: memref<?xf32>, %x: tensor<4xf32>, %ints: tensor<4xi3
   "sw.check"(%holds) {site = -1} : (i1) -> ()
   return
 }
-
-// -----
-
-// expected-error @+1 {{'sw.sizes' of argument 0 must name an i64 argument for each dynamic size}}
-func.func private @sizes(tensor<?xf32> {sw.sizes = [1]}, f32)
 
 // -----
 

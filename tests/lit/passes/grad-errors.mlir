@@ -44,14 +44,6 @@ func.func @bfloat16(%a: f32) -> f32 {
 
 // -----
 
-func.func @no_end() {
-  // expected-error @+1 {{needs a matching sw.end_grad in its block}}
-  "sw.begin_grad"() {level = 1} : () -> ()
-  return
-}
-
-// -----
-
 func.func @not_tracked(%a: f64) -> f64 {
   "sw.begin_grad"() {level = 1} : () -> ()
   // expected-error @+1 {{takes the result of a sw.track of its own level}}

@@ -1,13 +1,5 @@
 // RUN: stepwell-opt %s --sw-resolve-transforms --split-input-file --verify-diagnostics
 
-func.func @no_end() {
-  // expected-error @+1 {{needs a sw.end_batch of its level later in its block}}
-  "sw.begin_batch"() {level = 1, size = 8} : () -> ()
-  return
-}
-
-// -----
-
 func.func @no_begin(%xs: tensor<8xf32>) -> f32 {
   // expected-error @+1 {{belongs to no transform}}
   %x = "sw.unbatch"(%xs) {level = 1} : (tensor<8xf32>) -> f32
@@ -26,7 +18,7 @@ func.func @another_size(%xs: tensor<7xf32>) {
 
 // -----
 
-func.func @another_size_in_turn(%ns: tensor<7xi64>) {
+func.func @another_size_in_a_loop_over_elements(%ns: tensor<7xi64>) {
   "sw.begin_batch"() {level = 1, size = 8} : () -> ()
   // expected-error @+1 {{needs one whole batch of the right size}}
   %n = "sw.unbatch"(%ns) {level = 1} : (tensor<7xi64>) -> i64

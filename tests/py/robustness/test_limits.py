@@ -77,7 +77,7 @@ def test_ir(tmp_path):
         nested(127): "",
         nested(100_000): "129:40: error: brackets nest more than 128 deep",
         "func.func private @f(" + "tuple<" * 100_000: "error: brackets nest more than 128 deep",
-        f'// {"(" * 200}\nmodule attributes {{sw.note = "{"[" * 200}"}} {{}}': "",
+        f'// {"(" * 200}\nmodule attributes {{test.text = "{"[" * 200}"}} {{}}': "",
         '"sw.a"\n' * 1_000_001: "error: the module has more than 1,000,000 sw ops",
         calling(128, 1): "",
         calling(129, 1): "op nests calls more than 128 deep",
