@@ -28,14 +28,14 @@ func.func @a_long_sum_is_cut(%x: tensor<4000000xf32>) -> f32 {
 
 // -----
 
-// CHECK-LABEL: func.func @a_product_takes_its_epilogue
+// CHECK-LABEL: func.func @a_matmul_takes_its_epilogue
 // CHECK-NOT:     memref.alloc
 // CHECK:         gpu.launch_func @kernels::@matmul_0
 // CHECK-NEXT:    return
 // CHECK:         math.fma {{.*}} vector<4xf32>
 // CHECK:         math.tanh
 !matrix = tensor<100x100xf32>
-func.func @a_product_takes_its_epilogue(%a: !matrix, %b: !matrix) -> !matrix {
+func.func @a_matmul_takes_its_epilogue(%a: !matrix, %b: !matrix) -> !matrix {
   %0 = "sw.matmul"(%a, %b) : (!matrix, !matrix) -> !matrix
   %1 = "sw.tanh"(%0) : (!matrix) -> !matrix
   return %1 : !matrix

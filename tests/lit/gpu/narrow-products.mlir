@@ -7,10 +7,10 @@
 // CHECK:     linalg.generic {{.*}}"reduction"{{.*}} ins(%arg0, %arg1 : tensor<64x64xi16>, tensor<64x64xi16>)
 // CHECK-NOT: linalg.generic
 
-// PTX: llvm.func @stepwell_entry_product
+// PTX: llvm.func @stepwell_entry_matmul
 // PTX: llvm.mlir.global external constant @stepwell_kernel_image({{.*}}.target sm_80{{.*}}mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32
 // PTX: llvm.mlir.global external constant @stepwell_kernel_names({{.*}}matmul_0")
-func.func @product(%a: !narrow, %b: !narrow) -> !wide {
+func.func @matmul(%a: !narrow, %b: !narrow) -> !wide {
   %0 = "sw.cast"(%a) : (!narrow) -> !wide
   %1 = "sw.cast"(%b) : (!narrow) -> !wide
   %2 = "sw.matmul"(%0, %1) : (!wide, !wide) -> !wide

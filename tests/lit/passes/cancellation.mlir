@@ -17,7 +17,7 @@ func.func @cut_into_strips(%n: i64, %x: f64) -> f64 {
   return %power : f64
 }
 
-// A loop of a few turns, one along an array and a kernel's all end soon.
+// These need no poll: a loop with few iterations, one that walks along an array, and a kernel's loop over `index`.
 // CHECK-LABEL: func.func @left_alone
 // CHECK-NOT:   llvm.
 // CHECK-NOT:   call

@@ -1,18 +1,18 @@
 // RUN: stepwell-opt %s --sw-expand-sort --sw-simplify | filecheck %s
 
-// Integers are their own keys. The routine knows that no line is longer than 16.
-// CHECK-LABEL: func.func @short_lines
+// Integers are their own keys. The routine knows that no row is longer than 16.
+// CHECK-LABEL: func.func @short_rows
 // CHECK:         %[[BUFFER:.*]] = "sw.alloc"() {size = 36 : i64} : () -> memref<?xi32>
 // CHECK:         "sw.write"(%[[BUFFER]], %arg0) {offset = 0 : i64, strides = [9, 1]}
 // CHECK:         call @stepwell_sort_int32_upto16(%[[BUFFER]],
 // CHECK:         %[[SORTED:.*]] = "sw.read"(%[[BUFFER]]) {offset = 0 : i64, strides = [9, 1]}
 // CHECK:         return %[[SORTED]]
-func.func @short_lines(%x: tensor<4x9xi32>) -> tensor<4x9xi32> {
+func.func @short_rows(%x: tensor<4x9xi32>) -> tensor<4x9xi32> {
   %0 = "sw.sort"(%x) : (tensor<4x9xi32>) -> tensor<4x9xi32>
   return %0 : tensor<4x9xi32>
 }
 
-// Only the three places that the slice takes are wanted. A float32's key fits above its position.
+// Only the three positions that the slice takes need to be sorted. A float32's key and its index fit in one i64.
 // CHECK-LABEL: func.func @top_three
 // CHECK:         %[[FIRST:.*]] = "sw.constant"() {value = 997 : i64}
 // CHECK:         "sw.write"(%[[RANKS:.*]], %[[FIRST]])
@@ -25,7 +25,7 @@ func.func @top_three(%x: tensor<1000xf32>) -> tensor<3xi64> {
   return %1 : tensor<3xi64>
 }
 
-// A float64's does not, so the routine also gets the elements.
+// A float64's key and its index do not fit in one i64, so the routine also gets the elements, to break ties.
 // CHECK-LABEL: func.func @any_length
 // CHECK:         call @stepwell_argsort_float64
 // CHECK-NOT:     sw.argpartition
@@ -43,7 +43,7 @@ func.func @positions(%count: i64, %mask: tensor<100xi1>) -> i64 {
   return %1 : i64
 }
 
-// What a mask picks of an argument needs neither positions nor a copy.
+// Indexing an argument by a mask needs neither an array of positions nor a copy of the argument.
 // CHECK-LABEL: func.func @picked
 // CHECK-NOT:     sw.write
 // CHECK:         call @stepwell_pick_float32

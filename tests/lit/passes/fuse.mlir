@@ -30,13 +30,13 @@ func.func @two_results_in_one_pass(%x: !row) -> (!row, !row) {
   return %1, %2 : !row, !row
 }
 
-// CHECK-LABEL: func.func @dear_op_is_not_repeated_along_a_broadcast
+// CHECK-LABEL: func.func @expensive_op_is_not_repeated_along_a_broadcast
 // CHECK:         linalg.generic {{.*}} ["parallel"]}
 // CHECK:           math.exp
 // CHECK:         linalg.generic {{.*}} ["parallel", "parallel"]}
 // CHECK-NOT:       math.exp
 // CHECK:         return
-func.func @dear_op_is_not_repeated_along_a_broadcast(%x: !square, %y: !row) -> !square {
+func.func @expensive_op_is_not_repeated_along_a_broadcast(%x: !square, %y: !row) -> !square {
   %0 = "sw.exp"(%y) : (!row) -> !row
   %1 = "sw.broadcast"(%0) {axes = [1]} : (!row) -> !square
   %2 = "sw.add"(%x, %1) : (!square, !square) -> !square
@@ -55,11 +55,11 @@ func.func @reduction_ends_before_its_result_is_used(%x: !square) -> !square {
   return %2 : !square
 }
 
-// Fusion puts the product next to the sum, but must not contract the two.
-// CHECK-LABEL: func.func @product_with_two_uses_stays_rounded
+// Fusion puts the multiplication next to the addition, but must not contract them into an FMA.
+// CHECK-LABEL: func.func @multiplication_with_two_uses_stays_rounded
 // CHECK-NOT:     math.fma
 // CHECK:         return
-func.func @product_with_two_uses_stays_rounded(%x: !row, %y: !row) -> (!row, !row) {
+func.func @multiplication_with_two_uses_stays_rounded(%x: !row, %y: !row) -> (!row, !row) {
   %0 = "sw.mul"(%x, %y) : (!row, !row) -> !row
   %1 = "sw.add"(%0, %x) : (!row, !row) -> !row
   %2 = "sw.sub"(%0, %y) : (!row, !row) -> !row

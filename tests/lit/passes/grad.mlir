@@ -1,6 +1,6 @@
 // RUN: stepwell-opt %s --sw-grad --sw-simplify | filecheck %s
 
-// The slope of exp is its result, which is not computed again. The markers are gone.
+// The derivative of exp is its result, which is reused. The markers are gone.
 // CHECK-LABEL: func.func @chain_rule
 // CHECK-NEXT:    %[[TWO:.*]] = "sw.constant"
 // CHECK-NEXT:    %[[EXP:.*]] = "sw.exp"(%arg0)
@@ -21,7 +21,7 @@ func.func @chain_rule(%a: f64) -> f64 {
   return %g : f64
 }
 
-// Only the tracked operand gets a product.
+// Only the tracked operand gets a matmul in the backward pass.
 // CHECK-LABEL: func.func @matmul
 // CHECK-NEXT:    %[[T:.*]] = "sw.transpose"(%arg0)
 // CHECK-NEXT:    %[[G:.*]] = "sw.matmul"(%[[T]], %arg2)
@@ -36,7 +36,7 @@ func.func @matmul(%a: tensor<2x3xf32>, %b: tensor<3x4xf32>, %cotangent: tensor<2
   return %g : tensor<3x4xf32>
 }
 
-// The value is the first operand's, and the slope the second's.
+// The value comes from the first operand, and the derivative from the second.
 // CHECK-LABEL: func.func @surrogate
 // CHECK-NEXT:    %[[FLOOR:.*]] = "sw.floor"(%arg0)
 // CHECK-NEXT:    %[[G:.*]] = "sw.neg"(%arg1)
@@ -53,7 +53,8 @@ func.func @surrogate(%a: f64, %cotangent: f64) -> (f64, f64) {
   return %y, %g : f64, f64
 }
 
-// A read adds to the buffer's shadow. A write takes what is there, and clears it.
+// A buffer's cotangents are kept in a shadow buffer. The gradient of a read adds to the shadow. The gradient of a write
+// reads the shadow and then zeroes it.
 // CHECK-LABEL: func.func @buffer
 // CHECK:         %[[SHADOW:.*]] = "sw.alloc"() {size = 8
 // CHECK:         %[[OLD:.*]] = "sw.read"(%[[SHADOW]]) {offset = 2 : i64, strides = [1]}
@@ -74,7 +75,7 @@ func.func @buffer(%a: tensor<8xf64>, %cotangent: tensor<4xf64>) -> tensor<8xf64>
   return %g : tensor<8xf64>
 }
 
-// One tape holds the carried value. Its square is computed again.
+// Only the loop-carried value is saved on a tape. The backward loop recomputes its square.
 // CHECK-LABEL: func.func @loop
 // CHECK:         %[[TAPE:.*]] = "sw.alloc"() {size = 100
 // CHECK-NOT:     sw.alloc

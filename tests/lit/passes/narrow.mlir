@@ -13,7 +13,7 @@
 // BF16-NOT: vfmadd
 
 // V4: linalg.generic {{.*}}"reduction"{{.*}} : tensor<64x64xf32>, tensor<64x64xf32>)
-func.func @product(%a: !narrow, %b: !narrow) -> !wide {
+func.func @matmul(%a: !narrow, %b: !narrow) -> !wide {
   %0 = "sw.cast"(%a) : (!narrow) -> !wide
   %1 = "sw.cast"(%b) : (!narrow) -> !wide
   %2 = "sw.matmul"(%0, %1) : (!wide, !wide) -> !wide

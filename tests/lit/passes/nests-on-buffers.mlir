@@ -1,4 +1,4 @@
-// What the passes that work on bufferized linalg cannot take.
+// Input that the passes over bufferized linalg ops reject.
 // RUN: stepwell-opt %s --sw-pack=cpu=x86-64-v3 --split-input-file --verify-diagnostics
 // RUN: stepwell-opt %s --sw-tile=cpu=x86-64-v3 --split-input-file --verify-diagnostics
 // RUN: stepwell-opt %s --sw-vectorize=cpu=x86-64-v3 --split-input-file --verify-diagnostics

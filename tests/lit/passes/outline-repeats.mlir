@@ -3,7 +3,7 @@
 
 !m = tensor<16x16xf32>
 
-// Arguments are passed where they lie, and one call's result is the next one's input.
+// Arguments are passed without a copy, and one call's result is the next one's input.
 // CHECK-LABEL: func.func @layers
 // CHECK-SAME:    (%[[X:.*]]: memref<?xf32>, %[[W0:.*]]: memref<?xf32>, %[[W1:.*]]: memref<?xf32>)
 // CHECK-NEXT:    %[[Y0:.*]] = "sw.alloc"

@@ -31,7 +31,7 @@ func.func @slot_is_reused_after_the_last_use(%n: index) {
   return
 }
 
-// The next turn reads %a again.
+// The next iteration reads %a again.
 // CHECK-LABEL: func.func @buffer_lives_to_the_end_of_a_loop_that_uses_it
 // CHECK:         call @stepwell_scratch(%c0,
 // CHECK:         scf.for

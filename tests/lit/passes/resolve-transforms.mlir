@@ -6,7 +6,7 @@
 // CHECK:         "sw.cos"(%arg0) : (tensor<8xf32>) -> tensor<8xf32>
 // CHECK-NOT:     level
 // CHECK:         return
-// By itself, --sw-vmap waits for a transform inside it.
+// Run alone, --sw-vmap leaves a batch unchanged while another transform is still inside it.
 // VMAP-LABEL: func.func @vmap_of_grad
 // VMAP:         "sw.begin_batch"
 // VMAP:         "sw.sin"({{.*}}) : (f32) -> f32

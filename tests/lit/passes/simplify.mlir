@@ -27,7 +27,7 @@ func.func @drops_exact_identities(%x: f32, %n: i64) -> (f32, i64) {
   return %2, %3 : f32, i64
 }
 
-// -0.0 + 0.0 is 0.0, and infinities and NaN defeat the other three.
+// -0.0 + 0.0 is 0.0, and the other three identities fail for infinities or NaN.
 // CHECK-LABEL: func.func @keeps_inexact_identities
 // CHECK:         %[[ADD:.*]] = "sw.add"(%arg0
 // CHECK-NEXT:    %[[MUL:.*]] = "sw.mul"(%arg0
@@ -69,7 +69,7 @@ func.func @shares_equal_ops(%x: f32, %y: f32) -> (f32, f32, f32, f32) {
   return %0, %1, %2, %3 : f32, f32, f32, f32
 }
 
-// The two buffers may be one.
+// The two buffers may alias.
 // CHECK-LABEL: func.func @shares_reads_until_a_write
 // CHECK-NEXT:    %[[BEFORE:.*]] = "sw.read"
 // CHECK-NEXT:    "sw.write"(%arg1, %[[BEFORE]])

@@ -2,7 +2,7 @@
 
 func.func private @stepwell_fail(i64, i64, i64, i64, i64)
 
-// A check that the bounds settle is tested once. The loop stays, for when that test fails.
+// A check that follows from the loop's bounds is tested once, up front. The original loop runs if that test fails.
 // CHECK-LABEL: func.func @checked_once
 // CHECK:       scf.if
 // CHECK:         scf.forall
@@ -34,7 +34,8 @@ func.func @checked_once(%x: memref<?xf64>, %y: memref<?xf64>, %n: i64, %length: 
 
 func.func private @stepwell_fail(i64, i64, i64, i64, i64)
 
-// A check of the data stays. What the caller can see is saved first, and restored before the plain loop runs.
+// A check that depends on the data stays in the loop. Buffers that the caller can see are saved first. If the check
+// fails, they are restored and the original loop runs.
 // CHECK-LABEL: func.func @may_fail
 // CHECK:       memref.alloc
 // CHECK:       linalg.generic
@@ -68,7 +69,7 @@ func.func @may_fail(%x: memref<?xf64> {sw.length = [array<i64: 1000>]}) {
 
 // -----
 
-// Each turn reads what the one before wrote, or may, since the arguments overlap.
+// Each iteration reads what the previous one wrote, or may do so because the arguments can overlap.
 // CHECK-LABEL: func.func @dependent
 // CHECK-NOT:   stepwell_turns
 // CHECK:       return
@@ -118,7 +119,7 @@ func.func @in_order(%x: memref<?xf64>, %start: f64) -> f64 {
 
 // -----
 
-// An inner `while` goes on until its last lane is done, and polls meanwhile.
+// An inner `while` runs until its last lane is done, and polls for cancellation meanwhile.
 // CHECK-LABEL: func.func @halvings
 // CHECK:       scf.forall
 // CHECK-LABEL: func.func private @stepwell_turns
@@ -154,7 +155,7 @@ func.func @halvings(%x: memref<?xf64>) {
 
 func.func private @visit(i64) attributes {sw.callback = 0}
 
-// Neither a loop that calls back into Python nor one of a few turns changes.
+// A loop that calls back into Python is left alone, and so is one with only a few iterations.
 // CHECK-LABEL: func.func @left_alone
 // CHECK-NOT:   stepwell_turns
 // CHECK:       return

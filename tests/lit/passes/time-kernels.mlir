@@ -1,6 +1,6 @@
 // RUN: stepwell-opt %s --sw-time-kernels=table=4096 | filecheck %s
 
-// A loop that holds a kernel is not timed itself. One that holds none is a kernel.
+// A loop that contains a kernel is not timed itself. A loop that contains none is timed as one kernel.
 // CHECK-LABEL: @loops
 // CHECK-NOT: readcyclecounter
 // CHECK: scf.for
@@ -14,7 +14,7 @@
 // CHECK-NEXT: scf.for
 // CHECK: llvm.getelementptr %{{.*}}[3]
 func.func @loops(%x: memref<?xf32>, %value: f32, %start: index, %stop: index, %step: index) {
-  scf.for %turn = %start to %stop step %step {
+  scf.for %iteration = %start to %stop step %step {
     scf.forall (%i) in (%stop) {
       memref.store %value, %x[%i] : memref<?xf32>
     }

@@ -2,27 +2,27 @@
 
 !row = tensor<100xf32>
 
-// CHECK-LABEL: func.func @contracts_a_product_with_one_use
+// CHECK-LABEL: func.func @contracts_a_multiplication_with_one_use
 // CHECK:         linalg.generic
 // CHECK-NOT:     arith.mulf
 // CHECK:           math.fma
 // CHECK-NOT:     linalg.generic
 // CHECK:         return
-func.func @contracts_a_product_with_one_use(%x: !row, %y: !row, %z: !row) -> !row {
+func.func @contracts_a_multiplication_with_one_use(%x: !row, %y: !row, %z: !row) -> !row {
   %0 = "sw.mul"(%x, %y) : (!row, !row) -> !row
   %1 = "sw.add"(%0, %z) : (!row, !row) -> !row
   return %1 : !row
 }
 
-// Otherwise `p - max(p)` would not be zero at the maximum.
-// CHECK-LABEL: func.func @rounds_a_product_with_two_uses
+// A multiplication with two uses is not contracted into an FMA. If it were, `p - max(p)` would not be 0 at the maximum.
+// CHECK-LABEL: func.func @rounds_a_multiplication_with_two_uses
 // CHECK-NOT:     math.fma
 // CHECK:         arith.mulf
 // CHECK-NOT:     math.fma
 // CHECK:         arith.subf
 // CHECK-NOT:     math.fma
 // CHECK:         return
-func.func @rounds_a_product_with_two_uses(%x: !row, %y: !row) -> !row {
+func.func @rounds_a_multiplication_with_two_uses(%x: !row, %y: !row) -> !row {
   %p = "sw.mul"(%x, %y) : (!row, !row) -> !row
   %0 = "sw.reduce"(%p) {axes = [0], kind = "max"} : (!row) -> f32
   %1 = "sw.broadcast"(%0) {axes = []} : (f32) -> !row
@@ -30,10 +30,10 @@ func.func @rounds_a_product_with_two_uses(%x: !row, %y: !row) -> !row {
   return %2 : !row
 }
 
-// CHECK-LABEL: func.func @rounds_a_scalar_product
+// CHECK-LABEL: func.func @rounds_a_scalar_multiplication
 // CHECK-NEXT:    %[[PRODUCT:.*]] = arith.mulf %arg0, %arg1 : f64
 // CHECK-NEXT:    arith.addf %[[PRODUCT]], %arg2 : f64
-func.func @rounds_a_scalar_product(%x: f64, %y: f64, %z: f64) -> f64 {
+func.func @rounds_a_scalar_multiplication(%x: f64, %y: f64, %z: f64) -> f64 {
   %0 = "sw.mul"(%x, %y) : (f64, f64) -> f64
   %1 = "sw.add"(%0, %z) : (f64, f64) -> f64
   return %1 : f64
@@ -121,7 +121,7 @@ func.func @sort(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // -----
 
-func.func @half_precision_product(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
+func.func @half_precision_matmul(%x: tensor<4x4xf16>) -> tensor<4x4xf16> {
   // expected-error @+1 {{takes float16 only after a cast to float32}}
   %0 = "sw.matmul"(%x, %x) : (tensor<4x4xf16>, tensor<4x4xf16>) -> tensor<4x4xf16>
   return %0 : tensor<4x4xf16>

@@ -1,6 +1,6 @@
 // RUN: stepwell-opt %s --sw-to-llvm --split-input-file --verify-diagnostics | filecheck %s
 
-// An entry takes the context, the arguments and the results, and gives a status.
+// An entry point takes pointers to the context, the arguments and the results, and returns a status.
 // CHECK-LABEL: llvm.func @stepwell_entry_axpy(%arg0: !llvm.ptr, %arg1: !llvm.ptr, %arg2: !llvm.ptr) -> i32
 // CHECK:         %[[OK:.*]] = llvm.mlir.constant(0 : i32)
 // CHECK:         llvm.fmul %{{[0-9]+}}, %{{[0-9]+}} : f64
@@ -31,7 +31,7 @@ func.func @failed_check_returns(%fails: i1, %n: i64) {
 
 // -----
 
-// Enough tasks go to the context's `parallel_for`, and fewer to a plain loop.
+// With at least `stepwell.least_shared` tasks, a launch calls the context's `parallel_for`. With fewer, it is a loop.
 // CHECK-LABEL: llvm.func @stepwell_entry_launch
 // CHECK:         %[[KERNEL:.*]] = llvm.mlir.addressof @kernel
 // CHECK:         llvm.icmp "sge"

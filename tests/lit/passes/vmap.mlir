@@ -3,7 +3,7 @@
 
 // LOWERED-NOT: "sw.
 
-// What all elements share is computed once.
+// A value that is the same for all elements of the batch is computed once.
 // CHECK-LABEL: func.func @axes_shift
 // CHECK-NEXT:    %[[EXP:.*]] = "sw.exp"(%arg1) : (tensor<3xf32>) -> tensor<3xf32>
 // CHECK-NEXT:    %[[ROWS:.*]] = "sw.broadcast"(%[[EXP]]) {axes = [1]} : (tensor<3xf32>) -> tensor<8x3xf32>
@@ -21,7 +21,7 @@ func.func @axes_shift(%xs: tensor<8x3xf32>, %w: tensor<3xf32>) -> tensor<8xf32> 
   return %ys : tensor<8xf32>
 }
 
-// The rows of all elements go into one product.
+// The rows of all elements go into one matmul.
 // CHECK-LABEL: func.func @shared_matrix
 // CHECK:         %[[TALL:.*]] = "sw.reshape"(%arg1, {{.*}} -> tensor<?x3xf32>
 // CHECK-NEXT:    %[[PRODUCT:.*]] = "sw.matmul"(%[[TALL]], %arg2)
@@ -35,7 +35,7 @@ func.func @shared_matrix(%n: i64, %xs: tensor<?x2x3xf32> {sw.sizes = [0]}, %w: t
   return %ys : tensor<?x2x5xf32>
 }
 
-// Arithmetic needs no branch.
+// A branch that only does arithmetic becomes a select.
 // CHECK-LABEL: func.func @harmless_branch
 // CHECK-NOT:     scf.if
 // CHECK:         %[[CHOSEN:.*]] = "sw.select"(%arg0,
@@ -54,7 +54,7 @@ func.func @harmless_branch(%cs: tensor<8xi1>, %x: f32) -> tensor<8xf32> {
   return %ys : tensor<8xf32>
 }
 
-// An arm runs if any element takes it, and only those elements can fail its checks.
+// Each side of the branch runs if any element takes it, and only those elements can fail its checks.
 // CHECK-LABEL: func.func @masked_check
 // CHECK:         %[[ANY:.*]] = "sw.reduce"(%arg0) {axes = [0], kind = "or"}
 // CHECK-NEXT:    scf.if %[[ANY]] {
@@ -74,7 +74,7 @@ func.func @masked_check(%cs: tensor<8xi1>, %oks: tensor<8xi1>) {
   return
 }
 
-// Where the elements agree, there is no mask.
+// A condition that is the same for all elements needs no mask.
 // CHECK-LABEL: func.func @shared_branch
 // CHECK-NEXT:    scf.if %arg0 {
 // CHECK-NOT:       sw.and
@@ -89,12 +89,13 @@ func.func @shared_branch(%c: i1, %oks: tensor<8xi1>) {
   return
 }
 
-// The loop is as long as the longest. Its state stays one scalar, and each element keeps the last that it saw.
+// The loop runs for the largest trip count of any element. The carried value stays one scalar, and each element keeps
+// the value from its own last iteration.
 // CHECK-LABEL: func.func @own_length
 // CHECK:         %[[CELL:.*]] = "sw.alloc"() {size = 8 : i64}
-// CHECK:         %[[MOST:.*]] = "sw.reduce"(%arg0) {axes = [0], kind = "max"}
-// CHECK:         %[[TURNS:.*]] = "sw.max"(%[[MOST]],
-// CHECK:         scf.for {{.*}} to %[[TURNS]] {{.*}} -> (f32)
+// CHECK:         %[[MAX:.*]] = "sw.reduce"(%arg0) {axes = [0], kind = "max"}
+// CHECK:         %[[TRIPS:.*]] = "sw.max"(%[[MAX]],
+// CHECK:         scf.for {{.*}} to %[[TRIPS]] {{.*}} -> (f32)
 // CHECK:           %[[ACTIVE:.*]] = "sw.compare"({{.*}}) {predicate = "gt"}
 // CHECK:           "sw.cos"({{.*}}) : (f32) -> f32
 // CHECK:           %[[KEPT:.*]] = "sw.select"(%[[ACTIVE]],
@@ -140,7 +141,7 @@ func.func @own_end(%xs: tensor<8xf32>, %limit: f32) -> tensor<8xf32> {
   return %ys : tensor<8xf32>
 }
 
-// One buffer holds that of each element. A write at each one's own offset is a scatter.
+// The buffers of all elements become one. A write whose offset differs by element becomes a scatter.
 // CHECK-LABEL: func.func @twin
 // CHECK:         %[[TWIN:.*]] = "sw.alloc"() {size = 24 : i64}
 // CHECK:         "sw.write"(%[[TWIN]], {{.*}}) {offset = 0 : i64, strides = [3, 1]}
@@ -159,18 +160,19 @@ func.func @twin(%is: tensor<8xi64>, %row: tensor<3xf32>, %x: f32) -> tensor<8x3x
   return %ys : tensor<8x3xf32>
 }
 
-// Tensors whose size differs by element have no batched form. Shared work stays outside the loop.
-// CHECK-LABEL: func.func @in_turn
+// Tensors whose size differs by element have no batched form, so a loop runs over the elements. Shared work stays
+// outside that loop.
+// CHECK-LABEL: func.func @loop_over_elements
 // CHECK:         "sw.popcount"(%arg1)
 // CHECK:         %[[STACK:.*]] = "sw.alloc"() {size = 8 : i64}
 // CHECK:         scf.for %[[NUMBER:.*]] = {{.*}} to
 // CHECK-NEXT:      "sw.slice"(%arg0, %[[NUMBER]])
 // CHECK:           "sw.iota"
 // CHECK:           "sw.write"(%[[STACK]], {{.*}}, %[[NUMBER]])
-// CHECK-NEXT:    }
+// CHECK-NEXT:    {{^ *[}]$}}
 // CHECK-NEXT:    %[[ALL:.*]] = "sw.read"(%[[STACK]])
 // CHECK-NEXT:    "sw.neg"(%[[ALL]])
-func.func @in_turn(%ns: tensor<8xi64>, %k: i64) -> tensor<8xi64> {
+func.func @loop_over_elements(%ns: tensor<8xi64>, %k: i64) -> tensor<8xi64> {
   "sw.begin_batch"() {level = 1, size = 8} : () -> ()
   %n = "sw.unbatch"(%ns) {level = 1} : (tensor<8xi64>) -> i64
   %0 = "sw.iota"(%n) : (i64) -> tensor<?xi64>

@@ -77,7 +77,7 @@ func.func @softmax(%x: !matrix) -> !matrix {
 
 !long = tensor<1048576xf64>
 
-// The call for a sine's huge arguments lies outside the loop.
+// The call that handles huge arguments of a sine is outside the hot loop.
 // CHECK-LABEL: loop of transcendentals:
 // CHECK-NOT:   {{call|\sbl\s}}
 // V3:          vfmadd{{[0-9]+}}pd {{.*}}%ymm

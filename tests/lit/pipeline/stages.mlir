@@ -1,4 +1,4 @@
-// Each stage's output parses back, and going on from it gives the code that one run gives.
+// Each stage's output parses back, and resuming from it gives the same code as an uninterrupted run.
 // RUN: stepwell-opt %s --sw-to-cpu=cpu=x86-64-v3 -o %t.whole
 // RUN: stepwell-opt %s --sw-inline-calls --sw-simplify --sw-expand-sort --sw-to-linalg --sw-fuse -o %t.linalg
 // RUN: stepwell-opt %t.linalg --sw-bufferize --sw-pack=cpu=x86-64-v3 --sw-tile=cpu=x86-64-v3 -o %t.tiled

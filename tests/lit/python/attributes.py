@@ -40,7 +40,7 @@ def assigned(tensors, y):
     return combine(tensors)
 
 
-# After the break, the attributes are inputs: one `y` and three `z`.
+# After the graph break, the attributes are inputs: one `y` and three `z`.
 # CHECK-LABEL: func.func @across_a_break(%arg0: tensor<2x2xf64>) ->
 # CHECK:         "sw.mul"(%arg0,
 # CHECK-NOT:     "sw.mul"
@@ -71,7 +71,7 @@ def constants(x, y):
     return x * factor, y * factor
 
 
-# The 5x5 array that `x` held is no input.
+# The 5x5 array that `x` held is not an input.
 # CHECK-LABEL: func.func @new_data(%arg0: tensor<2x2xf64>) -> tensor<2x2xf64>
 # CHECK-NEXT:    %[[PRODUCT:.*]] = "sw.mul"(%arg0, %arg0)
 # CHECK-NEXT:    return %[[PRODUCT]]
@@ -85,7 +85,7 @@ class Holder:
     pass
 
 
-# What is assigned to an attribute is a result.
+# A value that is assigned to an attribute becomes a result of the graph.
 # CHECK-LABEL: func.func @stored(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>) ->
 # CHECK-NEXT:    %[[Z:.*]] = "sw.mul"(%arg0, %arg1)
 # CHECK-NEXT:    %[[A:.*]] = "sw.add"(%arg0, %arg0)

@@ -73,9 +73,9 @@ def look_up(table, indices):
 
 
 # The inner sizes are one symbol.
-# CHECK-LABEL: func.func @product(%arg0: i64, %arg1: i64, %arg2: tensor<?x?xf64> {sw.sizes = [0, 1]}, %arg3: i64,
+# CHECK-LABEL: func.func @matmul(%arg0: i64, %arg1: i64, %arg2: tensor<?x?xf64> {sw.sizes = [0, 1]}, %arg3: i64,
 # CHECK-SAME:      %arg4: tensor<?x?xf64> {sw.sizes = [1, 3]})
 # CHECK-NEXT:    "sw.matmul"(%arg2, %arg4)
 @show(np.ones((40, 50)), np.ones((50, 60)), dynamic=True)
-def product(a, b):
+def matmul(a, b):
     return a @ b

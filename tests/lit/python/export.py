@@ -22,13 +22,13 @@ class Outer(sw.Module):
         return self.half(x, np.tanh(x)), pairs + 1
 
 
-# One size stands for both dynamic axes, and the weight comes last.
+# Both dynamic axes share one size argument, and the weight comes last.
 # CHECK-LABEL: func.func @Outer(%arg0: i64, %arg1: tensor<?x3xf32> {sw.sizes = [0]}, %arg2: memref<?xf32>,
 # CHECK-SAME:    %arg3: tensor<3xf32>)
 # CHECK:         "sw.tanh"(%arg1)
 # CHECK:         "sw.flat_apply"({{.*}}) {sw.callee = @Outer.half}
 
-# The child takes both its arguments, and halves the size itself.
+# The submodule takes both its arguments, and halves the size itself.
 # CHECK-LABEL: func.func private @Outer.half(%arg0: tensor<?x3xf32>, %arg1: tensor<?x3xf32>,
 # CHECK:         "sw.shr"
 # CHECK:         "sw.mul"

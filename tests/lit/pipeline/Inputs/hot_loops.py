@@ -8,7 +8,7 @@ FMA = re.compile(r"\t(?:vfn?m(?:add|sub)|fml[as])")
 
 
 def innermost_loops(lines):
-    """The stretches from a label to a branch back to it, which hold no return and no other such stretch."""
+    """The ranges of lines from a label to a branch back to it that hold no return and no other such range."""
     labels, spans = {}, []
     for number, line in enumerate(lines):
         if line.endswith(":"):
