@@ -7,7 +7,7 @@ from mlir import ir
 from .verifier import IRError
 
 _MAX_BRACKET_DEPTH = 128
-DEEPEST_CALLS = 128
+MAX_CALL_DEPTH = 128
 MAX_OPS = 1_000_000
 
 # Strings, comments, `->`, `<=` and `>=` are matched first, so that no character in them counts as a bracket.

@@ -11,6 +11,7 @@ from typing import Any
 from mlir import ir
 
 from ...dialects import new_context
+from ...dialects.attributes import MODULE_PATH
 from ...passes import emit
 from ...passes.folding import constant_of
 from ...passes.sw.inline_calls import InlineCalls
@@ -26,7 +27,7 @@ from ..tracing.finished.outlining import outline
 from ..tracing.recorder import current
 from .trees import Describer
 
-_PATH, _BEGIN, _END = "sw.module", ".begin", ".end"
+_BEGIN, _END = ".begin", ".end"
 _CONSTANTS = ("sw.broadcast", "sw.constant")
 
 
@@ -56,7 +57,7 @@ class PreservedCalls:
         describer.describe(values, "")
         parts = [p for x in describer.leaves for p in (x.read_value() if isinstance(x, Array) else x.value).parts]
         with ir.InsertionPoint(recorder.module.body), recorder.location:
-            emit.function(symbol, [part.type for part in parts], private=True, **{_PATH: ascii(self.path)[1:-1]})
+            emit.function(symbol, [part.type for part in parts], private=True, **{MODULE_PATH: ascii(self.path)[1:-1]})
         recorder.create("func.call", parts, callee=ir.FlatSymbolRefAttr.get(symbol))
 
 
@@ -78,7 +79,7 @@ def with_functions(text: str) -> str:
     """The IR in `text`, with a `sw.flat_apply` for each pair of markers."""
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
-        declared = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if _PATH in op.attributes}
+        declared = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if MODULE_PATH in op.attributes}
         if not declared:
             return text
         InlineCalls().run(module)
@@ -87,7 +88,7 @@ def with_functions(text: str) -> str:
         taken: set[str] = set()
         # A child ends before its parent does, so inner calls go first.
         for symbol in [symbol for symbol in declared if symbol.endswith(_END) and symbol in marks]:
-            path = declared[symbol].attributes[_PATH].value
+            path = declared[symbol].attributes[MODULE_PATH].value
             stem = f"{name}.{re.sub(r'[^0-9A-Za-z_.]', '_', path)}"
             taken.add(own := next(s for k in range(len(taken) + 1) if (s := f"{stem}.{k}" if k else stem) not in taken))
             _outline(module, own, marks.pop(symbol.removesuffix(_END) + _BEGIN), marks.pop(symbol))

@@ -6,7 +6,7 @@ from mlir import ir
 
 from ...dialects import IRError, RuleError
 from ...dialects.calls import FLAT_APPLY, PACK, callee_of
-from ...dialects.limits import DEEPEST_CALLS, MAX_OPS
+from ...dialects.limits import MAX_CALL_DEPTH, MAX_OPS
 from ...dialects.primitive import require
 from ..base import Pass
 from ..walk import body_of, find, is_unused, nested_ops, ops_in, producer, replace, users
@@ -39,12 +39,12 @@ def _require_finite(calls: list[ir.Operation]) -> None:
         """How many ops the call becomes, and how deep its calls nest."""
         if (callee := _checked_callee(call)) in callers:
             raise IRError.at(call, "is recursive, and cannot be inlined")
-        if callee not in measured and len(callers) < DEEPEST_CALLS:
+        if callee not in measured and len(callers) < MAX_CALL_DEPTH:
             inner = [measure(each, [*callers, callee]) for each in find(callee, {FLAT_APPLY})]
             size = len(nested_ops(callee)) + sum(size for size, _ in inner)
             measured[callee] = size, 1 + max((depth for _, depth in inner), default=0)
-        if callee not in measured or measured[callee][1] > DEEPEST_CALLS:
-            raise IRError.at(call, f"nests calls more than {DEEPEST_CALLS} deep")
+        if callee not in measured or measured[callee][1] > MAX_CALL_DEPTH:
+            raise IRError.at(call, f"nests calls more than {MAX_CALL_DEPTH} deep")
         return measured[callee]
 
     total = 0

@@ -88,7 +88,7 @@ def _is_fresh_expression(value: Symbolic, cx: "Context") -> "TypeGuard[iterators
 
 
 def _run_rewritten(
-    cx: "Context", generator: iterators.Generator, start: Symbolic, combine: Callable[..., object] | bool
+    cx: "Context", generator: "iterators.Generator", start: Symbolic, combine: Callable[..., object] | bool
 ) -> Symbolic:
     frame = generator.frame
     iterators.use(generator)

@@ -5,18 +5,18 @@ They are needed because the backward sweep learns what a loop must carry only wh
 
 from mlir import ir
 
+from ....dialects.attributes import VARIABLE
 from ... import emit
 from ...walk import blocks_of, nested_ops, ops_in, replace, terminator_of
 
 _PLACEHOLDER = "builtin.unrealized_conversion_cast"
-_NUMBER = "sw.variable"
 
 
 class Variable:
     """Its scope runs from its first assignment to the end of that assignment's block."""
 
     def __init__(self, number: int, first: ir.Value) -> None:
-        self._attributes, self._type = {_NUMBER: number}, first.type
+        self._attributes, self._type = {VARIABLE: number}, first.type
         self.set(first)
 
     def get(self) -> ir.Value:
@@ -41,7 +41,7 @@ class Variables:
 
 
 def _number(op: ir.Operation) -> int | None:
-    return op.attributes[_NUMBER].value if op.name == _PLACEHOLDER and _NUMBER in op.attributes else None
+    return op.attributes[VARIABLE].value if op.name == _PLACEHOLDER and VARIABLE in op.attributes else None
 
 
 def _resolve(block: ir.Block, values: dict[int, ir.Value]) -> None:
