@@ -7,5 +7,6 @@ arrays, recycler, handover, c_api      the memory of arguments and results
 artifact, schema, cpus                 `.swp` files
 program, signature, structure          calls of exported programs
 cache, errors, expressions             the disk cache, the error classes and size expressions
+signals                                which errors came from signal handlers
 loader/, shortcut/, cuda/              the ELF loader, the fast path for calls, and GPUs
 """
