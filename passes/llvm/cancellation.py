@@ -11,6 +11,7 @@ from mlir import ir
 from ...dialects.attributes import KERNEL, MIN_SHARED, POLLS, SUBROUTINE, UNINTERRUPTED
 from .. import emit, lowlevel
 from ..abi import POLL
+from ..analysis.exits import continuing_ops
 from ..base import Pass
 from ..emit import Val
 from ..walk import LOOPS, blocks_of, body_of, constant_int, functions, is_public, ops_in, terminator_of
@@ -50,9 +51,9 @@ def _is_user_loop(op: ir.Operation) -> bool:
 
 
 def _children(op: ir.Operation) -> list[ir.Operation]:
-    """The loops and calls under `op` that are not nested in a further loop."""
+    """The loops and calls under `op` that are not nested in a further loop. A side exit runs only once."""
     found = []
-    for inner in (each for block in blocks_of(op) for each in ops_in(block)):
+    for inner in continuing_ops(op):
         found += [inner] if inner.name in (*LOOPS, "func.call") else _children(inner)
     return found
 

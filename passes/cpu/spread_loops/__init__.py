@@ -15,9 +15,10 @@ from mlir import ir
 
 from ....dialects.attributes import SUBROUTINE, UNINTERRUPTED
 from ...analysis.aliasing import is_buffer
+from ...analysis.exits import continuing_ops, nested_continuing_ops
 from ...base import Pass
 from ...target import find_target
-from ...walk import blocks_of, body_of, functions, is_public, ops_in, users
+from ...walk import body_of, functions, is_public, is_used
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class SpreadLoops(Pass):
 
 def _outermost_loops(op: ir.Operation) -> list[ir.Operation]:
     found = []
-    for inner in (each for block in blocks_of(op) for each in ops_in(block)):
+    for inner in continuing_ops(op):
         if inner.name in ("scf.for", "scf.while", "scf.if") and UNINTERRUPTED not in inner.attributes:
             found += [inner] if _may_be_independent(inner) else _outermost_loops(inner)
     return found
@@ -53,4 +54,5 @@ def _may_be_independent(op: ir.Operation) -> bool:
     """A quick filter. Most time-stepping loops fail it: they swap buffers, or never use their induction variable."""
     if op.name != "scf.for" or str(op.operands[0].type) != "i64" or any(map(is_buffer, op.results)):
         return False
-    return bool(users(body_of(op).arguments[0]))
+    index = body_of(op).arguments[0]
+    return is_used(index) and any(index in list(inner.operands) for inner in nested_continuing_ops(op))

@@ -80,7 +80,8 @@ class Planner:
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
         plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.reductions)
         try:
-            plan.saved = to_save(loop, self.function, self.aliases, self.assumptions) if plan.may_fail else {}
+            if plan.may_fail:
+                plan.saved = to_save(loop, self.reader.exits, self.function, self.aliases, self.assumptions)
         except Unproved:
             return None
         if plan.saved:

@@ -1,5 +1,6 @@
 """Reads an `scf.for` and its body into the statements of `tree.py`."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ from mlir import ir
 
 from ....dialects.attributes import UNINTERRUPTED
 from ... import walk
-from ...abi import FAIL
 from ...analysis.aliasing import Aliases, effects_of, is_buffer
+from ...analysis.exits import always_fails, nested_continuing_ops
 from ...analysis.polynomial import Size, product
 from ...emit import INT_PREDICATES
 from ...nests import cost
@@ -37,6 +38,8 @@ class Reader:
         self.assumptions = Assumptions()
         self.algebra = Algebra(self.assumptions)
         self.values: dict[ir.Value, Expr] = {}
+        # The blocks that may end the call, and that only the original loop has.
+        self.exits: list[ir.Block] = []
         self._number = _FIRST_VARIABLE
         self._scope = Scope()
         self._statements: list[Statement] = []
@@ -136,22 +139,23 @@ class Reader:
 
     def _may_change(self, buffer: ir.Value) -> bool:
         is_inner = (op := walk.producer(buffer)) is not None and self._root in walk.ancestors(op)
-        return is_inner or any(self.aliases.may_alias(buffer, each) for each in effects_of(self._root).writes)
+        return is_inner or any(self.aliases.may_alias(buffer, each) for each in self._written)
+
+    @functools.cached_property
+    def _written(self) -> set[ir.Value]:
+        ops = (op for op in nested_continuing_ops(self._root) if not op.name.startswith("scf."))
+        return {buffer for op in ops for buffer in effects_of(op).writes}
 
     def _if(self, op: ir.Operation) -> None:
         condition, blocks = self._get(op.operands[0]), walk.blocks_of(op)
-        if (passes := _passing_value(op)) is not None:
-            for left in self.algebra.condition(condition if passes else negation(condition), self._scope):
-                self._statements.append(tree.Check(left))
-                self._has_checks = True
-                self._scope = given(self._scope, left, True)
-            return
+        for arm, block in enumerate(blocks):
+            if always_fails(block):
+                self._check(condition if arm else negation(condition), block)
+                self._inline(op, 1 - arm)
+                return
         condition, first = self.algebra.branch(condition, self._scope), self._number
         if condition.name == "const":
-            for block in blocks[not condition.payload :][:1]:
-                statements, values = self._block(block, self._scope)
-                self._statements += statements
-                self.values.update(zip(op.results, values, strict=True))
+            self._inline(op, not condition.payload)
             return
         scope = replace(self._scope, is_conditional=True)
         arms = [self._block(block, given(scope, condition, not number)) for number, block in enumerate(blocks)]
@@ -169,6 +173,23 @@ class Reader:
                 branch.merges.append(tree.Merge(self.values[result], values))
                 if all(map(self.algebra.is_unsigned, values)):
                     self.algebra.unsigned.add(self.values[result])
+
+    def _check(self, passes: Expr, failing: ir.Block) -> None:
+        if _is_interrupt(failing):
+            raise Unsuitable
+        checks = self.algebra.condition(passes, self._scope)
+        for left in checks:
+            self._statements.append(tree.Check(left))
+            self._has_checks = True
+            self._scope = given(self._scope, left, True)
+        if checks:
+            self.exits.append(failing)
+
+    def _inline(self, branch: ir.Operation, arm: int) -> None:
+        for block in branch.regions[arm].blocks:
+            statements, values = self._block(block, self._scope)
+            self._statements += statements
+            self.values.update(zip(branch.results, values, strict=True))
 
     def _join_equal_stores(self, branch: tree.Branch) -> None:
         """The front end repeats a store for each type that a variable may have, such as float and np.float64."""
@@ -329,14 +350,9 @@ def _scalar_type(value: ir.Value) -> str:
     return ex.type_name(value.type)
 
 
-def _passing_value(branch: ir.Operation) -> bool | None:
-    """For an `scf.if` that only raises an error, the value of its condition that passes. Otherwise None."""
-    arms = [walk.ops_in(block)[:-1] for block in walk.blocks_of(branch)]
-    if branch.results or sum(map(bool, arms)) != 1:
-        return None
-    *before, last = arms[0] or arms[1]
-    is_failure = last.name == "func.call" and last.attributes["callee"].value == FAIL
-    return not arms[0] if is_failure and all(each.name.startswith("arith.") for each in before) else None
+def _is_interrupt(block: ir.Block) -> bool:
+    calls = (op for op in walk.ops_in(block) if op.name == "func.call")
+    return any(call.attributes["callee"].value.startswith("interrupt.") for call in calls)
 
 
 def _constant_increment(counter: ir.Value, following: ir.Value) -> int | None:

@@ -6,21 +6,22 @@ from mlir import ir
 
 from ....dialects.attributes import FRESH, LENGTH
 from ....dialects.verifier import argument_attribute
-from ...analysis.aliasing import Aliases, origins
+from ...analysis.aliasing import Aliases, is_buffer, origins
 from ...analysis.polynomial import Size, atoms, product
 from ...nests import expr as ex
-from ...walk import body_of, producer
+from ...walk import body_of, captured_values, ops_in, producer
 from . import tree
 from .ranges import Assumptions, Proof, Unproved
 
 
 def to_save(
-    loop: tree.For, function: ir.Operation, aliases: Aliases, assumptions: Assumptions
+    loop: tree.For, exits: list[ir.Block], function: ir.Operation, aliases: Aliases, assumptions: Assumptions
 ) -> dict[ir.Value, tuple[Size, Size]]:
     """The range that the loop may write in each buffer whose old contents can be observed. Raises `Unproved`."""
     inside = tree.accesses(loop.body)
     private = {each.buffer for each in tree.walk(loop.body) if isinstance(each, tree.Allocation)}
     read = {each.buffer for each in inside if not isinstance(each, tree.Store)}
+    read |= {each for block in exits for each in captured_values(*ops_in(block)) if is_buffer(each)}
     ranges: dict[ir.Value, tuple[Size, Size]] = {}
     for store in (each for each in inside if isinstance(each, tree.Store) and each.buffer not in private):
         is_read = any(aliases.may_alias(store.buffer, each) for each in read)

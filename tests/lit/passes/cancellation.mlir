@@ -40,3 +40,32 @@ func.func @left_alone(%n: i64, %count: index, %array: memref<?xi64>) {
   }
   return
 }
+
+func.func private @stepwell_fail(i64, i64, i64, i64, i64)
+
+// A side exit runs at most once, so the loop that fills its buffer does not make the user's loop a long one.
+// CHECK-LABEL: func.func @with_a_side_exit
+// CHECK-NOT:   @stepwell_poll_context
+// CHECK:       return
+func.func @with_a_side_exit(%n: i64, %count: index, %array: memref<?xi64>, %state: memref<?xi64>) {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %first = arith.constant 0 : index
+  %step = arith.constant 1 : index
+  %false = arith.constant false
+  scf.for %i = %zero to %n step %one : i64 {
+    %place = arith.index_cast %i : i64 to index
+    %value = memref.load %array[%place] : memref<?xi64>
+    %failed = arith.cmpi slt, %value, %zero : i64
+    scf.if %failed {
+      scf.for %k = %first to %count step %step {
+        memref.store %i, %state[%k] : memref<?xi64>
+      }
+      scf.if %false {
+      } else {
+        func.call @stepwell_fail(%zero, %zero, %zero, %zero, %zero) : (i64, i64, i64, i64, i64) -> ()
+      }
+    }
+  }
+  return
+}

@@ -172,3 +172,45 @@ func.func @left_alone(%x: memref<?xi64>, %n: i64) {
   }
   return
 }
+
+// -----
+
+func.func private @stepwell_fail(i64, i64, i64, i64, i64)
+func.func private @exit.0(i64, i64, memref<?xf64>, memref<?xf64>) attributes {sw.callback = 0}
+
+// A side exit is a check. That it uses the count does not keep that from being a reduction.
+// CHECK-LABEL: func.func @side_exit
+// CHECK:       scf.forall
+// CHECK:       call @exit.0
+// CHECK-LABEL: func.func private @stepwell_turns
+// CHECK-NOT:   @exit.0
+// CHECK:       arith.cmpf olt, {{.*}} : vector<
+// CHECK-NOT:   @exit.0
+func.func @side_exit(%x: memref<?xf64>, %y: memref<?xf64> {sw.fresh, sw.length = [array<i64: 100000>]}) -> i64 {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = arith.constant 100000 : i64
+  %few = arith.constant 3 : index
+  %least = arith.constant 0.0 : f64
+  %false = arith.constant false
+  %total = scf.for %i = %zero to %n step %one iter_args(%count = %zero) -> i64 : i64 {
+    %at = arith.index_cast %i : i64 to index
+    %value = memref.load %x[%at] : memref<?xf64>
+    %failed = arith.cmpf olt, %value, %least : f64
+    scf.if %failed {
+      %state = memref.alloc(%few) : memref<?xf64>
+      linalg.fill ins(%value : f64) outs(%state : memref<?xf64>)
+      func.call @exit.0(%i, %count, %y, %state) : (i64, i64, memref<?xf64>, memref<?xf64>) -> ()
+      scf.if %false {
+      } else {
+        func.call @stepwell_fail(%zero, %zero, %zero, %zero, %zero) : (i64, i64, i64, i64, i64) -> ()
+      }
+    }
+    %root = math.sqrt %value : f64
+    memref.store %root, %y[%at] : memref<?xf64>
+    %whole = arith.fptosi %root : f64 to i64
+    %next = arith.addi %count, %whole : i64
+    scf.yield %next : i64
+  }
+  return %total : i64
+}
