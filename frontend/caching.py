@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import dialects, passes, runtime
+from ..passes.interrupts import checkpoint, interruptible
 from ..passes.llvm.libllvm import llvm_version
 from ..passes.target import Target
 from ..runtime.cache import Cache
@@ -33,6 +34,7 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+@interruptible
 def cached(name: str, key: Key, compile_: Callable[[], bytes]) -> Code:
     cache = Cache.of_user()
     contents = cache.load(key.digest)
@@ -41,6 +43,7 @@ def cached(name: str, key: Key, compile_: Callable[[], bytes]) -> Code:
         return Code(contents, is_from_disk=True)
     with progress(name):
         contents = compile_()
+    checkpoint()
     try:
         cache.store(key.digest, contents)
     except OSError as error:

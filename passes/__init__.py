@@ -16,6 +16,7 @@ What the passes share:
     nests/           a `linalg.generic` as a loop nest over expressions
     analysis/        polynomials, shapes and aliasing
     base, runner, reproducer    the `Pass` class, running passes, and reporting a failure
+    interrupts, shutdown        a signal or the interpreter's exit during a compile
     walk, folding               finding and editing ops, and folding `sw` ops
     emit, vectors, lowlevel     building ops
     abi, target                 the calling convention, and the CPUs

@@ -17,6 +17,7 @@ from .cpu.sorting import DefineSorting, ExpandSort
 from .cpu.spread_loops import SpreadLoops
 from .cpu.tile import Tile
 from .cpu.vectorize import Vectorize
+from .interrupts import interruptible
 from .llvm import codegen
 from .llvm.cancellation import Cancellation
 from .llvm.to_llvm import ToLLVM
@@ -98,6 +99,7 @@ def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: 
     raise ValueError(f"unknown stage {last_stage!r}: choose from {known}")
 
 
+@interruptible
 def lowered(text: str, steps: Sequence[Runnable], render: Callable[[ir.Module], T]) -> T:
     """Parses `text`, runs `steps` and renders the result. A failure is a `CompileError` that says how to replay it."""
     with replayable(text), new_context(), ir.Location.unknown():

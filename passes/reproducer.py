@@ -14,6 +14,7 @@ from mlir import ir
 
 from ..runtime.errors import CompileError, StepwellError, summary
 from .base import Pass, is_user_pass, spelled
+from .interrupts import checkpoint
 from .runner import CodeGeneration, Step, observing
 from .target import TargetError
 
@@ -33,6 +34,7 @@ def replayable(text: str) -> Iterator[None]:
     except (StepwellError, TargetError, MemoryError):
         raise
     except Exception as error:
+        checkpoint()  # MLIR's bindings turn any error in a callback into a RuntimeError.
         heading = f"{steps[-1].name if steps else 'the parser'} failed: {summary(error)}"
         raise CompileError(f"{heading}\n{saved(error, text, steps)}") from error
 

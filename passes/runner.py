@@ -9,6 +9,7 @@ from mlir import ir
 
 from ..dialects import verify
 from .base import is_user_pass
+from .interrupts import checkpoint
 
 
 class Step(Protocol):
@@ -44,6 +45,7 @@ def observing(observer: Observer) -> Iterator[None]:
 
 @contextlib.contextmanager
 def observed(step: Step, module: ir.Module) -> Iterator[None]:
+    checkpoint()
     with contextlib.ExitStack() as stack:
         for observer in _observers.get():
             stack.enter_context(observer(step, module))

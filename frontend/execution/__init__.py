@@ -2,5 +2,5 @@
 
 A `Session` (start at `session.py`) has a `Routine` for each code object, which has an `Entry` for each place where
 compiled code can begin. `generate.py` writes an entry's Python code, and `unwinding.py` delivers an error that aborted
-a graph to the program's handlers.
+a graph to the program's handlers. `compile_lock.py` lets one capture run at a time.
 """

@@ -3,8 +3,7 @@
 import contextvars
 import functools
 import itertools
-import os
-import threading
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,11 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from ...passes.interrupts import interruptible, uninterruptible
+from ...runtime.signals import raised_by_signal_handler
 from ..bytecodes.paused import Paused
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
 from . import generate
+from .compile_lock import Compiling
 from .stats import describe, describe_failure
 from .unwinding import unwind
 
@@ -34,39 +36,10 @@ _MAX_RAISING_VERSIONS = 4
 # Once an entry point is full, this many calls that match no version are timed, to see whether they are short.
 _TIMED_MISSES = 64
 _SHORT_CALL_SECONDS = 30e-6
-_FORK_TIMEOUT_SECONDS = 120
 # Making a shortcut takes as long as some hundreds of calls.
 CALLS_BEFORE_SHORTCUT = 200
 _MISS, _OMITTED = object(), object()
 _error_state: contextvars.ContextVar[Any] = _extobj_contextvar
-
-
-class _Compiling:
-    """One capture runs at a time."""
-
-    lock = threading.RLock()
-    is_capturing = False
-
-
-def _wait_for_compile() -> None:
-    """Delay a fork until no compile is running: it holds Python and LLVM locks that the child could never release.
-
-    The wait is bounded, since a backend may itself be waiting for the thread that forks.
-    """
-    _forking.has_lock = _Compiling.lock.acquire(timeout=_FORK_TIMEOUT_SECONDS)
-
-
-def _allow_compiles() -> None:
-    if _forking.has_lock:
-        _Compiling.lock.release()
-
-
-def _forget_other_threads() -> None:
-    _Compiling.lock, _Compiling.is_capturing = threading.RLock(), False
-
-
-_forking = threading.local()
-os.register_at_fork(before=_wait_for_compile, after_in_parent=_allow_compiles, after_in_child=_forget_other_threads)
 
 
 def _errors_are_quiet() -> bool:
@@ -160,18 +133,20 @@ class Entry:
             return session.redefined(self, state)
         version = None
         errors: list[BaseException] = []
-        while self._is_quiet():
-            with _Compiling.lock:
-                if seen == self.count:
-                    try:
-                        version = None if _Compiling.is_capturing else self._add_version(function, state)
-                    except KeyboardInterrupt as error:
-                        if not self.place:
-                            raise
-                        errors.append(error)
-                    break
-                # Another thread has compiled meanwhile.
-                seen, sources = self.count, [each.source for each in self.versions]
+        # While the interpreter exits, a daemon thread that will never run again may hold the lock.
+        while self._is_quiet() and not sys.is_finalizing():
+            try:
+                with Compiling.lock:
+                    if seen == self.count:
+                        version = None if Compiling.is_capturing else self._add_version(function, state)
+                        break
+                    # Another thread has compiled meanwhile.
+                    seen, sources = self.count, [each.source for each in self.versions]
+            except BaseException as error:
+                if not self.place or not raised_by_signal_handler(error):
+                    raise
+                errors.append(error)
+                break
             if (result := self.standalone([*sources, "return MISS"])(function, *state)) is not _MISS:
                 return result
         if errors:
@@ -183,19 +158,21 @@ class Entry:
             session.did_not_raise(version.segment)
         return result
 
+    @interruptible
     def capture(self, function: FunctionType, state: Any) -> "Segment":
         from ..capture import attempts, hints
 
-        with _Compiling.lock:
+        with Compiling.lock:
             options = self.routine.session.options
             self.history = self.history or hints.History(options.dynamic)
             request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, options)
-            outer, _Compiling.is_capturing = _Compiling.is_capturing, True
+            outer, Compiling.is_capturing = Compiling.is_capturing, True
             try:
                 return attempts.capture(request)
             finally:
-                _Compiling.is_capturing = outer
+                Compiling.is_capturing = outer
 
+    @uninterruptible
     def _add_version(self, function: FunctionType, state: Any) -> _Version | None:
         session, name = self.routine.session, self.routine.code.co_qualname
         kept = [version for version in self.versions if not version.segment.raises]
@@ -213,7 +190,7 @@ class Entry:
         try:
             with progress(name):
                 segment = self.capture(function, state)
-                self.namespace[f"graph{self.count}"] = session.compile(segment)
+                self.namespace[f"graph{self.count}"] = interruptible(session.compile)(segment)
         except Exception as error:
             if isinstance(error, StepwellError) and not isinstance(error, CompileError):
                 raise
@@ -255,7 +232,7 @@ class Entry:
         assert graph is not None
 
         def counted(*inputs: Any) -> Any:
-            if next(calls) >= CALLS_BEFORE_SHORTCUT and _Compiling.lock.acquire(blocking=False):
+            if next(calls) >= CALLS_BEFORE_SHORTCUT and Compiling.lock.acquire(blocking=False):
                 try:
                     if self.namespace.get(f"graph{number}") is counted:
                         self.namespace[f"graph{number}"] = run
@@ -263,7 +240,7 @@ class Entry:
                             self.namespace[f"shortcut{number}"], version.source = shortcut, source(has_shortcut=True)
                             self.regenerate()
                 finally:
-                    _Compiling.lock.release()
+                    Compiling.lock.release()
             return run(*inputs)
 
         self.namespace[f"graph{number}"] = counted

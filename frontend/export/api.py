@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...passes.interrupts import interruptible
 from ..backends import require_known
 from ..controls import require_callable
 from ..errors import ArtifactError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .swapping import SwappedProgram
 
 
+@interruptible
 def export(
     module: Any,
     /,
@@ -45,6 +47,7 @@ def export(
     return exported(request, backend)
 
 
+@interruptible
 def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) -> "SwappedProgram":
     """A callable like `program`, in which the preserved child at each path is a module or callable of your choice."""
     from .programs import ExportedProgram
@@ -55,6 +58,7 @@ def swap_modules(program: "ExportedProgram", replacements: Mapping[str, Any]) ->
     return SwappedProgram(program, replacements)
 
 
+@interruptible
 def load(path: str | os.PathLike[str]) -> "Program":
     """The program in a `.swp` file. The file holds native code: trust it as you would a shared library."""
     from ...runtime import artifact

@@ -5,6 +5,7 @@ from mlir import ir
 from ...dialects import new_context, verify
 from ...passes import pipelines
 from ...passes.abi import entry_name
+from ...passes.interrupts import interruptible
 from ...passes.sw.inline_calls import InlineCalls
 from ...passes.sw.resolve_transforms import ResolveTransforms
 from ...passes.sw.simplify import Simplify
@@ -15,6 +16,7 @@ from .. import caching
 from ..tracing.finished.ir_text import COMMON_NAME
 
 
+@interruptible
 def flattened(text: str) -> str:
     """The one public function in `text`, as `COMMON_NAME`, with its calls inlined and simplified."""
     with new_context(), ir.Location.unknown():

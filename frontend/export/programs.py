@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...passes import pipelines
+from ...passes.interrupts import interruptible
 from ...passes.target import find_target, shipped
 from ...runtime import artifact
 from ...runtime.cuda.abi import CPU
@@ -61,6 +62,7 @@ class ExportedProgram:
         return self._codecs.get(record.name)
 
     @functools.cached_property
+    @interruptible
     def _program(self) -> Program:
         find_target().require_runs_here()
         compiled = compiled_for("", self.name, self._text, self.backend)
@@ -100,6 +102,7 @@ class ExportedProgram:
         failures = tuple(map(_failure, self._launch.checks))
         return artifact.Manifest(self.name, self.signature, self._launch.plan, failures, weights, backend=self.backend)
 
+    @interruptible
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
         """Write a `.swp` file with code for each of `targets`, by default for this machine or for STEPWELL_CPU."""
         manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
@@ -108,6 +111,7 @@ class ExportedProgram:
         }
         artifact.write(Path(path), manifest, self.weights, self._text, code)
 
+    @interruptible
     def save_c(self, path: str | os.PathLike[str], *, target: str = "") -> None:
         """Write `path.h` and `path.o`, which a C program links with libc, libm and pthreads alone."""
         if self.backend != CPU:
@@ -115,6 +119,7 @@ class ExportedProgram:
         write_c(Path(path), self.manifest(), self.weights, self._text, shipped(target))
 
 
+@interruptible
 def exported(request: "Request", backend: str) -> ExportedProgram:
     """Capture a snapshot of the requested function as a program."""
     from .origin import Origin

@@ -4,7 +4,6 @@ The snapshot that the program keeps is compiled again as any function is, so a r
 compiled in, and any other runs behind a graph break.
 """
 
-import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...runtime.cuda.abi import CPU
+from ...runtime.signals import raised_by_signal_handler
 from ...runtime.signature import Checker
 from ...runtime.structure import Leaf, Matcher, leaf_numbers
 from .. import api
@@ -103,10 +103,13 @@ class SwappedProgram:
 
     def _check(self, args: Any, kwargs: Any) -> None:
         self._checker.inputs_of(args, kwargs)
-        # A guard that raises has failed too.
-        with contextlib.suppress(Exception):
+        try:
             if self._is_unchanged():
                 return
+        except Exception as error:
+            # A guard that raises has failed too.
+            if raised_by_signal_handler(error):
+                raise
         self._is_unchanged = self._origin.require_unchanged()
 
 
