@@ -1,9 +1,11 @@
 """The context that every call of compiled code takes: its threads, scratch memory and callbacks into Python."""
 
+import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Generator, Sequence
+import weakref
+from collections.abc import Callable, Generator, Iterable, Sequence
 from ctypes import c_char_p, c_int32, c_int64, c_void_p
 
 from . import threads
@@ -60,11 +62,12 @@ class Deferring(list[Callable[[int], object]]):
 class Context:
     """The state of one native call at a time, reused between calls.
 
-    The caller sets `callbacks`. `raised` is the error that a callback or a signal handler raised.
+    The caller sets `callbacks`. `raised` is the error that a callback or a signal handler raised. `claimed_bytes` is
+    how much scratch memory it had when a thread last claimed it, or -1 if that thread has ended.
     """
 
     __slots__ = (
-        *("_host", "address", "callbacks", "epoch", "fields"),
+        *("__weakref__", "_host", "address", "callbacks", "claimed_bytes", "epoch", "fields"),
         *("free_scratch", "raised", "results", "results_address"),
     )
 
@@ -81,6 +84,7 @@ class Context:
         self.results_address = ctypes.addressof(self.results)
         self.callbacks: Sequence[Callable[[int], object]] = ()
         self.raised: BaseException | None = None
+        self.claimed_bytes = 0
         self.free_scratch = _OF_CONTEXT(support.address("stepwell_free_scratch"))
         server = self._serve()
         next(server)
@@ -91,6 +95,10 @@ class Context:
         """Refresh the thread count. Never during a call, which sizes its scratch memory by the number of workers."""
         self.epoch = threads.epoch.value
         self.fields.workers, self.fields.signal_thread = threads.thread_count(), threading.main_thread().ident
+
+    def drop_scratch(self) -> None:
+        self.free_scratch(self.address)
+        self.claimed_bytes = 0
 
     def _serve(self) -> Generator[None, int, None]:
         # This is a generator because it resumes inside its `try`. A function would handle a pending Ctrl-C before it
@@ -120,6 +128,9 @@ class Context:
 
 _support: list[CodeObject] = []
 _idle: list[Context] = []
+# One for each holder of a context between calls. It drops the scratch memory of the given context, if it holds it.
+keepers: list[Callable[[Context], None]] = []
+_thread = threading.local()
 
 
 def install_support(code: CodeObject) -> None:
@@ -149,6 +160,37 @@ def acquire() -> Context:
 
 
 def release(context: Context) -> None:
-    if context.fields.scratch_bytes > MAX_KEPT_SCRATCH_BYTES:
-        context.free_scratch(context.address)
+    if context.fields.scratch_bytes != context.claimed_bytes:
+        _claim(context)
     _idle.append(context)
+
+
+class _Claims:
+    """The contexts whose scratch memory a thread has changed. Only that thread refers to this object."""
+
+    def __init__(self) -> None:
+        self.contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+        weakref.finalize(self, _end_claims, self.contexts).atexit = False
+
+
+def _claim(context: Context) -> None:
+    """Keep the context's scratch memory until this thread ends, unless it is too large."""
+    context.claimed_bytes = context.fields.scratch_bytes
+    if context.claimed_bytes > MAX_KEPT_SCRATCH_BYTES:
+        context.drop_scratch()
+        return
+    if not hasattr(_thread, "claims"):
+        _thread.claims = _Claims()
+    _thread.claims.contexts.add(context)
+
+
+def _end_claims(contexts: Iterable[Context]) -> None:
+    for context in contexts:
+        # If a call is using the context, its thread claims the memory on release.
+        context.claimed_bytes = -1
+        with contextlib.suppress(ValueError):
+            _idle.remove(context)
+            context.drop_scratch()
+            _idle.insert(0, context)
+        for keeper in keepers:
+            keeper(context)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import context
+from . import context, overlap
 from .arrays import overlaps_itself
 from .cuda.abi import CPU
 from .cuda.memory import Resident
@@ -16,6 +16,9 @@ from .launch import Launcher, Saved, end_failed_call, restore
 from .plan import Constant
 from .signature import Checker, Signature
 from .structure import Types, build
+
+# With more written arrays, sorting them all by address is faster.
+_MAX_WRITTEN_TESTED_BY_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Program:
         self.signature, self._weights, self.written, self._launch = signature, [*weights.values()], written, launch
         self._checker, self._types = Checker(signature, types, takes_residents=backend != CPU), types
         self._names = [*(each.path for each in signature.inputs), *weights]
+        self._roles = [overlap.role_of(number in written) for number in range(len(self._names))]
         self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,8 +96,8 @@ class Program:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._checker.inputs_of(args, kwargs)
         inputs += self._weights
-        for number in self.written:
-            self._require_writable(number, inputs)
+        if self.written:
+            self._require_writable(inputs)
         originals = {}
         for number in self._arrays:
             array = inputs[number]
@@ -115,12 +119,17 @@ class Program:
         given = {id(inputs[number]): original for number, original in originals.items()}
         return [given.get(id(output), output) for output in outputs]
 
-    def _require_writable(self, number: int, inputs: Sequence[Any]) -> None:
-        array, name = inputs[number], self._names[number]
-        if not array.flags.writeable:
-            raise ValueError(f"the program writes to {name}, which is read-only")
-        if overlaps_itself(array):
-            raise ValueError(f"the program writes to {name}, whose elements share memory")
-        for position, other in enumerate(inputs):
-            if position != number and isinstance(other, np.ndarray | Resident) and np.shares_memory(array, other):
-                raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")
+    def _require_writable(self, inputs: Sequence[Any]) -> None:
+        arrays = {number: each for number, each in enumerate(inputs) if isinstance(each, np.ndarray | Resident)}
+        is_apart = len(self.written) > _MAX_WRITTEN_TESTED_BY_PAIRS and overlap.are_apart(
+            [self._roles[number] for number in arrays], [*arrays.values()]
+        )
+        for number in self.written:
+            array, name = inputs[number], self._names[number]
+            if not array.flags.writeable:
+                raise ValueError(f"the program writes to {name}, which is read-only")
+            if overlaps_itself(array):
+                raise ValueError(f"the program writes to {name}, whose elements share memory")
+            for position, other in () if is_apart else arrays.items():
+                if position != number and np.shares_memory(array, other):
+                    raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")

@@ -11,6 +11,7 @@ from mlir import ir
 
 from ...dialects import BufferType
 from ...passes.analysis.polynomial import Size, product, tick
+from ...runtime import overlap
 from ..options import Options
 from . import sizes
 from .layout import dense_strides
@@ -24,6 +25,7 @@ class StorageRecorder(Recorder):
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         self.input_storages: list[InputStorage] = []
+        self.input_bounds = overlap.Index[InputStorage]()
         # The length of each buffer that control flow carries.
         self.carried_lengths: dict[ir.Value, Size] = {}
         # The `moment` at which each storage is first written.
@@ -123,10 +125,12 @@ class InputStorage(Storage):
         self.born = 0
         self.example, self.argument = example, argument
         self.number = self.origin = number
+        self._overlapping = sorted(storage_recorder().input_bounds.add(example, self), key=lambda other: other.number)
+        for other in self._overlapping:
+            other._overlapping.append(self)
 
     def overlapping(self) -> list["InputStorage"]:
-        others = [other for other in storage_recorder().input_storages if other is not self]
-        return [other for other in others if np.may_share_memory(self.example, other.example)]
+        return self._overlapping
 
     def as_buffer(self) -> ir.Value:
         buffer = super().as_buffer()

@@ -7,9 +7,10 @@ once for a process, and is no part of any saved program.
 from collections.abc import Callable
 
 from ...runtime.arrays import DATA_POINTER
+from ...runtime.overlap import ROLES, must_be_apart
 from ...runtime.shortcut.table import ROW_WORDS, Header, Making, Passing, Shared
 from ..abi import ContextField
-from ..emit import Operand, Val, as_index, const, for_loop, if_else, integer, pointer, while_loop
+from ..emit import Operand, Val, as_index, const, for_loop, if_else, integer, pointer, select, while_loop
 from ..lowlevel import at, call_address, define, load, null, stack, store, update, word
 
 _DATA = DATA_POINTER // 8
@@ -18,6 +19,7 @@ _DATA = DATA_POINTER // 8
 def define_shortcut() -> None:
     # METH_FASTCALL, where `self` is the header as an array.
     define("stepwell_shortcut", "ppi", lambda header, inputs, _: _Call(load(header, _DATA, "p"), inputs).run())
+    define("stepwell_take_spare", "p", lambda shared: update("exchange", shared, Shared.SPARE, 0))
 
 
 def _choose(condition: Val, then: Callable[[], Val], otherwise: Callable[[], Val]) -> Val:
@@ -28,13 +30,36 @@ def _number(address: Val) -> Val:
     return address.convert("llvm.ptrtoint", integer(64))
 
 
+def _shell_sort(keys: Val, values: Val, count: Val) -> None:
+    """Sorts two arrays of words by the first. A call with two or three arrays pays only for an insertion sort."""
+
+    def with_gap(gap: Val) -> list[Val]:
+        def insert(last: Val) -> None:
+            key, value = load(keys, last), load(values, last)
+
+            def shift(hole: Val) -> list[Val]:
+                for array in (keys, values):
+                    store(load(array, hole - gap), array, hole)
+                return [hole - gap]
+
+            (hole,) = while_loop([word(last)], lambda k: (k >= gap) & (load(keys, (k - gap).max(0)) > key), shift)
+            store(key, keys, hole)
+            store(value, values, hole)
+
+        for_loop(gap, count, 1, [], insert)
+        return [select(gap.eq(1), word(0), gap / 3 | 1)]
+
+    while_loop([count / 3 | 1], lambda gap: gap > 0, with_gap)
+
+
 class _Call:
     def __init__(self, header: Val, inputs: Val) -> None:
         self.header, self.inputs, self.shared = header, inputs, load(header, Header.SHARED, "p")
 
     def run(self) -> Val:
         """Returns a tuple of outputs, None if the call fails the table's guards, or null with a Python error set."""
-        fits = self._all(Header.APART, self._are_disjoint, self._all(Header.CHECKS, self._holds))
+        has_layouts = self._all(Header.CHECKS, self._holds)
+        (fits,) = if_else(has_layouts, lambda: [self._are_apart()], lambda: [has_layouts], [integer(1)])
         return _choose(fits, self._with_context, self._decline)
 
     def _host(self, function: Shared, *arguments: Operand, result: str = "") -> Val:
@@ -67,9 +92,30 @@ class _Call:
         place = _choose(index < 0, lambda: at(py_object, field), lambda: at(load(py_object, field, "p"), index))
         return (load(place, 0) & load(row, 3)).eq(load(row, 4))
 
-    def _are_disjoint(self, row: Val) -> Val:
-        a, b = (load(self._input(row, field), _DATA) for field in (0, 3))
-        return (a + load(row, 2) <= b + load(row, 4)) | (b + load(row, 5) <= a + load(row, 1))
+    def _are_apart(self) -> Val:
+        """As `runtime.overlap.are_apart`: visits the arrays by address, with the highest end so far for each role."""
+        count = load(self.header, Header.SPANS)
+        lows, numbers = stack(count), stack(count)
+
+        def note(number: Val) -> None:
+            row = self._row(Header.SPANS, word(number))
+            store(load(self._input(row, 0), _DATA) + load(row, 1), lows, number)
+            store(number, numbers, number)
+
+        def visit(position: Val, is_apart: Val, *ends: Val) -> list[Val]:
+            row, low = self._row(Header.SPANS, load(numbers, position)), load(lows, position)
+            high, role = low + load(row, 2) - load(row, 1), load(row, 3)
+            for other, end in zip(ROLES, ends, strict=True):
+                rivals = word(sum(1 << each for each in ROLES if must_be_apart(each, other)))
+                is_apart &= (rivals >> role & 1).eq(0) | (end <= low)
+            return [
+                is_apart,
+                *(select(role.eq(each), end.max(high), end) for each, end in zip(ROLES, ends, strict=True)),
+            ]
+
+        for_loop(0, count, 1, [], note)
+        _shell_sort(lows, numbers, count)
+        return for_loop(0, count, 1, [const(integer(1), 1), *(word(0) for _ in ROLES)], visit)[0]
 
     def _with_context(self) -> Val:
         context = update("exchange", self.shared, Shared.SPARE, 0)
@@ -109,7 +155,7 @@ class _Call:
         )
         (status,) = if_else(is_ready, enter, lambda: [word(0)], [integer(64)])
         is_made = self._all(Header.OUTPUTS, lambda row: self._make(row, results, outputs), is_ready & status.eq(0))
-        is_large = load(context, ContextField.SCRATCH_BYTES) > load(self.shared, Shared.MAX_KEPT_SCRATCH_BYTES)
+        is_unclaimed = load(context, ContextField.SCRATCH_BYTES).ne(load(self.shared, Shared.CLAIMED_BYTES))
 
         def renew() -> list[Val]:
             self._host(Shared.drop, outcome := self._renew(status))
@@ -123,7 +169,7 @@ class _Call:
             self._host(Shared.drop, outputs)
             return null()
 
-        (succeeded,) = if_else(status.ne(0) | (is_made & is_large), renew, give_back, [integer(1)])
+        (succeeded,) = if_else(status.ne(0) | (is_made & is_unclaimed), renew, give_back, [integer(1)])
         return _choose(succeeded, lambda: outputs, fail)
 
     def _pass(self, row: Val, slots: Val) -> Val:

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ..analysis.aliasing import Aliases, Effects, effects_of
+from ...dialects.attributes import OVERLAPS
+from ...dialects.verifier import argument_attribute
+from ..analysis.aliasing import Aliases, Effects, effects_of, merge_point, root_of
 from ..nests import cost
 from ..nests import expr as ex
 from ..nests.dependence import effects_of_nest, interferes
@@ -18,7 +20,7 @@ from ..nests.nest import Nest
 from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest
 from ..nests.writer import write_nest
-from ..walk import ancestors, ops_in, users
+from ..walk import ancestors, ops_in, producer, users
 from .sibling_fusion import MAX_EXPRESSION_DEPTH, merge_siblings
 
 # The cost that recomputation may add for each element of the producer: about that of storing and loading it.
@@ -72,6 +74,35 @@ def _element(producer: Nest, load: Expr) -> Rewriter:
     return ex.binding(dict(enumerate(load.sizes)))
 
 
+class _Writers:
+    """The positions at which a block writes each buffer, so that a query skips the writes to unrelated ones."""
+
+    def __init__(self, effects: dict[int, Effects], aliases: Aliases) -> None:
+        self.aliases = aliases
+        self.positions: dict[ir.Value, list[int]] = defaultdict(list)
+        for position in sorted(effects):
+            for buffer in effects[position].writes:
+                self.positions[root_of(buffer)].append(position)
+        self.ambiguous = list(filter(_is_ambiguous, self.positions))
+
+    def may_write(self, buffer: ir.Value, after: int, before: int) -> bool:
+        root = root_of(buffer)
+        for other in self.positions if _is_ambiguous(root) else [root, *self.ambiguous]:
+            positions = self.positions.get(other, [])
+            is_between = bisect.bisect_right(positions, after) < bisect.bisect_left(positions, before)
+            if is_between and self.aliases.may_alias(root, other):
+                return True
+        return False
+
+
+def _is_ambiguous(root: ir.Value) -> bool:
+    """Two different roots can be the same memory only if this holds for one of them."""
+    if merge_point(root) is not None:
+        return True
+    function = root.owner.owner.operation if producer(root) is None else None
+    return function is not None and argument_attribute(function, root.arg_number, OVERLAPS) is not None
+
+
 class _Inliner:
     """Inlines producers into consumers. It decides from the last nest to the first, so consumers are already final."""
 
@@ -80,7 +111,7 @@ class _Inliner:
     ) -> None:
         self.nests, self.needed_at, self.aliases = nests, needed_at, aliases
         every = others | {position: effects_of_nest(nest) for position, nest in nests.items()}
-        self.writers = sorted((position, effects) for position, effects in every.items() if effects.writes)
+        self.writers = _Writers(every, aliases)
         self.producers = {nest.stores[0].memory: nest for nest in nests.values() if _is_pointwise(nest)}
         # For each tensor: (the consumer's position, its load) -> how deep that load lies in the consumer's expression.
         self.uses: dict[Memory, dict[tuple[int, Expr], int]] = defaultdict(dict)
@@ -183,10 +214,7 @@ class _Inliner:
         reads = list(dict.fromkeys(own + self.reads[nest.stores[0].memory]))
         if not reads:
             return False
-        effects = Effects(reads={read.payload.root.value for read in reads})
-        first = bisect.bisect_right(self.writers, position, key=lambda writer: writer[0])
-        last = bisect.bisect_left(self.writers, consumer, key=lambda writer: writer[0])
-        if any(self.aliases.conflict(between, effects) for _, between in self.writers[first:last]):
+        if any(self.writers.may_write(root, position, consumer) for root in {r.payload.root.value for r in reads}):
             return True
         target, element = self.nests[consumer], _element(nest, load)
         written = [store.place for store in target.stores if not store.memory.is_tensor]

@@ -10,7 +10,7 @@ class Shared(enum.IntEnum):
     RESULTS = enum.auto()
     EPOCH = enum.auto()  # The value of `threads.epoch` when the spare context last counted its threads.
     CURRENT_EPOCH = enum.auto()  # The address of `threads.epoch`.
-    MAX_KEPT_SCRATCH_BYTES = enum.auto()
+    CLAIMED_BYTES = enum.auto()  # The spare context's `claimed_bytes`.
     NONE = enum.auto()
     ARRAY_TYPE = enum.auto()
     new_array = enum.auto()
@@ -36,7 +36,7 @@ class Header(enum.IntEnum):
     OUTPUT_COUNT = 3
     SLOTS = 4  # (value): filled in ahead where it depends only on the layouts.
     CHECKS = 6  # (input, word of the object, index or -1 for the field itself, mask, expected)
-    APART = 8  # (input, lowest byte, end) of two arrays that must not overlap.
+    SPANS = 8  # (input, lowest byte, end, role as in `runtime/overlap.py`) of each array, if one is written.
     ARGUMENTS = 10  # (slot, input, Passing)
     ALLOCATIONS = 12  # (slot, output, dtype, rank, address of the shape, address of the strides)
     OUTPUTS = 14  # (output, Making, number or object, dtype)
@@ -45,7 +45,7 @@ class Header(enum.IntEnum):
 ROW_WORDS = {
     Header.SLOTS: 1,
     Header.CHECKS: 5,
-    Header.APART: 6,
+    Header.SPANS: 4,
     Header.ARGUMENTS: 3,
     Header.ALLOCATIONS: 6,
     Header.OUTPUTS: 4,

@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from ....passes.abi import entry_name
 from ....passes.target import find_target
-from ....runtime import context
+from ....runtime import context, overlap
 from ....runtime.arrays import overlaps_itself
 from ....runtime.cuda.abi import CPU
 from ....runtime.loader import CodeObject
@@ -22,6 +22,9 @@ from ..storage import InputStorage, StorageRecorder
 from .ir_text import COMMON_NAME, Recorded, Simplified
 from .launcher import Launch
 from .result_plan import written_inputs
+
+# Sorting costs about as much for each array as testing this many pairs.
+_MAX_PAIRS_PER_ARRAY = 3
 
 
 class CapturedGraph:
@@ -151,8 +154,25 @@ def _write_guards(recorder: StorageRecorder, inputs: Sequence[Input], written: d
         if storage.example.ndim > 1 and not storage.example.flags.forc and not overlaps_itself(storage.example):
             repeats = f"{recorder.constant_name(overlaps_itself)}({inputs[storage.number].name})"
             guards.append((f"not {repeats}", "has elements that share no memory"))
-    shares = recorder.constant_name(np.may_share_memory)
-    for a, b in itertools.combinations(recorder.input_storages, 2):
-        if (a in written or b in written) and not (a.overlapping() and b.overlapping()):
-            guards.append((f"not {shares}({inputs[a.number].name}, {inputs[b.number].name})", "arrays do not overlap"))
-    return guards
+    return guards + _overlap_guards(recorder, inputs, written)
+
+
+def _overlap_guards(
+    recorder: StorageRecorder, inputs: Sequence[Input], written: Container[InputStorage]
+) -> list[tuple[str, str]]:
+    """A guard for each pair of arrays if there are few pairs, and otherwise one that sorts all of them by address."""
+    storages = recorder.input_storages
+    names = [inputs[storage.number].name for storage in storages]
+    roles = tuple(overlap.role_of(storage in written, bool(storage.overlapping())) for storage in storages)
+    by_role = [[k for k, role in enumerate(roles) if role == each] for each in overlap.ROLES]
+    all_pairs = itertools.chain.from_iterable(
+        itertools.combinations(by_role[a], 2) if a == b else itertools.product(by_role[a], by_role[b])
+        for a, b in itertools.combinations_with_replacement(overlap.ROLES, 2)
+        if overlap.must_be_apart(a, b)
+    )
+    most = _MAX_PAIRS_PER_ARRAY * len(storages)
+    if len(pairs := sorted(map(sorted, itertools.islice(all_pairs, most + 1)))) <= most:
+        shares = recorder.constant_name(np.may_share_memory)
+        return [(f"not {shares}({names[a]}, {names[b]})", "arrays do not overlap") for a, b in pairs]
+    test = recorder.constant_name(functools.partial(overlap.are_apart, roles))
+    return [(f"{test}([{', '.join(names)}])", "and the other arrays do not overlap where one is written")]
