@@ -3,18 +3,23 @@
 Slots keep their memory between calls, so nothing is freed. Buffers whose live ranges do not overlap share a slot.
 """
 
+import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlir import ir
 
-from .. import emit, walk
+from .. import emit, lowlevel, walk
 from ..abi import RESERVE
-from ..analysis.aliasing import VIEWS, is_buffer, origins, users_through_views
+from ..analysis.aliasing import VIEWS, users_through_views
 from ..base import Pass
 from ..emit import Val
 from ..nests.memories import flat_element_bytes, flat_type, on_stack
+from .liveness import Timeline, may_become
+from .slot_pools import Site, buffer_address, choose_slots, find_pools, find_sites
 
 _MAX_STACK_BYTES_PER_BUFFER = 1024
 _MAX_STACK_BYTES_PER_FUNCTION = 32 * 1024
@@ -39,25 +44,6 @@ class PlanMemory(Pass):
                 slots = max(slots, len(planner.slots))
 
 
-def _forwarded_to(op: ir.Operation) -> list[ir.Value]:
-    """The buffer results and block arguments that may alias one of the op's operands."""
-    holder = op.parent.operation if op.name in ("scf.yield", "scf.condition") else op
-    return list(
-        filter(is_buffer, [*holder.results, *(each for block in walk.blocks_of(holder) for each in block.arguments)])
-    )
-
-
-def _users_through_control_flow(buffer: ir.Value) -> list[ir.Operation]:
-    found, pending, seen = [], [buffer], {buffer}
-    while pending:
-        for user in walk.users(pending.pop()):
-            found.append(user)
-            followers = set(_forwarded_to(user)) - seen
-            seen |= followers
-            pending += followers
-    return found
-
-
 def _static_bytes(allocation: ir.Operation) -> float:
     """The size of an allocation in bytes, or infinity if it is not a constant."""
     element_bytes, length = flat_element_bytes(allocation), walk.constant_int(allocation.operands[0])
@@ -67,7 +53,13 @@ def _static_bytes(allocation: ir.Operation) -> float:
 class _LiveRange(NamedTuple):
     start: int
     end: float
-    escapes: bool
+
+
+class _Pool(NamedTuple):
+    sites: list[Site]
+    slot_count: int
+    live: _LiveRange
+    bytes: float
 
 
 class _Slot(NamedTuple):
@@ -77,49 +69,78 @@ class _Slot(NamedTuple):
 
 class _Planner:
     def __init__(self, module: ir.Module, function: ir.Operation, taken: int) -> None:
-        self.module, self.function = module, function
-        self.times = {op: time for time, op in enumerate(walk.nested_ops(function))}
-        self.end_times: dict[ir.Operation, int] = {}
+        self.module, self.function, self.timeline = module, function, Timeline(function)
         # Slots that a caller may be using are never free.
         self.slots = [_Slot(math.inf, 0)] * taken
         self.stack_bytes = 0
+        # For each allocation that escapes into control flow: the values that it may become, and those among them that
+        # are carried by a loop around it, and so may be its result from an earlier iteration.
+        self.aliases: dict[ir.Operation, list[ir.Value]] = {}
+        self.carried: dict[ir.Operation, list[ir.Value]] = defaultdict(list)
 
     def place(self, allocations: list[ir.Operation], may_use_stack: bool) -> None:
-        plans = [(op, self._live_range(op), self._carried_aliases(op)) for op in allocations]
+        ranges = {op: self._live_range(op) for op in allocations}
+        pools = {op: pool for pool in self._pools(ranges) for site in pool.sites for op in site.carried}
+        chosen: dict[ir.Operation, list[Val]] = {}
         placed = []
-        for op, live, carried in plans:
+        for op, live in ranges.items():
+            if op in pools and op not in chosen:
+                chosen |= self._take_from_pool(pools[op])
             with ir.InsertionPoint(op), op.location:
-                memory = self._on_stack(op) if may_use_stack and not live.escapes else None
-                placed.append((op, self._in_slot(op, live, carried) if memory is None else memory))
+                memory = self._on_stack(op) if may_use_stack and op not in self.aliases else None
+                if memory is None:
+                    slots = chosen.get(op) or [
+                        emit.as_index(self._free_slot(live, _static_bytes(op))) for _ in range(self._slot_count(op))
+                    ]
+                    memory = self._in_slot(op, slots)
+                placed.append((op, memory))
         for op, memory in placed:
             walk.replace(op, memory.value)
 
     def _live_range(self, allocation: ir.Operation) -> _LiveRange:
-        uses = list(users_through_views(allocation.result, VIEWS, include_views=True))
+        times, uses = self.timeline.times, list(users_through_views(allocation.result, VIEWS, include_views=True))
         if not any(user.name.startswith("scf.") or user.name == "func.return" for user in uses):
-            return _LiveRange(self.times[allocation], self._end([allocation, *uses], allocation.block), False)
-        uses = _users_through_control_flow(allocation.result)
-        is_returned = any(user.name == "func.return" for user in uses)
+            return _LiveRange(times[allocation], self.timeline.end([allocation, *uses], allocation.block))
+        values = self.aliases[allocation] = may_become(allocation.result)
+        in_loops = [
+            op for op in (allocation, *walk.ancestors(allocation)) if op.parent and op.parent.name in walk.LOOPS
+        ]
+        blocks = {op.block for op in in_loops}
+        self.carried[allocation] = [each for each in values if walk.producer(each) is None and each.owner in blocks]
+        uses = [user for value in values for user in walk.users(value)]
         # A buffer that outlives one iteration must not share a slot with anything else in that loop.
-        start = [allocation, *(op for op in walk.ancestors(allocation) if op.name in walk.LOOPS)][-1]
-        return _LiveRange(
-            self.times[start], math.inf if is_returned else self._end(uses, walk.body_of(self.function)), True
-        )
+        start = times[in_loops[-1].parent.operation if in_loops else allocation]
+        is_returned = any(user.name == "func.return" for user in uses)
+        return _LiveRange(start, math.inf if is_returned else self.timeline.end(uses, walk.body_of(self.function)))
 
-    def _end(self, ops: list[ir.Operation], block: ir.Block) -> int:
-        """The time at which the last op of `block` that is or contains one of `ops` ends."""
-        last = max((walk.holder_in(op, block) for op in ops), key=self.times.__getitem__)
-        if last not in self.end_times:
-            self.end_times[last] = self.times[walk.nested_ops(last)[-1]]
-        return self.end_times[last]
+    def _slot_count(self, allocation: ir.Operation) -> int:
+        """With one more slot than there are carried buffers, at least one slot holds none of them."""
+        return len(self.carried[allocation]) + 1
 
-    @staticmethod
-    def _carried_aliases(allocation: ir.Operation) -> list[ir.Value]:
-        """The loop-carried buffers that may be this allocation's result from an earlier iteration."""
-        holders = (allocation, *walk.ancestors(allocation))
-        blocks = [op.block for op in holders if op.parent and op.parent.name in walk.LOOPS]
-        carried = [argument for block in blocks for argument in block.arguments if is_buffer(argument)]
-        return [value for value in carried if allocation.result in origins(value, VIEWS)]
+    def _pools(self, ranges: dict[ir.Operation, _LiveRange]) -> Iterator[_Pool]:
+        """The pools of large buffers that need fewer slots than their members would on their own."""
+        large = {op: values for op, values in self.aliases.items() if _static_bytes(op) > _SMALL_SLOT_BYTES}
+        for members in find_pools(large) if len(large) > 1 else ():
+            sites = find_sites({op: self.carried[op] for op in members}, large, self.timeline)
+            changes: list[tuple[float, int]] = [(ranges[op].start, self._slot_count(op)) for op in members]
+            changes += [(ranges[op].end + 0.5, -self._slot_count(op)) for op in members]
+            count = max(site.candidates for site in sites)
+            if count < max(itertools.accumulate(change for _, change in sorted(changes))):
+                live = _LiveRange(min(ranges[op].start for op in members), max(ranges[op].end for op in members))
+                yield _Pool(sites, count, live, max(map(_static_bytes, members)))
+
+    def _take_from_pool(self, pool: _Pool) -> dict[ir.Operation, list[Val]]:
+        """Emits each site's choice. Returns the slots of each allocation."""
+        slots = [self._free_slot(pool.live, pool.bytes) for _ in range(pool.slot_count)]
+        chosen: dict[ir.Operation, list[Val]] = {}
+        with ir.InsertionPoint.at_block_begin(walk.body_of(self.function)), self.function.location:
+            table = lowlevel.stack(2 * pool.slot_count)
+        for site in pool.sites:
+            with ir.InsertionPoint(site.op), site.op.location:
+                free = iter(choose_slots(site, slots, table, self._address_of))
+            self.carried |= site.carried
+            chosen |= {op: list(itertools.islice(free, self._slot_count(op))) for op in site.carried}
+        return chosen
 
     def _on_stack(self, allocation: ir.Operation) -> Val | None:
         size = _static_bytes(allocation)
@@ -141,30 +162,24 @@ class _Planner:
         self.slots[number : number + 1] = [_Slot(live.end, max(size, free.get(number, 0)))]
         return number
 
-    def _in_slot(self, allocation: ir.Operation, live: _LiveRange, carried: list[ir.Value]) -> Val:
-        element_bytes = flat_element_bytes(allocation)
-        bytes_type, length = flat_type(emit.integer(8)), Val(allocation.operands[0])
+    def _reserve(self, slot: Val, size: Val) -> Val:
+        bytes_type = flat_type(emit.integer(8))
         emit.declare_once(self.module, RESERVE, [emit.index()] * 2, [bytes_type])
+        return emit.call(RESERVE, [slot, size], [bytes_type])[0]
 
-        def reserve(slot: Val, size: Val) -> Val:
-            return emit.call(RESERVE, [slot, size], [bytes_type])[0]
+    def _address_of(self, slot: Val) -> Val:
+        return buffer_address(self._reserve(slot, emit.as_index(0)))
 
-        slot, *spares = (
-            emit.as_index(self._free_slot(live, _static_bytes(allocation))) for _ in range(len(carried) + 1)
-        )
-        # With one more slot than there are carried buffers, at least one slot holds none of them. It is found at run
-        # time.
-        addresses = [_address(Val(buffer)) for buffer in carried]
+    def _in_slot(self, allocation: ir.Operation, slots: list[Val]) -> Val:
+        """Uses one of `slots` that holds no carried buffer, which is found at run time."""
+        (slot, *spares), length = slots, Val(allocation.operands[0])
+        addresses = [buffer_address(Val(buffer)) for buffer in self.carried[allocation]]
         for spare in spares:
-            here = _address(reserve(spare, emit.as_index(0)))
+            here = self._address_of(spare)
             is_free = here.ne(addresses[0])
             for address in addresses[1:]:
                 is_free &= here.ne(address)
             slot = emit.select(is_free, spare, slot)
         # A length whose size in bytes would overflow must fail to allocate, not wrap.
-        size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * element_bytes
-        return emit.op("memref.view", [reserve(slot, size), emit.as_index(0), length], allocation.result.type)
-
-
-def _address(buffer: Val) -> Val:
-    return emit.op("memref.extract_aligned_pointer_as_index", [buffer], emit.index())
+        size = emit.op("arith.minui", [length, emit.as_index(2**59)]) * flat_element_bytes(allocation)
+        return emit.op("memref.view", [self._reserve(slot, size), emit.as_index(0), length], allocation.result.type)
