@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from ...dialects import IRError
+from ...dialects.attributes import FRESH
 from ...dialects.builder import literal_attribute, literal_value
 from ...dialects.verifier import without_sizes
 from .. import emit, walk
@@ -48,7 +49,7 @@ class Bufferize(Pass):
                 raise IRError.at(function, "must have one block; write its control flow with scf")
             reuse_call_outputs(walk.body_of(function))
             with ex.rewriting():
-                retyped = _Bufferizer(module, function, self.transposes).run()
+                retyped = (bufferizer := _Bufferizer(module, function, self.transposes)).run()
             walk.remove_unused(function)
             block = walk.body_of(function)
             for tensor, buffer in retyped:
@@ -59,10 +60,15 @@ class Bufferize(Pass):
                 block.erase_argument(buffer.arg_number)
             results = walk.terminator_of(block).operands
             walk.set_signature(function, block.arguments.types, [value.type for value in results])
-            if "arg_attrs" in function.attributes:
-                attributes = [without_sizes(each) for each in function.attributes["arg_attrs"]]
-                attributes += [ir.DictAttr.get()] * (len(block.arguments) - len(attributes))
-                function.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
+            _update_argument_attributes(function, bufferizer.filled)
+
+
+def _update_argument_attributes(function: ir.Operation, fresh: set[ir.Value]) -> None:
+    old = list(function.attributes["arg_attrs"]) if "arg_attrs" in function.attributes else []
+    added = list(walk.body_of(function).arguments)[len(old) :]
+    if old or fresh:
+        new = [ir.DictAttr.get({FRESH: ir.UnitAttr.get()} if argument in fresh else {}) for argument in added]
+        function.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(without_sizes, old), *new])
 
 
 class _Bufferizer:
@@ -74,6 +80,8 @@ class _Bufferizer:
         self.overwritten: dict[Memory, Memory] = {}
         self.views: dict[Memory, Memory] = {}
         self.elements: dict[ir.Value, ir.Value] = {}
+        # The results' buffers that a nest fills without reading anything. `sw-lazy-zeros` must know that they are new.
+        self.filled: set[ir.Value] = set()
 
     def run(self) -> list[tuple[ir.Value, ir.Value]]:
         """Returns each tensor argument with the buffer argument that replaces it."""
@@ -162,6 +170,8 @@ class _Bufferizer:
         for store in nest.stores:
             if store.memory in self.results:
                 self._assign_buffer(store.memory, self.results[store.memory])
+            if store.memory in self.returned and not nest.loads:
+                self.filled.add(self.results[store.memory].value)
         nest = self._in_place(nest)
         if nest.stores:
             self._write(nest)

@@ -161,6 +161,8 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> Non
                 own[SIZES] = emit.attribute([symbol.value.arg_number for symbol in symbols])
         elif storage.overlapping():
             own[OVERLAPS] = emit.attribute(0)
+    for result in fresh:
+        attributes[result.as_buffer().arg_number][FRESH] = ir.UnitAttr.get()
     if find(recorder.function, ["scf.for"]):
         _describe_buffers(attributes, fresh)
     if any(attributes):
@@ -168,12 +170,10 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> Non
 
 
 def _describe_buffers(attributes: list[dict[str, Any]], fresh: Sequence[Storage]) -> None:
-    """Mark fresh and written buffers, so that a parallelised loop knows what to save in case an iteration fails."""
+    """Give the lengths of written buffers, so that a parallelised loop can save them in case an iteration fails."""
     arguments = list(current().top.block.arguments)
     for storage in [*fresh, *(each for each in written_inputs(storage_recorder()) if each.tensor is None)]:
         own = attributes[storage.as_buffer().arg_number]
-        if storage in fresh:
-            own[FRESH] = ir.UnitAttr.get()
         if all(symbol.value is not None and symbol.value in arguments for symbol in atoms(storage.length)):
             rows = [[k, *(each.value.arg_number for each in monomial)] for monomial, k in sorted_terms(storage.length)]
             own[LENGTH] = emit.attribute([ir.DenseI64ArrayAttr.get(row) for row in rows])
