@@ -6,5 +6,6 @@ schedule, subgraph, host    split a graph into native subgraphs and the Python t
 translation, ops/           translate one operator
 dtypes, symbols, scalars    convert torch's dtypes and symbolic numbers
 freezing, packing, updates  fold constants, prepack weights, and update arguments in place
+folds/                      keep folded constants until their weights are written
 launcher, device_launcher   call the compiled code on torch's tensors
 """

@@ -9,6 +9,7 @@ import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from ...passes.target import find_target
 from ...runtime.cuda.abi import CPU, CUDA
@@ -20,7 +21,7 @@ from ..options import Options
 from ..tracing import Site
 from ..tracing.layout import inverse
 from .device_launcher import gpus_of
-from .freezing import frozen
+from .freezing import frozen, untrackable_inputs
 from .schedule import Schedule
 from .updates import mark_updates
 
@@ -55,10 +56,12 @@ def compile_graph(
     if settings["backend"] is not None:
         require_known(settings["backend"])
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
+    # Only here are the inputs real tensors.
+    untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
     backend = aot_autograd(
-        fw_compiler=functools.partial(_compile_aten, "forward", chosen),
-        inference_compiler=functools.partial(_compile_aten, "forward", chosen, is_inference=True),
-        bw_compiler=functools.partial(_compile_aten, "backward", chosen),
+        fw_compiler=functools.partial(_compile_aten, "forward", chosen, untrackable),
+        inference_compiler=functools.partial(_compile_aten, "forward", chosen, untrackable, is_inference=True),
+        bw_compiler=functools.partial(_compile_aten, "backward", chosen, untrackable),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_DECOMPOSITIONS,
     )
@@ -67,7 +70,12 @@ def compile_graph(
 
 
 def _compile_aten(
-    name: str, options: Options, module: fx.GraphModule, example_inputs: Sequence[Any], is_inference: bool = False
+    name: str,
+    options: Options,
+    untrackable: Mapping[PlainAOTInput, int],
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    is_inference: bool = False,
 ) -> Any:
     if gpus := gpus_of(module.graph.nodes):
         if options.backend not in (None, CUDA):
@@ -94,6 +102,6 @@ def _compile_aten(
     if is_inference and target is not None:
         mark_updates(module.graph)
     if options.freeze and name == "forward":
-        weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
-        return make_boxed_func(frozen(module, weights, target, compile_))
+        static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        return make_boxed_func(frozen(module, static, untrackable, target, compile_))
     return make_boxed_func(compile_(module))

@@ -1,35 +1,57 @@
 """The `freeze` option: constant-folds whatever depends only on the weights, and prepacks weights for their kernels.
 
-Dynamo shares one graph among all instances of a class, so the folded values are recomputed when the weights differ.
+The folded values become extra inputs of the graph. `folds/` keeps them up to date.
 """
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from ...passes.target import Target
+from ..log import log
+from .folds.cache import FoldCache, extent, is_trackable
 from .host import as_traced
 from .packing import MATMULS, Panels, from_panels, into_panels, panels_of_weights
 from .schedule import root_of
+from .translation import family_of
 from .updates import written_inputs
+
+aten = torch.ops.aten
+
+# Weights whose writes cannot be tracked are compared with a copy on each call. That pays only while both fit in cache.
+_MAX_COMPARED_BYTES = 2 * 1024 * 1024
+# These can address storage outside their operand's own elements.
+_BY_STRIDES = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter}
+
+
+def untrackable_inputs(examples: Sequence[object]) -> dict[PlainAOTInput, int]:
+    """The size in bytes of each of Dynamo's inputs whose writes the kernel cannot report."""
+    return {
+        PlainAOTInput(number): extent(x)
+        for number, x in enumerate(examples)
+        if isinstance(x, torch.Tensor) and type(x) in (torch.Tensor, torch.nn.Parameter)
+        if _is_in_memory(x) and not is_trackable(x)
+    }
 
 
 def frozen(
     module: fx.GraphModule,
-    weights: Collection[int],
+    static: Collection[int],
+    untrackable: Mapping[PlainAOTInput, int],
     target: Target | None,
     compile_: Callable[[fx.GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Fold the constants out of `module`, which is modified, and compile the rest.
 
-    `weights` are the positions of the inputs that do not change. `target` is None for a GPU.
+    `static` are the positions of the inputs that belong to a model. `target` is None for a GPU.
     """
     graph = module.graph
-    inputs, written = graph.find_nodes(op="placeholder"), written_inputs(graph)
-    constant = _constant_nodes(graph, [inputs[number] for number in weights if inputs[number] not in written])
+    inputs = graph.find_nodes(op="placeholder")
+    constant = _constant_nodes(graph, _worth_freezing(graph, [inputs[number] for number in static], untrackable))
     if target is not None:
         _prepack(graph, constant, target)
     # Views of weights are free, and a tensor that depends on no weight is cheaper to recompute than to read.
@@ -37,32 +59,66 @@ def frozen(
     folded = [node for node in computed if _is_tensor(node) and any(user not in constant for user in node.users)]
     if not folded:
         return compile_(module)
-    sources, fold = _extracted(module, folded)
+    caches, groups = [], _independent_groups(folded)
+    for group in groups:
+        sources, fold = _extracted(module, group)
+        caches.append(([inputs.index(node) for node in sources], FoldCache(fold.forward)))
     with graph.inserting_before(inputs[-1].next):
-        for node in folded:
+        for node in (node for group in groups for node in group):
             stand_in = graph.placeholder(f"folded_{node.name}")
             stand_in.meta["val"] = node.meta["val"]
             node.replace_all_uses_with(stand_in)
     for node in reversed(computed):
         if not node.users:
             graph.erase_node(node)
-    return _Frozen([inputs.index(node) for node in sources], fold, compile_(module))
+    return _with_folded_inputs(compile_(module), caches)
+
+
+def _with_folded_inputs(rest: Callable[..., Any], caches: Sequence[tuple[list[int], FoldCache]]) -> Callable[..., Any]:
+    def call(*inputs: torch.Tensor) -> object:
+        folded: list[torch.Tensor] = []
+        for sources, cache in caches:
+            folded += cache.values([inputs[number] for number in sources])
+        return rest(*inputs, *folded)
+
+    return call
 
 
 def _is_tensor(node: fx.Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
 
 
+def _is_in_memory(x: torch.Tensor) -> bool:
+    """Whether the values of `x` are simply some bytes of the CPU's memory, in a fixed layout."""
+    is_dense = x.is_cpu and x.layout == torch.strided and not x.is_nested and not x._has_symbolic_sizes_strides
+    return is_dense and x.numel() > 0 and not (x.is_neg() or x.is_conj() or x._is_zerotensor())
+
+
+def _worth_freezing(
+    graph: fx.Graph, static: Sequence[fx.Node], untrackable: Mapping[PlainAOTInput, int]
+) -> list[fx.Node]:
+    """The weights that the graph does not write, and whose changes are cheap to detect."""
+    written = written_inputs(graph)
+    weights = [node for node in static if node not in written and _is_tensor(node) and _is_in_memory(node.meta["val"])]
+    compared = {node: untrackable[node.meta["desc"]] for node in weights if node.meta.get("desc") in untrackable}
+    if sum(compared.values()) <= _MAX_COMPARED_BYTES:
+        return weights
+    reason = "they are in shared or pinned memory, or this system cannot track writes (Linux 6.7 and userfaultfd can)"
+    log("fallbacks", f"{len(compared)} weights are not frozen: {reason}")
+    return [node for node in weights if node not in compared]
+
+
 def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node, bool]:
     """The nodes that are the same on every call, and for each whether it depends on a weight."""
+    restrided = {root_of(node.all_input_nodes[0]) for node in graph.nodes if family_of(node) in _BY_STRIDES}
     # Outputs are never constant, because the caller may write to them.
-    returned = set(map(root_of, graph.output_node().all_input_nodes))
-    constant = {node: True for node in weights if _is_tensor(node) and not node.meta["val"]._has_symbolic_sizes_strides}
+    excluded = restrided | set(map(root_of, graph.output_node().all_input_nodes))
+    constant = {node: True for node in weights if node not in restrided}
     for node in graph.nodes:
         is_operator = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
         is_pure = node.target is operator.getitem or (is_operator and not node.is_impure())
         has_fixed_shape = not (_is_tensor(node) and node.meta["val"]._has_symbolic_sizes_strides)
-        if is_pure and has_fixed_shape and node not in returned and constant.keys() >= {*node.all_input_nodes}:
+        if is_pure and has_fixed_shape and node not in excluded and constant.keys() >= {*node.all_input_nodes}:
             constant[node] = any(constant[source] for source in node.all_input_nodes)
     return constant
 
@@ -96,36 +152,34 @@ def _by_columns(matrix: torch.Tensor) -> torch.Tensor:
     return matrix.t().contiguous().t()
 
 
+def _with_ancestors(nodes: Sequence[fx.Node]) -> set[fx.Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        new = set(pending.pop().all_input_nodes) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _independent_groups(results: Sequence[fx.Node]) -> list[list[fx.Node]]:
+    """Split `results` into groups that share no weight, so that a change to one weight recomputes only its group."""
+    groups: list[tuple[set[fx.Node], list[fx.Node]]] = []
+    for result in results:
+        weights, members = {node for node in _with_ancestors([result]) if node.op == "placeholder"}, [result]
+        for joined in [group for group in groups if not weights.isdisjoint(group[0])]:
+            groups.remove(joined)
+            weights, members = weights | joined[0], joined[1] + members
+        groups.append((weights, members))
+    return [members for _, members in groups]
+
+
 def _extracted(module: fx.GraphModule, results: list[fx.Node]) -> tuple[list[fx.Node], fx.GraphModule]:
     """The inputs that `results` need, and a module that computes them from those."""
-    needed = set(results)
-    for node in reversed(module.graph.nodes):
-        if node in needed:
-            needed.update(node.all_input_nodes)
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
-    for node in filter(needed.__contains__, module.graph.nodes):
+    for node in sorted(_with_ancestors(results)):
         copies[node] = graph.node_copy(node, copies.__getitem__)
     layouts = [(tuple(x.shape), x.stride(), x.dtype, x.device) for x in (node.meta["val"] for node in results)]
     graph.output(
         [graph.call_function(as_traced, (copies[n], *layout)) for n, layout in zip(results, layouts, strict=True)]
     )
     return [node for node in copies if node.op == "placeholder"], fx.GraphModule(module, graph)
-
-
-class _Frozen:
-    """Calls the compiled graph with the folded values, which it recomputes if a weight's address or version changes."""
-
-    def __init__(self, sources: list[int], fold: fx.GraphModule, rest: Callable[..., Any]) -> None:
-        self._sources, self._fold, self._rest = sources, fold, rest
-        # Holds references to the weights, so that other tensors cannot reuse their addresses.
-        self._last: tuple[Any, Sequence[torch.Tensor], Sequence[torch.Tensor]] = (None, (), ())
-
-    def __call__(self, *inputs: Any) -> Any:
-        weights = [inputs[number] for number in self._sources]
-        state = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
-        known, _, folded = self._last
-        if state != known:
-            with torch.no_grad(), torch._C._DisableAutocast():
-                folded = self._fold(*weights)
-            self._last = state, [weight.detach() for weight in weights], folded
-        return self._rest(*inputs, *folded)
