@@ -83,7 +83,9 @@ def interp(
     checks.require_equal(knots.shape[0], heights.shape[0], lambda: ValueError("fp and xp are not of the same length."))
     checks.require_at_least(knots.shape[0], 1)
     last = Value.of_size(knots.shape[0] - 1)
-    passed = bisect(knots, points, "right")
+    # NumPy tests the two ends before it searches, which decides the result if `xp` descends.
+    is_right, is_left = points > knots.gather(last), points < knots.gather(Value.constant(0))
+    passed = select(is_right, last + 1, select(is_left, 0, bisect(knots, points, "right")))
     before, after = apply("max", passed - 1, 0), apply("min", passed, last)
     x0, x1, y0, y1 = (vector.gather(index) for vector in (knots, heights) for index in (before, after))
     slope = (y1 - y0) / (x1 - x0)
@@ -95,5 +97,5 @@ def interp(
     if outside[0] is not None:
         result = select(passed.eq(0), outside[0], result)
     if outside[1] is not None:
-        result = select(points > knots.gather(last), outside[1], result)
+        result = select(is_right, outside[1], result)
     return Array.result(select(is_nan(points) & (last > 0), points, result))

@@ -187,3 +187,10 @@ def test_histogram_agrees_on_the_edges(dtype):
 
     edges = np.linspace(0.1, 1.1, 11, dtype=dtype)
     assert_same(f, np.concatenate([edges, np.nextafter(edges, 2), np.nextafter(edges, 0)]))
+
+
+def test_interp_on_descending_points_gives_numpys_end_values():
+    def f(x, xp, fp):
+        return np.interp(x, xp, fp), np.interp(x, xp, fp, left=-1, right=-2)
+
+    assert_same(f, np.arange(-1, 7, 0.5), np.arange(6.0)[::-1], np.arange(10.0, 16))
