@@ -1,9 +1,11 @@
 PYTHON ?= python3
 PYTHONS ?= 3.11 3.12 3.13 3.14
+# NumPy 2.4.0 was yanked.
+OLDEST_NUMPY := 2.4.1
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pythons test-capture test-install lint soak fuzz opinfo bench gpu-bundle docs
+.PHONY: demo test test-pythons test-capture test-numpys test-numpy test-install lint soak fuzz opinfo bench gpu-bundle docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -20,6 +22,16 @@ test-python-%:
 
 test-capture: $(VENV)/.has-test-capture
 	$(BIN)/pytest -n 2 tests/py/capture tests/py/robustness/test_shortcuts.py tests/py/robustness/test_interrupts.py
+
+# The tests of NumPy's functions, on the oldest NumPy and the newest. They share the environments of test-pythons.
+test-numpys:
+	python="$$(scripts/find-python 3.11)" && $(MAKE) test-numpy VENV=.venv-3.11 PYTHON="$$python" NUMPY=$(OLDEST_NUMPY)
+	python="$$(scripts/find-python 3.14)" && $(MAKE) test-numpy VENV=.venv-3.14 PYTHON="$$python" NUMPY=
+
+# Installs the version NUMPY into VENV, or the newest if that is empty.
+test-numpy: $(VENV)/.has-test-capture
+	$(BIN)/python -m pip install --quiet --upgrade numpy$(NUMPY:%===%)
+	$(BIN)/pytest -n 2 tests/py/numpy_ops
 
 # The last commit, as a wheel and by its git URL, each in a new environment outside the checkout.
 ROUTES ?= wheel git

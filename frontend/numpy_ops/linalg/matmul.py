@@ -74,15 +74,14 @@ def vecdot(
     return _batched(np.vecdot, ["k", "k"], _conjugate(a), b, out, dtype)
 
 
-if hasattr(np, "matvec"):
+@implements(np.matvec)
+def matvec(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
+    return _batched(np.matvec, ["mk", "k"], as_array(x1), as_array(x2), out, dtype)
 
-    @implements(np.matvec)
-    def matvec(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
-        return _batched(np.matvec, ["mk", "k"], as_array(x1), as_array(x2), out, dtype)
 
-    @implements(np.vecmat)
-    def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
-        return _batched(np.vecmat, ["k", "kn"], _conjugate(as_array(x1)), as_array(x2), out, dtype)
+@implements(np.vecmat)
+def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: UfuncOut = None, *, dtype: DTypeLike | None = None) -> Array:
+    return _batched(np.vecmat, ["k", "kn"], _conjugate(as_array(x1)), as_array(x2), out, dtype)
 
 
 def _over_axes(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> Value:

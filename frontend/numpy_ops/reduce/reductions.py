@@ -7,9 +7,9 @@ import numpy as np
 
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import product
-from ...tracing import Array, Number, checks, layout
+from ...tracing import Array, checks, layout
 from ...tracing.value import select
-from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, IntLike, PyInt, Scalar
+from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, IntLike, Scalar
 from ..conversion import as_array
 from ..table import implements
 from ..ufunc.float_loops import is_nan
@@ -131,12 +131,8 @@ def ptp(a: ArrayLike, axis: Axes | None = None, out: Any = None, keepdims: Flag 
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False) -> Array | PyInt:
+def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False) -> Array:
     reduction = Reduction(a, axis, keepdims)
     if reduction.array.dtype != BOOL:
         reduction.order_as_a_copy()
-    count = reduction.combine("add", reduction.array.read_value().cast(BOOL).cast(np.intp))
-    # Before NumPy 2.3, the count of a whole array was a Python int.
-    if axis is None and not keepdims and type(np.count_nonzero(0)) is int:
-        return Number.of(count)
-    return reduction.finish(count)
+    return reduction.finish(reduction.combine("add", reduction.array.read_value().cast(BOOL).cast(np.intp)))

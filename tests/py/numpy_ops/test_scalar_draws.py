@@ -9,8 +9,6 @@ from promise import assert_equal
 import stepwell as sw
 from stepwell.frontend.tracing.host import call_state
 
-pytestmark = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older locks are not reentrant")
-
 COMMON = """random() uniform() uniform(-2,s) poisson(s) poisson(lam=40) normal(s,scale=2) normal(0,0.0)
     standard_normal() exponential(s) standard_exponential()"""
 BOUNDS = "(5) (1) (-3,k+1) (2**32) (2**32+1) (low=-2**61,high=2**61) (k+1)"
