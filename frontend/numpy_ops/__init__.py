@@ -1,8 +1,9 @@
 """NumPy's functions, Python's operators and `math`, implemented on traced values.
 
 Start at `table.py`, which maps each function to its implementation. `argument_types.py`, `conversion.py`, `axes.py` and
-`orders.py` describe and normalize arguments. `fallbacks.py` calls NumPy from the graph for what is not compiled. Each
-subfolder holds one family of functions; importing this package registers them all.
+`orders.py` describe and normalize arguments. `samples.py` checks each call against the installed NumPy, and
+`fallbacks.py` calls NumPy from the graph for what is not compiled. Each subfolder holds one family of functions;
+importing this package registers them all.
 """
 
 import importlib

@@ -14,6 +14,7 @@ from ..tracing.exceptions import Unsupported
 from ..tracing.recorder import current
 from ..tracing.traced import ATTRIBUTES, METHODS, Dispatch
 from .argument_types import Implementation
+from .samples import check_call
 
 _F = TypeVar("_F", bound=Implementation)
 
@@ -97,7 +98,7 @@ def _trace_plain(
         if implementation is None:
             raise Unsupported(f"{name} is not compiled")
         open_op = current().scope.open_op
-        return _apply(implementation, name, args, kwargs)
+        return _apply(function, implementation, name, args, kwargs)
     except Unsupported as error:
         # Ops that a pure function emitted before it failed are harmless, unless it left a loop or branch open.
         if not LastResort.accepts(function) or (implementation and current().scope.open_op is not open_op):
@@ -106,9 +107,16 @@ def _trace_plain(
     return for_each_case(lambda *args, **kwargs: LastResort.call(function, name, args, kwargs, refusal), args, kwargs)
 
 
-def _apply(implementation: Implementation, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+def _apply(
+    function: object, implementation: Implementation, name: str, args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
+    def checked(*args: object, **kwargs: object) -> object:
+        result = implementation(*args, **kwargs)
+        check_call(function, args, kwargs, result)
+        return result
+
     try:
-        return for_each_case(implementation, args, kwargs)
+        return for_each_case(checked, args, kwargs)
     except TypeError:
         try:
             inspect.signature(implementation).bind(*args, **kwargs)

@@ -16,7 +16,7 @@ from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Scalar
 from ..axes import as_shape, not_negative, with_size
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example, holds_traced
 from ..table import implements
-from ..ufunc.kernels import known
+from ..ufunc.kernels import known, with_derivative_of
 from .creation import MAX_ELEMENTS, as_dtype, require_allocatable
 
 
@@ -107,6 +107,9 @@ def linspace(
     gaps = count - 1 if endpoint else count
     divisor, index = Value.of_size(sizes.maximum(gaps, 1)).cast(working), Value.iota(*require_allocatable([count]))
     distance = last - first
+    if evaluate(np.linspace, math.inf, math.inf, 1)[0] == math.inf:
+        # This version of NumPy takes equal bounds to be 0 apart, even infinite ones.
+        distance = with_derivative_of(select(first.eq(last), 0, distance), lambda: last - first)
     step, steps = distance / divisor, index.cast(working)
     values = steps * step
     numbers = known(first), known(last)

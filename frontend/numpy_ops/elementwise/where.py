@@ -11,6 +11,7 @@ from ...tracing.number import python_type
 from ...tracing.value import Value, select
 from ..argument_types import ArrayLike, ArrayLikes, Flag, Scalar
 from ..conversion import as_array, cast_for_store, common_dtype, integer_range, is_ndarray, is_scalar
+from ..samples import as_choices
 from ..table import call, implements
 from ..ufunc.calling import broadcast_together, call_ufunc, memory_order, shape_of
 from ..ufunc.float_loops import is_nan
@@ -27,7 +28,7 @@ def _where(condition: ArrayLike, /, *choices: ArrayLike) -> Array | tuple[Array,
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     dtype = common_dtype(*choices)
-    arrays = broadcast_together(*map(as_array, (condition, *choices)))
+    arrays = broadcast_together(as_array(condition), *as_choices(choices, lambda x, y: np.where(True, x, y)))
     mask, x, y = (array.read_value() for array in arrays)
     return Array.of(select(mask.cast(BOOL), x.cast(dtype), y.cast(dtype)), memory_order(arrays))
 
@@ -42,7 +43,7 @@ def _select(condlist: ArrayLikes, choicelist: ArrayLikes, default: ArrayLike = 0
     dtype = common_dtype(*choices)
     if not all(np.can_cast(as_array(x).dtype, dtype, "same_kind") for x in choices[:-1]):
         raise TypeError(f"Cannot cast a choice to {dtype!r} according to the rule 'same_kind'")
-    arrays = broadcast_together(*conditions, *map(as_array, choices))
+    arrays = broadcast_together(*conditions, *as_choices(choices, lambda x, y: np.select([True], [x], y)))
     *values, result = (array.read_value().cast(dtype) for array in arrays[len(conditions) :])
     for condition, value in reversed(list(zip(arrays, values, strict=False))):
         result = select(condition.read_value(), value, result)

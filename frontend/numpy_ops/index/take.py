@@ -9,6 +9,7 @@ from ...tracing.value import Value, apply, select
 from ..argument_types import ArrayLike, ArrayLikes, IntLike
 from ..axes import normalize_axis, with_size
 from ..conversion import as_array, common_dtype
+from ..samples import as_choices
 from ..shape.reshaping import flatten
 from ..shape.views import with_rank
 from ..table import implements
@@ -147,7 +148,8 @@ def _choose(a: ArrayLike, choices: ArrayLikes, *, mode: str = "raise") -> Array:
     if not 0 < len(options) < 64 or not np.can_cast(as_array(a).dtype, INT64):
         raise Unsupported("choose is not compiled with these arguments")
     dtype = common_dtype(*options)
-    arrays = broadcast_together(as_array(a, INT64), *(as_array(option, dtype) for option in options))
+    converted = as_choices(options, lambda x, y: np.choose(0, [x, y]))
+    arrays = broadcast_together(as_array(a, INT64), *(as_array(option, dtype) for option in converted))
     which, chosen, *others = (array.read_value().broadcast_to(shape_of(arrays)) for array in arrays)
     if mode == "raise":
         is_valid = ((which >= 0) & (which < len(options))).reduce("and", range(which.ndim))

@@ -14,6 +14,8 @@ from .. import table
 from ..argument_types import ArrayLike, Implementation, PyInt, Subscript
 from ..conversion import as_array
 from ..reduce.common import combiner
+from ..samples import takes_weak_scalars
+from ..ufunc.calling import promoted
 from . import subscripts
 from .indexing import elements_of
 from .storing import require_ndarray
@@ -23,16 +25,18 @@ _MODULAR = ("add", "mul", "and", "or", "xor")
 
 
 def _at(ufunc: np.ufunc, a: ArrayLike, indices: Subscript, /, *b: ArrayLike) -> None:
-    array, operands = require_ndarray(a), [as_array(operand) for operand in b]
-    if len(operands) != ufunc.nin - 1 or not array.ndim:
+    array = require_ndarray(a)
+    if len(b) != ufunc.nin - 1 or not array.ndim:
         raise Unsupported(f"{ufunc.__name__}.at is not compiled with these arguments")
+    if not takes_weak_scalars(lambda target, number: np.add.at(target, 0, number)):
+        b = tuple(map(as_array, b))
+    (_, *operands), dtypes = promoted(ufunc, (array, *b), (array,), None, "unsafe")
     array.require_writeable()
     selection = subscripts.select(array, indices if isinstance(indices, tuple) else (indices,))
     view = selection.view
     if not selection.indices:
         ufunc(view, *operands, out=view, casting="unsafe")
         return
-    dtypes = ufunc.resolve_dtypes((array.dtype, *(x.dtype for x in operands), array.dtype), casting="unsafe")
     elements = elements_of(selection)
     values = [operand.broadcast_to(elements.shape).read_value() for operand in operands]
     is_difference = ufunc is np.subtract

@@ -83,7 +83,10 @@ def _with_ranks(*ranks: int) -> Callable[..., Shapes]:
 
 
 def _eigen(name: str, *ranks: int) -> Implementation:
-    """A real matrix gives real results if all its eigenvalues are real, so their dtype is known only at run time."""
+    """Some versions of NumPy give real results if a real matrix has only real eigenvalues.
+
+    Their dtype is then known only at run time.
+    """
     function = getattr(np.linalg, name)
 
     def as_complex(a: np.ndarray) -> tuple[np.ndarray | bool, ...]:
@@ -94,7 +97,7 @@ def _eigen(name: str, *ranks: int) -> Implementation:
 
     def trace(a: ArrayLike) -> object:
         *results, is_real = widened(a)
-        if as_array(a).dtype.kind != "c":
+        if np.isrealobj(np.linalg.eigvals(np.ones((1, 1), as_array(a).dtype))):
             wide = results
             results = control.branch(is_real, lambda: [Array.of(x.read_value().real) for x in wide], lambda: wide) or []
         return function(np.eye(1))._make(results) if len(results) > 1 else results[0]

@@ -8,10 +8,10 @@ import numpy as np
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, layout, sizes
-from ...tracing.value import Value
+from ...tracing.value import Value, select
 from ..argument_types import ArrayLike, Axes, Index, IntLike, Scalar
 from ..axes import along, normalize_axes, normalize_axis, with_size
-from ..conversion import as_array
+from ..conversion import as_array, evaluate
 from ..table import implements
 from ..ufunc.kernels import with_derivative_of
 from .common import ABSENT, Reduction, accumulator_dtype
@@ -112,7 +112,14 @@ def _steps(coordinates: Array, length: Size) -> Array:
     if coordinates.dtype.kind not in "iuf":
         raise Unsupported("gradient with coordinates that are not real numbers")
     checks.require_equal(coordinates.extents[0], length, lambda: ValueError("distances must match the axis' length"))
-    return as_array(diff(coordinates if coordinates.dtype.kind == "f" else coordinates.astype(np.float64)))
+    if coordinates.dtype.kind == "f":
+        return as_array(diff(coordinates))
+    # Versions of NumPy differ in whether integers are subtracted exactly, or rounded to floats first.
+    if evaluate(np.gradient, [0.0, 1.0], [2**62, 2**62 + 1])[0] != 1:
+        return as_array(diff(coordinates.astype(np.float64)))
+    ahead, behind = (each.read_value() for each in _pairs(coordinates, 0))
+    step = ahead.cast(np.uint64) - behind.cast(np.uint64)
+    return Array.of(select(ahead < behind, -(-step).cast(np.float64), step.cast(np.float64)))
 
 
 def _signals(a: ArrayLike, v: ArrayLike) -> tuple[Array, Array, bool]:

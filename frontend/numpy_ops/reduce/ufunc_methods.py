@@ -7,12 +7,13 @@ import numpy as np
 
 from ...tracing import Array, Unsupported, checks, control, layout
 from ...tracing.array import to_size
-from ...tracing.number import integer
+from ...tracing.number import integer, is_number
 from ...tracing.value import Value, apply, select
 from .. import table
 from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, Implementation, IntLike, PyInt, Scalar, UfuncOut
 from ..axes import along, normalize_axis, with_size
 from ..conversion import as_array, cast_for_store, is_scalar
+from ..samples import takes_weak_scalars
 from ..ufunc.float_loops import is_nan
 from .common import ABSENT, Reduction, accumulator_dtype, combiner, deliver, fold, identity
 
@@ -155,6 +156,8 @@ def reduceat(
 
 
 def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /, **options: object) -> object:
+    if (is_number(a) or is_number(b)) and takes_weak_scalars(np.add.outer):
+        return table.call(ufunc, (a, b), options)
     a, b = as_array(a), as_array(b)
     return table.call(ufunc, (a.with_axes([*range(a.ndim), *[None] * b.ndim]), b), options)
 

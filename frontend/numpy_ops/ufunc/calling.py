@@ -33,7 +33,7 @@ def call_ufunc(
     has_outs = any(target is not None for target in outs)
     if where is True and not has_outs and all(map(is_scalar, inputs)) and not holds_traced(inputs):
         return evaluate(ufunc, *inputs, dtype=dtype, casting=casting, order=order)
-    operands, dtypes = _promoted(ufunc, inputs, outs, dtype, casting)
+    operands, dtypes = promoted(ufunc, inputs, outs, dtype, casting)
     masks = [] if where is True else [_mask(where)]
     arrays = broadcast_together(*operands, *masks, outs=[target for target in outs if target is not None])
     shape = shape_of(arrays)
@@ -68,7 +68,7 @@ def _is_weak(x: object) -> bool:
     return is_number(x) and python_type(x) is not bool
 
 
-def _promoted(
+def promoted(
     ufunc: np.ufunc,
     inputs: Sequence[ArrayLike],
     outs: Sequence[Array | None],
