@@ -76,7 +76,7 @@ LENGTH = _declare(
     Holder.BUFFER_ARGUMENT,
     Kind.POLYNOMIAL,
     """The buffer's length in elements, as a sum of terms: `[array<i64: 3, 0, 1>, array<i64: 5>]` is
-    `3 * %arg0 * %arg1 + 5`. `sw-spread-loops` needs it to save the buffer before a loop that may fail.""",
+    `3 * %arg0 * %arg1 + 5`. No pass needs it, but saved programs may have it.""",
 )
 CALLBACK = _declare(
     "sw.callback",

@@ -5,8 +5,9 @@
 (`costs.py`). `versioning.py` emits the fast version, through `writer.py`, `spmd.py` and `threads.py`. Start reading at
 `Spreader.spread` in `versioning.py`.
 
-The original loop is kept. It runs if a guard before the fast version fails, or if an iteration does, so errors are
-always those of the original loop.
+The original loop is kept, so errors and side exits are always its own. It runs if a guard before the fast version
+fails, and takes over near an iteration that does. What had been stored from there on is first taken back (`saving.py`,
+`undo_log.py`), as it is after Ctrl-C.
 """
 
 from dataclasses import dataclass

@@ -95,6 +95,15 @@ def max_trip_count(loop: tree.Loop) -> Size:
     return max(0, -(-span // max(step, 1))) if isinstance(span, int) else ex.ceil_quotient(ex.greatest(span, 0), step)
 
 
+def has_bounded_work(statement: tree.Statement) -> bool:
+    """Whether `Costs.work` knows a bound of the statement's own trip count or size, and does not guess one."""
+    if isinstance(statement, tree.For):
+        return upper_bound(statement.span, statement.scope) is not None and isinstance(ex.as_size(statement.step), int)
+    if isinstance(statement, tree.ArrayOp) and statement.accesses:
+        return upper_bound(statement.work, statement.accesses[0].scope) is not None
+    return not isinstance(statement, tree.While)
+
+
 def estimated_trip_count(loop: tree.Loop) -> float:
     count = max_trip_count(loop)
     is_triangular = isinstance(loop, tree.For) and ex.dims_of(loop.span)
@@ -277,24 +286,27 @@ class Costs:
                 fixed += self.scalar(each, chosen)
             elif isinstance(each, tree.ArrayOp):
                 work = upper_bound(each.work, each.accesses[0].scope if each.accesses else scope)
-                total = _sum(total, _product(_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
+                total = plus(total, times(as_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
             elif isinstance(each, tree.Loop):
-                iteration = self.work(each.body, chosen, each.scope if isinstance(each, tree.For) else scope)
-                iteration = _at_least(iteration, _chain(each))
-                if isinstance(each, tree.For) and each in chosen:
-                    gain = self.step(chosen[each]) / chosen[each].count / self.iteration(each, {})
-                    iteration = _product(iteration, ex.const("f64", gain))
-                total = _sum(total, _product(iteration, _float(max_trip_count(each))))
+                total = plus(total, times(self.iteration_work(each, chosen, scope), as_float(max_trip_count(each))))
             else:
-                total = _sum(total, self.work([inner for arm in tree.bodies(each) for inner in arm], chosen, scope))
-        return _sum(total, ex.const("f64", fixed + _ITERATION_CYCLES))
+                total = plus(total, self.work([inner for arm in tree.bodies(each) for inner in arm], chosen, scope))
+        return plus(total, ex.const("f64", fixed + _ITERATION_CYCLES))
+
+    def iteration_work(self, loop: tree.Loop, chosen: dict[tree.For, LanePlan], scope: Scope) -> Expr:
+        body = self.work(loop.body, chosen, loop.scope if isinstance(loop, tree.For) else scope)
+        iteration = _at_least(body, _chain(loop))
+        if isinstance(loop, tree.For) and loop in chosen:
+            gain = self.step(chosen[loop]) / chosen[loop].count / self.iteration(loop, {})
+            return times(iteration, ex.const("f64", gain))
+        return iteration
 
 
-def _float(size: Size) -> Expr:
+def as_float(size: Size) -> Expr:
     return ex.const("f64", size) if isinstance(size, int) else ex.op("arith.sitofp", ex.index(size), type_="f64")
 
 
-def _sum(a: Expr, b: Expr) -> Expr:
+def plus(a: Expr, b: Expr) -> Expr:
     return ex.const("f64", a.payload + b.payload) if a.name == b.name == "const" else ex.op("arith.addf", a, b)
 
 
@@ -302,5 +314,5 @@ def _at_least(a: Expr, least: float) -> Expr:
     return ex.const("f64", max(a.payload, least)) if a.name == "const" else a
 
 
-def _product(a: Expr, b: Expr) -> Expr:
+def times(a: Expr, b: Expr) -> Expr:
     return ex.const("f64", a.payload * b.payload) if a.name == b.name == "const" else ex.op("arith.mulf", a, b)

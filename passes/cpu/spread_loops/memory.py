@@ -11,6 +11,8 @@ from ...nests import expr as ex
 from ...vectors import any_lane, extract, iota, shuffle, splat
 from ...walk import is_constant
 from .costs import MAX_SHUFFLED_STRIDE
+from .frame import Slot
+from .undo_log import UndoLog
 from .values import Values, likely
 
 # The key under which `Values.known` has the loop's index in the first lane.
@@ -28,6 +30,7 @@ class Place:
     values: Values
     buffer: Val
     index: Size
+    log: UndoLog
 
     def __post_init__(self) -> None:
         assert self.values.lanes is not None
@@ -92,23 +95,11 @@ class Place:
             start = emit.as_index(self._first() - (self.lanes.count - 1) * (self.stride == -1))
             value, mask = (value, mask) if self.stride == 1 else (_reversed(value), _reversed(mask))
             name, place = "vector.maskedstore", [start]
+            self.log.vector(self.buffer, start, mask)
         else:
             name, place = "vector.scatter", [emit.as_index(0), self.values.wide(ex.index(self.index))]
+            self.log.scattered(self.buffer, place[1], mask)
         emit.create(name, [self.buffer, *place, mask, value])
-
-
-@dataclass
-class Slot:
-    """A variable on the stack, which LLVM moves to registers."""
-
-    address: Val
-    type: ir.Type
-
-    def get(self) -> Val:
-        return emit.op("llvm.load", [self.address], self.type)
-
-    def set(self, value: Val) -> None:
-        emit.create("llvm.store", [value, self.address])
 
 
 @dataclass
@@ -117,34 +108,45 @@ class HeldElement:
 
     buffer: Val
     index: Val
+    log: UndoLog
     value: Slot
     is_held: Slot
+    is_dirty: Slot
 
     def load(self) -> Val:
         def fetch() -> None:
-            self.store(emit.op("memref.load", [self.buffer, self.index], self.value.type))
+            self._hold(emit.op("memref.load", [self.buffer, self.index], self.value.type))
 
         emit.if_else(likely(~self.is_held.get(), truth=False), fetch)
         return self.value.get()
 
     def store(self, value: Val) -> None:
+        self._hold(value)
+        self.is_dirty.set(self.is_held.get())
+
+    def _hold(self, value: Val) -> None:
         self.value.set(value)
         self.is_held.set(emit.const(self.is_held.type, 1))
 
     def write_back(self) -> None:
         def store() -> None:
+            self.log.scalar(self.buffer, self.index)
             emit.create("memref.store", [self.value.get(), self.buffer, self.index])
 
-        emit.if_else(self.is_held.get(), store)
+        emit.if_else(self.is_dirty.get(), store)
 
 
 @dataclass
 class HeldVector:
-    """Keeps a `Place` in registers through an inner loop. A lane loads on first use, so never out of bounds."""
+    """Keeps a `Place` in registers through an inner loop.
+
+    A lane loads on first use, so never out of bounds, and writes back only if it has stored.
+    """
 
     place: Place
     value: Slot
     is_held: Slot
+    is_dirty: Slot
     is_written: bool = False
 
     def load(self, mask: Val) -> Val:
@@ -158,6 +160,7 @@ class HeldVector:
 
     def store(self, value: Val, mask: Val) -> None:
         self.is_written = True
+        self.is_dirty.set(self.is_dirty.get() | mask)
         self._hold(value, mask)
 
     def _hold(self, value: Val, mask: Val) -> None:
@@ -166,4 +169,4 @@ class HeldVector:
 
     def write_back(self) -> None:
         if self.is_written:
-            self.place.store(self.value.get(), self.is_held.get())
+            self.place.store(self.value.get(), self.is_dirty.get())

@@ -1,4 +1,4 @@
-"""Chooses whether threads share a loop, which loops run across lanes, and what to save in case an iteration fails."""
+"""Chooses whether threads share a loop, which loops run across lanes, and which stores are logged to be taken back."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -13,19 +13,22 @@ from ...nests.scalar_ops import compare
 from ...target import Target
 from . import tree
 from .carried_values import Reduction, classify
-from .costs import Costs, estimated_trip_count, max_trip_count
+from .costs import Costs, estimated_trip_count, has_bounded_work, max_trip_count, times
 from .dependence import independence, safe_lanes, with_held_elements
-from .lanes import LanePlan, find_lanes
+from .lanes import LanePlan, find_lanes, split_off_tail
 from .ranges import Unproved, at_least_zero
 from .reader import Reader
-from .saving import to_save
-from .splitting import split
+from .saving import Logged, is_observable, stored_buffers, to_log, to_restore
+from .simplify import negation, truth
 
 # The least work that pays for waking other threads. Inside another loop they are still awake from its last iteration.
 _SHARED_CYCLES = 40_000
 _SHARED_CYCLES_IF_AWAKE = 14_000
 _CALL_CYCLES = 30  # To call the fast version.
-_SAVE_CYCLES = 0.4  # To copy one element.
+_LOGGING_CALL_CYCLES = 100  # To call it with a log.
+# A step that is no longer than this can run to its end after Ctrl-C, and so needs no log for that.
+_MAX_UNINTERRUPTED_CYCLES = 2.0**24
+MAX_LOG_BYTES = 2.0**24  # What one thread is expected to log in a round.
 _MAX_LANES = 64
 _MAX_REGISTERS_PER_VALUE = 8
 # The speedup needed to vectorise, and then to double the lanes, since wider code takes longer to compile.
@@ -38,16 +41,27 @@ _MAX_PRIVATE_BYTES = 1 << 22  # For the temporaries of one thread.
 
 @dataclass(eq=False)
 class LoopPlan:
-    """How to run a loop. `saved` has the range to restore in each buffer, and `cycles` the time on one thread."""
+    """How to run a loop. `cycles` is its time on one thread, and `iteration_cycles` that of an iteration.
+
+    The stores in `logged` are logged if `is_logging` holds. A chunk may stop halfway only if `may_stop` holds.
+    """
 
     loop: tree.For
     kinds: dict[tree.Carried, Reduction | None]
     cycles: Expr
+    iteration_cycles: Expr
     min_shared: int
     chosen: dict[tree.For, LanePlan] = field(default_factory=dict)
     is_shared: bool = False
     may_fail: bool = False
-    saved: dict[ir.Value, tuple[Size, Size]] = field(default_factory=dict)
+    logged: Logged | None = None
+    is_logging: Expr = field(default_factory=lambda: truth(False))
+    may_stop: Expr = field(default_factory=lambda: truth(True))
+
+    @property
+    def unit(self) -> int:
+        """The number of iterations in a step, which run together."""
+        return self.chosen[self.loop].count if self.loop in self.chosen else 1
 
     @property
     def reductions(self) -> list[Reduction]:
@@ -68,7 +82,8 @@ class Planner:
         chosen = self._best(loop) if may_use_lanes else {}
         is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
         proofs = None if is_ordered else independence(loop, self.aliases)
-        plan = LoopPlan(loop, kinds, self.costs.work([loop], chosen, loop.scope), min_shared, chosen)
+        cycles = self.costs.work([loop], chosen, loop.scope), self.costs.iteration_work(loop, chosen, loop.scope)
+        plan = LoopPlan(loop, kinds, *cycles, min_shared, chosen)
         is_long = plan.cycles.name != "const" or plan.cycles.payload >= min_shared
         plan.is_shared = may_share and is_long and proofs is not None and estimated_trip_count(loop) >= 2
         inside = list(tree.walk(loop.body))
@@ -79,19 +94,42 @@ class Planner:
         if any(isinstance(each, tree.ArrayOp) for each in inside):
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
         plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.reductions)
-        try:
-            if plan.may_fail:
-                plan.saved = to_save(loop, self.reader.exits, self.function, self.aliases, self.assumptions)
-        except Unproved:
-            return None
-        if plan.saved:
-            self.assumptions.conditions.append(self._saving_pays(plan))
+        self._plan_log(plan, inside)
         for group in [proofs if proofs and plan.is_shared else (), *(lanes.proofs for lanes in chosen.values())]:
             for alternatives in group:
                 self.assumptions.adopt(*alternatives)
         self.assumptions.conditions += [self._has_enough_iterations(plan, lanes) for lanes in chosen.values()]
         is_hopeless = any(each.name == "const" and not each.payload for each in self.assumptions.conditions)
         return None if is_hopeless else plan
+
+    def _plan_log(self, plan: LoopPlan, inside: list[tree.Statement]) -> None:
+        """A chunk stops halfway if a check fails, or at a poll. Short steps finish instead of polling."""
+        loop, is_seen = plan.loop, any(is_observable(each, self.function) for each in stored_buffers(plan.loop))
+        buffers = to_restore(loop, self.reader.exits, self.function, self.aliases)
+        if not buffers or not (plan.may_fail or self.reader.flags or is_seen):
+            return
+        step = times(plan.iteration_cycles, ex.const("f64", plan.unit))
+        if plan.may_fail or not all(map(has_bounded_work, inside)):
+            plan.is_logging = truth(True)
+        elif step.name == "const":
+            plan.is_logging = truth(step.payload > _MAX_UNINTERRUPTED_CYCLES)
+        else:
+            plan.is_logging = compare("ogt", step, _MAX_UNINTERRUPTED_CYCLES)
+        plan.may_stop = plan.is_logging
+        if plan.is_logging is truth(False):
+            return
+        try:
+            plan.logged = to_log(loop, buffers, plan.chosen)
+        except Unproved:
+            self._rule_out_logging(plan)
+            return
+        size = plan.logged.bytes_per_iteration
+        if size.name == "const" and size.payload * plan.unit > MAX_LOG_BYTES:
+            self._rule_out_logging(plan)
+
+    def _rule_out_logging(self, plan: LoopPlan) -> None:
+        self.assumptions.conditions.append(negation(plan.is_logging))
+        plan.logged, plan.is_logging, plan.may_stop = None, truth(False), truth(False)
 
     def _best(self, statement: tree.Statement) -> dict[tree.For, LanePlan]:
         """The loops in a statement that are best run across lanes."""
@@ -104,7 +142,7 @@ class Planner:
         whole = find_lanes(statement, classify(statement, self.reader.algebra))
         in_order: set[ir.Value] = set()
         while True:
-            lanes = self._widened(split(whole, in_order, self.aliases))
+            lanes = self._widened(split_off_tail(whole, in_order, self.aliases))
             if self.costs.scalar(statement, {statement: lanes}) >= limit:
                 return inner
             lanes, unsafe = safe_lanes(lanes, self.aliases)
@@ -128,7 +166,7 @@ class Planner:
 
     def _has_enough_iterations(self, plan: LoopPlan, lanes: LanePlan) -> Expr:
         """The guard against trip counts so low that scalar code beats a mostly idle vector."""
-        call = _CALL_CYCLES * (lanes.loop is plan.loop)
+        call = (_LOGGING_CALL_CYCLES if plan.is_logging is truth(True) else _CALL_CYCLES) * (lanes.loop is plan.loop)
         least = math.ceil(
             (self.costs.step(lanes) + self.costs.ending(lanes) + call) / self.costs.iteration(lanes.loop, {})
         )
@@ -142,14 +180,6 @@ class Planner:
         has_tiles = any(isinstance(each, tree.For) and each.is_tiles for each in inside)
         spare_iterations = max_trip_count(plan.loop) - _MIN_ITERATIONS_OVER_TILES * has_tiles
         return at_least_zero(ex.least(_MAX_PRIVATE_BYTES - 1 - private, spare_iterations))
-
-    def _saving_pays(self, plan: LoopPlan) -> Expr:
-        elements = sum(end - first for first, end in plan.saved.values())
-        plain = self.costs.work([plan.loop], {}, plan.loop.scope)
-        if isinstance(elements, int) and plain.name == "const":
-            return ex.const("i1", elements * 2 * _SAVE_CYCLES < plain.payload)
-        copying = ex.op("arith.sitofp", ex.index(elements), type_="f64")
-        return compare("olt", ex.op("arith.mulf", copying, ex.const("f64", 2 * _SAVE_CYCLES)), plain)
 
 
 def element_bytes(buffer: ir.Value) -> int:

@@ -18,11 +18,11 @@ from ...nests.expr import Expr
 from ...nests.memories import CAST, flat_type
 from ...nests.nest import position
 from ...nests.reader import GENERIC, read_nest
-from ...nests.scalar_ops import compare
+from ...nests.scalar_ops import compare, predicate
 from . import tree
 from .costs import is_expensive
 from .ranges import Assumptions, Proof, Range, Scope, Unproved, all_of
-from .simplify import Algebra, choice, given, is_tag, negation
+from .simplify import Algebra, choice, given, is_tag, negation, parts
 from .tree import FETCH, Statement, Unsuitable
 
 # Lower numbers are reserved for the loop indices of a linalg op.
@@ -40,6 +40,10 @@ class Reader:
         self.values: dict[ir.Value, Expr] = {}
         # The blocks that may end the call, and that only the original loop has.
         self.exits: list[ir.Block] = []
+        # The buffer and index of each flag by which the host asks for a side exit.
+        self.flags: dict[tuple[ir.Value, int], None] = {}
+        self._loads: dict[Expr, tuple[ir.Value, Size]] = {}
+        self._array_ops: list[tree.ArrayOp] = []
         self._number = _FIRST_VARIABLE
         self._scope = Scope()
         self._statements: list[Statement] = []
@@ -53,7 +57,14 @@ class Reader:
         self._for(op)
         (loop,) = self._statements
         assert isinstance(loop, tree.For)
-        tree.prune(loop, [self.values[result] for result in op.results if walk.is_used(result)])
+        wanted = [self.values[result] for result in op.results if walk.is_used(result)]
+        # The original loop may take over at any iteration, and then needs the carried values that its exits use.
+        handed = (each for block in self.exits for each in _scalars_in(*walk.ops_in(block)))
+        needed = tree.sources(loop, tree.mask_of(self.values[each] for each in handed if each in self.values))
+        wanted += [
+            each.variable for each in loop.carried if each.variable.dims & needed and each.next is not each.variable
+        ]
+        tree.prune(loop, wanted)
         return loop
 
     def _variable(self, type_: str) -> Expr:
@@ -124,6 +135,8 @@ class Reader:
         else:
             self.values[op.result] = self._variable_for(op.result)
             self._statements.append(tree.Load(*place, self.values[op.result]))
+        if not is_store:
+            self._loads[self.values[op.result]] = place[:2]
 
     def _fetched(self, load: ir.Operation, index: Size) -> Expr | None:
         """Hoists an invariant integer load that every iteration executes, so that the loop's guards can use it."""
@@ -176,7 +189,9 @@ class Reader:
 
     def _check(self, passes: Expr, failing: ir.Block) -> None:
         if _is_interrupt(failing):
-            raise Unsuitable
+            self.flags[self._flag(passes)] = None
+            self.exits.append(failing)
+            return
         checks = self.algebra.condition(passes, self._scope)
         for left in checks:
             self._statements.append(tree.Check(left))
@@ -184,6 +199,15 @@ class Reader:
             self._scope = given(self._scope, left, True)
         if checks:
             self.exits.append(failing)
+
+    def _flag(self, passes: Expr) -> tuple[ir.Value, int]:
+        """The element that `passes` tests for zero. The fast version looks at it only after a poll."""
+        match parts(passes):
+            case [(test, holds)] if predicate(test) == ("eq" if holds else "ne") and test.args[0] in self._loads:
+                buffer, index = self._loads[test.args[0]]
+                if test.args[1] is ex.const("i64", 0) and isinstance(index, int) and not self._may_change(buffer):
+                    return buffer, index
+        raise Unsuitable
 
     def _inline(self, branch: ir.Operation, arm: int) -> None:
         for block in branch.regions[arm].blocks:
@@ -239,7 +263,8 @@ class Reader:
             if (change := _constant_increment(argument, following)) is not None and ex.as_size(step) == 1:
                 self.values[argument] = _advanced(value, change, start, index)
                 self.values[result] = _advanced(value, change, start, ex.op("arith.maxsi", start, stop))
-            elif (later := ex.outer(following)).name == "const":
+            elif _is_invariant(following, op):
+                later = self._get(following)
                 self.values[argument] = choice(compare("eq", index, start), value, later)
                 self.values[result] = choice(
                     self.algebra.branch(compare("slt", start, stop), self._scope), later, value
@@ -313,13 +338,8 @@ class Reader:
         self._statements.append(tree.Allocation(op.result, longest))
 
     def _array_op(self, op: ir.Operation) -> None:
-        statement = tree.ArrayOp(op, {})
-        pending = walk.captured_values(op)
-        while pending:
-            if not is_buffer(value := pending.pop()):
-                statement.uses[value] = self._get(value)
-            elif (view := walk.producer(value)) is not None and view.name == CAST:
-                pending += view.operands
+        statement = tree.ArrayOp(op, {value: self._get(value) for value in _scalars_in(op)})
+        self._array_ops.append(statement)
         self._statements.append(statement)
         if op.name != GENERIC:
             return
@@ -336,11 +356,16 @@ class Reader:
         for number, extent in enumerate(extents):
             index = indices[ex.index(ex.dim(number))] = self._variable("i64")
             scope = scope.with_range(index, Range(0, extent - 1, (extent,)))
+        first_loaded = self._number
         loads, places = (
             [(each.payload.root.value, rewrite.size(position(each)), scope) for each in group]
             for group in (nest.loads, nest.places)
         )
-        statement.accesses = [*(tree.Access(*load) for load in loads), *(tree.Store(*at, index) for at in places)]
+        stores = [tree.Store(*at, index) for at in places]
+        statement.accesses = [*(tree.Access(*load) for load in loads), *stores]
+        first = next(each for each in self._array_ops if each.op in nest.ops)
+        first.overwrites, first.loaded = stores, (1 << self._number) - (1 << first_loaded)
+        first.extents = {indices[ex.index(ex.dim(number))]: extents[number] for number in nest.parallel}
         statement.work = product(extents) * math.ceil(cost.work_per_point(nest))
 
 
@@ -348,6 +373,17 @@ def _scalar_type(value: ir.Value) -> str:
     if not isinstance(value.type, ir.IntegerType | ir.IndexType | ir.F16Type | ir.F32Type | ir.F64Type):
         raise Unsuitable
     return ex.type_name(value.type)
+
+
+def _scalars_in(*ops: ir.Operation) -> list[ir.Value]:
+    """The scalars from outside that the ops use, themselves or through a view."""
+    found, pending = [], walk.captured_values(*ops)
+    while pending:
+        if not is_buffer(value := pending.pop()):
+            found.append(value)
+        elif (view := walk.producer(value)) is not None and view.name == CAST:
+            pending += view.operands
+    return found
 
 
 def _is_interrupt(block: ir.Block) -> bool:

@@ -102,7 +102,7 @@ def run_tail(writer: Writer, lanes: LanePlan, now: dict[tree.Carried, Val]) -> d
         scalars.known.update(fixed)
         scalars.bind([index, *(each.variable for each in now)], [first + lane * step, *carried])
         scalars.bind(list(readers), [read(lane) for read in readers.values()])
-        tail = Writer(writer.plan, writer.frame, scalars)
+        tail = Writer(writer.plan, writer.frame, scalars, writer.log)
         tail.only, tail.held = lanes.serial, writer.held
         tail.statements(lanes.tail)
         return [scalars(each) for each in nexts]

@@ -12,18 +12,18 @@ from ... import emit, lowlevel
 from ...analysis.aliasing import Aliases
 from ...analysis.polynomial import Size
 from ...emit import Val
-from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...vectors import any_lane, iota, splat
 from . import tree
 from .costs import is_expensive
-from .frame import Frame
+from .frame import Frame, Slot
 from .lanes import LanePlan, kept_in_registers
-from .memory import FIRST_LANE, HeldElement, HeldVector, Place, Slot
+from .memory import FIRST_LANE, HeldElement, HeldVector, Place
 from .plan import LoopPlan
 from .reductions import merged_lanes, run_tail
+from .undo_log import UndoLog
 from .values import Values, likely
-from .writer import Writer
+from .writer import Writer, first_lanes
 
 # A lane that loops forever must not hide a failure that an earlier lane has yet to reach. About 10**8 iterations.
 _MAX_POLLS_PER_STEP = 2048
@@ -34,8 +34,8 @@ _INT64_MAX = 2**63 - 1
 
 
 class LaneWriter(Writer):
-    def __init__(self, plan: LoopPlan, frame: Frame, values: Values, aliases: Aliases) -> None:
-        super().__init__(plan, frame, values)
+    def __init__(self, plan: LoopPlan, frame: Frame, values: Values, log: UndoLog, aliases: Aliases) -> None:
+        super().__init__(plan, frame, values, log)
         self.aliases = aliases
         self.held_vectors: dict[tuple[ir.Value, Size], HeldVector] = {}
         self.max_polls: int | None = None
@@ -70,7 +70,7 @@ class LaneWriter(Writer):
                     return nexts
 
             def some() -> list[Val]:
-                return under(_first_lanes(active, lanes.count))
+                return under(first_lanes(active, lanes.count))
 
             def whole() -> list[Val]:
                 return under(emit.const(ir.VectorType.get([lanes.count], emit.integer(1)), 1))
@@ -99,13 +99,14 @@ class LaneWriter(Writer):
     def _holding_elements(self, lanes: LanePlan) -> Iterator[None]:
         for buffer, index in dict.fromkeys((each.buffer, each.index) for each in lanes.held):
             slots = self._blank_slots(buffer.type.element_type, emit.integer(1))
-            self.held[buffer, index] = HeldElement(self.buffer(buffer), emit.as_index(self.values.size(index)), *slots)
+            position = emit.as_index(self.values.size(index))
+            self.held[buffer, index] = HeldElement(self.buffer(buffer), position, self.log, *slots)
         yield
         while self.held:
             self.held.popitem()[1].write_back()
 
-    def _blank_slots(self, value: ir.Type, flag: ir.Type) -> tuple[Slot, Slot]:
-        slots = self.frame.slot(value), self.frame.slot(flag)
+    def _blank_slots(self, value: ir.Type, flag: ir.Type) -> tuple[Slot, Slot, Slot]:
+        slots = self.frame.slot(value), self.frame.slot(flag), self.frame.slot(flag)
         for slot in slots:
             slot.set(emit.const(slot.type, 0))
         return slots
@@ -125,7 +126,7 @@ class LaneWriter(Writer):
 
     def _place(self, access: tree.Access) -> Place | HeldVector:
         held = self.held_vectors.get((access.buffer, access.index))
-        return held or Place(self.values, self.buffer(access.buffer), access.index)
+        return held or Place(self.values, self.buffer(access.buffer), access.index, self.log)
 
     def load(self, load: tree.Load) -> Val:
         return self._place(load).load(self.values.mask) if self.values.varies(load.result) else super().load(load)
@@ -233,12 +234,6 @@ def _is_heavy(statement: tree.Statement) -> bool:
 
 def trip_count(start: Val, stop: Val, step: Val) -> Val:
     return emit.select(start < stop, emit.op("arith.divui", [stop - start - 1, step.max(1)]) + 1, 0)
-
-
-def _first_lanes(active: Val, count: int) -> Val:
-    bits = emit.op("arith.shrui", [lowlevel.word(-1), 64 - active])
-    bits = bits if count == 64 else bits.convert("arith.trunci", emit.integer(count))
-    return emit.op("llvm.bitcast", [bits], ir.VectorType.get([count], ex.mlir_type("i1")))
 
 
 def _blended(mask: Val, new: Sequence[Val], old: Sequence[Val]) -> list[Val]:

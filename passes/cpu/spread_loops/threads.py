@@ -11,7 +11,7 @@ from mlir import ir
 from ... import abi, emit, lowlevel
 from ...emit import Val
 from ...walk import body_of
-from .frame import GAVE_UP, Team, poll_status, status
+from .frame import GAVE_UP, LOG_FULL, Team, poll_status, status
 
 _MAX_SHARES = 32
 _WORDS_PER_LINE = 8
@@ -19,8 +19,11 @@ TEAM_WORDS = Team.NEXT + _MAX_SHARES * _WORDS_PER_LINE
 _SPINS_BEFORE_YIELDING = 1 << 14
 
 
-def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, run: Callable[[Val, Val], Val]) -> Val:
-    """Calls `run(chunk, task)`, which returns a status, for each of `count` chunks. Returns the overall status."""
+def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, run: Callable[..., Val]) -> Val:
+    """Calls `run(chunk, task, may_run)`, which returns a status, for each of `count` chunks.
+
+    Returns the overall status. `may_run` is false once any chunk has stopped.
+    """
     zero, one, shares = lowlevel.word(0), lowlevel.word(1), tasks.min(_MAX_SHARES)
 
     def counter(number: Val) -> Val:
@@ -33,6 +36,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
     def record_status(found: Val) -> None:
         def stop() -> None:
             emit.if_else(found.eq(abi.CANCELLED), lambda: lowlevel.store(1, team, Team.IS_CANCELLED, "relaxed"))
+            emit.if_else(found.eq(LOG_FULL), lambda: lowlevel.store(1, team, Team.IS_LOG_FULL, "relaxed"))
             lowlevel.store(1, team, Team.MUST_STOP, "relaxed")
 
         emit.if_else(found.ne(abi.OK), stop)
@@ -45,12 +49,13 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
 
         def take(finished: Val) -> tuple[Val, list[Val]]:
             def work() -> None:
-                record_status(run(chunk, task))
+                record_status(run(chunk, task, is_running := may_go_on()))
                 # A chunk may be too short to poll, and yet there may be hundreds of them.
-                emit.if_else((finished & 7).eq(7), lambda: record_status(poll_status(module, team, context)))
+                is_due = is_running & (finished & 7).eq(7)
+                emit.if_else(is_due, lambda: record_status(poll_status(module, team, context)))
 
             chunk = lowlevel.update("add", counter(number), 0, 1)
-            emit.if_else(is_taken := (chunk < end) & may_go_on(), work)
+            emit.if_else(is_taken := chunk < end, work)
             return is_taken, [emit.select(is_taken, finished + 1, finished)]
 
         return emit.do_while([finished], take)
@@ -63,7 +68,7 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
         emit.if_else(spins > _SPINS_BEFORE_YIELDING, rest)
         return (lowlevel.load(team, Team.FINISHED, ordering="relaxed") < count) & may_go_on(), [spins + 1]
 
-    for word in (Team.IS_CANCELLED, Team.FINISHED):
+    for word in (Team.IS_CANCELLED, Team.IS_LOG_FULL, Team.FINISHED):
         lowlevel.store(0, team, word)
     emit.for_loop(zero, shares, one, [], deal, keep_type=True)
     with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), min_shared=2))):
@@ -72,4 +77,5 @@ def share(module: ir.Module, team: Val, context: Val, tasks: Val, count: Val, ru
         lowlevel.update("add", team, Team.FINISHED, ran[0])
         emit.do_while([zero], wait)
     stopped = emit.select(may_go_on(), status(abi.OK), GAVE_UP)
+    stopped = emit.select(lowlevel.load(team, Team.IS_LOG_FULL).ne(0), LOG_FULL, stopped)
     return emit.select(lowlevel.load(team, Team.IS_CANCELLED).ne(0), abi.CANCELLED, stopped)

@@ -7,7 +7,7 @@ variable that `expr` depends on, and sets of variables are masks. Later variable
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from mlir import ir
@@ -68,12 +68,19 @@ class Allocation:
 
 @dataclass(eq=False)
 class ArrayOp:
-    """A linalg op, copied unchanged. `uses` maps the scalars that it captures; `work` is in `sw-tile`'s units."""
+    """A linalg op, copied unchanged. `uses` maps the scalars that it captures; `work` is in `sw-tile`'s units.
+
+    `overwrites` are the stores that begin here: a reduction's begin at its fill. `extents` has the indices of their
+    parallel loops, and `loaded` is the mask of the variables that stand for what the op loads.
+    """
 
     op: ir.Operation
     uses: dict[ir.Value, Expr]
     accesses: Sequence[Access] = ()
     work: Size = 1
+    overwrites: Sequence[Store] = ()
+    extents: dict[Expr, Size] = field(default_factory=dict)
+    loaded: int = 0
 
 
 @dataclass(eq=False)
@@ -199,6 +206,17 @@ def reached(mask: int, edges: Sequence[tuple[int, int]]) -> int:
                 mask |= target
         if mask == before:
             return mask
+
+
+def sources(loop: For, mask: int) -> int:
+    """The variables of a loop from which those in `mask` are computed."""
+    edges = []
+    for each in walk([loop]):
+        control = mask_of(controls(each))
+        edges += [(variable.dims, value.dims | control) for variable, value in flows(each)]
+        if isinstance(each, Load | For):
+            edges.append(((each.result if isinstance(each, Load) else each.index).dims, control))
+    return reached(mask, edges)
 
 
 def prune(loop: For, wanted: Sequence[Expr]) -> None:

@@ -1,11 +1,12 @@
 """Emits a tree's statements as scalar code. `spmd.py` extends this to one iteration in each lane."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 from mlir import ir
 
-from ... import emit
+from ... import emit, lowlevel
 from ...analysis.aliasing import is_buffer
 from ...analysis.polynomial import Size, atoms
 from ...emit import Val
@@ -20,6 +21,8 @@ from .frame import Frame
 from .memory import HeldElement
 from .plan import LoopPlan
 from .reader import TABLES
+from .saving import contiguous_index
+from .undo_log import ARRAY_LANES, UndoLog
 from .values import Values
 
 _MAX_UNPOLLED_ITERATIONS = 4096
@@ -27,8 +30,8 @@ _MAX_UNCOUNTED_ITERATIONS = 64
 
 
 class Writer:
-    def __init__(self, plan: LoopPlan, frame: Frame, values: Values) -> None:
-        self.plan, self.frame, self.values = plan, frame, values
+    def __init__(self, plan: LoopPlan, frame: Frame, values: Values, log: UndoLog) -> None:
+        self.plan, self.frame, self.values, self.log = plan, frame, values, log
         self.partial_sums = {check for reduction in plan.reductions for check in reduction.checks}
         # If not 0, an expensive op that depends on none of these variables has been computed elsewhere.
         self.only = 0
@@ -79,9 +82,36 @@ class Writer:
         return copy
 
     def _array_op(self, statement: tree.ArrayOp) -> None:
+        for store in statement.overwrites:
+            if self.plan.logged and store.buffer in self.plan.logged.buffers:
+                along = contiguous_index(statement, store)
+                loops = sorted(statement.extents.items(), key=lambda loop: loop[0] is along)
+                with self.values.scope():
+                    self.log.if_on(functools.partial(self._log_elements, store, loops, along))
         self._copy(statement.op, statement.uses)
         if statement.accesses:
             self.frame.spend(self.values.size(ex.quotient(statement.work, WORK_PER_CYCLE)))
+
+    def _log_elements(self, store: tree.Store, loops: list[tuple[Expr, Size]], along: Expr | None) -> None:
+        """Logs what a linalg op is about to overwrite. The loop `along`, which is the last, goes in vectors."""
+        values, buffer = self.values, self.buffer(store.buffer)
+        if not loops:
+            self.log.scalar(buffer, values.size(store.index))
+            return
+        (index, extent), *inner = loops
+        stop = values.size(extent if index.dims & ex.dims_of(store.index) else ex.least(extent, 1))
+
+        def iteration(number: Val) -> None:
+            with values.scope():
+                values.known[index] = number
+                if index is along:
+                    mask = first_lanes((stop - number).min(ARRAY_LANES), ARRAY_LANES)
+                    self.log.vector(buffer, values.size(store.index), mask)
+                else:
+                    self._log_elements(store, inner, along)
+
+        step = lowlevel.word(ARRAY_LANES if index is along else 1)
+        emit.for_loop(lowlevel.word(0), stop, step, [], iteration, keep_type=True)
 
     def load(self, load: tree.Load) -> Val:
         if held := self.held.get((load.buffer, load.index)):
@@ -94,6 +124,7 @@ class Writer:
             held.store(self.values(store.value))
             return
         position = emit.as_index(self.values.size(store.index))
+        self.log.scalar(self.buffer(store.buffer), position)
         emit.create("memref.store", [self.values(store.value), self.buffer(store.buffer), position])
 
     def check(self, condition: Expr) -> None:
@@ -172,6 +203,12 @@ class Writer:
 
     def blank_exits(self, loop: tree.While) -> list[Val]:
         return [emit.const(self.values.type_of(result), 0) for result in loop.exits]
+
+
+def first_lanes(active: Val, count: int) -> Val:
+    bits = emit.op("arith.shrui", [lowlevel.word(-1), 64 - active])
+    bits = bits if count == 64 else bits.convert("arith.trunci", emit.integer(count))
+    return emit.op("llvm.bitcast", [bits], ir.VectorType.get([count], ex.mlir_type("i1")))
 
 
 def _iterations_within(statement: tree.Statement) -> float:

@@ -34,21 +34,25 @@ func.func @checked_once(%x: memref<?xf64>, %y: memref<?xf64>, %n: i64, %length: 
 
 func.func private @stepwell_fail(i64, i64, i64, i64, i64)
 
-// A check that depends on the data stays in the loop. Buffers that the caller can see are saved first. If the check
-// fails, they are restored and the original loop runs.
+// A check that depends on the data stays in the loop. A store that the caller can see first logs the old value. If the
+// check fails, the log is undone, and the original loop begins where the fast version has got to.
 // CHECK-LABEL: func.func @may_fail
-// CHECK:       memref.alloc
-// CHECK:       linalg.generic
-// CHECK:       call @stepwell_turns
-// CHECK:       scf.if
-// CHECK:         linalg.generic
-// CHECK:       scf.for
+// CHECK-NOT:   linalg.generic
+// CHECK:       scf.while
+// CHECK:         call @stepwell_turns
+// CHECK:         call @stepwell_undo
+// CHECK:       stepwell.uninterrupted
+// CHECK:       %[[FIRST:.*]] = arith.select
+// CHECK-NEXT:  scf.for %{{.*}} = %[[FIRST]] to
 // CHECK:         call @stepwell_fail
 // CHECK-LABEL: func.func private @stepwell_turns
 // CHECK:       arith.cmpf oge
 // CHECK:       call @stepwell_exit
 // CHECK:       math.sqrt
-func.func @may_fail(%x: memref<?xf64> {sw.length = [array<i64: 1000>]}) {
+// CHECK:       %[[OLD:.*]] = vector.maskedload
+// CHECK:       llvm.store %[[OLD]]
+// CHECK:       vector.maskedstore
+func.func @may_fail(%x: memref<?xf64>) {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %n = arith.constant 1000 : i64
@@ -178,15 +182,17 @@ func.func @left_alone(%x: memref<?xi64>, %n: i64) {
 func.func private @stepwell_fail(i64, i64, i64, i64, i64)
 func.func private @exit.0(i64, i64, memref<?xf64>, memref<?xf64>) attributes {sw.callback = 0}
 
-// A side exit is a check. That it uses the count does not keep that from being a reduction.
+// A side exit is a check. That it uses the count does not keep that from being a reduction. It reads the
+// fresh buffer, whose stores are therefore logged.
 // CHECK-LABEL: func.func @side_exit
 // CHECK:       scf.forall
+// CHECK:       call @stepwell_undo
 // CHECK:       call @exit.0
 // CHECK-LABEL: func.func private @stepwell_turns
 // CHECK-NOT:   @exit.0
 // CHECK:       arith.cmpf olt, {{.*}} : vector<
 // CHECK-NOT:   @exit.0
-func.func @side_exit(%x: memref<?xf64>, %y: memref<?xf64> {sw.fresh, sw.length = [array<i64: 100000>]}) -> i64 {
+func.func @side_exit(%x: memref<?xf64>, %y: memref<?xf64> {sw.fresh}) -> i64 {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %n = arith.constant 100000 : i64

@@ -4,7 +4,10 @@ They use only operations that round correctly, so every bit must agree.
 """
 
 import contextlib
+import ctypes
+import itertools
 import math
+import sys
 import textwrap
 import warnings
 from dataclasses import dataclass
@@ -14,7 +17,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import stepwell as sw
-from stepwell.passes.cpu.spread_loops import plan, versioning
+from stepwell.passes.cpu.spread_loops import frame, plan, versioning
+from stepwell.runtime import context as contexts
 
 _HEADER = """\
 def f(a, b, m, p, ix, q, k):
@@ -59,9 +63,12 @@ class LoopProgram:
     dtypes: tuple[str, str]
     dynamic: bool
     eager: bool
+    # If not 0, the call is made again and cancelled at this poll.
+    last_poll: int = 0
 
     def __str__(self):
-        return f"{self.source}\n# {self.setup!r} {self.sizes} {self.dtypes} dynamic={self.dynamic} eager={self.eager}"
+        options = f"dynamic={self.dynamic} eager={self.eager} last_poll={self.last_poll}"
+        return f"{self.source}\n# {self.setup!r} {self.sizes} {self.dtypes} {options}"
 
     def function(self):
         exec(self.source, names := {"np": np, "math": math})
@@ -149,6 +156,7 @@ class _Writer:
             head = f"{name} = 0\nwhile {name} < {self.pick(['q[i] % 9', '6'])} and ({self.test(columns)}):"
             return f"{head}\n    {name} += 1\n{self.block(columns, depth - 1, True)}"
         forms = ["s[i] = m[i] * x", "y = m[i].max()", "p[i, 1:] += x", "t = m[i] + x\nt[1] = y\ns[i] -= t[::-1]"]
+        forms += ["p[i, ::2] *= 0.5", "for _ in range(q[i] % 12):\n    p[i, (u + _) % w] += x"]
         jumps = [f"if {self.test(columns)}:\n    {jump}" for jump in ["continue", "break"][: 1 + in_loop] * 3]
         return self.pick([*forms, *jumps, "s[i - 1] += m[i]", "if x > 2.6:\n    raise KeyError(i)"])
 
@@ -174,20 +182,72 @@ def loop_programs(draw):
     sizes = pick([67, 40, 130, 64, 9]), pick([19, 3, 4, 35, 16]), pick([2, 0, 1, 5, -1])
     dtypes = pick(["f8", "f8", "f4"]), pick(["i8", "i4", "u1"])
     setup = f"{pick(_SHARING)}\n{pick(_LAYOUTS)}".strip()
-    return LoopProgram(writer.function(), setup, sizes, dtypes, pick([False, False, True]), pick([True, True, False]))
+    dynamic, eager = pick([False, False, True]), pick([True, True, False])
+    return LoopProgram(writer.function(), setup, sizes, dtypes, dynamic, eager, pick([0, 1, 2, 3, 7]) * eager)
 
 
 @contextlib.contextmanager
 def eagerly():
-    """Meanwhile even small loops go to lanes and threads, as large ones would."""
+    """Meanwhile even small loops go to lanes and threads, take rounds, poll and fill logs, as large ones would."""
     with (
         mock.patch.multiple(
             plan, _SHARED_CYCLES=0, _SHARED_CYCLES_IF_AWAKE=0, _MIN_GAIN=0.01, _MIN_ITERATIONS_OVER_TILES=0
         ),
-        mock.patch.multiple(versioning, _CHUNK_CYCLES=20),
+        mock.patch.multiple(plan, _MAX_UNINTERRUPTED_CYCLES=300.0),
+        mock.patch.multiple(versioning, _CHUNK_CYCLES=20, _ROUND_CYCLES=400.0, _MIN_LOG_CAPACITY=64),
+        mock.patch.multiple(versioning, _MIN_POLLED_STEPS=3, _MIN_LONE_POLLED_STEPS=1),
+        mock.patch.multiple(frame, FUEL=20),
         mock.patch.object(plan.Planner, "_has_enough_iterations", lambda *_: plan.at_least_zero(0)),
     ):
         yield
+
+
+@contextlib.contextmanager
+def polling(poll):
+    """Meanwhile the next call of compiled code has `poll()` answer its polls."""
+    context, native = contexts.acquire(), ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda _: poll())
+    usual, context.fields.poll = context.fields.poll, ctypes.cast(native, ctypes.c_void_p).value
+    contexts.release(context)
+    try:
+        yield
+    finally:
+        context.fields.poll = usual
+
+
+def is_cancelled(compiled, arguments, last_poll):
+    polls = itertools.count(1)
+    try:
+        with polling(lambda: next(polls) >= last_poll):
+            _outcome(compiled, arguments)
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+class _ReachedError(BaseException):
+    pass
+
+
+def passes_through(function, arguments, state):
+    """Whether the plain function, at the start of some line or at its end, has left its arguments as in `state`."""
+    pairs = [(now, then) for now, then in zip(arguments, state, strict=True) if isinstance(now, np.ndarray)]
+
+    def trace(frame, *_):
+        for number, (now, then) in enumerate(pairs):
+            if not ((now == then) | (now != now) & (then != then)).all():
+                pairs.insert(0, pairs.pop(number))
+                return trace if frame.f_code is function.__code__ else None
+        raise _ReachedError
+
+    usual = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        _outcome(function, arguments)
+    except _ReachedError:
+        return True
+    finally:
+        sys.settrace(usual)
+    return False
 
 
 def _outcome(function, arguments):
@@ -214,7 +274,8 @@ def check(program):
     function = program.function()
     try:
         with eagerly() if program.eager else contextlib.nullcontext():
-            got = _outcome(sw.compile(function, fullgraph=True, dynamic=program.dynamic), program.arguments())
+            compiled = sw.compile(function, fullgraph=True, dynamic=program.dynamic)
+            got = _outcome(compiled, program.arguments())
     except sw.GraphBreakError:
         return False
     want = _outcome(function, program.arguments())
@@ -222,4 +283,6 @@ def check(program):
         assert _bits(ours) == _bits(theirs), (
             f"{name}: {str(ours)[:300]} instead of {str(theirs)[:300]}, from\n{program}"
         )
+    if program.last_poll and is_cancelled(compiled, state := program.arguments(), program.last_poll):
+        assert passes_through(function, program.arguments(), state), f"a torn state after Ctrl-C, from\n{program}"
     return True
