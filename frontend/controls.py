@@ -34,6 +34,12 @@ def nonstrict_trace(function: F) -> F:
     return nonstrict  # type: ignore[return-value]
 
 
+def beyond_numpy(compiled: F) -> F:
+    """Mark a compiled function that NumPy could not run by itself: a transform, or an operation on a device."""
+    vars(compiled)["lower"].__self__.runs_in_numpy = False
+    return compiled
+
+
 def require_callable(function: F, user: str) -> F:
     if not callable(function):
         raise TypeError(f"{user} takes a callable, not {type(function).__name__}")

@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ..runtime.cuda import dlpack
 from ..runtime.cuda.device import find_device
 from ..runtime.cuda.memory import Resident, ghost_of
-from .controls import disable
+from .controls import beyond_numpy, disable
 from .errors import DeviceError
 
 _LAYOUT_ATTRIBUTES = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
@@ -53,7 +53,7 @@ def _cache_key(value: Any) -> Any:
 
 @functools.lru_cache(_MAX_EAGER_OPERATIONS)
 def _compiled(function: Callable[..., Any], key: Any) -> Any:
-    return _compile(function, fullgraph=True)
+    return beyond_numpy(_compile(function, fullgraph=True))
 
 
 def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ class Explanation(Report):
             [graph for graph, _ in compiled],
             [list(dict.fromkeys(guard.reason for guard in guards if not guard.target)) for _, guards in compiled],
             [Finding(stop.reason, stop.site) for stop in session.breaks.values()],
-            [Finding(reason, site) for site, reason in (*fallbacks, *session.reruns)],
+            [Finding(reason, site) for site, reason in (*fallbacks, *session.side_exits)],
             session.warning,
             None if is_library(code) else (code.co_filename, code.co_firstlineno),
         )

@@ -26,7 +26,7 @@ from .program import Failure, Program, fail_by
 from .signature import Signature
 from .structure import Types, leaf_numbers
 
-FORMAT, VERSION = "stepwell", 1
+FORMAT, VERSION = "stepwell", 2
 
 MANIFEST, CHECKSUM, WEIGHTS, IR = "manifest.json", "manifest.sha256", "weights.safetensors", "program.mlir"
 
@@ -237,8 +237,11 @@ def _manifest(text: bytes, checksum: Callable[[], bytes]) -> Manifest:
         raise ValueError("its manifest is of another format")
     if (version := document["version"]) > VERSION:
         raise ArtifactError(f"it has format version {version}, which needs a newer Stepwell: this one reads {VERSION}")
-    if version != VERSION or checksum().strip() != _sha256(text).encode():
+    if version < 1 or checksum().strip() != _sha256(text).encode():
         raise ValueError(f"{MANIFEST} does not match its checksum")
+    if version == 1:
+        # Its plan also lists the inputs to restore after a case that only Python can run. Now no write is undone.
+        del document["program"]["plan"]["undone"]
     return schema.decode(Manifest, document["program"])
 
 
@@ -249,7 +252,7 @@ def _check_sizes(manifest: Manifest, members: Mapping[str, bytes]) -> None:
     if sum(math.prod(weight.shape) * weight.dtype.itemsize for weight in weights) > len(members[WEIGHTS]):
         raise ValueError("the manifest lists more weights than the file holds")
     input_count = len(manifest.signature.inputs) + len({weight.name for weight in weights})
-    if plan.input_count != input_count or not {*plan.written, *plan.undone} <= {*range(input_count)}:
+    if plan.input_count != input_count or not {*plan.written} <= {*range(input_count)}:
         raise ValueError("the plan does not take the program's inputs")
     if len(plan.results) > context.RESULT_SLOTS or not {*leaf_numbers(manifest.signature.result)} <= {
         *range(len(plan.outputs))

@@ -2,6 +2,7 @@
 
 import re
 import struct
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, TypeAlias
@@ -15,8 +16,8 @@ from .loader import CodeObject
 from .plan import BUFFER, Allocation, Choice, Constant, Integer, Named, Output, Plan, Returned, Scalar, Slot, View
 
 Launcher: TypeAlias = Callable[..., tuple[Any, ...]]
-# Pairs of an input and what it held before the call.
-Saved: TypeAlias = Sequence[tuple[np.ndarray, np.ndarray]]
+# Takes the status of a call that has failed, and its context, which it must release. It always raises.
+Fail: TypeAlias = Callable[[int, context.Context], NoReturn]
 
 # A scalar lies at the start of its slot.
 _FORMATS = {
@@ -117,28 +118,27 @@ def launcher(
     plan: Plan,
     code: CodeObject,
     symbol: str,
-    fail: Callable[[int, context.Context, Saved], NoReturn],
+    fail: Fail,
     callbacks: Callable[..., AbstractContextManager[Any]] | None = None,
     empty: Callable[..., np.ndarray] = np.empty,
     get_blocks: Callable[[], Blocks] | None = None,
 ) -> Launcher:
     """Generate the launcher for `plan`.
 
-    `fail(status, call, saved)` must release the context and raise. `callbacks(*inputs)` is a context manager that
-    yields the callbacks for one call.
+    `callbacks(*inputs)` is a context manager that yields the callbacks for one call.
     """
     source = Source(plan)
     lines, inputs = source.lines, ", ".join(source.inputs)
     lines += [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
     slots, outputs = ", ".join(map(source.slot, plan.slots)), [*map(source.output, plan.outputs)]
-    if plan.undone:
-        lines.append(f"saved = {python_tuple(f'(x{number:d}, x{number:d}.copy())' for number in plan.undone)}")
-    entering = [
-        f"if status := entry(call.address, pack({slots}), call.results_address):",
-        f"    fail(status, call, {'saved' if plan.undone else '()'})",
-    ]
+    entering = [f"if status := entry(call.address, pack({slots}), call.results_address): fail(status, call)"]
     if callbacks:
-        entering = [f"with callbacks({inputs}) as call.callbacks:", *(f"    {line}" for line in entering)]
+        # Such a call enters Python when it polls, on whichever thread, since its callbacks may have work to do there.
+        entering = [
+            "call.fields.signal_thread = get_ident()",
+            f"with callbacks({inputs}) as call.callbacks:",
+            f"    {entering[0]}",
+        ]
     lines += [
         "call = acquire()",
         *["if adopter.blocks: adopter.blocks.reclaim(call.address)"] * source.adopts,
@@ -146,7 +146,7 @@ def launcher(
         *[f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
         *["adopted = call, {}"] * source.adopts,
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),
-        *["call.callbacks = ()"] * bool(callbacks),
+        *["forget_callbacks(call)"] * bool(callbacks),
         "release(call)",
         f"return {python_tuple(f'v{k}' for k in range(len(outputs)))}",
     ]
@@ -163,23 +163,25 @@ def launcher(
         "adopt": adopter.adopt,
         "fail": fail,
         "callbacks": callbacks,
+        "forget_callbacks": _forget_callbacks,
+        "get_ident": threading.get_ident,
     }
     return source.function(source.inputs, lines, names)
+
+
+def _forget_callbacks(call: context.Context) -> None:
+    call.callbacks, call.fields.signal_thread = (), threading.main_thread().ident
 
 
 def end_failed_call(status: int, call: context.Context) -> list[int]:
     """Release the context and return the failed check's details. Raises if the call was cancelled or out of memory."""
     details: list[int] = call.results[:4]
     raised = call.raised
-    call.callbacks, call.raised, call.fields.cancel = (), None, 0
+    call.raised, call.fields.cancel = None, 0
+    _forget_callbacks(call)
     context.release(call)
     if status == context.CANCELLED:
         raise (raised or KeyboardInterrupt()).with_traceback(None)
     if status == context.OUT_OF_MEMORY:
         raise MemoryError("unable to allocate memory for a temporary array")
     return details
-
-
-def restore(saved: Saved) -> None:
-    for array, contents in saved:
-        array[...] = contents

@@ -98,8 +98,7 @@ Output: TypeAlias = Named | Constant | Integer | Scalar | View | Choice
 class Plan:
     """The description of one native call. `results` are the types of the native results.
 
-    `written` are the positions of the inputs that the code may write to. `undone` are those among them that are
-    restored if the code gives up and Python reruns the call.
+    `written` are the positions of the inputs that the code may write to.
     """
 
     input_count: int
@@ -108,4 +107,3 @@ class Plan:
     results: tuple[str, ...]
     outputs: tuple[Output, ...]
     written: tuple[int, ...]
-    undone: tuple[int, ...]

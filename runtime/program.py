@@ -12,7 +12,7 @@ from .arrays import overlaps_itself
 from .cuda.abi import CPU
 from .cuda.memory import Resident
 from .errors import GraphBreakError, Site, StepwellError, raise_at
-from .launch import Launcher, Saved, end_failed_call, restore
+from .launch import Launcher, end_failed_call
 from .plan import Constant
 from .signature import Checker, Signature
 from .structure import Types, build
@@ -59,11 +59,10 @@ def raise_needs_python(site: Site) -> NoReturn:
     raise_at(site, GraphBreakError(f"{message}\n  at {site.filename}:{site.line}, in {site.function_name}"))
 
 
-def fail_by(failures: Sequence[Failure], status: int, call: context.Context, saved: Saved) -> NoReturn:
+def fail_by(failures: Sequence[Failure], status: int, call: context.Context) -> NoReturn:
     details, failure = end_failed_call(status, call), failures[status - 1]
     if failure.classes:
         raise_at(failure.site, failure.error(details))
-    restore(saved)
     raise_needs_python(failure.site)
 
 

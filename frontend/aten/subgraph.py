@@ -94,7 +94,7 @@ class NativeSubgraph:
 
     def finish(self) -> CapturedGraph | None:
         """Compile the graph and emit the host's call of it. Returns None if it has no writes and no checks."""
-        if not self.graph.first_writes and not self.graph.checks:
+        if not self.graph.written and not self.graph.checks:
             return None
         captured = self.graph.finish([])
         launch = launcher(captured) if captured.backend == CPU else device_launcher(captured)

@@ -35,6 +35,7 @@ class BytecodeRange:
         first: Callable[[int], None] | None = None,
     ) -> None:
         self.program, self.empty = program, empty
+        self._are_cells = [name in program.code.co_cellvars for name in self._names(start)]
         original = Bytecode.from_code(program.code, conserve_exception_block_stackdepth=True)
         begin = Label()
         inserted: dict[int, list[Any]] = {program.instructions[stop].native_index: self._stop(stop) for stop in stops}
@@ -59,7 +60,9 @@ class BytecodeRange:
 
     def __call__(self, function: FunctionType, state: list[Any]) -> Any:
         """The function's result, or `Paused`."""
-        return FunctionType(self.code, function.__globals__, None, None, function.__closure__)(*state, state)
+        # The tuple of arguments lives as long as the call, so values come in the list, which the prologue empties.
+        cells = [value if is_cell else None for value, is_cell in zip(state, self._are_cells, strict=True)]
+        return FunctionType(self.code, function.__globals__, None, None, function.__closure__)(*cells, state)
 
     def _names(self, place: int) -> list[str]:
         stack = (f".stack{position}" for position in range(self.program.depths[place]))
@@ -72,7 +75,9 @@ class BytecodeRange:
         code = self.program.code
         items: list[Any] = [("COPY_FREE_VARS", len(code.co_freevars))] if code.co_freevars else []
         # Only the frame may keep its values alive, or `del` would come too late.
-        items += [("RESUME", 0), *versions.native_call(list.clear, [("LOAD_FAST", ".state")]), ("POP_TOP",)]
+        items += [("RESUME", 0), ("LOAD_FAST", ".state"), ("UNPACK_SEQUENCE", len(self._are_cells))]
+        items += [("POP_TOP",) if name in code.co_cellvars else ("STORE_FAST", name) for name in self._names(start)]
+        items += [*versions.native_call(list.clear, [("LOAD_FAST", ".state")]), ("POP_TOP",)]
         items.append(("DELETE_FAST", ".state"))
         for slot, name in enumerate(self._names(start)):
             if name in code.co_cellvars:

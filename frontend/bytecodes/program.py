@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
 
 from .versions import Handler, Instruction, decode, slot_names
@@ -165,6 +166,12 @@ class Program:
                 live[place] = frozenset(needed)
         live |= {loop.latch: live[loop.header] for loop in self.loops.values()}
         return {**live, RETURNED: frozenset([self.result_slot])}
+
+    @functools.cached_property
+    def starred_names(self) -> Sequence[str]:
+        """The names of `*args` and `**kwargs`, whose containers belong to one call."""
+        named = self.code.co_argcount + self.code.co_kwonlyargcount
+        return self.names[named : named + (self.code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()]
 
     @functools.cached_property
     def named_in_strings(self) -> set[int]:

@@ -17,13 +17,16 @@ from ..compiled import plain_function_of
 from ..device_array import DeviceArray
 from ..options import Options
 from ..tracing import UNBOUND, CapturedGraph, Graph, Site, Unsupported
+from ..tracing.exceptions import CannotResume
+from ..tracing.recorder import ResumePoint
 from . import calls, interpreter
 from .boundary.guards import ExternalValue, Guard, Guards
 from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
-from .control.interrupts import DeoptPoint
+from .control import interrupts
+from .control.frame_states import ExitCode
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
 from .frame import Frame, is_library
 from .hints import Break, Hints, History, Spot, Unrolled
@@ -59,7 +62,8 @@ class Segment:
 
     `result` is source for the return value or, at a graph break, for the frame's state at `place`. Without a graph,
     Python runs the rest of the function: `stop` then says why, and `raises` whether the program is expected to raise.
-    `is_protected` says that the whole graph lies in a `try` or a `with` that Python entered before it.
+    `is_protected` says that the whole graph lies in a `try` or a `with` that Python entered before it. `exits` are its
+    side exits, by number. `exits_without_memory` says that after a `MemoryError` Python starts from the entry.
     """
 
     guards: list[Guard]
@@ -74,7 +78,8 @@ class Segment:
     place: int = 0
     raises: bool = False
     is_protected: bool = False
-    deopt_points: dict[int, DeoptPoint] = field(default_factory=dict)
+    exits: dict[int, ExitCode] = field(default_factory=dict)
+    exits_without_memory: bool = False
 
 
 @dataclass
@@ -129,7 +134,8 @@ def _attempt(request: Request, hints: Hints) -> Segment | _Failure:
         try:
             with cx.graph, np.errstate(all="ignore"):
                 cx.graph.site = site
-                return _interpret(cx, request)
+                if (segment := _interpret(cx, request)) is not None:
+                    return segment
         except Retry:
             hints.stop = None
         except interpreter.TooLong as error:
@@ -161,7 +167,8 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     return frame
 
 
-def _interpret(cx: Context, request: Request) -> Segment:
+def _interpret(cx: Context, request: Request) -> Segment | None:
+    """Returns None if another attempt is needed, to add the side exits that this one found it needs."""
     frame, stop = _root_frame(cx, request), None
     program = frame.program
     if program.code.co_flags & (inspect.CO_GENERATOR | calls.ASYNCHRONOUS):
@@ -185,18 +192,29 @@ def _interpret(cx: Context, request: Request) -> Segment:
         _guard_culprits(cx.guards, stop.culprits)
         stop = replace(stop, culprits=())
     except interpreter.Ended:
-        if not cx.deopt_points:
+        if not (cx.has_interrupt_exits or cx.rereads.missing):
             raise
         # Only an interrupt ends this graph, as with `while True`.
+        cx.graph.resume_point = ResumePoint()
         cx.graph.require(False)
         cx.holders, cx.generators, result = [], [], "None"
     rebuilder.replay()
+    if (missing := cx.side_exits.missing()) or cx.rereads.missing:
+        cx.hints.resume_points |= missing
+        cx.hints.watched |= cx.rereads.missing
+        return None
+    if (cx.has_interrupt_exits or (cx.has_long_work and cx.graph.has_visible_effects)) and cx.has_pending_writes:
+        # Python would run a pending signal handler between the graph's writes and those to objects.
+        interrupts.after_work(cx)
+    cx.rereads.finish()
+    exits = {number: code for number, code in cx.exit_codes.items() if number < len(cx.graph.callbacks)}
     graph, names = cx.graph.finish(rebuilder.outputs), [cx.guards.name(source) for source in cx.inputs]
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
     segment = Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
-    entered, segment.deopt_points = program.handlers_around(request.place), cx.deopt_points
+    segment.exits, segment.exits_without_memory = exits, cx.has_indirect_errors and not cx.graph.has_visible_effects
+    entered = program.handlers_around(request.place)
     segment.is_protected = bool(entered) and all(entered[0] in program.handlers_around(at) for at in cx.busy_places)
     return segment
 
@@ -233,9 +251,9 @@ def _guard_culprits(guards: Guards, culprits: Sequence[ExternalValue]) -> None:
 
 
 def _specializations(failure: _Failure, hints: Hints) -> Iterator[Hints]:
-    """Hints to try, each of which iterations into constants some values that the failing step may need as constants."""
-    cx, fresh = failure.cx, replace(hints, stop=None)
-    if isinstance(failure.error, Opaque | Fails) and not (cx.graph.fullgraph and type(failure.error) in (Opaque, Text)):
+    """Hints to try, each of which specializes some values that the failing step may need as constants."""
+    error, cx, fresh = failure.error, failure.cx, replace(hints, stop=None)
+    if isinstance(error, Opaque | Fails | CannotResume) and not (cx.graph.fullgraph and type(error) in (Opaque, Text)):
         return
     singles = [[key] for key in reversed(cx.symbolic)] if 1 < len(cx.symbolic) <= _MAX_SINGLY_SPECIALIZED else []
     for keys in (*singles, *[cx.symbolic] * bool(cx.symbolic)):

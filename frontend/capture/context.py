@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeVar, cast, overload
 
 from .. import transform_stack
-from ..tracing import Graph, Site, Traced, Unsupported
+from ..tracing import Array, Graph, Site, Traced, Unsupported
 from ..tracing.traced import leaves
 from . import calls
 from .boundary import inputs
 from .boundary.guards import ExternalValue, Guards
 from .callees import print_and_log
 from .control import appended_lists
-from .control.interrupts import DeoptPoint
+from .control.frame_states import ExitCode
+from .control.rereads import Rereads
+from .control.side_exits import SideExits
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
 from .hints import Hints, History, Spot
-from .values import Constant, Dict, Error, Forced, Holder, List, Method, Model, Symbolic, is_a
+from .values import Constant, Dict, Error, Forced, Holder, List, Method, Model, Symbolic, has_finalizer, is_a
 
 if TYPE_CHECKING:
     from .objects.iterators import Generator
@@ -26,6 +28,9 @@ T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 F = TypeVar("F", bound=Forced)
 K = TypeVar("K", bound=Constant)
+
+# Work on smaller arrays ends within microseconds.
+_MIN_LARGE_ELEMENTS = 2**14
 
 
 class Context:
@@ -57,7 +62,15 @@ class Context:
         self.has_effects = False
         # The root frame's place at each traced operation.
         self.busy_places: set[int] = set()
-        self.deopt_points: dict[int, DeoptPoint] = {}
+        self.side_exits, graph.has_side_exits = SideExits(self), True
+        self.rereads = Rereads(self)
+        # By the number of the callback that takes the exit's live values.
+        self.exit_codes: dict[int, ExitCode] = {}
+        self.has_interrupt_exits = False
+        # Whether there is array work since the last look for signals, on arrays so large that one may come meanwhile.
+        self.has_long_work = False
+        # Whether any op is recorded where an error cannot simply be raised.
+        self.has_indirect_errors = False
         self.finished_loops: list[Spot] = []
         self.generators: list[Generator] = []
         self.handling: Error | None = None
@@ -77,9 +90,11 @@ class Context:
 
     def fetched(self, source: ExternalValue) -> ExternalValue:
         self.guards.name(source)
+        self.rereads.note_value(source)
         return source
 
     def external_keys(self, source: ExternalValue) -> list[Constant]:
+        self.rereads.length(source)
         return inputs.keys(self, source)
 
     def call(self, callee: Symbolic, *args: Symbolic, **kwargs: Symbolic) -> Symbolic:
@@ -138,6 +153,11 @@ class Context:
         if self.predates_region(holder) and holder not in self.regions[-1].saved:
             self.regions[-1].saved[holder] = dict(holder.fields)
 
+    def release(self, value: object) -> None:
+        """Call before dropping a reference to an external object, whose finalizer Python would run at once."""
+        if not self.graph.fullgraph and has_finalizer(value):
+            refuse(f"dropping a {type(value).__name__}, which has a finalizer,")
+
     def drop(self, frame: Frame, slots: Iterable[int]) -> None:
         if frame is self.frames[0]:
             self.dropped.update(slots)
@@ -151,6 +171,16 @@ class Context:
         self.regions.append(Region(frame, (frame.program, place), is_loop, self.tick()))
         yield self.regions[-1]
         self.regions.pop()
+
+    @property
+    def has_pending_writes(self) -> bool:
+        """Whether an external object is yet to be changed. `self.u += x` on an array assigns what is there already."""
+        return self.has_effects and any(
+            type(holder) is not Dict or (new := self.source_of(value)) is None or new.key != holder.source.item(key).key
+            for holder in self.holders
+            if holder.source is not None
+            for key, value in holder.fields.items()
+        )
 
     @property
     def in_traced_loop(self) -> bool:
@@ -170,6 +200,7 @@ class Context:
     def prepare(self) -> None:
         """Call before anything that may add a run-time check to the graph."""
         self.graph.errors_are_direct = not (self.has_effects or self.is_protected)
+        self.has_indirect_errors |= not self.graph.errors_are_direct
         self.busy_places.update(frame.current for frame in self.frames[:1])
         if self.catches(MemoryError):
             refuse("array code inside a `try` that may catch MemoryError")
@@ -194,6 +225,7 @@ class Context:
         except Exception as error:
             raise Fails(f"this raises {type(error).__name__}: {error}") from error
         self.work += result is None or any(is_a(leaf, Traced) for leaf in leaves(result))
+        self.has_long_work = self.has_long_work or any(map(_is_large, leaves((args, result))))
         return result
 
     def throw(self, cls: type[BaseException], args: tuple[Symbolic, ...] | None = None) -> NoReturn:
@@ -202,3 +234,8 @@ class Context:
     def bind(self, function: Symbolic, receiver: Symbolic) -> Method:
         is_builtin = not is_a(function, (Model, ExternalValue))
         return self.new(Method(types.BuiltinMethodType if is_builtin else types.MethodType, function, receiver))
+
+
+def _is_large(value: object) -> bool:
+    length = value.storage.length if type(value) is Array else 0
+    return not isinstance(length, int) or length >= _MIN_LARGE_ELEMENTS

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
@@ -23,6 +23,13 @@ class Trips(NamedTuple):
     iterations: int
     work: int
     step: int
+
+
+class Progress(NamedTuple):
+    """How far a traced `for` loop is. `number` is the current item of a whole range, or else the iteration's number."""
+
+    number: Symbolic
+    has_taken_item: bool
 
 
 class Frame:
@@ -100,9 +107,11 @@ class Region:
     saved: dict[Holder, Fields] = field(default_factory=dict)
     # A loop's trip count, if that is a constant and the loop has no early exit.
     trip_count: int | None = None
-    # For a loop over a range: its iterator, and a function that makes an iterator over the remaining iterations.
+    # Whether it is a `while` loop, or one with a `break` or a `return`.
+    may_end_early: bool = False
+    # For a `for` loop: its iterator, whose model stays as it was before the loop, and how far the real one would be.
     iterator: Symbolic = None
-    rest: Callable[[], Symbolic] | None = None
+    progress: Progress | None = None
 
     def undo(self) -> dict[Holder, Fields]:
         """Restore the old fields, and return the ones that they replace."""

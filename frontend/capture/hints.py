@@ -17,6 +17,8 @@ _MAX_STRING_VALUES = 6
 
 # A program and a place in it.
 Spot = tuple[Program, int]
+# Where each frame is, from the outermost.
+Position = tuple[Spot, ...]
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Hints:
     abandoned: set[Spot] = field(default_factory=set)
     # The keys of numbers and sizes that are specialized to constants although they change between calls.
     frozen: set[str] = field(default_factory=set)
+    # The resume points that side exits lead to.
+    resume_points: set[Position] = field(default_factory=set)
+    # The loops that must notice changes to the objects that they read.
+    watched: set[Spot] = field(default_factory=set)
     # Dead variables of the root frame that must still have their values at a graph break.
     kept: frozenset[int] = frozenset()
 

@@ -11,11 +11,11 @@ from ..tracing import UNBOUND, Either
 from . import calls, interpreter
 from .boundary import constants
 from .boundary.guards import ExternalValue
-from .callees import builtins, polyfills
+from .callees import polyfills
 from .exceptions import Raised, refuse
 from .frame import Frame
 from .objects import attributes, iterators, operators
-from .values import Cell, Dict, Error, Function, Method, Model, Symbolic, is_a, type_of
+from .values import Cell, Dict, Error, Function, Method, Model, QuietErrors, Symbolic, is_a, type_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -69,12 +69,20 @@ def _load(cx: "Context", frame: Frame, slot: int) -> None:
 
 @operation
 def _store(cx: "Context", frame: Frame, slot: int) -> None:
+    _release(cx, frame, slot)
     frame.variables[slot] = frame.stack.pop()
+
+
+def _release(cx: "Context", frame: Frame, slot: int) -> None:
+    """A variable that Python filled before the segment may hold the last reference to its object."""
+    if type(old := frame.variables[slot]) is ExternalValue and old.parent is None and frame is cx.frames[0]:
+        cx.release(old.value)
 
 
 @operation
 def _delete(cx: "Context", frame: Frame, slot: int) -> None:
     _bound(cx, frame.variables[slot], UnboundLocalError)
+    _release(cx, frame, slot)
     frame.variables[slot] = UNBOUND
 
 
@@ -184,7 +192,7 @@ def _finish_call(
 @operation
 def _special(cx: "Context", frame: Frame, name: str) -> None:
     value = cx.force(frame.stack.pop())
-    if type(value) is builtins.QuietErrors:
+    if type(value) is QuietErrors:
         frame.stack.append(cx.new(Method(types.MethodType, polyfills.do_nothing, value)))
     elif attributes.overridden(cx, type_of(value), name) is None:
         refuse(f"`with` on a {type_of(value).__name__}")

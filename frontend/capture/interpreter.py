@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from ..tracing import Unsupported
 from . import instructions
 from .boundary import constants
-from .control import branches, loop_policy
+from .boundary.guards import ExternalValue
+from .control import branches, interrupts, loop_policy
 from .exceptions import Opaque, Raised, Rewind
 from .frame import Frame
 from .objects import operators
@@ -86,11 +87,15 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         cx.forced_in_step.clear()
         if cx.hints.stop is not None and cx.hints.stop.step == cx.step:
             raise Stopped
+        # What Python left on the stack at a graph break may be the last reference to an object.
+        for value in frame.stack if cx.step == 1 else ():
+            cx.release(value.value if type(value) is ExternalValue else None)
     cx.instruction_count += 1
     if cx.instruction_count > MAX_INSTRUCTIONS:
         raise TooLong(f"capture has interpreted {MAX_INSTRUCTIONS} instructions")
     if cx.graph.built > MAX_OPS:
         raise TooLong(f"capture has recorded {MAX_OPS} ops")
+    cx.side_exits.mark()
     if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None
@@ -104,6 +109,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         following = handler.target
     if following != MOVED:
         frame.place = place + 1 if following is None else following
+        if cx.has_long_work and place in program.protected:
+            interrupts.before_leaving_handler(cx, frame)
 
 
 def fork(cx: "Context", frame: Frame, condition: Condition, then: Start, otherwise: Start) -> int:

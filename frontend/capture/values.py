@@ -70,6 +70,12 @@ def is_mutable_class(cls: type) -> bool:
     return not cls.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
 
 
+def has_finalizer(value: object) -> bool:
+    """Whether a real object has a `__del__` that is written in Python."""
+    cls = type(value)
+    return is_mutable_class(cls) and any(type(vars(base).get("__del__")) is types.FunctionType for base in cls.__mro__)
+
+
 def is_tuple(value: object) -> "TypeGuard[tuple[Symbolic, ...]]":
     """Whether `value` is a tuple, or of a Python subclass that has no `__dict__`, such as a named tuple."""
     cls = type(value)
@@ -183,7 +189,11 @@ class Holder(Model):
 
     def set(self, cx: "Context", key: object, value: Symbolic) -> None:
         cx.touch(self)
+        self._release(cx, key, value)
         self.fields[key] = value
+
+    def _release(self, cx: "Context", key: object, new: Symbolic) -> None:
+        """Call before replacing what an external object holds at `key`."""
 
 
 def _slot_is_set(descriptor: types.MemberDescriptorType, instance: object) -> bool:
@@ -293,7 +303,12 @@ class List(Holder):
 def external_items(cx: "Context", source: ExternalValue) -> list[ExternalValue]:
     if len(source.value) > MAX_ITEMS:
         raise Opaque(f"{source.label} has more than {MAX_ITEMS} items")
-    return [source.item(position) for position in range(cx.guards.length(source))]
+    if type(source.value) is not list:
+        return [source.item(position) for position in range(cx.guards.length(source))]
+    items = [source.item(position) for position in range(cx.rereads.length(source))]
+    for item in items:
+        cx.rereads.note_value(item)
+    return items
 
 
 @final
@@ -310,12 +325,20 @@ class Dict(Holder):
         if Removed(key) in self.fields:
             return UNBOUND
         if key not in source.value:
-            cx.guards.membership(source, key)
+            # A name that a namespace lacks is looked up elsewhere, as `len` is, and is not worth watching.
+            (cx.rereads if self.naming is None else cx.guards).membership(source, key)
             return UNBOUND
         return cx.fetched(source.item(key, None if self.naming is None else f"{self.naming}{key}"))
 
+    def _release(self, cx: "Context", key: object, new: Symbolic) -> None:
+        if self.source is not None and key not in self.fields:
+            old, new_source = self.source.value.get(key), cx.source_of(new)
+            if new_source is None or new_source.value is not old:
+                cx.release(old)
+
     def delete(self, cx: "Context", key: object) -> None:
         cx.touch(self)
+        self._release(cx, key, UNBOUND)
         self.fields.pop(key, None)
         if self.source is not None:
             self.fields[Removed(key)] = True
@@ -393,6 +416,13 @@ class Range(Model):
     start: Symbolic
     stop: Symbolic
     stride: Symbolic
+
+
+@dataclass(eq=False, repr=False)
+class QuietErrors(Model):
+    """An `np.errstate` that raises nothing. A graph gives no floating-point warnings, so entering it does nothing."""
+
+    modes: dict[str, Constant]
 
 
 @dataclass(eq=False, repr=False)

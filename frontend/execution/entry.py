@@ -5,12 +5,12 @@ import functools
 import itertools
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from ...passes.interrupts import interruptible, uninterruptible
@@ -19,10 +19,10 @@ from ..bytecodes.paused import Paused
 from ..errors import CompileError, GraphBreakError, StepwellError
 from ..log import is_logged, log
 from ..progress import progress
-from . import generate
+from . import error_modes, generate
 from .compile_lock import Compiling
+from .resuming import resume
 from .stats import describe, describe_failure
-from .unwinding import unwind
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
@@ -40,11 +40,6 @@ _SHORT_CALL_SECONDS = 30e-6
 CALLS_BEFORE_SHORTCUT = 200
 _MISS, _OMITTED = object(), object()
 _error_state: contextvars.ContextVar[Any] = _extobj_contextvar
-
-
-def _errors_are_quiet() -> bool:
-    """Whether NumPy would at most warn of a floating-point error. Otherwise only NumPy can run the program."""
-    return all(mode in ("ignore", "warn") for mode in np.geterr().values())
 
 
 @dataclass
@@ -83,8 +78,9 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
-        names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "unwind": unwind, "place": self.place}
-        names |= {"rerunning": routine.session.rerunning}
+        names |= {"warnings": warnings, "quiet_filters": None}
+        names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "resume": resume, "place": self.place}
+        names |= {"side_exit": routine.session.side_exit}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
@@ -98,7 +94,8 @@ class Entry:
             is_timed = self.versions and len(self.miss_seconds) < _TIMED_MISSES and not self.routine.runs_in_python
             body = [f"return time_miss(clock(), {self.in_python})" if is_timed else f"return {self.in_python}"]
         if self.versions and not self.routine.runs_in_python:
-            body[:0] = [f"if error_state() is not quiet and not is_quiet(): return {self.in_python}"]
+            has_changed = f"error_state() is not quiet or {error_modes.FILTERS} != quiet_filters"
+            body[:0] = [f"if ({has_changed}) and not is_quiet(): return {self.in_python}"]
             body[1:1] = [version.source for version in self.versions]
             body[:0] = [f"if fn.__code__ is not code: return miss(-1, {arguments})"] * bool(self.pinned)
         leading = [] if self.pinned else ["fn"]
@@ -118,8 +115,8 @@ class Entry:
         return result
 
     def _is_quiet(self) -> bool:
-        if is_quiet := _errors_are_quiet():
-            self.namespace["quiet"] = _error_state.get()
+        if is_quiet := not error_modes.may_raise(counts_warnings=self.routine.session.runs_in_numpy):
+            self.namespace |= {"quiet": _error_state.get(), "quiet_filters": error_modes.current_filters()}
         return is_quiet
 
     def standalone(self, body: list[str]) -> Any:
@@ -150,7 +147,7 @@ class Entry:
             if (result := self.standalone([*sources, "return MISS"])(function, *state)) is not _MISS:
                 return result
         if errors:
-            return unwind([(function, self.place, state)], errors)
+            return resume([(function, self.place, state)], errors)
         if version is None:
             return in_python(function, *state)
         result = self.standalone([version.source, f"return {self.in_python}"])(function, *state)
@@ -208,10 +205,10 @@ class Entry:
         self.routine.session.warn_once(warning)
 
     def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
-        from ..tracing import Deoptimized, Rerun
+        from ..tracing import SideExit
 
         number, segment.examples = self.count, []
-        self.namespace |= {**segment.constants, "Rerun": Rerun, "Deoptimized": Deoptimized}
+        self.namespace |= {**segment.constants, "SideExit": SideExit}
         ending = ""
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)

@@ -77,19 +77,24 @@ def version_source(
             f"made = graph{number}({inputs})",
         ]
         call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slow_path), f"[{outputs}] = made"]
-    lines += ["try:", *_indented(call), "except Rerun as error: deopt, given_up = None, error.args"]
+    lines += ["try:", *_indented(call), "except SideExit as error: site, reason, taken, values, errors = error.args"]
     # The program's exception handlers must not run inside our `except` clauses.
     ends = []
-    if segment.deopt_points:
-        lines.append("except Deoptimized as error: deopt, values, *errors = error.args")
-    for key, (count, rebuilding, frames) in segment.deopt_points.items():
-        taken = [f"[{', '.join(f'o{k}' for k in range(count))}] = values", *rebuilding]
-        ends += [f"if deopt == {key}:", *_indented([*taken, f"return unwind({frames}, errors)"])]
+    if segment.exits_without_memory:
+        lines.append(
+            "except MemoryError: site, reason, taken, errors = routine.site, 'there is not enough memory', None, []"
+        )
+    for code in dict.fromkeys(segment.exits.values()):
+        numbers = [number for number, each in segment.exits.items() if each == code]
+        rebuilding = [f"[{', '.join(f'o{k}' for k in range(code.output_count))}] = values", *code.lines]
+        resuming = f"with side_exit(site, reason, errors): return resume({code.frames}, errors)"
+        ends += [f"if taken in {numbers}:", *_indented([*rebuilding, resuming])]
     if segment.is_protected:
         # Ctrl-C, or a lack of memory.
-        lines.append("except BaseException as error: deopt, errors = -1, [error]")
-        ends.append(f"if deopt == -1: return unwind([(fn, place, [{', '.join(held)}])], errors)")
-    return _once([*lines, "else:", *_indented(finish), *ends, f"with rerunning(*given_up): return {in_python}"])
+        lines.append("except BaseException as error: taken, errors = -1, [error]")
+        ends.append(f"if taken == -1: return resume([(fn, place, [{', '.join(held)}])], errors)")
+    ends.append(f"with side_exit(site, reason, errors): return {in_python}")
+    return _once([*lines, "else:", *_indented(finish), *ends])
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from ...runtime.errors import Site
 from ..bytecodes.paused import Paused
 from ..bytecodes.program import Loop, program_of
 from ..module import Module
@@ -43,6 +44,7 @@ class Stop:
 class Routine:
     def __init__(self, session: "Session", code: CodeType) -> None:
         self.session, self.code = session, code
+        self.site = Site(code.co_filename, code.co_firstlineno, code.co_name)
         self.entries: dict[int, Entry] = {}
         self.runs_in_python = False
         self._python_loops: list[Loop] = []

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ..capture.attempts import Segment
     from ..capture.hints import Break
     from ..tracing import CapturedGraph, Site
-    from ..tracing.host.repeated_output import OutputCounts
 
 Backend = Callable[["CapturedGraph", list[Any]], Callable[..., Sequence[Any]]]
 
@@ -37,9 +36,11 @@ class Session:
         self.stats = Stats()
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
-        # Where and why graphs have abandoned calls that Python then ran again.
-        self.reruns: dict[tuple[Site, str], None] = {}
+        # Where and why graphs have taken side exits.
+        self.side_exits: dict[tuple[Site, str], None] = {}
         self._routines: dict[int, Routine] = {}
+        # See `controls.beyond_numpy`.
+        self.runs_in_numpy = True
         self.warning = ""
         self.before_reset: Callable[[], None] = lambda: None
         self.root = self._new_root()
@@ -64,7 +65,7 @@ class Session:
         self.before_reset()
         self._routines.clear()
         self.breaks.clear()
-        self.reruns.clear()
+        self.side_exits.clear()
         self.segments.clear()
         self.warning = ""
         code = self.function.__code__
@@ -113,12 +114,12 @@ class Session:
         self._record(segment)
 
     @contextlib.contextmanager
-    def rerunning(self, site: "Site", reason: str, echo: "OutputCounts | None") -> Iterator[None]:
-        """Wraps Python's rerun of a call that the graph abandoned. A rerun that raises is not counted as a fallback."""
-        with echo.muted() if echo else contextlib.nullcontext():
-            yield
-        if (key := (site, f"Python ran the call again: {reason}")) not in self.reruns:
-            self.reruns[key] = None
+    def side_exit(self, site: "Site", reason: str, interrupts: Sequence[BaseException]) -> Iterator[None]:
+        """Wraps Python's part of a call after a side exit. It counts as a fallback, unless it is for an error."""
+        is_interrupted = bool(interrupts)
+        yield
+        if not is_interrupted and (key := (site, f"Python took over: {reason}")) not in self.side_exits:
+            self.side_exits[key] = None
             self.stats.fallbacks += 1
             log("fallbacks", describe(key[1], site))
 

@@ -14,7 +14,7 @@ _HINTS = {
     "marked with disable": "remove disable() to capture the function",
     "64 bits": "keep the number in range, for example with % or a NumPy integer type",
     "inside a `try`": "test for the case with `if` instead of catching its error",
-    "ran the call again": "calls like this one gain nothing from compiling: handle the case before the call",
+    "Python took over": "the rest of such a call runs as Python: handle the case before the call",
     "runs in Python": "the loop stays in the graph; each call takes a few microseconds more than in Python",
     "a call of print": "print outside the compiled function, or outside its hot loop",
     "runs in NumPy": "the graph stays whole, but this call does not fuse with its neighbours",

@@ -94,7 +94,7 @@ class Capture:
     def trace(self, cx: Context) -> tuple[Any, ...]:
         """Trace the function and return the graph's outputs. This runs once for each capture attempt."""
         request, signature = self.request, self.request.signature
-        cx.graph.has_declared_sizes, cx.graph.site = True, request.site
+        cx.graph.has_declared_sizes, cx.graph.has_side_exits, cx.graph.site = True, False, request.site
         symbols: dict[str, tuple[Symbol, Dimension]] = {}
         inputs = [self._input(cx, number, symbols) for number in range(len(signature.inputs))]
         describer = Describer(lambda value: isinstance(value, Traced), request.codecs)

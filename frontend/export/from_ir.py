@@ -110,7 +110,7 @@ def _interface(function: ir.Operation, dimensions: set[int], filename: str) -> t
     names, result = tuple(each.path for each in inputs), Items(False, tuple(map(Leaf, range(len(outputs)))))
     leaves = tuple(map(Leaf, range(len(inputs))))
     signature = Signature(names, len(names), leaves, tuple(inputs), (), False, Leaf(0) if len(outputs) == 1 else result)
-    return signature, plan.Plan(len(inputs), tuple(slots), tuple(allocations), tuple(results), tuple(outputs), (), ())
+    return signature, plan.Plan(len(inputs), tuple(slots), tuple(allocations), tuple(results), tuple(outputs), ())
 
 
 def _dtype(value: ir.Value) -> np.dtype:

@@ -19,7 +19,7 @@ from ...runtime.signature import Signature
 from ...runtime.structure import Codec, Record
 from ..errors import ArtifactError
 from ..execution.stats import describe
-from ..tracing import Rerun
+from ..tracing import SideExit
 from ..tracing.exceptions import Check
 from ..tracing.finished.launcher import Launch
 from .c_object import write_c
@@ -71,8 +71,8 @@ class ExportedProgram:
         def launch(*inputs: Any) -> tuple[Any, ...]:
             try:
                 return native(*inputs)
-            except Rerun as rerun:
-                site = rerun.args[0]
+            except SideExit as exit_:
+                site = exit_.args[0]
             raise_needs_python(site)
 
         written, recipe = self._launch.plan.written, (ExportedProgram.module, (self,))

@@ -9,6 +9,7 @@ Start at `graph.py`, the interface that capture uses.
     sizes, checks               symbolic integers, and conditions that are proved, guarded or checked at run time
     inputs                      arguments and their guards
     control, carried_values     branches and loops, and the variables that they carry
+    chunking                    loops that test for interrupts once in many iterations
     growable_array, memmaps, unrolling      lists that a loop appends to, `np.memmap`, and which loops to unroll
     host/                       calls from a running graph back into Python
     finished/                   the graph after tracing: its IR, its cache key, and how it is called
@@ -16,7 +17,7 @@ Start at `graph.py`, the interface that capture uses.
 
 from .array import Array
 from .either import UNBOUND, UNUSED, Either
-from .exceptions import Deoptimized, Rerun, Site, Unsupported
+from .exceptions import SideExit, Site, Unsupported
 from .finished.captured import CapturedGraph
 from .graph import Graph
 from .number import Number
@@ -27,11 +28,10 @@ __all__ = [
     "UNUSED",
     "Array",
     "CapturedGraph",
-    "Deoptimized",
     "Either",
     "Graph",
     "Number",
-    "Rerun",
+    "SideExit",
     "Site",
     "Traced",
     "Unsupported",

@@ -34,7 +34,18 @@ class Array(Traced):
     real array may have; only `memmaps.py` distinguishes them.
     """
 
-    __slots__ = ("classes", "dtype", "extents", "from_root", "is_scalar", "offset", "steps", "storage", "writeable")
+    __slots__ = (
+        "classes",
+        "dtype",
+        "extents",
+        "from_root",
+        "is_scalar",
+        "is_view",
+        "offset",
+        "steps",
+        "storage",
+        "writeable",
+    )
 
     def __init__(
         self,
@@ -53,13 +64,21 @@ class Array(Traced):
         self.from_root = from_root
         self.writeable = writeable
         self.is_scalar = False
+        # Whether it is surely another object than the array that owns its storage, even with the same layout.
+        self.is_view = True
         self.classes = PLAIN
 
     @staticmethod
     def of(value: Value, order: Sequence[int] | None = None) -> "Array":
         """A new ndarray, dense in `order` (C order by default)."""
         storage = OwnStorage(value.shape, value.dtype, range(value.ndim) if order is None else order, value)
-        return Array(storage, value.dtype, value.shape, storage.strides)
+        return Array.owning(storage)
+
+    @staticmethod
+    def owning(storage: OwnStorage) -> "Array":
+        array = Array(storage, storage.array_dtype, storage.shape, storage.strides)
+        array.is_view = False
+        return array
 
     @staticmethod
     def result(value: Value, order: Sequence[int] | None = None) -> "Array":
@@ -71,12 +90,12 @@ class Array(Traced):
     @staticmethod
     def empty(extents: Sequence[Size], dtype: np.dtype, order: Sequence[int] | None = None) -> "Array":
         storage = OwnStorage(extents, dtype, range(len(extents)) if order is None else order, None)
-        return Array(storage, dtype, extents, storage.strides)
+        return Array.owning(storage)
 
     def of_classes(self, classes: tuple[type, ...]) -> "Array":
         """A new stand-in for the same view, with other `classes`."""
         twin = Array(self.storage, self.dtype, self.extents, self.steps, self.offset, self.from_root, self.writeable)
-        twin.classes = classes
+        twin.classes, twin.is_view = classes, self.is_view
         return twin
 
     @property
@@ -133,6 +152,7 @@ class Array(Traced):
         if replaceable and storage.scope.resolved is current().scope:
             storage.tensor = value.broadcast_to(self.extents)
         else:
+            current().work.append(self.extents)
             write_buffer(storage.for_writing(), value, self.offset, self.steps)
 
     def scatter_value(self, indices: Sequence[Value], value: Value, kind: str = "set") -> None:

@@ -1,7 +1,7 @@
 """Conditions that a call must meet: proved, guarded, or else checked as the graph runs.
 
-`error(*details)` makes the exception that NumPy or Python would raise. If `error` is None or a string, a failure raises
-`Rerun` instead, with the string as its reason.
+`error(*details)` makes the exception that NumPy or Python would raise. If `error` is None or a string, a failure takes
+a side exit instead, with the string as its reason.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ def is_broadcast_axis(size: Size, target: Size) -> bool:
     if sizes.hint(size) is None and sizes.decide_equal(size, target, guard=False) is False:
         require_equal(size, 1)
         return True
-    # A size known only at run time is assumed to equal the target. If it turns out to be 1, Python reruns the call.
+    # A size known only at run time is assumed to equal the target. If it turns out to be 1, Python takes over.
     require_equal(size, target)
     return False
 

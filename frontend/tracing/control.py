@@ -12,10 +12,11 @@ from ...passes.walk import ops_in
 from . import checks, sizes
 from .array import to_size
 from .carried_values import Form
+from .chunking import chunked
 from .either import UNUSED, Either, truth
 from .exceptions import Unsupported
 from .number import integer, number_value, relation
-from .recorder import Scope, current
+from .recorder import Scope, Work, current
 from .value import Value, select
 
 Arm: TypeAlias = Callable[[], Sequence[Any] | None]
@@ -31,6 +32,8 @@ class _Body:
 
     def __init__(self, holder: ir.Operation, region: int, types: Sequence[ir.Type] = (), is_loop: bool = False) -> None:
         recorder = current()
+        # That of one iteration, if this is a loop's body.
+        self.work: list[Work] = []
         with recorder.location:
             self.scope = Scope(emit.new_block(holder, region, types), recorder.scope, is_loop)
 
@@ -75,7 +78,13 @@ def branch(condition: Any, then: Arm, otherwise: Arm) -> list[Any] | None:
     test, site = condition.value.parts[0], recorder.site
     holder = _open(2)
     bodies = [_Body(holder, 0), _Body(holder, 1)]
-    results = [body.run(arm) for body, arm in zip(bodies, (then, otherwise), strict=True)]
+    before, results, points = recorder.resume_point, [], []
+    for body, arm in zip(bodies, (then, otherwise), strict=True):
+        recorder.resume_point = before
+        results.append(body.run(arm))
+        points += [recorder.resume_point] * (results[-1] is not None)
+    # A resume point from inside an arm outlives it only if the other arm ends the call.
+    recorder.resume_point = points[0] if points and points[0] is points[-1] else None
     survivors = [(body, result) for body, result in zip(bodies, results, strict=True) if result is not None]
     forms = [Form(first, opened) for first in results[0]] if len(survivors) == 2 else []
     for form, second in zip(forms, results[1] or (), strict=False):
@@ -107,24 +116,31 @@ def _trace_to_fixed_point(
     recorder, opened = current(), tick()
     forms = [Form(value, opened) for value in initial]
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
-    first_fallback = len(recorder.fallbacks)
+    first_fallback, first_work, before = len(recorder.fallbacks), len(recorder.work), recorder.resume_point
     for _ in range(_MAX_TRACES_PER_LOOP):
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
         arguments = list(body.scope.block.arguments)
         carried = body.run(_unpack, forms, arguments[len(extra) :])
+        recorder.resume_point, uses = before, before and before.uses
         keep_going, following = body.run(trace, carried, arguments[: len(extra)]) or (False, carried)
         keep_going = body.run(truth, keep_going, False)
-        recorder.site = site
+        if before is not None and recorder.resume_point is not before:
+            # The body has an effect, so an exit in a later iteration must not lead to the point before the loop.
+            body.scope.stale |= before.uses != uses
+            before = None
+        recorder.site, recorder.resume_point = site, before
         changes = [form.join(value, widen=True) for form, value in zip(forms, following, strict=True)]
         if not any(changes):
             # Carrying an array turns it into a buffer. If the body has read it as a tensor, it is traced again.
             for values in (following, initial):
                 body.run(_pack, forms, values)
             if not body.scope.stale:
+                body.work, recorder.work[first_work:] = recorder.work[first_work:], []
                 return holder, body, forms, keep_going, following
         _close(holder)
         del recorder.checks[first_check:], recorder.callbacks[first_callback:], recorder.fallbacks[first_fallback:]
+        del recorder.work[first_work:]
         recorder.forget_since(opened)
     raise Unsupported("the types of a loop's variables do not settle")
 
@@ -157,6 +173,7 @@ def loop(initial: Sequence[Any], iteration: Callable[[list[Any]], Iteration]) ->
     holder, body, forms, keep_going, following = _trace_to_fixed_point(
         initial, lambda carried, _: iteration(carried), []
     )
+    current().work.append(None)
     again = body.run(number_value, keep_going).parts[0]
     slots = _while(holder, body, _pack(forms, initial), again, body.run(_pack, forms, following))
     return _values_after_loop(forms, slots, following, ran=True)
@@ -189,14 +206,16 @@ def counted_loop(
         initial, trace, [ir.IntegerType.get_signless(64)]
     )
     current().latest_loop = None
+    current().work += [None if shape is None else (*shape, limit - first) for shape in [(), *body.work]]
     ran = any(len(form.variants) > 1 for form in forms) and sizes.at_least(limit - 1, first, guard=False)
     entering, leaving = _pack(forms, initial), body.run(_pack, forms, following)
     range_operands = [sizes.materialise(size) for size in (first, limit, stride)]
     if keep_going is True:
         made = current().create("scf.for", [*range_operands, *entering], _slot_types(forms), regions=1)
         body.finish("scf.yield", leaving, made.regions[0])
-        current().latest_loop = made
         _close(holder)
+        current().latest_loop = made
+        made = chunked(made, limit - first, stride, body.scope.interrupt_exits, body.work)
         return _values_after_loop(forms, list(made.results), following, ran)
 
     def advance() -> tuple[ir.Value, ir.Value]:

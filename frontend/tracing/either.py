@@ -100,7 +100,7 @@ def for_each_case(function: Callable[..., Any], args: Sequence[Any], kwargs: Any
 
 
 def bound(value: Any) -> Any:
-    """`value` without its unbound case. If that case occurs at run time, Python reruns the call."""
+    """`value` without its unbound case. If that case occurs at run time, Python takes over."""
     if not isinstance(value, Either) or not any(case is UNBOUND for case in value.cases):
         return value
     return value.map(_require_bound)

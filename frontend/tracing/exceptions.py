@@ -10,6 +10,8 @@ from ...runtime.errors import raise_at as raise_at
 NEEDS_PYTHON = "these values or sizes are a special case that is not compiled"
 WIDE_INT = "an int needs more than 64 bits"
 INDIRECT_ERROR = "this raises inside a `try` or a `with`, or after a write to an object"
+SURPRISE = "this result has an unforeseen type, shape or layout"
+CANNOT_RESUME = "Python may have to take over here after a write or a draw, and could not"
 
 
 class Unsupported(Exception):
@@ -20,23 +22,25 @@ class Unsupported(Exception):
         self.reason = reason
 
 
-class Rerun(Exception):
-    """The graph met a case that only Python gets right. It has undone its writes, and Python must run the call.
+class CannotResume(Unsupported):
+    """A side exit is needed where Python could not go on."""
 
-    The arguments are the site, the reason, and the `OutputCounts` of what the graph has printed, or None.
+
+class SideExit(Exception):
+    """The graph has stopped, and Python goes on from an earlier state of the program. Nothing is undone.
+
+    The arguments are the site, the reason, the number of the exit, its live values, and a list with the interrupt to
+    raise there, if there is one. The number is None for the graph's entry.
     """
 
 
-class Deoptimized(BaseException):
-    """An interrupt has ended the graph at a deoptimization point.
-
-    The arguments are the point's number, its live values, and the interrupt's exception.
-    """
+class Surprise(Exception):
+    """A callback's result does not have the type, shape or layout that capture predicted."""
 
 
 @dataclass(frozen=True)
 class Check:
-    """What a failed `sw.check` raises: `error(*details)`, or `Rerun` with `reason` if there is no `error`."""
+    """What a failed `sw.check` raises: `error(*details)`, or `SideExit` with `reason` if there is no `error`."""
 
     site: Site
     error: Callable[..., BaseException] | None
@@ -46,16 +50,13 @@ class Check:
 
 @dataclass(frozen=True)
 class Callback:
-    """One place where the graph calls Python: `run(calls, address of the slots)`."""
+    """One place where the graph calls Python: `run(calls, address of the slots)`.
 
+    An error from it ends the call. If it is one of `exits_for`, Python starts again from the graph's entry.
+    """
+
+    purpose: str
     site: Site
-    errors_are_direct: bool
     run: Callable[[Any, int], None]
+    exits_for: type[Exception] | tuple[()] = ()
     is_draw: bool = False
-
-    def report(self, error: BaseException) -> None:
-        """Raise the error that `run` raised. Returns instead if the call has to be rerun in Python."""
-        # The traceback's frames hold views of memory that the graph has freed.
-        error.__traceback__ = error.__context__ = error.__cause__ = None
-        if not isinstance(error, Exception) or (self.errors_are_direct and type(error) is not Rerun):
-            raise_at(self.site, error)

@@ -20,7 +20,7 @@ class Graph(StorageRecorder):
     """Records ops inside a `with` block. Set `site` before each operation.
 
     Clear `errors_are_direct` while an error cannot simply be raised from the graph's call: inside `try`, or with side
-    effects waiting to be replayed. Every failed check then raises `Rerun`.
+    effects waiting to be replayed. Every failed check then takes a side exit.
 
     Control flow takes and returns flat lists. Identical objects pass through, numbers and arrays merge, and differing
     types become an `Either`. An arm or a loop body that always ends the call returns None.
@@ -46,7 +46,7 @@ class Graph(StorageRecorder):
         return traced
 
     def require(self, condition: Any, error: Callable[[], BaseException] | str | None = None) -> None:
-        """Fail the call unless `condition` is true. It raises `error()`, or `Rerun` if `error` is a reason or None."""
+        """Fail the call unless `condition` is true. It raises `error()`, or exits if `error` is a reason or None."""
         holds = either.truth(condition, guard=False)
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 from mlir import ir
 
 from ...dialects import build, new_context
@@ -14,9 +15,14 @@ from ...passes import emit
 from ...passes.analysis.polynomial import Poly, Size, atoms, tick
 from ...runtime.cuda.abi import CPU
 from ...runtime.cuda.device import Device
+from .. import transform_stack
 from ..dispatch import KeySet
+from ..errors import GraphBreakError
 from ..options import Options
-from .exceptions import INDIRECT_ERROR, NEEDS_PYTHON, Callback, Check, Site, Unsupported
+from .exceptions import CANNOT_RESUME, INDIRECT_ERROR, NEEDS_PYTHON, Callback, CannotResume, Check, Site, Unsupported
+
+# The sizes whose product is roughly how many operations on elements an op does, or None if there is no telling.
+Work = tuple[Size, ...] | None
 
 
 class _Active(threading.local):
@@ -48,6 +54,8 @@ class Scope:
     stale: bool = False
     # Results of computations and checks in this scope, which the rest of the scope can reuse.
     known: dict[Hashable, Any] = field(default_factory=dict)
+    # The side exits for interrupts with which this loop's body begins.
+    interrupt_exits: list[ir.Operation] = field(default_factory=list)
 
     @property
     def resolved(self) -> "Scope":
@@ -62,6 +70,19 @@ class Scope:
         yield self
         if self.parent:
             yield from self.parent.outward()
+
+
+@dataclass(eq=False)
+class ResumePoint:
+    """A state of the program from which Python can go on, doing again whatever pure work has followed it.
+
+    `hand_over` records the ops that pass its live values to Python. The graph's entry has none to pass.
+    """
+
+    born: int = 0
+    hand_over: Callable[[], None] | None = None
+    # How many side exits lead here.
+    uses: int = 0
 
 
 class Recorder:
@@ -82,6 +103,9 @@ class Recorder:
         self.device: Device | None = None
         self.has_memmaps = False
         self.built = 0
+        # That of each op so far. An op in a loop that has ended counts for all the iterations.
+        self.work: list[Work] = []
+        self.has_loop_without_exit = False
         # The `scf.for` that `counted_loop` has just made, if it made one.
         self.latest_loop: ir.Operation | None = None
         self.checks: list[Check] = []
@@ -92,8 +116,12 @@ class Recorder:
         # Polynomials of input sizes that must be `>= 0`, `== 0` or `!= 0`, with the line that relies on each.
         self.assumptions: dict[tuple[str, Poly], Site] = {}
         self.symbols: dict[Any, Poly] = {}
-        # The last `moment` at which the graph can raise `Rerun`.
-        self.last_rerun = 0
+        # Where a side exit from here leads. It is None from an effect until capture sets the next point.
+        self.resume_point: ResumePoint | None = ResumePoint()
+        # Without Python to go on, as in an exported program, every exit is an error and effects need no tracking.
+        self.has_side_exits = False
+        # Whether anything is recorded that the caller could see if the call failed: a write, a draw or output.
+        self.has_visible_effects = False
         self.context = new_context()
         self.site = Site("<unknown>", 1, name)
         with self.context, ir.Location.unknown():
@@ -177,15 +205,49 @@ class Recorder:
     def branch(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> list[Any] | None:
         raise NotImplementedError
 
-    def moment(self) -> int:
-        """A timestamp in program order. Everything inside a loop has the time at which the outermost loop began."""
-        loops = [scope for scope in self.scope.outward() if scope.is_loop]
-        return loops[-1].opened if loops else tick()
+    def note_effect(self) -> None:
+        """What has just been recorded must not be done again, so no earlier state can be resumed."""
+        self.has_visible_effects = True
+        self.drop_resume_point()
+
+    def drop_resume_point(self) -> None:
+        if self.has_side_exits:
+            self.resume_point = None
 
     def check(self, condition: ir.Value, error: Callable[..., BaseException] | str | None, *details: ir.Value) -> None:
+        """Unless `condition` holds, raise `error(*details)`, or take a side exit with `error` as its reason."""
+        if callable(error) and self.errors_are_direct:
+            return self._add_check(condition, Check(self.site, error, len(details)), *details)
         reason = INDIRECT_ERROR if callable(error) else error or NEEDS_PYTHON
-        if not callable(error) or not self.errors_are_direct:
-            error, details = None, ()
-            self.last_rerun = max(self.last_rerun, self.moment())
+        if (point := self.resume_point) is not None:
+            point.uses += 1
+            return self.exit_unless(condition, reason, point.hand_over)
+        # Inside a transform, Python could do no more than raise an error either.
+        if not (self.fullgraph or (transform_stack.active() and not callable(error))):
+            raise CannotResume(CANNOT_RESUME)
+        message = f"{reason}, and Python cannot take over here after the writes or draws that came before"
+        self._add_check(condition, Check(self.site, lambda: GraphBreakError(message), 0))
+
+    def exit_unless(self, condition: ir.Value, reason: str, hand_over: Callable[[], None] | None) -> None:
+        """Record a side exit. Its values are computed in an `scf.if`, and so cost nothing unless it is taken."""
+        check = Check(self.site, None, 0, reason)
+        if hand_over is None:
+            return self._add_check(condition, check)
+        failed = self.build("xor", condition, self.build("constant", value=np.array(True)))
+        made = self.create("scf.if", [failed], [], regions=2)
+        work_count = len(self.work)
+        was_open, self.scope.open_op = self.scope.open_op, made
+        with self.location:
+            taken, passed = (Scope(emit.new_block(made, region), self.scope) for region in range(2))
+        with self.inside(taken):
+            hand_over()
+            self._add_check(self.build("constant", value=np.array(False)), check)
+        for scope in (taken, passed):
+            with self.inside(scope):
+                self.create("scf.yield", [])
+        self.scope.open_op = was_open
+        del self.work[work_count:]
+
+    def _add_check(self, condition: ir.Value, check: Check, *details: ir.Value) -> None:
         self.build("check", condition, *details, site=len(self.checks))
-        self.checks.append(Check(self.site, error, len(details), reason))
+        self.checks.append(check)

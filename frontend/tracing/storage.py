@@ -28,8 +28,8 @@ class StorageRecorder(Recorder):
         self.input_bounds = overlap.Index[InputStorage]()
         # The length of each buffer that control flow carries.
         self.carried_lengths: dict[ir.Value, Size] = {}
-        # The `moment` at which each storage is first written.
-        self.first_writes: dict[Storage, int] = {}
+        # The storages that are written, in order.
+        self.written: dict[Storage, None] = {}
         # Vectors that callbacks fill when the graph begins, each with the function that records its callback.
         self.at_start: dict[Hashable, tuple[OwnStorage, Callable[[], None]]] = {}
 
@@ -88,7 +88,12 @@ class Storage:
 
     def for_writing(self) -> ir.Value:
         recorder = storage_recorder()
-        recorder.first_writes.setdefault(self, recorder.moment())
+        recorder.written[self] = None
+        if self.origin != -1:
+            recorder.note_effect()
+        elif (point := recorder.resume_point) and point.born > (0 if isinstance(self, CarriedStorage) else self.born):
+            # The point may hold this memory. What a carried buffer can be is known only once its loop is traced.
+            recorder.drop_resume_point()
         return self.as_buffer()
 
     def possible_memories(self) -> Iterator["Storage"]:

@@ -17,6 +17,8 @@ from .recorder import current
 Operand: TypeAlias = "Value | complex"
 Shape: TypeAlias = tuple[Size, ...]
 
+_SUPERLINEAR = {"matmul", "sort", "argsort"}
+
 
 def real_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of an element's real part. Arrays of bfloat16 are refused, since NumPy's rules do not cover it."""
@@ -200,6 +202,7 @@ def apply(name: str, *operands: Any, **params: Any) -> Value:
     assert isinstance(result, ArrayType)
     if any(value.is_complex for value in values):
         raise Unsupported(f"sw.{name} does not take complex elements")
+    current().work.append(None if name in _SUPERLINEAR else values[0].shape if name == "reduce" else result.shape)
     for key, kind in primitive.params.items():
         if kind in (Param.SHAPE, Param.INDICES):
             params[key] = sizes.operands(params[key])

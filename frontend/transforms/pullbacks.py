@@ -18,7 +18,7 @@ from ...passes.analysis.polynomial import Size
 from ...passes.analysis.shapes import Extents, shape_of
 from ...passes.sw.autodiff.terms import Term
 from ...passes.sw.autodiff.views import View
-from ...passes.walk import blocks_of, body_of, find, nested_ops, ops_in, producer
+from ...passes.walk import body_of, defined_values, find, nested_ops, ops_in, producer, remap_operands
 from ..capture.boundary import constants
 from ..capture.exceptions import refuse
 from ..dispatch import KeySet
@@ -53,8 +53,8 @@ def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any
     with differentiating(cx) as (level, begin):
         tracked = cx.trace(Tracked, primals, level)
         result, *aux = split_returned(cx, cx.apply(function, converter.value(tracked.arguments), {}), has_aux)
-        if graph.callbacks[earlier_callbacks:]:
-            graph.site = graph.callbacks[earlier_callbacks].site
+        for callback in (each for each in graph.callbacks[earlier_callbacks:] if each.purpose != "exit"):
+            graph.site = callback.site
             refuse("a fallback under vjp")
         outcome = cx.trace(map_arrays, _copy, converter.real(result))
         results = [part for leaf in arrays_of(outcome) for part in _inexact_parts(leaf.read_value())]
@@ -82,6 +82,12 @@ def _placeholder(leaf: Any) -> Any:
 
 def _inexact_parts(value: Value) -> tuple[ir.Value, ...]:
     return value.parts if value.dtype.kind in "fc" else ()
+
+
+def _is_check(op: ir.Operation) -> bool:
+    """Whether `op` is a check or a side exit, which is the only branch here that calls Python."""
+    is_exit = op.name == "scf.if" and any(inner.name == "func.call" for inner in ops_in(body_of(op)))
+    return is_exit or op.name == "sw.check"
 
 
 def _shift_levels(op: ir.Operation, distance: int) -> None:
@@ -113,7 +119,7 @@ class _PullbackBuilder:
             self.block = emit.new_block(function, 0)
             with ir.InsertionPoint(self.block):
                 self.end = emit.create("func.return")
-            copied = [self._copy(op) for op in ops[ops.index(self.begin) + 1 :] if op.name != "sw.check"]
+            copied = [self._copy(op) for op in ops[ops.index(self.begin) + 1 :] if not _is_check(op)]
             self._refuse_unseen_writes(copied, Aliases(function))
             seeded = [(self._inside(result), self._sizes(result)) for result in results]
         with ir.InsertionPoint(self.end), recorder.location:
@@ -127,18 +133,15 @@ class _PullbackBuilder:
         return module.operation.get_asm(enable_debug_info=True), tuple(self.residuals)
 
     def _copy(self, op: ir.Operation) -> ir.Operation:
-        own = {value for inner in nested_ops(op) for value in inner.results}
-        own.update(argument for inner in nested_ops(op) for block in blocks_of(inner) for argument in block.arguments)
-        needed = {x: self._inside(x) for inner in nested_ops(op) for x in inner.operands if x not in own}
         copy = op.clone(ip=ir.InsertionPoint(self.end)).operation
+        # The checks have already passed when a pullback runs. Inner ones go first, since erasing an op erases those.
+        for check in [inner for inner in nested_ops(copy) if _is_check(inner)][::-1]:
+            check.erase()
+        own, operands = defined_values(copy), [x for inner in nested_ops(copy) for x in inner.operands]
+        remap_operands(copy, {x: self._inside(x) for x in operands if x not in own})
+        copy.move_before(self.end)
         self.copies |= zip(op.results, copy.results, strict=True)
         _shift_levels(copy, -self.level)
-        for inner in list(nested_ops(copy)):
-            for position, operand in enumerate(inner.operands):
-                inner.operands[position] = needed.get(operand, operand)
-            # The checks have already passed when a pullback runs.
-            if inner.name == "sw.check":
-                inner.erase()
         return copy
 
     def _refuse_unseen_writes(self, ops: Sequence[ir.Operation], aliases: Aliases) -> None:

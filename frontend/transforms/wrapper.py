@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import api
 from ..capture.callees.registry import handles
 from ..compiled import TransformedFunction
+from ..controls import beyond_numpy
 
 if TYPE_CHECKING:
     from ..capture.context import Context
@@ -86,4 +87,4 @@ def _compiled_for(rule_and_code: tuple[Any, Any]) -> Callable[..., Any]:
     def transform(rule: type[Rule], function: Any, options: Any, args: Any, kwargs: Any) -> Any:
         return apply_alone(rule, function, options, args, kwargs)
 
-    return api.compile(transform, fullgraph=True)
+    return beyond_numpy(api.compile(transform, fullgraph=True))

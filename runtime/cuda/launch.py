@@ -4,13 +4,13 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from .. import arrays, context
 from ..errors import DeviceError
-from ..launch import Saved, Source, formats, python_tuple
+from ..launch import Fail, Source, formats, python_tuple
 from ..loader import CodeObject
 from ..plan import BUFFER, Plan
 from . import memory
@@ -38,7 +38,7 @@ class DeviceLauncher:
         code: CodeObject,
         symbol: str,
         backend: str,
-        fail: Callable[[int, context.Context, Saved], NoReturn],
+        fail: Fail,
         callbacks: Callable[..., Sequence[Callable[[int], object]]] | None = None,
         counts: Any = None,
         weights: int = 0,
@@ -92,19 +92,6 @@ def _is_ghost(value: Any) -> bool:
     return isinstance(value, np.ndarray) and memory.allocation_of(value) is not None
 
 
-class _Backup:
-    """A device copy of an array's contents. `runtime.launch.restore` assigns to it, which copies them back."""
-
-    def __init__(self, call: Call, ghost: np.ndarray) -> None:
-        self.device, (self.start, end) = call.device, memory.bounds(ghost)
-        self.size = end - self.start
-        self.copy = call.allocate(self.size)
-        self.device.copy(self.copy, self.start, self.size)
-
-    def __setitem__(self, everything: Any, backup: Any) -> None:
-        self.device.copy(self.start, self.copy, self.size)
-
-
 class _Run:
     def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], used: list[Allocation]) -> None:
         self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, bool(used)
@@ -120,10 +107,6 @@ class _Run:
         for array in (each for each in written if not _is_ghost(each)):
             memory.download(self.device, self._address(array), array)
 
-    def _saved(self) -> list[Any]:
-        undone = (self.inputs[number] for number in self.launcher.plan.undone)
-        return [(_Backup(self.call, x), None) if _is_ghost(x) else (x, x.copy()) for x in undone if x.size]
-
     def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
         launcher, plan = self.launcher, self.launcher.plan
         buffers = {k: slots[k] for k, slot in enumerate(plan.slots) if slot.type == BUFFER}
@@ -136,11 +119,10 @@ class _Run:
         addresses, values = (ctypes.c_uint64 * len(slots))(), list(slots)
         for k, array in buffers.items():
             addresses[k], values[k] = self._address(array, k in constant), ctypes.addressof(addresses) + 8 * k
-        saved = self._saved()
         status, native = self.call.enter(launcher.entry, launcher.pack(*values))
         self._copy_out([self.inputs[number] for number in plan.written])
         if status:
-            launcher.fail(status, native, saved)
+            launcher.fail(status, native)
         results = launcher.unpack(native.results)
         native.callbacks = ()
         context.release(native)

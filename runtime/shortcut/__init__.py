@@ -12,7 +12,7 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .. import context, overlap, threads
 from ..arrays import DATA_POINTER
 from ..c_api import from_numpy, from_python
 from ..expressions import in_python, variables
-from ..launch import Saved
+from ..launch import Fail
 from ..loader import CodeObject
 from ..plan import BUFFER, Constant, Integer, Named, Output, Plan, Scalar, Slot
 from ..recycler import MIN_BYTES
@@ -83,7 +83,7 @@ class Host:
                 self.spare.drop_scratch()
                 self._lend(self.spare)
 
-    def renew(self, fail: Callable[[int, context.Context, Saved], NoReturn], status: int) -> None:
+    def renew(self, fail: Fail, status: int) -> None:
         """Replace the shared context when native code cannot simply put it back, and raise if the call failed."""
         used = self.spare
         if not status:
@@ -91,7 +91,7 @@ class Host:
             context.release(used)
         self._lend(context.acquire())
         if status:
-            fail(status, used, ())
+            fail(status, used)
 
     def function(self, header: np.ndarray) -> Shortcut:
         make = from_python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
@@ -109,8 +109,6 @@ class Table:
     """The table for calls whose arrays have the layouts of those in `inputs`. The caller guards the other inputs."""
 
     def __init__(self, plan: Plan, inputs: Sequence[Any]) -> None:
-        if plan.undone:
-            raise Unsuitable
         self.plan, self.inputs, self.kept = plan, inputs, list[Any]()
         self.arrays = {number: each for number, each in enumerate(inputs) if isinstance(each, np.ndarray)}
         self.rows: dict[Header, list[Sequence[int]]] = {field: [] for field in Header if field >= Header.SLOTS}
@@ -124,9 +122,7 @@ class Table:
         if len(self.rows[Header.ALLOCATIONS]) != len(plan.allocations):
             raise Unsuitable
 
-    def shortcut(
-        self, host: Host, code: CodeObject, symbol: str, fail: Callable[[int, context.Context, Saved], NoReturn]
-    ) -> Shortcut:
+    def shortcut(self, host: Host, code: CodeObject, symbol: str, fail: Fail) -> Shortcut:
         header = np.zeros(max(Header) + 2, np.int64).view(_Header)
         header.kept = self.kept
         self.kept.append(code)

@@ -65,9 +65,9 @@ def _outcome(function, args):
 def _reruns(compiled):
     """The calls that graphs have left to Python since this was last asked."""
     session = getattr(getattr(compiled, "lower", None), "__self__", None)
-    found = list(getattr(session, "reruns", ()))
+    found = list(session.side_exits if session else ())
     if found:
-        session.reruns.clear()
+        session.side_exits.clear()
     return found
 
 

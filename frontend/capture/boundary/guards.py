@@ -47,8 +47,12 @@ class ExternalValue:
         return self.fixed or (self.parent is None and bool(self.uses))
 
     @property
+    def root(self) -> "ExternalValue":
+        return self.parent.root if self.parent else self
+
+    @property
     def is_from_argument(self) -> bool:
-        return self.parent.is_from_argument if self.parent else self.prefix.startswith("a")
+        return self.root.prefix.startswith("a")
 
     def attribute(self, name: str, label: str | None = None) -> "ExternalValue":
         """The attribute `name`. The caller must know that reading it runs no user code."""

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...tracing import UNBOUND, UNUSED, Array, Traced, memmaps
 from ..callees import device_arrays
 from ..control import appended_lists
 from ..exceptions import Opaque, Rewind
+from ..frame import Progress
 from ..objects import iterators
 from ..values import (
     DESCRIPTORS,
@@ -28,6 +29,7 @@ from ..values import (
     MethodDescriptor,
     Model,
     Partial,
+    QuietErrors,
     Range,
     Removed,
     Set,
@@ -46,8 +48,9 @@ if TYPE_CHECKING:
 class Rebuilder:
     """Collects the generated `lines`, and in `outputs` the traced values that they use as `o0`, `o1` and so on."""
 
-    def __init__(self, cx: "Context") -> None:
-        self.cx, self.constant = cx, cx.guards.constant
+    def __init__(self, cx: "Context", is_for_exit: bool = False) -> None:
+        self.cx, self.constant, self.is_for_exit = cx, cx.guards.constant, is_for_exit
+        self._is_in_running_iterator = False
         self.lines: list[str] = []
         self.outputs: list[Traced] = []
         self._names: dict[int, tuple[object, str]] = {}
@@ -84,6 +87,19 @@ class Rebuilder:
         return self._assign(
             value, items if type(value) is tuple else f"tuple.__new__({self.constant(type(value))}, {items})"
         )
+
+    def running(self, iterator: iterators.Iterator, progress: Progress | None) -> None:
+        """Build the iterator of a `for` loop that is under way. `progress` says how far a traced one is."""
+        if progress is not None and (whole := iterator.whole_range()) is not None:
+            index, _, stop, step = map(self.expression, (progress.number, *iterators.range_bounds(whole)))
+            self._assign(iterator, f"iter(range({index} + {step} * {progress.has_taken_item}, {stop}, {step}))")
+            return
+        self._is_in_running_iterator = True
+        name = self.expression(iterator)
+        self._is_in_running_iterator = False
+        if progress is not None:
+            taken = f"{self.expression(progress.number)} + {progress.has_taken_item}"
+            self.lines.append(f"{self.constant(_advanced)}({name}, {taken})")
 
     def _memmap(self, value: Traced) -> str:
         if type(value) is not Array or value.classes != memmaps.MEMMAP:
@@ -133,12 +149,15 @@ class Rebuilder:
 
     def _write_fields(self, holder: Holder, name: str) -> None:
         fields = holder.fields
+        if type(holder) is List and (changes := self._assigned_items(holder)) is not None:
+            self.lines += [f"{name}[{position}] = {self.expression(item)}" for position, item in changes.items()]
+            return
         if type(holder) is List:
             part = List.ITEMS if List.ITEMS in fields else List.ADDED
             items = self.sequence(holder.stored(self.cx, part))
             self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}.extend({items})")
             if appended_lists.has_rows(holder):
-                rows, as_items = appended_lists.for_python(self.cx, holder)
+                rows, as_items = appended_lists.for_python(self.cx, holder, self.is_for_exit)
                 self.lines.append(f"{name}.extend({self.constant(as_items)}({self.expression(rows)}))")
             return
         is_class = holder.cls is types.MappingProxyType
@@ -160,6 +179,16 @@ class Rebuilder:
                 )
             else:
                 self.lines.append(f"{key}.__set__({name}, {value})")
+
+    def _assigned_items(self, items: List) -> dict[int, Symbolic] | None:
+        """The new items of an external list that keeps its length. The other places may belong to other threads."""
+        if items.source is None or List.ITEMS not in items.fields:
+            return None
+        source, stored = items.source, items.stored(self.cx, List.ITEMS)
+        if len(stored) != len(source.value) or self.cx.guards.length(source) != len(stored):
+            return None
+        sources = map(self.cx.source_of, stored)
+        return {k: stored[k] for k, now in enumerate(sources) if now is None or now.key != source.item(k).key}
 
     def replay(self) -> None:
         """Write back what the capture changed in external objects, and guard that those do not alias each other."""
@@ -211,6 +240,8 @@ class Rebuilder:
                 return f"super{self.sequence((value.after, value.receiver))}"
             case Alternatives():
                 return f"{each(value.first)} if {each(value.condition)} else {each(value.second)}"
+            case Method(receiver=QuietErrors(modes=modes)) if self.is_for_exit:
+                return f"{constant(_entered_errstate)}({constant(modes)})"
             case Method() if is_a(value.receiver, Traced):
                 return f"getattr({each(value.receiver)}, {constant(cast(MethodDescriptor, value.function).__name__)})"
             case Method() if is_a(value.function, DESCRIPTORS):
@@ -223,7 +254,7 @@ class Rebuilder:
             case Function():
                 parts = (value.parts.get(name) for name in ("defaults", "kwdefaults", "closure", "annotations"))
                 return f"{constant(_function)}{self.sequence((value.code, value.globals, *parts))}"
-            case iterators.Iterator() if not value.spent:
+            case iterators.Iterator() if not value.spent or self._is_in_running_iterator:
                 return self._iterator(value)
         return self._refuse(value)
 
@@ -269,6 +300,13 @@ def _function(
     elif annotations:
         function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
     return function
+
+
+def _entered_errstate(modes: dict[str, Any]) -> Callable[..., object]:
+    """Enter an `np.errstate` that the graph only pretended to, and return its `__exit__`."""
+    state = np.errstate(**modes)
+    state.__enter__()
+    return state.__exit__
 
 
 def _advanced(iterator: Iterator[object], count: int) -> Iterator[object]:

@@ -6,7 +6,6 @@ import math
 import operator
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +16,7 @@ from .. import calls
 from ..boundary import constants
 from ..exceptions import Opaque, refuse
 from ..objects import construction, containers, iterators, operators
-from ..values import Dict, Model, Set, Symbolic, is_a, is_atom
+from ..values import Dict, QuietErrors, Set, Symbolic, is_a, is_atom
 from . import device_arrays, polyfills, reductions
 from .registry import HANDLERS, Handler, handles, inlined
 
@@ -108,16 +107,12 @@ def _dict(cx: "Context", /, *args: Symbolic, **entries: Symbolic) -> Dict:
     return made
 
 
-@dataclass(eq=False, repr=False)
-class QuietErrors(Model):
-    """An `np.errstate` that raises nothing. A graph gives no floating-point warnings, so entering it does nothing."""
-
-
 @handles(np.errstate)
 def _errstate(cx: "Context", /, **modes: Symbolic) -> QuietErrors:
-    known = {"all", "divide", "over", "under", "invalid"}
-    if not known.issuperset(modes) or any(
-        constants.constant(cx, mode) not in ("ignore", "warn") for mode in modes.values()
-    ):
+    known = {kind: constants.constant(cx, mode) for kind, mode in modes.items()}
+    if not {"all", "divide", "over", "under", "invalid"}.issuperset(known) or not {*known.values()} <= {
+        "ignore",
+        "warn",
+    }:
         refuse("an np.errstate that does more than warn")
-    return cx.new(QuietErrors(np.errstate))
+    return cx.new(QuietErrors(np.errstate, known))

@@ -3,6 +3,7 @@
 The graph calls back into Python for them, in program order.
 """
 
+import functools
 import logging
 import sys
 import types
@@ -152,6 +153,6 @@ def logs(cx: "Context", function: types.FunctionType, args: Sequence[Symbolic], 
         cx.guards.require(f"not {name}.isEnabledFor({level}){has_handlers}", f"{logger.name} ignores this level")
         return True
     bound = function.__get__(logger) if is_method else function
-    callback = print_and_log.logger_of(_place(cx, cx.frames[-1]), logger, bound, level)
+    callback = functools.partial(_place(cx, cx.frames[-1]).caller(), bound)
     _record_callback(cx, f"logging's {function.__name__}", callback, args[is_method:], {})
     return True

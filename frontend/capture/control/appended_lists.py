@@ -207,10 +207,23 @@ def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
     return cx.call(np.concatenate, tuple(parts))
 
 
-def for_python(cx: "Context", items: List) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
-    """The rows, and a function that makes list items of them. Items cannot be arrays, since rows are only copies."""
+def for_python(cx: "Context", items: List, is_for_exit: bool) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
+    """The rows, and a function that makes list items of them.
+
+    Rows are only copies of arrays. They serve a side exit, since then the list does not outlive the code that capture
+    has seen, and that code changes none of them.
+    """
+    rows = growable_array.first_rows(cast(Array, items.fields["store"]), items.fields[COUNT])
     if items.mixture:
-        return _rows(cx, items), items.mixture.unpacked
-    if not has_numbers(items):
+        return rows, items.mixture.unpacked
+    if has_numbers(items):
+        return rows, np.ndarray.tolist if items.kind.python_type in DTYPES else list
+    if not is_for_exit:
         give_up(cx, items)
-    return _rows(cx, items), np.ndarray.tolist if items.kind.python_type in DTYPES else list
+    if items.kind.python_type is not np.ndarray:
+        raise Unsupported("a list of lists that a loop collects is in use when Python takes over")
+    return rows, _as_arrays
+
+
+def _as_arrays(rows: np.ndarray) -> list[object]:
+    return [rows[number, ...].copy() for number in range(len(rows))]

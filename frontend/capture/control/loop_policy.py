@@ -72,13 +72,13 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
 def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
     cx.prepare()
     try:
-        has_deopt_points = interrupts.needs_deopt_points(cx)
+        interrupts.require_a_way_out(cx)
     except Opaque as error:
         is_outermost = len(cx.frames) == 1 and not cx.regions and not isinstance(error, Rewind)
         raise (Rewind(error.reason, cx.step, whole_loop=True) if is_outermost else error) from None
     depth = len(cx.regions)
     try:
-        traced_loop.TracedLoop(cx, frame, loop, count, has_deopt_points).trace()
+        traced_loop.TracedLoop(cx, frame, loop, count).trace()
     except Unsupported:
         # A failure between two traces of the body must also be attributed to this loop.
         cx.regions[depth:] = cx.regions[depth:] or [Region(frame, (frame.program, loop.header), True, cx.tick())]

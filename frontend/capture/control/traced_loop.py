@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
+from ... import transform_stack
 from ...bytecodes.program import RETURNED, Loop
 from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
 from ...tracing.array import to_size
-from ...tracing.host.interrupts import look_for_signals
 from ...tracing.number import integer
 from ...tracing.unrolling import is_worth_unrolling
 from .. import interpreter
 from ..boundary.guards import ExternalValue
 from ..exceptions import Retry
-from ..frame import Frame, Region
+from ..frame import Frame, Progress, Region
 from ..objects import iterators, operators
 from ..values import (
     Birthplace,
@@ -24,7 +24,6 @@ from ..values import (
     Foreign,
     Holder,
     List,
-    Range,
     Removed,
     Symbolic,
     is_tuple,
@@ -44,8 +43,9 @@ _MAX_LOOPS_UNROLLED_FOR_FUSION = 8
 
 
 class TracedLoop:
-    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None, has_deopt_points: bool) -> None:
-        self.cx, self.frame, self.loop, self.count, self.has_deopt_points = cx, frame, loop, count, has_deopt_points
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
+        self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
+        self.is_handled = interrupts.is_handled(cx) and cx.graph.is_for_cpu_calls and not transform_stack.active()
         program = self.program = frame.program
         self.spot = program, loop.header
         self.variables, self.stack = list(frame.variables), list(frame.stack)
@@ -112,14 +112,8 @@ class TracedLoop:
             else:
                 bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
 
-            def rest(number: Symbolic) -> iterators.Indexed:
-                later = Range(range, operators.binary(cx, "add", number, bounds[2]), *bounds[1:])
-                return iterators.Indexed(iterator.cls, later)
-
             def body(number: Symbolic, carried: list[Symbolic]) -> Outcome | None:
-                return self._iteration(
-                    carried, lambda: item(number), None if whole_range is None else lambda: rest(number)
-                )
+                return self._iteration(carried, number, item)
 
             graph.latest_loop = None
             results = graph.counted_loop(*bounds, start, body)
@@ -135,11 +129,8 @@ class TracedLoop:
             holder.is_frozen = False
         self._enter(results[1:], is_iteration=False)
         self._count_rows()
-        if self.has_deopt_points and RETURNED not in self.exits:
-            # A signal may have come since the last iteration began.
-            if not cx.in_traced_loop:
-                look_for_signals()
-            interrupts.add_deopt_point(cx)
+        if self.is_handled and RETURNED not in self.exits:
+            interrupts.after_work(cx)
         frame.move_to(self.exits, results[0])
         if frame.paths and frame.leaving_depth is None:
             frame.leaving_depth = len(cx.regions)
@@ -179,8 +170,8 @@ class TracedLoop:
     def _iteration(
         self,
         carried: list[Symbolic],
-        item: Callable[[], Symbolic] | None = None,
-        rest: Callable[[], Symbolic] | None = None,
+        index: Symbolic = None,
+        item: Callable[[Symbolic], Symbolic] | None = None,
     ) -> Outcome | None:
         cx, frame, loop = self.cx, self.frame, self.loop
         holder_count = len(cx.holders)
@@ -191,15 +182,21 @@ class TracedLoop:
             counts = self._row_counts()
             frame.current = loop.header
             frame.move_to({loop.header: len(self.stack)}, None)
-            if self.has_deopt_points:
-                interrupts.add_deopt_point(cx)
+            if item is not None:
+                region.iterator, region.progress = self.stack[-1], Progress(index, has_taken_item=False)
+            interrupts.begin_iteration(cx, self.is_handled)
+            # A `for` has an item here, so variables that only the code after the loop reads need not have values yet.
+            live_at = loop.header + (item is not None)
+            cx.rereads.add_exit(self.spot, live_at)
             if item is None:
                 frame.limit, outer = self.program.order[loop.latch], frame.limit
                 interpreter.step(cx, frame, may_trace_loop=False)
                 frame.limit = outer
             else:
                 cx.locate()
-                frame.stack.append(item())
+                cx.side_exits.mark(live_at)
+                frame.stack.append(item(index))
+                region.progress = Progress(index, has_taken_item=True)
                 frame.place += 1
             interpreter.run(cx, frame, self.program.order[loop.latch])
             if self.end is not None and self.runs_to_its_end:
@@ -207,7 +204,7 @@ class TracedLoop:
 
         with cx.region(frame, loop.header, is_loop=True) as region:
             region.trip_count = self.count if type(self.count) is int and self.runs_to_its_end else None
-            region.iterator, region.rest = self.stack[-1] if rest else None, rest
+            region.may_end_early = self.end is None or not self.runs_to_its_end
             outcome = self._outcome(region) if interpreter.attempt(cx, frame, go) else None
             region.undo()
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
@@ -219,7 +216,7 @@ class TracedLoop:
         places = frame.places
         if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
             raise Unsupported("a loop is left in the middle of an expression")
-        live = frame.live([*places, *[self.loop.header] * self.has_deopt_points])
+        live = frame.live([*places, *[self.loop.header] * self.is_handled])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.get(cx, key) for holder, key in self.fields]
         leaves: list[Symbolic] = []
@@ -244,7 +241,7 @@ class TracedLoop:
         cx = self.cx
         seen: set[Holder] = set()
         for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
-            found = None if self.has_deopt_points else carried_containers.layout_of(cx, value, region.opened, seen)
+            found = None if self.is_handled else carried_containers.layout_of(cx, value, region.opened, seen)
             if found and not layout and self.initial[position] is not UNUSED:
                 cx.hints.recreated[self.spot, position] = found
                 raise Retry

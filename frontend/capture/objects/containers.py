@@ -69,7 +69,7 @@ def length(cx: "Context", value: Symbolic) -> Symbolic:
     if appended_lists.has_rows(value):
         return appended_lists.length(cx, value)
     if is_a(value, (List, Set)) and value.source is not None and not getattr(value, "fields", None):
-        return cx.guards.length(value.source)
+        return cx.rereads.length(value.source)
     if is_a(value, (Dict, View)):
         return len((value if type(value) is Dict else value.mapping).keys(cx))
     if type(value) is Range:
@@ -150,7 +150,7 @@ def contains(cx: "Context", value: Symbolic, item: Symbolic) -> Symbolic:
     if type(value) is Dict:
         return value.get(cx, constants.key(cx, item)) is not UNBOUND
     if type(value) is Set and value.source is not None:
-        return cx.guards.membership(value.source, constants.key(cx, item))
+        return cx.rereads.membership(value.source, constants.key(cx, item))
     is_traced = is_a(item := cx.force(item), Traced)
     if type(value) is Array and not value.is_scalar and (is_traced or type(item) in NUMBERS):
         return operators.truth(cx, cx.call(np.any, operators.binary(cx, "eq", value, item)))
@@ -261,7 +261,16 @@ def method(
     refuse(f"{type_of(value).__name__}.{name}")
 
 
+def _require_unshared(cx: "Context", value: List | Dict, name: str) -> None:
+    """Threads rely on such a method being atomic, so Python calls it instead of a replay after the graph."""
+    source = value.source
+    if source is not None and not cx.graph.fullgraph and source.label not in cx.frames[0].program.starred_names:
+        refuse(f"{source.label}.{name}, which other threads may use meanwhile,")
+
+
 def _rearrange(cx: "Context", value: List, name: str, *args: object) -> Symbolic:
+    if name != "__setitem__" or type(args[0]) is slice:
+        _require_unshared(cx, value, name)
     items = list(value.items(cx))
     result = constants.run_pure(cx, getattr(items, name), *args)
     value.set(cx, List.ITEMS, tuple(items))
@@ -280,10 +289,12 @@ def _dict_method(
             key = constants.key(cx, key)
             if (found := value.get(cx, key)) is not UNBOUND:
                 if name == "pop":
+                    _require_unshared(cx, value, name)
                     value.delete(cx, key)
                 return found
             found = default[0] if default else cx.throw(KeyError, (key,)) if name == "pop" else None
             if name == "setdefault":
+                _require_unshared(cx, value, name)
                 value.set(cx, key, found)
             return found
         case "update", [] | [_]:

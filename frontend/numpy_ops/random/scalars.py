@@ -107,6 +107,7 @@ def draw(name: str, generator: object, args: Sequence[object], kwargs: Mapping[s
     addresses, cell = at_start(key, 2, INT64, fill), Array.empty([], _FLOAT if function.result is float else INT64)
     operands = [value.parts[0] for value in (addresses.element_value([0]), addresses.element_value([1]), *arguments)]
     call_declared(f"native.{function.symbol}", [*operands, cell.storage.as_buffer()], **{NATIVE: True})
+    recorder.note_effect()
     recorder.fallbacks.append((recorder.site, f"{owner}.{name} runs in NumPy"))
     return (Array.result if function.result is np.int64 else Number.of)(cell.read_value())
 
@@ -161,12 +162,8 @@ def _integer_arguments(bounds: Sequence[Scalar], is_masked: bool) -> list[Value]
 
 
 def _borrow(calls: Calls, generator: object, symbol: str) -> tuple[int | None, int]:
-    """Locks the generator and saves its state.
-
-    Returns the addresses of the C function and of the state that it takes.
-    """
+    """Locks the generator, and returns the addresses of the C function and of the state that it takes."""
     calls.hold(generator)
-    calls.save_state(generator)
     if symbol.startswith("legacy"):
         return _address(symbol), id(generator) + 8 * (_legacy_record() or 0)
     return _address(symbol), bit_generator_of(generator).ctypes.bit_generator.value

@@ -148,7 +148,7 @@ class CapturedGraph:
         return self.launch.bind(self._code, entry_name(COMMON_NAME), self.backend, self.stats)
 
 
-def _write_guards(recorder: StorageRecorder, inputs: Sequence[Input], written: dict[InputStorage, int]) -> list[Any]:
+def _write_guards(recorder: StorageRecorder, inputs: Sequence[Input], written: Sequence[InputStorage]) -> list[Any]:
     guards = [(f"{inputs[storage.number].name}.flags.writeable", "is writeable") for storage in written]
     for storage in written:
         if storage.example.ndim > 1 and not storage.example.flags.forc and not overlaps_itself(storage.example):

@@ -10,12 +10,14 @@ from ....runtime import context
 from ....runtime.cuda.abi import CPU
 from ....runtime.cuda.launch import DeviceLauncher
 from ....runtime.handover import Blocks
-from ....runtime.launch import Launcher, Saved, end_failed_call, launcher, restore
+from ....runtime.launch import Launcher, end_failed_call, launcher
 from ....runtime.loader import CodeObject
 from ....runtime.plan import Plan
 from ....runtime.recycler import recycling_empty
+from ....runtime.signals import raised_by_signal_handler
 from ... import caching
-from ..exceptions import INDIRECT_ERROR, Callback, Check, Rerun, raise_at
+from ...errors import CompileError
+from ..exceptions import INDIRECT_ERROR, SURPRISE, Callback, Check, SideExit, Surprise, raise_at
 from ..host.call_state import Calls
 
 if TYPE_CHECKING:
@@ -45,23 +47,26 @@ class Launch:
         except Unsuitable:
             return None
 
-    def _fail(self, status: int, call: context.Context, saved: Saved) -> NoReturn:
+    def _fail(self, status: int, call: context.Context) -> NoReturn:
         calls, raised, latest = call.callbacks, call.raised, call.fields.request_number
         details = end_failed_call(status, call)
         if status == context.CALLBACK_RAISED:
             assert raised is not None
-            self.callbacks[latest].report(raised)
-            site = self.callbacks[latest].site
-            reason = "this result has an unforeseen type, shape or layout" if type(raised) is Rerun else INDIRECT_ERROR
-        else:
-            check = self.checks[status - 1]
-            if check.error is not None:
-                raise_at(check.site, check.error(*details[: check.detail_count]))
-            site, reason = check.site, check.reason
-        if isinstance(calls, Calls):
-            calls.undo()
-        restore(saved)
-        raise Rerun(site, reason, calls.echo if isinstance(calls, Calls) else None)
+            callback = self.callbacks[latest]
+            exits = isinstance(raised, callback.exits_for) and not raised_by_signal_handler(raised)
+            # The traceback's frames hold views of memory that the graph has freed.
+            raised.__traceback__ = raised.__context__ = raised.__cause__ = None
+            is_surprise = isinstance(raised, Surprise)
+            if not exits or (is_surprise and callback.is_draw):
+                raise_at(callback.site, CompileError(SURPRISE) if is_surprise else raised)
+            raise SideExit(callback.site, SURPRISE if is_surprise else INDIRECT_ERROR, None, [], [])
+        check = self.checks[status - 1]
+        if check.error is not None:
+            raise_at(check.site, check.error(*details[: check.detail_count]))
+        if not isinstance(calls, Calls) or calls.exit[0] is None:
+            raise SideExit(check.site, check.reason, None, [], [])
+        errors, calls.interrupts = calls.interrupts, []
+        raise SideExit(check.site, SURPRISE if calls.is_surprised else check.reason, *calls.exit, errors)
 
 
 @functools.cache

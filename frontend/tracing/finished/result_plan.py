@@ -1,6 +1,7 @@
 """Ends a graph's function, and plans how its results become the objects that the plain function returns."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +35,10 @@ def slot_type(type_: ir.Type) -> str:
 
 
 class _Planner:
-    def __init__(self, inputs: Sequence[Input]) -> None:
+    def __init__(self, inputs: Sequence[Input], outputs: Sequence[Any]) -> None:
+        cases = (case for output in outputs for case in (output.cases if isinstance(output, Either) else [output]))
+        storages = (case.storage for case in cases if isinstance(case, Array))
+        self.array_counts = Counter(each for storage in storages for each in storage.possible_memories())
         self.allocations: list[plan.Allocation] = []
         # The allocations that take the function's tensor results, in order.
         self.tensor_results: list[str] = []
@@ -79,13 +83,15 @@ class _Planner:
         if storage not in self.memories:
             self.memories[storage] = self.memory(storage)
         memory = self.memories[storage]
-        if isinstance(storage, OwnStorage) and isinstance(memory, plan.Named) and array.writeable:
+        # A view that is the only output of its storage may as well be the array itself.
+        is_distinct = array.is_view and any(self.array_counts[each] > 1 for each in storage.possible_memories())
+        if isinstance(storage, OwnStorage) and isinstance(memory, plan.Named) and array.writeable and not is_distinct:
             layout_of_whole = (storage.array_dtype, storage.shape, storage.strides, 0)
             if (array.dtype, array.extents, array.steps, array.offset) == layout_of_whole:
                 return memory
         shape, steps, offset = self.all_sizes(array.extents), self.all_sizes(array.steps), self.size(array.offset)
         # Control flow may pass on the original array object, whereas a view is always a new object.
-        may_be_whole = not isinstance(storage, InputStorage)
+        may_be_whole = not (isinstance(storage, InputStorage) or is_distinct)
         return plan.View(memory, array.dtype, shape, steps, offset, array.writeable, may_be_whole)
 
     def memory(self, storage: Storage) -> plan.Named | plan.Returned:
@@ -115,18 +121,13 @@ def backed_size(size: Size) -> str:
     return _in_plan(sizes.source(size))
 
 
-def written_inputs(recorder: StorageRecorder) -> dict[InputStorage, int]:
-    """The input storages that the graph writes, each with the moment of its first write."""
-    written: dict[InputStorage, int] = {}
-    for storage, moment in recorder.first_writes.items():
-        for memory in storage.possible_memories():
-            if isinstance(memory, InputStorage):
-                written[memory] = min(moment, written.get(memory, moment))
-    return written
+def written_inputs(recorder: StorageRecorder) -> list[InputStorage]:
+    memories = (memory for storage in recorder.written for memory in storage.possible_memories())
+    return [memory for memory in dict.fromkeys(memories) if isinstance(memory, InputStorage)]
 
 
 def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Plan:
-    recorder, planner, planned = storage_recorder(), _Planner(inputs), []
+    recorder, planner, planned = storage_recorder(), _Planner(inputs, outputs), []
     for number, output in enumerate(outputs):
         planned.append(planner.output(output))
         planner.objects.setdefault(id(output), plan.Named(f"v{number}"))
@@ -142,7 +143,6 @@ def finish_function(inputs: Sequence[Input], outputs: Sequence[Any]) -> plan.Pla
         tuple(planner.results),
         tuple(planned),
         written=tuple(storage.number for storage in written),
-        undone=tuple(storage.number for storage, moment in written.items() if moment <= recorder.last_rerun),
     )
 
 

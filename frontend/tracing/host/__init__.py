@@ -3,6 +3,6 @@
 callbacks           records a call and generates its Python side; start here
 call_state          what the callbacks of one call share
 print_and_log       `print`, `warnings` and `logging`
-repeated_output     keeps a rerun from repeating their output
-interrupts          deoptimization points for Ctrl-C
+live_values         passes the program's state to Python at a side exit
+interrupts          the flag that makes a loop take a side exit for Ctrl-C
 """

@@ -1,18 +1,17 @@
-"""The Python state of one call of a graph with callbacks: generator states, output, and a pending interrupt."""
+"""The Python state of one call of a graph with callbacks: locks, a pending interrupt, and the exit that it took."""
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ....runtime.context import Deferring
 from ..exceptions import Callback
-from .repeated_output import OutputCounts
 
-# If no deoptimization point has taken an interrupt after this many polls, it is outside every handler, and is raised.
-_MAX_POLLS_BEFORE_RAISING = 2
+# In a graph that also has a loop without exits, an interrupt that none has taken after this many polls is raised.
+_MAX_POLLS_BEFORE_RAISING = 5
 
 
 def bit_generator_of(generator: Any) -> Any:
@@ -20,19 +19,23 @@ def bit_generator_of(generator: Any) -> Any:
 
 
 class Calls(Deferring):
-    """The callbacks of one call. `states` has the state that each generator had before its first draw."""
+    """The callbacks of one call."""
 
     def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
         # A cycle would keep the arguments alive.
         super().__init__([functools.partial(callback.run, weakref.proxy(self)) for callback in callbacks])
         self.inputs = inputs
-        self.states: dict[Any, Any] = {}
         self.locks: list[Any] = []
-        self.echo: OutputCounts | None = None
-        # In a graph with deoptimization points: the flag that they read, and the pending interrupt that it signals.
+        # The number of the side exit that was taken, and its live values. None stands for the graph's entry.
+        self.exit: tuple[int | None, list[Any]] = None, []
+        # The copies of the graph's own memory that those values view, by address.
+        self.copies: dict[int, Any] = {}
+        self.is_surprised = False
+        # In a graph with exits for interrupts: the flag that they read, and the pending interrupt that it signals.
         self.flag: np.ndarray | None = None
         self.interrupts: list[BaseException] = []
-        self._polls = 0
+        self._polls, self._is_patient = 0, False
+        self._watched: tuple[Callable[[], object], np.ndarray] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +45,10 @@ class Calls(Deferring):
         if self.interrupts:
             raise self.interrupts.pop().with_traceback(None) from None
 
+    def defer_with(self, flag: np.ndarray, is_patient: bool) -> None:
+        """Set `flag` for an interrupt. `is_patient` says that every loop of the graph tests it."""
+        self.flag, self._is_patient, flag[0] = flag, is_patient, 0
+
     def defer(self, error: BaseException) -> bool:
         if self.flag is None or self.interrupts:
             return False
@@ -49,8 +56,18 @@ class Calls(Deferring):
         self.flag[0] = 1
         return True
 
+    def watch(self, is_unchanged: Callable[[], object], flag: np.ndarray) -> None:
+        """Set `flag` at the first poll at which `is_unchanged()` is false."""
+        self._watched, flag[0] = (is_unchanged, flag), 0
+
     def poll(self) -> None:
-        self._polls += bool(self.interrupts)
+        if self._watched is not None:
+            is_unchanged, flag = self._watched
+            try:
+                flag[0] |= not is_unchanged()
+            except (AttributeError, LookupError, TypeError, ValueError):
+                flag[0] = 1
+        self._polls += bool(self.interrupts) and not self._is_patient
         if self._polls >= _MAX_POLLS_BEFORE_RAISING:
             raise self.interrupts[0]
 
@@ -67,17 +84,7 @@ class Calls(Deferring):
         while self.locks:
             self.locks.pop().release()
 
-    def save_state(self, generator: Any) -> None:
-        if generator not in self.states:
-            if self.locks:
-                self.hold(generator)
-            is_legacy = isinstance(generator, np.random.RandomState)
-            self.states[generator] = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
-
-    def undo(self) -> None:
-        # In reverse, since two generators may share a bit generator.
-        for generator, state in reversed(self.states.items()):
-            if isinstance(generator, np.random.RandomState):
-                generator.set_state(state)
-            else:
-                generator.bit_generator.state = state
+    def before_draw(self, generator: Any) -> None:
+        """A call that holds locks must take this one in order too."""
+        if self.locks:
+            self.hold(generator)

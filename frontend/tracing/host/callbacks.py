@@ -1,7 +1,7 @@
 """Calls back into Python from a running graph.
 
 The call takes buffers and scalars, one in each 8-byte slot. Its results go to buffers that the graph has allocated, so
-their forms are predicted during capture. A result that turns out otherwise gives `Rerun`.
+their forms are predicted during capture. A result that turns out otherwise takes a side exit.
 """
 
 import ctypes
@@ -14,18 +14,21 @@ import numpy as np
 from mlir import ir
 
 from ....dialects.attributes import CALLBACK
+from ....dialects.types import BOOL
 from ....passes import emit
 from ....passes.analysis.polynomial import Size
 from ....passes.walk import ops_in
-from .. import layout, sizes
+from ....runtime.signals import raised_by_signal_handler
+from .. import checks, layout, sizes
 from ..array import Array
 from ..either import Either
-from ..exceptions import Callback, Rerun, Unsupported
+from ..exceptions import INDIRECT_ERROR, SURPRISE, Callback, Surprise, Unsupported
 from ..number import DTYPES, Number, python_type
 from ..recorder import Scope, current
 from ..storage import OwnStorage, storage_recorder
 from ..traced import Dispatch, Traced, leaves
 from ..value import Value, part_count
+from .call_state import Calls
 
 # The whole address space as one buffer. It cannot begin at 0, which would be a null pointer.
 _BASE = 8
@@ -63,13 +66,13 @@ def _order(array: np.ndarray) -> tuple[int, ...]:
     return layout.order_by_strides(array.squeeze().strides)
 
 
-def _store(result: Any, target: np.ndarray) -> None:
+def _store(result: Any, target: np.ndarray, keeps_order: bool) -> None:
     # A result that is an argument, or a view of one, must not become a copy.
     is_shared = result.base is _MEMORY or getattr(result.base, "base", None) is _MEMORY
     if is_shared or result.shape != target.shape or result.dtype != target.dtype:
-        raise Rerun
-    if result.strides != target.strides and result.size and _order(result) != _order(target):
-        raise Rerun
+        raise Surprise
+    if keeps_order and result.strides != target.strides and result.size and _order(result) != _order(target):
+        raise Surprise
     target[...] = result
 
 
@@ -132,10 +135,10 @@ class Source:
         # An empty buffer may have no address.
         return f"({view} if 0 not in ({shape}) else ndarray(({shape}), {dtype}))"
 
-    def store(self, result: str, type_: type, target: Array) -> None:
-        self.lines.append(f"if type({result}) is not {self.constant(type_)}: raise Rerun")
+    def store(self, result: str, type_: type, target: Array, keeps_order: bool = True) -> None:
+        self.lines.append(f"if type({result}) is not {self.constant(type_)}: raise Surprise")
         if type_ is np.ndarray:
-            self.lines.append(f"store({result}, {self.array(target)})")
+            self.lines.append(f"store({result}, {self.array(target)}, {keeps_order})")
             return
         pack = self.constant(struct.Struct(target.storage.dtype.char * part_count(target.dtype)).pack_into)
         parts = f"{result}.real, {result}.imag" if target.dtype.kind == "c" else result
@@ -144,17 +147,44 @@ class Source:
     def function(self) -> Any:
         slots = ", ".join(f"s{k}" for k in range(len(self.operands)))
         lines = [*[f"[{slots}] = unpack(memory, address - {_BASE})"] * bool(slots), *self.lines]
-        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "Rerun": Rerun}
+        names = {"memory": _MEMORY, "ndarray": np.ndarray, "store": _store, "Surprise": Surprise}
         names |= {"unpack": struct.Struct(self.slot_format).unpack_from, **self.namespace}
         text = "\n    ".join(["def run(calls, address):", "inputs = calls.inputs", *lines])
         exec(compile(text, "<stepwell callback>", "exec"), names)
         return names["run"]
 
-    def call(self, purpose: str, is_draw: bool = False) -> None:
-        """Record the call. Its symbol begins with `purpose`."""
+    def call(self, purpose: str, exits_for: type[Exception] | tuple[()] = (), is_draw: bool = False) -> None:
+        """Record the call. Its symbol begins with `purpose`. The other arguments are `Callback`'s."""
         recorder = current()
         call_declared(f"{purpose}.{len(recorder.callbacks)}", self.operands, **{CALLBACK: len(recorder.callbacks)})
-        recorder.callbacks.append(Callback(recorder.site, recorder.errors_are_direct, self.function(), is_draw))
+        recorder.callbacks.append(Callback(purpose, recorder.site, self.function(), exits_for, is_draw))
+
+    def call_or_exit(self, may_surprise: bool, is_draw: bool = False) -> None:
+        """Record the call. After a `Surprise`, or an error that cannot simply be raised, Python makes it again."""
+        recorder = current()
+        recorder.work.append(None)
+        exits_for = Exception if not recorder.errors_are_direct else Surprise if may_surprise else ()
+        if not exits_for:
+            return self.call("callback", is_draw=is_draw)
+        if (point := recorder.resume_point) is not None and point.hand_over is None:
+            point.uses += 1
+            return self.call("callback", exits_for, is_draw)
+        succeeded = Array.empty([], BOOL)
+        guarded, self.lines = [f"    {line}" for line in self.lines], []
+        self.store("succeeded", bool, succeeded)
+        handler = (
+            f"except {self.constant(exits_for)} as error: succeeded = {self.constant(_note_failure)}(calls, error)"
+        )
+        self.lines[:0] = ["try:", *guarded, handler, "else: succeeded = True"]
+        self.call("callback", is_draw=is_draw)
+        checks.require(succeeded.read_value(), INDIRECT_ERROR if exits_for is Exception else SURPRISE)
+
+
+def _note_failure(calls: Calls, error: Exception) -> bool:
+    if raised_by_signal_handler(error):
+        raise error
+    calls.is_surprised = isinstance(error, Surprise)
+    return False
 
 
 def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source, str], str]) -> Array:
@@ -172,15 +202,11 @@ def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source
             following = ops[ops.index(storage.as_buffer().owner) + 1]
             with recorder.inside(Scope(recorder.top.block, open_op=following)):
                 source, recorder.site = Source(), site
-                source.lines.append(fill(source, source.array(_whole_array(storage))))
+                source.lines.append(fill(source, source.array(Array.owning(storage))))
                 source.call("setup")
 
         recorder.at_start[key] = storage, record
-    return _whole_array(recorder.at_start[key][0])
-
-
-def _whole_array(storage: OwnStorage) -> Array:
-    return Array(storage, storage.array_dtype, storage.shape, storage.strides)
+    return Array.owning(recorder.at_start[key][0])
 
 
 def require_plain(arguments: Any) -> None:
@@ -210,7 +236,7 @@ def call_back(
     require_plain((tuple(args), dict(kwargs)))
     if written is not None:
         written.require_writeable()
-        written.storage.for_writing()
+        written.storage.as_buffer()
     targets = [
         Array.empty(shape, np.asarray(member).dtype, layout.order_by_strides(np.asarray(member).strides))
         for member, shape in zip(members(sample), shapes, strict=True)
@@ -220,15 +246,19 @@ def call_back(
         arguments.append(f"**{{{', '.join(f'{source.constant(k)}: {source.argument(v)}' for k, v in kwargs.items())}}}")
     if generator is not None:
         arguments.insert(0, drawn := source.argument(generator))
-        source.lines.append(f"calls.save_state({drawn})")
+        source.lines.append(f"calls.before_draw({drawn})")
     results = [f"r{k}" for k in range(len(targets))]
     left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
     source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
     for result, member, target in zip(results, members(sample), targets, strict=True):
-        source.store(result, type(member), target)
-    source.call("callback", is_draw=generator is not None)
+        source.store(result, type(member), target, keeps_order=generator is None)
+    # Python cannot draw again, so a draw whose result was mispredicted is an error. Its memory order is not promised.
+    source.call_or_exit(may_surprise=bool(targets) and generator is None, is_draw=generator is not None)
+    if generator is not None:
+        recorder.note_effect()
+    if written is not None:
+        written.storage.for_writing()
     recorder.fallbacks.append((recorder.site, f"{name} runs in NumPy"))
-    recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
     traced = list(map(_as_traced, members(sample), targets))
     if isinstance(sample, tuple | list):
         return getattr(sample, "_make", type(sample))(traced)

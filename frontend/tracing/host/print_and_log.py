@@ -1,4 +1,4 @@
-"""Callbacks that print, warn and log. Each counts its output in the call's `OutputCounts`."""
+"""Callbacks that print, warn and log."""
 
 import sys
 import types
@@ -16,9 +16,7 @@ from ..number import Number
 from ..recorder import current
 from ..traced import map_leaves
 from .callbacks import Source
-from .repeated_output import OutputCounts
 
-# Takes the `OutputCounts`, and then the program's arguments.
 OutputFunction: TypeAlias = Callable[..., None]
 
 _PACKAGE = __name__.partition(".")[0]
@@ -33,7 +31,7 @@ class DeferredText:
     kwargs: Mapping[str, Any]
 
     def sample(self) -> Any:
-        """The text for values of the same types. It raises if, output, a format does not suit them."""
+        """The text for values of the same types. It raises if a format does not suit them."""
         args, kwargs = map_leaves(_sample, (self.args, self.kwargs))
         return self.function(*args, **kwargs)
 
@@ -71,12 +69,10 @@ def _arguments(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def call_back(name: str, output: OutputFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     recorder, source = current(), Source()
-    source.lines.append(f"calls.echo = calls.echo or {source.constant(OutputCounts)}()")
-    source.lines.append(f"{source.constant(output)}(calls.echo, {_arguments(source, args, kwargs)})")
-    source.call("callback")
+    source.lines.append(f"{source.constant(output)}({_arguments(source, args, kwargs)})")
+    source.call_or_exit(may_surprise=False)
+    recorder.note_effect()
     recorder.fallbacks.append((recorder.site, f"{name} runs in Python"))
-    if not recorder.errors_are_direct:
-        recorder.last_rerun = max(recorder.last_rerun, recorder.moment())
 
 
 class CallSite(NamedTuple):
@@ -94,37 +90,19 @@ class CallSite(NamedTuple):
 
 
 def printer(stream: str) -> OutputFunction:
-    def output(echo: OutputCounts, /, *args: Any, **options: Any) -> None:
-        print(*args, file=getattr(sys, stream), **options)
-        # `print` makes one write for each item, and one for the separator or the end after it.
-        echo.writes[stream] += 2 * len(args) or 1
-
-    return output
+    return lambda *args, **options: print(*args, file=getattr(sys, stream), **options)
 
 
 def warner(place: CallSite, is_for_caller: bool) -> OutputFunction:
     """With `is_for_caller`, the warning is attributed to the code that called the compiled function."""
     call = place.caller()
 
-    def output(echo: OutputCounts, message: Any, category: Any) -> None:
+    def output(message: Any, category: Any) -> None:
         level, frame = 2, sys._getframe()
         while (
             is_for_caller and frame.f_back and frame.f_globals.get("__name__", _PACKAGE).partition(".")[0] == _PACKAGE
         ):
             level, frame = level + 1, frame.f_back
         call(warnings.warn, message, category, level if is_for_caller else 1)
-        echo.warnings[str(message)] += 1
-
-    return output
-
-
-def logger_of(place: CallSite, logger: Any, function: Callable[..., None], level: int | None) -> OutputFunction:
-    """`function` is one of `logging`'s, or a method of `logger`. Without a `level`, that is its first argument."""
-    call = place.caller()
-
-    def output(echo: OutputCounts, *args: Any) -> None:
-        call(function, *args)
-        if logger.isEnabledFor(level or args[0]):
-            echo.records[logger] += 1
 
     return output

@@ -72,7 +72,7 @@ def test_members_are_plain_formats(path, program, tmp_path):
     with zipfile.ZipFile(path) as archive:
         code = [f"{find_target().level}/{part}.o" for part in ("program", "support")]
         assert archive.namelist() == ["manifest.json", "manifest.sha256", "program.mlir", "weights.safetensors", *code]
-        assert json.loads(archive.read("manifest.json"))["version"] == 1
+        assert json.loads(archive.read("manifest.json"))["version"] == 2
         assert archive.read("program.mlir").decode() == str(program)
         assert_equal(safetensors.numpy.load(archive.read("weights.safetensors")), {"weight": Layer().weight})
     program.save(tmp_path / "again.swp")
@@ -202,7 +202,7 @@ def setting(*keys, to):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (setting("version", to=2), "format version 2, which needs a newer Stepwell"),
+        (setting("version", to=3), "format version 3, which needs a newer Stepwell"),
         (setting("format", to="other"), "another format"),
         (setting("program", "members", 1, "size", to=2**40), "wrong size"),
         (setting("program", "weights", 0, "shape", to=[2**20, 2**20]), "more weights than the file holds"),

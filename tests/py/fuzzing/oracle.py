@@ -9,7 +9,7 @@ from promise import arrays_in, assert_same_memory
 from ptxas import assembled
 
 import stepwell as sw
-from stepwell.frontend.tracing import Rerun
+from stepwell.frontend.tracing import SideExit
 
 from .exactness import Ambiguous
 from .reference import Reference
@@ -58,7 +58,7 @@ class _Backend:
             self.finished += 1
             try:
                 return native(*inputs)
-            except Rerun:
+            except SideExit:
                 self.finished -= 1
                 raise
 

@@ -99,7 +99,7 @@ def test_gradients_of_tensors_on_the_device():
     np.testing.assert_allclose(gradient.numpy(), np.cos(x) * x + np.sin(x), atol=1e-6)
 
 
-def test_writes_are_undone_before_python_takes_over():
+def test_writes_are_not_repeated_when_python_takes_over():
     def f(x, at):
         x += 1
         try:

@@ -19,9 +19,7 @@ def assert_one_graph(compiled, fallbacks):
 @pytest.fixture
 def no_rerun(monkeypatch):
     """A wrong prediction would still give the right result, by Python."""
-    monkeypatch.setattr(
-        "stepwell.frontend.tracing.host.call_state.Calls.undo", lambda self: pytest.fail("mispredicted")
-    )
+    monkeypatch.setattr("stepwell.frontend.execution.session.Session.side_exit", lambda *_: pytest.fail("mispredicted"))
 
 
 def test_linear_algebra_at_any_size(no_rerun):
@@ -103,7 +101,7 @@ def test_an_error_keeps_its_type_its_line_and_earlier_writes():
     assert not a.any()
 
 
-def test_a_rerun_puts_back_arrays_and_generators():
+def test_a_side_exit_repeats_no_write_or_draw():
     def f(a, rng):
         a[0] += rng.random()
         try:

@@ -38,8 +38,8 @@ def test_each_kind(make, monkeypatch):
     source = "\n".join(["def f(rng, s, n):", "    for k in range(n):", *lines, f"    return {', '.join(names)}"])
     exec(source, scope := {})
     compiled, ours, theirs, entries = sw.compile(scope["f"]), make(7), make(7), []
-    save = call_state.Calls.save_state
-    monkeypatch.setattr(call_state.Calls, "save_state", lambda *args: entries.append(save(*args)))
+    save = call_state.Calls.before_draw
+    monkeypatch.setattr(call_state.Calls, "before_draw", lambda *args: entries.append(save(*args)))
     for _ in range(2):
         got, want = compiled(ours, np.float32(1.5), 301), scope["f"](theirs, np.float32(1.5), 301)
         assert got == want and [*map(type, got)] == [*map(type, want)]

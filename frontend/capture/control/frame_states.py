@@ -1,0 +1,102 @@
+"""Describes the interpreter's frames and pending writes, so that Python can rebuild them at a side exit."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...bytecodes.versions import Handler
+from ...tracing import UNBOUND
+from ...tracing.host.live_values import LiveValues
+from ..boundary import rebuild
+from ..exceptions import Opaque
+from ..frame import Frame
+from ..objects import iterators
+from ..values import Method, QuietErrors, Symbolic, is_a
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+# Records the ops that pass a state's live values to Python.
+HandOver = Callable[[], None]
+
+
+class ExitCode(NamedTuple):
+    """The Python side of a side exit.
+
+    `lines` rebuild objects from its live values `o0`, `o1` and so on, and make the pending writes. `frames` is source
+    for the first argument of `execution.resuming.resume`.
+    """
+
+    output_count: int
+    lines: tuple[str, ...]
+    frames: str
+
+
+def can_resume(frames: Sequence[Frame]) -> bool:
+    """Whether Python can go on in each of `frames`, which are given from the outermost.
+
+    Each must be a plain call by the one before, so that what it returns is the result of that one's instruction.
+    """
+    return all(outer.callee is inner.function for outer, inner in itertools.pairwise(frames)) and all(
+        frame.current in frame.program.depths
+        and not frame.program.code.co_flags & inspect.CO_GENERATOR
+        and len(set(frame.program.names)) == len(frame.program.names)
+        for frame in frames
+    )
+
+
+def is_handled(frame: Frame) -> bool:
+    """Whether an error at the frame's current instruction reaches code of the program's."""
+    return not all(_is_errstate(frame, handler) for handler in frame.program.handlers_around(frame.current))
+
+
+def for_resuming(cx: "Context", live_at: int, purpose: str = "exit") -> HandOver:
+    """The state at the start of the current instruction. The innermost frame keeps the variables live at `live_at`."""
+    return _describe(cx, purpose, cx.frames, live_at, len(cx.frames[-1].stack))
+
+
+def for_raising(cx: "Context") -> HandOver:
+    """The state in which to raise an error at the current instruction. It has only what the handlers need."""
+    frames = [*itertools.dropwhile(lambda frame: not is_handled(frame), reversed(cx.frames))][::-1]
+    if not can_resume(frames):
+        raise Opaque("a loop inside a `try` or a `with` in this place cannot be captured")
+    handler = frames[-1].program.instructions[frames[-1].current].handler if frames else None
+    return _describe(cx, "interrupt", frames, *((handler.target, handler.depth) if handler else (0, 0)))
+
+
+def _describe(cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int, depth: int) -> HandOver:
+    """`live_at` and `depth` say how much of the innermost frame's variables and stack is kept."""
+    rebuilder, parts = rebuild.Rebuilder(cx, is_for_exit=True), []
+    stacks = [frame.stack[:depth] if frame is frames[-1] else frame.stack for frame in frames]
+    for value in itertools.chain(*stacks):
+        if is_a(value, iterators.Iterator):
+            rebuilder.running(value, next((each.progress for each in cx.regions if each.iterator is value), None))
+    for frame, stack in zip(frames, stacks, strict=True):
+        program, real = frame.program, frame.function.real
+        handlers = program.handlers_around(frame.current)
+        if sum(map(_is_errstate_exit, stack)) != sum(_is_errstate(frame, handler) for handler in handlers):
+            raise Opaque("an np.errstate is being entered or left")
+        live = frame.live([live_at if frame is frames[-1] else frame.current])
+        live |= program.named_in_strings - cx.dropped if frame is cx.frames[0] else set()
+        variables = [v if slot in live else UNBOUND for slot, v in enumerate(frame.variables[: program.own_slots])]
+        function = cx.guards.name(real) if real else rebuilder.expression(frame.function)
+        parts.append(f"({function}, {frame.current}, {rebuilder.sequence([*variables, *stack])})")
+    rebuilder.replay()
+    code = ExitCode(len(rebuilder.outputs), tuple(rebuilder.lines), f"[{', '.join(reversed(parts))}]")
+    values = LiveValues(rebuilder.outputs)
+
+    def hand_over() -> None:
+        # Exits are numbered as callbacks are, so retracing a loop's body replaces those of the discarded trace.
+        cx.exit_codes[values.hand_over(purpose)] = code
+
+    return hand_over
+
+
+def _is_errstate_exit(value: Symbolic) -> bool:
+    return type(value) is Method and type(value.receiver) is QuietErrors
+
+
+def _is_errstate(frame: Frame, handler: Handler) -> bool:
+    below = frame.stack[max(handler.depth - 2, 0) : handler.depth]
+    return bool(handler.pushes_offset) and any(map(_is_errstate_exit, below))
