@@ -9,6 +9,7 @@ from ..dialects import new_context
 from ..runtime.cuda.abi import CPU, CUDA, SIMULATOR
 from .base import Pass
 from .buffers.hoist import Hoist
+from .buffers.lazy_zeros import LazyZeros
 from .buffers.pack import Pack
 from .buffers.plan_memory import PlanMemory
 from .buffers.update_in_place import UpdateInPlace
@@ -46,6 +47,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
             UpdateInPlace(),
             Pack(cpu),
             Hoist(),
+            LazyZeros(),
             Tile(cpu),
             DefineSorting(cpu),
             SpreadLoops(cpu),

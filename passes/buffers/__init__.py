@@ -1,7 +1,8 @@
-"""Passes on bufferized IR that decide where data lives. Each file is one pass; `hoist.py` is the simplest.
+"""Passes on bufferized IR that decide where data lives. `hoist.py` is the simplest.
 
 update_in_place   sw-update-in-place: keeps a loop-carried array in one buffer
 pack              sw-pack: copies reused operands into a better layout
 hoist             sw-hoist: moves invariant nests out of loops
-plan_memory       sw-plan-memory: assigns stack or scratch memory; it runs late, after vectorization
+lazy_zeros        sw-lazy-zeros: leaves the pages of sparse buffers untouched, with store_counts and pages
+plan_memory       sw-plan-memory: assigns stack or scratch memory, with liveness and slot_pools; it runs late
 """
