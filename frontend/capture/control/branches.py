@@ -222,6 +222,9 @@ class Branch:
         if type(value) is Alternatives:
             return Alternatives(Alternatives, *map(paired, (value.condition, value.first, value.second)))
         if self._is_new(value):
+            if filler is not UNUSED:
+                # Rows cannot be rebuilt from a store that may be the filler.
+                self.cx.require_known_items(value)
             if self._record_partner(value, None):
                 value.fields = {key: paired(item) for key, item in value.fields.items()}
                 paired(getattr(value, "attributes", None))

@@ -143,3 +143,15 @@ def test_python_takes_over_in_the_middle():
         return items, first, list(cells), type(cells)
 
     assert_same_call(sw.compile(f), f, np.arange(3.0))
+
+
+def test_a_list_that_one_branch_grows_and_returns():
+    def f(x, n):
+        if x[0] > 0:
+            return 0.0
+        items = []
+        for i in range(n):
+            items.append(x[i % 3])
+        return items
+
+    assert_same_call(sw.compile(f, fullgraph=True), f, np.arange(3.0) + 1, 33)
