@@ -171,7 +171,9 @@ def _nextafter(x: Value, y: Value) -> Value:
     x, y = conform(x, y)
     neighbour = select((x < y) ^ (x < 0), _bits(x) + 1, _bits(x) - 1).bitcast(x.dtype)
     neighbour = select(x.eq(0), copysign(float(np.finfo(x.dtype).smallest_subnormal), y), neighbour)
-    return select(is_nan(x) | is_nan(y), math.nan, select(x.eq(y), x if x.dtype == np.float16 else y, neighbour))
+    # From 0.0 towards -0.0, the float16 loop of some NumPy versions stays where it is.
+    equal = y if np.signbit(np.nextafter(x.dtype.type(0.0), x.dtype.type(-0.0))) else x
+    return select(is_nan(x) | is_nan(y), math.nan, select(x.eq(y), equal, neighbour))
 
 
 @loop("ef", np.spacing)
