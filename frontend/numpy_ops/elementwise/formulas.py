@@ -27,8 +27,7 @@ def _round(a: ArrayLike, decimals: IntLike = 0, out: Array | None = None) -> Arr
     if x.dtype.kind in "iu" and digits >= 0:
         if out is not None or not x.ndim:
             return call_ufunc(np.positive, x, out=out)
-        # NumPy's versions differ in whether this is a copy.
-        return x if np.round(example := np.ones(1, x.dtype)) is example else call(np.copy, (x,), {})
+        return call(np.copy, (x,), {})
     if not digits:
         return call_ufunc(np.rint, x, out=out)
 

@@ -6,7 +6,6 @@ The generator's lock is held for the whole call. With parameters that NumPy woul
 import ctypes
 import functools
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -171,9 +170,6 @@ def _borrow(calls: Calls, generator: object, symbol: str) -> tuple[int | None, i
 
 @functools.cache
 def _address(symbol: str) -> int | None:
-    # Before NumPy 2.4, a callback in the same call could not take the generator's lock again.
-    if type(bit_generator_of(np.random.rand.__self__).lock) is not type(threading.RLock()):  # type: ignore[attr-defined]
-        return None
     if symbol.startswith("legacy"):
         return _legacy_code().address(symbol) if _legacy_record() else None
     function = getattr(ctypes.CDLL(np.random._generator.__file__), symbol, None)
