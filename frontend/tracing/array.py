@@ -31,7 +31,7 @@ class Array(Traced):
     """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
 
     While the storage is a tensor, `from_root` computes this view from that tensor. `classes` are the classes that the
-    real array may have; only `memmaps.py` distinguishes them.
+    real array may have; only `memmaps.py` distinguishes them. `owns_data` says that it is known to be no view.
     """
 
     __slots__ = (
@@ -40,8 +40,8 @@ class Array(Traced):
         "extents",
         "from_root",
         "is_scalar",
-        "is_view",
         "offset",
+        "owns_data",
         "steps",
         "storage",
         "writeable",
@@ -64,8 +64,8 @@ class Array(Traced):
         self.from_root = from_root
         self.writeable = writeable
         self.is_scalar = False
-        # Whether it is surely another object than the array that owns its storage, even with the same layout.
-        self.is_view = True
+        # False for a view, even one with the layout of the whole. None if that is known only at run time.
+        self.owns_data: bool | None = False
         self.classes = PLAIN
 
     @staticmethod
@@ -77,7 +77,7 @@ class Array(Traced):
     @staticmethod
     def owning(storage: OwnStorage) -> "Array":
         array = Array(storage, storage.array_dtype, storage.shape, storage.strides)
-        array.is_view = False
+        array.owns_data = True
         return array
 
     @staticmethod
@@ -95,7 +95,7 @@ class Array(Traced):
     def of_classes(self, classes: tuple[type, ...]) -> "Array":
         """A new stand-in for the same view, with other `classes`."""
         twin = Array(self.storage, self.dtype, self.extents, self.steps, self.offset, self.from_root, self.writeable)
-        twin.classes, twin.is_view = classes, self.is_view
+        twin.classes, twin.owns_data = classes, None if self.owns_data else self.owns_data
         return twin
 
     @property

@@ -173,13 +173,13 @@ class _View(_Variant):
         storage.as_buffer()
         extents, steps = layout[: first.ndim], layout[first.ndim :]
         array = Array(storage, first.dtype, extents, steps, offset, writeable=first.writeable)
-        array.classes, array.is_view = first.classes, self.is_view
+        array.classes, array.owns_data = first.classes, False if self.is_view else None
         return array
 
 
 def _is_view(array: Array) -> bool:
     """An argument may be the very object that the caller passed."""
-    return array.is_view and not isinstance(array.storage, InputStorage)
+    return array.owns_data is False and not isinstance(array.storage, InputStorage)
 
 
 def _memory_order(array: Array) -> Hashable:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import numpy_ops
+from ...numpy_ops.ufunc import elision
 from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
 from ...tracing.either import for_each_case
 from ..boundary import constants
@@ -29,7 +30,7 @@ from ..values import (
     is_static,
     type_of,
 )
-from . import attributes, containers
+from . import attributes, containers, temporaries
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -68,9 +69,10 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
         return result
     is_text = type(a) in (str, bytes)
     if is_a(a, Either) or (is_a(b, Either) and not (is_text and name == "mod")):
-        return constants.trace(cx, functools.partial(for_each_case, functools.partial(_on_cases, function)), (a, b), {})
+        on_cases = functools.partial(_on_cases, cx, name, function)
+        return constants.trace(cx, functools.partial(for_each_case, on_cases), (a, b), {})
     if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
-        return call_numpy_op(cx, function, (a, b))
+        return _in_elided_order(cx, name, a, b, call_numpy_op(cx, function, (a, b)))
     if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
         return identical(cx, a, b) == (name == "eq")
     has_message = name in ("add", "iadd") and any(is_a(value, Model) and value.cls is str for value in (a, b))
@@ -78,13 +80,19 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     return constants.fold(cx, function, (a, b), makes_text=makes_text)
 
 
-def _on_cases(function: Callable[..., Symbolic], a: Symbolic, b: Symbolic) -> Symbolic:
+def _on_cases(cx: "Context", name: str, function: Callable[..., Symbolic], a: Symbolic, b: Symbolic) -> Symbolic:
     """Apply `function` to one case of each operand. If it raises, as `None < 1` does, that case is left to Python."""
     if not is_a(a, Traced) and not is_a(b, Traced):
         return function(a, b)
     if (a is None or b is None) and function not in (operator.eq, operator.ne):
         raise TypeError("unsupported operand")
-    return numpy_ops.call(function, (a, b), {})
+    return _in_elided_order(cx, name, a, b, numpy_ops.call(function, (a, b), {}))
+
+
+def _in_elided_order(cx: "Context", name: str, a: Symbolic, b: Symbolic, result: Symbolic) -> Symbolic:
+    if is_a(a, Array) and is_a(b, Array) and is_a(result, Array):
+        return elision.in_elided_order(name, a, b, result, functools.partial(temporaries.is_temporary, cx))
+    return result
 
 
 def _by_protocol(cx: "Context", name: str, base: str, a: Symbolic, b: Symbolic) -> Symbolic:

@@ -80,7 +80,10 @@ def elements_of(selection: Selection) -> Elements:
 
 def gathered(selection: Selection) -> Array:
     elements = elements_of(selection)
-    return Array.of(selection.view.read_value().gather(*elements.coordinates), elements.order)
+    result = Array.of(selection.view.read_value().gather(*elements.coordinates), elements.order)
+    # NumPy moves the indexed axes from the front to their place with a transposed view.
+    result.owns_data = selection.position == 0
+    return result
 
 
 def scatter_into(selection: Selection, source: Array) -> None:

@@ -84,7 +84,9 @@ class _Planner:
             self.memories[storage] = self.memory(storage)
         memory = self.memories[storage]
         # A view that is the only output of its storage may as well be the array itself.
-        is_distinct = array.is_view and any(self.array_counts[each] > 1 for each in storage.possible_memories())
+        is_distinct = array.owns_data is False and any(
+            self.array_counts[each] > 1 for each in storage.possible_memories()
+        )
         if isinstance(storage, OwnStorage) and isinstance(memory, plan.Named) and array.writeable and not is_distinct:
             layout_of_whole = (storage.array_dtype, storage.shape, storage.strides, 0)
             if (array.dtype, array.extents, array.steps, array.offset) == layout_of_whole:
