@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import platformdirs
 
@@ -42,6 +43,8 @@ class Cache:
 
     folder: Path
     limit: int = SIZE_LIMIT
+    # Set in a process that must change no file.
+    is_read_only: ClassVar[bool] = False
 
     @staticmethod
     def of_user() -> "Cache":
@@ -66,8 +69,9 @@ class Cache:
                 status = os.fstat(descriptor)
                 is_entry = stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= self.limit
                 contents = os.read(descriptor, status.st_size) if is_entry else b""
-                with contextlib.suppress(OSError):
-                    os.utime(descriptor)
+                if not self.is_read_only:
+                    with contextlib.suppress(OSError):
+                        os.utime(descriptor)
             finally:
                 os.close(descriptor)
         except OSError:
@@ -77,6 +81,8 @@ class Cache:
 
     def store(self, key: str, code: bytes) -> None:
         """Raises `OSError` if the entry could not be kept."""
+        if self.is_read_only:
+            raise PermissionError("this process only reads the cache")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = f"{key}.code.{os.urandom(8).hex()}"
         with self._opened() as folder:

@@ -1,6 +1,7 @@
 """Runs a call in a forked copy of this process, which is stopped before it changes anything outside itself.
 
-This keeps a program's side effects from happening twice. It is not a sandbox against hostile code.
+This keeps a program's side effects from happening twice. The kernel enforces it, also on C extensions; an audit hook
+only names the reason where Python makes the call. It is not a sandbox against hostile code.
 """
 
 import ctypes
@@ -8,22 +9,21 @@ import errno
 import mmap
 import os
 import random
-import resource
+import signal
 import sys
 import threading
 import time
-import traceback
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ..runtime import cache
+from ..runtime.cache import Cache
+from . import seccomp
 from .isolation import Crash, isolated
 
 # The copy is stopped if it uses almost no CPU for this long.
 _IDLE_SECONDS = 5.0
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHANGES = "chmod chown link mkdir remove removexattr rename rmdir setxattr symlink truncate utime"
 _STARTS = "exec fork forkpty kill killpg posix_spawn spawn system"
 # The reason to stop, for each Python audit event.
@@ -35,7 +35,7 @@ _FORBIDDEN = {
     "sqlite3.connect": "opens a database",
     "builtins.input": "reads its input",
 }
-MISUSED_FILE = (errno.EBADF, errno.ENOTSOCK, errno.EFBIG)
+MISUSED_FILE = (errno.EBADF, errno.ENOTSOCK)
 
 
 class Stopped(NamedTuple):
@@ -52,11 +52,14 @@ def dry_run(work: Callable[[], Any]) -> Any:
         random.setstate(state)  # `random` reseeds itself after a fork.
         _confine(send)
         send(work())
+        os._exit(0)  # Exit handlers belong to the parent.
 
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About forking with threads.
             return next(iter([*isolated(in_copy)]), Stopped("ends its process"))
     except Crash as crash:
+        if crash.status == -signal.SIGSYS:
+            return Stopped("makes a system call that could change a file or another process")
         return Stopped(f"cannot run in a copy of the process ({crash})")
 
 
@@ -66,9 +69,10 @@ def _confine(send: Any) -> None:
         os._exit(0)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        reason = "writes a file" if event == "open" and arguments[2] & _WRITING else _FORBIDDEN.get(event)
-        if reason and not _is_in_cache():
-            stop(reason)
+        if event == "open" and arguments[2] & seccomp.WRITING_FLAGS:
+            stop("writes a file")
+        if event in _FORBIDDEN:
+            stop(_FORBIDDEN[event])
 
     def watch_for_waiting() -> None:
         """Stop an idle copy. It has none of the parent's other threads, so it could wait for one for ever."""
@@ -78,17 +82,15 @@ def _confine(send: Any) -> None:
             time.sleep(_IDLE_SECONDS)
         stop("waits for something")
 
+    try:
+        _disconnect_files(keep=send.__self__.fileno())
+        seccomp.confine(read_only=_protect_shared_memory())
+    except OSError as error:
+        stop(f"is not run in a copy, since this system cannot keep one from changing files ({error.strerror})")
     threading.Thread(target=watch_for_waiting, daemon=True).start()
-    _protect_shared_memory()
-    _disconnect_files(keep=send.__self__.fileno())
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-    sys.dont_write_bytecode = True
+    # Imports and gradients, which compile even in the copy, would otherwise be stopped.
+    sys.dont_write_bytecode = Cache.is_read_only = True
     sys.addaudithook(audit)
-
-
-def _is_in_cache() -> bool:
-    """Whether the disk cache is the caller. Gradients compile even in the copy, where its writes fail safely."""
-    return any(frame.f_globals is vars(cache) for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _disconnect_files(keep: int) -> None:
@@ -100,11 +102,18 @@ def _disconnect_files(keep: int) -> None:
     sys.stdin = open(unusable, closefd=False)  # noqa: SIM115 - `multiprocessing` has put an empty file there
 
 
-def _protect_shared_memory() -> None:
-    """Make shared mappings, such as `np.memmap`'s, read-only. A fork does not copy them, so a write must crash it."""
-    protect = ctypes.CDLL(None).mprotect
+def _protect_shared_memory() -> list[range]:
+    """Make shared mappings, such as `np.memmap`'s, read-only. A fork does not copy them, so a write must crash it.
+
+    Returns their addresses, with neighbours merged.
+    """
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    shared: list[range] = []
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         addresses, permissions, *_ = line.split()
-        if permissions.startswith(b"rw") and permissions.endswith(b"s"):
+        if permissions.endswith(b"s"):
             start, end = (int(address, 16) for address in addresses.split(b"-"))
-            protect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ)
+            if b"w" in permissions and protect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            shared.append(range(shared.pop().start if shared and shared[-1].stop == start else start, end))
+    return shared

@@ -15,7 +15,11 @@ from ..runtime.errors import summary
 
 
 class Crash(Exception):
-    """The child died, or raised."""
+    """The child died with `status`, which is negative for a signal, or it raised."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def isolated(work: Callable[[Callable[[Any], None]], None]) -> Iterator[Any]:
@@ -39,7 +43,7 @@ def isolated(work: Callable[[Callable[[Any], None]], None]) -> Iterator[Any]:
         printed = native_errors.read().decode(errors="replace")
     if status := child.exitcode:
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        raise Crash(": ".join([str(cause), *printed.strip().splitlines()[-1:]]))
+        raise Crash(": ".join([str(cause), *printed.strip().splitlines()[-1:]]), status)
     sys.stderr.write(printed)
 
 
