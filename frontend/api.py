@@ -9,7 +9,15 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .backends import require_known
-from .compiled import CompiledFunction, FunctionLike, TransformedFunction, copy_of, plain_function_of
+from .compiled import (
+    CompiledFunction,
+    FunctionLike,
+    TransformedFunction,
+    compiler_of,
+    copy_of,
+    plain_function_of,
+    with_passes_of,
+)
 from .controls import require_callable
 from .device_array import compile_operations_with
 from .errors import GraphBreakError, StepwellWarning
@@ -41,7 +49,8 @@ def compile(
     `backend` is "cpu", "cuda", "cuda-sim", or a callable `(graph, example_inputs) -> callable`. By default it follows
     the arguments' device. With `fullgraph`, a graph break or a fallback is an error. `dynamic` makes sizes and Python
     numbers symbolic: from the start (True), never (False), or once they have changed (None). `freeze` allows weights to
-    be prepacked, which no backend does yet. `passes` are your own, and run at the stages that they name.
+    be prepacked, which no backend does yet. `passes` are your own, and run at the stages that they name. A
+    function that is already compiled keeps its passes, and its `backend` and `dynamic` unless they are given.
 
     The result acts as a function, pickles, and has `.stats` and `.lower(*args, **kwargs)`.
     """
@@ -49,9 +58,11 @@ def compile(
         require_known(backend, ", or a callable (graph, example_inputs) -> callable")
     if not (dynamic is None or isinstance(dynamic, bool)):
         raise TypeError(f"dynamic must be None, True or False, not {dynamic!r}")
-    options = Options(
-        bool(fullgraph), dynamic, bool(freeze), checked_passes(passes), None if callable(backend) else backend
-    )
+    passes = with_passes_of(function, checked_passes(passes))
+    if earlier := compiler_of(function):
+        backend = earlier.keywords["backend"] if backend is None else backend
+        dynamic = earlier.keywords["dynamic"] if dynamic is None else dynamic
+    options = Options(bool(fullgraph), dynamic, bool(freeze), passes, None if callable(backend) else backend)
     again = functools.partial(compile, **{**vars(options), "backend": backend})
     if function is None:
         return again

@@ -4,9 +4,12 @@ import collections
 import copy
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeAlias
+
+if TYPE_CHECKING:
+    from ..passes.base import Pass
 
 # `compile`, with its options.
 Compiler: TypeAlias = "functools.partial[Any]"
@@ -118,6 +121,31 @@ class CompiledFunction(FunctionLike):
 def plain_function_of(function: Any) -> FunctionType | None:
     """The plain function behind a compiled function, or None for anything else."""
     return function._plain if type(function) is CompiledFunction else None
+
+
+def compiler_of(function: object) -> "Compiler | None":
+    """`compile` with the options of the compiled function that `function` is, binds or transforms, if there is one."""
+    if type(function) is CompiledFunction:
+        return function._compiler
+    if isinstance(function, FunctionType | type) or not callable(function):
+        return None
+    if type(function) is TransformedFunction:
+        return compiler_of(vars(function).get("__wrapped__"))
+    if type(function) is MethodType:
+        return compiler_of(function.__func__)
+    if type(function) is functools.partial:
+        return compiler_of(function.func)
+    # For a `Module` this is `forward`, which is bound if it is a method.
+    call = function.__call__
+    return compiler_of(call) if type(call) in (MethodType, CompiledFunction, TransformedFunction) else None
+
+
+def with_passes_of(function: object, given: "Sequence[Pass]") -> "tuple[Pass, ...]":
+    """The passes that `function` was compiled with, except those that are given again, and then the given ones."""
+    compiler = compiler_of(function)
+    own = compiler.keywords["passes"] if compiler else ()
+    kept = (step for step in own if not any(step is each or (step, vars(step)) == (each, vars(each)) for each in given))
+    return *kept, *given
 
 
 def copy_of(function: FunctionType) -> FunctionType:

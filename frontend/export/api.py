@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...passes.interrupts import interruptible
 from ..backends import require_known
+from ..compiled import with_passes_of
 from ..controls import require_callable
 from ..errors import ArtifactError
-from . import trees
+from ..options import checked_passes
+from . import late_passes, trees
 
 if TYPE_CHECKING:
+    from ...passes.base import Pass
     from ...runtime.artifact import Artifact, Compiled
     from ...runtime.program import Program
     from .programs import ExportedProgram
@@ -29,12 +33,14 @@ def export(
     preserve_module_call_signature: Iterable[str] = (),
     strict: bool = True,
     backend: str = "cpu",
+    passes: "Sequence[Pass]" = (),
 ) -> "ExportedProgram":
     """Capture a module or a function whole, for calls like `module(*args, **kwargs)`.
 
     `dynamic_shapes` gives the arguments' axes their `Dim`s, by position or by name. `preserve_module_call_signature`
     lists the children that `swap_modules` may replace. With `strict`, the bytecode is read; without, the code runs on
     traced values. The arrays that the code reaches, other than its arguments, are copied and become the weights.
+    `passes` are as for `compile`, and a compiled function keeps its own.
     """
     from .programs import exported
     from .request import request_for
@@ -43,8 +49,9 @@ def export(
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of the example's arguments, not {type(args).__name__}")
     require_known(backend)
+    passes = with_passes_of(module, checked_passes(passes))
     request = request_for(module, args, kwargs or {}, dynamic_shapes, preserve_module_call_signature, bool(strict))
-    return exported(request, backend)
+    return exported(replace(request, passes=passes), backend)
 
 
 @interruptible
@@ -73,6 +80,9 @@ def _recompiled(contents: "Artifact") -> "Compiled":
 
     held = [code.target + " in another calling convention" * (code.abi != ABI) for code in contents.manifest.code]
     lack = f"this machine cannot run its code ({', '.join(held) or 'it has none'})"
+    if names := late_passes.noted_in(contents.ir):
+        advice = "export it again, and save it with a target that this machine runs"
+        raise ArtifactError(f"{lack}, and recompiling it would leave out the passes {names}: {advice}")
     try:
         from ...passes.target import TargetError, find_target
         from .compiling import compiled_for

@@ -1,6 +1,6 @@
 """Writes a program as a C header and one object file, which holds its code, weights, thread pool and allocator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from mlir import ir
 
 from ...passes import emit, pipelines
 from ...passes.abi import entry_name
+from ...passes.base import Pass
 from ...passes.llvm import codegen
 from ...passes.lowlevel import new_module
 from ...passes.native_runtime.poll import define_poll
@@ -24,7 +25,9 @@ from .compiling import flattened
 _ALIGNMENT = 64
 
 
-def write_c(path: Path, manifest: artifact.Manifest, weights: Mapping[str, Any], text: str, cpu: str) -> None:
+def write_c(
+    path: Path, manifest: artifact.Manifest, weights: Mapping[str, Any], text: str, cpu: str, passes: Sequence[Pass]
+) -> None:
     """Write `path.h` and `path.o`. The last part of `path` is the prefix of the names in the header."""
     name, target = identifier(path.name), find_target(cpu)
     name = name if name[:1].isalpha() else f"program_{name}".rstrip("_")
@@ -35,7 +38,8 @@ def write_c(path: Path, manifest: artifact.Manifest, weights: Mapping[str, Any],
         packed += artifact.as_stored(weight, weights[weight.name]).tobytes()
     source = header(manifest, name, offsets)
     is_constant = all(number < len(manifest.signature.inputs) for number in manifest.plan.written)
-    code = _object(name, pipelines.text_at("llvm", flattened(text), cpu), target, bytes(packed + b"\0"), is_constant)
+    lowered = pipelines.text_at("llvm", flattened(text), cpu, passes)
+    code = _object(name, lowered, target, bytes(packed + b"\0"), is_constant)
     with artifact.replacing(Path(f"{path}.h")) as header_file, artifact.replacing(Path(f"{path}.o")) as object_file:
         header_file.write(source.encode())
         object_file.write(code)

@@ -10,6 +10,7 @@ import numpy as np
 from mlir import ir
 
 from ...passes.analysis.polynomial import Poly, Size
+from ...passes.base import Pass
 from ...runtime.plan import Constant
 from ...runtime.signature import Axis, Condition, Dimension, Signature
 from ...runtime.structure import Codec, Entries, Leaf, Node, build, child_paths
@@ -51,6 +52,7 @@ class Request:
     example: Mapping[str, int]
     preserved: tuple[str, ...]
     is_strict: bool
+    passes: tuple[Pass, ...] = ()
 
 
 @dataclass
@@ -84,7 +86,9 @@ class Capture:
 
     def _segment(self, fullgraph: bool) -> Segment:
         root = FunctionType(_root.__code__.replace(co_name=self.request.name), globals())
-        return Session(root, None, Options(fullgraph, dynamic=False)).root.capture(root, [self])
+        # The later passes run when the program's code is made.
+        passes = tuple(step for step in self.request.passes if step.stage == "sw")
+        return Session(root, None, Options(fullgraph, dynamic=False, passes=passes)).root.capture(root, [self])
 
     def is_like(self, other: "Capture") -> bool:
         """Whether the two compute the same, from inputs and weights in the same order."""

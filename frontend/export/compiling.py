@@ -1,10 +1,13 @@
 """From a program's `sw` IR to its object code."""
 
+from collections.abc import Sequence
+
 from mlir import ir
 
 from ...dialects import new_context, verify
 from ...passes import pipelines
 from ...passes.abi import entry_name
+from ...passes.base import Pass
 from ...passes.interrupts import interruptible
 from ...passes.sw.inline_calls import InlineCalls
 from ...passes.sw.resolve_transforms import ResolveTransforms
@@ -29,8 +32,10 @@ def flattened(text: str) -> str:
         return str(module)
 
 
-def compiled_for(cpu: str, name: str, text: str, backend: str) -> Compiled:
+def compiled_for(cpu: str, name: str, text: str, backend: str, passes: Sequence[Pass] = ()) -> Compiled:
+    """With a user's `passes`, the cache key is of their output. That covers their source, and all that they read."""
     target = find_target(cpu)
-    key = caching.Key(target, {"program": caching.digest_of(text), "backend": backend})
-    code = caching.cached(name, key, lambda: pipelines.compile_to_object(flattened(text), cpu, backend=backend))
+    keyed = pipelines.text_at("llvm", flattened(text), cpu, passes, backend) if passes else text
+    key = caching.Key(target, {"program": caching.digest_of(keyed), "backend": backend})
+    code = caching.cached(name, key, lambda: pipelines.compile_to_object(flattened(text), cpu, passes, backend))
     return Compiled(entry_name(COMMON_NAME), code.contents, caching.support_code(target))

@@ -11,6 +11,7 @@ from ...dialects.limits import parse
 from ...dialects.types import from_mlir
 from ...passes.analysis.shapes import shape_of
 from ...passes.folding import constant_of
+from ...passes.interrupts import interruptible
 from ...passes.walk import body_of, find, functions, ops_in, producer, terminator_of
 from ...runtime import plan
 from ...runtime.context import RESULT_SLOTS
@@ -21,6 +22,7 @@ from ..tracing import Site
 from ..tracing.exceptions import Check
 from ..tracing.finished.launcher import Launch
 from ..tracing.finished.result_plan import slot_type
+from . import late_passes
 from .compiling import flattened
 from .programs import ExportedProgram
 
@@ -28,8 +30,11 @@ _SIZE_ARITHMETIC = {"sw.add": "({} + {})", "sw.sub": "({} - {})", "sw.mul": "({}
 _SIZE_ARITHMETIC |= {"sw.min": "min({}, {})", "sw.max": "max({}, {})"}
 
 
+@interruptible
 def program_from_ir(text: str, filename: str) -> ExportedProgram:
     """An `i64` argument that gives tensors their sizes becomes a dimension; argument 2 is otherwise `arg2`."""
+    if names := late_passes.noted_in(text):
+        raise ExportError(f"building {filename} would leave out the passes {names}: build the function that it is from")
     with new_context(), ir.Location.unknown():
         module = parse(text)
         verify(module)

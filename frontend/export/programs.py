@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...passes import pipelines
+from ...passes.base import Pass
 from ...passes.interrupts import interruptible
 from ...passes.target import find_target, shipped
 from ...runtime import artifact
@@ -22,6 +23,7 @@ from ..execution.stats import describe
 from ..tracing import SideExit
 from ..tracing.exceptions import Check
 from ..tracing.finished.launcher import Launch
+from . import late_passes
 from .c_object import write_c
 from .compiling import compiled_for, flattened
 
@@ -45,6 +47,8 @@ class ExportedProgram:
     _codecs: Mapping[str, Codec] = field(default_factory=dict)
     origin: "Origin | None" = None
     backend: str = CPU
+    # The user's passes of the later stages. Those of the `sw` stage have already run on `_text`.
+    _passes: tuple[Pass, ...] = ()
 
     def __str__(self) -> str:
         return self._text
@@ -53,7 +57,9 @@ class ExportedProgram:
         return self._program(*args, **kwargs)
 
     def ir(self, stage: str = "sw") -> str:
-        return self._text if stage == "sw" else pipelines.text_at(stage, flattened(self._text), backend=self.backend)
+        if stage == "sw":
+            return self._text
+        return pipelines.text_at(stage, flattened(self._text), own=self._passes, backend=self.backend)
 
     def module(self) -> Program:
         return self._program
@@ -65,7 +71,7 @@ class ExportedProgram:
     @interruptible
     def _program(self) -> Program:
         find_target().require_runs_here()
-        compiled = compiled_for("", self.name, self._text, self.backend)
+        compiled = self._compiled_for("")
         native = self._launch.bind(artifact.mapped(compiled), compiled.symbol, self.backend, weights=len(self.weights))
 
         def launch(*inputs: Any) -> tuple[Any, ...]:
@@ -78,6 +84,9 @@ class ExportedProgram:
         written, recipe = self._launch.plan.written, (ExportedProgram.module, (self,))
         return Program(self.signature, self.weights, written, launch, self.types, self.backend, recipe)
 
+    def _compiled_for(self, cpu: str) -> artifact.Compiled:
+        return compiled_for(cpu, self.name, self._text, self.backend, self._passes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the IR and the weights. A program with fallbacks also pickles its module, and is exported again."""
         if self._launch.callbacks and self.origin:
@@ -88,7 +97,7 @@ class ExportedProgram:
         ]
         launch = replace(self._launch, checks=checks)
         fields = self.name, self.signature, self.weights, self._text, launch, self._codecs, None, self.backend
-        return ExportedProgram, fields
+        return ExportedProgram, (*fields, self._passes)
 
     def __copy__(self) -> "ExportedProgram":
         return replace(self)
@@ -106,17 +115,15 @@ class ExportedProgram:
     def save(self, path: str | os.PathLike[str], *, targets: Iterable[str] = ()) -> None:
         """Write a `.swp` file with code for each of `targets`, by default for this machine or for STEPWELL_CPU."""
         manifest, cpus = self.manifest(), [targets] if isinstance(targets, str) else [*targets] or [""]
-        code = {
-            find_target(cpu).name: compiled_for(cpu, self.name, self._text, self.backend) for cpu in map(shipped, cpus)
-        }
-        artifact.write(Path(path), manifest, self.weights, self._text, code)
+        code = {find_target(cpu).name: self._compiled_for(cpu) for cpu in map(shipped, cpus)}
+        artifact.write(Path(path), manifest, self.weights, late_passes.with_note(self._text, self._passes), code)
 
     @interruptible
     def save_c(self, path: str | os.PathLike[str], *, target: str = "") -> None:
         """Write `path.h` and `path.o`, which a C program links with libc, libm and pthreads alone."""
         if self.backend != CPU:
             raise ArtifactError(f"cannot save {self.name} for C: its backend is {self.backend!r}, which needs Python")
-        write_c(Path(path), self.manifest(), self.weights, self._text, shipped(target))
+        write_c(Path(path), self.manifest(), self.weights, self._text, shipped(target), self._passes)
 
 
 @interruptible
@@ -126,8 +133,9 @@ def exported(request: "Request", backend: str) -> ExportedProgram:
 
     origin = Origin.of(request)
     signature, launch = origin.capture.signature, origin.capture.graph.launch
+    late = tuple(step for step in request.passes if step.stage != "sw")
     return ExportedProgram(
-        request.name, signature, origin.weights, origin.ir_text(), launch, request.codecs, origin, backend
+        request.name, signature, origin.weights, origin.ir_text(), launch, request.codecs, origin, backend, late
     )
 
 

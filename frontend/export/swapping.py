@@ -81,7 +81,8 @@ class SwappedProgram:
         called: Any = self._root.forward if isinstance(self._root, Module) else self._root
         # A method is compiled as its underlying function, so that capture treats its package as user code.
         self._receiver = (called.__self__,) if hasattr(called, "__func__") else ()
-        self._compiled = api.compile(called.__func__ if self._receiver else called, backend=self._backend)
+        called = called.__func__ if self._receiver else called
+        self._compiled = api.compile(called, backend=self._backend, passes=request.passes)
         self.stats = self._compiled.stats
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
