@@ -70,6 +70,8 @@ def _suggestion(name: str) -> str:
 def _holders_of_op(op: ir.Operation) -> set[Holder]:
     if op.name in _FUNCTIONS and not op.regions[0].blocks:
         return {Holder.FUNCTION, Holder.DECLARATION}
+    if op.name.startswith("math."):
+        return {Holder.MATH}
     return {_HOLDER_OF_OP[op.name]} if op.name in _HOLDER_OF_OP else set()
 
 

@@ -21,6 +21,7 @@ class Holder(enum.Enum):
     FORALL = "an scf.forall"
     GENERIC = "a linalg.generic"
     CAST = "a builtin.unrealized_conversion_cast"
+    MATH = "an op of the math dialect"
 
 
 class Kind(enum.Enum):
@@ -141,6 +142,14 @@ ORDERED = _declare(
     Holder.GENERIC,
     Kind.FLAG,
     "Iterations may depend on earlier ones, as in a scan or a scatter, so they must take effect in order.",
+)
+ALWAYS, IN_SCALAR_CODE = "always", "scalar"
+LIBM = _declare(
+    "stepwell.libm",
+    Holder.MATH,
+    (ALWAYS, IN_SCALAR_CODE),
+    """Where the op gives the C library's result: always, or only in scalar code. Otherwise `sw-expand-math` gives it
+    inline code, whose result is the same for a scalar and in any lane.""",
 )
 ROUTINE = _declare(
     "stepwell.routine",

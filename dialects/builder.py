@@ -20,7 +20,8 @@ def build(name: str, *operands: ir.Value, **params: Any) -> ir.Value:
     indices: list[ir.Value] = []
     attributes = {}
     for key, kind in primitive.params.items():
-        if (attribute := _encode(kind, params[key], indices)) is not None:
+        value = params.get(key, False) if kind is Param.FLAG else params[key]
+        if (attribute := _encode(kind, value, indices)) is not None:
             attributes[key] = attribute
     results = [] if result is None else [result.to_mlir()]
     op = ir.Operation.create(f"sw.{name}", results, [*operands, *indices], attributes)
@@ -43,6 +44,8 @@ def _encode(kind: Param | tuple[str, ...], value: Any, indices: list[ir.Value]) 
             return ir.ArrayAttr.get([entry(item) for item in value])
         case Param.LITERAL:
             return literal_attribute(value)
+        case Param.FLAG if value:
+            return ir.UnitAttr.get()
         case tuple():
             return ir.StringAttr.get(value)
     return None
@@ -78,7 +81,8 @@ def decode(op: ir.Operation) -> tuple[list[ir.Value], dict[str, Any]]:
         return operands, {}
     count = len(primitive.operands) if primitive.takes_indices else len(operands)
     indices = iter(operands[count:])
-    params = {key: _decode(op, key, kind, indices) for key, kind in primitive.params.items()}
+    given = {key: kind for key, kind in primitive.params.items() if kind is not Param.FLAG or key in op.attributes}
+    params = {key: _decode(op, key, kind, indices) for key, kind in given.items()}
     require(next(indices, None) is None, "has more index operands than '?' entries")
     return operands[:count], params
 
@@ -115,6 +119,8 @@ def _decode(op: ir.Operation, key: str, kind: Param | tuple[str, ...], indices: 
         return tuple(entry(item) for item in attribute)
     if isinstance(kind, Sequence) and isinstance(attribute, ir.StringAttr) and attribute.value in kind:
         return attribute.value
+    if kind is Param.FLAG and isinstance(attribute, ir.UnitAttr):
+        return True
     if kind is Param.LITERAL and (value := literal_value(attribute)) is not None:
         return value
     raise malformed()

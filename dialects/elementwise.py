@@ -47,6 +47,17 @@ def _uniform(name: str, operands: tuple[str, ...], kinds: str, summary: str, com
     declare(Primitive(name, summary, operands, rule, elementwise=True, commutative=commutative))
 
 
+def _math_function(name: str, operands: tuple[str, ...], summary: str) -> None:
+    """Declares a function that need not be correctly rounded. The flag `libm` asks for the C library's version."""
+
+    def rule(*types: ArrayType, libm: bool = False) -> ArrayType:
+        require_same_dtype(*types)
+        require_kind(types[0], FLOATS)
+        return ArrayType(common_shape(*types), types[0].dtype)
+
+    declare(Primitive(name, summary, operands, rule, {"libm": Param.FLAG}, elementwise=True))
+
+
 _X, _XY = ("x",), ("x", "y")
 
 _uniform("neg", _X, NUMBERS, "Negation; integers wrap.")
@@ -70,10 +81,10 @@ _uniform("xor", _XY, BITS, "Bitwise exclusive or.", commutative=True)
 _uniform("shl", _XY, INTEGERS, "Shift left; a count that is negative or too large shifts every bit out.")
 _uniform("shr", _XY, INTEGERS, "Shift right, arithmetically if signed; counts as for `sw.shl`.")
 _uniform("copysign", _XY, FLOATS, "The magnitude of x with the sign of y.")
-_uniform("pow", _XY, FLOATS, "x to the power of y, with C's special cases.")
-_uniform("atan2", ("y", "x"), FLOATS, "The angle of the point (x, y).")
+_math_function("pow", _XY, "x to the power of y, with C's special cases.")
+_math_function("atan2", ("y", "x"), "The angle of the point (x, y).")
 for _name, _summary in TRANSCENDENTALS.items():
-    _uniform(_name, _X, FLOATS, f"Computes {_summary}.")
+    _math_function(_name, _X, f"Computes {_summary}.")
 
 
 @primitive("x", "y", elementwise=True, predicate=PREDICATES)

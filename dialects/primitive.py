@@ -32,6 +32,7 @@ class Param(enum.Enum):
     INDEX = 'an integer, or "?" for an `i64` operand'
     INDICES = 'a list of integers, in which each "?" takes an `i64` operand'
     LITERAL = "a number or dense elements"
+    FLAG = "a unit attribute, or none for false"
 
 
 Rule = Callable[..., ArrayType | BufferType | None]

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ...dialects.attributes import ALWAYS, LIBM
 from .. import emit
 from ..base import Pass
 from ..emit import Val
-from ..vector_math.expand import INLINE
+from ..vector_math.expand import FUNCTIONS, INLINE, call_libm
+from ..vector_math.floats import constant_in
+from ..vector_math.powers import is_simple_exponent, simple_power
 from ..walk import body_of, find, replace
 from .kernels import kernel_modules
 from .libm import RARE, WHOLE
@@ -17,25 +20,40 @@ from .points import lanes_of, vector_of
 
 @dataclass(frozen=True)
 class ExpandDeviceMath(Pass):
-    """Replace transcendental ops and float remainders in kernels by calls of generated functions."""
+    """Replace transcendental ops and float remainders by calls of generated functions."""
 
     name = "sw-gpu-expand-math"
 
     def run(self, module: ir.Module) -> None:
         for kernels in kernel_modules(module):
             _Library(kernels).expand(kernels)
+        # The host uses the same code, so that a scalar has the value that it would have in a kernel.
+        host = _Library(module.operation)
+        for op in find(module.operation, FUNCTIONS):
+            if LIBM not in op.attributes and op.name != "arith.remf":
+                host.replace(op)
+            elif LIBM in op.attributes and op.attributes[LIBM].value == ALWAYS:
+                with ir.InsertionPoint(op), op.location:
+                    replace(op, call_libm(module, op.name, [Val(operand) for operand in op.operands]).value)
 
 
 class _Library:
-    def __init__(self, kernels: ir.Operation) -> None:
-        self._body, self._defined = body_of(kernels), set[str]()
+    def __init__(self, holder: ir.Operation) -> None:
+        self._body, self._defined = body_of(holder), set[str]()
 
     def expand(self, root: ir.Operation) -> None:
-        for op in find(root, {*INLINE, *WHOLE}):
-            with ir.InsertionPoint(op), op.location:
-                name = op.name
-                body = WHOLE.get(name) or (lambda *operands, name=name: self._inline(name, operands))
-                replace(op, self._call(name, [Val(operand) for operand in op.operands], body).value)
+        for op in find(root, FUNCTIONS):
+            self.replace(op)
+
+    def replace(self, op: ir.Operation) -> None:
+        name, operands = op.name, [Val(operand) for operand in op.operands]
+        with ir.InsertionPoint(op), op.location:
+            exponent = constant_in(operands[1]) if name == "math.powf" else None
+            if exponent is not None and is_simple_exponent(exponent, has_fma=True):
+                result = simple_power(operands[0], exponent)
+            else:
+                result = self._call(name, operands, WHOLE.get(name) or (lambda *each: self._inline(name, each)))
+            replace(op, result.value)
 
     def _inline(self, name: str, operands: Sequence[Val]) -> Val:
         result = INLINE[name](*(vector_of([operand]) for operand in operands))

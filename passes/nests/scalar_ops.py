@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from mlir import ir
 
+from ...dialects.attributes import LIBM
 from ...dialects.elementwise import TRANSCENDENTALS
 from ...dialects.types import is_bfloat16
 from ..emit import FLOAT_PREDICATES, INT_PREDICATES
@@ -17,7 +19,7 @@ from .expr import Expr, bit_width, const, op
 _ON_FLOATS = {
     **{name: f"math.{name}" for name in (*TRANSCENDENTALS, "sqrt", "floor", "ceil", "trunc", "copysign", "atan2")},
     **{name: f"arith.{name}f" for name in ("neg", "add", "sub", "mul", "div", "rem")},
-    **{"abs": "math.absf", "rint": "math.roundeven", "pow": "math.powf", "fma": "math.fma"},
+    **{"abs": "math.absf", "rint": "math.roundeven", "pow": "math.powf"},
 }
 _ON_INTEGERS = {
     **{name: f"arith.{name}i" for name in ("add", "sub", "mul", "and", "or", "xor")},
@@ -54,6 +56,19 @@ def combiner(kind: str, dtype: np.dtype) -> str:
     return _ON_INTEGERS[kind].format(_sign(dtype))
 
 
+def payload_of(operation: ir.Operation) -> Any:
+    """The one attribute that an `arith` or `math` op keeps as an expression: its predicate, or its use of libm."""
+    name = "predicate" if operation.name.startswith("arith.cmp") else LIBM
+    return operation.attributes[name].value if name in operation.attributes else None
+
+
+def attributes_of(expr: Expr) -> dict[str, int | str]:
+    """The inverse of `payload_of`."""
+    if expr.payload is None:
+        return {}
+    return {LIBM if expr.name.startswith("math.") else "predicate": expr.payload}
+
+
 def compare(predicate: str, x: Expr, y: Expr | float) -> Expr:
     name, predicates = ("arith.cmpf", FLOAT_PREDICATES) if x.is_float else ("arith.cmpi", INT_PREDICATES)
     return op(name, x, _like(x, y), type_="i1", predicate=predicates.index(predicate))
@@ -88,7 +103,9 @@ def lower(name: str, args: list[Expr], dtype: np.dtype, **params: Any) -> Expr:
     if name == "compare":
         return compare(_predicate(params["predicate"], dtype), *args)
     if dtype.kind == "f":
-        return extremum(name, *args) if name in ("max", "min") else op(_ON_FLOATS[name], *args)
+        if name in ("max", "min"):
+            return extremum(name, *args)
+        return op(_ON_FLOATS[name], *args, predicate=params.get("libm"))
     if name in _ON_INTEGERS:
         return op(_ON_INTEGERS[name].format(_sign(dtype)), *args)
     return _INTEGER_RULES[name](name, _sign(dtype), *args, **params)

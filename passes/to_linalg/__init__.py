@@ -1,9 +1,10 @@
 """Lowers `sw` to upstream dialects: a `linalg.generic` for each tensor op that computes, and `arith` for scalars.
 
-Start with the pass in this file. `rules.py` has the lowering of each primitive, and `fma.py` chooses the
-multiplications to fuse into additions.
+Start with the pass in this file. `rules.py` has the lowering of each primitive, and `libm_calls.py` finds the calls
+whose last bit matters.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +12,19 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import PRIMITIVES, ArrayType, IRError, decode
+from ...dialects.attributes import ALWAYS, IN_SCALAR_CODE
 from ...dialects.builder import checked_type
 from ...dialects.types import from_mlir
+from .. import emit
 from ..base import Pass
+from ..emit import Val
 from ..nests import expr as ex
 from ..nests import memories
 from ..nests.emitter import ScalarEmitter
-from ..nests.expr import Memory
-from ..nests.scalar_ops import element_name, stored_name
-from ..walk import blocks_of, body_of, find, functions, nested_ops, ops_in, set_signature
-from .fma import fusible_products
+from ..nests.expr import Expr, Memory
+from ..nests.scalar_ops import attributes_of, element_name, stored_name
+from ..walk import blocks_of, body_of, find, functions, is_tensor, nested_ops, ops_in, set_signature, users
+from .libm_calls import calls_that_must_be_exact
 from .rules import Elements, Rules
 
 
@@ -31,9 +35,10 @@ class ToLinalg(Pass):
     name = "sw-to-linalg"
 
     def run(self, module: ir.Module) -> None:
+        exact_calls = calls_that_must_be_exact(module)
         for function in functions(module):
             with ex.rewriting():
-                _Lowering(module, function).run()
+                _Lowering(module, function, exact_calls.get(function.attributes["sym_name"].value, set())).run()
         for function in ops_in(module.body):
             if function.name == "func.func":
                 signature = function.attributes["function_type"].value
@@ -50,9 +55,22 @@ def _lowered_type(type_: ir.Type) -> ir.Type:
     return type(type_).get(type_.shape, ir.Type.parse(stored_name(known.dtype)))
 
 
+def _is_summed_product(op: ir.Operation) -> bool:
+    """Whether `op` multiplies floats only for a sum, as in a dot product."""
+    if op.name != "sw.mul" or checked_type(op.result).dtype not in (np.float32, np.float64):
+        return False
+    user, *others = users(op.result) or [op]
+    return not others and user.name == "sw.reduce" and user.attributes["kind"].value == "add" and user.block == op.block
+
+
+class _Emitter(ScalarEmitter):
+    def apply(self, expr: Expr, operands: Sequence[Val], result: ir.Type) -> Val:
+        return emit.op(expr.name, operands, result, **attributes_of(expr))
+
+
 class _Lowering:
-    def __init__(self, module: ir.Module, function: ir.Operation) -> None:
-        self.module, self.function = module, function
+    def __init__(self, module: ir.Module, function: ir.Operation, exact_calls: set[ir.Value]) -> None:
+        self.module, self.function, self.exact_calls = module, function, exact_calls
         self.lowered: dict[ir.Value, Any] = {}
 
     def run(self) -> None:
@@ -60,7 +78,7 @@ class _Lowering:
         # Lowering the types loses signedness, so everything that depends on it is read first.
         decoded = [(op, *decode(op)) for op in ops]
         dtypes = [[checked_type(operand).dtype for operand in operands] for _, operands, _ in decoded]
-        self.fusible = fusible_products(ops)
+        self.summed_products = {op.result for op in ops if _is_summed_product(op)}
         self._lower_types()
         for (op, operands, params), operand_dtypes in zip(decoded, dtypes, strict=True):
             with ir.InsertionPoint(op), op.location:
@@ -101,7 +119,9 @@ class _Lowering:
 
     def _lower(self, op: ir.Operation, operands: list[Any], params: dict[str, Any]) -> None:
         primitive, params = PRIMITIVES[op.name], {key: self._size(value) for key, value in params.items()}
-        rules = Rules(self.module, op, is_fusible=any(result in self.fusible for result in op.results))
+        rules = Rules(self.module, op, is_summed_product=any(result in self.summed_products for result in op.results))
+        if params.pop("libm", False) and not is_tensor(op.result):
+            params["libm"] = ALWAYS if op.result in self.exact_calls else IN_SCALAR_CODE
         if primitive.name == "alloc":
             memory = memories.allocate(ScalarEmitter(), stored_name(params["dtype"]), params["size"])
             op.result.replace_all_uses_with(memory.value)
@@ -120,7 +140,7 @@ class _Lowering:
 
     def _define(self, value: ir.Value, elements: Elements) -> None:
         if not elements.shape:
-            scalar = ScalarEmitter().scalar(elements.at(())).value
+            scalar = _Emitter().scalar(elements.at(())).value
             value.replace_all_uses_with(scalar)
             elements = Elements((), elements.dtype, lambda _: ex.outer(scalar))
         self.lowered[value] = elements

@@ -10,6 +10,7 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import ArrayType, IRError
+from ...dialects.attributes import IN_SCALAR_CODE
 from ...dialects.builder import literal_attribute
 from ...dialects.types import is_bfloat16
 from .. import emit
@@ -39,8 +40,8 @@ class Elements:
     shape: tuple[Size, ...]
     dtype: np.dtype
     at: Callable[[Indices], Expr]
-    # Set for a multiplication that is inlined in its only user, which may fuse it into an addition.
-    factors: Callable[[Indices], list[Expr]] | None = None
+    # Set for a multiplication that is inlined in the sum that is its only user.
+    is_summed_product: bool = False
     memory: Memory | None = None
     # The depth of the expression, if the elements depend only on their indices.
     formula_depth: float = math.inf
@@ -54,8 +55,8 @@ class Elements:
 class Rules:
     """Each primitive has a method of its name, which takes the lowered operands, parameters and `result` type."""
 
-    def __init__(self, module: ir.Module, op: ir.Operation, is_fusible: bool = False) -> None:
-        self.module, self.op, self.is_fusible = module, op, is_fusible
+    def __init__(self, module: ir.Module, op: ir.Operation, is_summed_product: bool = False) -> None:
+        self.module, self.op, self.is_summed_product = module, op, is_summed_product
 
     def computed(self, result: ArrayType, at: Callable[[Indices], Expr]) -> Elements:
         """Emits a nest that stores `at(indices)` in a new tensor. A scalar stays an expression."""
@@ -70,20 +71,14 @@ class Rules:
         name, dtype = self.op.name.removeprefix("sw."), operands[-1].dtype
         params = {"to" if key == "dtype" else key: value for key, value in params.items()}
 
-        def arguments(indices: Indices) -> list[Expr]:
-            return [operand.at(indices) for operand in operands]
-
         def at(indices: Indices) -> Expr:
-            for side, operand in reversed(list(enumerate(operands))):
-                if operand.factors is not None:
-                    terms = [*operand.factors(indices), operands[1 - side].at(indices)]
-                    if name == "sub":
-                        terms[0 if side else 2] = ex.op("arith.negf", terms[0 if side else 2])
-                    return scalar_ops.lower("fma", terms, dtype)
-            return scalar_ops.lower(name, arguments(indices), dtype, **params)
+            args = [operand.at(indices) for operand in operands]
+            if name == "pow" and params.get("libm") == IN_SCALAR_CODE and args[1] is ex.const(args[1].type, 2):
+                return scalar_ops.lower("mul", [args[0]] * 2, dtype)
+            return scalar_ops.lower(name, args, dtype, **params)
 
-        if self.is_fusible:
-            return Elements(result.shape, dtype, at, factors=arguments)
+        if self.is_summed_product:
+            return Elements(result.shape, dtype, at, is_summed_product=True)
         depth = 1 + max(operand.formula_depth for operand in operands)
         is_formula = name in _IN_FORMULAS and dtype in (np.int64, np.bool_) and (result.rank == 1 or name == "and")
         if is_formula and depth <= _MAX_FORMULA_DEPTH:
@@ -132,7 +127,8 @@ class Rules:
             return self.computed(result, lambda at: _unrolled(x, kind, combine, axes, at))
         indices = ex.dims(len(x.shape))
         kept = [index for axis, index in enumerate(indices) if axis not in axes]
-        return self._reduction(x.shape, axes, kept, x.at(indices), FUSED_SUM if x.factors else combine, result)
+        combine = FUSED_SUM if x.is_summed_product else combine
+        return self._reduction(x.shape, axes, kept, x.at(indices), combine, result)
 
     def _reduction(
         self, extents: Indices, axes: Sequence[int], kept: Indices, value: Expr, combine: str, result: ArrayType
@@ -212,12 +208,7 @@ def _unrolled(x: Elements, kind: str, combine: str, axes: Sequence[int], at: Ind
     for point in itertools.product(*(range(x.shape[axis]) for axis in axes)):  # type: ignore[arg-type]
         kept, chosen = iter(at), dict(zip(axes, point, strict=True))
         indices = [chosen[axis] if axis in chosen else next(kept) for axis in range(len(x.shape))]
-        if total is None:
-            total = x.at(indices)
-        elif x.factors is not None:
-            total = scalar_ops.lower("fma", [*x.factors(indices), total], x.dtype)
-        else:
-            total = scalar_ops.lower(kind, [total, x.at(indices)], x.dtype)
+        total = x.at(indices) if total is None else scalar_ops.lower(kind, [total, x.at(indices)], x.dtype)
     return total or start
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from mlir import ir
 
 from ..emit import Operand, Val, const, element_of, if_else, integer, op, select
+from ..walk import producer
 
 Table: TypeAlias = Mapping[int, Sequence[float]]
 
@@ -118,6 +119,19 @@ def exact_product(a: Val, b: Operand) -> tuple[Val, Val]:
     """The rounded product, and what the rounding lost."""
     product = a * b
     return product, fma(a, b, -product)
+
+
+def constant_in(x: Val) -> float | None:
+    """The float in all lanes of `x`, if it is a constant."""
+    made = producer(x.value)
+    if made is not None and made.name in ("vector.broadcast", "vector.from_elements") and len(made.operands) == 1:
+        return constant_in(Val(made.operands[0]))
+    if made is None or made.name != "arith.constant":
+        return None
+    literal = made.attributes["value"]
+    if isinstance(literal, ir.DenseElementsAttr):
+        return float(literal.get_splat_value().value) if literal.is_splat else None
+    return float(literal.value)
 
 
 def patch_rare(rare: Val, usual: Sequence[Val], patches: Callable[[], Sequence[Val]]) -> list[Val]:

@@ -67,7 +67,9 @@ def _log_parts(x: Val) -> tuple[Val, Val]:
 
 def log(x: Val) -> Val:
     k, rest = _log_parts(x)
-    return fma(k, row(LN2, x)[0], rest)
+    high, low = row(LN2, x)
+    # A float32's `low` is too small to matter, and being negative it would turn an infinite k into NaN.
+    return fma(k, high, fma(k, low, rest) if format_of(x).bits == 64 else rest)
 
 
 def log2(x: Val) -> Val:
@@ -117,7 +119,7 @@ def _is_integer(x: Val) -> Val:
     return op("math.roundeven", [x]).eq(x)
 
 
-def power(x: Val, y: Val) -> Val:
+def general_power(x: Val, y: Val) -> Val:
     size = magnitude(x)
     logarithm, log_tail = _log_as_sum(size)
     product, tail = exact_product(y, logarithm)

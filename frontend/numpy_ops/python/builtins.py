@@ -20,6 +20,7 @@ from ..table import call, implements
 from ..ufunc.float_loops import copysign
 from .ints import bounded_size, value_of
 from .numbers import value_as
+from .rounding import exact_product
 
 # Floats become ints natively up to here, which leaves room to add to them without a check.
 _MAX_CONVERTED_FLOAT = 2**62
@@ -138,21 +139,12 @@ def _round(number: Any, ndigits: IntLike | None = None) -> Scalar:
     return +_as_number(number) if is_whole else Number.of(_round_decimal(float_value(number), 10.0**digits))
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
-    """Two floats of 26 bits that add up to `x`."""
-    spread = x * (2.0**27 + 1)
-    high = spread - (spread - x)
-    return high, x - high
-
-
 def _round_decimal(x: Value, scale: float) -> Value:
     """Rounds `x * scale` to an integer, and divides by `scale`.
 
     Python rounds the exact product. So where the float product is a tie, its rounding error decides the direction.
     """
-    scaled = x * scale
-    (a, b), (c, d) = _halves(x), _halves(Value.constant(scale))
-    error = a * c - scaled + a * d + b * c + b * d
+    scaled, error = exact_product(x, Value.constant(scale))
     nearest = apply("rint", scaled)
     false_tie = abs(scaled - nearest).eq(0.5) & error.ne(0)
     nearest = select(false_tie, apply("rint", scaled + copysign(0.5, error)), nearest)

@@ -26,14 +26,25 @@ def _as_ufunc(ufunc: np.ufunc, z: Scalar, /) -> PyNumber:
     return Number.of(_finite(run_loop(ufunc, _argument(z))))
 
 
-for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+for _name in ("log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     implements(getattr(cmath, _name))(partial(_as_ufunc, getattr(np, _name)))
+
+
+def _from_polar(length: Value, angle: Value) -> PyNumber:
+    cos, sin = (apply(name, angle, libm=True) for name in ("cos", "sin"))
+    return Number.of(_finite(Value.from_parts(length * cos, length * sin)))
+
+
+@implements(cmath.exp)
+def _exp(z: Scalar, /) -> PyNumber:
+    value = _argument(z)
+    return _from_polar(apply("exp", value.real, libm=True), value.imag)
 
 
 @implements(cmath.phase)
 def _phase(z: Scalar, /) -> PyFloat:
     value = _argument(z)
-    return Number.of(apply("atan2", value.imag, value.real))
+    return Number.of(apply("atan2", value.imag, value.real, libm=True))
 
 
 @implements(cmath.polar)
@@ -43,5 +54,4 @@ def _polar(z: Scalar, /) -> tuple[PyFloat, PyFloat]:
 
 @implements(cmath.rect)
 def _rect(r: Scalar, phi: Scalar, /) -> PyNumber:
-    length, angle = float_value(r), float_value(phi)
-    return Number.of(_finite(Value.from_parts(length * apply("cos", angle), length * apply("sin", angle))))
+    return _from_polar(float_value(r), float_value(phi))

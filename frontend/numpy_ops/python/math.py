@@ -18,10 +18,11 @@ from ...tracing.value import Value, apply, select
 from ..argument_types import IntLike, PyBool, PyFloat, PyInt, PyNumber, Scalar
 from ..conversion import example
 from ..table import call, implements
-from ..ufunc.float_loops import c_power, hypot, is_finite, is_infinite, is_nan
+from ..ufunc.float_loops import is_finite, is_infinite, is_nan, libm_power
 from ..ufunc.kernels import known, run_loop
 from . import ints
 from .builtins import float_to_int, float_value, python_number
+from .rounding import rounded_hypot
 
 # The arguments for which each function raises a domain error. NaN is never one of them.
 _DOMAIN_ERRORS: dict[str, Callable[[Value], Value]] = {
@@ -35,7 +36,7 @@ _DOMAIN_ERRORS: dict[str, Callable[[Value], Value]] = {
 }
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh")
 _NEVER_RAISING = ("atan", "tanh", "asinh", "cbrt", "erf", "erfc")
-_AS_UFUNCS = ("fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "copysign", "atan2", "nextafter")
+_AS_UFUNCS = ("fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "copysign", "nextafter")
 
 
 def _refuse_domain(outside: Value) -> None:
@@ -51,7 +52,7 @@ def _primitive(name: str, x: Scalar, /) -> PyFloat:
     value = float_value(x)
     if name in _DOMAIN_ERRORS:
         _refuse_domain(_DOMAIN_ERRORS[name](value))
-    result = apply(name, value)
+    result = apply(name, value) if name == "sqrt" else apply(name, value, libm=True)
     if name in _OVERFLOWING:
         _refuse_overflow(result, value)
     return Number.of(result)
@@ -86,11 +87,17 @@ def _log(x: Scalar, /, *base: Scalar) -> PyFloat:
     return functools.reduce(operator.truediv, [_primitive("log", number) for number in (x, *base)])
 
 
+@implements(math.atan2)
+def _atan2(y: Scalar, x: Scalar, /) -> PyFloat:
+    return Number.of(apply("atan2", float_value(y), float_value(x), libm=True))
+
+
 @implements(math.pow)
 def _pow(x: Scalar, y: Scalar, /) -> PyFloat:
     base, exponent = float_value(x), float_value(y)
-    result = c_power(base, exponent)
-    if known(exponent) not in (0, 1, 2):
+    result = libm_power(base, exponent)
+    constant = known(exponent)
+    if constant is None or constant < 0 or not constant.is_integer():
         _refuse_domain(is_finite(base) & is_finite(exponent) & (is_nan(result) | (base.eq(0) & (exponent < 0))))
     _refuse_overflow(result, base, exponent)
     return Number.of(result)
@@ -106,7 +113,7 @@ def _fmod(x: Scalar, y: Scalar, /) -> PyFloat:
 
 @implements(math.hypot)
 def _hypot(first: Scalar, /, *others: Scalar) -> PyFloat:
-    return Number.of(hypot(*map(float_value, (first, *others))))
+    return Number.of(rounded_hypot(*map(float_value, (first, *others))))
 
 
 @implements(math.dist)

@@ -174,12 +174,17 @@ loop("c", np.cosh)(partial(_hyperbolic, odd=False))
 loop("c", np.cos)(lambda z: _hyperbolic(_pair(-z.imag, z.real), odd=False))
 
 
+def power_by_bits(x: Value, count: Value) -> Value:
+    """Like `ascending_power`, for a `count` up to `_INTEGER_POWER_LIMIT` that is a float known only at run time."""
+    bits, result = count.cast(np.int64), x.full(1)
+    for bit in range(_INTEGER_POWER_LIMIT.bit_length()):
+        result, x = select((bits & (1 << bit)).ne(0), result * x, result), x * x
+    return result
+
+
 def integer_power(x: Value, n: Value) -> Value:
     """`x**n` by repeated squaring, for a real `n` that is an integer below `_INTEGER_POWER_LIMIT` in magnitude."""
-    count = abs(n).cast(np.int64)
-    result, square = x.full(1), x
-    for bit in range(_INTEGER_POWER_LIMIT.bit_length()):
-        result, square = select((count & (1 << bit)).ne(0), result * square, result), square * square
+    result = power_by_bits(x, abs(n))
     result = select(n < 0, divide(x.full(1), result), result)
     return select(n.eq(1), x, select(n.eq(2), x * x, select(n.eq(3), x * x * x, result)))
 

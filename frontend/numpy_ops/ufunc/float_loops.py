@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...tracing.value import Value, apply, conform, select
-from .kernels import known, loop, power_by_squaring
+from .kernels import known, loop, power_by_squaring, with_derivative_of
 
 _PRIMITIVES = """
     sqrt floor ceil trunc rint copysign exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh
@@ -78,7 +78,7 @@ loop("f", np.remainder)(lambda x, y: _divmod(x, y)[1])
 @loop("e", np.power)
 @loop("f", np.float_power)
 def c_power(x: Value, y: Value) -> Value:
-    """C's `pow`."""
+    """A power with the special values of C's `pow`. Each shortcut has the bits that `sw.pow` gives its exponent."""
     match known(y):
         case 0:
             return x.full(1)
@@ -88,7 +88,16 @@ def c_power(x: Value, y: Value) -> Value:
             return select(x.eq(-math.inf), math.inf, abs(apply("sqrt", x)))
         case 1 | 2 as count:
             return power_by_squaring(x, int(count), operator.mul)
+        case 3 | 4 as count:
+            return with_derivative_of(apply("pow", x, y), lambda: power_by_squaring(x, int(count), operator.mul))
     return apply("pow", x, y)
+
+
+def libm_power(x: Value, y: Value) -> Value:
+    """The C library's `pow`, which Python calls. Even a square can differ from `x * x` in the last bit."""
+    if known(y) in (0, 1):
+        return c_power(x, y)
+    return with_derivative_of(apply("pow", x, y, libm=True), lambda: c_power(x, y))
 
 
 @loop("f", np.power)
@@ -97,9 +106,6 @@ def _power(x: Value, y: Value) -> Value:
     exponent = known(y)
     if exponent == 0.5:
         return apply("sqrt", x)
-    if exponent in (3, 4) and x.ndim:
-        # These few roundings stay within the error of a vectorised `pow`.
-        return power_by_squaring(x, int(exponent), operator.mul)
     if exponent is None and not y.ndim:
         return select(y.eq(0.5), apply("sqrt", x), c_power(x, y))
     return c_power(x, y)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
+from ....dialects.attributes import ALWAYS
 from ...analysis.aliasing import Aliases
 from ...analysis.polynomial import Size
 from ...nests import expr as ex
@@ -10,6 +11,7 @@ from ...nests.cost import TRANSCENDENTAL
 from ...nests.expr import Expr
 from ...nests.scalar_ops import predicate
 from ...target import Target
+from ...vector_math.powers import is_simple_exponent
 from . import tree
 from .lanes import LanePlan, kept_in_registers
 from .ranges import Proof, Scope, Unproved
@@ -21,9 +23,10 @@ _MAX_MASK_LANES = 64
 
 # The cycles of an op: throughput for a scalar, throughput for one vector register, and latency.
 _SIMPLE_OP_CYCLES = (0.35, 0.45, 3.5)
+_DIVISION_CYCLES = (5.0, 10.0, 15.0)
 _CONSTANT_DIVISION_CYCLES = (2.0, 14.0, 8.0)
 _EXPENSIVE_OP_CYCLES = {
-    **dict.fromkeys(("arith.divf", "math.sqrt"), (5.0, 10.0, 15.0)),
+    **dict.fromkeys(("arith.divf", "math.sqrt"), _DIVISION_CYCLES),
     **dict.fromkeys((*TRANSCENDENTAL, "arith.remf"), (30.0, 25.0, 70.0)),
     **dict.fromkeys(DIVISIONS, (7.0, 16.0, 18.0)),
 }
@@ -51,8 +54,8 @@ _EXIT_ITERATIONS = 3  # The cost of leaving a divergent loop.
 _SEARCH_IMBALANCE = 3  # How many times longer a search loop runs in its slowest lane.
 _HANDOVER_CYCLES = 30.0  # To pass values from the vector body to the scalar tail.
 _LONG_TAIL_CYCLES = 5.0
-_MAX_EXPANDED_EXPONENT = 32
 _CYCLES_PER_EXPONENT_BIT = 3.0
+_EXACT_POWER_CYCLES = 3.0  # The average for a lane, since a few lanes call libm.
 
 # Guessed trip counts: of a loop whose bounds are sizes, of one whose bounds are data, and of a `while`.
 _SIZED_TRIP_COUNT = 256
@@ -65,17 +68,9 @@ def is_expensive(expr: Expr) -> bool:
 
 
 def _cycles_of(expr: Expr) -> tuple[float, float, float]:
-    return (
-        _CONSTANT_DIVISION_CYCLES
-        if expr.name in DIVISIONS and expr.args[1].name == "const"
-        else _EXPENSIVE_OP_CYCLES.get(expr.name, _SIMPLE_OP_CYCLES)
-    )
-
-
-def expanded_exponent(value: Expr) -> int:
-    """The exponent of a power that is best expanded into multiplications; otherwise 0."""
-    exponent = value.args[1].payload if value.name == "math.powf" and value.args[1].name == "const" else 0
-    return int(exponent) if exponent in range(2, _MAX_EXPANDED_EXPONENT + 1) else 0
+    if expr.name in DIVISIONS and expr.args[1].name == "const":
+        return _CONSTANT_DIVISION_CYCLES
+    return _EXPENSIVE_OP_CYCLES.get(expr.name, _SIMPLE_OP_CYCLES)
 
 
 def upper_bound(size: Size, scope: Scope) -> Size | None:
@@ -248,14 +243,17 @@ class Costs:
 
     def _operation(self, value: Expr, lanes: LanePlan) -> float:
         alone, together, _ = _cycles_of(value)
-        if expanded_exponent(value) and self.target.has_fma:
-            return _CYCLES_PER_EXPONENT_BIT * expanded_exponent(value).bit_length() * lanes.registers
+        is_exact = value.name in TRANSCENDENTAL and value.payload == ALWAYS
+        exponent = value.args[1].payload if value.name == "math.powf" and value.args[1].name == "const" else 0
+        if self.target.has_fma and is_simple_exponent(exponent, has_fma=True):
+            inline = _CYCLES_PER_EXPONENT_BIT * int(exponent).bit_length() if exponent > 1 else _DIVISION_CYCLES[1]
+            return inline * lanes.registers + _EXACT_POWER_CYCLES * lanes.count * is_exact
         is_wide = any(each.type in ("i64", "i128") for each in (value, *value.args))
         # Only AVX-512 has these for 64-bit integers.
         needs_avx512 = is_wide and value.name in ("arith.sitofp", "arith.fptosi", "arith.muli", *DIVISIONS)
         if value.name == "arith.muli" and any(arg.name == "const" for arg in value.args):
             return 2 * together * lanes.registers
-        has_no_inline = value.name in TRANSCENDENTAL and not self.target.has_fma
+        has_no_inline = is_exact or (value.name in TRANSCENDENTAL and not self.target.has_fma)
         if has_no_inline or value.type == "i128" or (needs_avx512 and not self.target.masks_bytes):
             return (alone + 1) * lanes.count
         return together * lanes.registers

@@ -18,7 +18,7 @@ from ...nests.expr import Expr
 from ...nests.memories import CAST, flat_type
 from ...nests.nest import position
 from ...nests.reader import GENERIC, read_nest
-from ...nests.scalar_ops import compare, predicate
+from ...nests.scalar_ops import compare, payload_of, predicate
 from . import tree
 from .costs import is_expensive
 from .ranges import Assumptions, Proof, Range, Scope, Unproved, all_of
@@ -114,8 +114,7 @@ class Reader:
             if type_ != result.type:
                 result = ex.op("arith.extsi" if type_ == "i64" else "arith.trunci", result, type_=type_)
         else:
-            number = op.attributes["predicate"].value if name.startswith("arith.cmp") else None
-            result = self.algebra.simplified(ex.op(name, *args, type_=type_, predicate=number), self._scope)
+            result = self.algebra.simplified(ex.op(name, *args, type_=type_, predicate=payload_of(op)), self._scope)
             if result.depth > _MAX_EXPRESSION_DEPTH:
                 raise Unsuitable
             if result.args and result not in args:

@@ -12,11 +12,10 @@ from ...emit import Val
 from ...nests import expr as ex
 from ...nests.cost import TRANSCENDENTAL
 from ...nests.expr import Expr
+from ...nests.scalar_ops import attributes_of
 from ...target import Target
-from ...vector_math.expand import lane_by_lane
-from ...vector_math.floats import fma, magnitude
 from ...vectors import any_lane, splat
-from .costs import DIVISIONS, expanded_exponent
+from .costs import DIVISIONS
 from .lanes import LanePlan
 from .simplify import FITS, unguarded
 from .tree import FETCH
@@ -44,8 +43,6 @@ class Values:
         self.target, self.outside = target, outside
         self.known: ChainMap[Hashable, Val] = ChainMap()
         self.lanes: LanePlan | None = None
-        # Calls whose last bit matters, and which therefore go to libm as Python's do.
-        self.exact_calls: set[Expr] = set()
 
     @contextlib.contextmanager
     def scope(self, mask: Val | None = None) -> Iterator[None]:
@@ -108,12 +105,11 @@ class Values:
         if not self.varies(expr):
             return self._applied(expr, [self(arg) for arg in expr.args])
         operands = [self.wide(arg) for arg in expr.args]
-        if (exponent := expanded_exponent(expr)) and self.target.has_fma and expr not in self.exact_calls:
-            return _power(operands[0], exponent)
         if expr.name in TRANSCENDENTAL or expr.name == "arith.remf":
             # Idle lanes hold 1, which sends no function down its slow path.
-            operands = [emit.select(self.mask, operand, 1) for operand in operands]
-        return lane_by_lane(expr.name, operands) if expr in self.exact_calls else self._applied(expr, operands)
+            pairs = zip(expr.args, operands, strict=True)
+            operands = [each if arg.name == "const" else emit.select(self.mask, each, 1) for arg, each in pairs]
+        return self._applied(expr, operands)
 
     def _fetch(self, expr: Expr) -> Val:
         (is_safe, index), type_ = map(self, expr.args), self.type_of(expr)
@@ -126,8 +122,7 @@ class Values:
     def _applied(self, expr: Expr, operands: list[Val]) -> Val:
         if expr.name in DIVISIONS:
             return self._divided(expr, *operands)
-        attributes = {} if expr.payload is None else {"predicate": expr.payload}
-        return emit.op(expr.name, operands, self.type_of(expr), **attributes)
+        return emit.op(expr.name, operands, self.type_of(expr), **attributes_of(expr))
 
     def _divided(self, expr: Expr, x: Val, y: Val) -> Val:
         """Divides without trapping: an inactive lane, or a guard before the loop, may divide where Python would not."""
@@ -163,18 +158,6 @@ class Values:
                 return (other + limit).compare("ule", 2 * limit)
         x, y = (each.convert("arith.sitofp", ir.F64Type.get()) for each in (x, y))
         return emit.op("math.absf", [x * y]) < _MAX_SAFE_PRODUCT
-
-
-def _power(x: Val, exponent: int) -> Val:
-    """Exponentiation by squaring. Each product's rounding error is carried along, so the result is within an ulp."""
-    high, low = x, x.lift(0)
-    for bit in f"{exponent:b}"[1:]:
-        square = high * high
-        high, low = square, fma(high + high, low, fma(high, high, -square))
-        if bit == "1":
-            product = high * x
-            high, low = product, fma(low, x, fma(high, x, -product))
-    return emit.select((magnitude(high) < float("inf")) & high.ne(0), high + low, high)
 
 
 def _never_traps(divisor: Expr) -> bool:

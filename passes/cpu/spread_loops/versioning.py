@@ -16,10 +16,8 @@ from ...analysis.aliasing import Aliases
 from ...emit import Val
 from ...nests import expr as ex
 from ...nests import memories
-from ...nests.cost import TRANSCENDENTAL
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr
-from ...nests.scalar_ops import predicate
 from ...target import Target
 from ...walk import LOOPS, ancestors, body_of, is_used
 from . import tree
@@ -49,7 +47,6 @@ _MIN_LOG_CAPACITY = 1024
 _LOG_GROWTH = 8
 _LINE_BYTES = 64
 _MAX_STACK_BYTES = 512  # For one temporary.
-_ROUNDING = ("arith.fptosi", "arith.fptoui", "math.floor", "math.ceil", "math.trunc", "math.roundeven", "arith.remf")
 
 
 class Spreader:
@@ -151,7 +148,6 @@ class _Version:
     def _write_chunk_function(self) -> None:
         self.frame = frame = Frame(self.module)
         values = Values(self.spreader.target, frame.capture)
-        values.exact_calls = _calls_that_are_rounded(self.loop)
         for fetched in self.reader.fetched.values():
             values.known[fetched] = frame.capture(self.values(fetched).value)
         temporaries = [each for each in tree.walk(self.loop.body) if isinstance(each, tree.Allocation)]
@@ -356,26 +352,3 @@ def _store_all(values: list[Val], record: Val) -> None:
 
 def _load(record: Val, number: int, carried: tree.Carried) -> Val:
     return emit.op("llvm.load", [lowlevel.at(record, Record.CARRIED + number)], ex.mlir_type(carried.variable.type))
-
-
-def _calls_that_are_rounded(loop: tree.For) -> set[Expr]:
-    """The math calls that feed a rounding or an equality, as in `int(math.log10(n))` or `2.0**k == x`.
-
-    There an error of one ulp would change the result completely.
-    """
-    statements = list(tree.walk([loop]))
-    computed = [each.value for each in statements if isinstance(each, tree.Compute)]
-    pending = [node for node in computed if node.name in _ROUNDING or _tests_equality(node)]
-    found: set[Expr] = set()
-    while pending:
-        found.update(ex.nodes(pending, lambda node: node not in found))
-        handed = (flow for each in statements for flow in tree.flows(each))
-        pending = [value for variable, value in handed if variable in found and value not in found]
-    return {node for node in found if node.name in TRANSCENDENTAL}
-
-
-def _tests_equality(node: Expr) -> bool:
-    """Whether it compares floats for equality, other than with 0 or infinity as `math`'s and division's checks do."""
-    if predicate(node) not in ("oeq", "une") or node.args[0] is node.args[1]:
-        return False
-    return not any(arg.name == "const" and abs(arg.payload) in (0, float("inf")) for arg in node.args)

@@ -10,7 +10,7 @@
 // NOFMA-LABEL: func.func @branch_free
 // NOFMA-NOT:     math.fma
 // NOFMA:         scf.for
-// NOFMA:           math.tanh %{{.*}} : f32
+// NOFMA:           call @sw.math.tanh.libm.f32
 func.func @branch_free(%x: vector<8xf32>) -> vector<8xf32> {
   %0 = math.tanh %x : vector<8xf32>
   return %0 : vector<8xf32>
@@ -22,7 +22,7 @@ func.func @branch_free(%x: vector<8xf32>) -> vector<8xf32> {
 // CHECK:         vector.reduction <or>
 // CHECK:         llvm.intr.expect
 // CHECK-NEXT:    scf.if
-// CHECK-NEXT:      func.call @sw.math.sin.4xf64
+// CHECK:           func.call @sw.math.sin.4xf64
 // CHECK-NEXT:      arith.select
 // CHECK:           func.call @sw.math.sin.4xf64
 func.func @rare_lanes(%x: vector<4xf64>) -> vector<4xf64> {
@@ -37,7 +37,7 @@ func.func @rare_lanes(%x: vector<4xf64>) -> vector<4xf64> {
 // NOFMA-LABEL: func.func @composed_of_others
 // NOFMA:         scf.for
 // NOFMA-NEXT:      vector.extract
-// NOFMA-NEXT:      math.cbrt %{{.*}} : f64
+// NOFMA-NEXT:      call @sw.math.cbrt.libm.f64
 // NOFMA-NEXT:      vector.insert
 func.func @composed_of_others(%x: vector<4xf64>) -> vector<4xf64> {
   %0 = math.cbrt %x : vector<4xf64>
@@ -49,12 +49,36 @@ func.func @composed_of_others(%x: vector<4xf64>) -> vector<4xf64> {
 // CHECK-NEXT:    math.sqrt %{{.*}} : vector<8xf32>
 // CHECK-NEXT:    return
 func.func @left_alone(%x: f32, %y: vector<8xf32>) -> (f32, vector<8xf32>) {
-  %0 = math.exp %x : f32
+  %0 = math.exp %x {stepwell.libm = "scalar"} : f32
   %1 = math.sqrt %y : vector<8xf32>
   return %0, %1 : f32, vector<8xf32>
 }
 
+// A scalar gets the code of a vector, in a shared function.
+// CHECK-LABEL: func.func @scalar
+// CHECK-NEXT:    call @sw.math.tanh.f64
+// CHECK-NEXT:    call @sw.math.tanh.f64
+func.func @scalar(%x: f64) -> f64 {
+  %0 = math.tanh %x : f64
+  %1 = math.tanh %0 : f64
+  return %1 : f64
+}
+
+// CHECK-LABEL: func.func @always_from_libm
+// CHECK-NOT:     math.fma
+// CHECK:         scf.for
+// CHECK-NEXT:      vector.extract
+// CHECK-NEXT:      call @sw.math.sin.libm.f64
+func.func @always_from_libm(%x: vector<4xf64>) -> vector<4xf64> {
+  %0 = math.sin %x {stepwell.libm = "always"} : vector<4xf64>
+  return %0 : vector<4xf64>
+}
+
 // CHECK:       func.func private @sw.math.sin.4xf64
 // CHECK-SAME:    "cold", "noinline"
-// CHECK:           math.sin %{{.*}} : f64
+// CHECK:           call @sw.math.sin.libm.f64
+// CHECK:       func.func private @sw.math.sin.libm.f64
+// CHECK-NEXT:    math.sin %{{.*}} : f64
+// CHECK:       func.func private @sw.math.tanh.f64
+// CHECK:         math.fma {{.*}} : vector<1xf64>
 // CHECK-NOT:   func.func

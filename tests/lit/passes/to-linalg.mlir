@@ -2,32 +2,41 @@
 
 !row = tensor<100xf32>
 
-// CHECK-LABEL: func.func @contracts_a_multiplication_with_one_use
-// CHECK:         linalg.generic
-// CHECK-NOT:     arith.mulf
-// CHECK:           math.fma
-// CHECK-NOT:     linalg.generic
-// CHECK:         return
-func.func @contracts_a_multiplication_with_one_use(%x: !row, %y: !row, %z: !row) -> !row {
+// CHECK-LABEL: func.func @rounds_a_product_before_an_addition
+// CHECK-NOT:     math.fma
+// CHECK:         arith.mulf
+// CHECK-NOT:     math.fma
+// CHECK:         arith.addf
+func.func @rounds_a_product_before_an_addition(%x: !row, %y: !row, %z: !row) -> !row {
   %0 = "sw.mul"(%x, %y) : (!row, !row) -> !row
   %1 = "sw.add"(%0, %z) : (!row, !row) -> !row
   return %1 : !row
 }
 
-// A multiplication with two uses is not contracted into an FMA. If it were, `p - max(p)` would not be 0 at the maximum.
-// CHECK-LABEL: func.func @rounds_a_multiplication_with_two_uses
-// CHECK-NOT:     math.fma
-// CHECK:         arith.mulf
-// CHECK-NOT:     math.fma
-// CHECK:         arith.subf
-// CHECK-NOT:     math.fma
-// CHECK:         return
-func.func @rounds_a_multiplication_with_two_uses(%x: !row, %y: !row) -> !row {
-  %p = "sw.mul"(%x, %y) : (!row, !row) -> !row
-  %0 = "sw.reduce"(%p) {axes = [0], kind = "max"} : (!row) -> f32
-  %1 = "sw.broadcast"(%0) {axes = []} : (f32) -> !row
-  %2 = "sw.sub"(%p, %1) : (!row, !row) -> !row
-  return %2 : !row
+// CHECK-LABEL: func.func @fuses_a_product_into_a_sum
+// CHECK-NOT:     arith.mulf
+// CHECK:         math.fma
+func.func @fuses_a_product_into_a_sum(%x: !row, %y: !row) -> f32 {
+  %0 = "sw.mul"(%x, %y) : (!row, !row) -> !row
+  %1 = "sw.reduce"(%0) {axes = [0], kind = "add"} : (!row) -> f32
+  return %1 : f32
+}
+
+// The sine is compared after it has been through memory. The test of the exponential is only for a zero divisor.
+// CHECK-LABEL: func.func @finds_calls_whose_last_bit_matters
+// CHECK:         math.sin %arg0 {stepwell.libm = "always"} : f64
+// CHECK:         math.exp %arg0 {stepwell.libm = "scalar"} : f64
+// CHECK:         math.cos %arg0 : f64
+func.func @finds_calls_whose_last_bit_matters(%x: f64, %buffer: memref<?xf64>) -> (i1, i1) {
+  %sin = "sw.sin"(%x) {libm} : (f64) -> f64
+  "sw.write"(%buffer, %sin) {offset = 0, strides = []} : (memref<?xf64>, f64) -> ()
+  %exp = "sw.exp"(%x) {libm} : (f64) -> f64
+  %cos = "sw.cos"(%x) : (f64) -> f64
+  %read = "sw.read"(%buffer) {offset = 0, strides = []} : (memref<?xf64>) -> f64
+  %zero = "sw.constant"() {value = 0.0 : f64} : () -> f64
+  %0 = "sw.compare"(%read, %cos) {predicate = "ge"} : (f64, f64) -> i1
+  %1 = "sw.compare"(%exp, %zero) {predicate = "ne"} : (f64, f64) -> i1
+  return %0, %1 : i1, i1
 }
 
 // CHECK-LABEL: func.func @rounds_a_scalar_multiplication

@@ -1,0 +1,239 @@
+"""Arithmetic agrees with NumPy and Python to the bit, and a function of NumPy's has one value for each input."""
+
+import math
+import random
+import re
+
+import numpy as np
+import pytest
+from promise import assert_same, assert_same_call
+
+import stepwell as sw
+from stepwell.passes.target import TARGETS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def assert_identical(got, want):
+    for ours, theirs in zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]:
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def assert_same_bits(function, *args, **options):
+    fast = sw.compile(function, fullgraph=True, **options)
+    assert_identical(assert_same_call(fast, function, *args), function(*args))
+
+
+def floats(count, dtype=np.float64, low=-4, high=4, seed=0):
+    return np.random.default_rng(seed).uniform(low, high, count).astype(dtype)
+
+
+def formulas(x, y, z):
+    return x * y + z, z - x * y, x * y - z * z, x / 3 + y / 4, np.sqrt(z**2 - x**2), (x + 0.1) + 0.2, x * 0.1 * 10
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_each_operation_is_rounded(dtype):
+    assert_same_bits(formulas, *floats((3, 203), dtype))
+
+
+def test_each_operation_is_rounded_on_a_gpu():
+    arguments = floats((3, 64), np.float32)
+    assert_same_bits(formulas, *arguments, backend="cuda-sim")
+    # ptxas may fuse an addition and a multiplication unless they name a rounding mode.
+    instructions = re.findall(
+        r"\b(?:add|sub|mul|div|sqrt|fma|mad)\.\S*f32", sw.compile(formulas).lower(*arguments).ir("ptx")
+    )
+    assert set(instructions) == {f"{name}.rn.f32" for name in ("add", "sub", "mul", "div", "sqrt")}
+
+
+def test_equal_powers_cancel():
+    def edges(x, r):
+        return np.sqrt(r**2 - x**2), np.sqrt(r**3 - x**3), np.sqrt(r**4 - x**4), np.sqrt(r * r - x * x)
+
+    fast = sw.compile(edges, fullgraph=True)
+    for r in (0.7, 0.3, 1.1, 2.3, 0.9, 5.7):
+        assert not np.any(fast(np.full(9, r), r))
+
+
+def test_grey_levels_are_truncated_as_in_numpy():
+    def grey(image):
+        level = image[..., 0] * 0.299 + image[..., 1] * 0.587 + image[..., 2] * 0.114
+        return np.concatenate([level, level]).astype(np.uint8)
+
+    assert_same(grey, np.arange(256, dtype=np.uint8)[:, None].repeat(3, 1))
+
+
+def test_points_on_a_circle_are_inside_as_in_numpy():
+    def inside(points):
+        x, y = points.T
+        return x * x + y * y <= 1, np.sqrt((points * points).sum(1)) < 1, np.floor(x * x + y * y)
+
+    angles = np.linspace(0, 6, 500)
+    assert_same(inside, np.stack([np.cos(angles), np.sin(angles)], axis=1))
+
+
+def test_a_long_sum_of_products_is_fused():
+    fast = sw.compile(lambda x, y: (x * y).sum(), fullgraph=True)
+    assert "math.fma" in fast.lower(np.ones(9), np.ones(9)).ir("linalg")
+
+
+def several_functions(x):
+    return np.log1p(x) + np.exp(x) * np.sin(x * 1e13) + np.cbrt(x) + np.arctan2(x, 0.3) + x**3 + x**7 + x**1.7
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "cpu"),
+    [
+        (np.float64, {}, ""),
+        (np.float32, {}, ""),
+        (np.float32, {}, "x86-64-v2"),
+        (np.float64, {"backend": "cuda-sim"}, ""),
+    ],
+)
+def test_an_input_has_one_value_as_a_scalar_and_in_any_lane(dtype, options, cpu, monkeypatch):
+    if cpu and not TARGETS[cpu].runs_here:
+        pytest.skip("runs x86-64 code")
+    monkeypatch.setenv("STEPWELL_CPU", cpu)
+
+    def three_ways(x):
+        in_lanes, one_by_one = np.empty_like(x), np.empty_like(x)
+        for i in range(len(x)):
+            in_lanes[i] = several_functions(x[i])
+        for i in range(len(x)):
+            one_by_one[i] = several_functions(x[i])
+            if x[i] < 0:
+                break
+        return several_functions(x), in_lanes, one_by_one
+
+    whole, *others = sw.compile(three_ways, fullgraph=True, **options)(floats(77, dtype, 0, 2))
+    assert_identical(tuple(others), (whole, whole))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda-sim"])
+def test_the_maximum_is_normalised_to_one(backend):
+    fast = sw.compile(lambda x: (np.log1p(x) / np.log1p(x.max())).max(), fullgraph=True, backend=backend)
+    assert {fast(np.linspace(0, top, 50)) for top in range(1, 80)} == {1}
+
+
+@both_widths
+def test_a_power_is_the_same_whether_or_not_its_exponent_is_constant(dtype):
+    exponents = (-1, 0.5, 0, 1, 2, 3, 4, 13, 31, 32, 2.5)
+
+    def both_ways(x, y):
+        return np.stack([x**exponent for exponent in exponents]), x ** y[:, None], (x[:, None] ** y).T.copy()
+
+    x, y = floats(200, dtype, 0, 3) ** 3, np.array(exponents, dtype)
+    constant, *others = assert_same(both_ways, x, y)
+    assert_identical(tuple(others), (constant, constant))
+
+
+def count_directly(x):
+    count = 0
+    for i in range(len(x)):
+        if math.log(x[i], 3) >= 1:
+            count += 1
+    return count
+
+
+def count_through_memory(x):
+    logs = np.empty(len(x))
+    for i in range(len(x)):
+        logs[i] = math.log(x[i], 3)
+    return (logs >= 1).sum()
+
+
+def count_through_a_variable(x):
+    total = 0.0
+    for i in range(len(x)):
+        total = max(total, math.log(x[i], 3))
+    return int(total)
+
+
+def count_through_a_difference(x):
+    count = 0
+    for i in range(len(x)):
+        count += math.log(x[i], 3) - 1 < 0
+    return count
+
+
+@pytest.mark.parametrize(
+    "function", [count_directly, count_through_memory, count_through_a_variable, count_through_a_difference]
+)
+def test_a_logarithm_on_the_threshold_compares_as_in_python(function):
+    assert_same_bits(function, np.full(3000, 3.0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: math.sin(v) + math.cos(v) + math.exp(v) + math.log1p(v) + math.atan2(v, 0.3) + math.tanh(v),
+        lambda v: v**2,
+        lambda v: v**-1 + v**0.5,
+        lambda v: v**3 - math.pow(v, 12),
+        lambda v: v**1.3 + 2.0**v + 10.0**v,
+        lambda v: math.hypot(v, 0.7) + math.hypot(v * 1e200, 1e200) / 1e200 + math.dist((v, 1, 2), (0.1, v, 0)),
+    ],
+)
+def test_a_function_that_is_compared_has_pythons_bits(function):
+    def mismatches(x, expected):
+        count = 0
+        for i in range(len(x)):
+            count += function(float(x[i])) != expected[i]
+        return count
+
+    x = floats(20_000, low=0.01, high=3)
+    assert assert_same(mismatches, x, np.array([function(v) for v in x.tolist()])) == 0
+
+
+def test_a_scalar_square_that_is_compared_has_pythons_bits():
+    fast = sw.compile(lambda v, expected: v**2 == expected, fullgraph=True)
+    assert all(fast(v, v**2) for v in floats(5000).tolist())
+
+
+def test_pythons_own_checks_leave_a_function_inline():
+    def smooth(x, out):
+        for i in range(len(x)):
+            v = float(x[i])
+            out[i] = math.log1p(math.exp(v)) / (1 + math.exp(-v)) + math.sqrt(math.sin(v) ** 2 + v**4) / math.cosh(v)
+
+    text = sw.compile(smooth, fullgraph=True).lower(np.ones(5000), np.ones(5000)).ir("vector")
+    assert re.search(r"math\.exp .*vector<", text)
+    assert '"always"' not in text
+
+
+def test_ints_are_divided_with_one_rounding():
+    def quotients(a, b):
+        out = np.empty(len(a))
+        for i in range(len(a)):
+            out[i] = int(a[i]) / int(b[i])
+        return out
+
+    draw = random.Random(0)
+    edges = [sign * n for n in (1, 3, 2**53 - 1, 2**53 + 1, 2**54 + 2, 2**62 - 1, 2**63 - 1) for sign in (1, -1)]
+    pairs = [(a, b) for a in (0, -(2**63), *edges) for b in (-(2**63), *edges)]
+    for _ in range(5000):
+        pairs.append(tuple(draw.choice([1, -1]) * (draw.getrandbits(draw.randint(1, 63)) or 1) for _ in range(2)))
+        # On or next to a tie between two floats.
+        divisor = draw.randint(1, 511)
+        pairs.append(((2**53 + 2 * draw.getrandbits(52) + 1) * divisor + draw.choice([-1, 0, 1]), divisor))
+    assert_same_bits(quotients, *np.array(pairs).T)
+
+
+def test_int_arguments_are_divided_with_one_rounding():
+    def quotients(a, b):
+        return a / b, a / 10, a / 2**70, 10**18 / b, (2**53 + 1) / b
+
+    fast = sw.compile(quotients, fullgraph=True)
+    for pair in ((1, 3), (2, 7), (2**53 + 1, 3), (7, 2**62 + 511), (-(2**63), -(2**53) - 1)):
+        assert assert_same_call(fast, quotients, *pair) == quotients(*pair)
+
+
+def test_complex_powers_are_pythons():
+    def powers(z, n):
+        return z**5, z**-3, z**n, z**0.37, z ** (1.5 + 0.5j)
+
+    fast = sw.compile(powers, fullgraph=True)
+    for z, n in ((0.3 + 0.4j, 7), (-1.2 + 0.5j, -6), (2.4 - 0.7j, 150)):
+        assert assert_same_call(fast, powers, z, n) == powers(z, n)
