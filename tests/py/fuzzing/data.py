@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 LAYOUTS = ("C", "F", "rotated", "strided", "inner", "reversed", "broadcast", "readonly")
-STYLES = ("small", "signs", "quarters", "special", "extreme")
+STYLES = ("small", "signs", "quarters", "special", "extreme", "arbitrary", "wide")
 
 # Elements on each side of an array in its base, where a stray write would show.
 _MARGIN = 19
@@ -40,6 +40,10 @@ def _elements(rng, count, dtype, style):
     elements = rng.integers(0 if dtype.kind == "u" else -reach, reach + 1, count, np.int8).astype(dtype)
     if style == "quarters" and dtype.kind == "f":
         elements /= 4
+    if style in ("arbitrary", "wide") and dtype.kind == "f":
+        # Every bit of these is in use. Wide ones also overflow and underflow when they are multiplied.
+        reach = np.finfo(dtype).maxexp * 2 // 3 if style == "wide" else 2
+        elements = np.ldexp(rng.standard_normal(count), rng.integers(-reach, reach + 1, count)).astype(dtype)
     if style in ("special", "extreme"):
         places = rng.integers(0, count, min(count // 6, 12))
         elements[places] = rng.choice(_unusual(dtype, style == "extreme"), len(places))

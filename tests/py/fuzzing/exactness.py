@@ -1,7 +1,7 @@
 """Whether an operation has one right answer on the values at hand.
 
-Sums may be reordered, products contracted and transcendentals a few ulps off. None of that shows when every partial
-result is a small multiple of a power of two, and programs for which that holds can be compared bit for bit.
+Elementwise arithmetic always has. But sums may be reordered and fused, and transcendentals a few ulps off. That does
+not show when every partial result is a small multiple of a power of two, so such programs too are compared bit for bit.
 """
 
 import math

@@ -8,11 +8,14 @@ DTYPES = ("float64", "float32", "int64", "int32", "bool", "uint8", "int16", "flo
 DTYPES += ("int8", "uint16", "uint32", "uint64")
 COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 
+_NUMBERS = ("1", "2", "3", "0", "(-1)", "0.5", "2.0", "(-1.5)", "0.0", "True", "np.float32(2)", "200", "0.1")
 _UNARY = ("(-{})", "abs({})", "np.square({})", "({} ** 2)", "np.sign({})", "np.floor({})", "{}.copy()", "({} / 2)")
 _UNARY += ("np.sqrt(abs({}))", "(~{})", "np.clip({}, 1, 3)", "np.isnan({})", "np.conj({})", "{}.real", "{}.imag")
+_UNARY += ("({} / 3)", "({} * 0.3 + 0.1)", "(1 - {} * 0.7)")
 _BINARY = {
     **{"({} + {})": 22, "({} - {})": 16, "({} * {})": 20, "np.maximum({}, {})": 4, "np.minimum({}, {})": 3},
-    **dict.fromkeys(("({} / {})", "({} // {})", "({} % {})", "({} & {})", "({} | {})", "({} ^ {})"), 2),
+    "({} / {})": 5,
+    **dict.fromkeys(("({} // {})", "({} % {})", "({} & {})", "({} | {})", "({} ^ {})"), 2),
     **dict.fromkeys(("({} << {})", "({} >> {})", "np.fmax({}, {})", "np.copysign({}, {})", "np.fmod({}, {})"), 1),
 }
 _ROUNDED = (("std", ""), ("nanvar", ", ddof=1"), ("linalg.norm", ""))
@@ -103,7 +106,7 @@ class Expressions:
         if depth <= 0:
             if (names := draft.scalars()) and draft.chance(55):
                 return draft.pick(*names[-4:])
-            return draft.pick("1", "2", "3", "0", "(-1)", "0.5", "2.0", "(-1.5)", "0.0", "True", "np.float32(2)", "200")
+            return draft.pick(*_NUMBERS)
         form = draft.weighted(
             {
                 **dict.fromkeys(("({} + {})", "({} - {})", "({} * {})"), 6),

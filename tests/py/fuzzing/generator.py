@@ -74,12 +74,13 @@ def _definitions(choices, sizes, most_elements, is_large):
     if is_large:
         usual_shape = max(choices.shuffled(shapes), key=lambda shape: min(math.prod(map(size_of.get, shape)), 100_000))
     usual_dtype = choices.pick(*DTYPES[:4] * 4, *DTYPES)
+    usual_style = "arbitrary" if choices.chance(35) else "small"
     definitions = {}
     for number, name in enumerate("abc"[: choices.pick(1, 2, 2, 3, 3)]):
         shape = choices.pick(*shapes) if number and choices.chance(50) else usual_shape
         dtype = choices.pick(*DTYPES) if choices.chance(15) else usual_dtype
         layout = choices.pick(*data.LAYOUTS) if choices.chance(45) else "C"
-        style = choices.pick(*data.STYLES) if choices.chance(40) else "small"
+        style = choices.pick(*data.STYLES) if choices.chance(40) else usual_style
         # The second call of a static program has the same layouts.
         source = f"array(seed + {100 * number}, ({', '.join(shape)},), '{dtype}', '{layout}', '{style}')"
         if number and choices.chance(15):
@@ -88,5 +89,6 @@ def _definitions(choices, sizes, most_elements, is_large):
         definitions[name] = source
     if choices.chance(35):
         numbers = ("k", "2", "0", "1.5", "-3", "True", "np.float32(0.5)", "np.int64(2)", "2**62", "np.array(2.0)", "2j")
+        numbers += ("0.7", "2**53 + 1")
         definitions["s"] = choices.pick(*numbers)
     return definitions

@@ -113,8 +113,8 @@ class Reference:
 
     def _check_rounding(self, name, result, operands, axis):
         if name in ("mul", "multiply", "outer", "multiply.outer", "square", "pow"):
-            # Real scalars are never contracted.
-            if np.ndim(result) or np.iscomplexobj(result) or name == "pow":
+            # Whether NumPy fuses a complex product depends on the layout, and a scalar's square is a call of `pow`.
+            if np.iscomplexobj(result) or (name == "pow" and not np.ndim(result)):
                 factors = operands[:1] * 2 if name in ("square", "pow") else operands
                 exactness.require_exact_products(np.zeros((), _narrowest(result, factors)), *factors)
         elif name in _SUMS:
