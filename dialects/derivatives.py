@@ -8,7 +8,8 @@ from .primitive import Effect, Param, common_shape, primitive, require_kind, req
 from .types import ArrayType
 
 BEGIN, TRACK, SEED, GRADIENT, END = MARKERS = ("sw.begin_grad", "sw.track", "sw.seed", "sw.gradient", "sw.end_grad")
-SURROGATE, SLOPE = "sw.surrogate", "sw.slope"
+# These have the value of their first operand, and only say how to differentiate it.
+SURROGATE, SLOPE, ROOT = ANNOTATIONS = ("sw.surrogate", "sw.slope", "sw.root")
 
 
 @primitive(effect=Effect.WRITES, level=Param.INT)
@@ -58,3 +59,13 @@ def slope(x: ArrayType, derivative: ArrayType) -> ArrayType:
     require_same_dtype(x, derivative)
     require_kind(x, FLOATS)
     return ArrayType(common_shape(x, derivative), x.dtype)
+
+
+@primitive("x", "square", elementwise=True)
+def root(x: ArrayType, square: ArrayType) -> ArrayType:
+    """The value and derivatives of x, a length. Its product with itself has the derivatives of `square`, which is
+    smooth where the length is 0.
+    """
+    require_same_dtype(x, square)
+    require_kind(x, FLOATS)
+    return ArrayType(common_shape(x, square), x.dtype)

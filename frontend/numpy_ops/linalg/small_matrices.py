@@ -18,7 +18,7 @@ from ...tracing.number import integer
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, as_size, select
 from ..argument_types import Flag, Implementation, PyInt
-from ..ufunc.kernels import stop_gradient, with_derivative_of
+from ..ufunc.kernels import with_derivative_of
 
 _MAX_ROWS = 8
 # A pivot that is this much smaller than what it was computed from may be nothing but rounding errors.
@@ -196,21 +196,26 @@ def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: float) -
 
 
 def det(a: Array) -> Array | None:
-    def multiply(is_last: Value, pivot: Value, is_reliable: Value, so_far: Value, lost: Value) -> list[Value]:
+    def multiply(is_last: Value, pivot: Value, is_reliable: Value, so_far: Value, orders: Value) -> list[Value]:
+        """`orders` counts the orders of derivative that the elimination gets right, up to 2 for all."""
         result = so_far * pivot
         if _can_fall_back():
             is_in_range = (abs(result) > _TINY) & (abs(result) < math.inf)
             is_zero = result.eq(0) & (pivot.eq(0) | so_far.eq(0))
             checks.require(is_zero | (is_reliable & is_in_range), "a determinant is lost in rounding, or out of range")
-        return [result, select(pivot.eq(0) & ~is_last, np.nan, lost)]
+        # It skips a zero column. The second derivatives of a step cancel if its pivot is only rounding error.
+        return [result, select(is_last | is_reliable, orders, select(pivot.eq(0), 0, apply("min", orders, 1)))]
 
-    if (found := _over_pivots(a, multiply, 1.0, 0.0)) is None:
+    if (found := _over_pivots(a, multiply, 1.0, 2.0)) is None:
         return None
-    value, lost = (each.read_value() for each in found)
+    value, orders = (each.read_value() for each in found)
 
     def formula() -> Value:
-        """Elimination skips a zero column, which loses the derivatives. `lost` is then NaN, and so are they."""
-        return value + stop_gradient(lost) * a.read_value().cast(value.dtype).reduce("add", [a.ndim - 2, a.ndim - 1])
+        """The added term makes NaN of each derivative that is lost, and is unused otherwise."""
+        total = a.read_value().cast(value.dtype).reduce("add", [a.ndim - 2, a.ndim - 1])
+        undefined = apply("exp", total * np.nan)
+        slope = apply("surrogate", select(orders.eq(0), np.nan, value.full(0)), undefined)
+        return value + select(orders < 2, apply("slope", total, slope), 0)
 
     return Array.result(
         with_derivative_of(select(value.eq(0), 0, value), formula), layout.order_by_strides(found[0].steps)

@@ -1,6 +1,7 @@
 """Means, variances and covariances."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..axes import normalize_axes
 from ..conversion import as_array
 from ..table import call, implements
 from ..ufunc.kernels import with_derivative_of
+from ..ufunc.lengths import along_direction, as_root, parts_of
 from .common import ABSENT, Reduction, accumulator_dtype
 
 
@@ -62,14 +64,18 @@ def squared_magnitude(value: Value) -> Value:
     return value.real * value.real + value.imag * value.imag if value.is_complex else value * value
 
 
-def root_of_squares(total: Value) -> Value:
-    """The square root of a sum of squares. It is not differentiable at zero, where `grad` gives 0."""
-    root = as_array(np.sqrt(Array.result(total))).read_value()
-    return root if root.is_complex else zero_derivative_at_zero(root)
+def _standard_deviation(variance: Value, deviations: Value, freedom: Value, reduction: Reduction) -> Value:
+    root = as_array(np.sqrt(Array.result(variance))).read_value()
 
+    def formula() -> Value:
+        divisor = apply("sqrt", freedom)
+        length = root.cast(np.float64) * divisor
+        working = np.promote_types(deviations.real.dtype, np.float32)
+        total, spread = partial(reduction.combine, "add"), reduction.broadcast_back
+        slopes = along_direction(length.cast(working), parts_of(deviations), total, spread)
+        return (apply("surrogate", length, slopes.cast(np.float64)) / divisor).cast(root.dtype)
 
-def zero_derivative_at_zero(length: Value) -> Value:
-    return with_derivative_of(length, lambda: select(length.eq(0), 0, length))
+    return root if root.is_complex else as_root(root, formula, lambda: variance)
 
 
 def _variance(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
@@ -105,10 +111,11 @@ def _variance(is_root: bool, skips_nan: bool) -> Callable[..., Array]:
         if removed.ndim or removed.dtype.kind == "c":
             raise Unsupported("`ddof` is not a real number")
         freedom = count.cast(np.float64) - removed.read_value().cast(np.float64)
-        result = _quotient(total, apply("max", freedom, 0))
+        divisor = apply("max", freedom, 0)
+        result = _quotient(total, divisor)
         if drops_nan:
             result = select(freedom <= 0, np.nan, result)
-        return reduction.finish(root_of_squares(result) if is_root else result, out)
+        return reduction.finish(_standard_deviation(result, deviations, divisor, reduction) if is_root else result, out)
 
     return variance
 
@@ -185,4 +192,6 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: Flag = True) -> A
         return covariance / covariance
     deviation = np.sqrt(np.diagonal(covariance).real)
     scaled = (covariance / deviation[:, None] / deviation).read_value()
-    return Array.of(scaled.each_part(lambda part: apply("min", apply("max", part, -1), 1)))
+    # The clip only removes rounding errors, so it must not flatten the derivatives.
+    clipped = scaled.each_part(lambda part: apply("min", apply("max", part, -1), 1))
+    return Array.of(with_derivative_of(clipped, lambda: scaled))

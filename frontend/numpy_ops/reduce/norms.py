@@ -1,6 +1,7 @@
 """Norms, and the parts of `scipy.special` that reduce."""
 
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from ..axes import normalize_axes
 from ..conversion import as_array
 from ..table import RESOLVERS, implements
 from ..ufunc.kernels import stop_gradient, with_derivative_of
+from ..ufunc.lengths import as_length, flat_where, parts_of
 from .common import Reduction
-from .moments import root_of_squares, squared_magnitude, zero_derivative_at_zero
+from .moments import squared_magnitude
 
 
 def _inexact(x: ArrayLike) -> Array:
@@ -28,7 +30,9 @@ def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes | None = None,
         raise Unsupported("a norm needs a constant order, and one axis or two")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
         reduction = Reduction(array, axes, keepdims)
-        return reduction.finish(root_of_squares(reduction.combine("add", squared_magnitude(array.read_value()))))
+        value, total = array.read_value(), partial(reduction.combine, "add")
+        length = apply("sqrt", total(squared_magnitude(value)))
+        return reduction.finish(as_length(length, parts_of(value), total, reduction.broadcast_back))
     magnitudes = abs(array)
     if len(axes) == 1 and not isinstance(ord, str):
         return _vector_norm(magnitudes, ord, axes, keepdims)
@@ -61,7 +65,25 @@ def _vector_norm(magnitudes: Array, order: float, axes: tuple[int, ...], keepdim
     if order == 1:
         return magnitudes.sum(axes, keepdims=keepdims)
     length = (magnitudes**order).sum(axes, keepdims=keepdims) ** np.reciprocal(order, dtype=magnitudes.dtype)
-    return Array.result(zero_derivative_at_zero(length.read_value()), layout.order_by_strides(length.steps))
+    reduction, value, sides = Reduction(magnitudes, axes, keepdims), length.read_value(), magnitudes.read_value()
+    if order == 2:
+        total = partial(reduction.combine, "add")
+        value = reduction.with_kept_dims(
+            as_length(value.reshape(reduction.shape), [sides], total, reduction.broadcast_back)
+        )
+    else:
+        value = with_derivative_of(value, lambda: _along_gradient(sides, order, reduction))
+    return Array.result(value, layout.order_by_strides(length.steps))
+
+
+def _along_gradient(magnitudes: Value, order: float, reduction: Reduction) -> Value:
+    """A formula with the derivatives of a p-norm, in which no power overflows or underflows. See lengths.py for 0."""
+    sides, spread = magnitudes.cast(np.promote_types(magnitudes.dtype, np.float32)), reduction.broadcast_back
+    extreme = reduction.combine("max" if order > 0 else "min", sides)
+    scaled = sides / spread(stop_gradient(select(extreme.eq(0), 1, extreme)))
+    size = apply("pow", reduction.combine("add", apply("pow", scaled, order)), 1 / order)
+    slopes = flat_where(spread(size.eq(0)), apply("pow", scaled / spread(size), order - 1))
+    return reduction.with_kept_dims(reduction.combine("add", apply("slope", sides, slopes))).cast(magnitudes.dtype)
 
 
 def _logsumexp(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False) -> Array:
@@ -79,9 +101,8 @@ def _logsumexp(a: ArrayLike, axis: Axes | None = None, *, keepdims: Flag = False
     )
 
     def formula() -> Value:
-        return apply(
-            "log", reduction.combine("add", apply("exp", value - reduction.broadcast_back(stop_gradient(highest))))
-        )
+        """The largest term's derivatives come through `highest`, as those of the rest negated, and do not cancel."""
+        return highest + apply("log", reduction.combine("add", apply("exp", value - reduction.broadcast_back(highest))))
 
     return reduction.finish(with_derivative_of(apply("log1p", others / count) + apply("log", count) + highest, formula))
 

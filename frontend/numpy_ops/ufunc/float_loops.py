@@ -111,7 +111,6 @@ def _power(x: Value, y: Value) -> Value:
     return c_power(x, y)
 
 
-@loop("f", np.hypot)
 def hypot(*sides: Value) -> Value:
     dtype = sides[0].dtype
     first, *others = lengths = [abs(side).cast(np.float64) for side in sides]

@@ -1,9 +1,10 @@
 """Reverse-mode differentiation of `sw`. The pass is here; read sweep.py next.
 
-- prepare, activity: rewrite the forward ops, and find the values that need a cotangent
+- prepare, products, kinks: rewrite the forward ops
+- activity: finds the values that need a cotangent
 - sweep, region, rules: build the backward sweep from each primitive's derivative
 - tape: recomputes or saves the forward values that the backward sweep needs
-- cotangents, shadows: accumulate the cotangents of values and of buffers
+- cotangents, shadows, masks: accumulate the cotangents of values and of buffers, and track which elements are used
 - terms, views, variables: IR builders
 """
 
@@ -12,12 +13,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ....dialects import PRIMITIVES, IRError
-from ....dialects.derivatives import BEGIN, END, GRADIENT, MARKERS, SEED, SLOPE, SURROGATE, TRACK
+from ....dialects.derivatives import ANNOTATIONS, BEGIN, END, GRADIENT, MARKERS, SEED, TRACK
 from ...base import Pass
-from ...walk import find, functions, nested_ops, ops_in, replace
+from ...walk import ancestors, find, functions, nested_ops, ops_in, replace
 from ..simplify import Simplify
 from .activity import Activity
+from .kinks import align_kinks
 from .prepare import expand_recurrences, hoist_sizes
+from .products import smooth_products
 from .region import Region
 from .sweep import Sweep
 from .terms import full
@@ -37,7 +40,7 @@ class Grad(Pass):
         for begin, end in [pair for op in find(module.operation, {BEGIN}) if (pair := _innermost(op))]:
             _differentiate(begin, end)
         for function in (function for function in functions(module) if not find(function, {BEGIN})):
-            for op in find(function, {SURROGATE, SLOPE}):
+            for op in find(function, ANNOTATIONS):
                 replace(op, op.operands[0])
 
 
@@ -82,20 +85,28 @@ def _check_order(begin: ir.Operation, gradients: list[ir.Operation], end: ir.Ope
             raise IRError.at(op, f"takes the result of a {TRACK} of its own level")
 
 
+def _is_inside_gradient(begin: ir.Operation) -> bool:
+    inside = [op for op in (begin, *ancestors(begin)) if op.name not in ("func.func", "builtin.module")]
+    earlier = [other.name for op in inside for other in ops_in(op.block) if other.is_before_in_block(op)]
+    return earlier.count(BEGIN) > earlier.count(END)
+
+
 def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
-    first = gradients[0]
+    first, is_differentiated = gradients[0], _is_inside_gradient(begin)
+    smooth_products(_between(begin, first))
+    align_kinks(_between(begin, first), is_differentiated)
     expand_recurrences(_between(begin, first))
     hoist_sizes(_between(begin, first))
     ops = _between(begin, first)
-    region = Region(ops, first)
+    region = Region(ops, first, is_differentiated)
     with ir.InsertionPoint(first), first.location:
         sweep = Sweep(region, Activity(ops))
         sweep.reverse(ops)
         results = {}
         for tracked in dict.fromkeys(op.operands[0] for op in gradients):
             like, g = region.term(tracked), sweep.cotangents.take(tracked)
-            g = full(like.shape, 0, like.dtype) if g is None else g
-            results[tracked] = (g if g.value.type == tracked.type else g.reshape(like.shape)).value
+            term = full(like.shape, 0, like.dtype) if g is None else g.term
+            results[tracked] = (term if term.value.type == tracked.type else term.reshape(like.shape)).value
     for op in gradients:
         replace(op, results[op.operands[0]])
     region.variables.resolve(begin.block)

@@ -81,15 +81,20 @@ class Activity:
         self.buffers = list(dict.fromkeys(operand for op in self.ops for operand in op.operands if is_buffer(operand)))
         self.outside = [buffer for buffer in self.buffers if buffer not in defined]
         self.overlaps = [pair for pair in itertools.permutations(self.outside, 2) if self.aliases.may_alias(*pair)]
-        forward, backward = defaultdict(list), defaultdict(list)
+        self._forward: dict[ir.Value, list[ir.Value]] = defaultdict(list)
+        backward = defaultdict(list)
         for source, target in (*self.overlaps, *(edge for op in self.ops for edge in self._edges(op))):
-            forward[source].append(target)
+            self._forward[source].append(target)
             backward[target].append(source)
-        varied = _reachable((op.result for op in ops if op.name == TRACK), forward)
+        varied = self.varying_with(op.result for op in ops if op.name == TRACK)
         self._active = varied & _reachable((op.operands[0] for op in ops if op.name == SEED), backward)
 
     def __contains__(self, value: ir.Value) -> bool:
         return value in self._active
+
+    def varying_with(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """`values`, and all that have a derivative with respect to one of them."""
+        return _reachable(values, self._forward)
 
     def touches(self, op: ir.Operation) -> bool:
         """Whether the backward sweep has anything to do for `op`."""

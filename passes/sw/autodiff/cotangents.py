@@ -5,10 +5,13 @@ added to a variable (for a scalar) or to a buffer. Slices and gathers also add t
 elements that they touch.
 """
 
+from collections.abc import Container
+
 from mlir import ir
 
 from ....dialects.builder import checked_type
 from ...walk import producer
+from .masks import Cotangent, unused
 from .region import Region
 from .rules import Step
 from .tape import Tape
@@ -18,31 +21,31 @@ from .views import View
 
 
 class Cotangents:
-    def __init__(self, region: Region, tape: Tape) -> None:
-        self.region, self.tape = region, tape
-        self._sums: dict[ir.Value, Term] = {}
+    """`masked` are the values whose cotangents need their masks."""
+
+    def __init__(self, region: Region, tape: Tape, masked: Container[ir.Value]) -> None:
+        self.region, self.tape, self.masked = region, tape, masked
+        self._sums: dict[ir.Value, Cotangent] = {}
         self._variables: dict[ir.Value, Variable] = {}
         self._buffers: dict[ir.Value, View] = {}
 
-    def add(self, value: ir.Value, term: Term, block: ir.Block) -> None:
+    def add(self, value: ir.Value, g: Cotangent, block: ir.Block) -> None:
         """Add to the cotangent of `value`, from the reverse of `block`."""
+        is_masked = value in self.masked
         if self.region.home(value) == block:
-            self._sums[value] = self._sums[value] + term if value in self._sums else term
-        elif term.rank:
-            self.memory(value).add(term)
+            g = g if is_masked else Cotangent(g.term)
+            self._sums[value] = self._sums[value] + g if value in self._sums else g
+        elif g.raw.rank:
+            self.memory(value).add(g.stored(is_masked))
         else:
             if value not in self._variables:
                 with self.region.reverse_of(self.region.home(value)):
-                    self._variables[value] = self.region.variables.new(lift(0, term.dtype).value)
+                    self._variables[value] = self.region.variables.new(lift(unused(is_masked), g.raw.dtype).value)
             variable = self._variables[value]
-            variable.set((Term(variable.get()) + term).value)
+            variable.set((Term(variable.get()) + g.stored(is_masked)).value)
 
-    def is_partial(self, value: ir.Value) -> bool:
-        """Whether some elements of `value`, or some paths through control flow, may have received no contribution."""
-        return value in self._variables or value in self._buffers
-
-    def take(self, value: ir.Value) -> Term | None:
-        """The whole cotangent, once the sweep has passed every use. None stands for zero."""
+    def take(self, value: ir.Value) -> Cotangent | None:
+        """The whole cotangent, once the sweep has passed every use. None if there is no use."""
         total = self._sums.pop(value, None)
         if value in self._variables:
             stored = Term(self._variables.pop(value).get())
@@ -50,7 +53,8 @@ class Cotangents:
             stored = self._buffers.pop(value).read()
         else:
             return total
-        return stored if total is None else total + stored
+        g = Cotangent.loaded(stored, value in self.masked)
+        return g if total is None else total + g
 
     def memory(self, tensor: ir.Value) -> View:
         """The memory that accumulates a tensor's cotangent. A view of another tensor gets a view of its memory."""
@@ -58,7 +62,8 @@ class Cotangents:
             if (view := self._memory_of_view(producer(tensor))) is not None:
                 return view
             with self.region.reverse_of(self.region.home(tensor)):
-                self._buffers[tensor] = View.new(self.tape.shape(tensor), checked_type(tensor).dtype, 0)
+                blank = unused(tensor in self.masked)
+                self._buffers[tensor] = View.new(self.tape.shape(tensor), checked_type(tensor).dtype, blank)
         return self._buffers[tensor]
 
     def slice_memory(self, step: Step) -> View:

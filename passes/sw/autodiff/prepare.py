@@ -1,17 +1,24 @@
 """Rewrites of the forward ops that keep their values and make them simpler to differentiate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
 from ....dialects import PRIMITIVES, decode
-from ...walk import blocks_of, nested_ops, replace
+from ...walk import blocks_of, nested_ops, redirect_uses, replace, uses_of
 from .activity import Activity, is_float
 from .terms import Size, Term, apply, product, repeat
 from .views import View
 
 _IDENTITIES = {"mul": 1.0, "max": -math.inf, "min": math.inf}
+
+
+def attach_formula(op: ir.Operation, formula: Callable[[], Term]) -> None:
+    """Give the result of `op` the derivatives of `formula()`, which may use that result."""
+    uses = uses_of(op.result)
+    with ir.InsertionPoint.after(op), op.location:
+        redirect_uses(uses, apply("surrogate", Term.of(op.result), formula()).value)
 
 
 def hoist_sizes(ops: Sequence[ir.Operation]) -> None:

@@ -17,10 +17,13 @@ def after(value: ir.Value) -> ir.InsertionPoint:
 
 
 class Region:
-    """`ops` are the forward ops, which lie in one block. The backward sweep goes before `end`."""
+    """`ops` are the forward ops, which lie in one block. The backward sweep goes before `end`.
 
-    def __init__(self, ops: Sequence[ir.Operation], end: ir.Operation) -> None:
-        self.ops, self.end = ops, end
+    `is_differentiated` says that an outer gradient will differentiate both sweeps.
+    """
+
+    def __init__(self, ops: Sequence[ir.Operation], end: ir.Operation, is_differentiated: bool) -> None:
+        self.ops, self.end, self.is_differentiated = ops, end, is_differentiated
         self.variables = Variables()
         # Maps each block inside control flow to the member of `ops` that contains it.
         self.outermost = {block: op for op in ops for inner in nested_ops(op) for block in blocks_of(inner)}

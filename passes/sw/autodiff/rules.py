@@ -1,17 +1,22 @@
-"""The derivative of each pure primitive, as a map from its result's cotangent `g` to an operand's."""
+"""The derivative of each pure primitive, as a map from its result's cotangent `g` to an operand's.
+
+An outer gradient differentiates these formulas, so their own derivatives must not cancel, overflow or underflow either.
+"""
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from mlir import ir
 
-from ....dialects import PRIMITIVES, IRError, decode
+from ....dialects import IRError, decode
 from ....dialects.builder import checked_type
-from ....dialects.derivatives import SLOPE, SURROGATE
+from ....dialects.derivatives import ROOT, SLOPE, SURROGATE
 from ....dialects.types import is_bfloat16
 from ...folding import constant_of
+from .masks import Cotangent
 from .terms import Shape, Size, Term, apply, where
 
 
@@ -52,33 +57,53 @@ def _sign(x: Term) -> Term:
     return apply("copysign", 1, x)
 
 
-def _if_greater(g: Term, x: Term, y: Term) -> Term:
-    return where(x > y, g, where(x.eq(y), g * 0.5, 0))
-
-
 def _by_base(g: Term, s: Step) -> Term:
     # x**0 is flat even at 0.
     return g * (s.y * apply("pow", s.x, where(s.y.eq(0) & s.x.eq(0), 1, s.y - 1)))
 
 
+def _scale_of(magnitude: Term) -> Term:
+    """A finite scale that keeps squares in range. It cancels, so it needs no derivative."""
+    return apply("surrogate", apply("min", magnitude, np.finfo(magnitude.dtype).max), 0)
+
+
 def _over_squared_length(g: Term, side: Term, s: Step) -> Term:
-    longest = apply("max", abs(s.x), abs(s.y))
-    x, y = s.x / longest, s.y / longest
-    return g * (side / longest / (x * x + y * y) / longest)
+    scale = _scale_of(apply("max", abs(s.x), abs(s.y)))
+    x, y = s.x / scale, s.y / scale
+    return g * (side / scale / (x * x + y * y) / scale)
+
+
+def _one_plus_square(x: Term) -> tuple[Term, Term]:
+    """`(1 + x**2) * r**2`, which does not overflow, and `r`."""
+    r = 1 / _scale_of(apply("max", abs(x), 1))
+    scaled = x * r
+    return scaled * scaled + r * r, r
+
+
+def _atan(g: Term, s: Step) -> Term:
+    total, r = _one_plus_square(s.x)
+    return g * r / total * r
+
+
+def _asinh(g: Term, s: Step) -> Term:
+    total, r = _one_plus_square(s.x)
+    return g * r / apply("sqrt", total)
+
+
+def _one_minus_square(x: Term) -> Term:
+    # The product is accurate near 1, but its derivative cancels near 0.
+    return apply("surrogate", (1 - x) * (1 + x), -(x * x))
+
+
+def _tanh(g: Term, s: Step) -> Term:
+    # 1 - tanh(x)**2 cancels in the tails. This form does not, but its derivative does near 0.
+    decay = apply("exp", abs(s.x) * -2)
+    slope = decay * 4 / ((1 + decay) * (1 + decay))
+    return g * apply("surrogate", slope, apply("slope", s.x, apply("tanh", s.x) * slope * -2))
 
 
 def _erf_slope(x: Term) -> Term:
     return apply("exp", -(x * x)) * _TWO_OVER_ROOT_PI
-
-
-def _cosine_of_arcsine(x: Term) -> Term:
-    return apply("sqrt", (1 - x) * (1 + x))
-
-
-def _asinh(g: Term, s: Step) -> Term:
-    scale = apply("max", abs(s.x), 2)
-    x, one = s.x / scale, 1 / scale
-    return g / (scale * apply("sqrt", x * x + one * one))
 
 
 def _cast(g: Term, s: Step) -> Term:
@@ -87,21 +112,22 @@ def _cast(g: Term, s: Step) -> Term:
     return g.cast(source)
 
 
-def _broadcast(g: Term, s: Step) -> Term:
+def _broadcast(g: Cotangent, s: Step) -> Cotangent:
     shape = s.x_shape
     kept = [axis for axis, size in zip(s["axes"], shape, strict=True) if size != 1]
-    total = g.reduce("add", [axis for axis in range(g.rank) if axis not in kept])
-    return total if len(kept) == len(shape) else total.reshape(shape)
+    total = g.summed([axis for axis in range(g.term.rank) if axis not in kept])
+    return total if len(kept) == len(shape) else total.moved(lambda term: term.reshape(shape))
 
 
-def _reduce(g: Term, s: Step) -> Term:
+def _reduce(g: Cotangent, s: Step) -> Cotangent:
     shape, axes = s.x_shape, s["axes"]
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if s["kind"] == "add":
-        return g.broadcast(shape, kept)
+        return g.moved(lambda term: term.broadcast(shape, kept))
     # Recompute the extremum, so that it equals one of these elements even if they were recomputed too.
     attains = s.x.eq(s.x.reduce(s["kind"], axes).broadcast(shape, kept)) | s.x.ne(s.x)
-    return where(attains, (g / attains.cast(g.dtype).reduce("add", axes)).broadcast(shape, kept), 0)
+    share = Cotangent(g.term / attains.cast(g.term.dtype).reduce("add", axes), g.used)
+    return share.moved(lambda term: term.broadcast(shape, kept)).only(attains)
 
 
 def _flipped(x: Term, axis: int) -> Term:
@@ -110,8 +136,28 @@ def _flipped(x: Term, axis: int) -> Term:
     return apply("slice", x, shape=x.shape, starts=tuple(starts), steps=steps)
 
 
-def _scan(g: Term, s: Step) -> Term:
-    return _flipped(apply("scan", _flipped(g, s["axis"]), kind="add", axis=s["axis"]), s["axis"])
+def _scan(g: Cotangent, s: Step) -> Cotangent:
+    def backward(x: Term, kind: str) -> Term:
+        return _flipped(apply("scan", _flipped(x, s["axis"]), kind=kind, axis=s["axis"]), s["axis"])
+
+    return Cotangent(backward(g.term, "add"), None if g.used is None else backward(g.used, "or"))
+
+
+def _extremum(g: Cotangent, x: Term, y: Term) -> Cotangent:
+    """The cotangent of the operand that is chosen if `x > y`."""
+    return Cotangent(where(x > y, g.term, where(x >= y, g.term * 0.5, 0)), g.used_and(~(x < y)))
+
+
+def _used_lines(used: Term, position: int, shape: Shape) -> Term:
+    """Which rows (for operand 0) or columns of a matmul's result are used, broadcast to `shape`."""
+    across = used.rank - 1 - position
+    return used.reduce("or", [across]).broadcast(shape, [axis for axis in range(used.rank) if axis != across])
+
+
+def _matmul(position: int, g: Cotangent, s: Step, other: Term | None = None) -> Cotangent:
+    other = _transposed((s.x if position else s.y) if other is None else other)
+    term = apply("matmul", other, g.term) if position else apply("matmul", g.term, other)
+    return Cotangent(term, None if g.used is None else _used_lines(g.used, position, term.shape))
 
 
 def _transposed(matrices: Term) -> Term:
@@ -122,8 +168,8 @@ def inverse(permutation: tuple[int, ...]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
-# One rule for each operand, or None for one that the result does not vary with.
-RULES: dict[str, tuple[Rule | None, ...]] = {
+# One rule for each operand, or None for one that the result does not vary with. These scale each element by a slope.
+_SCALING: dict[str, tuple[Rule | None, ...]] = {
     "sw.neg": (lambda g, s: -g,),
     "sw.abs": (lambda g, s: g * _sign(s.x),),
     "sw.sqrt": (lambda g, s: g / (s.out + s.out),),
@@ -132,8 +178,6 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.mul": (lambda g, s: g * s.y, lambda g, s: g * s.x),
     "sw.div": (lambda g, s: g / s.y, lambda g, s: -(g / s.y * s.out)),
     "sw.rem": (_same, lambda g, s: -(g * apply("rint", (s.x - s.out) / s.y))),
-    "sw.max": (lambda g, s: _if_greater(g, s.x, s.y), lambda g, s: _if_greater(g, s.y, s.x)),
-    "sw.min": (lambda g, s: _if_greater(g, s.y, s.x), lambda g, s: _if_greater(g, s.x, s.y)),
     "sw.copysign": (lambda g, s: g * (_sign(s.x) * _sign(s.y)), None),
     "sw.pow": (_by_base, lambda g, s: g * (s.out * apply("log", where(s.x.eq(0), 1, s.x)))),
     "sw.atan2": (lambda g, s: _over_squared_length(g, s.y, s), lambda g, s: -_over_squared_length(g, s.x, s)),
@@ -141,35 +185,42 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "sw.exp2": (lambda g, s: g * (s.out * math.log(2)),),
     "sw.expm1": (lambda g, s: g * apply("exp", s.x),),
     "sw.log": (lambda g, s: g / s.x,),
-    "sw.log2": (lambda g, s: g / (s.x * math.log(2)),),
-    "sw.log10": (lambda g, s: g / (s.x * math.log(10)),),
+    "sw.log2": (lambda g, s: g * math.log2(math.e) / s.x,),
+    "sw.log10": (lambda g, s: g * math.log10(math.e) / s.x,),
     "sw.log1p": (lambda g, s: g / (s.x + 1),),
     "sw.cbrt": (lambda g, s: g / (s.out * s.out * 3),),
     "sw.sin": (lambda g, s: g * apply("cos", s.x),),
     "sw.cos": (lambda g, s: -(g * apply("sin", s.x)),),
     "sw.tan": (lambda g, s: g * (s.out * s.out + 1),),
-    "sw.asin": (lambda g, s: g / _cosine_of_arcsine(s.x),),
-    "sw.acos": (lambda g, s: -(g / _cosine_of_arcsine(s.x)),),
-    "sw.atan": (lambda g, s: g / (s.x * s.x + 1),),
+    "sw.asin": (lambda g, s: g / apply("sqrt", _one_minus_square(s.x)),),
+    "sw.acos": (lambda g, s: -(g / apply("sqrt", _one_minus_square(s.x))),),
+    "sw.atan": (_atan,),
     "sw.sinh": (lambda g, s: g * apply("cosh", s.x),),
     "sw.cosh": (lambda g, s: g * apply("sinh", s.x),),
-    "sw.tanh": (lambda g, s: g * ((1 - s.out) * (1 + s.out)),),
+    "sw.tanh": (_tanh,),
     "sw.asinh": (_asinh,),
     "sw.acosh": (lambda g, s: g / (apply("sqrt", s.x - 1) * apply("sqrt", s.x + 1)),),
-    "sw.atanh": (lambda g, s: g / ((1 - s.x) * (1 + s.x)),),
+    "sw.atanh": (lambda g, s: g / _one_minus_square(s.x),),
     "sw.erf": (lambda g, s: g * _erf_slope(s.x),),
     "sw.erfc": (lambda g, s: -(g * _erf_slope(s.x)),),
-    "sw.select": (None, lambda g, s: where(s.x, g, 0), lambda g, s: where(s.x, 0, g)),
     "sw.cast": (_cast,),
     SURROGATE: (None, _same),
     SLOPE: (lambda g, s: g * s.y, None),
+    ROOT: (_same, None),
+}
+# These choose, move or combine elements, and so change the mask.
+_ROUTING: dict[str, tuple[Callable[[Cotangent, Step], Cotangent] | None, ...]] = {
+    "sw.max": (lambda g, s: _extremum(g, s.x, s.y), lambda g, s: _extremum(g, s.y, s.x)),
+    "sw.min": (lambda g, s: _extremum(g, s.y, s.x), lambda g, s: _extremum(g, s.x, s.y)),
+    "sw.select": (None, lambda g, s: g.only(s.x), lambda g, s: g.only(~s.x)),
     "sw.broadcast": (_broadcast,),
-    "sw.reshape": (lambda g, s: g.reshape(s.x_shape),),
-    "sw.transpose": (lambda g, s: g.transpose(inverse(s["permutation"])),),
+    "sw.reshape": (lambda g, s: g.moved(lambda term: term.reshape(s.x_shape)),),
+    "sw.transpose": (lambda g, s: g.moved(lambda term: term.transpose(inverse(s["permutation"]))),),
     "sw.reduce": (_reduce,),
     "sw.scan": (_scan,),
-    "sw.matmul": (lambda g, s: apply("matmul", g, _transposed(s.y)), lambda g, s: apply("matmul", _transposed(s.x), g)),
+    "sw.matmul": (partial(_matmul, 0), partial(_matmul, 1)),
 }
+RULES: dict[str, tuple[object, ...]] = {**_SCALING, **_ROUTING}
 
 # These ops move data. `Sweep` adds their operand's cotangent into memory, or passes it on unchanged.
 MOVES = {"sw.slice", "sw.gather", "sw.sort", "sw.partition", "sw.read", "sw.write", "sw.scatter", "sw.bitcast"}
@@ -180,9 +231,7 @@ FLAT |= {"sw.argpartition", "sw.nonzero", "sw.constant", "sw.iota", "sw.alloc", 
 ON_BITS = {f"sw.{name}" for name in ("and", "or", "xor", "shl", "shr")}
 
 # The factors by which these ops scale a cotangent are finite.
-_FINITE_SLOPE = {
-    f"sw.{name}" for name in ("neg", "abs", "add", "sub", "max", "min", "copysign", "select", "cast", "surrogate")
-}
+_FINITE_SLOPE = {"sw.neg", "sw.abs", "sw.add", "sw.sub", "sw.copysign", "sw.cast", SURROGATE, ROOT}
 
 
 def differentiable_operands(op: ir.Operation) -> list[int]:
@@ -195,30 +244,27 @@ def differentiable_operands(op: ir.Operation) -> list[int]:
     return [0] if op.name in MOVES else [0, 1] if op.name in ON_BITS else []
 
 
-def operand_cotangent(step: Step, position: int, g: Term, has_zeros: bool) -> Term:
-    """The cotangent of one operand, given the result's cotangent `g`.
-
-    `has_zeros` says that `g` may be 0 where the result is unused. An infinite slope there must give 0, not NaN.
-    """
-    name, rule = step.op.name, RULES[step.op.name][position]
-    assert rule is not None
-    cotangent = rule(g, step)
-    if not has_zeros or name in _FINITE_SLOPE or not PRIMITIVES[name].elementwise or _is_scaling(step, position):
-        return cotangent
-    # Testing `g` alone would hide the slope from a second derivative.
-    return where(cotangent.ne(cotangent) & g.eq(0), 0, cotangent)
-
-
-def masked_matmul_cotangent(step: Step, position: int, g: Term) -> Term:
-    """The matmul rule for a result with whole rows or columns masked out, whose NaNs must not reach the cotangent."""
-    other, across = (step.x, g.rank - 1) if position else (step.y, g.rank - 2)
-    is_used = g.ne(0).reduce("or", [across]).broadcast(other.shape, [k for k in range(g.rank) if k != across])
-    other = _transposed(where(is_used | (abs(other) < math.inf), other, 0))
-    return apply("matmul", other, g) if position else apply("matmul", g, other)
-
-
-def _is_scaling(step: Step, position: int) -> bool:
-    if step.op.name != "sw.mul" and (step.op.name, position) != ("sw.div", 0):
+def may_be_steep(op: ir.Operation) -> bool:
+    """Whether `op` scales its cotangent by a slope that may be infinite or NaN."""
+    if op.name not in _SCALING or op.name in _FINITE_SLOPE:
         return False
-    factor = constant_of(step.operands[1 - position])
-    return factor is not None and 0 < abs(float(factor)) < math.inf
+    factors = list(op.operands)[op.name == "sw.div" :] if op.name in ("sw.mul", "sw.div") else []
+    return not any(factor is not None and 0 < abs(float(factor)) < math.inf for factor in map(constant_of, factors))
+
+
+def operand_cotangent(step: Step, position: int, g: Cotangent) -> Cotangent:
+    """The cotangent of one operand, given the result's cotangent `g`."""
+    if step.op.name in _ROUTING:
+        route = _ROUTING[step.op.name][position]
+        assert route is not None
+        return route(g, step)
+    rule = _SCALING[step.op.name][position]
+    assert rule is not None
+    return Cotangent(rule(g.raw, step), g.used, g.is_clean and not may_be_steep(step.op))
+
+
+def masked_matmul_cotangent(step: Step, position: int, g: Cotangent) -> Cotangent:
+    """The matmul rule for a result with whole rows or columns unused, whose NaNs must not reach the cotangent."""
+    assert g.used is not None
+    other = step.x if position else step.y
+    return _matmul(position, g, step, where(_used_lines(g.used, 1 - position, other.shape), other, 0))

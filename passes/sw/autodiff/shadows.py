@@ -7,6 +7,7 @@ passed its buffer.
 """
 
 import functools
+from collections.abc import Container
 from dataclasses import dataclass
 
 from mlir import ir
@@ -15,6 +16,7 @@ from ....dialects import IRError, decode
 from ....dialects.builder import checked_type
 from ...walk import ancestors
 from .activity import Activity, is_float, ports_of
+from .masks import unused
 from .region import Region, after
 from .tape import Tape
 from .terms import Size, Term, apply, as_size, greatest, lift, where
@@ -43,9 +45,9 @@ def _refuse_overlaps(activity: Activity) -> None:
 class Shadows:
     """The constructor adds ops to the forward sweep that track each buffer's slot and each family's slot length."""
 
-    def __init__(self, region: Region, activity: Activity, tape: Tape) -> None:
+    def __init__(self, region: Region, activity: Activity, tape: Tape, masked: Container[ir.Value]) -> None:
         _refuse_overlaps(activity)
-        self.region, self.tape = region, tape
+        self.region, self.tape, self.masked = region, tape, masked
         self._families: dict[ir.Value, _Family] = {}
         self._slots: dict[ir.Value, Size] = {}
         # For each block, the slot variables to set before its terminator, each with the buffer that it yields there.
@@ -66,7 +68,8 @@ class Shadows:
             with self.region.reverse_of(self.region.end.block):
                 if isinstance(family.length, Variable):
                     family.length = Term(family.length.get())
-                family.shadow = View.new([family.length * family.slot_count], checked_type(buffer).dtype, 0).buffer
+                size, blank = family.length * family.slot_count, unused(buffer in self.masked)
+                family.shadow = View.new([size], checked_type(buffer).dtype, blank).buffer
         assert not isinstance(family.length, Variable)
         slot = self.tape.size(self._slots[buffer])
         return View.dense(family.shadow, [family.length], 0 if slot == 0 else slot * family.length)

@@ -14,18 +14,16 @@ from ...folding import constant_of
 from ...walk import blocks_of, ops_in, producer, terminator_of
 from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents
+from .masks import Cotangent, unused
 from .region import Region
-from .rules import RULES, Step, differentiable_operands, masked_matmul_cotangent, operand_cotangent
+from .rules import RULES, Step, differentiable_operands, masked_matmul_cotangent, may_be_steep, operand_cotangent
 from .shadows import Shadows
 from .tape import Tape, trip_count
-from .terms import Term, apply, branch, coordinates, lift, product, record, repeat, where
+from .terms import Term, apply, branch, coordinates, lift, product, record, repeat
 from .variables import Variable
 from .views import View
 
 Carried = Sequence[tuple[Port, Variable]]
-
-# Through these, some elements of an operand may get no cotangent.
-_CHOOSING = {"sw.select", "sw.max", "sw.min"}
 
 
 class Sweep:
@@ -33,23 +31,32 @@ class Sweep:
 
     def __init__(self, region: Region, activity: Activity) -> None:
         self.region, self.activity = region, activity
-        self.tape = Tape(region, activity.aliases)
-        self.shadows = Shadows(region, activity, self.tape)
-        self.cotangents = Cotangents(region, self.tape)
-        # The values of which some elements may be unused, and so may be anything.
-        self._partly_used: set[ir.Value] = set()
-        # Keeping NaN out of a matmul costs extra passes over its operands, so only programs with a mask do it.
+        # Keeping NaN out of a matmul costs extra passes over its operands, so only programs with a select do it.
         selects = (op.result for op in activity.ops if op.name == "sw.select")
-        self._has_mask = any(value in activity and isinstance(value.type, ir.ShapedType) for value in selects)
+        self._masks_matmuls = any(value in activity and isinstance(value.type, ir.ShapedType) for value in selects)
+        # A cotangent needs its mask only if it may still meet a slope that is not finite.
+        steep = (op for op in activity.ops if may_be_steep(op) or (op.name == "sw.matmul" and self._masks_matmuls))
+        self.masked = activity.varying_with(op.result for op in steep if op.result in activity)
+        self.tape = Tape(region, activity.aliases)
+        self.shadows = Shadows(region, activity, self.tape, self.masked)
+        self.cotangents = Cotangents(region, self.tape, self.masked)
 
     def reverse(self, ops: Sequence[ir.Operation]) -> None:
         for op in reversed(ops):
             with op.location:
                 if op.name == SEED:
-                    result, cotangent = op.operands[0], self.region.term(op.operands[1])
-                    self._add(op, result, cotangent, is_partly_used=not constant_of(cotangent.value))
+                    seed = self.region.term(op.operands[1])
+                    self._add(op, op.operands[0], Cotangent(seed, seed.ne(0) if self._is_weight(seed.value) else None))
                 elif op.name not in (TRACK, "sw.alloc") and self.activity.touches(op):
                     self._reverse_op(op)
+
+    def _is_weight(self, factor: ir.Value) -> bool:
+        """Whether `factor` may be 0, and then stays 0 nearby, so that what it multiplies is unused."""
+        if (constant := constant_of(factor)) is not None:
+            return not constant
+        if (op := producer(factor)) is not None and op.name in ("sw.cast", "sw.broadcast"):
+            return not is_float(op.operands[0]) or self._is_weight(op.operands[0])
+        return factor not in self.activity and not self.region.is_differentiated
 
     def _reverse_op(self, op: ir.Operation) -> None:
         if op.regions:
@@ -60,81 +67,92 @@ class Sweep:
         elif not op.results:
             if is_float(op.operands[0]):
                 getattr(self, f"_{op.name.removeprefix('sw.')}")(Step(op, self.tape.fetch, self.tape.shape))
-        else:
-            if self.cotangents.is_partial(op.result):
-                self._partly_used.add(op.result)
-            if (g := self.cotangents.take(op.result)) is not None:
-                method = self._by_rule if op.name in RULES else getattr(self, f"_{op.name.removeprefix('sw.')}")
-                method(Step(op, self.tape.fetch, self.tape.shape), g)
+        elif (g := self.cotangents.take(op.result)) is not None:
+            method = self._by_rule if op.name in RULES else getattr(self, f"_{op.name.removeprefix('sw.')}")
+            method(Step(op, self.tape.fetch, self.tape.shape), g)
 
-    def _add(self, user: ir.Operation, value: ir.Value, term: Term, is_partly_used: bool = True) -> None:
+    def _add(self, user: ir.Operation, value: ir.Value, g: Cotangent) -> None:
         if value in self.activity:
-            self.cotangents.add(value, term, user.block)
-            if is_partly_used:
-                self._partly_used.add(value)
+            self.cotangents.add(value, g, user.block)
 
-    def _by_rule(self, step: Step, g: Term) -> None:
+    def _by_rule(self, step: Step, g: Cotangent) -> None:
         op = step.op
-        has_zeros = op.result in self._partly_used
-        chooses = op.name in _CHOOSING or (op.name == "sw.reduce" and step["kind"] != "add")
         for position in differentiable_operands(op):
             if (operand := step.operands[position]) not in self.activity:
                 continue
-            if op.name == "sw.matmul" and has_zeros and self._has_mask:
+            if op.name == "sw.matmul" and g.used is not None and self._masks_matmuls:
                 cotangent = masked_matmul_cotangent(step, position, g)
             else:
-                cotangent = operand_cotangent(step, position, g, has_zeros)
-            self._add(op, operand, cotangent, has_zeros or chooses)
+                cotangent = operand_cotangent(step, position, g)
+            # Zero weights only narrow a mask that exists, so that dense programs pay nothing for them.
+            if op.name == "sw.mul" and g.used is not None and self._is_weight(weight := step.operands[1 - position]):
+                cotangent = cotangent.only(step.fetch(weight).ne(0))
+            self._add(op, operand, cotangent)
 
-    def _bitcast(self, step: Step, g: Term) -> None:
+    def _bitcast(self, step: Step, g: Cotangent) -> None:
         source = step.operands[0]
         if not is_float(source) and (inner := producer(source)) is not None and inner.name == "sw.bitcast":
             source = inner.operands[0]
         if not is_float(source):
             raise IRError((step.op.location, "a float made from the bits of a differentiated value has no derivative"))
-        self._add(step.op, source, g, step.op.result in self._partly_used)
+        self._add(step.op, source, g)
 
-    def _slice(self, step: Step, g: Term) -> None:
-        if g.rank:
-            self.cotangents.slice_memory(step).add_overlapping(g)
+    def _slice(self, step: Step, g: Cotangent) -> None:
+        if g.raw.rank:
+            self._add_to_view(step, self.cotangents.slice_memory(step), g)
         else:
             self._add(step.op, step.operands[0], g)
 
-    def _gather(self, step: Step, g: Term) -> None:
-        self.cotangents.memory(step.operands[0]).add_at([step.fetch(index) for index in step.operands[1:]], g)
+    def _add_to_view(self, step: Step, view: View, g: Cotangent) -> None:
+        repeated = view.repeated_axes()
+        view.without(repeated).add_overlapping(g.summed(repeated).stored(step.operands[0] in self.masked))
 
-    def _sort(self, step: Step, g: Term) -> None:
-        indices = [*(coordinates(g.shape, axis) for axis in range(g.rank - 1)), apply("argsort", step.x)]
-        self.cotangents.memory(step.operands[0]).add_at(indices, g)
+    def _add_at(self, step: Step, indices: Sequence[Term], g: Cotangent) -> None:
+        self.cotangents.memory(step.operands[0]).add_at(indices, g.stored(step.operands[0] in self.masked))
 
-    def _partition(self, step: Step, g: Term) -> None:
+    def _gather(self, step: Step, g: Cotangent) -> None:
+        self._add_at(step, [step.fetch(index) for index in step.operands[1:]], g)
+
+    def _sort(self, step: Step, g: Cotangent) -> None:
+        self._add_at(step, [*_lines(g.term), apply("argsort", step.x)], g)
+
+    def _partition(self, step: Step, g: Cotangent) -> None:
         """The result's order is unspecified, but it sorts to the same array as the operand, which pairs them up."""
-        lines = [coordinates(g.shape, axis) for axis in range(g.rank - 1)]
-        self._sort(step, apply("gather", g, *lines, apply("argsort", step.out)))
+        order = [*_lines(g.term), apply("argsort", step.out)]
+        self._sort(step, g.moved(lambda term: apply("gather", term, *order)))
 
     def _shadow(self, step: Step, shaped: ir.Value) -> View:
         whole = self.shadows.whole(step.operands[0])
         return View(whole.buffer, self.tape.shape(shaped), step["strides"], whole.offset + step["offset"])
 
-    def _read(self, step: Step, g: Term) -> None:
-        self._shadow(step, step.op.result).add_overlapping(g)
+    def _read(self, step: Step, g: Cotangent) -> None:
+        self._add_to_view(step, self._shadow(step, step.op.result), g)
 
     def _write(self, step: Step) -> None:
-        value = step.operands[1]
+        buffer, value = step.operands
         shadow = self._shadow(step, value)
         if value in self.activity:
-            self._add(step.op, value, shadow.read())
-        shadow.fill(0)
+            g = Cotangent.loaded(shadow.read(), buffer in self.masked)
+            # The mask ends here, and its -0.0 should not show in a gradient.
+            self._add(step.op, value, g if value in self.masked or g.used is None else Cotangent(g.raw + 0.0))
+        shadow.fill(unused(buffer in self.masked))
 
     def _scatter(self, step: Step) -> None:
         buffer, value, positions = step.operands
         whole, at, replaces = self.shadows.whole(buffer), step.fetch(positions), step["kind"] == "set"
         if value in self.activity:
-            g = apply("gather", whole.read(), at)
-            self._add(step.op, value, where(_is_last_at(at, whole), g, 0) if replaces else g)
+            g = Cotangent.loaded(apply("gather", whole.read(), at), buffer in self.masked)
+            self._add(step.op, value, g.only(_is_last_at(at, whole)) if replaces else g)
         if replaces:
-            zeros = lift(0, checked_type(value).dtype).broadcast(at.shape)
-            record("scatter", whole.buffer, zeros, at + whole.offset, kind="set")
+            blank = lift(unused(buffer in self.masked), checked_type(value).dtype).broadcast(at.shape)
+            record("scatter", whole.buffer, blank, at + whole.offset, kind="set")
+
+    def _stored(self, g: Cotangent | None, port: Port) -> ir.Value:
+        is_masked, dtype = port.targets[0] in self.masked, checked_type(port.targets[0]).dtype
+        return (lift(unused(is_masked), dtype) if g is None else g.stored(is_masked)).value
+
+    def _loaded(self, variable: Variable, port: Port) -> Cotangent:
+        return Cotangent.loaded(Term(variable.get()), port.targets[0] in self.masked)
 
     def _control_flow(self, op: ir.Operation) -> None:
         carried = []
@@ -142,23 +160,23 @@ class Sweep:
             first = port.targets[0]
             if not is_buffer(first) and is_float(first) and any(target in self.activity for target in port.targets):
                 g = self.cotangents.take(port.results[0]) if port.results else None
-                carried.append((port, self.region.variables.new(_or_zero(g, first))))
+                carried.append((port, self.region.variables.new(self._stored(g, port))))
         reverses = [partial(self._block, block, carried) for block in blocks_of(op)]
         getattr(self, f"_{op.name.removeprefix('scf.')}")(op, *reverses)
         for port, variable in carried:
             if port.initial is not None:
-                self._add(op, port.initial, Term(variable.get()))
+                self._add(op, port.initial, self._loaded(variable, port))
 
     def _block(self, block: ir.Block, carried: Carried) -> None:
         ops, end = ops_in(block)[:-1], terminator_of(block)
         with self.region.reversing(block):
             for port, variable in carried:
                 if block in port.yielded:
-                    self._add(end, port.yielded[block], Term(variable.get()))
+                    self._add(end, port.yielded[block], self._loaded(variable, port))
             self.reverse(ops)
             for port, variable in carried:
                 for argument in (argument for argument in port.arguments if argument.owner == block):
-                    variable.set(_or_zero(self.cotangents.take(argument), argument))
+                    variable.set(self._stored(self.cotangents.take(argument), port))
 
     def _if(self, op: ir.Operation, *arms: Callable[[], None]) -> None:
         branch(self.tape.fetch(op.operands[0]), *arms)
@@ -193,8 +211,8 @@ class Sweep:
         repeat(iterations, iteration)
 
 
-def _or_zero(g: Term | None, scalar: ir.Value) -> ir.Value:
-    return (lift(0, checked_type(scalar).dtype) if g is None else g).value
+def _lines(x: Term) -> list[Term]:
+    return [coordinates(x.shape, axis) for axis in range(x.rank - 1)]
 
 
 def _is_last_at(positions: Term, buffer: View) -> Term:

@@ -11,6 +11,7 @@ from mlir import ir
 
 from ....dialects import PRIMITIVES, ArrayType
 from ....dialects.builder import checked_type
+from ....dialects.derivatives import ANNOTATIONS
 from ....dialects.elementwise import TRANSCENDENTALS
 from ...analysis.aliasing import Aliases, is_buffer
 from ...folding import constant_of
@@ -77,6 +78,8 @@ class Tape:
     def _fetch(self, value: ir.Value) -> ir.Value:
         if self.region.is_fixed(value):
             return value
+        if not self.region.is_differentiated and (op := producer(value)) is not None and op.name in ANNOTATIONS:
+            return self._fetch(op.operands[0])
         if value not in self._values:
             with self.region.reverse_of(block_of(value)), value.location:
                 self._values[value] = (
@@ -96,7 +99,8 @@ class Tape:
                 continue
             seen.add(needed)
             if (op := producer(needed)) is not None and self._can_recompute(op):
-                pending += op.operands
+                is_bare = op.name in ANNOTATIONS and not self.region.is_differentiated
+                pending += [op.operands[0]] if is_bare else op.operands
             elif needed == value:
                 return False
             elif _is_tensor(needed) or not _is_tensor(value):
@@ -144,8 +148,8 @@ class Tape:
         iteration, count = iterations
         with ir.InsertionPoint(self.region.outermost[block]):
             # The sizes were hoisted, perhaps from a branch that is taken only when they are valid.
-            size = greatest(product(term.shape), 0)
-            tape = record("alloc", dtype=term.dtype, size=size * count)
+            size = lift(greatest(product(term.shape), 0))
+            tape = record("alloc", dtype=term.dtype, size=_known(size.value) * count)
         with self._after(value):
             View.dense(tape, term.shape, size * iteration).write(term)
         return View.dense(tape, term.shape, size * self.size(iteration)).read().value

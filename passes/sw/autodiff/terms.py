@@ -66,6 +66,9 @@ class Term:
     def __neg__(self) -> "Term":
         return apply("neg", self)
 
+    def __invert__(self) -> "Term":
+        return apply("xor", self, True)
+
     def __abs__(self) -> "Term":
         return apply("abs", self)
 

@@ -69,17 +69,15 @@ class View:
         else:
             View(self.buffer, (), (), positions).add(term)
 
+    def repeated_axes(self) -> list[int]:
+        return [] if self.is_distinct else [axis for axis, stride in enumerate(self.strides) if _is(stride, 0)]
+
     def add_overlapping(self, term: Term) -> None:
-        """Add `term` to a view that may address an element many times, as broadcasts and sliding windows do."""
-        if self.is_distinct or _are_whole_rows(self.shape, self.strides):
-            self.add(term)
-            return
-        repeated = [axis for axis, stride in enumerate(self.strides) if _is(stride, 0)]
-        view, total = self.without(repeated), term.reduce("add", repeated)
+        """Add `term` to a view that may address an element many times, as sliding windows do."""
         branch(
-            view._axes_nest(),
-            lambda: view.add(total),
-            lambda: view.add_at([coordinates(view.shape, axis) for axis in range(total.rank)], total),
+            self.is_distinct or _are_whole_rows(self.shape, self.strides) or self._axes_nest(),
+            lambda: self.add(term),
+            lambda: self.add_at([coordinates(self.shape, axis) for axis in range(term.rank)], term),
         )
 
     def _position(self, indices: Sequence[Any]) -> Any:

@@ -81,7 +81,11 @@ func.func @buffer(%a: tensor<8xf64>, %cotangent: tensor<4xf64>) -> tensor<8xf64>
 // CHECK-NOT:     sw.alloc
 // CHECK:         scf.for %[[I:.*]] = {{.*}} iter_args(%[[X:.*]] = %arg0)
 // CHECK:           "sw.write"(%[[TAPE]], %[[X]], %[[I]])
-// CHECK:         %[[G:.*]] = scf.for {{.*}} iter_args(%{{.*}} = %arg1)
+// The carried cotangent is -0.0 if it is unused, as it is when the seed is zero.
+// CHECK:         %[[SEED:.*]] = "sw.add"(%arg1,
+// CHECK-NEXT:    %[[UNUSED:.*]] = "sw.constant"() {value = -0.0
+// CHECK-NEXT:    %[[FIRST:.*]] = "sw.select"(%{{.*}}, %[[SEED]], %[[UNUSED]])
+// CHECK-NEXT:    %[[G:.*]] = scf.for {{.*}} iter_args(%{{.*}} = %[[FIRST]])
 // CHECK:           %[[AGAIN:.*]] = "sw.read"(%[[TAPE]],
 // CHECK-NEXT:      %[[SQUARE:.*]] = "sw.mul"(%[[AGAIN]], %[[AGAIN]])
 // CHECK-NEXT:      "sw.cos"(%[[SQUARE]])

@@ -61,6 +61,7 @@ CASES = {
     "bitcast": (lambda x: np.linspace(x[0, 0], x[0, 1], 5) ** 2, X),
     "surrogate": (np.logaddexp, X, Y),
     "slope": (lambda x: taught_sine(x), X),
+    "root": (lambda x, y: np.hypot(x, y) ** 3, X, Y),
     "broadcast": (lambda x, y: x[:, :1] * y[0] * x[1, 2], X, Y),
     "reshape": (lambda x, y: (x * y).reshape(3, 2) ** 2, X, Y),
     "transpose": (lambda x, y: (x[:, :, None] * y[:, None, :2]).transpose(1, 2, 0) ** 2, X, Y),
@@ -108,7 +109,7 @@ def test_no_primitive_is_forgotten():
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *args = CASES[name]
-    if name not in ("surrogate", "slope"):
+    if name not in ("surrogate", "slope", "root"):
         assert f'"sw.{name}"' in sw.compile(function, fullgraph=True).lower(*(x.copy() for x in args)).ir("sw")
     check_two_orders(summed(function), *args)
 
