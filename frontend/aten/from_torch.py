@@ -30,6 +30,7 @@ from ..tracing.value import Value, as_size
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .ops.operands import as_value
 from .packing import Panels, panels_of_inputs
+from .refusals import is_refused
 from .scalars import computed
 from .symbols import SYMBOLIC, Symbols
 from .translation import Bound, Translator, map_leaves, site_of
@@ -186,6 +187,8 @@ class _Converter:
         elif node.target is operator.getitem:
             return args[0][args[1]]
         elif node.target not in _IGNORED and not isinstance(example, (*SYMBOLIC, int, float)):
+            if is_refused(node.target, *fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))):
+                raise Unsupported(f"ATen refuses these arguments of {node.target}")
             try:
                 return self.translator.apply(node.target, args, kwargs, example)
             except Unsupported as refusal:

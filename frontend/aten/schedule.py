@@ -4,6 +4,7 @@ A view is never copied out: the subgraph writes its base, and the host takes the
 exactly as they do in eager mode. An ATen call ends the open subgraph only if it needs one of that subgraph's results.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +19,11 @@ from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
 from .packing import Panels, from_panels
+from .refusals import is_refused
 from .subgraph import NativeSubgraph
 from .symbols import SYMBOLIC
-from .translation import Bound, constant_value, family_of, is_view, map_leaves, require_translatable, site_of
-from .updates import is_update
+from .translation import Bound, constant_value, family_of, is_random, map_leaves, require_translatable, site_of
+from .updates import LAYOUT_QUERIES, has_rule_in_place, in_place, is_alias, region_of, write
 
 aten = torch.ops.aten
 
@@ -33,7 +35,6 @@ _RANDOM_LIKE |= {aten.normal_functional.default, aten.exponential.default, aten.
 # These compute no tensor, so they do not count as fallbacks.
 _BOOKKEEPING = {aten._local_scalar_dense, aten._assert_scalar, aten.sym_constrain_range_for_size}
 _BOOKKEEPING |= {aten.sym_constrain_range, aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset}
-_LAYOUT_QUERIES = {aten.sym_size, aten.sym_stride, aten.sym_numel, aten._assert_tensor_metadata}
 
 
 def _example(node: fx.Node) -> Any:
@@ -43,8 +44,7 @@ def _example(node: fx.Node) -> Any:
 def _viewed(node: fx.Node) -> fx.Node | None:
     """The node whose memory `node` shares."""
     source: Any = node.args[0] if node.args else None
-    is_member = node.target is operator.getitem and isinstance(source, fx.Node) and is_view(source.target)
-    return source if is_member or is_view(node.target) else None
+    return source if is_alias(node) else None
 
 
 def root_of(node: fx.Node) -> fx.Node:
@@ -67,7 +67,7 @@ def _is_plain(example: Any) -> bool:
 
 def _needed_inputs(node: fx.Node) -> list[fx.Node]:
     """The inputs whose elements `node` reads, and not just their layout."""
-    if _is_allocation(node) or family_of(node) in _LAYOUT_QUERIES:
+    if _is_allocation(node) or family_of(node) in LAYOUT_QUERIES:
         return []
     is_template = node.target in _RANDOM_LIKE and _is_plain(_example(node.all_input_nodes[0]))
     return node.all_input_nodes[is_template:]
@@ -95,7 +95,7 @@ class Schedule:
         self._placed: dict[fx.Node, Any] = {}
         # The nodes whose real strides are known to equal those of their fake tensors.
         self._known_layout = set(module.graph.find_nodes(op="placeholder") if is_guarded else ())
-        # For each in-place update of an argument: that argument's node on the host.
+        # For each native write to an argument: that argument's node on the host.
         self._updated: dict[fx.Node, fx.Node] = {}
         self._last_use: dict[fx.Node, int] = {}
         for position, node in enumerate(module.graph.nodes):
@@ -106,6 +106,9 @@ class Schedule:
         self._subgraph = NativeSubgraph(self._name, self._options, self._host)
         self._values: dict[fx.Node, Any] = {}
         self._computed: dict[fx.Node, Any] = {}
+        # The tensors of which the subgraph reads a view that the host took. It cannot tell that the two overlap.
+        self._aliased: set[fx.Node] = set()
+        self._has_updates = False
 
     def run(self) -> Callable[..., Any]:
         for position, node in enumerate(self._module.graph.nodes):
@@ -119,14 +122,23 @@ class Schedule:
             self._host.graph.output(fx.map_arg(node.args[0], self._on_host))
         elif node.op in ("placeholder", "get_attr"):
             self._place(node)
+        elif node.target is write:
+            self._write(node)
         elif self._follows_from_sizes(node):
             pass
         elif _is_allocation(node):
             self._known_layout.add(node)
         elif node.target is from_panels or (_viewed(node) is not None and root_of(node) not in self._computed):
             pass  # Its first user decides whether it runs on the host or in a subgraph.
+        elif _viewed(node) is not None and root_of(node) in self._updated:
+            try:
+                self._compute(node)
+            except Unsupported:
+                self._close_subgraph()  # The host takes this view, once the argument is written.
         elif family_of(node) in _BOOKKEEPING or (family_of(node) is None and not self._is_operator(node)):
             self._call_python(node)
+        elif is_refused(node.target, *fx.map_arg((node.args, node.kwargs), _example)):
+            self._let_aten_refuse(node)
         else:
             try:
                 if node.target is aten.as_strided_scatter.default and root_of(node.args[0]) not in self._computed:
@@ -135,7 +147,21 @@ class Schedule:
                     self._compute(node)
             except Unsupported as refusal:
                 self._on_fallback(str(node.target), refusal.reason, site_of(node))
+                if self._has_updates and not is_random(node.target):
+                    self._close_subgraph()  # The earlier writes must have been made if the operator raises.
                 self._call_python(node)
+
+    def _let_aten_refuse(self, node: fx.Node) -> None:
+        """Call ATen, for its own error. That is a fallback only if it returns, as it may for other symbolic sizes."""
+        self._close_subgraph()
+        self._call_python(node)
+        reason = "it refused the arguments of the first call"
+        report = functools.cache(functools.partial(self._on_fallback, str(node.target), reason, site_of(node)))
+
+        def report_fallback() -> None:
+            report()
+
+        self._host.call(report_fallback)
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         example = _example(node)
@@ -144,7 +170,7 @@ class Schedule:
         return (
             self._host.can_evaluate(example.node.expr)
             if isinstance(example, SYMBOLIC)
-            else family_of(node) in _LAYOUT_QUERIES
+            else family_of(node) in LAYOUT_QUERIES
         )
 
     def _is_operator(self, node: fx.Node) -> bool:
@@ -154,15 +180,40 @@ class Schedule:
 
     def _compute(self, node: fx.Node) -> None:
         with self._subgraph.graph:
-            is_in_place = is_update(node) and (node.args[0].op == "placeholder" or node.args[0] in self._updated)
-            self._values[node] = self._update(node, node.args[0]) if is_in_place else self._translate(node)
+            self._values[node] = self._translate(node)
         if _viewed(node) is None:
             self._computed[node] = self._values[node]
 
-    def _update(self, node: fx.Node, old: fx.Node) -> Bound:
-        result = self._subgraph.update(self._operand(old), lambda writable: self._translate(node, writable))
-        self._updated[node] = self._updated.get(old) or self._placed[old]
-        return result
+    def _write(self, node: fx.Node) -> None:
+        """Write to an argument, natively if a rule can, or else with ATen's in-place operator."""
+        target, op, args, kwargs = fx.map_arg(node.args, _example)
+        previous = root_of(node.args[0])
+        argument = self._updated.get(previous) or self._placed[previous]
+        self._known_layout.add(node)
+        if has_rule_in_place(target, op, args, kwargs) and not is_refused(op, [target, *args], kwargs):
+            try:
+                if self._write_natively(node, previous, argument):
+                    return
+            except Unsupported as refusal:
+                if op is not aten.copy.default:
+                    self._on_fallback(str(op), refusal.reason, site_of(node))
+        self._close_subgraph()
+        target, _, args, kwargs = fx.map_arg(node.args, self._on_host)
+        self._host.call(in_place(op), target, args, kwargs)
+        self._placed[node] = argument
+
+    def _write_natively(self, node: fx.Node, previous: fx.Node, argument: fx.Node) -> bool:
+        with self._subgraph.graph:
+            self._require_one_gpu(node)
+            target, op, args, kwargs = map_leaves(self._operand, node.args)
+            if previous in self._aliased:
+                return False
+            self._subgraph.graph.site = site_of(node)
+            apply = self._subgraph.translator.apply
+            self._subgraph.update(target, lambda writable: apply(op, [writable, *args], kwargs, target.example))
+            self._values[node] = self._computed[node] = self._subgraph.reread(self._operand(previous))
+        self._updated[node], self._has_updates = argument, True
+        return True
 
     def _write_into_copy(self, node: fx.Node) -> None:
         """Translate `as_strided_scatter` as a write into a copy that the host makes.
@@ -180,17 +231,20 @@ class Schedule:
             self._subgraph.write_at(target, written.value, map_leaves(self._operand, view[1]))
         self._close_subgraph()
 
-    def _translate(self, node: fx.Node, first: Bound | None = None) -> Any:
+    def _translate(self, node: fx.Node) -> Any:
         if node.target is operator.getitem:
             return self._operand(node.args[0])[node.args[1]]
+        if node.target is region_of:
+            return self._subgraph.region(self._operand(node.args[0]), _example(node))
         require_translatable(node.target)
-        if self._gpu is not None and any(gpu != self._gpu for gpu in gpus_of([node, *node.all_input_nodes])):
-            raise Unsupported(f"only the tensors of one GPU are compiled, and that is {self._gpu}")
+        self._require_one_gpu(node)
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._subgraph.graph.site = site_of(node)
-        return self._subgraph.translator.apply(
-            node.target, [first, *args[1:]] if first else args, kwargs, _example(node)
-        )
+        return self._subgraph.translator.apply(node.target, args, kwargs, _example(node))
+
+    def _require_one_gpu(self, node: fx.Node) -> None:
+        if self._gpu is not None and any(gpu != self._gpu for gpu in gpus_of([node, *node.all_input_nodes])):
+            raise Unsupported(f"only the tensors of one GPU are compiled, and that is {self._gpu}")
 
     def _operand(self, node: Any) -> Any:
         if not isinstance(node, fx.Node):
@@ -219,6 +273,8 @@ class Schedule:
         if node.op == "get_attr" and not example.ndim:
             return Bound(example, constant_value(operator.attrgetter(str(node.target))(self._module)))
         source = self._on_host(node)
+        if _viewed(node) is not None:
+            self._aliased.add(root_of(node))
         return self._subgraph.read(
             source if node in self._known_layout else self._host.as_traced(source, example), example
         )
@@ -228,7 +284,7 @@ class Schedule:
 
     def _call_python(self, node: fx.Node) -> None:
         needed = _needed_inputs(node)
-        if family_of(node) in _LAYOUT_QUERIES:
+        if family_of(node) in LAYOUT_QUERIES:
             needed = node.all_input_nodes
         if any(root_of(used) in self._computed for used in needed):
             self._close_subgraph()
@@ -247,6 +303,11 @@ class Schedule:
                 return example
             if _is_allocation(node):
                 self._placed[node] = self._host.allocate(example)
+            elif node.target is region_of:
+                shift = example.storage_offset() - _example(node.args[0]).storage_offset()
+                layout = [self._host.numbers(x) for x in (example.shape, example.stride())]
+                argument = self._on_host(node.args[0])
+                self._placed[node] = self._host.call(region_of, argument, *layout, *self._host.numbers([shift]))
             else:
                 self._place(node)
         return self._placed[node]

@@ -40,7 +40,8 @@ class NativeSubgraph:
     def _size_input(self, expression: Any) -> Size:
         # Dynamo owns the guards, so these symbols get no example value on which tracing could specialise.
         number = self._input(self._host.evaluate(expression), np.int64(0)).read_value()
-        return sizes.unknown(number.parts[0], 0 if expression.is_nonnegative else sizes.INT64_RANGE[0])
+        low = 1 if expression.is_positive else 0 if expression.is_nonnegative else sizes.INT64_RANGE[0]
+        return sizes.unknown(number.parts[0], low)
 
     def _scalar_input(self, expression: Any, type_: type) -> Value:
         value: Value = self._input(self._host.evaluate(expression), type_()).value
@@ -70,14 +71,24 @@ class NativeSubgraph:
                 return dense.transposed(layout.inverse(order))
         return Array(self._buffer(node, dtype), dtype, shape, strides)
 
-    def update(self, old: Bound, change: Callable[[Bound], Bound]) -> Bound:
-        """Store `change(old)` in the memory of `old`, which came from `read` or from an earlier `update`."""
-        array = self._arrays[old]
-        writable = Writable(old.value, array)
-        new = change(Bound(old.example, writable))
-        if not writable.is_written:
+    def region(self, argument: Bound, example: torch.Tensor) -> Bound:
+        """The view `example` of an argument, which came from `read` or from `reread`."""
+        start, end = (self._symbols.size(x.storage_offset()) for x in (argument.example, example))
+        shape, strides = self._symbols.shape(example), self._symbols.steps(example.stride())
+        if 0 in shape:
+            return self._bound(example, Array.of(Value.constant(0, self._arrays[argument].dtype).broadcast_to(shape)))
+        return self._bound(example, self._arrays[argument].strided_view(shape, strides, end - start))
+
+    def update(self, target: Bound, change: Callable[[Bound], Bound]) -> None:
+        """Store `change(target)` in the memory of `target`, which is an argument or a region of one."""
+        array = self._arrays[target]
+        writable = Writable(target.value, array)
+        new = change(Bound(target.example, writable))
+        if not writable.is_written and new.value is not writable:
             array.write_value(as_stored(new.value))
-        return self._bound(new.example, array)
+
+    def reread(self, argument: Bound) -> Bound:
+        return self._bound(argument.example, self._arrays[argument])
 
     def write(self, result: Bound) -> fx.Node:
         """The host's node for a new tensor that will hold `result`."""

@@ -21,7 +21,7 @@ from ...dialects import ArrayType
 from ..tracing import Site, Unsupported
 from ..tracing.value import Value
 from .dtypes import element_of, require_plain, widened
-from .ops import Call, Layout, find_rule
+from .ops import Call, Layout, Rule, find_precondition, find_rule
 from .ops.operands import fitted
 from .symbols import SYMBOLIC, Symbols
 
@@ -63,21 +63,25 @@ def family_of(node: torch.fx.Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
-def _is_random(op: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags
+def is_random(op: object) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
 
 
 def _is_decomposable(op: Any) -> bool:
     # A decomposition would draw different numbers from eager mode's for the same seed.
-    return (op in decomposition_table or op._can_decompose()) and not _is_random(op)
+    return (op in decomposition_table or op._can_decompose()) and not is_random(op)
 
 
-def require_translatable(op: Any) -> None:
-    """Raise `Unsupported` if the operator cannot be translated, whatever its arguments are."""
+def is_translatable(op: object) -> bool:
+    """Whether the operator can be translated for some arguments."""
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
-        raise Unsupported("it has no rule")
-    if find_rule(op.name()) is None and not _is_decomposable(op):
-        raise Unsupported("it draws from torch's generator" if _is_random(op) else "it has no rule")
+        return False
+    return find_rule(op.name()) is not None or _is_decomposable(op)
+
+
+def require_translatable(op: object) -> None:
+    if not is_translatable(op):
+        raise Unsupported("it draws from torch's generator" if is_random(op) else "it has no rule")
 
 
 def site_of(node: torch.fx.Node) -> Site:
@@ -117,8 +121,10 @@ class Translator:
         # A rule may leave out the sizes among its results, which the host knows.
         has_sizes = several and find_rule(op.name()) is not None
         types = [None if has_sizes and isinstance(x, int | torch.SymInt) else self._type_of(x) for x in examples]
+        if (precondition := find_precondition(op.name())) is not None:
+            self._run(precondition, args, kwargs, types)
         try:
-            values = self._by_rule(op, args, kwargs, types)
+            values = self._run(find_rule(op.name()), args, kwargs, types)
         except Unsupported:
             if not _is_decomposable(op) or self._depth == _MAX_DECOMPOSITION_DEPTH or not any(types):
                 raise
@@ -142,8 +148,8 @@ class Translator:
     def _layout_of(self, example: torch.Tensor) -> Layout:
         return Layout(self.symbols.steps(example.stride()), self.symbols.size(example.storage_offset()))
 
-    def _by_rule(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], types: list[Any]) -> Any:
-        if (rule := find_rule(op.name())) is None:
+    def _run(self, rule: Rule | None, args: Sequence[Any], kwargs: Mapping[str, Any], types: list[Any]) -> Any:
+        if rule is None:
             raise Unsupported("it has no rule")
 
         def operand(leaf: Any) -> Any:

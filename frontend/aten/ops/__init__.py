@@ -7,9 +7,9 @@ hold shared helpers. Each other module is one family of operators.
 import importlib
 import pkgutil
 
-from .table import RULES, Call, Layout, find_rule
+from .table import RULES, Call, Layout, Rule, find_precondition, find_rule
 
-__all__ = ["RULES", "Call", "Layout", "find_rule"]
+__all__ = ["RULES", "Call", "Layout", "Rule", "find_precondition", "find_rule"]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")

@@ -46,7 +46,8 @@ def _gather(call: Call, x: Value, dim: int, indices: Value, *, sparse_grad: bool
 @moves("index_select")
 def index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
     x, axis = at_least_1d(x), axis_of(dim, x)
-    indices = checked(indices, x.shape[axis])
+    # The type of ATen's error depends on the kernel that it picks.
+    indices = checked(indices, x.shape[axis], error=RuntimeError if axis == 1 else IndexError)
     return Value.constant(0) if 0 in x.shape else gather_along(x, indices, axis).reshape(call.shape)
 
 
@@ -147,8 +148,9 @@ def _scatter_operands(x: Value, dim: int, indices: Value, source: Any) -> tuple[
     return x, _along(checked(indices, x.shape[axis], error=RuntimeError), axis), values
 
 
-@rule("scatter")
+@moves("scatter")
 def _scatter(call: Call, x: Value, dim: int, indices: Value, source: Any, *, reduce: str | None = None) -> Value:
+    x = x.cast(widened(x.dtype)) if reduce else x
     return x if 0 in indices.shape else scattered(*_scatter_operands(x, dim, indices, source), reduce)
 
 
@@ -165,11 +167,11 @@ rule("scatter_add")(lambda call, *args: _scatter(call, *args, reduce="sum"))
 
 
 def _slab_operands(
-    x: Value, dim: int, indices: Value, source: Any, negative: bool = False
+    x: Value, dim: int, indices: Value, source: Any, negative: bool = False, error: type[Exception] = IndexError
 ) -> tuple[Value, list[Value], Value]:
     """For the operators in which each index stands for a whole slice."""
     x, axis = at_least_1d(x), axis_of(dim, x)
-    indices = checked(flat(indices), x.shape[axis], negative)
+    indices = checked(flat(indices), x.shape[axis], negative, error)
     shape = with_size(x.shape, axis, indices.shape[0])
     return x, _along(indices.broadcast_to(shape, [axis]), axis), fitted(as_value(source, x.dtype), shape)
 
@@ -178,7 +180,9 @@ def _slab_operands(
 def _index_add(call: Call, x: Value, dim: int, indices: Value, source: Value, *, alpha: Any = 1) -> Value:
     if alpha != 1:
         source = source & as_value(alpha, BOOL) if x.dtype == BOOL else source * as_value(alpha, x.dtype)
-    return scattered(*_slab_operands(x, dim, indices, source), "sum")
+    # ATen hands these cases to `scatter_add`, whose error is of another type.
+    as_scatter = x.ndim > 1 and axis_of(dim, x) in (0, x.ndim - 1) and alpha == 1 and indices.dtype == INT64
+    return scattered(*_slab_operands(x, dim, indices, source, error=RuntimeError if as_scatter else IndexError), "sum")
 
 
 @rule("index_reduce")
@@ -189,7 +193,7 @@ def _index_reduce(
 
 
 moves("index_copy")(lambda call, *args: scattered(*_slab_operands(*args)))
-rule("index_fill")(lambda call, x, dim, indices, value: scattered(*_slab_operands(x, dim, indices, value, True)))
+moves("index_fill")(lambda call, x, dim, indices, value: scattered(*_slab_operands(x, dim, indices, value, True)))
 
 
 @rule("put")

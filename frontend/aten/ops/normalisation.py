@@ -1,14 +1,23 @@
-"""Layer, batch and group normalisation, and their gradients."""
+"""Means and variances; layer, batch and group normalisation; and their gradients."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ....passes.analysis.polynomial import Size
+import numpy as np
+import torch
+from torch._prims_common import is_contiguous_for_memory_format_or_false
+
+from ....passes.analysis.polynomial import Size, product
+from ...numpy_ops.ufunc.kernels import run_loop
 from ...tracing import Unsupported, sizes
-from ...tracing.value import Value
-from .operands import as_value, count, other_axes, spread
+from ...tracing.value import Value, apply, select
+from ..dtypes import FLOAT64
+from .operands import as_value, axes_of, count, other_axes, spread
 from .pointwise import rsqrt
 from .table import Call, rule
+
+# Scales the terms of a sum, exactly, so that it does not overflow where their mean fits.
+_HEADROOM = 2.0**-32
 
 
 class _Moments(NamedTuple):
@@ -18,10 +27,51 @@ class _Moments(NamedTuple):
     variance: Value
 
 
+def _finite_or_zero(x: Value) -> Value:
+    return select(run_loop(np.isfinite, x), x, 0)
+
+
+def _first(x: Value, axes: Sequence[int]) -> Value:
+    """The first element along `axes`, or 0 if there may be none."""
+    kept = [x.shape[axis] for axis in other_axes(axes, x.ndim)]
+    if not sizes.decide_at_least(product(x.shape[axis] for axis in axes), 1, guard=False):
+        return Value.constant(0, x.dtype).broadcast_to(kept)
+    return x.slice([1 if axis in axes else n for axis, n in enumerate(x.shape)], [0] * x.ndim, [1] * x.ndim).reshape(
+        kept
+    )
+
+
 def _moments(x: Value, axes: Sequence[int]) -> _Moments:
-    mean = x.reduce("add", axes) / count(x, axes)
-    centred = x - mean.broadcast_to(x.shape, other_axes(axes, x.ndim))
-    return _Moments(mean, (centred * centred).reduce("add", axes) / count(x, axes))
+    """The corrected two-pass algorithm: the second pass also sums the deviations, which cancels the first's rounding.
+
+    The first pass sums differences from the first element, so equal elements of any size have a variance of exactly 0.
+    """
+    kept, n = other_axes(axes, x.ndim), count(x, axes)
+    origin = _finite_or_zero(_first(x, axes))
+    estimate = origin + ((x - origin.broadcast_to(x.shape, kept)) * _HEADROOM).reduce("add", axes) / (n * _HEADROOM)
+    deviations = x - estimate.broadcast_to(x.shape, kept)
+    error, squares = deviations.reduce("add", axes) / n, (deviations * deviations).reduce("add", axes) / n
+    return _Moments(estimate + _finite_or_zero(error), apply("max", squares - _finite_or_zero(error * error), 0))
+
+
+@rule("var_mean.correction")
+def _var_mean(call: Call, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    # On the CPU, eager mode accumulates float32 in float64, whose range holds every square.
+    x = x.cast(FLOAT64) if call.examples[0].dtype == torch.float32 and call.examples[0].is_cpu else x
+    axes = axes_of(dim, x)
+    (mean, variance), n = _moments(x, axes), count(x, axes)
+    freedom = apply("max", n - as_value(1 if correction is None else correction, x.dtype), 0)
+    return (variance * (n / freedom)).reshape(call.shape), mean.reshape(call.shape)
+
+
+@rule("std_mean.correction")
+def _std_mean(*args: Any, **kwargs: Any) -> Any:
+    variance, mean = _var_mean(*args, **kwargs)
+    return apply("sqrt", variance), mean
+
+
+rule("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0])
+rule("std.correction")(lambda *args, **kwargs: _std_mean(*args, **kwargs)[0])
 
 
 def _standardised(x: Value, mean: Value, scale: Value, kept: Sequence[int]) -> Value:
@@ -76,17 +126,23 @@ def _batch_norm_fixed(
     call: Call, x: Value, weight: Any, bias: Any, mean: Value, variance: Value, momentum: float, eps: float
 ) -> Any:
     inverse = rsqrt(variance.cast(x.dtype) + eps)
-    scale = _affine(inverse, weight, None, [0])
-    shift = _affine(-mean.cast(x.dtype) * scale, None, bias, [0])
+    standard = _standardised(x, mean.cast(x.dtype), _affine(inverse, weight, None, [0]), [1])
     # The CPU and cuDNN save no moments here: these two results are empty.
     saved = (Value.constant(0),) * 2 if call.results[1].shape == (0,) else (mean, inverse)
-    return _affine(x, scale, shift, [1]), *saved
+    return _affine(standard, None, bias, [1]), *saved
+
+
+def _batch_moments(call: Call, x: Value) -> _Moments:
+    """Eager mode's CPU kernel for a strided input works in float64."""
+    example, formats = call.examples[0], (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
+    is_dense = any(is_contiguous_for_memory_format_or_false(example, memory_format=each) for each in formats)
+    return _moments(x.cast(FLOAT64) if example.is_cpu and not is_dense else x, other_axes([1], x.ndim))
 
 
 @rule("_native_batch_norm_legit.no_stats")
 def _batch_norm(call: Call, x: Value, weight: Any, bias: Any, training: bool, momentum: float, eps: float) -> Any:
-    mean, variance = _moments(x, other_axes([1], x.ndim))
-    scale = rsqrt(variance + eps)
+    now = _batch_moments(call, x)
+    mean, scale = now.mean.cast(x.dtype), rsqrt(now.variance + eps).cast(x.dtype)
     return _affine(_standardised(x, mean, scale, [1]), weight, bias, [1]), mean, scale
 
 
@@ -96,12 +152,12 @@ def _batch_norm_tracked(
 ) -> Any:
     if not training:
         return *_batch_norm_fixed(call, x, weight, bias, mean, variance, rate, eps), mean, variance
-    axes = other_axes([1], x.ndim)
-    now, n = _moments(x, axes), count(x, axes)
+    now = _batch_moments(call, x)
+    n = count(x, other_axes([1], x.ndim)).cast(now.variance.dtype)
     return (
         *_batch_norm(call, x, weight, bias, training, rate, eps),
         now.mean.cast(mean.dtype) * rate + mean * (1 - rate),
-        (now.variance * (n / (n - 1))).cast(mean.dtype) * rate + variance * (1 - rate),
+        (now.variance * (n / (n - 1)) * rate).cast(mean.dtype) + variance * (1 - rate),
     )
 
 

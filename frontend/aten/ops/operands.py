@@ -15,16 +15,22 @@ from ...tracing.value import Value, select
 from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
 
 
+def limits_of(dtype: np.dtype) -> tuple[float, float]:
+    """The range of numbers that ATen converts to `dtype`. It lets a negative number wrap into an unsigned type."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min or -np.iinfo(dtype).max, np.iinfo(dtype).max
+    limits = torch.finfo(getattr(torch, dtype.name))
+    return limits.min, limits.max
+
+
 def as_value(x: Any, dtype: np.dtype) -> Value:
     """Convert a tensor or a (possibly symbolic) number to `dtype`.
 
     A number that does not fit causes a fallback, so that ATen raises its own error.
     """
     if isinstance(x, int | float) and dtype != BOOL:
-        is_integer = dtype.kind in "iu"
-        limits: Any = np.iinfo(dtype) if is_integer else torch.finfo(getattr(torch, dtype.name))
-        low, high = (limits.min or -limits.max, limits.max) if is_integer else (float(limits.min), float(limits.max))
-        if not low <= x <= high and (is_integer or math.isfinite(x)):
+        low, high = limits_of(dtype)
+        if not low <= x <= high and (dtype.kind in "iu" or math.isfinite(x)):
             raise Unsupported(f"{x} does not fit {dtype}")
     return wrapped(x, dtype)
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ....dialects.elementwise import TRANSCENDENTALS
-from ....dialects.types import BOOL
+from ....dialects.types import BOOL, INT64
 from ...numpy_ops.ufunc.kernels import anywhere, known, power_by_squaring, run_loop
 from ...tracing import Unsupported, checks
 from ...tracing.value import Value, apply, select
-from ..dtypes import promoted, widened
-from .operands import as_value, fitted, wrapped
-from .table import Call, Function, moves, rule
+from ..dtypes import FLOAT64, element_of, promoted, widened
+from .operands import as_value, fitted, limits_of, wrapped
+from .table import Call, Function, moves, precondition, rule
 
 
 def operand(call: Call, x: Any, dtype: np.dtype | None = None, rounds: bool = True) -> Value:
@@ -220,6 +220,25 @@ def _nextafter(call: Call, x: Value, y: Value) -> Any:
     if promoted(*call.examples).itemsize < 4:
         raise Unsupported("it is not compiled for 16-bit floats")
     return run_loop(np.nextafter, operand(call, x), operand(call, y))
+
+
+@rule("ldexp")
+def _ldexp(call: Call, x: Value, exponent: Value) -> Any:
+    if x.dtype.kind != "f" or exponent.dtype.kind not in "iu":
+        raise Unsupported("only a float with an integer exponent is scaled exactly")
+    return run_loop(np.ldexp, operand(call, x), fitted(exponent.cast(INT64), call.shape))
+
+
+@precondition("masked_fill index_fill")
+def _fits(call: Call, x: Value, *args: Any) -> None:
+    """Eager mode converts a 0-d tensor to a number, and refuses one that the result's type cannot hold."""
+    dtype, value = element_of(call.examples[0].dtype), args[-1]
+    if not isinstance(value, Value) or call.examples[-1].dtype == call.examples[0].dtype or dtype == BOOL:
+        return
+    (low, high), number = limits_of(dtype), value.cast(FLOAT64)
+    fits = (number >= float(low)) & (number <= float(high))
+    fits = fits | ~run_loop(np.isfinite, number) if dtype.kind not in "iu" else fits
+    checks.require(fits, lambda: RuntimeError(f"value cannot be converted to type {dtype} without overflow"))
 
 
 @rule("_assert_async")

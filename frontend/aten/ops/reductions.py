@@ -1,4 +1,4 @@
-"""Reductions and scans: sums, minima, maxima and their positions, moments, norms and cumulative operators."""
+"""Reductions and scans: sums, minima, maxima and their positions, norms, distances and cumulative operators."""
 
 import functools
 import math
@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ....dialects.types import BOOL
+from ....dialects.types import BOOL, INT64
+from ...numpy_ops.index.take import gather_along
 from ...numpy_ops.reduce.argmax import first_extreme
 from ...numpy_ops.reduce.common import combiner, positions
 from ...numpy_ops.ufunc.kernels import run_loop
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64
-from .operands import as_value, at_least_1d, axes_of, axis_of, count, flat, other_axes
+from .operands import as_value, at_least_1d, axes_of, axis_of, count, fitted, flat, other_axes
 from .pointwise import power_of_number
 from .table import Call, rule
 from .windows import placed
@@ -77,33 +78,18 @@ rule("argmax")(lambda *args: _extreme("max", *args)[1])
 rule("argmin")(lambda *args: _extreme("min", *args)[1])
 
 
-@rule("var_mean.correction")
-def _var_mean(call: Call, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    axes = axes_of(dim, x)
-    mean = x.reduce("add", axes) / count(x, axes)
-    centred = x - mean.broadcast_to(x.shape, other_axes(axes, x.ndim))
-    freedom = apply("max", count(x, axes) - as_value(1 if correction is None else correction, x.dtype), 0)
-    return ((centred * centred).reduce("add", axes) / freedom).reshape(call.shape), mean.reshape(call.shape)
-
-
-@rule("std_mean.correction")
-def _std_mean(*args: Any, **kwargs: Any) -> Any:
-    variance, mean = _var_mean(*args, **kwargs)
-    return apply("sqrt", variance), mean
-
-
-rule("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0])
-rule("std.correction")(lambda *args, **kwargs: _std_mean(*args, **kwargs)[0])
-
-
 def norm(x: Value, order: Any, axes: Sequence[int]) -> Value:
     if order == 0:
         return x.ne(0).cast(x.dtype).reduce("add", axes)
     if order in (math.inf, -math.inf):
         return abs(x).reduce("max" if order > 0 else "min", axes)
+    if all(x.shape[axis] == 1 for axis in axes):
+        return abs(x).reduce("add", axes)  # Its power might overflow.
     exponent = as_value(order, x.dtype)
     inverse = as_value(1 / order, x.dtype) if isinstance(order, int | float) else 1.0 / exponent
-    return power_of_number(power_of_number(abs(x), exponent).reduce("add", axes), inverse)
+    # `1 / (x * x)` would be 0 where the power is still a subnormal number.
+    powers = apply("pow", abs(x), exponent) if order == -2 else power_of_number(abs(x), exponent)
+    return power_of_number(powers.reduce("add", axes), inverse)
 
 
 @rule("linalg_vector_norm")
@@ -111,11 +97,35 @@ def _vector_norm(call: Call, x: Value, order: Any = 2, dim: Any = None, keepdim:
     return norm(x.cast(call.dtype), order, axes_of(dim, x)).reshape(call.shape)
 
 
-def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
-    # Eager mode accumulates float32 in float64.
+@rule("_cdist_forward")
+def _cdist(call: Call, x: Value, y: Value, order: float, mode: Any) -> Value:
+    shape = [*call.shape, x.shape[-1]]
+    rows, columns = x.reshape([*x.shape[:-1], 1, x.shape[-1]]), y.reshape([*y.shape[:-2], 1, *y.shape[-2:]])
+    return norm(fitted(rows, shape) - fitted(columns, shape), order, [len(call.shape)])
+
+
+@rule("_pdist_forward")
+def _pdist(call: Call, x: Value, order: float = 2) -> Value:
+    """Distances of the row pairs (0, 1), (0, 2)... in order.
+
+    Counting pairs backwards, those of the k-th row from the end begin at a triangular number, which `sqrt` inverts.
+    """
+    if 0 in call.shape:
+        return Value.constant(0)
+    last, remaining = Value.of_size(x.shape[0] - 1), Value.of_size(call.shape[0] - 1) - positions(call.shape, 0)
+    row = ((apply("sqrt", (remaining * 8 + 1).cast(FLOAT64)) - 1) * 0.5).cast(INT64)
+    first, second = last - 1 - row, last - (remaining - (row * (row + 1) >> 1))
+    return norm(gather_along(x, first, 0) - gather_along(x, second, 0), order, [1])
+
+
+def _for_scan(call: Call, x: Value) -> Value:
+    """Eager mode's scans accumulate float32 in float64."""
     x = x.cast(call.dtype)
-    wide = x.cast(FLOAT64 if call.examples[0].dtype.itemsize > 2 and x.dtype.kind == "f" else x.dtype)
-    return wide.scan(kind, axis_of(dim, x)) if x.ndim else x
+    return x.cast(FLOAT64 if call.examples[0].dtype.itemsize > 2 and x.dtype.kind == "f" else x.dtype)
+
+
+def _running(kind: str, call: Call, x: Value, dim: int) -> Value:
+    return _for_scan(call, x).scan(kind, axis_of(dim, x)) if x.ndim else x
 
 
 @rule("logcumsumexp _logcumsumexp")
@@ -123,7 +133,7 @@ def _logcumsumexp(call: Call, x: Value, dim: int) -> Value:
     """A scan in log2(n) doubling steps. Subtracting the overall maximum instead would underflow the early terms."""
     if not x.ndim:
         return x
-    axis = axis_of(dim, x)
+    x, axis = _for_scan(call, x), axis_of(dim, x)
     if not isinstance(length := x.shape[axis], int):
         raise Unsupported("its axis has a symbolic size")
     for shift in (2**k for k in range(max(length - 1, 0).bit_length())):

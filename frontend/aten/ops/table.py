@@ -53,6 +53,7 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
+_PRECONDITIONS: dict[str, Rule] = {}
 
 
 def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
@@ -73,6 +74,20 @@ def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
 def moves(names: str) -> Callable[[Function], Function]:
     """Register a rule that receives its operands in their own dtypes, as one that only moves elements should."""
     return rule(names, widens=False)
+
+
+def precondition(names: str) -> Callable[[Function], Function]:
+    """Register the checks of elements that these operators' decompositions leave out. They take a rule's arguments."""
+
+    def register(function: Function) -> Function:
+        _PRECONDITIONS.update({f"aten::{name}": Rule(function, widens=True) for name in names.split()})
+        return function
+
+    return register
+
+
+def find_precondition(name: str) -> Rule | None:
+    return _PRECONDITIONS.get(name.partition(".")[0])
 
 
 def find_rule(name: str) -> Rule | None:

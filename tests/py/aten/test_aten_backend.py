@@ -224,8 +224,8 @@ def test_autocast():
         (lambda x, i: x[i], -5, IndexError),
         (lambda x, i: F.embedding(i, x), -1, IndexError),
         (lambda x, i: x.gather(0, i[None]), 4, RuntimeError),
-        (lambda x, i: x.index_add(0, i, x[:3]), 2**40, IndexError),
-        (lambda x, i: F.cross_entropy(x[:3], i), 3, RuntimeError),
+        (lambda x, i: x.index_add(0, i, x[:3]), 2**40, RuntimeError),
+        (lambda x, i: F.cross_entropy(x[:3], i), 3, IndexError),
         (lambda x, i: x.long() % i, 0, RuntimeError),
     ],
 )
