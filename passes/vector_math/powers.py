@@ -42,7 +42,9 @@ def _times(pair: Pair, x: Val) -> Pair:
 
 def _rounded(pair: Pair) -> Val:
     high, low = pair
-    return select((magnitude(high) < math.inf) & high.ne(0), high + low, high)
+    # The sum would turn an infinity into NaN, and lose a zero's sign.
+    total = high + low
+    return select(total.compare("one", 0), total, high)
 
 
 def _whole_power(x: Val, exponent: int) -> Pair:
