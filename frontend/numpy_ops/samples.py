@@ -69,8 +69,8 @@ def check_call(function: Any, args: Sequence[object], kwargs: Mapping[str, objec
         return  # The samples' sizes or values do not suit the function.
     if not _agrees(result, expected):
         raise Unsupported(f"{name} is not compiled with the result type that it has in NumPy {np.__version__}")
-    if isinstance(result, Array) and isinstance(expected, np.ndarray):
-        result.owns_data &= expected.flags.owndata
+    if isinstance(result, Array) and isinstance(expected, np.ndarray) and result.owns_data:
+        result.owns_data = expected.flags.owndata
     for warning in caught:
         if issubclass(warning.category, DeprecationWarning | FutureWarning):
             site = current().site

@@ -31,7 +31,7 @@ class Array(Traced):
     """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
 
     While the storage is a tensor, `from_root` computes this view from that tensor. `classes` are the classes that the
-    real array may have; only `memmaps.py` distinguishes them. `owns_data` says that it is known to be no view.
+    real array may have; only `memmaps.py` distinguishes them.
     """
 
     __slots__ = (

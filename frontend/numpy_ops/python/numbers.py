@@ -20,8 +20,9 @@ from ...tracing.value import Value, apply, select
 from ..argument_types import PyInt, PyNumber, Scalar
 from ..ufunc.complex_functions import ascending_power, power_by_bits
 from ..ufunc.complex_loops import scaled_quotient
-from ..ufunc.float_loops import hypot, is_finite, is_infinite, libm_power
+from ..ufunc.float_loops import is_finite, is_infinite, libm_power
 from ..ufunc.kernels import known, run_loop, with_derivative_of
+from ..ufunc.lengths import length_of
 from . import ints
 from .rounding import rounded_hypot, rounded_quotient
 
@@ -200,7 +201,7 @@ def _polar_power(x: Value, y: Value) -> Value:
 
 
 def _complex_absolute(x: Value) -> Value:
-    length = hypot(x.real, x.imag)
+    length = length_of(x.real, x.imag)
     checks.require(length.ne(math.inf) | run_loop(np.isinf, x), lambda: OverflowError("absolute value too large"))
     return length
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ....dialects.types import INT64
 from ...tracing.value import Value, apply, select
-from ..ufunc.float_loops import copysign, hypot, is_finite
-from ..ufunc.kernels import with_derivative_of
+from ..ufunc.float_loops import copysign, is_finite
+from ..ufunc.lengths import as_length
 
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
@@ -46,7 +46,7 @@ def rounded_hypot(*sides: Value) -> Value:
     corrected = (root + (total - square - error + lost) / (root + root)) / scale
     is_infinite = functools.reduce(operator.or_, (length.eq(math.inf) for length in lengths))
     result = select(is_finite(root) & root.ne(0), corrected, select(is_infinite, math.inf, root))
-    return with_derivative_of(result, lambda: hypot(*sides))
+    return as_length(result, sides)
 
 
 def _normalised(n: Value) -> tuple[Value, Value]:

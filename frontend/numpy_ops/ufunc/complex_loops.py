@@ -11,9 +11,10 @@ from ...tracing.value import Value, apply, select
 from .float_loops import copysign, hypot, is_finite, is_infinite, is_nan
 from .integer_loops import COMPARISONS
 from .kernels import loop
+from .lengths import length_of
 
 loop("Fc", np.conjugate)(lambda z: Value.from_parts(z.real, -z.imag))
-loop("Fc", np.absolute)(lambda z: hypot(z.real, z.imag))
+loop("Fc", np.absolute)(lambda z: length_of(z.real, z.imag))
 loop("Fc", np.rint)(lambda z: z.each_part(partial(apply, "rint")))
 loop("Fc", np.isinf)(lambda z: is_infinite(z.real) | is_infinite(z.imag))
 loop("Fc", np.isfinite)(lambda z: is_finite(z.real) & is_finite(z.imag))

@@ -1,5 +1,7 @@
 """Smooth functions whose parts are not smooth: each derivative is right or NaN, and unused elements add nothing."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -31,8 +33,11 @@ SQUARED_LENGTHS = {
     "fourth power": (lambda x: norm(x) ** 4 + np.square(norm(x)), 2),
     "exponent at run time": (lambda x: norm(x) ** (2 + np.floor(x[0])), 2),
     "rows": (lambda x: norm(x[:, None] * ONES, axis=1, keepdims=True)[1:] ** 2, [0, 6, 6]),
+    "vector_norm": (lambda x: np.linalg.vector_norm(x * 1j) ** 2, 2),
     "std": (lambda x: np.std(x * [1, 0, 0]) ** 2 + np.nanstd(x, ddof=1) ** 2, [4 / 9, 0, 0]),
     "hypot": (lambda x: np.hypot(x, 2 * x) ** 2, 10),
+    "math": (lambda x: math.hypot(x[0], x[1]) ** 2 + abs(complex(0, x[2])) ** 2, 2),
+    "magnitude": (lambda x: abs(x * (1 + 1j)) ** 2, 4),
     "by hand": (lambda x: np.sqrt(x @ x) ** 2, 2),
     "loop": (in_a_loop, 10),
     "mapped": (lambda x: sw.vmap(lambda row: norm(row) ** 2)(x[:, None]), 2),
@@ -49,7 +54,7 @@ def test_a_squared_length_at_the_origin(name):
 
 @pytest.mark.parametrize(
     "length",
-    [norm, lambda x: norm(x[:1], 3), lambda x: np.std(x * [1, 0, 0]), lambda x: np.hypot(x, x)],
+    [norm, lambda x: norm(x[:1], 3), lambda x: np.std(x * [1, 0, 0]), lambda x: np.hypot(x, x), lambda x: abs(x + 0j)],
 )
 def test_another_function_of_a_length_has_no_false_curvature(length):
     first, second = two_orders(lambda x: np.cos(length(x)), np.zeros(3))

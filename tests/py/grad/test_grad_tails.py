@@ -43,6 +43,7 @@ REAL = {
         both(DECAYING),
     ),
     "hypot": (lambda x: np.hypot(x, 1), lambda x: mp.hypot(x, 1), both(SMALL + LARGE)),
+    "magnitude": (lambda x: abs(x * 1j + 2.0**-60), lambda x: mp.hypot(x, 2.0**-60), both(SMALL + LARGE)),
     "arctan2 by y": (lambda x: np.arctan2(x, -1), lambda x: mp.atan2(x, -1), both(SMALL + LARGE)),
     "arctan2 by x": (lambda x: np.arctan2(1, x), lambda x: mp.atan2(1, x), both(SMALL + LARGE)),
 }
