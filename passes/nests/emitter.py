@@ -11,6 +11,7 @@ from ..analysis.polynomial import Size, collect, sorted_terms
 from ..emit import Val
 from . import expr as ex
 from .expr import Expr
+from .scalar_ops import attributes_of
 
 # Used instead of a location in a `with`, to keep the current one.
 HERE = contextlib.nullcontext()
@@ -51,8 +52,7 @@ class ScalarEmitter:
         return self.apply(expr, [self.scalar(arg) for arg in expr.args], ex.mlir_type(expr.type))
 
     def apply(self, expr: Expr, operands: Sequence[Val], result: ir.Type) -> Val:
-        attributes = {} if expr.payload is None else {"predicate": expr.payload}
-        return emit.op(expr.name, operands, result, **attributes)
+        return emit.op(expr.name, operands, result, **attributes_of(expr))
 
     def size(self, size: Size) -> Val:
         """A polynomial, as an `index`. Older atoms are summed first, which leaves LLVM the most to hoist."""

@@ -12,6 +12,7 @@ from . import expr as ex
 from .expr import Expr
 from .memories import CAST, cast_layout, is_strided, memory_of
 from .nest import FUSED_SUM, Nest, Store, identity
+from .scalar_ops import payload_of
 
 GENERIC = "linalg.generic"
 
@@ -120,8 +121,7 @@ def _read_op(op: ir.Operation, values: dict[ir.Value, Expr]) -> Store | None:
     elif name == "arith.index_cast" and ex.type_name(op.result.type) == get(operands[0]).type:
         result = get(operands[0])
     else:
-        predicate = op.attributes["predicate"].value if name.startswith("arith.cmp") else None
-        result = ex.op(name, *map(get, operands), type_=ex.type_name(op.result.type), predicate=predicate)
+        result = ex.op(name, *map(get, operands), type_=ex.type_name(op.result.type), predicate=payload_of(op))
         if isinstance(op.result.type, ir.IndexType):
             result = ex.index(ex.quotient(*sizes(operands)) if name == "arith.divui" else ex.as_size(result))
     ex.locate(result, op)

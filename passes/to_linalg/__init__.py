@@ -4,7 +4,6 @@ Start with the pass in this file. `rules.py` has the lowering of each primitive,
 whose last bit matters.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +14,13 @@ from ...dialects import PRIMITIVES, ArrayType, IRError, decode
 from ...dialects.attributes import ALWAYS, IN_SCALAR_CODE
 from ...dialects.builder import checked_type
 from ...dialects.types import from_mlir
-from .. import emit
 from ..base import Pass
-from ..emit import Val
 from ..nests import expr as ex
 from ..nests import memories
 from ..nests.emitter import ScalarEmitter
-from ..nests.expr import Expr, Memory
-from ..nests.scalar_ops import attributes_of, element_name, stored_name
-from ..walk import blocks_of, body_of, find, functions, is_tensor, nested_ops, ops_in, set_signature, users
+from ..nests.expr import Memory
+from ..nests.scalar_ops import element_name, stored_name
+from ..walk import blocks_of, body_of, find, functions, nested_ops, ops_in, set_signature, users
 from .libm_calls import calls_that_must_be_exact
 from .rules import Elements, Rules
 
@@ -61,11 +58,6 @@ def _is_summed_product(op: ir.Operation) -> bool:
         return False
     user, *others = users(op.result) or [op]
     return not others and user.name == "sw.reduce" and user.attributes["kind"].value == "add" and user.block == op.block
-
-
-class _Emitter(ScalarEmitter):
-    def apply(self, expr: Expr, operands: Sequence[Val], result: ir.Type) -> Val:
-        return emit.op(expr.name, operands, result, **attributes_of(expr))
 
 
 class _Lowering:
@@ -120,7 +112,7 @@ class _Lowering:
     def _lower(self, op: ir.Operation, operands: list[Any], params: dict[str, Any]) -> None:
         primitive, params = PRIMITIVES[op.name], {key: self._size(value) for key, value in params.items()}
         rules = Rules(self.module, op, is_summed_product=any(result in self.summed_products for result in op.results))
-        if params.pop("libm", False) and not is_tensor(op.result):
+        if params.pop("libm", False):
             params["libm"] = ALWAYS if op.result in self.exact_calls else IN_SCALAR_CODE
         if primitive.name == "alloc":
             memory = memories.allocate(ScalarEmitter(), stored_name(params["dtype"]), params["size"])
@@ -140,7 +132,7 @@ class _Lowering:
 
     def _define(self, value: ir.Value, elements: Elements) -> None:
         if not elements.shape:
-            scalar = _Emitter().scalar(elements.at(())).value
+            scalar = ScalarEmitter().scalar(elements.at(())).value
             value.replace_all_uses_with(scalar)
             elements = Elements((), elements.dtype, lambda _: ex.outer(scalar))
         self.lowered[value] = elements

@@ -237,3 +237,8 @@ def test_complex_powers_are_pythons():
     fast = sw.compile(powers, fullgraph=True)
     for z, n in ((0.3 + 0.4j, 7), (-1.2 + 0.5j, -6), (2.4 - 0.7j, 150)):
         assert assert_same_call(fast, powers, z, n) == powers(z, n)
+
+
+def test_a_mapped_logarithm_compares_as_in_python():
+    at_least_one = sw.compile(sw.vmap(lambda v: math.log(v, 3) >= 1), fullgraph=True)
+    assert at_least_one(np.full(40, 3.0)).all()

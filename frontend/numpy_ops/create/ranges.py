@@ -20,11 +20,6 @@ from ..ufunc.kernels import known, with_derivative_of
 from .creation import MAX_ELEMENTS, as_dtype, require_allocatable
 
 
-def _prevent_fma(x: Value) -> Value:
-    """Returns `x`, kept from fusing with an addition into an FMA. The two bitcasts cost no instruction."""
-    return x.bitcast(f"i{x.dtype.itemsize}").bitcast(x.dtype)
-
-
 def _real_scalars(*values: Any) -> list[Any]:
     if any(as_array(value).ndim or dtype_of(value).kind not in "iuf" for value in values):
         raise Unsupported("a range whose bounds are not real numbers")
@@ -81,9 +76,7 @@ def arange(
     if dtype.kind != "f":
         return Array.of(index.cast(dtype) * (second - first) + first)
     working = np.promote_types(dtype, np.float32)
-    values = (
-        _prevent_fma(index.cast(working) * (second.cast(working) - first.cast(working))) + first.cast(working)
-    ).cast(dtype)
+    values = (index.cast(working) * (second.cast(working) - first.cast(working)) + first.cast(working)).cast(dtype)
     if known(first) == 0 == np.signbit(known(first)) and known(second) is not None and math.isfinite(known(second)):
         return Array.of(values)
     return Array.of(select(index.eq(0), first, select(index.eq(1), second, values)))
@@ -116,7 +109,7 @@ def linspace(
     if None in numbers or not abs(numbers[1] - numbers[0]) > MAX_ELEMENTS * float(np.finfo(working).tiny):
         # Where the step underflows, NumPy divides first.
         values = select(step.eq(0), steps / divisor * distance, values)
-    values = _prevent_fma(values) + first
+    values = values + first
     if endpoint:
         values = select(index.eq(Value.of_size(sizes.maximum(gaps, 1))), last, values)
     if dtype is not None:

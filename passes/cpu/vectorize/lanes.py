@@ -36,10 +36,6 @@ class LaneEmitter(ScalarEmitter):
     def apply(self, expr: Expr, operands: Sequence[Val], result: ir.Type) -> Val:
         if expr.name == "math.fma":
             return self.multiply_add(*operands)
-        if expr.name in cost.TRANSCENDENTAL and not isinstance(result, ir.VectorType):
-            # A scalar would go to libm, and the same element must not round differently in two places.
-            single = [splat(operand, 1) for operand in operands]
-            return extract(super().apply(expr, single, single[0].type), 0)
         return super().apply(expr, operands, result)
 
     def multiply_add(self, a: Val, b: Val, c: Val) -> Val:

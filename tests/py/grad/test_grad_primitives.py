@@ -58,7 +58,7 @@ CASES = {
     "atan2": (np.arctan2, X, Y),
     "select": (lambda x, y: np.where(x > 0, x * y, y * y), X, Y),
     "cast": (lambda x: (x * 3).astype(np.int64) * x * x, X),
-    "bitcast": (lambda x: np.linspace(x[0, 0], x[0, 1], 5) ** 2, X),
+    "bitcast": (lambda x: np.nextafter(x, 9) ** 2, X),
     "surrogate": (np.logaddexp, X, Y),
     "slope": (lambda x: taught_sine(x), X),
     "root": (lambda x, y: np.hypot(x, y) ** 3, X, Y),
