@@ -13,7 +13,7 @@ from ..dialects.builder import literal_value
 from .walk import producer
 
 # The ops that NumPy computes exactly as compiled code does.
-_EXACT: dict[str, Callable[..., Any]] = {
+EXACT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "sw.add": np.add,
     "sw.sub": np.subtract,
     "sw.mul": np.multiply,
@@ -70,9 +70,9 @@ def _fold_elementwise(name: str, operands: list[ir.Value], params: dict[str, Any
     if all(scalar is not None for scalar in scalars) and scalars[0] != operands[0]:
         return _broadcast_like(build(name.removeprefix("sw."), *scalars, **params), operands[0])
     constants = [constant_of(operand) for operand in operands]
-    if name in _EXACT and all(constant is not None for constant in constants):
+    if name in EXACT_IN_NUMPY and all(constant is not None for constant in constants):
         with np.errstate(all="ignore"):
-            if (result := _EXACT[name](*constants, **params)) is not None:
+            if (result := EXACT_IN_NUMPY[name](*constants, **params)) is not None:
                 return build("constant", value=np.asarray(result))
     if name == "sw.select":
         condition = True if operands[1] == operands[2] else constants[0]

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.special
 from promise import assert_same, assert_same_call
 
 import stepwell as sw
@@ -242,3 +243,20 @@ def test_complex_powers_are_pythons():
 def test_a_mapped_logarithm_compares_as_in_python():
     at_least_one = sw.compile(sw.vmap(lambda v: math.log(v, 3) >= 1), fullgraph=True)
     assert at_least_one(np.full(40, 3.0)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_folded_call_has_the_value_of_a_compiled_one(dtype):
+    names = "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+    functions = [getattr(np, name) for name in names.split()] + [scipy.special.erfc, scipy.special.expit]
+    functions += [lambda x: x**2.2, lambda x: x**3, lambda x: np.atan2(x, 0.3), lambda x: np.logaddexp(x, 1)]
+    functions = functions if dtype == np.float64 else functions[::4]
+    constants = tuple(
+        np.array([0.7, 3, -0.31, 17.5, 1e-5, 709.5, 1e22 if dtype != np.float16 else 6e4, -np.inf], dtype)
+    )
+
+    def both_ways(x):
+        return [function(x) for function in functions], [tuple(map(function, constants)) for function in functions]
+
+    compiled, folded = sw.compile(both_ways, fullgraph=True)(np.array(constants))
+    assert_identical(np.array(folded), np.array(compiled))

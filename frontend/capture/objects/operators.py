@@ -71,7 +71,10 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if is_a(a, Either) or (is_a(b, Either) and not (is_text and name == "mod")):
         on_cases = functools.partial(_on_cases, cx, name, function)
         return constants.trace(cx, functools.partial(for_each_case, on_cases), (a, b), {})
-    if (is_a(a, Traced) or is_a(b, Traced)) and not is_text:
+    # NumPy's power of constants must have the value that it has in an array.
+    is_power = base == "pow" and all(is_a(value, (int, float, complex, np.number)) for value in (a, b))
+    is_numpy_power = is_power and (is_a(a, np.number) or is_a(b, np.number))
+    if (is_a(a, Traced) or is_a(b, Traced) or is_numpy_power) and not is_text:
         return _in_elided_order(cx, name, a, b, call_numpy_op(cx, function, (a, b)))
     if name in ("eq", "ne") and any(type(value) is Function or value is None for value in (a, b)):
         return identical(cx, a, b) == (name == "eq")

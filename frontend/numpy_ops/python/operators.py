@@ -1,5 +1,6 @@
 """Python's operators, including the in-place ones. Dispatches on the operands to Python's rules or NumPy's."""
 
+import math
 import operator
 from functools import partial
 from types import NoneType
@@ -14,6 +15,7 @@ from ..argument_types import ArrayLike, Scalar
 from ..conversion import as_array, common_dtype, dtype_of, evaluate, example, holds_traced, is_ndarray, is_scalar
 from ..table import implements
 from ..ufunc.calling import call_ufunc, memory_order
+from ..ufunc.constants import as_compiled
 from ..ufunc.float_loops import c_power
 from .numbers import operate
 
@@ -78,7 +80,10 @@ def _same_everywhere(x: Array, outcome: bool) -> Array | bool:
 def _on_scalars(name: str, a: Scalar, b: Any) -> Scalar:
     """Applies an operator to two scalars, of which at least one is a NumPy scalar."""
     if not holds_traced((a, b)):
-        return evaluate(getattr(operator, name), a, b)
+        result = evaluate(getattr(operator, name), a, b)
+        # Its `pow` differs from the ufunc's only in the sign of a zero and at infinity.
+        is_ordinary_power = name == "pow" and 0 < abs(result) < math.inf
+        return as_compiled(np.power, (a, b), result) if is_ordinary_power else result
     # An np.float64 is a float, so the methods of a complex on its left accept it.
     if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
         return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))

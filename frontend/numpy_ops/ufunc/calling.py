@@ -15,6 +15,7 @@ from ...tracing.value import Shape, Value, select
 from ..argument_types import ArrayLike, Casting, DTypeLike, Order, PyNumber, UfuncOut
 from ..conversion import as_array, evaluate, holds_traced, integer_range, is_ndarray, is_scalar
 from ..table import implements
+from .constants import as_compiled
 from .integer_loops import COMPARISONS
 from .kernels import anywhere, known, run_loop
 
@@ -32,7 +33,7 @@ def call_ufunc(
     inputs, outs = args[: ufunc.nin], _outputs(ufunc, args, out)
     has_outs = any(target is not None for target in outs)
     if where is True and not has_outs and all(map(is_scalar, inputs)) and not holds_traced(inputs):
-        return evaluate(ufunc, *inputs, dtype=dtype, casting=casting, order=order)
+        return as_compiled(ufunc, inputs, evaluate(ufunc, *inputs, dtype=dtype, casting=casting, order=order))
     operands, dtypes = promoted(ufunc, inputs, outs, dtype, casting)
     masks = [] if where is True else [_mask(where)]
     arrays = broadcast_together(*operands, *masks, outs=[target for target in outs if target is not None])
