@@ -19,7 +19,7 @@ from .expr import Expr, bit_width, const, op
 _ON_FLOATS = {
     **{name: f"math.{name}" for name in (*TRANSCENDENTALS, "sqrt", "floor", "ceil", "trunc", "copysign", "atan2")},
     **{name: f"arith.{name}f" for name in ("neg", "add", "sub", "mul", "div", "rem")},
-    **{"abs": "math.absf", "rint": "math.roundeven", "pow": "math.powf"},
+    **{"abs": "math.absf", "rint": "math.roundeven", "pow": "math.powf", "fma": "math.fma"},
 }
 _ON_INTEGERS = {
     **{name: f"arith.{name}i" for name in ("add", "sub", "mul", "and", "or", "xor")},

@@ -260,3 +260,12 @@ def test_a_folded_call_has_the_value_of_a_compiled_one(dtype):
 
     compiled, folded = sw.compile(both_ways, fullgraph=True)(np.array(constants))
     assert_identical(np.array(folded), np.array(compiled))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_arithmetic_is_rounded_as_in_numpy(dtype):
+    def arithmetic(z, w):
+        scalars = [z[k] * w[k] for k in range(4)] + [np.multiply(z[k], w[k]) for k in range(4)]
+        return z * w, z**2, z * w[0] + z, z / w, 1 / z, np.array(scalars)
+
+    assert_same_bits(arithmetic, *floats((2, 150), np.finfo(dtype).dtype).view(dtype))

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 from types import NoneType
 from typing import Any
@@ -43,6 +44,7 @@ _COMPARISONS: dict[str, np.ufunc] = {
 }
 _UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 _UFUNCS = _ARITHMETIC | _COMPARISONS
+_SCALAR_ARITHMETIC: dict[tuple[str, str], Callable[..., Value]] = {("pow", "f"): c_power, ("mul", "c"): operator.mul}
 
 _SEQUENCES = (list, tuple, str, bytes)
 # Types whose own operators run none of the user's code.
@@ -87,10 +89,12 @@ def _on_scalars(name: str, a: Scalar, b: Any) -> Scalar:
     # An np.float64 is a float, so the methods of a complex on its left accept it.
     if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
         return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))
-    # A NumPy scalar's `**` calls C's `pow`, unless the operands promote to a dtype that neither has.
+    # NumPy's scalars have their own arithmetic, unless the operands promote to a dtype that neither has. Its `**` calls
+    # C's `pow`, and its complex `*` is never fused.
     dtype = common_dtype(a, b)
-    if name == "pow" and dtype.kind == "f" and any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
-        return Array.result(c_power(*(as_array(x, dtype).read_value() for x in (a, b))))
+    own = _SCALAR_ARITHMETIC.get((name, dtype.kind))
+    if own is not None and any(dtype_of(x) == dtype for x in (a, b) if not is_number(x)):
+        return Array.result(own(*(as_array(x, dtype).read_value() for x in (a, b))))
     return call_ufunc(_UFUNCS[name], a, b)
 
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,6 +24,24 @@ loop("Fc", np.maximum)(lambda x, y: select(is_nan(x) | _ordered(operator.ge, x, 
 loop("Fc", np.minimum)(lambda x, y: select(is_nan(x) | _ordered(operator.le, x, y), x, y))
 loop("Fc", np.fmax)(lambda x, y: select(is_nan(y) | _ordered(operator.ge, x, y), x, y))
 loop("Fc", np.fmin)(lambda x, y: select(is_nan(y) | _ordered(operator.le, x, y), x, y))
+
+
+@cache
+def _numpy_fuses(ufunc: np.ufunc, dtype: np.dtype) -> bool:
+    """Whether the installed NumPy's complex product uses a fused multiply-add on this CPU."""
+    part = 1 + np.finfo(dtype).eps
+    return bool(ufunc(*[np.full(8, complex(part, part), dtype)] * ufunc.nin).real.any())
+
+
+def _product(ufunc: np.ufunc, x: Value, y: Value) -> Value:
+    if not _numpy_fuses(ufunc, x.dtype):
+        return x * y
+    real, imag = apply("fma", x.real, y.real, -(x.imag * y.imag)), apply("fma", x.real, y.imag, x.imag * y.real)
+    return Value.from_parts(real, imag)
+
+
+loop("Fc", np.multiply)(partial(_product, np.multiply))
+loop("Fc", np.square)(lambda z: _product(np.square, z, z))
 
 
 def _ordered(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:

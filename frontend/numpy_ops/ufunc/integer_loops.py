@@ -23,9 +23,9 @@ COMPARISONS: dict[np.ufunc, Callable[..., Value]] = {
 
 loop(NUMBERS, np.add)(operator.add)
 loop(NUMBERS, np.subtract)(operator.sub)
-loop(NUMBERS, np.multiply)(operator.mul)
+loop("iuef", np.multiply)(operator.mul)
 loop(NUMBERS, np.negative)(operator.neg)
-loop(NUMBERS, np.square)(lambda x: x * x)
+loop("iuef", np.square)(lambda x: x * x)
 loop(EVERY, np.positive)(lambda x: x)
 loop(REALS, np.conjugate)(lambda x: x)
 loop(REALS, np.absolute)(abs)

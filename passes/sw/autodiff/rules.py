@@ -176,6 +176,7 @@ _SCALING: dict[str, tuple[Rule | None, ...]] = {
     "sw.add": (_same, _same),
     "sw.sub": (_same, lambda g, s: -g),
     "sw.mul": (lambda g, s: g * s.y, lambda g, s: g * s.x),
+    "sw.fma": (lambda g, s: g * s.y, lambda g, s: g * s.x, _same),
     "sw.div": (lambda g, s: g / s.y, lambda g, s: -(g / s.y * s.out)),
     "sw.rem": (_same, lambda g, s: -(g * apply("rint", (s.x - s.out) / s.y))),
     "sw.copysign": (lambda g, s: g * (_sign(s.x) * _sign(s.y)), None),

@@ -49,6 +49,7 @@ CASES = {
     "add": (lambda x, y: (x + y) * x, X, Y),
     "sub": (lambda x, y: (x - y) * x, X, Y),
     "mul": (np.multiply, X, Y),
+    "fma": (lambda x, y: ((x + 1j * y) * (y - 2j * x * y)).real, X, Y),
     "div": (np.divide, X, Y),
     "rem": (lambda x, y: np.fmod(x * 7, y) * x, X, Y),
     "max": (lambda x, y: np.maximum(x, y) * x, X, Y),
@@ -109,7 +110,8 @@ def test_no_primitive_is_forgotten():
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_derivatives(name):
     function, *args = CASES[name]
-    if name not in ("surrogate", "slope", "root"):
+    # A complex product is fused only on a CPU where NumPy's is.
+    if name not in ("surrogate", "slope", "root", "fma"):
         assert f'"sw.{name}"' in sw.compile(function, fullgraph=True).lower(*(x.copy() for x in args)).ir("sw")
     check_two_orders(summed(function), *args)
 
