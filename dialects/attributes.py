@@ -79,6 +79,12 @@ LENGTH = _declare(
     """The buffer's length in elements, as a sum of terms: `[array<i64: 3, 0, 1>, array<i64: 5>]` is
     `3 * %arg0 * %arg1 + 5`. No pass needs it, but saved programs may have it.""",
 )
+CONTINUED = _declare(
+    "sw.continued",
+    Holder.FUNCTION,
+    Kind.FLAG,
+    "The graph ends at a graph break, so the rest of the program may compare or round whatever it returns or writes.",
+)
 CALLBACK = _declare(
     "sw.callback",
     Holder.DECLARATION,

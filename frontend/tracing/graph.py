@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mlir import ir
+
+from ...dialects.attributes import CONTINUED
 from ...passes.analysis.polynomial import Size
 from ...runtime.context import RESULT_SLOTS
 from ..dispatch import own_keys
@@ -50,7 +53,9 @@ class Graph(StorageRecorder):
         holds = either.truth(condition, guard=False)
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 
-    def finish(self, outputs: Sequence[Any]) -> CapturedGraph:
+    def finish(self, outputs: Sequence[Any], ends_at_break: bool = False) -> CapturedGraph:
+        if ends_at_break:
+            self.function.attributes[CONTINUED] = ir.UnitAttr.get()
         for _, record in self.at_start.values():
             record()
         plan = finish_function(self.inputs, outputs)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from mlir import ir
 
 from ...dialects import PRIMITIVES
-from ...dialects.attributes import OVERLAPS
+from ...dialects.attributes import CONTINUED, OVERLAPS
 from ...dialects.elementwise import TRANSCENDENTALS
 from ...dialects.verifier import argument_attribute
 from ..emit import element_of
@@ -117,6 +117,8 @@ class _Analysis:
             self.sources[operands[0]].append(operands[1])
         elif op.name == "func.func":
             self._connect_overlapping(op)
+            if CONTINUED in op.attributes:
+                self._demand([*body_of(op).arguments, *terminator_of(body_of(op)).operands], _Demand.BITS)
         elif op.name == "scf.if":
             for block in blocks_of(op):
                 self._flow(terminator_of(block).operands, results)

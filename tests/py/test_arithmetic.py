@@ -269,3 +269,16 @@ def test_complex_arithmetic_is_rounded_as_in_numpy(dtype):
         return z * w, z**2, z * w[0] + z, z / w, 1 / z, np.array(scalars)
 
     assert_same_bits(arithmetic, *floats((2, 150), np.finfo(dtype).dtype).view(dtype))
+
+
+def test_a_comparison_after_a_graph_break_is_pythons():
+    def count(x):
+        logs = np.empty(len(x))
+        for i in range(len(x)):
+            logs[i] = math.log(x[i], 3)
+        sw.graph_break()
+        return (logs >= 1).sum()
+
+    fast = sw.compile(count)
+    assert fast(np.full(3000, 3.0)) == 3000
+    assert (fast.stats.graphs, fast.stats.breaks) == (2, 1)
