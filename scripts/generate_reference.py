@@ -105,7 +105,8 @@ def dialect_page() -> str:
             generic form:"""),
         '```mlir\n%1 = "sw.reduce"(%0) {axes = [1], kind = "add"} : (tensor<4x9xf32>) -> tensor<4xf32>\n```',
         "## Kinds of parameter",
-        "A `shape` or `dtype` parameter is part of the result's type. The others are attributes.",
+        "A `shape` or `dtype` parameter is part of the result's type. The others are attributes. The flag "
+        "`libm` asks for the C library's result.",
         markdown_table(["Kind", "Holds"], ([kind.name.lower(), kind.value] for kind in Param)),
         *itertools.chain(*((f"## {title}", markdown_table(header, rows)) for title, rows in families.items())),
         "## Attributes",

@@ -30,8 +30,8 @@ class Rereads:
         self._conditions: dict[str, None] = {}
         self._variables: dict[str, None] = {}
         self._input: Opaque | None = None
-        # The loops that this attempt has found it should have watched.
-        self.missing: set[Spot] = set()
+        # The loops that this attempt has found it should have watched, as in `Hints.watched`.
+        self.missing: dict[Spot, bool] = {}
 
     def note_value(self, source: ExternalValue) -> None:
         """Call when the program reads `source` from its object."""
@@ -60,7 +60,9 @@ class Rereads:
         # A number in an inner loop is nearly always a setting, and an exit there would keep it from vector lanes.
         candidates = loops if is_flag else loops[:1] if is_data else []
         watched = self._cx.hints.watched
-        self.missing |= {loop.spot for loop in candidates if loop.may_end_early and self._is_possible()} - watched
+        for spot in (loop.spot for loop in candidates if loop.may_end_early and self._is_possible()):
+            if spot not in watched or (is_flag and not watched[spot]):
+                self.missing[spot] = is_flag or self.missing.get(spot, False)
         if any(loop.spot in watched for loop in loops):
             self._conditions[condition] = None
             ends = (each for each in (source, source.root) if not each.is_constant)
@@ -79,7 +81,7 @@ class Rereads:
                 raise Unsupported("a loop here could not see changes to the objects that it reads")
             hand_over = frame_states.for_resuming(cx, live_at, "interrupt")
         except Unsupported:
-            if cx.graph.fullgraph:
+            if cx.graph.fullgraph or not cx.hints.watched[spot]:
                 return
             raise
         if self._input is None:
