@@ -68,7 +68,7 @@ class Hints:
     frozen: set[str] = field(default_factory=set)
     # The resume points that side exits lead to.
     resume_points: set[Position] = field(default_factory=set)
-    # The loops that should notice changes to the objects that they read. One that reads a flag, and not only numbers, runs
+    # The loops that should notice changes to what they read. One that reads a flag, and not only numbers, runs
     # in Python if it cannot be watched.
     watched: dict[Spot, bool] = field(default_factory=dict)
     # Dead variables of the root frame that must still have their values at a graph break.
