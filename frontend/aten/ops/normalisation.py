@@ -56,8 +56,8 @@ def _moments(x: Value, axes: Sequence[int]) -> _Moments:
 
 @rule("var_mean.correction")
 def _var_mean(call: Call, x: Value, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    # On the CPU, eager mode accumulates float32 in float64, whose range holds every square.
-    x = x.cast(FLOAT64) if call.examples[0].dtype == torch.float32 and call.examples[0].is_cpu else x
+    # On the CPU, eager mode accumulates in float64, whose range holds the square of every float32 and bfloat16.
+    x = x.cast(FLOAT64) if call.examples[0].is_cpu else x
     axes = axes_of(dim, x)
     (mean, variance), n = _moments(x, axes), count(x, axes)
     freedom = apply("max", n - as_value(1 if correction is None else correction, x.dtype), 0)

@@ -66,3 +66,7 @@ def test_moments_of_too_few_elements_and_of_infinities():
 
 def test_ldexp_has_the_range_of_its_result():
     agrees(torch.ldexp, torch.tensor([1e-30, 1e30, 0, 3]), torch.tensor([200, -200, 300, -2]), rtol=0, atol=0)
+
+
+def test_std_of_bfloat16_has_the_range_of_its_result():
+    agrees(lambda x: x.std(1), (torch.randn(2, 40) * torch.tensor([[1e30], [1e-30]])).bfloat16(), rtol=1e-2, atol=0)
