@@ -87,14 +87,14 @@ def test_cuda_tensors_are_passed_by_address_on_the_current_stream(graphs, monkey
         address = ghost_of(tensor.data).ctypes.data
         return types.SimpleNamespace(tensor=tensor, is_cuda=True, device=gpu, data_ptr=lambda: address)
 
-    backend._compile_aten("forward", Options(fullgraph=True), module, [])
+    backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])
     assert [graph.backend for graph in graphs] == ["cuda"]
     monkeypatch.setattr(backend, "CUDA", "cuda-sim")
     monkeypatch.setattr(device_launcher, "find_device", {"cuda:0": simulator}.get)
     monkeypatch.setattr(simulator, "using", lambda stream=0: contextlib.nullcontext(streams.append(stream)))
     monkeypatch.setattr(torch.cuda, "current_stream", {gpu: types.SimpleNamespace(cuda_stream=7)}.get)
     monkeypatch.setattr(torch, "empty_strided", lambda shape, _, dtype, device: on_gpu(np.empty(shape, np.float32)))
-    result = backend._compile_aten("forward", Options(fullgraph=True), module, [])([on_gpu(numbers(9, 40))])
+    result = backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])([on_gpu(numbers(9, 40))])
     np.testing.assert_allclose(result.tensor.numpy(), numbers(9, 40).sum(0) * 2, atol=1e-5)
     assert 7 in streams
 
@@ -130,7 +130,7 @@ def test_attention_on_cuda_tensors_is_one_kernel_on_tensor_cores(graphs):
     with FakeTensorMode():
         q, bias = (torch.empty(2, 4, 256, n, device="cuda:0", dtype=torch.bfloat16) for n in (64, 256))
         module = make_fx(lambda q, k, v, bias: VARIANTS["efficient"](q, k, v, bias)[0])(q, q.clone(), q.clone(), bias)
-    backend._compile_aten("forward", Options(fullgraph=True), module, [])
+    backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])
     (graph,) = graphs
     ptx = graph.ir("ptx")
     assert (graph.backend, ptx.count(".entry"), ptx.count(".entry attention")) == ("cuda", 1, 1)
@@ -177,7 +177,7 @@ def test_cudnns_batch_norm_where_autograd_has_not_replaced_it():
         cudnn = aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward
         module = make_fx(lambda *args: f(*args, *cudnn))(*map(mode.from_tensor, args))
     assert "cudnn_batch_norm.default" in module.code
-    got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), module, [])(list(args))
+    got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), {}, module, [])(list(args))
     assert_close(list(got), list(f(*args, aten.native_batch_norm, native_backward)))
 
 
