@@ -122,7 +122,7 @@ UNINTERRUPTED = _declare(
     "stepwell.uninterrupted",
     Holder.LOOP,
     Kind.FLAG,
-    "The loop is part of one op, and not a user loop. It never polls for cancellation, and `sw-spread-loops` skips it.",
+    "The loop is a pass's own, and not a user loop. It never polls for cancellation, and `sw-spread-loops` skips it.",
 )
 SUBROUTINE = _declare(
     "stepwell.subroutine",

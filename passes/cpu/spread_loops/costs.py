@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 
+from mlir import ir
+
 from ....dialects.attributes import ALWAYS
 from ...analysis.aliasing import Aliases
 from ...analysis.polynomial import Size
@@ -54,6 +56,7 @@ _EXIT_ITERATIONS = 3  # The cost of leaving a divergent loop.
 _SEARCH_IMBALANCE = 3  # How many times longer a search loop runs in its slowest lane.
 _HANDOVER_CYCLES = 30.0  # To pass values from the vector body to the scalar tail.
 _LONG_TAIL_CYCLES = 5.0
+_LOG_ENTRY_CYCLES = 2.0
 _CYCLES_PER_EXPONENT_BIT = 3.0
 _EXACT_POWER_CYCLES = 3.0  # The average for a lane, since a few lanes call libm.
 
@@ -141,6 +144,8 @@ def _is_search(loop: tree.Loop, lanes: LanePlan) -> bool:
 class Costs:
     def __init__(self, target: Target, aliases: Aliases) -> None:
         self.target, self.aliases = target, aliases
+        # The buffers whose stores the fast version must log, which the original loop need not.
+        self.logged: Collection[ir.Value] = ()
 
     def scalar(self, statement: tree.Statement, chosen: dict[tree.For, LanePlan], only: int = 0) -> float:
         """Cycles, with the loops in `chosen` vectorised. If `only` is a mask, ops that use none of it are free."""
@@ -176,6 +181,7 @@ class Costs:
         tail += 2 * _ITERATION_CYCLES + _ACCESS_CYCLES * sum(
             map(lanes.varies, lanes.tail_inputs([each.next for each in recurrences]))
         )
+        tail += _LOG_ENTRY_CYCLES * sum(map(self._is_logged, tree.accesses(lanes.tail)))
         # Here no other work hides a misprediction.
         tail += 2 * _MISPREDICTION_CYCLES * sum(isinstance(each, tree.Branch) for each in lanes.tail)
         in_order = lanes.count * max(tail, _latency(recurrences), _SIMPLE_OP_CYCLES[2] * bool(lanes.tail))
@@ -258,7 +264,14 @@ class Costs:
             return (alone + 1) * lanes.count
         return together * lanes.registers
 
+    def _is_logged(self, access: tree.Access) -> bool:
+        return isinstance(access, tree.Store) and access.buffer in self.logged
+
     def _access(self, access: tree.Access, lanes: LanePlan) -> float:
+        entries = 1 if lanes.stride(access.index) in (1, -1) else lanes.count
+        return self._transfer(access, lanes) + _LOG_ENTRY_CYCLES * entries * self._is_logged(access)
+
+    def _transfer(self, access: tree.Access, lanes: LanePlan) -> float:
         stride, bits = lanes.stride(access.index), access.buffer.type.element_type.width
         registers = max(1, lanes.count * bits / self.target.vector_bits)
         if access.scope.is_conditional and not self.target.can_mask(bits):

@@ -79,6 +79,9 @@ class Planner:
         """Returns None if this loop gets no fast version, in which case its inner loops are tried separately."""
         kinds = classify(loop, self.reader.algebra)
         min_shared = _SHARED_CYCLES_IF_AWAKE if is_repeated else _SHARED_CYCLES
+        inside, buffers = list(tree.walk(loop.body)), to_restore(loop, self.reader.exits, self.function, self.aliases)
+        has_checks = any(isinstance(each, tree.Check) for each in inside)
+        self.costs.logged = buffers if has_checks else ()
         chosen = self._best(loop) if may_use_lanes else {}
         is_ordered = None in kinds.values() or (loop in chosen and chosen[loop].keeps_order)
         proofs = None if is_ordered else independence(loop, self.aliases)
@@ -86,15 +89,14 @@ class Planner:
         plan = LoopPlan(loop, kinds, *cycles, min_shared, chosen)
         is_long = plan.cycles.name != "const" or plan.cycles.payload >= min_shared
         plan.is_shared = may_share and is_long and proofs is not None and estimated_trip_count(loop) >= 2
-        inside = list(tree.walk(loop.body))
         if not (plan.is_shared or loop in chosen or (chosen and proofs is not None)):
             return None
         if not chosen and plan.cycles.name != "const":
             self.assumptions.conditions.append(compare("oge", plan.cycles, min_shared))
         if any(isinstance(each, tree.ArrayOp) for each in inside):
             self.assumptions.conditions.append(self._array_code_pays(plan, inside))
-        plan.may_fail = any(isinstance(each, tree.Check) for each in inside) or any(t.may_tie for t in plan.reductions)
-        self._plan_log(plan, inside)
+        plan.may_fail = has_checks or any(t.may_tie for t in plan.reductions)
+        self._plan_log(plan, inside, buffers)
         for group in [proofs if proofs and plan.is_shared else (), *(lanes.proofs for lanes in chosen.values())]:
             for alternatives in group:
                 self.assumptions.adopt(*alternatives)
@@ -102,10 +104,9 @@ class Planner:
         is_hopeless = any(each.name == "const" and not each.payload for each in self.assumptions.conditions)
         return None if is_hopeless else plan
 
-    def _plan_log(self, plan: LoopPlan, inside: list[tree.Statement]) -> None:
+    def _plan_log(self, plan: LoopPlan, inside: list[tree.Statement], buffers: list[ir.Value]) -> None:
         """A chunk stops halfway if a check fails, or at a poll. Short steps finish instead of polling."""
         loop, is_seen = plan.loop, any(is_observable(each, self.function) for each in stored_buffers(plan.loop))
-        buffers = to_restore(loop, self.reader.exits, self.function, self.aliases)
         if not buffers or not (plan.may_fail or self.reader.flags or is_seen):
             return
         step = times(plan.iteration_cycles, ex.const("f64", plan.unit))

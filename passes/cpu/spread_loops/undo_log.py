@@ -5,8 +5,6 @@ the number of lanes. So the log can be read backwards. Where an iteration may st
 hash table of keys keeps the repeats out.
 """
 
-from collections.abc import Callable
-
 from mlir import ir
 
 from ... import emit, lowlevel
@@ -51,12 +49,11 @@ def pointer_into(buffer: Val, offset: Val | int) -> Val:
 class UndoLog:
     """Emits the logging in a chunk's function. Each method comes just before the store that it describes.
 
-    The entries follow `header` bytes of the chunk's record, and the hash table follows them. If the log `is_optional`,
-    a capacity of 0 turns it off.
+    The entries follow `header` bytes of the chunk's record, and the hash table follows them.
     """
 
-    def __init__(self, frame: Frame, header: int, buffers: dict[ir.Value, bool], is_optional: bool) -> None:
-        self.frame, self.header, self.buffers, self.is_optional = frame, header, buffers, is_optional
+    def __init__(self, frame: Frame, header: int, buffers: dict[ir.Value, bool]) -> None:
+        self.frame, self.header, self.buffers = frame, header, buffers
         self._smallest_entry = 0
         if buffers:
             self.capacity = lowlevel.load(frame.record, Record.CAPACITY)
@@ -84,32 +81,21 @@ class UndoLog:
                 emit.if_else(self.is_on, clear)
 
     def scalar(self, buffer: Val, position: Val) -> None:
-        self._if_logged(buffer, lambda: self._add(buffer, position, None))
+        if buffer.value in self.buffers:
+            self._add(buffer, position, None)
 
     def vector(self, buffer: Val, first: Val, mask: Val) -> None:
-        self._if_logged(buffer, lambda: self._add(buffer, first, mask))
+        if buffer.value in self.buffers:
+            self._add(buffer, first, mask)
 
     def scattered(self, buffer: Val, positions: Val, mask: Val) -> None:
-        def add_all() -> None:
-            (slot := self.frame.slot(positions.type)).set(positions)
+        def add(lanes: Val) -> list[Val]:
+            self._add(buffer, lowlevel.load(slot.address, emit.op("math.cttz", [lanes])), None)
+            return [lanes & lanes - 1]
 
-            def add(lanes: Val) -> list[Val]:
-                self._add(buffer, lowlevel.load(slot.address, emit.op("math.cttz", [lanes])), None)
-                return [lanes & lanes - 1]
-
-            emit.while_loop([as_bits(mask)], lambda lanes: lanes.ne(0), add)
-
-        self._if_logged(buffer, add_all)
-
-    def _if_logged(self, buffer: Val, add: Callable[[], None]) -> None:
         if buffer.value in self.buffers:
-            self.if_on(add)
-
-    def if_on(self, add: Callable[[], None]) -> None:
-        if self.is_optional:
-            emit.if_else(likely(self.is_on, truth=False), add)
-        else:
-            add()
+            (slot := self.frame.slot(positions.type)).set(positions)
+            emit.while_loop([as_bits(mask)], lambda lanes: lanes.ne(0), add)
 
     def _add(self, buffer: Val, position: Val, mask: Val | None) -> None:
         element, lanes = buffer.type.element_type, 1 if mask is None else mask.type.shape[0]

@@ -34,6 +34,7 @@ from .values import Values
 
 _MAX_CHUNKS = 512
 _CHUNK_CYCLES = 5000
+_CHUNKS_PER_THREAD = 16  # In each round, if there are so many rounds that `_MAX_CHUNKS` in all would give fewer.
 # What each thread does in a round: about 20 ms of work, or as much as keeps its log in the L2 cache.
 _ROUND_CYCLES = 2.0**26
 _ROUND_LOG_BYTES = 2.0**19
@@ -162,12 +163,21 @@ class _Version:
                     values.known[each.buffer] = memories.on_stack(each.buffer.type.element_type, each.longest)
             logged = self.plan.logged.buffers if self.plan.logged else {}
             inside = {frame.capture(buffer).value: repeats for buffer, repeats in logged.items()}
-            self.log = UndoLog(frame, self.header, inside, is_optional=self.plan.is_logging.name != "const")
+            self.log = UndoLog(frame, self.header, inside)
             values.known.update({buffer: frame.capture(buffer) for buffer in logged})
-            writer = LaneWriter(self.plan, frame, values, self.log, self.spreader.aliases)
-            writer.hoist(self.loop)
-            starts = [_load(frame.record, number, each) for number, each in enumerate(self.loop.carried)]
-            _store_all(writer.count(self.loop, frame.first, frame.stop, starts), frame.record)
+
+            def write(log: UndoLog) -> None:
+                with values.scope():
+                    writer = LaneWriter(self.plan, frame, values, log, self.spreader.aliases)
+                    writer.hoist(self.loop)
+                    ends = writer.count(self.loop, frame.first, frame.stop, self._carried_in(frame.record))
+                    _store_all(ends, frame.record)
+
+            if self.plan.is_logging.name == "const":
+                write(self.log)
+            else:
+                # A test at each store would keep LLVM from optimising the loop that does not log.
+                emit.if_else(self.log.is_on, lambda: write(self.log), lambda: write(UndoLog(frame, self.header, {})))
             self.log.finish()
             frame.finish()
 
@@ -327,7 +337,9 @@ class _Version:
 
     def _chunking(self, iterations: Val) -> tuple[Val, Val]:
         """The number of iterations in a chunk, rounded up to whole vectors, and the number of chunks."""
-        wanted = _as_integer((self._cycles(iterations) / _CHUNK_CYCLES).max(1).min(_MAX_CHUNKS))
+        fair = _as_float(iterations) / _as_float(self.iterations) * _MAX_CHUNKS
+        most = fair.max(_as_float(self.workers * _CHUNKS_PER_THREAD)).min(_MAX_CHUNKS)
+        wanted = _as_integer((self._cycles(iterations) / _CHUNK_CYCLES).max(1).min(most))
         length = (iterations - 1) / wanted + self.plan.unit & -self.plan.unit
         return length, (iterations - 1) / length + 1
 

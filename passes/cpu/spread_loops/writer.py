@@ -1,6 +1,5 @@
 """Emits a tree's statements as scalar code. `spmd.py` extends this to one iteration in each lane."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -83,11 +82,10 @@ class Writer:
 
     def _array_op(self, statement: tree.ArrayOp) -> None:
         for store in statement.overwrites:
-            if self.plan.logged and store.buffer in self.plan.logged.buffers:
+            if self.buffer(store.buffer).value in self.log.buffers:
                 along = contiguous_index(statement, store)
                 loops = sorted(statement.extents.items(), key=lambda loop: loop[0] is along)
-                with self.values.scope():
-                    self.log.if_on(functools.partial(self._log_elements, store, loops, along))
+                self._log_elements(store, loops, along)
         self._copy(statement.op, statement.uses)
         if statement.accesses:
             self.frame.spend(self.values.size(ex.quotient(statement.work, WORK_PER_CYCLE)))

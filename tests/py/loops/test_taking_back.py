@@ -113,8 +113,9 @@ def whole_rows(state, picks, x):
 def test_every_kind_of_store_is_taken_back(function):
     random = np.random.default_rng(0)
     state, picks, x = random.random((70, 1001)), random.integers(0, 1001, 1500), np.arange(70.0)
-    compiled = spread(function, state, picks, x)
-    assert_same_call(compiled, function, state, picks, x)
+    with loops.eagerly():
+        compiled = spread(function, state, picks, x)
+        assert_same_call(compiled, function, state, picks, x)
     for failing in (0, 21):
         assert_same_call(compiled, function, state, picks, np.where(x == failing, -1, x))
 
