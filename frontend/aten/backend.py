@@ -22,8 +22,9 @@ from ..tracing import Site
 from ..tracing.layout import inverse
 from .device_launcher import gpus_of
 from .freezing import frozen, untrackable_inputs
+from .replacements import replace_functions
 from .schedule import Schedule
-from .updates import mark_updates
+from .updates import write_in_place
 
 aten = torch.ops.aten
 
@@ -60,11 +61,11 @@ def compile_graph(
     untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
     backend = aot_autograd(
         fw_compiler=functools.partial(_compile_aten, "forward", chosen, untrackable),
-        inference_compiler=functools.partial(_compile_aten, "forward", chosen, untrackable, is_inference=True),
         bw_compiler=functools.partial(_compile_aten, "backward", chosen, untrackable),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_DECOMPOSITIONS,
     )
+    replace_functions(module)
     compiled: Callable[..., Any] = backend(module, example_inputs)
     return compiled
 
@@ -75,7 +76,6 @@ def _compile_aten(
     untrackable: Mapping[PlainAOTInput, int],
     module: fx.GraphModule,
     example_inputs: Sequence[Any],
-    is_inference: bool = False,
 ) -> Any:
     if gpus := gpus_of(module.graph.nodes):
         if options.backend not in (None, CUDA):
@@ -99,8 +99,8 @@ def _compile_aten(
         return function
 
     target = find_target() if options.backend in (None, CPU) else None
-    if is_inference and target is not None:
-        mark_updates(module.graph)
+    if name == "forward":
+        write_in_place(module.graph)
     if options.freeze and name == "forward":
         static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
         return make_boxed_func(frozen(module, static, untrackable, target, compile_))

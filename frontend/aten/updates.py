@@ -83,12 +83,12 @@ def has_rule_in_place(target: torch.Tensor, op: OpOverload, args: Sequence[Any],
 def written_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
     """Each input that changes, with the node of its last value."""
     inputs, output = {node.meta.get("desc"): node for node in graph.find_nodes(op="placeholder")}, graph.output_node()
-    results = zip(output.meta.get("desc", ()), output.args[0], strict=False)
+    results = zip(output.meta["desc"], output.args[0], strict=False) if "desc" in output.meta else ()
     written = ((desc.mutated_input, node) for desc, node in results if isinstance(desc, InputMutationAOTOutput))
     return {inputs[desc]: node for desc, node in written if desc in inputs}
 
 
-def mark_updates(graph: fx.Graph) -> None:
+def write_in_place(graph: fx.Graph) -> None:
     """Rewrite a forward graph so that it writes to its arguments where and when eager mode does."""
     written = [argument for argument in written_inputs(graph) if argument.meta["val"].layout == torch.strided]
     # After `set_` or `resize_`, an argument's last value does not belong in its old memory.

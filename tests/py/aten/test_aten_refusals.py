@@ -63,3 +63,16 @@ def test_a_program_that_eager_refuses_is_not_converted():
 
     with pytest.raises(sw.GraphBreakError, match="ATen refuses"):
         sw.from_torch(torch.export.export(FirstPositive(), (X,)))
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda x, q: x.nanquantile(q), torch.tensor([0.3]), torch.tensor([-0.01])),
+        (F.multilabel_margin_loss, torch.tensor([[0, -1, 3, 0]] * 3), torch.tensor([[0, -1, 4, 0]] * 3)),
+    ],
+)
+def test_checks_that_autograd_decomposes_away(function, good, bad):
+    compiled = native(function)
+    raises_alike(function, compiled, X, bad)
+    agrees(function, X, good, compiled=compiled)

@@ -146,3 +146,20 @@ def test_an_argument_at_another_offset(function):
         for run, state in zip((compiled, function), states, strict=True):
             run(state[start : start + 9].view(3, 3))
         assert_close(*states)
+
+
+def test_writes_in_a_graph_that_is_differentiated():
+    def function(queue, state, weight, at):
+        before = (state[1] * 2 * weight).sin()
+        queue.index_copy_(0, at, weight.detach()[None])
+        state[1] = weight * 2
+        return before + (queue[:3] * weight).cos() + state[:3].square()
+
+    compiled, outcomes, queue = native(function), [], numbers(64, ROW)
+    for run in (compiled, function):
+        weight, leaf = torch.linspace(0, 1, ROW).requires_grad_(), torch.ones(64, ROW, requires_grad=True)
+        args = queue.clone(), leaf * 2, weight, torch.tensor([2])
+        result = run(*args)
+        outcomes.append((result, args, torch.autograd.grad(result.sum() + args[1].sum(), (weight, leaf))))
+    assert_close(*outcomes)
+    assert largest_allocation(compiled, queue, leaf * 2, weight, torch.tensor([2])) < queue.nbytes
