@@ -1,8 +1,10 @@
 """The context that every call of compiled code takes: its threads, scratch memory and callbacks into Python."""
 
+import atexit
 import contextlib
 import ctypes
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -90,6 +92,7 @@ class Context:
         next(server)
         self._host = _OF_CONTEXT(server.send)
         self.fields.host = ctypes.cast(self._host, c_void_p).value
+        _contexts.add(weakref.ref(self, _contexts.discard))
 
     def count_threads(self) -> None:
         """Refresh the thread count. Never during a call, which sizes its scratch memory by the number of workers."""
@@ -128,17 +131,35 @@ class Context:
 
 _support: list[CodeObject] = []
 _idle: list[Context] = []
+_contexts: set[weakref.ref[Context]] = set()
 # One for each holder of a context between calls. It drops the scratch memory of the given context, if it holds it.
 keepers: list[Callable[[Context], None]] = []
 _thread = threading.local()
+
+
+class _CallbackBarrier:
+    """Makes a daemon thread's native call sleep at its next callback, which would crash once the interpreter is gone.
+
+    It acts when the exiting thread's state is cleared. No other thread runs Python by then, and globals may be gone.
+    """
+
+    def __init__(self) -> None:
+        self.contexts, self.is_finalizing = _contexts, sys.is_finalizing
+        self.pause = ctypes.cast(ctypes.CDLL(None).pause, c_void_p).value
+
+    def __del__(self) -> None:
+        for reference in self.contexts.copy() if self.is_finalizing() else ():
+            if (context := reference()) is not None and context.callbacks != ():
+                context.fields.host = self.pause
+
+
+atexit.register(lambda: setattr(_thread, "barrier", _CallbackBarrier()))
 
 
 def install_support(code: CodeObject) -> None:
     """Install the code of the thread pool and the allocator. Only the first call has an effect."""
     _support.append(code)
     if _support[0] is code:
-        # Workers may still run this code while the interpreter clears its modules, so it is never unmapped.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
         os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(code.address("stepwell_forget_pool")))
     del _support[1:]
 

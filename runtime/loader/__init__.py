@@ -8,6 +8,7 @@ import ctypes
 import mmap
 import os
 import struct
+import sys
 
 from .elf import ABSOLUTE, ALLOCATED, EXECUTABLE, UNDEFINED, WRITABLE, ElfObject, LoadError, Symbol
 from .imports import import_address, process
@@ -19,6 +20,7 @@ _PROTECTIONS = {
     0: mmap.PROT_READ,
     WRITABLE: mmap.PROT_READ | mmap.PROT_WRITE,
 }
+_leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class CodeObject:
@@ -34,6 +36,14 @@ class CodeObject:
             self._load(elf, architecture)
         except (struct.error, LookupError, ValueError, OverflowError) as error:
             raise LoadError(f"malformed object code: {error}") from error
+
+    # These outlast the module's globals.
+    _is_finalizing, _leak = staticmethod(sys.is_finalizing), staticmethod(_leak)
+
+    def __del__(self) -> None:
+        # Workers and daemon threads may still run the code while the interpreter clears its modules.
+        if self._is_finalizing():
+            self._leak(self.__dict__)
 
     def address(self, symbol: str) -> int:
         if symbol not in self._exports:
