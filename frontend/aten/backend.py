@@ -9,10 +9,13 @@ import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import BackendCompilerFailed
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
+from ...passes.interrupts import interruptible
 from ...passes.target import find_target
 from ...runtime.cuda.abi import CPU, CUDA
+from ...runtime.signals import raised_by_signal_handler
 from ..backends import require_known
 from ..errors import DeviceError, GraphBreakError
 from ..execution.stats import Stats, describe
@@ -47,6 +50,15 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
 _DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
 
 
+class _HandlerRaised(BackendCompilerFailed):
+    """Carries a signal handler's error through Dynamo, which would report it as a failure of the backend."""
+
+    def remove_dynamo_frames(self) -> Exception:
+        """Dynamo raises what this returns."""
+        error: Exception = self.inner_exception
+        return error
+
+
 def compile_graph(
     module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
@@ -66,7 +78,12 @@ def compile_graph(
         decompositions=_DECOMPOSITIONS,
     )
     replace_functions(module)
-    compiled: Callable[..., Any] = backend(module, example_inputs)
+    try:
+        compiled: Callable[..., Any] = interruptible(backend)(module, example_inputs)
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise _HandlerRaised(compile_graph, error, None) from None
+        raise
     return compiled
 
 
@@ -89,6 +106,7 @@ def _compile_aten(
         stats.fallbacks += 1
         log("fallbacks", message)
 
+    @interruptible
     def compile_(module: fx.GraphModule) -> Callable[..., Any]:
         schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
         function = schedule.run()

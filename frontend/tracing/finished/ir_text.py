@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from ....dialects import PRIMITIVES, Effect, IRError, new_context
+from ....passes.interrupts import interruptible
 from ....passes.walk import body_of, find, functions, producer, terminator_of
 from ...caching import digest_of
 from ...errors import TransformError
@@ -52,6 +53,7 @@ class Recorded:
         does_nothing = not computes and not find(function, acting | _MAY_LOOP_OR_CALL_OUT)
         return Recorded(_located(recorder.module), digest, _op_count(function), does_nothing)
 
+    @interruptible
     def simplified(self, transforms: Iterable[str], own: Sequence["Pass"] = ()) -> Simplified:
         """`own` are the user's passes on `sw`."""
         from ....passes.reproducer import replayable
