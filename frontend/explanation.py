@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .api import as_function
+from .compiled import with_passes_of
 from .controls import require_callable
 from .execution.session import Session
 from .explain_page.report import Finding, Report
@@ -83,6 +84,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     plain = as_function(require_callable(function, "explain"))
     compiled_in = getattr(getattr(function, "lower", None), "__self__", None)
     options = replace(compiled_in.options, fullgraph=False) if type(compiled_in) is Session else Options()
+    options = replace(options, passes=with_passes_of(function, options.passes))
     session = time_kernels(Session(plain, None, options))
     session.root.function(*args, **kwargs)
     explanation = Explanation.of(getattr(function, "__name__", type(function).__name__), session)

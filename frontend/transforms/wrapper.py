@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import api
 from ..capture.callees.registry import handles
-from ..compiled import TransformedFunction
+from ..compiled import Compiler, TransformedFunction, compiler_of
 from ..controls import beyond_numpy
 
 if TYPE_CHECKING:
@@ -44,10 +44,13 @@ def named_like(function: Callable[..., Any], wrapper: Any, rule: type[Rule], opt
 
 
 def apply(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Capture calls `rule.trace` instead. Functions with the same code object share one compiled function."""
+    """Capture calls `rule.trace` instead. Functions with the same code object share one compiled function.
+
+    A function that is itself compiled keeps its options.
+    """
     inner = _innermost(function)
     key: tuple[Any, Any] = rule, getattr(inner, "__code__", type(inner))
-    return _compiled_for(key)(rule, function, options, args, kwargs)
+    return _compiled_for(key, compiler_of(function))(rule, function, options, args, kwargs)
 
 
 def apply_alone(rule: type[Rule], function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -83,8 +86,8 @@ def _innermost(function: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled_for(rule_and_code: tuple[Any, Any]) -> Callable[..., Any]:
+def _compiled_for(rule_and_code: tuple[Any, Any], compiler: "Compiler | None") -> Callable[..., Any]:
     def transform(rule: type[Rule], function: Any, options: Any, args: Any, kwargs: Any) -> Any:
         return apply_alone(rule, function, options, args, kwargs)
 
-    return beyond_numpy(api.compile(transform, fullgraph=True))
+    return beyond_numpy((compiler or api.compile)(transform, fullgraph=True))
