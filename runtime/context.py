@@ -12,6 +12,7 @@ from ctypes import c_char_p, c_int32, c_int64, c_void_p
 
 from . import threads
 from .loader import CodeObject
+from .signals import raised_by_signal_handler
 
 # The version of the calling convention: an entry's arguments, statuses and context, and the support code's exports.
 # Change it with any of them. Saved code of another version is then recompiled from its IR, not run.
@@ -123,7 +124,7 @@ class Context:
                 if isinstance(error, GeneratorExit) and not fields.request_failed:
                     self.free_scratch(self.address)  # The context is being collected.
                     return
-                is_signalled = not (has_begun and isinstance(error, Exception))
+                is_signalled = not (has_begun and isinstance(error, Exception)) or raised_by_signal_handler(error)
                 is_due = is_signalled and isinstance(self.callbacks, Deferring) and self.callbacks.defer(error)
                 if not is_due:
                     self.raised, fields.request_failed = error, 1

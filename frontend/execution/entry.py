@@ -78,7 +78,7 @@ class Entry:
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
-        names |= {"warnings": warnings, "quiet_filters": None}
+        names |= {"warnings": warnings, "quiet_filters": None, "raised_by_signal_handler": raised_by_signal_handler}
         names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "resume": resume, "place": self.place}
         names |= {"side_exit": routine.session.side_exit}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}

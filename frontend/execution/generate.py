@@ -44,7 +44,9 @@ def default_lines(function: FunctionType) -> Iterable[str]:
 
 def _checking(guards: Iterable["Guard"]) -> list[str]:
     checks = [f"{g.target} = {g.source}" if g.target else f"if not ({g.source}): break" for g in guards]
-    return ["try:", *_indented(checks or ["pass"]), "except Exception: break"]
+    # A signal handler's error has a frame of its own, which few failing guards do.
+    failing = ["if error.__traceback__.tb_next and raised_by_signal_handler(error): raise", "break"]
+    return ["try:", *_indented(checks or ["pass"]), "except Exception as error:", *_indented(failing)]
 
 
 def version_source(

@@ -62,7 +62,7 @@ def _outcome(function, args):
             return None, error
 
 
-def _reruns(compiled):
+def _side_exits(compiled):
     """The calls that graphs have left to Python since this was last asked."""
     session = getattr(getattr(compiled, "lower", None), "__self__", None)
     found = list(session.side_exits if session else ())
@@ -71,14 +71,14 @@ def _reruns(compiled):
     return found
 
 
-def assert_same_call(compiled, plain, *args, may_rerun=False):
+def assert_same_call(compiled, plain, *args, may_exit=False):
     """Compare results, errors, arguments afterwards and what shares memory. A lone callable makes the arguments.
 
-    Unless the call `may_rerun`, its result must be the graph's, not that of Python after the graph gave up.
+    Unless the call `may_exit`, its result must be the graph's, not that of Python after the graph gave up.
     """
     make = args[0] if len(args) == 1 and callable(args[0]) else lambda: copy.deepcopy(args)
     ours, theirs = make(), make()
-    _reruns(compiled)
+    _side_exits(compiled)
     (got, error), (want, expected) = _outcome(compiled, ours), _outcome(plain, theirs)
     if error is not None and expected is None:
         raise error
@@ -86,10 +86,10 @@ def assert_same_call(compiled, plain, *args, may_rerun=False):
     assert_equal(got, want)
     assert_equal(ours, theirs, "argument")
     assert_same_memory([ours, got], [theirs, want])
-    assert may_rerun or not (found := _reruns(compiled)), found
+    assert may_exit or not (found := _side_exits(compiled)), found
     return got
 
 
-def assert_same(function, *args, dynamic=None, may_rerun=False):
+def assert_same(function, *args, dynamic=None, may_exit=False):
     """`function` compiles whole, and keeps the promise on these arguments. Returns what it returned."""
-    return assert_same_call(sw.compile(function, fullgraph=True, dynamic=dynamic), function, *args, may_rerun=may_rerun)
+    return assert_same_call(sw.compile(function, fullgraph=True, dynamic=dynamic), function, *args, may_exit=may_exit)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ....dialects.attributes import FRESH, LENGTH, OVERLAPS, SIZES
+from ....dialects.attributes import FRESH, OVERLAPS, SIZES
 from ....passes import emit
-from ....passes.analysis.polynomial import Size, atoms, lone_atom, sorted_terms
-from ....passes.walk import find
+from ....passes.analysis.polynomial import Size, lone_atom
+from ....passes.walk import set_signature
 from ....runtime import plan
 from .. import sizes
 from ..array import Array
@@ -152,8 +152,7 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> Non
     recorder = storage_recorder()
     recorder.create("func.return", returned)
     arguments = list(recorder.top.block.arguments)
-    signature = ir.FunctionType.get([value.type for value in arguments], [value.type for value in returned])
-    recorder.function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    set_signature(recorder.function, [value.type for value in arguments], [value.type for value in returned])
     attributes: list[dict[str, Any]] = [{} for _ in arguments]
     for storage in recorder.input_storages:
         own = attributes[storage.argument.arg_number]
@@ -165,17 +164,5 @@ def _end_function(returned: Sequence[ir.Value], fresh: Sequence[Storage]) -> Non
             own[OVERLAPS] = emit.attribute(0)
     for result in fresh:
         attributes[result.as_buffer().arg_number][FRESH] = ir.UnitAttr.get()
-    if find(recorder.function, ["scf.for"]):
-        _describe_buffers(attributes, fresh)
     if any(attributes):
         recorder.function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(own) for own in attributes])
-
-
-def _describe_buffers(attributes: list[dict[str, Any]], fresh: Sequence[Storage]) -> None:
-    """Give the lengths of written buffers, so that a parallelised loop can save them in case an iteration fails."""
-    arguments = list(current().top.block.arguments)
-    for storage in [*fresh, *(each for each in written_inputs(storage_recorder()) if each.tensor is None)]:
-        own = attributes[storage.as_buffer().arg_number]
-        if all(symbol.value is not None and symbol.value in arguments for symbol in atoms(storage.length)):
-            rows = [[k, *(each.value.arg_number for each in monomial)] for monomial, k in sorted_terms(storage.length)]
-            own[LENGTH] = emit.attribute([ir.DenseI64ArrayAttr.get(row) for row in rows])

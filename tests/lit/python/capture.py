@@ -38,7 +38,7 @@ def promotion(x, n):
 
 
 # The loop stays a loop, and the array that it writes is a buffer whose slices are offsets.
-# CHECK-LABEL: func.func @smooth(%arg0: memref<?xf64> {sw.length = [array<i64: 100>]})
+# CHECK-LABEL: func.func @smooth(%arg0: memref<?xf64>)
 # CHECK:         scf.for
 # CHECK-DAG:       "sw.read"(%arg0) {offset = 2 : i64, strides = [1]} : (memref<?xf64>) -> tensor<98xf64>
 # CHECK-DAG:       "sw.read"(%arg0) {offset = 0 : i64, strides = [1]} : (memref<?xf64>) -> tensor<98xf64>

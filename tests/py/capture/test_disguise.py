@@ -31,7 +31,7 @@ def test_a_type_that_depends_on_the_path_has_only_its_own_methods():
     def has_sum(x):
         return hasattr(x[1] if x[0] > 0 else 0.0, "sum")
 
-    assert_same_call(whole(has_sum, (X,)), has_sum, -X, may_rerun=True)
+    assert_same_call(whole(has_sum, (X,)), has_sum, -X, may_exit=True)
 
 
 def test_a_metaclass_decides_what_its_instances_are():

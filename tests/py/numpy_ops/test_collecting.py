@@ -68,7 +68,7 @@ def test_one_graph_serves_any_number_of_iterations(function):
     for n in (1003, 17, 4):
         assert_same_call(compiled, function, np.arange(3.0), n)
     assert compiled.stats.graphs == 1
-    assert_same_call(compiled, function, np.arange(3.0), 0, may_rerun=function in (peaks, snapshots, nested))
+    assert_same_call(compiled, function, np.arange(3.0), 0, may_exit=function in (peaks, snapshots, nested))
 
 
 def changed_on_the_next_turn(x, n):

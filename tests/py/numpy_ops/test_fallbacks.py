@@ -17,12 +17,12 @@ def assert_one_graph(compiled, fallbacks):
 
 
 @pytest.fixture
-def no_rerun(monkeypatch):
+def no_side_exit(monkeypatch):
     """A wrong prediction would still give the right result, by Python."""
     monkeypatch.setattr("stepwell.frontend.execution.session.Session.side_exit", lambda *_: pytest.fail("mispredicted"))
 
 
-def test_linear_algebra_at_any_size(no_rerun):
+def test_linear_algebra_at_any_size(no_side_exit):
     def f(a, tall):
         square = np.linalg.solve(a, a[0] + 1), np.linalg.inv(a.T), np.linalg.slogdet(a), np.linalg.eigh(a).eigenvalues
         return (
@@ -38,7 +38,7 @@ def test_linear_algebra_at_any_size(no_rerun):
     assert_one_graph(compiled, 7)
 
 
-def test_eigenvalues_are_real_or_complex_as_the_data_has_it(no_rerun):
+def test_eigenvalues_are_real_or_complex_as_the_data_has_it(no_side_exit):
     def f(a):
         return np.linalg.eig(a), np.linalg.eigvals(a) * 2
 
@@ -48,7 +48,7 @@ def test_eigenvalues_are_real_or_complex_as_the_data_has_it(no_rerun):
     assert_one_graph(compiled, 2)
 
 
-def test_fourier_transforms_at_any_size(no_rerun):
+def test_fourier_transforms_at_any_size(no_side_exit):
     def f(x):
         spectrum = np.fft.rfft(x)
         return spectrum, np.fft.irfft(spectrum), np.fft.fftshift(np.fft.fft2(x.T)), np.fft.fftfreq(len(x), 0.1)
@@ -59,7 +59,7 @@ def test_fourier_transforms_at_any_size(no_rerun):
     assert_one_graph(compiled, 3)
 
 
-def test_draws_come_in_order_inside_a_loop(no_rerun):
+def test_draws_come_in_order_inside_a_loop(no_side_exit):
     def f(x, rng, steps):
         total = 0
         for _ in range(steps):
@@ -77,7 +77,7 @@ def test_draws_come_in_order_inside_a_loop(no_rerun):
     assert_one_graph(compiled, 5)
 
 
-def test_legacy_draws(no_rerun):
+def test_legacy_draws(no_side_exit):
     def f(x, state):
         np.random.seed(4)
         return x + np.random.randn(3), np.random.randint(9), np.random.permutation(4), state.poisson(x), state.rand()
@@ -117,10 +117,10 @@ def test_a_result_of_another_shape_is_left_to_python():
     def f(a, b):
         return np.linalg.lstsq(a, b)
 
-    assert_same_call(sw.compile(f), f, np.ones((4, 2)), np.arange(4.0), may_rerun=True)
+    assert_same_call(sw.compile(f), f, np.ones((4, 2)), np.arange(4.0), may_exit=True)
 
 
-def test_other_keywords_and_functions_fall_back(no_rerun):
+def test_other_keywords_and_functions_fall_back(no_side_exit):
     def f(x):
         return np.quantile(x, 0.3, axis=0, method="hazen"), np.sort(x + 1j), np.ediff1d(x[0]), scipy.special.gamma(x)
 
@@ -142,7 +142,7 @@ def test_a_result_that_is_its_argument_stays_so():
 
     compiled = sw.compile(f, dynamic=True)
     for n in (3, 1):
-        assert_same_call(compiled, f, matrix(3), n, may_rerun=n == 1)
+        assert_same_call(compiled, f, matrix(3), n, may_exit=n == 1)
 
 
 @pytest.mark.filterwarnings("error")

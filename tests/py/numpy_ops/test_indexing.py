@@ -49,7 +49,7 @@ def test_steps_far_longer_than_the_axis():
 
     compiled = sw.compile(f, fullgraph=True)
     for step in (2, 2**63 - 1, -1, 0):
-        assert_same_call(compiled, f, numbers(5, 3), np.array([step]), may_rerun=step < 0)
+        assert_same_call(compiled, f, numbers(5, 3), np.array([step]), may_exit=step < 0)
 
 
 def test_one_further_graph_serves_all_short_stencils():

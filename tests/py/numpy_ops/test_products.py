@@ -79,4 +79,4 @@ def test_convolution(sizes):
 
 
 def test_an_infinite_weight_does_not_meet_the_padding():
-    assert_same(lambda a, v: np.convolve(a, v), whole(5), np.array([np.inf, 1.0, 2.0]), may_rerun=True)
+    assert_same(lambda a, v: np.convolve(a, v), whole(5), np.array([np.inf, 1.0, 2.0]), may_exit=True)

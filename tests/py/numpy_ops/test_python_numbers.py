@@ -38,8 +38,8 @@ def check(function, *columns, special=lambda *numbers: False):
     compiled = sw.compile(from_arrays, fullgraph=True)
     for numbers in itertools.product(*columns):
         try:
-            may_rerun = special(*numbers) or gives_a_wide_int(function, numbers)
-            assert_same_call(compiled, from_arrays, *map(np.array, numbers), may_rerun=may_rerun)
+            may_exit = special(*numbers) or gives_a_wide_int(function, numbers)
+            assert_same_call(compiled, from_arrays, *map(np.array, numbers), may_exit=may_exit)
         except AssertionError as error:
             raise AssertionError(f"for {numbers}: {error}") from None
     assert compiled.stats.graphs == 1
@@ -134,7 +134,7 @@ def test_symbolic_arguments_outgrow_64_bits():
 
     compiled = sw.compile(f, fullgraph=True, dynamic=True)
     for a, b in [(3, 5), (-4, 7), (2**40, 2**20), (9, -2), (9, 0)]:
-        assert_same_call(compiled, f, a, b, may_rerun=a == 2**40)
+        assert_same_call(compiled, f, a, b, may_exit=a == 2**40)
 
 
 def test_an_overflow_in_a_loop_repeats_no_write():
@@ -145,7 +145,7 @@ def test_an_overflow_in_a_loop_repeats_no_write():
             total = total * 3 + i
         return total
 
-    assert assert_same(f, np.zeros(1), 100, may_rerun=True) > 2**64
+    assert assert_same(f, np.zeros(1), 100, may_exit=True) > 2**64
 
 
 def test_index_arithmetic_needs_no_overflow_check():
@@ -168,4 +168,4 @@ def test_cmath():
 
     compiled = sw.compile(f, fullgraph=True)
     for z in (1 + 2j, -4 + 0j, 0j, 1000 + 1j, complex("inf+1j")):
-        assert_same_call(compiled, f, np.array([z]), may_rerun=cmath.isinf(z))
+        assert_same_call(compiled, f, np.array([z]), may_exit=cmath.isinf(z))

@@ -56,7 +56,7 @@ def test_residuals_are_as_small_as_lapacks(any_size):
     "a", [*SINGULAR, [[1, np.nan], [0, 1]], [[np.inf, 1], [1, 1]], np.diag([1e200, 1e200, 1e-300])]
 )
 def test_singular_and_unbounded_matrices_fare_as_in_numpy(any_size, a):
-    assert_same_call(any_size, general, np.array(a, float), np.ones(len(a)), may_rerun=True)
+    assert_same_call(any_size, general, np.array(a, float), np.ones(len(a)), may_exit=True)
 
 
 def test_batches_broadcast_and_keep_dtype_and_order():
@@ -68,7 +68,7 @@ def test_cholesky_reads_one_triangle():
     compiled, a = sw.compile(factors, fullgraph=True), RANDOM.random((2, 4, 4)) + 4 * np.eye(4)
     assert_near(compiled, factors, a)
     for spoiled in (-a, np.ones_like(a), a * np.nan):
-        assert_same_call(compiled, factors, spoiled, may_rerun=True)
+        assert_same_call(compiled, factors, spoiled, may_exit=True)
 
 
 def test_a_saved_program_solves_and_raises(tmp_path):

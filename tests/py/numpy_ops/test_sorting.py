@@ -173,7 +173,7 @@ def test_bincount_is_as_long_as_the_data_needs():
 
     compiled = sw.compile(f, fullgraph=True)
     for x in ([0, 1, 1], [9, 2, 9], [1, -1, 0], []):
-        assert_same_call(compiled, f, np.array(x, np.int32), may_rerun=not x)
+        assert_same_call(compiled, f, np.array(x, np.int32), may_exit=not x)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
