@@ -43,7 +43,7 @@ def guard_overlaps(written: Collection[int | None], static: Collection[int | Non
     """Make Dynamo compile again if the overlaps change, or if an offset does that `as_strided` relies on.
 
     `written` holds positions among the arguments of Dynamo's graph, and `static` those whose offset was traced as a
-    constant. Parameters that are only read are left out, which keeps the check short.
+    constant.
     """
     captured = InstructionTranslator.current_tx().output
     addressed = static if any(map(_names_an_offset, captured.graph.nodes)) else ()
@@ -51,7 +51,7 @@ def guard_overlaps(written: Collection[int | None], static: Collection[int | Non
         (position, each.source)
         for position, each in enumerate(captured.graphargs)
         if each.is_tensor and not each.pass_arg_as_tensor and each.example.layout == torch.strided
-        if type(each.example) is torch.Tensor or (type(each.example) is torch.nn.Parameter and position in written)
+        if type(each.example) in (torch.Tensor, torch.nn.Parameter)
     ]
     changed, pinned = ([k for k, each in enumerate(arguments) if each[0] in chosen] for chosen in (written, addressed))
     if not changed or (len(arguments) == 1 and not pinned):

@@ -50,7 +50,8 @@ def as_choices(choices: Sequence[ArrayLike], call: Callable[[np.ndarray, int], o
 
 def check_call(function: Any, args: Sequence[object], kwargs: Mapping[str, object], result: object) -> None:
     """Raises NumPy's error if it refuses such arguments, and `Unsupported` if its result has other types or dtypes."""
-    if not _is_checked(function):
+    # The integers in the sublists of `einsum` are labels, which a sample would merge.
+    if not _is_checked(function) or (function is np.einsum and not isinstance(args[0], str)):
         return
     try:
         sample_args, sample_kwargs = map_leaves(_sample, (tuple(args), dict(kwargs)))

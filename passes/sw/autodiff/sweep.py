@@ -25,6 +25,9 @@ from .views import View
 
 Carried = Sequence[tuple[Port, Variable]]
 
+# Through these, some elements of an operand may get no cotangent.
+_CHOOSING = {"sw.select", "sw.max", "sw.min", "sw.slice", "sw.gather", "sw.read"}
+
 
 class Sweep:
     """A method named after an op builds the reverse of that op."""
@@ -37,6 +40,9 @@ class Sweep:
         # A cotangent needs its mask only if it may still meet a slope that is not finite.
         steep = (op for op in activity.ops if may_be_steep(op) or (op.name == "sw.matmul" and self._masks_matmuls))
         self.masked = activity.varying_with(op.result for op in steep if op.result in activity)
+        # Only here does a zero weight start a mask, so that dense programs pay nothing for their weights.
+        chosen = (op.result for op in activity.ops if op.name in _CHOOSING and op.result in self.masked)
+        self._after_choice = activity.varying_with(chosen)
         self.tape = Tape(region, activity.aliases)
         self.shadows = Shadows(region, activity, self.tape, self.masked)
         self.cotangents = Cotangents(region, self.tape, self.masked)
@@ -84,10 +90,21 @@ class Sweep:
                 cotangent = masked_matmul_cotangent(step, position, g)
             else:
                 cotangent = operand_cotangent(step, position, g)
-            # Zero weights only narrow a mask that exists, so that dense programs pay nothing for them.
-            if op.name == "sw.mul" and g.used is not None and self._is_weight(weight := step.operands[1 - position]):
-                cotangent = cotangent.only(step.fetch(weight).ne(0))
+            if op.name in ("sw.mul", "sw.matmul") and self._is_weight(step.operands[1 - position]):
+                cotangent = self._without_zero_weights(step, position, cotangent)
             self._add(op, operand, cotangent)
+
+    def _without_zero_weights(self, step: Step, position: int, g: Cotangent) -> Cotangent:
+        """Masks the cotangent `g` of one factor of a product where the other factor is 0."""
+        weight, is_after_choice = step.operands[1 - position], step.operands[position] in self._after_choice
+        if step.op.name == "sw.mul":
+            return g.only(step.fetch(weight).ne(0)) if is_after_choice or g.used is not None else g
+        # For a vector of weights the test is cheap.
+        across = g.raw.rank - 1 - position
+        if not is_after_choice or checked_type(weight).shape[across] != 1:
+            return g
+        kept = [*range(g.raw.rank - 2), across]
+        return g.only(step.fetch(weight).ne(0).reduce("or", [across]).broadcast(g.raw.shape, kept))
 
     def _bitcast(self, step: Step, g: Cotangent) -> None:
         source = step.operands[0]

@@ -193,3 +193,9 @@ def test_the_curvature_of_a_perfect_correlation():
     line = np.array([-1.0, 0.0, 1.0])
     _, second = two_orders(lambda t: np.corrcoef(line, line + t * [1, -2, 1])[0, 1], [0.0])
     np.testing.assert_allclose(second, [-3])
+
+
+@pytest.mark.parametrize("weighted", [lambda y, w: (w * y).sum(), lambda y, w: y @ w], ids=["mul", "matmul"])
+def test_a_zero_weight_leaves_out_an_infinite_slope(weighted):
+    x = np.array([0.0, 1.0])
+    assert sw.grad(lambda x, w: weighted(np.minimum(np.sqrt(x), 2), w))(x, x.copy()).tolist() == [0, 0.5]

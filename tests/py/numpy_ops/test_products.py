@@ -80,3 +80,7 @@ def test_convolution(sizes):
 
 def test_an_infinite_weight_does_not_meet_the_padding():
     assert_same(lambda a, v: np.convolve(a, v), whole(5), np.array([np.inf, 1.0, 2.0]), may_exit=True)
+
+
+def test_einsum_with_large_labels():
+    assert_same(lambda a: np.einsum(a, [4, 5], a, [6, 5]), np.arange(4.0).reshape(2, 2))
