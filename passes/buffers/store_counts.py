@@ -89,7 +89,8 @@ class _Counter:
         counts = [None if count is None else self._known(count, _MAX_SPECULATED_DEPTH) for count, _ in loops]
         known = [count for count in counts if count is not None]
         elements = product(n for n, (_, moves) in zip(counts, loops, strict=True) if moves and n is not None)
-        if len(known) < len(counts) or op.block != self.start.block:
+        # An earlier op of the block reaches the buffer in the next iteration of a loop that carries it.
+        if len(known) < len(counts) or op.block != self.start.block or op.is_before_in_block(self.start):
             return StoreCount(elements, None, None)
         return StoreCount(elements, product(known), op)
 

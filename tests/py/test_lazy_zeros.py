@@ -92,6 +92,18 @@ def test_memory_that_held_other_values_is_zeroed():
         del got
 
 
+def test_zeros_that_the_next_iteration_uses():
+    def renewed(places):
+        z, total = np.zeros(SIDE * SIDE), 0.0
+        for k in range(places[0]):
+            z[places[1] + k] += 1
+            total += z[places[1] + 1]
+            z = np.zeros(SIDE * SIDE)
+        return total
+
+    assert_equal(sw.compile(renewed, fullgraph=True)(PLACES), renewed(PLACES))
+
+
 def interior(x):
     z = np.zeros_like(x)
     z[1:-1, 1:-1] = x[2:, 2:]
