@@ -51,7 +51,12 @@ class Fields(ctypes.Structure):
 
 
 class Deferring(list[Callable[[int], object]]):
-    """A list of callbacks that can postpone an error from a signal handler, such as KeyboardInterrupt."""
+    """A list of callbacks that can postpone an error from a signal handler, such as KeyboardInterrupt.
+
+    `results` is emptied when a callback has ended. One that is run again finds there what it has already done.
+    """
+
+    results: list[object]
 
     def defer(self, error: BaseException) -> bool:
         """Whether the call should continue for now. If so, a callback that the error interrupted is run again."""
@@ -111,23 +116,27 @@ class Context:
         while True:
             try:
                 while True:
-                    has_begun = False
+                    has_begun = is_served = False
                     if not is_due:
                         yield
                     is_due, has_begun = False, fields.request_number != POLL_REQUEST
+                    results = getattr(self.callbacks, "results", [])
                     if has_begun:
                         self.callbacks[fields.request_number](fields.request_slots)
                     elif isinstance(self.callbacks, Deferring):
                         self.callbacks.poll()
-                    fields.request_failed = 0
+                    # No call is among these, so no signal handler runs between them.
+                    fields.request_failed, is_served = 0, True
+                    del results[:]
             except BaseException as error:
                 if isinstance(error, GeneratorExit) and not fields.request_failed:
                     self.free_scratch(self.address)  # The context is being collected.
                     return
                 is_signalled = not (has_begun and isinstance(error, Exception)) or raised_by_signal_handler(error)
-                is_due = is_signalled and isinstance(self.callbacks, Deferring) and self.callbacks.defer(error)
-                if not is_due:
-                    self.raised, fields.request_failed = error, 1
+                if is_signalled and isinstance(self.callbacks, Deferring) and self.callbacks.defer(error):
+                    is_due = not is_served
+                else:
+                    self.raised, fields.request_failed, is_due = error, 1, False
 
 
 _support: list[CodeObject] = []

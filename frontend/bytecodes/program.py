@@ -150,6 +150,8 @@ class Program:
         """For each place, the variables that may be read later."""
         cells = {*self.code.co_cellvars, *self.code.co_freevars}
         always = frozenset(slot for slot, name in enumerate(self.names) if name in cells or self.is_introspective)
+        if "__class__" in self.code.co_freevars and self.code.co_argcount:
+            always |= {0}  # `super()` finds `self` in the frame.
         live = dict.fromkeys(range(len(self.instructions)), always)
         changed = True
         while changed:

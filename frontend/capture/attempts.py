@@ -27,7 +27,7 @@ from .callees import builtins, nonstrict, reflection, transforms  # noqa: F401  
 from .context import Context
 from .control import interrupts
 from .control.frame_states import ExitCode
-from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text
+from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text, WriteFirst
 from .frame import Frame, is_library
 from .hints import Break, Hints, History, Spot, Unrolled
 from .objects import iterators
@@ -273,6 +273,8 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     earlier_stop, hints.stop = hints.stop, None
     arms = [region.spot for region in cx.regions if not region.is_loop]
     loops = [region.spot for region in cx.regions if region.is_loop]
+    if isinstance(error, WriteFirst):
+        arms, loops = [], []
     doomed = next((spot for spot in arms if spot[1] in spot[0].always_raising), None)
     if doomed or (isinstance(error, Fails) and cx.regions and not cx.regions[-1].is_loop and not cx.is_protected):
         hints.abandoned.add(doomed or arms[-1])

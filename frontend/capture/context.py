@@ -63,6 +63,7 @@ class Context:
         # The root frame's place at each traced operation.
         self.busy_places: set[int] = set()
         self.side_exits, graph.has_side_exits = SideExits(self), True
+        graph.state_for_raising = self.side_exits.for_raising
         self.rereads = Rereads(self)
         # By the number of the callback that takes the exit's live values.
         self.exit_codes: dict[int, ExitCode] = {}
@@ -218,6 +219,7 @@ class Context:
     def trace(self, function: Callable[..., T], *args: object) -> T:
         """Call `function`, which records ops. An ordinary exception from it means that the plain program raises too."""
         self.prepare()
+        self.rereads.note_operands(leaves(args) if self.regions else ())
         try:
             result = function(*args)
         except (Unsupported, RecursionError):

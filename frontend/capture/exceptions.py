@@ -30,6 +30,10 @@ class Rewind(Opaque):
         self.step, self.whole_loop = step, whole_loop
 
 
+class WriteFirst(Opaque):
+    """The pending writes must be made before the traced loop that has begun, so the break comes before that loop."""
+
+
 class Fails(Unsupported):
     """The plain program raises here, and only Python can produce exactly the same exception."""
 

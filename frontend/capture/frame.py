@@ -56,6 +56,8 @@ class Frame:
         self.is_suspended = False
         # What the current instruction calls, if it is a call.
         self.callee: Symbolic = None
+        # The object whose `__init__` runs as the last part of that call.
+        self.constructed: Symbolic = None
         self.is_library = is_library(program.code)
         # Variables that count as live everywhere.
         self.kept: frozenset[int] = frozenset()

@@ -180,6 +180,12 @@ class Holder(Model):
     is_frozen: bool = field(default=False, init=False)
 
     def get(self, cx: "Context", key: object) -> Symbolic:
+        """A field that the program reads."""
+        if self.source is not None and key in self.fields:
+            cx.rereads.note_written(self, self.source, key)
+        return self.peek(cx, key)
+
+    def peek(self, cx: "Context", key: object) -> Symbolic:
         if key in self.fields:
             return self.fields[key]
         return UNBOUND if self.source is None else self.fetch(cx, self.source, key)

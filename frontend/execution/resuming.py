@@ -34,7 +34,10 @@ def resume(frames: Iterable[tuple[FunctionType, int, Sequence[object]]], errors:
                 top = [None] * (program.own_slots + program.depths[place] - len(state))
                 results = [BytecodeRange(program, place, (), UNBOUND, first=throw)(function, [*state, *top])]
             else:
-                results = [_rest(program, place + len(results))(function, [*state, *results])]
+                start = place + len(results)
+                # An assignment or a constructor has no place for the result of its method.
+                room = program.own_slots + program.depths[start] - len(state)
+                results = [_rest(program, start)(function, [*state, *results[:room]])]
         except BaseException as error:
             errors.append(error)
     if errors:

@@ -64,7 +64,7 @@ class Array(Traced):
         self.from_root = from_root
         self.writeable = writeable
         self.is_scalar = False
-        # False for a view, even one with the layout of the whole. None if that is known only at run time.
+        # False for a view, even of the whole. None for an argument, or what may be one array or another.
         self.owns_data: bool | None = False
         self.classes = PLAIN
 

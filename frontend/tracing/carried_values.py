@@ -20,7 +20,7 @@ from .either import UNUSED, Either
 from .layout import order_by_strides
 from .number import DTYPES, Number, fits_int64, integer, is_number, number_value, python_type
 from .recorder import current
-from .storage import CarriedStorage, InputStorage, Storage
+from .storage import CarriedStorage, Storage
 from .traced import Traced
 from .value import Value, part_count, real_dtype, select
 
@@ -135,7 +135,7 @@ class _View(_Variant):
     def __init__(self, first: Array, opened: int) -> None:
         self.first = first
         self.storage: Storage | None = first.storage if first.storage.born < opened else None
-        self.sources, self.is_view = {first.storage}, _is_view(first)
+        self.sources, self.is_view = {first.storage}, first.owns_data is False
         self.integers = [_Integer.of(size, opened) for size in self._integers(first)]
         for known, step in zip(reversed(self.integers), reversed(first.steps), strict=False):
             known.typical = sizes.estimate(step)
@@ -146,7 +146,7 @@ class _View(_Variant):
 
     def join(self, value: Array, widen: bool) -> bool:
         self.sources.add(value.storage)
-        self.is_view &= _is_view(value)
+        self.is_view &= value.owns_data is False
         changes = [known.join(size, widen) for known, size in zip(self.integers, self._integers(value), strict=True)]
         if self.storage is not None and value.storage is not self.storage:
             self.storage = None
@@ -175,11 +175,6 @@ class _View(_Variant):
         array = Array(storage, first.dtype, extents, steps, offset, writeable=first.writeable)
         array.classes, array.owns_data = first.classes, False if self.is_view else None
         return array
-
-
-def _is_view(array: Array) -> bool:
-    """An argument may be the very object that the caller passed."""
-    return array.owns_data is False and not isinstance(array.storage, InputStorage)
 
 
 def _memory_order(array: Array) -> Hashable:

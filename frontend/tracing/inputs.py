@@ -119,7 +119,9 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents:
     else:
         storage.buffer = argument
     recorder.input_storages.append(storage)
-    return Array(storage, dtype, extents, steps, offset, lambda root: root.transpose(layout.inverse(order)))
+    array = Array(storage, dtype, extents, steps, offset, lambda root: root.transpose(layout.inverse(order)))
+    array.owns_data = None
+    return array
 
 
 def _extents(entry: Input, shape: tuple[int, ...], dynamic: tuple[int, ...]) -> list[Size]:

@@ -120,6 +120,8 @@ class Recorder:
         self.resume_point: ResumePoint | None = ResumePoint()
         # Without Python to go on, as in an exported program, every exit is an error and effects need no tracking.
         self.has_side_exits = False
+        # Describes the state in which Python can raise an error at the current instruction, if there is one.
+        self.state_for_raising: Callable[[], Callable[[], None] | None] = lambda: None
         # Whether anything is recorded that the caller could see if the call failed: a write, a draw or output.
         self.has_visible_effects = False
         self.context = new_context()
@@ -221,16 +223,19 @@ class Recorder:
         reason = INDIRECT_ERROR if callable(error) else error or NEEDS_PYTHON
         if (point := self.resume_point) is not None:
             point.uses += 1
-            return self.exit_unless(condition, reason, point.hand_over)
+            return self.exit_unless(condition, Check(self.site, None, 0, reason), point.hand_over)
+        if callable(error) and (hand_over := self.state_for_raising()) is not None:
+            return self.exit_unless(condition, Check(self.site, error, len(details)), hand_over, *details)
         # Inside a transform, Python could do no more than raise an error either.
         if not (self.fullgraph or (transform_stack.active() and not callable(error))):
             raise CannotResume(CANNOT_RESUME)
         message = f"{reason}, and Python cannot take over here after the writes or draws that came before"
         self._add_check(condition, Check(self.site, lambda: GraphBreakError(message), 0))
 
-    def exit_unless(self, condition: ir.Value, reason: str, hand_over: Callable[[], None] | None) -> None:
+    def exit_unless(
+        self, condition: ir.Value, check: Check, hand_over: Callable[[], None] | None, *details: ir.Value
+    ) -> None:
         """Record a side exit. Its values are computed in an `scf.if`, and so cost nothing unless it is taken."""
-        check = Check(self.site, None, 0, reason)
         if hand_over is None:
             return self._add_check(condition, check)
         failed = self.build("xor", condition, self.build("constant", value=np.array(True)))
@@ -241,7 +246,7 @@ class Recorder:
             taken, passed = (Scope(emit.new_block(made, region), self.scope) for region in range(2))
         with self.inside(taken):
             hand_over()
-            self._add_check(self.build("constant", value=np.array(False)), check)
+            self._add_check(self.build("constant", value=np.array(False)), check, *details)
         for scope in (taken, passed):
             with self.inside(scope):
                 self.create("scf.yield", [])

@@ -168,7 +168,12 @@ class Rebuilder:
                 remove = f"type.__delattr__({owner}, {key})" if is_class else f"del {name}[{key}]"
                 self.lines.append(f"if {key} in {name}: {remove}")
                 continue
+            first = self._flag_on_entry(holder, key) if is_a(fields[key], (bool, Traced)) else None
             value, key = self.expression(fields[key]), self.constant(key)
+            if first is not None and not is_class:
+                # If the flag is as it was, another thread's write must stay.
+                self.lines.append(f"if {value} is not {first}: {name}[{key}] = {value}")
+                continue
             if type(holder) is Cell:
                 self.lines.append(f"{name}.cell_contents = {value}")
                 if fields[Cell.CONTENTS] is UNBOUND or is_a(fields[Cell.CONTENTS], Traced):
@@ -179,6 +184,13 @@ class Rebuilder:
                 )
             else:
                 self.lines.append(f"{key}.__set__({name}, {value})")
+
+    def _flag_on_entry(self, holder: Holder, key: object) -> bool | None:
+        """The `bool` that an external dict had at `key`, if the program has read it and so it is guarded."""
+        if type(holder) is not Dict or holder.source is None or type(holder.source.value.get(key)) is not bool:
+            return None
+        first = self.cx.forced.get(holder.source.item(key).key)
+        return first if type(first) is bool and Removed(key) not in holder.fields else None
 
     def _assigned_items(self, items: List) -> dict[int, Symbolic] | None:
         """The new items of an external list that keeps its length. The other places may belong to other threads."""

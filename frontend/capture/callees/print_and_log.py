@@ -104,7 +104,11 @@ def _place(cx: "Context", frame: Frame) -> CallSite:
 
 
 def _record_callback(
-    cx: "Context", name: str, callback: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
+    cx: "Context",
+    name: str,
+    callback: print_and_log.OutputFunction,
+    args: Sequence[Symbolic],
+    kwargs: Mapping[str, Symbolic],
 ) -> None:
     cx.trace(print_and_log.call_back, name, callback, *_Converter(cx).arguments(args, kwargs))
 
@@ -153,6 +157,6 @@ def logs(cx: "Context", function: types.FunctionType, args: Sequence[Symbolic], 
         cx.guards.require(f"not {name}.isEnabledFor({level}){has_handlers}", f"{logger.name} ignores this level")
         return True
     bound = function.__get__(logger) if is_method else function
-    callback = functools.partial(_place(cx, cx.frames[-1]).caller(), bound)
-    _record_callback(cx, f"logging's {function.__name__}", callback, args[is_method:], {})
+    log = functools.partial(_place(cx, cx.frames[-1]).caller(), bound)
+    _record_callback(cx, f"logging's {function.__name__}", lambda: log, args[is_method:], {})
     return True

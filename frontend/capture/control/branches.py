@@ -268,7 +268,7 @@ class Branch:
     def _field(self, holder: Holder, fields: Fields, key: object) -> Symbolic:
         current, holder.fields = holder.fields, fields
         try:
-            return holder.get(self.cx, key)
+            return holder.peek(self.cx, key)
         finally:
             holder.fields = current
 

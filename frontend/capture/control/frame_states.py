@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 # Records the ops that pass a state's live values to Python.
 HandOver = Callable[[], None]
 
+# The methods that do all the work of an instruction, and the function that stands for that instruction.
+_METHODS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__setattr__": setattr}
+
 
 class ExitCode(NamedTuple):
     """The Python side of a side exit.
@@ -36,14 +40,27 @@ class ExitCode(NamedTuple):
 def can_resume(frames: Sequence[Frame]) -> bool:
     """Whether Python can go on in each of `frames`, which are given from the outermost.
 
-    Each must be a plain call by the one before, so that what it returns is the result of that one's instruction.
+    Each must be called by the one before as the last thing that its instruction does.
     """
-    return all(outer.callee is inner.function for outer, inner in itertools.pairwise(frames)) and all(
+    return all(_left_on_stack(*pair) is not None for pair in itertools.pairwise(frames)) and all(
         frame.current in frame.program.depths
         and not frame.program.code.co_flags & inspect.CO_GENERATOR
         and len(set(frame.program.names)) == len(frame.program.names)
         for frame in frames
     )
+
+
+def _left_on_stack(outer: Frame, inner: Frame) -> list[Symbolic] | None:
+    """What `outer`'s instruction pushes besides `inner`'s result, if it uses that. None if it has more to do."""
+    name = inner.program.code.co_name
+    if outer.callee is inner.function:
+        return []
+    if name == "__init__" and outer.constructed is not None:
+        return [outer.constructed]
+    applied = [
+        what[0] for operation, what in outer.program.instructions[outer.current].operations if operation == "apply"
+    ]
+    return [] if len(applied) == 1 and _METHODS.get(name) is applied[0] else None
 
 
 def is_handled(frame: Frame) -> bool:
@@ -56,19 +73,20 @@ def for_resuming(cx: "Context", live_at: int, purpose: str = "exit") -> HandOver
     return _describe(cx, purpose, cx.frames, live_at, len(cx.frames[-1].stack))
 
 
-def for_raising(cx: "Context") -> HandOver:
+def for_raising(cx: "Context", purpose: str) -> HandOver:
     """The state in which to raise an error at the current instruction. It has only what the handlers need."""
     frames = [*itertools.dropwhile(lambda frame: not is_handled(frame), reversed(cx.frames))][::-1]
     if not can_resume(frames):
         raise Opaque("a loop inside a `try` or a `with` in this place cannot be captured")
     handler = frames[-1].program.instructions[frames[-1].current].handler if frames else None
-    return _describe(cx, "interrupt", frames, *((handler.target, handler.depth) if handler else (0, 0)))
+    return _describe(cx, purpose, frames, *((handler.target, handler.depth) if handler else (0, 0)))
 
 
 def _describe(cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int, depth: int) -> HandOver:
     """`live_at` and `depth` say how much of the innermost frame's variables and stack is kept."""
     rebuilder, parts = rebuild.Rebuilder(cx, is_for_exit=True), []
-    stacks = [frame.stack[:depth] if frame is frames[-1] else frame.stack for frame in frames]
+    stacks = [[*outer.stack, *(_left_on_stack(outer, inner) or ())] for outer, inner in itertools.pairwise(frames)]
+    stacks += [frame.stack[:depth] for frame in frames[-1:]]
     for value in itertools.chain(*stacks):
         if is_a(value, iterators.Iterator):
             rebuilder.running(value, next((each.progress for each in cx.regions if each.iterator is value), None))

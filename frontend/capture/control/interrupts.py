@@ -63,7 +63,7 @@ def _state(cx: "Context") -> frame_states.HandOver | None:
             raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
         return None
     try:
-        return frame_states.for_raising(cx)
+        return frame_states.for_raising(cx, "interrupt")
     except Unsupported:
         if is_required or not cx.graph.fullgraph:
             raise

@@ -6,15 +6,18 @@ early is not watched: it ends anyway, and behaves as if the change had come afte
 """
 
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ... import transform_stack
-from ...tracing import Unsupported
+from ...tracing import Array, Unsupported
 from ...tracing.host import interrupts
 from ...tracing.host.callbacks import Opaque
+from ...tracing.storage import InputStorage
 from ..boundary.guards import ExternalValue, Guard, literal
+from ..exceptions import WriteFirst
 from ..hints import Spot
-from ..values import is_atom
+from ..values import Dict, Holder, is_atom
 from . import frame_states
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 # The generated variable that holds the comparison.
 _UNCHANGED = "unchanged"
+_MAX_FLAGS_IN_ARRAY = 8
 
 
 class Rereads:
@@ -40,6 +44,19 @@ class Rereads:
             condition = f"{source.key} is {was}" + f" or {source.key} == {was}" * (type(value) in (int, float, str))
             is_flag = value is None or type(value) is bool
             self._note(source, condition, is_flag, is_data=is_atom(value) and not _is_meant_as_constant(source))
+
+    def note_written(self, holder: Holder, source: ExternalValue, key: object) -> None:
+        """Call when the program reads a field that it has also assigned, which another thread may still change."""
+        cx = self._cx
+        loops = [region for region in cx.regions if region.is_loop]
+        if not any(loop.may_end_early for loop in loops) or not self._is_possible():
+            return
+        before = loops[0].saved.get(holder, holder.fields)
+        if key in before:
+            if type(before[key]) is bool and not cx.graph.fullgraph:
+                raise WriteFirst("a flag that a loop tests is assigned before it, and other threads must see that")
+        elif type(holder) is Dict and type(source.value.get(key)) is bool:
+            self.note_value(source.item(key))
 
     def length(self, source: ExternalValue) -> int:
         """The guarded length of an external container."""
@@ -67,6 +84,14 @@ class Rereads:
             self._conditions[condition] = None
             ends = (each for each in (source, source.root) if not each.is_constant)
             self._variables |= dict.fromkeys(map(self._cx.guards.name, ends))
+
+    def note_operands(self, operands: Iterable[object]) -> None:
+        """A tiny array may hold a flag. As a buffer, it is read from memory in each iteration."""
+        if any(region.may_end_early for region in self._cx.regions) and self._is_possible():
+            for storage in (each.storage for each in operands if type(each) is Array):
+                is_tiny = isinstance(storage.length, int) and storage.length <= _MAX_FLAGS_IN_ARRAY
+                if isinstance(storage, InputStorage) and is_tiny and (storage.length == 1 or storage.dtype.kind != "f"):
+                    storage.as_buffer()
 
     def _is_possible(self) -> bool:
         return self._cx.graph.is_for_cpu_calls and not transform_stack.active()

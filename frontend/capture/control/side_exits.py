@@ -43,6 +43,13 @@ class SideExits:
             cx.graph.resume_point = ResumePoint(tick())
             self._undescribed.append((position, cx.graph.resume_point))
 
+    def for_raising(self) -> frame_states.HandOver | None:
+        """The state in which to raise an error here. It serves a check with a known error where there is no point."""
+        try:
+            return frame_states.for_raising(self._cx, "exit")
+        except Unsupported:
+            return None
+
     def missing(self) -> set[Position]:
         """Where exits lead that this attempt has not described. If there are any, its graph must not be used."""
         return {position for position, point in self._undescribed if point.uses}

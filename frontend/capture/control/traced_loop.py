@@ -62,7 +62,7 @@ class TracedLoop:
             (holder, key) for place, key in cx.hints.written.get(self.spot, ()) for holder in self._at(place)
         ]
         self.exits: dict[int, int] = {}
-        first = [*map(self._first_value, self.slots), *(holder.get(cx, key) for holder, key in self.fields)]
+        first = [*map(self._first_value, self.slots), *(holder.peek(cx, key) for holder, key in self.fields)]
         self.layouts = [cx.hints.recreated.get((self.spot, position)) for position in range(len(first))]
         # The containers that the first iteration gets copies of.
         self.originals: list[Holder] = []
@@ -92,7 +92,11 @@ class TracedLoop:
         cx, frame, graph = self.cx, self.frame, self.cx.graph
         start = [UNUSED if self.end is None else self.end, *(leaf for value in self.initial for leaf in _leaves(value))]
         cx.work += 1
-        cx.drop(frame, self.written - frame.kept)
+        kept, handler = frame.kept, self.program.instructions[self.loop.header].handler
+        if self.is_handled and handler:
+            # The exit after the loop gives the handler its variables, whichever way the loop was left.
+            frame.kept |= self.program.live[handler.target]
+        cx.drop(frame, self.written - kept)
         cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
         cx.prepare()
         if any(self.layouts) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
@@ -131,6 +135,7 @@ class TracedLoop:
         self._count_rows()
         if self.is_handled and RETURNED not in self.exits:
             interrupts.after_work(cx)
+        frame.kept = kept
         frame.move_to(self.exits, results[0])
         if frame.paths and frame.leaving_depth is None:
             frame.leaving_depth = len(cx.regions)
@@ -218,7 +223,7 @@ class TracedLoop:
             raise Unsupported("a loop is left in the middle of an expression")
         live = frame.live([*places, *[self.loop.header] * self.is_handled])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
-        values += [holder.get(cx, key) for holder, key in self.fields]
+        values += [holder.peek(cx, key) for holder, key in self.fields]
         leaves: list[Symbolic] = []
         for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
             if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):

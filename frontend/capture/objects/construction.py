@@ -28,7 +28,13 @@ def construct(cx: "Context", cls: type, args: Sequence[Symbolic], kwargs: Mappin
     if not issubclass(type_of(made), cls):
         return made
     if (initialise := attributes.overridden(cx, type_of(made), "__init__")) is not None:
-        if cx.force(cx.apply(initialise, (made, *args), kwargs)) is not None:
+        caller = cx.frames[-1]
+        caller.constructed = made if caller.callee is cls else None
+        try:
+            result = cx.apply(initialise, (made, *args), kwargs)
+        finally:
+            caller.constructed = None
+        if cx.force(result) is not None:
             cx.throw(TypeError)
     elif cls is types.SimpleNamespace and not args:
         assert is_a(made, Instance) and made.attributes is not None

@@ -61,11 +61,13 @@ class Launch:
                 raise_at(callback.site, CompileError(SURPRISE) if is_surprise else raised)
             raise SideExit(callback.site, SURPRISE if is_surprise else INDIRECT_ERROR, None, [], [])
         check = self.checks[status - 1]
-        if check.error is not None:
-            raise_at(check.site, check.error(*details[: check.detail_count]))
         if not isinstance(calls, Calls) or calls.exit[0] is None:
+            if check.error is not None:
+                raise_at(check.site, check.error(*details[: check.detail_count]))
             raise SideExit(check.site, check.reason, None, [], [])
         errors, calls.interrupts = calls.interrupts, []
+        if check.error is not None and not errors:
+            errors.append(check.error(*details[: check.detail_count]))
         raise SideExit(check.site, SURPRISE if calls.is_surprised else check.reason, *calls.exit, errors)
 
 

@@ -93,7 +93,7 @@ class _Planner:
                 return memory
         shape, steps, offset = self.all_sizes(array.extents), self.all_sizes(array.steps), self.size(array.offset)
         # Control flow may pass on the original array object, whereas a view is always a new object.
-        may_be_whole = not (isinstance(storage, InputStorage) or is_distinct)
+        may_be_whole = array.owns_data is None if isinstance(storage, InputStorage) else not is_distinct
         return plan.View(memory, array.dtype, shape, steps, offset, array.writeable, may_be_whole)
 
     def memory(self, storage: Storage) -> plan.Named | plan.Returned:

@@ -1,6 +1,7 @@
 """The Python state of one call of a graph with callbacks: locks, a pending interrupt, and the exit that it took."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -24,7 +25,7 @@ class Calls(Deferring):
     def __init__(self, callbacks: Sequence[Callback], *inputs: Any) -> None:
         # A cycle would keep the arguments alive.
         super().__init__([functools.partial(callback.run, weakref.proxy(self)) for callback in callbacks])
-        self.inputs = inputs
+        self.inputs, self.results = inputs, []
         self.locks: list[Any] = []
         # The number of the side exit that was taken, and its live values. None stands for the graph's entry.
         self.exit: tuple[int | None, list[Any]] = None, []
@@ -83,6 +84,15 @@ class Calls(Deferring):
     def _release(self) -> None:
         while self.locks:
             self.locks.pop().release()
+
+    def once(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        """Call a function with an effect, unless an interrupt made this callback start again after it had."""
+        if self.flag is None:
+            return function(*args, **kwargs)
+        if not self.results:
+            # The call and the storing are one step, in C.
+            self.results.extend(map(operator.call, [functools.partial(function, *args, **kwargs)]))
+        return self.results[0]
 
     def before_draw(self, generator: Any) -> None:
         """A call that holds locks must take this one in order too."""

@@ -249,7 +249,8 @@ def call_back(
         source.lines.append(f"calls.before_draw({drawn})")
     results = [f"r{k}" for k in range(len(targets))]
     left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
-    source.lines.append(f"{left} = {source.constant(function)}({', '.join(arguments)})")
+    opening = f"{source.constant(function)}(" if generator is None else f"calls.once({source.constant(function)}, "
+    source.lines.append(f"{left} = {opening}{', '.join(arguments)})")
     for result, member, target in zip(results, members(sample), targets, strict=True):
         source.store(result, type(member), target, keeps_order=generator is None)
     # Python cannot draw again, so a draw whose result was mispredicted is an error. Its memory order is not promised.

@@ -8,11 +8,14 @@ from collections.abc import Callable
 
 from ....dialects.types import INT64
 from ..array import Array
+from ..exceptions import Check
 from ..recorder import current
 from .callbacks import Opaque, Source, at_start
 
 
 def _flag() -> Array:
+    """The host may set it until the call ends. Being small and allocated first, it has a stack slot of its own."""
+
     def fill(source: Source, flag: str) -> str:
         return f"calls.defer_with({flag}, is_patient={not current().has_loop_without_exit})"
 
@@ -21,7 +24,7 @@ def _flag() -> Array:
 
 def _exit_if_set(flag: Array, reason: str, hand_over: Callable[[], None], begins_iteration: bool) -> None:
     recorder = current()
-    recorder.exit_unless(flag.element_value([0]).eq(0).parts[0], reason, hand_over)
+    recorder.exit_unless(flag.element_value([0]).eq(0).parts[0], Check(recorder.site, None, 0, reason), hand_over)
     if begins_iteration:
         recorder.scope.interrupt_exits.append(recorder.scope.block.operations[-1].operation)
 

@@ -63,7 +63,7 @@ def _expression(source: Source, value: object, buffers: dict[Storage, Storage]) 
     storage = buffers.get(value.storage, value.storage)
     shape, steps = ("".join(f"{source.size(size)}, " for size in sizes) for sizes in (value.extents, value.steps))
     layout = f"{source.constant(value.dtype)}, ({shape}), ({steps}), {source.size(value.offset)}, {value.writeable}"
-    may_be_whole = not (isinstance(storage, InputStorage) or value.owns_data is False)
+    may_be_whole = value.owns_data is not False
     return f"{source.constant(_view)}({_memory(source, storage)}, {layout}, {may_be_whole})"
 
 

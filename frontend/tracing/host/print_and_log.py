@@ -1,5 +1,6 @@
 """Callbacks that print, warn and log."""
 
+import functools
 import sys
 import types
 import warnings
@@ -17,7 +18,8 @@ from ..recorder import current
 from ..traced import map_leaves
 from .callbacks import Source
 
-OutputFunction: TypeAlias = Callable[..., None]
+# Gives the function to call. It is asked each time, since `sys.stdout` may have been replaced.
+OutputFunction: TypeAlias = Callable[[], Callable[..., None]]
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -69,7 +71,7 @@ def _arguments(source: Source, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def call_back(name: str, output: OutputFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     recorder, source = current(), Source()
-    source.lines.append(f"{source.constant(output)}({_arguments(source, args, kwargs)})")
+    source.lines.append(f"calls.once({source.constant(output)}(), {_arguments(source, args, kwargs)})")
     source.call_or_exit(may_surprise=False)
     recorder.note_effect()
     recorder.fallbacks.append((recorder.site, f"{name} runs in Python"))
@@ -90,7 +92,7 @@ class CallSite(NamedTuple):
 
 
 def printer(stream: str) -> OutputFunction:
-    return lambda *args, **options: print(*args, file=getattr(sys, stream), **options)
+    return lambda: functools.partial(print, file=getattr(sys, stream))
 
 
 def warner(place: CallSite, is_for_caller: bool) -> OutputFunction:
@@ -105,4 +107,4 @@ def warner(place: CallSite, is_for_caller: bool) -> OutputFunction:
             level, frame = level + 1, frame.f_back
         call(warnings.warn, message, category, level if is_for_caller else 1)
 
-    return output
+    return lambda: output

@@ -421,3 +421,79 @@ def test_a_temporary_can_be_resized(size):
 def test_generated_programs(seed):
     exits.check_exits(seed)
     exits.check_interrupts(seed)
+
+
+class Counter:
+    def __init__(self, x, k):
+        self.x, self.total = x, 0
+        for i in range(6):
+            x[i] += 1
+            self.total += square(k, i) % 3
+
+    def __setitem__(self, i, k):
+        self.x[i] += 1
+        self.total += square(k, i) % 5
+
+    def __getitem__(self, both):
+        return bump(self.x, *both)
+
+    def result(self, k):
+        return self.total
+
+
+class Derived(Counter):
+    def result(self, k):
+        n = bump(self.x, k, 4)
+        return super().result(k) + n
+
+
+@pytest.mark.parametrize("at", [0, 2, 4, 5])
+def test_python_goes_on_inside_methods(at):
+    def f(x, k, ones):
+        counter = Derived(x, k if at == 0 else ones)
+        for i in range(3):
+            counter[i] = k
+        return counter[k, 5], counter.result(k)
+
+    assert_resumes(f, lambda big: (np.arange(6.0), np.where(np.arange(6) == at, big, 1), np.ones(6, int)))
+
+
+def test_an_argument_that_a_branch_chose_is_still_that_object():
+    def f(x, k):
+        chosen = x if k[0] else None
+        x += 1
+        return chosen, square(k, 3)
+
+    compiled = sw.compile(f, fullgraph=True)
+    for x, k in map(arguments, (3, HUGE)):
+        assert compiled(x, k)[0] is x
+
+
+def test_a_handler_can_change_an_array_that_a_list_has_collected():
+    def f(x, log, n):
+        history = []
+        try:
+            for i in range(n):
+                x = x + 1
+                history.append(x)
+                log[i] = 1
+        except IndexError:
+            x *= 0
+        return np.array(history)
+
+    assert_equal(sw.compile(f)(np.zeros(2), np.zeros(12), 20), f(np.zeros(2), np.zeros(12), 20))
+
+
+def test_an_error_in_a_generator_reaches_its_handler_after_a_write():
+    def f(x, at):
+        def bumps():
+            for i in range(3):
+                x[0] += 1
+                yield x[at[i]]
+
+        try:
+            return sum(bumps())
+        except IndexError:
+            return x[0]
+
+    assert sw.compile(f, fullgraph=True)(np.zeros(2), np.array([1, 7, 1])) == 2

@@ -63,6 +63,39 @@ def test_after_a_timeout_arrays_and_objects_agree(function):
     assert sim.u[0] == sim.step > 0 and compiled.stats.graphs == 1
 
 
+def test_an_interrupted_draw_is_not_made_again():
+    def f(sim, n):
+        for _ in range(n):
+            sim.step += 1
+            sim.u += sim.rng.random(50_000)
+
+    compiled = sw.compile(f, dynamic=True)
+    ours, theirs = (SimpleNamespace(step=0, u=np.zeros(50_000), rng=np.random.default_rng(0)) for _ in range(2))
+    with timing_out(0.004, lambda: ours.u[0]), pytest.raises(Timeout):
+        compiled(ours, FOREVER)
+    f(theirs, ours.step)
+    assert np.array_equal(ours.u, theirs.u) and not compiled.stats.breaks
+
+
+def test_a_handler_sees_its_variables_after_a_loop_that_has_ended_by_break():
+    def f(n):
+        x, i, last = 0.5, 0, np.zeros(1000)
+        try:
+            while True:
+                x, i = 3.9 * x * (1 - x), i + 1
+                if i >= n:
+                    break
+                last = np.full(1000, x) if i % 1_000_000 == 0 else last
+        except Timeout:
+            return last[:2]
+
+    compiled = sw.compile(f, dynamic=True, fullgraph=True)
+    compiled(5)
+    with timing_out(0.008):
+        got = compiled(30_000_001)
+    assert got[0] == got[1] and 0.01 < got[0] < 1
+
+
 @pytest.fixture(scope="module")
 def many():
     return np.random.default_rng(0).random(8_000_000)
@@ -120,18 +153,42 @@ def up_to_a_limit(u, control):
     return "stopped"
 
 
-@pytest.mark.parametrize("function", [until_set, until_told, in_an_inner_loop, up_to_a_limit])
+def sets_the_flag_first(u, control):
+    control.is_running = True
+    while control.is_running:
+        u += 1
+    return "stopped"
+
+
+def may_clear_the_flag(u, control):
+    while control.is_running:
+        u += 1
+        if u[0] > FOREVER:
+            control.is_running = False
+    return "stopped" * (not control.is_running)
+
+
+def flag_in_an_array(u, control):
+    while not control.flags[1]:
+        u += 1
+    return "stopped"
+
+
+STOPPED = [until_set, until_told, in_an_inner_loop, up_to_a_limit, may_clear_the_flag, flag_in_an_array]
+
+
+@pytest.mark.parametrize("function", [*STOPPED, sets_the_flag_first])
 @pytest.mark.parametrize("is_in_a_worker", [False, True])
 def test_a_loop_sees_what_another_thread_changes(function, is_in_a_worker):
-    control = SimpleNamespace(stop=threading.Event(), orders=[], is_running=True, limit=1e15)
-    compiled, u = sw.compile(function, fullgraph=True), np.zeros(9)
+    control = SimpleNamespace(stop=threading.Event(), orders=[], is_running=True, limit=1e15, flags=np.zeros(2, bool))
+    compiled, u = sw.compile(function, fullgraph=function in STOPPED), np.zeros(9)
 
     def stop():
         while not u[0]:
             control.stop.wait(0.005)
         control.stop.set()
         control.orders.append("stop")
-        control.is_running, control.limit = False, 0.0
+        control.is_running, control.limit, control.flags[1] = False, 0.0, True
 
     def run():
         assert compiled(u, control) == "stopped"
