@@ -88,7 +88,7 @@ class Rebuilder:
             value, items if type(value) is tuple else f"tuple.__new__({self.constant(type(value))}, {items})"
         )
 
-    def running(self, iterator: iterators.Iterator, progress: Progress | None) -> None:
+    def running(self, iterator: "iterators.Iterator", progress: Progress | None) -> None:
         """Build the iterator of a `for` loop that is under way. `progress` says how far a traced one is."""
         if progress is not None and (whole := iterator.whole_range()) is not None:
             index, _, stop, step = map(self.expression, (progress.number, *iterators.range_bounds(whole)))

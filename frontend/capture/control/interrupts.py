@@ -56,7 +56,7 @@ def begin_iteration(cx: "Context", is_handled: bool) -> None:
         cx.has_interrupt_exits = True
 
 
-def _state(cx: "Context") -> frame_states.HandOver | None:
+def _state(cx: "Context") -> "frame_states.HandOver | None":
     is_required = cx.catches(KeyboardInterrupt)
     if transform_stack.active() or not cx.graph.is_for_cpu_calls:
         if is_required and is_handled(cx):

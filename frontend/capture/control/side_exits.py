@@ -43,7 +43,7 @@ class SideExits:
             cx.graph.resume_point = ResumePoint(tick())
             self._undescribed.append((position, cx.graph.resume_point))
 
-    def for_raising(self) -> frame_states.HandOver | None:
+    def for_raising(self) -> "frame_states.HandOver | None":
         """The state in which to raise an error here. It serves a check with a known error where there is no point."""
         try:
             return frame_states.for_raising(self._cx, "exit")

@@ -38,7 +38,7 @@ def _result_dtype(a: Array, *others: Array) -> np.dtype | None:
 
 
 def _can_fall_back() -> bool:
-    """Whether the call can be rerun in Python. An exported or transformed function must trust its own arithmetic."""
+    """Whether Python can take over. An exported or transformed function must trust its own arithmetic."""
     return current().is_for_cpu_calls and not transform_stack.active()
 
 

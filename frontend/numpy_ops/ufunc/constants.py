@@ -12,7 +12,6 @@ from mlir import ir
 from ....dialects import decode
 from ....dialects.elementwise import TRANSCENDENTALS
 from ....passes.folding import EXACT_IN_NUMPY
-from ....passes.vector_math.evaluate import evaluate
 from ....passes.walk import producer
 from ...tracing import Unsupported
 from ...tracing.value import Value
@@ -60,6 +59,9 @@ def _computed(value: ir.Value, known: dict[ir.Value, np.generic | np.ndarray]) -
         if op.name in _EXACT:
             known[value] = np.asarray(_EXACT[op.name](*arguments, **params))[()]
         elif name in (*TRANSCENDENTALS, "pow", "atan2"):
+            # Imported late, so that a program which finds its code in the cache loads no pass.
+            from ....passes.vector_math.evaluate import evaluate
+
             dtype = arguments[0].dtype
             widened = [x.astype(np.promote_types(dtype, np.float32)) for x in arguments]
             known[value] = evaluate("math.powf" if name == "pow" else f"math.{name}", *widened).astype(dtype)

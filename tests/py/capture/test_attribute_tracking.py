@@ -127,7 +127,7 @@ def test_attributes_survive_a_break():
         str(counter.graphs[0]),
         """\
 module {
-  func.func @function(%arg0: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>) {
+  func.func @function(%arg0: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>, tensor<2x2xf64>) attributes {sw.continued} {
     %0 = "sw.constant"() {value = 5.000000e+00 : f64} : () -> f64
     %1 = "sw.broadcast"(%0) {axes = []} : (f64) -> tensor<2x2xf64>
     %2 = "sw.mul"(%arg0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>

@@ -153,7 +153,7 @@ def test_case_that_only_python_gets_right(shipped):
     assert program(np.array([3, 0])) == 27
     with pytest.raises(sw.GraphBreakError, match=f"only Python.*\n.*calls.py:{function.__code__.co_firstlineno + 2}"):
         program(x)
-    assert x[1] == 0
+    assert x[1] == 5, "the write before it stays, as with any error"
 
 
 def test_weights_are_copied(shipped, strict):

@@ -104,7 +104,9 @@ def _operand_types(name, params):
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_elementwise_rule(name):
     """The same op, on the batch and on the other operands repeated."""
-    params = {key: {"predicate": "lt", "dtype": np.dtype(np.uint64)}[key] for key in PRIMITIVES[name].params}
+    params = {
+        key: {"predicate": "lt", "dtype": np.dtype(np.uint64), "libm": False}[key] for key in PRIMITIVES[name].params
+    }
     first, *others = _operand_types(name, params)
     types = [ArrayType((4,), first.dtype), *others]
     with new_context(), ir.Location.unknown():
