@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -20,10 +21,11 @@ class Timeout(Exception):
 
 @contextlib.contextmanager
 def timing_out(cpu_seconds, is_under_way=lambda: True):
+    unraised = [Timeout]
+
     def handler(*_):
-        if is_under_way():
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            raise Timeout
+        if is_under_way() and unraised:
+            raise unraised.pop()
 
     old = signal.signal(signal.SIGVTALRM, handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds, cpu_seconds)
@@ -88,6 +90,7 @@ def test_a_handler_sees_its_variables_after_a_loop_that_has_ended_by_break():
                 last = np.full(1000, x) if i % 1_000_000 == 0 else last
         except Timeout:
             return last[:2]
+        return x, i
 
     compiled = sw.compile(f, dynamic=True, fullgraph=True)
     compiled(5)
@@ -165,7 +168,7 @@ def may_clear_the_flag(u, control):
         u += 1
         if u[0] > FOREVER:
             control.is_running = False
-    return "stopped" * (not control.is_running)
+    return "running again" if control.is_running else "stopped"
 
 
 def flag_in_an_array(u, control):
@@ -184,8 +187,9 @@ def test_a_loop_sees_what_another_thread_changes(function, is_in_a_worker):
     compiled, u = sw.compile(function, fullgraph=function in STOPPED), np.zeros(9)
 
     def stop():
-        while not u[0]:
-            control.stop.wait(0.005)
+        deadline = time.monotonic() + 30
+        while not u[0] and time.monotonic() < deadline:
+            time.sleep(0.005)
         control.stop.set()
         control.orders.append("stop")
         control.is_running, control.limit, control.flags[1] = False, 0.0, True
