@@ -101,7 +101,7 @@ class Sweep:
             return g.only(step.fetch(weight).ne(0)) if is_after_choice or g.used is not None else g
         # For a vector of weights the test is cheap.
         across = g.raw.rank - 1 - position
-        if not is_after_choice or checked_type(weight).shape[across] != 1:
+        if not is_after_choice or ir.ShapedType(weight.type).shape[across] != 1:
             return g
         kept = [*range(g.raw.rank - 2), across]
         return g.only(step.fetch(weight).ne(0).reduce("or", [across]).broadcast(g.raw.shape, kept))
