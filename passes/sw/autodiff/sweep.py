@@ -41,7 +41,10 @@ class Sweep:
         steep = (op for op in activity.ops if may_be_steep(op) or (op.name == "sw.matmul" and self._masks_matmuls))
         self.masked = activity.varying_with(op.result for op in steep if op.result in activity)
         # Only here does a zero weight start a mask, so that dense programs pay nothing for their weights.
-        chosen = (op.result for op in activity.ops if op.name in _CHOOSING and op.result in self.masked)
+        # A product's slope is finite for finite data, so it does not count.
+        singular = (op.result for op in activity.ops if may_be_steep(op) and op.name != "sw.mul")
+        after_singular = activity.varying_with(result for result in singular if result in activity)
+        chosen = (op.result for op in activity.ops if op.name in _CHOOSING and op.result in after_singular)
         self._after_choice = activity.varying_with(chosen)
         self.tape = Tape(region, activity.aliases)
         self.shadows = Shadows(region, activity, self.tape, self.masked)
