@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from inspect import CO_VARARGS, CO_VARKEYWORDS
@@ -53,6 +54,8 @@ class Program:
         self.order |= {loop.latch: loop.last + 1 / (loop.header + 2) for loop in self.loops.values()}
         self.order[RETURNED] = math.inf
         self.is_introspective = not _INTROSPECTION.isdisjoint(code.co_names) or self._lists_its_variables()
+        # From Python 3.14, `ndarray.resize` needs the only reference, and a state in mid-statement holds another.
+        self.can_break = sys.version_info < (3, 14) or "resize" not in code.co_names
         self.is_steppable = not self.is_introspective and len(set(self.names)) == len(self.names)
 
     def _lists_its_variables(self) -> bool:

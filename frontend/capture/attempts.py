@@ -287,6 +287,8 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     step = error.step if isinstance(error, Rewind) else cx.step
     if isinstance(error, calls.TooDeep) or not step or (earlier_stop and earlier_stop.step <= step):
         return False
+    if not program_of(request.function.__code__).can_break:
+        return False
     hints.stop = Break(step, error.reason, cx.graph.site, culprits=tuple(cx.forced_in_step[:_MAX_CULPRITS]))
     if isinstance(error, Rewind) and (step < cx.step or not cx.frames or error.whole_loop):
         reason = f"{earlier_stop.reason}, and {error.reason}" if earlier_stop else error.reason

@@ -1,6 +1,7 @@
 """Python takes over in the middle of a graph, from the program's own state. Nothing is undone or done twice."""
 
 import copy
+import sys
 import tracemalloc
 import warnings
 from types import SimpleNamespace
@@ -414,7 +415,7 @@ def test_a_temporary_can_be_resized(size):
     compiled = sw.compile(f)
     for _ in range(2):
         assert_equal(compiled(np.ones(size)), f(np.ones(size)))
-    assert compiled.stats.graphs
+    assert bool(compiled.stats.graphs) == (sys.version_info < (3, 14))
 
 
 @pytest.mark.parametrize("seed", range(3))
