@@ -96,6 +96,7 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     if cx.graph.built > MAX_OPS:
         raise TooLong(f"capture has recorded {MAX_OPS} ops")
     cx.side_exits.mark()
+    _leave_if_abandoned(cx)
     if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None
@@ -164,9 +165,9 @@ def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
     """Run a traced arm or iteration. If it raises, record a failing check in the graph and return False."""
     handling = cx.handling
     try:
-        if cx.regions[-1].spot in cx.hints.abandoned:
-            cx.graph.require(False, "this path was left to Python, since it raises")
-            return False
+        # Just after a loop with effects there is no resume point yet. The arm's first step then makes one.
+        if cx.graph.resume_point is not None:
+            _leave_if_abandoned(cx)
         go()
     except Raised as raised:
         cx.handling = handling
@@ -179,6 +180,12 @@ def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
         cx.handling = handling
         return False
     return True
+
+
+def _leave_if_abandoned(cx: "Context") -> None:
+    if cx.regions and cx.regions[-1].spot in cx.hints.abandoned:
+        cx.graph.require(False, "this path was left to Python, since it raises")
+        raise Ended
 
 
 def _error_factory(cx: "Context", error: Error) -> Callable[[], BaseException] | None:

@@ -498,3 +498,18 @@ def test_an_error_in_a_generator_reaches_its_handler_after_a_write():
             return x[0]
 
     assert sw.compile(f, fullgraph=True)(np.zeros(2), np.array([1, 7, 1])) == 2
+
+
+def test_a_path_that_only_raises_can_follow_a_loop_with_writes():
+    def f(x):
+        for i in range(len(x)):
+            if x[i] > 50:
+                return i
+            x[i] += 1
+        x += 0.5
+
+    compiled = sw.compile(f, fullgraph=True)
+    assert compiled(np.arange(9) * 10) == 6
+    with pytest.raises(TypeError, match="Cannot cast"):
+        compiled(x := np.zeros(9, int))
+    assert x.tolist() == [1] * 9
