@@ -159,6 +159,11 @@ class Recorder:
         return self.device is None and self.options.backend in (None, CPU) and not self.has_declared_sizes
 
     @property
+    def can_hand_over(self) -> bool:
+        """Whether Python can act here, in the middle of the call: on the CPU, and outside every transform."""
+        return self.is_for_cpu_calls and not transform_stack.active()
+
+    @property
     def location(self) -> ir.Location:
         site = self.site
         return ir.Location.file(site.filename, site.line, 0)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ... import transform_stack
 from ...tracing import Array, Either, Number, Traced
 from ...tracing.array import PLAIN
 from ...tracing.host import print_and_log
@@ -45,7 +44,7 @@ class Message(Model):
 
 def stays_in_graph(cx: "Context") -> bool:
     """Whether output stays in the graph here, which it does in a traced loop and on the exit paths of one."""
-    if not cx.graph.takes_fallbacks or not cx.graph.is_for_cpu_calls or transform_stack.active():
+    if not cx.graph.takes_fallbacks or not cx.graph.can_hand_over:
         return False
     if cx.in_traced_loop or any(frame.leaving_depth is not None for frame in cx.frames):
         return not _has_deferred_settings(cx)

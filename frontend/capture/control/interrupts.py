@@ -7,7 +7,6 @@ Python then makes those writes, rebuilds the frames, and raises the interrupt in
 import contextlib
 from typing import TYPE_CHECKING
 
-from ... import transform_stack
 from ...tracing import Unsupported
 from ...tracing.host import interrupts
 from ..exceptions import Opaque
@@ -58,7 +57,7 @@ def begin_iteration(cx: "Context", is_handled: bool) -> None:
 
 def _state(cx: "Context") -> "frame_states.HandOver | None":
     is_required = cx.catches(KeyboardInterrupt)
-    if transform_stack.active() or not cx.graph.is_for_cpu_calls:
+    if not cx.graph.can_hand_over:
         if is_required and is_handled(cx):
             raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
         return None

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ... import transform_stack
 from ...tracing import Array, Unsupported
 from ...tracing.host import interrupts
 from ...tracing.host.callbacks import Opaque
@@ -49,7 +48,7 @@ class Rereads:
         """Call when the program reads a field that it has also assigned, which another thread may still change."""
         cx = self._cx
         loops = [region for region in cx.regions if region.is_loop]
-        if not any(loop.may_end_early for loop in loops) or not self._is_possible():
+        if not any(loop.may_end_early for loop in loops) or not self._cx.graph.can_hand_over:
             return
         before = loops[0].saved.get(holder, holder.fields)
         if key in before:
@@ -77,7 +76,7 @@ class Rereads:
         # A number in an inner loop is nearly always a setting, and an exit there would keep it from vector lanes.
         candidates = loops if is_flag else loops[:1] if is_data else []
         watched = self._cx.hints.watched
-        for spot in (loop.spot for loop in candidates if loop.may_end_early and self._is_possible()):
+        for spot in (loop.spot for loop in candidates if loop.may_end_early and self._cx.graph.can_hand_over):
             if spot not in watched or (is_flag and not watched[spot]):
                 self.missing[spot] = is_flag or self.missing.get(spot, False)
         if any(loop.spot in watched for loop in loops):
@@ -87,19 +86,16 @@ class Rereads:
 
     def note_operands(self, operands: Iterable[object]) -> None:
         """A tiny array may hold a flag. As a buffer, it is read from memory in each iteration."""
-        if any(region.may_end_early for region in self._cx.regions) and self._is_possible():
+        if any(region.may_end_early for region in self._cx.regions) and self._cx.graph.can_hand_over:
             for storage in (each.storage for each in operands if type(each) is Array):
                 is_tiny = isinstance(storage.length, int) and storage.length <= _MAX_FLAGS_IN_ARRAY
                 if isinstance(storage, InputStorage) and is_tiny and (storage.length == 1 or storage.dtype.kind != "f"):
                     storage.as_buffer()
 
-    def _is_possible(self) -> bool:
-        return self._cx.graph.is_for_cpu_calls and not transform_stack.active()
-
     def add_exit(self, spot: Spot, live_at: int) -> None:
         """Call at the start of each iteration."""
         cx = self._cx
-        if spot not in cx.hints.watched or not self._is_possible():
+        if spot not in cx.hints.watched or not self._cx.graph.can_hand_over:
             return
         try:
             if not frame_states.can_resume(cx.frames):

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
-from ... import transform_stack
 from ...bytecodes.program import RETURNED, Loop
 from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
 from ...tracing.array import to_size
@@ -45,7 +44,7 @@ _MAX_LOOPS_UNROLLED_FOR_FUSION = 8
 class TracedLoop:
     def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
         self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
-        self.is_handled = interrupts.is_handled(cx) and cx.graph.is_for_cpu_calls and not transform_stack.active()
+        self.is_handled = interrupts.is_handled(cx) and cx.graph.can_hand_over
         program = self.program = frame.program
         self.spot = program, loop.header
         self.variables, self.stack = list(frame.variables), list(frame.stack)

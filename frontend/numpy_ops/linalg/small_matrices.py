@@ -11,7 +11,6 @@ import numpy as np
 
 from ....passes.analysis.polynomial import Size, dot, product
 from ....runtime.cuda.abi import CPU
-from ... import transform_stack
 from ...tracing import Array, checks, control, layout, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer
@@ -39,7 +38,7 @@ def _result_dtype(a: Array, *others: Array) -> np.dtype | None:
 
 def _can_fall_back() -> bool:
     """Whether Python can take over. An exported or transformed function must trust its own arithmetic."""
-    return current().is_for_cpu_calls and not transform_stack.active()
+    return current().can_hand_over
 
 
 def _require_pivot(is_reliable: Value, fails: Value, message: str) -> None:
