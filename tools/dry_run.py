@@ -13,11 +13,11 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ..frontend.warning_filters import on_this_thread
 from ..runtime.cache import Cache
 from . import seccomp
 from .isolation import Crash, isolated
@@ -55,7 +55,7 @@ def dry_run(work: Callable[[], Any]) -> Any:
         os._exit(0)  # Exit handlers belong to the parent.
 
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About forking with threads.
+        with on_this_thread("ignore", DeprecationWarning):  # About forking with threads.
             return next(iter([*isolated(in_copy)]), Stopped("ends its process"))
     except Crash as crash:
         if crash.status == -signal.SIGSYS:

@@ -2,7 +2,6 @@
 
 import operator
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from ..tracing import Array, Graph, Number, Unsupported, checks, sizes
 from ..tracing.finished.result_plan import backed_size
 from ..tracing.number import integer
 from ..tracing.value import Value, as_size
+from ..warning_filters import on_this_thread
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .ops.operands import as_value
 from .packing import Panels, panels_of_inputs
@@ -46,8 +46,7 @@ def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
     # As under `torch.compile`: only the operators that have no kernel of their own are decomposed beforehand.
     implicit = torch._C.DispatchKey.CompositeImplicitAutograd
     table = torch.export.default_decompositions().items()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own code triggers this.
+    with on_this_thread("ignore", FutureWarning, ".*LeafSpec"):  # torch's own code triggers this.
         functional = program.run_decompositions({op: f for op, f in table if op.has_kernel_for_dispatch_key(implicit)})
     with Graph(_class_name(program), Options(fullgraph=True, dynamic=False)) as graph:
         graph.has_declared_sizes = True

@@ -4,7 +4,6 @@ Fake kernels leave out many checks of dtypes, sizes and numbers. Instead of rest
 on small tensors.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from ..warning_filters import on_this_thread
 from .symbols import SYMBOLIC
 from .translation import is_translatable, is_view, map_leaves
 
@@ -98,8 +98,7 @@ def _error(op: OpOverload, named: dict[str, Any], element: int) -> str | None:
     def filled(x: object) -> object:
         return torch.full(x.shape, element, dtype=x.dtype, device=x.device) if isinstance(x, _Operand) else x
 
-    with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableAutocast(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _disable_current_modes(), no_python_dispatcher(), torch._C._DisableAutocast(), on_this_thread("ignore"):
         try:
             op(**map_leaves(filled, named))
         except (RuntimeError, IndexError, ValueError, TypeError) as error:

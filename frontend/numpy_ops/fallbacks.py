@@ -10,7 +10,6 @@ import math
 import operator
 import sys
 import types
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from ..tracing import Array, Number, Unsupported, layout, sizes
 from ..tracing.host.callbacks import call_back, members, require_plain
 from ..tracing.number import DTYPES
 from ..tracing.traced import leaves, map_leaves
+from ..warning_filters import on_this_thread
 from .conversion import evaluate, holds_traced
 from .table import LastResort
 
@@ -71,7 +71,7 @@ def sample_result(
 
     require_plain(arguments := (tuple(args), dict(kwargs)))
     real_args, real_kwargs = map_leaves(stand_in, arguments)
-    with warnings.catch_warnings(action="ignore"):
+    with on_this_thread("ignore"):
         sample = evaluate(function, *real_args, **real_kwargs)
     for member in members(sample):
         is_new = type(member) is np.ndarray and not any(np.may_share_memory(member, each) for each in made)

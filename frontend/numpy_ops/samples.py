@@ -16,6 +16,7 @@ from ..tracing import Array, Either, Number, Unsupported, sizes
 from ..tracing.number import fits_int64, is_number, python_type
 from ..tracing.recorder import current
 from ..tracing.traced import map_leaves
+from ..warning_filters import on_this_thread
 from .argument_types import ArrayLike
 from .conversion import as_array, common_dtype, evaluate
 
@@ -62,8 +63,7 @@ def check_call(function: Any, args: Sequence[object], kwargs: Mapping[str, objec
         # The receiver may be a NumPy scalar, which has methods of its own.
         function, sample_args = getattr(sample_args[0], name), sample_args[1:]
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            expected = evaluate(function, *sample_args, **sample_kwargs)
+        expected, deprecation = _with_deprecation(lambda: evaluate(function, *sample_args, **sample_kwargs))
     except (TypeError, OverflowError):
         raise
     except Exception:
@@ -72,10 +72,20 @@ def check_call(function: Any, args: Sequence[object], kwargs: Mapping[str, objec
         raise Unsupported(f"{name} is not compiled with the result type that it has in NumPy {np.__version__}")
     if isinstance(result, Array) and isinstance(expected, np.ndarray) and result.owns_data:
         result.owns_data = expected.flags.owndata
-    for warning in caught:
-        if issubclass(warning.category, DeprecationWarning | FutureWarning):
-            site = current().site
-            warnings.warn_explicit(warning.message, warning.category, site.filename, site.line)
+    if deprecation is not None:
+        site = current().site
+        warnings.warn_explicit(deprecation, type(deprecation), site.filename, site.line)
+
+
+def _with_deprecation(call: Callable[[], object]) -> tuple[object, Warning | None]:
+    """The result of `call()`, and the first deprecation that it warns of. No warning is shown."""
+    with on_this_thread("ignore"):
+        try:
+            with on_this_thread("error", DeprecationWarning), on_this_thread("error", FutureWarning):
+                return call(), None
+        except Exception as error:
+            deprecation = error if isinstance(error, DeprecationWarning | FutureWarning) else None
+        return call(), deprecation
 
 
 def _is_checked(function: object) -> bool:

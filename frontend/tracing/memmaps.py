@@ -4,12 +4,12 @@ So an operation is traced on plain arrays, and NumPy is asked for the results' c
 """
 
 import operator
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..warning_filters import on_this_thread
 from . import sizes
 from .array import PLAIN, Array
 from .either import Either, for_each_case
@@ -106,7 +106,7 @@ def _sample(function: Any, args: Any, kwargs: Any, stand_ins: dict[int, np.ndarr
     if type(getattr(function, "__self__", None)).__module__.startswith("numpy.random"):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with on_this_thread("ignore"):
             return function(*map_leaves(stand_in, args), **map_leaves(stand_in, kwargs))
     except Exception:
         return None
