@@ -19,7 +19,7 @@ from .control.side_exits import SideExits
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
 from .hints import Hints, History, Spot
-from .values import Constant, Dict, Error, Forced, Holder, List, Method, Model, Symbolic, has_finalizer, is_a
+from .values import Constant, Dict, Error, Fields, Forced, Holder, List, Method, Model, Symbolic, has_finalizer, is_a
 
 if TYPE_CHECKING:
     from .objects.iterators import Generator
@@ -131,6 +131,14 @@ class Context:
     def require_known_items(self, items: Symbolic) -> None:
         if appended_lists.has_rows(items):
             appended_lists.give_up(self, items)
+
+    def note_resized(self, before: Mapping[Holder, Fields], after: Mapping[Holder, Fields], is_loop: bool) -> None:
+        """Call before two states are merged. Each has the fields of the holders that may differ in it."""
+
+    def unify_lists(self, a: Holder, b: Holder) -> None:
+        """Call before two objects are merged. If they are lists, they must have the same fields."""
+        self.require_known_items(a)
+        self.require_known_items(b)
 
     def append_as_row(self, items: List, item: Symbolic) -> bool:
         return appended_lists.append(self, items, item)

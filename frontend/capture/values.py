@@ -281,11 +281,17 @@ class List(Holder):
 
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
+    COUNT: ClassVar[str] = "count"
 
     # For a list that grows at run time (`control/appended_lists.py`): the `ItemType` of its rows, and how items are
     # encoded in them if they are not stored directly.
     kind: Any = field(default=None, init=False)
     mixture: "Mixture | None" = field(default=None, init=False)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the items are in the graph's memory."""
+        return self.COUNT in self.fields
 
     def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         return () if key == self.ADDED else (*external_items(cx, source), *self.stored(cx, self.ADDED))
