@@ -70,9 +70,8 @@ def _standard_deviation(variance: Value, deviations: Value, freedom: Value, redu
     def formula() -> Value:
         divisor = apply("sqrt", freedom)
         length = root.cast(np.float64) * divisor
-        working = np.promote_types(deviations.real.dtype, np.float32)
         total, spread = partial(reduction.combine, "add"), reduction.broadcast_back
-        slopes = along_direction(length.cast(working), parts_of(deviations), total, spread)
+        slopes = along_direction(length.cast(root.dtype), parts_of(deviations), total, spread)
         return (apply("surrogate", length, slopes.cast(np.float64)) / divisor).cast(root.dtype)
 
     return root if root.is_complex else as_root(root, formula, lambda: variance)
