@@ -109,12 +109,12 @@ def _power(f: Evaluate, x: Value, y: Value) -> Value:
         return power_by_squaring(x, int(exponent.real), operator.mul) if exponent else x.full(0)
     x, y = conform(x, y)
     is_zero = ~x.cast(bool)
-    # x**0 is flat even at 0, and so is 0**y.
+    # x**0 is flat even at 0, and so is 0**y for a positive y.
     lowered = select(is_zero & ~y.cast(bool), 1, y - 1) if exponent is None else y.full(exponent - 1)
     by_base = _with_slope(x, y * f("power", x, lowered))
     if exponent is not None:
         return by_base
-    return by_base + _with_slope(y, f("power", x, y) * f("log", select(is_zero, 1, x)))
+    return by_base + _with_slope(y, f("power", x, y) * f("log", select(is_zero & (y.real > 0), 1, x)))
 
 
 def _formula(name: str, orders: int, *operands: Value) -> Value:

@@ -43,7 +43,9 @@ def flat_where(is_origin: Value, slope: Value) -> Value:
 
 def direction(length: Value, sides: Sequence[Value], total: Map = _same, spread: Map = _same) -> list[Value]:
     """The components of the unit vector along `sides`. `total` sums over any further axes, and `spread` undoes that."""
-    scale = spread(_inverse_scale(length))
+    dtype = sides[0].dtype
+    # The length has overflowed or underflowed at the limits of its own type, which may be the narrower one.
+    scale = spread(_inverse_scale(length if length.dtype.itemsize < dtype.itemsize else length.cast(dtype)).cast(dtype))
     scaled = [side * scale for side in sides]
     size = apply("sqrt", total(_sum(side * side for side in scaled)))
     units = [side * spread(1 / size) for side in scaled]
@@ -58,7 +60,7 @@ def along_direction(length: Value, sides: Sequence[Value], total: Map = _same, s
     """A formula with the derivatives of `length`, the Euclidean length of `sides`."""
     dtype = np.promote_types(sides[0].dtype, np.float32)
     sides = [side.cast(dtype) for side in conform(*sides)]
-    units = direction(length.cast(dtype), sides, total, spread)
+    units = direction(length, sides, total, spread)
     return total(_sum(apply("slope", side, unit) for side, unit in zip(sides, units, strict=True))).cast(length.dtype)
 
 

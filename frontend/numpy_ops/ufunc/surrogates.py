@@ -47,6 +47,14 @@ def _frexp(x: Value) -> tuple[Value, None]:
     return _times_power_of_two(x, -LOOPS[np.frexp, "f"](x)[1]), None
 
 
+def _xlogy(x: Value, y: Value) -> Value:
+    """At the origin it is flat in `y`, and infinitely steep in `x`."""
+    x, y = conform(x, y)
+    by_y = apply("surrogate", _zero(x), apply("slope", x, 1 / y))
+    at_origin = apply("slope", x, apply("log", y)) + apply("slope", y, by_y)
+    return select(x.eq(0) & y.eq(0), at_origin, x * apply("log", y))
+
+
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     # `--sw-grad` knows a sign by this formula.
     "sign": partial(copysign, 1),
@@ -61,7 +69,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "ldexp": _times_power_of_two,
     "frexp": _frexp,
     "expit": lambda x: apply("tanh", x * 0.5) * 0.5,
-    "xlogy": lambda x, y: x * apply("log", select(x.eq(0) & y.eq(0), 1, y)),
+    "xlogy": _xlogy,
 }
 
 

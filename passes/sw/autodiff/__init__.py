@@ -94,8 +94,8 @@ def _is_inside_gradient(begin: ir.Operation) -> bool:
 def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
     first, is_differentiated = gradients[0], _is_inside_gradient(begin)
     smooth_products(_between(begin, first))
-    align_kinks(_between(begin, first), is_differentiated)
     expand_recurrences(_between(begin, first))
+    align_kinks(_between(begin, first), is_differentiated)
     hoist_sizes(_between(begin, first))
     ops = _between(begin, first)
     region = Region(ops, first, is_differentiated)

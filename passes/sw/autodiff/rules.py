@@ -62,6 +62,13 @@ def _by_base(g: Term, s: Step) -> Term:
     return g * (s.y * apply("pow", s.x, where(s.y.eq(0) & s.x.eq(0), 1, s.y - 1)))
 
 
+def _by_exponent(g: Term, s: Step) -> Term:
+    # 0**y is flat for a positive y. Up to y = 1, that slope is itself infinitely steep in x.
+    is_flat = s.x.eq(0) & (s.y > 0)
+    slope = s.out * apply("log", where(is_flat, 1, s.x))
+    return g * apply("surrogate", slope, where(is_flat & (s.y <= 1), apply("slope", s.x, -math.inf), slope))
+
+
 def _scale_of(magnitude: Term) -> Term:
     """A finite scale that keeps squares in range. It cancels, so it needs no derivative."""
     return apply("surrogate", apply("min", magnitude, np.finfo(magnitude.dtype).max), 0)
@@ -180,7 +187,7 @@ _SCALING: dict[str, tuple[Rule | None, ...]] = {
     "sw.div": (lambda g, s: g / s.y, lambda g, s: -(g / s.y * s.out)),
     "sw.rem": (_same, lambda g, s: -(g * apply("rint", (s.x - s.out) / s.y))),
     "sw.copysign": (lambda g, s: g * (_sign(s.x) * _sign(s.y)), None),
-    "sw.pow": (_by_base, lambda g, s: g * (s.out * apply("log", where(s.x.eq(0), 1, s.x)))),
+    "sw.pow": (_by_base, _by_exponent),
     "sw.atan2": (lambda g, s: _over_squared_length(g, s.y, s), lambda g, s: -_over_squared_length(g, s.x, s)),
     "sw.exp": (lambda g, s: g * s.out,),
     "sw.exp2": (lambda g, s: g * (s.out * math.log(2)),),

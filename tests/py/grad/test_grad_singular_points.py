@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import stepwell as sw
 
@@ -199,3 +200,57 @@ def test_the_curvature_of_a_perfect_correlation():
 def test_a_zero_weight_leaves_out_an_infinite_slope(weighted):
     x = np.array([0.0, 1.0])
     assert sw.grad(lambda x, w: weighted(np.minimum(np.sqrt(x), 2), w))(x, x.copy()).tolist() == [0, 0.5]
+
+
+# Each is x**2, written with a tie at 0.
+TIED_SQUARES = {
+    "maximum": lambda x: np.maximum(x, -x) ** 2,
+    "minimum": lambda x: np.minimum(3 * x + 1, 1 - 3 * x) ** 2 / 9 - np.minimum(x, -x) * 2 / 3,
+    "with abs": lambda x: np.maximum(-x, x) * abs(x / 2) * 2,
+    "rectified": lambda x: (2 * np.maximum(x, 0) - x) ** 2,
+    "reduced": lambda x: np.stack([x, -x]).max(0) ** 2,
+    "over two axes": lambda x: (np.array([[1, -1], [-1, 1.0]])[..., None] * x).min((0, 1)) ** 2,
+    "range": lambda x: np.ptp(np.stack([x, 2 * x]), axis=0) ** 2,
+    "negated": lambda x: (np.stack([x, 0 * x]).max(0) - (-np.stack([x, 0 * x])).max(0)) ** 2,
+    "running": lambda x: np.maximum.accumulate(np.stack([x, -x]))[1] ** 2,
+}
+
+
+@pytest.mark.parametrize("name", TIED_SQUARES)
+def test_a_tie_has_no_false_curvature(name):
+    np.testing.assert_allclose(two_orders(TIED_SQUARES[name], [0.0, 0.5]), [[0, 1], [2, 2]], atol=1e-15)
+
+
+def test_scaled_kinks_cancel():
+    gradient = sw.grad(lambda x: np.maximum(x, -x) - abs(x * 4) / 4 + x)
+    assert gradient(0.0) == 1
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: scipy.special.xlogy(x, x), lambda x: x**x, lambda x: ((x + 0j) ** (x + 0j)).real]
+)
+def test_an_infinite_slope_behind_a_special_case(function):
+    first, second = two_orders(function, [0.0, 1.0])
+    assert not first[0] > -np.inf and not second[0] < np.inf
+    assert first[1] == 1
+
+
+def test_a_constant_zero_keeps_its_special_case_flat():
+    weights = np.array([0.0, 2.0])
+    np.testing.assert_array_equal(two_orders(lambda y: scipy.special.xlogy(weights, y), [0, 1]), [[0, 2], [0, -2]])
+    np.testing.assert_array_equal(np.array(two_orders(lambda y: weights**y, [0.5, 1]))[:, 0], [0, 0])
+
+
+def test_the_mixed_derivative_of_a_power_of_zero():
+    assert sw.grad(sw.grad(lambda x, y: np.power(x, y), argnums=1))(0.0, 1.0) == -np.inf
+
+
+@pytest.mark.parametrize("size", [1e-4, 1.0, 5e4])
+def test_the_slope_of_a_length_in_half_precision(size):
+    """The sum of squares underflows or overflows, and the direction does not."""
+
+    def lengths(x):
+        return sw.grad(norm)(x), sw.grad(lambda x: np.hypot(*x))(x), sw.grad(lambda x: np.std(x * signs))(x) * 2**0.5
+
+    signs = np.array([1, -1], np.float16)
+    np.testing.assert_allclose(sw.compile(lengths, fullgraph=True)(np.full(2, size, np.float16)), 0.5**0.5, rtol=2e-3)
