@@ -83,7 +83,8 @@ CONTINUED = _declare(
     "sw.continued",
     Holder.FUNCTION,
     Kind.FLAG,
-    "The graph ends at a graph break, so the rest of the program may compare or round whatever it returns or writes.",
+    """Code outside the graph goes on with its values, after a graph break or a side exit, and may compare or round
+    whatever it returns, writes or hands over.""",
 )
 CALLBACK = _declare(
     "sw.callback",

@@ -208,7 +208,7 @@ def _interpret(cx: Context, request: Request) -> Segment | None:
         interrupts.after_work(cx)
     cx.rereads.finish()
     exits = {number: code for number, code in cx.exit_codes.items() if number < len(cx.graph.callbacks)}
-    graph = cx.graph.finish(rebuilder.outputs, ends_at_break=stop is not None)
+    graph = cx.graph.finish(rebuilder.outputs, is_continued=stop is not None or not request.is_pinned)
     names = [cx.guards.name(source) for source in cx.inputs]
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)

@@ -32,6 +32,8 @@ class Graph(StorageRecorder):
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         self.inputs: list[Input] = []
+        # Whether code that was not traced may go on with the graph's values. See `sw.continued`.
+        self.is_continued = False
 
     def input(self, value: Any, dynamic: Sequence[int] = (), extents: Sequence[Size] = ()) -> Any:
         """The stand-in for a scalar, or for an ndarray with symbolic `dynamic` axes or with these `extents`."""
@@ -51,10 +53,12 @@ class Graph(StorageRecorder):
     def require(self, condition: Any, error: Callable[[], BaseException] | str | None = None) -> None:
         """Fail the call unless `condition` is true. It raises `error()`, or exits if `error` is a reason or None."""
         holds = either.truth(condition, guard=False)
+        if holds is False and not callable(error) and self.resume_point and self.resume_point.hand_over:
+            self.is_continued = True
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 
-    def finish(self, outputs: Sequence[Any], ends_at_break: bool = False) -> CapturedGraph:
-        if ends_at_break:
+    def finish(self, outputs: Sequence[Any], is_continued: bool = False) -> CapturedGraph:
+        if is_continued or self.is_continued:
             self.function.attributes[CONTINUED] = ir.UnitAttr.get()
         for _, record in self.at_start.values():
             record()

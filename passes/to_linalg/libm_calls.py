@@ -77,13 +77,14 @@ class _Analysis:
         self.sources: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
         self.demands: defaultdict[ir.Value, _Demand] = defaultdict(lambda: _Demand.NOTHING)
         self.pending: list[ir.Value] = []
-        # Blocks that end the call. They hand every live value to Python, but only after a loop has run as scalar code.
+        # Side exits after which Python runs only code that is in the graph too, and so makes the same comparisons.
         self.exits: set[ir.Block] = set()
         self.non_negative: set[ir.Value] = set()
 
     def solve(self) -> defaultdict[ir.Value, _Demand]:
         ops = [op for function in self.functions.values() for op in nested_ops(function)]
-        self.exits = {op.block for op in ops if op.name == "sw.check" and _number(op.operands[0]) == 0}
+        if not any(CONTINUED in function.attributes for function in self.functions.values()):
+            self.exits = {op.block for op in ops if op.name == "sw.check" and _number(op.operands[0]) == 0}
         for op in ops:
             self._connect(op)
         for op in (op for op in ops if op.name in PRIMITIVES):

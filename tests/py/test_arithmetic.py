@@ -282,3 +282,71 @@ def test_a_comparison_after_a_graph_break_is_pythons():
     fast = sw.compile(count)
     assert fast(np.full(3000, 3.0)) == 3000
     assert (fast.stats.graphs, fast.stats.breaks) == (2, 1)
+
+
+def logs_after_a_break(x):
+    sw.graph_break()
+    logs = np.empty(len(x))
+    for i in range(len(x)):
+        logs[i] = math.log(x[i], 3)
+    return logs
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, sw.compile])
+def test_a_comparison_in_the_caller_of_a_function_that_breaks_is_pythons(wrap):
+    callee = wrap(logs_after_a_break)
+    fast = sw.compile(lambda x: (callee(x) >= 1).sum())
+    assert fast(np.full(3000, 3.0)) == 3000
+    assert fast.stats.graphs + (0 if callee is logs_after_a_break else callee.stats.graphs) == 2
+
+
+def count_in_a_handler(x, logs, at):
+    for i in range(len(x)):
+        logs[i] = math.log(x[i], 3)
+    try:
+        return x[at[0]]
+    except IndexError:
+        return (logs >= 1).sum()
+
+
+def square_in_a_handler(x, squares, at):
+    square = float(x[0]) ** 2
+    squares[0] = 1
+    try:
+        return x[at[0]] + square
+    except IndexError:
+        return square == math.pow(x[0], 2)
+
+
+def count_in_an_error(x, logs, at):
+    for i in range(len(x)):
+        logs[i] = math.log(x[i], 3)
+    if at[0] >= len(x):
+        raise ValueError(f"{(logs >= 1).sum()} of them")
+
+
+def test_a_comparison_after_a_side_exit_is_pythons():
+    def arguments(value):
+        return np.full(3000, value), np.empty(3000), np.array([5000])
+
+    fast = sw.compile(count_in_a_handler, fullgraph=True)
+    assert fast(*arguments(3.0)) == 3000 and fast.stats.fallbacks == 1
+    fast = sw.compile(count_in_an_error)
+    with pytest.raises(ValueError, match="3000 of them"):
+        fast(*arguments(3.0))
+    assert fast.stats.graphs == 1
+    fast = sw.compile(square_in_a_handler, fullgraph=True)
+    assert all(fast(*arguments(v)) for v in floats(20_000).tolist() if v**2 != v * v)
+
+
+def test_a_comparison_in_a_callback_is_pythons(capsys):
+    def show(x):
+        logs = np.empty(len(x))
+        for _ in range(int(x[0])):
+            for i in range(len(x)):
+                logs[i] = math.log(x[i], 3)
+            print(f"{logs.min():.17f}")
+
+    fast = sw.compile(show)
+    fast(np.full(3000, 3.0))
+    assert capsys.readouterr().out.split() == [f"{1:.17f}"] * 3 and fast.stats.breaks == 0

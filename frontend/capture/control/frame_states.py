@@ -107,6 +107,7 @@ def _describe(cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int
     def hand_over() -> None:
         # Exits are numbered as callbacks are, so retracing a loop's body replaces those of the discarded trace.
         cx.exit_codes[values.hand_over(purpose)] = code
+        cx.graph.is_continued |= any(map(is_handled, cx.frames))
 
     return hand_over
 
