@@ -27,6 +27,16 @@ class CompileError(StepwellError):
     """The compiler itself failed."""
 
 
+class SideExit(Exception):
+    """The graph has stopped, and Python goes on from a state of the program that it describes. Nothing is undone.
+
+    The arguments are the site, the reason, the number of the exit, its live values, and a list with the interrupt to
+    raise there, if there is one. The number is None for the graph's entry, and `END` for its end.
+    """
+
+    END = -1
+
+
 class Site(NamedTuple):
     """A line of the user's program."""
 

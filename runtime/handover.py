@@ -43,15 +43,19 @@ class Adopter:
             return result
         call, arrays = adopted
         if address not in arrays:
-            arrays[address] = self._take(call, address, length, dtype)
+            arrays[address] = self._take(call, arrays, address, length, dtype)
         return arrays[address]
 
-    def _take(self, call: Context, address: int, length: int, dtype: np.dtype) -> np.ndarray:
+    def _take(
+        self, call: Context, arrays: dict[int, np.ndarray], address: int, length: int, dtype: np.dtype
+    ) -> np.ndarray:
         size = length * dtype.itemsize
         if size >= MIN_BYTES and self._get_blocks and has_default_allocator():
             self.blocks = self._get_blocks()
             if found := self.blocks.find(call.address, address, size):
-                return self.blocks.array_of(call, found, length, dtype)
+                # After an interrupt this runs again, and copies from the block, so its new owner must stay alive.
+                owner = arrays[-address] = self.blocks.placeholder(length, dtype)
+                return self.blocks.move_into(owner, call, found)
         copy = self._empty((length,), dtype)
         ctypes.memmove(copy.ctypes.data, address, size)
         return copy
@@ -67,9 +71,12 @@ class Blocks:
         self.give = ctypes.PYFUNCTYPE(None, word, word, word)(code.address("stepwell_give_block"))
         self.reclaim = ctypes.PYFUNCTYPE(None, word)(code.address("stepwell_reclaim_blocks"))
 
-    def array_of(self, call: Context, found: int, length: int, dtype: np.dtype) -> np.ndarray:
-        """An array that owns the block. NumPy has no API for that, so the block replaces an empty array's data."""
-        array = self.variables.copy().run(np.empty, length, dtype)
+    def placeholder(self, length: int, dtype: np.dtype) -> np.ndarray:
+        """An empty array whose allocator can free a block."""
+        return self.variables.copy().run(lambda: np.empty(length, dtype))
+
+    def move_into(self, array: np.ndarray, call: Context, found: int) -> np.ndarray:
+        """Make `array` own the block. NumPy has no API for that, so the block replaces the array's own data."""
         replaced = array.ctypes.data if tracemalloc.is_tracing() else None
         self.give(call.address, found, id(array) + DATA_POINTER)
         if replaced is not None:

@@ -1,5 +1,6 @@
 """Generates the Python function that follows a plan: it packs the inputs, calls native code and builds the outputs."""
 
+import itertools
 import re
 import struct
 import threading
@@ -10,10 +11,12 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from . import arrays, context
+from .errors import SideExit
 from .expressions import in_python
 from .handover import Adopter, Blocks
 from .loader import CodeObject
 from .plan import BUFFER, Allocation, Choice, Constant, Integer, Named, Output, Plan, Returned, Scalar, Slot, View
+from .signals import call_before_handlers
 
 Launcher: TypeAlias = Callable[..., tuple[Any, ...]]
 # Takes the status of a call that has failed, and its context, which it must release. It always raises.
@@ -38,6 +41,10 @@ def _checked(pattern: re.Pattern[str], text: str) -> str:
 
 def python_tuple(items: Iterable[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _sizes(sizes: Iterable[str]) -> str:
@@ -122,34 +129,42 @@ def launcher(
     callbacks: Callable[..., AbstractContextManager[Any]] | None = None,
     empty: Callable[..., np.ndarray] = np.empty,
     get_blocks: Callable[[], Blocks] | None = None,
+    must_finish: bool = False,
 ) -> Launcher:
     """Generate the launcher for `plan`.
 
-    `callbacks(*inputs)` is a context manager that yields the callbacks for one call.
+    `callbacks(*inputs)` is a context manager that yields the callbacks for one call. If Python `must_finish` the call
+    after the native code, an interrupt that comes later than that code's last poll is reported in a `SideExit`.
     """
     source = Source(plan)
     lines, inputs = source.lines, ", ".join(source.inputs)
     lines += [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
     slots, outputs = ", ".join(map(source.slot, plan.slots)), [*map(source.output, plan.outputs)]
-    entering = [f"if status := entry(call.address, pack({slots}), call.results_address): fail(status, call)"]
+    packed = ["call.address", f"pack({slots})", "call.results_address"]
+    entry = call_before_handlers("status", "entry", packed) if must_finish else f"status = entry({', '.join(packed)})"
+    running = [entry, "if status: fail(status, call)"]
     if callbacks:
         # Such a call enters Python when it polls, on whichever thread, since its callbacks may have work to do there.
-        entering = [
-            "call.fields.signal_thread = get_ident()",
-            f"with callbacks({inputs}) as call.callbacks:",
-            f"    {entering[0]}",
-        ]
-    lines += [
-        "call = acquire()",
-        *["if adopter.blocks: adopter.blocks.reclaim(call.address)"] * source.adopts,
-        *entering,
+        opening = ["call.fields.signal_thread = get_ident()", f"with callbacks({inputs}) as calls:"]
+        running = [*opening, *_indented(["call.callbacks = calls", *running])]
+    building = [
         *[f"{python_tuple(f'r{k}' for k in range(len(plan.results)))} = unpack(call.results)"] * bool(plan.results),
-        *["adopted = call, {}"] * source.adopts,
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),
-        *["forget_callbacks(call)"] * bool(callbacks),
-        "release(call)",
-        f"return {python_tuple(f'v{k}' for k in range(len(outputs)))}",
+        f"made = {python_tuple(f'v{k}' for k in range(len(outputs)))}",
     ]
+    running += [*building, *["forget_callbacks(call)"] * bool(callbacks), "release(call)", "return made"]
+    if must_finish:
+        # The context is not released here, since that may have happened. Unreleased, it is only collected.
+        salvage = ["if status == 0:", "    if made is None:", *_indented(_indented(building))]
+        salvage.append("    raise SideExit(None, '', SideExit.END, made, [error])")
+        if callbacks:
+            salvage.insert(0, "if status is not None: calls.unlock()")
+            salvage.append("if status and calls.exit[0] is not None: raise SideExit(None, '', *calls.exit, [error])")
+        handlers = ["except SideExit: raise", "except BaseException as error:", *_indented([*salvage, "raise"])]
+        running = ["status = made = None", "try:", *_indented(running), *handlers]
+    lines.append("call = acquire()")
+    lines += ["if adopter.blocks: adopter.blocks.reclaim(call.address)", "adopted = call, {}"] * source.adopts
+    lines += running
     names = {
         "code": code,
         "entry": context.ENTRY(code.address(symbol)),
@@ -165,6 +180,8 @@ def launcher(
         "callbacks": callbacks,
         "forget_callbacks": _forget_callbacks,
         "get_ident": threading.get_ident,
+        "starmap": itertools.starmap,
+        "SideExit": SideExit,
     }
     return source.function(source.inputs, lines, names)
 

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import signal
 import traceback
+from collections.abc import Iterable
 from types import CodeType, FrameType
 
 SIGNALS = tuple(signal.valid_signals())
@@ -19,6 +20,14 @@ def raised_by_signal_handler(error: BaseException) -> bool:
         id(frame.f_code) in installed or _has_handler_arguments(frame)
         for frame, _ in traceback.walk_tb(error.__traceback__ and error.__traceback__.tb_next)
     )
+
+
+def call_before_handlers(target: str, function: str, arguments: Iterable[str]) -> str:
+    """Source that assigns the result of a call before a pending signal handler can raise.
+
+    CPython runs handlers just after a call instruction, but not after one that unpacks an iterator.
+    """
+    return f"[{target}] = starmap({function}, [[{', '.join(arguments)}]])"
 
 
 def _code_of(handler: object) -> CodeType | None:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -102,6 +103,21 @@ class Program:
             reached.update(new)
             places += new
         return reached
+
+    def can_avoid(self, place: int, start: int, loop: Loop | None) -> bool:
+        """Whether a path from `start` avoids `place` and ends an iteration of `loop`, or without one returns."""
+        seen, waiting = {place}, [start]
+        while waiting:
+            if (at := waiting.pop()) in seen:
+                continue
+            seen.add(at)
+            if at == (RETURNED if loop is None else loop.latch) or (loop is not None and at == loop.header):
+                return True
+            if at in self.latches:
+                waiting.append(self.latches[at].header)
+            elif at != RETURNED and (loop is None or loop.header <= at <= loop.last):
+                waiting += [RETURNED] if self.has(at, "return") else self.successors(at)
+        return False
 
     def _loops(self) -> dict[int, Loop]:
         ends: dict[int, int] = {}
@@ -212,6 +228,15 @@ class Program:
         """Approximate statement boundaries: loop headers, and the places just after a pop or a store."""
         users = ("pop", "store", "store_cell", "store_global")
         return {*self.loops, *(place + 1 for place in self.depths if self.has(place, *users))} & set(self.depths)
+
+    @functools.cached_property
+    def increments(self) -> set[int]:
+        """The stores that end a `+=` or a `-=`."""
+        found = set()
+        for place, step in enumerate(self.instructions):
+            if any(name == "apply" and what[0] in (operator.iadd, operator.isub) for name, what in step.operations):
+                found.add(next(after for after in itertools.count(place + 1) if not self.has(after, "swap")))
+        return found
 
     @functools.cached_property
     def handler_exits(self) -> set[int]:

@@ -263,6 +263,10 @@ LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
 JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if _VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
 
 
+def load_attribute(name: str) -> Native:
+    return "LOAD_ATTR", (False, name) if _VERSION >= (3, 12) else name
+
+
 def native_call(function: Any, argument: list[Native]) -> list[Native]:
     """Call a constant with the one value that `argument` pushes."""
     callee: list[Native] = [("LOAD_CONST", function), ("PUSH_NULL",)]

@@ -25,7 +25,7 @@ from .boundary.inputs import boundness, function_at, guard_callable, guard_numbe
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
-from .control import interrupts
+from .control import interrupts, planned_exits
 from .control.frame_states import ExitCode
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text, WriteFirst
 from .frame import Frame, is_library
@@ -45,7 +45,7 @@ class Request:
     """What to capture. `state` is the arguments, or at a later `place` the frame's variables and stack.
 
     Generated code calls them `a0`, `a1` and so on, and calls the function `fn`. `is_pinned` says that the function is
-    the same object on every call.
+    the same object on every call. The slots in `private` hold iterators to which nothing else refers.
     """
 
     function: types.FunctionType
@@ -54,6 +54,7 @@ class Request:
     state: Sequence[object]
     history: History
     options: Options
+    private: tuple[int, ...] = ()
 
 
 @dataclass
@@ -64,6 +65,9 @@ class Segment:
     Python runs the rest of the function: `stop` then says why, and `raises` whether the program is expected to raise.
     `is_protected` says that the whole graph lies in a `try` or a `with` that Python entered before it. `exits` are its
     side exits, by number. `exits_without_memory` says that after a `MemoryError` Python starts from the entry.
+    `must_finish` says that an interrupt must not come between the graph and what follows it. `planned_exits` are the
+    exits that stand for graph breaks, and `reentries` the places at which to come back after one. If it
+    `holds_signals`, their handlers wait for its writes. Python runs the call if the source `memory_test` is false.
     """
 
     guards: list[Guard]
@@ -80,16 +84,18 @@ class Segment:
     is_protected: bool = False
     exits: dict[int, ExitCode] = field(default_factory=dict)
     exits_without_memory: bool = False
+    must_finish: bool = False
+    has_loop_without_exit: bool = False
+    holds_signals: bool = False
+    memory_test: str = ""
+    planned_exits: Sequence[Break] = ()
+    reentries: Sequence[Spot] = ()
 
 
 @dataclass
 class _Failure:
     error: Unsupported
     cx: Context
-
-    @property
-    def position(self) -> list[Spot]:
-        return [(frame.program, frame.current) for frame in self.cx.frames]
 
 
 def capture(request: Request) -> Segment:
@@ -116,7 +122,7 @@ def _capture(request: Request) -> Segment:
             return _left_to_python(failure, raises=True)
         for trial in _specializations(failure, hints):
             outcome = _attempt(request, trial)
-            if isinstance(outcome, Segment) or outcome.position != failure.position:
+            if isinstance(outcome, Segment) or outcome.cx.position != failure.cx.position:
                 hints = trial
                 break
         else:
@@ -157,6 +163,11 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     source = ExternalValue.constant(function, label) if request.is_pinned else ExternalValue(function, label, "fn")
     labels = [*program.names[: program.own_slots], *["an intermediate value"] * len(request.state)]
     sources = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
+    cx.private_iterators = {sources[slot].key for slot in request.private}
+    for loop in program.enclosing_loops(request.place) if request.place else ():
+        cx.history.varying.update(
+            sources[slot].key for slot in program.slots(program.body(loop), written=True) if slot < program.own_slots
+        )
     state: list[Symbolic] = [*sources]
     if request.place:
         live = program.live[request.place] | cx.hints.kept
@@ -192,9 +203,9 @@ def _interpret(cx: Context, request: Request) -> Segment | None:
         _guard_culprits(cx.guards, stop.culprits)
         stop = replace(stop, culprits=())
     except interpreter.Ended:
-        if not (cx.has_interrupt_exits or cx.rereads.missing):
+        if not (cx.has_interrupt_exits or cx.rereads.missing or cx.planned_exits):
             raise
-        # Only an interrupt ends this graph, as with `while True`.
+        # Only an interrupt or a side exit ends this graph, as with `while True`.
         cx.graph.resume_point = ResumePoint()
         cx.graph.require(False)
         cx.holders, cx.generators, result = [], [], "None"
@@ -208,13 +219,21 @@ def _interpret(cx: Context, request: Request) -> Segment | None:
         interrupts.after_work(cx)
     cx.rereads.finish()
     exits = {number: code for number, code in cx.exit_codes.items() if number < len(cx.graph.callbacks)}
-    graph = cx.graph.finish(rebuilder.outputs, is_continued=stop is not None or not request.is_pinned)
+    is_protected = request.place in program.protected or (stop is not None and frame.place in program.protected)
+    must_finish = cx.has_effects or bool(exits) or is_protected
+    is_continued = stop is not None or not request.is_pinned
+    graph = cx.graph.finish(rebuilder.outputs, is_continued, must_finish)
     names = [cx.guards.name(source) for source in cx.inputs]
     guards = [*cx.guards.lines, *_graph_guards(graph, names, cx)]
     examples, count = [source.value for source in cx.inputs], len(rebuilder.outputs)
     constants = {**cx.guards.constants, **graph.guard_globals}
     segment = Segment(guards, constants, stop, graph, names, examples, count, rebuilder.lines, result, frame.place)
     segment.exits, segment.exits_without_memory = exits, cx.has_indirect_errors and not cx.graph.has_visible_effects
+    segment.must_finish, segment.has_loop_without_exit = must_finish, cx.graph.has_loop_without_exit
+    segment.holds_signals = cx.rereads.hides_writes
+    if cx.has_indirect_errors and cx.graph.has_visible_effects:
+        segment.memory_test = cx.allocations.test(names, segment.constants)
+    segment.planned_exits, segment.reentries = [*cx.planned_exits.values()], [*cx.reentries]
     entered = program.handlers_around(request.place)
     segment.is_protected = bool(entered) and all(entered[0] in program.handlers_around(at) for at in cx.busy_places)
     return segment
@@ -265,7 +284,7 @@ def _specializations(failure: _Failure, hints: Hints) -> Iterator[Hints]:
 
 
 def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> bool:
-    """Update `hints` to give up as little as gets past the failure: one arm, one loop, or a graph break.
+    """Update `hints` to give up as little as gets past the failure: one path, one loop, or a graph break.
 
     Returns False if the whole segment must run in Python.
     """
@@ -278,6 +297,8 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     doomed = next((spot for spot in arms if spot[1] in spot[0].always_raising), None)
     if doomed or (isinstance(error, Fails) and cx.regions and not cx.regions[-1].is_loop and not cx.is_protected):
         hints.abandoned.add(doomed or arms[-1])
+        return True
+    if loops and planned_exits.plan(cx, hints, error):
         return True
     if loops:
         spot = loops[-1]

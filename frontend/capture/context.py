@@ -13,12 +13,13 @@ from .boundary import inputs
 from .boundary.guards import ExternalValue, Guards
 from .callees import print_and_log
 from .control import appended_lists
+from .control.allocations import Allocations
 from .control.frame_states import ExitCode
 from .control.rereads import Rereads
 from .control.side_exits import SideExits
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
-from .hints import Hints, History, Spot
+from .hints import Break, Hints, History, Position, Spot
 from .values import Constant, Dict, Error, Fields, Forced, Holder, List, Method, Model, Symbolic, has_finalizer, is_a
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ K = TypeVar("K", bound=Constant)
 
 # Work on smaller arrays ends within microseconds.
 _MIN_LARGE_ELEMENTS = 2**14
+_SECONDS_PER_ARRAY_OP = 0.6e-6
+_SECONDS_PER_SCALAR_OP = 0.06e-6
 
 
 class Context:
@@ -44,6 +47,8 @@ class Context:
         self.step = self.instruction_count = self.clock = 0
         # How many operations have been traced so far.
         self.work = 0
+        # An estimate of how long plain Python would take for them, if each ran once on small arrays.
+        self.python_seconds = 0.0
         self.inputs: list[ExternalValue] = []
         self.input_sites: list[Site] = []
         self.forced: dict[str, Forced] = {}
@@ -64,10 +69,17 @@ class Context:
         self.busy_places: set[int] = set()
         self.side_exits, graph.has_side_exits = SideExits(self), True
         graph.state_for_raising = self.side_exits.for_raising
-        self.rereads = Rereads(self)
+        self.rereads, self.allocations = Rereads(self), Allocations()
+        # The fields of external objects that have been assigned other than by `+=` and `-=`.
+        self.overwritten: set[tuple[Holder, object]] = set()
         # By the number of the callback that takes the exit's live values.
         self.exit_codes: dict[int, ExitCode] = {}
         self.has_interrupt_exits = False
+        self.planned_exits: dict[Position, Break] = {}
+        # Each traced loop's header, and the calls that lead to it.
+        self.reentries: set[Spot] = set()
+        # The keys of the external iterators that a traced loop may take over.
+        self.private_iterators: set[str] = set()
         # Whether there is array work since the last look for signals, on arrays so large that one may come meanwhile.
         self.has_long_work = False
         # Whether any op is recorded where an error cannot simply be raised.
@@ -76,6 +88,8 @@ class Context:
         self.generators: list[Generator] = []
         self.handling: Error | None = None
         self.outer_transforms = transform_stack.active()
+        # The time that loops with planned exits have saved so far, which decides whether those exits pay.
+        self.savings = self.new_dict({"seconds": 0.0}, "savings")
 
     @overload
     def force(self, value: F) -> F: ...
@@ -118,7 +132,7 @@ class Context:
         if model.source is None:
             model.born, model.step = self.tick(), self.step
         if isinstance(model, Holder):
-            model.birthplace = (role, model.cls, *((frame.program, frame.current) for frame in self.frames))
+            model.birthplace = (role, model.cls, *self.position)
             self.holders.append(model)
         return model
 
@@ -162,6 +176,12 @@ class Context:
         if self.predates_region(holder) and holder not in self.regions[-1].saved:
             self.regions[-1].saved[holder] = dict(holder.fields)
 
+    def note_store(self, holder: Holder, key: object) -> None:
+        """Call when a field of an external object is set. A traced loop sets those that it carries at its header."""
+        program, place = self.position[-1]
+        if place not in program.increments and place not in program.loops:
+            self.overwritten.add((holder, key))
+
     def release(self, value: object) -> None:
         """Call before dropping a reference to an external object, whose finalizer Python would run at once."""
         if not self.graph.fullgraph and has_finalizer(value):
@@ -175,9 +195,9 @@ class Context:
         return bool(self.regions) and model.born < self.regions[-1].opened
 
     @contextlib.contextmanager
-    def region(self, frame: Frame, place: int, is_loop: bool) -> Iterator[Region]:
+    def region(self, frame: Frame, place: int, is_loop: bool, rivals: Sequence[int] = ()) -> Iterator[Region]:
         """Open a traced arm or loop body. A failure leaves the region open, to show where it happened."""
-        self.regions.append(Region(frame, (frame.program, place), is_loop, self.tick()))
+        self.regions.append(Region(frame, (frame.program, place), is_loop, self.tick(), rivals))
         yield self.regions[-1]
         self.regions.pop()
 
@@ -190,6 +210,10 @@ class Context:
             if holder.source is not None
             for key, value in holder.fields.items()
         )
+
+    @property
+    def position(self) -> Position:
+        return tuple((frame.program, frame.current) for frame in self.frames)
 
     @property
     def in_traced_loop(self) -> bool:
@@ -235,6 +259,9 @@ class Context:
         except Exception as error:
             raise Fails(f"this raises {type(error).__name__}: {error}") from error
         self.work += result is None or any(is_a(leaf, Traced) for leaf in leaves(result))
+        is_on_arrays = any(type(leaf) is Array and not leaf.is_scalar for leaf in leaves((result,)))
+        self.python_seconds += _SECONDS_PER_ARRAY_OP if is_on_arrays else _SECONDS_PER_SCALAR_OP
+        self.allocations.note(leaves((result,)))
         self.has_long_work = self.has_long_work or any(map(_is_large, leaves((args, result))))
         return result
 

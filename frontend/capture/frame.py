@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
@@ -106,6 +106,8 @@ class Region:
     spot: Spot
     is_loop: bool
     opened: int
+    # For an arm: where the other arm begins.
+    rivals: Sequence[int] = ()
     saved: dict[Holder, Fields] = field(default_factory=dict)
     # A loop's trip count, if that is a constant and the loop has no early exit.
     trip_count: int | None = None

@@ -64,6 +64,8 @@ class Hints:
     recreated: "dict[tuple[Spot, int], ContainerLayout]" = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
     abandoned: set[Spot] = field(default_factory=set)
+    # Where a traced loop leaves by a side exit, since only Python can go on from there.
+    exits: dict[Position, Break] = field(default_factory=dict)
     # The keys of numbers and sizes that are specialized to constants although they change between calls.
     frozen: set[str] = field(default_factory=set)
     # The resume points that side exits lead to.
@@ -83,6 +85,8 @@ class History:
 
     def __init__(self, dynamic: bool | None) -> None:
         self.dynamic = dynamic
+        # The keys of the numbers that a loop is about to change.
+        self.varying: set[str] = set()
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}

@@ -13,7 +13,7 @@ from ..tracing import Unsupported
 from . import instructions
 from .boundary import constants
 from .boundary.guards import ExternalValue
-from .control import branches, interrupts, loop_policy
+from .control import branches, interrupts, loop_policy, planned_exits
 from .exceptions import Opaque, Raised, Rewind
 from .frame import Frame
 from .objects import operators
@@ -40,7 +40,7 @@ class Stopped(Exception):
 
 
 class Ended(Exception):
-    """Every path from here ends the call with an error."""
+    """Every path from here leaves the graph, with an error or by a side exit."""
 
 
 class TooLong(Opaque):
@@ -50,6 +50,7 @@ class TooLong(Opaque):
 def run_frame(cx: "Context", frame: Frame) -> None:
     """Run until the frame returns or yields. A failure leaves it in `cx.frames`, to show where it happened."""
     cx.frames.append(frame)
+    planned_exits.keep_variables(cx, frame)
     try:
         run(cx, frame, math.inf)
     except (Raised, Ended):
@@ -97,6 +98,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         raise TooLong(f"capture has recorded {MAX_OPS} ops")
     cx.side_exits.mark()
     _leave_if_abandoned(cx)
+    if cx.hints.exits and planned_exits.leave(cx):
+        raise Ended
     if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None
@@ -132,8 +135,8 @@ def fork(cx: "Context", frame: Frame, condition: Condition, then: Start, otherwi
         return go
 
     branch = branches.Branch(cx, frame)
-    first = branch.arm(early[0], arm(early, lambda: [late[0]]))
-    second = branch.arm(late[0], arm(late, branch.reached))
+    first = branch.arm(early[0], arm(early, lambda: [late[0]]), rivals=late[:1])
+    second = branch.arm(late[0], arm(late, branch.reached), rivals=early[:1])
     branch.trace(condition if early is then else cx.graph.negate(condition), first, second)
     return MOVED
 
@@ -158,7 +161,8 @@ def _continue_from_earliest(cx: "Context", frame: Frame) -> None:
 
     branch = branches.Branch(cx, frame)
     is_there = cx.trace(cx.graph.truth, operators.call_numpy_op(cx, operator.eq, (where, place)), False)
-    branch.trace(is_there, branch.arm(place, go), branch.arm(min(others), lambda: frame.move_to(others, where)))
+    here = branch.arm(place, go, rivals=[*others])
+    branch.trace(is_there, here, branch.arm(min(others), lambda: frame.move_to(others, where)))
 
 
 def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:

@@ -196,6 +196,8 @@ class Holder(Model):
     def set(self, cx: "Context", key: object, value: Symbolic) -> None:
         cx.touch(self)
         self._release(cx, key, value)
+        if self.source is not None:
+            cx.note_store(self, key)
         self.fields[key] = value
 
     def _release(self, cx: "Context", key: object, new: Symbolic) -> None:

@@ -1,19 +1,19 @@
-"""An entry point of a function, at its start or after a graph break, with the versions compiled for it."""
+"""An entry point of a function, at its start or after a break or a side exit, with the versions compiled for it."""
 
 import contextvars
-import functools
 import itertools
 import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from numpy._core.umath import _extobj_contextvar
 
 from ...passes.interrupts import interruptible, uninterruptible
+from ...runtime.errors import SideExit
 from ...runtime.signals import raised_by_signal_handler
 from ..bytecodes.paused import Paused
 from ..errors import CompileError, GraphBreakError, StepwellError
@@ -21,7 +21,8 @@ from ..log import is_logged, log
 from ..progress import progress
 from . import error_modes, generate
 from .compile_lock import Compiling
-from .resuming import resume
+from .driver import drive
+from .held_signals import HeldSignals
 from .stats import describe, describe_failure
 
 if TYPE_CHECKING:
@@ -52,11 +53,23 @@ class Entry:
     """`function` is the generated dispatcher. It takes the user's function, unless that is `pinned`, and then the
     state.
 
-    At the start of a function, the state is its arguments, and the dispatcher has the same signature.
+    At the start of a function, the state is its arguments, and the dispatcher has the same signature. Elsewhere it
+    takes the driver's `frames` and `errors` first. The state's slots in `private` hold iterators that it may take over.
     """
 
-    def __init__(self, routine: "Routine", place: int, example: FunctionType, size: int, pinned: bool = False) -> None:
-        self.place, self.pinned = place, example if pinned else None
+    def __init__(
+        self,
+        routine: "Routine",
+        place: int,
+        example: FunctionType,
+        size: int,
+        pinned: bool = False,
+        private: tuple[int, ...] = (),
+    ) -> None:
+        self.place, self.pinned, self.private = place, example if pinned else None, private
+        self.leading = [*["frames", "errors"] * bool(place), "fn"]
+        # A call is under way at any other entry point, so it is too late to refuse it.
+        self.fullgraph = pinned and routine.session.fullgraph
         self.namespace: dict[str, Any] = {}
         self.function = FunctionType(generate.function_code([], ["pass"], routine.code), self.namespace)
         self.function.__qualname__ = routine.code.co_qualname
@@ -71,7 +84,7 @@ class Entry:
         self.is_full = False
         # The durations of the first calls that match no version after the entry point is full.
         self.miss_seconds: list[float] = []
-        self.prologue, self.in_python = [], f"routine.finish(fn, {self.place}, [{', '.join(self.state)}])"
+        self.prologue, self.in_python = [], "routine.finish(frames[-1])"
         if not self.place:
             self.prologue, self.in_python = list(generate.default_lines(example)), generate.plain_call(routine.code)
             self.function.__defaults__ = (_OMITTED,) * len(example.__defaults__ or ())
@@ -79,8 +92,8 @@ class Entry:
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
         names |= {"__name__": __name__, "error_state": _error_state.get, "is_quiet": self._is_quiet, "quiet": None}
         names |= {"warnings": warnings, "quiet_filters": None, "raised_by_signal_handler": raised_by_signal_handler}
-        names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "resume": resume, "place": self.place}
-        names |= {"side_exit": routine.session.side_exit}
+        names |= {"clock": time.perf_counter, "time_miss": self._time_miss, "drive": drive, "SideExit": SideExit}
+        names |= {"session": routine.session, "starmap": itertools.starmap, "HeldSignals": HeldSignals}
         names |= {"fn": example, "code": routine.code} if self.pinned else {}
         self.namespace |= names
         self.regenerate()
@@ -88,7 +101,7 @@ class Entry:
             del self.namespace[stale]
 
     def regenerate(self) -> None:
-        arguments = ", ".join(["fn", *self.state])
+        arguments = ", ".join([*self.leading, *self.state])
         body = [f"return miss({self.count}, {arguments})"]
         if self.is_full or self.routine.runs_in_python:
             is_timed = self.versions and len(self.miss_seconds) < _TIMED_MISSES and not self.routine.runs_in_python
@@ -98,7 +111,7 @@ class Entry:
             body[:0] = [f"if ({has_changed}) and not is_quiet(): return {self.in_python}"]
             body[1:1] = [version.source for version in self.versions]
             body[:0] = [f"if fn.__code__ is not code: return miss(-1, {arguments})"] * bool(self.pinned)
-        leading = [] if self.pinned else ["fn"]
+        leading = [] if self.pinned else self.leading
         code = generate.function_code([*leading, *self.state], [*self.prologue, *body], self.routine.code)
         self.function.__code__ = code if self.place else generate.with_signature(code, self.routine.code, len(leading))
 
@@ -120,39 +133,32 @@ class Entry:
         return is_quiet
 
     def standalone(self, body: list[str]) -> Any:
-        """A separate function with this body, which takes `fn` and the state."""
-        return FunctionType(generate.function_code(["fn", *self.state], body, self.routine.code), self.namespace)
+        """A separate function with this body, which takes `leading` and the state."""
+        code = generate.function_code([*self.leading, *self.state], body, self.routine.code)
+        return FunctionType(code, self.namespace)
 
-    def _miss(self, seen: int, function: FunctionType, *state: Any) -> Any:
+    def _miss(self, seen: int, *arguments: Any) -> Any:
         """Handle a call that matches no version. `seen` is how many versions had been made when it was tried."""
         session, in_python = self.routine.session, self.standalone([f"return {self.in_python}"])
+        function, *state = arguments[len(self.leading) - 1 :]
         if function.__code__ is not self.routine.code:
-            return session.redefined(self, state)
+            return in_python(*arguments) if self.place else session.redefined(self, state)
         version = None
-        errors: list[BaseException] = []
         # While the interpreter exits, a daemon thread that will never run again may hold the lock.
         while self._is_quiet() and not sys.is_finalizing():
-            try:
-                with Compiling.lock:
-                    if seen == self.count:
-                        version = None if Compiling.is_capturing else self._add_version(function, state)
-                        break
-                    # Another thread has compiled meanwhile.
-                    seen, sources = self.count, [each.source for each in self.versions]
-            except BaseException as error:
-                if not self.place or not raised_by_signal_handler(error):
-                    raise
-                errors.append(error)
-                break
-            if (result := self.standalone([*sources, "return MISS"])(function, *state)) is not _MISS:
+            with Compiling.lock:
+                if seen == self.count:
+                    version = None if Compiling.is_capturing else self._add_version(function, state)
+                    break
+                # Another thread has compiled meanwhile.
+                seen, sources = self.count, [each.source for each in self.versions]
+            if (result := self.standalone([*sources, "return MISS"])(*arguments)) is not _MISS:
                 return result
-        if errors:
-            return resume([(function, self.place, state)], errors)
         if version is None:
-            return in_python(function, *state)
-        result = self.standalone([version.source, f"return {self.in_python}"])(function, *state)
+            return in_python(*arguments)
+        result = self.standalone([version.source, f"return {self.in_python}"])(*arguments)
         if version.segment.raises:
-            session.did_not_raise(version.segment)
+            session.did_not_raise(version.segment, self.fullgraph)
         return result
 
     @interruptible
@@ -160,9 +166,11 @@ class Entry:
         from ..capture import attempts, hints
 
         with Compiling.lock:
-            options = self.routine.session.options
+            options = replace(self.routine.session.options, fullgraph=self.fullgraph)
             self.history = self.history or hints.History(options.dynamic)
-            request = attempts.Request(function, bool(self.pinned), self.place, state, self.history, options)
+            request = attempts.Request(
+                function, bool(self.pinned), self.place, state, self.history, options, self.private
+            )
             outer, Compiling.is_capturing = Compiling.is_capturing, True
             try:
                 return attempts.capture(request)
@@ -175,11 +183,11 @@ class Entry:
         kept = [version for version in self.versions if not version.segment.raises]
         if kept and is_logged("recompiles"):
             log("recompiles", f"recompiling {name}: {self._describe_failed_guard(kept[-1], function, state)}")
-        if len(kept) >= (MAX_FULLGRAPH_VERSIONS if session.fullgraph else MAX_VERSIONS):
+        if len(kept) >= (MAX_FULLGRAPH_VERSIONS if self.fullgraph else MAX_VERSIONS):
             message = (
                 f"{name} was compiled {len(kept)} times; last {self._describe_failed_guard(kept[-1], function, state)}"
             )
-            if session.fullgraph:
+            if self.fullgraph:
                 raise GraphBreakError(message)
             self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
             return None
@@ -187,12 +195,12 @@ class Entry:
         try:
             with progress(name):
                 segment = self.capture(function, state)
-                self.namespace[f"graph{self.count}"] = interruptible(session.compile)(segment)
+                self.namespace[f"graph{self.count}"] = interruptible(session.compile)(segment, self.fullgraph)
         except Exception as error:
             if isinstance(error, StepwellError) and not isinstance(error, CompileError):
                 raise
             message = describe_failure(name, error, segment.graph if segment else None)
-            if session.fullgraph:
+            if self.fullgraph:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")
             return None
@@ -205,15 +213,11 @@ class Entry:
         self.routine.session.warn_once(warning)
 
     def _install(self, segment: "Segment", kept: list[_Version]) -> _Version:
-        from ..tracing import SideExit
-
         number, segment.examples = self.count, []
-        self.namespace |= {**segment.constants, "SideExit": SideExit}
-        ending = ""
+        self.namespace |= segment.constants
         if segment.graph is not None and segment.stop is not None:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)
-            ending = f"Paused(stop{number}, state)" if self.place else f"routine.drive(fn, stop{number}, state, began)"
-        source = functools.partial(generate.version_source, segment, number, self.in_python, ending, self.state)
+        source = generate.VersionSource(segment, number, self.in_python, self.state, is_driven=bool(self.place)).text
         version = _Version(segment, source())
         if segment.graph is not None and segment.graph.is_run_on_cpu_by(self.namespace[f"graph{number}"]):
             self._add_shortcut_when_hot(number, version, source)
@@ -238,7 +242,8 @@ class Entry:
                             self.regenerate()
                 finally:
                     Compiling.lock.release()
-            return run(*inputs)
+            [outputs] = itertools.starmap(run, [inputs])  # See `signals.call_before_handlers`.
+            return outputs
 
         self.namespace[f"graph{number}"] = counted
 

@@ -4,8 +4,12 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
+
+from ...runtime.errors import SideExit
+from ...runtime.signals import call_before_handlers
 
 if TYPE_CHECKING:
     from ..capture.attempts import Segment
@@ -49,54 +53,111 @@ def _checking(guards: Iterable["Guard"]) -> list[str]:
     return ["try:", *_indented(checks or ["pass"]), "except Exception as error:", *_indented(failing)]
 
 
-def version_source(
-    segment: "Segment", number: int, in_python: str, ending: str, held: Sequence[str], has_shortcut: bool = False
-) -> str:
-    """Statements that return if the version's guards hold, and otherwise fall through.
+@dataclass(frozen=True)
+class VersionSource:
+    """Generates statements that return if the version's guards hold, and otherwise fall through.
 
-    `ending` is the expression to return at a graph break, which may use `state` and `began`, the time at which the
-    guards passed. `in_python` is the expression that runs the call in plain Python. `held` names the entry's arguments.
+    `in_python` is the expression that runs the call in plain Python. `state` names the entry's state. A dispatcher that
+    `is_driven` was called by the driver, and hands frames back to it.
     """
-    lines = _checking(guard for guard in segment.guards if not (has_shortcut and guard.is_of_layout))
-    if segment.graph is None:
-        return _once([*lines, f"return {in_python}"])
-    outputs = "".join(f"o{k}, " for k in range(segment.output_count))
-    finish = [*segment.lines, f"return {segment.result}"]
-    if segment.stop is not None:
-        # Python runs the rest while this frame waits, and only the state may keep objects alive.
-        temporaries = re.findall(r"^t\d+", "\n".join(segment.lines), re.MULTILINE)
-        fetched = [guard.target for guard in segment.guards if guard.target]
-        released = " = ".join([*held, *fetched, *temporaries, *outputs.split(", ")[:-1], "made", "None"])
-        lines.append("began = clock()")
-        finish[-1:] = [f"state = [*{segment.result}]", released, f"return {ending}"]
-    if not outputs and segment.graph.is_trivial:
-        return _once([*lines, *finish])
-    inputs = ", ".join(segment.inputs)
-    call = [f"[{outputs}] = graph{number}({inputs})"]
-    if has_shortcut:
-        slow_path = [
-            *_checking(guard for guard in segment.guards if guard.is_of_layout),
-            f"made = graph{number}({inputs})",
-        ]
-        call = [f"if (made := shortcut{number}({inputs})) is None:", *_indented(slow_path), f"[{outputs}] = made"]
-    lines += ["try:", *_indented(call), "except SideExit as error: site, reason, taken, values, errors = error.args"]
-    # The program's exception handlers must not run inside our `except` clauses.
-    ends = []
-    if segment.exits_without_memory:
-        lines.append(
-            "except MemoryError: site, reason, taken, errors = routine.site, 'there is not enough memory', None, []"
+
+    segment: "Segment"
+    number: int
+    in_python: str
+    state: Sequence[str]
+    is_driven: bool
+
+    def text(self, has_shortcut: bool = False) -> str:
+        segment = self.segment
+        lines = _checking(guard for guard in segment.guards if not (has_shortcut and guard.is_of_layout))
+        if segment.graph is None:
+            return _once([*lines, f"return {self.in_python}"])
+        lines += [f"if not ({segment.memory_test}): return {self.in_python}"] * bool(segment.memory_test)
+        lines += ["began = clock()"] * bool(segment.stop or segment.exits)
+        lines += ["errors = []"] * (segment.must_finish and not self.is_driven)
+        if not segment.output_count and segment.graph.is_trivial:
+            return _once([*lines, *self._end()])
+        if not segment.holds_signals:
+            return _once([*lines, *self._run(has_shortcut)])
+        holding = ["try:", *_indented(["held.hold()", *self._run(has_shortcut)]), "finally: held.release()"]
+        return _once([*lines, *holding])
+
+    def _run(self, has_shortcut: bool) -> list[str]:
+        segment = self.segment
+        lines = ["try:", *_indented([*self._call(has_shortcut), f"taken = {SideExit.END}"])]
+        lines += ["except SideExit as error:", "    site, reason, taken, made, interrupts = error.args"]
+        lines += ["    errors += interrupts; del interrupts[:]"] * segment.must_finish
+        if segment.exits_without_memory:
+            lines.append("except MemoryError: site, reason, taken = routine.site, 'there is not enough memory', None")
+        if segment.is_protected:
+            # Ctrl-C, or a lack of memory. The driver raises it at the entry.
+            lines.append("except BaseException as error: errors[:] = [error]; return")
+        elif self.is_driven and segment.has_loop_without_exit:
+            lines.append("except BaseException: frames[-1].state = None; raise")
+        # The program's exception handlers must not run inside our `except` clauses.
+        lines += [f"if taken == {SideExit.END}:", *_indented([_unpacking(segment.output_count), *self._end()])]
+        for code in dict.fromkeys(segment.exits.values()):
+            numbers = [number for number, each in segment.exits.items() if each == code]
+            frames = f"session.after_exit({code.frames}, site, reason, {code.comeback}, errors)"
+            leaving = [_unpacking(code.output_count), *self._leave(code.lines, frames, code.output_count)]
+            lines += [f"if taken in {numbers}:", *_indented(leaving)]
+        lines += ["held.release()"] * segment.holds_signals
+        return [*lines, f"made = {self.in_python}", "session.count_exit(site, reason)", "return made"]
+
+    def _call(self, has_shortcut: bool) -> list[str]:
+        segment, shortcut, inputs = self.segment, f"shortcut{self.number}", ", ".join(self.segment.inputs)
+        slow_path = [f"made = graph{self.number}({inputs})"]
+        if not has_shortcut:
+            return slow_path
+        slow_path[:0] = _checking(guard for guard in segment.guards if guard.is_of_layout)
+        fast = (
+            call_before_handlers("made", shortcut, segment.inputs)
+            if segment.must_finish
+            else f"made = {shortcut}({inputs})"
         )
-    for code in dict.fromkeys(segment.exits.values()):
-        numbers = [number for number, each in segment.exits.items() if each == code]
-        rebuilding = [f"[{', '.join(f'o{k}' for k in range(code.output_count))}] = values", *code.lines]
-        resuming = f"with side_exit(site, reason, errors): return resume({code.frames}, errors)"
-        ends += [f"if taken in {numbers}:", *_indented([*rebuilding, resuming])]
-    if segment.is_protected:
-        # Ctrl-C, or a lack of memory.
-        lines.append("except BaseException as error: taken, errors = -1, [error]")
-        ends.append(f"if taken == -1: return resume([(fn, place, [{', '.join(held)}])], errors)")
-    ends.append(f"with side_exit(site, reason, errors): return {in_python}")
-    return _once([*lines, "else:", *_indented(finish), *ends])
+        return [fast, "if made is None:", *_indented(slow_path)]
+
+    def _end(self) -> list[str]:
+        segment = self.segment
+        if segment.stop is not None:
+            frame = f"Paused(fn, {segment.place}, [*{segment.result}], stop{self.number})"
+            return self._leave(segment.lines, f"[{frame}]", segment.output_count)
+        lines = [*["frames[-1].state = None"] * self.is_driven, *self._finishing(segment.lines)]
+        return [*lines, *["if errors: raise errors.pop()"] * segment.must_finish, f"return {segment.result}"]
+
+    def _leave(self, rebuilding: Sequence[str], frames: str, output_count: int) -> list[str]:
+        """Hand `frames` to the driver."""
+        lines = self._finishing([*rebuilding, f"made = {frames}"])
+        if self.is_driven:
+            return [*lines, "frames[-1:] = made", "return"]
+        # Python runs the rest while this frame waits, and only the program's frames may keep objects alive.
+        temporaries = re.findall(r"^t\d+", "\n".join(rebuilding), re.MULTILINE)
+        fetched = [guard.target for guard in self.segment.guards if guard.target not in ("", "held")]
+        lines.append(" = ".join([*self.state, *fetched, *temporaries, *(f"o{k}" for k in range(output_count)), "None"]))
+        if not self.segment.must_finish:
+            return [*lines, "return drive(made, [], began)"]
+        retry = ["if not (made and raised_by_signal_handler(error)): raise", "errors[:] = [error]"]
+        driving = ["try: return drive(made, errors, began)", "except BaseException as error:", *_indented(retry)]
+        return [*lines, _once(driving)]
+
+    def _finishing(self, statements: Sequence[str]) -> list[str]:
+        """Run `statements` to their end even if a signal handler raises, whose error then goes to `errors`.
+
+        The one that was interrupted is run again, so any call in it must have no effect but a plain store.
+        """
+        statements = [*statements, *["held.release()"] * self.segment.holds_signals]
+        if not (statements and self.segment.must_finish):
+            return [*statements]
+        steps = [f"if done == {k}:\n    {statement}\n    done = {k + 1}" for k, statement in enumerate(statements)]
+        retry = ["if not raised_by_signal_handler(error): raise", "errors[:] = [error]"]
+        return [
+            "done = 0",
+            _once(["try:", *_indented([*steps, "break"]), "except BaseException as error:", *_indented(retry)]),
+        ]
+
+
+def _unpacking(count: int) -> str:
+    return f"[{', '.join(f'o{k}' for k in range(count))}] = made"
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

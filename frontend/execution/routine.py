@@ -1,16 +1,16 @@
-"""One code object under compilation. Across graph breaks, it alternates between Python and compiled segments."""
+"""One code object under compilation. Across breaks and side exits, it alternates between Python and graphs."""
 
 import functools
 import inspect
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from ...runtime.errors import Site
 from ..bytecodes.paused import Paused
-from ..bytecodes.program import Loop, program_of
+from ..bytecodes.program import Loop, Program, program_of
+from ..bytecodes.stack_iterators import private_slots
 from ..module import Module
 from . import generate
 from .entry import Entry
@@ -27,59 +27,77 @@ _BREAKS_PER_WINDOW = 256
 _MIN_SECONDS_PER_BREAK = 12e-6
 # Each op in a graph also counts as this much work, which is NumPy's overhead for one call.
 _SECONDS_PER_OP = 0.5e-6
+# What a side exit and the entry after it cost more than a graph break.
+_SECONDS_PER_EXIT = 50e-6
 
 
 @dataclass
 class Stop:
-    """A graph break. `run` takes the function and its state, and returns the result or `Paused`."""
+    """A graph break or a side exit at `place`. Python runs from there to one of the `ends`, where a graph goes on."""
 
+    routine: "Routine"
     place: int
-    run: "BytecodeRange"
-    description: str
-    seconds_saved: float
+    site: Site
+    reason: str
+    ends: frozenset[int] = frozenset()
+    # None if the stop says nothing about whether compiling this routine pays.
+    seconds_saved: float | None = None
     # The index in the state of a callable that is to be compiled separately.
     callee: int | None = None
+    # Whether to count a fallback once Python has done its part without an error.
+    is_fallback: bool = False
+    # False after an exit whose only purpose was to make the pending writes and test the guards again.
+    needs_python: bool = True
 
 
 class Routine:
     def __init__(self, session: "Session", code: CodeType) -> None:
         self.session, self.code = session, code
         self.site = Site(code.co_filename, code.co_firstlineno, code.co_name)
-        self.entries: dict[int, Entry] = {}
+        # By place, and by the slots of the iterators that the entry may take over.
+        self.entries: dict[tuple[int, tuple[int, ...]], Entry] = {}
         self.runs_in_python = False
+        # Where compiled code goes on after a side exit: at the loops that it has had, and the calls that lead to them.
+        self.reentries: set[int] = set()
         self._python_loops: list[Loop] = []
         self._stops: list[Stop] = []
-        self._ranges: dict[tuple[int, frozenset[int]], BytecodeRange] = {}
+        self._ranges: dict[tuple[int, frozenset[int], bool], BytecodeRange] = {}
         self._breaks, self._seconds = 0, 0.0
 
-    def entry(self, function: FunctionType, place: int = 0, size: int | None = None) -> Entry:
-        if place not in self.entries:
-            size = generate.parameter_count(self.code) if size is None else size
-            self.entries.setdefault(place, Entry(self, place, function, size))
-        return self.entries[place]
+    @functools.cached_property
+    def program(self) -> Program:
+        return program_of(self.code)
 
-    def _range(self, start: int, stops: Iterable[int]) -> "BytecodeRange":
-        program = program_of(self.code)
-        stops = frozenset(stop for stop in stops if stop in program.depths and program.is_steppable)
-        if (start, stops) not in self._ranges:
+    def entry(
+        self, function: FunctionType, place: int = 0, size: int | None = None, private: tuple[int, ...] = ()
+    ) -> Entry:
+        if (key := (place, private)) not in self.entries:
+            size = generate.parameter_count(self.code) if size is None else size
+            self.entries.setdefault(key, Entry(self, place, function, size, private=private))
+        return self.entries[key]
+
+    def _range(self, start: int, ends: frozenset[int] = frozenset(), throws: bool = False) -> "BytecodeRange":
+        if (key := (start, ends, throws)) not in self._ranges:
             from ..bytecodes.native import BytecodeRange
             from ..tracing import UNBOUND
 
-            self._ranges[start, stops] = BytecodeRange(program, start, stops, UNBOUND)
-        return self._ranges[start, stops]
+            program = self.program
+            stops = [end for end in ends if end in program.depths and program.is_steppable]
+            self._ranges[key] = BytecodeRange(program, start, stops, UNBOUND, throws)
+        return self._ranges[key]
 
     def stop_for(self, segment: "Segment") -> Stop:
-        program, place, hint = program_of(self.code), segment.place, segment.stop
+        program, place, hint = self.program, segment.place, segment.stop
         assert hint is not None and segment.graph is not None
         if hint.extent == "loop":
-            stops = program.exits(program.loops[place])
+            ends = program.exits(program.loops[place])
         else:
-            stops = {
+            ends = {
                 *(program.statements if hint.extent == "statement" else program.successors(place)),
                 *program.handler_exits,
             }
         saved = segment.graph.recorded_ops * _SECONDS_PER_OP
-        stop = Stop(place, self._range(place, stops), describe(hint.reason, hint.site), saved)
+        stop = Stop(self, place, hint.site, hint.reason, frozenset(ends), saved)
         if hint.extent == "callee":
             # A call leaves its result in the first of the two stack slots that its callable occupied.
             stop.callee = program.own_slots + program.depths[place + 1] - 1
@@ -87,40 +105,72 @@ class Routine:
         self._widen(stop)
         return stop
 
+    def stop_after_exit(self, place: int, site: Site, reason: str, savings: float | None) -> Stop:
+        """`savings` is None if Python is to run the rest of the function."""
+        stop = Stop(self, place, site, reason)
+        if savings is not None and self.reentries and self.program.can_break:
+            stop.ends, stop.seconds_saved = frozenset(self.reentries), savings - _SECONDS_PER_EXIT
+            self._widen(stop)
+        return stop
+
     def _widen(self, stop: Stop) -> None:
         """Inside a loop that is left to Python, extend the break to the end of that loop."""
         for loop in self._python_loops:
             if loop.header <= stop.place <= loop.last:
-                stop.run, stop.callee = self._range(stop.place, program_of(self.code).exits(loop)), None
+                stop.ends, stop.callee = frozenset(self.program.exits(loop)), None
 
-    def finish(self, function: FunctionType, place: int, state: list[Any]) -> Any:
+    def finish(self, frame: Paused) -> Any:
         """Run the rest of the function as plain Python."""
-        return self._range(place, ())(function, state)
+        return self._range(frame.place)(frame, [])
 
-    def drive(self, function: FunctionType, stop: Stop, state: list[Any], began: float) -> Any:
-        """Run from a graph break to the function's end. The segment before the break started at the time `began`."""
-        self._seconds += time.perf_counter() - began
-        while True:
-            if (callee := stop.callee) is not None:
-                slot = callee + (state[callee] is stop.run.empty)
-                state[slot] = self._compiled(state[slot])
-            start = time.perf_counter()
-            paused = stop.run(function, state)
-            if type(paused) is not Paused:
-                self._account(stop, 0 if callee is None else time.perf_counter() - start)
-                return paused
-            if self.runs_in_python:
-                return self.finish(function, paused.place, paused.state)
-            entry = self.entry(function, paused.place, len(paused.state))
-            start = time.perf_counter() if callee is None else start
-            count, paused = entry.count, entry.function(function, *paused.state)
-            if entry.count == count:
-                self._account(stop, time.perf_counter() - start)
-            if type(paused) is not Paused:
-                return paused
-            stop, state = paused.place, paused.state
+    def advance(self, frames: list[Paused], errors: list[BaseException]) -> Any:
+        """Run the innermost frame in Python up to where its stop ends, and then the graph that begins there.
+
+        If the frame has no state afterwards, this returns its result.
+        """
+        frame = frames[-1]
+        stop: Stop = frame.stop
+        frame.decode()
+        # The time in a callee that is compiled separately counts as compiled work.
+        start, is_callee = time.perf_counter(), stop.callee is not None
+        if stop.needs_python or errors:
+            result = self._run_in_python(frame, errors)
+            if frame.state is None:
+                if len(frames) == 1:
+                    self._account(stop, time.perf_counter() - start if is_callee else 0)
+                return result
+        frame.decode()
+        if self.runs_in_python:
+            return self.finish(frame)
+        private = private_slots(frame.state, self.program.own_slots)
+        entry = self.entry(frame.function, frame.place, len(frame.state), private)
+        start, count = start if is_callee else time.perf_counter(), entry.count
+        result = entry.function(frames, errors, frame.function, *frame.state)
+        if entry.count == count:
+            self._account(stop, time.perf_counter() - start)
+        return result
+
+    def _run_in_python(self, frame: Paused, errors: list[BaseException]) -> Any:
+        stop: Stop = frame.stop
+        run = self._range(frame.place, throws=True) if errors else self._range(frame.place, stop.ends)
+        if errors:
+            # The handler drops the top of the stack.
+            frame.state += [None] * (self.program.own_slots + self.program.depths[frame.place] - len(frame.state))
+        elif stop.callee is not None:
+            slot = stop.callee + (frame.state[stop.callee] is run.empty)
+            frame.state[slot] = self._compiled(frame.state[slot])
+        result = run(frame, errors)
+        if stop.is_fallback:
+            self.session.count_exit(stop.site, stop.reason)
+        return result
+
+    def credit(self, seconds: float) -> None:
+        """Count compiled work that makes up for breaks."""
+        self._seconds += seconds
 
     def _account(self, stop: Stop, seconds: float) -> None:
+        if stop.seconds_saved is None:
+            return
         self._breaks += 1
         self._seconds += seconds + stop.seconds_saved
         if self._breaks >= _BREAKS_PER_WINDOW:
@@ -130,7 +180,7 @@ class Routine:
 
     def _leave_to_python(self, stop: Stop) -> None:
         """Leave to Python the innermost loop around `stop` that is still compiled, or else the whole function."""
-        loops = program_of(self.code).enclosing_loops(stop.place)
+        loops = self.program.enclosing_loops(stop.place)
         if loop := next((loop for loop in loops if loop not in self._python_loops), None):
             self._python_loops.append(loop)
             for each in self._stops:
@@ -140,7 +190,7 @@ class Routine:
             self.session.regenerate(self)
         subject = f"a loop in {self.code.co_qualname}" if loop else self.code.co_qualname
         message = f"{subject} keeps breaking with little compiled work in between, and is plain Python from now on"
-        self.session.warn_once(f"{message}. Its last break: {stop.description}")
+        self.session.warn_once(f"{message}. Its last break: {describe(stop.reason, stop.site)}")
 
     def _compiled(self, callee: Any) -> Any:
         """A callable that does what `callee` does, through the entry point of the function inside it."""

@@ -1,13 +1,13 @@
 """The state of one `compile`: its options, its statistics, and a routine for each function that it has entered."""
 
-import contextlib
 import inspect
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from ..bytecodes.paused import Paused
 from ..dispatch import DEVICES
 from ..errors import GraphBreakError, StepwellWarning
 from ..log import log
@@ -77,10 +77,10 @@ class Session:
         self.reset()
         return call(entry.function, *state)
 
-    def compile(self, segment: "Segment") -> Any:
+    def compile(self, segment: "Segment", fullgraph: bool) -> Any:
         """Compile the segment's graph. Returns the callable that runs it, or None if there is nothing to run."""
         graph, stop, run = segment.graph, segment.stop, None
-        if stop is not None and self.fullgraph and not segment.raises:
+        if stop is not None and fullgraph and not segment.raises:
             raise GraphBreakError(describe(stop.reason, stop.site))
         if graph is not None and (segment.output_count or not graph.is_trivial):
             graph.stats = self.stats
@@ -99,26 +99,48 @@ class Session:
 
     def _record(self, segment: "Segment") -> None:
         self.segments.append(segment)
-        if (stop := segment.stop) is not None and stop.counted and (stop.site, stop.reason) not in self.breaks:
-            self.breaks[stop.site, stop.reason] = stop
-            self.stats.breaks += 1
+        for stop in (*segment.planned_exits, segment.stop):
+            if stop is not None and stop.counted and (stop.site, stop.reason) not in self.breaks:
+                self.breaks[stop.site, stop.reason] = stop
+                self.stats.breaks += 1
+        for program, place in segment.reentries:
+            self.routine(program.code).reentries.add(place)
 
-    def did_not_raise(self, segment: "Segment") -> None:
+    def did_not_raise(self, segment: "Segment", fullgraph: bool) -> None:
         """Python has run a segment without the error that capture expected, so it was a break after all."""
         assert segment.stop is not None
-        if self.fullgraph:
+        if fullgraph:
             self.reset()
             raise GraphBreakError(
                 describe(f"capture failed where Python does not: {segment.stop.reason}", segment.stop.site)
             )
         self._record(segment)
 
-    @contextlib.contextmanager
-    def side_exit(self, site: "Site", reason: str, interrupts: Sequence[BaseException]) -> Iterator[None]:
-        """Wraps Python's part of a call after a side exit. It counts as a fallback, unless it is for an error."""
-        is_interrupted = bool(interrupts)
-        yield
-        if not is_interrupted and (key := (site, f"Python took over: {reason}")) not in self.side_exits:
+    def after_exit(
+        self,
+        frames: Sequence[tuple[FunctionType, int, list[Any]]],
+        site: "Site",
+        reason: str,
+        comeback: tuple[float, bool] | None,
+        errors: Sequence[BaseException],
+    ) -> list[Paused]:
+        """The frames that a side exit has rebuilt, each given as a function, a place and a state.
+
+        If a graph is to take over again, `comeback` has the seconds that this one saved, and whether that is at once.
+        """
+        paused = []
+        for function, place, state in frames:
+            stop = self.routine(function.__code__).stop_after_exit(place, site, reason, comeback and comeback[0])
+            paused.append(Paused(function, place, state, stop))
+        if comeback is None and not errors:
+            paused[0].stop.is_fallback = True
+        elif comeback is not None and comeback[1]:
+            paused[-1].stop.needs_python = paused[-1].place not in paused[-1].stop.ends
+        return paused
+
+    def count_exit(self, site: "Site", reason: str) -> None:
+        """Count a side exit as a fallback. Call it only if no error came of the exit."""
+        if (key := (site, f"Python took over: {reason}")) not in self.side_exits:
             self.side_exits[key] = None
             self.stats.fallbacks += 1
             log("fallbacks", describe(key[1], site))

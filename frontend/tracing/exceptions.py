@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ...runtime.errors import SideExit as SideExit
 from ...runtime.errors import Site as Site
 from ...runtime.errors import raise_at as raise_at
 
@@ -24,14 +25,6 @@ class Unsupported(Exception):
 
 class CannotResume(Unsupported):
     """A side exit is needed where Python could not go on."""
-
-
-class SideExit(Exception):
-    """The graph has stopped, and Python goes on from an earlier state of the program. Nothing is undone.
-
-    The arguments are the site, the reason, the number of the exit, its live values, and a list with the interrupt to
-    raise there, if there is one. The number is None for the graph's entry.
-    """
 
 
 class Surprise(Exception):

@@ -57,7 +57,7 @@ class Graph(StorageRecorder):
             self.is_continued = True
         checks.require(holds if isinstance(holds, bool) else holds.value, error)
 
-    def finish(self, outputs: Sequence[Any], is_continued: bool = False) -> CapturedGraph:
+    def finish(self, outputs: Sequence[Any], is_continued: bool = False, must_finish: bool = False) -> CapturedGraph:
         if is_continued or self.is_continued:
             self.function.attributes[CONTINUED] = ir.UnitAttr.get()
         for _, record in self.at_start.values():
@@ -65,7 +65,7 @@ class Graph(StorageRecorder):
         plan = finish_function(self.inputs, outputs)
         if len(plan.results) > RESULT_SLOTS:
             raise Unsupported(f"a graph can give no more than {RESULT_SLOTS} scalars and sizes")
-        return CapturedGraph(self, self.inputs, plan)
+        return CapturedGraph(self, self.inputs, plan, must_finish)
 
     truth = staticmethod(either.truth)
     negate = staticmethod(number.negate)

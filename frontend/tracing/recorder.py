@@ -250,13 +250,17 @@ class Recorder:
         with self.location:
             taken, passed = (Scope(emit.new_block(made, region), self.scope) for region in range(2))
         with self.inside(taken):
-            hand_over()
-            self._add_check(self.build("constant", value=np.array(False)), check, *details)
+            self.leave(check, hand_over, *details)
         for scope in (taken, passed):
             with self.inside(scope):
                 self.create("scf.yield", [])
         self.scope.open_op = was_open
         del self.work[work_count:]
+
+    def leave(self, check: Check, hand_over: Callable[[], None], *details: ir.Value) -> None:
+        """Record a side exit that is always taken from here."""
+        hand_over()
+        self._add_check(self.build("constant", value=np.array(False)), check, *details)
 
     def _add_check(self, condition: ir.Value, check: Check, *details: ir.Value) -> None:
         self.build("check", condition, *details, site=len(self.checks))

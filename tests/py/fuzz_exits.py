@@ -9,13 +9,15 @@ from fuzzing import exits
 
 import stepwell as sw
 
+CHECKS = [*[exits.check_exits] * 3, exits.check_interrupts, exits.check_timeouts]
+
 
 def main(count, first_seed):
     warnings.simplefilter("ignore", sw.StepwellWarning)
     faults = in_graphs = 0
     for seed in range(first_seed, first_seed + count):
         try:
-            in_graphs += (exits.check_exits if seed % 3 else exits.check_interrupts)(seed)
+            in_graphs += CHECKS[seed % len(CHECKS)](seed)
         except Exception:
             faults += 1
             print(f"seed {seed}:", traceback.format_exc(-2), flush=True)

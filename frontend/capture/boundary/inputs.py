@@ -180,11 +180,19 @@ def _number(cx: "Context", source: ExternalValue) -> Forced:
         return value
     fits = cls is not int or abs(value) < 2**62
     changing = fits and cx.history.is_symbolic((key, cls), bits(value), source.is_from_argument)
+    changing |= fits and key in cx.history.varying and cx.history.dynamic is not False
     if (changing or (is_a(value, np.inexact) and value.itemsize <= 8)) and key not in cx.hints.frozen:
         cx.symbolic.append(key)
         return _input(cx, source, cx.graph.input(value))
     guard_number(cx.guards, source)
     return value
+
+
+def position(cx: "Context", source: ExternalValue) -> Forced:
+    """An iterator's position, which is never worth specializing."""
+    if source.key not in cx.forced and abs(source.value) < 2**62:
+        cx.forced[source.key] = _input(cx, source, cx.graph.input(source.value))
+    return force(cx, source)
 
 
 def guard_number(guards: Guards, source: ExternalValue) -> None:

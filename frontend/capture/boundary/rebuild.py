@@ -2,8 +2,9 @@
 
 import collections
 import itertools
+import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -40,17 +41,23 @@ from ..values import (
     is_tuple,
     items_of,
 )
+from .guards import ExternalValue
 
 if TYPE_CHECKING:
     from ..context import Context
 
+_AT_END = f"{sys.maxsize}:"
+
 
 class Rebuilder:
-    """Collects the generated `lines`, and in `outputs` the traced values that they use as `o0`, `o1` and so on."""
+    """Collects the generated `lines`, and in `outputs` the traced values that they use as `o0`, `o1` and so on.
 
-    def __init__(self, cx: "Context", is_for_exit: bool = False) -> None:
+    A line may be run twice, after an interrupt. So what it cannot repeat, it does by a store and not by a call.
+    """
+
+    def __init__(self, cx: "Context", is_for_exit: bool = False, runs_unseen_code: bool = False) -> None:
         self.cx, self.constant, self.is_for_exit = cx, cx.guards.constant, is_for_exit
-        self._is_in_running_iterator = False
+        self._allows_copies = is_for_exit and not runs_unseen_code
         self.lines: list[str] = []
         self.outputs: list[Traced] = []
         self._names: dict[int, tuple[object, str]] = {}
@@ -94,12 +101,13 @@ class Rebuilder:
             index, _, stop, step = map(self.expression, (progress.number, *iterators.range_bounds(whole)))
             self._assign(iterator, f"iter(range({index} + {step} * {progress.has_taken_item}, {stop}, {step}))")
             return
-        self._is_in_running_iterator = True
-        name = self.expression(iterator)
-        self._is_in_running_iterator = False
-        if progress is not None:
-            taken = f"{self.expression(progress.number)} + {progress.has_taken_item}"
-            self.lines.append(f"{self.constant(_advanced)}({name}, {taken})")
+        taken = "0" if progress is None else f"{self.expression(progress.number)} + {progress.has_taken_item}"
+        self._running(iterator, taken)
+
+    def _running(self, iterator: Symbolic, taken: str) -> str:
+        if not is_a(iterator, iterators.Iterator) or id(iterator) in self._names:
+            return self.expression(iterator)
+        return self._assign(iterator, self._iterator(iterator, taken, lambda part: self._running(part, taken)))
 
     def _memmap(self, value: Traced) -> str:
         if type(value) is not Array or value.classes != memmaps.MEMMAP:
@@ -150,15 +158,18 @@ class Rebuilder:
     def _write_fields(self, holder: Holder, name: str) -> None:
         fields = holder.fields
         if type(holder) is List and (changes := self._assigned_items(holder)) is not None:
-            self.lines += [f"{name}[{position}] = {self.expression(item)}" for position, item in changes.items()]
+            for position, item in changes.items():
+                old = holder.source and holder.source.item(position)
+                value = self._merged(holder, List.ITEMS, old, self.expression(item), f"{name}[{position}]")
+                self.lines.append(f"{name}[{position}] = {value}")
             return
         if type(holder) is List:
             part = List.ITEMS if List.ITEMS in fields else List.ADDED
             items = self.sequence(holder.stored(self.cx, part))
-            self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}.extend({items})")
+            self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}[{_AT_END}] = {items}")
             if appended_lists.has_rows(holder):
-                rows, as_items = appended_lists.for_python(self.cx, holder, self.is_for_exit)
-                self.lines.append(f"{name}.extend({self.constant(as_items)}({self.expression(rows)}))")
+                rows, as_items = appended_lists.for_python(self.cx, holder, self._allows_copies)
+                self.lines.append(f"{name}[{_AT_END}] = {self.constant(as_items)}({self.expression(rows)})")
             return
         is_class = holder.cls is types.MappingProxyType
         owner = self.constant(holder.source.parent.value) if is_class and holder.source and holder.source.parent else ""
@@ -169,7 +180,7 @@ class Rebuilder:
                 self.lines.append(f"if {key} in {name}: {remove}")
                 continue
             first = self._flag_on_entry(holder, key) if is_a(fields[key], (bool, Traced)) else None
-            value, key = self.expression(fields[key]), self.constant(key)
+            value, key = self._field(holder, key, name), self.constant(key)
             if first is not None and not is_class:
                 # If the flag is as it was, another thread's write must stay.
                 self.lines.append(f"if {value} is not {first}: {name}[{key}] = {value}")
@@ -184,6 +195,26 @@ class Rebuilder:
                 )
             else:
                 self.lines.append(f"{key}.__set__({name}, {value})")
+
+    def _field(self, holder: Holder, key: object, name: str) -> str:
+        """Source for the value to store."""
+        value, literal = self.expression(holder.fields[key]), self.constant(key)
+        if holder.source is None or (holder, key) in self.cx.overwritten:
+            return value
+        now = {Cell: f"{name}.cell_contents", Dict: f"{name}[{literal}]"}.get(
+            type(holder), f"{literal}.__get__({name})"
+        )
+        merged = self._merged(holder, key, holder.fetch(self.cx, holder.source, key), value, now)
+        is_stored_by_call = type(holder) is Instance or holder.cls is types.MappingProxyType
+        return self._assign(object(), merged) if is_stored_by_call else merged
+
+    def _merged(self, holder: Holder, key: object, first: Symbolic, value: str, now: str) -> str:
+        """`value`, plus what other threads have added meanwhile to a number that this call has only added to."""
+        is_counter = type(first) is ExternalValue and is_a(first.value, (int, float)) and type(first.value) is not bool
+        if not is_counter or (holder, key) in self.cx.overwritten:
+            return value
+        was = self.cx.guards.name(cast(ExternalValue, first))
+        return f"{value} if {now} is {was} else {now} + ({value} - {was})"
 
     def _flag_on_entry(self, holder: Holder, key: object) -> bool | None:
         """The `bool` that an external dict had at `key`, if the program has read it and so it is guarded."""
@@ -266,27 +297,28 @@ class Rebuilder:
             case Function():
                 parts = (value.parts.get(name) for name in ("defaults", "kwdefaults", "closure", "annotations"))
                 return f"{constant(_function)}{self.sequence((value.code, value.globals, *parts))}"
-            case iterators.Iterator() if not value.spent or self._is_in_running_iterator:
-                return self._iterator(value)
+            case iterators.Iterator() if not value.spent:
+                return self._iterator(value, "0", each)
         return self._refuse(value)
 
-    def _iterator(self, value: "iterators.Iterator") -> str:
+    def _iterator(self, value: "iterators.Iterator", taken: str, part: Callable[[Symbolic], str]) -> str:
+        """`taken` is source for how many items a traced loop has taken. `part` builds an inner iterator."""
         each, constant = self.expression, self.constant
         match value:
             case iterators.Indexed() if value.is_exhausted:
                 return "iter(())"
             case iterators.Indexed() if value.last is None:
-                return f"{constant(_advanced)}(iter({self._filled(value, value.sequence)}), {value.position})"
+                return f"{constant(_forwards)}({self._filled(value, value.sequence)}, {each(value.position)} + {taken})"
             case iterators.Indexed():
-                sequence = self._filled(value, value.sequence)
-                return f"{constant(_backwards)}({sequence}, {each(value.last)} - {value.position})"
+                index = f"{each(value.last)} - {each(value.position)} - ({taken})"
+                return f"{constant(_backwards)}({self._filled(value, value.sequence)}, {index})"
             case iterators.Computed() if value.arguments is not None:
                 made = f"{constant(value.cls)}(*{self.sequence(value.arguments)})"
-                return f"{constant(_advanced)}({made}, {value.position})"
+                return f"{constant(_advanced)}({made}, {value.position} + {taken})"
             case iterators.Enumerate():
-                return f"enumerate({each(value.inner)}, {each(value.count)})"
+                return f"enumerate({part(value.inner)}, {each(value.count)} + {taken})"
             case iterators.Zip():
-                return f"zip(*{self.sequence(value.inners)}, strict={value.strict})"
+                return f"zip({''.join(f'{part(inner)}, ' for inner in value.inners)}strict={value.strict})"
             case iterators.Entries() if value.is_unchanged(self.cx):
                 return f"{constant(_advanced)}(iter({self._filled(value, value.container)}), {value.position})"
         return self._refuse(value)
@@ -326,5 +358,14 @@ def _advanced(iterator: Iterator[object], count: int) -> Iterator[object]:
     return iterator
 
 
-def _backwards(sequence: Sequence[object], index: int) -> Iterator[object]:
-    return _advanced(reversed(sequence), len(sequence) - 1 - index)
+def _forwards(sequence: Any, index: int) -> Iterator[object]:
+    (iterator := iter(sequence)).__setstate__(index)
+    return cast("Iterator[object]", iterator)
+
+
+def _backwards(sequence: Any, index: int) -> Iterator[object]:
+    if type(sequence) is range:
+        return reversed(sequence[: index + 1])
+    iterator: Any = reversed(sequence)
+    iterator.__setstate__(index)
+    return cast("Iterator[object]", iterator)

@@ -207,7 +207,7 @@ def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
     return cx.call(np.concatenate, tuple(parts))
 
 
-def for_python(cx: "Context", items: List, is_for_exit: bool) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
+def for_python(cx: "Context", items: List, allows_copies: bool) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
     """The rows, and a function that makes list items of them.
 
     Rows are only copies of arrays. They serve a side exit if Python then runs only code that capture has seen, which
@@ -218,7 +218,7 @@ def for_python(cx: "Context", items: List, is_for_exit: bool) -> tuple[Array, Ca
         return rows, items.mixture.unpacked
     if has_numbers(items):
         return rows, np.ndarray.tolist if items.kind.python_type in DTYPES else list
-    if not is_for_exit or any(frame.program.protected for frame in cx.frames):
+    if not allows_copies or any(frame.program.protected for frame in cx.frames):
         give_up(cx, items)
     if items.kind.python_type is not np.ndarray:
         raise Unsupported("a list of lists that a loop collects is in use when Python takes over")

@@ -1,6 +1,6 @@
 """Traces the two arms of a branch from one state, and merges the states in which they end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -103,10 +103,10 @@ class Branch:
     def reached(self) -> list[int]:
         return [place for end in self.ends for place in end.places]
 
-    def arm(self, place: int, go: Callable[[], None]) -> Arm:
+    def arm(self, place: int, go: Callable[[], None], rivals: Sequence[int] = ()) -> Arm:
         def traced() -> list[Symbolic] | None:
             self._restore(self.start)
-            with self.cx.region(self.frame, place, is_loop=False) as region:
+            with self.cx.region(self.frame, place, is_loop=False, rivals=rivals) as region:
                 goes_on = interpreter.attempt(self.cx, self.frame, go)
                 changed = region.undo()
             if not goes_on:

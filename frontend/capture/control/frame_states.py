@@ -4,7 +4,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ...bytecodes.versions import Handler
 from ...tracing import UNBOUND
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Records the ops that pass a state's live values to Python.
 HandOver = Callable[[], None]
+# When a graph takes over again after a side exit.
+Comeback = Literal["never", "later", "at once"]
 
 # The methods that do all the work of an instruction, and the function that stands for that instruction.
 _METHODS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__setattr__": setattr}
@@ -29,12 +31,13 @@ class ExitCode(NamedTuple):
     """The Python side of a side exit.
 
     `lines` rebuild objects from its live values `o0`, `o1` and so on, and make the pending writes. `frames` is source
-    for the first argument of `execution.resuming.resume`.
+    for the first argument of `Session.after_exit`. `comeback` is source for its argument of that name.
     """
 
     output_count: int
     lines: tuple[str, ...]
     frames: str
+    comeback: str
 
 
 def can_resume(frames: Sequence[Frame]) -> bool:
@@ -68,9 +71,10 @@ def is_handled(frame: Frame) -> bool:
     return not all(_is_errstate(frame, handler) for handler in frame.program.handlers_around(frame.current))
 
 
-def for_resuming(cx: "Context", live_at: int, purpose: str = "exit") -> HandOver:
+def for_resuming(cx: "Context", live_at: int, comeback: Comeback = "never") -> HandOver:
     """The state at the start of the current instruction. The innermost frame keeps the variables live at `live_at`."""
-    return _describe(cx, purpose, cx.frames, live_at, len(cx.frames[-1].stack))
+    purpose = "interrupt" if comeback == "at once" else "exit"
+    return _describe(cx, purpose, cx.frames, live_at, len(cx.frames[-1].stack), comeback)
 
 
 def for_raising(cx: "Context", purpose: str) -> HandOver:
@@ -82,9 +86,11 @@ def for_raising(cx: "Context", purpose: str) -> HandOver:
     return _describe(cx, purpose, frames, *((handler.target, handler.depth) if handler else (0, 0)))
 
 
-def _describe(cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int, depth: int) -> HandOver:
+def _describe(
+    cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int, depth: int, comeback: Comeback = "never"
+) -> HandOver:
     """`live_at` and `depth` say how much of the innermost frame's variables and stack is kept."""
-    rebuilder, parts = rebuild.Rebuilder(cx, is_for_exit=True), []
+    rebuilder, parts = rebuild.Rebuilder(cx, is_for_exit=True, runs_unseen_code=comeback != "never"), []
     stacks = [[*outer.stack, *(_left_on_stack(outer, inner) or ())] for outer, inner in itertools.pairwise(frames)]
     stacks += [frame.stack[:depth] for frame in frames[-1:]]
     for value in itertools.chain(*stacks):
@@ -99,15 +105,17 @@ def _describe(cx: "Context", purpose: str, frames: Sequence[Frame], live_at: int
         live |= program.named_in_strings - cx.dropped if frame is cx.frames[0] else set()
         variables = [v if slot in live else UNBOUND for slot, v in enumerate(frame.variables[: program.own_slots])]
         function = cx.guards.name(real) if real else rebuilder.expression(frame.function)
-        parts.append(f"({function}, {frame.current}, {rebuilder.sequence([*variables, *stack])})")
+        parts.append(f"({function}, {frame.current}, [*{rebuilder.sequence([*variables, *stack])}])")
     rebuilder.replay()
-    code = ExitCode(len(rebuilder.outputs), tuple(rebuilder.lines), f"[{', '.join(reversed(parts))}]")
+    savings = rebuilder.expression(cx.savings.fields["seconds"]) if comeback == "later" else "0"
+    coming_back = "None" if comeback == "never" else f"({savings}, {comeback == 'at once'})"
+    code = ExitCode(len(rebuilder.outputs), tuple(rebuilder.lines), f"[{', '.join(parts)}]", coming_back)
     values = LiveValues(rebuilder.outputs)
 
     def hand_over() -> None:
         # Exits are numbered as callbacks are, so retracing a loop's body replaces those of the discarded trace.
         cx.exit_codes[values.hand_over(purpose)] = code
-        cx.graph.is_continued |= any(map(is_handled, cx.frames))
+        cx.graph.is_continued |= comeback != "never" or any(map(is_handled, cx.frames))
 
     return hand_over
 

@@ -36,6 +36,9 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     trips = Trips(0, cx.work, cx.step) if is_first else frame.trips[loop.header]
     frame.trips[loop.header] = trips._replace(iterations=trips.iterations + 1)
     is_for = program.has(loop.header, "for_iter")
+    top = frame.stack[-1] if is_for and is_first and spot not in cx.hints.unrolled else None
+    if type(top) is ExternalValue and top.key in cx.private_iterators:
+        frame.stack[-1] = iterators.take_over(cx, top) or top
     is_counted = is_for and iterators.is_private(frame.stack[-1]) and is_first
     count = iterators.remaining(cx, frame.stack[-1]) if is_counted else None
     has_worked = cx.work > trips.work and not is_first
@@ -76,6 +79,7 @@ def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None
     except Opaque as error:
         is_outermost = len(cx.frames) == 1 and not cx.regions and not isinstance(error, Rewind)
         raise (Rewind(error.reason, cx.step, whole_loop=True) if is_outermost else error) from None
+    cx.reentries.update(cx.position)
     depth = len(cx.regions)
     try:
         traced_loop.TracedLoop(cx, frame, loop, count).trace()

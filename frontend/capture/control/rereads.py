@@ -2,7 +2,10 @@
 
 Capture reads external objects once, before the graph. So whenever a loop polls, Python compares what the loop read with
 what is there now, and on a difference the loop takes a side exit at its next iteration. A counted loop that cannot end
-early is not watched: it ends anyway, and behaves as if the change had come after it.
+early is watched only for flags: it ends anyway, and behaves as if a change to a number had come after it.
+
+The same exit makes a loop's pending writes, if another thread or a handler could be waiting for them. A graph that is
+captured at the loop's header then goes on.
 """
 
 import sys
@@ -15,6 +18,7 @@ from ...tracing.host.callbacks import Opaque
 from ...tracing.storage import InputStorage
 from ..boundary.guards import ExternalValue, Guard, literal
 from ..exceptions import WriteFirst
+from ..frame import Region
 from ..hints import Spot
 from ..values import Dict, Holder, is_atom
 from . import frame_states
@@ -33,6 +37,8 @@ class Rereads:
         self._conditions: dict[str, None] = {}
         self._variables: dict[str, None] = {}
         self._input: Opaque | None = None
+        # Whether a watched loop has pending writes.
+        self.hides_writes = False
         # The loops that this attempt has found it should have watched, as in `Hints.watched`.
         self.missing: dict[Spot, bool] = {}
 
@@ -42,7 +48,7 @@ class Rereads:
             value, was = source.value, self._cx.guards.name(source)
             condition = f"{source.key} is {was}" + f" or {source.key} == {was}" * (type(value) in (int, float, str))
             is_flag = value is None or type(value) is bool
-            self._note(source, condition, is_flag, is_data=is_atom(value) and not _is_meant_as_constant(source))
+            self._note(source, condition, is_flag, is_data=is_atom(value) and not _belongs_to_library(source))
 
     def note_written(self, holder: Holder, source: ExternalValue, key: object) -> None:
         """Call when the program reads a field that it has also assigned, which another thread may still change."""
@@ -73,12 +79,14 @@ class Rereads:
 
     def _note(self, source: ExternalValue, condition: str, is_flag: bool, is_data: bool) -> None:
         loops = [region for region in self._cx.regions if region.is_loop]
-        # A number in an inner loop is nearly always a setting, and an exit there would keep it from vector lanes.
-        candidates = loops if is_flag else loops[:1] if is_data else []
         watched = self._cx.hints.watched
-        for spot in (loop.spot for loop in candidates if loop.may_end_early and self._cx.graph.can_hand_over):
-            if spot not in watched or (is_flag and not watched[spot]):
-                self.missing[spot] = is_flag or self.missing.get(spot, False)
+        for loop in loops if self._cx.graph.can_hand_over else ():
+            # A number in an inner loop is nearly always a setting, and an exit there would keep it from vector lanes.
+            may_decide_end = loop.may_end_early and (is_flag or (is_data and (loop is loops[0] or _waits(loop))))
+            is_required = is_flag and may_decide_end
+            is_wanted = may_decide_end or (is_flag and loop is loops[0])
+            if is_wanted and (loop.spot not in watched or (is_required and not watched[loop.spot])):
+                self.missing[loop.spot] = is_required or self.missing.get(loop.spot, False)
         if any(loop.spot in watched for loop in loops):
             self._conditions[condition] = None
             ends = (each for each in (source, source.root) if not each.is_constant)
@@ -92,37 +100,52 @@ class Rereads:
                 if isinstance(storage, InputStorage) and is_tiny and (storage.length == 1 or storage.dtype.kind != "f"):
                     storage.as_buffer()
 
-    def add_exit(self, spot: Spot, live_at: int) -> None:
-        """Call at the start of each iteration."""
+    def add_exit(self, spot: Spot, live_at: int) -> bool:
+        """Call at the start of each iteration. Returns whether there is an exit, which then serves interrupts too."""
         cx = self._cx
-        if spot not in cx.hints.watched or not self._cx.graph.can_hand_over:
-            return
+        hides_writes = cx.has_pending_writes and sum(region.is_loop for region in cx.regions) == 1
+        if not (spot in cx.hints.watched or hides_writes) or not self._cx.graph.can_hand_over:
+            return False
         try:
             if not frame_states.can_resume(cx.frames):
                 raise Unsupported("a loop here could not see changes to the objects that it reads")
-            hand_over = frame_states.for_resuming(cx, live_at, "interrupt")
+            hand_over = frame_states.for_resuming(cx, live_at, "at once")
         except Unsupported:
-            if cx.graph.fullgraph or not cx.hints.watched[spot]:
-                return
+            if cx.graph.fullgraph or not cx.hints.watched.get(spot):
+                return False
             raise
+        self.hides_writes |= hides_writes
         if self._input is None:
             cx.inputs.append(source := ExternalValue(lambda: True, "the test of what loops read", _UNCHANGED))
             cx.input_sites.append(cx.guards.site)
             self._input = cx.graph.opaque_input(source.value)
         interrupts.exit_if_changed(self._input, hand_over)
         cx.has_interrupt_exits = True
+        return True
 
     def finish(self) -> None:
         """Define the comparison, after the guards that fetch what it compares with."""
         if self._input is not None:
-            test = " and ".join(f"({condition})" for condition in self._conditions) or "True"
+            conditions = [*["not held.are_writes_awaited()"] * self.hides_writes, *self._conditions]
+            test = " and ".join(f"({condition})" for condition in conditions) or "True"
             # Defaults, since a closure would turn the generated function's parameters into cells.
-            bound = ", ".join(f"{name}={name}" for name in self._variables)
+            bound = ", ".join(f"{name}={name}" for name in [*self._variables, *["held"] * self.hides_writes])
+            if self.hides_writes:
+                self._cx.guards.lines.append(Guard("HeldSignals()", "", self._cx.guards.site, "held"))
             self._cx.guards.lines.append(Guard(f"lambda {bound}: {test}", "", self._cx.guards.site, _UNCHANGED))
 
 
-def _is_meant_as_constant(source: ExternalValue) -> bool:
-    """Whether `source` is a function, has a name in capitals, or is a number of a library's, such as `np.inf`."""
+def _waits(loop: Region) -> bool:
+    """Whether the loop's current line is a test that reads none of the loop's own variables."""
+    program, line = loop.frame.program, loop.frame.site.line
+    body = program.body(program.loops[loop.spot[1]])
+    places = [place for place in body if program.instructions[place].line == line]
+    is_test = any(len(program.successors(place)) > 1 for place in places)
+    return is_test and program.slots(places, written=False).isdisjoint(program.slots(body, written=True))
+
+
+def _belongs_to_library(source: ExternalValue) -> bool:
+    """Whether `source` is a function, or a number of a library's, such as `np.inf`."""
     names = source.parent.value if source.parent else None
     module = str(names.get("__name__")).partition(".")[0] if type(names) is dict else ""
-    return callable(source.value) or source.suffix.isupper() or module in ("numpy", "scipy", *sys.stdlib_module_names)
+    return callable(source.value) or module in ("numpy", "scipy", *sys.stdlib_module_names)

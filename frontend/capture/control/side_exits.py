@@ -29,7 +29,7 @@ class SideExits:
         cx = self._cx
         if cx.graph.resume_point is not None or not frame_states.can_resume(cx.frames):
             return
-        frame, position = cx.frames[-1], tuple((frame.program, frame.current) for frame in cx.frames)
+        frame, position = cx.frames[-1], cx.position
         if self._is_searching and frame.current not in frame.program.statements:
             return
         if self._is_searching or position in cx.hints.resume_points:

@@ -29,7 +29,7 @@ from ..values import (
     items_of,
     retuple,
 )
-from . import appended_lists, branches, carried_containers, interrupts
+from . import appended_lists, branches, carried_containers, interrupts, planned_exits
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -62,6 +62,7 @@ class TracedLoop:
         ]
         self.exits: dict[int, int] = {}
         first = [*map(self._first_value, self.slots), *(holder.peek(cx, key) for holder, key in self.fields)]
+        cx.history.varying.update(value.key for value in first[len(self.slots) :] if type(value) is ExternalValue)
         self.layouts = [cx.hints.recreated.get((self.spot, position)) for position in range(len(first))]
         # The containers that the first iteration gets copies of.
         self.originals: list[Holder] = []
@@ -183,15 +184,15 @@ class TracedLoop:
 
         def go() -> None:
             self._enter(carried[1:], is_iteration=True)
-            counts = self._row_counts()
+            counts, seconds = self._row_counts(), cx.python_seconds
             frame.current = loop.header
             frame.move_to({loop.header: len(self.stack)}, None)
             if item is not None:
                 region.iterator, region.progress = self.stack[-1], Progress(index, has_taken_item=False)
-            interrupts.begin_iteration(cx, self.is_handled)
             # A `for` has an item here, so variables that only the code after the loop reads need not have values yet.
             live_at = loop.header + (item is not None)
-            cx.rereads.add_exit(self.spot, live_at)
+            if not cx.rereads.add_exit(self.spot, live_at):
+                interrupts.begin_iteration(cx, self.is_handled)
             if item is None:
                 frame.limit, outer = self.program.order[loop.latch], frame.limit
                 interpreter.step(cx, frame, may_trace_loop=False)
@@ -203,6 +204,7 @@ class TracedLoop:
                 region.progress = Progress(index, has_taken_item=True)
                 frame.place += 1
             interpreter.run(cx, frame, self.program.order[loop.latch])
+            planned_exits.count_savings(cx, self.spot, cx.python_seconds - seconds)
             if self.end is not None and self.runs_to_its_end:
                 self.growth = {holder: count - counts[holder] for holder, count in self._row_counts().items()}
 
@@ -245,7 +247,9 @@ class TracedLoop:
         cx = self.cx
         seen: set[Holder] = set()
         for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
-            found = None if self.is_handled else carried_containers.layout_of(cx, value, region.opened, seen)
+            # Code that capture has not seen could change such a container, of which Python would get a copy.
+            is_copyable = not (self.is_handled or cx.hints.exits)
+            found = carried_containers.layout_of(cx, value, region.opened, seen) if is_copyable else None
             if found and not layout and self.initial[position] is not UNUSED:
                 cx.hints.recreated[self.spot, position] = found
                 raise Retry

@@ -8,9 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from ...bytecodes.program import RETURNED
+from ...bytecodes.stack_iterators import OF_ARRAY, OF_RANGE, parts_of
 from ...tracing import Array, Traced, Unsupported
 from .. import interpreter
+from ..boundary import inputs
+from ..boundary.guards import ExternalValue
 from ..callees import polyfills
 from ..exceptions import Opaque, Raised, refuse
 from ..frame import Frame
@@ -85,8 +90,12 @@ class Indexed(Iterator):
 
     sequence: Symbolic
     last: Symbolic = None
-    position: int = 0
+    position: Symbolic = 0
     is_exhausted: bool = False
+
+    @property
+    def _is_started(self) -> bool:
+        return type(self.position) is not int or self.position > 0
 
     def _length(self, cx: "Context") -> Symbolic:
         return containers.length(cx, self.sequence) if self.last is None else operators.binary(cx, "add", self.last, 1)
@@ -104,16 +113,16 @@ class Indexed(Iterator):
             item = self.ahead(cx, 0)
         except Raised:
             refuse("iterating backwards over a list that has shrunk")
-        self.position += 1
+        self.position = operators.binary(cx, "add", self.position, 1)
         return item
 
     def remaining(self, cx: "Context") -> Symbolic:
         if self.is_exhausted or type(self.sequence) not in (range, Range, Array):
             return None
-        return operators.binary(cx, "sub", self._length(cx), self.position) if self.position else self._length(cx)
+        return operators.binary(cx, "sub", self._length(cx), self.position) if self._is_started else self._length(cx)
 
     def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
-        index = operators.binary(cx, "add", count, self.position) if self.position else count
+        index = operators.binary(cx, "add", count, self.position) if self._is_started else count
         index = index if self.last is None else operators.binary(cx, "sub", self.last, index)
         if not is_a(self.sequence, (range, Range)):
             return containers.get_item(cx, self.sequence, index)
@@ -121,7 +130,7 @@ class Indexed(Iterator):
         return operators.binary(cx, "add", start, operators.binary(cx, "mul", index, stride))
 
     def whole_range(self) -> range | Range | None:
-        is_whole = self.last is None and not self.position
+        is_whole = self.last is None and not self._is_started
         return self.sequence if is_whole and is_a(self.sequence, (range, Range)) else None
 
 
@@ -302,6 +311,26 @@ def iterate(cx: "Context", value: Symbolic) -> Forced:
         refuse(f"iterating over a {type_of(value).__name__}")
     use(value)
     return value
+
+
+def take_over(cx: "Context", source: ExternalValue) -> Iterator | None:
+    """A model of the rest of a real iterator that nothing else refers to, if a traced loop could run through it."""
+    cls, parts = type(source.value), source.through(parts_of, "the position of a loop")
+    made: Iterator | None = None
+    if cls is OF_RANGE:
+        return cast(
+            Iterator, iterate(cx, cx.call(range, inputs.position(cx, parts.item(0)), parts.item(1), parts.item(2)))
+        )
+    if cls is enumerate and (inner := take_over(cx, parts.item(0))):
+        made = Enumerate(enumerate, inner, inputs.position(cx, parts.item(1)))
+    elif cls is zip and all(inners := [take_over(cx, parts.item(k)) for k in range(cx.guards.length(parts) - 1)]):
+        made = Zip(zip, inners, bool(cx.force(parts.item(len(inners)))))
+    elif cls in (OF_ARRAY, reversed) and type(parts.value[0]) is np.ndarray:
+        array, index = cx.force(parts.item(0, "the array of a loop")), inputs.position(cx, parts.item(1))
+        made = Indexed(Indexed, array, last=index) if cls is reversed else Indexed(Indexed, array, position=index)
+    if made is not None:
+        use(cx.new(made))
+    return made
 
 
 def use(iterator: Symbolic) -> None:

@@ -10,6 +10,7 @@ from ...tracing import checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import python_type
+from ...tracing.recorder import current
 from ...tracing.value import Value, real_dtype
 from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Order, ShapeLike
 from ..axes import as_shape
@@ -21,6 +22,8 @@ from ..table import implements
 
 # Far more elements than memory holds, and few enough that no product of sizes or strides wraps around.
 MAX_ELEMENTS = 2**56
+# Python makes a larger array of a computed size if the program has work to do after a `MemoryError`.
+_MAX_UNTESTED_ELEMENTS = 2**27
 
 
 def as_dtype(dtype: DTypeLike | None) -> np.dtype:
@@ -35,12 +38,18 @@ def require_allocatable(shape: Sequence[Size]) -> Sequence[Size]:
 
     If the size is known during capture to be too big, the call is left to NumPy, which raises the error.
     """
-    if not sizes.at_least(MAX_ELEMENTS, total := product(shape)):
-        if sizes.is_backed(total):
+    total, recorder = product(shape), current()
+    if sizes.is_backed(total):
+        if not sizes.at_least(MAX_ELEMENTS, total):
             raise Unsupported("an array that is too big")
-        estimate = Value.constant(1.0)
-        for size in shape:
-            estimate = estimate * Value.of_size(size).cast(np.float64)
+        return shape
+    estimate = Value.constant(1.0)
+    for size in shape:
+        estimate = estimate * Value.of_size(size).cast(np.float64)
+    can_exit = recorder.has_side_exits and recorder.resume_point is not None
+    if can_exit and not recorder.errors_are_direct and not sizes.at_least(_MAX_UNTESTED_ELEMENTS, total):
+        checks.require(estimate <= _MAX_UNTESTED_ELEMENTS, "an array may be too large for memory")
+    elif not sizes.at_least(MAX_ELEMENTS, total):
         checks.require(estimate <= MAX_ELEMENTS, lambda: ValueError("array is too big"))
     return shape
 

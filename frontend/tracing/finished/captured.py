@@ -33,7 +33,7 @@ class CapturedGraph:
     No pass runs until its IR is asked for, or its code is needed and is not in the cache.
     """
 
-    def __init__(self, recorder: StorageRecorder, inputs: Sequence[Input], plan: Plan) -> None:
+    def __init__(self, recorder: StorageRecorder, inputs: Sequence[Input], plan: Plan, must_finish: bool) -> None:
         self.backend = backends.chosen(recorder.options.backend, recorder.device)
         self.keys = recorder.keys | KeySet("CPU" if self.backend == CPU else "CUDA")
         # If set, kernel launches on a device are counted in its `launches`.
@@ -54,7 +54,8 @@ class CapturedGraph:
             (f"{sizes.source(size)} {relation} 0", f"sizes keep the relation used at {site.filename}:{site.line}")
             for (relation, size), site in recorder.assumptions.items()
         ]
-        self.launch = Launch(plan, recorder.checks, recorder.callbacks)
+        is_patient = must_finish and not recorder.has_loop_without_exit
+        self.launch = Launch(plan, recorder.checks, recorder.callbacks, must_finish, is_patient)
         self._simplified: Simplified | None = None
 
     def __str__(self) -> str:

@@ -31,11 +31,14 @@ class Launch:
     plan: Plan
     checks: Sequence[Check]
     callbacks: Sequence[Callback]
+    # Whether Python has to finish the call even after an interrupt, and whether an interrupt can wait for that.
+    must_finish: bool = False
+    is_patient: bool = False
 
     def bind(self, code: CodeObject, symbol: str, backend: str = CPU, stats: Any = None, weights: int = 0) -> Launcher:
-        calls = functools.partial(Calls, self.callbacks) if self.callbacks else None
+        calls = functools.partial(Calls, self.callbacks, self.is_patient) if self.callbacks else None
         if backend == CPU:
-            return launcher(self.plan, code, symbol, self._fail, calls, _empty, _blocks)
+            return launcher(self.plan, code, symbol, self._fail, calls, _empty, _blocks, self.must_finish)
         return DeviceLauncher(self.plan, code, symbol, backend, self._fail, calls, stats, weights)
 
     def shortcut(self, code: CodeObject, symbol: str, inputs: Sequence[Any]) -> "Shortcut | None":

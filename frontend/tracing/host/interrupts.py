@@ -17,7 +17,7 @@ def _flag() -> Array:
     """The host may set it until the call ends. Being small and allocated first, it has a stack slot of its own."""
 
     def fill(source: Source, flag: str) -> str:
-        return f"calls.defer_with({flag}, is_patient={not current().has_loop_without_exit})"
+        return f"calls.defer_with({flag})"
 
     return at_start("flag", 1, INT64, fill)
 
@@ -40,10 +40,11 @@ def exit_if_interrupted(hand_over: Callable[[], None], begins_iteration: bool) -
 
 
 def exit_if_changed(is_unchanged: Opaque, hand_over: Callable[[], None]) -> None:
-    """Exit once a poll has found `is_unchanged()`, an input of the graph, to be false."""
+    """Exit once a poll has found `is_unchanged()`, an input of the graph, to be false, or for an interrupt."""
 
     def fill(source: Source, flag: str) -> str:
         return f"calls.watch({source.argument(is_unchanged)}, {flag})"
 
+    _flag()
     flag = at_start("changed", 1, INT64, fill)
     _exit_if_set(flag, "an object that a loop reads was changed meanwhile", hand_over, begins_iteration=True)

@@ -164,7 +164,7 @@ def _aligned(
 
 
 def _is_rectifier(kink: _Switch, activity: Activity) -> bool:
-    """Whether the function is flat on one side of the kink. If it is smooth, a shared tie is then right to any order."""
+    """Whether the function is flat on one side of the kink. If it is smooth, a shared tie is right to any order."""
     varying = [leaf for leaf, _ in kink.point if leaf is not None and leaf in activity]
     return not all(x in activity for x in kink.op.operands) and all(len(users(leaf)) == 1 for leaf in varying)
 

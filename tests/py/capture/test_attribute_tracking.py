@@ -140,7 +140,7 @@ module {
         str(counter.graphs[1]),
         """\
 module {
-  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>, %arg2: tensor<2x2xf64>, %arg3: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) {
+  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>, %arg2: tensor<2x2xf64>, %arg3: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) attributes {sw.continued} {
     %0 = "sw.mul"(%arg0, %arg0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
     %1 = "sw.mul"(%arg2, %arg1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
     %2 = "sw.mul"(%arg0, %0) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>
@@ -168,7 +168,7 @@ def test_constant_attributes_are_replayed_before_a_break_in_a_callee():
         str(counter.graphs[0]),
         """\
 module {
-  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) {
+  func.func @function(%arg0: tensor<2x2xf64>, %arg1: tensor<2x2xf64>) -> (tensor<2x2xf64>, tensor<2x2xf64>) attributes {sw.continued} {
     %0 = "sw.constant"() {value = 6.000000e+00 : f64} : () -> f64
     %1 = "sw.broadcast"(%0) {axes = []} : (f64) -> tensor<2x2xf64>
     %2 = "sw.mul"(%arg0, %1) : (tensor<2x2xf64>, tensor<2x2xf64>) -> tensor<2x2xf64>

@@ -270,7 +270,7 @@ def test_a_loop_carries_attributes():
         theirs.run(50)
         np.testing.assert_allclose(ours.u, theirs.u)
         assert (ours.time, ours.steps) == (theirs.time, theirs.steps)
-    assert counts(compiled) == (2, 0)
+    assert counts(compiled) == (1, 0)
     assert "scf.for" in str(compiled.lower(ours, 50))
 
 

@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import textwrap
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -43,12 +44,23 @@ _TRAPS = [
     "{a}[traps[at % 64]] += 1; at += 1",
     "n = (n + nested({a}, traps, at)) % 19; at += 1",
 ]
+# Each calls a function that capture cannot look into, and that changes or keeps what it is given.
+_FOREIGN = [
+    "poke(state, {a})",
+    "n = meddle(n, {a}, items)",
+    "{t} = keep(state, {a})",
+    "state.count += meddle(n, {a}, [])",
+    "n = (n + sometimes({a}, state, n)) % 19",
+]
+_CONDITIONS = ["{i} % 3 == 1", "{a}[{i}] > 8", "n % 5 == 0", "state.count % 4 == 1", "n > 9 and {a}[{j}] < 3"]
 _BLOCKS = [
     "for {k} in range({count}):",
     "for {k} in range({count} - 1, -1, -1):",
     "for {k}, _ in enumerate(x):",
     "for {k}, _ in zip(range(1, 9), y[1:]):",
     "for {k} in (0, 2):",
+    "for {k} in reversed(range(count)):",
+    "for ({k}, _), _ in zip(enumerate(reversed(y)), x, strict=True):",
     "if {a}[{i}] > 4:",
     "if n % 2:",
     "try:",
@@ -60,21 +72,43 @@ def nested(array, traps, at):
     square = int(traps[at % 64]) ** 2
     array[1] = square % 3
     return square % 7
+
+@disable
+def poke(state, array):
+    state.count += 2
+    array[2] = state.count % 7
+
+@disable
+def meddle(n, array, items):
+    items.append(n + 1)
+    return (n + int(array[4])) % 19
+
+@disable
+def keep(state, array):
+    state.v, array = array, state.v
+    return array
+
+def sometimes(array, state, n):
+    for k in range(6):
+        array[k] = (array[k] + n) % 11
+        if array[k] == 7:
+            poke(state, array)
+    return k
 """
 
 
 class Program:
-    def __init__(self, seed, is_interrupted=False):
-        self.random, self.is_interrupted = random.Random(seed), is_interrupted
+    def __init__(self, seed, is_interrupted=False, is_foreign=False, prints=True):
+        self.random, self.is_foreign = random.Random(seed), is_foreign
         self.returns_items = self.random.random() < 0.3
-        body = self._block([], 0) + (self._interruptible() if is_interrupted else [])
+        body = self._block([], 0) + (self._interruptible(prints) if is_interrupted else [])
         lines = [
             "t, u, n, f, at, items = x * 2, np.zeros(6), 1, 0.0, 0, []",
             *body,
             f"return t, u, n, f, at, {'items' if self.returns_items else 'len(items)'}",
         ]
         self.source = f"{_HELPER}\ndef program(x, y, state, traps, count, rng):\n" + _indented(lines)
-        exec(compile(self.source, f"<exits {seed}>", "exec"), names := {"np": np})
+        exec(compile(self.source, f"<exits {seed}>", "exec"), names := {"np": np, "disable": sw.disable})
         self.function = names["program"]
 
     def _fill(self, form, indices):
@@ -97,6 +131,11 @@ class Program:
         if chance > 0.4 / (1 + depth) or depth > 2:
             if indices and self.random.random() < 0.06:
                 return [self._fill("if {a}[{i}] == 3: " + self.random.choice(["break", "continue"]), indices)]
+            if self.is_foreign and self.random.random() < 0.3:
+                then = self.random.choice(["", "", "", "; continue", "; break"]) if indices else ""
+                return [
+                    self._fill(f"if {self.random.choice(_CONDITIONS)}: {self.random.choice(_FOREIGN)}{then}", indices)
+                ]
             return [self._fill(self.random.choice(_TRAPS if self.random.random() < 0.35 else _SIMPLE), indices)]
         form, index = self.random.choice(_BLOCKS), f"k{len(indices)}"
         inner = _indented(self._block([*indices, index] if form.startswith(("for", "while")) else indices, depth + 1))
@@ -107,9 +146,12 @@ class Program:
             return [form, inner, ending, "    at += 1", "    state.seen = (n, f, t.sum())"]
         return [self._fill(form, indices), inner]
 
-    def _interruptible(self):
+    def _interruptible(self, prints):
         """A loop whose output lets the signal be sent at a chosen iteration."""
-        loop = ["for _ in range(count * 5):", _indented([*self._block([], 1), "print(end='.')", *self._block([], 1)])]
+        loop = [
+            "for _ in range(count * 5):",
+            _indented([*self._block([], 1), *["print(end='.')"] * prints, *self._block([], 1)]),
+        ]
         if self.random.random() < 0.5:
             return loop
         return ["try:", _indented(loop), "finally:", "    state.seen = (n, f, t.sum())"]
@@ -139,7 +181,7 @@ def _outcome(function, arguments):
 
 def check_exits(seed):
     """Returns whether a graph took a side exit."""
-    program = Program(seed)
+    program = Program(seed, is_foreign=seed % 2)
     compiled = sw.compile(program.function, dynamic=seed % 4 == 0)
     with _naming(program):
         for trap in (TRAPS, 0, 1, *program.random.sample(range(2, 24), 6)):
@@ -147,7 +189,8 @@ def check_exits(seed):
             assert_equal(got, want, f"with trap {trap}")
             assert_same_memory(got, want)
         assert "internal error" not in compiled.lower.__self__.warning
-    return bool(compiled.lower.__self__.side_exits)
+    session = compiled.lower.__self__
+    return bool(session.side_exits) or any(segment.planned_exits for segment in session.segments)
 
 
 class _Interrupting(io.StringIO):
@@ -212,6 +255,44 @@ def check_interrupts(seed):
             assert arguments[2].seen is not None or "\n    finally:" not in program.source[-80:], "no `finally`"
         assert "internal error" not in compiled.lower.__self__.warning
     return not compiled.stats.breaks
+
+
+class _Timeout(Exception):
+    pass
+
+
+def check_timeouts(seed):
+    """Lets a timer end warm calls at random times, most of which fall in the code around a graph."""
+    program = Program(seed, is_interrupted=True, is_foreign=seed % 2, prints=False)
+    compiled, states = sw.compile(program.function), _states_passed_through(program)
+    for _ in range(3):
+        began = time.perf_counter()
+        compiled(*program.arguments(TRAPS))
+        seconds = time.perf_counter() - began
+    timeouts = 0
+
+    def handler(*_):
+        nonlocal timeouts
+        timeouts += 1
+        raise _Timeout
+
+    previous = signal.signal(signal.SIGALRM, handler)
+    with _naming(program), contextlib.ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGALRM, previous)
+        for number in range(1, 301):
+            arguments, caught = program.arguments(TRAPS), 0
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-6 + program.random.random() * seconds)
+                compiled(*arguments)
+                while timeouts < number:
+                    pass
+            except _Timeout:
+                caught = 1
+            assert caught, "the timeout was lost"
+            assert _as_key(arguments) in states, "Python is never in this state"
+            assert signal.getsignal(signal.SIGALRM) is handler
+        assert "internal error" not in compiled.lower.__self__.warning
+    return True
 
 
 @contextlib.contextmanager

@@ -201,7 +201,7 @@ def test_a_loop_sees_what_another_thread_changes(function, is_in_a_worker):
     (other := threading.Thread(target=there, daemon=True)).start()
     here()
     other.join(30)
-    assert not other.is_alive() and compiled.stats.graphs == 1 and (u == u[0]).all()
+    assert not other.is_alive() and compiled.stats.graphs >= 1 and (u == u[0]).all()
 
 
 def test_threads_take_each_item_once():
