@@ -152,10 +152,11 @@ def launcher(
         *(f"v{k} = {output}" for k, output in enumerate(outputs)),
         f"made = {python_tuple(f'v{k}' for k in range(len(outputs)))}",
     ]
-    running += [*building, *["forget_callbacks(call)"] * bool(callbacks), "release(call)", "return made"]
+    ending = [*["forget_callbacks(call)"] * bool(callbacks), "release(call)"]
+    running += [*building, *ending, "return made"]
     if must_finish:
-        # The context is not released here, since that may have happened. Unreleased, it is only collected.
-        salvage = ["if status == 0:", "    if made is None:", *_indented(_indented(building))]
+        # Once the outputs are made the context may have been released, which must not happen twice.
+        salvage = ["if status == 0:", "    if made is None:", *_indented(_indented([*building, *ending]))]
         salvage.append("    raise SideExit(None, '', SideExit.END, made, [error])")
         if callbacks:
             salvage.insert(0, "if status is not None: calls.unlock()")

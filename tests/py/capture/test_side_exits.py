@@ -424,6 +424,12 @@ def test_generated_programs(seed):
     exits.check_interrupts(seed)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_generated_programs_with_timeouts(seed):
+    with warnings.catch_warnings(action="ignore", category=sw.StepwellWarning):
+        exits.check_timeouts(seed)
+
+
 class Counter:
     def __init__(self, x, k):
         self.x, self.total = x, 0

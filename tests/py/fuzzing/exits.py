@@ -4,12 +4,14 @@ Their numbers stay small integers, so every result is exact. `python tests/py/fu
 """
 
 import contextlib
+import gc
 import io
 import random
 import signal
 import sys
 import textwrap
 import time
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -183,7 +185,7 @@ def check_exits(seed):
     """Returns whether a graph took a side exit."""
     program = Program(seed, is_foreign=seed % 2)
     compiled = sw.compile(program.function, dynamic=seed % 4 == 0)
-    with _naming(program):
+    with _naming(program), warnings.catch_warnings(action="ignore", category=sw.StepwellWarning):
         for trap in (TRAPS, 0, 1, *program.random.sample(range(2, 24), 6)):
             got, want = (_outcome(each, program.arguments(trap)) for each in (compiled, program.function))
             assert_equal(got, want, f"with trap {trap}")
@@ -279,6 +281,9 @@ def check_timeouts(seed):
     previous = signal.signal(signal.SIGALRM, handler)
     with _naming(program), contextlib.ExitStack() as stack:
         stack.callback(signal.signal, signal.SIGALRM, previous)
+        # Python itself ignores an error that a handler raises inside a finalizer.
+        gc.disable()
+        stack.callback(gc.enable)
         for number in range(1, 301):
             arguments, caught = program.arguments(TRAPS), 0
             try:

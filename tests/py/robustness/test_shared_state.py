@@ -1,6 +1,7 @@
 """What signal handlers, other threads and finalizers see of a compiled call, and what it sees of them."""
 
 import contextlib
+import gc
 import signal
 import threading
 import time
@@ -278,3 +279,164 @@ def test_a_finalizer_runs_when_the_last_reference_goes(function):
     for _ in range(2):
         np.testing.assert_equal(compiled(np.ones(3), SimpleNamespace()), function(np.ones(3), SimpleNamespace()))
     assert compiled.stats.graphs
+
+
+def with_a_break(sim, n):
+    try:
+        sim.step += 1
+        sim.u += 1
+        sw.graph_break()
+        sim.step += 1
+        sim.u += 1
+        # Enough work that the break pays, so that the function stays compiled.
+        for _ in range(4):
+            sim.v = np.sqrt(np.abs(np.sin(sim.u) * 2 + np.cos(sim.u) / 3 - 1))
+    finally:
+        sim.ended = sim.step
+
+
+def one_step(sim, n):
+    sim.step += 1
+    sim.u += 1
+
+
+@pytest.mark.parametrize("function", [one_step, counted_steps, with_a_break])
+def test_a_timeout_at_any_moment_of_a_short_call_loses_no_write(function):
+    def handler(*_):
+        raise Timeout
+
+    compiled, sim = sw.compile(function, dynamic=True), SimpleNamespace(step=0, u=np.zeros(9), v=None, ended=0)
+    for _ in range(250):
+        compiled(sim, 3)
+    old = signal.signal(signal.SIGALRM, handler)
+    gc.disable()
+    try:
+        for trial in range(2000):
+            sim.step = sim.u[:] = 0
+            with contextlib.suppress(Timeout):
+                signal.setitimer(signal.ITIMER_REAL, 2e-5 + trial * 1e-8)
+                while True:
+                    compiled(sim, 3)
+            assert sim.step - sim.u[0] in (0, 1)
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGALRM, old)
+    assert compiled.stats.graphs
+
+
+def test_a_handler_that_returns_sees_the_objects_as_they_are():
+    compiled, sim, seen = sw.compile(counted_steps), SimpleNamespace(step=0, u=np.zeros(9)), []
+
+    def save(*_):
+        seen.append((sim.step, sim.u[0]))
+        if sum(u > 1000 for _, u in seen) == 3:
+            raise Timeout
+
+    old = signal.signal(signal.SIGVTALRM, save)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05, 0.05)
+    try:
+        with pytest.raises(Timeout):
+            compiled(sim, FOREVER)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        assert signal.signal(signal.SIGVTALRM, old) is save
+    assert all(step - u in (0, 1) for step, u in seen) and sim.step > 10**6
+
+
+def saves_when_asked(u, control):
+    for _ in range(FOREVER):
+        u += 1
+        if control.is_asked:
+            control.save()
+
+
+LIMIT = 1e15
+
+
+def up_to_a_global(u, control):
+    while u[0] < LIMIT:
+        u += 1
+    control.save()
+
+
+def waits_in_an_inner_loop(u, control):
+    for _ in range(len(u)):
+        while control.level < 5:
+            u += 1
+    control.save()
+
+
+@pytest.mark.parametrize("function", [saves_when_asked, up_to_a_global, waits_in_an_inner_loop])
+def test_a_loop_sees_what_a_handler_changes(function, monkeypatch):
+    def save():
+        raise Timeout
+
+    def ask():
+        if u[0]:
+            control.is_asked, control.level = True, 5
+            monkeypatch.setitem(globals(), "LIMIT", 0.0)
+
+    u, control = np.zeros(9), SimpleNamespace(is_asked=False, level=0, save=sw.disable(save))
+    with timing_out(0.05, ask), pytest.raises(Timeout):
+        (compiled := sw.compile(function))(u, control)
+    assert compiled.stats.graphs and u[0] > 10**5
+
+
+def test_another_thread_sees_a_loops_progress():
+    def work(sim):
+        while not sim.is_done:
+            sim.step += 1
+            sim.u += 1
+
+    sim, compiled = SimpleNamespace(step=0, u=np.zeros(9), is_done=False), sw.compile(work, fullgraph=True)
+    (worker := threading.Thread(target=compiled, args=[sim], daemon=True)).start()
+    deadline = time.monotonic() + 30
+    while sim.step < 10**6 and time.monotonic() < deadline:
+        time.sleep(0.005)
+    seen, sim.is_done = sim.step, True
+    worker.join(30)
+    assert seen >= 10**6 and sim.step == sim.u[0] and not worker.is_alive()
+
+
+class Slotted:
+    __slots__ = ("count",)
+
+
+def test_threads_lose_no_increment():
+    def f(x):
+        nonlocal calls
+        state.count += 1
+        tally["calls"] -= 2
+        boxed[1] += 0.5
+        calls += 1
+        slotted.count += 1
+        return np.sort(x)
+
+    calls, state, tally, boxed, slotted = 0, SimpleNamespace(count=0), {"calls": 0}, [0, 0.0], Slotted()
+    compiled, slotted.count = sw.compile(f, fullgraph=True), 0
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(compiled, [np.arange(3000.0)[::-1]] * 1000))
+    assert (calls, state.count, tally["calls"], boxed[1], slotted.count) == (1000, 1000, -2000, 500, 1000)
+
+
+def too_large(sim, n):
+    sim.step += 1
+    sim.u += 1
+    try:
+        return np.sort(np.ones(n) * sim.u[0])[1]
+    finally:
+        sim.ended = True
+
+
+def computed_too_large(sim, n):
+    return too_large(sim, int(sim.u[0] + 1) * n)
+
+
+@pytest.mark.parametrize("function", [too_large, computed_too_large])
+def test_after_a_memory_error_arrays_and_objects_agree(function):
+    compiled, sim = sw.compile(function, dynamic=True), SimpleNamespace(step=0, u=np.zeros(9), ended=False)
+    assert compiled(sim, 5) == 1 and (compiled.stats.graphs, compiled.stats.breaks) == (1, 0)
+    sim.ended = False
+    with pytest.raises(MemoryError):
+        compiled(sim, 10**14)
+    assert sim.step == sim.u[0] == 2 and sim.ended
