@@ -25,6 +25,7 @@ from ..tracing import Site
 from ..tracing.layout import inverse
 from .device_launcher import gpus_of
 from .freezing import frozen, untrackable_inputs
+from .overlapping_writes import has_refused_write
 from .replacements import replace_functions
 from .schedule import Schedule
 from .updates import write_in_place
@@ -69,6 +70,8 @@ def compile_graph(
     if settings["backend"] is not None:
         require_known(settings["backend"])
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
+    if has_refused_write(module):
+        return module.forward  # Eager raises the error, after the writes that come before it.
     # Only here are the inputs real tensors.
     untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
     backend = aot_autograd(
