@@ -1,12 +1,46 @@
 """Helpers for passing NumPy arrays to compiled code, and for viewing its buffers as arrays."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 # The offset of the data pointer in an ndarray object. Compiled code takes the address of that pointer, which `id` gives
 # in a tenth of the time that `array.ctypes.data` needs.
 DATA_POINTER = object.__basicsize__
+
+
+def leaf_fields(dtype: np.dtype, start: int = 0) -> Iterator[tuple[np.dtype, int, int]]:
+    """The dtype, offset and size in bytes of each field that is no record itself. A subarray of them is one field."""
+    if dtype.base.fields is None:
+        yield dtype.base, start, dtype.itemsize
+        return
+    for position in range(math.prod(dtype.shape)):
+        for name in dtype.base.names or ():
+            field, offset = dtype.base.fields[name][:2]
+            yield from leaf_fields(field, start + position * dtype.base.itemsize + offset)
+
+
+@functools.lru_cache(maxsize=256)
+def word_dtype(dtype: np.dtype) -> np.dtype:
+    """The element type of the buffer that holds an array of `dtype`.
+
+    A complex number is two words and a time is one. A record's word is the widest that divides all its fields, so a
+    packed record needs no unaligned index.
+    """
+    if dtype.names is None:
+        return np.dtype({"c": f"f{dtype.itemsize // 2}", "m": "i8", "M": "i8"}.get(dtype.kind, dtype))
+    fields = [(word_dtype(field), offset) for field, offset, _ in leaf_fields(dtype)]
+    size = math.gcd(8, dtype.itemsize, *(n for word, offset in fields for n in (word.itemsize, offset)))
+    word, *others = {word for word, _ in fields} or {np.dtype("u1")}
+    return word if not others and word.kind in "iuf" and word.isnative and word.itemsize == size else np.dtype(f"u{size}")
+
+
+def scalar_maker(dtype: np.dtype) -> Callable[[Any], Any]:
+    """The function that makes a NumPy scalar from a Python number. For a time, that is its count of units."""
+    return (lambda count: np.int64(count).view(dtype)) if dtype.kind in "mM" else dtype.type
 
 
 def overlaps_itself(array: np.ndarray) -> bool:
@@ -39,15 +73,18 @@ def view(
     writeable: bool,
     may_be_whole: bool,
 ) -> np.ndarray:
-    """A view of `memory`. `steps` and `offset` are in elements (real parts, if complex) from its lowest address."""
-    unit = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    """A view of `memory`. `steps` and `offset` count its words from its lowest address.
+
+    A record of rank 0 is an `np.void`, which is a view too.
+    """
+    unit = word_dtype(memory.dtype).itemsize
     strides = tuple(step * unit for step in steps)
     span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)
     is_alike = may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start)
     is_alike &= type(memory) is not np.memmap
     if is_alike and all(n < 2 or a == b for n, a, b in zip(shape, strides, memory.strides, strict=True)):
-        return memory
+        return memory if shape or dtype.names is None else memory[()]
     result = np.ndarray(shape, dtype, span, 0 if 0 in shape else offset * unit, strides if 0 not in shape else None)
     if not writeable:
         result.flags.writeable = False
-    return result
+    return result if shape or dtype.names is None else result[()]

@@ -7,11 +7,11 @@ from typing import NoReturn
 import numpy as np
 
 from ...passes.analysis.polynomial import product
-from ..tracing import Array, Unsupported
+from ..tracing import Array, Unsupported, checks, sizes
 from ..tracing.number import integer
 from ..tracing.recorder import current
 from ..tracing.storage import InputStorage
-from ..tracing.value import real_dtype
+from ..tracing.value import part_count, real_dtype
 from .argument_types import ArrayLike, DTypeLike, PyInt, PyNumber, Subscript
 from .conversion import as_array, is_scalar
 from .index.indexing import Accessor
@@ -44,7 +44,7 @@ def _nbytes(array: Array) -> PyInt:
 
 @attribute("strides")
 def _strides(array: Array) -> tuple[PyInt, ...]:
-    return tuple(integer(step * real_dtype(array.dtype).itemsize) for step in array.steps)
+    return tuple(integer(step * array.storage.dtype.itemsize) for step in array.steps)
 
 
 def _part(array: Array, imaginary: bool) -> Array:
@@ -125,11 +125,25 @@ def _view(array: Array, /, dtype: DTypeLike | None = None) -> Array:
         return array if array.is_scalar else array[...]
     if is_scalar(array) and dtype.itemsize == array.dtype.itemsize:
         return Array.result(array.read_value().bitcast(dtype))
-    if dtype == real_dtype(array.dtype) and array.ndim and array.steps[-1] == 2:
-        view = array.strided_view([*array.extents[:-1], 2 * array.extents[-1]], [*array.steps[:-1], 1])
-        view.dtype = dtype
-        return view
-    raise Unsupported(f"a view of {array.dtype} elements as {dtype}")
+    word, part = array.storage.dtype, real_dtype(dtype)
+    is_possible = part == word or (part.itemsize % word.itemsize == 0 and current().can_hand_over)
+    # A bool must be 0 or 1, and a time without a unit would take that of the array.
+    is_possible &= "b" not in (word.kind, part.kind) and dtype not in (np.dtype("m8"), np.dtype("M8"))
+    unit = dtype.itemsize // word.itemsize
+    if is_possible and unit == array.unit and not array.is_scalar:
+        is_one_part = part_count(dtype) == part_count(array.dtype) == 1 and dtype.names is None
+        view = array.strided_view(array.extents, array.steps, 0, (lambda x: x.bitcast(dtype)) if is_one_part else None)
+    elif is_possible and array.ndim and array.steps[-1] == array.unit:
+        length = array.extents[-1] * array.unit
+        message = "When changing to a larger dtype, its size must be a divisor of the total size of the last axis"
+        if array.unit % unit and unit < array.unit:
+            raise ValueError("When changing to a smaller dtype, its size must be a divisor of the size of original dtype")
+        checks.require_equal(sizes.modulo(length, unit), 0, lambda: ValueError(message))
+        view = array.strided_view([*array.extents[:-1], sizes.floor_divide(length, unit)], [*array.steps[:-1], unit])
+    else:
+        raise Unsupported(f"a view of {array.dtype} elements as {dtype}")
+    view.dtype = dtype
+    return view
 
 
 @implements(method="tolist")

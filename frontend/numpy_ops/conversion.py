@@ -6,11 +6,12 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ...passes.analysis.polynomial import Size, dot
-from ..tracing import Array, Number, Traced, Unsupported, checks, layout, sizes
+from ...runtime.arrays import leaf_fields
+from ..tracing import Array, Number, Traced, Unsupported, checks, layout, sizes, time_units
 from ..tracing.array import to_size
 from ..tracing.number import DTYPES, is_number, number_value, python_type
 from ..tracing.traced import leaves, map_leaves
-from ..tracing.value import Shape, Value, apply, real_dtype, select
+from ..tracing.value import Shape, Value, apply, is_nonnumeric, real_dtype, select
 from .argument_types import ArrayLike, DTypeLike, Scalar
 
 FLOAT64 = np.dtype(np.float64)
@@ -48,7 +49,7 @@ def example(tree: object) -> Any:
 
     def replace(x: object) -> object:
         if isinstance(x, Array):
-            return x.dtype.type(1) if x.is_scalar else np.ones((1,) * x.ndim, x.dtype)
+            return np.ones((), x.dtype)[()] if x.is_scalar or x.is_record else np.ones((1,) * x.ndim, x.dtype)
         return x.python_type(1) if isinstance(x, Number) else x
 
     return map_leaves(replace, tree)
@@ -84,6 +85,8 @@ def as_array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     if isinstance(x, Array):
         return x if dtype == x.dtype else converted(x, dtype)
     real_dtype(dtype)
+    if is_nonnumeric(dtype) and (constant := _nonnumeric_constant(x, dtype)) is not None:
+        return constant
     if isinstance(x, Number):
         return Array.result(_cast_number(x, dtype))
     if holds_traced(_array_like(x)) and is_list_or_tuple(x):
@@ -93,9 +96,31 @@ def as_array(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return Array.result(value) if is_scalar(x) else Array.of(value, layout.order_by_strides(real.strides))
 
 
+def _nonnumeric_constant(x: object, dtype: np.dtype) -> Array | None:
+    """`x` as times or records, or None if it holds traced values that convert as numbers do."""
+    if holds_traced(x):
+        if dtype.names is not None and not all(type(each) is Array for each in (x if type(x) is list else [x])):
+            raise Unsupported("making records from values that are known only at run time; assign to the fields instead")
+        return None
+    if any(isinstance(leaf, str | bytes) and str(leaf).strip("b' ").lower() in ("now", "today") for leaf in leaves(x)):
+        raise Unsupported("the current time is not compiled")
+    if is_scalar(x) and any(field.kind not in "biufcmM" for field, _, _ in leaf_fields(dtype)):
+        # `np.zeros` comes here with 0, which would become the text "0".
+        raise Unsupported("filling records that have a field of text with a number")
+    real = evaluate(np.asarray, x, dtype)
+    value = Value.constant(real) if real.size else Value.constant(np.zeros((), real.dtype)).broadcast_to(real.shape)
+    return Array.result(value) if is_scalar(x) else Array.of(value, layout.order_by_strides(real.strides))
+
+
+def cast(value: Value, dtype: np.dtype) -> Value:
+    """`Value.cast`, and also NumPy's casts from and to times."""
+    is_of_time = dtype != value.dtype and (dtype.kind in "mM" or value.dtype.kind in "mM")
+    return time_units.cast(value, dtype) if is_of_time else value.cast(dtype)
+
+
 def converted(x: Array, dtype: np.dtype) -> Array:
     """A copy with elements of another type, and its axes in the same order in memory."""
-    value = x.read_value().cast(dtype)
+    value = cast(x.read_value(), dtype)
     return Array.result(value) if x.is_scalar else Array.of(value, layout.order_by_strides(x.steps))
 
 
@@ -104,7 +129,12 @@ def cast_for_store(x: ArrayLike, dtype: np.dtype) -> Value:
     if not isinstance(x, Traced) and is_scalar(x):
         cell = np.empty(1, dtype)
         evaluate(cell.__setitem__, 0, x)
-        return Value.constant(cell[0])
+        return Value.constant(cell.reshape(()))
+    if isinstance(x, Traced) and is_scalar(x) and dtype_of(x) != dtype and "m" in (dtype.kind + dtype_of(x).kind).lower():
+        # Assignment takes fewer types of scalar than a cast does.
+        np.empty(1, dtype)[0] = example(x)
+        if dtype.kind not in "mM":
+            raise Unsupported(f"storing a time in an array of {dtype}")
     if isinstance(x, Array) and x.is_scalar and dtype.kind == "i" and not np.can_cast(x.dtype, dtype):
         return _checked_integer(x.read_value().real, dtype)
     return as_array(x, dtype).read_value()
@@ -114,6 +144,9 @@ def _cast_number(x: Number, dtype: np.dtype) -> Value:
     type_ = python_type(x)
     if type_ is complex and dtype.kind not in "cb":
         raise TypeError(f"a complex number cannot be converted to {dtype}")
+    if dtype.kind in "mM":
+        np.asarray(type_(1), dtype)
+        return cast(number_value(x), dtype)
     if type_ is float and dtype.kind in "iu":
         return _checked_integer(x.value, dtype)
     if type_ is int and dtype.kind in "iu":

@@ -8,7 +8,6 @@ from ...passes.analysis.polynomial import Size
 from ..tracing import Number, control, layout, sizes
 from ..tracing.array import Array
 from ..tracing.storage import OwnStorage
-from ..tracing.value import part_count
 from .argument_types import Order, PyBool
 
 
@@ -36,7 +35,7 @@ def contiguity(array: Array, letter: str) -> PyBool:
     try:
         return is_contiguous(array, letter)
     except layout.Undecided:
-        view, unit = array.transposed(fixed_order(letter, array.ndim)), part_count(array.dtype)
+        view, unit = array.transposed(fixed_order(letter, array.ndim)), array.unit
         is_even, step = layout.even_step(view.extents, view.steps, unit)
         return Number.of(is_even & step.eq(unit))
 

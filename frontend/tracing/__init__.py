@@ -5,6 +5,7 @@ Start at `graph.py`, the interface that capture uses.
     recorder                    the function being built, and the current insertion point
     value                       immutable scalars and tensors, with the primitives on them
     array, storage, layout      NumPy's mutable arrays, as strided views of a storage
+    words, time_units           the words that hold records and their fields, and casts between units of time
     number, either, traced      Python numbers, values of one of several types, and the stand-ins' base class
     sizes, checks               symbolic integers, and conditions that are proved, guarded or checked at run time
     inputs                      arguments and their guards

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ...dialects.types import BOOL
-from ...passes.analysis.polynomial import Size, dot, product
+from ...passes.analysis.polynomial import Size, dot, product, tick
 from ...runtime.arrays import overlaps_itself
-from . import checks, layout, sizes
+from . import checks, layout, sizes, words
 from .exceptions import WIDE_INT, Unsupported
 from .number import Number, integer
 from .recorder import current
 from .storage import InputStorage, OwnStorage, Storage, read_buffer, write_buffer
 from .traced import ATTRIBUTES, METHODS, Traced
-from .value import Shape, Value, as_size, part_count, real_dtype
+from .value import Shape, Value, as_size, real_dtype
 
 Transform = Callable[[Value], Value]
 PLAIN: tuple[type, ...] = (np.ndarray,)
@@ -28,13 +28,16 @@ def _whole(value: Value) -> Value:
 
 
 class Array(Traced):
-    """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's elements.
+    """`extents`, `steps` and `offset` are the layout as polynomials, counted in the storage's words.
 
     While the storage is a tensor, `from_root` computes this view from that tensor. `classes` are the classes that the
     real array may have; only `memmaps.py` distinguishes them.
+
+    A record array of rank 0 stands for an `np.void`, which is a view and so is not `is_scalar`.
     """
 
     __slots__ = (
+        "born",
         "classes",
         "dtype",
         "extents",
@@ -67,6 +70,7 @@ class Array(Traced):
         # False for a view, even of the whole. None for an argument, or what may be one array or another.
         self.owns_data: bool | None = False
         self.classes = PLAIN
+        self.born = tick()
 
     @staticmethod
     def of(value: Value, order: Sequence[int] | None = None) -> "Array":
@@ -84,7 +88,7 @@ class Array(Traced):
     def result(value: Value, order: Sequence[int] | None = None) -> "Array":
         """As `of`, but rank 0 gives a NumPy scalar, as it does from ufuncs, reductions and indexing."""
         array = Array.of(value, order)
-        array.is_scalar = not value.ndim
+        array.is_scalar = not value.ndim and value.dtype.names is None
         return array
 
     @staticmethod
@@ -100,7 +104,17 @@ class Array(Traced):
 
     @property
     def python_type(self) -> type:
-        return self.dtype.type if self.is_scalar else np.ndarray
+        return self.dtype.type if self.is_scalar or self.is_record else np.ndarray
+
+    @property
+    def is_record(self) -> bool:
+        """Whether it is one record: an `np.void`."""
+        return self.dtype.names is not None and not self.extents
+
+    @property
+    def unit(self) -> int:
+        """How many of the storage's words one element spans."""
+        return self.dtype.itemsize // self.storage.dtype.itemsize
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -126,11 +140,16 @@ class Array(Traced):
             return self.from_root(root).gather(*map(Value.of_size, indices))
         return self.strided_view((), (), dot(indices, self.steps), _whole).read_value()
 
+    def element_view(self, indices: Sequence[Size]) -> "Array":
+        return self.strided_view((), (), dot(indices, self.steps))
+
     def _possible_inputs(self) -> list[np.ndarray]:
         return [memory.example for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
 
     def _may_repeat_elements(self) -> bool:
         is_broadcast = any(step == 0 and n != 1 for n, step in zip(self.extents, self.steps, strict=True))
+        if any(memory.has_arbitrary_views for memory in self.storage.possible_memories()):
+            return 0 not in self.extents and not layout.are_distinct(self.extents, self.steps, self.unit)
         return is_broadcast or (self.ndim > 1 and any(map(overlaps_itself, self._possible_inputs())))
 
     def require_writeable(self) -> None:
@@ -164,7 +183,9 @@ class Array(Traced):
         positions = Value.of_size(self.offset).broadcast_to(value.shape)
         for index, step in zip(indices, self.steps, strict=True):
             positions = positions + index * Value.of_size(step)
-        for k, part in enumerate(value.parts):
+        if kind != "set" and real_dtype(self.dtype) != self.storage.dtype:
+            raise Unsupported("accumulating at an array of indices, in a field of a record array or a view of another dtype")
+        for k, part in words.to_store(value, self.storage.dtype):
             current().build("scatter", self.storage.for_writing(), part, (positions + k).parts[0], kind=kind)
 
     def strided_view(
@@ -210,7 +231,7 @@ class Array(Traced):
 
     def reshaped(self, extents: Sequence[Size]) -> "Array":
         """Reshape in C order. The result is a view if NumPy's would be one, and otherwise a copy."""
-        steps = layout.reshaped_strides(self.extents, self.steps, extents, part_count(self.dtype))
+        steps = layout.reshaped_strides(self.extents, self.steps, extents, self.unit)
         self.storage.assumed_nonzero += current().assumed_nonzero
         if steps is None:
             return Array.of(self.read_value().reshape(extents))
@@ -236,12 +257,13 @@ class Array(Traced):
 
     def part_view(self, imaginary: bool) -> "Array":
         """The real or imaginary parts of a complex array."""
-        view = self.strided_view(self.extents, self.steps, int(imaginary), lambda x: x.imag if imaginary else x.real)
+        shift = self.unit // 2 * imaginary
+        view = self.strided_view(self.extents, self.steps, shift, lambda x: x.imag if imaginary else x.real)
         view.dtype = real_dtype(self.dtype)
         return view
 
     def is_dense(self, order: Sequence[int]) -> bool:
-        is_dense = layout.is_dense(self.extents, self.steps, order, part_count(self.dtype))
+        is_dense = layout.is_dense(self.extents, self.steps, order, self.unit)
         self.storage.assumed_nonzero += current().assumed_nonzero
         return is_dense
 
@@ -259,6 +281,8 @@ class Array(Traced):
             raise Unsupported(f"memmap.{name} is not compiled")
         if name.startswith("__") or not hasattr(self.python_type, name):
             raise AttributeError(name)
+        if self.is_record and name != "copy":
+            raise Unsupported(f"{name} of one record is not compiled")
         if name in ATTRIBUTES:
             return ATTRIBUTES[name](self)
         if name in METHODS:

@@ -17,7 +17,7 @@ from .number import DTYPES, Number, fits_int64, integer
 from .recorder import current
 from .storage import InputStorage, storage_recorder
 from .traced import Traced
-from .value import Value, apply, part_count, real_dtype
+from .value import UnsupportedDtype, Value, apply, is_nonnumeric, part_count, real_dtype
 
 
 @dataclass
@@ -78,6 +78,8 @@ def _scalar(entry: Input, dtype: np.dtype) -> Value:
 def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents: Sequence[Size]) -> Array:
     recorder, name, dtype = storage_recorder(), entry.name, example.dtype
     part = real_dtype(dtype)
+    if is_nonnumeric(dtype) and (type(example) is not np.ndarray or (dtype.names and not example.ndim)):
+        raise UnsupportedDtype(dtype)
     if recorder.has_declared_sizes and not (example.flags.forc and example.flags.aligned):
         # An exported program has a dense copy of each weight.
         example = np.array(example, order="K")
@@ -108,14 +110,15 @@ def _array(entry: Input, example: np.ndarray, dynamic: tuple[int, ...], extents:
         offset = dot([(1 - n) * (sign < 0) for n, sign in zip(extents, signs, strict=True)], steps)
         length = dot([(n - 1) * sign for n, sign in zip(extents, signs, strict=True)], steps) + part_count(dtype)
     shape = tuple(extents[axis] for axis in order)
-    is_tensor = is_dense and example.ndim > 0 and dtype.kind != "c"
+    is_tensor = is_dense and example.ndim > 0 and dtype.kind != "c" and dtype.names is None
     # A tensor's type can name a size that is an argument, but not one such as `2 * n`.
     is_tensor &= all(isinstance(size, int) or lone_atom(size) is not None for size in shape)
-    argument = recorder.add_argument((ArrayType(shape, dtype) if is_tensor else BufferType(part)).to_mlir(), start)
+    argument = recorder.add_argument((ArrayType(shape, part) if is_tensor else BufferType(part)).to_mlir(), start)
     storage = InputStorage(example, entry.number, length, argument)
     if is_tensor:
         # The argument may become a buffer later, so its uses go through an identity transpose, which folds away.
-        storage.tensor = apply("transpose", Value([argument], shape, dtype), permutation=tuple(range(example.ndim)))
+        tensor = apply("transpose", Value([argument], shape, part), permutation=tuple(range(example.ndim)))
+        storage.tensor = Value.from_words([tensor], dtype)
     else:
         storage.buffer = argument
     recorder.input_storages.append(storage)

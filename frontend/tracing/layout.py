@@ -66,6 +66,17 @@ def is_dense(shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int
     return all(_equal(n, 1) for n in differing) or _equal(product(shape), 0)
 
 
+def are_distinct(shape: Sequence[Size], strides: Sequence[Size], unit: int) -> bool:
+    """Whether it is proved or guarded that no two elements share memory."""
+    reach: Size = unit
+    for axis in reversed(order_by_strides(strides)):
+        step = strides[axis] if sizes.estimate(strides[axis]) >= 0 else -strides[axis]
+        if shape[axis] != 1 and not sizes.at_least(step, reach):
+            return False
+        reach = reach + step * (shape[axis] - 1)
+    return True
+
+
 def even_step(shape: Sequence[Size], strides: Sequence[Size], unit: int) -> tuple[Value, Value]:
     """Compute at run time whether the elements are evenly spaced in C order, and the step between them."""
     is_empty = Value.of_size(product(shape)).eq(0)

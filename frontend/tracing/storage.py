@@ -1,7 +1,7 @@
 """The memory behind an array and its views.
 
 It is a tensor, which fuses freely, until something writes to part of it or control flow carries it. From then on it
-is a buffer. Offsets and strides count real elements, so a complex element spans two.
+is a buffer. Offsets and strides count its words (`words.py`), so a complex element spans two.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,7 +13,7 @@ from ...dialects import BufferType
 from ...passes.analysis.polynomial import Size, product, tick
 from ...runtime import overlap
 from ..options import Options
-from . import sizes
+from . import sizes, words
 from .layout import dense_strides
 from .recorder import Recorder, Scope, current
 from .value import Value, part_count, real_dtype
@@ -46,12 +46,13 @@ def read_buffer(
 ) -> Value:
     view = {"shape": sizes.operands(shape), "strides": sizes.operands(strides)}
     build = current().build
-    parts = [build("read", buffer, offset=sizes.operand(offset + k), **view) for k in range(part_count(dtype))]
-    return Value(parts, shape, dtype)
+    word = words.word_of(buffer)
+    offsets = [sizes.operand(offset + k) for k in range(dtype.itemsize // word.itemsize)]
+    return words.joined([Value([build("read", buffer, offset=each, **view)], shape, word) for each in offsets], dtype)
 
 
 def write_buffer(buffer: ir.Value, value: Value, offset: Size, strides: Sequence[Size]) -> None:
-    for k, part in enumerate(value.parts):
+    for k, part in words.to_store(value, words.word_of(buffer)):
         current().build("write", buffer, part, offset=sizes.operand(offset + k), strides=sizes.operands(strides))
 
 
@@ -70,6 +71,8 @@ class Storage:
         self.escapes = False
         # A list holds a copy that stands for this memory, so it must not be written. See `growable_array.py`.
         self.is_copied_to_list = False
+        # `as_strided` has made a view of it, whose elements may share memory.
+        self.has_arbitrary_views = False
         # Only with declared sizes. This storage is a copy, or has one, where NumPy would make a view if one of these
         # sizes were zero. The difference matters only once it is written to.
         self.assumed_nonzero, current().assumed_nonzero = current().assumed_nonzero, []
@@ -111,8 +114,10 @@ class OwnStorage(Storage):
         self.shape, self.order, self.array_dtype = tuple(shape), tuple(order), dtype
         self.strides = dense_strides(shape, order, part_count(dtype))
         self.tensor = tensor
-        if tensor is None:
+        # A field is a view of some of the words, so records are never a tensor.
+        if tensor is None or dtype.names is not None:
             self._promote()
+            self.tensor = None
 
     def _promote(self) -> None:
         recorder = current()

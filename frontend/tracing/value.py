@@ -10,6 +10,7 @@ from ...dialects import PRIMITIVES, ArrayType, RuleError
 from ...dialects.primitive import Param
 from ...dialects.types import INT64, is_bfloat16, is_element
 from ...passes.analysis.polynomial import Size
+from ...runtime.arrays import word_dtype
 from . import sizes
 from .exceptions import Unsupported
 from .recorder import current
@@ -20,21 +21,46 @@ Shape: TypeAlias = tuple[Size, ...]
 _SUPERLINEAR = {"matmul", "sort", "argsort"}
 
 
+class UnsupportedDtype(Unsupported):
+    """`subject` is the user's variable or call that has the dtype. Whoever knows it raises this again."""
+
+    def __init__(self, dtype: np.dtype, subject: str = "an array") -> None:
+        if dtype.kind in "mM" or (dtype.names and not dtype.hasobject):
+            advice = "times and records are compiled only on the CPU, outside grad, vmap and export, in plain ndarrays"
+        elif dtype.names is not None:
+            advice = "keep the fields that hold numbers in an array of their own"
+        else:
+            advice = "convert it to a dtype of numbers, such as float64, outside the compiled function"
+        if not dtype.isnative:
+            advice = "convert it with `.astype(dtype.newbyteorder('='))` outside the compiled function"
+        super().__init__(f"{subject} has dtype {dtype}, which is not compiled; {advice}")
+        self.dtype = dtype
+
+
+def is_nonnumeric(dtype: np.dtype) -> bool:
+    """Whether it is a time or a record. Such a value can be moved and selected, but no primitive computes on it."""
+    return dtype.kind in "mM" or dtype.names is not None
+
+
 def real_dtype(dtype: np.dtype) -> np.dtype:
-    """The dtype of an element's real part. Arrays of bfloat16 are refused, since NumPy's rules do not cover it."""
+    """The dtype of an element's parts. Arrays of bfloat16 are refused, since NumPy's rules do not cover it."""
     if is_bfloat16(dtype):
-        raise Unsupported("arrays of dtype bfloat16 are not compiled")
+        raise UnsupportedDtype(dtype)
     return _part_dtype(dtype)
 
 
 def _part_dtype(dtype: np.dtype) -> np.dtype:
-    part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+    part = word_dtype(dtype)
     if not is_element(part) or not dtype.isnative:
-        raise Unsupported(f"arrays of dtype {dtype} are not compiled")
+        raise UnsupportedDtype(dtype)
+    if is_nonnumeric(dtype) and (dtype.hasobject or not dtype.itemsize or not current().can_hand_over):
+        raise UnsupportedDtype(dtype)
     return part
 
 
 def part_count(dtype: np.dtype) -> int:
+    if dtype.names is not None:
+        return dtype.itemsize // word_dtype(dtype).itemsize
     return 2 if dtype.kind == "c" else 1
 
 
@@ -43,7 +69,8 @@ def _binary(name: str, swapped: bool = False, **params: str) -> Callable[["Value
 
 
 class Value:
-    """A scalar or tensor. A complex one is a pair of real ones: the dialect has no complex elements.
+    """A scalar or tensor. The dialect has only real elements, so the parts of a complex value are a pair of real
+    ones, those of a record are its words, and the one part of a time is its count of units.
 
     Operators are the primitives of the same name, so `/` on integers truncates; `+`, `-` and `*` take complex values.
     """
@@ -58,8 +85,13 @@ class Value:
     @staticmethod
     def constant(literal: Any, dtype: Any = None) -> "Value":
         array = np.asarray(literal, dtype)
-        _part_dtype(array.dtype)
-        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        word = _part_dtype(array.dtype)
+        parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
+        if is_nonnumeric(array.dtype):
+            # A record's padding would be arbitrary, and so would the graph's cache key.
+            padded = np.zeros((*array.shape, 1), array.dtype)
+            padded[..., 0] = array
+            parts = [padded.view(word)[..., k] for k in range(part_count(array.dtype))]
         return Value([current().build("constant", value=part) for part in parts], array.shape, array.dtype)
 
     @staticmethod
@@ -81,11 +113,21 @@ class Value:
 
     @property
     def is_complex(self) -> bool:
-        return len(self.parts) == 2
+        return self.dtype.kind == "c"
+
+    @property
+    def words(self) -> list["Value"]:
+        """Each part as a value of its own."""
+        return [Value([part], self.shape, word_dtype(self.dtype)) for part in self.parts]
+
+    @staticmethod
+    def from_words(words: Sequence["Value"], dtype: np.dtype) -> "Value":
+        _part_dtype(dtype)
+        return Value([word.parts[0] for word in words], words[0].shape, dtype)
 
     @property
     def real(self) -> "Value":
-        return Value(self.parts[:1], self.shape, _part_dtype(self.dtype))
+        return Value(self.parts[:1], self.shape, _part_dtype(self.dtype)) if self.is_complex else self
 
     @property
     def imag(self) -> "Value":
@@ -103,6 +145,8 @@ class Value:
         part = _part_dtype(dtype)
         if dtype == self.dtype:
             return self
+        if is_nonnumeric(dtype) or is_nonnumeric(self.dtype):
+            raise Unsupported(f"this conversion from {self.dtype} to {dtype} is not compiled")
         if dtype.kind == "c":
             return Value.from_parts(self.real.cast(part), self.imag.cast(part))
         if dtype.kind == "b" and self.is_complex:
@@ -110,7 +154,12 @@ class Value:
         return self.real if self.real.dtype == dtype else apply("cast", self.real, dtype=dtype)
 
     def bitcast(self, dtype: Any) -> "Value":
-        return apply("bitcast", self, dtype=np.dtype(dtype))
+        dtype = np.dtype(dtype)
+        if self.dtype.kind in "mM":
+            return self.words[0] if dtype == INT64 else self.words[0].bitcast(dtype)
+        if dtype.kind in "mM":
+            return Value.from_words([self if self.dtype == INT64 else self.bitcast(INT64)], dtype)
+        return apply("bitcast", self, dtype=dtype)
 
     def broadcast_to(self, shape: Sequence[Size], axes: Sequence[int] | None = None) -> "Value":
         """Axis i becomes axis `axes[i]`, by default aligned as in NumPy. Its size must match, or be the constant 1."""
@@ -145,6 +194,8 @@ class Value:
         return self._rearranged("scan", kind=kind, axis=axis)
 
     def _rearranged(self, name: str, *others: "Value", **params: Any) -> "Value":
+        if is_nonnumeric(self.dtype) and name not in ("reduce", "scan", "neg"):
+            return Value.from_words([apply(name, word, *others, **params) for word in self.words], self.dtype)
         return self.each_part(lambda part: apply(name, part, *others, **params))
 
     def __add__(self, other: Operand) -> "Value":
@@ -195,6 +246,9 @@ def apply(name: str, *operands: Any, **params: Any) -> Value:
     """The primitive `sw.<name>`, on real values. Sizes among its parameters may be symbolic."""
     primitive = PRIMITIVES[f"sw.{name}"]
     values = conform(*operands) if primitive.elementwise else operands
+    for value in values:
+        if is_nonnumeric(value.dtype):
+            raise Unsupported(f"this operation is not compiled for dtype {value.dtype}")
     try:
         result = primitive.rule(*(ArrayType(value.shape, value.dtype) for value in values), **params)
     except RuleError as error:
@@ -219,14 +273,18 @@ def _partwise(name: str, x: Operand, y: Operand) -> Value:
 def select(condition: Value, then: Operand, otherwise: Operand) -> Value:
     """At least one of the two choices is a `Value`."""
     a, b = conform(then, otherwise)
-    if a.is_complex:
-        return Value.from_parts(select(condition, a.real, b.real), select(condition, a.imag, b.imag))
+    if len(a.parts) > 1 or is_nonnumeric(a.dtype):
+        if a.dtype != b.dtype:
+            raise Unsupported(f"a choice between {a.dtype} and {b.dtype} is not compiled")
+        return Value.from_words([select(condition, *pair) for pair in zip(a.words, b.words, strict=True)], a.dtype)
     return apply("select", condition, a, b)
 
 
 def as_size(value: Value) -> Size:
     """An integer scalar as a size. The caller must ensure that a `uint64` fits in `int64`."""
     known = current().symbols
+    if is_nonnumeric(value.dtype):
+        raise Unsupported(f"a {value.dtype} is used as an integer")
     if value.parts[0] not in known:
         limits = (0, 1) if value.dtype.kind == "b" else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
         # A cast made here might not dominate a later use, so only values that need no cast are cached.

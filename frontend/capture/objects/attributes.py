@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from ...compiled import FunctionLike
+from ...numpy_ops.shape.reshaping import set_shape
 from ...tracing import UNBOUND, Array, Either, Traced, memmaps
-from ...tracing.array import MEMMAP_ATTRIBUTES
+from ...tracing.array import MEMMAP_ATTRIBUTES, PLAIN
 from ..boundary import constants, inputs
 from ..boundary.guards import ExternalValue
-from ..exceptions import Raised, refuse
+from ..exceptions import Opaque, Raised, refuse
 from ..values import (
     DESCRIPTORS,
     Dict,
@@ -297,12 +298,33 @@ def store(cx: "Context", value: Symbolic, name: str, new: Symbolic) -> None:
     is_complex = type(value) is Array and not value.is_scalar and value.dtype.kind == "c"
     if is_complex and name in ("real", "imag") and new is not UNBOUND:
         return containers.set_item(cx, load(cx, value, name), ..., cx.call(np.asarray, new))
+    if type(value) is Array and type_of(value) is np.ndarray and name == "shape" and new is not UNBOUND:
+        _require_only_stand_in(cx, value)
+        constants.trace(cx, lambda args, _: set_shape(*args), (value, new), {})
+        return None
     if not is_a(value, (Instance, Function, type, types.ModuleType)):
         refuse(f"changing an attribute of a {type_of(value).__name__}")
     if (hook := _hook(cx, type_of(value), "__delattr__" if new is UNBOUND else "__setattr__")) is None:
         store_ordinary(cx, value, name, new)
     else:
         cx.call(hook, value, name, *[new] * (new is not UNBOUND))
+
+
+def _require_only_stand_in(cx: "Context", array: Array) -> None:
+    """Refuse unless changing this stand-in changes all that the program can see of the array object, on every path."""
+    memories = {*array.storage.possible_memories()}
+    merged = (other for other in cx.merged.values() if type(other) is Array and other.born >= array.born)
+    if (
+        cx.source_of(array) is not None
+        or array.classes != PLAIN
+        or array.born < cx.graph.scope.opened
+        or any(memory.is_copied_to_list for memory in memories)
+        or any(not memories.isdisjoint(other.storage.possible_memories()) for other in merged)
+    ):
+        raise Opaque(
+            "assigning to `.shape` of an argument, or of an array that a loop or a branch passes on, cannot be "
+            "captured; write `x = x.reshape(...)` instead"
+        )
 
 
 def store_ordinary(cx: "Context", value: Symbolic, name: str, new: Symbolic) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ...tracing import Array, Unsupported
 from ..argument_types import ArrayLike, Axes, Casting, DTypeLike, Flag, Implementation, Order, PyInt
 from ..axes import normalize_axes
-from ..conversion import as_array, dtype_of, evaluate, example, holds_traced, is_scalar
+from ..conversion import as_array, cast, dtype_of, evaluate, example, holds_traced, is_scalar
 from ..orders import order_letter, order_like
 from ..table import implements
 
@@ -36,7 +36,7 @@ def _astype(
     axes = order_like(x, order := order_letter(order, "K"))
     if not copy and dtype == x.dtype and (order == "K" or x.is_dense(axes)):
         return x
-    value = x.read_value().cast(dtype)
+    value = cast(x.read_value(), dtype)
     return Array.result(value) if x.is_scalar else Array.of(value, axes)
 
 

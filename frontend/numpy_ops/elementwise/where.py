@@ -10,15 +10,16 @@ from ...tracing import Array, Unsupported, layout
 from ...tracing.number import python_type
 from ...tracing.value import Value, select
 from ..argument_types import ArrayLike, ArrayLikes, Flag, Scalar
-from ..conversion import as_array, cast_for_store, common_dtype, integer_range, is_ndarray, is_scalar
+from ..conversion import as_array, cast, cast_for_store, common_dtype, integer_range, is_ndarray, is_scalar
 from ..samples import as_choices
 from ..table import call, implements
 from ..ufunc.calling import broadcast_together, call_ufunc, memory_order, shape_of
 from ..ufunc.float_loops import is_nan
 from ..ufunc.kernels import loop, run_loop
+from ..ufunc.time_loops import CLIP
 
 _ABSENT: Any = object()
-_CLIP: np.ufunc = np._core.umath.clip  # type: ignore[attr-defined]
+
 
 
 @implements(np.where)
@@ -30,7 +31,7 @@ def _where(condition: ArrayLike, /, *choices: ArrayLike) -> Array | tuple[Array,
     dtype = common_dtype(*choices)
     arrays = broadcast_together(as_array(condition), *as_choices(choices, lambda x, y: np.where(True, x, y)))
     mask, x, y = (array.read_value() for array in arrays)
-    return Array.of(select(mask.cast(BOOL), x.cast(dtype), y.cast(dtype)), memory_order(arrays))
+    return Array.of(select(mask.cast(BOOL), cast(x, dtype), cast(y, dtype)), memory_order(arrays))
 
 
 @implements(np.select)
@@ -50,7 +51,7 @@ def _select(condlist: ArrayLikes, choicelist: ArrayLikes, default: ArrayLike = 0
     return Array.of(result.broadcast_to(shape_of(arrays)))
 
 
-@loop("biuefFc", _CLIP)
+@loop("biuefFc", CLIP)
 def _clip_loop(x: Value, low: Value, high: Value) -> Value:
     if x.dtype.kind == "f" and x.dtype != np.float16 and not low.ndim and not high.ndim:
         # With scalar bounds, a zero that equals its bound keeps its own sign.
@@ -69,7 +70,7 @@ def _clip_method(
     if unknown := options.keys() - {"where", "dtype", "casting", "order"}:
         raise Unsupported(f"clip is not compiled with {unknown.pop()}=")
     bounds = [bound for bound in (low, high) if bound is not None]
-    ufunc = _CLIP if len(bounds) == 2 else np.positive if not bounds else np.maximum if high is None else np.minimum
+    ufunc = CLIP if len(bounds) == 2 else np.positive if not bounds else np.maximum if high is None else np.minimum
     return call_ufunc(ufunc, a, *bounds, out=out, **options)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sized
 from dataclasses import dataclass
 
 from ....dialects.types import BOOL
-from ....passes.analysis.polynomial import dot, product
+from ....passes.analysis.polynomial import product
 from ...tracing import checks, layout
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
@@ -132,7 +132,7 @@ def setitem(array: Array | Accessor, key: Subscript, value: ArrayLike, /) -> Non
         raise TypeError(f"'numpy.{array.dtype}' object does not support item assignment")
     array.require_writeable()
     if (indices := subscripts.element_indices(array, items)) is not None:
-        target = array.strided_view((), (), dot(indices, array.steps)) if indices else array
+        target = array.element_view(indices) if indices else array
         target.write_value(element(value, array.dtype))
         return
     selection = subscripts.select(array, items)

@@ -170,7 +170,8 @@ def _pow(base: Any, exp: Any, mod: PyInt | None = None) -> Scalar:
 
 def _choose(condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
     holds = truth(condition, guard=False)
-    if isinstance(holds, Number) and python_type(then) is python_type(otherwise) is not int and is_scalar(then):
+    is_alike = python_type(then) is python_type(otherwise) is not int and is_scalar(then)
+    if isinstance(holds, Number) and is_alike and dtype_of(then) == dtype_of(otherwise):
         value = select(holds.value, _scalar_value(then), _scalar_value(otherwise))
         return Number.of(value) if is_number(then) else Array.result(value)
     merged = control.branch(holds, lambda: [then], lambda: [otherwise])

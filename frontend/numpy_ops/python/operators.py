@@ -89,6 +89,8 @@ def _on_scalars(name: str, a: Scalar, b: Any) -> Scalar:
     # An np.float64 is a float, so the methods of a complex on its left accept it.
     if python_type(a) is complex and python_type(b) is np.float64 and name not in ("lt", "le", "gt", "ge"):
         return operate(name, a, Number.of(b.read_value()) if isinstance(b, Array) else float(b))
+    if any(isinstance(x, Array) and x.dtype.kind in "mM" for x in (a, b)):
+        return call_ufunc(_UFUNCS[name], a, b)
     # NumPy's scalars have their own arithmetic, unless the operands promote to a dtype that neither has. Its `**` calls
     # C's `pow`, and its complex `*` is never fused.
     dtype = common_dtype(a, b)

@@ -17,7 +17,7 @@ from ...tracing.traced import leaves
 from ...tracing.value import Value, select
 from ..argument_types import ArrayLike, ArrayLikes, Axes, Casting, DTypeLike, IntLike, Ints
 from ..axes import along, as_sequence, normalize_axes, normalize_axis, with_size
-from ..conversion import as_array
+from ..conversion import as_array, cast
 from ..index.bounds import clamp_is_redundant
 from ..orders import fixed_order, layout_sample, order_like, order_of
 from ..shape.reshaping import flatten
@@ -86,7 +86,7 @@ def concatenate(
     ends = list(itertools.accumulate((part.extents[axis] for part in parts), initial=0))
     result = Array.empty(with_size(first, axis, ends[-1]), example.dtype, order_of(example))
     for part, start in zip(parts, ends, strict=False):
-        write_block(result, part.read_value().cast(result.dtype), with_size([0] * len(first), axis, start))
+        write_block(result, cast(part.read_value(), result.dtype), with_size([0] * len(first), axis, start))
     return result
 
 

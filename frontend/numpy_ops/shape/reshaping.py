@@ -9,7 +9,8 @@ from ....passes.analysis.polynomial import Size, product
 from ...tracing import Number, checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
-from ...tracing.value import as_size, part_count
+from ...tracing.recorder import current
+from ...tracing.value import as_size
 from ..argument_types import ArrayLike, Flag, IntLike, Order, ShapeLike
 from ..axes import as_sizes, with_size
 from ..conversion import as_array
@@ -56,7 +57,7 @@ def reshaped(array: Array, extents: Sequence[Size]) -> Array:
     except layout.Undecided:
         if sum(size != 1 for size in extents) > 1:
             raise
-    is_even, step = layout.even_step(array.extents, array.steps, part_count(array.dtype))
+    is_even, step = layout.even_step(array.extents, array.steps, array.unit)
     return view_or_copy(
         Number.of(is_even),
         lambda: _evenly_spaced(array, extents, as_size(step)),
@@ -87,6 +88,21 @@ def _reshape_method(array: Array, shape: Any, /, *more: IntLike, order: Order = 
     return reshape(array, (shape, *more) if more else shape, order, copy=copy)
 
 
+def set_shape(array: Array, shape: ShapeLike) -> None:
+    """`array.shape = shape`. The caller makes sure that no other stand-in may be the same object."""
+    view = array.reshaped(_resolved(as_sizes(shape), product(array.extents)))
+    if view.storage is not array.storage:
+        raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+    if view.is_record:
+        raise Unsupported("a record array of rank 0 is not compiled")
+    # NumPy deprecates the assignment from some version on.
+    np.empty(1).shape = 1
+    if (point := current().resume_point) and point.born > array.born:
+        # The point may hold the array, and Python must not find it with the new shape there.
+        current().drop_resume_point()
+    array.extents, array.steps, array.from_root = view.extents, view.steps, view.from_root
+
+
 def _in_order(array: Array, order: Order) -> Array:
     letter = order_letter(order, "C")
     if letter == "K" and any(
@@ -106,5 +122,5 @@ def flatten(a: ArrayLike, /, order: Order = "C") -> Array:
 @implements(np.ravel, method="ravel")
 def ravel(a: ArrayLike, order: Order = "C") -> Array:
     array = _in_order(as_array(a), order)
-    extents, unit = [product(array.extents)], part_count(array.dtype)
+    extents, unit = [product(array.extents)], array.unit
     return view_or_copy(contiguity(array, "C"), lambda: _evenly_spaced(array, extents, unit), lambda: flatten(array))

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....passes.analysis.polynomial import Size
-from ...tracing import checks, sizes
+from ...tracing import checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
-from ..argument_types import ArrayLike, Axes, Flag, IntLike, ShapeLike
-from ..axes import along, as_sequence, as_shape, normalize_axes, normalize_axis, not_negative
+from ...tracing.number import integer
+from ..argument_types import ArrayLike, Axes, Flag, IntLike, Ints, PyInt, ShapeLike
+from ..axes import along, as_sequence, as_shape, as_sizes, normalize_axes, normalize_axis, not_negative
 from ..conversion import as_array
 from ..table import attribute, implements
 
@@ -122,6 +123,16 @@ def _broadcast_to(array: ArrayLike, shape: ShapeLike, subok: Flag = False) -> Ar
     return as_ndarray(array).broadcast_to(as_shape(shape))
 
 
+@implements(np.broadcast_shapes)
+def _broadcast_shapes(*args: ShapeLike) -> tuple[PyInt, ...]:
+    shapes = [as_shape(shape) for shape in args]
+    result = checks.broadcast_shapes(*shapes)
+    for shape in shapes:
+        for size, target in zip(reversed(shape), reversed(result), strict=False):
+            checks.is_broadcast_axis(size, target)
+    return tuple(map(integer, result))
+
+
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: ArrayLike, subok: Flag = False) -> tuple[Array, ...]:
     arrays = [as_ndarray(value) for value in args]
@@ -182,3 +193,48 @@ def _sliding_window_view(
     view = windows(array, as_shape(window_shape), normalize_axes(axis, array.ndim, allow_duplicate=True))
     view.writeable = False
     return view
+
+
+@implements(np.lib.stride_tricks.as_strided)
+def _as_strided(
+    x: ArrayLike,
+    shape: ShapeLike | None = None,
+    strides: Ints | None = None,
+    subok: Flag = False,
+    writeable: Flag = True,
+) -> Array:
+    array = as_ndarray(x)
+    if not all(each is None or isinstance(each, tuple | list | Array) for each in (shape, strides)):
+        raise TypeError("shape and strides must be sequences")
+    extents = array.extents if shape is None else as_shape(shape)
+    if strides is not None:
+        steps = [_in_words(stride, array.storage.dtype.itemsize) for stride in as_sizes(strides)]
+    elif array.is_dense(range(array.ndim)):
+        # The array interface of a C-contiguous array has no strides, so they follow from the new shape.
+        steps = list(layout.dense_strides(extents, range(len(extents)), array.unit))
+    else:
+        steps = list(array.steps)
+    if len(steps) != len(extents):
+        raise ValueError("mismatch in length of strides and shape")
+    _require_inside(array, extents, steps)
+    view = array.strided_view(extents, steps)
+    view.writeable &= bool(writeable)
+    for memory in array.storage.possible_memories():
+        memory.has_arbitrary_views = True
+    return view
+
+
+def _in_words(stride: Size, word: int) -> Size:
+    if not sizes.decide_equal(sizes.modulo(stride, word), 0):
+        raise Unsupported("as_strided is compiled for strides that are known to be multiples of the item size")
+    return sizes.floor_divide(stride, word)
+
+
+def _require_inside(array: Array, extents: Sequence[Size], steps: Sequence[Size]) -> None:
+    """A view may reach beyond an argument, into an array that the graph knows nothing of. Python then takes over."""
+    reason = "as_strided reaches beyond the memory of its array"
+    reaches = [sizes.maximum(extent - 1, 0) * step for extent, step in zip(extents, steps, strict=True)]
+    if 0 not in extents:
+        checks.require_at_least(array.offset + sum(sizes.minimum(reach, 0) for reach in reaches), 0, reason)
+        end = array.offset + sum(sizes.maximum(reach, 0) for reach in reaches) + array.unit
+        checks.require_at_least(array.storage.length, end, reason)

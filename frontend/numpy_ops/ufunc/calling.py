@@ -13,11 +13,12 @@ from ...tracing.array import to_size
 from ...tracing.number import is_number, python_type
 from ...tracing.value import Shape, Value, select
 from ..argument_types import ArrayLike, Casting, DTypeLike, Order, PyNumber, UfuncOut
-from ..conversion import as_array, evaluate, holds_traced, integer_range, is_ndarray, is_scalar
+from ..conversion import as_array, cast, evaluate, holds_traced, integer_range, is_ndarray, is_scalar
 from ..table import implements
 from .constants import as_compiled
 from .integer_loops import COMPARISONS
 from .kernels import anywhere, known, run_loop
+from .time_loops import run_time_loop
 
 
 def call_ufunc(
@@ -38,11 +39,12 @@ def call_ufunc(
     masks = [] if where is True else [_mask(where)]
     arrays = broadcast_together(*operands, *masks, outs=[target for target in outs if target is not None])
     shape = shape_of(arrays)
-    values = [array.read_value().cast(each) for array, each in zip(arrays[: ufunc.nin], dtypes, strict=False)]
+    values = [cast(array.read_value(), each) for array, each in zip(arrays[: ufunc.nin], dtypes, strict=False)]
     mask = arrays[ufunc.nin].read_value() if masks else None
     if ufunc is np.power and values[1].dtype.kind == "i":
         _refuse_negative(values[1] if mask is None else select(mask, values[1], 0), shape)
-    computed = run_loop(ufunc, *values)
+    has_times = any(each.kind in "mM" for each in dtypes)
+    computed = run_time_loop(ufunc, values, dtypes[ufunc.nin :]) if has_times else run_loop(ufunc, *values)
     axes = memory_order(arrays, order)
     results = []
     for value, target in zip(computed if ufunc.nout > 1 else [computed], outs, strict=True):
@@ -153,7 +155,7 @@ def memory_order(arrays: Sequence[Array], order: Order = "K") -> Sequence[int]:
 
 
 def store(value: Value, target: Array, mask: Value | None = None) -> Array:
-    value = value.cast(target.dtype)
+    value = cast(value, target.dtype)
     target.write_value(value if mask is None else select(mask, value, target.read_value()))
     return target
 
