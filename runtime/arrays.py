@@ -35,7 +35,9 @@ def word_dtype(dtype: np.dtype) -> np.dtype:
     fields = [(word_dtype(field), offset) for field, offset, _ in leaf_fields(dtype)]
     size = math.gcd(8, dtype.itemsize, *(n for word, offset in fields for n in (word.itemsize, offset)))
     word, *others = {word for word, _ in fields} or {np.dtype("u1")}
-    return word if not others and word.kind in "iuf" and word.isnative and word.itemsize == size else np.dtype(f"u{size}")
+    return (
+        word if not others and word.kind in "iuf" and word.isnative and word.itemsize == size else np.dtype(f"u{size}")
+    )
 
 
 def scalar_maker(dtype: np.dtype) -> Callable[[Any], Any]:

@@ -105,7 +105,7 @@ class Source:
                 return in_python(output.size)
             case Scalar(dtype=dtype):
                 parts = ", ".join(f"r{number:d}" for number in output.results)
-                type_ = self.constant(_PYTHON_TYPES[dtype.kind] if output.is_python else dtype.type)
+                type_ = self.constant(_PYTHON_TYPES[dtype.kind] if output.is_python else arrays.scalar_maker(dtype))
                 return f"{type_}({f'complex({parts})' if dtype.kind == 'c' else parts})"
             case Returned():
                 self.adopts = True

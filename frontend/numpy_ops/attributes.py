@@ -137,7 +137,9 @@ def _view(array: Array, /, dtype: DTypeLike | None = None) -> Array:
         length = array.extents[-1] * array.unit
         message = "When changing to a larger dtype, its size must be a divisor of the total size of the last axis"
         if array.unit % unit and unit < array.unit:
-            raise ValueError("When changing to a smaller dtype, its size must be a divisor of the size of original dtype")
+            raise ValueError(
+                "When changing to a smaller dtype, its size must be a divisor of the size of original dtype"
+            )
         checks.require_equal(sizes.modulo(length, unit), 0, lambda: ValueError(message))
         view = array.strided_view([*array.extents[:-1], sizes.floor_divide(length, unit)], [*array.steps[:-1], unit])
     else:

@@ -100,7 +100,9 @@ def _nonnumeric_constant(x: object, dtype: np.dtype) -> Array | None:
     """`x` as times or records, or None if it holds traced values that convert as numbers do."""
     if holds_traced(x):
         if dtype.names is not None and not all(type(each) is Array for each in (x if type(x) is list else [x])):
-            raise Unsupported("making records from values that are known only at run time; assign to the fields instead")
+            raise Unsupported(
+                "making records from values that are known only at run time; assign to the fields instead"
+            )
         return None
     if any(isinstance(leaf, str | bytes) and str(leaf).strip("b' ").lower() in ("now", "today") for leaf in leaves(x)):
         raise Unsupported("the current time is not compiled")
@@ -130,7 +132,12 @@ def cast_for_store(x: ArrayLike, dtype: np.dtype) -> Value:
         cell = np.empty(1, dtype)
         evaluate(cell.__setitem__, 0, x)
         return Value.constant(cell.reshape(()))
-    if isinstance(x, Traced) and is_scalar(x) and dtype_of(x) != dtype and "m" in (dtype.kind + dtype_of(x).kind).lower():
+    if (
+        isinstance(x, Traced)
+        and is_scalar(x)
+        and dtype_of(x) != dtype
+        and "m" in (dtype.kind + dtype_of(x).kind).lower()
+    ):
         # Assignment takes fewer types of scalar than a cast does.
         np.empty(1, dtype)[0] = example(x)
         if dtype.kind not in "mM":

@@ -184,7 +184,9 @@ class Array(Traced):
         for index, step in zip(indices, self.steps, strict=True):
             positions = positions + index * Value.of_size(step)
         if kind != "set" and real_dtype(self.dtype) != self.storage.dtype:
-            raise Unsupported("accumulating at an array of indices, in a field of a record array or a view of another dtype")
+            raise Unsupported(
+                "accumulating at an array of indices, in a field of a record array or a view of another dtype"
+            )
         for k, part in words.to_store(value, self.storage.dtype):
             current().build("scatter", self.storage.for_writing(), part, (positions + k).parts[0], kind=kind)
 

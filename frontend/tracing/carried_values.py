@@ -100,7 +100,7 @@ class _Scalar(_Variant):
 
     def __init__(self, first: Any, opened: int) -> None:
         self.type = python_type(first)
-        self.dtype = DTYPES.get(self.type) or np.dtype(self.type)
+        self.dtype = DTYPES.get(self.type) or first.dtype
         self.integer = _Integer.of(_polynomial(first), opened) if self.type is int else None
         self.keys = [(real_dtype(self.dtype), part) for part in range(part_count(self.dtype))]
 
@@ -169,7 +169,7 @@ class _View(_Variant):
     def unpack(self, slots: Slots) -> Array:
         length, origin, offset, *layout = (known.unpack(slots.get((self, k))) for k, known in enumerate(self.integers))
         first = self.first
-        storage = self.storage or CarriedStorage(first.dtype, slots[self], length, origin, self.sources)
+        storage = self.storage or CarriedStorage(first.storage.dtype, slots[self], length, origin, self.sources)
         storage.as_buffer()
         extents, steps = layout[: first.ndim], layout[first.ndim :]
         array = Array(storage, first.dtype, extents, steps, offset, writeable=first.writeable)
@@ -184,7 +184,16 @@ def _memory_order(array: Array) -> Hashable:
 
 def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
     if isinstance(value, Array) and not value.is_scalar:
-        return (value.dtype, value.ndim, value.writeable, value.classes, _memory_order(value)), _View
+        return (
+            value.dtype,
+            value.storage.dtype,
+            value.ndim,
+            value.writeable,
+            value.classes,
+            _memory_order(value),
+        ), _View
+    if isinstance(value, Array) and value.dtype.kind in "mM":
+        return value.dtype.str, _Scalar
     is_scalar = isinstance(value, Array | np.number | np.bool_) or is_number(value)
     if is_scalar and (type(value) is not int or fits_int64(value)):
         return python_type(value), _Scalar

@@ -12,6 +12,7 @@ from ... import numpy_ops
 from ...compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ...device_array import DeviceArray
 from ...tracing import UNBOUND
+from ...tracing.value import UnsupportedDtype
 from ..callees import device_arrays, numpy_calls
 from ..callees.registry import HANDLERS
 from ..exceptions import Text, refuse
@@ -79,6 +80,8 @@ def _convert(cx: "Context", source: ExternalValue) -> Forced:
         return _number(cx, source)
     if cls is np.ndarray or cls is DeviceArray or (cls is np.memmap and cx.graph.is_for_cpu_calls):
         return _canonical(cx, source, _array)
+    if cls is np.datetime64 or cls is np.timedelta64:
+        return _time(cx, source)
     if value is None or is_a(value, np.ufunc):
         guards.same(source)
         return value
@@ -161,7 +164,27 @@ def _array(cx: "Context", source: ExternalValue) -> Forced:
     changing = [cx.history.is_symbolic((key, len(shape), k), size, may_be_dynamic[k]) for k, size in enumerate(shape)]
     axes = [] if key in cx.hints.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
     cx.symbolic += [key] * bool(axes)
-    return _input(cx, source, cx.graph.input(source.value, axes))
+    try:
+        return _input(cx, source, cx.graph.input(source.value, axes))
+    except UnsupportedDtype as error:
+        raise UnsupportedDtype(error.dtype, source.label) from None
+
+
+def _time(cx: "Context", source: ExternalValue) -> Forced:
+    """The input is the count of units, so one graph serves every time of that unit."""
+    dtype = source.value.dtype
+    cx.guards.check(source, f".dtype == {cx.guards.constant(dtype)}", f"has dtype {dtype}")
+    count = source.through(_count_of, source.label)
+    traced = cx.graph.input(count.value)
+    _input(cx, count, traced)
+    with cx.graph.inside(cx.graph.top):
+        time: Forced = traced.view(dtype)
+    cx.origins[id(time)] = time, source
+    return time
+
+
+def _count_of(time: np.generic) -> np.generic:
+    return time.view(np.int64)
 
 
 def bits(number: complex | np.generic) -> int | bytes:

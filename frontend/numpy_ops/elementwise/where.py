@@ -21,7 +21,6 @@ from ..ufunc.time_loops import CLIP
 _ABSENT: Any = object()
 
 
-
 @implements(np.where)
 def _where(condition: ArrayLike, /, *choices: ArrayLike) -> Array | tuple[Array, ...]:
     if not choices:

@@ -7,8 +7,8 @@ from ..table import takes
 _FUNCTIONS = """
     append array array_split asanyarray asarray ascontiguousarray asfortranarray astype atleast_1d atleast_2d
     broadcast_to column_stack compress concatenate copy copyto delete empty_like expand_dims flip fliplr flipud
-    full full_like hstack isscalar moveaxis ndim ones_like ravel repeat reshape result_type roll shape size split squeeze
-    stack swapaxes take take_along_axis tile transpose vstack where zeros_like
+    full full_like hstack isscalar moveaxis ndim ones_like ravel repeat reshape result_type roll shape size split
+    squeeze stack swapaxes take take_along_axis tile transpose vstack where zeros_like
 """
 _METHODS = "astype compress copy fill flatten ravel repeat reshape squeeze swapaxes take transpose view"
 

@@ -20,7 +20,8 @@ def _is_records(value: object) -> bool:
 
 def field(records: Array, name: str) -> Array:
     """`records[name]` as a view, even for one record."""
-    if name not in (fields := records.dtype.fields or {}):
+    fields: Any = records.dtype.fields
+    if name not in fields:
         raise ValueError(f"no field of name {name}")
     (dtype, offset), word = fields[name][:2], records.storage.dtype.itemsize
     if real_dtype(dtype.base).itemsize % word:

@@ -25,7 +25,9 @@ takes("mM", np.datetime64, np.timedelta64)
 
 def _construct(type_: Any, /, *args: Any) -> Array:
     if holds_traced(args[1:]) or (args and not is_scalar(args[0]) and type(args[0]) is not str):
-        raise Unsupported(f"{type_.__name__} is compiled for a constant string, an integer or a time, in a constant unit")
+        raise Unsupported(
+            f"{type_.__name__} is compiled for a constant string, an integer or a time, in a constant unit"
+        )
     dtype = type_(*example(args)).dtype
     return Array.result(as_array(args[0] if args else "NaT" if type_ is np.datetime64 else 0, dtype).read_value())
 
@@ -120,12 +122,17 @@ def _unique(
 def _arange(start: Any, stop: Any, step: Any = 1) -> Array:
     if python_type(start) is not python_type(stop) or not all(map(is_scalar, (start, stop, step))):
         raise Unsupported("arange of times is compiled for a start and a stop of one type")
-    first, last = (np.zeros((), _times(x).dtype)[()] for x in (start, stop))
-    dtype = np.arange(first, last, example(step)).dtype
+    dtype = np.result_type(
+        _times(start).dtype, _times(stop).dtype, *[step.dtype] * (python_type(step) is np.timedelta64)
+    )
+    if python_type(step) not in (int, np.timedelta64):
+        raise Unsupported("arange of times is compiled for a step that is an int or a timedelta64")
     bounds = [_counts(as_array(x, dtype)) for x in (start, stop)]
     bounds.append(_counts(as_array(step, dtype.str.replace("M8", "m8"))))
     for bound in bounds:
-        checks.require(bound.read_value().ne(NAT), lambda: ValueError("arange: cannot use NaT (not-a-time) datetime values"))
+        checks.require(
+            bound.read_value().ne(NAT), lambda: ValueError("arange: cannot use NaT (not-a-time) datetime values")
+        )
     checks.require(bounds[2].read_value().ne(0), lambda: ValueError("arange: step cannot be zero"))
     count = call(max, (0, call(int, (-((bounds[0] - bounds[1]) // bounds[2]),), {})), {})
     return _as_times(bounds[0] + bounds[2] * call(np.arange, (count,), {}), dtype)

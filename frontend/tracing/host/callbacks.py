@@ -18,6 +18,7 @@ from ....dialects.types import BOOL
 from ....passes import emit
 from ....passes.analysis.polynomial import Size
 from ....passes.walk import ops_in
+from ....runtime.arrays import scalar_maker
 from ....runtime.signals import raised_by_signal_handler
 from .. import checks, layout, sizes
 from ..array import Array
@@ -27,7 +28,7 @@ from ..number import DTYPES, Number, python_type
 from ..recorder import Scope, current
 from ..storage import OwnStorage, storage_recorder
 from ..traced import Dispatch, Traced, leaves
-from ..value import Value, part_count
+from ..value import Value, is_nonnumeric, part_count
 from .call_state import Calls
 
 # The whole address space as one buffer. It cannot begin at 0, which would be a null pointer.
@@ -121,6 +122,8 @@ class Source:
         return f"({''.join(f'{case} if {tag} == {k} else ' for k, case in enumerate(others))}{last})"
 
     def scalar(self, type_: type, value: Value) -> str:
+        if value.dtype.kind in "mM":
+            return f"{self.constant(scalar_maker(value.dtype))}({self.slot(value.parts[0])})"
         code = {"f": "d", "c": "d", "u": "Q"}.get(value.dtype.kind, "q")
         parts = [value.real, value.imag] if value.is_complex else [value]
         slots = ", ".join(self.slot(part.cast(code).parts[0], code) for part in parts)
@@ -140,6 +143,8 @@ class Source:
         if type_ is np.ndarray:
             self.lines.append(f"store({result}, {self.array(target)}, {keeps_order})")
             return
+        if is_nonnumeric(target.dtype):
+            raise Unsupported(f"a call from the graph cannot give a {type_.__name__}")
         pack = self.constant(struct.Struct(target.storage.dtype.char * part_count(target.dtype)).pack_into)
         parts = f"{result}.real, {result}.imag" if target.dtype.kind == "c" else result
         self.lines.append(f"{pack}(memory, {self.slot(target.storage.as_buffer())} - {_BASE}, {parts})")

@@ -284,7 +284,7 @@ def test_an_unmapped_result_must_not_vary(way):
 
 
 def test_an_argument_that_cannot_be_compiled():
-    with pytest.raises(sw.GraphBreakError, match=r"dtype <U1 are not compiled\n.*test_vmap_axes\.py"):
+    with pytest.raises(sw.GraphBreakError, match=r"dtype <U1, which is not compiled.*\n.*test_vmap_axes\.py"):
         sw.vmap(add)(np.array(["a"]), np.array(["b"]))
 
 
