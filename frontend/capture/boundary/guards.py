@@ -62,6 +62,11 @@ class ExternalValue:
         label = label or f"{self.label}[{key!r}]"
         return ExternalValue(self.value[key], label, "", self, f"[{literal(key)}]", (key,), self.fixed)
 
+    def method(self, name: str, *args: object) -> "ExternalValue":
+        """The result of a method that has no side effects, for constant arguments."""
+        call, label = f".{name}({', '.join(map(literal, args))})", f"{self.label}.{name}()"
+        return ExternalValue(getattr(self.value, name)(*args), label, "", self, call, args, self.fixed)
+
     def through(self, function: Callable[..., object], label: str) -> "ExternalValue":
         """`function(self)`, which must have no side effects."""
         return ExternalValue(

@@ -13,6 +13,7 @@ from ...compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ...device_array import DeviceArray
 from ...tracing import UNBOUND
 from ...tracing.value import UnsupportedDtype
+from ...tracing.string import String, code_points
 from ..callees import device_arrays, numpy_calls
 from ..callees.registry import HANDLERS
 from ..exceptions import Text, refuse
@@ -232,9 +233,13 @@ def _atom(cx: "Context", source: ExternalValue) -> Forced:
     value = source.value
     if type(value) is range:
         return cx.force(cx.call(range, *(source.attribute(name) for name in ("start", "stop", "step"))))
-    is_variable = type(value) in (str, bytes) and not source.is_constant and not cx.graph.fullgraph
-    if is_variable and cx.history.keeps_changing(source.key, value):
-        raise Text(f"{source.label} is a different string on each call")
+    if type(value) in (str, bytes) and not source.is_constant:
+        if source.key in cx.history.string_inputs and source.key not in cx.hints.frozen:
+            return _string(cx, source)
+        if not cx.graph.fullgraph and cx.history.keeps_changing(source.key, value):
+            raise Text(f"{source.label} is a different string on each call")
+        cx.history.is_symbolic(source.key, hash(value), False)
+        cx.texts[id(value)] = value, source
     if type(value) in (str, bytes) or is_a(value, np.dtype):
         cx.guards.check(source, f" == {cx.guards.constant(value)}", f"is {value!r:.40}")
         return value
@@ -242,6 +247,14 @@ def _atom(cx: "Context", source: ExternalValue) -> Forced:
         return _canonical(cx, source, _object)
     cx.guards.same(source)
     return value
+
+
+def _string(cx: "Context", source: ExternalValue) -> String:
+    codes = source.through(code_points, source.label)
+    made = String(type(source.value), _input(cx, codes, cx.graph.input(codes.value, [0])))
+    cx.symbolic.append(source.key)
+    cx.origins[id(made)] = made, source
+    return made
 
 
 def _function(cx: "Context", source: ExternalValue) -> Function:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import numpy_ops
+from ...tracing import Traced
+from ...tracing.string import may_be_string
 from ..boundary import constants
 from ..exceptions import refuse
-from ..objects import attributes, operators
+from ..objects import attributes, operators, strings
 from ..values import Error, Forced, Instance, Symbolic, is_a, type_of
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ def call(
     first: Forced = cx.force(args[0]) if args else None
     if function in _TEXT and type(first) is Error and first.args is not None and len(args) == 1:
         return _describe_error(cx, function, first)
+    is_on_string = function in (ord, int, str) and may_be_string(first)
+    if (is_on_string or (function is chr and is_a(first, Traced))) and len(args) == 1 and not kwargs:
+        return strings.convert(cx, function, first)
     name = _TEXT.get(function) or _CONVERSIONS.get(function)
     is_own = is_a(first, Instance) or (function in _TEXT and constants.has_custom_format(first))
     if name and is_own and (method := attributes.overridden(cx, type_of(first), name)) and not kwargs:

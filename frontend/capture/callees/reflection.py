@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...tracing import UNBOUND, Either, memmaps
+from ...tracing.string import may_be_string
 from ..exceptions import refuse
-from ..objects import attributes
+from ..objects import attributes, strings
 from ..values import (
     Cell,
     Foreign,
@@ -41,7 +42,9 @@ def _partial(cx: "Context", function: Symbolic, /, *args: Symbolic, **keywords: 
 
 
 def _name(cx: "Context", name: Symbolic) -> str:
-    return name if type(name := cx.force(name)) is str else refuse("an attribute name that is not a constant string")
+    if may_be_string(name := cx.force(name)):
+        strings.unsupported()
+    return name if type(name) is str else refuse("an attribute name that is not a constant string")
 
 
 @handles(getattr)

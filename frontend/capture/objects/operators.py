@@ -12,6 +12,7 @@ from ... import numpy_ops
 from ...numpy_ops.ufunc import elision
 from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
 from ...tracing.either import for_each_case
+from ...tracing.string import may_be_string
 from ..boundary import constants
 from ..boundary.guards import ExternalValue
 from ..exceptions import refuse
@@ -30,7 +31,7 @@ from ..values import (
     is_static,
     type_of,
 )
-from . import attributes, containers, temporaries
+from . import attributes, containers, strings, temporaries
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -65,6 +66,8 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     for value in filter(has_own_class, (a, b)):
         if is_a(value, Instance) or any(attributes.overridden(cx, type(value), each) for each in special_names):
             return _by_protocol(cx, name, base, a, b)
+    if may_be_string(a) or may_be_string(b):
+        return strings.binary(cx, name, a, b)
     if (result := containers.binary(cx, name, a, b)) is not NotImplemented:
         return result
     is_text = type(a) in (str, bytes)

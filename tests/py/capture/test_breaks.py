@@ -330,7 +330,7 @@ def test_text_that_keeps_changing_causes_no_recompiles():
     def log(x, label):
         y = x * 2
         print(f"sum {y.sum():.2f} of {len(x)}")
-        return y + len(label.strip())
+        return y + label.isupper()
 
     compiled = sw.compile(log)
     for k in range(40):
