@@ -19,7 +19,7 @@ from .boundary.guards import ExternalValue
 from .callees import iteration, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
 from .exceptions import Opaque, refuse
 from .frame import Frame
-from .objects import attributes, construction, containers, iterators
+from .objects import attributes, construction, containers, iterators, strings
 from .values import (
     DESCRIPTORS,
     Cell,
@@ -170,6 +170,8 @@ def _builtin_method(
     kwargs: Mapping[str, Symbolic],
 ) -> Symbolic:
     name, owner = descriptor.__name__, descriptor.__objclass__
+    if owner in (str, bytes) and strings.has_method_at_run_time(cx, descriptor, receiver, args):
+        return strings.method(cx, receiver, name, args, kwargs)
     if is_a(receiver, Traced):
         return traced_method(cx, receiver, name, args, kwargs)
     if not issubclass(type_of(receiver), owner):
@@ -185,7 +187,9 @@ def _builtin_method(
         refuse(f"{owner.__name__}.{name} with a traced argument")
     if is_atom(receiver) and name not in ("tofile", "dump"):
         args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
-        return constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name in ("format", "join"))
+        result = constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name in ("format", "join"))
+        strings.note_derived(cx, receiver, result)
+        return result
     refuse(f"a call of {type_of(receiver).__name__}.{name}")
 
 

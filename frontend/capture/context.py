@@ -59,6 +59,8 @@ class Context:
         # to that value and the external value that it came from.
         self.known: dict[int, Forced] = {}
         self.origins: dict[int, tuple[Symbolic, ExternalValue]] = {}
+        # By id, each string from outside that is a guarded constant, and where it came from.
+        self.texts: dict[int, tuple[Symbolic, ExternalValue]] = {}
         # The results of traced control flow, by id. Such an array may alias any other.
         self.merged: dict[int, Symbolic] = {}
         # The root frame's variables that traced control flow has dropped as dead.

@@ -90,6 +90,8 @@ class History:
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}
+        # The keys of the strings that are data, and so inputs of the graph.
+        self.string_inputs: set[str] = set()
 
     def keeps_changing(self, key: str, text: str | bytes) -> bool:
         """Record a value of the string at `key`, and return whether it has had too many to specialize on."""

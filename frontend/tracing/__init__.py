@@ -7,6 +7,7 @@ Start at `graph.py`, the interface that capture uses.
     array, storage, layout      NumPy's mutable arrays, as strided views of a storage
     words, time_units           the words that hold records and their fields, and casts between units of time
     number, either, traced      Python numbers, values of one of several types, and the stand-ins' base class
+    string                      `str` and `bytes`, as vectors of code points
     sizes, checks               symbolic integers, and conditions that are proved, guarded or checked at run time
     inputs                      arguments and their guards
     control, carried_values     branches and loops, and the variables that they carry

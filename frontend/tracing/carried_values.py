@@ -21,6 +21,7 @@ from .layout import order_by_strides
 from .number import DTYPES, Number, fits_int64, integer, is_number, number_value, python_type
 from .recorder import current
 from .storage import CarriedStorage, Storage
+from .string import String
 from .traced import Traced
 from .value import Value, part_count, real_dtype, select
 
@@ -177,12 +178,33 @@ class _View(_Variant):
         return array
 
 
+class _String(_Variant):
+    """A string is carried as its code points."""
+
+    def __init__(self, first: String, opened: int) -> None:
+        self.first, self.data = first, _classify(first.data)[1](first.data, opened)
+
+    def join(self, value: String, widen: bool) -> bool:
+        return self.data.join(value.data, widen)
+
+    def slot_types(self) -> Iterator[tuple[Hashable, SlotType]]:
+        return self.data.slot_types()
+
+    def pack(self, value: String) -> Slots:
+        return self.data.pack(value.data)
+
+    def unpack(self, slots: Slots) -> String:
+        return String(self.first.python_type, self.data.unpack(slots))
+
+
 def _memory_order(array: Array) -> Hashable:
     """An array's memory order decides that of results during capture, so each order is a separate variant."""
     return (order_by_strides(array.steps), *(step == 0 for step in array.steps)) if array.ndim > 1 else None
 
 
 def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
+    if isinstance(value, String):
+        return (value.python_type, _classify(value.data)[0]), _String
     if isinstance(value, Array) and not value.is_scalar:
         return (
             value.dtype,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from ... import transform_stack
 from ...tracing import Array, Number, Traced, Unsupported
+from ...tracing.string import may_be_string
 from ...tracing.traced import leaves
 from ..exceptions import Fails, Text, refuse
 from ..frame import is_library
@@ -62,6 +63,8 @@ class Converter:
         cx, value = self.cx, self.cx.force(value)
         if depth > _MAX_NESTING_DEPTH:
             refuse("a container that is nested so deeply")
+        if may_be_string(value):
+            raise Unsupported("this use of a string that is known only at run time cannot be captured")
         if is_a(value, Traced):
             return self.traced(value)
         if is_tuple(value):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ...device_libraries.exchange import on_host
-from ...tracing import UNBOUND, UNUSED, Array, Traced, memmaps
+from ...tracing import UNBOUND, UNUSED, Array, Traced, memmaps, string
 from ..callees import device_arrays
 from ..control import appended_lists
 from ..exceptions import Opaque, Rewind
@@ -69,6 +69,8 @@ class Rebuilder:
             return self.cx.guards.name(source)
         if id(value) in self._names:
             return self._names[id(value)][1]
+        if string.may_be_string(value):
+            return self._assign(value, f"{self.constant(string.restored)}{self.sequence(string.as_outputs(value))}")
         if type(value) is Foreign:
             if is_a(value.data, Traced) and self.cx.source_of(value.data) is None:
                 data = self._output(value.data)

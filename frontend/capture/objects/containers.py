@@ -30,7 +30,7 @@ from ..values import (
     items_of,
     type_of,
 )
-from . import attributes, dynamic_index, iterators, operators
+from . import attributes, dynamic_index, iterators, operators, strings
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -64,6 +64,8 @@ def length(cx: "Context", value: Symbolic) -> Symbolic:
         if type_of(result := cx.force(cx.call(method, value))) is not int or (type(result) is int and result < 0):
             refuse("a __len__ whose result is not a valid length")
         return result
+    if strings.is_text(value):
+        return strings.length(cx, value)
     if is_a(value, Traced):
         return operators.call_numpy_op(cx, len, [value])
     if appended_lists.has_rows(value):
@@ -80,6 +82,8 @@ def length(cx: "Context", value: Symbolic) -> Symbolic:
 def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__getitem__")) is not None:
         return cx.call(method, value, index)
+    if strings.is_text(value):
+        return strings.item(cx, value, index)
     if is_a(value, Traced):
         return operators.call_numpy_op(cx, operator.getitem, (value, _plain_index(cx, index)))
     if type(value) is Dict:
@@ -145,6 +149,8 @@ def delete_item(cx: "Context", value: Symbolic, index: Symbolic) -> None:
 def contains(cx: "Context", value: Symbolic, item: Symbolic) -> Symbolic:
     if (method := _override(cx, value := cx.force(value), "__contains__")) is not None:
         return operators.truth(cx, cx.call(method, value, item))
+    if strings.is_text(value):
+        return strings.contains(cx, value, item)
     if type(value) is View and value.kind == "keys":
         value = value.mapping
     if type(value) is Dict:

@@ -13,6 +13,7 @@ import numpy as np
 from ...bytecodes.program import RETURNED
 from ...bytecodes.stack_iterators import OF_ARRAY, OF_RANGE, parts_of
 from ...tracing import Array, Traced, Unsupported
+from ...tracing.string import String
 from .. import interpreter
 from ..boundary import inputs
 from ..boundary.guards import ExternalValue
@@ -117,7 +118,7 @@ class Indexed(Iterator):
         return item
 
     def remaining(self, cx: "Context") -> Symbolic:
-        if self.is_exhausted or type(self.sequence) not in (range, Range, Array):
+        if self.is_exhausted or type(self.sequence) not in (range, Range, Array, str, bytes, String):
             return None
         return operators.binary(cx, "sub", self._length(cx), self.position) if self._is_started else self._length(cx)
 
@@ -295,7 +296,7 @@ def iterate(cx: "Context", value: Symbolic) -> Forced:
         ):
             refuse(f"iterating over a {value.cls.__name__}")
         return value
-    elif type(value) in (List, Range, range, str, bytes, Array) or is_tuple(value):
+    elif type(value) in (List, Range, range, str, bytes, String, Array) or is_tuple(value):
         cx.require_known_items(value)
         if type(value) is Array:
             containers.length(cx, value)
@@ -424,6 +425,6 @@ def backwards(cx: "Context", value: Symbolic) -> Symbolic:
         entries = cast(Generator, cx.call(polyfills.reversed_entries, value))
         entries.cls = Generator
         return entries
-    if type(value) not in (List, Range, str, Array) and not is_tuple(value):
+    if type(value) not in (List, Range, str, bytes, String, Array) and not is_tuple(value):
         refuse(f"reversing a {type_of(value).__name__}")
     return cx.new(Indexed(Indexed, value, cx.call(operator.sub, containers.length(cx, value), 1)))
