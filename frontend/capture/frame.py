@@ -18,11 +18,12 @@ from .values import Fields, Function, Holder, Symbolic
 
 
 class Trips(NamedTuple):
-    """Progress of a loop that is being unrolled: iterations begun, and `Context.work` and `.step` at the first."""
+    """Progress of a loop that is being unrolled: iterations begun, and the capture's counters at the first."""
 
     iterations: int
     work: int
     step: int
+    ops: int
 
 
 class Progress(NamedTuple):

@@ -51,6 +51,8 @@ class Hints:
     stop: Break | None = None
     traced: set[Spot] = field(default_factory=set)
     unrolled: dict[Spot, Unrolled] = field(default_factory=dict)
+    # True for a loop that is traced because unrolling it costs too much. False where that is known not to help.
+    rolled: dict[Spot, bool] = field(default_factory=dict)
     # For each loop, the trip count up to which it is unrolled so that its iterations fuse.
     fusible: dict[Spot, int] = field(default_factory=dict)
     # For each loop: the structure of the tuples assigned to its variables, and the (holder, key) pairs that it writes.

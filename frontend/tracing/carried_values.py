@@ -222,6 +222,11 @@ def _classify(value: Any) -> tuple[Hashable, type[_Variant]]:
     return (value if type(value) is str else id(value)), _Variant
 
 
+def have_one_type(values: Sequence[Any]) -> bool:
+    """Whether merging `values` gives no `Either`."""
+    return len({_classify(value)[0] for value in values}) == 1
+
+
 def _cases(value: Any) -> Sequence[Any]:
     return value.cases if isinstance(value, Either) else [] if value is UNUSED else [value]
 

@@ -117,7 +117,9 @@ def _trace_to_fixed_point(
     forms = [Form(value, opened) for value in initial]
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
     first_fallback, first_work, before = len(recorder.fallbacks), len(recorder.work), recorder.resume_point
+    built = recorder.built
     for _ in range(_MAX_TRACES_PER_LOOP):
+        recorder.built = built
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
         arguments = list(body.scope.block.arguments)

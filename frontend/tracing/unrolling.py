@@ -1,4 +1,4 @@
-"""Detects short loops whose iterations fuse into one pass when unrolled, such as Horner's rule or a filter's taps."""
+"""Detects loops that gain from unrolling: short ones that fuse into one pass, such as Horner's rule, and layers."""
 
 import math
 
@@ -33,6 +33,12 @@ def is_worth_unrolling(loop: ir.Operation, iterations: int) -> bool:
             return False
         changing.add(op.result)
     return True
+
+
+def is_outlined(block: ir.Block, period: int) -> bool:
+    """Whether `sw-outline-repeats` is likely to merge iterations like the one in the last `period` ops of `block`."""
+    ops = ops_in(block)[-max(period, 1) :]
+    return any(op.name == "sw.matmul" for op in ops) and not any(op.name in ("scf.for", "scf.while") for op in ops)
 
 
 def _is_elementwise(op: ir.Operation) -> bool:

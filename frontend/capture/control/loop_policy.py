@@ -13,8 +13,8 @@ from ..exceptions import Opaque, Retry, Rewind
 from ..frame import Frame, Region, Trips
 from ..hints import Spot
 from ..objects import iterators
-from ..values import Count, is_a
-from . import interrupts, traced_loop
+from ..values import Count, Symbolic, is_a
+from . import interrupts, traced_loop, uniform_items, unroll_budget
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -33,14 +33,16 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     """Called at a loop's header. Returns True if it traced the loop, or False to interpret one iteration inline."""
     program, spot = frame.program, (frame.program, loop.header)
     is_first = not is_repeat or loop.header not in frame.trips
-    trips = Trips(0, cx.work, cx.step) if is_first else frame.trips[loop.header]
+    trips = Trips(0, cx.work, cx.step, cx.graph.built) if is_first else frame.trips[loop.header]
     frame.trips[loop.header] = trips._replace(iterations=trips.iterations + 1)
     is_for = program.has(loop.header, "for_iter")
     top = frame.stack[-1] if is_for and is_first and spot not in cx.hints.unrolled else None
     if type(top) is ExternalValue and top.key in cx.private_iterators:
         frame.stack[-1] = iterators.take_over(cx, top) or top
     is_counted = is_for and iterators.is_private(frame.stack[-1]) and is_first
-    count = iterators.remaining(cx, frame.stack[-1]) if is_counted else None
+    is_rolled = cx.hints.rolled.get(spot, False) and spot not in cx.hints.unrolled
+    items = None if not is_counted else uniform_items.selecting(cx, frame.stack[-1]) if is_rolled else frame.stack[-1]
+    count = iterators.remaining(cx, items)
     has_worked = cx.work > trips.work and not is_first
     if (hint := cx.hints.unrolled.get(spot)) is not None:
         if is_a(count, Traced) and not (hint.is_opaque and not cx.graph.fullgraph):
@@ -53,26 +55,30 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     elif is_first:
         is_short = type(count) is int and count <= cx.hints.fusible.get(spot, _MAX_SHORT_TRIP_COUNT)
         suspends = any(program.has(place, "yield") for place in range(loop.header, loop.last + 1))
-        if (is_for and count is None) or is_short or suspends:
+        if (is_for and count is None) or (is_short and not is_rolled) or suspends:
             frame.untraceable.add(loop.header)
         elif (
             spot in cx.hints.traced
+            or is_rolled
             or cx.in_traced_loop
             or (count is not None and _is_worth_tracing(frame, loop, count))
         ):
-            _trace(cx, frame, loop, count)
+            _trace(cx, frame, loop, items, count)
             return True
         else:
             frame.untraceable.discard(loop.header)
     elif loop.header not in frame.untraceable and (has_worked or trips.iterations > _MAX_EVALUATED_ITERATIONS):
         trace_instead(cx, spot)
+    if has_worked:
+        unroll_budget.check(cx, frame, loop, trips)
     if has_worked and trips.iterations > interpreter.MAX_UNROLLED_ITERATIONS:
+        unroll_budget.roll(cx, spot)
         reason = f"a loop of over {interpreter.MAX_UNROLLED_ITERATIONS} iterations is not unrolled"
         raise Rewind(f"{hint.reason}, and {reason}" if hint else reason, trips.step)
     return False
 
 
-def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
+def _trace(cx: "Context", frame: Frame, loop: Loop, items: Symbolic, count: Count | None) -> None:
     cx.prepare()
     try:
         interrupts.require_a_way_out(cx)
@@ -82,11 +88,13 @@ def _trace(cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None
     cx.reentries.update(cx.position)
     depth = len(cx.regions)
     try:
-        traced_loop.TracedLoop(cx, frame, loop, count).trace()
+        traced_loop.TracedLoop(cx, frame, loop, items, count).trace()
     except Unsupported:
         # A failure between two traces of the body must also be attributed to this loop.
         cx.regions[depth:] = cx.regions[depth:] or [Region(frame, (frame.program, loop.header), True, cx.tick())]
         raise
+    # If this loop is unrolled later, that is because other code needs it to be.
+    cx.hints.rolled.setdefault((frame.program, loop.header), False)
 
 
 def trace_instead(cx: "Context", spot: Spot) -> None:

@@ -42,8 +42,10 @@ _MAX_LOOPS_UNROLLED_FOR_FUSION = 8
 
 
 class TracedLoop:
-    def __init__(self, cx: "Context", frame: Frame, loop: Loop, count: Count | None) -> None:
+    def __init__(self, cx: "Context", frame: Frame, loop: Loop, items: Symbolic, count: Count | None) -> None:
         self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
+        # The iterator that gives a `for` loop's items.
+        self.items = cast(iterators.Iterator, items)
         self.is_handled = interrupts.is_handled(cx) and cx.graph.can_hand_over
         program = self.program = frame.program
         self.spot = program, loop.header
@@ -114,7 +116,7 @@ class TracedLoop:
             if whole_range is not None:
                 bounds, item = iterators.range_bounds(whole_range), lambda number: number
             else:
-                bounds, item = (0, self.count, 1), lambda number: iterator.ahead(cx, number)
+                bounds, item = (0, self.count, 1), lambda number: self.items.ahead(cx, number)
 
             def body(number: Symbolic, carried: list[Symbolic]) -> Outcome | None:
                 return self._iteration(carried, number, item)
@@ -143,6 +145,7 @@ class TracedLoop:
     def _unroll_if_fusible(self) -> None:
         made, fusible = self.cx.graph.latest_loop, self.cx.hints.fusible
         may_unroll = self.runs_to_its_end and len(fusible) < _MAX_LOOPS_UNROLLED_FOR_FUSION and made is not None
+        may_unroll = may_unroll and not self.cx.hints.rolled.get(self.spot)
         if may_unroll and type(self.count) is int and is_worth_unrolling(made, self.count):
             fusible[self.spot] = self.count
             raise Retry

@@ -11,7 +11,7 @@ from ...tracing import Array, Either, Number, Traced, Unsupported, sizes
 from ...tracing.number import DTYPES
 from ..boundary import constants
 from ..callees import polyfills
-from ..control import appended_lists, branches
+from ..control import appended_lists, branches, uniform_items
 from ..values import List, Symbolic, is_a, is_tuple, items_of, retuple, type_of
 from . import containers, operators
 
@@ -28,6 +28,7 @@ def is_needed(cx: "Context", index: Symbolic) -> bool:
     """Whether neither a guard, nor unrolling a short loop, would make a constant of `index`."""
     if type(index) is Number:
         is_in_short_loop = any((region.trip_count or math.inf) <= _MAX_SHORT_TRIP_COUNT for region in cx.regions)
+        is_in_short_loop = is_in_short_loop and not uniform_items.is_in_rolled_loop(cx)
         return index.python_type is int and not sizes.is_backed(index.polynomial) and not is_in_short_loop
     return type(index) in (Array, Either)
 
@@ -70,7 +71,7 @@ def choose(cx: "Context", items: Sequence[Symbolic], index: Symbolic) -> Symboli
     if rows and len(rows) == len(items) and all(_form(row) == _form(rows[0]) for row in rows):
         return retuple(rows[0], [choose(cx, column, index) for column in zip(*map(items_of, rows), strict=True)])
     if not items or not all(map(is_number, items)):
-        raise Unsupported("an index into a sequence of arrays or objects is known only at run time")
+        return uniform_items.select(cx, items, index)
     cls = type(items[0])
     is_table = all(type(item) is cls for item in items) and not is_a(items[0], Traced)
     if is_table and np.array(items).dtype == DTYPES.get(cls, cls):
