@@ -70,6 +70,9 @@ class Program:
     def has(self, place: int, *names: str) -> bool:
         return any(name in names for name, _ in self.instructions[place].operations)
 
+    def applies(self, place: int, *functions: object) -> bool:
+        return any(name == "apply" and what[0] in functions for name, what in self.instructions[place].operations)
+
     def successors(self, place: int) -> list[int]:
         """The instructions that may come next, exceptions aside."""
         target = self.source[place].target
@@ -232,11 +235,8 @@ class Program:
     @functools.cached_property
     def increments(self) -> set[int]:
         """The stores that end a `+=` or a `-=`."""
-        found = set()
-        for place, step in enumerate(self.instructions):
-            if any(name == "apply" and what[0] in (operator.iadd, operator.isub) for name, what in step.operations):
-                found.add(next(after for after in itertools.count(place + 1) if not self.has(after, "swap")))
-        return found
+        places = (place for place in range(len(self.instructions)) if self.applies(place, operator.iadd, operator.isub))
+        return {next(after for after in itertools.count(place + 1) if not self.has(after, "swap")) for place in places}
 
     @functools.cached_property
     def handler_exits(self) -> set[int]:

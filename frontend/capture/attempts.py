@@ -23,7 +23,7 @@ from . import calls, interpreter
 from .boundary.guards import ExternalValue, Guard, Guards
 from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
 from .boundary.rebuild import Rebuilder
-from .callees import builtins, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
+from .callees import builtins, library_calls, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
 from .control import interrupts, planned_exits
 from .control.frame_states import ExitCode
@@ -294,6 +294,8 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     loops = [region.spot for region in cx.regions if region.is_loop]
     if isinstance(error, WriteFirst):
         arms, loops = [], []
+    if library_calls.stop_at_library(cx, hints, error):
+        return True
     doomed = next((spot for spot in arms if spot[1] in spot[0].always_raising), None)
     if doomed or (isinstance(error, Fails) and cx.regions and not cx.regions[-1].is_loop and not cx.is_protected):
         hints.abandoned.add(doomed or arms[-1])

@@ -3,9 +3,10 @@
 import copy
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -16,7 +17,18 @@ from ..tracing import UNBOUND, Traced
 from . import interpreter
 from .boundary import constants
 from .boundary.guards import ExternalValue
-from .callees import iteration, numpy_calls, numpy_vectorize, print_and_log, pure, registry, taught
+from .callees import (
+    distributions,
+    iteration,
+    library_calls,
+    numba_calls,
+    numpy_calls,
+    numpy_vectorize,
+    print_and_log,
+    pure,
+    registry,
+    taught,
+)
 from .exceptions import Opaque, refuse
 from .frame import Frame
 from .objects import attributes, construction, containers, iterators, strings
@@ -58,7 +70,7 @@ def resolve(
     """Unwrap bound methods, partials and callable objects, and return the underlying callee and its arguments."""
     while True:
         callee = cx.force(callee)
-        if taught.lesson_for(cx, callee):
+        if taught.lesson_for(cx, callee) or numba_calls.is_dispatcher(callee):
             return callee, args, kwargs
         if type(callee) is Method:
             args, callee = (callee.receiver, *args), callee.function
@@ -86,10 +98,20 @@ def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapp
         return taught.call(cx, lesson, callee, args, kwargs)
     if type(callee) is Function:
         return _inline(cx, callee, args, kwargs)
+    if numba_calls.is_dispatcher(callee):
+        return numba_calls.call(cx, callee, args, kwargs)
     if (handler := registry.HANDLERS.get(id(callee))) is not None and callable(callee):
         return registry.run(cx, callee, handler, args, kwargs)
     if is_a(callee, DESCRIPTORS) and args:
         return _builtin_method(cx, callee, cx.force(args[0]), args[1:], kwargs)
+    if is_a(callee, Instance) and callee.source is not None and _is_library_method(real := callee.source.value):
+        cx.guards.check(callee.source, f".__name__ == {real.__name__!r}", f"is the method {real.__name__}")
+        return call(
+            cx, getattr(type(real.__self__), real.__name__), (callee.source.attribute("__self__"), *args), kwargs
+        )
+    if is_a(callee, Instance) and callee.source is not None and attributes.is_cython_function(callee.cls):
+        cx.guards.same(callee.source)
+        return library_calls.call(cx, callee.source.value, args, kwargs)
     if is_a(callee, (Traced, Instance)) or not callable(callee):
         refuse(f"a call of {callee.source.label if is_a(callee, Instance) and callee.source else 'this object'}")
     if pure.is_pure(callee):
@@ -102,19 +124,33 @@ def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapp
         return numpy_calls.call_source(cx, callee, args, kwargs)
     if is_a(callee, type):
         return construction.construct(cx, callee, args, kwargs)
-    refuse(f"a call of {getattr(callee, '__qualname__', None) or callee.__name__}")
+    return library_calls.call(cx, callee, args, kwargs)
+
+
+def _is_library_method(value: Any) -> bool:
+    """Whether it is a bound method of a C object's, such as `splu(a).solve`."""
+    is_bound = type(value) is types.BuiltinMethodType
+    return is_bound and is_a(getattr(type(value.__self__), value.__name__, None), types.MethodDescriptorType)
 
 
 def _inline(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
     code = function.code
     if code is DISABLED_CODE:
-        refuse("a call of a function marked with disable")
+        label = function.source.label if function.source else "a function"
+        refuse(f"a call of {label}, which is marked with disable,")
     if code is NONSTRICT_CODE:
         from .callees import nonstrict
 
         return nonstrict.call(cx, cx.force_as(Cell, function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
     if code in print_and_log.LOGGING and print_and_log.logs(cx, print_and_log.LOGGING[code], args, kwargs):
         return None
+    if cx.hints.called and (cx.position, code) in cx.hints.called and function.real is not None:
+        cx.guards.same(function.real)
+        return library_calls.call(cx, function.real.value, args, kwargs)
+    receiver = cx.source_of(cx.force(args[0])) if code.co_qualname.startswith("rv_continuous.") and args else None
+    if receiver is not None and (polyfill := distributions.polyfill_for(receiver.value, code.co_name)) is not None:
+        cx.guards.same(receiver)
+        return cx.apply(polyfill, (sys.modules["scipy.special"].ndtr, *args[1:]), kwargs)
     if code.co_flags & ASYNCHRONOUS:
         refuse("an asynchronous function")
     if len(cx.frames) >= MAX_FRAMES:
@@ -190,6 +226,8 @@ def _builtin_method(
         result = constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name in ("format", "join"))
         strings.note_derived(cx, receiver, result)
         return result
+    if is_a(receiver, Instance):
+        return library_calls.call(cx, descriptor, (receiver, *args), kwargs)
     refuse(f"a call of {type_of(receiver).__name__}.{name}")
 
 

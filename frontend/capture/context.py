@@ -1,12 +1,14 @@
 """The state of one capture attempt. Its methods are how the parts of the interpreter reach each other."""
 
 import contextlib
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeVar, cast, overload
 
 from .. import transform_stack
 from ..tracing import Array, Graph, Site, Traced, Unsupported
+from ..tracing.host.callbacks import Opaque
 from ..tracing.traced import leaves
 from . import calls
 from .boundary import inputs
@@ -88,6 +90,9 @@ class Context:
         self.has_indirect_errors = False
         self.finished_loops: list[Spot] = []
         self.generators: list[Generator] = []
+        self._handles: dict[str, Opaque] = {}
+        # How many of the frames are those of inlined Numba functions.
+        self.numba_depth = 0
         self.handling: Error | None = None
         self.outer_transforms = transform_stack.active()
         # The time that loops with planned exits have saved so far, which decides whether those exits pay.
@@ -109,6 +114,14 @@ class Context:
         self.guards.name(source)
         self.rereads.note_value(source)
         return source
+
+    def handle(self, source: ExternalValue) -> Opaque:
+        """An input for an object that the graph only passes to Python."""
+        if source.key not in self._handles:
+            self.inputs.append(source)
+            self.input_sites.append(self.guards.site)
+            self._handles[source.key] = self.graph.opaque_input(source.value)
+        return self._handles[source.key]
 
     def external_keys(self, source: ExternalValue) -> list[Constant]:
         self.rereads.length(source)
@@ -234,11 +247,17 @@ class Context:
 
     def prepare(self) -> None:
         """Call before anything that may add a run-time check to the graph."""
-        self.graph.errors_are_direct = not (self.has_effects or self.is_protected)
+        self.graph.errors_are_direct = not (self.has_effects or self.is_protected or self._may_differ_from_numba)
         self.has_indirect_errors |= not self.graph.errors_are_direct
         self.busy_places.update(frame.current for frame in self.frames[:1])
         if self.catches(MemoryError):
             refuse("array code inside a `try` that may catch MemoryError")
+
+    @property
+    def _may_differ_from_numba(self) -> bool:
+        """Numba may give a result where Python raises. For an index out of range, that result is undefined."""
+        frame = self.frames[-1] if self.numba_depth else None
+        return frame is not None and not frame.program.applies(frame.current, operator.getitem, operator.setitem)
 
     def catches(self, cls: type[BaseException]) -> bool:
         """Whether we are inside a `try` or `with` of a function that names `cls`.

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..bytecodes.program import Program
@@ -68,6 +69,10 @@ class Hints:
     abandoned: set[Spot] = field(default_factory=set)
     # Where a traced loop leaves by a side exit, since only Python can go on from there.
     exits: dict[Position, Break] = field(default_factory=dict)
+    # The calls whose callee, given by its code, is called from the graph and not inlined.
+    called: set[tuple[Position, CodeType]] = field(default_factory=set)
+    # What such callees gave for made-up arguments.
+    trial_results: dict[object, object] = field(default_factory=dict)
     # The keys of numbers and sizes that are specialized to constants although they change between calls.
     frozen: set[str] = field(default_factory=set)
     # The resume points that side exits lead to.

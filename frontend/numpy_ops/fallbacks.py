@@ -80,12 +80,15 @@ def sample_result(
     return sample
 
 
-def _ones(lengths: Mapping[Poly, int], like: Array) -> np.ndarray:
-    return np.ones([n if isinstance(n, int) else lengths[n] for n in like.extents], bool)
+def _ones(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    return np.ones(shape, bool)
 
 
-def _predict(
-    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+def predict(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    fill: Callable[[Sequence[int], np.dtype], np.ndarray] = _ones,
 ) -> tuple[object, list[list[Size]]]:
     """Returns a sample of the results, and their symbolic shapes.
 
@@ -94,8 +97,12 @@ def _predict(
     arrays = [leaf for leaf in leaves((tuple(args), dict(kwargs))) if isinstance(leaf, Array)]
     symbolic = list(dict.fromkeys(n for array in arrays for n in array.extents if not isinstance(n, int)))
     first = {n: max(sizes.estimate(n), 2) for n in symbolic}
-    tries = [first, {n: first[n] + growth for growth, n in zip(itertools.count(1, 2), symbolic)}][: 1 + bool(symbolic)]
-    samples = [sample_result(function, args, kwargs, functools.partial(_ones, given)) for given in tries]
+    tries = [first, {n: first[n] + growth for growth, n in zip(itertools.count(5, 2), symbolic)}][: 1 + bool(symbolic)]
+
+    def make(lengths: Mapping[Poly, int], like: Array) -> np.ndarray:
+        return fill([n if isinstance(n, int) else lengths[n] for n in like.extents], like.dtype)
+
+    samples = [sample_result(function, args, kwargs, functools.partial(make, given)) for given in tries]
 
     def extent(before: int, after: int) -> Size:
         if before == after:
@@ -117,19 +124,19 @@ def _fall_back(
     refusal: Unsupported,
 ) -> object:
     try:
-        sample, shapes = _predict(function, args, kwargs)
+        sample, shapes = predict(function, args, kwargs)
     except Exception:
         # The error may come from the sample's values and not from the user's, so report the original refusal.
         raise refusal from None
     if not holds_traced((tuple(args), dict(kwargs))) and not any(type(each) is np.ndarray for each in members(sample)):
         return sample
     try:
-        return call_back(f"{name}: {refusal.reason}", _quietly(function), args, kwargs, sample, shapes)
+        return call_back(f"{name}: {refusal.reason}", quietly(function), args, kwargs, sample, shapes)
     except Unsupported:
         raise refusal from None
 
 
-def _quietly(function: Callable[..., object]) -> Callable[..., object]:
+def quietly(function: Callable[..., object]) -> Callable[..., object]:
     return lambda *args, **kwargs: evaluate(function, *args, **kwargs)
 
 

@@ -143,17 +143,17 @@ class Array(Traced):
     def element_view(self, indices: Sequence[Size]) -> "Array":
         return self.strided_view((), (), dot(indices, self.steps))
 
-    def _possible_inputs(self) -> list[np.ndarray]:
+    def possible_inputs(self) -> list[np.ndarray]:
         return [memory.example for memory in self.storage.possible_memories() if isinstance(memory, InputStorage)]
 
     def _may_repeat_elements(self) -> bool:
         is_broadcast = any(step == 0 and n != 1 for n, step in zip(self.extents, self.steps, strict=True))
         if any(memory.has_arbitrary_views for memory in self.storage.possible_memories()):
             return 0 not in self.extents and not layout.are_distinct(self.extents, self.steps, self.unit)
-        return is_broadcast or (self.ndim > 1 and any(map(overlaps_itself, self._possible_inputs())))
+        return is_broadcast or (self.ndim > 1 and any(map(overlaps_itself, self.possible_inputs())))
 
     def require_writeable(self) -> None:
-        if self.is_scalar or not self.writeable or not all(each.flags.writeable for each in self._possible_inputs()):
+        if self.is_scalar or not self.writeable or not all(each.flags.writeable for each in self.possible_inputs()):
             raise ValueError("assignment destination is read-only")
         if any(memory.is_copied_to_list for memory in self.storage.possible_memories()):
             raise Unsupported("an array is changed after a loop has appended it to a list")

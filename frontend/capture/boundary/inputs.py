@@ -12,8 +12,8 @@ from ... import numpy_ops
 from ...compiled import CompiledFunction, TransformedFunction, plain_function_of
 from ...device_array import DeviceArray
 from ...tracing import UNBOUND
-from ...tracing.value import UnsupportedDtype
 from ...tracing.string import String, code_points
+from ...tracing.value import UnsupportedDtype
 from ..callees import device_arrays, numpy_calls
 from ..callees.registry import HANDLERS
 from ..exceptions import Text, refuse

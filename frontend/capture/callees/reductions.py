@@ -19,7 +19,7 @@ from ..boundary import constants
 from ..control import appended_lists
 from ..objects import containers, iterators, operators
 from ..values import Symbolic, is_a, is_atom
-from . import polyfills
+from . import numba_calls, polyfills
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -63,6 +63,8 @@ def extreme(
     cx: "Context", builtin: Callable[..., object], args: Sequence[Symbolic], options: Mapping[str, Symbolic]
 ) -> Symbolic:
     args = [_loopable(cx, args[0])] if len(args) == 1 and not options else [cx.force(arg) for arg in args]
+    if cx.numba_depth:
+        numba_calls.check_operands(cx, builtin.__name__, args)
     if len(args) > 1 and "default" in options:
         cx.throw(TypeError)
     if not options and len(args) > 1:

@@ -116,9 +116,7 @@ class Rereads:
             raise
         self.hides_writes |= hides_writes
         if self._input is None:
-            cx.inputs.append(source := ExternalValue(lambda: True, "the test of what loops read", _UNCHANGED))
-            cx.input_sites.append(cx.guards.site)
-            self._input = cx.graph.opaque_input(source.value)
+            self._input = cx.handle(ExternalValue(lambda: True, "the test of what loops read", _UNCHANGED))
         interrupts.exit_if_changed(self._input, hand_over)
         cx.has_interrupt_exits = True
         return True

@@ -113,6 +113,11 @@ def _builtin_descriptor(cx: "Context", member: Symbolic) -> Any:
     return source.value
 
 
+def is_cython_function(cls: type) -> bool:
+    """Each version of Cython has a type of its own."""
+    return cls.__name__ == "cython_function_or_method"
+
+
 def bind(cx: "Context", member: Symbolic, instance: Symbolic, owner: type) -> Symbolic:
     """The descriptor protocol's `__get__`. `instance` is `UNBOUND` for an attribute of the class."""
     kind = _kind(cx, member)
@@ -128,7 +133,7 @@ def bind(cx: "Context", member: Symbolic, instance: Symbolic, owner: type) -> Sy
         return cx.call(getter, member, None if instance is UNBOUND else instance, owner)
     if instance is UNBOUND:
         return member
-    if kind is types.FunctionType:
+    if kind is types.FunctionType or is_cython_function(kind):
         return cx.new(Method(types.MethodType, member, instance))
     if kind in DESCRIPTORS:
         return cx.bind(_builtin_descriptor(cx, member), instance)
@@ -195,7 +200,11 @@ def _hook(cx: "Context", cls: type, name: str) -> Symbolic:
     if not is_a(member, DESCRIPTORS):
         return member
     owner = member.__objclass__
-    if owner not in (*_ORDINARY, type, types.ModuleType) and not issubclass(owner, BaseException):
+    if (
+        owner not in (*_ORDINARY, type, types.ModuleType)
+        and not issubclass(owner, BaseException)
+        and owner.__name__ != "SuperLU"
+    ):
         refuse(f"an attribute of a {cls.__name__}")
     return None
 

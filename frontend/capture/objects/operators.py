@@ -15,6 +15,7 @@ from ...tracing.either import for_each_case
 from ...tracing.string import may_be_string
 from ..boundary import constants
 from ..boundary.guards import ExternalValue
+from ..callees import numba_calls
 from ..exceptions import refuse
 from ..values import (
     NUMBERS,
@@ -61,6 +62,8 @@ def has_own_class(value: Symbolic) -> bool:
 
 def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     function, a, b = getattr(operator, f"__{name}__"), cx.force(a), cx.force(b)
+    if cx.numba_depth:
+        numba_calls.check_operands(cx, name, (a, b))
     base = name if name in _UFUNCS else name[1:]
     special_names = [f"__{name}__", f"__{base}__", f"__{_MIRRORED.get(base, f'r{base}')}__", "__eq__"]
     for value in filter(has_own_class, (a, b)):

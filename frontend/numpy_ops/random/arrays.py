@@ -144,7 +144,16 @@ def _draw(name: str, generator: object, /, *args: object, **kwargs: object) -> o
     if (drawn := scalars.draw(name, generator, args, kwargs)) is not None:
         return drawn
     shapes = [] if sample is None else [shape]
-    return call_back(f"{owner.__name__}.{name}", getattr(owner, name), args, kwargs, sample, shapes, generator, written)
+    return call_back(
+        f"{owner.__name__}.{name}",
+        getattr(owner, name),
+        args,
+        kwargs,
+        sample,
+        shapes,
+        generator,
+        [] if written is None else [written],
+    )
 
 
 @functools.cache

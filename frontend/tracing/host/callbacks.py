@@ -217,7 +217,7 @@ def at_start(key: Hashable, length: int, dtype: np.dtype, fill: Callable[[Source
 def require_plain(arguments: Any) -> None:
     """Refuse an argument that the graph could not keep, since it may change or run the user's code."""
     for leaf in leaves(arguments):
-        if not isinstance(leaf, (Array, Number, *_IMMUTABLE)):
+        if not isinstance(leaf, (Array, Number, Opaque, *_IMMUTABLE)):
             raise Unsupported(f"a {python_type(leaf).__name__} cannot be passed from a graph to NumPy")
 
 
@@ -229,19 +229,24 @@ def call_back(
     sample: Any,
     shapes: Sequence[Sequence[Size]],
     generator: Any = None,
-    written: Array | None = None,
+    written: Sequence[Array] = (),
+    also_read: Sequence[Array] = (),
+    has_effects: bool = False,
 ) -> Any:
     """Call `function` when the graph runs. Its results have the types of `sample`, and these `shapes`.
 
-    A `generator` is passed before `args`. Of the arrays among the arguments, only `written` may change.
+    A `generator` is passed before `args`. Of the arrays among the arguments, only those in `written` may change. The
+    function may reach those in `also_read` in some other way. One that `has_effects` is never called again.
     """
     recorder, source = current(), Source()
     if not recorder.takes_fallbacks:
         raise Unsupported(f"{name} runs in NumPy, as a fallback")
     require_plain((tuple(args), dict(kwargs)))
-    if written is not None:
-        written.require_writeable()
-        written.storage.as_buffer()
+    for array in written:
+        array.require_writeable()
+    for array in (*written, *also_read):
+        source.slot(array.storage.as_buffer())
+    has_effects |= generator is not None
     targets = [
         Array.empty(shape, np.asarray(member).dtype, layout.order_by_strides(np.asarray(member).strides))
         for member, shape in zip(members(sample), shapes, strict=True)
@@ -254,16 +259,16 @@ def call_back(
         source.lines.append(f"calls.before_draw({drawn})")
     results = [f"r{k}" for k in range(len(targets))]
     left = f"[{', '.join(results)}]" if isinstance(sample, tuple | list) else "r0"
-    opening = f"{source.constant(function)}(" if generator is None else f"calls.once({source.constant(function)}, "
+    opening = f"calls.once({source.constant(function)}, " if has_effects else f"{source.constant(function)}("
     source.lines.append(f"{left} = {opening}{', '.join(arguments)})")
     for result, member, target in zip(results, members(sample), targets, strict=True):
-        source.store(result, type(member), target, keeps_order=generator is None)
+        source.store(result, type(member), target, keeps_order=not has_effects)
     # Python cannot draw again, so a draw whose result was mispredicted is an error. Its memory order is not promised.
-    source.call_or_exit(may_surprise=bool(targets) and generator is None, is_draw=generator is not None)
-    if generator is not None:
+    source.call_or_exit(may_surprise=bool(targets) and not has_effects, is_draw=has_effects)
+    if has_effects:
         recorder.note_effect()
-    if written is not None:
-        written.storage.for_writing()
+    for array in written:
+        array.storage.for_writing()
     recorder.fallbacks.append((recorder.site, f"{name} runs in NumPy"))
     traced = list(map(_as_traced, members(sample), targets))
     if isinstance(sample, tuple | list):

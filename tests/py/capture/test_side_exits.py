@@ -395,6 +395,7 @@ def test_a_view_of_a_whole_array_is_another_object_after_a_break(view):
     def f(x):
         y = x * 2
         z = view(y)
+        sw.graph_break()
         y.shape = (3, 4)
         z.flags.writeable = False
         y[0] = 5
