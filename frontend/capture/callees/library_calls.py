@@ -65,7 +65,8 @@ def _is_pure(function: Any) -> bool:
         return _PURE_METHODS.fullmatch(name) is not None and (
             module.startswith("scipy.") or owner.__name__ == "SuperLU"
         )
-    return not is_a(function, type) and bool(_PURE_MODULES.fullmatch(module)) and not _IMPURE.fullmatch(name)
+    is_public = not is_a(function, type) and not name.startswith("_")
+    return is_public and bool(_PURE_MODULES.fullmatch(module)) and not _IMPURE.fullmatch(name)
 
 
 def stop_at_library(cx: "Context", hints: Hints, error: Unsupported) -> bool:
@@ -96,7 +97,11 @@ def call(cx: "Context", function: Any, args: Sequence[Symbolic], kwargs: Mapping
     name = name_of(function)
     options = [cx.force(value) for key, value in kwargs.items() if _IMPURE_OPTIONS.fullmatch(key)]
     is_impure = any(value is not None and value is not False for value in options)
-    if is_impure or not (_is_pure(function) and cx.graph.takes_fallbacks and cx.graph.can_hand_over):
+    # A library's inner functions trust their arguments, so they must not see made-up ones.
+    is_inner = (
+        len(cx.frames) > 1 and cx.frames[-1].is_library and _package_of(cx.frames[-1].function) in ("numpy", "scipy")
+    )
+    if is_impure or is_inner or not (_is_pure(function) and cx.graph.takes_fallbacks and cx.graph.can_hand_over):
         refuse(f"a call of {name}")
     for frame in cx.frames:
         loop_policy.trace_if_evaluated(cx, frame)

@@ -4,7 +4,7 @@ An array is selected as a pointer to its memory, so nothing is copied and writes
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from ...tracing import Array, Number, Unsupported, control
@@ -12,27 +12,12 @@ from ...tracing.array import to_size
 from ...tracing.carried_values import have_one_type
 from ...tracing.number import relation
 from .. import interpreter
-from ..objects import containers, dynamic_index, iterators, operators
+from ..objects import containers, iterators
 from ..values import Forced, Symbolic, is_a
 from . import branches
 
 if TYPE_CHECKING:
     from ..context import Context
-
-
-@dataclass(eq=False, repr=False)
-class _Selecting(iterators.Indexed):
-    """Stands in for an iterator over a list or tuple while its loop is traced."""
-
-    def remaining(self, cx: "Context") -> Symbolic:
-        return operators.binary(cx, "sub", self._length(cx), self.position)
-
-    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
-        index = operators.binary(cx, "add", count, self.position)
-        index = index if self.last is None else operators.binary(cx, "sub", self.last, index)
-        # The loop may assign to items, but one that changes the length is not traced.
-        assert containers.is_sequence(self.sequence)
-        return dynamic_index.choose(cx, containers.sequence_items(cx, self.sequence), index)
 
 
 def selecting(cx: "Context", iterator: Symbolic) -> Symbolic:
@@ -44,7 +29,7 @@ def selecting(cx: "Context", iterator: Symbolic) -> Symbolic:
     if type(iterator) is iterators.Indexed and containers.is_sequence(iterator.sequence) and not iterator.is_exhausted:
         length = containers.length(cx, iterator.sequence)
         if type(length) is int and (iterator.last is None or iterator.last == length - 1):
-            return _Selecting(iterator.cls, iterator.sequence, iterator.last, iterator.position)
+            return iterators.Selecting(iterator.cls, iterator.sequence, iterator.last, iterator.position)
     return iterator
 
 

@@ -37,7 +37,7 @@ from ..values import (
     is_tuple,
     type_of,
 )
-from . import attributes, containers, operators
+from . import attributes, containers, dynamic_index, operators
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -133,6 +133,21 @@ class Indexed(Iterator):
     def whole_range(self) -> range | Range | None:
         is_whole = self.last is None and not self._is_started
         return self.sequence if is_whole and is_a(self.sequence, (range, Range)) else None
+
+
+@dataclass(eq=False, repr=False)
+class Selecting(Indexed):
+    """Stands in for an iterator over a list or tuple while its loop is traced. See `control/uniform_items.py`."""
+
+    def remaining(self, cx: "Context") -> Symbolic:
+        return operators.binary(cx, "sub", self._length(cx), self.position)
+
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
+        index = operators.binary(cx, "add", count, self.position)
+        index = index if self.last is None else operators.binary(cx, "sub", self.last, index)
+        # The loop may assign to items, but one that changes the length is not traced.
+        assert containers.is_sequence(self.sequence)
+        return dynamic_index.choose(cx, containers.sequence_items(cx, self.sequence), index)
 
 
 def range_bounds(value: range | Range) -> tuple[Symbolic, Symbolic, Symbolic]:

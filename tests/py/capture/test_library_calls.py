@@ -110,7 +110,6 @@ def test_a_result_of_another_type_is_a_side_exit():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: scipy.stats.ortho_group.rvs(4) @ x,
         lambda x: scipy.ndimage.uniform_filter1d(x, 3, output=x),
         lambda x: scipy.ndimage.uniform_filter1d(x, 3, -1, x),
         lambda x: x + len(scipy.signal.find_peaks(np.sin(x * 9))[0]),

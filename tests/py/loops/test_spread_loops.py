@@ -20,6 +20,7 @@ from promise import assert_same_call
 from spread_programs import PROGRAMS, arguments
 
 import stepwell as sw
+from stepwell.passes import pipelines
 from stepwell.runtime import cpus
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
@@ -28,7 +29,8 @@ CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr
 def spread(function, *args, lanes=True, threads=False):
     """The compiled function, which has a fast version of that kind."""
     compiled = sw.compile(function, fullgraph=True)
-    text = compiled.lower(*args).ir("vector")
+    # With narrower vectors than these, the cost model rightly keeps some of the loops scalar.
+    text = pipelines.text_at("vector", compiled.lower(*args).simplify().located_text, "x86-64-v4")
     assert "@stepwell_turns" in text
     assert not lanes or re.search(r"vector<\d+xf64>", text.partition("private @stepwell_turns")[2])
     assert not threads or "atomicrmw" in text

@@ -19,7 +19,9 @@ def assert_one_graph(compiled, fallbacks):
 @pytest.fixture
 def no_side_exit(monkeypatch):
     """A wrong prediction would still give the right result, by Python."""
-    monkeypatch.setattr("stepwell.frontend.execution.session.Session.side_exit", lambda *_: pytest.fail("mispredicted"))
+    monkeypatch.setattr(
+        "stepwell.frontend.execution.session.Session.count_exit", lambda *_: pytest.fail("mispredicted")
+    )
 
 
 def test_linear_algebra_at_any_size(no_side_exit):
