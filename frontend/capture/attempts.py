@@ -25,12 +25,13 @@ from .boundary.inputs import boundness, function_at, guard_callable, guard_numbe
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, library_calls, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
-from .control import interrupts, planned_exits
+from .control import interrupts, planned_exits, recursion
 from .control.frame_states import ExitCode
 from .exceptions import Fails, Opaque, Raised, Retry, Rewind, Text, WriteFirst
 from .frame import Frame, is_library
 from .hints import Break, Hints, History, Spot, Unrolled
 from .objects import iterators
+from .stored import policy, primitives  # noqa: F401  (The second registers handlers.)
 from .values import Function, Symbolic, is_a, is_atom
 
 _MAX_ATTEMPTS = 200
@@ -116,6 +117,7 @@ def _capture(request: Request) -> Segment:
     outcome = _attempt(request, hints)
     for _ in range(_MAX_ATTEMPTS):
         if isinstance(outcome, Segment):
+            request.history.specializations.update(hints.frozen)
             return outcome
         failure = outcome
         if failure.error.__class__ is Fails and not failure.cx.regions and not failure.cx.is_protected:
@@ -165,9 +167,9 @@ def _root_frame(cx: Context, request: Request) -> Frame:
     sources = [ExternalValue(value, labels[slot], f"a{slot}") for slot, value in enumerate(request.state)]
     cx.private_iterators = {sources[slot].key for slot in request.private}
     for loop in program.enclosing_loops(request.place) if request.place else ():
-        cx.history.varying.update(
-            sources[slot].key for slot in program.slots(program.body(loop), written=True) if slot < program.own_slots
-        )
+        written = program.slots(program.body(loop), written=True)
+        items = range(program.own_slots, len(sources)) if program.has(request.place - 1, "for_iter") else ()
+        cx.history.varying.update(source.key for k, source in enumerate(sources) if k in written or k in items)
     state: list[Symbolic] = [*sources]
     if request.place:
         live = program.live[request.place] | cx.hints.kept
@@ -294,6 +296,8 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     loops = [region.spot for region in cx.regions if region.is_loop]
     if isinstance(error, WriteFirst):
         arms, loops = [], []
+    if isinstance(error, calls.TooDeep | interpreter.TooLong) and recursion.plan(cx, hints):
+        return True
     if library_calls.stop_at_library(cx, hints, error):
         return True
     doomed = next((spot for spot in arms if spot[1] in spot[0].always_raising), None)
@@ -301,6 +305,14 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
         hints.abandoned.add(doomed or arms[-1])
         return True
     if loops and planned_exits.plan(cx, hints, error):
+        return True
+    if (cx.regions or cx.graph.fullgraph or isinstance(error, CannotResume)) and policy.give_up_operands(cx, hints):
+        return True
+    if (
+        cx.hints.recursive
+        and not any(region.is_loop and region.frame.recursion for region in cx.regions)
+        and recursion.give_up(cx, hints)
+    ):
         return True
     if loops:
         spot = loops[-1]

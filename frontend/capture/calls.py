@@ -29,9 +29,11 @@ from .callees import (
     registry,
     taught,
 )
+from .control import recursion
 from .exceptions import Opaque, refuse
 from .frame import Frame
 from .objects import attributes, construction, containers, iterators, strings
+from .stored import policy
 from .values import (
     DESCRIPTORS,
     Cell,
@@ -155,7 +157,9 @@ def _inline(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs:
         refuse("an asynchronous function")
     if len(cx.frames) >= MAX_FRAMES:
         raise TooDeep(f"calls nest more than {MAX_FRAMES} deep")
-    frame = new_frame(cx, function, _bind(cx, function, args, kwargs))
+    if code in cx.hints.recursive:
+        return recursion.call(cx, function, bind(cx, function, args, kwargs))
+    frame = new_frame(cx, function, bind(cx, function, args, kwargs))
     if code.co_flags & inspect.CO_GENERATOR:
         return cx.new(iterators.Generator(types.GeneratorType, frame))
     interpreter.run_frame(cx, frame)
@@ -168,9 +172,7 @@ def new_frame(cx: "Context", function: Function, variables: Sequence[Symbolic], 
     return Frame(function, program, [*variables, *unbound, *function.cells(cx)], place)
 
 
-def _bind(
-    cx: "Context", function: Function, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
-) -> list[Symbolic]:
+def bind(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> list[Symbolic]:
     """The values of the parameters, in the order of the frame's variables."""
     code = function.code
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
@@ -210,6 +212,8 @@ def _builtin_method(
         return strings.method(cx, receiver, name, args, kwargs)
     if is_a(receiver, Traced):
         return traced_method(cx, receiver, name, args, kwargs)
+    if policy.is_stored(receiver) and receiver.cls.POSES_AS is owner:  # type: ignore[attr-defined]
+        return cx.apply(getattr(receiver.cls, name), (receiver, *args), kwargs)
     if not issubclass(type_of(receiver), owner):
         refuse(f"{owner.__name__}.{name} on another type")
     if type(receiver) is Error and name == "__init__" and not kwargs and not issubclass(owner, (OSError, UnicodeError)):

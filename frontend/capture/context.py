@@ -22,7 +22,21 @@ from .control.side_exits import SideExits
 from .exceptions import Fails, Raised, refuse
 from .frame import Frame, Region
 from .hints import Break, Hints, History, Position, Spot
-from .values import Constant, Dict, Error, Fields, Forced, Holder, List, Method, Model, Symbolic, has_finalizer, is_a
+from .stored.forms import Codec
+from .values import (
+    Constant,
+    Dict,
+    Error,
+    Forced,
+    Holder,
+    List,
+    Method,
+    Model,
+    Set,
+    Symbolic,
+    has_finalizer,
+    is_a,
+)
 
 if TYPE_CHECKING:
     from .objects.iterators import Generator
@@ -90,6 +104,8 @@ class Context:
         self.has_indirect_errors = False
         self.finished_loops: list[Spot] = []
         self.generators: list[Generator] = []
+        # The lists from outside that stored views stand for.
+        self.viewed: dict[Codec, ExternalValue] = {}
         self._handles: dict[str, Opaque] = {}
         # How many of the frames are those of inlined Numba functions.
         self.numba_depth = 0
@@ -146,28 +162,24 @@ class Context:
         """Register a model. `role` distinguishes the holders that one instruction creates."""
         if model.source is None:
             model.born, model.step = self.tick(), self.step
-        if isinstance(model, Holder):
+        if isinstance(model, Holder | Set):
             model.birthplace = (role, model.cls, *self.position)
+        if isinstance(model, Holder):
             self.holders.append(model)
         return model
 
     def new_list(self, items: Iterable[Symbolic]) -> List:
         made = self.new(List(list))
         made.fields[List.ITEMS] = tuple(items)
-        appended_lists.start(self, made)
+        self.start_list(made)
         return made
+
+    def start_list(self, items: List) -> None:
+        appended_lists.start(self, items)
 
     def require_known_items(self, items: Symbolic) -> None:
         if appended_lists.has_rows(items):
-            appended_lists.give_up(self, items)
-
-    def note_resized(self, before: Mapping[Holder, Fields], after: Mapping[Holder, Fields], is_loop: bool) -> None:
-        """Call before two states are merged. Each has the fields of the holders that may differ in it."""
-
-    def unify_lists(self, a: Holder, b: Holder) -> None:
-        """Call before two objects are merged. If they are lists, they must have the same fields."""
-        self.require_known_items(a)
-        self.require_known_items(b)
+            appended_lists.read_all(self, items)
 
     def append_as_row(self, items: List, item: Symbolic) -> bool:
         return appended_lists.append(self, items, item)

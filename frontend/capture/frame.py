@@ -7,14 +7,16 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..bytecodes.program import Program
 from ..tracing import UNBOUND, Site
-from .hints import Spot
+from .hints import Position, Spot
 from .values import Fields, Function, Holder, Symbolic
+
+_STORED_FOLDER = os.path.join(os.path.dirname(__file__), "stored", "")
 
 
 class Trips(NamedTuple):
@@ -60,6 +62,12 @@ class Frame:
         # The object whose `__init__` runs as the last part of that call.
         self.constructed: Symbolic = None
         self.is_library = is_library(program.code)
+        # Whether it runs a stored container's method, in which Python can never start.
+        self.is_stored = program.code.co_filename.startswith(_STORED_FOLDER)
+        # The top of the stack before the current instruction, if there are stored containers.
+        self.operands: list[Symbolic] = []
+        # For an activation of a recursive function: the `recursion.Recursion` that runs it.
+        self.recursion: Any = None
         # Variables that count as live everywhere.
         self.kept: frozenset[int] = frozenset()
 
@@ -110,6 +118,8 @@ class Region:
     # For an arm: where the other arm begins.
     rivals: Sequence[int] = ()
     saved: dict[Holder, Fields] = field(default_factory=dict)
+    # A loop's key in `Hints.written`.
+    key: Spot | Position | None = None
     # A loop's trip count, if that is a constant and the loop has no early exit.
     trip_count: int | None = None
     # Whether it is a `while` loop, or one with a `break` or a `return`.

@@ -1,9 +1,12 @@
 """What one capture attempt tells the next (`Hints`), and what one capture tells later ones (`History`)."""
 
+import collections
 import copy
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
 
 from ..bytecodes.program import Program
 from ..tracing import Site
@@ -12,9 +15,12 @@ from .values import Birthplace, Symbolic
 
 if TYPE_CHECKING:
     from .control.carried_containers import ContainerLayout
+    from .control.recursion import Shape
+    from .stored.forms import Codec
 
 # A string that has taken more values than this is treated as data.
 _MAX_STRING_VALUES = 6
+_MAX_VALUES_IN_LOOP = 4
 
 # A program and a place in it.
 Spot = tuple[Program, int]
@@ -57,12 +63,18 @@ class Hints:
     # For each loop, the trip count up to which it is unrolled so that its iterations fuse.
     fusible: dict[Spot, int] = field(default_factory=dict)
     # For each loop: the structure of the tuples assigned to its variables, and the (holder, key) pairs that it writes.
-    shapes: dict[tuple[Spot, int], Symbolic] = field(default_factory=dict)
-    written: dict[Spot, tuple[tuple[ExternalValue | Birthplace, object], ...]] = field(default_factory=dict)
-    # The lists that loops append to, and whether the graph can store each as an array.
-    growing: dict[Birthplace, bool] = field(default_factory=dict)
-    # Those growing lists whose items are numbers of several types.
-    mixed: set[Birthplace] = field(default_factory=set)
+    shapes: dict[tuple[Spot | Position, int], Symbolic] = field(default_factory=dict)
+    written: dict[Spot | Position | None, tuple[tuple[ExternalValue | Birthplace, object], ...]] = field(
+        default_factory=dict
+    )
+    # By birthplace, or by key for one from outside: the codec of a stored container, or None where storing it failed.
+    stored: "dict[Birthplace | str, Codec | None]" = field(default_factory=dict)
+    # Likewise the lists that loops only append to, and whether the graph can keep each as an array.
+    growing: dict[Birthplace | str, bool] = field(default_factory=dict)
+    # Those whose loops are too long to unroll.
+    long_growing: set[Birthplace | str] = field(default_factory=set)
+    # Those whose items are numbers of several types.
+    mixed: set[Birthplace | str] = field(default_factory=set)
     # The layout of each container that a loop recreates in every iteration, by loop and index of the carried value.
     recreated: "dict[tuple[Spot, int], ContainerLayout]" = field(default_factory=dict)
     # Arms that end in a `raise` which is left to Python.
@@ -71,7 +83,9 @@ class Hints:
     exits: dict[Position, Break] = field(default_factory=dict)
     # The calls whose callee, given by its code, is called from the graph and not inlined.
     called: set[tuple[Position, CodeType]] = field(default_factory=set)
-    # What such callees gave for made-up arguments.
+    # The functions that call themselves on run-time values. None for one that cannot be compiled as a loop.
+    recursive: "dict[CodeType, Shape | None]" = field(default_factory=dict)
+    # What the callees in `called` gave for made-up arguments.
     trial_results: dict[object, object] = field(default_factory=dict)
     # The keys of numbers and sizes that are specialized to constants although they change between calls.
     frozen: set[str] = field(default_factory=set)
@@ -94,6 +108,8 @@ class History:
         self.dynamic = dynamic
         # The keys of the numbers that a loop is about to change.
         self.varying: set[str] = set()
+        # How many versions have each of those as a constant.
+        self.specializations: collections.Counter[str] = collections.Counter()
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}
@@ -104,6 +120,11 @@ class History:
         """Record a value of the string at `key`, and return whether it has had too many to specialize on."""
         self._texts.setdefault(key, set()).add(hash(text))
         return len(self._texts[key]) > _MAX_STRING_VALUES
+
+    def may_specialize(self, key: str, value: object) -> bool:
+        """A few versions suit an axis or a direction. One for each number that a loop goes through is never used again."""
+        is_integer = isinstance(value, int | np.integer)
+        return key not in self.varying or (is_integer and self.specializations[key] < _MAX_VALUES_IN_LOOP)
 
     def is_symbolic(self, key: object, value: object, from_the_start: bool) -> bool:
         if self._first.setdefault(key, value) != value:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from ..bytecodes.program import RETURNED
-from ..tracing import UNBOUND, Either
+from ..tracing import UNBOUND, UNUSED, Either
 from . import calls, interpreter
 from .boundary import constants
 from .boundary.guards import ExternalValue
 from .callees import polyfills
+from .control import recursion
 from .exceptions import Raised, refuse
 from .frame import Frame
 from .objects import attributes, iterators, operators
@@ -162,13 +163,38 @@ def _pop_callee(frame: Frame) -> list[Symbolic]:
     return [value for value in frame.pop(2) if value is not UNBOUND]
 
 
-@operation
-def _call(cx: "Context", frame: Frame, shape: tuple[int, tuple[str, ...] | None]) -> None:
+def _pop_call(
+    cx: "Context", frame: Frame, shape: tuple[int, tuple[str, ...] | None]
+) -> tuple[Symbolic, Sequence[Symbolic], Mapping[str, Symbolic]]:
     count, names = shape
     names = constants.constant(cx, frame.stack.pop()) if names is None else names
     values = frame.pop(count)
     callee, *args = *_pop_callee(frame), *values[: count - len(names)]
-    _finish_call(cx, frame, callee, args, dict(zip(names, values[count - len(names) :], strict=True)))
+    return callee, args, dict(zip(names, values[count - len(names) :], strict=True))
+
+
+@operation
+def _call(cx: "Context", frame: Frame, shape: tuple[int, tuple[str, ...] | None]) -> None:
+    _finish_call(cx, frame, *_pop_call(cx, frame, shape))
+
+
+# These three are only in the rewritten code of a recursive function.
+
+
+@operation
+def _descend(cx: "Context", frame: Frame, shape: tuple[int, tuple[str, ...] | None]) -> None:
+    outcome = recursion.descend(cx, frame, *calls.resolve(cx, *_pop_call(cx, frame, shape)))
+    frame.stack[:] = [outcome]
+
+
+@operation
+def _leave_activation(cx: "Context", frame: Frame, _: None) -> int:
+    return frame.target
+
+
+@operation
+def _end_activation(cx: "Context", frame: Frame, _: None) -> None:
+    frame.stack.append((False, (UNUSED,) * len(frame.recursion.shape.varying), frame.stack.pop()))
 
 
 @operation

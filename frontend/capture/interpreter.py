@@ -6,10 +6,11 @@ So no instruction is traced twice, even if the jumps are not properly nested.
 
 import math
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NoReturn
 
 from ..tracing import Unsupported
+from ..tracing.exceptions import Check
 from . import instructions
 from .boundary import constants
 from .boundary.guards import ExternalValue
@@ -17,6 +18,7 @@ from .control import branches, interrupts, loop_policy, planned_exits
 from .exceptions import Opaque, Raised, Rewind
 from .frame import Frame
 from .objects import operators
+from .stored import policy
 from .values import Condition, Error, Symbolic
 
 if TYPE_CHECKING:
@@ -27,12 +29,14 @@ MAX_UNROLLED_ITERATIONS = 256
 # Of a whole capture.
 MAX_INSTRUCTIONS = 100_000
 MAX_OPS = 100_000
+# Of nearly any instruction.
+_MAX_OPERANDS = 4
 
 # Returned by an operation that has already set the frame's place.
 MOVED = -2
 
 # Where an arm of a branch begins, and what to push on the stack first.
-Start = tuple[int, list[Symbolic]]
+Start = tuple[int, Iterable[Symbolic]]
 
 
 class Stopped(Exception):
@@ -100,9 +104,12 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     _leave_if_abandoned(cx)
     if cx.hints.exits and planned_exits.leave(cx):
         raise Ended
+    if frame.operands and place in program.loops:
+        frame.operands = frame.stack[-1:]
     if may_trace_loop and place in program.loops and loop_policy.arrive(cx, frame, program.loops[place], is_repeat):
         return
     instruction, following = program.instructions[place], None
+    frame.operands = frame.stack[-_MAX_OPERANDS:] if cx.hints.stored else []
     try:
         for name, argument in instruction.operations:
             following = instructions.OPERATIONS[name](cx, frame, argument)
@@ -112,6 +119,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         frame.stack[handler.depth :] = [*[None] * handler.pushes_offset, raised.error]
         following = handler.target
     if following != MOVED:
+        if cx.hints.stored:
+            policy.store_result(cx, frame)
         frame.place = place + 1 if following is None else following
         if cx.has_long_work and place in program.protected:
             interrupts.before_leaving_handler(cx, frame)
@@ -184,6 +193,11 @@ def attempt(cx: "Context", frame: Frame, go: Callable[[], None]) -> bool:
         cx.handling = handling
         return False
     return True
+
+
+def unreachable(cx: "Context") -> NoReturn:
+    cx.graph.leave(Check(cx.graph.site, AssertionError, 0), lambda: None)
+    raise Ended
 
 
 def _leave_if_abandoned(cx: "Context") -> None:

@@ -19,6 +19,7 @@ from ..dispatch import KeySet
 from ..tracing import UNBOUND, Either, Traced, Unsupported
 from .boundary.guards import ExternalValue
 from .exceptions import Opaque
+from .stored.forms import Codec
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -113,6 +114,8 @@ class Model:
     source: ExternalValue | None = field(default=None, kw_only=True)
     born: int = field(default=0, init=False)
     step: int = field(default=0, init=False)
+    # Where the program created a holder or a set. A later attempt uses this to find the same object.
+    birthplace: "Birthplace" = field(default=None, init=False)
 
 
 # A method of a builtin type, as found in that type's `__dict__`.
@@ -141,6 +144,7 @@ Constant: TypeAlias = (
     | types.ModuleType
     | enum.Enum
     | KeySet
+    | Codec
     | types.MemberDescriptorType
     | Callable[..., object]
     | None
@@ -174,8 +178,6 @@ class Holder(Model):
     """A mutable object. For an external one, `fields` has only what capture wrote. An absent field is `UNBOUND`."""
 
     fields: Fields = field(default_factory=dict, init=False)
-    # Where the program created it. A later attempt uses this to find the same object.
-    birthplace: Birthplace = field(default=None, init=False)
     # Set when the graph keeps a copy of it, or it is such a copy. It must not change then.
     is_frozen: bool = field(default=False, init=False)
 
@@ -283,17 +285,14 @@ class List(Holder):
 
     ITEMS: ClassVar[str] = "items"
     ADDED: ClassVar[str] = "added"
-    COUNT: ClassVar[str] = "count"
 
     # For a list that grows at run time (`control/appended_lists.py`): the `ItemType` of its rows, and how items are
     # encoded in them if they are not stored directly.
     kind: Any = field(default=None, init=False)
     mixture: "Mixture | None" = field(default=None, init=False)
-
-    @property
-    def has_rows(self) -> bool:
-        """Whether the items are in the graph's memory."""
-        return self.COUNT in self.fields
+    # The memory of the arrays that those rows are copies of, and whether each was appended once, by its own iteration.
+    copied: set[object] = field(default_factory=set, init=False)
+    are_copies_distinct: bool = field(default=True, init=False)
 
     def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         return () if key == self.ADDED else (*external_items(cx, source), *self.stored(cx, self.ADDED))

@@ -30,11 +30,11 @@ Slots: TypeAlias = dict[Hashable, ir.Value]
 
 _INDEX = ArrayType((), INT64)
 
-# A carried int that starts within `_COUNTER_BOUND` and changes by at most `_COUNTER_STEP` per iteration is assumed to
+# A carried int that starts within `COUNTER_BOUND` and changes by at most `COUNTER_STEP` per iteration is assumed to
 # stay in range. It would take over 2**47 iterations to use up the margin that arithmetic keeps, so counters need no
 # overflow check.
-_COUNTER_BOUND = 3 * 2**58
-_COUNTER_STEP = 1024
+COUNTER_BOUND = 3 * 2**58
+COUNTER_STEP = 1024
 
 
 def _range_of(size: Size) -> tuple[int, int]:
@@ -60,15 +60,15 @@ class _Integer:
         low, high = _range_of(size)
         if self.fixed is not None and size == self.fixed:
             return False
-        below = _COUNTER_STEP * (widen and self.low == -_COUNTER_BOUND)
-        above = _COUNTER_STEP * (widen and self.high == _COUNTER_BOUND)
+        below = COUNTER_STEP * (widen and self.low == -COUNTER_BOUND)
+        above = COUNTER_STEP * (widen and self.high == COUNTER_BOUND)
         if self.fixed is None and self.low - below <= low and high <= self.high + above:
             return False
         self.fixed = None
         self.low, self.high = min(self.low, low + below), max(self.high, high - above)
         if widen:
-            self.low = next((n for n in (0, -_COUNTER_BOUND) if n <= self.low), sizes.INT64_RANGE[0])
-            self.high = _COUNTER_BOUND if self.high <= _COUNTER_BOUND else sizes.INT64_RANGE[1]
+            self.low = next((n for n in (0, -COUNTER_BOUND) if n <= self.low), sizes.INT64_RANGE[0])
+            self.high = COUNTER_BOUND if self.high <= COUNTER_BOUND else sizes.INT64_RANGE[1]
         return True
 
     def unpack(self, slot: ir.Value) -> Size:

@@ -20,35 +20,9 @@ _MIN_CAPACITY = 16
 _MAX_CAPACITY = 2**56
 
 
-def empty(dtype: np.dtype, row_shape: Shape = ()) -> Array:
-    return Array.empty([_MIN_CAPACITY, *row_shape], dtype)
-
-
 def rows(store: Array, start: Size, count: Size) -> Array:
     """A view of `count` rows, which must exist."""
     return store.sliced([count, *store.extents[1:]], [start, *[0] * (store.ndim - 1)], [1] * store.ndim)
-
-
-def row(store: Array, position: Size) -> Array:
-    """A view of one row, which must exist. That of a vector has rank 0."""
-    return store.strided_view(store.extents[1:], store.steps[1:], position * store.steps[0])
-
-
-def moved(store: Array, start: Size, used: Size, needed: Size, to: Size = 0) -> Array:
-    """A new array for twice `needed` rows. The `used` rows from `start` on are copied to row `to`."""
-    capacity = sizes.minimum(2 * needed + _MIN_CAPACITY, _MAX_CAPACITY)
-    larger = Array.empty([capacity, *store.extents[1:]], store.dtype)
-    if used != 0:
-        rows(larger, to, used).write_value(rows(store, start, used).read_value())
-    return larger
-
-
-def with_room(store: Array, used: Size, extra: Size = 1) -> Array:
-    """`store` if `extra` rows fit after the `used` ones, and otherwise a larger copy."""
-    is_full = relation(">=", used + extra - store.extents[0] - 1)
-    chosen = control.branch(is_full, lambda: [moved(store, 0, used, used + extra)], lambda: [store])
-    assert chosen is not None
-    return chosen[0]
 
 
 class ItemType(NamedTuple):

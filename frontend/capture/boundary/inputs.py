@@ -147,7 +147,10 @@ def _object(cx: "Context", source: ExternalValue) -> Forced:
     if cls.__module__.startswith("numpy.random") and cls in (np.random.Generator, np.random.RandomState):
         return _input(cx, source, cx.graph.opaque_input(source.value))
     kind = List if cls is list else Dict if cls is dict else Cell if cls is types.CellType else Instance
-    return cx.new(kind(cls, source=source))
+    made = cx.new(kind(cls, source=source))
+    if type(made) is List:
+        cx.start_list(made)
+    return made
 
 
 def _input(cx: "Context", source: ExternalValue, traced: Forced) -> Forced:
@@ -206,10 +209,17 @@ def _number(cx: "Context", source: ExternalValue) -> Forced:
     changing = fits and cx.history.is_symbolic((key, cls), bits(value), source.is_from_argument)
     changing |= fits and key in cx.history.varying and cx.history.dynamic is not False
     if (changing or (is_a(value, np.inexact) and value.itemsize <= 8)) and key not in cx.hints.frozen:
-        cx.symbolic.append(key)
+        cx.symbolic += [key] * cx.history.may_specialize(key, value)
         return _input(cx, source, cx.graph.input(value))
     guard_number(cx.guards, source)
     return value
+
+
+def rows(cx: "Context", source: ExternalValue) -> Forced:
+    """An array whose number of rows is never worth specializing."""
+    if source.key not in cx.forced:
+        cx.forced[source.key] = _input(cx, source, cx.graph.input(source.value, [0]))
+    return cx.forced[source.key]
 
 
 def position(cx: "Context", source: ExternalValue) -> Forced:

@@ -16,6 +16,7 @@ from ..control import appended_lists
 from ..exceptions import Opaque, Rewind
 from ..frame import Progress
 from ..objects import iterators
+from ..stored import lists, policy, rebuilding
 from ..values import (
     DESCRIPTORS,
     Alternatives,
@@ -57,7 +58,11 @@ class Rebuilder:
 
     def __init__(self, cx: "Context", is_for_exit: bool = False, runs_unseen_code: bool = False) -> None:
         self.cx, self.constant, self.is_for_exit = cx, cx.guards.constant, is_for_exit
-        self._allows_copies = is_for_exit and not runs_unseen_code
+        # Whether Python will run only code that capture has seen. Handlers it has not seen.
+        self.allows_copies = is_for_exit and not (
+            runs_unseen_code or any(frame.program.protected for frame in cx.frames)
+        )
+        self._with_copies: list[List] = []
         self.lines: list[str] = []
         self.outputs: list[Traced] = []
         self._names: dict[int, tuple[object, str]] = {}
@@ -84,6 +89,8 @@ class Rebuilder:
             return self._memmap(value)
         if is_a(value, Traced):
             return self._remember(value, self._output(value))
+        if policy.is_stored(value, lists.Container | lists.Pool):  # type: ignore[arg-type]
+            return self._assign(value, rebuilding.expression(self, value))
         if is_a(value, Holder):
             return self._holder(value)
         if is_a(value, Model):
@@ -170,7 +177,8 @@ class Rebuilder:
             items = self.sequence(holder.stored(self.cx, part))
             self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}[{_AT_END}] = {items}")
             if appended_lists.has_rows(holder):
-                rows, as_items = appended_lists.for_python(self.cx, holder, self._allows_copies)
+                rows, as_items = appended_lists.for_python(self.cx, holder, self.allows_copies)
+                self._with_copies += [holder] * (not self.allows_copies)
                 self.lines.append(f"{name}[{_AT_END}] = {self.constant(as_items)}({self.expression(rows)})")
             return
         is_class = holder.cls is types.MappingProxyType
@@ -243,6 +251,18 @@ class Rebuilder:
             self._replay_once(holder)
         for cls in dict.fromkeys(holder.cls for holder in changed if holder.cls is not types.MappingProxyType):
             self._guard_distinct([holder for holder in external if holder.cls is cls])
+        for items in self._with_copies:
+            appended_lists.require_no_original(self.cx, items, self.outputs)
+        written = [holder.source for holder in changed if type(holder) is List and holder.source]
+        for (codec, outer), inner in itertools.product(self.cx.viewed.items(), written):
+            if codec.has_lists:
+                # A view has a copy of its inner lists.
+                names = map(self.cx.guards.name, (inner, outer))
+                self.cx.guards.require(
+                    "id({}) not in map(id, {})".format(*names), f"{inner.label} is not in {outer.label}"
+                )
+                if any(item is inner.value for item in outer.value):
+                    policy.give_up(self.cx, codec)
         for generator in self.cx.generators:
             if generator.frame.current in generator.frame.program.protected:
                 raise Rewind("a generator is left suspended inside `try` or `with`", generator.step)
@@ -317,6 +337,8 @@ class Rebuilder:
             case iterators.Computed() if value.arguments is not None:
                 made = f"{constant(value.cls)}(*{self.sequence(value.arguments)})"
                 return f"{constant(_advanced)}({made}, {value.position} + {taken})"
+            case iterators.Open():
+                return rebuilding.iterator(self, value.cursor, f"{each(value.position)} + {taken}")
             case iterators.Enumerate():
                 return f"enumerate({part(value.inner)}, {each(value.count)} + {taken})"
             case iterators.Zip():

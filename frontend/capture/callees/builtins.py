@@ -16,6 +16,7 @@ from .. import calls
 from ..boundary import constants
 from ..exceptions import Opaque, refuse
 from ..objects import construction, containers, iterators, operators
+from ..stored import policy
 from ..values import Dict, QuietErrors, Set, Symbolic, is_a, is_atom
 from . import device_arrays, polyfills, reductions
 from .registry import HANDLERS, Handler, handles, inlined
@@ -50,13 +51,12 @@ handles(operator.setitem)(lambda cx, value, index, new, /: containers.set_item(c
 handles(operator.delitem)(lambda cx, value, index, /: containers.delete_item(cx, value, index))
 handles(operator.contains)(lambda cx, value, item, /: containers.contains(cx, value, item))
 handles(len)(lambda cx, value, /: containers.length(cx, value))
-handles(list)(lambda cx, items=(), /: cx.new_list(iterators.drain(cx, items)))
+handles(list)(lambda cx, items=(), /: policy.created(cx, list, items, lambda: cx.new_list(iterators.drain(cx, items))))
 handles(slice)(lambda cx, first, *rest: slice(first, *rest[:2]) if len(rest) < 3 else cx.throw(TypeError))
 handles(typing.cast)(lambda cx, typ, val: val)
 handles(object.__new__)(lambda cx, cls, /: construction.new_object(cx, cx.force(cls)))
 handles(tuple.__new__)(lambda cx, cls, items=(), /: construction.new_tuple(cx, cx.force(cls), items))
 handles(object.__init__)(lambda cx, value, /: None)
-handles(sorted)(inlined(polyfills.sort))
 handles(functools.reduce)(inlined(polyfills.reduce))
 handles(sum)(lambda cx, items, /, start=0: reductions.total(cx, items, start))
 handles(math.prod)(lambda cx, items, /, *, start=1: reductions.product(cx, items, start))
@@ -82,16 +82,24 @@ def _deepcopy(cx: "Context", x: Symbolic) -> Symbolic:
     return x if is_atom(x) or type(x) in (Array, Number) else refuse("a deep copy of anything but an array or a number")
 
 
+@handles(sorted)
+def _sorted(cx: "Context", items: Symbolic, /, **options: Symbolic) -> Symbolic:
+    return policy.sorted_copy(cx, cx.force(items), options) or cx.apply(polyfills.sort, [items], options)
+
+
 @handles(tuple)
 def _tuple(cx: "Context", items: Symbolic = (), /) -> Symbolic:
     return items if type(items := cx.force(items)) is tuple else tuple(iterators.drain(cx, items))
 
 
 @handles(set)
-def _set(cx: "Context", items: Symbolic = (), /) -> Set:
-    made = cx.new(Set(set, set()))
-    containers.method(cx, made, "update", [items], {})
-    return made
+def _set(cx: "Context", items: Symbolic = (), /) -> Symbolic:
+    def ordinary() -> Set:
+        made = cx.new(Set(set, set()))
+        containers.method(cx, made, "update", [items], {})
+        return made
+
+    return policy.created(cx, set, items, ordinary)
 
 
 @handles(frozenset)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ...tracing import UNBOUND, Traced, Unsupported
+from ...tracing import UNBOUND, Either, Traced, Unsupported
 from .. import interpreter
 from ..boundary import constants
 from ..exceptions import refuse
@@ -30,6 +30,8 @@ handles(reversed)(lambda cx, value, /: iterators.backwards(cx, value))
 @handles(operator.index)
 def _index(cx: "Context", value: Symbolic, /) -> Symbolic:
     value = cx.force(value)
+    if type(value) is Either:
+        return operators.call_numpy_op(cx, operator.index, [value])
     if is_a(value, Traced) and issubclass(type_of(value), int | np.integer):
         return operators.call_numpy_op(cx, int, [value])
     return constants.index(cx, value)

@@ -21,11 +21,11 @@ from ...tracing.either import for_each_case
 from ...tracing.host import callbacks
 from ...tracing.traced import leaves, map_leaves
 from ..boundary import constants
-from ..control import appended_lists, loop_policy
+from ..control import loop_policy
 from ..exceptions import Fails, Opaque, Rewind, refuse
 from ..frame import is_library
 from ..hints import Hints
-from ..objects import attributes
+from ..objects import attributes, list_arrays
 from ..values import Instance, Symbolic, is_a
 
 if TYPE_CHECKING:
@@ -126,9 +126,8 @@ class _Handles:
         self.arrays: list[Any] = []
 
     def argument(self, value: Symbolic) -> Symbolic:
-        cx, value = self._cx, self._cx.force(value)
-        if appended_lists.has_rows(value):
-            return appended_lists.as_array(cx, value)
+        cx = self._cx
+        value = list_arrays.as_array(cx, value)
         if not is_a(value, Instance):
             return value
         is_scipys = value.cls.__module__.startswith("scipy.") or value.cls.__name__ == "SuperLU"

@@ -8,9 +8,8 @@ import numpy as np
 
 from ...tracing import Traced
 from ..boundary.guards import ExternalValue
-from ..control import appended_lists
 from ..exceptions import Opaque, refuse
-from ..objects import attributes, containers, operators
+from ..objects import attributes, containers, list_arrays, operators
 from ..values import Instance, Symbolic, is_a, is_tuple, type_of
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ def call(
     cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Symbolic:
     """Call one of NumPy's functions, or let an argument's `__array_ufunc__` or `__array_function__` do it."""
-    args = appended_lists.as_arguments(cx, function, args, kwargs)
+    args = list_arrays.as_arguments(cx, function, args, kwargs)
     ufunc: Any = function if is_a(function, np.ufunc) else getattr(function, "__self__", None)
     is_ufunc = is_a(ufunc, np.ufunc)
     objects = [value for arg in (*args, *kwargs.values()) for value in _objects_in(cx, arg, 1)]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from ...tracing import UNUSED
+
 T = TypeVar("T")
 
 MISSING: Any = object()
@@ -59,6 +61,20 @@ def sequences_equal(a: Sequence[object], b: Sequence[object]) -> bool:
         if not same_item(a[position], b[position]):
             return False
     return True
+
+
+def compare_tuples(compare: Callable[[Any, Any], Any], a: tuple[object, ...], b: tuple[object, ...]) -> Any:
+    for first, second in zip(a, b):  # noqa: B905
+        if not same_item(first, second):
+            return compare(first, second)
+    return compare(len(a), len(b))
+
+
+def value_for(mapping: Mapping[object, T], wanted: object, default: Any = MISSING) -> Any:
+    for key, value in mapping.items():
+        if same_item(key, wanted):
+            return value
+    return raise_without_message(KeyError) if default is MISSING else default
 
 
 def dicts_equal(a: Mapping[object, object], b: Mapping[object, object]) -> bool:
@@ -167,7 +183,8 @@ def extreme(
     default: object = MISSING,
 ) -> object:
     """`min` or `max`."""
-    found, best, best_key = False, None, None
+    best: Any
+    found, best, best_key = False, UNUSED, UNUSED
     for item in items:
         item_key = item if key is None else key(item)
         if not found or beats(item_key, best_key):

@@ -11,6 +11,7 @@ from ...tracing import UNBOUND, Either, memmaps
 from ...tracing.string import may_be_string
 from ..exceptions import refuse
 from ..objects import attributes, strings
+from ..stored import policy
 from ..values import (
     Cell,
     Foreign,
@@ -76,6 +77,8 @@ def _by_type(cx: "Context", value: Symbolic, function: Callable[[type], Symbolic
     if (source := cx.source_of(value)) is not None and source is value:
         cx.guards.typed(source)
         return function(type(source.value))
+    if policy.is_stored(value):
+        return function(value.cls.POSES_AS)  # type: ignore[attr-defined]
     if is_a(value, Either):
         return cx.trace(value.map, lambda case: _by_type(cx, case, function))
     if np.memmap in (classes := memmaps.classes_of(value)):

@@ -1,12 +1,13 @@
 """Lists that are appended to under run-time control flow, as in `history.append(error)`.
 
-Such a list is stored as its known items followed by the rows of a growable array. Only a few operations support that
-form. Any other restarts the capture with an ordinary list, whose loop is then unrolled or left to Python.
+Such a list is its known items followed by the rows of a growable array. Only a few operations support that form. Any
+other restarts the capture with a stored list (`stored/`) or an ordinary one, whose loop is then unrolled or left to
+Python. For a list from outside, the known items are the real list's, and are not read.
 """
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeGuard, cast
 
 import numpy as np
@@ -14,9 +15,12 @@ import numpy as np
 from ... import transform_stack
 from ...tracing import UNUSED, Array, Either, Traced, Unsupported, growable_array
 from ...tracing.number import DTYPES
-from ..exceptions import Retry
+from ...tracing.storage import OwnStorage
+from ..boundary import inputs
+from ..exceptions import Retry, refuse
 from ..objects import containers, dynamic_index, operators
-from ..values import Fields, Forced, List, Symbolic, is_a, type_of
+from ..stored import policy
+from ..values import Birthplace, Fields, Forced, List, Symbolic, is_a, type_of
 from . import branches
 from .mixed_items import Mixture
 
@@ -26,17 +30,14 @@ if TYPE_CHECKING:
 COUNT = "count"
 _MAX_UNROLLED_APPENDS = 8
 _START: Fields = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
-# These functions only read their first argument, and treat a list like an array of its items.
-_READERS = """
-    all any argmax argmin argsort array asarray average concatenate cumprod cumsum dot gradient histogram max mean
-    median min nanmax nanmean nanmin nanstd nansum percentile prod ptp quantile sort stack std sum trapezoid unique var
-    vstack
-"""
-_READER_IDS = {id(getattr(np, name)) for name in _READERS.split()}
+
+
+def _place(items: List) -> Birthplace | str:
+    return items.birthplace if items.source is None else items.source.key
 
 
 def start(cx: "Context", made: List) -> None:
-    if cx.hints.growing.get(made.birthplace):
+    if cx.hints.growing.get(_place(made)):
         made.fields.update(_START)
 
 
@@ -53,8 +54,10 @@ def has_numbers(value: Symbolic) -> "TypeGuard[List]":
     return has_rows(value) and _is_of_numbers(value.kind)
 
 
-def _known_items(items: List) -> tuple[Symbolic, ...]:
+def _known_items(cx: "Context", items: List) -> tuple[Symbolic, ...]:
     """The items that come before the rows."""
+    if items.source is not None and List.ITEMS not in items.fields:
+        read_all(cx, items)
     return cast("tuple[Symbolic, ...]", items.fields[List.ITEMS])
 
 
@@ -62,8 +65,22 @@ def _is_of_numbers(kind: growable_array.ItemType) -> bool:
     return not kind.shape and kind.python_type is not np.ndarray
 
 
+def read_all(cx: "Context", items: List) -> NoReturn:
+    """Call for an operation that needs to know the items."""
+    cannot_be_stored = _are_arrays(items) or items.source is not None or _place(items) in cx.hints.stored
+    if cannot_be_stored and _place(items) in cx.hints.long_growing and not (cx.in_traced_loop or cx.graph.fullgraph):
+        refuse("this use of a list that a loop has filled")
+    give_up(cx, items)
+
+
+def _are_arrays(items: List) -> bool:
+    return items.kind is not None and items.kind.python_type is np.ndarray
+
+
 def give_up(cx: "Context", items: List) -> NoReturn:
-    cx.hints.growing[items.birthplace] = False
+    cx.hints.growing[_place(items)] = False
+    if _place(items) in cx.hints.long_growing and not _are_arrays(items):
+        policy.want(cx, items)
     # What each loop carries must be discovered again.
     cx.hints.written.clear()
     cx.hints.recreated.clear()
@@ -73,8 +90,12 @@ def give_up(cx: "Context", items: List) -> NoReturn:
 def _needs_rows(cx: "Context", items: List) -> bool:
     """Whether to append as a row. A few iterations are better unrolled, which keeps the length a constant."""
     regions = [region for region in cx.regions if region.opened > items.born]
-    if items.source or transform_stack.active() or not any(region.is_loop for region in regions):
+    if transform_stack.active() or not any(region.is_loop for region in regions):
         return False
+    if policy.is_changed_often(cx, items):
+        cx.hints.long_growing.add(_place(items))
+    if items.source is not None:
+        return _place(items) in cx.hints.long_growing and cx.graph.can_hand_over
     return math.prod(region.trip_count or math.inf for region in regions) > _MAX_UNROLLED_APPENDS
 
 
@@ -83,9 +104,9 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
     if not has_rows(items) and not _needs_rows(cx, items):
         return False
     if not may_grow(items):
-        if items.birthplace in cx.hints.growing:
+        if _place(items) in cx.hints.growing:
             return False
-        cx.hints.growing[items.birthplace] = True
+        cx.hints.growing[_place(items)] = True
         raise Retry
     try:
         row = _as_row(cx, items, item := cx.force(item))
@@ -98,14 +119,25 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
             _mix(cx, items)
         give_up(cx, items)
     items.kind = kind
+    if type(item) is Array and _are_arrays(items):
+        _note_copy(cx, items, item)
     state = cx.trace(growable_array.appended, *(items.fields[key] for key in ("store", "capacity", COUNT)), row)
     for key, value in zip(_START, [*state, None if containers.is_sequence(item) else item], strict=True):
         items.set(cx, key, value)
     return True
 
 
+def _note_copy(cx: "Context", items: List, array: Array) -> None:
+    is_new = array.owns_data is True and type(array.storage) is OwnStorage and not array.storage.is_copied_to_list
+    is_new = is_new and not any(
+        scope.is_loop and scope.opened > array.storage.born for scope in cx.graph.scope.outward()
+    )
+    items.are_copies_distinct &= is_new and array.is_dense(range(array.ndim))
+    items.copied.update(array.storage.possible_memories())
+
+
 def _mix(cx: "Context", items: List) -> NoReturn:
-    cx.hints.mixed.add(items.birthplace)
+    cx.hints.mixed.add(_place(items))
     raise Retry
 
 
@@ -116,7 +148,7 @@ def _as_row(cx: "Context", items: List, item: Forced) -> Symbolic:
         if item.is_frozen or item.born < iteration_began:
             raise Unsupported("a list is appended that may be used elsewhere")
         item.is_frozen = True
-    is_mixed = items.birthplace in cx.hints.mixed
+    is_mixed = _place(items) in cx.hints.mixed
     if type(item) is Either and not is_mixed:
         _mix(cx, items)
     if has_rows(item) or not (is_mixed or containers.is_sequence(item)):
@@ -132,7 +164,11 @@ def _as_row(cx: "Context", items: List, item: Forced) -> Symbolic:
 
 
 def length(cx: "Context", items: List) -> Symbolic:
-    return operators.binary(cx, "add", items.fields[COUNT], len(_known_items(items)))
+    if items.source is not None and List.ITEMS not in items.fields:
+        before = inputs.position(cx, items.source.through(len, f"the length of {items.source.label}"))
+        added = operators.binary(cx, "add", items.fields[COUNT], len(items.stored(cx, List.ADDED)))
+        return operators.binary(cx, "add", before, added)
+    return operators.binary(cx, "add", items.fields[COUNT], len(_known_items(cx, items)))
 
 
 def item_at(cx: "Context", items: List, index: Symbolic) -> Symbolic:
@@ -140,7 +176,7 @@ def item_at(cx: "Context", items: List, index: Symbolic) -> Symbolic:
         return _last(cx, items)
     if not has_numbers(items) or not (type(index) is int or is_a(index, Traced)):
         give_up(cx, items)
-    known, position = _known_items(items), dynamic_index.position(cx, index, length(cx, items))
+    known, position = _known_items(cx, items), dynamic_index.position(cx, index, length(cx, items))
 
     def appended() -> list[Symbolic]:
         row = operators.binary(cx, "sub", position, len(known))
@@ -159,7 +195,12 @@ def item_at(cx: "Context", items: List, index: Symbolic) -> Symbolic:
 
 
 def _last(cx: "Context", items: List) -> Symbolic:
-    known = [cx.force(item) for item in _known_items(items)[-1:]]
+    if items.source is not None and List.ITEMS not in items.fields:
+        cx.guards.check(items.source, " != []" if items.source.value else " == []", "is as empty as it was")
+        before = [*([items.source.item(-1)] if items.source.value else []), *items.stored(cx, List.ADDED)]
+    else:
+        before = [*_known_items(cx, items)]
+    known = [cx.force(item) for item in before[-1:]]
     if not all(map(branches.can_vary, known)):
         give_up(cx, items)
     has_last = operators.truth(cx, items.fields[COUNT])
@@ -175,24 +216,13 @@ def _rows(cx: "Context", items: List) -> Array:
     return cx.trace(growable_array.first_rows, items.fields["store"], items.fields[COUNT])
 
 
-def as_arguments(
-    cx: "Context", function: Callable[..., object], args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
-) -> Sequence[Symbolic]:
-    """The arguments for a NumPy function, with each growing list that NumPy would convert replaced by an array."""
-    count = function.nin if is_a(function, np.ufunc) else int(id(function) in _READER_IDS and "copy" not in kwargs)
-    if not any(map(has_rows, args[:count])):
-        return args
-    dtype = [*args[1:2], kwargs.get("dtype")][0] if function is np.array or function is np.asarray else None
-    return [*(as_array(cx, arg, dtype) if has_rows(arg) else arg for arg in args[:count]), *args[count:]]
-
-
 def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
     """A new array of the items. If there are no rows and that would change its dtype or rank, Python takes over.
 
     `dtype` is what the caller will cast to. NumPy would convert and range-check each item separately, so only casts
     that give the same result are accepted.
     """
-    known, tail = _known_items(items), _rows(cx, items)
+    known, tail = _known_items(cx, items), _rows(cx, items)
     try:
         tail = cx.trace(items.mixture.as_array, tail) if items.mixture else tail
     except Unsupported:
@@ -210,19 +240,27 @@ def as_array(cx: "Context", items: List, dtype: Symbolic = None) -> Symbolic:
 def for_python(cx: "Context", items: List, allows_copies: bool) -> tuple[Array, Callable[[np.ndarray], list[object]]]:
     """The rows, and a function that makes list items of them.
 
-    Rows are only copies of arrays. They serve a side exit if Python then runs only code that capture has seen, which
-    changes none of them. Handlers it has not seen.
+    Rows are only copies of arrays. `allows_copies` says that Python will run only code that capture has seen, which
+    changes none of them. Otherwise no original may be in reach, which the caller checks with `require_no_original`.
     """
     rows = growable_array.first_rows(cast(Array, items.fields["store"]), items.fields[COUNT])
     if items.mixture:
         return rows, items.mixture.unpacked
     if has_numbers(items):
         return rows, np.ndarray.tolist if items.kind.python_type in DTYPES else list
-    if not allows_copies or any(frame.program.protected for frame in cx.frames):
-        give_up(cx, items)
-    if items.kind.python_type is not np.ndarray:
+    if not _are_arrays(items):
+        if not allows_copies:
+            give_up(cx, items)
         raise Unsupported("a list of lists that a loop collects is in use when Python takes over")
+    if not (allows_copies or (items.are_copies_distinct and _place(items) in cx.hints.long_growing)):
+        give_up(cx, items)
     return rows, _as_arrays
+
+
+def require_no_original(cx: "Context", items: List, outputs: Sequence[Traced]) -> None:
+    cases = (case for value in outputs for case in (value.cases if type(value) is Either else [value]))
+    if any(type(case) is Array and not items.copied.isdisjoint(case.storage.possible_memories()) for case in cases):
+        give_up(cx, items)
 
 
 def _as_arrays(rows: np.ndarray) -> list[object]:

@@ -1,8 +1,9 @@
 """Traces the two arms of a branch from one state, and merges the states in which they end."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ...bytecodes.program import RETURNED
 from ...tracing import UNBOUND, UNUSED, Either, Traced, Unsupported
 from .. import interpreter
 from ..frame import Frame
+from ..objects import temporaries
+from ..stored import policy
 from ..values import (
     NUMBERS,
     Alternatives,
@@ -21,6 +24,7 @@ from ..values import (
     Foreign,
     Holder,
     Instance,
+    List,
     Model,
     Removed,
     Symbolic,
@@ -143,6 +147,7 @@ class Branch:
             if first is not second:
                 self.cx.drop(self.frame, {slot} - (live[0] & live[1]))
                 first, second = (first if slot in live[0] else UNUSED), (second if slot in live[1] else UNUSED)
+                first, second = self._detached(first, second, a), self._detached(second, first, b)
             is_result = slot == program.result_slot and RETURNED in a.places and RETURNED in b.places
             variables.append(self._pair_results(first, second) if is_result else self._pair(first, second))
         depth = max(len(a.stack), len(b.stack))
@@ -156,6 +161,26 @@ class Branch:
         }
         places = {**a.places, **b.places}
         return _State(variables, stack, places, self._slot(a.where, b.where) if len(places) > 1 else None, changed)
+
+    def _detached(self, value: Symbolic, other: Symbolic, state: _State) -> Symbolic:
+        """A new copy of an older object that only one variable refers to, which can then be merged with `other`."""
+        cx = self.cx
+        if not (is_a(value, (Instance, List, Dict)) and is_a(other, Holder)) or type(value) in (Error, Foreign):
+            return value
+        policy.unify(cx, value, other)
+        if self._is_new(value) or value.source is not None or value.is_frozen or value.cls is not other.cls:
+            return value
+        live = self.frame.live(state.places)
+        own = [*(each for slot, each in enumerate(state.variables) if slot in live), *state.stack]
+        parts = [value, *filter(None, [getattr(value, "attributes", None)])]
+        if any(temporaries.references(cx, part, own, state.changed) != 1 for part in parts):
+            return value
+        copies: list[Any] = [cx.new(copy.copy(part), "copy") for part in parts]
+        for part, made in zip(parts, copies, strict=True):
+            made.fields, made.birthplace = dict(state.changed.get(part, part.fields)), part.birthplace
+        if len(copies) > 1:
+            copies[0].attributes = copies[1]
+        return copies[0]
 
     def _pair_results(self, a: Symbolic, b: Symbolic) -> Symbolic:
         """Merge two return values. Those of the root frame are only rebuilt, so they may differ in structure."""
@@ -196,6 +221,7 @@ class Branch:
             return a.holding(self._pair(a.data, b.data))
         if is_atom(a) and type(a) is type(b) and repr(a) == repr(b):
             return a
+        policy.unify(self.cx, a, b)
         if self._is_new(a) and self._is_new(b) and type(a) is type(b) and a.cls is b.cls:
             return self._pair_holders(a, b)
         raise Mismatch
@@ -253,6 +279,11 @@ class Branch:
         return a
 
     def _pair_fields(self, holder: Holder, a: Fields, b: Fields) -> Fields:
+        sizes = [
+            len(cast(Sized, fields.get(List.ITEMS, ()))) if type(holder) is List else {*fields} for fields in (a, b)
+        ]
+        if sizes[0] != sizes[1]:
+            policy.want(self.cx, holder)
         if type(holder) is Dict and [key for key in a if key in b] != [key for key in b if key in a]:
             raise Mismatch
         merged = {}

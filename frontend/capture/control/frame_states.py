@@ -47,6 +47,7 @@ def can_resume(frames: Sequence[Frame]) -> bool:
     """
     return all(_left_on_stack(*pair) is not None for pair in itertools.pairwise(frames)) and all(
         frame.current in frame.program.depths
+        and not frame.is_stored
         and not frame.program.code.co_flags & inspect.CO_GENERATOR
         and len(set(frame.program.names)) == len(frame.program.names)
         for frame in frames

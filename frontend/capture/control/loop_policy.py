@@ -43,6 +43,9 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     is_rolled = cx.hints.rolled.get(spot, False) and spot not in cx.hints.unrolled
     items = None if not is_counted else uniform_items.selecting(cx, frame.stack[-1]) if is_rolled else frame.stack[-1]
     count = iterators.remaining(cx, items)
+    if count is None and is_counted and not is_rolled and spot not in cx.hints.unrolled:
+        frame.stack[-1] = items = iterators.over_views(cx, items)
+        count = iterators.remaining(cx, items)
     has_worked = cx.work > trips.work and not is_first
     if (hint := cx.hints.unrolled.get(spot)) is not None:
         if is_a(count, Traced) and not (hint.is_opaque and not cx.graph.fullgraph):
@@ -59,6 +62,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
             frame.untraceable.add(loop.header)
         elif (
             spot in cx.hints.traced
+            or (frame.is_stored and not is_for)
             or is_rolled
             or cx.in_traced_loop
             or (count is not None and _is_worth_tracing(frame, loop, count))
@@ -69,7 +73,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
             frame.untraceable.discard(loop.header)
     elif loop.header not in frame.untraceable and (has_worked or trips.iterations > _MAX_EVALUATED_ITERATIONS):
         trace_instead(cx, spot)
-    if has_worked:
+    if has_worked and not frame.is_stored:
         unroll_budget.check(cx, frame, loop, trips)
     if has_worked and trips.iterations > interpreter.MAX_UNROLLED_ITERATIONS:
         unroll_budget.roll(cx, spot)
@@ -81,11 +85,12 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
 def _trace(cx: "Context", frame: Frame, loop: Loop, items: Symbolic, count: Count | None) -> None:
     cx.prepare()
     try:
-        interrupts.require_a_way_out(cx)
+        if not frame.is_stored:
+            interrupts.require_a_way_out(cx)
     except Opaque as error:
         is_outermost = len(cx.frames) == 1 and not cx.regions and not isinstance(error, Rewind)
         raise (Rewind(error.reason, cx.step, whole_loop=True) if is_outermost else error) from None
-    cx.reentries.update(cx.position)
+    cx.reentries.update(() if frame.is_stored else cx.position)
     depth = len(cx.regions)
     try:
         traced_loop.TracedLoop(cx, frame, loop, items, count).trace()

@@ -1,7 +1,7 @@
 """Traces a loop. It carries the variables and fields that its body changes, and the place at which it exits."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import TYPE_CHECKING, cast
 
 from ...bytecodes.program import RETURNED, Loop
@@ -13,7 +13,9 @@ from .. import interpreter
 from ..boundary.guards import ExternalValue
 from ..exceptions import Retry
 from ..frame import Frame, Progress, Region
-from ..objects import iterators, operators
+from ..hints import Position, Spot
+from ..objects import iterators, operators, temporaries
+from ..stored import policy
 from ..values import (
     Birthplace,
     Cell,
@@ -46,24 +48,30 @@ class TracedLoop:
         self.cx, self.frame, self.loop, self.count = cx, frame, loop, count
         # The iterator that gives a `for` loop's items.
         self.items = cast(iterators.Iterator, items)
-        self.is_handled = interrupts.is_handled(cx) and cx.graph.can_hand_over
+        self.is_handled = interrupts.is_handled(cx) and cx.graph.can_hand_over and not frame.is_stored
+        # Whether `count` is only a bound, since the loop runs through a container that it may change.
+        self.is_open = iterators.is_open(items)
         program = self.program = frame.program
         self.spot = program, loop.header
+        # A library's loop serves many callers, so what it carries depends on where it is called.
+        self.key: Spot | Position = cx.position if frame.is_library else self.spot
         self.variables, self.stack = list(frame.variables), list(frame.stack)
         # Where a `for` loop goes when it runs out of items.
         self.end = None if count is None else frame.target
         body = program.body(loop)
         returns = any(program.has(place, "return") for place in body)
-        self.runs_to_its_end = not returns and all(
+        self.runs_to_its_end = not (returns or self.is_open) and all(
             successor in body for place in body if place != loop.header for successor in program.successors(place)
         )
         self.written = program.slots(body, written=True) | ({program.result_slot} if returns else set())
         self.slots = sorted(self.written & frame.live([loop.header, *program.exits(loop), *[RETURNED] * returns]))
-        self.fields = [
-            (holder, key) for place, key in cx.hints.written.get(self.spot, ()) for holder in self._at(place)
-        ]
+        written = cx.hints.written.get(self.key, ())
+        self.fields = [*dict.fromkeys((holder, key) for place, key in written for holder in self._at(place))]
         self.exits: dict[int, int] = {}
-        first = [*map(self._first_value, self.slots), *(holder.peek(cx, key) for holder, key in self.fields)]
+        first = self.first = [
+            *map(self._first_value, self.slots),
+            *(holder.peek(cx, key) for holder, key in self.fields),
+        ]
         cx.history.varying.update(value.key for value in first[len(self.slots) :] if type(value) is ExternalValue)
         self.layouts = [cx.hints.recreated.get((self.spot, position)) for position in range(len(first))]
         # The containers that the first iteration gets copies of.
@@ -72,6 +80,8 @@ class TracedLoop:
             self._deeply_forced(carried_containers.flatten(cx, value, layout, self.originals))
             for value, layout in zip(first, self.layouts, strict=True)
         ]
+        # Whether nothing else refers to them, so that the copies can take their place for good.
+        self.owns_originals = all(temporaries.references(cx, holder) == 1 for holder in self.originals)
         # How many rows each iteration appends to each growing list.
         self.growth: dict[Holder, sizes.Size] = {}
 
@@ -81,10 +91,10 @@ class TracedLoop:
         return [holder for holder in self.cx.holders if holder.source is None and holder.birthplace == place]
 
     def _first_value(self, slot: int) -> Symbolic:
-        surely_runs = type(self.count) is int and self.count > 0
+        surely_runs = type(self.count) is int and self.count > 0 and not self.is_open
         if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
             return self.variables[slot]
-        return self.cx.hints.shapes.get((self.spot, slot), UNUSED)
+        return self.cx.hints.shapes.get((self.key, slot), UNUSED)
 
     def _deeply_forced(self, value: Symbolic) -> Forced:
         value = self.cx.force(value)
@@ -101,8 +111,9 @@ class TracedLoop:
         cx.drop(frame, self.written - kept)
         cx.has_effects |= any(holder.source is not None for holder, _ in self.fields)
         cx.prepare()
-        if any(self.layouts) and self.end is not None and not sizes.at_least(to_size(self.count), 1):
-            raise Unsupported("a variable holds a different object in each iteration of a loop that may run zero times")
+        if not self.owns_originals and (self.is_handled or cx.hints.exits or not self._surely_runs()):
+            # The copy of a shared object would outlive the first iteration, or reach code that capture has not seen.
+            raise Unsupported("a variable holds a different object in each iteration of a loop")
         thawed = [holder for holder in self.originals if not holder.is_frozen]
         for holder in thawed:
             holder.is_frozen = True
@@ -128,7 +139,7 @@ class TracedLoop:
         if not self.exits:
             raise interpreter.Ended
         results = branches.mark_merged(cx, results)
-        if type(self.count) is int or self.end is None:
+        if (type(self.count) is int or self.end is None) and not (self.is_open or frame.is_stored):
             cx.finished_loops.append(self.spot)
         frame.current = self.loop.header
         for holder in thawed:
@@ -141,6 +152,9 @@ class TracedLoop:
         frame.move_to(self.exits, results[0])
         if frame.paths and frame.leaving_depth is None:
             frame.leaving_depth = len(cx.regions)
+
+    def _surely_runs(self) -> bool:
+        return self.end is None or (not self.is_open and sizes.at_least(to_size(self.count), 1))
 
     def _unroll_if_fusible(self) -> None:
         made, fusible = self.cx.graph.latest_loop, self.cx.hints.fusible
@@ -164,7 +178,9 @@ class TracedLoop:
     def _enter(self, leaves: list[Symbolic], is_iteration: bool) -> None:
         remaining = iter(leaves)
         values = [
-            carried_containers.unflatten(self.cx, _rebuilt(value, remaining), layout, is_frozen=is_iteration)
+            carried_containers.unflatten(
+                self.cx, _rebuilt(value, remaining), layout, is_frozen=is_iteration and not self.owns_originals
+            )
             for value, layout in zip(self.initial, self.layouts, strict=True)
         ]
         self.frame.variables = [UNUSED if slot in self.written else v for slot, v in enumerate(self.variables)]
@@ -193,8 +209,8 @@ class TracedLoop:
             if item is not None:
                 region.iterator, region.progress = self.stack[-1], Progress(index, has_taken_item=False)
             # A `for` has an item here, so variables that only the code after the loop reads need not have values yet.
-            live_at = loop.header + (item is not None)
-            if not cx.rereads.add_exit(self.spot, live_at):
+            live_at = loop.header + (item is not None and not self.is_open)
+            if not frame.is_stored and not cx.rereads.add_exit(self.spot, live_at):
                 interrupts.begin_iteration(cx, self.is_handled)
             if item is None:
                 frame.limit, outer = self.program.order[loop.latch], frame.limit
@@ -203,9 +219,7 @@ class TracedLoop:
             else:
                 cx.locate()
                 cx.side_exits.mark(live_at)
-                frame.stack.append(item(index))
-                region.progress = Progress(index, has_taken_item=True)
-                frame.place += 1
+                self._take_item(region, index, item)
             interpreter.run(cx, frame, self.program.order[loop.latch])
             planned_exits.count_savings(cx, self.spot, cx.python_seconds - seconds)
             if self.end is not None and self.runs_to_its_end:
@@ -213,11 +227,31 @@ class TracedLoop:
 
         with cx.region(frame, loop.header, is_loop=True) as region:
             region.trip_count = self.count if type(self.count) is int and self.runs_to_its_end else None
+            region.key = self.key
             region.may_end_early = self.end is None or not self.runs_to_its_end
             outcome = self._outcome(region) if interpreter.attempt(cx, frame, go) else None
             region.undo()
         cx.holders[holder_count:] = [holder for holder in cx.holders[holder_count:] if holder.source is not None]
         return outcome
+
+    def _take_item(self, region: Region, index: Symbolic, item: Callable[[Symbolic], Symbolic]) -> None:
+        cx, frame = self.cx, self.frame
+
+        def taken() -> Iterator[Symbolic]:
+            yield from (self.stack[-1], item(index))
+            region.progress = Progress(index, has_taken_item=True)
+
+        has_item = self.items.has(cx, index) if self.is_open else True
+        frame.stack.pop()
+        if has_item is True:
+            frame.stack += taken()
+            frame.place += 1
+        elif has_item is False:
+            frame.place = frame.target
+        else:
+            frame.limit, outer = self.program.order[self.loop.latch], frame.limit
+            interpreter.fork(cx, frame, has_item, (self.loop.header + 1, taken()), (frame.target, []))
+            frame.limit = outer
 
     def _outcome(self, region: Region) -> Outcome:
         cx, frame, latch = self.cx, self.frame, self.loop.latch
@@ -231,7 +265,7 @@ class TracedLoop:
         leaves: list[Symbolic] = []
         for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
             if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
-                cx.hints.shapes[self.spot, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
+                cx.hints.shapes[self.key, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
                 raise Retry
             leaves += _matching_leaves(first, value)
         self.exits |= {place: depth for place, depth in places.items() if place != latch}
@@ -250,9 +284,11 @@ class TracedLoop:
         cx = self.cx
         seen: set[Holder] = set()
         for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
-            # Code that capture has not seen could change such a container, of which Python would get a copy.
-            is_copyable = not (self.is_handled or cx.hints.exits)
-            found = carried_containers.layout_of(cx, value, region.opened, seen) if is_copyable else None
+            first = self.first[position]
+            if type(first) is type(value) is List and first is not value and appended_lists.may_grow(value):
+                policy.want(cx, value)
+            policy.unify(cx, first, value)
+            found = carried_containers.layout_of(cx, value, region.opened, seen)
             if found and not layout and self.initial[position] is not UNUSED:
                 cx.hints.recreated[self.spot, position] = found
                 raise Retry
@@ -264,15 +300,24 @@ class TracedLoop:
         """Check that each field that the body wrote is carried. If not, add it to the hints and restart."""
         carried, found = {(id(holder), key) for holder, key in self.fields}, []
         for holder, before in region.saved.items():
-            is_resized = any(key not in holder.fields for key in before)
+            if is_resized := any(key not in holder.fields for key in before):
+                policy.want_if_changed_often(self.cx, holder)
             for key, value in holder.fields.items():
                 is_new = key not in before and type(holder) is not Cell and holder.source is None
                 if is_resized or is_new or type(key) is Removed or (type(holder) is List and key == List.ADDED):
+                    policy.want_if_changed_often(self.cx, holder)
                     raise Unsupported("a loop adds to a container, or removes from it")
+                is_items = type(holder) is List and key == List.ITEMS and key in before
+                if is_items and len(cast(Sized, value)) != len(cast(Sized, before[key])):
+                    policy.want_if_changed_often(self.cx, holder)
                 if (id(holder), key) not in carried and (key not in before or value is not before[key]):
-                    found.append((holder.source or holder.birthplace, key))
+                    found.append((holder, key))
         if found:
-            self.cx.hints.written[self.spot] = (*self.cx.hints.written.get(self.spot, ()), *found)
+            # The loops around this one will find the same, so they are told now, which saves an attempt for each.
+            for loop in (each for each in self.cx.regions if each.key is not None):
+                known = self.cx.hints.written.get(loop.key, ())
+                new = [(holder.source or holder.birthplace, key) for holder, key in found if holder.born < loop.opened]
+                self.cx.hints.written[loop.key] = (*dict.fromkeys([*known, *new]),)
             raise Retry
         for (holder, _), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
             if first is UNBOUND and type(holder) is not Cell and holder in region.saved:

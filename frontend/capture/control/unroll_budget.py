@@ -61,7 +61,7 @@ def roll(cx: "Context", spot: Spot) -> None:
 def _unrolled_around(cx: "Context", inner: Spot) -> Iterator[Spot]:
     """The unrolled loops that are under way, from the outermost."""
     traced = {region.spot for region in cx.regions if region.is_loop}
-    for frame in cx.frames:
+    for frame in (frame for frame in cx.frames if not frame.is_stored):
         for loop in reversed(frame.program.enclosing_loops(frame.current)):
             if (spot := (frame.program, loop.header)) != inner and spot not in traced:
                 yield spot

@@ -48,15 +48,20 @@ _ORDINARY = (
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 # These packages import a submodule on first access.
 _LAZY_PACKAGES = ("numpy", "scipy")
+_STORED_PACKAGE = f"{__name__.rsplit('.', 2)[0]}.stored."
 _NAMES = ("__name__", "__qualname__", "__doc__", "__module__")
 
 
+def _may_change(cls: type) -> bool:
+    return is_mutable_class(cls) and not str(cls.__module__).startswith(_STORED_PACKAGE)
+
+
 def class_namespace(cx: "Context", cls: type) -> Dict:
-    return cx.force_as(Dict, ExternalValue.constant(cls, cls.__name__, not is_mutable_class(cls)).attribute("__dict__"))
+    return cx.force_as(Dict, ExternalValue.constant(cls, cls.__name__, not _may_change(cls)).attribute("__dict__"))
 
 
 def mro(cx: "Context", cls: type) -> tuple[type, ...]:
-    if is_mutable_class(cls):
+    if _may_change(cls):
         cx.guards.same(ExternalValue.constant(cls, cls.__name__).attribute("__mro__", f"the bases of {cls.__name__}"))
     return cls.__mro__
 
@@ -159,13 +164,15 @@ def _builtin_field(
         found = instance.get(cx, descriptor)
         return cx.throw(AttributeError) if found is UNBOUND else found
     if name == "__class__":
-        return type_of(instance)
+        return getattr(cls, "POSES_AS", cls) if not _may_change(cls := type_of(instance)) else cls
     if name == "__dict__" and (names := own_namespace(cx, instance)) is not None:
         return names
     if name == "args" and type(instance) is Error and instance.args is not None:
         return instance.args
     if is_a(instance, type) and name in (*_NAMES, "__mro__"):
-        cx.guards.same(source := ExternalValue.constant(instance, instance.__name__).attribute(name))
+        cx.guards.same(
+            source := ExternalValue.constant(instance, instance.__name__, not _may_change(instance)).attribute(name)
+        )
         return source.value
     refuse(f"{type_of(instance).__name__}.{name}")
 

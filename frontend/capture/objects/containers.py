@@ -12,6 +12,7 @@ from ..boundary import constants
 from ..callees import polyfills
 from ..control import appended_lists
 from ..exceptions import refuse
+from ..stored import policy
 from ..values import (
     MAX_ITEMS,
     NUMBERS,
@@ -30,12 +31,13 @@ from ..values import (
     items_of,
     type_of,
 )
-from . import attributes, dynamic_index, iterators, operators, strings
+from . import attributes, dynamic_index, iterators, list_arrays, operators, strings
 
 if TYPE_CHECKING:
     from ..context import Context
 
 _SET_CHANGES = {"add", "discard", "remove", "pop", "clear", "update", "difference_update", "intersection_update"}
+_ORDERS = ("lt", "le", "gt", "ge")
 _SET_OPERATORS = {"ior": "update", "isub": "difference_update", "iand": "intersection_update"}
 
 
@@ -85,7 +87,9 @@ def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
     if strings.is_text(value):
         return strings.item(cx, value, index)
     if is_a(value, Traced):
-        return operators.call_numpy_op(cx, operator.getitem, (value, _plain_index(cx, index)))
+        return operators.call_numpy_op(cx, operator.getitem, (value, list_arrays.as_index(cx, index)))
+    if type(value) is Dict and _can_search(cx, value, index):
+        return cx.call(polyfills.value_for, value, index)
     if type(value) is Dict:
         found = value.get(cx, key := constants.key(cx, index))
         return cx.throw(KeyError, (key,)) if found is UNBOUND else found
@@ -95,7 +99,12 @@ def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
         return constants.fold(cx, operator.getitem, (value, index))
     if appended_lists.has_rows(value):
         return appended_lists.item_at(cx, value, index)
-    if dynamic_index.is_needed(cx, cx.force(index)):
+    if _has_run_time_bounds(cx, index := cx.force(index)):
+        if (view := policy.view_of(cx, value)) is not None:
+            return get_item(cx, view, index)
+        if type(index) is slice or not dynamic_index.is_table(cx, value):
+            policy.want(cx, value)
+    if dynamic_index.is_needed(cx, index):
         return dynamic_index.item_at(cx, value, cx.force(index))
     index = _position(cx, index)
     source = value.source if type(value) is List and not value.fields else None
@@ -106,9 +115,21 @@ def get_item(cx: "Context", value: Symbolic, index: Symbolic) -> Symbolic:
     return _like(cx, value, picked) if type(index) is slice else picked
 
 
-def _plain_index(cx: "Context", index: Symbolic) -> Symbolic:
-    index = cx.force(index)
-    return tuple(items_of(index)) if is_tuple(index) else index
+def _is_run_time_key(cx: "Context", value: Dict | Set, key: Symbolic) -> bool:
+    """Whether `key` is known only at run time. If so, capture may start again with the container stored."""
+    if is_found := policy.is_run_time_key(cx, key):
+        policy.want(cx, value)
+    return is_found
+
+
+def _can_search(cx: "Context", value: Dict, key: Symbolic) -> bool:
+    """Whether a key that is known only at run time can be compared with each of a few."""
+    return _is_run_time_key(cx, value, key) and len(value.keys(cx)) <= dynamic_index.MAX_BRANCHED_ITEMS
+
+
+def _has_run_time_bounds(cx: "Context", index: Forced) -> bool:
+    parts = (index.start, index.stop, index.step) if type(index) is slice else (index,)
+    return any(dynamic_index.is_needed(cx, cx.force(part)) for part in parts)
 
 
 def _position(cx: "Context", index: Symbolic) -> int | slice:
@@ -123,12 +144,23 @@ def set_item(cx: "Context", value: Symbolic, index: Symbolic, new: Symbolic) -> 
     if (method := _override(cx, value := cx.force(value), "__setitem__")) is not None:
         cx.call(method, value, index, new)
     elif is_a(value, Traced):
-        operators.call_numpy_op(cx, operator.setitem, (value, _plain_index(cx, index), new))
+        operators.call_numpy_op(
+            cx,
+            operator.setitem,
+            (
+                value,
+                list_arrays.as_index(cx, index),
+                list_arrays.as_array(cx, new, value.dtype if type(value) is Array else None),
+            ),
+        )
     elif type(value) is Dict and value.cls is dict:
+        _is_run_time_key(cx, value, index)
         value.set(cx, constants.key(cx, index), new)
     elif type(value) is List and dynamic_index.can_replace(cx, value, cx.force(index), cx.force(new)):
         dynamic_index.replace(cx, value, cx.force(index), new)
     elif type(value) is List:
+        if _has_run_time_bounds(cx, cx.force(index)):
+            policy.want(cx, value)
         index = _position(cx, index)
         _rearrange(cx, value, "__setitem__", index, iterators.drain(cx, new) if type(index) is slice else new)
     else:
@@ -141,6 +173,8 @@ def delete_item(cx: "Context", value: Symbolic, index: Symbolic) -> None:
     elif type(value) is Dict and value.cls is dict:
         _dict_method(cx, value, "pop", [index], {})
     elif type(value) is List:
+        if _has_run_time_bounds(cx, cx.force(index)):
+            policy.want(cx, value)
         _rearrange(cx, value, "__delitem__", _position(cx, index))
     else:
         refuse(f"deleting an item of a {type_of(value).__name__}")
@@ -153,8 +187,12 @@ def contains(cx: "Context", value: Symbolic, item: Symbolic) -> Symbolic:
         return strings.contains(cx, value, item)
     if type(value) is View and value.kind == "keys":
         value = value.mapping
+    if type(value) is Dict and _can_search(cx, value, item):
+        return cx.call(polyfills.contains, tuple(value.keys(cx)), item)
     if type(value) is Dict:
         return value.get(cx, constants.key(cx, item)) is not UNBOUND
+    if type(value) is List and is_a(cx.force(item), Traced) and (view := policy.view_of(cx, value)) is not None:
+        return contains(cx, view, item)
     if type(value) is Set and value.source is not None:
         return cx.rereads.membership(value.source, constants.key(cx, item))
     is_traced = is_a(item := cx.force(item), Traced)
@@ -162,7 +200,7 @@ def contains(cx: "Context", value: Symbolic, item: Symbolic) -> Symbolic:
         return operators.truth(cx, cx.call(np.any, operators.binary(cx, "eq", value, item)))
     if is_a(value, (range, Range)) and type(item) in (Array, Number) and issubclass(type_of(item), int | np.integer):
         return cx.call(polyfills.range_contains, *iterators.range_bounds(value), cx.call(int, item))
-    is_open = is_traced and type(value) in (frozenset, Set)
+    is_open = (is_traced or policy.is_run_time_key(cx, item)) and type(value) in (frozenset, Set)
     if is_sequence(value) or is_open or type(value) is View or is_a(value, iterators.Iterator):
         return cx.call(polyfills.contains, value, item)
     return constants.fold(cx, operator.contains, (value, item))
@@ -196,6 +234,8 @@ def binary(cx: "Context", name: str, a: Forced, b: Forced) -> Symbolic:
         return _like(cx, a, sequence_items(cx, a) + sequence_items(cx, b))
     if name in ("eq", "ne") and (equal := _equal(cx, a, b)) is not NotImplemented:
         return equal if name == "eq" else operators.negate(cx, equal)
+    if name in _ORDERS and is_tuple(a) and is_tuple(b) and any(constants.holds_traced(cx, each) for each in (a, b)):
+        return cx.call(polyfills.compare_tuples, getattr(operator, name), tuple(items_of(a)), tuple(items_of(b)))
     if name in ("mul", "imul") and is_sequence(a):
         return _repeat(cx, a, b, name == "imul")
     if name in ("mul", "imul") and is_sequence(b):
@@ -225,10 +265,14 @@ def _equal(cx: "Context", a: Symbolic, b: Symbolic) -> Symbolic:
 
 
 def _repeat(cx: "Context", sequence: List | tuple[Symbolic, ...], count: Symbolic, in_place: bool) -> Symbolic:
+    if type(sequence) is List and type(count) is Array and count.is_scalar and count.dtype.kind == "i":
+        count = cx.call(int, count)
     if type_of(count) not in (int, bool):
         if in_place or (is_a(count, Traced) and type_of(count).__name__ != "ndarray"):
             raise Unsupported("a sequence is repeated by a value that is not a Python int")
         return NotImplemented
+    if type(sequence) is List and not in_place and (made := policy.repeated(cx, sequence.items(cx), count)) is not None:
+        return made
     items, times = sequence_items(cx, sequence), constants.index(cx, count)
     if len(items) * times > MAX_ITEMS:
         refuse(f"a sequence of more than {MAX_ITEMS} items")
@@ -248,8 +292,16 @@ def method(
         return _dict_method(cx, value, name, args, kwargs)
     if type(value) is Set:
         return _set_method(cx, value, name, args, kwargs)
+    if type(value) is List and name in ("remove", "sort") and constants.holds_traced(cx, (value, *args)):
+        policy.want(cx, value)
     if is_sequence(value) and name in ("index", "count", "remove", "sort"):
         return cx.apply(getattr(polyfills, f"sequence_{name}"), (value, *args), kwargs)
+    if type(value) is List and name in ("insert", "pop") and args and _has_run_time_bounds(cx, cx.force(args[0])):
+        policy.want(cx, value)
+    if type(value) is List and name == "pop":
+        policy.want_if_changed_often(cx, value)
+    if type(value) is List and name == "extend" and args and policy.has_run_time_items(cx, list, cx.force(args[0])):
+        policy.want(cx, value)
     if type(value) is List and not kwargs:
         match name, args:
             case "append", [item]:
@@ -291,7 +343,10 @@ def _dict_method(
     match name, args:
         case "keys" | "values" | "items", []:
             return cx.new(View(type(getattr({}, name)()), value, name))
+        case "get", [key, *default] if len(default) < 2 and _can_search(cx, value, key):
+            return cx.call(polyfills.value_for, value, key, default[0] if default else None)
         case "get" | "setdefault" | "pop", [key, *default] if len(default) < 2:
+            _is_run_time_key(cx, value, key)
             key = constants.key(cx, key)
             if (found := value.get(cx, key)) is not UNBOUND:
                 if name == "pop":
@@ -326,7 +381,10 @@ def _set_method(
     changes = name in _SET_CHANGES or name.startswith("__") or name.endswith("update")
     if value.source is not None or (changes and name not in _SET_CHANGES):
         refuse(f"set.{name}")
+    if changes and name in ("add", "discard", "remove") and args:
+        _is_run_time_key(cx, value, args[0])
     if changes and cx.predates_region(value):
+        policy.want_if_changed_often(cx, value)
         raise Unsupported("a set is changed under a condition or in a loop that is known only at run time")
     args = [tuple(iterators.drain(cx, arg)) if is_a(cx.force(arg), iterators.Iterator) else arg for arg in args]
     return constants.fold(cx, getattr(set, name), (value, *args), kwargs)

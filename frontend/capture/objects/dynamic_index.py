@@ -12,7 +12,7 @@ from ...tracing.number import DTYPES
 from ..boundary import constants
 from ..callees import polyfills
 from ..control import appended_lists, branches, uniform_items
-from ..values import List, Symbolic, is_a, is_tuple, items_of, retuple, type_of
+from ..values import Holder, List, Symbolic, is_a, is_tuple, items_of, retuple, type_of
 from . import containers, operators
 
 if TYPE_CHECKING:
@@ -31,6 +31,15 @@ def is_needed(cx: "Context", index: Symbolic) -> bool:
         is_in_short_loop = is_in_short_loop and not uniform_items.is_in_rolled_loop(cx)
         return index.python_type is int and not sizes.is_backed(index.polynomial) and not is_in_short_loop
     return type(index) in (Array, Either)
+
+
+def is_table(cx: "Context", sequence: List | tuple[Symbolic, ...]) -> bool:
+    """Whether `item_at` serves better than storing the list: it has no lists, and is short or constant."""
+    if type(sequence) is not List or sequence.source is not None:
+        return True
+    items = [cx.force(item) for item in sequence.items(cx)]
+    is_short = len(items) <= MAX_BRANCHED_ITEMS or not any(is_a(item, Traced) for item in items)
+    return bool(items) and is_short and not any(is_a(item, Holder) for item in items)
 
 
 def item_at(cx: "Context", sequence: List | tuple[Symbolic, ...], index: Symbolic) -> Symbolic:

@@ -20,8 +20,10 @@ from ..boundary.guards import ExternalValue
 from ..callees import polyfills
 from ..exceptions import Opaque, Raised, refuse
 from ..frame import Frame
+from ..stored import lists, policy
 from ..values import (
     MAX_ITEMS,
+    Condition,
     Constant,
     Count,
     Dict,
@@ -48,6 +50,7 @@ class _Exhausted(enum.Enum):
 
 
 DONE = _Exhausted.DONE
+_MAX_STORED_ITEMS = 2**44
 
 
 class ForeignIterator(Opaque):
@@ -79,6 +82,14 @@ class Iterator(Model):
     def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
         """The item `count` steps after the next one, without advancing."""
         raise NotImplementedError
+
+    def has(self, cx: "Context", count: Symbolic) -> Condition:
+        """Whether there is an item `count` steps after the next one, given that `remaining` allows one."""
+        found: Symbolic = True
+        for part in self.parts():
+            more = cast(Iterator, part).has(cx, count)
+            found = more if found is True else found if more is True else operators.binary(cx, "and", found, more)
+        return cast(Condition, found)
 
     def whole_range(self) -> range | Range | None:
         """The range that this iterates over, if it runs forwards over all of one and has not started."""
@@ -181,6 +192,50 @@ class Computed(Iterator):
 
 
 @dataclass(eq=False, repr=False)
+class Open(Iterator):
+    """Iterates over a stored container, whose length may change meanwhile. Only a traced loop can advance it."""
+
+    cursor: Instance
+    position: Symbolic = 0
+
+    def next(self, cx: "Context") -> Symbolic:
+        refuse("this way of iterating over a container whose items are known only at run time")
+
+    def remaining(self, cx: "Context") -> Symbolic:
+        return _MAX_STORED_ITEMS
+
+    def has(self, cx: "Context", count: Symbolic) -> Condition:
+        return operators.truth(
+            cx, policy.method(cx, self.cursor, "has", operators.binary(cx, "add", self.position, count))
+        )
+
+    def ahead(self, cx: "Context", count: Symbolic) -> Symbolic:
+        return policy.method(cx, self.cursor, "at", operators.binary(cx, "add", self.position, count))
+
+
+def is_open(iterator: Symbolic) -> bool:
+    return any(type(part) is Open for part in chain(iterator))
+
+
+def _opened(cx: "Context", value: Instance, *kind: str) -> Open:
+    cursor = value if value.cls is lists.Cursor else policy.method(cx, value, "_cursor", *kind)
+    return cx.new(Open(Open, cast(Instance, cursor)))
+
+
+def over_views(cx: "Context", iterator: Symbolic) -> Symbolic:
+    """`iterator`, or one that runs through a stored view instead of each long list from outside."""
+    made = iterator
+    if type(iterator) is Indexed and iterator.position == 0 and (view := policy.view_of(cx, iterator.sequence)):
+        made = _opened(cx, view, "forwards" if iterator.last is None else "backwards")
+        made.users = 1
+    elif type(iterator) is Enumerate:
+        iterator.inner = over_views(cx, iterator.inner)
+    elif type(iterator) is Zip:
+        iterator.inners = [over_views(cx, inner) for inner in iterator.inners]
+    return made
+
+
+@dataclass(eq=False, repr=False)
 class Enumerate(Iterator):
     inner: Symbolic
     count: Symbolic
@@ -222,6 +277,8 @@ class Zip(Iterator):
     def remaining(self, cx: "Context") -> Symbolic:
         counts = [remaining(cx, inner) for inner in self.inners]
         if not counts or any(count is None for count in counts):
+            return None
+        if self.strict and is_open(self):
             return None
         if self.strict and not all(
             operators.truth(cx, operators.binary(cx, "eq", n, counts[0])) is True for n in counts
@@ -297,7 +354,9 @@ class Generator(Iterator):
 def iterate(cx: "Context", value: Symbolic) -> Forced:
     """`iter(value)`. The caller counts as one more user of the iterator."""
     value = cx.force(value)
-    if operators.has_own_class(value) and (method := attributes.overridden(cx, type_of(value), "__iter__")):
+    if policy.is_stored(value, lists.Container | lists.Cursor):  # type: ignore[arg-type]
+        value = _opened(cx, value)
+    elif operators.has_own_class(value) and (method := attributes.overridden(cx, type_of(value), "__iter__")):
         value = cx.force(cx.call(method, value))
         if not is_a(value, Iterator) and not hasattr(type_of(value), "__next__"):
             cx.throw(TypeError)
@@ -351,23 +410,23 @@ def take_over(cx: "Context", source: ExternalValue) -> Iterator | None:
 
 def use(iterator: Symbolic) -> None:
     if is_a(iterator, Iterator):
-        if any(part.spent for part in _chain(iterator) if is_a(part, Iterator)):
+        if any(part.spent for part in chain(iterator) if is_a(part, Iterator)):
             raise Unsupported("an iterator is used again after a loop in the graph")
         iterator.users += 1
 
 
-def _chain(iterator: Symbolic) -> list[Symbolic]:
+def chain(iterator: Symbolic) -> list[Symbolic]:
     parts = iterator.parts() if is_a(iterator, Iterator) else []
-    return [iterator, *(inner for part in parts for inner in _chain(part))]
+    return [iterator, *(inner for part in parts for inner in chain(part))]
 
 
 def is_private(iterator: Symbolic) -> bool:
     """Whether only the current loop has used the iterator, and its only state is positions."""
-    return all(is_a(part, Iterator) and type(part) is not Generator and part.users <= 1 for part in _chain(iterator))
+    return all(is_a(part, Iterator) and type(part) is not Generator and part.users <= 1 for part in chain(iterator))
 
 
 def spend(iterator: Symbolic) -> None:
-    for part in _chain(iterator):
+    for part in chain(iterator):
         if is_a(part, Iterator):
             part.spent = True
 
@@ -382,7 +441,7 @@ def _ahead(cx: "Context", iterator: Symbolic, count: Symbolic) -> Symbolic:
 
 
 def require_advanceable(cx: "Context", iterator: Symbolic, by_its_loop: bool) -> None:
-    older = [part for part in _chain(iterator) if is_a(part, Iterator) and cx.predates_region(part)]
+    older = [part for part in chain(iterator) if is_a(part, Iterator) and cx.predates_region(part)]
     if older:
         repeats = any(region.is_loop and region.opened > part.born for region in cx.regions for part in older)
         if repeats or not by_its_loop or not is_private(iterator):
@@ -414,6 +473,8 @@ def drain(cx: "Context", iterable: Symbolic, limit: int = MAX_ITEMS) -> list[Sym
     iterable = cx.force(iterable)
     if type(iterable) is tuple or type(iterable) is List:
         return containers.sequence_items(cx, iterable)
+    if limit < MAX_ITEMS and policy.is_stored(iterable, lists.Sequence):
+        return [*cast("tuple[Symbolic, ...]", policy.method(cx, iterable, "_unpacked", limit))]
     iterator, work, items = iterate(cx, iterable), cx.work, []
     while (item := advance(cx, iterator)) is not DONE:
         items.append(item)
@@ -428,6 +489,8 @@ def drain(cx: "Context", iterable: Symbolic, limit: int = MAX_ITEMS) -> list[Sym
 
 def backwards(cx: "Context", value: Symbolic) -> Symbolic:
     value = cx.force(value)
+    if policy.is_stored(value):
+        return _opened(cx, value, "backwards")
     if operators.has_own_class(value):
         if method := attributes.overridden(cx, type_of(value), "__reversed__"):
             return cx.call(method, value)

@@ -32,7 +32,7 @@ from ..values import (
     is_static,
     type_of,
 )
-from . import attributes, containers, strings, temporaries
+from . import attributes, containers, list_arrays, strings, temporaries
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -65,6 +65,10 @@ def binary(cx: "Context", name: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if cx.numba_depth:
         numba_calls.check_operands(cx, name, (a, b))
     base = name if name in _UFUNCS else name[1:]
+    if type(a) is Array and not a.is_scalar:
+        b = list_arrays.as_array(cx, b)
+    elif type(b) is Array and not b.is_scalar and name == base:
+        a = list_arrays.as_array(cx, a)
     special_names = [f"__{name}__", f"__{base}__", f"__{_MIRRORED.get(base, f'r{base}')}__", "__eq__"]
     for value in filter(has_own_class, (a, b)):
         if is_a(value, Instance) or any(attributes.overridden(cx, type(value), each) for each in special_names):
