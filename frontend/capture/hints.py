@@ -122,7 +122,7 @@ class History:
         return len(self._texts[key]) > _MAX_STRING_VALUES
 
     def may_specialize(self, key: str, value: object) -> bool:
-        """A few versions suit an axis or a direction. One for each number that a loop goes through is never used again."""
+        """A few versions suit an axis or a direction. One for each number that a loop reaches is not used again."""
         is_integer = isinstance(value, int | np.integer)
         return key not in self.varying or (is_integer and self.specializations[key] < _MAX_VALUES_IN_LOOP)
 

@@ -21,7 +21,7 @@ from ...tracing.either import for_each_case
 from ...tracing.host import callbacks
 from ...tracing.traced import leaves, map_leaves
 from ..boundary import constants
-from ..control import loop_policy
+from ..control import frame_states, loop_policy
 from ..exceptions import Fails, Opaque, Rewind, refuse
 from ..frame import is_library
 from ..hints import Hints
@@ -165,7 +165,7 @@ def _record(
         sample, shapes = (
             (None, []) if name.startswith("numpy.testing.") else _predict(cx, function, handles, args, kwargs)
         )
-        quiet = fallbacks.quietly(function)
+        quiet = fallbacks.quietly(function) if frame_states.is_in_errstate(cx) else function
         return callbacks.call_back(name, quiet, args, kwargs, _as_tuple(cx, sample), shapes, also_read=handles.arrays)
 
     return for_each_case(for_one_case, args, kwargs)

@@ -184,6 +184,7 @@ def extreme(
 ) -> object:
     """`min` or `max`."""
     best: Any
+    best_key: Any
     found, best, best_key = False, UNUSED, UNUSED
     for item in items:
         item_key = item if key is None else key(item)

@@ -121,6 +121,10 @@ def _describe(
     return hand_over
 
 
+def is_in_errstate(cx: "Context") -> bool:
+    return any(_is_errstate_exit(value) for frame in cx.frames for value in frame.stack)
+
+
 def _is_errstate_exit(value: Symbolic) -> bool:
     return type(value) is Method and type(value.receiver) is QuietErrors
 

@@ -92,8 +92,10 @@ class TracedLoop:
 
     def _first_value(self, slot: int) -> Symbolic:
         surely_runs = type(self.count) is int and self.count > 0 and not self.is_open
-        if slot in self.frame.live([self.loop.header + surely_runs]) and self.variables[slot] is not UNUSED:
-            return self.variables[slot]
+        value = self.variables[slot]
+        is_unused = (value.value if type(value) is ExternalValue else value) is UNUSED
+        if slot in self.frame.live([self.loop.header + surely_runs]) and not is_unused:
+            return value
         return self.cx.hints.shapes.get((self.key, slot), UNUSED)
 
     def _deeply_forced(self, value: Symbolic) -> Forced:
@@ -188,7 +190,7 @@ class TracedLoop:
         for slot, value in zip(self.slots, values, strict=False):
             self.frame.variables[slot] = value
         for (holder, key), value in zip(self.fields, values[len(self.slots) :], strict=True):
-            if value is not UNBOUND:
+            if value is not UNBOUND and holder not in self.originals:
                 holder.set(self.cx, key, value)
 
     def _iteration(

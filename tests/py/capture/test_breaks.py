@@ -299,11 +299,11 @@ def test_heavy_work_before_a_break_stays_compiled():
     assert len(calls) == 600
 
 
-def test_a_long_list_of_numbers_becomes_an_array_in_python():
+def test_a_long_list_of_numbers_is_an_input():
     compiled = sw.compile(lambda values: np.asarray(values) * 2)
     for size in range(100, 130):
         np.testing.assert_array_equal(compiled([0.5] * size), np.ones(size))
-    assert counts(compiled) == (2, 1)
+    assert counts(compiled) == (2, 0)
 
 
 def test_a_long_python_loop_is_left_to_python():

@@ -283,9 +283,9 @@ def test_an_error_in_a_loop_keeps_the_effects_before_it():
     agree(visit, lambda: (vector(6), {"last": -1}), fullgraph=True)
 
 
-def test_a_condition_that_guards_an_append_is_a_break():
+def test_a_condition_that_guards_an_append_of_an_array_is_a_break():
     def positives(x):
-        return [value for value in (x[0], x[1]) if value > 0]
+        return [x * value for value in (x[0], x[1]) if value > 0]
 
     assert agree(positives, lambda: (MIXED.copy(),)).stats.breaks >= 1
     with pytest.raises(sw.GraphBreakError, match="run time"):

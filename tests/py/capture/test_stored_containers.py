@@ -7,6 +7,7 @@ import heapq
 import numpy as np
 import pytest
 from capture.harness import agree, counts, whole
+from fuzzing import containers
 
 import stepwell as sw
 
@@ -348,3 +349,8 @@ def test_a_shared_object_is_not_replaced_by_a_copy():
         return vars(first), vars(tally)
 
     agree(f, lambda: (np.arange(40.0),))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_programs(seed):
+    containers.check(seed)
