@@ -144,19 +144,21 @@ def _attempt(request: Request, hints: Hints) -> Segment | _Failure:
                 cx.graph.site = site
                 if (segment := _interpret(cx, request)) is not None:
                     return segment
-        except Retry:
+        except (Retry, Unsupported, RecursionError, Raised, interpreter.Ended) as error:
+            if type(error) is not Retry and not cx.is_outdated:
+                return _Failure(_as_unsupported(cx, error), cx)
             hints.stop = None
-        except interpreter.TooLong as error:
-            return _Failure(interpreter.rewind_long_capture(cx, error), cx)
-        except Unsupported as error:
-            return _Failure(error, cx)
-        except RecursionError:
-            return _Failure(calls.TooDeep("capture nests too deeply"), cx)
-        except Raised as raised:
-            return _Failure(Fails(f"this raises {raised.error.cls.__name__}"), cx)
-        except interpreter.Ended:
-            return _Failure(Fails("this raises on every path"), cx)
     return _Failure(calls.TooDeep("capture does not converge"), cx)
+
+
+def _as_unsupported(cx: Context, error: Exception) -> Unsupported:
+    if isinstance(error, interpreter.TooLong):
+        return interpreter.rewind_long_capture(cx, error)
+    if isinstance(error, RecursionError):
+        return calls.TooDeep("capture nests too deeply")
+    if isinstance(error, Raised):
+        return Fails(f"this raises {error.error.cls.__name__}")
+    return error if isinstance(error, Unsupported) else Fails("this raises on every path")
 
 
 def _root_frame(cx: Context, request: Request) -> Frame:
@@ -211,6 +213,8 @@ def _interpret(cx: Context, request: Request) -> Segment | None:
         cx.graph.resume_point = ResumePoint()
         cx.graph.require(False)
         cx.holders, cx.generators, result = [], [], "None"
+    if cx.is_outdated:
+        raise Retry
     rebuilder.replay()
     if (missing := cx.side_exits.missing()) or cx.rereads.missing:
         cx.hints.resume_points |= missing
@@ -296,7 +300,9 @@ def _add_fallback_hint(failure: _Failure, hints: Hints, request: Request) -> boo
     loops = [region.spot for region in cx.regions if region.is_loop]
     if isinstance(error, WriteFirst):
         arms, loops = [], []
-    if isinstance(error, calls.TooDeep | interpreter.TooLong) and recursion.plan(cx, hints):
+    if (
+        isinstance(error, calls.TooDeep) or cx.instruction_count >= interpreter.instruction_limit(cx)
+    ) and recursion.plan(cx, hints):
         return True
     if library_calls.stop_at_library(cx, hints, error):
         return True

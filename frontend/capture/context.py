@@ -106,6 +106,8 @@ class Context:
         self.generators: list[Generator] = []
         # The lists from outside that stored views stand for.
         self.viewed: dict[Codec, ExternalValue] = {}
+        # The hints have changed. The attempt goes on to the end of the iteration only to find more such changes.
+        self.is_outdated = False
         self._handles: dict[str, Opaque] = {}
         # How many of the frames are those of inlined Numba functions.
         self.numba_depth = 0
@@ -231,10 +233,13 @@ class Context:
     @property
     def has_pending_writes(self) -> bool:
         """Whether an external object is yet to be changed. `self.u += x` on an array assigns what is there already."""
-        return self.has_effects and any(
-            type(holder) is not Dict or (new := self.source_of(value)) is None or new.key != holder.source.item(key).key
+        return self.has_effects and not all(
+            type(holder) is Dict
+            and key in source.value
+            and (new := self.source_of(value))
+            and new.key == source.item(key).key
             for holder in self.holders
-            if holder.source is not None
+            if (source := holder.source) is not None
             for key, value in holder.fields.items()
         )
 

@@ -26,6 +26,7 @@ class Trips(NamedTuple):
     work: int
     step: int
     ops: int
+    instructions: int
 
 
 class Progress(NamedTuple):

@@ -29,6 +29,7 @@ MAX_UNROLLED_ITERATIONS = 256
 # Of a whole capture.
 MAX_INSTRUCTIONS = 100_000
 MAX_OPS = 100_000
+_MAX_INSTRUCTIONS_WITHOUT_OPS = 30_000
 # Of nearly any instruction.
 _MAX_OPERANDS = 4
 
@@ -79,6 +80,10 @@ def run(cx: "Context", frame: Frame, limit: float) -> None:
         frame.limit = outer
 
 
+def instruction_limit(cx: "Context") -> int:
+    return MAX_INSTRUCTIONS if cx.work or cx.graph.fullgraph else _MAX_INSTRUCTIONS_WITHOUT_OPS
+
+
 def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
     program, place = frame.program, frame.place
     is_repeat = place in program.latches
@@ -96,8 +101,8 @@ def step(cx: "Context", frame: Frame, may_trace_loop: bool = True) -> None:
         for value in frame.stack if cx.step == 1 else ():
             cx.release(value.value if type(value) is ExternalValue else None)
     cx.instruction_count += 1
-    if cx.instruction_count > MAX_INSTRUCTIONS:
-        raise TooLong(f"capture has interpreted {MAX_INSTRUCTIONS} instructions")
+    if cx.instruction_count > _MAX_INSTRUCTIONS_WITHOUT_OPS and cx.instruction_count > instruction_limit(cx):
+        raise TooLong(f"capture has interpreted {instruction_limit(cx)} instructions")
     if cx.graph.built > MAX_OPS:
         raise TooLong(f"capture has recorded {MAX_OPS} ops")
     cx.side_exits.mark()

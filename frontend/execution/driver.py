@@ -1,14 +1,12 @@
 """Runs the frames of a call that has left compiled code, by a graph break or a side exit, to their end."""
 
-import time
-
 from ...runtime.signals import raised_by_signal_handler
 from ..bytecodes.paused import Paused
 from ..bytecodes.program import program_of
 
 
-def drive(frames: list[Paused], errors: list[BaseException], began: float) -> object:
-    """Run `frames`, innermost last, and return the outermost one's result. The call's graph started at `began`.
+def drive(frames: list[Paused], errors: list[BaseException]) -> object:
+    """Run `frames`, innermost last, and return the outermost one's result.
 
     An error in `errors` is raised in the innermost frame. Both lists change in place, in steps that call nothing, so
     they are valid whenever a signal handler raises. If one does before the `try` here, call this again.
@@ -16,9 +14,6 @@ def drive(frames: list[Paused], errors: list[BaseException], began: float) -> ob
     result = None
     while frames:
         try:
-            if began:
-                frames[0].stop.routine.credit(time.perf_counter() - began)
-                began = 0.0
             while frames:
                 if frames[-1].state is not None:
                     result = frames[-1].stop.routine.advance(frames, errors)

@@ -196,6 +196,7 @@ class Entry:
             with progress(name):
                 segment = self.capture(function, state)
                 self.namespace[f"graph{self.count}"] = interruptible(session.compile)(segment, self.fullgraph)
+            return self._install(segment, kept)
         except Exception as error:
             if isinstance(error, StepwellError) and not isinstance(error, CompileError):
                 raise
@@ -204,7 +205,6 @@ class Entry:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")
             return None
-        return self._install(segment, kept)
 
     def _close(self, warning: str) -> None:
         """Stop compiling new versions, and warn."""
@@ -219,6 +219,8 @@ class Entry:
             self.namespace[f"stop{number}"] = self.routine.stop_for(segment)
         source = generate.VersionSource(segment, number, self.in_python, self.state, is_driven=bool(self.place)).text
         version = _Version(segment, source())
+        # An error in generated code must come before the dispatcher has it.
+        self.standalone([version.source])
         if segment.graph is not None and segment.graph.is_run_on_cpu_by(self.namespace[f"graph{number}"]):
             self._add_shortcut_when_hot(number, version, source)
         raising = [each for each in self.versions if each.segment.raises][1 - _MAX_RAISING_VERSIONS :]

@@ -73,7 +73,7 @@ class VersionSource:
         if segment.graph is None:
             return _once([*lines, f"return {self.in_python}"])
         lines += [f"if not ({segment.memory_test}): return {self.in_python}"] * bool(segment.memory_test)
-        lines += ["began = clock()"] * bool(segment.stop or segment.exits)
+        lines += ["began = clock()"] * self._is_timed
         lines += ["errors = []"] * (segment.must_finish and not self.is_driven)
         if not segment.output_count and segment.graph.is_trivial:
             return _once([*lines, *self._end()])
@@ -81,6 +81,11 @@ class VersionSource:
             return _once([*lines, *self._run(has_shortcut)])
         holding = ["try:", *_indented(["held.hold()", *self._run(has_shortcut)]), "finally: held.release()"]
         return _once([*lines, *holding])
+
+    @property
+    def _is_timed(self) -> bool:
+        """Whether the graph's time makes up for breaks. See `Routine.seconds`."""
+        return self.is_driven or self.segment.stop is not None or bool(self.segment.planned_exits)
 
     def _run(self, has_shortcut: bool) -> list[str]:
         segment = self.segment
@@ -135,9 +140,9 @@ class VersionSource:
         fetched = [guard.target for guard in self.segment.guards if guard.target not in ("", "held")]
         lines.append(" = ".join([*self.state, *fetched, *temporaries, *(f"o{k}" for k in range(output_count)), "None"]))
         if not self.segment.must_finish:
-            return [*lines, "return drive(made, [], began)"]
+            return [*lines, "return drive(made, [])"]
         retry = ["if not (made and raised_by_signal_handler(error)): raise", "errors[:] = [error]"]
-        driving = ["try: return drive(made, errors, began)", "except BaseException as error:", *_indented(retry)]
+        driving = ["try: return drive(made, errors)", "except BaseException as error:", *_indented(retry)]
         return [*lines, _once(driving)]
 
     def _finishing(self, statements: Sequence[str]) -> list[str]:
@@ -145,7 +150,8 @@ class VersionSource:
 
         The one that was interrupted is run again, so any call in it must have no effect but a plain store.
         """
-        statements = [*statements, *["held.release()"] * self.segment.holds_signals]
+        timing = ["routine.seconds += clock() - began"] * self._is_timed
+        statements = [*timing, *statements, *["held.release()"] * self.segment.holds_signals]
         if not (statements and self.segment.must_finish):
             return [*statements]
         steps = [f"if done == {k}:\n    {statement}\n    done = {k + 1}" for k, statement in enumerate(statements)]

@@ -28,7 +28,7 @@ _MIN_SECONDS_PER_BREAK = 12e-6
 # Each op in a graph also counts as this much work, which is NumPy's overhead for one call.
 _SECONDS_PER_OP = 0.5e-6
 # What a side exit and the entry after it cost more than a graph break.
-_SECONDS_PER_EXIT = 50e-6
+_SECONDS_PER_EXIT = 30e-6
 
 
 @dataclass
@@ -62,7 +62,9 @@ class Routine:
         self._python_loops: list[Loop] = []
         self._stops: list[Stop] = []
         self._ranges: dict[tuple[int, frozenset[int], bool], BytecodeRange] = {}
-        self._breaks, self._seconds = 0, 0.0
+        self._breaks = 0
+        # The time in graphs since the window of breaks began, less what those breaks cost beyond the usual.
+        self.seconds = 0.0
 
     @functools.cached_property
     def program(self) -> Program:
@@ -144,10 +146,13 @@ class Routine:
             return self.finish(frame)
         private = private_slots(frame.state, self.program.own_slots)
         entry = self.entry(frame.function, frame.place, len(frame.state), private)
-        start, count = start if is_callee else time.perf_counter(), entry.count
+        in_callee, start = (time.perf_counter() - start) * is_callee, time.perf_counter()
+        count, before = entry.count, self.seconds
         result = entry.function(frames, errors, frame.function, *frame.state)
         if entry.count == count:
-            self._account(stop, time.perf_counter() - start)
+            # Guards on long lists, or rebuilding one, can take far longer than a usual break.
+            around_graph = time.perf_counter() - start - (self.seconds - before)
+            self._account(stop, in_callee - max(around_graph - _MIN_SECONDS_PER_BREAK, 0))
         return result
 
     def _run_in_python(self, frame: Paused, errors: list[BaseException]) -> Any:
@@ -164,19 +169,15 @@ class Routine:
             self.session.count_exit(stop.site, stop.reason)
         return result
 
-    def credit(self, seconds: float) -> None:
-        """Count compiled work that makes up for breaks."""
-        self._seconds += seconds
-
     def _account(self, stop: Stop, seconds: float) -> None:
         if stop.seconds_saved is None:
             return
         self._breaks += 1
-        self._seconds += seconds + stop.seconds_saved
+        self.seconds += seconds + stop.seconds_saved
         if self._breaks >= _BREAKS_PER_WINDOW:
-            if self._seconds < self._breaks * _MIN_SECONDS_PER_BREAK:
+            if self.seconds < self._breaks * _MIN_SECONDS_PER_BREAK:
                 self._leave_to_python(stop)
-            self._breaks, self._seconds = 0, 0.0
+            self._breaks, self.seconds = 0, 0.0
 
     def _leave_to_python(self, stop: Stop) -> None:
         """Leave to Python the innermost loop around `stop` that is still compiled, or else the whole function."""

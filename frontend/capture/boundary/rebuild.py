@@ -309,6 +309,8 @@ class Rebuilder:
                 return f"{constant(_entered_errstate)}({constant(modes)})"
             case Method() if is_a(value.receiver, Traced):
                 return f"getattr({each(value.receiver)}, {constant(cast(MethodDescriptor, value.function).__name__)})"
+            case Method(function=ExternalValue() as function) if policy.is_stored(value.receiver):
+                return f"getattr({each(value.receiver)}, {function.value.__name__!r})"
             case Method() if is_a(value.function, DESCRIPTORS):
                 return f"{constant(value.function)}.__get__({each(value.receiver)})"
             case Method():

@@ -104,10 +104,9 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
     if not has_rows(items) and not _needs_rows(cx, items):
         return False
     if not may_grow(items):
-        if _place(items) in cx.hints.growing:
-            return False
-        cx.hints.growing[_place(items)] = True
-        raise Retry
+        if _place(items) not in cx.hints.growing:
+            cx.hints.growing[_place(items)] = cx.is_outdated = True
+        return False
     try:
         row = _as_row(cx, items, item := cx.force(item))
         kind = cx.trace(growable_array.kind_of, row)

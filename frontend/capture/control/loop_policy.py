@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 # A loop with a constant trip count of up to this is unrolled.
 _MAX_SHORT_TRIP_COUNT = 4
-# A loop that records no ops is evaluated for up to this many iterations, and traced if it runs longer.
+# A loop that records no ops is evaluated for up to this long, and traced if it runs longer.
 _MAX_EVALUATED_ITERATIONS = 512
+_MAX_EVALUATED_INSTRUCTIONS = 10_000
 
 
 class NotUnrolled(Opaque):
@@ -33,7 +34,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
     """Called at a loop's header. Returns True if it traced the loop, or False to interpret one iteration inline."""
     program, spot = frame.program, (frame.program, loop.header)
     is_first = not is_repeat or loop.header not in frame.trips
-    trips = Trips(0, cx.work, cx.step, cx.graph.built) if is_first else frame.trips[loop.header]
+    trips = Trips(0, cx.work, cx.step, cx.graph.built, cx.instruction_count) if is_first else frame.trips[loop.header]
     frame.trips[loop.header] = trips._replace(iterations=trips.iterations + 1)
     is_for = program.has(loop.header, "for_iter")
     top = frame.stack[-1] if is_for and is_first and spot not in cx.hints.unrolled else None
@@ -71,7 +72,7 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
             return True
         else:
             frame.untraceable.discard(loop.header)
-    elif loop.header not in frame.untraceable and (has_worked or trips.iterations > _MAX_EVALUATED_ITERATIONS):
+    elif loop.header not in frame.untraceable and (has_worked or _has_run_long(cx, trips)):
         trace_instead(cx, spot)
     if has_worked and not frame.is_stored:
         unroll_budget.check(cx, frame, loop, trips)
@@ -80,6 +81,11 @@ def arrive(cx: "Context", frame: Frame, loop: Loop, is_repeat: bool) -> bool:
         reason = f"a loop of over {interpreter.MAX_UNROLLED_ITERATIONS} iterations is not unrolled"
         raise Rewind(f"{hint.reason}, and {reason}" if hint else reason, trips.step)
     return False
+
+
+def _has_run_long(cx: "Context", trips: Trips) -> bool:
+    instructions = cx.instruction_count - trips.instructions
+    return trips.iterations > _MAX_EVALUATED_ITERATIONS or instructions > _MAX_EVALUATED_INSTRUCTIONS
 
 
 def _trace(cx: "Context", frame: Frame, loop: Loop, items: Symbolic, count: Count | None) -> None:

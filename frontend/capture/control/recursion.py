@@ -5,6 +5,7 @@ makes such a call. A call first pushes what the activation will need afterwards.
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -52,12 +53,12 @@ class Recursion:
 
 
 def plan(cx: "Context", hints: Hints) -> bool:
-    """After capture has nested too deeply, note in `hints` the function that calls itself, if there is a new one."""
-    codes = [frame.program.code for frame in cx.frames[-2:]]
-    is_new = len(codes) == 2 and codes[0] is codes[1] and codes[0] not in hints.recursive
-    if not (is_new and any(not region.is_loop for region in cx.regions) and cx.graph.can_hand_over):
+    """After capture has gone too deep or too far, note in `hints` the function that calls itself, if there is a new one."""
+    codes = [frame.program.code for frame in cx.frames if not frame.is_library]
+    repeated = [a for a, b in itertools.pairwise(codes) if a is b and a not in hints.recursive]
+    if not (repeated and cx.graph.can_hand_over):
         return False
-    hints.recursive[codes[0]] = Shape()
+    hints.recursive[repeated[-1]] = Shape()
     return True
 
 

@@ -16,6 +16,7 @@ from ..frame import Frame, Progress, Region
 from ..hints import Position, Spot
 from ..objects import iterators, operators, temporaries
 from ..stored import policy
+from ..stored.forms import Codec
 from ..values import (
     Birthplace,
     Cell,
@@ -77,7 +78,9 @@ class TracedLoop:
         # The containers that the first iteration gets copies of.
         self.originals: list[Holder] = []
         self.initial = [
-            self._deeply_forced(carried_containers.flatten(cx, value, layout, self.originals))
+            value
+            if _is_placeholder(value)
+            else self._deeply_forced(carried_containers.flatten(cx, value, layout, self.originals))
             for value, layout in zip(first, self.layouts, strict=True)
         ]
         # Whether nothing else refers to them, so that the copies can take their place for good.
@@ -190,7 +193,7 @@ class TracedLoop:
         for slot, value in zip(self.slots, values, strict=False):
             self.frame.variables[slot] = value
         for (holder, key), value in zip(self.fields, values[len(self.slots) :], strict=True):
-            if value is not UNBOUND and holder not in self.originals:
+            if value is not UNBOUND and not holder.is_frozen:
                 holder.set(self.cx, key, value)
 
     def _iteration(
@@ -257,6 +260,8 @@ class TracedLoop:
 
     def _outcome(self, region: Region) -> Outcome:
         cx, frame, latch = self.cx, self.frame, self.loop.latch
+        if cx.is_outdated:
+            raise Retry
         self._record_writes(region)
         places = frame.places
         if any(new is not old for new, old in zip(frame.stack, [*self.stack, None], strict=False)):
@@ -285,13 +290,12 @@ class TracedLoop:
         """Flatten the containers that the iteration created. A newly discovered one restarts the capture."""
         cx = self.cx
         seen: set[Holder] = set()
+        new_lists = (value for value in values if type(value) is List and value.born > region.opened)
+        policy.want_all(cx, [items for items in new_lists if appended_lists.may_grow(items)])
         for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
-            first = self.first[position]
-            if type(first) is type(value) is List and first is not value and appended_lists.may_grow(value):
-                policy.want(cx, value)
-            policy.unify(cx, first, value)
+            policy.unify(cx, self.first[position], value)
             found = carried_containers.layout_of(cx, value, region.opened, seen)
-            if found and not layout and self.initial[position] is not UNUSED:
+            if found and not layout and (position < len(self.slots) or self.initial[position] is not UNUSED):
                 cx.hints.recreated[self.spot, position] = found
                 raise Retry
             if found != layout and value is not UNUSED:
@@ -334,6 +338,11 @@ def _leaves(value: Symbolic) -> Iterator[Symbolic]:
         yield value.data if type(value) is Foreign else value
 
 
+def _is_placeholder(value: Symbolic) -> bool:
+    """Whether it has only the structure of a variable that has no value before the loop."""
+    return type(value) is tuple and {*map(id, _leaves(value))} == {id(UNUSED)}
+
+
 def _rebuilt(like: Symbolic, leaves: Iterator[Symbolic]) -> Symbolic:
     if type(like) is Foreign:
         return like.holding(next(leaves))
@@ -349,6 +358,8 @@ def _matching_leaves(first: Symbolic, value: Symbolic) -> list[Symbolic]:
         return [value.data]
     if is_tuple(first) and is_tuple(value):
         raise Unsupported("a loop changes the length of a list or tuple")
+    if first is UNUSED and type(value) is Codec:
+        return [value]
     if first is not value and not (branches.can_vary(first) and branches.can_vary(value)):
         raise Unsupported("a variable holds a different object in each iteration of a loop")
     return [value]

@@ -23,8 +23,14 @@ class Container:
     _codec: Codec
 
 
-def _refusal(what: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: rows.refuse(self._codec, what)
+def _refusal(real: type, name: str) -> Callable[..., Any]:
+    what = f"{real.__name__}.{name}"
+
+    def refuse(self: Container, /, *args: Any, **kwargs: Any) -> Any:
+        return rows.refuse(self._codec, what)
+
+    refuse.__name__ = name
+    return refuse
 
 
 def poses_as(real: type, without: Iterable[str] = ()) -> Callable[[_C], _C]:
@@ -36,7 +42,7 @@ def poses_as(real: type, without: Iterable[str] = ()) -> Callable[[_C], _C]:
         for name in {*dir(real)} - own - _INHERITED - {"__init_subclass__", "__subclasshook__", "__hash__"} | {
             *without
         }:
-            refusal = _refusal(f"{real.__name__}.{name}")
+            refusal = _refusal(real, name)
             setattr(cls, name, refusal if callable(getattr(real, name, refusal)) else property(refusal))
         return cls
 

@@ -10,12 +10,13 @@ import functools
 import heapq
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, cast
 
 from ...tracing import Array, Number, sizes
 from ...tracing.string import may_be_string
 from ..boundary import inputs
+from ..boundary.guards import ExternalValue
 from ..callees.registry import handles
 from ..exceptions import Retry, refuse
 from ..frame import Frame
@@ -40,7 +41,8 @@ def is_stored(value: object, kind: type = lists.Container) -> "TypeGuard[Instanc
 
 def field(value: Instance, name: str) -> Any:
     assert value.attributes is not None
-    return value.attributes.fields.get(name)
+    found = value.attributes.fields.get(name)
+    return found.value if type(found) is ExternalValue and found.fixed else found
 
 
 def codec_of(value: object) -> Codec | None:
@@ -58,7 +60,20 @@ def want(cx: "Context", value: Symbolic, codec: Codec | None = None) -> None:
         _want_at(cx, place, codec)
 
 
+def want_all(cx: "Context", values: Iterable[Symbolic]) -> None:
+    restarts = False
+    for value in values:
+        try:
+            want(cx, value)
+        except Retry:
+            restarts = True
+    if restarts:
+        raise Retry
+
+
 def _want_at(cx: "Context", place: Any, codec: Codec | None = None) -> None:
+    if cx.is_outdated:
+        raise Retry
     if place not in cx.hints.stored and cx.graph.can_hand_over and not any(frame.is_stored for frame in cx.frames[-1:]):
         hints = cx.hints
         hints.stored[place] = codec or Codec()
