@@ -53,7 +53,7 @@ class Recursion:
 
 
 def plan(cx: "Context", hints: Hints) -> bool:
-    """After capture has gone too deep or too far, note in `hints` the function that calls itself, if there is a new one."""
+    """After capture has gone too deep or too far, note in `hints` a function that calls itself, if one is new."""
     codes = [frame.program.code for frame in cx.frames if not frame.is_library]
     repeated = [a for a, b in itertools.pairwise(codes) if a is b and a not in hints.recursive]
     if not (repeated and cx.graph.can_hand_over):
