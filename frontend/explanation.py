@@ -86,6 +86,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     options = replace(compiled_in.options, fullgraph=False) if type(compiled_in) is Session else Options()
     options = replace(options, passes=with_passes_of(function, options.passes))
     session = time_kernels(Session(plain, None, options))
+    # The report is to show every break.
+    session.budget.is_limited = False
     session.root.function(*args, **kwargs)
     explanation = Explanation.of(getattr(function, "__name__", type(function).__name__), session)
     print(explanation)

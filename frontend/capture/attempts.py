@@ -148,7 +148,9 @@ def _attempt(request: Request, hints: Hints) -> Segment | _Failure:
             if type(error) is not Retry and not cx.is_outdated:
                 return _Failure(_as_unsupported(cx, error), cx)
             hints.stop = None
-    return _Failure(calls.TooDeep("capture does not converge"), cx)
+    return _Failure(
+        calls.TooDeep(f"`{code.co_name}` is too intricate to capture; compile its inner loops separately"), cx
+    )
 
 
 def _as_unsupported(cx: Context, error: Exception) -> Unsupported:

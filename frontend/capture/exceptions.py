@@ -34,6 +34,24 @@ class WriteFirst(Opaque):
     """The pending writes must be made before the traced loop that has begun, so the break comes before that loop."""
 
 
+class Mismatch(Unsupported):
+    """Control flow must merge objects that the graph cannot choose between. `when` says what kind of flow."""
+
+    def __init__(self, when: str = "on paths that are chosen at run time", subject: str | None = None) -> None:
+        advice = "a graph chooses only between arrays, numbers, None, and new containers of one structure"
+        super().__init__(f"{subject or 'an expression'} holds different objects {when}; {advice}")
+        self.when, self.subject = when, subject
+
+    @classmethod
+    def in_loop(cls) -> "Mismatch":
+        return cls("in the iterations of a loop")
+
+    def named(self, name: object) -> "Mismatch":
+        """The same failure, blamed on a variable or an attribute, unless it has a culprit or `name` is not a name."""
+        is_name = isinstance(name, str) and name.isidentifier()
+        return Mismatch(self.when, f"`{name}`") if is_name and not self.subject else self
+
+
 class Fails(Unsupported):
     """The plain program raises here, and only Python can produce exactly the same exception."""
 

@@ -162,9 +162,7 @@ def _continue_from_earliest(cx: "Context", frame: Frame) -> None:
     if place in program.latches:
         ends = [program.order[place]]
         if not program.has(header := program.latches[place].header, "for_iter"):
-            if (program, header) not in cx.hints.unrolled and header not in frame.untraceable:
-                loop_policy.trace_instead(cx, (program, header))
-            raise Unsupported("a loop that cannot be in the graph ends on a value that is known only at run time")
+            loop_policy.require_traced(cx, frame, header)
     limit = min([frame.limit, *ends, *(program.order[other] for other in others)])
 
     def go() -> None:

@@ -99,6 +99,7 @@ class Entry:
         self.regenerate()
         for stale in set(self.namespace) - {*names, "__builtins__"}:
             del self.namespace[stale]
+        self.plain = self.standalone([f"return {self.in_python}"])
 
     def regenerate(self) -> None:
         arguments = ", ".join([*self.leading, *self.state])
@@ -139,10 +140,12 @@ class Entry:
 
     def _miss(self, seen: int, *arguments: Any) -> Any:
         """Handle a call that matches no version. `seen` is how many versions had been made when it was tried."""
-        session, in_python = self.routine.session, self.standalone([f"return {self.in_python}"])
+        session, in_python = self.routine.session, self.plain
         function, *state = arguments[len(self.leading) - 1 :]
         if function.__code__ is not self.routine.code:
             return in_python(*arguments) if self.place else session.redefined(self, state)
+        if session.budget.is_exhausted and not self.pinned and self.routine.may_defer(self.place, not self.versions):
+            return self.routine.defer(arguments[0][-1]) if self.place else self._earn(*arguments)
         version = None
         # While the interpreter exits, a daemon thread that will never run again may hold the lock.
         while self._is_quiet() and not sys.is_finalizing():
@@ -159,6 +162,12 @@ class Entry:
         result = self.standalone([version.source, f"return {self.in_python}"])(*arguments)
         if version.segment.raises:
             session.did_not_raise(version.segment, self.fullgraph)
+        return result
+
+    def _earn(self, *arguments: Any) -> Any:
+        began = time.perf_counter()
+        result = self.plain(*arguments)
+        self.routine.session.budget.earned += time.perf_counter() - began
         return result
 
     @interruptible
@@ -191,7 +200,9 @@ class Entry:
                 raise GraphBreakError(message)
             self._close(f"{message}\nCalls that fit none of these versions run as plain Python.")
             return None
-        segment = None
+        segment, began = None, time.perf_counter()
+        if self.pinned:
+            session.budget.renew()
         try:
             with progress(name):
                 segment = self.capture(function, state)
@@ -205,6 +216,8 @@ class Entry:
                 raise CompileError(message) from error
             self._close(f"{message}\nIt runs as plain Python.")
             return None
+        finally:
+            session.budget.spent += time.perf_counter() - began
 
     def _close(self, warning: str) -> None:
         """Stop compiling new versions, and warn."""

@@ -14,6 +14,7 @@ from ..bytecodes.stack_iterators import private_slots
 from ..module import Module
 from . import generate
 from .entry import Entry
+from .race import Race
 from .stats import describe
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _MIN_SECONDS_PER_BREAK = 12e-6
 _SECONDS_PER_OP = 0.5e-6
 # What a side exit and the entry after it cost more than a graph break.
 _SECONDS_PER_EXIT = 30e-6
+# While a loop waits to be compiled, Python pauses after each iteration, unless they are shorter than this.
+_MIN_SECONDS_PER_PAUSE = 200e-6
 
 
 @dataclass
@@ -48,6 +51,8 @@ class Stop:
     is_fallback: bool = False
     # False after an exit whose only purpose was to make the pending writes and test the guards again.
     needs_python: bool = True
+    # Whether Python runs here only because the compile budget is exhausted.
+    is_deferral: bool = False
 
 
 class Routine:
@@ -56,12 +61,14 @@ class Routine:
         self.site = Site(code.co_filename, code.co_firstlineno, code.co_name)
         # By place, and by the slots of the iterators that the entry may take over.
         self.entries: dict[tuple[int, tuple[int, ...]], Entry] = {}
-        self.runs_in_python = False
+        self.runs_in_python = self.is_called_in_loop = self._has_short_iterations = False
         # Where compiled code goes on after a side exit: at the loops that it has had, and the calls that lead to them.
         self.reentries: set[int] = set()
         self._python_loops: list[Loop] = []
         self._stops: list[Stop] = []
         self._ranges: dict[tuple[int, frozenset[int], bool], BytecodeRange] = {}
+        # By the place of a break.
+        self._races: dict[int, Race] = {}
         self._breaks = 0
         # The time in graphs since the window of breaks began, less what those breaks cost beyond the usual.
         self.seconds = 0.0
@@ -115,6 +122,19 @@ class Routine:
             self._widen(stop)
         return stop
 
+    def may_defer(self, place: int, is_first: bool) -> bool:
+        """Whether a version at `place` can wait: it is a fragment of a loop's body, and not a loop's only graph."""
+        is_in_loop = self.is_called_in_loop or bool(place and self.program.enclosing_loops(place))
+        return is_in_loop and not (is_first and place in self.reentries)
+
+    def defer(self, frame: Paused) -> None:
+        """Let Python run the rest of this iteration of the outermost loop."""
+        ends: set[int] = set()
+        for loop in self.program.enclosing_loops(frame.place)[-1:]:
+            is_left = self._has_short_iterations and frame.place == loop.header
+            ends = self.program.exits(loop) | (set() if is_left else {loop.header})
+        frame.stop = Stop(self, frame.place, self.site, "", frozenset(ends), is_deferral=True)
+
     def _widen(self, stop: Stop) -> None:
         """Inside a loop that is left to Python, extend the break to the end of that loop."""
         for loop in self._python_loops:
@@ -136,12 +156,17 @@ class Routine:
         # The time in a callee that is compiled separately counts as compiled work.
         start, is_callee = time.perf_counter(), stop.callee is not None
         if stop.needs_python or errors:
-            result = self._run_in_python(frame, errors)
+            lap = self._plain_lap(stop, frames) if self._races and not errors else None
+            result = lap(frame, errors) if lap else self._run_in_python(frame, errors)
+            if stop.is_deferral:
+                self._earn(stop, time.perf_counter() - start)
             if frame.state is None:
                 if len(frames) == 1:
                     self._account(stop, time.perf_counter() - start if is_callee else 0)
                 return result
-        frame.decode()
+            frame.decode()
+            if lap and frame.place == stop.place:
+                return None
         if self.runs_in_python:
             return self.finish(frame)
         private = private_slots(frame.state, self.program.own_slots)
@@ -163,11 +188,38 @@ class Routine:
             frame.state += [None] * (self.program.own_slots + self.program.depths[frame.place] - len(frame.state))
         elif stop.callee is not None:
             slot = stop.callee + (frame.state[stop.callee] is run.empty)
-            frame.state[slot] = self._compiled(frame.state[slot])
+            is_in_loop = self.is_called_in_loop or bool(self.program.enclosing_loops(stop.place))
+            frame.state[slot] = self._compiled(frame.state[slot], is_in_loop)
         result = run(frame, errors)
         if stop.is_fallback:
             self.session.count_exit(stop.site, stop.reason)
         return result
+
+    def _earn(self, stop: Stop, seconds: float) -> None:
+        self.session.budget.earned += seconds
+        if stop.place in self.program.loops:
+            self._has_short_iterations = seconds < _MIN_SECONDS_PER_PAUSE and stop.place in stop.ends
+
+    def _plain_lap(self, stop: Stop, frames: list[Paused]) -> "BytecodeRange | None":
+        """The code from `stop` to the same place in the next iteration, if it is Python's turn in a race."""
+        if (race := self._races.get(stop.place)) is None or race.is_over or stop.is_deferral:
+            return None
+        loop = self.program.enclosing_loops(stop.place)[0]
+        lap = self._range(stop.place, frozenset({stop.place, *self.program.exits(loop)}))
+        if race.next_lap_is_plain(frames, self.session.budget.spent):
+            return lap
+        if race.is_lost:
+            self._leave_to_python(stop)
+        return None
+
+    def _start_race(self, place: int) -> None:
+        """Race from `place`, if no other race is on and every iteration of a compiled loop breaks there."""
+        loops = self.program.enclosing_loops(place)
+        is_compiled = loops and not any(loop in self._python_loops for loop in loops)
+        is_free = place not in self._races and all(race.is_over for race in self._races.values())
+        if is_compiled and is_free and any(stop.place == place for stop in self._stops):
+            if place == loops[0].header or not self.program.can_avoid(place, loops[0].header + 1, loops[0]):
+                self._races[place] = Race()
 
     def _account(self, stop: Stop, seconds: float) -> None:
         if stop.seconds_saved is None:
@@ -177,6 +229,9 @@ class Routine:
         if self._breaks >= _BREAKS_PER_WINDOW:
             if self.seconds < self._breaks * _MIN_SECONDS_PER_BREAK:
                 self._leave_to_python(stop)
+            else:
+                # The estimate is rough, so it is checked by measurement.
+                self._start_race(stop.place)
             self._breaks, self.seconds = 0, 0.0
 
     def _leave_to_python(self, stop: Stop) -> None:
@@ -184,6 +239,7 @@ class Routine:
         loops = self.program.enclosing_loops(stop.place)
         if loop := next((loop for loop in loops if loop not in self._python_loops), None):
             self._python_loops.append(loop)
+            self._races.clear()
             for each in self._stops:
                 self._widen(each)
         else:
@@ -193,15 +249,17 @@ class Routine:
         message = f"{subject} keeps breaking with little compiled work in between, and is plain Python from now on"
         self.session.warn_once(f"{message}. Its last break: {describe(stop.reason, stop.site)}")
 
-    def _compiled(self, callee: Any) -> Any:
+    def _compiled(self, callee: Any, is_in_loop: bool) -> Any:
         """A callable that does what `callee` does, through the entry point of the function inside it."""
         if type(callee) is FunctionType:
-            return MethodType(self.session.routine(callee.__code__).entry(callee).function, callee)
+            routine = self.session.routine(callee.__code__)
+            routine.is_called_in_loop |= is_in_loop
+            return MethodType(routine.entry(callee).function, callee)
         if type(callee) is MethodType:
-            return MethodType(self._compiled(callee.__func__), callee.__self__)
+            return MethodType(self._compiled(callee.__func__, is_in_loop), callee.__self__)
         if type(callee) is functools.partial:
-            return functools.partial(self._compiled(callee.func), *callee.args, **callee.keywords)
+            return functools.partial(self._compiled(callee.func, is_in_loop), *callee.args, **callee.keywords)
         if isinstance(callee, Module):
-            return self._compiled(callee.forward)
+            return self._compiled(callee.forward, is_in_loop)
         method = inspect.getattr_static(type(callee), "__call__", None)
-        return MethodType(self._compiled(method), callee) if type(method) is FunctionType else callee
+        return MethodType(self._compiled(method, is_in_loop), callee) if type(method) is FunctionType else callee

@@ -13,6 +13,7 @@ from ..errors import GraphBreakError, StepwellWarning
 from ..log import log
 from ..options import Options
 from . import generate
+from .budget import CompileBudget
 from .entry import Entry
 from .routine import Routine
 from .stats import Stats, describe
@@ -33,7 +34,7 @@ SESSIONS: "weakref.WeakSet[Session]" = weakref.WeakSet()
 class Session:
     def __init__(self, function: FunctionType, backend: Backend | None, options: Options) -> None:
         self.function, self.backend, self.options, self.fullgraph = function, backend, options, options.fullgraph
-        self.stats = Stats()
+        self.stats, self.budget = Stats(), CompileBudget()
         self.segments: list[Segment] = []
         self.breaks: dict[Any, Break] = {}
         # Where and why graphs have taken side exits.
@@ -73,7 +74,7 @@ class Session:
 
     def redefined(self, entry: Entry, state: Sequence[Any]) -> Any:
         """Reset and call again, because the function's `__code__` was replaced, as by a notebook's automatic reload."""
-        call = entry.standalone([f"return {entry.in_python}"])
+        call = entry.plain
         self.reset()
         return call(entry.function, *state)
 

@@ -38,8 +38,13 @@ class Either(Traced):
         def trace_case(number: int) -> list[Any] | None:
             try:
                 outcome = function(self.cases[number])
-            except Unsupported:
-                raise
+            except Unsupported as error:
+                # A None that reaches arithmetic is nearly always an error path, and not worth the whole graph.
+                if type(error) is not Unsupported or self.cases[number] is not None:
+                    raise
+                errors.append(error)
+                checks.require(False, "a variable is None here")
+                return None
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 errors.append(error)
                 checks.require(False, f"this raises {type(error).__name__} for one of the types that a variable has")

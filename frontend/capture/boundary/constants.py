@@ -92,7 +92,7 @@ class Converter:
         elif value.cls is str:
             _refuse_to_format(value)
         else:
-            refuse(f"this use of a {value.cls.__name__}")
+            refuse(f"this use of a {getattr(value.cls, 'POSES_AS', value.cls).__name__}")
         self.models[id(made)] = made, value
         return made
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...bytecodes.program import RETURNED
 from ...tracing import UNBOUND, UNUSED, Either, Traced, Unsupported
 from .. import interpreter
+from ..exceptions import Mismatch
 from ..frame import Frame
 from ..objects import temporaries
 from ..stored import policy
@@ -55,11 +56,6 @@ def mark_merged(cx: "Context", leaves: list[Symbolic]) -> list[Symbolic]:
         cases = leaf.cases if type(leaf) is Either else [leaf]
         cx.merged.update((id(case), case) for case in cases if id(case) not in cx.origins)
     return leaves
-
-
-class Mismatch(Unsupported):
-    def __init__(self) -> None:
-        super().__init__("a variable holds different objects on paths that are chosen at run time")
 
 
 @dataclass
@@ -149,7 +145,12 @@ class Branch:
                 first, second = (first if slot in live[0] else UNUSED), (second if slot in live[1] else UNUSED)
                 first, second = self._detached(first, second, a), self._detached(second, first, b)
             is_result = slot == program.result_slot and RETURNED in a.places and RETURNED in b.places
-            variables.append(self._pair_results(first, second) if is_result else self._pair(first, second))
+            try:
+                variables.append(self._pair_results(first, second) if is_result else self._pair(first, second))
+            except Mismatch as error:
+                if is_result:
+                    raise Mismatch(subject=f"the result of `{program.code.co_name}`") from None
+                raise error.named(program.names[slot]) from None
         depth = max(len(a.stack), len(b.stack))
         stacks = [[*end.stack, *[UNUSED] * (depth - len(end.stack))] for end in (a, b)]
         stack = [self._pair(first, second) for first, second in zip(*stacks, strict=True)]
@@ -293,7 +294,10 @@ class Branch:
             first, second = (self._field(holder, fields, key) for fields in (a, b))
             if (first is UNBOUND) != (second is UNBOUND) and type(holder) is not Cell:
                 raise Unsupported("an attribute or entry is added under a condition that is known only at run time")
-            merged[key] = self._pair(first, second)
+            try:
+                merged[key] = self._pair(first, second)
+            except Mismatch as error:
+                raise error.named(key if type(holder) is Dict else None) from None
         return merged
 
     def _field(self, holder: Holder, fields: Fields, key: object) -> Symbolic:

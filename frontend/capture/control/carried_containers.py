@@ -8,7 +8,8 @@ given nor tests its identity.
 import types
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from ...tracing import UNUSED, Unsupported
+from ...tracing import UNUSED
+from ..exceptions import Mismatch
 from ..objects import attributes
 from ..values import Constant, Dict, Holder, Instance, List, Symbolic, is_a, is_tuple, items_of
 from . import appended_lists
@@ -53,7 +54,7 @@ def layout_of(cx: "Context", value: Symbolic, since: int, seen: set[Holder]) -> 
         if value.born < since:
             return None
         if value in seen or value.is_frozen:
-            raise Unsupported("a variable holds a different object in each iteration of a loop")
+            raise Mismatch.in_loop()
         seen.add(value)
     if (contents := _contents(cx, value)) is None:
         return None
@@ -68,7 +69,7 @@ def flatten(cx: "Context", value: Symbolic, layout: ContainerLayout | None, hold
         return value
     cls, keys, items = _contents(cx, value := cx.force(value)) or (None, None, [])
     if (cls, repr(keys), keys, len(items)) != (layout.cls, repr(layout.keys), layout.keys, len(layout.parts)):
-        raise Unsupported("a variable holds a different object in each iteration of a loop")
+        raise Mismatch.in_loop()
     if is_a(value, Holder):
         holders.append(value)
     return tuple(flatten(cx, item, part, holders) for item, part in zip(items, layout.parts, strict=True))

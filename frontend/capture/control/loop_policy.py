@@ -113,6 +113,20 @@ def trace_instead(cx: "Context", spot: Spot) -> None:
     raise Retry
 
 
+def require_traced(cx: "Context", frame: Frame, header: int) -> None:
+    """Call when a run-time value decides whether a `while` loop repeats, outside its traced body.
+
+    It returns only if capture began in the middle of that loop, and will now trace it from its header.
+    """
+    spot = frame.program, header
+    if spot not in cx.hints.unrolled and header not in frame.untraceable:
+        if spot not in cx.hints.traced:
+            trace_instead(cx, spot)
+        if header not in frame.trips:
+            return
+    raise Unsupported("a loop that cannot be in the graph ends on a value that is known only at run time")
+
+
 def trace_if_evaluated(cx: "Context", frame: Frame) -> None:
     """Restart with an enclosing loop traced, if it is being evaluated.
 

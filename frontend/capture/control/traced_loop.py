@@ -1,8 +1,8 @@
 """Traces a loop. It carries the variables and fields that its body changes, and the place at which it exits."""
 
 import operator
-from collections.abc import Callable, Iterator, Sized
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from ...bytecodes.program import RETURNED, Loop
 from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
@@ -11,7 +11,7 @@ from ...tracing.number import integer
 from ...tracing.unrolling import is_worth_unrolling
 from .. import interpreter
 from ..boundary.guards import ExternalValue
-from ..exceptions import Retry
+from ..exceptions import Mismatch, Retry
 from ..frame import Frame, Progress, Region
 from ..hints import Position, Spot
 from ..objects import iterators, operators, temporaries
@@ -22,6 +22,7 @@ from ..values import (
     Cell,
     Condition,
     Count,
+    Dict,
     Forced,
     Foreign,
     Holder,
@@ -37,6 +38,7 @@ from . import appended_lists, branches, carried_containers, interrupts, planned_
 if TYPE_CHECKING:
     from ..context import Context
 
+_T = TypeVar("_T")
 # What one iteration yields: whether to run another, and the loop-carried values.
 Outcome = tuple[Condition, list[Symbolic]]
 
@@ -77,16 +79,28 @@ class TracedLoop:
         self.layouts = [cx.hints.recreated.get((self.spot, position)) for position in range(len(first))]
         # The containers that the first iteration gets copies of.
         self.originals: list[Holder] = []
-        self.initial = [
-            value
-            if _is_placeholder(value)
-            else self._deeply_forced(carried_containers.flatten(cx, value, layout, self.originals))
-            for value, layout in zip(first, self.layouts, strict=True)
-        ]
+        self.initial = self._each(self._flattened, first, self.layouts)
         # Whether nothing else refers to them, so that the copies can take their place for good.
         self.owns_originals = all(temporaries.references(cx, holder) == 1 for holder in self.originals)
         # How many rows each iteration appends to each growing list.
         self.growth: dict[Holder, sizes.Size] = {}
+
+    def _each(self, function: Callable[..., _T], *columns: Iterable[object]) -> list[_T]:
+        """Map `function` over the carried values. A mismatch gets the name of its variable or attribute."""
+        names = [self.program.names[slot] for slot in self.slots]
+        names += [str(key) if type(holder) is Dict else "" for holder, key in self.fields]
+        results = []
+        for name, *arguments in zip(names, *columns, strict=True):
+            try:
+                results.append(function(*arguments))
+            except Mismatch as error:
+                raise error.named(name) from None
+        return results
+
+    def _flattened(self, value: Symbolic, layout: carried_containers.ContainerLayout | None) -> Symbolic:
+        if _is_placeholder(value):
+            return value
+        return self._deeply_forced(carried_containers.flatten(self.cx, value, layout, self.originals))
 
     def _at(self, place: ExternalValue | Birthplace) -> list[Holder]:
         if type(place) is ExternalValue:
@@ -118,7 +132,7 @@ class TracedLoop:
         cx.prepare()
         if not self.owns_originals and (self.is_handled or cx.hints.exits or not self._surely_runs()):
             # The copy of a shared object would outlive the first iteration, or reach code that capture has not seen.
-            raise Unsupported("a variable holds a different object in each iteration of a loop")
+            self._each(_require_no_layout, self.layouts)
         thawed = [holder for holder in self.originals if not holder.is_frozen]
         for holder in thawed:
             holder.is_frozen = True
@@ -269,12 +283,14 @@ class TracedLoop:
         live = frame.live([*places, *[self.loop.header] * self.is_handled])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.peek(cx, key) for holder, key in self.fields]
-        leaves: list[Symbolic] = []
-        for position, (first, value) in enumerate(zip(self.initial, self._as_carried(values, region), strict=True)):
-            if position < len(self.slots) and first is UNUSED and (is_tuple(value) or type(value) is Foreign):
-                cx.hints.shapes[self.key, self.slots[position]] = _rebuilt(value, iter(lambda: UNUSED, None))
-                raise Retry
-            leaves += _matching_leaves(first, value)
+        values = self._as_carried(values, region)
+        for slot, first, value in zip(self.slots, self.initial, values, strict=False):
+            if first is UNUSED and (is_tuple(value) or type(value) is Foreign):
+                cx.hints.shapes[self.key, slot] = _rebuilt(value, iter(lambda: UNUSED, None))
+                cx.is_outdated = True
+        if cx.is_outdated:
+            raise Retry
+        leaves = [leaf for each in self._each(_matching_leaves, self.initial, values) for leaf in each]
         self.exits |= {place: depth for place, depth in places.items() if place != latch}
         where = frame.where if frame.paths else frame.place
         if latch not in places or not frame.paths:
@@ -286,21 +302,23 @@ class TracedLoop:
             where = chosen[0]
         return again, [where, *leaves]
 
-    def _as_carried(self, values: list[Symbolic], region: Region) -> Iterator[Symbolic]:
-        """Flatten the containers that the iteration created. A newly discovered one restarts the capture."""
+    def _as_carried(self, values: list[Symbolic], region: Region) -> list[Symbolic]:
+        """Flatten the containers that the iteration created. A newly discovered one outdates this attempt."""
         cx = self.cx
         seen: set[Holder] = set()
         new_lists = (value for value in values if type(value) is List and value.born > region.opened)
         policy.want_all(cx, [items for items in new_lists if appended_lists.may_grow(items)])
-        for position, (value, layout) in enumerate(zip(values, self.layouts, strict=True)):
+
+        def carried(position: int, value: Symbolic, layout: carried_containers.ContainerLayout | None) -> Symbolic:
             policy.unify(cx, self.first[position], value)
             found = carried_containers.layout_of(cx, value, region.opened, seen)
             if found and not layout and (position < len(self.slots) or self.initial[position] is not UNUSED):
-                cx.hints.recreated[self.spot, position] = found
-                raise Retry
+                cx.hints.recreated[self.spot, position], cx.is_outdated, layout = found, True, found
             if found != layout and value is not UNUSED:
-                raise Unsupported("a variable holds a different object in each iteration of a loop")
-            yield self._deeply_forced(carried_containers.flatten(cx, value, layout, []))
+                raise Mismatch.in_loop()
+            return self._deeply_forced(carried_containers.flatten(cx, value, layout, []))
+
+        return self._each(carried, range(len(values)), values, self.layouts)
 
     def _record_writes(self, region: Region) -> None:
         """Check that each field that the body wrote is carried. If not, add it to the hints and restart."""
@@ -328,6 +346,11 @@ class TracedLoop:
         for (holder, _), first in zip(self.fields, self.initial[len(self.slots) :], strict=True):
             if first is UNBOUND and type(holder) is not Cell and holder in region.saved:
                 raise Unsupported("a loop adds an attribute or an entry")
+
+
+def _require_no_layout(layout: carried_containers.ContainerLayout | None) -> None:
+    if layout is not None:
+        raise Mismatch.in_loop()
 
 
 def _leaves(value: Symbolic) -> Iterator[Symbolic]:
@@ -361,5 +384,5 @@ def _matching_leaves(first: Symbolic, value: Symbolic) -> list[Symbolic]:
     if first is UNUSED and type(value) is Codec:
         return [value]
     if first is not value and not (branches.can_vary(first) and branches.can_vary(value)):
-        raise Unsupported("a variable holds a different object in each iteration of a loop")
+        raise Mismatch.in_loop()
     return [value]

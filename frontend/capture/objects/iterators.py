@@ -459,7 +459,10 @@ def _step(cx: "Context", iterator: Symbolic) -> Symbolic:
     if is_a(iterator, Iterator):
         return iterator.next(cx)
     if (method := attributes.overridden(cx, type_of(iterator), "__next__")) is None:
-        raise ForeignIterator(f"advancing an external {type_of(iterator).__name__} cannot be captured")
+        raise ForeignIterator(
+            f"only Python can take the next item of this {type_of(iterator).__name__.replace('_', ' ')}, which was "
+            "made outside the graph; see any other break in its loop"
+        )
     try:
         return cx.call(method, iterator)
     except Raised as raised:

@@ -3,6 +3,7 @@
 import collections
 from typing import TYPE_CHECKING, Any
 
+from ...tracing import Either
 from ..values import Instance
 from . import lists, policy, restoring, tables
 
@@ -11,6 +12,13 @@ if TYPE_CHECKING:
 
 
 def expression(rebuilder: "Rebuilder", value: Instance) -> str:
+    """It gives None for a container that only another path returns, since the graph then has no rows for it."""
+    fields = [policy.field(value, name) for name in ("_rows", "_keys", "_mapping", "_owner", "_number")]
+    parts = [rebuilder.expression(each) for each in fields if type(each) in (Either, Instance)]
+    return "".join(f"None if {part} is None else " for part in parts) + _container(rebuilder, value)
+
+
+def _container(rebuilder: "Rebuilder", value: Instance) -> str:
     cx, constant, cls = rebuilder.cx, rebuilder.constant, value.cls
 
     def part(name: str) -> str:

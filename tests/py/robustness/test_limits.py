@@ -12,11 +12,18 @@ PROGRAMS = """
     def deep(x, n):
         return x + 1 if n == 0 else deep(x, n - 1) * 1.5
 
+    # These call themselves through another function, so they are inlined and do not become loops.
+    def indirect(x, n):
+        return x + 1 if n == 0 else (lambda: indirect(x, n - 1))() * 1.5
+
+    def twice(function, x, n):
+        return function(function(x, n), n)
+
     def doubling(x, n):
-        return x if n == 0 else doubling(doubling(x, n - 1), n - 1)
+        return x if n == 0 else twice(doubling, x, n - 1)
 
     def heavy(x, n):
-        return np.std(np.gradient(x)) + x if n == 0 else heavy(heavy(x, n - 1), n - 1)
+        return np.std(np.gradient(x)) + x if n == 0 else twice(heavy, x, n - 1)
 
     def branches(n):
         cases = "".join(f"\\n    elif x[0] == {k}: x[1] = {k}" for k in range(n))
@@ -40,14 +47,15 @@ PROGRAMS = """
     "cases",
     [
         {
-            "report(lambda x: deep(x, 45))": "True",
-            "report(lambda x: deep(x, 500))": "calls nest more than 48 deep",
-            "print(sw.compile(lambda x: deep(x, 500))(np.ones(1)) == deep(np.ones(1), 500))": "[ True]",
+            "report(lambda x: deep(x, 500))": "True",
+            "report(lambda x: indirect(x, 22))": "True",
+            "report(lambda x: indirect(x, 250))": "calls nest more than 48 deep",
+            "print(sw.compile(lambda x: indirect(x, 250))(np.ones(1)) == indirect(np.ones(1), 250))": "[ True]",
             "report(branches(60))": "True",
             "report(branches(300))": "capture nests too deeply",
-            "report(lambda x: doubling(x, 40))": "capture has interpreted 100000 instructions",
+            "report(lambda x: doubling(x, 20))": "capture has interpreted 100000 instructions",
         },
-        {"report(lambda x: heavy(x, 40))": "capture has recorded 100000 ops"},
+        {"report(lambda x: heavy(x, 20))": "capture has recorded 100000 ops"},
         {"report(scalars(4097), 4097)": "a graph can give no more than 4096 scalars and sizes"},
     ],
 )
