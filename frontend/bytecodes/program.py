@@ -67,6 +67,10 @@ class Program:
             for name in ("vars", "dir")
         )
 
+    def name_of(self, slot: int) -> str:
+        """The variable's name. The slots of the result and of an accumulator have none."""
+        return self.names[slot] if slot < len(self.names) else ""
+
     def has(self, place: int, *names: str) -> bool:
         return any(name in names for name, _ in self.instructions[place].operations)
 

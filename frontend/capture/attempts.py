@@ -39,6 +39,7 @@ _MAX_ATTEMPTS = 200
 _MAX_CULPRITS = 16
 # With up to this many symbolic inputs, each is first specialized alone, before all are together.
 _MAX_SINGLY_SPECIALIZED = 6
+_MAX_GUARDS_WITHOUT_WORK = 200
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _capture(request: Request) -> Segment:
     for _ in range(_MAX_ATTEMPTS):
         if isinstance(outcome, Segment):
             request.history.specializations.update(hints.frozen)
-            return outcome
+            return _python_if_faster(outcome, request)
         failure = outcome
         if failure.error.__class__ is Fails and not failure.cx.regions and not failure.cx.is_protected:
             return _left_to_python(failure, raises=True)
@@ -132,6 +133,14 @@ def _capture(request: Request) -> Segment:
                 return _left_to_python(failure, raises=False)
             outcome = _attempt(request, hints)
     return outcome if isinstance(outcome, Segment) else _left_to_python(outcome, raises=False)
+
+
+def _python_if_faster(segment: Segment, request: Request) -> Segment:
+    """The end of a function that has no work for a graph is not worth many guards."""
+    is_idle = segment.graph is not None and segment.graph.is_trivial and segment.stop is None
+    if not (is_idle and request.place and len(segment.guards) > _MAX_GUARDS_WITHOUT_WORK):
+        return segment
+    return Segment([], {}, Break(0, "nothing is left to compile", segment.guards[0].site, "rest", counted=False))
 
 
 def _attempt(request: Request, hints: Hints) -> Segment | _Failure:

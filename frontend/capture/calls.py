@@ -24,6 +24,7 @@ from .callees import (
     numba_calls,
     numpy_calls,
     numpy_vectorize,
+    polyfills,
     print_and_log,
     pure,
     registry,
@@ -242,4 +243,6 @@ def traced_method(
         return cx.call(copy.deepcopy, receiver)
     if name.startswith("__"):
         refuse(f"a direct call of {name}")
+    if name == "tolist" and not (args or kwargs) and policy.has_run_time_items(cx, list, receiver):
+        return cx.call(polyfills.items_of_vector, receiver)
     return constants.trace(cx, lambda args, kwargs: getattr(receiver, name)(*args, **kwargs), args, kwargs)

@@ -293,6 +293,8 @@ class List(Holder):
     # The memory of the arrays that those rows are copies of, and whether each was appended once, by its own iteration.
     copied: set[object] = field(default_factory=set, init=False)
     are_copies_distinct: bool = field(default=True, init=False)
+    # By the graph's clock. Sizes that are known by then can be the shape of its rows.
+    empty_at: int = field(default=0, init=False)
 
     def fetch(self, cx: "Context", source: ExternalValue, key: object) -> Symbolic:
         return () if key == self.ADDED else (*external_items(cx, source), *self.stored(cx, self.ADDED))

@@ -67,6 +67,7 @@ class Routine:
         self._python_loops: list[Loop] = []
         self._stops: list[Stop] = []
         self._ranges: dict[tuple[int, frozenset[int], bool], BytecodeRange] = {}
+        self._deferrals: dict[tuple[int, bool], Stop] = {}
         # By the place of a break.
         self._races: dict[int, Race] = {}
         self._breaks = 0
@@ -129,11 +130,14 @@ class Routine:
 
     def defer(self, frame: Paused) -> None:
         """Let Python run the rest of this iteration of the outermost loop."""
-        ends: set[int] = set()
-        for loop in self.program.enclosing_loops(frame.place)[-1:]:
-            is_left = self._has_short_iterations and frame.place == loop.header
-            ends = self.program.exits(loop) | (set() if is_left else {loop.header})
-        frame.stop = Stop(self, frame.place, self.site, "", frozenset(ends), is_deferral=True)
+        key = frame.place, self._has_short_iterations
+        if key not in self._deferrals:
+            ends: set[int] = set()
+            for loop in self.program.enclosing_loops(frame.place)[-1:]:
+                is_left = self._has_short_iterations and frame.place == loop.header
+                ends = self.program.exits(loop) | (set() if is_left else {loop.header})
+            self._deferrals[key] = Stop(self, frame.place, self.site, "", frozenset(ends), is_deferral=True)
+        frame.stop = self._deferrals[key]
 
     def _widen(self, stop: Stop) -> None:
         """Inside a loop that is left to Python, extend the break to the end of that loop."""
@@ -197,6 +201,10 @@ class Routine:
 
     def _earn(self, stop: Stop, seconds: float) -> None:
         self.session.budget.earned += seconds
+        if seconds >= _MIN_SECONDS_PER_PAUSE:
+            # The breaks so far say nothing of what compiling this will gain.
+            self._breaks = 0
+            self._races.clear()
         if stop.place in self.program.loops:
             self._has_short_iterations = seconds < _MIN_SECONDS_PER_PAUSE and stop.place in stop.ends
 
@@ -217,9 +225,10 @@ class Routine:
         loops = self.program.enclosing_loops(place)
         is_compiled = loops and not any(loop in self._python_loops for loop in loops)
         is_free = place not in self._races and all(race.is_over for race in self._races.values())
-        if is_compiled and is_free and any(stop.place == place for stop in self._stops):
-            if place == loops[0].header or not self.program.can_avoid(place, loops[0].header + 1, loops[0]):
-                self._races[place] = Race()
+        if not (is_compiled and is_free and any(stop.place == place for stop in self._stops)):
+            return
+        if place == loops[0].header or not self.program.can_avoid(place, loops[0].header + 1, loops[0]):
+            self._races[place] = Race()
 
     def _account(self, stop: Stop, seconds: float) -> None:
         if stop.seconds_saved is None:

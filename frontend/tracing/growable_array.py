@@ -43,9 +43,10 @@ def _value_of(item: Any) -> Value:
     raise Unsupported("only numbers and arrays of one type can be collected")
 
 
-def kind_of(item: Any) -> ItemType:
+def kind_of(item: Any, since: int) -> ItemType:
+    """Its shape must be known at the moment `since`, when the collection began."""
     value = _value_of(item)
-    if not sizes.is_backed(*value.shape):
+    if not all(sizes.is_backed(size) or sizes.born(size) < since for size in value.shape):
         raise Unsupported("only arrays of one shape can be collected")
     return ItemType(python_type(item), value.dtype, value.shape)
 

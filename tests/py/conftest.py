@@ -1,9 +1,11 @@
+import math
 import signal
 import warnings
 
 import pytest
 
 import stepwell as sw
+from stepwell.frontend.execution import budget
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -17,6 +19,12 @@ def _cache_of_this_run(tmp_path_factory):
 def _ctrl_c_works():
     """A shell starts a background job with SIGINT ignored, and a test of Ctrl-C would then never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _no_compile_budget(monkeypatch):
+    """What a test compiles must not depend on the speed of the machine."""
+    monkeypatch.setattr(budget, "FREE_SECONDS", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,8 @@ class Rebuilder:
         self.allows_copies = is_for_exit and not (
             runs_unseen_code or any(frame.program.protected for frame in cx.frames)
         )
-        self._with_copies: list[List] = []
+        # Each with the names of the real list and of its rows.
+        self._with_copies: list[tuple[List, str, str]] = []
         self.lines: list[str] = []
         self.outputs: list[Traced] = []
         self._names: dict[int, tuple[object, str]] = {}
@@ -153,11 +154,22 @@ class Rebuilder:
         if isinstance(holder, Instance) and holder.attributes is not None:
             if id(holder.attributes) in self._names:
                 self._refuse(holder)
-            self._write(
-                holder.attributes, self._assign(holder.attributes, f"object.__getattribute__({name}, '__dict__')")
-            )
+            self._write_attributes(holder.cls, holder.attributes, name)
         self._write(holder, name)
         return name
+
+    def _write_attributes(self, cls: type, attributes: Dict, name: str) -> None:
+        namespace = f"object.__getattribute__({name}, '__dict__')"
+        # CPython reads attributes faster from an object whose `__dict__` has never been asked for.
+        if not all(
+            type(key) is str and not any(key in vars(base) for base in cls.__mro__) for key in attributes.fields
+        ):
+            return self._write(attributes, self._assign(attributes, namespace))
+        self._remember(attributes, namespace)
+        self._unfinished.add(attributes)
+        for key, value in attributes.fields.items():
+            self.lines.append(f"object.__setattr__({name}, {self.constant(key)}, {self.expression(value)})")
+        self._unfinished.remove(attributes)
 
     def _write(self, holder: Holder, name: str) -> None:
         self._unfinished.add(holder)
@@ -178,7 +190,7 @@ class Rebuilder:
             self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}[{_AT_END}] = {items}")
             if appended_lists.has_rows(holder):
                 rows, as_items = appended_lists.for_python(self.cx, holder, self.allows_copies)
-                self._with_copies += [holder] * (not self.allows_copies)
+                self._with_copies += [(holder, name, self.expression(rows))] * (not self.allows_copies)
                 self.lines.append(f"{name}[{_AT_END}] = {self.constant(as_items)}({self.expression(rows)})")
             return
         is_class = holder.cls is types.MappingProxyType
@@ -251,7 +263,9 @@ class Rebuilder:
             self._replay_once(holder)
         for cls in dict.fromkeys(holder.cls for holder in changed if holder.cls is not types.MappingProxyType):
             self._guard_distinct([holder for holder in external if holder.cls is cls])
-        for items in self._with_copies:
+        for items, name, rows in self._with_copies:
+            if (last := appended_lists.last_original(items)) is not None and id(last) in self._names:
+                self.lines.append(f"if len({rows}): {name}[-1] = {self.expression(last)}")
             appended_lists.require_no_original(self.cx, items, self.outputs)
         written = [holder.source for holder in changed if type(holder) is List and holder.source]
         for (codec, outer), inner in itertools.product(self.cx.viewed.items(), written):

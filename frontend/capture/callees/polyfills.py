@@ -47,6 +47,10 @@ def by_position(items: Sequence[T]) -> Iterator[T]:
     return (items[position] for position in range(len(items)))
 
 
+def items_of_vector(vector: Any) -> list[object]:
+    return [element.item() for element in vector]
+
+
 def contains(items: Iterable[object], wanted: object) -> bool:
     for item in items:  # noqa: SIM110
         if same_item(item, wanted):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeGuard, cast
 
 import numpy as np
 
+from ....passes.analysis.polynomial import tick
 from ... import transform_stack
 from ...tracing import UNUSED, Array, Either, Traced, Unsupported, growable_array
 from ...tracing.number import DTYPES
@@ -27,9 +28,9 @@ from .mixed_items import Mixture
 if TYPE_CHECKING:
     from ..context import Context
 
-COUNT = "count"
+COUNT, LAST = "count", "last"
 _MAX_UNROLLED_APPENDS = 8
-_START: Fields = {"store": UNUSED, "capacity": 0, COUNT: 0, "last": UNUSED}
+_START: Fields = {"store": UNUSED, "capacity": 0, COUNT: 0, LAST: UNUSED}
 
 
 def _place(items: List) -> Birthplace | str:
@@ -39,6 +40,7 @@ def _place(items: List) -> Birthplace | str:
 def start(cx: "Context", made: List) -> None:
     if cx.hints.growing.get(_place(made)):
         made.fields.update(_START)
+        made.empty_at = tick()
 
 
 def has_rows(value: Symbolic) -> "TypeGuard[List]":
@@ -109,7 +111,7 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
         return False
     try:
         row = _as_row(cx, items, item := cx.force(item))
-        kind = cx.trace(growable_array.kind_of, row)
+        kind = cx.trace(growable_array.kind_of, row, items.empty_at)
         kind = kind._replace(python_type=type_of(item)) if containers.is_sequence(item) else kind
     except Unsupported:
         give_up(cx, items)
@@ -205,8 +207,8 @@ def _last(cx: "Context", items: List) -> Symbolic:
     has_last = operators.truth(cx, items.fields[COUNT])
     if not known:
         cx.trace(cx.graph.require, has_last)
-        return items.fields["last"]
-    found = cx.trace(cx.graph.branch, has_last, lambda: [items.fields["last"]], lambda: known)
+        return items.fields[LAST]
+    found = cx.trace(cx.graph.branch, has_last, lambda: [items.fields[LAST]], lambda: known)
     assert found is not None
     return branches.mark_merged(cx, found)[0]
 
@@ -256,8 +258,15 @@ def for_python(cx: "Context", items: List, allows_copies: bool) -> tuple[Array, 
     return rows, _as_arrays
 
 
+def last_original(items: List) -> Array | None:
+    """The array that the last row is a copy of. If the program still has it, it takes that copy's place."""
+    last = items.fields.get(LAST)
+    return last if _are_arrays(items) and items.source is None and type(last) is Array else None
+
+
 def require_no_original(cx: "Context", items: List, outputs: Sequence[Traced]) -> None:
-    cases = (case for value in outputs for case in (value.cases if type(value) is Either else [value]))
+    others = [value for value in outputs if value is not last_original(items)]
+    cases = (case for value in others for case in (value.cases if type(value) is Either else [value]))
     if any(type(case) is Array and not items.copied.isdisjoint(case.storage.possible_memories()) for case in cases):
         give_up(cx, items)
 

@@ -150,7 +150,7 @@ class Branch:
             except Mismatch as error:
                 if is_result:
                     raise Mismatch(subject=f"the result of `{program.code.co_name}`") from None
-                raise error.named(program.names[slot]) from None
+                raise error.named(program.name_of(slot)) from None
         depth = max(len(a.stack), len(b.stack))
         stacks = [[*end.stack, *[UNUSED] * (depth - len(end.stack))] for end in (a, b)]
         stack = [self._pair(first, second) for first, second in zip(*stacks, strict=True)]

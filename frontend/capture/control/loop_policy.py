@@ -119,7 +119,10 @@ def require_traced(cx: "Context", frame: Frame, header: int) -> None:
     It returns only if capture began in the middle of that loop, and will now trace it from its header.
     """
     spot = frame.program, header
-    if spot not in cx.hints.unrolled and header not in frame.untraceable:
+    if (hint := cx.hints.unrolled.get(spot)) is not None:
+        cx.graph.site = hint.site
+        raise Unsupported(hint.reason)
+    if header not in frame.untraceable:
         if spot not in cx.hints.traced:
             trace_instead(cx, spot)
         if header not in frame.trips:

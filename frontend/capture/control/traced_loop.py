@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from ...bytecodes.program import RETURNED, Loop
-from ...tracing import UNBOUND, UNUSED, Unsupported, sizes
+from ...tracing import UNBOUND, UNUSED, Array, Unsupported, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer
 from ...tracing.unrolling import is_worth_unrolling
@@ -84,10 +84,12 @@ class TracedLoop:
         self.owns_originals = all(temporaries.references(cx, holder) == 1 for holder in self.originals)
         # How many rows each iteration appends to each growing list.
         self.growth: dict[Holder, sizes.Size] = {}
+        # For each growing list of arrays, the variable that holds its last row's original after every iteration.
+        self.last_items: dict[Holder, int] = {}
 
     def _each(self, function: Callable[..., _T], *columns: Iterable[object]) -> list[_T]:
         """Map `function` over the carried values. A mismatch gets the name of its variable or attribute."""
-        names = [self.program.names[slot] for slot in self.slots]
+        names = [*map(self.program.name_of, self.slots)]
         names += [str(key) if type(holder) is Dict else "" for holder, key in self.fields]
         results = []
         for name, *arguments in zip(names, *columns, strict=True):
@@ -165,6 +167,8 @@ class TracedLoop:
             holder.is_frozen = False
         self._enter(results[1:], is_iteration=False)
         self._count_rows()
+        for holder, slot in self.last_items.items():
+            holder.set(cx, appended_lists.LAST, frame.variables[slot])
         if self.is_handled and RETURNED not in self.exits:
             interrupts.after_work(cx)
         frame.kept = kept
@@ -283,6 +287,7 @@ class TracedLoop:
         live = frame.live([*places, *[self.loop.header] * self.is_handled])
         values = [frame.variables[slot] if slot in live else UNUSED for slot in self.slots]
         values += [holder.peek(cx, key) for holder, key in self.fields]
+        self._find_last_items(values)
         values = self._as_carried(values, region)
         for slot, first, value in zip(self.slots, self.initial, values, strict=False):
             if first is UNUSED and (is_tuple(value) or type(value) is Foreign):
@@ -301,6 +306,16 @@ class TracedLoop:
             assert chosen is not None
             where = chosen[0]
         return again, [where, *leaves]
+
+    def _find_last_items(self, values: list[Symbolic]) -> None:
+        count = len(self.slots)
+        self.last_items = {
+            holder: slot
+            for (holder, key), first, last in zip(self.fields, self.first[count:], values[count:], strict=True)
+            if type(holder) is List and key == appended_lists.LAST and type(last) is Array and not last.is_scalar
+            for slot, before, after in zip(self.slots, self.first, values, strict=False)
+            if after is last and (first is UNUSED or first is before)
+        }
 
     def _as_carried(self, values: list[Symbolic], region: Region) -> list[Symbolic]:
         """Flatten the containers that the iteration created. A newly discovered one outdates this attempt."""

@@ -43,10 +43,14 @@ def check(cx: "Context", frame: Frame, loop: Loop, trips: Trips) -> None:
     own = frame.program, loop.header
     for spot in [*[own] * (size > _BUDGET), *_unrolled_around(cx, own), own]:
         roll(cx, spot)
-    if size > _MAX_UNROLLED_OPS and not graph.fullgraph and trips.iterations < total:
+    # Without a total, it may go on for any time, so the budget itself is the limit.
+    if not graph.fullgraph and (size > _MAX_UNROLLED_OPS and trips.iterations < total if total else size > _BUDGET):
         hint = cx.hints.unrolled.get(own)
         why = hint.reason if hint else "the items of a loop are not arrays or numbers of one type"
-        raise Rewind(f"{why}, and unrolling its {total} iterations would take too long to compile", trips.step)
+        raise Rewind(
+            f"{why}, and unrolling {f'its {total} iterations' if total else 'it'} would take too long to compile",
+            trips.step,
+        )
 
 
 def roll(cx: "Context", spot: Spot) -> None:

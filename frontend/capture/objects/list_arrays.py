@@ -1,5 +1,6 @@
 """Lists that NumPy would convert, as arrays in the graph. Capture need not know their items, or how many there are."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,15 @@ _READERS = """
     unique var vstack
 """
 _READER_IDS = {id(getattr(np, name)) for name in _READERS.split()}
+# Likewise, methods of random generators.
+_RANDOM_READERS = ("choice", "permutation")
+# A list from outside with more vectors than this is one input, and not one for each.
+_MAX_TRACED_VECTORS = 256
+_MAX_NESTING = 5
+_NUMBER_TYPES = {
+    *NUMBERS,
+    *(np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"] + "?"),
+}
 
 
 def as_array(cx: "Context", value: Symbolic, dtype: Symbolic = None) -> Any:
@@ -33,18 +43,47 @@ def as_array(cx: "Context", value: Symbolic, dtype: Symbolic = None) -> Any:
     if policy.is_stored(value, lists.Sequence):
         return policy.method(cx, value, "_as_array")
     source = value.source if type(value) is List and not value.fields and cx.graph.can_hand_over else None
-    if source is None or len(source.value) < policy.MIN_VIEWED_ITEMS or not _holds_numbers(source.value):
+    if source is None or len(source.value) < policy.MIN_VIEWED_ITEMS:
+        return value
+    # The conversion comes before the graph, so it would miss this call's changes to the lists or arrays inside.
+    is_unchanged = not any(type(each) is List and each.source is not None and each.fields for each in cx.holders)
+    if type(source.value[0]) is np.ndarray:
+        convert, is_safe = _of_vectors, not (cx.graph.has_visible_effects or cx.regions)
+        is_safe = is_safe and len(source.value) > _MAX_TRACED_VECTORS
+    elif type(source.value[0]) in (list, tuple):
+        convert, is_safe = _of_sequences, is_unchanged
+    else:
+        convert, is_safe = _of_numbers, True
+    if not is_safe:
         return value
     try:
-        converted = source.through(np.array, source.label)
+        converted = source.through(convert, source.label)
     except (ValueError, TypeError):
         return value
     return cx.call(np.copy, inputs.force(cx, converted)) if converted.value.dtype.kind in "biufc" else value
 
 
-def _holds_numbers(real: Sequence[object]) -> bool:
-    first = real[0]
-    return _holds_numbers(first) if type(first) in (list, tuple) and first else is_a(first, (*NUMBERS, np.number))  # type: ignore[arg-type]
+def _of_vectors(items: Sequence[Any]) -> np.ndarray:
+    if {*map(type, items)} != {np.ndarray} or items[0].ndim != 1:
+        raise TypeError
+    return np.array(items)
+
+
+def _of_numbers(items: Sequence[Any]) -> np.ndarray:
+    if not {*map(type, items)} <= _NUMBER_TYPES:
+        raise TypeError
+    return np.array(items)
+
+
+def _of_sequences(items: Sequence[Any]) -> np.ndarray:
+    level = items
+    for _ in range(_MAX_NESTING):
+        if (types := {*map(type, level)}) <= _NUMBER_TYPES:
+            return np.array(items)
+        if not types <= {list, tuple}:
+            break
+        level = [*itertools.chain.from_iterable(level)]
+    raise TypeError
 
 
 def as_arguments(
@@ -52,6 +91,9 @@ def as_arguments(
 ) -> Sequence[Symbolic]:
     """The arguments for a NumPy function, with each such list that it would convert replaced by an array."""
     count = function.nin if is_a(function, np.ufunc) else int(id(function) in _READER_IDS and "copy" not in kwargs)
+    if getattr(function, "__name__", "") in _RANDOM_READERS:
+        # An unbound method takes its generator first.
+        count = 1 if hasattr(function, "__self__") else 2
     dtype = [*args[1:2], kwargs.get("dtype")][0] if function is np.array or function is np.asarray else None
     return [*(as_array(cx, arg, dtype) for arg in args[:count]), *args[count:]]
 

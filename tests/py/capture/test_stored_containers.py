@@ -354,3 +354,103 @@ def test_a_shared_object_is_not_replaced_by_a_copy():
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_programs(seed):
     containers.check(seed)
+
+
+def after_a_write_to_an_array(rows, x):
+    x[0] += 5
+    return np.array(rows).sum()
+
+
+def after_a_write_to_a_row(rows, x):
+    rows[0][0] += 7.0
+    return np.array(rows).sum()
+
+
+@pytest.mark.parametrize("function", [after_a_write_to_an_array, after_a_write_to_a_row])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: [[1.0, 2.0] for _ in range(20)],
+        lambda x: [*([1.0, 2.0] for _ in range(19)), x],
+        lambda x: [x, *(np.ones(2) for _ in range(300))],
+    ],
+)
+def test_a_long_list_as_an_array_has_the_changes_made_so_far(function, make):
+    agree(function, lambda: (make(x := np.zeros(2)), x))
+
+
+def test_a_long_list_of_vectors_is_one_input():
+    compiled = whole(lambda rows: np.array(rows) * 2, *[([*RNG.random((count, 3))],) for count in (300, 400, 500)])
+    assert compiled.stats.graphs <= 2
+
+
+def descent(a, steps):
+    w = np.zeros(3)
+    history = [w]
+    for _ in range(steps):
+        w = w - 0.01 * (a * w - 1)
+        history.append(w)
+    return w, history
+
+
+@pytest.mark.parametrize("steps", [0, 1, 300])
+def test_the_last_array_of_a_history_is_the_one_that_the_loop_ends_with(steps):
+    compiled = whole(descent, (np.ones(3), 400), (np.ones(3), 500), (np.ones(3), steps))
+    w, history = compiled(np.ones(3), steps)
+    assert [each is w for each in history] == [False] * steps + [True]
+
+
+def test_an_earlier_array_of_a_history_keeps_its_identity():
+    def function(a):
+        w = best = np.zeros(3)
+        history = []
+        for step in range(40):
+            w = w + a
+            history.append(w)
+            if step == 7:
+                best = w
+        return w, best, history
+
+    w, best, history = sw.compile(function)(np.ones(3))
+    assert history[-1] is w
+    assert history[7] is best
+
+
+def test_rows_may_have_a_shape_that_an_outer_loop_changes():
+    def function(x):
+        out = np.zeros(40)
+        for n in range(2, 42):
+            out[n - 2] = np.array([x[i : i + n] for i in range(len(x) - n)]).max(axis=1).sum()
+        return out
+
+    whole(function, (RNG.integers(0, 99, 500),))
+
+
+def test_rows_of_different_shapes_are_kept_apart():
+    agree(lambda x: [x[:n] * 2 for n in range(50)], lambda: (np.arange(60),))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32, np.float64, np.complex128])
+def test_tolist_of_a_long_vector(dtype):
+    whole(lambda x: (x + x).tolist(), (RNG.integers(0, 99, 300).astype(dtype),))
+
+
+def test_a_choice_from_a_list_of_run_time_length():
+    def function(rows, rng):
+        return sum(rng.choice([k for k, value in enumerate(row) if value >= row[0]]) for row in rows)
+
+    rows, compiled = RNG.random((50, 6)), sw.compile(function, fullgraph=True)
+    assert compiled(rows, np.random.default_rng(3)) == function(rows, np.random.default_rng(3))
+
+
+@pytest.mark.parametrize("make", [list, collections.deque, set, collections.Counter])
+def test_a_container_that_only_one_path_returns(make):
+    def function(x):
+        if x[0] > 0:
+            return 0.0
+        made = make()
+        for value in x:
+            made.update((value % 7,)) if make in (set, collections.Counter) else made.append(value % 7)
+        return made
+
+    whole(function, (np.arange(1, 41),), (-np.arange(1, 41),))
