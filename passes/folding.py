@@ -10,7 +10,7 @@ from mlir import ir
 
 from ..dialects import PRIMITIVES, build, decode
 from ..dialects.builder import literal_value
-from .walk import producer
+from .walk import producer, users
 
 # The ops that NumPy computes exactly as compiled code does.
 EXACT_IN_NUMPY: dict[str, Callable[..., Any]] = {
@@ -109,6 +109,8 @@ def _fold_structure(name: str, operands: list[ir.Value], params: dict[str, Any])
             return build("broadcast", scalar, shape=params["shape"], axes=())
     if name == "sw.reshape" and (inner := _defined_by(operands[0], name)) is not None:
         return build("reshape", inner.operands[0], **params)
+    if name == "sw.reshape" and (gathered := _gathered_in_order(operands[0])) is not None:
+        return build("reshape", gathered, **params)
     if name == "sw.transpose":
         permutation = params["permutation"]
         if list(permutation) == sorted(permutation):
@@ -117,3 +119,13 @@ def _fold_structure(name: str, operands: list[ir.Value], params: dict[str, Any])
             first = decode(inner)[1]["permutation"]
             return build("transpose", inner.operands[0], permutation=tuple(first[axis] for axis in permutation))
     return None
+
+
+def _gathered_in_order(value: ir.Value) -> ir.Value | None:
+    """A transposed gather, as a gather by transposed indices. A reshape of that reads memory in order, as in im2col."""
+    transpose = _defined_by(value, "sw.transpose")
+    gather = None if transpose is None else _defined_by(transpose.operands[0], "sw.gather")
+    if transpose is None or gather is None or any(len([*users(op.result)]) > 1 for op in (transpose, gather)):
+        return None
+    source, *indices = gather.operands
+    return build("gather", source, *(build("transpose", index, **decode(transpose)[1]) for index in indices))

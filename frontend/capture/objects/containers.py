@@ -381,6 +381,8 @@ def _set_method(
     changes = name in _SET_CHANGES or name.startswith("__") or name.endswith("update")
     if value.source is not None or (changes and name not in _SET_CHANGES):
         refuse(f"set.{name}")
+    if name == "update" and any(policy.has_run_time_items(cx, set, cx.force(arg)) for arg in args):
+        policy.want(cx, value)
     if changes and name in ("add", "discard", "remove") and args:
         _is_run_time_key(cx, value, args[0])
     if changes and cx.predates_region(value):

@@ -144,3 +144,14 @@ func.func @keeps_a_read_in_its_branch(%c: i1, %x: f32, %a: memref<?xf32>) -> f32
   }
   return %0 : f32
 }
+
+// CHECK-LABEL: func.func @gathers_in_the_order_of_a_reshape
+// CHECK-NEXT:    %[[INDICES:.*]] = "sw.transpose"(%arg1)
+// CHECK-NEXT:    %[[GATHERED:.*]] = "sw.gather"(%arg0, %[[INDICES]])
+// CHECK-NEXT:    "sw.reshape"(%[[GATHERED]])
+func.func @gathers_in_the_order_of_a_reshape(%x: tensor<9xf32>, %at: tensor<2x3xi64>) -> tensor<6xf32> {
+  %0 = "sw.gather"(%x, %at) : (tensor<9xf32>, tensor<2x3xi64>) -> tensor<2x3xf32>
+  %1 = "sw.transpose"(%0) {permutation = [1, 0]} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+  %2 = "sw.reshape"(%1) : (tensor<3x2xf32>) -> tensor<6xf32>
+  return %2 : tensor<6xf32>
+}

@@ -439,8 +439,9 @@ def test_a_choice_from_a_list_of_run_time_length():
     def function(rows, rng):
         return sum(rng.choice([k for k, value in enumerate(row) if value >= row[0]]) for row in rows)
 
-    rows, compiled = RNG.random((50, 6)), sw.compile(function, fullgraph=True)
+    rows, compiled = RNG.random((50, 6)), sw.compile(function)
     assert compiled(rows, np.random.default_rng(3)) == function(rows, np.random.default_rng(3))
+    assert counts(compiled) == (1, 0)
 
 
 @pytest.mark.parametrize("make", [list, collections.deque, set, collections.Counter])
