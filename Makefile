@@ -52,6 +52,7 @@ fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz.py
 	$(BIN)/python tests/py/fuzz_loops.py
 	$(BIN)/python tests/py/fuzz_exits.py
+	$(BIN)/python tests/py/fuzz_containers.py
 	$(BIN)/python tests/py/test_grid_programs.py 2000
 
 # PyTorch's operator samples. A run resumes from build/opinfo.jsonl: delete that file to start afresh.

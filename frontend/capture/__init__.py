@@ -7,6 +7,7 @@ Capture changes no real object, so it can restart at any time. Whatever it canno
 - `interpreter`, `instructions`, `calls`, `frame`, `context`: the interpreter and its state
 - `boundary/`: from real objects to symbolic values, and back
 - `control/`: branches and loops that depend on run-time values
+- `stored/`: containers whose items run-time values decide
 - `objects/`: Python's rules for attributes, containers, iterators and operators
 - `callees/`: the builtins and library functions that capture knows
 """

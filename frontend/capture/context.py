@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar, cast, overload
 from .. import transform_stack
 from ..tracing import Array, Graph, Site, Traced, Unsupported
 from ..tracing.host.callbacks import Opaque
+from ..tracing.storage import Storage
 from ..tracing.traced import leaves
 from . import calls
 from .boundary import inputs
@@ -106,6 +107,8 @@ class Context:
         self.generators: list[Generator] = []
         # The lists from outside that stored views stand for.
         self.viewed: dict[Codec, ExternalValue] = {}
+        # The memory of the arrays that have been read from stored containers.
+        self.read_items: dict[Storage, Codec] = {}
         # The hints have changed. The attempt goes on to the end of the iteration only to find more such changes.
         self.is_outdated = False
         self._handles: dict[str, Opaque] = {}

@@ -118,7 +118,7 @@ def _trace_to_fixed_point(
     site, first_check, first_callback = recorder.site, len(recorder.checks), len(recorder.callbacks)
     first_fallback, first_work, before = len(recorder.fallbacks), len(recorder.work), recorder.resume_point
     built = recorder.built
-    for _ in range(_MAX_TRACES_PER_LOOP):
+    for earlier_traces in range(_MAX_TRACES_PER_LOOP):
         recorder.built = built
         holder = _open(1)
         body = _Body(holder, 0, [*extra, *_slot_types(forms)], is_loop=True)
@@ -137,7 +137,7 @@ def _trace_to_fixed_point(
             # Carrying an array turns it into a buffer. If the body has read it as a tensor, it is traced again.
             for values in (following, initial):
                 body.run(_pack, forms, values)
-            if not body.scope.stale:
+            if not body.scope.stale and (earlier_traces or not body.scope.has_copies):
                 body.work, recorder.work[first_work:] = recorder.work[first_work:], []
                 return holder, body, forms, keep_going, following
         _close(holder)

@@ -13,7 +13,8 @@ from .array import Array, to_size
 from .either import UNUSED
 from .exceptions import Unsupported
 from .number import fits_int64, integer, is_number, number_value, python_type, relation
-from .storage import InputStorage
+from .recorder import current
+from .storage import InputStorage, OwnStorage
 from .value import Shape, Value
 
 _MIN_CAPACITY = 16
@@ -55,15 +56,27 @@ def first_rows(store: Array, count: Any) -> Array:
     return store.sliced([to_size(count), *store.extents[1:]], [0] * store.ndim, [1] * store.ndim)
 
 
-def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
-    """Append `item`, and return the new store, capacity and count.
+def is_new(array: Array) -> bool:
+    """Whether this iteration has made the array, and no list has it yet."""
+    storage = array.storage
+    is_own = array.owns_data is True and type(storage) is OwnStorage and not storage.is_copied_to_list
+    return is_own and not any(scope.is_loop and scope.opened > storage.born for scope in current().scope.outward())
 
-    An array is copied, so any later write to the original is refused: the copy would not see it.
-    """
-    value, used = _value_of(item), to_size(count)
-    for memory in item.storage.possible_memories() if python_type(item) is np.ndarray else ():
+
+def note_copy(array: Array) -> None:
+    """Refuse any later write to the array, since a copy stands for it that would not see the write."""
+    for memory in array.storage.possible_memories():
         for each in (memory, *(memory.overlapping() if isinstance(memory, InputStorage) else ())):
             each.is_copied_to_list = True
+    for scope in current().scope.outward():
+        scope.has_copies = True
+
+
+def appended(store: Any, capacity: Any, count: Any, item: Any) -> list[Any]:
+    """Append a copy of `item`, and return the new store, capacity and count."""
+    value, used = _value_of(item), to_size(count)
+    if python_type(item) is np.ndarray:
+        note_copy(item)
 
     def grown() -> list[Any]:
         size = sizes.minimum(2 * used + _MIN_CAPACITY, _MAX_CAPACITY)

@@ -52,6 +52,8 @@ class Scope:
     dissolved: bool = False
     # A tensor that this loop body read has since become a buffer, so the body must be traced again.
     stale: bool = False
+    # A list has copied an array here. A loop is then traced at least twice, to meet the next iteration's writes to it.
+    has_copies: bool = False
     # Results of computations and checks in this scope, which the rest of the scope can reuse.
     known: dict[Hashable, Any] = field(default_factory=dict)
     # The side exits for interrupts with which this loop's body begins.

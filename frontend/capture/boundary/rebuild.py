@@ -16,7 +16,8 @@ from ..control import appended_lists
 from ..exceptions import Opaque, Rewind
 from ..frame import Progress
 from ..objects import iterators
-from ..stored import lists, policy, rebuilding
+from ..stored import arrays, lists, policy, rebuilding
+from ..stored.forms import Codec
 from ..values import (
     DESCRIPTORS,
     Alternatives,
@@ -64,6 +65,8 @@ class Rebuilder:
         )
         # Each with the names of the real list and of its rows.
         self._with_copies: list[tuple[List, str, str]] = []
+        # The codecs of the stored containers of arrays that have been built.
+        self.with_arrays: list[Codec] = []
         self.lines: list[str] = []
         self.outputs: list[Traced] = []
         self._names: dict[int, tuple[object, str]] = {}
@@ -267,6 +270,8 @@ class Rebuilder:
             if (last := appended_lists.last_original(items)) is not None and id(last) in self._names:
                 self.lines.append(f"if len({rows}): {name}[-1] = {self.expression(last)}")
             appended_lists.require_no_original(self.cx, items, self.outputs)
+        if not self.allows_copies:
+            arrays.require_distinct(self.cx, self.with_arrays, self.outputs)
         written = [holder.source for holder in changed if type(holder) is List and holder.source]
         for (codec, outer), inner in itertools.product(self.cx.viewed.items(), written):
             if codec.has_lists:

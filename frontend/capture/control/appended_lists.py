@@ -16,7 +16,6 @@ from ....passes.analysis.polynomial import tick
 from ... import transform_stack
 from ...tracing import UNUSED, Array, Either, Traced, Unsupported, growable_array
 from ...tracing.number import DTYPES
-from ...tracing.storage import OwnStorage
 from ..boundary import inputs
 from ..exceptions import Retry, refuse
 from ..objects import containers, dynamic_index, operators
@@ -81,7 +80,7 @@ def _are_arrays(items: List) -> bool:
 
 def give_up(cx: "Context", items: List) -> NoReturn:
     cx.hints.growing[_place(items)] = False
-    if _place(items) in cx.hints.long_growing and not _are_arrays(items):
+    if _place(items) in cx.hints.long_growing:
         policy.want(cx, items)
     # What each loop carries must be discovered again.
     cx.hints.written.clear()
@@ -129,11 +128,7 @@ def append(cx: "Context", items: List, item: Symbolic) -> bool:
 
 
 def _note_copy(cx: "Context", items: List, array: Array) -> None:
-    is_new = array.owns_data is True and type(array.storage) is OwnStorage and not array.storage.is_copied_to_list
-    is_new = is_new and not any(
-        scope.is_loop and scope.opened > array.storage.born for scope in cx.graph.scope.outward()
-    )
-    items.are_copies_distinct &= is_new and array.is_dense(range(array.ndim))
+    items.are_copies_distinct &= growable_array.is_new(array) and array.is_dense(range(array.ndim))
     items.copied.update(array.storage.possible_memories())
 
 

@@ -1,5 +1,6 @@
 """How a stored container's items are laid out, as rows of 64-bit words. Capture widens a form until all items fit."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -50,7 +51,19 @@ class Inner:
     width = 1
 
 
-Form: TypeAlias = Leaf | Record | Inner
+@dataclass(frozen=True)
+class Block:
+    """An array, with a word for each element. See `arrays.py`."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+Form: TypeAlias = Leaf | Record | Inner | Block
 
 
 def joined(a: Form | None, b: Form) -> Form:
@@ -63,7 +76,7 @@ def joined(a: Form | None, b: Form) -> Form:
     raise Unsupported("a container that changes at run time has items of different structures")
 
 
-def columns(form: Form, start: int = 0) -> Iterator[tuple[Leaf | Inner, int]]:
+def columns(form: Form, start: int = 0) -> Iterator[tuple[Leaf | Inner | Block, int]]:
     """Each part that is not a tuple, with the position of its first word."""
     if not isinstance(form, Record):
         yield form, start
@@ -83,6 +96,7 @@ class Codec:
     root: "Codec | None" = None
     form: Form | None = None
     has_removals: bool = False
+    has_shared_arrays: bool = False
     parts: "dict[str, Codec]" = field(default_factory=dict)
 
     def part(self, name: str) -> "Codec":
@@ -91,6 +105,10 @@ class Codec:
     @property
     def width(self) -> int:
         return self.form.width if self.form else 0
+
+    @property
+    def has_arrays(self) -> bool:
+        return type(self.form) is Block
 
     @property
     def has_lists(self) -> bool:

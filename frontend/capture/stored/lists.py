@@ -100,10 +100,19 @@ class Sequence(Container):
         self._rows, self._head = larger, head
 
     def _read(self, position: Any) -> Words:
+        if rows.has_arrays(self._codec):
+            return (rows.section(self._rows, self._head + position, 1),)
         return rows.read(self._rows, self._head + position)
 
     def _write(self, position: Any, words: Words) -> None:
-        rows.write(self._rows, self._head + position, words)
+        if rows.has_arrays(self._codec):
+            rows.copy(self._rows, self._head + position, words[0], ZERO, 1)
+        else:
+            rows.write(self._rows, self._head + position, words)
+
+    def _require_comparable(self) -> None:
+        if rows.has_arrays(self._codec):
+            rows.refuse(self._codec, "comparing the arrays in a list")
 
     def _at(self, position: Any) -> Any:
         return rows.decode(self._codec, self._read(position), self._pool)
@@ -128,6 +137,7 @@ class Sequence(Container):
 
     def _keys(self) -> Words:
         """The keys of all the items, as columns."""
+        self._require_comparable()
         section = self._section()
         return rows.keys(self._codec, tuple([section[:, k] for k in (*range(rows.width(self._codec)),)]), True)
 
@@ -168,6 +178,7 @@ class Sequence(Container):
         return self._index(wanted) >= 0
 
     def _index(self, wanted: Any) -> int:
+        self._require_comparable()
         for position in range(len(self)):
             if (self._at(np.int64(position)),) == (wanted,):
                 return position
@@ -178,6 +189,7 @@ class Sequence(Container):
         return position
 
     def count(self, wanted: Any, /) -> int:
+        self._require_comparable()
         return sum((item,) == (wanted,) for item in self)  # type: ignore[attr-defined]
 
     def remove(self, wanted: Any, /) -> None:
@@ -208,6 +220,7 @@ class StoredList(Sequence):
         return self._of_rows(self._section()[index])
 
     def _of_rows(self, chosen: Any) -> "StoredList":
+        rows.share_items(self._codec)
         size = rows.capacity(chosen)
         made = StoredList(self._codec, self._pool, size)
         rows.copy(made._rows, ZERO, chosen, ZERO, size)
@@ -239,6 +252,7 @@ class StoredList(Sequence):
     def _repeat(self, items: tuple[Any, ...], count: int) -> None:
         """`items * count`, on an empty list."""
         encoded = [rows.encode(self._codec, item, None) for item in items]
+        rows.share_items(self._codec)
         rows.require(count < 2**32)
         self._reserve(np.int64(max(count, 0)) * len(items))
         for number in range(count):

@@ -128,7 +128,11 @@ def give_up_operands(cx: "Context", hints: Hints) -> bool:
     parts = [value.receiver if type(value) is Method else value for value in operands]
     parts += [part.cursor for value in operands for part in iterators.chain(value) if type(part) is iterators.Open]
     before = dict(hints.stored)
-    for codec in filter(None, map(codec_of, parts)):
+    codecs = [*map(codec_of, parts)]
+    memories = (memory for value in parts if type(value) is Array for memory in value.storage.possible_memories())
+    if any(memory.is_copied_to_list for memory in memories):
+        codecs += [codec for codec in hints.stored.values() if codec and codec.has_arrays]
+    for codec in filter(None, codecs):
         _forget(hints, codec)
     if hints.stored == before:
         return False

@@ -21,8 +21,8 @@ from ..control import branches
 from ..exceptions import Opaque, Retry
 from ..objects import operators
 from ..values import List, Symbolic, is_tuple, items_of
-from . import lists, policy, restoring, rows
-from .forms import NUMBER_TYPES, Codec, Form, Inner, Leaf, Record, columns, joined
+from . import arrays, lists, policy, restoring, rows
+from .forms import NUMBER_TYPES, Block, Codec, Form, Inner, Leaf, Record, columns, joined
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -109,6 +109,8 @@ _records(rows.length)(lambda size: integer(_size(size)))
 handles(rows.width)(lambda cx, codec: codec.width)
 handles(rows.part)(lambda cx, codec, name: codec.part(cx.force(name)))
 handles(rows.has_lists)(lambda cx, codec: codec.has_lists)
+handles(rows.has_arrays)(lambda cx, codec: codec.has_arrays)
+handles(rows.share_items)(lambda cx, codec: arrays.note_shared(codec))
 handles(rows.is_constant)(lambda cx, value, number: type(value := cx.force(value)) is int and value == number)
 handles(rows.has_codec)(lambda cx, value, codec: policy.codec_of(value) is codec)
 
@@ -153,13 +155,16 @@ def _form_of(cx: "Context", item: Any) -> Form:
 
 @handles(rows.encode)
 def _encode(cx: "Context", codec: Codec, item: Symbolic, pool: Symbolic) -> tuple[object, ...]:
+    array: Any = cx.force(item)
     try:
-        form = joined(codec.form, _form_of(cx, item))
+        form = joined(codec.form, arrays.form_of(codec, array) if arrays.is_array(array) else _form_of(cx, item))
     except Unsupported:
         policy.give_up(cx, codec)
     if form != codec.form:
         codec.form = form
         raise Retry
+    if isinstance(form, Block):
+        return (arrays.encode(cx, codec, array),)
     pairs = [*_with_leaves(cx, form, item)]
     # Moving a list writes, so all checks come first.
     words = {k: cx.trace(_leaf_words, part, leaf) for k, (part, leaf) in enumerate(pairs) if isinstance(part, Leaf)}
@@ -204,6 +209,8 @@ def _decode(cx: "Context", codec: Codec, words: Sequence[Any], pool: Symbolic) -
             return branches.mark_merged(
                 cx, cx.trace(_leaf_item, form, _forced(cx, (*words[start : start + form.width],)), 0)
             )[0]
+        if isinstance(form, Block):
+            return arrays.decode(cx, codec, form, words[0])
         if isinstance(form, Inner):
             return cx.call(lists.PooledList, pool, words[start])
         starts = np.cumsum([start, *(part.width for part in form.parts)]).tolist()
@@ -265,6 +272,8 @@ def _hash(keys: Sequence[Array]) -> Array:
 @_records(rows.as_array)
 def _as_array(codec: Codec, store: Array) -> Array:
     form = codec.form or Leaf((float,))
+    if isinstance(form, Block):
+        return arrays.stacked(form, store)
     parts = form.parts if isinstance(form, Record) else (form,)
     if not parts or not all(type(part) is Leaf and NUMBER_TYPES.issuperset(part.cases) for part in parts):
         raise Opaque("an array of these items cannot be captured where they are known only at run time")

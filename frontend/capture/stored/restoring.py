@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .forms import NUMBER_TYPES, Form, Inner, Leaf, Record
+from .forms import NUMBER_TYPES, Block, Form, Inner, Leaf, Record
 
 _SAMPLED_ITEMS = 64
 
@@ -15,6 +15,9 @@ _SAMPLED_ITEMS = 64
 def items(form: Form | None, rows: np.ndarray, pool: Any = None) -> list[Any]:
     if form is None:
         return []
+    if isinstance(form, Block):
+        elements = rows.view(np.float64) if form.dtype.kind == "f" else rows
+        return [row.reshape(form.shape).astype(form.dtype) for row in elements]
     if isinstance(form, Inner):
         return [pool[number] for number in rows[:, 0].tolist()]
     if isinstance(form, Record):
@@ -105,6 +108,6 @@ def rows_of(form: Form, inner: Form | None, real: Sequence[Any]) -> tuple[np.nda
             raise TypeError
         fields = zip(form.parts, zip(*real, strict=True), strict=True)
         return (np.hstack([rows_of(part, None, column)[0] for part, column in fields]),)
-    if {*map(type, real)} != {*form.cases}:
+    if isinstance(form, Block) or {*map(type, real)} != {*form.cases}:
         raise TypeError
     return (np.fromiter(real, np.float64 if form.is_float else np.int64, len(real)).view(np.int64)[:, None],)

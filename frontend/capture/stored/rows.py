@@ -62,6 +62,16 @@ def has_lists(codec: Codec) -> bool:
     _recorded()
 
 
+def has_arrays(codec: Codec) -> bool:
+    """If so, an item's words are not numbers but one array of a single row."""
+    _recorded()
+
+
+def share_items(codec: Codec) -> None:
+    """Call when an item is put in a second place."""
+    _recorded()
+
+
 def has_removals(codec: Codec, removes: bool = False) -> bool:
     """Whether the program ever removes an entry. `removes` says that it does here."""
     _recorded()

@@ -437,7 +437,10 @@ def test_tolist_of_a_long_vector(dtype):
 
 def test_a_choice_from_a_list_of_run_time_length():
     def function(rows, rng):
-        return sum(rng.choice([k for k, value in enumerate(row) if value >= row[0]]) for row in rows)
+        total = 0
+        for row in rows:
+            total += rng.choice([k for k, value in enumerate(row) if value >= row[0]])
+        return total
 
     rows, compiled = RNG.random((50, 6)), sw.compile(function)
     assert compiled(rows, np.random.default_rng(3)) == function(rows, np.random.default_rng(3))

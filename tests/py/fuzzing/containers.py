@@ -129,6 +129,20 @@ _KINDS = {
             "n += int(kept.total)",
         ],
     ),
+    "w": (
+        ["[]", "[x[:3] * 1]", "[x[:3]] * 2"],
+        [
+            *["w.append(x[i % 40 :][:3] + n)"] * 2,
+            "w.append(x[i % 40 :][:3])",
+            "if len(w) > 4: n += int(w.pop(0)[1])",
+            "if w: n += int(w[{key} % len(w)].sum())",
+            "if w: w[{key} % len(w)] = w[-1] % 7",
+            "if w: w[0][1] = v",
+            "if w: w.append(w[0])",
+            "for e in w[-3:]: n += int(e[2])",
+            "if w: n += int(np.array(w).max())",
+        ],
+    ),
     "log": (["log"], ["log.append({item})", "n += len(log)", "if log: n += int(log[-1])"]),
 }
 _OTHER = [
@@ -177,15 +191,17 @@ def _outcome(function, data, trap):
     x, log = data.copy(), [2]
     try:
         result = function(x, log, trap)
-    except (LookupError, RuntimeError, TypeError) as error:
+    except (LookupError, OverflowError, RuntimeError, TypeError) as error:
         result = type(error)
-    # The text shows types, and the order of dicts and sets. Lists that are one object must stay so.
+    # The text shows types, and the order of dicts and sets. Lists and arrays that are one object must stay so.
+    kinds = list, np.ndarray
     rows = (
-        [part for value in result if type(value) is list for part in value if type(part) is list]
+        [part for value in result if type(value) is list for part in value if type(part) in kinds]
         if type(result) is tuple
         else []
     )
-    return repr((result, x.tolist(), log, [[a is b for a in rows[:5]] for b in rows[:5]]))
+    are_views = [type(part) is np.ndarray and np.shares_memory(part, x) for part in rows]
+    return repr((result, x.tolist(), log, [[a is b for a in rows[:5]] for b in rows[:5]], are_views))
 
 
 def check(seed):
