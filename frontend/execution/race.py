@@ -8,7 +8,8 @@ _MAX_LAP_SECONDS = 1e-3
 _LAPS = 15
 # One lap in Python that takes this many times as long ends the race.
 _CLEAR_LEAD = 4
-_MIN_SPEEDUP = 1.1
+# A lap in Python includes a pause, so one that is as fast as a compiled lap has won.
+_MIN_SPEEDUP = 1.0
 
 
 class Race:

@@ -70,7 +70,7 @@ class Routine:
         self._deferrals: dict[tuple[int, bool], Stop] = {}
         # By the place of a break.
         self._races: dict[int, Race] = {}
-        self._breaks = 0
+        self._breaks = self._windows = 0
         # The time in graphs since the window of breaks began, less what those breaks cost beyond the usual.
         self.seconds = 0.0
 
@@ -238,10 +238,10 @@ class Routine:
         if self._breaks >= _BREAKS_PER_WINDOW:
             if self.seconds < self._breaks * _MIN_SECONDS_PER_BREAK:
                 self._leave_to_python(stop)
-            else:
-                # The estimate is rough, so it is checked by measurement.
+            elif self._windows:
+                # The estimate is rough, so it is checked by measurement, once the graphs have their shortcuts.
                 self._start_race(stop.place)
-            self._breaks, self.seconds = 0, 0.0
+            self._breaks, self._windows, self.seconds = 0, self._windows + 1, 0.0
 
     def _leave_to_python(self, stop: Stop) -> None:
         """Leave to Python the innermost loop around `stop` that is still compiled, or else the whole function."""

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import stepwell as sw
-from stepwell.frontend.execution import budget
+from stepwell.frontend.execution import budget, race
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -22,9 +22,10 @@ def _ctrl_c_works():
 
 
 @pytest.fixture(autouse=True)
-def _no_compile_budget(monkeypatch):
+def _no_timed_decisions(monkeypatch):
     """What a test compiles must not depend on the speed of the machine."""
     monkeypatch.setattr(budget, "FREE_SECONDS", math.inf)
+    monkeypatch.setattr(race, "_MIN_SPEEDUP", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -99,7 +99,7 @@ class TracedLoop:
                 raise error.named(name) from None
         return results
 
-    def _flattened(self, value: Symbolic, layout: carried_containers.ContainerLayout | None) -> Symbolic:
+    def _flattened(self, value: Symbolic, layout: "carried_containers.ContainerLayout | None") -> Symbolic:
         if _is_placeholder(value):
             return value
         return self._deeply_forced(carried_containers.flatten(self.cx, value, layout, self.originals))
@@ -324,7 +324,7 @@ class TracedLoop:
         new_lists = (value for value in values if type(value) is List and value.born > region.opened)
         policy.want_all(cx, [items for items in new_lists if appended_lists.may_grow(items)])
 
-        def carried(position: int, value: Symbolic, layout: carried_containers.ContainerLayout | None) -> Symbolic:
+        def carried(position: int, value: Symbolic, layout: "carried_containers.ContainerLayout | None") -> Symbolic:
             policy.unify(cx, self.first[position], value)
             found = carried_containers.layout_of(cx, value, region.opened, seen)
             if found and not layout and (position < len(self.slots) or self.initial[position] is not UNUSED):
@@ -363,7 +363,7 @@ class TracedLoop:
                 raise Unsupported("a loop adds an attribute or an entry")
 
 
-def _require_no_layout(layout: carried_containers.ContainerLayout | None) -> None:
+def _require_no_layout(layout: "carried_containers.ContainerLayout | None") -> None:
     if layout is not None:
         raise Mismatch.in_loop()
 

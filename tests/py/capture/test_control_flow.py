@@ -283,13 +283,11 @@ def test_an_error_in_a_loop_keeps_the_effects_before_it():
     agree(visit, lambda: (vector(6), {"last": -1}), fullgraph=True)
 
 
-def test_a_condition_that_guards_an_append_of_an_array_is_a_break():
+def test_a_condition_may_guard_an_append_of_an_array():
     def positives(x):
         return [x * value for value in (x[0], x[1]) if value > 0]
 
-    assert agree(positives, lambda: (MIXED.copy(),)).stats.breaks >= 1
-    with pytest.raises(sw.GraphBreakError, match="run time"):
-        sw.compile(positives, fullgraph=True)(MIXED)
+    whole(positives, (MIXED,), (-MIXED,), (abs(MIXED) + 1,), (MIXED * 0,))
 
 
 def test_a_long_loop_that_appends_compiles_its_body_once():

@@ -53,6 +53,7 @@ def test_time_in_python_earns_the_compiles_that_were_put_off(monkeypatch):
 )
 def test_a_race_takes_few_laps_in_python(monkeypatch, compiled, plain, plain_laps, is_lost):
     now, laps, timed = [0.0], [], race.Race()
+    monkeypatch.setattr(race, "_MIN_SPEEDUP", 1)
     monkeypatch.setattr(race.time, "perf_counter", lambda: now[0])
     while not timed.is_over:
         laps.append(timed.next_lap_is_plain(timed, 0.0))
@@ -71,7 +72,7 @@ def test_a_loop_that_loses_its_race_is_left_to_python(monkeypatch):
     monkeypatch.setattr(race, "_CLEAR_LEAD", math.inf)
     monkeypatch.setattr(race, "_MAX_LAP_SECONDS", math.inf)
     with pytest.warns(sw.StepwellWarning, match="a loop in .*function keeps breaking") as caught:
-        agree(function, lambda: (np.arange(20_000), 400))
+        agree(function, lambda: (np.arange(20_000), 700))
     assert len(caught) == 1
 
 
