@@ -124,7 +124,7 @@ def _require(cx: "Context", condition: Symbolic) -> None:
 
 @handles(rows.refuse)
 def _refuse(cx: "Context", codec: Codec, what: str) -> None:
-    raise Opaque(f"{what} cannot be captured where its items are known only at run time")
+    raise Opaque(f"{cx.force(what)} cannot be captured where its items are known only at run time")
 
 
 @handles(rows.has_removals)

@@ -458,3 +458,14 @@ def test_a_container_that_only_one_path_returns(make):
         return made
 
     whole(function, (np.arange(1, 41),), (-np.arange(1, 41),))
+
+
+def test_a_reason_names_the_method_that_is_not_compiled():
+    def function(x):
+        kept = []
+        for value in x:
+            kept.insert(0, value)
+        return kept < [3]
+
+    reasons = [each.reason for each in sw.explain(function, np.arange(40) + 5).breaks]
+    assert reasons[0].startswith("list.__lt__ cannot be captured")
