@@ -24,6 +24,7 @@ from .stored.forms import Codec
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
+    from .boundary.set_recipes import Recipe
     from .context import Context
     from .control.mixed_items import Mixture
 
@@ -372,6 +373,8 @@ class Set(Model):
     """A set of constants. It wraps a real set, since iteration order depends on the order of insertions."""
 
     real: set[Constant]
+    # None if Python cannot be given this set.
+    recipe: "Recipe | None" = None
 
 
 @dataclass(eq=False, repr=False)

@@ -31,6 +31,7 @@ from ..values import (
     retuple,
     type_of,
 )
+from . import set_recipes
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -226,7 +227,25 @@ def fold(
         raise
     if makes_text and any(map(has_custom_format, leaves((real_args, real_kwargs)))):
         raise Text("formatting a class or an enum that defines its own formatting cannot be captured")
-    return converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
+    models = [model for _, model in (converter.models.get(id(arg), (None, None)) for arg in real_args)]
+    has_nested_sets = any(type(model) is Set and model not in models for _, model in converter.models.values())
+    result = converter.value(run_pure(cx, lambda: function(*real_args, **real_kwargs)))
+    if any(type(model) is Set for model in (result, *models)):
+        _extend_recipes(function, real_args, models, result, is_known=not (kwargs or has_nested_sets))
+    return result
+
+
+def _extend_recipes(
+    function: Callable[..., object], args: list[object], models: list[Model | None], result: Symbolic, is_known: bool
+) -> None:
+    """Record a call that has made a set, or changed its first argument."""
+    args = [model.recipe if type(model) is Set else arg for arg, model in zip(args, models, strict=True)]
+    is_known = is_known and not any(arg is None and model for arg, model in zip(args, models, strict=True))
+    first = models[0] if models else None
+    if type(first) is Set and (result is first or getattr(function, "__name__", "") in set_recipes.CHANGES):
+        first.recipe = first.recipe.then(function, args[1:]) if first.recipe and is_known else None
+    elif type(result) is Set and result.recipe is None and is_known and result not in models:
+        result.recipe = set_recipes.Recipe(((function, args),))
 
 
 def trace(

@@ -314,8 +314,8 @@ class Rebuilder:
     def _model(self, value: Model) -> str:
         each, constant = self.expression, self.constant
         match value:
-            case Set() if list(value.real.copy()) == list(value.real):
-                return f"{constant(value.real)}.copy()"
+            case Set() if value.recipe is not None and value.recipe.makes(value.real):
+                return f"{constant(value.recipe)}()"
             case View():
                 return f"{each(value.mapping)}.{value.kind}()"
             case Range():

@@ -14,6 +14,7 @@ from ...controls import graph_break
 from ...tracing import Array, Number
 from .. import calls
 from ..boundary import constants
+from ..boundary.set_recipes import Recipe
 from ..exceptions import Opaque, refuse
 from ..objects import construction, containers, iterators, operators
 from ..stored import policy
@@ -95,7 +96,7 @@ def _tuple(cx: "Context", items: Symbolic = (), /) -> Symbolic:
 @handles(set)
 def _set(cx: "Context", items: Symbolic = (), /) -> Symbolic:
     def ordinary() -> Set:
-        made = cx.new(Set(set, set()))
+        made = cx.new(Set(set, set(), Recipe()))
         containers.method(cx, made, "update", [items], {})
         return made
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...tracing import UNBOUND, Array, Either, Number, Traced, Unsupported
 from ...tracing.number import python_type
-from ..boundary import constants
+from ..boundary import constants, set_recipes
 from ..callees import polyfills
 from ..control import appended_lists
 from ..exceptions import refuse
@@ -36,7 +36,6 @@ from . import attributes, dynamic_index, iterators, list_arrays, operators, stri
 if TYPE_CHECKING:
     from ..context import Context
 
-_SET_CHANGES = {"add", "discard", "remove", "pop", "clear", "update", "difference_update", "intersection_update"}
 _ORDERS = ("lt", "le", "gt", "ge")
 _SET_OPERATORS = {"ior": "update", "isub": "difference_update", "iand": "intersection_update"}
 
@@ -378,8 +377,8 @@ def _dict_method(
 def _set_method(
     cx: "Context", value: Set, name: str, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Symbolic:
-    changes = name in _SET_CHANGES or name.startswith("__") or name.endswith("update")
-    if value.source is not None or (changes and name not in _SET_CHANGES):
+    changes = name in set_recipes.CHANGES or name.startswith("__") or name.endswith("update")
+    if value.source is not None or (changes and name not in set_recipes.CHANGES):
         refuse(f"set.{name}")
     if name == "update" and any(policy.has_run_time_items(cx, set, cx.force(arg)) for arg in args):
         policy.want(cx, value)

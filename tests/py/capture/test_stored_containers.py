@@ -469,3 +469,36 @@ def test_a_reason_names_the_method_that_is_not_compiled():
 
     reasons = [each.reason for each in sw.explain(function, np.arange(40) + 5).breaks]
     assert reasons[0].startswith("list.__lt__ cannot be captured")
+
+
+def after_adds():
+    made = set()
+    for k in range(4):
+        made.add(k * 33)
+    made.add(132)
+    made.add(165)
+    return made
+
+
+def after_a_removal():
+    made = set(range(0, 64, 8))
+    made.discard(16)
+    return made
+
+
+def after_a_union():
+    made = after_a_removal() | {k * 7 for k in range(3)}
+    made |= {5, 500}
+    return made.copy().union([9])
+
+
+@pytest.mark.parametrize("make", [after_adds, after_a_removal, after_a_union])
+def test_a_set_of_constants_keeps_its_order_when_python_changes_it(make):
+    def function(x):
+        return make(), x + 1
+
+    for ours in (whole(function, (np.ones(3),))(np.ones(3))[0] for _ in range(2)):
+        theirs = make()
+        for k in range(60):
+            ours.add(k * 33), theirs.add(k * 33)
+            assert list(ours) == list(theirs)
