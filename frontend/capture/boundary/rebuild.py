@@ -181,21 +181,8 @@ class Rebuilder:
 
     def _write_fields(self, holder: Holder, name: str) -> None:
         fields = holder.fields
-        if type(holder) is List and (changes := self._assigned_items(holder)) is not None:
-            for position, item in changes.items():
-                old = holder.source and holder.source.item(position)
-                value = self._merged(holder, List.ITEMS, old, self.expression(item), f"{name}[{position}]")
-                self.lines.append(f"{name}[{position}] = {value}")
-            return
         if type(holder) is List:
-            part = List.ITEMS if List.ITEMS in fields else List.ADDED
-            items = self.sequence(holder.stored(self.cx, part))
-            self.lines.append(f"{name}[:] = {items}" if part == List.ITEMS else f"{name}[{_AT_END}] = {items}")
-            if appended_lists.has_rows(holder):
-                rows, as_items = appended_lists.for_python(self.cx, holder, self.allows_copies)
-                self._with_copies += [(holder, name, self.expression(rows))] * (not self.allows_copies)
-                self.lines.append(f"{name}[{_AT_END}] = {self.constant(as_items)}({self.expression(rows)})")
-            return
+            return self._write_items(holder, name)
         is_class = holder.cls is types.MappingProxyType
         owner = self.constant(holder.source.parent.value) if is_class and holder.source and holder.source.parent else ""
         for key in sorted(fields, key=lambda key: type(key) is not Removed):
@@ -220,6 +207,22 @@ class Rebuilder:
                 )
             else:
                 self.lines.append(f"{key}.__set__({name}, {value})")
+
+    def _write_items(self, items: List, name: str) -> None:
+        """Write the items that capture knows, and then those that a loop has appended."""
+        if (changes := self._assigned_items(items)) is not None:
+            for position, item in changes.items():
+                old = items.source and items.source.item(position)
+                value = self._merged(items, List.ITEMS, old, self.expression(item), f"{name}[{position}]")
+                self.lines.append(f"{name}[{position}] = {value}")
+        else:
+            part = List.ITEMS if List.ITEMS in items.fields else List.ADDED
+            known = self.sequence(items.stored(self.cx, part))
+            self.lines.append(f"{name}[:] = {known}" if part == List.ITEMS else f"{name}[{_AT_END}] = {known}")
+        if appended_lists.has_rows(items):
+            rows, as_items = appended_lists.for_python(self.cx, items, self.allows_copies)
+            self._with_copies += [(items, name, self.expression(rows))] * (not self.allows_copies)
+            self.lines.append(f"{name}[{_AT_END}] = {self.constant(as_items)}({self.expression(rows)})")
 
     def _field(self, holder: Holder, key: object, name: str) -> str:
         """Source for the value to store."""

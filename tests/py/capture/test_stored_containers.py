@@ -502,3 +502,14 @@ def test_a_set_of_constants_keeps_its_order_when_python_changes_it(make):
         for k in range(60):
             ours.add(k * 33), theirs.add(k * 33)
             assert list(ours) == list(theirs)
+
+
+@pytest.mark.parametrize("length", [3, 40])
+def test_a_list_from_outside_is_assigned_to_and_then_grows(length):
+    def function(log, x):
+        log[1] = x[0]
+        for value in x:
+            if value % 2:
+                log.append(value)
+
+    assert counts(agree(function, lambda: ([*range(length)], np.arange(5, 99)))) == (1, 0)

@@ -143,7 +143,27 @@ _KINDS = {
             "if w: n += int(np.array(w).max())",
         ],
     ),
-    "log": (["log"], ["log.append({item})", "n += len(log)", "if log: n += int(log[-1])"]),
+    "log": (
+        [
+            "log",
+            "log; log[0] = x[1]",
+            "log; log.append(x[2])",
+            "log; log += [1, 2]",
+            "log; log[-1] += 1; log.append(4)",
+        ],
+        [
+            *["log.append({item})"] * 3,
+            "n += len(log)",
+            "if log: n += int(log[-1])",
+            "log[0] = {item}",
+            "log[-1] = {item}",
+            "log[{key} % len(log)] += 1",
+            "n += int(log[{key} % len(log)])",
+            "n += int(np.array(log).sum())",
+            "for e in log[:3]: n += int(e)",
+            "if len(log) > 3: log.pop()",
+        ],
+    ),
 }
 _OTHER = [
     "n += depth(x, v)",
@@ -187,8 +207,8 @@ def _indented(lines):
     return textwrap.indent("\n".join(lines), "    ")
 
 
-def _outcome(function, data, trap):
-    x, log = data.copy(), [2]
+def _outcome(function, data, length, trap):
+    x, log = data.copy(), [2] * length
     try:
         result = function(x, log, trap)
     except (LookupError, OverflowError, RuntimeError, TypeError) as error:
@@ -211,7 +231,7 @@ def check(seed):
     with warnings.catch_warnings(action="ignore", category=sw.StepwellWarning):
         for trap in (-1, -1, 3, 30):
             x = data.integers(0, 40, SIZE)
-            got, want = (_outcome(each, x, trap) for each in (compiled, program.function))
+            got, want = (_outcome(each, x, 1 + seed % 3 * 12, trap) for each in (compiled, program.function))
             assert got == want, f"{program.source}\nwith trap {trap}:\n{got}\n{want}"
     assert "internal error" not in (warning := compiled.lower.__self__.warning), f"{program.source}\n{warning}"
     return not compiled.stats.breaks
