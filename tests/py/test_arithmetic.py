@@ -350,3 +350,15 @@ def test_a_comparison_in_a_callback_is_pythons(capsys):
     fast = sw.compile(show)
     fast(np.full(3000, 3.0))
     assert capsys.readouterr().out.split() == [f"{1:.17f}"] * 3 and fast.stats.breaks == 0
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_scalars_are_ordered_as_numpy_orders_them(dtype):
+    def function(z, x):
+        return z[0] < 0, z[0] <= z[1], z[1] > z[0], z[0] >= x[0], z[0] < x[0], (z < 0)[0]
+
+    compiled = sw.compile(function, fullgraph=True)
+    for first in (complex(-1, np.nan), complex(0, np.nan), complex(np.nan, 0), -1j, 1 - 1j):
+        arguments = np.array([first, 0], dtype), np.zeros(1)
+        assert compiled(*arguments) == function(*arguments)

@@ -369,3 +369,14 @@ def test_scans_and_row_scatters_share_what_is_independent(dynamic):
     x, rows = whole_numbers(23, 301, 67), np.arange(301) // 3 % 7
     assert_exact(running, x, rows, fast=compiled(running, dynamic=dynamic))
     assert "stepwell_launch" in compiled(lambda x: x.cumsum(2)).lower(x).ir("vector")
+
+
+def test_a_temporary_that_a_tile_sees_through_two_views():
+    def function(c):
+        v = c[:, 1:-1].astype(np.uint8) * (c[:, 1:-1] + c[:, 1:-1])
+        for _ in range(3):
+            v -= np.cumprod(v, axis=1)
+        return v
+
+    c = np.random.default_rng(0).integers(0, 2**40, (63, 126)).astype(np.uint64)[:, ::2]
+    np.testing.assert_array_equal(sw.compile(function, fullgraph=True)(c), function(c))

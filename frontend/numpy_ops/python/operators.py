@@ -11,7 +11,7 @@ import numpy as np
 
 from ...tracing import Array, Number, Unsupported, checks, sizes
 from ...tracing.number import is_number, python_type
-from ...tracing.value import Value
+from ...tracing.value import Value, select
 from ..argument_types import ArrayLike, Scalar
 from ..conversion import as_array, common_dtype, dtype_of, evaluate, example, holds_traced, is_ndarray, is_scalar
 from ..table import implements
@@ -44,7 +44,18 @@ _COMPARISONS: dict[str, np.ufunc] = {
 }
 _UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 _UFUNCS = _ARITHMETIC | _COMPARISONS
-_SCALAR_ARITHMETIC: dict[tuple[str, str], Callable[..., Value]] = {("pow", "f"): c_power, ("mul", "c"): operator.mul}
+
+
+def _in_order(predicate: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+    """Unlike the ufuncs, complex scalars ignore a NaN in an imaginary part if the real parts differ."""
+    return select(x.real.eq(y.real), predicate(x.imag, y.imag), predicate(x.real, y.real))
+
+
+_SCALAR_ARITHMETIC: dict[tuple[str, str], Callable[..., Value]] = {
+    ("pow", "f"): c_power,
+    ("mul", "c"): operator.mul,
+    **{(name, "c"): partial(_in_order, getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
+}
 
 _SEQUENCES = (list, tuple, str, bytes)
 # Types whose own operators run none of the user's code.

@@ -133,7 +133,11 @@ class _Tiling:
         ops = set(self.group.ops)
         accesses = [access for nest in self.nests for access in nest.accesses]
         found = {}
-        for memory in dict.fromkeys(place.payload for nest in self.nests for place in nest.places):
+        views = dict.fromkeys(place.payload for nest in self.nests for place in nest.places)
+        for memory in views:
+            # Two views of one buffer would each get scratch of their own, and lose each other's writes.
+            if any(other.root is memory.root for other in views if other is not memory):
+                continue
             allocation = producer(memory.root.value)
             is_local = allocation and allocation.name == "memref.alloc" and allocation.block == next(iter(ops)).block
             axes, *others = {tile_axes(a, self.depth) for a in accesses if a.payload.root is memory.root}
