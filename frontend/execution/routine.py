@@ -125,8 +125,11 @@ class Routine:
 
     def may_defer(self, place: int, is_first: bool) -> bool:
         """Whether a version at `place` can wait: it is a fragment of a loop's body, and not a loop's only graph."""
-        is_in_loop = self.is_called_in_loop or bool(place and self.program.enclosing_loops(place))
+        is_in_loop = self._is_in_loop(place) if place else self.is_called_in_loop
         return is_in_loop and not (is_first and place in self.reentries)
+
+    def _is_in_loop(self, place: int) -> bool:
+        return self.is_called_in_loop or bool(self.program.enclosing_loops(place))
 
     def defer(self, frame: Paused) -> None:
         """Let Python run the rest of this iteration of the outermost loop."""
@@ -192,8 +195,7 @@ class Routine:
             frame.state += [None] * (self.program.own_slots + self.program.depths[frame.place] - len(frame.state))
         elif stop.callee is not None:
             slot = stop.callee + (frame.state[stop.callee] is run.empty)
-            is_in_loop = self.is_called_in_loop or bool(self.program.enclosing_loops(stop.place))
-            frame.state[slot] = self._compiled(frame.state[slot], is_in_loop)
+            frame.state[slot] = self._compiled(frame.state[slot], self._is_in_loop(stop.place))
         result = run(frame, errors)
         if stop.is_fallback:
             self.session.count_exit(stop.site, stop.reason)

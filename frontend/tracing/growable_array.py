@@ -3,6 +3,7 @@
 The caller keeps the array and the number of rows in use, and lets control flow carry both.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ import numpy as np
 from ...passes.analysis.polynomial import Size
 from . import control, sizes
 from .array import Array, to_size
-from .either import UNUSED
+from .either import UNUSED, Either
 from .exceptions import Unsupported
 from .number import fits_int64, integer, is_number, number_value, python_type, relation
 from .recorder import current
-from .storage import InputStorage, OwnStorage
+from .storage import InputStorage, OwnStorage, Storage
 from .value import Shape, Value
 
 _MIN_CAPACITY = 16
@@ -54,6 +55,12 @@ def kind_of(item: Any, since: int) -> ItemType:
 
 def first_rows(store: Array, count: Any) -> Array:
     return store.sliced([to_size(count), *store.extents[1:]], [0] * store.ndim, [1] * store.ndim)
+
+
+def memories_of(values: Iterable[object]) -> set[Storage]:
+    """The memory that the arrays among `values` may be in."""
+    cases = (case for value in values for case in (value.cases if type(value) is Either else [value]))
+    return {memory for case in cases if type(case) is Array for memory in case.storage.possible_memories()}
 
 
 def is_new(array: Array) -> bool:

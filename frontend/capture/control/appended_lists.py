@@ -260,9 +260,8 @@ def last_original(items: List) -> Array | None:
 
 
 def require_no_original(cx: "Context", items: List, outputs: Sequence[Traced]) -> None:
-    others = [value for value in outputs if value is not last_original(items)]
-    cases = (case for value in others for case in (value.cases if type(value) is Either else [value]))
-    if any(type(case) is Array and not items.copied.isdisjoint(case.storage.possible_memories()) for case in cases):
+    last = last_original(items)
+    if items.copied & growable_array.memories_of(value for value in outputs if value is not last):
         give_up(cx, items)
 
 

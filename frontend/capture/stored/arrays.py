@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ....dialects.types import INT64
-from ...tracing import Array, Either, Traced, Unsupported, checks, growable_array
-from ...tracing.storage import Storage
+from ...tracing import Array, Traced, Unsupported, checks, growable_array
 from ...tracing.value import Value
 from ..control import branches
 from ..exceptions import Retry
@@ -77,9 +76,7 @@ def _elements(form: Block, rows: Array) -> Value:
 
 def require_distinct(cx: "Context", rebuilt: Sequence[Codec], outputs: Sequence[Traced]) -> None:
     """Call before Python may see the `rebuilt` containers and the `outputs` in ways that capture has not."""
-    memories: set[Storage] = set()
-    for case in (case for value in outputs for case in (value.cases if type(value) is Either else [value])):
-        memories.update(case.storage.possible_memories() if type(case) is Array else ())
+    memories = growable_array.memories_of(outputs)
     has_original = any(memory.is_copied_to_list for memory in memories)
     wrong = [codec for codec in rebuilt if codec.has_shared_arrays or has_original]
     for codec in [*wrong, *(cx.read_items[memory] for memory in memories & cx.read_items.keys())]:
