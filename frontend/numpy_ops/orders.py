@@ -58,15 +58,18 @@ def order_like(array: Array, letter: str = "K") -> tuple[int, ...]:
     return fixed_order(fortran_or_c(array) if letter == "A" else letter, array.ndim)
 
 
+def has_no_strides(array: Array) -> bool:
+    """NumPy gives a new array without elements strides of 0, so that it has no say in a result's order."""
+    return isinstance(array.storage, OwnStorage) and layout.is_empty(array.storage.shape)
+
+
 def layout_sample(array: Array, extents: Sequence[Size]) -> np.ndarray:
     """A tiny NumPy array with the dtype and axis order of `array`, for asking NumPy what layout a result gets.
 
-    Each of `extents` that is not 1 becomes 2.
+    An axis of length 1 has no say in that layout. Every other one gets length 2.
     """
-    shape = [1 if size == 1 else 2 for size in extents]
-    # NumPy gives a new array without elements strides of 0.
-    is_new_and_empty = isinstance(array.storage, OwnStorage) and array.storage.length == 0
-    magnitudes = [0 if is_new_and_empty else abs(sizes.estimate(step)) for step in array.steps]
+    shape = [1 if sizes.decide_equal(size, 1) else 2 for size in extents]
+    magnitudes = [0] * array.ndim if has_no_strides(array) else [abs(sizes.estimate(step)) for step in array.steps]
     strides = [array.dtype.itemsize * sum(0 < other <= own for other in magnitudes) for own in magnitudes]
     return np.ndarray(shape, array.dtype, np.zeros(array.ndim**2 + 1, array.dtype), strides=strides)
 

@@ -57,6 +57,11 @@ def _equal(a: Size, b: Size) -> bool:
     return equal
 
 
+def is_empty(shape: Sequence[Size]) -> bool:
+    """For choosing a layout: a size that is declared, or that depends on the data, counts as positive."""
+    return bool(sizes.decide_equal(product(shape), 0, guard=not current().has_declared_sizes))
+
+
 def is_dense(shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int], unit: int) -> bool:
     """NumPy's contiguity flag for `order`."""
     expected = dense_strides(shape, order, unit)
@@ -118,7 +123,7 @@ def reshaped_strides(shape: Sequence[Size], strides: Sequence[Size], new: Sequen
             elif _equal(next_length, 1) or _equal(next_stride, length * stride):
                 runs[:2] = [(length * next_length, stride)]
             else:
-                return None
+                return dense_strides(new, range(len(new)), unit) if is_empty(shape) else None
     return tuple(reversed(result))
 
 

@@ -119,6 +119,7 @@ class _Ranking:
             checks.require_at_least(extent, 1)
         self.rows = reduction.as_rows(array.read_value())
         self.skips_nan = skips_nan
+        reduction.order_as_a_copy()
         if skips_nan:
             reduction.skip_nan()
         self.count = reduction.count()

@@ -77,11 +77,10 @@ def concatenate(
         raise ValueError("all the input arrays must have same number of dimensions")
     for part, other in itertools.product(parts[1:], set(range(len(first))) - {axis}):
         checks.require_equal(first[other], part.extents[other], _mismatch, other, first[other], part.extents[other])
-    shapes = [with_size(first, axis, part.extents[axis]) for part in parts]
-    if any(order_like(part) != fixed_order("C", part.ndim) for part in parts):
-        # An axis of length 1 does not affect the result's memory order.
-        shapes = [tuple(1 if sizes.decide_equal(size, 1) else size for size in shape) for shape in shapes]
-    examples = list(map(layout_sample, parts, shapes))
+    if all(order_like(part) == fixed_order("C", part.ndim) for part in parts):
+        examples = [np.zeros((2,) * part.ndim, part.dtype) for part in parts]
+    else:
+        examples = [layout_sample(part, with_size(first, axis, part.extents[axis])) for part in parts]
     example = np.concatenate(examples, axis, dtype=dtype, casting=casting)
     ends = list(itertools.accumulate((part.extents[axis] for part in parts), initial=0))
     result = Array.empty(with_size(first, axis, ends[-1]), example.dtype, order_of(example))

@@ -15,6 +15,7 @@ from ...tracing.value import Shape, Value, select
 from ..argument_types import ArrayLike, Axes, Flag, PyInt, UfuncOut
 from ..axes import normalize_axes
 from ..conversion import as_array
+from ..orders import has_no_strides
 from ..ufunc.float_loops import is_nan
 
 # NumPy's sentinel for an omitted keyword. Its functions pass it on to one another.
@@ -173,6 +174,8 @@ class Reduction:
     def finish(self, result: Value, out: UfuncOut = None) -> Array:
         """Returns the result as an array with the operand's memory order, or writes it to `out`."""
         order = layout.result_order(self.array.extents, self._strides)
+        if list(order) != sorted(order) and has_no_strides(self.array):
+            order = layout.result_order(self.array.extents, self._strides[1:])
         if not self.keepdims:
             order = tuple(self.kept.index(axis) for axis in order if axis in self.kept)
         return deliver(self.with_kept_dims(result), out, order)

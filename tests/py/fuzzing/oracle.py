@@ -74,7 +74,8 @@ def judge(program, backend_name="cpu"):
         reference = Reference()
         reference.run(program.function)
         try:
-            want = _Outcome.of(reference.variables["f"], arguments(*call))
+            _Outcome.of(reference.variables["f"], arguments(*call))  # Raises if the call is ambiguous.
+            want = _Outcome.of(function, arguments(*call))
             if not isinstance(want.error, NameError | MemoryError):
                 calls.append((call, _Outcome.of(compiled, arguments(*call)), want, reference))
         except Ambiguous:

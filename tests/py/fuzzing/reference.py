@@ -34,7 +34,7 @@ class Returned(Exception):
 
 
 class Reference:
-    """Holding every operand also stops NumPy from reusing large temporaries, which would change memory orders."""
+    """Holding every operand stops NumPy from reusing large temporaries, so its memory orders are not the plain ones."""
 
     def __init__(self):
         self.knows_zero_signs = self.knows_orders = True

@@ -135,13 +135,24 @@ def test_scipy_reductions():
     assert_same(f, np.array([[1.0, 2.0, 2.0], [0.0, -50.0, -np.inf], [-np.inf] * 3, [np.inf, 1, 2], [1, np.nan, 2]]))
 
 
-@pytest.mark.parametrize("reduce", [np.nansum, np.count_nonzero])
+@pytest.mark.parametrize("reduce", [np.nansum, np.count_nonzero, np.median])
 def test_reductions_that_are_ordered_as_that_of_a_copy(reduce):
     def f(x):
         return reduce(np.broadcast_to(x, (4, 5, 3)), axis=0)
 
     x = np.arange(3.0)
     assert assert_same(f, x).strides == f(x).strides
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_new_array_without_elements_has_no_say_in_the_order_of_its_sum(dynamic):
+    def f(x):
+        return (x[:, 2:] + 1).astype(np.float32).sum(1), x[:, 2:].sum(1)
+
+    compiled = sw.compile(f, fullgraph=True, dynamic=dynamic)
+    for length in (5, 2):
+        x = np.ones((3, length, 4), order="F")
+        assert [each.strides for each in assert_same_call(compiled, f, x)] == [each.strides for each in f(x)]
 
 
 def test_reduceat_takes_segments_and_lone_elements():

@@ -56,6 +56,15 @@ def test_reshape_with_symbolic_sizes():
     assert_same_calls(f, lambda case: (numbers(case[0]), case[1]), [(12, 3), (20, 5), (0, 2), (12, 5), (12, 0), (9, 3)])
 
 
+def test_a_reshape_without_elements_is_a_view():
+    def read_only(rows):
+        x = numbers(rows, 7)
+        x.flags.writeable = False
+        return (x,)
+
+    assert_same_calls(lambda x: x.T.reshape(-1, 1), read_only, [0, 8, 0, 1])
+
+
 def test_diagonals_and_windows_with_symbolic_sizes():
     def f(x, k):
         return x.diagonal(k), np.diag(x[0], k), sliding_window_view(x, k, 1).sum(-1)
