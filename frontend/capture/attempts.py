@@ -21,7 +21,14 @@ from ..tracing.exceptions import CannotResume
 from ..tracing.recorder import ResumePoint
 from . import calls, interpreter
 from .boundary.guards import ExternalValue, Guard, Guards
-from .boundary.inputs import boundness, function_at, guard_callable, guard_number, stands_for_itself
+from .boundary.inputs import (
+    boundness,
+    class_made_per_call,
+    function_at,
+    guard_callable,
+    guard_number,
+    stands_for_itself,
+)
 from .boundary.rebuild import Rebuilder
 from .callees import builtins, library_calls, nonstrict, reflection, transforms  # noqa: F401  (They register handlers.)
 from .context import Context
@@ -215,7 +222,7 @@ def _interpret(cx: Context, request: Request) -> Segment | None:
         variables = frame.variables[: program.own_slots]
         kept = [v if slot in needed or cx.source_of(v) is not None else UNBOUND for slot, v in enumerate(variables)]
         result = rebuilder.sequence([*kept, *frame.stack])
-        _guard_culprits(cx.guards, stop.culprits)
+        _guard_culprits(cx.guards, [each for each in stop.culprits if class_made_per_call(cx, each) is None])
         stop = replace(stop, culprits=())
     except interpreter.Ended:
         if not (cx.has_interrupt_exits or cx.rereads.missing or cx.planned_exits):

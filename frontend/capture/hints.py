@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # A string that has taken more values than this is treated as data.
 _MAX_STRING_VALUES = 6
 _MAX_VALUES_IN_LOOP = 4
+_MAX_CLASSES_OF_ONE_NAME = 2
 
 # A program and a place in it.
 Spot = tuple[Program, int]
@@ -113,6 +114,7 @@ class History:
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}
+        self._classes: dict[tuple[str, str, str], list[type]] = {}
         # The keys of the strings that are data, and so inputs of the graph.
         self.string_inputs: set[str] = set()
 
@@ -120,6 +122,12 @@ class History:
         """Record a value of the string at `key`, and return whether it has had too many to specialize on."""
         self._texts.setdefault(key, set()).add(hash(text))
         return len(self._texts[key]) > _MAX_STRING_VALUES
+
+    def is_new_each_time(self, key: str, cls: type) -> bool:
+        """Record the class at `key`, and return whether it has been too many classes of that name to specialize on."""
+        seen = self._classes.setdefault((key, cls.__module__, cls.__qualname__), [])
+        seen += [cls] * (len(seen) <= _MAX_CLASSES_OF_ONE_NAME and all(each is not cls for each in seen))
+        return len(seen) > _MAX_CLASSES_OF_ONE_NAME
 
     def may_specialize(self, key: str, value: object) -> bool:
         """A few versions suit an axis or a direction. One for each number that a loop reaches is not used again."""

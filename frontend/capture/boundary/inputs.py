@@ -16,7 +16,7 @@ from ...tracing.string import String, code_points
 from ...tracing.value import UnsupportedDtype
 from ..callees import device_arrays, numpy_calls
 from ..callees.registry import HANDLERS
-from ..exceptions import Text, refuse
+from ..exceptions import Opaque, Text, refuse
 from ..values import (
     MAX_ITEMS,
     NUMBERS,
@@ -86,6 +86,8 @@ def _convert(cx: "Context", source: ExternalValue) -> Forced:
     if value is None or is_a(value, np.ufunc):
         guards.same(source)
         return value
+    if (fresh := class_made_per_call(cx, source)) is not None:
+        raise Opaque(f"the class {fresh.__name__} is made anew on each call; define it once, outside the function")
     if stands_for_itself(value):
         guard_callable(guards, source)
         return value
@@ -119,6 +121,13 @@ def _convert(cx: "Context", source: ExternalValue) -> Forced:
     if cls is types.MappingProxyType and source.parent and is_a(source.parent.value, type):
         return cx.new(Dict(cls, f"{source.parent.label}.", source=source))
     return _canonical(cx, source, _object)
+
+
+def class_made_per_call(cx: "Context", source: ExternalValue) -> type | None:
+    """The class that `source` is or has, if a version that is guarded on it would never be used again."""
+    cls = source.value if is_a(source.value, type) else type(source.value)
+    may_vary = is_mutable_class(cls) and source.is_from_argument and not cx.graph.fullgraph
+    return cls if may_vary and cx.history.is_new_each_time(source.key, cls) else None
 
 
 def guard_callable(guards: Guards, source: ExternalValue) -> None:

@@ -1,4 +1,4 @@
-"""Arrays of one shape as the items of a stored list or deque, such as the last few steps of an optimiser.
+"""Arrays of one shape as the items of a stored container, such as the last few steps of an optimiser.
 
 A row is a copy of the array, and reading an item copies the row. The program cannot tell, as long as it changes
 neither, and Python is never given two arrays that should have been one.
@@ -27,9 +27,9 @@ def is_array(item: Symbolic) -> bool:
     return type(item) is Array and not item.is_scalar
 
 
-def form_of(codec: Codec, array: Array) -> Block:
+def form_of(array: Array) -> Block:
     is_plain = array.python_type is np.ndarray and array.dtype.type in NUMBER_TYPES and array.dtype.isnative
-    if codec.root is not None or not (is_plain and array.ndim and array.is_dense(range(array.ndim))):
+    if not (is_plain and array.ndim and array.is_dense(range(array.ndim))):
         raise Unsupported("only contiguous arrays of real numbers can be kept in such a container")
     if 0 in (shape := tuple(map(operator.index, array.shape))):
         raise Unsupported("an empty array cannot be kept in such a container")

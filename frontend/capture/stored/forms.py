@@ -111,5 +111,10 @@ class Codec:
         return type(self.form) is Block
 
     @property
+    def with_arrays(self) -> "list[Codec]":
+        """Those of this codec and its parts, at any depth, whose items are arrays."""
+        return [self] * self.has_arrays + [each for part in self.parts.values() for each in part.with_arrays]
+
+    @property
     def has_lists(self) -> bool:
         return self.form is not None and any(type(part) is Inner for part, _ in columns(self.form))

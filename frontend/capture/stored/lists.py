@@ -100,15 +100,10 @@ class Sequence(Container):
         self._rows, self._head = larger, head
 
     def _read(self, position: Any) -> Words:
-        if rows.has_arrays(self._codec):
-            return (rows.section(self._rows, self._head + position, 1),)
-        return rows.read(self._rows, self._head + position)
+        return rows.read_item(self._codec, self._rows, self._head + position)
 
     def _write(self, position: Any, words: Words) -> None:
-        if rows.has_arrays(self._codec):
-            rows.copy(self._rows, self._head + position, words[0], ZERO, 1)
-        else:
-            rows.write(self._rows, self._head + position, words)
+        rows.write(self._rows, self._head + position, words)
 
     def _require_comparable(self) -> None:
         if rows.has_arrays(self._codec):

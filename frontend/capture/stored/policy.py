@@ -131,7 +131,7 @@ def give_up_operands(cx: "Context", hints: Hints) -> bool:
     codecs = [*map(codec_of, parts)]
     memories = (memory for value in parts if type(value) is Array for memory in value.storage.possible_memories())
     if any(memory.is_copied_to_list for memory in memories):
-        codecs += [codec for codec in hints.stored.values() if codec and codec.has_arrays]
+        codecs += [codec for codec in hints.stored.values() if codec and codec.with_arrays]
     for codec in filter(None, codecs):
         _forget(hints, codec)
     if hints.stored == before:

@@ -78,6 +78,16 @@ def _read(store: Array, position: Any) -> tuple[Array, ...]:
     return tuple(Array.result(store.element_value([row, column])) for column in range(width))
 
 
+@_records(rows.first_word)
+def _first_word(store: Array, position: Any) -> Array:
+    return Array.result(store.element_value([_size(position), 0]))
+
+
+@_records(rows.read_item)
+def _read_item(codec: Codec, store: Array, position: Any, start: int = 0) -> tuple[Array, ...]:
+    return (_section(store, position, 1)[:, start:],) if codec.has_arrays else _read(store, position)[start:]
+
+
 def _require_own(store: Array) -> None:
     if store.possible_inputs():
         raise Opaque("changing a long list from outside cannot be captured")
@@ -88,7 +98,9 @@ def _write(store: Array, position: Any, words: Sequence[Any]) -> None:
     _require_own(store)
     row = _size(position)
     for column, word in enumerate(words):
-        store.element_view([row, column]).write_value(_value(word))
+        is_row = type(word) is Array and word.ndim
+        target = growable_array.rows(store, row, 1)[:, column:] if is_row else store.element_view([row, column])
+        target.write_value(_value(word))
 
 
 @_records(rows.section)
@@ -157,7 +169,7 @@ def _form_of(cx: "Context", item: Any) -> Form:
 def _encode(cx: "Context", codec: Codec, item: Symbolic, pool: Symbolic) -> tuple[object, ...]:
     array: Any = cx.force(item)
     try:
-        form = joined(codec.form, arrays.form_of(codec, array) if arrays.is_array(array) else _form_of(cx, item))
+        form = joined(codec.form, arrays.form_of(array) if arrays.is_array(array) else _form_of(cx, item))
     except Unsupported:
         policy.give_up(cx, codec)
     if form != codec.form:

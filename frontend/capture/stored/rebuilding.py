@@ -26,7 +26,7 @@ def _container(rebuilder: "Rebuilder", value: Instance) -> str:
 
     codec = policy.field(value, "_codec")
     form = constant(codec.form)
-    rebuilder.with_arrays += [codec] * codec.has_arrays
+    rebuilder.with_arrays += codec.with_arrays
     if cls is lists.ListView or cls is lists.PoolView:
         return cx.guards.name(cx.viewed[codec.root or codec])
     if cls is lists.Pool:

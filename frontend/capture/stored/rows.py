@@ -31,6 +31,15 @@ def read(rows: Any, position: Any) -> Words:
     _recorded()
 
 
+def first_word(rows: Any, position: Any) -> Any:
+    _recorded()
+
+
+def read_item(codec: Codec, rows: Any, position: Any, start: int = 0) -> Words:
+    """The words from column `start` on. Those of an array are not numbers, but one array of a single row."""
+    _recorded()
+
+
 def write(rows: Any, position: Any, words: Words) -> None:
     _recorded()
 
@@ -63,7 +72,6 @@ def has_lists(codec: Codec) -> bool:
 
 
 def has_arrays(codec: Codec) -> bool:
-    """If so, an item's words are not numbers but one array of a single row."""
     _recorded()
 
 

@@ -41,7 +41,7 @@ class Table(Container):
         require_no_nan(wanted)
         slot = rows.hash_of(wanted) & mask
         while (entry := rows.read(self._slots, slot)[0] - 1) >= 0:
-            is_same = rows.read(self._values, entry)[0] != 0 if rows.has_removals(self._codec) else True
+            is_same = rows.first_word(self._values, entry) != 0 if rows.has_removals(self._codec) else True
             for mine, theirs in zip(rows.keys(self._codec, rows.read(self._keys, entry), False), wanted):  # noqa: B905
                 is_same = is_same & (mine == theirs)
             if is_same:
@@ -62,13 +62,13 @@ class Table(Container):
         keys, values, count, mask = self._keys, self._values, ZERO, 2 * capacity - 1
         self._allocate(capacity)
         for entry in range(rows.length(self._used)):
-            key, value = rows.read(keys, entry), rows.read(values, entry)
-            if value[0] != 0:
+            key, value = rows.read(keys, entry), rows.read_item(self._value_codec, values, entry, 1)
+            if rows.first_word(values, entry) != 0:
                 slot = rows.hash_of(rows.keys(self._codec, key, False)) & mask
                 while rows.read(self._slots, slot)[0] != 0:
                     slot = (slot + 1) & mask
                 rows.write(self._keys, count, key)
-                rows.write(self._values, count, value)
+                rows.write(self._values, count, (ZERO + 1, *value))
                 count += 1
                 rows.write(self._slots, slot, (count,))
         self._used = count
@@ -99,7 +99,7 @@ class Table(Container):
 @poses_as(dict)
 class StoredDict(Table):
     def _value_at(self, entry: Any) -> Any:
-        return rows.decode(self._value_codec, rows.read(self._values, entry)[1:], self._pool)
+        return rows.decode(self._value_codec, rows.read_item(self._value_codec, self._values, entry, 1), self._pool)
 
     def _cursor(self, kind: str = "keys") -> Cursor:
         if kind == "backwards":

@@ -1,5 +1,6 @@
 """A function that gains nothing is not much worse off, and is told why."""
 
+import collections
 import math
 import time
 
@@ -126,3 +127,16 @@ def as_a_result(x):
 def test_a_reason_names_what_holds_different_objects(function, subject):
     with pytest.raises(sw.GraphBreakError, match=f"{subject} holds different objects .*; a graph chooses only"):
         sw.compile(function, fullgraph=True)(np.ones(3))
+
+
+def test_a_class_that_each_call_makes_does_not_compile_the_function_each_time():
+    def summary(x):
+        result = collections.namedtuple("Result", ["total", "peak"])
+        total, peak = result(x.sum(), x.max())
+        return total / peak
+
+    compiled = agree(summary, repeats=5)
+    graphs = compiled.stats.graphs
+    assert [compiled(np.arange(1.0, 5)) for _ in range(30)] == [2.5] * 30
+    assert compiled.stats.graphs == graphs
+    assert any("the class Result is made anew" in reason for _, reason in compiled.lower.__self__.breaks)

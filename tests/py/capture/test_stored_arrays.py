@@ -1,4 +1,4 @@
-"""Lists and deques of arrays that run-time values edit. Where a copy could be told from its original, Python runs."""
+"""Containers of arrays that run-time values edit. Where a copy could be told from its original, Python runs."""
 
 import collections
 import warnings
@@ -211,7 +211,56 @@ def moving_maximum(points):
     return found
 
 
+def cluster_means(points):
+    clusters = [[] for _ in range(3)]
+    for point in points:
+        clusters[int(point[0]) % 3].append(point)
+    return [np.mean(cluster, axis=0) for cluster in clusters]
+
+
+def groups(points):
+    found = collections.defaultdict(list)
+    for point in points:
+        found[int(point[0]) % 20].append(point * 2)
+    return found
+
+
+def sums_by_key(points):
+    sums = {}
+    for point in points:
+        key = int(point[0])
+        sums[key] = sums.get(key, np.zeros(3)) + point
+        if point[1] > 45:
+            del sums[key]
+    return sums
+
+
+def returned_clusters(points):
+    clusters = [[] for _ in range(3)]
+    for point in points:
+        clusters[int(point[0]) % 3].append(point)
+    return clusters
+
+
+def value_changes(points):
+    sums = {}
+    for point in points:
+        item = point + 1
+        sums[int(point[0])] = sums[int(point[1])] = item
+        sums[int(point[0])] += 1
+    return np.array([*sums.values()])
+
+
+def one_value_twice(points):
+    found = {}
+    for point in points:
+        found[int(point[0]) % 4] = found[int(point[1]) % 4] = point + 1
+    return found
+
+
 def arrays_in(value):
+    if isinstance(value, dict):
+        return arrays_in([*value.values()])
     if isinstance(value, list | tuple):
         return [array for item in value for array in arrays_in(item)]
     return [value] * isinstance(value, np.ndarray)
@@ -220,10 +269,24 @@ def arrays_in(value):
 def outcome(function):
     points = np.random.default_rng(0).integers(0, 50, (400, 3)).astype(float)
     result = function(points), points
-    return result, [(a is b, np.shares_memory(a, b)) for a in arrays_in(result) for b in arrays_in(result)]
+    some = [*arrays_in(result[0])[:40], points]
+    return result, [(a is b, np.shares_memory(a, b)) for a in some for b in some]
 
 
-@pytest.mark.parametrize("function", [recent_steps, returned_window, hull, best_few, moving_maximum, with_a_side_exit])
+@pytest.mark.parametrize(
+    "function",
+    [
+        recent_steps,
+        returned_window,
+        hull,
+        best_few,
+        moving_maximum,
+        with_a_side_exit,
+        cluster_means,
+        groups,
+        sums_by_key,
+    ],
+)
 def test_one_graph(function):
     assert_equal(outcome(compiled := sw.compile(function)), outcome(function))
     assert counts(compiled) == (1, 0)
@@ -245,6 +308,9 @@ def test_one_graph(function):
         found_by_identity,
         several_shapes,
         changed_after_a_break,
+        returned_clusters,
+        value_changes,
+        one_value_twice,
     ],
 )
 def test_a_copy_never_shows(function):

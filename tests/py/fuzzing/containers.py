@@ -20,6 +20,9 @@ class Box:
     def __init__(self, total, mark):
         self.total, self.mark = total, mark
 
+def origin():
+    return np.zeros(3, int)
+
 def depth(x, i):
     return 0 if i < 2 else 1 + depth(x, (i + x[i % 48] % 2) // 2 - (i == 2))
 
@@ -143,6 +146,29 @@ _KINDS = {
             "if w: n += int(np.array(w).max())",
         ],
     ),
+    "g": (
+        ["[[] for _ in range(3)]", "{0: [], 1: [x[:3] * 2], 2: []}"],
+        [
+            *["g[{key} % 3].append(x[i % 40 :][:3] + n)"] * 2,
+            "g[v % 3].append(x[i % 40 :][:3])",
+            "if g[v % 3]: g[n % 3].append(g[v % 3][0])",
+            "if g[v % 3]: n += int(g[v % 3].pop()[1])",
+            "if g[v % 3]: g[v % 3][0][1] = v",
+            "if g[n % 3]: n += int(np.array(g[n % 3]).max())",
+        ],
+    ),
+    "m": (
+        ["{}", "{1: x[:3] * 1}", "collections.defaultdict(origin)"],
+        [
+            *["m[{key}] = x[i % 40 :][:3] + n"] * 2,
+            "m[v % 7] = m.get(v % 7, x[:3] * 0) + v",
+            "m[v % 7] = m[n % 7] = x[:3] + v",
+            "if v in m: m[v] += 1",
+            "if v in m: n += int(m.pop(v)[2])",
+            "n += int(m.setdefault({key}, x[:3] + 1).sum())",
+            "for e in m.values(): n += int(e[0])",
+        ],
+    ),
     "log": (
         [
             "log",
@@ -207,6 +233,11 @@ def _indented(lines):
     return textwrap.indent("\n".join(lines), "    ")
 
 
+def _parts(container):
+    items = container.values() if isinstance(container, dict) else container if type(container) is list else ()
+    return [part for item in items if type(item) in (list, np.ndarray) for part in (item, *_parts(item))]
+
+
 def _outcome(function, data, length, trap):
     x, log = data.copy(), [2] * length
     try:
@@ -214,14 +245,9 @@ def _outcome(function, data, length, trap):
     except (LookupError, OverflowError, RuntimeError, TypeError) as error:
         result = type(error)
     # The text shows types, and the order of dicts and sets. Lists and arrays that are one object must stay so.
-    kinds = list, np.ndarray
-    rows = (
-        [part for value in result if type(value) is list for part in value if type(part) in kinds]
-        if type(result) is tuple
-        else []
-    )
+    rows = [part for value in (result if type(result) is tuple else ()) for part in _parts(value)]
     are_views = [type(part) is np.ndarray and np.shares_memory(part, x) for part in rows]
-    return repr((result, x.tolist(), log, [[a is b for a in rows[:5]] for b in rows[:5]], are_views))
+    return repr((result, x.tolist(), log, [[a is b for a in rows[:12]] for b in rows[:12]], are_views))
 
 
 def check(seed):
