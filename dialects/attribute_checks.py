@@ -4,7 +4,19 @@ import difflib
 
 from mlir import ir
 
-from .attributes import ATTRIBUTES, KERNEL, LONGEST, MIN_SHARED, PREFIXES, ROUTINE, TIED, Holder, Kind
+from .attributes import (
+    ATTRIBUTES,
+    FFT_LAYOUT,
+    FFT_LENGTH,
+    KERNEL,
+    LONGEST,
+    MIN_SHARED,
+    PREFIXES,
+    ROUTINE,
+    TIED,
+    Holder,
+    Kind,
+)
 from .calls import FLAT_APPLY, PACK, find_symbol
 from .primitive import RuleError, require
 from .types import DTYPE_NAMES
@@ -82,6 +94,8 @@ def _holders_of_argument(type_: ir.Type | None) -> set[Holder]:
 
 
 def _needed_with(name: str, value: ir.Attribute) -> tuple[str, ...]:
+    if name == FFT_LAYOUT:
+        return (FFT_LENGTH,)
     if name == ROUTINE:
         return _NEEDED_BY_ROUTINE.get(value.value, ())
     return (MIN_SHARED,) if name == KERNEL else ()

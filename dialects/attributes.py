@@ -165,6 +165,13 @@ ROUTINE = _declare(
     """Which body `sw-define-sorting` gives this function. `pick` is selection by a mask. Both sorts need
     `stepwell.longest` too, and `argsort` also needs `stepwell.tied`.""",
 )
+FFT_LAYOUT = _declare(
+    "stepwell.fft_layout",
+    Holder.DECLARATION,
+    ("columns", "ragged_columns", "rows", "four_step"),
+    "How the body that `sw-define-fft` gives this function fills its vector lanes. It needs `stepwell.fft_length` too.",
+)
+FFT_LENGTH = _declare("stepwell.fft_length", Holder.DECLARATION, Kind.POSITIVE, "The length of this routine's FFTs.")
 LONGEST = _declare(
     "stepwell.longest",
     Holder.FUNCTION,

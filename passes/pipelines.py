@@ -13,6 +13,7 @@ from .buffers.lazy_zeros import LazyZeros
 from .buffers.pack import Pack
 from .buffers.plan_memory import PlanMemory
 from .buffers.update_in_place import UpdateInPlace
+from .cpu.fft import DefineFft, ExpandFft
 from .cpu.parallelize import Parallelize
 from .cpu.sorting import DefineSorting, ExpandSort
 from .cpu.spread_loops import SpreadLoops
@@ -41,7 +42,7 @@ T = TypeVar("T")
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
-        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ToLinalg(), Narrow(cpu), Fuse()],
+        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ExpandFft(cpu), ToLinalg(), Narrow(cpu), Fuse()],
         "vector": [
             Bufferize(),
             UpdateInPlace(),
@@ -50,6 +51,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
             LazyZeros(),
             Tile(cpu),
             DefineSorting(cpu),
+            DefineFft(cpu),
             SpreadLoops(cpu),
             Parallelize(),
             Vectorize(cpu),

@@ -126,6 +126,7 @@ def _capture(request: Request) -> Segment:
     for _ in range(_MAX_ATTEMPTS):
         if isinstance(outcome, Segment):
             request.history.specializations.update(hints.frozen)
+            request.history.version_count += 1
             return _python_if_faster(outcome, request)
         failure = outcome
         if failure.error.__class__ is Fails and not failure.cx.regions and not failure.cx.is_protected:

@@ -47,6 +47,7 @@ M = TypeVar("M", bound=Model)
 F = TypeVar("F", bound=Forced)
 K = TypeVar("K", bound=Constant)
 
+_MAX_SPECIALIZED_VERSIONS = 8
 # Work on smaller arrays ends within microseconds.
 _MIN_LARGE_ELEMENTS = 2**14
 _SECONDS_PER_ARRAY_OP = 0.6e-6
@@ -56,6 +57,7 @@ _SECONDS_PER_SCALAR_OP = 0.06e-6
 class Context:
     def __init__(self, graph: Graph, hints: Hints, history: History, site: Site) -> None:
         self.graph, self.hints, self.history = graph, hints, history
+        graph.may_specialize = history.version_count < _MAX_SPECIALIZED_VERSIONS
         self.guards = Guards(site)
         self.frames: list[Frame] = []
         self.regions: list[Region] = []

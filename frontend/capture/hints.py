@@ -111,6 +111,7 @@ class History:
         self.varying: set[str] = set()
         # How many versions have each of those as a constant.
         self.specializations: collections.Counter[str] = collections.Counter()
+        self.version_count = 0
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
         self._texts: dict[str, set[int]] = {}

@@ -95,6 +95,8 @@ class Recorder:
         self.errors_are_direct = True
         # The graph must serve every size in its symbols' ranges, so nothing is guarded only to gain speed.
         self.has_declared_sizes = False
+        # Whether the function has so few versions that one more, for the present value of a size, is worth its time.
+        self.may_specialize = True
         # Sizes that were assumed nonzero when a copy was last chosen over a view. See `Storage.assumed_nonzero`.
         self.assumed_nonzero: list[Size] = []
         # Finds the `site` while the user's code runs natively instead of being interpreted.

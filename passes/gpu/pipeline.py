@@ -4,6 +4,7 @@ from ..base import Pass
 from ..buffers.plan_memory import PlanMemory
 from ..llvm.cancellation import Cancellation
 from ..llvm.to_llvm import ToLLVM
+from ..sw.fourier import FftToMatmuls
 from ..sw.inline_calls import InlineCalls
 from ..sw.outline_repeats import OutlineRepeats
 from ..tensors.bufferize import Bufferize
@@ -20,7 +21,15 @@ from .to_nvvm import ToNVVM
 
 def stages(simulator: bool, cpu: str) -> dict[str, list[Pass]]:
     return {
-        "linalg": [InlineCalls(), OutlineRepeats(), SortingNetwork(), ToLinalg(), NarrowMatmuls(), Fuse()],
+        "linalg": [
+            InlineCalls(),
+            OutlineRepeats(),
+            SortingNetwork(),
+            FftToMatmuls(),
+            ToLinalg(),
+            NarrowMatmuls(),
+            Fuse(),
+        ],
         "gpu": [Bufferize(transposes=False), MapToGpu()],
         "nvvm": [ExpandDeviceMath(), PlanMemory(stack=False), HostRequests(), ToNVVM()],
         "llvm": [EmbedKernels(simulator, cpu), Cancellation(), ToLLVM()],

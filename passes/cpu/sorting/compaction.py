@@ -6,7 +6,7 @@ from ... import emit
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import as_bits, iota, splat
-from .routines import Pointer, Routines, allocated, each, in_parallel, popcount, resized, unsigned_shift, vector_of
+from ..routines import Pointer, Routines, allocated, each, in_parallel, popcount, resized, unsigned_shift, vector_of
 from .scans import Scans
 
 _CHUNK_ELEMENTS = 1 << 17

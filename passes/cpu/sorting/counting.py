@@ -4,7 +4,7 @@ from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import splat
-from .routines import Pointer, Routines, each, first_lanes, resized
+from ..routines import Pointer, Routines, each, first_lanes, resized
 
 # The counters live on the stack, and fit in the L1 cache.
 _MAX_COUNTERS = 2048

@@ -11,10 +11,10 @@ from ...analysis.aliasing import is_buffer
 from ...emit import Val
 from ...lowlevel import word
 from ...target import Target
+from ..routines import Pointer, Routines
 from .compaction import Compaction
 from .lines import Lines
 from .quicksort import Quicksort
-from .routines import Pointer, Routines
 
 
 def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None:

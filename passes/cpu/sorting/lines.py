@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ... import emit
 from ...emit import Val
 from ...lowlevel import word
+from ..routines import Pointer, allocated, bit_length, each, in_parallel
 from .quicksort import KEY_RANGE_WORDS, SPARE_KEYS, KeyRange, Line, Quicksort
-from .routines import Pointer, allocated, bit_length, each, in_parallel
 
 # Sorting this many keys pays for waking a thread.
 _KEYS_PER_TASK = 8192

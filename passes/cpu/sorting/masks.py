@@ -10,7 +10,7 @@ from ....dialects.types import INT64
 from ...analysis.shapes import shape_of
 from ...sw.autodiff.terms import Size, Term, as_size, record
 from ...walk import is_unused, producer, replace, users
-from .calls import argument_behind, call, for_reading, read
+from ..routine_calls import argument_behind, call, for_reading, read
 from .keys import bitcast
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ... import emit
 from ...emit import Val
 from ...vectors import shuffle
-from .routines import Pointer, Routines, first_lanes, vector_of
+from ..routines import Pointer, Routines, first_lanes, vector_of
 
 _REGISTER_COUNTS = (2, 4, 8, 16)
 

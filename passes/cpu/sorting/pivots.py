@@ -5,8 +5,8 @@ import math
 from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
+from ..routines import Pointer, bit_length, each, resized, unsigned_shift
 from .network import Network
-from .routines import Pointer, bit_length, each, resized, unsigned_shift
 
 # From this length on, a better pivot repays sorting a large sample.
 _MIN_KEYS_FOR_LARGE_SAMPLE = 8192

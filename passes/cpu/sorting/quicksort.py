@@ -13,10 +13,10 @@ import numpy as np
 from ... import emit, lowlevel
 from ...emit import Val, select
 from ...lowlevel import word
+from ..routines import Pointer, Routines, bit_length, each, either, unsigned_shift
 from .counting import is_narrow, sort_by_counting
 from .network import Network
 from .pivots import sampled_pivot
-from .routines import Pointer, Routines, bit_length, each, either, unsigned_shift
 from .scans import Scans
 from .ties import Ties
 

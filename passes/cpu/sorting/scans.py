@@ -6,7 +6,7 @@ from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import as_bits, shuffle, splat
-from .routines import Pointer, Routines, each, first_lanes, popcount, resized
+from ..routines import Pointer, Routines, each, first_lanes, popcount, resized
 
 # By architecture and vector bytes: the intrinsic that permutes a vector, and the bytes of each unit that it moves.
 _PERMUTATIONS = {

@@ -14,7 +14,7 @@ from ....dialects.attributes import LONGEST, ROUTINE, TIED
 from ....dialects.types import INT64
 from ...sw.autodiff.terms import Size, Term, apply, coordinates, lift, product, where
 from ...walk import replace, users
-from .calls import call, copied, for_reading, read
+from ..routine_calls import call, copied, for_reading, read
 from .keys import bitcast, from_key, to_key, to_tying_key
 
 # Only lines up to this length get a routine of their own, which leaves out the code for longer ones.

@@ -6,8 +6,8 @@ from ... import emit
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import as_bits, splat
+from ..routines import Pointer, bit_length, each, first_lanes, popcount, resized, unsigned_shift, vector_of
 from .network import Network
-from .routines import Pointer, bit_length, each, first_lanes, popcount, resized, unsigned_shift, vector_of
 
 
 class Ties:

@@ -17,7 +17,7 @@ from ....dialects.derivatives import ROOT, SLOPE, SURROGATE
 from ....dialects.types import is_bfloat16
 from ...folding import constant_of
 from .masks import Cotangent
-from .terms import Shape, Size, Term, apply, where
+from .terms import Shape, Size, Term, apply, item, where
 
 
 class Step:
@@ -171,6 +171,16 @@ def _transposed(matrices: Term) -> Term:
     return matrices.transpose([*range(matrices.rank - 2), matrices.rank - 1, matrices.rank - 2])
 
 
+def _fft(position: int, g: Cotangent, s: Step) -> Cotangent:
+    """The transpose of a transform is the backward one."""
+    real, imag = (item(g.term, k) for k in range(2))
+    term = item(apply("fft", imag, real, axes=s["axes"]), 1 - position)
+    if g.used is None:
+        return Cotangent(term)
+    kept = [axis for axis in range(term.rank) if axis not in s["axes"]]
+    return Cotangent(term, g.used.reduce("or", [0, *(axis + 1 for axis in s["axes"])]).broadcast(term.shape, kept))
+
+
 def inverse(permutation: tuple[int, ...]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
@@ -226,6 +236,7 @@ _ROUTING: dict[str, tuple[Callable[[Cotangent, Step], Cotangent] | None, ...]] =
     "sw.transpose": (lambda g, s: g.moved(lambda term: term.transpose(inverse(s["permutation"]))),),
     "sw.reduce": (_reduce,),
     "sw.scan": (_scan,),
+    "sw.fft": (partial(_fft, 0), partial(_fft, 1)),
     "sw.matmul": (partial(_matmul, 0), partial(_matmul, 1)),
 }
 RULES: dict[str, tuple[object, ...]] = {**_SCALING, **_ROUTING}

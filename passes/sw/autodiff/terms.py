@@ -141,6 +141,12 @@ def coordinates(shape: Sequence[Size], axis: int) -> Term:
     return apply("iota", shape=(shape[axis],)).broadcast(shape, [axis])
 
 
+def item(x: Term, number: int) -> Term:
+    """`x[number]`."""
+    shape = x.shape[1:]
+    return apply("slice", x, shape=(1, *shape), starts=(number, *[0] * len(shape)), steps=(1,) * x.rank).reshape(shape)
+
+
 def repeat(count: Size, body: Callable[[Term], object]) -> None:
     """`scf.for` from 0 to `count`."""
     bounds = [lift(bound).value for bound in (0, count, 1)]

@@ -110,6 +110,12 @@ def argpartition(batch: Batch, x: ir.Value, ranks: ir.Value) -> ir.Value:
 
 
 @_rule
+def fft(batch: Batch, real: ir.Value, imag: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+    both = build("fft", batch.lift(real), batch.lift(imag), axes=_shifted(axes))
+    return build("transpose", both, permutation=(1, 0, *range(2, both.type.rank)))
+
+
+@_rule
 def nonzero(batch: Batch, mask: ir.Value, shape: Extents) -> ir.Value:
     order = build("argsort", batch.negate(batch.lift(mask)))
     return build("slice", order, shape=(batch.size, *shape), starts=(0, 0), steps=(1, 1))

@@ -1,15 +1,15 @@
-"""Emits calls of the sorting routines, and passes tensors to them as buffers."""
+"""Emits calls of the sorting and FFT routines, and passes tensors to them as buffers."""
 
 from typing import Any
 
 from mlir import ir
 
-from ....dialects import BufferType
-from ....dialects.attributes import SUBROUTINE
-from ... import emit
-from ...sw.autodiff.terms import Shape, Term, lift, product, record
-from ...tensors.bufferize import AS_BUFFER
-from ...walk import producer
+from ...dialects import BufferType
+from ...dialects.attributes import SUBROUTINE
+from .. import emit
+from ..sw.autodiff.terms import Shape, Term, lift, product, record
+from ..tensors.bufferize import AS_BUFFER
+from ..walk import producer
 
 
 def _layout(shape: Shape) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def read(buffer: ir.Value, shape: Shape) -> Term:
 
 
 def call(module: ir.Module, name: str, arguments: list[Any], attributes: dict[str, Any]) -> None:
-    """`attributes` tell `sw-define-sorting` what the function is to do."""
+    """`attributes` tell `sw-define-sorting` or `sw-define-fft` what the function is to do."""
     values = [each if isinstance(each, ir.Value) else lift(each).value for each in arguments]
     if (name := f"stepwell_{name}") not in ir.SymbolTable(module.operation):
         with ir.InsertionPoint(module.body):

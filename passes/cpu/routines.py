@@ -1,4 +1,4 @@
-"""Builders for the sorting routines: pointers, loops over i64, and functions that are defined on first use."""
+"""Builders for the sorting and FFT routines: pointers, loops over i64, and functions that are defined on first use."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from mlir import ir
+from numpy.typing import ArrayLike
 
-from ... import emit, lowlevel
-from ...abi import WORKERS
-from ...emit import Operand, Val
-from ...lowlevel import word
-from ...target import Target
-from ...vectors import iota, splat
-from ...walk import body_of
+from .. import emit, lowlevel
+from ..abi import WORKERS
+from ..emit import Operand, Val
+from ..lowlevel import word
+from ..target import Target
+from ..vectors import iota, splat
+from ..walk import body_of
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Routines:
                 emit.create("func.return", body(*given) or ())
         return emit.call(name, values, [emit.integer(64)] * results)
 
-    def table(self, name: str, rows: Callable[[], Sequence[Sequence[int]]]) -> Pointer:
+    def table(self, name: str, rows: Callable[[], ArrayLike]) -> Pointer:
         """The address of a constant table of bytes, which is defined on first use."""
         if self._is_new(name := f"stepwell_{name}"):
             entries = np.array(rows(), np.int8).ravel()
@@ -132,7 +133,9 @@ class Routines:
             type_ = ir.Type.parse(f"!llvm.array<{entries.size} x i8>")
             marks = {"linkage": ir.Attribute.parse("#llvm.linkage<internal>"), "constant": ir.UnitAttr.get()}
             with ir.InsertionPoint.at_block_begin(self.module.body):
-                emit.create("llvm.mlir.global", regions=1, sym_name=name, global_type=type_, value=value, **marks)
+                emit.create(
+                    "llvm.mlir.global", regions=1, sym_name=name, global_type=type_, value=value, alignment=64, **marks
+                )
         return Pointer(lowlevel.address_of(name), 8)
 
     def workers(self) -> Val:
