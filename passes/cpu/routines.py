@@ -99,8 +99,8 @@ def each(
     return emit.for_loop(start, stop, step, carried, lambda index, *values: body(word(index), *values))
 
 
-def in_parallel(tasks: Val, body: Callable[[Val], object]) -> None:
-    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), min_shared=2))):
+def in_parallel(tasks: Val, body: Callable[[Val], object], min_shared: int = 2) -> None:
+    with ir.InsertionPoint.at_block_terminator(block := body_of(emit.forall(emit.as_index(tasks), min_shared))):
         body(word(Val(block.arguments[0])))
 
 

@@ -20,8 +20,9 @@ from ...vectors import shuffle
 from ..routines import Pointer, Routines, allocated, each, first_lanes, in_parallel, vector_of
 from .stockham import Pair, Read, Stockham, Write, radices
 
-# Transforming this many points pays for waking a thread.
 _POINTS_PER_TASK = 8192
+# Each step reads what all threads wrote in the one before. Below this, one core's cache serves it faster.
+_MIN_SHARED_BYTES = 2 << 20
 # Keeps a pass's loads and stores from having the same low address bits, which would look like a dependence.
 _SCRATCH_GAP_VECTORS = 10
 
@@ -116,7 +117,8 @@ class _Lines:
                 lambda k: body(k / per_matrix, k % per_matrix * lanes, [scratch, scratch + half]),
             )
 
-        in_parallel((blocks + (per_task - 1)) / per_task, task)
+        task_bytes = per_task * n * lanes * self.fft.element.width // 4
+        in_parallel((blocks + (per_task - 1)) / per_task, task, max(2, _MIN_SHARED_BYTES // task_bytes))
 
     def _mask(self, count: Val | int | None) -> Val | None:
         lanes = self.fft.lanes

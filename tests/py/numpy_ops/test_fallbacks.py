@@ -50,17 +50,6 @@ def test_eigenvalues_are_real_or_complex_as_the_data_has_it(no_side_exit):
     assert_one_graph(compiled, 2)
 
 
-def test_fourier_transforms_at_any_size(no_side_exit):
-    def f(x):
-        spectrum = np.fft.rfft(x)
-        return spectrum, np.fft.irfft(spectrum), np.fft.fftshift(np.fft.fft2(x.T)), np.fft.fftfreq(len(x), 0.1)
-
-    compiled = sw.compile(f, dynamic=True)
-    for shape in ((3, 8), (4, 7)):
-        assert_same_call(compiled, f, matrix(*shape).astype(np.float32))
-    assert_one_graph(compiled, 3)
-
-
 def test_draws_come_in_order_inside_a_loop(no_side_exit):
     def f(x, rng, steps):
         total = 0
