@@ -13,7 +13,7 @@ import numpy as np
 from .. import numpy_ops
 from ..bytecodes.program import program_of
 from ..controls import DISABLED_CODE, NONSTRICT_CODE
-from ..tracing import UNBOUND, Traced
+from ..tracing import UNBOUND, Traced, Unsupported
 from . import interpreter
 from .boundary import constants
 from .boundary.guards import ExternalValue
@@ -120,7 +120,7 @@ def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapp
     if pure.is_pure(callee):
         return pure.call(cx, callee, args, kwargs)
     if numpy_ops.handles(callee):
-        return numpy_calls.call(cx, callee, args, kwargs)
+        return _from_table(cx, callee, args, kwargs)
     if type(callee) is types.FunctionType:
         return call(cx, ExternalValue.constant(callee, callee.__name__, fixed=True), args, kwargs)
     if numpy_calls.is_written_in_python(callee):
@@ -128,6 +128,18 @@ def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapp
     if is_a(callee, type):
         return construction.construct(cx, callee, args, kwargs)
     return library_calls.call(cx, callee, args, kwargs)
+
+
+def _from_table(cx: "Context", function: Any, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> Symbolic:
+    """With arguments that the table does not take, a function of SciPy's is called as any other of that library."""
+    open_op = cx.graph.scope.open_op
+    try:
+        return numpy_calls.call(cx, function, args, kwargs)
+    except Unsupported as error:
+        is_scipys = str(getattr(function, "__module__", "")).startswith("scipy.")
+        if type(error) is not Unsupported or not is_scipys or cx.graph.scope.open_op is not open_op or not cx.regions:
+            raise
+    return library_calls.call(cx, function, args, kwargs)
 
 
 def _is_library_method(value: Any) -> bool:

@@ -1,4 +1,8 @@
-"""Linear algebra and FFTs. Start at `contraction.py`, to which `matmul.py` and `einsum.py` lower.
+"""Linear algebra and FFTs.
 
-`solvers.py` and `fourier.py` call NumPy from the graph. `small_matrices.py` compiles the solvers for small matrices.
+- contraction, matmul, einsum, products: products of arrays. Start at `contraction.py`, to which the others lower
+- solvers, scipy_solvers: each call as a `Problem`, which `problems.py` compiles or hands to LAPACK
+- elimination, working_matrix: the compiled solvers
+- perturbation: the derivatives of solvers and decompositions
+- fourier, spectra: the FFT modules' functions, and the transforms that they come down to
 """

@@ -76,14 +76,14 @@ def _contract_pair(a: Term, b: Term, kept: Labels) -> Term:
     x = a.summed([*batch, *rows, *inner]).arranged([*batch, *rows, *inner]).reshape([*outer, m, k])
     y = b.summed([*batch, *inner, *columns]).arranged([*batch, *inner, *columns]).reshape([*outer, k, n])
     labels = [*batch, *rows, *columns]
-    return Term(_matmul(x, y).reshape([extents[label] for label in labels]), labels)
+    return Term(matmul(x, y).reshape([extents[label] for label in labels]), labels)
 
 
-def _matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value) -> Value:
     if a.is_complex:
-        real = _matmul(a.real, b.real) - _matmul(a.imag, b.imag)
-        return Value.from_parts(real, _matmul(a.real, b.imag) + _matmul(a.imag, b.real))
+        real = matmul(a.real, b.real) - matmul(a.imag, b.imag)
+        return Value.from_parts(real, matmul(a.real, b.imag) + matmul(a.imag, b.real))
     if a.dtype == BOOL:
         # However it rounds, a sum of ones and zeros is zero only if all are.
-        return _matmul(a.cast(np.float32), b.cast(np.float32)).cast(BOOL)
+        return matmul(a.cast(np.float32), b.cast(np.float32)).cast(BOOL)
     return apply("matmul", a, b)

@@ -1,99 +1,153 @@
-"""Decompositions and solvers. Except for small matrices the graph calls NumPy, so this file has only shape rules."""
+"""The solvers and decompositions of `np.linalg`. Each function here describes the `Problem` of a call."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, control, sizes
-from ...tracing.host.callbacks import call_back, members
+from ...tracing.host.callbacks import members
+from ...tracing.value import Value
 from ..argument_types import ArrayLike, Flag, Implementation, Scalar
 from ..conversion import as_array
-from ..fallbacks import sample_result
-from ..table import implements
-from .small_matrices import SOLVERS
-
-Shapes: TypeAlias = Sequence[Sequence[Size]]
-
-
-def _identity(array: Array) -> np.ndarray:
-    return np.broadcast_to(np.eye(2) if array.ndim > 1 else 1.0, (2,) * array.ndim)
+from ..table import call, implements
+from . import elimination, perturbation
+from .perturbation import Matrices, adjoint, constant, identity
+from .problems import Problem, is_compiled, require_square, tracing
 
 
-def _calling_numpy(
-    name: str, function: Callable[..., Any], rule: Callable[..., Shapes], operands: int = 1
-) -> Callable[..., Any]:
-    """Makes the implementation of a `np.linalg` function.
-
-    `rule(batch, rows, columns, *other_args)` gives the result shapes from the first operand's shape.
-    """
-
-    def trace(*args: Any, **kwargs: object) -> object:
-        args = (*map(as_array, args[:operands]), *args[operands:])
-        if len(args) < operands or args[0].ndim < 2:
-            raise Unsupported(f"{name} needs a matrix as its first argument")
-        sample = sample_result(function, args, kwargs, _identity)
-        if name in SOLVERS and (compiled := SOLVERS[name](*args, **kwargs)) is not None:
-            return compiled
-        *batch, rows, columns = args[0].extents
-        shapes = rule(batch, rows, columns, *args[1:], **kwargs)
-        return call_back(f"numpy.linalg.{name}", function, args, kwargs, sample, shapes)
-
-    return trace
+def _of_constant(function: Callable[..., Any], a: Array, **options: object) -> Any:
+    """More of a decomposition than the program asked for, which its derivative needs."""
+    return call(function, (constant(a).astype(np.result_type(a.dtype, np.float64)),), options)
 
 
-def _solve(batch: list[Size], m: Size, n: Size, b: Array) -> Shapes:
-    return [[*batch, n] if b.ndim == 1 else [*checks.broadcast_shapes(batch, b.extents[:-2]), n, b.extents[-1]]]
+def _inverse(a: Array) -> Array:
+    """Of a constant. It is not finite if there is none."""
+    if is_compiled(a):
+        return Array.of(elimination.solve(constant(a), identity(a), is_checked=False))
+    inverse: Array = _of_constant(np.linalg.inv, a)
+    return inverse
 
 
-def _lstsq(batch: list[Size], m: Size, n: Size, b: Array, rcond: Scalar | None = None) -> Shapes:
-    """NumPy returns residuals only at full rank, which this rule assumes."""
-    sides = b.extents[1:]
-    residuals = [0] if sizes.decide_at_least(n, m) else sides or [1]
-    return [[n, *sides], residuals, [], [sizes.minimum(m, n)]]
+def linear_system(a: Array, b: Array, solver: Callable[[Array, Array], Value] = elimination.solve) -> Problem:
+    require_square(a)
+    n, sides = a.extents[-1], b.with_axes([0, None]) if b.ndim == 1 else b
+    checks.require_equal(sides.extents[-2], n, lambda: ValueError("the right-hand side does not match the matrix"))
+    shape = [*checks.broadcast_shapes(a.extents[:-2], b.extents[:-2]), n, *b.extents[1:][-1:]]
+
+    def formula(x: Matrices) -> list[Matrices]:
+        found = perturbation.solution(a, sides, x[..., None] if b.ndim == 1 else x, _inverse(a))
+        return [found[..., 0] if b.ndim == 1 else found]
+
+    return Problem([shape], lambda: [solver(a, sides).reshape(shape)], formula)
 
 
-def _svd(
-    batch: list[Size], m: Size, n: Size, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False
-) -> Shapes:
+def inv(a: Array) -> Problem:
+    return replace(linear_system(a, identity(a)), formula=lambda x: [perturbation.solution(a, identity(a), x, x)])
+
+
+def det(a: Array) -> Problem:
+    def formula(value: Matrices) -> list[Matrices]:
+        return [value * np.exp(perturbation.log_determinant(a, _inverse(a)))]
+
+    require_square(a)
+    return Problem([a.extents[:-2]], lambda: [elimination.det(a)], formula)
+
+
+def _slogdet(a: Array) -> Problem:
+    def formula(sign: Matrices, _: Matrices) -> list[Matrices]:
+        logarithm = perturbation.log_determinant(a, _inverse(a))
+        return [sign * np.exp(1j * logarithm.imag) if a.dtype.kind == "c" else None, logarithm.real]
+
+    require_square(a)
+    return Problem([a.extents[:-2]] * 2, lambda: elimination.slogdet(a), formula)
+
+
+def cholesky(a: Array, /, *, upper: Flag = False) -> Problem:
+    def flipped(x: Matrices) -> Matrices:
+        return x if upper else adjoint(x)
+
+    def formula(factor: Matrices) -> list[Matrices]:
+        return [flipped(perturbation.cholesky(flipped(a), flipped(factor), _inverse(flipped(factor))))]
+
+    require_square(a)
+    return Problem([a.extents], lambda: [flipped(Array.of(elimination.cholesky(flipped(a)))).read_value()], formula)
+
+
+def eigh(a: Array, UPLO: str = "L") -> Problem:
+    return Problem([a.extents[:-1], a.extents], None, functools.partial(perturbation.eigh, a, UPLO.upper() == "L"))
+
+
+def eigvalsh(a: Array, UPLO: str = "L") -> Problem:
+    def formula(_: Matrices) -> list[Matrices]:
+        return perturbation.eigh(a, UPLO.upper() == "L", *_of_constant(np.linalg.eigh, a, UPLO=UPLO))[:1]
+
+    return Problem([a.extents[:-1]], None, formula)
+
+
+def _singular_values(a: Array) -> Matrices:
+    return perturbation.svd(a, *_of_constant(np.linalg.svd, a, full_matrices=False))[1]
+
+
+def svd(a: Array, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False) -> Problem:
+    *batch, m, n = a.extents
     k = sizes.minimum(m, n)
     if not compute_uv:
-        return [[*batch, k]]
-    return [[*batch, m, m if full_matrices else k], [*batch, k], [*batch, n if full_matrices else k, n]]
+        return Problem([[*batch, k]], None, None if hermitian else lambda _: [_singular_values(a)])
+    shapes = [[*batch, m, m if full_matrices else k], [*batch, k], [*batch, n if full_matrices else k, n]]
+    return Problem(shapes, None, None if hermitian else functools.partial(perturbation.svd, a))
 
 
-def _qr(batch: list[Size], m: Size, n: Size, mode: str = "reduced") -> Shapes:
+def qr(a: Array, mode: str = "reduced") -> Problem:
+    def formula(*factors: Matrices) -> Sequence[Matrices]:
+        q, r = _of_constant(np.linalg.qr, a) if mode == "r" else factors
+        return perturbation.qr(a, q, r, _inverse)[-len(factors) :]
+
+    *batch, m, n = a.extents
     k = sizes.minimum(m, n)
-    cores: dict[str, Shapes] = {
-        "reduced": [[m, k], [k, n]],
-        "complete": [[m, m], [m, n]],
-        "r": [[k, n]],
-        "raw": [[n, m], [k]],
-    }
+    cores = {"reduced": [[m, k], [k, n]], "complete": [[m, m], [m, n]], "r": [[k, n]], "raw": [[n, m], [k]]}
     if mode not in cores:
         raise Unsupported(f"qr with mode {mode!r}")
-    return [[*batch, *core] for core in cores[mode]]
+    return Problem([[*batch, *core] for core in cores[mode]], None, None if mode == "raw" else formula)
 
 
-def _with_ranks(*ranks: int) -> Callable[..., Shapes]:
-    """The shape rule of a function that returns, for each matrix, results of these ranks (0, 1 or 2)."""
-    return lambda batch, m, n, *args, **kwargs: [[*batch, *[n, m][:rank]] for rank in ranks]
+def pinv(a: Array, *cutoffs: object, **options: object) -> Problem:
+    """With a cutoff of the user's, it is not the inverse of `a` that the formula assumes."""
+    formula = None if cutoffs or options else lambda x: [perturbation.pinv(a, x)]
+    return Problem([[*a.extents[:-2], a.extents[-1], a.extents[-2]]], None, formula)
 
 
-def _eigen(name: str, *ranks: int) -> Implementation:
+def lstsq(a: Array, b: Array, rcond: Scalar | None = None) -> Problem:
+    """NumPy returns residuals only at full rank, which this assumes."""
+
+    def formula(*_: Matrices) -> list[Matrices]:
+        inverse = _of_constant(np.linalg.pinv, a, rtol=None)
+        return [*perturbation.lstsq(a, b, inverse, has_residuals), None, _singular_values(a)]
+
+    (m, n), sides = a.extents, b.extents[1:]
+    has_residuals = not sizes.decide_at_least(n, m)
+    shapes = [[n, *sides], (sides or [1]) if has_residuals else [0], [], [sizes.minimum(m, n)]]
+    return Problem(shapes, None, formula if rcond is None else None)
+
+
+def _number(a: Array, *args: object, **kwargs: object) -> Problem:
+    return Problem([a.extents[:-2]])
+
+
+def _eigen(function: Callable[..., Any], count: int) -> Implementation:
     """Some versions of NumPy give real results if a real matrix has only real eigenvalues.
 
     Their dtype is then known only at run time.
     """
-    function = getattr(np.linalg, name)
 
     def as_complex(a: np.ndarray) -> tuple[np.ndarray | bool, ...]:
         results = members(function(a))
         return *(np.array(x, np.result_type(x, np.complex64), order="C") for x in results), np.isrealobj(results[0])
 
-    widened = _calling_numpy(name, as_complex, lambda *shape: [*_with_ranks(*ranks)(*shape), []])
+    name = f"numpy.linalg.{function.__name__}"
+    widened = tracing(name, as_complex, lambda a: Problem([*[a.extents[:-1], a.extents][:count], []]))
 
     def trace(a: ArrayLike) -> object:
         *results, is_real = widened(a)
@@ -105,21 +159,17 @@ def _eigen(name: str, *ranks: int) -> Implementation:
     return trace
 
 
-_RULES: dict[str, Callable[..., Shapes]] = {
-    **dict.fromkeys(("inv", "pinv", "cholesky", "matrix_power"), _with_ranks(2)),
-    **dict.fromkeys(("det", "cond", "matrix_rank"), _with_ranks(0)),
-    "slogdet": _with_ranks(0, 0),
-    "eigvalsh": _with_ranks(1),
-    "eigh": _with_ranks(1, 2),
-    "svd": _svd,
-    "svdvals": functools.partial(_svd, compute_uv=False),
-    "qr": _qr,
-    "solve": _solve,
-    "lstsq": _lstsq,
+_PROBLEMS: dict[str, Callable[..., Problem]] = {
+    **{
+        each.__name__.lstrip("_"): each for each in (inv, det, _slogdet, cholesky, eigh, eigvalsh, svd, qr, pinv, lstsq)
+    },
+    **dict.fromkeys(("cond", "matrix_rank"), _number),
+    "solve": linear_system,
+    "svdvals": functools.partial(svd, compute_uv=False),
 }
 
-for _name, _rule in _RULES.items():
+for _name, _describe in _PROBLEMS.items():
     _function = getattr(np.linalg, _name)
-    implements(_function)(_calling_numpy(_name, _function, _rule, operands=2 if _rule in (_solve, _lstsq) else 1))
-implements(np.linalg.eig)(_eigen("eig", 1, 2))
-implements(np.linalg.eigvals)(_eigen("eigvals", 1))
+    implements(_function)(tracing(f"numpy.linalg.{_name}", _function, _describe, 1 + (_name in ("solve", "lstsq"))))
+implements(np.linalg.eig)(_eigen(np.linalg.eig, 2))
+implements(np.linalg.eigvals)(_eigen(np.linalg.eigvals, 1))

@@ -56,10 +56,13 @@ def run_loop(ufunc: np.ufunc, *values: Value) -> Any:
     return tuple(map(narrowed, results)) if isinstance(results, tuple) else narrowed(results)
 
 
+def is_differentiated() -> bool:
+    return current().keys.has("Grad") and any(each.kind == "grad" for each in transform_stack.active())
+
+
 def with_derivative_of(result: Any, formula: Callable[[], Any]) -> Any:
     """Returns `result`, a value or a tuple of values. Under `grad` it has the derivatives of `formula()`."""
-    is_differentiated = current().keys.has("Grad") and any(each.kind == "grad" for each in transform_stack.active())
-    return _with_surrogate(result, formula()) if is_differentiated else result
+    return _with_surrogate(result, formula()) if is_differentiated() else result
 
 
 def _with_surrogate(result: Any, formula: Any) -> Any:
