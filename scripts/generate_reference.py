@@ -14,6 +14,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
+import scipy.fft
+import scipy.fftpack
+import scipy.linalg
 import scipy.special
 
 from stepwell.dialects import PRIMITIVES, Effect, Primitive
@@ -21,7 +24,6 @@ from stepwell.dialects.attributes import ATTRIBUTES as IR_ATTRIBUTES
 from stepwell.dialects.attributes import Attribute, Kind
 from stepwell.dialects.primitive import Param
 from stepwell.frontend.numpy_ops import table
-from stepwell.frontend.numpy_ops.linalg.small_matrices import SOLVERS
 from stepwell.frontend.numpy_ops.ufunc.kernels import LOOPS
 from stepwell.frontend.tracing.host.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
@@ -31,6 +33,8 @@ from stepwell.passes.target import TARGETS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 NOTICE = "<!-- Written by scripts/generate_reference.py. Change the source, and run `make docs`. -->"
+# Their code has a call of LAPACK too, for large matrices.
+COMPILED_SOLVERS = {"cho_factor", "cho_solve", "cholesky", "det", "inv", "slogdet", "solve", "solve_triangular"}
 NAMESPACES = {
     "numpy": np,
     "numpy.lib.stride_tricks": np.lib.stride_tricks,
@@ -38,6 +42,9 @@ NAMESPACES = {
     "numpy.fft": np.fft,
     "numpy.random.Generator": np.random.Generator,
     "numpy.random": np.random,
+    "scipy.fft": scipy.fft,
+    "scipy.fftpack": scipy.fftpack,
+    "scipy.linalg": scipy.linalg,
     "scipy.special": scipy.special,
     "math": math,
     "cmath": cmath,
@@ -172,9 +179,9 @@ def required_forms() -> Iterator[str]:
     yield bullets(
         """A tensor argument with dynamic sizes has [`sw.sizes`](dialect.md#attributes). `scf` ops and `func.call`
         carry scalars and buffers, never the tensors of `sw` ops.""",
-        """`sw-to-linalg` lowers no `sw.flat_apply`, no marker of `grad` or `vmap`, and no sort, partition or
-        `sw.nonzero`. Run `sw-inline-calls`, `sw-resolve-transforms` and `sw-expand-sort` (or `sw-gpu-expand-sort`)
-        first.""",
+        """`sw-to-linalg` lowers no `sw.flat_apply`, no marker of `grad` or `vmap`, and no sort, partition,
+        `sw.nonzero` or `sw.fft`. Run `sw-inline-calls`, `sw-resolve-transforms`, `sw-expand-sort` and `sw-expand-fft`
+        first, or for a GPU `sw-gpu-expand-sort` and `sw-fft-to-matmuls`.""",
     )
     yield "### Linalg ops"
     yield paragraph("""This holds for each pass that reads linalg ops, from `sw-fuse` to `sw-vectorize` and
@@ -246,6 +253,8 @@ def treatment(function: Any) -> str | None:
     if isinstance(function, np.ufunc) and function.signature is None:
         # Every ufunc is in the table, and one without a loop falls back. Which those are varies with NumPy's version.
         return "Compiled" if any(ufunc is function for ufunc, _ in LOOPS) else None
+    if function.__name__ in COMPILED_SOLVERS and implementation is not None:
+        return "Compiled"
     if implementation is not None:
         return "Fallbacks" if calls_back(implementation) else "Compiled"
     return "Fallbacks" if table.handles(function) and not isinstance(function, np.ufunc) else None
@@ -271,8 +280,8 @@ def functions_page() -> str:
         paragraph("""Aliases such as `np.abs` are listed under the function's own name. The methods `reduce`,
             `accumulate`, `outer` and `at` of compiled ufuncs are compiled too, and so is `reduceat` of sums, products,
             extremes and logical or bitwise operations."""),
-        paragraph(f"""Among the fallbacks of `numpy.linalg`, {as_code(sorted(SOLVERS))} are compiled for
-            [small real matrices](numpy.md#small-matrices)."""),
+        paragraph("""The graph calls the library for some sizes of [solvers](numpy.md#linear-algebra) and
+            [FFTs](numpy.md#fourier-transforms)."""),
         "## numpy.ndarray",
         paragraph(f"**Methods:** {as_code(sorted(METHODS))}"),
         paragraph(f"**Attributes:** {as_code(sorted(ATTRIBUTES))}"),

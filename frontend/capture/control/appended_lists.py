@@ -80,11 +80,11 @@ def _are_arrays(items: List) -> bool:
 
 def give_up(cx: "Context", items: List) -> NoReturn:
     cx.hints.growing[_place(items)] = False
-    if _place(items) in cx.hints.long_growing:
-        policy.want(cx, items)
     # What each loop carries must be discovered again.
     cx.hints.written.clear()
     cx.hints.recreated.clear()
+    if _place(items) in cx.hints.long_growing:
+        policy.want(cx, items)
     raise Retry
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import Size
-from ...tracing import checks
+from ...tracing import checks, sizes
 from ...tracing.array import Array, to_size
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import Number, python_type
 from ...tracing.traced import Traced, leaves
+from ...tracing.value import Value
 from ..argument_types import ArrayLike, Index, IntLike
 from ..conversion import as_array
 from .bounds import Range, checked_index, slice_range
@@ -122,6 +123,9 @@ def select(array: Array, subscript: tuple[Index, ...]) -> Selection:
 
 def _check_mask(mask: Array, array: Array, first_axis: int) -> None:
     for axis, size in enumerate(mask.extents, first_axis):
+        if sizes.decide_equal(size, array.extents[axis]) is None and not sizes.at_least(size, 1, guard=False):
+            length, expected = Value.of_size(size), Value.of_size(array.extents[axis])
+            checks.require(length.eq(expected) | length.ne(0), "NumPy lets an empty mask fit an axis of any length")
         checks.require_equal(
             size,
             array.extents[axis],

@@ -211,6 +211,17 @@ def moving_maximum(points):
     return found
 
 
+def beside_a_sorted_list(points):
+    large, kept = [point[0] for point in points if point[0] > 9], []
+    for point in points:
+        kept.append(point * 2)
+        if point[1] > 25:
+            large.sort()
+        if len(kept) > 4:
+            kept.pop(0)
+    return large, kept
+
+
 def cluster_means(points):
     clusters = [[] for _ in range(3)]
     for point in points:
@@ -282,6 +293,7 @@ def outcome(function):
         best_few,
         moving_maximum,
         with_a_side_exit,
+        beside_a_sorted_list,
         cluster_means,
         groups,
         sums_by_key,

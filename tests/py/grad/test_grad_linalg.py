@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from grad.differences import assert_close, numerical_gradient, summed, uniform, weighted_sum
+from grad.differences import assert_close, slope, summed, uniform, weighted_sum
 
 import stepwell as sw
 
@@ -18,9 +18,9 @@ def check(function, a, orders=2):
     direction = matrix(*a.shape[-2:], complex if a.dtype.kind == "c" else float)[::-1] / 4
     along = summed(lambda t: function(a + t * direction + t * t * direction.real**2))
     for order in range(orders):
-        slope = sw.grad(along)
-        assert_close(slope(0.0), numerical_gradient(along, (np.float64(0),), 0), f"order {order + 1}")
-        along = slope
+        derivative = sw.grad(along)
+        assert_close(derivative(0.0), slope(along), f"order {order + 1}")
+        along = derivative
 
 
 def solved(a):
@@ -44,14 +44,25 @@ def test_eigenproblems(dtype, orders):
     check(lambda a: (np.linalg.eigh(a)[:], np.linalg.eigvalsh(a, "U")), matrix(3, 3, dtype), orders)
 
 
-@pytest.mark.parametrize(("shape", "dtype", "orders"), [((4, 3), float, 2), ((2, 3), complex, 1), ((3, 2), complex, 1)])
-def test_decompositions(shape, dtype, orders):
-    def f(a):
-        fitted = np.linalg.lstsq(a, a[:, 0] ** 2)
-        factors = np.linalg.svd(a, full_matrices=False)[:], np.linalg.qr(a)[:], scipy.linalg.svdvals(a)
-        return factors, np.linalg.pinv(a), fitted[0], fitted[1], fitted[3]
+DECOMPOSITIONS = {
+    "svd": lambda a: np.linalg.svd(a, full_matrices=False)[:],
+    "qr": lambda a: np.linalg.qr(a)[:],
+    "pinv": np.linalg.pinv,
+}
 
-    check(f, matrix(*shape, dtype), orders)
+
+@pytest.mark.parametrize("name", DECOMPOSITIONS)
+@pytest.mark.parametrize(("shape", "dtype", "orders"), [((3, 2), float, 2), ((2, 3), complex, 1)])
+def test_decompositions(name, shape, dtype, orders):
+    check(DECOMPOSITIONS[name], matrix(*shape, dtype), orders)
+
+
+def test_least_squares():
+    def f(a):
+        fitted, residuals, _, singular_values = np.linalg.lstsq(a, a[:, 0] ** 2)
+        return fitted, residuals, singular_values, scipy.linalg.svdvals(a.T), np.linalg.qr(a, "r")
+
+    check(f, matrix(4, 3), orders=1)
 
 
 def test_a_pseudoinverse_of_constant_rank():

@@ -211,3 +211,14 @@ def test_ufunc_at_repeats_its_updates():
         return numbers(3, 5), np.arange(3, dtype=np.uint8), np.array(i), numbers(4, 5)
 
     assert_same_calls(f, make, [[0, 2, -1, 2], [0, 1, 3, 0]])
+
+
+def test_an_empty_mask_fits_an_axis_of_any_length():
+    def f(x, y):
+        x += 1
+        x[y[y > 0] > 1] = 7
+        return x[y[y > 0] < 5]
+
+    compiled = sw.compile(f)
+    for y in ([0, 0, 0], [1, 2, 0], [1, 2, 9]):
+        assert_same_call(compiled, f, np.zeros(3), np.array(y), may_exit=True)
