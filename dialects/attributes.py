@@ -97,7 +97,8 @@ NATIVE = _declare(
     "sw.native",
     Holder.DECLARATION,
     Kind.FLAG,
-    "A call of this function calls a C function. It takes that function's address, its arguments and a result buffer.",
+    """A call of this function calls a C function. It takes that function's address, its arguments and a result buffer.
+    A buffer among the arguments is passed as a pointer.""",
 )
 CALLEE = _declare("sw.callee", Holder.FLAT_APPLY, Kind.FUNCTION, "The function that is called.")
 MODULE_PATH = _declare(

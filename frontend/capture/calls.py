@@ -19,6 +19,7 @@ from .boundary import constants
 from .boundary.guards import ExternalValue
 from .callees import (
     distributions,
+    generators,
     iteration,
     library_calls,
     numba_calls,
@@ -105,6 +106,8 @@ def call(cx: "Context", callee: Symbolic, args: Sequence[Symbolic], kwargs: Mapp
         return numba_calls.call(cx, callee, args, kwargs)
     if (handler := registry.HANDLERS.get(id(callee))) is not None and callable(callee):
         return registry.run(cx, callee, handler, args, kwargs)
+    if generators.is_constructor(callee) and len(args) + len(kwargs) <= 1 and kwargs.keys() <= {"seed"}:
+        return generators.construct(cx, callee, *args, **kwargs)
     if is_a(callee, DESCRIPTORS) and args:
         return _builtin_method(cx, callee, cx.force(args[0]), args[1:], kwargs)
     if is_a(callee, Instance) and callee.source is not None and _is_library_method(real := callee.source.value):
@@ -243,6 +246,8 @@ def _builtin_method(
         result = constants.fold(cx, descriptor, (receiver, *args), kwargs, makes_text=name in ("format", "join"))
         strings.note_derived(cx, receiver, result)
         return result
+    if generators.is_python_draw(receiver, name) and not kwargs:
+        return generators.python_draw(cx, receiver, name, args)
     if is_a(receiver, Instance):
         return library_calls.call(cx, descriptor, (receiver, *args), kwargs)
     refuse(f"a call of {type_of(receiver).__name__}.{name}")

@@ -119,11 +119,15 @@ def _load(slots: Val, number: int, type_: ir.Type) -> Val:
     return emit.op("llvm.load", [lowlevel.at(slots, number)], type_)
 
 
+def _address_of(buffer: Val) -> Val:
+    descriptor = _converted(buffer, _descriptor_type())
+    return emit.op("llvm.extractvalue", [descriptor], emit.pointer(), position=ir.DenseI64ArrayAttr.get([1]))
+
+
 def _store_all(values: Sequence[Val], slots: Val) -> None:
     for number, value in enumerate(values):
         if is_buffer(value.value):
-            descriptor = _converted(value, _descriptor_type())
-            value = emit.op("llvm.extractvalue", [descriptor], emit.pointer(), position=ir.DenseI64ArrayAttr.get([1]))
+            value = _address_of(value)
         elif value.type == emit.integer(1):
             value = value.convert("arith.extui", emit.integer(8))
         lowlevel.store(value, slots, number)
@@ -255,9 +259,10 @@ class _Entry:
 def _call_native(call: ir.Operation, *operands: Val) -> None:
     types = [str(operand.type) for operand in operands]
     letter = {"memref<?xf64>": "d", "memref<?xi64>": "i"}.get(types[-1]) if len(types) > 1 else None
-    if letter is None or types[0] != "i64" or not {*types[:-1]} <= {"i64", "f64"}:
+    if letter is None or types[0] != "i64" or not {*types} <= {"i64", "f64", "memref<?xf64>", "memref<?xi64>"}:
         raise IRError.at(call, "must take an i64 address, i64 or f64 arguments, and a buffer of either for the result")
     address, *arguments, cell = operands
+    arguments = [_address_of(argument) if is_buffer(argument.value) else argument for argument in arguments]
     (result,) = lowlevel.call_address(address.convert("llvm.inttoptr", emit.pointer()), *arguments, result=letter)
     emit.create("memref.store", [result, cell, emit.as_index(0)])
 

@@ -6,7 +6,7 @@
 - scratch, poll: `reserve` and `poll`
 - recycler, handover: NumPy allocators that reuse memory
 - shortcut: the native fast path for calling a graph from Python
-- legacy_draws: scalar draws of NumPy's `RandomState`
+- draws, mersenne_twister: random numbers from NumPy's and Python's generators
 """
 
 from collections.abc import Callable

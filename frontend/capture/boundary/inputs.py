@@ -14,7 +14,7 @@ from ...device_array import DeviceArray
 from ...tracing import UNBOUND
 from ...tracing.string import String, code_points
 from ...tracing.value import UnsupportedDtype
-from ..callees import device_arrays, numpy_calls
+from ..callees import device_arrays, generators, numpy_calls
 from ..callees.registry import HANDLERS
 from ..exceptions import Opaque, Text, refuse
 from ..values import (
@@ -65,7 +65,7 @@ def stands_for_itself(value: object) -> bool:
     if is_a(value, _BUILTIN_METHODS):
         return value.__self__ is None or is_a(value.__self__, (type, types.ModuleType, np.ufunc))
     is_known = is_static(value) or id(value) in HANDLERS or numpy_calls.is_written_in_python(value)
-    return is_known or (_is_library_callable(value) and numpy_ops.handles(value))
+    return is_known or generators.is_constructor(value) or (_is_library_callable(value) and numpy_ops.handles(value))
 
 
 def _is_library_callable(value: object) -> bool:

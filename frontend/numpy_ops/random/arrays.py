@@ -17,7 +17,7 @@ from ..argument_types import ArrayLike, DTypeLike, Flag, Implementation, IntLike
 from ..axes import as_shape, normalize_axis, with_size
 from ..conversion import as_array, is_ndarray
 from ..table import RESOLVERS
-from . import scalars
+from . import native
 
 # The elementwise distributions, keyed by the parameters that come before `size`.
 _CONTINUOUS = {
@@ -141,7 +141,7 @@ def _draw(name: str, generator: object, /, *args: object, **kwargs: object) -> o
     if owner not in (np.random.Generator, np.random.RandomState):
         raise Unsupported(f"{owner.__name__}.{name} is not compiled")
     sample, shape, written = _RULES[name](*args, **kwargs)
-    if (drawn := scalars.draw(name, generator, args, kwargs)) is not None:
+    if (drawn := native.draw(name, generator, args, kwargs, shape if type(sample) is np.ndarray else None)) is not None:
         return drawn
     shapes = [] if sample is None else [shape]
     return call_back(

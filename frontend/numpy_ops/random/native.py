@@ -1,32 +1,29 @@
-"""Scalar draws inside a loop. The graph calls NumPy's C function directly, on the generator's own state.
+"""Draws without Python. The graph calls NumPy's C function directly, on the generator's own state.
 
 The generator's lock is held for the whole call. With parameters that NumPy would reject, the call falls back to Python.
 """
 
-import ctypes
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....dialects.attributes import NATIVE
 from ....dialects.types import INT64
-from ....passes.target import find_target
-from ....runtime.loader import CodeObject
-from ... import caching, transform_stack
-from ...tracing import Array, Number, checks
-from ...tracing.host.call_state import Calls, bit_generator_of
-from ...tracing.host.callbacks import Opaque, Source, at_start, call_declared
+from ....passes.analysis.polynomial import Size, product
+from ...tracing import Array, Number, checks, sizes
+from ...tracing.host.callbacks import Opaque
+from ...tracing.host.native_calls import call_native, words_at_start
 from ...tracing.number import python_type
 from ...tracing.recorder import current
 from ...tracing.value import Value
 from ..argument_types import PyNumber, Scalar
 from ..conversion import as_array
+from . import addresses
 
 _FLOAT = np.dtype(np.float64)
-_BITGEN_WORDS = 5
+# Outside a loop, only this many normal deviates are drawn so much faster that it pays for the set-up.
+_MIN_NORMALS_OUTSIDE_LOOPS = 2000
 # The constraints on parameters. Each predicate takes a Python number or a `Value`.
 _LIMITS: dict[str, Callable[[Any], Any]] = {
     "any": lambda x: True,
@@ -60,9 +57,9 @@ _BOUNDS = {"low": (None, "any"), "high": (None, "any")}
 _FUNCTIONS: dict[str, dict[str, _Function]] = {
     "Generator": {
         **_OF_BOTH,
-        **{
-            name: _Function(f"random_{name}") for name in ("standard_normal", "standard_exponential", "standard_cauchy")
-        },
+        **{name: _Function(f"random_{name}") for name in ("standard_exponential", "standard_cauchy")},
+        # Adding -0.0 changes nothing.
+        "standard_normal": _Function("random_normal", last=(-0.0, 1.0)),
         **{name: _Function(f"random_{name}", _LOCATED) for name in ("normal", "laplace", "gumbel", "logistic")},
         **{name: _Function(f"random_{name}", _SCALE) for name in ("exponential", "rayleigh")},
         **{name: _Function(f"random_{name}", {"df": (None, "positive")}) for name in ("chisquare", "standard_t")},
@@ -76,7 +73,7 @@ _FUNCTIONS: dict[str, dict[str, _Function]] = {
     "RandomState": {
         **_OF_BOTH,
         **dict.fromkeys(("rand", "random_sample"), _OF_BOTH["random"]),
-        **dict.fromkeys(("randn", "standard_normal"), _Function("legacy_normal", last=(0.0, 1.0))),
+        **dict.fromkeys(("randn", "standard_normal"), _Function("legacy_normal", last=(-0.0, 1.0))),
         "normal": _Function("legacy_normal", _LOCATED),
         "standard_exponential": _Function("legacy_exponential", last=(1.0,)),
         "exponential": _Function("legacy_exponential", _SCALE),
@@ -85,43 +82,51 @@ _FUNCTIONS: dict[str, dict[str, _Function]] = {
 }
 
 
-def draw(name: str, generator: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Array | PyNumber | None:
-    """Emits a native draw and returns its result, or returns None if the draw must go through Python."""
+def draw(
+    name: str, generator: object, args: Sequence[object], kwargs: Mapping[str, object], shape: Sequence[Size] | None
+) -> Array | PyNumber | None:
+    """Emits a native draw of a number, or of an array of `shape`. Returns None if the draw must go through Python."""
     recorder, owner = current(), python_type(generator).__name__
     function = _FUNCTIONS[owner].get(name)
-    if function is None or not _is_worthwhile() or _address(function.symbol) is None:
+    if function is None or not _is_worthwhile(function, shape) or addresses.of_function(function.symbol) is None:
         return None
-    if (given := _bind_arguments(function, args, kwargs)) is None:
+    if (given := _bind_arguments(function, () if name in ("rand", "randn") else args, kwargs)) is None:
         return None
-    arguments = (
-        _integer_arguments(given, owner == "RandomState")
-        if function.parameters is _BOUNDS
-        else _float_arguments(function, given)
+    has_bounds = function.parameters is _BOUNDS
+    arguments = _integer_arguments(given, owner == "RandomState") if has_bounds else _float_arguments(function, given)
+    dtype = _FLOAT if function.result is float else INT64
+    filler = (
+        "" if shape is None else "fill_integers" if has_bounds else "fill_floats" if dtype == _FLOAT else "fill_counts"
     )
-
-    def fill(source: Source, vector: str) -> str:
-        return f"{vector}[:] = {source.constant(_borrow)}(calls, {source.argument(generator)}, {function.symbol!r})"
-
-    key = "draws", generator.number if isinstance(generator, Opaque) else id(generator), function.symbol
-    addresses, cell = at_start(key, 2, INT64, fill), Array.empty([], _FLOAT if function.result is float else INT64)
-    operands = [value.parts[0] for value in (addresses.element_value([0]), addresses.element_value([1]), *arguments)]
-    call_declared(f"native.{function.symbol}", [*operands, cell.storage.as_buffer()], **{NATIVE: True})
+    key = "draws", generator.number if isinstance(generator, Opaque) else id(generator), function.symbol, filler
+    address, state, fill, table = words_at_start(key, 4, addresses.borrow, generator, function.symbol, filler)
+    if shape is None:
+        value = call_native(function.symbol, address, [state, *arguments], dtype)
+        drawn = (Array.result if function.result is np.int64 else Number.of)(value)
+    else:
+        drawn, padding = Array.empty(shape, dtype), [Value.constant(0.0)] * (2 - len(arguments))
+        call_native(
+            filler, fill, [drawn, Value.of_size(product(shape)), address, state, *arguments, *padding, table], INT64
+        )
     recorder.note_effect()
+    recorder.work.append(tuple(shape or ()))
     recorder.fallbacks.append((recorder.site, f"{owner}.{name} runs in NumPy"))
-    return (Array.result if function.result is np.int64 else Number.of)(cell.read_value())
+    return drawn
 
 
-def _is_worthwhile() -> bool:
+def _is_worthwhile(function: _Function, shape: Sequence[Size] | None) -> bool:
     recorder = current()
     is_in_loop = any(scope.is_loop for scope in recorder.scope.outward())
-    return recorder.is_for_cpu_calls and is_in_loop and recorder.takes_fallbacks and not transform_stack.active()
+    is_long = function.symbol == "random_normal" and sizes.estimate(product(shape or ())) >= _MIN_NORMALS_OUTSIDE_LOOPS
+    return recorder.can_hand_over and recorder.takes_fallbacks and (is_in_loop or is_long)
 
 
 def _bind_arguments(function: _Function, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any] | None:
-    """The parameters in order, if all are scalars and nothing else is given."""
+    """The parameters in order, if all are scalars and nothing else but a size is given."""
     names = list(function.parameters)
-    if len(args) > len(names) or not {*kwargs} <= {*names[len(args) :]}:
+    if len(args) > len(names) + 1 or not {*kwargs} <= {*[*names, "size"][len(args) :]}:
         return None
+    args = args[: len(names)]
     given = [*args, *(kwargs.get(name, function.parameters[name][0]) for name in names[len(args) :])]
     kinds: tuple[type, ...] = (int, np.int64, np.int32, float, np.float64, np.float32)
     if function.parameters is _BOUNDS:
@@ -158,35 +163,3 @@ def _integer_arguments(bounds: Sequence[Scalar], is_masked: bool) -> list[Value]
     for shift in (1, 2, 4, 8, 16, 32):
         mask |= mask >> shift
     return [_value(low, INT64), reach, mask.cast(INT64), _value(int(is_masked), INT64)]
-
-
-def _borrow(calls: Calls, generator: object, symbol: str) -> tuple[int | None, int]:
-    """Locks the generator, and returns the addresses of the C function and of the state that it takes."""
-    calls.hold(generator)
-    if symbol.startswith("legacy"):
-        return _address(symbol), id(generator) + 8 * (_legacy_record() or 0)
-    return _address(symbol), bit_generator_of(generator).ctypes.bit_generator.value
-
-
-@functools.cache
-def _address(symbol: str) -> int | None:
-    if symbol.startswith("legacy"):
-        return _legacy_code().address(symbol) if _legacy_record() else None
-    function = getattr(ctypes.CDLL(np.random._generator.__file__), symbol, None)
-    return function and ctypes.cast(function, ctypes.c_void_p).value
-
-
-@functools.cache
-def _legacy_code() -> CodeObject:
-    return CodeObject(caching.helper_code("legacy_draws", find_target()))
-
-
-@functools.cache
-def _legacy_record() -> int | None:
-    """The offset, in words, of the legacy state struct within a `RandomState`, or None if it is not found.
-
-    The struct is recognized by its first word, which points to the `bitgen_t` just before it.
-    """
-    example = np.random.RandomState(0)
-    words = (ctypes.c_int64 * (type(example).__basicsize__ // 8)).from_address(id(example))
-    return next((k for k, word in enumerate(words) if word == id(example) + 8 * (k - _BITGEN_WORDS)), None)
