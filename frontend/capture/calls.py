@@ -29,6 +29,7 @@ from .callees import (
     print_and_log,
     pure,
     registry,
+    sparse_matrices,
     taught,
 )
 from .control import recursion
@@ -162,13 +163,17 @@ def _inline(cx: "Context", function: Function, args: Sequence[Symbolic], kwargs:
         return nonstrict.call(cx, cx.force_as(Cell, function.cells(cx)[0]).get(cx, "contents"), args, kwargs)
     if code in print_and_log.LOGGING and print_and_log.logs(cx, print_and_log.LOGGING[code], args, kwargs):
         return None
+    if code.co_name in sparse_matrices.METHODS and args and not kwargs and function.real is not None:
+        made = sparse_matrices.call(cx, function.real.value, cx.force(args[0]), args[1:])
+        if made is not None:
+            return made
     if cx.hints.called and (cx.position, code) in cx.hints.called and function.real is not None:
         cx.guards.same(function.real)
         return library_calls.call(cx, function.real.value, args, kwargs)
     receiver = cx.source_of(cx.force(args[0])) if code.co_qualname.startswith("rv_continuous.") and args else None
     if receiver is not None and (polyfill := distributions.polyfill_for(receiver.value, code.co_name)) is not None:
         cx.guards.same(receiver)
-        return cx.apply(polyfill, (sys.modules["scipy.special"].ndtr, *args[1:]), kwargs)
+        return cx.apply(polyfill, (sys.modules["scipy.special"], *args[1:]), kwargs)
     if code.co_flags & ASYNCHRONOUS:
         refuse("an asynchronous function")
     if len(cx.frames) >= MAX_FRAMES:

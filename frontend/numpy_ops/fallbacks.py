@@ -6,7 +6,6 @@ follow from their argument shapes are listed.
 
 import functools
 import itertools
-import math
 import operator
 import sys
 import types
@@ -21,6 +20,7 @@ from ..tracing.host.callbacks import call_back, members, require_plain
 from ..tracing.number import DTYPES
 from ..tracing.traced import leaves, map_leaves
 from ..warning_filters import on_this_thread
+from . import ufunc_loops
 from .conversion import evaluate, holds_traced
 from .table import LastResort
 
@@ -30,10 +30,10 @@ _NAMES = """
     nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum
     nanvar pad partition percentile polyfit polyval prod ptp quantile round searchsorted sinc sort sort_complex std sum
     tensordot trace trapezoid unwrap vander var vdot
-    cumulative_prod cumulative_sum linalg.cross linalg.multi_dot linalg.outer linalg.trace
+    cumulative_prod cumulative_sum linalg.multi_dot
     linalg.matrix_norm linalg.norm linalg.tensorinv linalg.tensorsolve linalg.vector_norm
 """
-_FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()} | {id(math.gamma), id(math.lgamma)}
+_FUNCTIONS = {id(operator.attrgetter(name)(np)) for name in _NAMES.split()}
 # As methods, `partition` and `sort` work in place, so they are not pure.
 _METHODS = set(_NAMES.split()) - {"partition", "sort"}
 
@@ -130,6 +130,8 @@ def _fall_back(
         raise refusal from None
     if not holds_traced((tuple(args), dict(kwargs))) and not any(type(each) is np.ndarray for each in members(sample)):
         return sample
+    if not kwargs and (result := ufunc_loops.call(function, args, f"{name}: {refusal.reason}")) is not None:
+        return result
     try:
         return call_back(f"{name}: {refusal.reason}", quietly(function), args, kwargs, sample, shapes)
     except Unsupported:

@@ -184,6 +184,7 @@ def loop(initial: Sequence[Any], iteration: Callable[[list[Any]], Iteration]) ->
 def counted_loop(
     start: Any, stop: Any, step: Any, initial: Sequence[Any], iteration: Callable[[Any, list[Any]], Iteration]
 ) -> list[Any]:
+    current().latest_loop = None
     start, stop, step = bounds = [to_size(bound) for bound in (start, stop, step)]
     for bound in bounds:
         checks.require_at_least(bound, -_INDEX_BOUND)

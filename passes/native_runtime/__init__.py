@@ -6,6 +6,7 @@
 - scratch, poll: `reserve` and `poll`
 - recycler, handover: NumPy allocators that reuse memory
 - shortcut: the native fast path for calling a graph from Python
+- ufunc_call: one element of a ufunc of SciPy's
 - draws, mersenne_twister: random numbers from NumPy's and Python's generators
 """
 

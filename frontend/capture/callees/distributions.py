@@ -12,7 +12,7 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 def polyfill_for(receiver: object, name: str) -> Callable[..., object] | None:
     is_norm = receiver is getattr(sys.modules.get("scipy.stats"), "norm", polyfill_for)
-    return {"pdf": pdf, "logpdf": logpdf, "cdf": cdf, "sf": sf}.get(name) if is_norm else None
+    return {each.__name__: each for each in (pdf, logpdf, cdf, sf, ppf, isf)}.get(name) if is_norm else None
 
 
 def _standardized(x: Any, loc: Any, scale: Any) -> Any:
@@ -25,18 +25,31 @@ def _where_valid(result: Any, scale: Any) -> Any:
     return chosen[()] if chosen.ndim == 0 else chosen
 
 
-def pdf(ndtr: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+def pdf(special: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
     return _where_valid(np.exp(-(_standardized(x, loc, scale) ** 2) / 2.0) / _ROOT_TWO_PI / np.asarray(scale), scale)
 
 
-def logpdf(ndtr: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+def logpdf(special: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
     density = -(_standardized(x, loc, scale) ** 2) / 2.0 - math.log(_ROOT_TWO_PI)
     return _where_valid(density - np.log(np.asarray(scale)), scale)
 
 
-def cdf(ndtr: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return _where_valid(ndtr(_standardized(x, loc, scale)), scale)
+def cdf(special: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return _where_valid(special.ndtr(_standardized(x, loc, scale)), scale)
 
 
-def sf(ndtr: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return _where_valid(ndtr(-_standardized(x, loc, scale)), scale)
+def sf(special: Any, x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return _where_valid(special.ndtr(-_standardized(x, loc, scale)), scale)
+
+
+def _at_quantile(z: Any, loc: Any, scale: Any) -> Any:
+    moved = z.astype(np.float64) * np.asarray(scale) + np.asarray(loc)
+    return _where_valid(moved, scale)
+
+
+def ppf(special: Any, q: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return _at_quantile(special.ndtri(np.asarray(q)), loc, scale)
+
+
+def isf(special: Any, q: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    return _at_quantile(-special.ndtri(np.asarray(q)), loc, scale)

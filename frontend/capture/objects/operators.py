@@ -110,10 +110,13 @@ def _in_elided_order(cx: "Context", name: str, a: Symbolic, b: Symbolic, result:
 
 def _by_protocol(cx: "Context", name: str, base: str, a: Symbolic, b: Symbolic) -> Symbolic:
     if is_a(a, (Array, np.generic)):
-        # An array defers to the other operand's `__array_ufunc__`, or to its reflected method if that is None.
+        # An array defers to the other operand's `__array_ufunc__`. If that is None, or is missing where the operand has
+        # a higher priority, the array defers to the reflected method.
         if (hook := attributes.lookup(cx, type_of(b), "__array_ufunc__")) is UNBOUND:
-            refuse(f"an operator on an array and a {type_of(b).__name__}")
-        if cx.force(hook) is not None:
+            priority = cx.force(attributes.lookup(cx, type_of(b), "__array_priority__"))
+            if not (is_a(priority, (int, float)) and priority > 0):
+                refuse(f"an operator on an array and a {type_of(b).__name__}")
+        elif cx.force(hook) is not None:
             return cx.apply(_UFUNCS[base], (a, b), {"out": (a,)} if name != base and type_of(a) is np.ndarray else {})
         if name != base:
             refuse(f"an operator on an array and a {type_of(b).__name__}")

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import random
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ....passes.target import find_target
 from ....runtime.loader import CodeObject
 from ... import caching
 from ...tracing.host.call_state import Calls, bit_generator_of
+from ...tracing.host.native_calls import address_of
 
 _BITGEN_WORDS = 5
 _LAYERS, _POINT_BITS = 256, 52
@@ -19,10 +19,6 @@ _LAYERS, _POINT_BITS = 256, 52
 _ACCEPTANCE_MARGIN = 1 - 1e-9
 _TRIAL_DRAWS = 5000
 _WORD, _DOUBLE = ctypes.c_int64, ctypes.c_double
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @functools.cache
@@ -35,7 +31,7 @@ def of_function(symbol: str) -> int | None:
     if symbol.startswith("legacy"):
         return _own_code().address(symbol) if _legacy_record() else None
     function = getattr(ctypes.CDLL(np.random._generator.__file__), symbol, None)
-    return function and _address(function)
+    return function and address_of(function)
 
 
 def borrow(calls: Calls, generator: object, symbol: str, filler: str) -> tuple[int, int, int, int]:
@@ -69,7 +65,7 @@ def _ziggurat() -> np.ndarray | None:
     normal = of_function("random_normal") or 0
     next_word, next_double = ctypes.CFUNCTYPE(_WORD, _WORD)(lambda layer: layer), ctypes.CFUNCTYPE(_DOUBLE)(lambda: 0.0)
     draw = ctypes.CFUNCTYPE(_DOUBLE, ctypes.c_void_p, _DOUBLE, _DOUBLE)(normal)
-    sources = ((_WORD * 4)(k | 1 << 9, _address(next_word), 0, _address(next_double)) for k in range(_LAYERS))
+    sources = ((_WORD * 4)(k | 1 << 9, address_of(next_word), 0, address_of(next_double)) for k in range(_LAYERS))
     widths = np.array([draw(source, 0, 1) for source in sources])
     # A point is accepted if it lies under the layer above. The first two layers are special.
     bounds = np.concatenate([[0, 0], widths[1:-1] / widths[2:] * _ACCEPTANCE_MARGIN * 2**_POINT_BITS])
@@ -86,7 +82,7 @@ def borrow_pythons(calls: Calls, generator: object, symbol: str) -> tuple[int, i
     """The addresses of the function and its state, and of the two functions with which it may take the GIL."""
     function = _own_code().address(symbol if len(sys._current_frames()) == 1 else f"shared_{symbol}")
     gil = ctypes.pythonapi.PyGILState_Ensure, ctypes.pythonapi.PyGILState_Release
-    return function, id(generator) + object.__basicsize__, _address(gil[0]), _address(gil[1])
+    return function, id(generator) + object.__basicsize__, address_of(gil[0]), address_of(gil[1])
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The ufuncs of `scipy.special`, for a program that has imported it."""
+"""The ufuncs of `scipy.special`, for a program that has imported it, and `np.i0`."""
 
 import math
 import sys
@@ -7,10 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from ...tracing import Array
 from ...tracing.value import Value, apply, select
-from ..argument_types import Implementation
-from ..table import RESOLVERS
-from .calling import call_ufunc
+from ..argument_types import ArrayLike, Implementation
+from ..conversion import as_array
+from ..table import RESOLVERS, implements
+from . import special_functions
+from .calling import call_ufunc, memory_order
 from .float_loops import is_nan
 from .kernels import loop
 
@@ -20,7 +23,13 @@ def _logit(p: Value) -> Value:
     return select((p > 0.3) & (p < 0.65), apply("log1p", (2 * p - 1) / (1 - p)), apply("log", p / (1 - p)))
 
 
+def in_double_precision(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: function(x.cast(np.float64)).cast(x.dtype)
+
+
 _LOOPS: dict[str, Callable[..., Value]] = {
+    **{name: in_double_precision(getattr(special_functions, name)) for name in ("gammaln", "ndtri", "i0", "j0")},
+    "psi": in_double_precision(special_functions.digamma),
     "erf": partial(apply, "erf"),
     "erfc": partial(apply, "erfc"),
     "ndtr": lambda x: 0.5 * apply("erfc", x.cast(np.float64) * -math.sqrt(0.5)).cast(x.dtype),
@@ -40,3 +49,12 @@ def _resolve(function: object) -> Implementation | None:
 
 
 RESOLVERS.insert(0, _resolve)
+
+
+@implements(np.i0)
+def _i0(x: ArrayLike) -> Array:
+    array = as_array(x)
+    if array.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    value = array.read_value().cast(array.dtype if array.dtype.kind == "f" else np.float64)
+    return Array.of(in_double_precision(special_functions.i0)(value), memory_order([array]))

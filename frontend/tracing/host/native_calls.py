@@ -1,6 +1,8 @@
 """Calls of C functions whose addresses are known only in the process that runs the graph."""
 
+import ctypes
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,10 @@ from ....dialects.types import INT64
 from ..array import Array
 from ..value import Value
 from .callbacks import Source, at_start, call_declared
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def words_at_start(key: Hashable, count: int, find: Callable[..., Sequence[int]], *arguments: object) -> list[Value]:

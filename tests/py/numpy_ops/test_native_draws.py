@@ -1,5 +1,6 @@
-"""Scalar draws in loops are native calls, with NumPy's very numbers and the same generator afterwards."""
+"""Draws in loops are native calls, with NumPy's very numbers and the same generator afterwards."""
 
+import random
 import threading
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from promise import assert_equal
 
 import stepwell as sw
+from stepwell.frontend.numpy_ops.random import addresses
 from stepwell.frontend.tracing.host import call_state
 
 COMMON = """random() uniform() uniform(-2,s) poisson(s) poisson(lam=40) normal(s,scale=2) normal(0,0.0)
@@ -88,3 +90,77 @@ def test_threads_that_share_generators_lose_no_draw():
         worker.join(60)
     expected.random(600_000)
     assert a.random() == b.random() == expected.random()
+
+
+@pytest.mark.parametrize("make", [*DRAWS, lambda seed: np.random.Generator(np.random.Philox(seed))])
+def test_arrays(make):
+    integers = "randint" if make is np.random.RandomState else "integers"
+
+    def f(rng, n):
+        total = rng.normal(1, 0.3, 5000)
+        for k in range(n):
+            total[:6] += (rng.standard_normal((2, 3)) + rng.uniform(-1, k, size=3) * rng.random(())).ravel()
+            total[:k] += rng.poisson(3, k) + getattr(rng, integers)(-2, 9, k) * rng.exponential(size=k)
+        return total
+
+    compiled, ours, theirs = sw.compile(f, dynamic=True), make(7), make(7)
+    assert compiled(ours, 300).tolist() == f(theirs, 300).tolist()
+    assert state_of(ours) == state_of(theirs)
+    assert "call @callback" not in compiled.lower(ours, 300).ir("sw").partition("scf.for")[2]
+
+
+def test_a_million_normal_deviates():
+    def f(rng):
+        return rng.standard_normal(10**6)
+
+    ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
+    assert sw.compile(f)(ours).tobytes() == f(theirs).tobytes()
+    assert state_of(ours) == state_of(theirs)
+    assert addresses._ziggurat() is not None
+
+
+def test_generators_that_the_function_makes():
+    def f(seed, n):
+        first, second, old = np.random.default_rng(seed), np.random.default_rng(seed), np.random.RandomState(5)
+        total = 0.0
+        for _ in range(n):
+            total += first.normal() * second.random(2)[1] + old.rand()
+        return total, first
+
+    compiled = sw.compile(f)
+    for seed in (1, 2, 3, 3, 2**70):
+        (got, ours), (want, theirs) = compiled(seed, 100), f(seed, 100)
+        assert (got, state_of(ours)) == (want, state_of(theirs))
+    assert (compiled.stats.graphs, compiled.stats.breaks) == (1, 0)
+    assert compiled(None, 100)[0] != compiled(None, 100)[0]
+    with pytest.raises(ValueError, match="non-negative"):
+        compiled(-1, 100)
+
+
+def test_draws_are_constants_under_grad():
+    gradient = sw.grad(lambda x: x @ np.random.default_rng(4).random(3))(np.ones(3))
+    assert gradient.tolist() == np.random.default_rng(4).random(3).tolist()
+
+
+@pytest.mark.parametrize("has_other_thread", [False, True])
+def test_pythons_random(has_other_thread):
+    def f(x, own):
+        total = 0
+        for k in range(700):
+            total += random.random() + random.gauss(0, 2) * random.randint(1, 6) + own.choice(x)
+            total += own.getrandbits(k % 64) % 1000
+            random.shuffle(x)
+        return total, x.tolist(), own.getstate(), random.getstate()
+
+    def outcome(function):
+        random.seed(5)
+        return function(np.arange(5), random.Random(6))
+
+    done, compiled = threading.Event(), sw.compile(f)
+    if has_other_thread:
+        threading.Thread(target=done.wait).start()
+    try:
+        assert outcome(compiled) == outcome(f)
+    finally:
+        done.set()
+    assert "native.python_random" in compiled.lower(np.arange(5), random.Random(6)).ir("sw")
