@@ -1,13 +1,16 @@
-"""Markers around ops that are to be differentiated. `--sw-grad` replaces them with the backward pass.
+"""Markers around ops that are to be differentiated. `--sw-grad` replaces them with the derivative's ops.
 
 `level` is the transform's nesting depth: 1 for the outermost `grad` or `vmap`.
 """
 
 from .elementwise import FLOATS
 from .primitive import Effect, Param, common_shape, primitive, require_kind, require_same_dtype
-from .types import ArrayType
+from .types import ArrayType, BufferType, Extent
 
-BEGIN, TRACK, SEED, GRADIENT, END = MARKERS = ("sw.begin_grad", "sw.track", "sw.seed", "sw.gradient", "sw.end_grad")
+BEGIN, TRACK, END = "sw.begin_grad", "sw.track", "sw.end_grad"
+SEED, GRADIENT = REVERSE_MARKERS = ("sw.seed", "sw.gradient")
+PUSH, EXTENT, TANGENT = FORWARD_MARKERS = ("sw.push", "sw.extent", "sw.tangent")
+MARKERS = (BEGIN, TRACK, *REVERSE_MARKERS, *FORWARD_MARKERS, END)
 # These have the value of their first operand, and only say how to differentiate it.
 SURROGATE, SLOPE, ROOT = ANNOTATIONS = ("sw.surrogate", "sw.slope", "sw.root")
 
@@ -36,6 +39,26 @@ def seed(result: ArrayType, cotangent: ArrayType, level: int) -> None:
 def gradient(tracked: ArrayType, level: int) -> ArrayType:
     """The gradient with respect to the result of a `sw.track`. It must come after every `sw.seed`."""
     return tracked
+
+
+@primitive("tracked", "tangent", effect=Effect.WRITES, level=Param.INT)
+def push(tracked: ArrayType, tangent: ArrayType, level: int) -> None:
+    """In forward mode, gives the result of a `sw.track` its tangent. It must come before any other use of that."""
+    require_same_dtype(tracked, tangent)
+    require_kind(tracked, FLOATS)
+    common_shape(tracked, tangent)
+
+
+@primitive("buffer", effect=Effect.WRITES, level=Param.INT, size=Param.INDEX)
+def extent(buffer: BufferType, level: int, size: Extent) -> None:
+    """In forward mode, gives the length of a buffer that was made before the `sw.begin_grad`, as was that length."""
+
+
+@primitive("x", effect=Effect.READS, level=Param.INT)
+def tangent(x: ArrayType, level: int) -> ArrayType:
+    """The derivative of x along the tangents that were pushed."""
+    require_kind(x, FLOATS)
+    return x
 
 
 @primitive(effect=Effect.WRITES, level=Param.INT)

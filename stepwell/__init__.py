@@ -16,6 +16,7 @@ from .frontend.teaching import teach
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
+from .frontend.transforms.tangents import hessian, jacfwd, jacrev, jvp
 from .frontend.transform_stack import current_transform
 from .frontend.tree import flat_apply
 from .runtime.threadpool_control import join_threadpoolctl as _join_threadpoolctl
@@ -45,7 +46,11 @@ __all__ = [
     "from_torch",
     "grad",
     "graph_break",
+    "hessian",
     "included_keys",
+    "jacfwd",
+    "jacrev",
+    "jvp",
     "load",
     "nonstrict_trace",
     "reset",

@@ -9,8 +9,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 from mlir import ir
 
-from ...dialects import BufferType
+from ...dialects import BufferType, decode
 from ...passes.analysis.polynomial import Size, product, tick
+from ...passes.walk import producer
 from ...runtime import overlap
 from ..options import Options
 from . import sizes, words
@@ -39,6 +40,15 @@ def storage_recorder() -> StorageRecorder:
     recorder = current()
     assert isinstance(recorder, StorageRecorder)
     return recorder
+
+
+def length_of(buffer: ir.Value) -> Size:
+    if (op := producer(buffer)) is not None and op.name == "sw.alloc":
+        size = decode(op)[1]["size"]
+        return size if isinstance(size, int) else sizes.unknown(size, 0)
+    recorder = storage_recorder()
+    inputs = {storage.buffer: storage.length for storage in recorder.input_storages if storage.tensor is None}
+    return inputs[buffer] if buffer in inputs else recorder.carried_lengths[buffer]
 
 
 def read_buffer(

@@ -1,8 +1,8 @@
-"""The Python side of `vmap`, `grad` and `vjp`. It records marker ops, which the passes in `passes/sw/` resolve.
+"""The Python side of `vmap` and the derivatives. It records marker ops, which the passes in `passes/sw/` resolve.
 
 wrapper                             the function that a transform returns; start here
-batching, gradients                 the public functions, and what they do in plain Python
-batch_markers, gradient_markers     record a call of `vmap` or `grad`
+batching, gradients, tangents       the public functions, and what they do in plain Python
+batch_markers, gradient_markers     record a call of `vmap`, `grad` or `jvp`
 pullbacks                           records `vjp` and its pullback
 batch_axes, gradient_arguments      argument handling that plain Python and recording share
 leaves, conversion                  pytrees of arrays, and their conversion from the interpreter's values

@@ -8,6 +8,14 @@ import numpy as np
 from .. import tree
 
 
+def normal_argnums(argnums: Any) -> Any:
+    is_many = isinstance(argnums, (tuple, list, range))
+    for number in argnums if is_many else (argnums,):
+        if isinstance(number, bool) or not isinstance(number, (int, np.integer)):
+            raise TypeError("argnums must be an int or a sequence of ints")
+    return tuple(argnums) if is_many else argnums
+
+
 def chosen_positions(argnums: Any, count: int) -> list[int]:
     numbers = [int(number) for number in (argnums if isinstance(argnums, tuple) else [argnums])]
     for number in numbers:
@@ -41,7 +49,7 @@ def split_aux(returned: Any, has_aux: bool) -> Sequence[Any]:
     return returned if has_aux else [returned]
 
 
-def require_same_structure(cotangent: Any, result: Any) -> None:
-    given, expected = (tree.flatten(each)[1] for each in (cotangent, result))
+def require_same_structure(values: Any, like: Any, what: str = "the cotangent", other: str = "the result") -> None:
+    given, expected = (tree.flatten(each)[1] for each in (values, like))
     if given != expected:
-        raise TypeError(f"the cotangent must have the structure of the result, {expected}, not {given}")
+        raise TypeError(f"{what} must have the structure of {other}, {expected}, not {given}")

@@ -1,4 +1,4 @@
-"""Records a call under `grad`, between the markers that `--sw-grad` resolves.
+"""Records a call under `grad` or `jvp`, between the markers that `--sw-grad` resolves.
 
 An invalid call is only detected here. Plain Python then runs it, and raises the error with the full message.
 """
@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
-from ...passes.walk import terminator_of
+from ...passes.analysis.aliasing import is_buffer
+from ...passes.walk import defined_values, nested_ops, ops_in, terminator_of
 from ..capture.boundary import constants
 from ..capture.callees.transforms import transforming
 from ..capture.objects import containers
 from ..tensor import Tensor
-from ..tracing import Array, Number, layout
+from ..tracing import Array, Number, checks, layout, sizes
 from ..tracing.number import is_number
-from ..tracing.recorder import current
+from ..tracing.recorder import Scope, current
+from ..tracing.storage import length_of
 from ..tracing.value import Value, apply
 from .conversion import Converter, Rewrapped, value_of
-from .gradient_arguments import chosen_positions, require_inexact, require_loss, split_aux
-from .leaves import map_arrays
+from .gradient_arguments import chosen_positions, require_inexact, require_loss, require_same_structure, split_aux
+from .leaves import arrays_of, map_arrays
 
 if TYPE_CHECKING:
     from ..capture.context import Context
@@ -105,3 +107,50 @@ def trace_gradient(cx: "Context", function: Any, options: Any, args: Any, kwargs
     if gives_value:
         return (result, *aux) if has_aux else result, gradient
     return (gradient, *aux) if has_aux else gradient
+
+
+def trace_tangents(cx: "Context", function: Any, has_aux: bool, primals: Any, tangents: Any) -> Any:
+    converter, site = Converter(cx), cx.graph.site
+    primals, tangents = converter.real(primals), converter.real(tangents)
+    directions = cx.trace(_directions, primals, tangents)
+    with differentiating(cx) as (level, begin):
+        tracked = cx.trace(Tracked, primals, level)
+        for value, direction in zip(tracked.values, directions, strict=True):
+            for pair in zip(value.parts, direction.parts, strict=True):
+                cx.graph.build("push", *pair, level=level)
+        result, *aux = split_returned(cx, cx.apply(function, converter.value(tracked.arguments), {}), has_aux)
+        cx.graph.site = site
+        outcome = cx.trace(map_arrays, lambda leaf: like(leaf, value_of(leaf)), converter.real(result))
+        moved = cx.trace(map_arrays, lambda leaf: like(leaf, _tangent(leaf.read_value(), level)), outcome)
+        _declare_extents(begin, level)
+    return (*converter.value((outcome, moved)), *aux)
+
+
+def _directions(primals: Any, tangents: Any) -> list[Value]:
+    require_same_structure(tangents, primals)
+    found = []
+    for pair in zip(arrays_of(primals), arrays_of(tangents), strict=True):
+        primal, tangent = map(value_of, pair)
+        if tangent.is_complex and not primal.is_complex:
+            raise TypeError("a complex tangent")
+        for size, expected in zip(tangent.shape, primal.shape, strict=True):
+            checks.require_equal(size, expected)
+        found.append(tangent.cast(primal.dtype).reshape(primal.shape))
+    return found
+
+
+def _tangent(value: Value, level: int) -> Value:
+    if value.dtype.kind not in "fc":
+        return value.full(0)
+    return value.each_part(lambda part: apply("tangent", part, level=level))
+
+
+def _declare_extents(begin: ir.Operation, level: int) -> None:
+    recorder, ops = current(), ops_in(begin.block)
+    inside = ops[ops.index(begin) + 1 :]
+    own = {value for op in inside for value in defined_values(op)}
+    used = dict.fromkeys(x for op in inside for inner in nested_ops(op) for x in inner.operands if is_buffer(x))
+    for buffer in (buffer for buffer in used if buffer not in own):
+        with recorder.inside(Scope(begin.block, recorder.scope.parent, open_op=begin)):
+            size = sizes.operand(length_of(buffer))
+        recorder.build("extent", buffer, level=level, size=size)

@@ -9,7 +9,14 @@ import numpy as np
 from .. import transform_stack
 from ..errors import ShapeError, TransformError
 from ..tensor import Tensor
-from .gradient_arguments import chosen_positions, require_inexact, require_loss, require_same_structure, split_aux
+from .gradient_arguments import (
+    chosen_positions,
+    normal_argnums,
+    require_inexact,
+    require_loss,
+    require_same_structure,
+    split_aux,
+)
 from .leaves import arrays_of, map_arrays, with_data
 from .wrapper import Rule, transformed
 
@@ -36,13 +43,8 @@ def value_and_grad(
 
 
 def _differentiated(fun: Function, argnums: Any, has_aux: bool, holomorphic: bool, gives_value: bool) -> Function:
-    _require_callable(fun)
-    is_many = isinstance(argnums, (tuple, list, range))
-    for number in argnums if is_many else (argnums,):
-        if isinstance(number, bool) or not isinstance(number, (int, np.integer)):
-            raise TypeError("argnums must be an int or a sequence of ints")
-    argnums = tuple(argnums) if is_many else argnums
-    return transformed(Grad, fun, (argnums, bool(has_aux), bool(holomorphic), gives_value))
+    require_callable(fun)
+    return transformed(Grad, fun, (normal_argnums(argnums), bool(has_aux), bool(holomorphic), gives_value))
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -50,34 +52,34 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     `pullback(cotangent)` takes a pytree like the result, and gives a tuple with the cotangent of each primal.
     """
-    _require_callable(fun)
+    require_callable(fun)
     result, saved, *aux = transformed(Forward, fun, bool(has_aux))(*primals)
     return (result, transformed(Backward, fun, saved), *aux)
 
 
-def _require_callable(fun: Any) -> None:
+def require_callable(fun: Any) -> None:
     if not callable(fun):
         raise TypeError(f"only a callable can be differentiated, not {type(fun).__name__}")
 
 
-def _as_array(what: str, leaf: Any) -> np.ndarray:
+def as_array(what: str, leaf: Any) -> np.ndarray:
     if type(leaf) not in (np.ndarray, np.memmap) and not isinstance(leaf, np.generic | int | float | complex):
         raise TypeError(f"{what} is a {type(leaf).__name__}, where only numbers and arrays can be differentiated")
     return np.asarray(leaf)
 
 
-def _run(function: Function, positions: Sequence[int], args: Any, kwargs: Any, holomorphic: bool = False) -> Any:
+def run_plainly(function: Function, positions: Sequence[int], args: Any, kwargs: Any, holomorphic: bool = False) -> Any:
     """Call the function in plain Python, so that any error of the user's program is raised."""
     args = list(args)
     for position in positions:
         for leaf in arrays_of(args[position]):
-            require_inexact(f"argument {position}", _as_array(f"argument {position}", leaf).dtype, holomorphic)
+            require_inexact(f"argument {position}", as_array(f"argument {position}", leaf).dtype, holomorphic)
         args[position] = map_arrays(copy.copy, args[position], with_data)
     with transform_stack.inside("grad"):
         return function(*args, **kwargs)
 
 
-def _give_up(function: Function) -> NoReturn:
+def give_up(function: Function) -> NoReturn:
     raise TransformError(
         f"this call of {getattr(function, '__qualname__', 'the function')} has no derivative, since only plain Python"
         " can run it. That is so under np.errstate(...='raise'), and where the function catches an error from an array"
@@ -95,11 +97,11 @@ class Grad(Rule):
     @staticmethod
     def in_python(function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         argnums, has_aux, holomorphic, _ = options
-        returned = _run(function, chosen_positions(argnums, len(args)), args, kwargs, holomorphic)
+        returned = run_plainly(function, chosen_positions(argnums, len(args)), args, kwargs, holomorphic)
         result = split_aux(returned, has_aux)[0]
-        loss = _as_array("the result", result.data if type(result) is Tensor else result)
+        loss = as_array("the result", result.data if type(result) is Tensor else result)
         require_loss(loss.dtype, loss.shape, holomorphic)
-        _give_up(function)
+        give_up(function)
 
 
 class Forward(Rule):
@@ -111,9 +113,9 @@ class Forward(Rule):
 
     @staticmethod
     def in_python(function: Any, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for leaf in arrays_of(split_aux(_run(function, range(len(args)), args, {}), options)[0]):
-            _as_array("a result", leaf)
-        _give_up(function)
+        for leaf in arrays_of(split_aux(run_plainly(function, range(len(args)), args, {}), options)[0]):
+            as_array("a result", leaf)
+        give_up(function)
 
 
 class Backward(Rule):
@@ -129,9 +131,9 @@ class Backward(Rule):
             raise TypeError("a pullback takes one positional argument, with the structure of the result")
         require_same_structure(args[0], options.result)
         for given, like in zip(arrays_of(args[0]), arrays_of(options.result), strict=True):
-            cotangent = _as_array("a cotangent", given)
+            cotangent = as_array("a cotangent", given)
             if cotangent.shape != np.shape(like):
                 raise ShapeError(f"a cotangent has shape {cotangent.shape}, but its result has {np.shape(like)}")
             if cotangent.dtype.kind == "c" and not np.iscomplexobj(like):
                 raise TypeError("the cotangent of a real result must be real")
-        _give_up(function)
+        give_up(function)

@@ -9,22 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlir import ir
 
-from ...dialects import PRIMITIVES, batches, decode
+from ...dialects import PRIMITIVES, batches
 from ...dialects.builder import checked_type
 from ...dialects.types import DYNAMIC
 from ...passes import emit
 from ...passes.analysis.aliasing import Aliases, is_buffer
-from ...passes.analysis.polynomial import Size
 from ...passes.analysis.shapes import Extents, shape_of
 from ...passes.sw.autodiff.terms import Term
 from ...passes.sw.autodiff.views import View
-from ...passes.walk import body_of, defined_values, find, nested_ops, ops_in, producer, remap_operands
+from ...passes.walk import body_of, defined_values, find, nested_ops, ops_in, remap_operands
 from ..capture.boundary import constants
 from ..capture.exceptions import refuse
 from ..dispatch import KeySet
 from ..tracing import Array, checks, sizes
 from ..tracing.recorder import Scope, current
-from ..tracing.storage import read_buffer, storage_recorder
+from ..tracing.storage import length_of, read_buffer, storage_recorder
 from ..tracing.value import Value, apply, part_count
 from .conversion import Converter, value_of
 from .gradient_arguments import require_same_structure
@@ -172,20 +171,13 @@ class _PullbackBuilder:
             return self._parameter(value.type, inner_shape)
 
     def _buffer(self, buffer: ir.Value) -> ir.Value:
-        contents = read_buffer(buffer, checked_type(buffer).dtype, [self._length(buffer)], 0, [1]).parts[0]
+        contents = read_buffer(buffer, checked_type(buffer).dtype, [length_of(buffer)], 0, [1]).parts[0]
         inside = self._inside(contents)
         with ir.InsertionPoint(self.end):
             term = Term.of(inside)
             (copy := View.new(term.shape, term.dtype)).write(term)
         self.buffers[buffer] = copy.buffer
         return copy.buffer
-
-    def _length(self, buffer: ir.Value) -> Size:
-        if (op := producer(buffer)) is not None and op.name == "sw.alloc":
-            size = decode(op)[1]["size"]
-            return size if isinstance(size, int) else sizes.unknown(size, 0)
-        inputs = {storage.buffer: storage.length for storage in self.recorder.input_storages if storage.tensor is None}
-        return inputs[buffer] if buffer in inputs else self.recorder.carried_lengths[buffer]
 
     def _parameter(self, type_: ir.Type, shape: Extents) -> ir.Value:
         """Add an argument, reshaped to its dynamic sizes. The calling graph may know more or fewer of them."""

@@ -91,7 +91,7 @@ def give_up(cx: "Context", items: List) -> NoReturn:
 def _needs_rows(cx: "Context", items: List) -> bool:
     """Whether to append as a row. A few iterations are better unrolled, which keeps the length a constant."""
     regions = [region for region in cx.regions if region.opened > items.born]
-    if transform_stack.active() or not any(region.is_loop for region in regions):
+    if any(each.kind == "vmap" for each in transform_stack.active()) or not any(region.is_loop for region in regions):
         return False
     if policy.is_changed_often(cx, items):
         cx.hints.long_growing.add(_place(items))

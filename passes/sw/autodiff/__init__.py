@@ -1,8 +1,9 @@
-"""Reverse-mode differentiation of `sw`. The pass is here; read sweep.py next.
+"""Differentiation of `sw`, in reverse and forward mode. The pass is here; read sweep.py next.
 
 - prepare, products, kinks: rewrite the forward ops
 - activity: finds the values that need a cotangent
 - sweep, region, rules: build the backward sweep from each primitive's derivative
+- forward: builds tangents from the same derivatives
 - tape: recomputes or saves the forward values that the backward sweep needs
 - cotangents, shadows, masks: accumulate the cotangents of values and of buffers, and track which elements are used
 - terms, views, variables: IR builders
@@ -13,13 +14,27 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ....dialects import PRIMITIVES, IRError
-from ....dialects.derivatives import ANNOTATIONS, BEGIN, END, GRADIENT, MARKERS, SEED, TRACK
+from ....dialects.derivatives import (
+    ANNOTATIONS,
+    BEGIN,
+    END,
+    EXTENT,
+    FORWARD_MARKERS,
+    GRADIENT,
+    MARKERS,
+    PUSH,
+    REVERSE_MARKERS,
+    SEED,
+    TANGENT,
+    TRACK,
+)
 from ...base import Pass
 from ...walk import ancestors, find, functions, nested_ops, ops_in, replace
 from ..simplify import Simplify
 from .activity import Activity
+from .forward import ForwardSweep
 from .kinks import align_kinks
-from .prepare import expand_recurrences, hoist_sizes
+from .prepare import expand_recurrences, hoist_sizes, split_broadcast_reads
 from .products import smooth_products
 from .region import Region
 from .sweep import Sweep
@@ -30,7 +45,7 @@ _ALL_MARKERS = {name for name, primitive in PRIMITIVES.items() if "level" in pri
 
 @dataclass(frozen=True)
 class Grad(Pass):
-    """Replace the markers of each innermost gradient with the ops of its backward sweep."""
+    """Replace the markers of each innermost derivative with the ops of its backward or forward sweep."""
 
     name = "sw-grad"
 
@@ -64,12 +79,16 @@ def _innermost(begin: ir.Operation) -> tuple[ir.Operation, ir.Operation] | None:
 
 
 def _differentiate(begin: ir.Operation, end: ir.Operation) -> None:
-    gradients = [op for op in _between(begin, end) if op.name == GRADIENT]
-    if gradients:
+    markers = [op for op in _between(begin, end) if op.name in (*REVERSE_MARKERS, *FORWARD_MARKERS)]
+    for op in (op for op in markers if (op.name in FORWARD_MARKERS) != (markers[0].name in FORWARD_MARKERS)):
+        raise IRError.at(op, f"is of another mode than the {markers[0].name} before it")
+    if gradients := [op for op in markers if op.name == GRADIENT]:
         _check_order(begin, gradients, end)
         _sweep(begin, gradients)
+    elif any(op.name == TANGENT for op in markers):
+        _sweep_forward(begin, end)
     for op in _between(begin, end):
-        if op.name in (TRACK, SEED):
+        if op.name in (TRACK, SEED, PUSH, EXTENT):
             replace(op, *list(op.operands)[: len(op.results)])
     begin.erase()
     end.erase()
@@ -91,14 +110,31 @@ def _is_inside_gradient(begin: ir.Operation) -> bool:
     return earlier.count(BEGIN) > earlier.count(END)
 
 
+def _prepared(begin: ir.Operation, end: ir.Operation) -> Region:
+    is_differentiated = _is_inside_gradient(begin)
+    smooth_products(_between(begin, end))
+    expand_recurrences(_between(begin, end))
+    align_kinks(_between(begin, end), is_differentiated)
+    split_broadcast_reads(_between(begin, end))
+    hoist_sizes(_between(begin, end))
+    return Region(_between(begin, end), end, is_differentiated)
+
+
+def _sweep_forward(begin: ir.Operation, end: ir.Operation) -> None:
+    region = _prepared(begin, end)
+    with end.location:
+        sweep = ForwardSweep(region, Activity(region.ops))
+    sweep.run([op for op in region.ops if op.name not in (TANGENT, EXTENT)])
+    for op in (op for op in _between(begin, end) if op.name == TANGENT):
+        with ir.InsertionPoint(op), op.location:
+            tangent = sweep.tangent(op.operands[0])
+        replace(op, tangent.value)
+    region.variables.resolve(begin.block)
+
+
 def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
-    first, is_differentiated = gradients[0], _is_inside_gradient(begin)
-    smooth_products(_between(begin, first))
-    expand_recurrences(_between(begin, first))
-    align_kinks(_between(begin, first), is_differentiated)
-    hoist_sizes(_between(begin, first))
-    ops = _between(begin, first)
-    region = Region(ops, first, is_differentiated)
+    region = _prepared(begin, first := gradients[0])
+    ops = region.ops
     with ir.InsertionPoint(first), first.location:
         sweep = Sweep(region, Activity(ops))
         sweep.reverse(ops)

@@ -9,7 +9,7 @@ from mlir import ir
 
 from ....dialects import PRIMITIVES, IRError
 from ....dialects.builder import checked_type
-from ....dialects.derivatives import SEED, TRACK
+from ....dialects.derivatives import SEED, TANGENT, TRACK
 from ...analysis.aliasing import Aliases, is_buffer
 from ...walk import ancestors, blocks_of, nested_ops, terminator_of
 from .rules import differentiable_operands
@@ -87,7 +87,7 @@ class Activity:
             self._forward[source].append(target)
             backward[target].append(source)
         varied = self.varying_with(op.result for op in ops if op.name == TRACK)
-        self._active = varied & _reachable((op.operands[0] for op in ops if op.name == SEED), backward)
+        self._active = varied & _reachable((op.operands[0] for op in ops if op.name in (SEED, TANGENT)), backward)
 
     def __contains__(self, value: ir.Value) -> bool:
         return value in self._active
@@ -128,3 +128,10 @@ class Activity:
             yield from (
                 (source, target) for source in operands for target in (*op.results, *filter(is_buffer, operands))
             )
+
+
+def refuse_overlaps(activity: Activity) -> None:
+    shared = {name for buffer, _ in activity.overlaps if buffer in activity for name in activity.family(buffer)}
+    for op in activity.ops:
+        if op.name in ("sw.write", "sw.scatter") and op.operands[0] in shared and op.operands[1] in activity:
+            raise IRError((op.location, "a differentiated value is written to an array that may overlap another"))

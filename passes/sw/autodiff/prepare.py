@@ -8,7 +8,7 @@ from mlir import ir
 from ....dialects import PRIMITIVES, decode
 from ...walk import blocks_of, nested_ops, redirect_uses, replace, uses_of
 from .activity import Activity, is_float
-from .terms import Size, Term, apply, product, repeat
+from .terms import Size, Term, apply, as_size, product, repeat
 from .views import View
 
 _IDENTITIES = {"mul": 1.0, "max": -math.inf, "min": math.inf}
@@ -35,6 +35,19 @@ def hoist_sizes(ops: Sequence[ir.Operation]) -> None:
 def _is_size_arithmetic(op: ir.Operation) -> bool:
     is_elementwise = op.name in PRIMITIVES and PRIMITIVES[op.name].elementwise
     return op.name == "sw.constant" or (is_elementwise and isinstance(op.result.type, ir.IntegerType))
+
+
+def split_broadcast_reads(ops: Sequence[ir.Operation]) -> None:
+    """Rewrite a read that repeats elements as a smaller read and a broadcast, so that a tape saves each only once."""
+    for op in [inner for outer in ops if outer.regions for inner in nested_ops(outer) if inner.name == "sw.read"]:
+        (buffer,), params = decode(op)
+        shape, strides = (tuple(map(as_size, params[name])) for name in ("shape", "strides"))
+        view = View(buffer, shape, strides, as_size(params["offset"]))
+        if repeated := view.repeated_axes():
+            kept = [axis for axis in range(len(shape)) if axis not in repeated]
+            with ir.InsertionPoint(op), op.location:
+                whole = view.without(repeated).read().broadcast(shape, kept)
+            replace(op, whole.value)
 
 
 def expand_recurrences(ops: Sequence[ir.Operation]) -> None:

@@ -16,8 +16,9 @@ from ....dialects.builder import checked_type
 from ....dialects.derivatives import ROOT, SLOPE, SURROGATE
 from ....dialects.types import is_bfloat16
 from ...folding import constant_of
+from ...walk import producer
 from .masks import Cotangent
-from .terms import Shape, Size, Term, apply, item, where
+from .terms import Shape, Size, Term, apply, coordinates, item, where
 
 
 class Step:
@@ -126,14 +127,22 @@ def _broadcast(g: Cotangent, s: Step) -> Cotangent:
     return total if len(kept) == len(shape) else total.moved(lambda term: term.reshape(shape))
 
 
+def attaining(s: Step) -> tuple[Term, Term]:
+    """Which elements a maximum or a minimum is, and how many they are."""
+    shape, axes = s.x_shape, s["axes"]
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    # Recompute the extremum, so that it equals one of these elements even if they were recomputed too.
+    attains = s.x.eq(s.x.reduce(s["kind"], axes).broadcast(shape, kept)) | s.x.ne(s.x)
+    return attains, attains.cast(s.x.dtype).reduce("add", axes)
+
+
 def _reduce(g: Cotangent, s: Step) -> Cotangent:
     shape, axes = s.x_shape, s["axes"]
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     if s["kind"] == "add":
         return g.moved(lambda term: term.broadcast(shape, kept))
-    # Recompute the extremum, so that it equals one of these elements even if they were recomputed too.
-    attains = s.x.eq(s.x.reduce(s["kind"], axes).broadcast(shape, kept)) | s.x.ne(s.x)
-    share = Cotangent(g.term / attains.cast(g.term.dtype).reduce("add", axes), g.used)
+    attains, count = attaining(s)
+    share = Cotangent(g.term / count, g.used)
     return share.moved(lambda term: term.broadcast(shape, kept)).only(attains)
 
 
@@ -287,3 +296,26 @@ def masked_matmul_cotangent(step: Step, position: int, g: Cotangent) -> Cotangen
     assert g.used is not None
     other = step.x if position else step.y
     return _matmul(position, g, step, where(_used_lines(g.used, 1 - position, other.shape), other, 0))
+
+
+def no_rule(op: ir.Operation) -> IRError:
+    what = "a call back into NumPy" if op.name == "func.call" else f"'{op.name}'"
+    return IRError((op.location, f"{what} has no derivative, and this one takes a differentiated value"))
+
+
+def float_behind_bits(bitcast: ir.Operation) -> ir.Value:
+    source = bitcast.operands[0]
+    if (
+        checked_type(source).dtype.kind != "f"
+        and (inner := producer(source)) is not None
+        and inner.name == "sw.bitcast"
+    ):
+        source = inner.operands[0]
+    if checked_type(source).dtype.kind != "f":
+        raise IRError((bitcast.location, "a float made from the bits of a differentiated value has no derivative"))
+    return source
+
+
+def line_indices(x: Term) -> list[Term]:
+    """Each element's indices along all axes but the last."""
+    return [coordinates(x.shape, axis) for axis in range(x.rank - 1)]

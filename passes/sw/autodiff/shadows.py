@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ....dialects import IRError, decode
+from ....dialects import decode
 from ....dialects.builder import checked_type
 from ...walk import ancestors
-from .activity import Activity, is_float, ports_of
+from .activity import Activity, is_float, ports_of, refuse_overlaps
 from .masks import unused
 from .region import Region, after
 from .tape import Tape
@@ -35,18 +35,11 @@ class _Family:
     shadow: ir.Value | None = None
 
 
-def _refuse_overlaps(activity: Activity) -> None:
-    shared = {name for buffer, _ in activity.overlaps if buffer in activity for name in activity.family(buffer)}
-    for op in activity.ops:
-        if op.name in ("sw.write", "sw.scatter") and op.operands[0] in shared and op.operands[1] in activity:
-            raise IRError((op.location, "a differentiated value is written to an array that may overlap another"))
-
-
 class Shadows:
     """The constructor adds ops to the forward sweep that track each buffer's slot and each family's slot length."""
 
     def __init__(self, region: Region, activity: Activity, tape: Tape, masked: Container[ir.Value]) -> None:
-        _refuse_overlaps(activity)
+        refuse_overlaps(activity)
         self.region, self.tape, self.masked = region, tape, masked
         self._families: dict[ir.Value, _Family] = {}
         self._slots: dict[ir.Value, Size] = {}

@@ -5,7 +5,7 @@ from functools import partial
 
 from mlir import ir
 
-from ....dialects import PRIMITIVES, IRError
+from ....dialects import PRIMITIVES
 from ....dialects.builder import checked_type
 from ....dialects.derivatives import SEED, TRACK
 from ....dialects.types import INT64
@@ -16,10 +16,20 @@ from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents
 from .masks import Cotangent, unused
 from .region import Region
-from .rules import RULES, Step, differentiable_operands, masked_matmul_cotangent, may_be_steep, operand_cotangent
+from .rules import (
+    RULES,
+    Step,
+    differentiable_operands,
+    float_behind_bits,
+    line_indices,
+    masked_matmul_cotangent,
+    may_be_steep,
+    no_rule,
+    operand_cotangent,
+)
 from .shadows import Shadows
 from .tape import Tape, trip_count
-from .terms import Term, apply, branch, coordinates, lift, product, record, repeat
+from .terms import Term, apply, branch, lift, product, record, repeat
 from .variables import Variable
 from .views import View
 
@@ -71,8 +81,7 @@ class Sweep:
         if op.regions:
             self._control_flow(op)
         elif op.name not in PRIMITIVES:
-            what = "a call back into NumPy" if op.name == "func.call" else f"'{op.name}'"
-            raise IRError((op.location, f"{what} has no derivative, and this one takes a differentiated value"))
+            raise no_rule(op)
         elif not op.results:
             if is_float(op.operands[0]):
                 getattr(self, f"_{op.name.removeprefix('sw.')}")(Step(op, self.tape.fetch, self.tape.shape))
@@ -110,12 +119,7 @@ class Sweep:
         return g.only(step.fetch(weight).ne(0).reduce("or", [across]).broadcast(g.raw.shape, kept))
 
     def _bitcast(self, step: Step, g: Cotangent) -> None:
-        source = step.operands[0]
-        if not is_float(source) and (inner := producer(source)) is not None and inner.name == "sw.bitcast":
-            source = inner.operands[0]
-        if not is_float(source):
-            raise IRError((step.op.location, "a float made from the bits of a differentiated value has no derivative"))
-        self._add(step.op, source, g)
+        self._add(step.op, float_behind_bits(step.op), g)
 
     def _slice(self, step: Step, g: Cotangent) -> None:
         if g.raw.rank:
@@ -134,11 +138,11 @@ class Sweep:
         self._add_at(step, [step.fetch(index) for index in step.operands[1:]], g)
 
     def _sort(self, step: Step, g: Cotangent) -> None:
-        self._add_at(step, [*_lines(g.term), apply("argsort", step.x)], g)
+        self._add_at(step, [*line_indices(g.term), apply("argsort", step.x)], g)
 
     def _partition(self, step: Step, g: Cotangent) -> None:
         """The result's order is unspecified, but it sorts to the same array as the operand, which pairs them up."""
-        order = [*_lines(g.term), apply("argsort", step.out)]
+        order = [*line_indices(g.term), apply("argsort", step.out)]
         self._sort(step, g.moved(lambda term: apply("gather", term, *order)))
 
     def _shadow(self, step: Step, shaped: ir.Value) -> View:
@@ -229,10 +233,6 @@ class Sweep:
 
         iterations = self.tape.fetch(count)
         repeat(iterations, iteration)
-
-
-def _lines(x: Term) -> list[Term]:
-    return [coordinates(x.shape, axis) for axis in range(x.rank - 1)]
 
 
 def _is_last_at(positions: Term, buffer: View) -> Term:

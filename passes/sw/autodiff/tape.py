@@ -16,6 +16,7 @@ from ....dialects.elementwise import TRANSCENDENTALS
 from ...analysis.aliasing import Aliases, is_buffer
 from ...folding import constant_of
 from ...walk import block_of, nested_ops, producer
+from .activity import is_float
 from .region import Region, after
 from .terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
 from .views import View
@@ -23,6 +24,7 @@ from .views import View
 _REARRANGING = {"sw.broadcast", "sw.reshape", "sw.transpose", "sw.slice", "sw.gather", "sw.iota", "sw.constant"}
 _EXPENSIVE = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}
 _MAX_RECOMPUTED_OPS = 40
+_LARGE_SAVING = 8
 _TYPICAL_SIZE = 1000  # Assumed for a dynamic axis when memory use is compared.
 
 
@@ -34,6 +36,13 @@ def _bytes(value: ir.Value) -> int:
 
 def _is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
+
+
+def _is_costly(op: ir.Operation) -> bool:
+    """An elementary function, or a sum along short axes, such as the three of a distance."""
+    if op.name == "sw.reduce" and op.attributes["kind"].value == "add":
+        return is_float(op.result) and _bytes(op.operands[0]) <= _bytes(op.result) * _LARGE_SAVING
+    return op.name in _EXPENSIVE
 
 
 def _known(value: ir.Value) -> Size:
@@ -91,21 +100,29 @@ class Tape:
         return value in self._values or self.region.is_fixed(value)
 
     def _is_worth_recomputing(self, value: ir.Value) -> bool:
-        """Whether the values that would have to be saved in its place take no more memory than it does."""
+        """Whether the values that would have to be saved in its place take no more memory than it does.
+
+        Even expensive functions are recomputed if that saves most of the memory, as it does for pairs of a state.
+        """
+        is_cheap = self._bytes_in_its_place(value, takes_expensive=False) <= _bytes(value)
+        return is_cheap or self._bytes_in_its_place(value, takes_expensive=True) * _LARGE_SAVING <= _bytes(value)
+
+    def _bytes_in_its_place(self, value: ir.Value, takes_expensive: bool) -> float:
         pending, saved_bytes = [value], 0
         seen: set[ir.Value] = set()
         while pending and len(seen) <= _MAX_RECOMPUTED_OPS:
             if (needed := pending.pop()) in seen or self._is_available(needed):
                 continue
             seen.add(needed)
-            if (op := producer(needed)) is not None and self._can_recompute(op):
+            op, is_large = producer(needed), _is_tensor(needed) and _bytes(needed) * _LARGE_SAVING > _bytes(value)
+            if op is not None and (self._can_recompute(op) or (takes_expensive and is_large and _is_costly(op))):
                 is_bare = op.name in ANNOTATIONS and not self.region.is_differentiated
                 pending += [op.operands[0]] if is_bare else op.operands
             elif needed == value:
-                return False
+                return math.inf
             elif _is_tensor(needed) or not _is_tensor(value):
                 saved_bytes += _bytes(needed)
-        return not pending and saved_bytes <= _bytes(value)
+        return math.inf if pending else saved_bytes
 
     def _can_recompute(self, op: ir.Operation) -> bool:
         if op.name == "sw.read":

@@ -98,3 +98,30 @@ def check_two_orders(function, *args):
 
 def uniform(*shape, low=-1.0, high=1.0, seed=0):
     return np.random.default_rng([seed, *shape]).uniform(low, high, shape)
+
+
+def tangent_for(x):
+    return np.cos(7 * x.real) + x / 3
+
+
+def along_tangents(function, argnums):
+    """A function that gives the value, and in forward mode the slope in a fixed direction."""
+
+    def forward(*args):
+        def of_chosen(*chosen):
+            return function(*[chosen[argnums.index(k)] if k in argnums else arg for k, arg in enumerate(args)])
+
+        return sw.jvp(of_chosen, [args[k] for k in argnums], [tangent_for(args[k]) for k in argnums])
+
+    return forward
+
+
+def check_tangent(function, *args, dynamic=None):
+    """Forward mode compiles whole, and agrees with differences of the plain function."""
+    argnums = inexact_positions(args)
+    compiled = sw.compile(along_tangents(function, argnums), fullgraph=True, dynamic=dynamic)
+    value, tangent = compiled(*copy.deepcopy(args))
+    with np.errstate(all="ignore"):
+        assert_close(value, function(*copy.deepcopy(args)), "value")
+    slopes = [slope(lambda h, k=k: function(*moved(args, k, h * tangent_for(args[k])))) for k in argnums]
+    assert_close(tangent, sum(slopes), "tangent")

@@ -156,7 +156,7 @@ class Program(NamedTuple):
 
 @st.composite
 def programs(draw):
-    transform = draw(st.sampled_from(["grad", "grad", "grad", "vjp", "second"]))
+    transform = draw(st.sampled_from(["grad", "grad", "grad", "vjp", "second", "jvp"]))
     statements = Writer(draw, budget=3 if transform == "second" else 6).block(depth=2, least=2)
     # c is copied, so that a name for it can be written to.
     body = f"c = c.copy()\nw = u * c\nt = s * s\n{statements}\n{RESULT}"
@@ -172,6 +172,13 @@ def by_pullback(function):
     return value_and_grad
 
 
+def by_columns(function):
+    def twice(*args):
+        return (function(*args),) * 2
+
+    return lambda *args: sw.jacfwd(twice, ARGNUMS, has_aux=True)(*args)[::-1]
+
+
 def check(program):
     """Returns False if the program has no verdict: it is not smooth at its arguments, or cannot be captured whole."""
     function, args = program.function(), program.arguments()
@@ -183,7 +190,8 @@ def check(program):
     if program.transform == "second":
         function = along_gradient(function, ARGNUMS)
         reference = compiled(function)
-    ours = compiled(by_pullback(function) if program.transform == "vjp" else sw.value_and_grad(function, ARGNUMS))
+    transform = {"vjp": by_pullback, "jvp": by_columns}.get(program.transform)
+    ours = compiled(transform(function) if transform else sw.value_and_grad(function, ARGNUMS))
     try:
         value, gradients = ours(*copy.deepcopy(args))
     except sw.GraphBreakError:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from differences import check_gradient, check_two_orders, summed, uniform
+from differences import check_gradient, check_tangent, check_two_orders, summed, uniform
 
 import stepwell as sw
 from stepwell.dialects import PRIMITIVES
@@ -81,6 +81,7 @@ CASES = {
     "trunc": (lambda x: np.trunc(x * 3) * x, X),
     "rint": (lambda x: np.rint(x * 3) * x, X),
     "compare": (lambda x, y: (x > y) * x, X, Y),
+    "fft": (lambda x, y: np.fft.fft(x + 1j * y) ** 2, X, Y),
     "argsort": (lambda x: np.argsort(x) * x, X),
     "argpartition": (lambda x: np.argpartition(x, 1)[:, 1:2] * x, X),
 }
@@ -114,6 +115,7 @@ def test_first_and_second_derivatives(name):
     if name not in ("surrogate", "slope", "root", "fma"):
         assert f'"sw.{name}"' in sw.compile(function, fullgraph=True).lower(*(x.copy() for x in args)).ir("sw")
     check_two_orders(summed(function), *args)
+    check_tangent(summed(function), *args)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not PRIMITIVES[f"sw.{name}"].elementwise])

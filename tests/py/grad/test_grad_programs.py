@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import smooth_programs
-from differences import assert_gradient_of, check_gradient, check_two_orders, summed, uniform
+from differences import assert_gradient_of, check_gradient, check_tangent, check_two_orders, summed, uniform
 
 import stepwell as sw
 
@@ -149,6 +149,39 @@ def test_one_graph_serves_every_size_and_count(function):
 @pytest.mark.parametrize("function", [diffusion, swapped_buffers, newton, early_exits])
 def test_second_derivatives_of_loops(function):
     check_two_orders(summed(function), V, W, 40 if function is diffusion else 7)
+
+
+@pytest.mark.parametrize("function", [swapped_buffers, fresh_array_each_turn, growing, early_exits, long_while])
+def test_tangents_of_loops(function):
+    check_tangent(summed(function), V, W, 6, dynamic=True)
+
+
+def test_a_loop_that_appends():
+    def f(v, w, steps):
+        states, losses = [v], []
+        for _ in range(steps):
+            v = np.tanh(v * w + 0.5)
+            states.append(v)
+            if v[0] > 0:
+                losses.append(v @ w)
+        return np.stack(states).var() + np.sum(losses)
+
+    compiled = check_gradient(f, V, W, 40, dynamic=True)
+    assert_gradient_of(f, compiled, (V, W, 300), (0, 1))
+    assert compiled.stats.graphs == 1
+    check_tangent(f, V, W, 40, dynamic=True)
+
+
+def test_pairs_are_recomputed_from_the_state():
+    def f(x):
+        for _ in range(100):
+            d = x[:, None] - x
+            x = x + 1e-3 * (d * np.exp(-d * d) / (d * d + 1) ** 1.5).sum(axis=1)
+        return (x * x).sum()
+
+    x = uniform(60)
+    sizes = re.findall(r'"sw.alloc"\(\) \{size = (\d+)', check_gradient(f, x).lower(x).ir("sw"))
+    assert max(map(int, sizes)) == 100 * x.size
 
 
 def test_empty_arrays():
