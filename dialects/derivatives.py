@@ -4,13 +4,16 @@
 """
 
 from .elementwise import FLOATS
-from .primitive import Effect, Param, common_shape, primitive, require_kind, require_same_dtype
-from .types import ArrayType, BufferType, Extent
+from .primitive import Effect, Param, common_shape, primitive, require, require_kind, require_same_dtype
+from .types import BOOL, ArrayType, BufferType, Extent
 
 BEGIN, TRACK, END = "sw.begin_grad", "sw.track", "sw.end_grad"
 SEED, GRADIENT = REVERSE_MARKERS = ("sw.seed", "sw.gradient")
 PUSH, EXTENT, TANGENT = FORWARD_MARKERS = ("sw.push", "sw.extent", "sw.tangent")
 MARKERS = (BEGIN, TRACK, *REVERSE_MARKERS, *FORWARD_MARKERS, END)
+# A call with its own backward rule: its arguments enter the rule, its results leave it, and an `scf.if` on the rule
+# that follows has the backward ops. The innermost gradient that the arguments vary in takes the rule.
+RULE, ENTER, LEAVE, COTANGENT, PULL = RULE_OPS = ("sw.rule", "sw.enter", "sw.leave", "sw.cotangent", "sw.pull")
 # These have the value of their first operand, and only say how to differentiate it.
 SURROGATE, SLOPE, ROOT = ANNOTATIONS = ("sw.surrogate", "sw.slope", "sw.root")
 
@@ -64,6 +67,45 @@ def tangent(x: ArrayType, level: int) -> ArrayType:
 @primitive(effect=Effect.WRITES, level=Param.INT)
 def end_grad(level: int) -> None:
     """Closes the `sw.begin_grad` of the same level."""
+
+
+@primitive(effect=Effect.ALLOCATES, checkpoint=Param.FLAG)
+def rule(checkpoint: bool = False) -> ArrayType:
+    """False. It names a backward rule: the body of an `scf.if` on it takes the place of the reverse of the ops between
+    `sw.enter` and `sw.leave`. The rule of a `checkpoint` is only another way to the same derivative.
+    """
+    return ArrayType((), BOOL)
+
+
+def _passing(x: ArrayType, rule: ArrayType) -> ArrayType:
+    require_kind(x, FLOATS)
+    require(rule.dtype == BOOL and not rule.rank, "takes the result of a sw.rule")
+    return x
+
+
+@primitive("x", "rule", effect=Effect.ALLOCATES)
+def enter(x: ArrayType, rule: ArrayType) -> ArrayType:
+    """x, as an argument of the call that has this backward rule."""
+    return _passing(x, rule)
+
+
+@primitive("x", "rule", effect=Effect.ALLOCATES)
+def leave(x: ArrayType, rule: ArrayType) -> ArrayType:
+    """x, as a result of the call that has this backward rule."""
+    return _passing(x, rule)
+
+
+@primitive("x", effect=Effect.READS)
+def cotangent(x: ArrayType) -> ArrayType:
+    """In a backward rule, the cotangent of the result of a `sw.leave`."""
+    return x
+
+
+@primitive("argument", "cotangent", effect=Effect.WRITES)
+def pull(argument: ArrayType, cotangent: ArrayType) -> None:
+    """In a backward rule, adds to the cotangent of the operand of a `sw.enter`, which is given by its result."""
+    require_same_dtype(argument, cotangent)
+    common_shape(argument, cotangent)
 
 
 @primitive("x", "formula", elementwise=True)

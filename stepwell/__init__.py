@@ -15,6 +15,7 @@ from .frontend.module import Module
 from .frontend.teaching import teach
 from .frontend.tensor import Tensor
 from .frontend.transforms.batching import vmap
+from .frontend.transforms.custom_rules import checkpoint, custom_vjp
 from .frontend.transforms.gradients import grad, value_and_grad, vjp
 from .frontend.transforms.tangents import hessian, jacfwd, jacrev, jvp
 from .frontend.transform_stack import current_transform
@@ -35,8 +36,10 @@ __all__ = [
     "StepwellWarning",
     "Tensor",
     "TransformError",
+    "checkpoint",
     "compile",
     "current_transform",
+    "custom_vjp",
     "disable",
     "dispatch_keys",
     "excluded_keys",

@@ -114,6 +114,8 @@ class Context:
         # The hints have changed. The attempt goes on to the end of the iteration only to find more such changes.
         self.is_outdated = False
         self._handles: dict[str, Opaque] = {}
+        # The `custom_vjp` functions whose rules are being traced.
+        self.custom_rules: list[Symbolic] = []
         # How many of the frames are those of inlined Numba functions.
         self.numba_depth = 0
         self.handling: Error | None = None

@@ -52,16 +52,21 @@ def trace_forward(cx: "Context", function: Any, has_aux: bool, args: Any) -> Any
     with differentiating(cx) as (level, begin):
         tracked = cx.trace(Tracked, primals, level)
         result, *aux = split_returned(cx, cx.apply(function, converter.value(tracked.arguments), {}), has_aux)
-        for callback in (each for each in graph.callbacks[earlier_callbacks:] if each.purpose != "exit"):
-            graph.site = callback.site
-            refuse("a fallback under vjp")
+        refuse_callbacks(cx, earlier_callbacks, "under vjp")
         outcome = cx.trace(map_arrays, _copy, converter.real(result))
         results = [part for leaf in arrays_of(outcome) for part in _inexact_parts(leaf.read_value())]
-        program, residuals = _PullbackBuilder(begin, level).run(results, [p for v in tracked.values for p in v.parts])
+        program, residuals = PullbackBuilder(begin, level).run(results, [p for v in tracked.values for p in v.parts])
     saved = PullbackState(
         program, residuals, map_arrays(_placeholder, tracked.primals), map_arrays(_placeholder, outcome)
     )
     return converter.value((outcome, saved)) + tuple(aux)
+
+
+def refuse_callbacks(cx: "Context", first: int, where: str) -> None:
+    """A pullback would call them again."""
+    for callback in (each for each in cx.graph.callbacks[first:] if each.purpose != "exit"):
+        cx.graph.site = callback.site
+        refuse(f"a fallback {where}")
 
 
 def _copy(leaf: Any) -> Array:
@@ -95,7 +100,7 @@ def _shift_levels(op: ir.Operation, distance: int) -> None:
             inner.attributes["level"] = emit.attribute(inner.attributes["level"].value + distance)
 
 
-class _PullbackBuilder:
+class PullbackBuilder:
     """Copies the ops after `begin` into a function that takes residuals and cotangents, and returns gradients."""
 
     def __init__(self, begin: ir.Operation, level: int) -> None:
@@ -106,7 +111,9 @@ class _PullbackBuilder:
         self.residuals: list[Array] = []
         self.known: dict[ir.Value, Extents] = {}
 
-    def run(self, results: Sequence[ir.Value], tracked: Sequence[ir.Value]) -> tuple[str, tuple[Array, ...]]:
+    def run(self, results: Sequence[ir.Value], tracked: Sequence[ir.Value] | None) -> tuple[str, tuple[Array, ...]]:
+        """Without `tracked` values, it returns the gradient of each residual that is a float."""
+        self.tracked_residuals: list[ir.Value] | None = [] if tracked is None else None
         recorder, ops = self.recorder, ops_in(self.begin.block)
         with recorder.inside(Scope(self.begin.block, recorder.scope, open_op=self.begin)):
             for storage in recorder.input_storages:
@@ -124,7 +131,8 @@ class _PullbackBuilder:
         with ir.InsertionPoint(self.end), recorder.location:
             for result, shape in seeded:
                 emit.create("sw.seed", [result, self._parameter(result.type, shape)], level=0)
-            gradients = [emit.create("sw.gradient", [self.copies[x]], [x.type], level=0).result for x in tracked]
+            variables = self.tracked_residuals or [self.copies[x] for x in tracked or ()]
+            gradients = [emit.create("sw.gradient", [x], [x.type], level=0).result for x in variables]
             emit.create("func.return", gradients)
         self.end.erase()
         signature = ([value.type for value in values] for values in (self.block.arguments, gradients))
@@ -168,7 +176,11 @@ class _PullbackBuilder:
         shape = [size if isinstance(size, int) else sizes.unknown(size, 0) for size in shape_of(value, self.known)]
         self.residuals.append(Array.result(Value([value], shape, checked_type(value).dtype)))
         with ir.InsertionPoint(self.end):
-            return self._parameter(value.type, inner_shape)
+            parameter = self._parameter(value.type, inner_shape)
+            if self.tracked_residuals is None or checked_type(value).dtype.kind != "f":
+                return parameter
+            self.tracked_residuals.append(emit.create("sw.track", [parameter], [parameter.type], level=0).result)
+            return self.tracked_residuals[-1]
 
     def _buffer(self, buffer: ir.Value) -> ir.Value:
         contents = read_buffer(buffer, checked_type(buffer).dtype, [length_of(buffer)], 0, [1]).parts[0]
@@ -192,7 +204,7 @@ def trace_backward(cx: "Context", options: Any, args: Any, kwargs: Any) -> Any:
     saved, arguments = converter.real(options), converter.real(args)
     values = cx.trace(_arguments, saved, arguments, constants.constant(cx, kwargs))
     with differentiating(cx) as (level, _):
-        parts = iter(_splice(saved.program, values, level))
+        parts = iter(splice(saved.program, values, level))
 
     def gradient(primal: Array) -> Array:
         shape, own = primal.extents, [next(parts) for _ in range(part_count(primal.dtype))]
@@ -226,7 +238,7 @@ def _arguments(saved: PullbackState, args: tuple[Any, ...], kwargs: dict[str, An
     return values
 
 
-def _splice(program: str, arguments: Sequence[Value], level: int) -> list[ir.Value]:
+def splice(program: str, arguments: Sequence[Value], level: int) -> list[ir.Value]:
     """Record the ops of the function in `program`, and return its results."""
     module = ir.Module.parse(program)
     (function,) = ops_in(module.body)

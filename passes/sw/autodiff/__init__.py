@@ -4,6 +4,7 @@
 - activity: finds the values that need a cotangent
 - sweep, region, rules: build the backward sweep from each primitive's derivative
 - forward: builds tangents from the same derivatives
+- custom_rules: puts a rule of the user's, or of a checkpoint, into the backward sweep
 - tape: recomputes or saves the forward values that the backward sweep needs
 - cotangents, shadows, masks: accumulate the cotangents of values and of buffers, and track which elements are used
 - terms, views, variables: IR builders
@@ -21,9 +22,11 @@ from ....dialects.derivatives import (
     EXTENT,
     FORWARD_MARKERS,
     GRADIENT,
+    LEAVE,
     MARKERS,
     PUSH,
     REVERSE_MARKERS,
+    RULE,
     SEED,
     TANGENT,
     TRACK,
@@ -32,6 +35,7 @@ from ...base import Pass
 from ...walk import ancestors, find, functions, nested_ops, ops_in, replace
 from ..simplify import Simplify
 from .activity import Activity
+from .custom_rules import dissolve, is_checkpoint, rules_in
 from .forward import ForwardSweep
 from .kinks import align_kinks
 from .prepare import expand_recurrences, hoist_sizes, split_broadcast_reads
@@ -55,6 +59,8 @@ class Grad(Pass):
         for begin, end in [pair for op in find(module.operation, {BEGIN}) if (pair := _innermost(op))]:
             _differentiate(begin, end)
         for function in (function for function in functions(module) if not find(function, {BEGIN})):
+            for rule in rules_in([function]):
+                dissolve(rule)
             for op in find(function, ANNOTATIONS):
                 replace(op, op.operands[0])
 
@@ -121,9 +127,14 @@ def _prepared(begin: ir.Operation, end: ir.Operation) -> Region:
 
 
 def _sweep_forward(begin: ir.Operation, end: ir.Operation) -> None:
+    for rule in filter(is_checkpoint, rules_in(_between(begin, end))):
+        dissolve(rule)
     region = _prepared(begin, end)
+    activity = Activity(region.ops)
+    for rule in _engaged_rules(activity):
+        raise IRError((rule.location, "a custom_vjp function has no derivative in forward mode"))
     with end.location:
-        sweep = ForwardSweep(region, Activity(region.ops))
+        sweep = ForwardSweep(region, activity)
     sweep.run([op for op in region.ops if op.name not in (TANGENT, EXTENT)])
     for op in (op for op in _between(begin, end) if op.name == TANGENT):
         with ir.InsertionPoint(op), op.location:
@@ -134,9 +145,10 @@ def _sweep_forward(begin: ir.Operation, end: ir.Operation) -> None:
 
 def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
     region = _prepared(begin, first := gradients[0])
-    ops = region.ops
+    ops, activity = region.ops, Activity(region.ops)
+    rules = _engaged_rules(activity)
     with ir.InsertionPoint(first), first.location:
-        sweep = Sweep(region, Activity(ops))
+        sweep = Sweep(region, activity)
         sweep.reverse(ops)
         results = {}
         for tracked in dict.fromkeys(op.operands[0] for op in gradients):
@@ -146,3 +158,13 @@ def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
     for op in gradients:
         replace(op, results[op.operands[0]])
     region.variables.resolve(begin.block)
+    for rule in rules:
+        dissolve(rule)
+
+
+def _engaged_rules(activity: Activity) -> list[ir.Operation]:
+    """The backward rules that this derivative passes through."""
+    for op in (op for op in activity.ops if op.name == LEAVE and not is_checkpoint(op.operands[1].owner)):
+        if op.operands[0] in activity.varied and op.result in activity.useful:
+            raise IRError((op.location, "a custom_vjp function uses a differentiated value that is not its argument"))
+    return [op for op in activity.ops if op.name == RULE and op.result in activity]

@@ -9,7 +9,7 @@ from mlir import ir
 
 from ....dialects import PRIMITIVES, IRError
 from ....dialects.builder import checked_type
-from ....dialects.derivatives import SEED, TANGENT, TRACK
+from ....dialects.derivatives import ENTER, LEAVE, SEED, TANGENT, TRACK
 from ...analysis.aliasing import Aliases, is_buffer
 from ...walk import ancestors, blocks_of, nested_ops, terminator_of
 from .rules import differentiable_operands
@@ -86,8 +86,9 @@ class Activity:
         for source, target in (*self.overlaps, *(edge for op in self.ops for edge in self._edges(op))):
             self._forward[source].append(target)
             backward[target].append(source)
-        varied = self.varying_with(op.result for op in ops if op.name == TRACK)
-        self._active = varied & _reachable((op.operands[0] for op in ops if op.name in (SEED, TANGENT)), backward)
+        self.varied = self.varying_with(op.result for op in ops if op.name == TRACK)
+        self.useful = _reachable((op.operands[0] for op in ops if op.name in (SEED, TANGENT)), backward)
+        self._active = self.varied & self.useful
 
     def __contains__(self, value: ir.Value) -> bool:
         return value in self._active
@@ -119,6 +120,8 @@ class Activity:
                     yield target, source
         elif op.name in ("sw.write", "sw.scatter"):
             yield operands[1], operands[0]
+        elif op.name in (ENTER, LEAVE):
+            yield (operands[0], operands[1]) if op.name == ENTER else (operands[1], op.result)
         elif op.name in PRIMITIVES and op.results:
             yield from ((operands[position], op.result) for position in differentiable_operands(op))
         elif op.name not in PRIMITIVES and op.name not in _TERMINATORS:

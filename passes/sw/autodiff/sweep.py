@@ -14,6 +14,7 @@ from ...folding import constant_of
 from ...walk import blocks_of, ops_in, producer, terminator_of
 from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents
+from .custom_rules import is_rule_body, replay
 from .masks import Cotangent, unused
 from .region import Region
 from .rules import (
@@ -29,7 +30,7 @@ from .rules import (
 )
 from .shadows import Shadows
 from .tape import Tape, trip_count
-from .terms import Term, apply, branch, lift, product, record, repeat
+from .terms import Term, apply, branch, full, lift, product, record, repeat
 from .variables import Variable
 from .views import View
 
@@ -66,8 +67,20 @@ class Sweep:
                 if op.name == SEED:
                     seed = self.region.term(op.operands[1])
                     self._add(op, op.operands[0], Cotangent(seed, seed.ne(0) if self._is_weight(seed.value) else None))
+                elif is_rule_body(op):
+                    if op.operands[0] in self.activity:
+                        replay(op, self.tape, self._whole_cotangent, partial(self._pull, op))
                 elif op.name not in (TRACK, "sw.alloc") and self.activity.touches(op):
                     self._reverse_op(op)
+
+    def _whole_cotangent(self, value: ir.Value) -> Term:
+        g = self.cotangents.take(value)
+        return full(self.tape.shape(value), 0, checked_type(value).dtype) if g is None else g.term
+
+    def _pull(self, user: ir.Operation, value: ir.Value, term: Term) -> None:
+        self._add(
+            user, value, Cotangent(term if term.value.type == value.type else term.reshape(self.tape.shape(value)))
+        )
 
     def _is_weight(self, factor: ir.Value) -> bool:
         """Whether `factor` may be 0, and then stays 0 nearby, so that what it multiplies is unused."""

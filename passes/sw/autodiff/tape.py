@@ -126,7 +126,7 @@ class Tape:
 
     def _can_recompute(self, op: ir.Operation) -> bool:
         if op.name == "sw.read":
-            return self._is_never_overwritten(op)
+            return self.is_never_overwritten(op)
         if op.name in _EXPENSIVE:
             return _is_tensor(op.result) and all(map(self._is_available, op.operands))
         # Recomputed array code may fuse differently, and so round differently. No index or branch may depend on that.
@@ -144,7 +144,7 @@ class Tape:
             tensor = op.operands[0]
         return True
 
-    def _is_never_overwritten(self, read: ir.Operation) -> bool:
+    def is_never_overwritten(self, read: ir.Operation) -> bool:
         buffer, outermost = read.operands[0], self.region.outermost[read.block]
         later = self._writers[[op for op, _ in self._writers].index(outermost) :]
         writes = (written for _, buffers in later for written in buffers)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from ....dialects import PRIMITIVES, Effect, IRError, batches, build, decode
+from ....dialects import PRIMITIVES, Effect, IRError, batches, build, decode, derivatives
 from ....dialects.builder import checked_type
 from ... import emit
 from ...analysis.aliasing import is_buffer
@@ -26,7 +26,8 @@ def needs_sequential_loop(function: ir.Operation, variance: Variance) -> bool:
 def _has_no_batched_form(op: ir.Operation) -> bool:
     if (primitive := PRIMITIVES.get(op.name)) is None:
         return op.name == "func.call"
-    return primitive.effect is Effect.PURE and not primitive.elementwise and op.name not in RULES
+    is_missing = primitive.effect is Effect.PURE and not primitive.elementwise and op.name not in RULES
+    return is_missing or op.name in derivatives.RULE_OPS
 
 
 def _sizes_vary(variance: Variance) -> bool:

@@ -7,6 +7,7 @@ from differences import check_gradient, check_tangent, check_two_orders, summed,
 
 import stepwell as sw
 from stepwell.dialects import PRIMITIVES
+from stepwell.dialects.derivatives import RULE_OPS
 from stepwell.dialects.elementwise import TRANSCENDENTALS
 from stepwell.passes.sw.autodiff import rules
 
@@ -103,7 +104,10 @@ WITHOUT_FLOAT_OPERANDS = {
 
 def test_no_primitive_is_forgotten():
     # Calls are inlined, and the markers of inner transforms resolved, before a gradient is taken.
-    left = {name for name, primitive in PRIMITIVES.items() if "level" not in primitive.params} - {"sw.flat_apply"}
+    left = {name for name, primitive in PRIMITIVES.items() if "level" not in primitive.params} - {
+        "sw.flat_apply",
+        *RULE_OPS,
+    }
     assert left == {f"sw.{name}" for name in (*CASES, *WITHOUT_FLOAT_OPERANDS)}
     assert sorted(left) == sorted([*rules.RULES, *rules.MOVES, *rules.FLAT, *rules.ON_BITS])
 
