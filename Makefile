@@ -65,6 +65,8 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.matmul
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.ordering
+	$(BIN)/python -m benchmarks.fourier
+	$(BIN)/python -m benchmarks.solvers
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.train_step
 

@@ -24,6 +24,7 @@ from stepwell.dialects.attributes import ATTRIBUTES as IR_ATTRIBUTES
 from stepwell.dialects.attributes import Attribute, Kind
 from stepwell.dialects.primitive import Param
 from stepwell.frontend.numpy_ops import table
+from stepwell.frontend.numpy_ops.linalg import problems
 from stepwell.frontend.numpy_ops.ufunc.kernels import LOOPS
 from stepwell.frontend.tracing.host.callbacks import call_back
 from stepwell.frontend.tracing.traced import ATTRIBUTES, METHODS
@@ -240,7 +241,7 @@ def calls_back(implementation: Any) -> bool:
         function = pending.pop()
         if function is call_back:
             return True
-        if isinstance(function, FunctionType) and function.__module__ == implementation.__module__:
+        if isinstance(function, FunctionType) and function.__module__ in (implementation.__module__, problems.__name__):
             if function not in seen:
                 pending += [function.__globals__.get(name) for name in names_in(function.__code__)]
                 pending += [cell.cell_contents for cell in function.__closure__ or ()]

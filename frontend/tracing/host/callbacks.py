@@ -35,6 +35,7 @@ from .call_state import Calls
 _BASE = 8
 _MEMORY: Any = (ctypes.c_char * 2**62).from_address(_BASE)
 
+_MAX_COPIED_ELEMENTS = 2**12
 # Constants that cannot change between calls.
 _IMMUTABLE = (type(None), bool, int, float, complex, str, range, type, np.generic, np.dtype, type(...))
 
@@ -112,7 +113,8 @@ class Source:
             return self.scalar(tree.python_type, tree.read_value())
         if isinstance(tree, Array):
             # A copy leaves the original a tensor, which its other uses can fuse.
-            is_tensor = tree.storage.tensor is not None
+            is_large_argument = tree.storage.origin != -1 and sizes.estimate(tree.storage.length) > _MAX_COPIED_ELEMENTS
+            is_tensor = tree.storage.tensor is not None and not (is_large_argument and current().can_hand_over)
             return self.array(Array.of(tree.read_value(), layout.order_by_strides(tree.steps)) if is_tensor else tree)
         return self.constant(tree)
 

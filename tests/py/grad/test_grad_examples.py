@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import train_step
-from examples import fit_simulation, train_mlp
+from examples import fit_kalman, fit_simulation, fit_spectral, train_mlp
 
 
 def test_the_network_learns():
@@ -13,6 +13,14 @@ def test_the_network_learns():
 
 def test_the_simulation_is_fitted():
     assert fit_simulation.main() == pytest.approx(fit_simulation.DIFFUSIVITY, rel=0.01)
+
+
+def test_the_spectral_solver_is_fitted():
+    assert fit_spectral.main() == pytest.approx(fit_spectral.VISCOSITY, rel=0.01)
+
+
+def test_the_filter_is_fitted():
+    assert fit_kalman.main() == pytest.approx([fit_kalman.ACCELERATION_NOISE, fit_kalman.MEASUREMENT_NOISE], rel=0.05)
 
 
 def test_the_benchmarks_step_agrees_with_backpropagation(monkeypatch):
