@@ -11,6 +11,7 @@ from ....runtime.cuda.abi import CPU
 from ...numpy_ops.linalg import sparse
 from ...tracing import Array, sizes
 from ...tracing.array import to_size
+from ..boundary.guards import ExternalValue
 from ..objects import attributes
 from ..values import Instance, Symbolic, items_of
 
@@ -36,13 +37,7 @@ def call(cx: "Context", function: Any, matrix: Symbolic, args: Sequence[Symbolic
     if not (is_scipys and is_on_cpu and function.__module__.startswith("scipy.")) or len(source.value.shape) != 2:
         return None
     if name == "transpose":
-        is_unchanged = (names := attributes.own_namespace(cx, matrix)) is not None and not names.fields
-        # The transpose shares the arrays, so it can be made before the graph runs. Each call makes another object.
-        return (
-            cx.force(source.through(functools.partial(function), f"{source.label}.T"))
-            if is_unchanged and not args
-            else None
-        )
+        return None if args else _transposed(cx, function, matrix, source)
     products = (
         _PRODUCTS | {"dot": sparse.product} | (_MATRIX_PRODUCTS if matrix.cls.__name__.endswith("matrix") else {})
     )
@@ -59,3 +54,23 @@ def call(cx: "Context", function: Any, matrix: Symbolic, args: Sequence[Symbolic
         # SciPy may then give a scalar.
         return None
     return cx.trace(products[name], sparse.Sparse(layout, (rows, columns), *vectors), dense)
+
+
+def _transposed(cx: "Context", transpose: Any, matrix: Instance, source: ExternalValue) -> Symbolic:
+    """A transpose that shares the matrix's arrays can be made before the graph runs."""
+    if (names := attributes.own_namespace(cx, matrix)) is None or names.fields:
+        return None
+    try:
+        # A callable of its own keeps it apart from other transposes of this matrix.
+        made = source.through(functools.partial(_sharing, transpose), f"{source.label}.T")
+    except ValueError:
+        return None
+    return cx.force(made)
+
+
+def _sharing(transpose: Any, matrix: Any) -> Any:
+    made = transpose(matrix)
+    keys = _INDEX_ARRAYS[matrix.format]
+    if made.data.dtype != matrix.data.dtype or getattr(made, keys[0]).dtype != getattr(matrix, keys[0]).dtype:
+        raise ValueError("SciPy has converted an array")
+    return made

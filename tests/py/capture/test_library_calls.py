@@ -17,6 +17,7 @@ import stepwell as sw
 SIZE = 12
 GRID = np.linspace(0, 1, SIZE)
 MATRIX = scipy.sparse.diags([-1.0, 2.5, -1.0], [-1, 0, 1], shape=(SIZE, SIZE)).tocsc()
+BANDS = MATRIX.todia()
 FACTORS = scipy.sparse.linalg.splu(MATRIX)
 SOLVE = scipy.sparse.linalg.factorized(MATRIX)
 SPLINE = scipy.interpolate.CubicSpline(GRID, GRID**2)
@@ -37,8 +38,8 @@ def checked(x):
 CALLS = {
     "a C object's method": lambda x: FACTORS.solve(x),
     "a bound method": lambda x: SOLVE(x),
-    "a sparse product": lambda x: MATRIX @ x,
-    "dot": lambda x: MATRIX.dot(x),
+    "a sparse product": lambda x: BANDS @ x,
+    "dot": lambda x: BANDS.dot(x),
     "spsolve": lambda x: scipy.sparse.linalg.spsolve(MATRIX, x),
     "an interpolator": lambda x: SPLINE(x),
     "a tree": lambda x: x + TREE.query(x[:, None])[0],
@@ -49,7 +50,7 @@ CALLS = {
     "a filter": lambda x: scipy.signal.lfilter([0.5, 0.5], [1.0, -0.1], x),
     "ndimage": lambda x: scipy.ndimage.gaussian_filter(x, 1.5, mode="wrap"),
     "a matrix function": lambda x: scipy.linalg.expm(np.outer(x, x) / 50)[0],
-    "cholesky": lambda x: scipy.linalg.cho_solve((np.eye(SIZE) * 2, True), x),
+    "a Toeplitz solver": lambda x: scipy.linalg.solve_toeplitz(np.exp(-9 * GRID), x),
     "a test": checked,
 }
 
@@ -89,8 +90,8 @@ def test_a_call_sees_the_writes_to_a_handles_arrays():
         return x
 
     def arguments():
-        matrix = MATRIX.copy()
-        return matrix, matrix.data, GRID
+        matrix = MATRIX.tobsr((1, 1), copy=True)
+        return matrix, matrix.data.reshape(-1), GRID
 
     for _ in range(2):
         np.testing.assert_allclose((compiled := sw.compile(f))(*arguments()), f(*arguments()), rtol=1e-12)
@@ -126,8 +127,8 @@ def test_a_call_with_effects_or_with_shapes_from_its_data_is_a_break(call):
 
 
 def test_a_break_names_the_users_call():
-    [found] = sw.explain(lambda x: scipy.linalg.expm(np.outer(x, x)) + 1, GRID).breaks
-    assert found.reason == "a call of scipy.linalg.expm cannot be captured" and found.site.filename == __file__
+    [found] = sw.explain(lambda x: scipy.linalg.logm(np.diag(x + 1)) + 1, GRID).breaks
+    assert found.reason == "a call of scipy.linalg.logm cannot be captured" and found.site.filename == __file__
 
 
 @pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf"])

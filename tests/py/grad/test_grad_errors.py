@@ -22,13 +22,13 @@ def marked_line(function):
 
 def fallback(x):
     y = x * 2
-    y = np.linalg.pinv(y)  # here
+    y = np.linalg.cond(y)  # here
     return y.sum()
 
 
 def fallback_in_a_loop(x):
     for _ in range(50):
-        x = np.fft.fft(x).real / 3  # here
+        x = np.unwrap(x) / 3  # here
     return x.sum()
 
 
@@ -43,7 +43,7 @@ def explicit_break(x):
 
 
 def unknown_function(x):
-    return math.gamma(x[0, 0])  # here
+    return math.fsum(x[0])  # here
 
 
 def through_text(x):

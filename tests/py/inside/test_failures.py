@@ -122,7 +122,7 @@ def test_the_call_runs_even_if_nothing_can_be_saved(faulty, monkeypatch):
 
 def test_a_mistake_of_the_user_is_no_failure():
     with pytest.raises(sw.TransformError):
-        sw.grad(lambda x: np.linalg.eigvalsh(x).sum())(np.eye(2))
+        sw.grad(lambda x: np.linalg.cond(x))(np.eye(2))
     assert not list(Path().glob("stepwell-*"))
 
 

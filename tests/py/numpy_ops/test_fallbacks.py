@@ -35,7 +35,7 @@ def test_linear_algebra_at_any_size(no_side_exit):
         )
 
     compiled = sw.compile(f, dynamic=True)
-    for n in (9, 12):
+    for n in (65, 70):
         assert_same_call(compiled, f, matrix(n), matrix(n + 4, n - 1))
     assert_one_graph(compiled, 7)
 
@@ -85,7 +85,7 @@ def test_an_error_keeps_its_type_its_line_and_earlier_writes():
         a += 1
         return inverse
 
-    a = matrix(9)
+    a = matrix(65)
     with pytest.raises(np.linalg.LinAlgError) as raised:
         sw.compile(f)(a)
     assert "np.linalg.inv(a)" in traceback.extract_tb(raised.tb)[-1].line

@@ -104,7 +104,7 @@ def test_any_ufunc_on_scalars_is_a_c_call():
     x = RANDOM.random(300)
     compiled = sw.compile(f)
     assert compiled(x) == f(x)
-    assert "callback" not in compiled.lower(x).ir("sw").replace("sw.callback", "")
+    assert compiled.lower(x).ir("sw").count("call @native.ufunc") == 3
     x[7] = 0
     with scipy.special.errstate(all="raise"), pytest.raises(scipy.special.SpecialFunctionError):
         compiled(x)

@@ -52,6 +52,10 @@ def by_running(x, i):
     return scaled(x, i) + 1
 
 
+def transformed(x, i):
+    return np.fft.fft(x[:, :2] + 1j * i, axis=0)
+
+
 # Of the primitives that are not just elementwise, the program that shows each.
 SHOWN = {
     rearranged: ["constant", "iota", "broadcast", "reshape", "transpose", "slice", "gather", "check"],
@@ -60,6 +64,7 @@ SHOWN = {
     written: ["alloc", "read", "write", "scatter"],
     counted: ["overflows"],
     by_running: ["flat_apply"],
+    transformed: ["fft"],
 }
 ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.elementwise and name != "sw.overflows"]
 
@@ -67,7 +72,9 @@ ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.eleme
 def test_every_primitive_is_tested():
     shown = [f"sw.{name}" for names in SHOWN.values() for name in names]
     # The markers are gone before an outer transform meets them.
-    assert {*shown, *ELEMENTWISE, "sw.matmul", *batches.MARKERS, *derivatives.MARKERS} == set(PRIMITIVES)
+    markers = {*batches.MARKERS, *derivatives.MARKERS}
+    # test_custom_rules.py has the ops of a backward rule.
+    assert {*shown, *ELEMENTWISE, "sw.matmul", *markers, *derivatives.RULE_OPS} == set(PRIMITIVES)
 
 
 @pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)], ids=str)
