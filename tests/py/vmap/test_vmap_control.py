@@ -154,7 +154,7 @@ def test_an_outside_array_that_is_itself_chosen():
 
 def test_a_fallback_runs_for_each_element_that_reaches_it():
     def f(a):
-        return np.linalg.matrix_power(a, -1) if a[0, 0] else a
+        return np.linalg.inv(a) * np.linalg.cond(a) if a[0, 0] else a
 
     a = np.stack([np.eye(2) * 2, np.zeros((2, 2)), [[1, 2], [3, 4]]])
     assert_equal(sw.vmap(f)(a), looped(f)(a))
