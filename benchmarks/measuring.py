@@ -36,8 +36,10 @@ def steady_seconds(function: Function, arguments: tuple[Any, ...], patience: flo
     """The median time of a call after one warm-up, over at least `MIN_CALLS` calls and `patience` seconds."""
     function(*arguments)
     times: list[float] = []
-    while len(times) < MIN_CALLS or sum(times) < patience:
+    total = 0.0
+    while len(times) < MIN_CALLS or total < patience:
         times.append(timed_call(function, arguments)[0])
+        total += times[-1]
     return statistics.median(times)
 
 
