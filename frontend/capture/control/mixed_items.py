@@ -68,10 +68,17 @@ class Mixture:
 
     def unpacked(self, rows: np.ndarray) -> list[object]:
         """Decode the list's items from the real rows, after the graph has run."""
-        items: list[Any] = [
-            [_TYPES[int(bit).bit_length() - 1](number) for number, bit in zip(*pair, strict=True)]
-            for pair in rows.tolist()
-        ]
-        if self.container in (None, list):
-            return items if self.container else [number for (number,) in items]
-        return [tuple.__new__(self.container, item) for item in items]
+        columns = [_numbers(*column) for column in rows.transpose(2, 1, 0)]
+        if self.container is None:
+            return columns[0]
+        items = zip(*columns, strict=True) if columns else [()] * len(rows)
+        return [list(item) if self.container is list else tuple.__new__(self.container, item) for item in items]
+
+
+def _numbers(values: np.ndarray, bits: np.ndarray) -> list[Any]:
+    cases = bits.astype(np.int64).tolist()
+    by_type = {}
+    for bit in set(cases):
+        numbers = values[bits == bit].astype(cls := _TYPES[bit.bit_length() - 1])
+        by_type[bit] = iter(numbers if issubclass(cls, np.generic) else numbers.tolist())
+    return [next(by_type[bit]) for bit in cases]

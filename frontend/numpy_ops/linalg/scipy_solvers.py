@@ -75,8 +75,10 @@ def _cholesky(a: Array, lower: Flag = False) -> Problem:
 
 
 def _cho_factor(a: Matrices, lower: Flag = False) -> Problem:
-    """The other triangle keeps what `a` has there."""
+    """In some versions of SciPy, the other triangle keeps what `a` has there."""
     problem: Any = _cholesky(a, lower)
+    if not sys.modules["scipy.linalg"].cho_factor(1 + np.eye(2))[0].all():
+        return _cholesky(a, lower)
     rest = np.triu(a, 1) if lower else np.tril(a, -1)
     return Problem(
         problem.shapes,
