@@ -18,7 +18,7 @@ def on_another_thread(work):
     thread.join()
 
 
-@pytest.mark.parametrize(("module", "function"), [(samples, lambda x: np.sum(x)), (fallbacks, lambda x: np.i0(x))])
+@pytest.mark.parametrize(("module", "function"), [(samples, lambda x: np.sum(x)), (fallbacks, lambda x: np.unwrap(x))])
 def test_another_thread_warns_and_adds_a_filter_during_a_trial_call(module, function, monkeypatch):
     evaluate, trials = module.evaluate, []
 
