@@ -1,7 +1,6 @@
 """Axis and shape arguments, by NumPy's rules."""
 
 import operator
-from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -59,7 +58,3 @@ def not_negative(size: Size, message: str = "negative dimensions are not allowed
 def along(axis: int, index: Index) -> tuple[Index, ...]:
     """The subscript that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)
-
-
-def with_size(shape: Sequence[Size], axis: int, *replacement: Size) -> Shape:
-    return (*shape[:axis], *replacement, *shape[axis + 1 :])

@@ -42,6 +42,17 @@ def result_order(shape: Sequence[Size], all_strides: Sequence[Sequence[Size]]) -
     return tuple(reversed(fastest_first))
 
 
+def runs_backwards(strides: Sequence[Size]) -> bool:
+    """Whether NumPy's iterator reverses an axis on which its operands have these strides: it does if none rises."""
+    rising = [sizes.decide_at_least(stride, 1) for stride in strides if stride != 0]
+    if any(rising):
+        return False
+    falling = [sizes.decide_at_least(-1, stride) for stride in strides]
+    if None in (*rising, *falling):
+        raise Unsupported("the order of these stores depends on a step whose sign is known only at run time")
+    return any(falling)
+
+
 class Undecided(Unsupported):
     def __init__(self) -> None:
         super().__init__("whether this is a view or a copy depends on sizes that are known only at run time")

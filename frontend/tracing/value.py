@@ -1,6 +1,6 @@
 """Immutable values and the primitives on them. There is no promotion here, and only scalars broadcast."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,10 @@ Operand: TypeAlias = "Value | complex"
 Shape: TypeAlias = tuple[Size, ...]
 
 _SUPERLINEAR = {"matmul", "sort", "argsort"}
+
+
+def with_size(shape: Sequence[Size], axis: int, *replacement: Size) -> Shape:
+    return (*shape[:axis], *replacement, *shape[axis + 1 :])
 
 
 class UnsupportedDtype(Unsupported):
@@ -181,6 +185,16 @@ class Value:
         if tuple(shape) == self.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps):
             return self
         return self._rearranged("slice", shape=tuple(shape), starts=tuple(starts), steps=tuple(steps))
+
+    def narrowed(self, axis: int, start: Size, length: Size, step: Size = 1) -> "Value":
+        """A slice along one axis."""
+        starts, steps = with_size([0] * self.ndim, axis, start), with_size([1] * self.ndim, axis, step)
+        return self.slice(with_size(self.shape, axis, length), starts, steps)
+
+    def flipped(self, axes: Iterable[int]) -> "Value":
+        for axis in axes:
+            self = self.narrowed(axis, self.shape[axis] - 1, self.shape[axis], -1)
+        return self
 
     def gather(self, *indices: "Value") -> "Value":
         """Takes one index for each axis. The indices are in range, and are scalars or have one common shape."""

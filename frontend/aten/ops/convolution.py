@@ -12,7 +12,7 @@ from ...tracing import sizes
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply
 from ..dtypes import as_stored, from_stored, widened
-from .operands import fitted, flipped, other_axes, spread
+from .operands import fitted, other_axes, spread
 from .table import Call, moves, rule
 from .windows import Windows, order_of
 
@@ -87,7 +87,7 @@ def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents
     """The adjoint of `_convolved`, with a result of these spatial `extents`."""
     outputs, inputs, *kernel = weight.shape
     per_group = sizes.floor_divide(outputs, groups)
-    adjoint = flipped(weight, range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
+    adjoint = weight.flipped(range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
     adjoint = adjoint.transpose([0, 2, 1, *range(3, adjoint.ndim)]).reshape([groups * inputs, per_group, *kernel])
     return _convolved(x, adjoint, windows.reversed(extents), groups)
 

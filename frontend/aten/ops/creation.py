@@ -5,11 +5,10 @@ from typing import Any
 
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size
-from ...numpy_ops.axes import with_size
 from ...numpy_ops.rearrange.concatenate import write_block
 from ...numpy_ops.reduce.common import positions
 from ...tracing import Array
-from ...tracing.value import Value, select
+from ...tracing.value import Value, select, with_size
 from ..dtypes import FLOAT64
 from .operands import as_value, fitted
 from .table import Call, moves, rule

@@ -13,7 +13,6 @@ from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import element_of, is_narrow_float
 from .attention import Attention
-from .operands import narrowed
 from .table import Call, rule
 
 
@@ -78,7 +77,7 @@ def _efficient_backward(
     scale: float | None = None,
 ) -> tuple[Value, ...]:
     attention = _attention(call, (query, key, value), _from_top(is_causal), attn_bias, scale)
-    *others, grad_bias = attention.backward(dropout_p, gradient, result, narrowed(log_total, 2, 0, query.shape[2]))
+    *others, grad_bias = attention.backward(dropout_p, gradient, result, log_total.narrowed(2, 0, query.shape[2]))
     shared = [axis for axis, size in enumerate(call.results[3].shape) if size == 1] if call.results[3] else []
     return *others, grad_bias.reduce("add", shared).reshape(call.results[3].shape) if shared else grad_bias
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Size, product
-from ...numpy_ops.axes import with_size
 from ...numpy_ops.index.take import gather_along
 from ...numpy_ops.reduce.common import combiner, identity, positions
 from ...tracing import Unsupported, checks
-from ...tracing.value import Shape, Value, apply, as_size, select
+from ...tracing.value import Shape, Value, apply, as_size, select, with_size
 from ..dtypes import widened
 from .operands import as_value, at_least_1d, axis_of, checked, fitted, flat, other_axes, overwritten, spread
 from .table import Call, moves, rule

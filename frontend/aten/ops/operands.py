@@ -9,7 +9,6 @@ import torch
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Poly, Size, product
-from ...numpy_ops.axes import with_size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.value import Value, select
 from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
@@ -94,17 +93,6 @@ def reduced_broadcast(x: Value, kind: str, axes: Sequence[int]) -> Value:
 
 def count(x: Value, axes: Sequence[int]) -> Value:
     return as_value(product(x.shape[axis] for axis in axes), x.dtype)
-
-
-def narrowed(x: Value, axis: int, start: Size, length: Size, step: Size = 1) -> Value:
-    starts, steps = with_size([0] * x.ndim, axis, start), with_size([1] * x.ndim, axis, step)
-    return x.slice(with_size(x.shape, axis, length), starts, steps)
-
-
-def flipped(x: Value, axes: Sequence[int]) -> Value:
-    for axis in axes:
-        x = narrowed(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-    return x
 
 
 def moved_last(axis: int, rank: int) -> list[int]:

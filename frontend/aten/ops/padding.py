@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....passes.analysis.polynomial import Size
-from ...numpy_ops.axes import with_size
 from ...numpy_ops.index.take import gather_along
 from ...numpy_ops.reduce.common import positions
-from ...tracing.value import Value, apply
+from ...tracing.value import Value, apply, with_size
 from .operands import in_memory, spread
 from .table import Call, moves, rule
 from .windows import placed

@@ -7,11 +7,10 @@ from typing import Any
 
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size, product
-from ...numpy_ops.axes import with_size
 from ...numpy_ops.index.take import gather_along
 from ...numpy_ops.reduce.common import identity, positions
 from ...tracing import sizes
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Value, apply, select, with_size
 from .operands import as_value, checked, in_memory, spread
 from .table import Call, rule
 from .windows import Windows

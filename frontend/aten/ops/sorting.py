@@ -9,7 +9,7 @@ from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
 from .indexing import along_axis
-from .operands import at_least_1d, axis_of, checked, flat, flipped, moved_last, narrowed, wrapped
+from .operands import at_least_1d, axis_of, checked, flat, moved_last, wrapped
 from .table import Call, rule
 
 
@@ -18,12 +18,12 @@ def _order(x: Value, axis: int, start: Size, length: Size, descending: bool) -> 
     last = moved_last(axis, x.ndim)
     lanes, end, top = x.transpose(last), x.ndim - 1, x.shape[axis] - 1
     if 0 in x.shape:
-        return narrowed(positions(x.shape, axis), axis, start, length)
+        return positions(x.shape, axis).narrowed(axis, start, length)
     if descending:
-        rising = narrowed(apply("argsort", flipped(lanes, [end])), end, top + 1 - start - length, length)
-        order = Value.of_size(top) - flipped(rising, [end])
+        rising = apply("argsort", lanes.flipped([end])).narrowed(end, top + 1 - start - length, length)
+        order = Value.of_size(top) - rising.flipped([end])
     else:
-        order = narrowed(apply("argsort", lanes), end, start, length)
+        order = apply("argsort", lanes).narrowed(end, start, length)
     return order.transpose(layout.inverse(last))
 
 
@@ -81,7 +81,7 @@ def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Val
     middle = apply("max", numbers - 1, 0) >> 1
     rank = middle if skips_nan else select(numbers < Value.of_size(x.shape[axis]), numbers, middle)
     lanes, rank = x.transpose(moved_last(axis, x.ndim)), rank.reshape([*rank.shape, 1])
-    index = along_axis(apply("argpartition", lanes, rank), rank, x.ndim - 1).reshape(narrowed(x, axis, 0, 1).shape)
+    index = along_axis(apply("argpartition", lanes, rank), rank, x.ndim - 1).reshape(x.narrowed(axis, 0, 1).shape)
     return along_axis(x, index, axis).reshape(call.shape), index.reshape(call.shape)
 
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....passes.analysis.polynomial import Size, dot
-from ...numpy_ops.axes import with_size
 from ...numpy_ops.reduce.common import positions
 from ...tracing import Array, Unsupported, layout, sizes
 from ...tracing.storage import read_buffer, write_buffer
-from ...tracing.value import Value, select
+from ...tracing.value import Value, select, with_size
 from .operands import (
     Writable,
     at_least_1d,
@@ -16,9 +15,7 @@ from .operands import (
     axis_of,
     checked,
     fitted,
-    flipped,
     in_memory,
-    narrowed,
     other_axes,
     overwritten,
     spread,
@@ -40,7 +37,7 @@ moves(_RESHAPES)(lambda call, x, *_: x.reshape(call.shape))
 moves("prims::broadcast_in_dim")(lambda call, x, shape, axes: x.broadcast_to(call.shape, axes))
 moves("permute permute_copy prims::transpose")(lambda call, x, dims: x.transpose([dim % x.ndim for dim in dims]))
 moves("t t_copy")(lambda call, x: x.transpose(range(x.ndim)[::-1]))
-moves("flip prims::rev")(lambda call, x, dims: flipped(x, axes_of(dims, x)) if dims and 0 not in x.shape else x)
+moves("flip prims::rev")(lambda call, x, dims: x.flipped(axes_of(dims, x)) if dims and 0 not in x.shape else x)
 
 
 @moves("view.dtype")
@@ -69,8 +66,8 @@ def _slice_start(start: Size | None, size: Size) -> Size:
 def _slice(call: Call, x: Value, dim: int = 0, start: Size | None = None, end: Any = None, step: Size = 1) -> Value:
     axis = axis_of(dim, x)
     length = call.shape[axis]
-    return narrowed(
-        x, axis, 0 if length == 0 else _slice_start(start, x.shape[axis]), length, 1 if length == 1 else step
+    return x.narrowed(
+        axis, 0 if length == 0 else _slice_start(start, x.shape[axis]), length, 1 if length == 1 else step
     )
 
 
@@ -83,7 +80,7 @@ def _position(index: Size, size: Size) -> Size:
 @moves("select.int select_copy")
 def _select(call: Call, x: Value, dim: int, index: Size) -> Value:
     axis = axis_of(dim, x)
-    return narrowed(x, axis, _position(index, x.shape[axis]), 1).reshape(call.shape)
+    return x.narrowed(axis, _position(index, x.shape[axis]), 1).reshape(call.shape)
 
 
 @moves("split.Tensor split_with_sizes unsafe_split unsafe_split_with_sizes split_copy split_with_sizes_copy")
@@ -91,7 +88,7 @@ def _split(call: Call, x: Value, lengths: Any, dim: int = 0) -> list[Value]:
     axis, parts = axis_of(dim, x), []
     start: Size = 0
     for result in call.results:
-        parts.append(narrowed(x, axis, start, result.shape[axis]))
+        parts.append(x.narrowed(axis, start, result.shape[axis]))
         start = start + result.shape[axis]
     return parts
 

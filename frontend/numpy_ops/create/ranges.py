@@ -11,9 +11,9 @@ from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer, python_type
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Value, apply, select, with_size
 from ..argument_types import ArrayLike, DTypeLike, Flag, IntLike, Scalar
-from ..axes import as_shape, not_negative, with_size
+from ..axes import as_shape, not_negative
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of, evaluate, example, holds_traced
 from ..table import implements
 from ..ufunc.kernels import known, with_derivative_of

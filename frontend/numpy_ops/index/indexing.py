@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import product
-from ...tracing import checks, layout
+from ...tracing import checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, python_type
@@ -40,6 +40,9 @@ class Elements:
     shape: Shape
     order: tuple[int, ...]
     coordinates: list[Value]
+    # The result's axes that the index arrays span, and each of those arrays' steps along them.
+    index_axes: range
+    index_steps: list[Shape]
 
 
 def elements_of(selection: Selection) -> Elements:
@@ -75,7 +78,7 @@ def elements_of(selection: Selection) -> Elements:
     index_order = layout.result_order(common, steps) if product(extents) == 1 else range(len(common))
     order = [index_axes[axis] for axis in index_order]
     order += [other_axes[axis] for axis in layout.order_by_strides([view.steps[axis] for axis in others])]
-    return Elements(shape, tuple(order), [coordinates[axis] for axis in range(view.ndim)])
+    return Elements(shape, tuple(order), [coordinates[axis] for axis in range(view.ndim)], index_axes, steps)
 
 
 def gathered(selection: Selection) -> Array:
@@ -86,9 +89,32 @@ def gathered(selection: Selection) -> Array:
     return result
 
 
-def scatter_into(selection: Selection, source: Array) -> None:
-    elements = elements_of(selection)
-    selection.view.scatter_value(elements.coordinates, broadcast_value(source, elements.shape))
+def scatter_into(selection: Selection, value: ArrayLike) -> None:
+    elements, source = elements_of(selection), as_array(value, selection.view.dtype)
+    operands = [*elements.coordinates, broadcast_value(source, elements.shape)]
+    if source.ndim and (len(elements.index_steps) > 1 or len(elements.index_axes) > 1):
+        # NumPy casts an array as it stores it, so the layout that counts is the one from before the cast.
+        given = value if isinstance(value, Array) else source
+        order, backwards = _order_of_stores(elements, given)
+        if order != sorted(order) or backwards:
+            if any(each.storage is selection.view.storage for each in (given, *(i.array for i in selection.indices))):
+                raise Unsupported("storing at indices out of C order, with an operand that may overlap the target")
+            operands = [each.flipped(backwards).transpose(order) for each in operands]
+    selection.view.scatter_value(operands[:-1], operands[-1])
+
+
+def _order_of_stores(elements: Elements, source: Array) -> tuple[list[int], list[int]]:
+    """The axes from slowest to fastest, and those that run backwards. This decides what a repeated index ends with.
+
+    Where each index selects one element, NumPy follows the memory of the indices and values, and otherwise C order.
+    """
+    shape, axes, order = elements.shape, elements.index_axes, list(range(len(elements.shape)))
+    if not sizes.decide_equal(product(n for axis, n in enumerate(shape) if axis not in axes), 1):
+        return order, []
+    own = source.with_axes(range(max(source.ndim - len(shape), 0), source.ndim)).broadcast_to(shape).steps
+    extents, steps = shape[axes.start : axes.stop], [*elements.index_steps, own[axes.start : axes.stop]]
+    order[axes.start : axes.stop] = (axes[k] for k in layout.result_order(extents, steps))
+    return order, [axis for k, axis in enumerate(axes) if layout.runs_backwards([each[k] for each in steps])]
 
 
 def _only_mask(selection: Selection) -> Value | None:
@@ -146,7 +172,7 @@ def setitem(array: Array | Accessor, key: Subscript, value: ArrayLike, /) -> Non
     if mask is not None and len(items) == 1 and mask.ndim == array.ndim and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
     if mask is None or not _blend(selection, mask, source):
-        scatter_into(selection, source)
+        scatter_into(selection, value if isinstance(value, Array) else source)
 
 
 def _blend(selection: Selection, mask: Value, source: Array) -> bool:

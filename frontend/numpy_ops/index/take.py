@@ -5,9 +5,9 @@ import numpy as np
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Size, product
 from ...tracing import Array, Unsupported, checks, sizes
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Value, apply, select, with_size
 from ..argument_types import ArrayLike, ArrayLikes, IntLike
-from ..axes import normalize_axis, with_size
+from ..axes import normalize_axis
 from ..conversion import as_array, common_dtype
 from ..samples import as_choices
 from ..shape.reshaping import flatten
@@ -117,7 +117,7 @@ def _take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: IntLike = -1) -> 
 def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: IntLike | None) -> None:
     if axis is None:
         raise Unsupported("put_along_axis is not compiled without an axis")
-    scatter_into(_selection_along(arr, indices, axis), as_array(values, require_ndarray(arr).dtype))
+    scatter_into(_selection_along(require_ndarray(arr), indices, axis), values)
 
 
 @implements(np.compress)

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....dialects.fourier import roots_of_unity
-from ....passes.analysis.polynomial import Size
 from ...tracing import Array
-from ...tracing.value import Value, apply, select
-from ..axes import with_size
+from ...tracing.value import Value, apply, select, with_size
 
 # Longer tables of twiddle factors are computed as the graph runs, as products of two short ones.
 _MAX_CONSTANT_TWIDDLES = 4096
@@ -22,11 +20,6 @@ def _length(x: Value, axis: int) -> int:
     length = x.shape[axis]
     assert isinstance(length, int)
     return length
-
-
-def _taken(x: Value, axis: int, count: Size, start: int = 0, step: int = 1) -> Value:
-    starts, steps = with_size([0] * x.ndim, axis, start), with_size([1] * x.ndim, axis, step)
-    return x.slice(with_size(x.shape, axis, count), starts, steps)
 
 
 def _joined(axis: int, length: int, *pieces: tuple[Value, int, int]) -> Value:
@@ -47,7 +40,7 @@ def _joined(axis: int, length: int, *pieces: tuple[Value, int, int]) -> Value:
 def resized(x: Value, axis: int, length: int) -> Value:
     """Cuts `axis`, or pads it with zeros."""
     if (given := _length(x, axis)) >= length:
-        return _taken(x, axis, length)
+        return x.narrowed(axis, 0, length)
     zeros = Value.constant(0, x.dtype).broadcast_to(with_size(x.shape, axis, length - given))
     return _joined(axis, length, (x, 0, 1), (zeros, given, 1))
 
@@ -88,7 +81,7 @@ def complex_transform(x: Value, axes: Sequence[int], is_backward: bool) -> Value
         return x
     order = -1 if is_backward else 1
     both = apply("fft", *(x.real, x.imag)[::order], axes=tuple(sorted(axes)))
-    return Value.from_parts(*[_taken(both, 0, 1, k).reshape(x.shape) for k in range(2)][::order])
+    return Value.from_parts(*[both.narrowed(0, k, 1).reshape(x.shape) for k in range(2)][::order])
 
 
 def _real_at(x: Value, axis: int, places: Sequence[int]) -> Value:
@@ -101,11 +94,11 @@ def real_to_half(x: Value, axis: int) -> Value:
     """The forward transform of real numbers, up to frequency `n // 2`."""
     n = _length(x, axis)
     if n % 2:
-        return _real_at(_taken(complex_transform(x, [axis], False), axis, n // 2 + 1), axis, [0])
+        return _real_at(complex_transform(x, [axis], False).narrowed(axis, 0, n // 2 + 1), axis, [0])
     half = n // 2
-    packed = complex_transform(Value.from_parts(*(_taken(x, axis, half, k, 2) for k in range(2))), [axis], False)
-    z = _joined(axis, half + 1, (packed, 0, 1), (_taken(packed, axis, 1), half, 1))
-    mirrored = conjugate(_taken(z, axis, half + 1, half, -1))
+    packed = complex_transform(Value.from_parts(*(x.narrowed(axis, k, half, 2) for k in range(2))), [axis], False)
+    z = _joined(axis, half + 1, (packed, 0, 1), (packed.narrowed(axis, 0, 1), half, 1))
+    mirrored = conjugate(z.narrowed(axis, half, half + 1, -1))
     odd = _twiddled(z - mirrored, axis, n)
     return _real_at(scaled(z + mirrored + Value.from_parts(odd.imag, -odd.real), 0.5), axis, [0, half])
 
@@ -114,17 +107,13 @@ def half_to_real(x: Value, axis: int, n: int) -> Value:
     """The backward transform, of length `n`, of a spectrum whose upper half mirrors `x`."""
     half = n // 2
     x = _real_at(resized(x, axis, half + 1), axis, [0] if n % 2 else [0, half])
-    mirrored = conjugate(_taken(x, axis, half, half, -1))
+    mirrored = conjugate(x.narrowed(axis, half, half, -1))
     if n % 2:
         return complex_transform(_joined(axis, n, (x, 0, 1), (mirrored, half + 1, 1)), [axis], True).real
-    z = _taken(x, axis, half)
+    z = x.narrowed(axis, 0, half)
     odd = _twiddled(z - mirrored, axis, n, -1)
     packed = complex_transform(z + mirrored + Value.from_parts(-odd.imag, odd.real), [axis], True)
     return _joined(axis, n, (packed.real, 0, 2), (packed.imag, 1, 2))
-
-
-def _flipped(x: Value, axis: int) -> Value:
-    return _taken(x, axis, _length(x, axis), _length(x, axis) - 1, -1)
 
 
 def _alternating(x: Value, axis: int) -> Value:
@@ -136,19 +125,21 @@ def cosine(x: Value, axis: int, kind: int) -> Value:
     n = _length(x, axis)
     evens, odds = (n + 1) // 2, n // 2
     if kind == 1:
-        return real_to_half(_joined(axis, 2 * n - 2, (x, 0, 1), (_taken(x, axis, n - 2, n - 2, -1), n, 1)), axis).real
+        return real_to_half(_joined(axis, 2 * n - 2, (x, 0, 1), (x.narrowed(axis, n - 2, n - 2, -1), n, 1)), axis).real
     if kind == 2:
-        backwards = _taken(x, axis, odds, 2 * odds - 1, -2)
-        reordered = _joined(axis, n, (_taken(x, axis, evens, 0, 2), 0, 1), (backwards, evens, 1))
+        backwards = x.narrowed(axis, 2 * odds - 1, odds, -2)
+        reordered = _joined(axis, n, (x.narrowed(axis, 0, evens, 2), 0, 1), (backwards, evens, 1))
         lower = scaled(_twiddled(real_to_half(reordered, axis), axis, 4 * n), 2.0)
-        return _joined(axis, n, (lower.real, 0, 1), (-_taken(lower.imag, axis, evens - 1, evens - 1, -1), odds + 1, 1))
+        return _joined(axis, n, (lower.real, 0, 1), (-lower.imag.narrowed(axis, evens - 1, evens - 1, -1), odds + 1, 1))
     if kind == 3:
-        upper = _taken(resized(x, axis, n + 1), axis, odds + 1, n, -1)
-        spectrum = _twiddled(Value.from_parts(_taken(x, axis, odds + 1), -upper), axis, 4 * n, -1)
+        upper = resized(x, axis, n + 1).narrowed(axis, n, odds + 1, -1)
+        spectrum = _twiddled(Value.from_parts(x.narrowed(axis, 0, odds + 1), -upper), axis, 4 * n, -1)
         y = half_to_real(spectrum, axis, n)
-        return _joined(axis, n, (_taken(y, axis, evens), 0, 2), (_taken(y, axis, odds, n - 1, -1), 1, 2))
+        return _joined(axis, n, (y.narrowed(axis, 0, evens), 0, 2), (y.narrowed(axis, n - 1, odds, -1), 1, 2))
     longer = complex_transform(resized(_twiddled(x, axis, 4 * n), axis, 2 * n), [axis], False)
-    return (_twiddled(_taken(longer, axis, n), axis, 4 * n) * (2 * complex(roots_of_unity(8 * n, np.array(1))))).real
+    return (
+        _twiddled(longer.narrowed(axis, 0, n), axis, 4 * n) * (2 * complex(roots_of_unity(8 * n, np.array(1))))
+    ).real
 
 
 def sine(x: Value, axis: int, kind: int) -> Value:
@@ -156,11 +147,11 @@ def sine(x: Value, axis: int, kind: int) -> Value:
     n = _length(x, axis)
     if kind == 1:
         zeros = Value.constant(0, x.dtype).broadcast_to(with_size(x.shape, axis, 2))
-        odd = _joined(axis, 2 * n + 2, (zeros, 0, n + 1), (x, 1, 1), (-_flipped(x, axis), n + 2, 1))
-        return -_taken(real_to_half(odd, axis).imag, axis, n, 1)
+        odd = _joined(axis, 2 * n + 2, (zeros, 0, n + 1), (x, 1, 1), (-x.flipped([axis]), n + 2, 1))
+        return -real_to_half(odd, axis).imag.narrowed(axis, 1, n)
     if kind == 2:
-        return _flipped(cosine(_alternating(x, axis), axis, 2), axis)
-    return _alternating(cosine(_flipped(x, axis), axis, kind), axis)
+        return cosine(_alternating(x, axis), axis, 2).flipped([axis])
+    return _alternating(cosine(x.flipped([axis]), axis, kind), axis)
 
 
 def weighted(x: Value, axis: int, places: Sequence[int], factor: float) -> Value:

@@ -13,8 +13,9 @@ from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.host.callbacks import call_back
 from ...tracing.number import python_type
+from ...tracing.value import with_size
 from ..argument_types import ArrayLike, DTypeLike, Flag, Implementation, IntLike, ShapeLike
-from ..axes import as_shape, normalize_axis, with_size
+from ..axes import as_shape, normalize_axis
 from ..conversion import as_array, is_ndarray
 from ..table import RESOLVERS
 from . import native

@@ -14,9 +14,9 @@ from ...tracing.array import Array, to_size
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, is_number, python_type
 from ...tracing.traced import leaves
-from ...tracing.value import Value, select
+from ...tracing.value import Value, select, with_size
 from ..argument_types import ArrayLike, ArrayLikes, Axes, Casting, DTypeLike, IntLike, Ints
-from ..axes import along, as_sequence, normalize_axes, normalize_axis, with_size
+from ..axes import along, as_sequence, normalize_axes, normalize_axis
 from ..conversion import as_array, cast
 from ..index.bounds import clamp_is_redundant
 from ..orders import fixed_order, layout_sample, order_like, order_of

@@ -11,9 +11,9 @@ from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, sizes
 from ...tracing.array import to_size
 from ...tracing.traced import map_leaves
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Value, apply, select, with_size
 from ..argument_types import ArrayLike, IntLike, Scalar, ShapeLike
-from ..axes import as_shape, normalize_axis, not_negative, with_size
+from ..axes import as_shape, normalize_axis, not_negative
 from ..conversion import FLOAT64, as_array, cast_for_store, dtype_of
 from ..create.creation import MAX_ELEMENTS, require_allocatable
 from ..index.take import gather_along

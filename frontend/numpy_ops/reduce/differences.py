@@ -8,9 +8,9 @@ import numpy as np
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, Unsupported, checks, layout, sizes
-from ...tracing.value import Value, select
+from ...tracing.value import Value, select, with_size
 from ..argument_types import ArrayLike, Axes, Index, IntLike, Scalar
-from ..axes import along, normalize_axes, normalize_axis, with_size
+from ..axes import along, normalize_axes, normalize_axis
 from ..conversion import as_array, evaluate
 from ..table import implements
 from ..ufunc.kernels import with_derivative_of

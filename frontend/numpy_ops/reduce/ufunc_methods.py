@@ -8,10 +8,10 @@ import numpy as np
 from ...tracing import Array, Unsupported, checks, control, layout
 from ...tracing.array import to_size
 from ...tracing.number import integer, is_number
-from ...tracing.value import Value, apply, select
+from ...tracing.value import Value, apply, select, with_size
 from .. import table
 from ..argument_types import ArrayLike, Axes, DTypeLike, Flag, Implementation, IntLike, PyInt, Scalar, UfuncOut
-from ..axes import along, normalize_axis, with_size
+from ..axes import along, normalize_axis
 from ..conversion import as_array, cast_for_store, is_scalar
 from ..samples import takes_weak_scalars
 from ..ufunc.float_loops import is_nan

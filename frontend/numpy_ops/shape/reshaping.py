@@ -10,9 +10,9 @@ from ...tracing import Number, checks, layout, sizes
 from ...tracing.array import Array
 from ...tracing.exceptions import Unsupported
 from ...tracing.recorder import current
-from ...tracing.value import as_size
+from ...tracing.value import as_size, with_size
 from ..argument_types import ArrayLike, Flag, IntLike, Order, ShapeLike
-from ..axes import as_sizes, with_size
+from ..axes import as_sizes
 from ..conversion import as_array
 from ..orders import contiguity, fixed_order, fortran_or_c, order_letter, order_like, view_or_copy
 from ..table import implements

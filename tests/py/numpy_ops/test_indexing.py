@@ -222,3 +222,36 @@ def test_an_empty_mask_fits_an_axis_of_any_length():
     compiled = sw.compile(f)
     for y in ([0, 0, 0], [1, 2, 0], [1, 2, 9]):
         assert_same_call(compiled, f, np.zeros(3), np.array(y), may_exit=True)
+
+
+VIEWS = {
+    "C": lambda a: a,
+    "F": np.asfortranarray,
+    "reversed": lambda a: a[::-1, ::-1],
+    "F, with reversed rows": lambda a: np.asfortranarray(a)[::-1],
+    "a row": lambda a: a[0, ::-1],
+}
+
+
+@pytest.mark.parametrize("of_values", VIEWS)
+@pytest.mark.parametrize("of_indices", VIEWS)
+def test_a_repeated_index_keeps_the_value_that_numpy_stores_last(of_indices, of_values):
+    def f(i, v):
+        line, grid, rows, column = np.zeros(4), np.zeros((4, 4)), np.zeros((4, 2)), np.zeros((1, 4))
+        line[i], grid[i, i], rows[i], column[:, i] = v, v, v[..., None], v
+        return line, grid, rows, column
+
+    def make():
+        i, v = np.random.default_rng(1).integers(0, 4, (5, 6)), np.arange(30, dtype=np.float32).reshape(5, 6)
+        i, v = VIEWS[of_indices](i), VIEWS[of_values](v)
+        return i, v[0] if v.ndim > i.ndim else v
+
+    assert_same(f, make)
+    assert_same(f, make, dynamic=True)
+
+
+def test_stores_out_of_c_order_from_the_target_itself():
+    def f(x, i):
+        x[i[::-1], i[::-1]] = x[0, ::-1]
+
+    assert_same_call(sw.compile(f), f, lambda: (numbers(3, 3), np.array([1, 1, 2])), may_exit=True)
