@@ -120,6 +120,12 @@ POLLS = _declare(
     Kind.FLAG,
     "This private function polls for cancellation by itself when it runs for long.",
 )
+LONG_RUNNING = _declare(
+    "stepwell.long_running",
+    Holder.FUNCTION,
+    Kind.FLAG,
+    "A call of this function may take any time, so a loop polls for cancellation in each iteration that makes one.",
+)
 UNINTERRUPTED = _declare(
     "stepwell.uninterrupted",
     Holder.LOOP,

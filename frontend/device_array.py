@@ -15,7 +15,6 @@ from ..runtime.cuda.memory import Resident, ghost_of
 from .controls import beyond_numpy, disable
 from .errors import DeviceError
 
-_LAYOUT_ATTRIBUTES = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
 _LAYOUT_FUNCTIONS = (np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size, np.result_type)
 _MAX_EAGER_OPERATIONS = 1024
 
@@ -76,12 +75,18 @@ def _as_host_scalar(convert: Callable[[Any], Any]) -> Callable[["DeviceArray"], 
     return lambda self: convert(self.to_numpy())
 
 
+def _layout_property(name: str) -> Any:
+    return property(operator.attrgetter(f"_ghost.{name}"))
+
+
 class DeviceArray(Resident, NDArrayOperatorsMixin):
     """An array in device memory, which capture treats as an ndarray."""
 
     __slots__ = ()
     __bool__, __int__, __float__, __complex__ = map(_as_host_scalar, (bool, int, float, complex))
     __index__ = _as_host_scalar(operator.index)
+    dtype, shape, strides, ndim = map(_layout_property, ("dtype", "shape", "strides", "ndim"))
+    size, itemsize, nbytes, flags = map(_layout_property, ("size", "itemsize", "nbytes", "flags"))
 
     @property
     def device(self) -> str:
@@ -91,8 +96,6 @@ class DeviceArray(Resident, NDArrayOperatorsMixin):
         return DeviceArray(self.home, ghost_of(self).transpose(*axes))
 
     def __getattr__(self, name: str) -> Any:
-        if name in _LAYOUT_ATTRIBUTES:
-            return getattr(ghost_of(self), name)
         if name in ("item", "tolist"):
             return getattr(self.to_numpy(), name)
         if name.startswith("_") or not hasattr(np.ndarray, name):

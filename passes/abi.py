@@ -30,6 +30,7 @@ class ContextField(enum.IntEnum):
     CANCEL = 12  # Set by any thread or signal handler, and cleared by the caller.
     SIGNAL_THREAD = 13  # The `pthread_self()` on which the host handles signals, or 0.
     NEXT_VISIT = 14
+    DEVICE = 15  # During a call on a GPU, the state of `passes/gpu/serving.py`.
 
 
 def entry_name(function: str) -> str:

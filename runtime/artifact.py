@@ -16,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 from . import context, cpus, schema
+from .cuda import abi as device_abi
 from .cuda.abi import BACKENDS, CPU
 from .cuda.launch import DeviceLauncher
 from .errors import ArtifactError
@@ -73,6 +74,11 @@ class Manifest:
     members: tuple[Member, ...] = ()
     backend: str = CPU
 
+    @property
+    def abi(self) -> int:
+        """The calling convention that this release has for the backend."""
+        return context.ABI if self.backend == CPU else device_abi.VERSION
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -100,7 +106,7 @@ class Artifact:
         ranked = [*cpus.NEEDS]
         ceiling = os.environ.get("STEPWELL_CPU", "")
         usable = filter(cpus.runs_here, ranked[ranked.index(ceiling) if ceiling in ranked else 0 :])
-        current = {code.target: code for code in self.manifest.code if code.abi == context.ABI}
+        current = {code.target: code for code in self.manifest.code if code.abi == self.manifest.abi}
         return next((current[target] for target in usable if target in current), None)
 
     def program(self, types: Types, recompile: Callable[["Artifact"], Compiled]) -> Program:
@@ -156,7 +162,7 @@ def write(path: Path, manifest: Manifest, weights: Mapping[str, Any], ir: str, c
     stored = {weight.name: as_stored(weight, weights[weight.name]) for weight in manifest.weights}
     members, listed = {IR: ir.encode(), WEIGHTS: safetensors.numpy.save(stored)}, []
     for target, compiled in code.items():
-        listed.append(each := Code(target, context.ABI, compiled.symbol, f"{target}/program.o", f"{target}/support.o"))
+        listed.append(each := Code(target, manifest.abi, compiled.symbol, f"{target}/program.o", f"{target}/support.o"))
         members |= {each.object: compiled.object, each.support: compiled.support}
     sums = tuple(Member(name, len(contents), _sha256(contents)) for name, contents in members.items())
     try:

@@ -45,7 +45,7 @@ class Fields(ctypes.Structure):
             *("parallel_for", "workers", "reserve", "callback"),
             *("scratch_table", "scratch_slots", "scratch_bytes"),
             *("host", "request_number", "request_slots", "request_failed"),
-            *("poll", "cancel", "signal_thread", "next_visit"),
+            *("poll", "cancel", "signal_thread", "next_visit", "device"),
         )
     )
 

@@ -2,6 +2,7 @@
 
 import array
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...runtime import context
 from ...runtime.cuda.abi import CUDA
 from ...runtime.cuda.call import Call, Loaded
 from ...runtime.cuda.device import find_device
+from ...runtime.cuda.interface import DEFAULT_STREAM
 from ...runtime.plan import BUFFER
 from ..errors import DeviceError
 from ..tracing import CapturedGraph
@@ -35,34 +37,48 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 def device_launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], None]:
     """The GPU counterpart of `launcher.launcher`. It counts kernel launches in `graph.stats`."""
     code, plan, checks = graph.load(), graph.launch.plan, graph.launch.checks
-    entry, pack = context.ENTRY(code.address(entry_name(COMMON_NAME))), argument_packer(plan.slots)
+    pack, data_ptr = argument_packer(plan.slots), operator.methodcaller("data_ptr")
     buffers = [slot.source for slot in plan.slots if slot.type == BUFFER]
     written = [buffers.index(f"x{number}") for number in plan.written]
-    loaded = functools.cache(lambda name: Loaded(code, find_device(name)))
 
-    def run(call: Call, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> None:
-        spans = {k: _span(tensor) for k, tensor in enumerate(tensors) if not tensor.is_cuda}
-        call.mirror(spans.values())
-        pointers = array.array("Q", [tensor.data_ptr() for tensor in tensors])
-        for k, (start, end) in spans.items():
-            pointers[k] = call.mirror_of(start) if start < end else 0
-        status, native = call.enter(entry, pack(pointers, numbers))
+    @functools.cache
+    def loaded(index: int) -> Loaded:
+        return Loaded(code, entry_name(COMMON_NAME), find_device(graph.backend if index < 0 else f"{CUDA}:{index}"))
+
+    def run(call: Call, pointers: "array.array[int]", numbers: Sequence[Any]) -> None:
+        status, native = call.enter(pack(pointers, numbers))
         if status:
             raise_failed_check(checks, status, native)
         context.release(native)
+
+    def run_on_copies(call: Call, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> None:
+        spans = {k: _span(tensor) for k, tensor in enumerate(tensors) if not tensor.is_cuda}
+        call.mirror(spans.values())
+        pointers = array.array("Q", [*map(data_ptr, tensors)])
+        for k, (start, end) in spans.items():
+            pointers[k] = call.mirror_of(start) if start < end else 0
+        run(call, pointers, numbers)
         for k in (k for k in written if k in spans and pointers[k]):
             call.device.download(spans[k][0], pointers[k], spans[k][1] - spans[k][0])
 
     def launch(tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> None:
-        gpu, *others = {tensor.device for tensor in tensors if tensor.is_cuda} or [None]
-        if others:
-            raise DeviceError(f"one kernel cannot use tensors on both {gpu} and {others[0]}")
-        call = Call(loaded(graph.backend if gpu is None else f"{CUDA}:{gpu.index}"))
-        with call.device.using(0 if gpu is None else torch.cuda.current_stream(gpu).cuda_stream):
+        # The CPU's index is -1.
+        indices = {tensor.get_device() for tensor in tensors} or {-1}
+        index = max(indices)
+        if len(indices) > 1 and (others := indices - {-1, index}):
+            raise DeviceError(f"one kernel cannot use tensors on both cuda:{min(others)} and cuda:{index}")
+        program = loaded(index)
+        outer = program.device.enter((index >= 0 and torch._C._cuda_getCurrentRawStream(index)) or DEFAULT_STREAM)
+        call = program.acquire()
+        try:
+            if -1 in indices:
+                run_on_copies(call, tensors, numbers)
+            else:
+                run(call, array.array("Q", [*map(data_ptr, tensors)]), numbers)
+        finally:
             try:
-                run(call, tensors, numbers)
+                graph.stats.launches += call.close()
             finally:
-                graph.stats.launches += call.launches
-                call.close()
+                program.device.leave(outer)
 
     return launch

@@ -8,7 +8,7 @@ from ...dialects.types import bfloat16, is_bfloat16
 from ...runtime.cuda import dlpack
 from ...runtime.cuda.device import Device
 from ...runtime.cuda.libraries import Library, Torch, library_of
-from ...runtime.cuda.memory import allocation_of, ghost_of
+from ...runtime.cuda.memory import ghost_of
 from ..device_array import DeviceArray, is_on_device
 from ..errors import DeviceError
 
@@ -47,8 +47,7 @@ def to_library(array: Any, library: Library, device: Device, holds_bfloat16: boo
     strides = tuple(abs(stride) if n < 2 else stride for n, stride in zip(ghost.shape, ghost.strides, strict=True))
     if isinstance(library, Torch) and min(strides, default=0) < 0:
         raise ValueError("a PyTorch tensor cannot have a negative step: copy the reversed view")
-    memory = allocation_of(ghost)
-    assert memory is not None
+    memory = array.memory
     dtype = bfloat16() if holds_bfloat16 else ghost.dtype
     offset = ghost.ctypes.data - memory.address if ghost.size else 0
     with library.selecting(device.ordinal):
@@ -62,9 +61,7 @@ def on_host(value: Any, copies: dict[Any, np.ndarray]) -> Any:
     """
     if type(value) is not DeviceArray or not value.size:
         return value.to_numpy() if type(value) is DeviceArray else value
-    ghost = ghost_of(value)
-    memory = allocation_of(ghost)
-    assert memory is not None
+    ghost, memory = ghost_of(value), value.memory
     if memory not in copies:
         copies[memory] = DeviceArray(value.home, np.asarray(memory)).to_numpy()
     result = np.ndarray(ghost.shape, ghost.dtype, copies[memory], ghost.ctypes.data - memory.address, ghost.strides)

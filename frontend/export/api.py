@@ -76,9 +76,8 @@ def load(path: str | os.PathLike[str]) -> "Program":
 
 
 def _recompiled(contents: "Artifact") -> "Compiled":
-    from ...runtime.context import ABI
-
-    held = [code.target + " in another calling convention" * (code.abi != ABI) for code in contents.manifest.code]
+    abi = contents.manifest.abi
+    held = [code.target + " in another calling convention" * (code.abi != abi) for code in contents.manifest.code]
     lack = f"this machine cannot run its code ({', '.join(held) or 'it has none'})"
     if names := late_passes.noted_in(contents.ir):
         advice = "export it again, and save it with a target that this machine runs"

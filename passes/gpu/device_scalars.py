@@ -26,9 +26,9 @@ class DeviceScalars:
         """A `Rewriter` rule that replaces a host float by an expression that loads it on the device."""
         return self._expression(node.payload, _MAX_EXPRESSION_DEPTH) if node.name == "outer" and node.is_float else None
 
-    def stored_by(self, store: ir.Operation) -> Expr | None:
-        """The value that a host `memref.store` writes, as a device expression, or None if there is none."""
-        return self._expression(store.operands[0], _MAX_EXPRESSION_DEPTH)
+    def stored_by(self, store: ir.Operation) -> Expr:
+        """The value that a host `memref.store` writes, as a device expression."""
+        return self._expression(store.operands[0], _MAX_EXPRESSION_DEPTH) or ex.outer(store.operands[0])
 
     def _expression(self, value: ir.Value, depth: int) -> Expr | None:
         op = producer(value)

@@ -13,6 +13,7 @@ from ..llvm import codegen
 from ..target import Target, find_target
 from ..walk import body_of, find, ops_in
 from .kernels import kernel_modules
+from .serving import define_server
 from .simulator import simulator_object
 from .to_nvvm import require_no_launches
 
@@ -22,7 +23,10 @@ PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, Fa
 
 @dataclass(frozen=True)
 class EmbedKernels(Pass):
-    """Replace the lowered `gpu.module` by a constant that holds its PTX, or its code for the simulator."""
+    """Replace the lowered `gpu.module` by a constant that holds its PTX, or its code for the simulator.
+
+    It also adds the code that passes the host's requests to the driver.
+    """
 
     name = "sw-gpu-embed"
     simulator: bool = False
@@ -35,6 +39,7 @@ class EmbedKernels(Pass):
         with ir.InsertionPoint(module.body):
             _define_bytes(abi.IMAGE, image)
             _define_bytes(abi.NAMES, " ".join(names).encode())
+            define_server()
 
 
 def extract_kernels(module: ir.Module) -> ir.Module:

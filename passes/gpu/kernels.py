@@ -123,6 +123,7 @@ class Thread:
 class Kernels:
     def __init__(self, module: ir.Module) -> None:
         load_dialects()
+        self.module = module
         module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
         with ir.InsertionPoint(module.body):
             self._body = emit.new_block(emit.create("gpu.module", regions=1, sym_name=_MODULE), 0)

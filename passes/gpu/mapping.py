@@ -1,5 +1,7 @@
 """The pass that chooses a schedule for each nest, and replaces the nest with a kernel launch."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -16,9 +18,10 @@ from .device_scalars import DeviceScalars, remove_unused_reads
 from .kernels import Kernels
 from .schedules.attention import find_attention
 from .schedules.attention_kernel import launch_attention
+from .schedules.cublas import find_gemm, launch_gemm
 from .schedules.elementwise import launch_elementwise, launch_store
-from .schedules.matmul import find_epilogue, launch_matmul
-from .schedules.matmul_matching import find_matmul
+from .schedules.matmul import find_epilogue, launch_matmul, result_stores
+from .schedules.matmul_matching import Matmul, find_matmul
 from .schedules.reductions import launch_reduction
 from .schedules.rows import find_row_stages, launch_rows
 from .schedules.scalar_loops import launch_scalar_loop, scalar_loops
@@ -62,10 +65,9 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
         op: read_nest_on_buffers(op).flattened().rewritten(with_device_scalars) for op in ops if op.name == GENERIC
     }
     for op in (op for op in ops if op.name == "memref.store"):
-        if (value := scalars.stored_by(op)) is not None:
-            with ir.InsertionPoint(op), op.location:
-                launch_store(kernels, value, op)
-            ex.discard(op)
+        with ir.InsertionPoint(op), op.location:
+            launch_store(kernels, scalars.stored_by(op), op)
+        ex.discard(op)
     ex.discard(*(op for nest in nests.values() for op in nest.ops))
     while nests:
         op = next(iter(nests))
@@ -79,8 +81,9 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
                 nests.pop(member, None)
         elif matmul is not None and (epilogue := find_epilogue(matmul, later, nests, aliases)) is not None:
             with ir.InsertionPoint(epilogue.ops[-1]), op.location:
-                launch_matmul(kernels, matmul, epilogue)
-            del nests[epilogue.ops[-1]]
+                _launch_matmul(
+                    kernels, matmul, epilogue, functools.partial(_launch, kernels, nests.pop(epilogue.ops[-1]), aliases)
+                )
         elif matmul is None and (stages := find_row_stages(nest, later, nests, aliases)):
             with ir.InsertionPoint(stages[-1].ops[-1]), op.location:
                 launch_rows(kernels, stages)
@@ -91,6 +94,17 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
                 _launch(kernels, nest, aliases)
 
 
+def _launch_matmul(
+    kernels: Kernels, matmul: Matmul, epilogue: Nest | None = None, launch_epilogue: Callable[[], None] = lambda: None
+) -> None:
+    stores = result_stores(matmul, epilogue)
+    own = functools.partial(launch_matmul, kernels, matmul, stores)
+    if (gemm := find_gemm(matmul, stores)) is None:
+        own()
+    else:
+        launch_gemm(kernels, gemm, launch_epilogue, own)
+
+
 def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
     matmuls = [find_matmul(replace(nest, stores=(store,))) for store in nest.stores]
     if nest.ordered and (axis := scanned_axis(nest, aliases)) is not None:
@@ -99,7 +113,7 @@ def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
         launch_scatter(kernels, nest, aliases)
     elif all(matmuls):
         for matmul in filter(None, matmuls):
-            launch_matmul(kernels, matmul, None)
+            _launch_matmul(kernels, matmul)
     else:
         nest = nest.permuted(cost.loop_order(nest)).collapsed()
         (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)

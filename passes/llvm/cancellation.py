@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from ...dialects.attributes import KERNEL, MIN_SHARED, POLLS, SUBROUTINE, UNINTERRUPTED
+from ...dialects.attributes import KERNEL, LONG_RUNNING, MIN_SHARED, POLLS, SUBROUTINE, UNINTERRUPTED
 from .. import emit, lowlevel
 from ..abi import POLL
 from ..analysis.exits import continuing_ops
@@ -101,7 +101,9 @@ class _Meter:
         """The fuel that a loop or a call uses, if that is a constant of at most `FUEL`."""
         if op.name == "func.call":
             callee = self._callee(op)
-            return None if KERNEL in callee or POLLS in callee else FUEL if SUBROUTINE in callee else 0
+            if KERNEL in callee or POLLS in callee:
+                return None
+            return FUEL if SUBROUTINE in callee or LONG_RUNNING in callee else 0
         if op.name == "scf.while":
             return None
         start, stop, step = map(constant_int, list(op.operands)[:3])

@@ -1,12 +1,17 @@
-"""The interface between generated GPU code and its runtime. If you change any of it, change `context.ABI` too."""
+"""The interface between generated GPU code and its runtime. If you change any of it, change `VERSION` too."""
 
 import enum
+
+# Takes the place of `context.ABI` in a saved program for a device, so change it whenever that changes too.
+VERSION = 2
 
 BACKENDS = CPU, CUDA, SIMULATOR = "cpu", "cuda", "cuda-sim"
 
 # Data that the host's object exports, each as a length in 8 bytes and then that many bytes.
 IMAGE = "stepwell_kernel_image"  # PTX, or the simulator's object.
 NAMES = "stepwell_kernel_names"  # The kernels' names, in the order of their numbers, separated by spaces.
+# `i32 (ptr state, ptr context, ptr arguments, ptr results)`: calls the entry, and serves its requests.
+ENTER = "stepwell_enter_device"
 
 
 class Request(enum.IntEnum):
@@ -15,9 +20,45 @@ class Request(enum.IntEnum):
     LAUNCH = -10  # (kernel, blocks, threads, count, that many arguments)
     RESERVE = -11  # (slot, bytes, answer): a slot of scratch memory.
     READ = -12  # (address, bytes, answer): one element.
-    WRITE = -13  # (address, bytes, element)
-    TABLE = -14  # (host address, bytes, answer): the device's copy of a constant.
-    BORROW = -15  # (address, answer): a copy in host memory, for the next callback into NumPy.
+    TABLE = -13  # (host address, bytes, answer): the device's copy of a constant.
+    BORROW = -14  # (address, answer): a copy in host memory, for the next callback into NumPy.
+    HAS_CUBLAS = -15  # (answer)
+    GEMM = -16  # (GEMM_ARGUMENTS). If it fails, the first slot holds its status.
+
+
+# The arguments of `cublasGemmStridedBatchedEx` after the handle: w has 32 bits, i has 64, and p is passed by address.
+GEMM_ARGUMENTS = "wwwww" "p" "iwwi" "iwwi" "p" "iwwi" "www"  # fmt: skip
+
+
+class Field(enum.IntEnum):
+    """The 8-byte words of a call's state. The driver's functions come first, and are 0 on the simulator."""
+
+    launch = 0
+    allocate = enum.auto()
+    free = enum.auto()
+    download = enum.auto()
+    synchronize = enum.auto()
+    kernels = enum.auto()  # The driver's handle of each.
+    blas = enum.auto()  # The address of a `Blas`, or 0 until one is asked for.
+    entry = enum.auto()
+    host = enum.auto()  # The context's own `callback`.
+    stream = enum.auto()
+    launches = enum.auto()
+    scratch = enum.auto()  # For each slot, an address and a size. The size of a slot without memory is 0.
+    scratch_count = enum.auto()
+    scratch_in_use = enum.auto()  # How many slots have memory.
+    keeps_scratch = enum.auto()  # Whether results may lie in it, so that Python frees it.
+    tables = enum.auto()  # For each constant, its address on the host and on the device.
+    table_count = enum.auto()
+
+
+class Blas(enum.IntEnum):
+    """The 8-byte words that describe cuBLAS on one device."""
+
+    handle = 0
+    set_stream = enum.auto()
+    gemm = enum.auto()
+    lock = enum.auto()
 
 
 # A simulator address is not a host address. Its bits from `ALLOCATION_SHIFT` up are `FIRST_ALLOCATION` plus the

@@ -15,7 +15,7 @@ from .abi import CUDA, SIMULATOR
 from .device import find_device
 from .interface import DEFAULT_STREAM, Device
 from .libraries import library_of
-from .memory import Allocation, Loan, Resident, allocations_of, bounds, empty_ghost, ghost_of, in_order
+from .memory import Allocation, InOrder, Loan, Resident, bounds, empty_ghost, ghost_of
 
 # DLPack's device types. The simulator uses the one that is reserved for extensions.
 _CPU, _CODES = 1, {CUDA: 2, SIMULATOR: 12}
@@ -75,11 +75,11 @@ def exported(
         raise BufferError(f"an array on {device.name} is shared where it lies, or copied to the CPU")
     if stream is not None and (not isinstance(stream, int) or stream < _NO_STREAM):
         raise ValueError(f"stream must be None, -1 or the handle of a CUDA stream, not {stream!r}")
-    (allocation,) = allocations_of([array])
-    allocation.uses.is_lent = True
+    allocation = array.memory
+    allocation.is_lent = True
     if allocation.loan is not None:
         _passed_on[id(allocation)] = allocation
-    with contextlib.nullcontext() if stream == _NO_STREAM else in_order(device, [allocation], stream or DEFAULT_STREAM):
+    with contextlib.nullcontext() if stream == _NO_STREAM else InOrder(device, [allocation], stream or DEFAULT_STREAM):
         return _capsule(ghost_of(array), device_code(device), max_version)
 
 
@@ -119,12 +119,12 @@ def imported(array: Any, is_brief: bool = False) -> tuple[Device, np.ndarray]:
             layout = _AsIfOnHost(array, library.current_stream(ordinal) or DEFAULT_STREAM).layout()
     if not layout.size:
         made: list[Allocation] = []
-        with in_order(device, made):
+        with InOrder(device, made):
             return device, empty_ghost(device, made, layout.shape, layout.dtype)
     low, high = bounds(layout)
     memory = Allocation(device, high - low, Loan(low, _first_owner(device, low, high) or [layout], library, is_brief))
     if library is None:
-        memory.uses.marks.add(device.mark(DEFAULT_STREAM))
+        memory.marks.add(device.mark(DEFAULT_STREAM))
     ghost = memory.ghost(layout.dtype, layout.shape, layout.strides, layout.ctypes.data - low)
     ghost.flags.writeable = layout.flags.writeable
     return device, ghost

@@ -1,15 +1,15 @@
 """An NVIDIA GPU, through the driver's API. It shares the primary context with PyTorch and CuPy."""
 
-import contextlib
 import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ..errors import DeviceError
-from .abi import CUDA
+from .abi import CUDA, Field
+from .cublas import open_cublas
 from .interface import DEFAULT_STREAM, Device, Kernel
 
 _MIN_CAPABILITY = 8
@@ -19,6 +19,19 @@ _KEPT_MEMORY_DIVISOR = 4
 # Retired memory is freed in batches, after one device-wide wait, when it reaches either of these limits.
 _RETIRED_MEMORY_DIVISOR = 32  # A 32nd of the device's memory.
 _MAX_RETIRED_BLOCKS = 256
+_API_VERSION = 12000
+_FUNCTIONS = {
+    Field.launch: "cuLaunchKernel",
+    Field.allocate: "cuMemAllocAsync",
+    Field.free: "cuMemFreeAsync",
+    Field.download: "cuMemcpyDtoHAsync",
+    Field.synchronize: "cuStreamSynchronize",
+}
+_Address = ctypes.c_uint64 * 1
+
+
+def _function(address: int, parameters: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * parameters)(address)
 
 
 def _bindings() -> Any:
@@ -29,18 +42,21 @@ def _bindings() -> Any:
     return driver
 
 
-class _Stream(threading.local):
-    handle = DEFAULT_STREAM
-
-
 class Gpu(Device):
     backend = CUDA
 
     def __init__(self, ordinal: int) -> None:
+        super().__init__()
         self.ordinal, self.name = ordinal, f"{CUDA}:{ordinal}" if ordinal else CUDA
-        self._api, self._stream = _bindings(), _Stream()
+        self._api = _bindings()
         api, handle = self._api, self._open()
-        self._context = self._call("cuDevicePrimaryCtxRetain", handle)
+        self._context = int(self._call("cuDevicePrimaryCtxRetain", handle))
+        self.functions = {field: self._address_of(name) for field, name in _FUNCTIONS.items()}
+        # Each call uses these, and the bindings take several times as long over them as ctypes does.
+        self._push, self._pop = (_function(self._address_of(f"cuCtx{verb}Current"), 1) for verb in ("Push", "Pop"))
+        self._allocate = _function(self.functions[Field.allocate], 3)
+        self._free = _function(self.functions[Field.free], 2)
+        self._opening, self._cublas = threading.Lock(), functools.cache(open_cublas)
         self._memory = self._call("cuDeviceTotalMem", handle)
         self._retired: dict[int, int] = {}
         with self.using():
@@ -74,7 +90,7 @@ class Gpu(Device):
     def _check(self, name: str, status: Any, detail: str = "") -> None:
         if status != self._api.CUresult.CUDA_SUCCESS:
             error = MemoryError if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
-            raise error(f"{name} failed on {self.name}: {status.name}{detail}")
+            raise error(f"{name} failed on {self.name}: {self._api.CUresult(status).name}{detail}")
 
     def _call(self, name: str, *arguments: Any) -> Any:
         """Each function of the bindings returns a status, and then its result if it has one."""
@@ -82,15 +98,22 @@ class Gpu(Device):
         self._check(name, status)
         return results[0] if results else None
 
-    @contextlib.contextmanager
-    def using(self, stream: int = 0) -> Iterator[None]:
-        self._call("cuCtxPushCurrent", self._context)
-        outer, self._stream.handle = self._stream.handle, stream or DEFAULT_STREAM
-        try:
-            yield
-        finally:
-            self._stream.handle = outer
-            self._call("cuCtxPopCurrent")
+    def _address_of(self, name: str) -> int:
+        return int(self._call("cuGetProcAddress", name.encode(), _API_VERSION, 0))
+
+    def enter(self, stream: int = DEFAULT_STREAM) -> int:
+        if status := self._push(self._context):
+            self._check("cuCtxPushCurrent", status)
+        return Device.enter(self, stream)
+
+    def leave(self, outer: int) -> None:
+        self.current.stream = outer
+        if status := self._pop(None):
+            self._check("cuCtxPopCurrent", status)
+
+    def cublas(self) -> "ctypes.Array[ctypes.c_uint64]":
+        with self._opening:
+            return self._cublas()
 
     def mark(self, stream: int) -> Hashable:
         # The default stream is never destroyed, so its event can be recorded later, when another stream needs one.
@@ -108,23 +131,26 @@ class Gpu(Device):
             self._call("cuEventDestroy", event)
 
     def follow(self, mark: Any) -> None:
-        if mark is not None or self._stream.handle != DEFAULT_STREAM:
+        if mark is not None or self.current.stream != DEFAULT_STREAM:
             event = mark or self._recorded(DEFAULT_STREAM)
-            self._call("cuStreamWaitEvent", self._stream.handle, event.handle, 0)
+            self._call("cuStreamWaitEvent", self.current.stream, event.handle, 0)
 
     def allocate(self, size: int) -> int:
         if not 0 <= size < 2**62:
             raise MemoryError(f"unable to allocate {size} bytes on {self.name}")
-        try:
-            return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
-        except MemoryError:
-            # Freed memory returns to the pool only when its stream reaches the free.
-            self._free_retired()
-            self.wait(for_all_streams=True)
-            return int(self._call("cuMemAllocAsync", max(size, 1), self._stream.handle))
+        address, stream = _Address(), self.current.stream
+        if status := self._allocate(address, size or 1, stream):
+            if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                # Freed memory returns to the pool only when its stream reaches the free.
+                self._free_retired()
+                self.wait(for_all_streams=True)
+                status = self._allocate(address, size or 1, stream)
+            self._check("cuMemAllocAsync", status)
+        return address[0]
 
     def free(self, address: int) -> None:
-        self._call("cuMemFreeAsync", address, self._stream.handle)
+        if status := self._free(address, self.current.stream):
+            self._check("cuMemFreeAsync", status)
 
     def retire(self, address: int, size: int) -> None:
         self._retired[address] = size
@@ -140,22 +166,22 @@ class Gpu(Device):
             self.free(address)
 
     def upload(self, address: int, source: int, size: int) -> None:
-        self._call("cuMemcpyHtoDAsync", address, source, size, self._stream.handle)
+        self._call("cuMemcpyHtoDAsync", address, source, size, self.current.stream)
         # The copy may read its source later, as it does from pinned memory.
         self.wait()
 
     def download(self, target: int, address: int, size: int) -> None:
-        self._call("cuMemcpyDtoHAsync", target, address, size, self._stream.handle)
+        self._call("cuMemcpyDtoHAsync", target, address, size, self.current.stream)
         self.wait()
 
     def copy(self, target: int, address: int, size: int) -> None:
-        self._call("cuMemcpyDtoDAsync", target, address, size, self._stream.handle)
+        self._call("cuMemcpyDtoDAsync", target, address, size, self.current.stream)
 
     def wait(self, for_all_streams: bool = False) -> None:
         if for_all_streams:
             self._call("cuCtxSynchronize")
         else:
-            self._call("cuStreamSynchronize", self._stream.handle)
+            self._call("cuStreamSynchronize", self.current.stream)
 
     def load(self, image: bytes, names: Sequence[str]) -> list[Kernel]:
         options, log = self._api.CUjit_option, bytearray(_LOG_BYTES)
@@ -165,7 +191,7 @@ class Gpu(Device):
         module = _Module()
         weakref.finalize(module, self._unload, handle).atexit = False
         functions = [self._call("cuModuleGetFunction", handle, name.encode()) for name in names]
-        return [functools.partial(self._launch, module, function) for function in functions]
+        return [Kernel(functools.partial(self._launch, module, each), int(each)) for each in functions]
 
     def _unload(self, handle: Any) -> None:
         with self.using():
@@ -176,7 +202,7 @@ class Gpu(Device):
         # The driver takes the address of each argument, and copies as many bytes as the kernel declares.
         pointers = (ctypes.c_uint64 * count)(*range(slots, slots + 8 * count, 8))
         shape = blocks, 1, 1, threads, 1, 1
-        self._call("cuLaunchKernel", function, *shape, 0, self._stream.handle, ctypes.addressof(pointers), 0)
+        self._call("cuLaunchKernel", function, *shape, 0, self.current.stream, ctypes.addressof(pointers), 0)
 
 
 class _Event:

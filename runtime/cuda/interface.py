@@ -1,14 +1,26 @@
 """The `Device` interface, which a GPU and the simulator both implement."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
+import ctypes
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-# `kernel(blocks, threads, host address of the arguments' 8-byte slots, their count)`
-Kernel: TypeAlias = Callable[[int, int, int, int], None]
+from .abi import Blas, Field
 
 # The driver and DLPack both call the legacy default stream 1. What 0 means depends on the bindings' settings.
 DEFAULT_STREAM = 1
+
+
+class Kernel(NamedTuple):
+    """`launch` takes blocks, threads, the host address of the arguments' 8-byte slots, and their count."""
+
+    launch: Callable[[int, int, int, int], None]
+    handle: int = 0
+
+
+class _Current(threading.local):
+    stream = DEFAULT_STREAM
 
 
 class Device:
@@ -17,10 +29,33 @@ class Device:
     name: str
     backend: str
     ordinal = 0
+    # The addresses of the driver's functions that host code calls.
+    functions: Mapping[Field, int] = {}
 
-    def using(self, stream: int = 0) -> contextlib.AbstractContextManager[object]:
-        """Make this device and `stream` current for the calling thread. 0 is the default stream."""
-        raise NotImplementedError
+    def __init__(self) -> None:
+        self.current = _Current()
+
+    def enter(self, stream: int = DEFAULT_STREAM) -> int:
+        """Make this device and `stream` current for the calling thread, until `leave` is given the result."""
+        current = self.current
+        outer, current.stream = current.stream, stream
+        return outer
+
+    def leave(self, outer: int) -> None:
+        self.current.stream = outer
+
+    @contextlib.contextmanager
+    def using(self, stream: int = 0) -> Iterator[None]:
+        """0 is the default stream."""
+        outer = self.enter(stream or DEFAULT_STREAM)
+        try:
+            yield
+        finally:
+            self.leave(outer)
+
+    def cublas(self) -> "ctypes.Array[ctypes.c_uint64]":
+        """The words of `Blas`."""
+        return (ctypes.c_uint64 * len(Blas))()
 
     def mark(self, stream: int) -> Hashable:
         """Record an event after all the work queued on `stream` so far. The event outlives the stream."""

@@ -15,7 +15,7 @@ from ..loader import CodeObject
 from ..plan import BUFFER, Plan
 from . import memory
 from .call import Call, Loaded
-from .device import find_device
+from .device import Device, find_device
 from .libraries import library_of
 from .memory import Allocation, Resident
 
@@ -46,10 +46,14 @@ class DeviceLauncher:
         self.plan, self.backend, self.fail, self.callbacks = plan, backend, fail, callbacks
         self.counts = counts or Counts()
         numbers = range(plan.input_count - weights, plan.input_count)
-        self.constants = {f"x{number}" for number in numbers if number not in plan.written}
-        self.entry = context.ENTRY(code.address(symbol))
+        constants = {f"x{number}" for number in numbers if number not in plan.written}
+        self.variables = [k for k in range(plan.input_count) if f"x{k}" not in constants]
+        buffers = {k: slot.source.partition("[")[0] for k, slot in enumerate(plan.slots) if slot.type == BUFFER}
+        # The numbers of the slots that hold buffers.
+        self.constants = [k for k, name in buffers.items() if name in constants]
+        self.buffers = [k for k, name in buffers.items() if name not in constants]
+        self.uploaded: dict[Device, list[tuple[int, int, object]]] = {}
         self.pack, self.unpack = formats(slot.type for slot in plan.slots).pack, formats(plan.results).unpack_from
-        self.loaded = functools.cache(functools.partial(Loaded, code))
         source = Source(plan)
         lines = [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
         allocated = python_tuple(f"o{k}" for k in range(len(plan.allocations)))
@@ -58,34 +62,42 @@ class DeviceLauncher:
         lines += ["adopted = {}", *(f"v{k} = {source.output(output)}" for k, output in enumerate(plan.outputs))]
         lines.append(f"return {python_tuple(f'v{k}' for k in range(len(plan.outputs)))}")
         self.follow = source.function(["empty", "enter", "adopt", *source.inputs], lines, {"view": arrays.view})
+        self.loaded = functools.cache(functools.partial(Loaded, code, symbol, keeps_scratch=source.adopts))
 
     def __call__(self, *inputs: Any, stream: int | None = None) -> tuple[Any, ...]:
         """By default it runs on the current stream of the inputs' library, if they have one."""
-        residents = [each for each in inputs if isinstance(each, Resident)]
-        device = residents[0].home if residents else find_device(self.backend)
-        for resident in residents:
-            if resident.home is not device or device.backend != self.backend:
-                wanted = device.name if device.backend == self.backend else self.backend
-                raise DeviceError(f"an array is on {resident.home.name}, but the function runs on {wanted}")
-        call = Call(self.loaded(device), self.callbacks(*inputs) if self.callbacks else ())
-        arguments = [memory.ghost_of(each) if isinstance(each, Resident) else each for each in inputs]
-        used = memory.allocations_of(residents)
-        run = _Run(self, call, arguments, used)
-        for written in (inputs[number] for number in self.plan.written):
+        arguments, used, given, is_on_host = [*inputs], [], {}, False
+        first: Any = None
+        for number in self.variables:
+            if isinstance(each := inputs[number], Resident):
+                first = each if first is None else first
+                if each.home is not first.home or each.home.backend != self.backend:
+                    wanted = first.home.name if first.home.backend == self.backend else self.backend
+                    raise DeviceError(f"an array is on {each.home.name}, but the function runs on {wanted}")
+                arguments[number] = ghost = each._ghost
+                given[id(ghost)] = each
+                used.append(each.memory)
+            elif isinstance(each, np.ndarray):
+                is_on_host = True
+        device = find_device(self.backend) if first is None else first.home
+        for written in (inputs[number] for number in self.plan.written) if self.plan.written else ():
             if isinstance(written, Resident) and (library := library_of(type(written.original))):
                 library.note_write(written.original)
-        with memory.in_order(device, used, stream):
+        with memory.InOrder(device, used, stream):
+            call = self.loaded(device).acquire()
             try:
+                if self.callbacks:
+                    call.callbacks = self.callbacks(*inputs)
+                run = (_RunOnCopies if is_on_host or first is None else _Run)(self, call, arguments, used)
                 outputs = self.follow(run.empty, run.enter, run.adopt, *arguments)
             finally:
-                self.counts.launches += call.launches
-                call.close()
-        if not residents:
+                self.counts.launches += call.close()
+        if first is None:
             return outputs
-        known = {id(argument): given for argument, given in zip(arguments, inputs, strict=True)}
-        for output in (each for each in outputs if id(each) not in known and _is_ghost(each)):
-            known[id(output)] = type(residents[0])(device, output)
-        return tuple(known.get(id(output), output) for output in outputs)
+        for output in outputs:
+            if id(output) not in given:
+                given[id(output)] = type(first)(device, output) if _is_ghost(output) else output
+        return tuple([given[id(output)] for output in outputs])
 
 
 def _is_ghost(value: Any) -> bool:
@@ -93,40 +105,41 @@ def _is_ghost(value: Any) -> bool:
 
 
 class _Run:
+    """A call whose arguments are all on the device."""
+
     def __init__(self, launcher: DeviceLauncher, call: Call, inputs: Sequence[Any], used: list[Allocation]) -> None:
         self.launcher, self.call, self.device, self.inputs, self.stays = launcher, call, call.device, inputs, bool(used)
         self.empty: Any = functools.partial(memory.empty_ghost, self.device, used) if used else np.empty
 
-    def _address(self, array: np.ndarray, is_constant: bool = False) -> int:
-        low, high = memory.bounds(array)
-        if low == high or _is_ghost(array):
-            return low
-        return self.call.constant(low, high - low) if is_constant else self.call.mirror_of(low)
-
-    def _copy_out(self, written: Sequence[np.ndarray]) -> None:
-        for array in (each for each in written if not _is_ghost(each)):
-            memory.download(self.device, self._address(array), array)
-
     def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
-        launcher, plan = self.launcher, self.launcher.plan
-        buffers = {k: slots[k] for k, slot in enumerate(plan.slots) if slot.type == BUFFER}
-        constant = {k for k in buffers if plan.slots[k].source.partition("[")[0] in launcher.constants}
-        on_host = {k: array for k, array in buffers.items() if k not in constant and not _is_ghost(array)}
-        self.call.mirror(memory.bounds(array) for k, array in on_host.items() if plan.slots[k].source[0] == "x")
-        self.call.mirror(map(memory.bounds, () if self.stays else allocated), copies_in=False)
-        self.call.spans.update(memory.bounds(array) for array in buffers.values() if _is_ghost(array))
         # A buffer's slot holds the address of its address.
-        addresses, values = (ctypes.c_uint64 * len(slots))(), list(slots)
-        for k, array in buffers.items():
-            addresses[k], values[k] = self._address(array, k in constant), ctypes.addressof(addresses) + 8 * k
-        status, native = self.call.enter(launcher.entry, launcher.pack(*values))
-        self._copy_out([self.inputs[number] for number in plan.written])
+        values = [*slots]
+        for k in self.launcher.buffers:
+            values[k] = id(slots[k]) + arrays.DATA_POINTER
+        return self._results(*self._call(slots, values))
+
+    def _call(self, slots: Sequence[Any], values: list[Any]) -> tuple[int, context.Context]:
+        launcher = self.launcher
+        if launcher.constants:
+            for k, place, _ in launcher.uploaded.get(self.device) or self._upload(slots):
+                values[k] = place
+        if launcher.callbacks:
+            self.call.spans = [memory.bounds(slots[k]) for k in launcher.buffers if _is_ghost(slots[k])]
+        return self.call.enter(launcher.pack(*values))
+
+    def _upload(self, slots: Sequence[Any]) -> list[tuple[int, int, object]]:
+        """For each constant: its slot, the address of its address on the device, and the object that holds that."""
+        spans = {k: memory.bounds(slots[k]) for k in self.launcher.constants}
+        words = {k: ctypes.c_uint64(high and self.call.constant(low, high - low)) for k, (low, high) in spans.items()}
+        uploaded = [(k, ctypes.addressof(word), word) for k, word in words.items()]
+        return self.launcher.uploaded.setdefault(self.device, [*uploaded])
+
+    def _results(self, status: int, native: context.Context) -> tuple[Any, ...]:
         if status:
-            launcher.fail(status, native)
-        results = launcher.unpack(native.results)
+            self.launcher.fail(status, native)
+        results = self.launcher.unpack(native.results)
         native.callbacks = ()
         context.release(native)
-        self._copy_out(allocated)
         return results
 
     def adopt(
@@ -140,3 +153,29 @@ class _Run:
             if length:
                 (self.device.copy if self.stays else self.device.download)(array.ctypes.data, address, array.nbytes)
         return adopted[address]
+
+
+class _RunOnCopies(_Run):
+    """A call with NumPy arrays among its arguments or its results."""
+
+    def _address(self, array: np.ndarray) -> int:
+        low, high = memory.bounds(array)
+        return low if low == high or _is_ghost(array) else self.call.mirror_of(low)
+
+    def _copy_out(self, written: Sequence[np.ndarray]) -> None:
+        for array in (each for each in written if not _is_ghost(each)):
+            memory.download(self.device, self._address(array), array)
+
+    def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
+        plan, buffers = self.launcher.plan, self.launcher.buffers
+        arguments = (slots[k] for k in buffers if plan.slots[k].source[0] == "x")
+        self.call.mirror(memory.bounds(array) for array in arguments if not _is_ghost(array))
+        self.call.mirror(map(memory.bounds, () if self.stays else allocated), copies_in=False)
+        addresses, values = (ctypes.c_uint64 * len(slots))(), [*slots]
+        for k in buffers:
+            addresses[k], values[k] = self._address(slots[k]), ctypes.addressof(addresses) + 8 * k
+        status, native = self._call(slots, values)
+        self._copy_out([self.inputs[number] for number in plan.written])
+        results = self._results(status, native)
+        self._copy_out(allocated)
+        return results

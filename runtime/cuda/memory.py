@@ -4,10 +4,9 @@ An array's layout is kept as a "ghost": an ndarray whose data pointer is a devic
 ghost and compare its bounds, but must never read its elements, so ghosts do not leave this package.
 """
 
-import contextlib
-import weakref
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+import sys
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from .interface import DEFAULT_STREAM, Device
 from .libraries import Library
+
+# The marks of memory that only the default stream has used. That stream need not wait for them.
+_DEFAULT_MARKS = frozenset([None])
 
 
 class Loan(NamedTuple):
@@ -26,28 +28,38 @@ class Loan(NamedTuple):
     is_brief: bool
 
 
-@dataclass
-class Uses:
-    """What may still be using an allocation: our own work up to the events in `marks`, and any stream if `is_lent`."""
-
-    marks: set[Hashable] = field(default_factory=set)
-    is_lent: bool = False
-
-
 class Allocation:
-    """Device memory that is freed, or returned to its owner, when no ghost refers to it. Allocate inside `in_order`."""
+    """Device memory that is freed, or returned to its owner, when no ghost refers to it. Allocate inside `InOrder`.
+
+    It may still be in use by our own work up to the events in `marks`, and by any stream if it `is_lent`.
+    """
+
+    __slots__ = ("__array_interface__", "__weakref__", "address", "device", "is_lent", "loan", "marks", "size")
 
     def __init__(self, device: Device, size: int, loan: Loan | None = None) -> None:
-        self.device, self.size, self.loan, self.uses = device, size, loan, Uses()
-        self.address = device.allocate(size) if loan is None else loan.address
-        if loan is None:
-            weakref.finalize(self, _free, device, self.address, size, self.uses).atexit = False
-        elif not loan.is_brief:
-            weakref.finalize(self, _give_back, device, loan, self.uses).atexit = False
+        self.device, self.size, self.loan, self.is_lent = device, size, loan, False
+        self.marks: set[Hashable] = set()
+        self.address = address = device.allocate(size) if loan is None else loan.address
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
 
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        return {"version": 3, "shape": (self.size,), "typestr": "|u1", "data": (self.address, False)}
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing() or not hasattr(self, "address") or (self.loan and self.loan.is_brief):
+            return
+        device = self.device
+        outer = device.enter()
+        try:
+            if self.marks != _DEFAULT_MARKS:
+                for mark in self.marks:
+                    device.follow(mark)
+            if self.loan:
+                # The owner lives until this returns.
+                device.wait(for_all_streams=self.is_lent)
+            elif self.is_lent:
+                device.retire(self.address, self.size)
+            else:
+                device.free(self.address)
+        finally:
+            device.leave(outer)
 
     def ghost(
         self, dtype: np.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, offset: int
@@ -55,56 +67,55 @@ class Allocation:
         return np.ndarray(shape, dtype, np.asarray(self), offset, strides)
 
 
-def _free(device: Device, address: int, size: int, uses: Uses) -> None:
-    with device.using():
-        if uses.is_lent:
-            return device.retire(address, size)
-        for mark in uses.marks:
-            device.follow(mark)
-        device.free(address)
-
-
-def _give_back(device: Device, loan: Loan, uses: Uses) -> None:
-    """Wait for all work on borrowed memory. Holding `loan` keeps its owner alive until then."""
-    with device.using():
-        for mark in uses.marks:
-            device.follow(mark)
-        device.wait(for_all_streams=uses.is_lent)
-
-
-@contextlib.contextmanager
-def in_order(device: Device, allocations: list[Allocation], stream: int | None = None) -> Iterator[None]:
-    """Order the block's work after all earlier uses of `allocations` and before later ones, on any stream.
+class InOrder:
+    """Orders a block's work after all earlier uses of `allocations` and before later ones, on any stream.
 
     Append to the list any allocation that the block makes. For borrowed memory, the work is also ordered with its
     library's current stream. The work runs on the first such stream, unless `stream` is given.
     """
-    libraries = dict.fromkeys(each.loan.library for each in allocations if each.loan)
-    theirs = [library.current_stream(device.ordinal) or DEFAULT_STREAM for library in libraries if library]
-    stream = stream or next(iter(theirs), DEFAULT_STREAM)
-    others, earlier = {*theirs} - {stream}, set().union(*(each.uses.marks for each in allocations))
-    with device.using(stream):
-        for mark in (*earlier, *map(device.mark, others)):
-            device.follow(mark)
+
+    __slots__ = ("_allocations", "_device", "_earlier", "_others", "_outer", "_stream")
+
+    def __init__(self, device: Device, allocations: list[Allocation], stream: int | None = None) -> None:
+        self._device, self._allocations = device, allocations
+        theirs: dict[Library, int] = {}
+        self._earlier: set[Hashable] = set()
+        for each in allocations:
+            self._earlier |= each.marks
+            if each.loan and (library := each.loan.library) and library not in theirs:
+                theirs[library] = library.current_stream(device.ordinal) or DEFAULT_STREAM
+        self._stream = stream or (next(iter(theirs.values())) if theirs else DEFAULT_STREAM)
+        self._others = {*theirs.values()} - {self._stream} if theirs else ()
+
+    def __enter__(self) -> None:
+        device = self._device
+        self._outer = device.enter(self._stream)
+        if self._others or self._stream != DEFAULT_STREAM or self._earlier != _DEFAULT_MARKS:
+            try:
+                for mark in (*self._earlier, *map(device.mark, self._others)):
+                    device.follow(mark)
+            except BaseException:
+                device.leave(self._outer)
+                raise
+
+    def __exit__(self, *_: object) -> None:
+        device = self._device
         try:
-            yield
-        finally:
-            mark = device.mark(stream)
-            for each in allocations:
-                each.uses.marks.add(mark)
-                each.uses.marks -= earlier - {mark}
-            for other in others:
+            mark = device.mark(self._stream)
+            self._earlier.discard(mark)
+            for each in self._allocations:
+                each.marks.add(mark)
+                each.marks -= self._earlier
+            for other in self._others:
                 with device.using(other):
                     device.follow(mark)
-
-
-def allocations_of(arrays: Sequence["Resident"]) -> list[Allocation]:
-    return [found for array in arrays if (found := allocation_of(array._ghost)) is not None]
+        finally:
+            device.leave(self._outer)
 
 
 def allocation_of(array: object) -> Allocation | None:
     """None unless `array` is a ghost."""
-    while array is not None and not isinstance(array, Allocation):
+    while array is not None and type(array) is not Allocation:
         array = getattr(array, "base", None)
     return array
 
@@ -118,11 +129,8 @@ def empty_ghost(
     device: Device, made: list[Allocation], shape: tuple[int, ...], dtype: np.dtype, order: Any = "C"
 ) -> np.ndarray:
     """Takes what `np.empty` does, and adds its allocation to `made`."""
-    size = dtype.itemsize
-    for extent in shape:
-        size *= extent
-    made.append(Allocation(device, size))
-    return np.ndarray(shape, dtype, np.asarray(made[-1]), order=order)
+    made.append(memory := Allocation(device, math.prod(shape) * dtype.itemsize))
+    return np.ndarray(shape, dtype, np.asarray(memory), 0, None, order)
 
 
 def download(device: Device, address: int, target: np.ndarray) -> None:
@@ -140,10 +148,14 @@ def download(device: Device, address: int, target: np.ndarray) -> None:
 class Resident:
     """An array on a device, as a launcher takes and returns it. `original` is the foreign array it wraps, if any."""
 
-    __slots__ = ("__weakref__", "_ghost", "home", "original")
+    __slots__ = ("__weakref__", "_ghost", "home", "memory", "original")
 
     def __init__(self, device: Device, ghost: np.ndarray, original: Any = None) -> None:
         self.home, self._ghost, self.original = device, ghost, original
+        memory: Any = ghost.base
+        while type(memory) is not Allocation:
+            memory = memory.base
+        self.memory: Allocation = memory
 
     @classmethod
     def copy_of(cls, array: np.ndarray, device: Device) -> Self:
@@ -152,7 +164,7 @@ class Resident:
         dense = np.empty_like(array, array.dtype.newbyteorder("="), subok=False)
         dense[...] = array
         made: list[Allocation] = []
-        with in_order(device, made):
+        with InOrder(device, made):
             made.append(memory := Allocation(device, dense.nbytes))
             if dense.size:
                 device.upload(memory.address, dense.ctypes.data, dense.nbytes)
@@ -164,7 +176,7 @@ class Resident:
         if not ghost.size:
             return np.empty(ghost.shape, ghost.dtype)
         span = np.empty(high - low, np.uint8)
-        with in_order(self.home, allocations_of([self])):
+        with InOrder(self.home, [self.memory]):
             self.home.download(span.ctypes.data, low, span.size)
         return np.ndarray(ghost.shape, ghost.dtype, span, ghost.ctypes.data - low, ghost.strides)
 

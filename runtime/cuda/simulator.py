@@ -1,7 +1,6 @@
 """The simulated device. Its addresses are invalid on the host, so code that confuses the two fails."""
 
 import collections
-import contextlib
 import ctypes
 import functools
 import mmap
@@ -33,6 +32,7 @@ class Simulator(Device):
     name = backend = abi.SIMULATOR
 
     def __init__(self) -> None:
+        super().__init__()
         self._machine = np.frombuffer(mmap.mmap(-1, 8 * Machine.WORDS, flags=mmap.MAP_PRIVATE), np.int64)
         self._table = self._machine[Machine.ALLOCATIONS : Machine.FRAMES].reshape(-1, 2)
         self._memory: dict[int, np.ndarray] = {}
@@ -45,9 +45,6 @@ class Simulator(Device):
     def allocations(self) -> int:
         """How many are live."""
         return len(self._memory)
-
-    def using(self, stream: int = 0) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
 
     def mark(self, stream: int) -> Hashable:
         return None
@@ -100,7 +97,7 @@ class Simulator(Device):
 
     def load(self, image: bytes, names: Sequence[str]) -> list[Kernel]:
         code = CodeObject(image)
-        return [functools.partial(self._launch, code, name) for name in names]
+        return [Kernel(functools.partial(self._launch, code, name)) for name in names]
 
     def _launch(self, code: CodeObject, name: str, blocks: int, threads: int, slots: int, count: int) -> None:
         if not 0 < threads <= abi.MAX_THREADS:

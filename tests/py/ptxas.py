@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 
 @functools.cache
 def _ptxas():
-    return next(path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas")
+    return shutil.which("ptxas") or next(
+        path.locate() for path in importlib.metadata.files("nvidia-cuda-nvcc") if path.name == "ptxas"
+    )
 
 
 def assembled(ptx, architectures=("sm_80", "sm_90")):

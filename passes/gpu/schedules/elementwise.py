@@ -21,5 +21,5 @@ def launch_elementwise(kernels: Kernels, nest: Nest) -> None:
 
 
 def launch_store(kernels: Kernels, value: Expr, op: ir.Operation) -> None:
-    """Replace a host `memref.store` with a one-thread kernel, so that the host need not wait for the value."""
+    """Replace a host `memref.store` with a one-thread kernel, for which the host need not wait."""
     kernels.launch("elementwise", 1, 1, lambda _: store(point({}).scalar(value), *map(Val, op.operands[1:])))

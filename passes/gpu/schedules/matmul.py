@@ -112,7 +112,7 @@ def result_stores(found: Matmul, epilogue: Nest | None) -> list[Store]:
     return [*[plain] * (not is_dead), *epilogue.stores]
 
 
-def launch_matmul(kernels: Kernels, found: Matmul, epilogue: Nest | None) -> None:
+def launch_matmul(kernels: Kernels, found: Matmul, stores: Sequence[Store]) -> None:
     extents, half, element = found.nest.extents, half_type(found.left, found.right), found.left.type
     tiles = cost.points(found.nest, ~(1 << found.depth)) // _LARGE_TILE_SIDE**2
     is_large = (
@@ -122,7 +122,6 @@ def launch_matmul(kernels: Kernels, found: Matmul, epilogue: Nest | None) -> Non
     side = _LARGE_TILE_SIDE if is_large and ex.bit_width(element) == 32 else _SMALL_TILE_SIDE
     loops = [*found.batch, found.row, found.column]
     counts = [ex.ceil_quotient(n, side) if k in (found.row, found.column) else n for k, n in enumerate(extents)]
-    stores = result_stores(found, epilogue)
 
     def one_tile(thread: Thread) -> None:
         origin = unravelled(thread.block, loops, counts)

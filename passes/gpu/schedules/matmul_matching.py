@@ -32,8 +32,16 @@ def narrow_source(value: Expr) -> Expr | None:
         source = source.args[0]
     if source.type not in _HALVES:
         return None
-    dtype = np.dtype(np.float16) if source.is_float else bfloat16()
-    return source if value is cast(source, dtype, np.dtype(np.float32)) else None
+    return source if value is cast(source, _dtype(source.type), np.dtype(np.float32)) else None
+
+
+def narrowed_to(value: Expr, half: str) -> Expr:
+    """The float32 `value`, rounded to the half type that elements of type `half` hold."""
+    return cast(value, np.dtype(np.float32), _dtype(half))
+
+
+def _dtype(half: str) -> np.dtype:
+    return np.dtype(np.float16) if half == "f16" else bfloat16()
 
 
 @dataclass(frozen=True)

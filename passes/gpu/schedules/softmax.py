@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from ....dialects.types import bfloat16
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import Store
-from ...nests.scalar_ops import cast
 from .attention import Attention
-from .matmul_matching import narrow_source
+from .matmul_matching import narrow_source, narrowed_to
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ def _is_rounded_like_the_result(attention: Attention, weight: Expr) -> bool:
 
     Online softmax rounds weights for the tensor cores at a different scale, which would show in a wider result.
     """
-    source, single = narrow_source(attention.mix.left), np.dtype(np.float32)
+    source = narrow_source(attention.mix.left)
     if source is None or weight.type != "f32" or any(each.value.type != source.type for each in attention.outputs):
         return False
-    return source is cast(weight, single, np.dtype(np.float16) if source.is_float else bfloat16())
+    return source is narrowed_to(weight, source.type)

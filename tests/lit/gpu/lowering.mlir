@@ -12,7 +12,6 @@
 // MATH-NOT: math.sin
 
 // HOST:     func.func @f
-// HOST:       call @stepwell_write_request3
 // HOST:       call @stepwell_launch_request5
 // HOST:       call @stepwell_read_request3
 // HOST-NOT:   gpu.launch_func
@@ -27,10 +26,9 @@
 
 // EARLY: error: {{.*}}must be lowered by sw-gpu-host first
 module attributes {gpu.container_module} {
-  func.func @f(%x: memref<?xf32>, %value: f32) -> f32 {
+  func.func @f(%x: memref<?xf32>) -> f32 {
     %one = arith.constant 1 : index
     %two = arith.constant 2 : index
-    memref.store %value, %x[%one] : memref<?xf32>
     gpu.launch_func @kernels::@sine_0 blocks in (%one, %one, %one) threads in (%two, %one, %one) args(%x : memref<?xf32>)
     %result = memref.load %x[%one] : memref<?xf32>
     return %result : f32

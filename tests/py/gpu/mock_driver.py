@@ -92,6 +92,10 @@ class Driver:
         self._handles.append(thing)
         return len(self._handles) - 1
 
+    @takes(c_char_p, POINTER(c_uint64), c_int, c_uint64, POINTER(c_int), needs_context=False)
+    def cuGetProcAddress(self, name, function, version, flags, status):
+        function[0], status[0] = self._resolve(name), 0
+
     @takes(c_uint, needs_context=False)
     def cuInit(self, flags):
         assert flags == 0
@@ -123,7 +127,9 @@ class Driver:
 
     @takes(POINTER(Handle))
     def cuCtxPopCurrent(self, context):
-        context[0] = CONTEXT + self._contexts[threading.get_ident()].pop()
+        popped = self._contexts[threading.get_ident()].pop()
+        if context:
+            context[0] = CONTEXT + popped
 
     @takes(POINTER(Handle), c_int)
     def cuDeviceGetMemPool(self, pool, device):
@@ -219,7 +225,9 @@ class Driver:
         parameters, threads = re.search(rf"\.entry {name}\((.*?)\)\s*\.maxntid (\d+)", text, re.DOTALL).groups()
         declared = re.findall(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", parameters, re.MULTILINE)
         sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
-        function[0] = self._handle((self.simulator.load(self._twins[text], [name])[0], sizes, int(threads), device))
+        function[0] = self._handle(
+            (self.simulator.load(self._twins[text], [name])[0].launch, sizes, int(threads), device)
+        )
 
     @takes(Handle, *[c_uint] * 7, Handle, POINTER(c_uint64), c_uint64)
     def cuLaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, stream, parameters, extra):

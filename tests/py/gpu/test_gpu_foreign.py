@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from devices import numbers
 from promise import assert_equal
-from simulated import numbers
 from standins import CupyArray, TorchTensor, as_array, as_tensor, cuda_torch, cupy
 
 import stepwell as sw

@@ -1,13 +1,13 @@
-"""Each family of kernels is chosen where it should be, and agrees with NumPy on the simulator."""
+"""Each family of kernels is chosen where it should be, and agrees with NumPy."""
 
 import hypothesis
 import numpy as np
 import pytest
+from devices import DEVICE, assert_on_device, families, numbers, on_device
 from fuzzing import oracle
 from fuzzing.generator import SETTINGS, programs
 from promise import assert_equal, assert_same_call
 from ptxas import assembled
-from simulated import assert_simulated, families, numbers, on_simulator
 
 import stepwell as sw
 
@@ -20,7 +20,7 @@ def test_elementwise_takes_any_length_and_alignment(dynamic):
         y += x
         return x * y + 1
 
-    compiled, x = on_simulator(f, dynamic=dynamic), numbers(1100)
+    compiled, x = on_device(f, dynamic=dynamic), numbers(1100)
     for start, length in [(0, 1024), (1, 1024), (3, 1027), (2, 3)] + [(0, 0)] * dynamic:
         assert_same_call(compiled, f, lambda s=start, n=length: (abs(x)[s : s + n], abs(x[::-1])[:n]))
     assert "ld.global.v4" in compiled.lower(x, x.copy()).ir("ptx")
@@ -33,7 +33,7 @@ def test_reductions_along_rows_columns_and_all(shape, dynamic):
         return x.sum(0), x.max(1), (x * x).sum(), k.min(1), k.any(0)
 
     k = np.random.default_rng(0).integers(-100, 100, shape, np.int8)
-    compiled = assert_simulated(f, numbers(*shape, dtype=np.float64), k, dynamic=dynamic)
+    compiled = assert_on_device(f, numbers(*shape, dtype=np.float64), k, dynamic=dynamic)
     assert "nvvm.shfl.sync" in compiled.lower(numbers(*shape, dtype=np.float64), k).ir("nvvm")
 
 
@@ -44,7 +44,7 @@ def test_a_normalisation_of_rows_is_one_kernel(shape):
         weights = np.exp(x - x.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True)
 
-    assert assert_simulated(f, numbers(*shape)).stats.launches == 1
+    assert assert_on_device(f, numbers(*shape)).stats.launches == 1
 
 
 def test_rows_that_need_other_rows_wait_for_them():
@@ -52,7 +52,7 @@ def test_rows_that_need_other_rows_wait_for_them():
         totals = x.sum(1)
         return x * totals[::-1, None] + totals
 
-    assert assert_simulated(f, numbers(70, 70)).stats.launches > 1
+    assert assert_on_device(f, numbers(70, 70)).stats.launches > 1
 
 
 def test_a_total_stays_on_the_device():
@@ -61,15 +61,15 @@ def test_a_total_stays_on_the_device():
             x = x / np.sqrt((x * x).sum()) + 1
         return x
 
-    compiled = assert_simulated(f, numbers(300), 30, dynamic=True)
+    compiled = assert_on_device(f, numbers(300), 30, dynamic=True)
     assert "read_request" not in compiled.lower(numbers(300), 30).ir("nvvm")
 
 
 def test_a_long_sum_is_as_accurate_as_numpys():
     x = np.full((1030, 1 << 10), 0.1, np.float32)
-    assert_simulated(lambda x: x.sum(), x, agree=assert_equal)
+    assert_on_device(lambda x: x.sum(), x, agree=assert_equal)
     x[5, 5] = np.inf
-    assert_simulated(lambda x: x.sum(), x, agree=assert_equal)
+    assert_on_device(lambda x: x.sum(), x, agree=assert_equal)
 
 
 @DYNAMIC
@@ -79,7 +79,7 @@ def test_scans(shape, axis, dynamic):
         return np.cumsum(x, axis), np.maximum.accumulate(x, axis), np.cumsum(k, axis), np.cumprod(1 + x / 99, axis)
 
     x = numbers(*shape, dtype=np.float64)
-    compiled = assert_simulated(f, x, (x * 9).astype(np.int16), dynamic=dynamic)
+    compiled = assert_on_device(f, x, (x * 9).astype(np.int16), dynamic=dynamic)
     kinds = families(compiled, x, (x * 9).astype(np.int16))
     assert kinds.count("scan") == 3 or shape[-1] == 1100
 
@@ -90,7 +90,7 @@ def test_scatter_leaves_the_last_of_equal_indices(dynamic):
         x[at] = values
 
     args = np.zeros(50), np.random.default_rng(0).integers(-20, 30, 1000), np.arange(1000.0)
-    assert "scatter_claim" in families(assert_simulated(f, *args, dynamic=dynamic), *args)
+    assert "scatter_claim" in families(assert_on_device(f, *args, dynamic=dynamic), *args)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_scatter_combines_atomically_where_order_cannot_matter(ufunc, dtype, sca
 
     at = np.random.default_rng(0).integers(0, 7, 300)
     args = (np.ones(7) * scale).astype(dtype), at, ((at + 1) * scale).astype(dtype)
-    assert families(assert_simulated(f, *args, agree=assert_equal), *args)[-1] == family
+    assert families(assert_on_device(f, *args, agree=assert_equal), *args)[-1] == family
 
 
 @pytest.mark.parametrize("bad", [50, -51])
@@ -120,16 +120,16 @@ def test_bad_indices_are_reported_as_on_the_cpu(bad):
 
     x, at = numbers(50), np.arange(300) % 50
     at[123] = bad
-    assert_same_call(on_simulator(f), f, x, at)
+    assert_same_call(on_device(f), f, x, at)
     with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 50"):
-        on_simulator(f)(x, at)
+        on_device(f)(x, at)
 
 
 @DYNAMIC
 def test_sorting_is_stable_with_nan_last(dynamic):
     x = numbers(3, 77).round(1)
     x[1, ::9] = np.nan
-    assert_simulated(lambda x: (np.sort(x), np.argsort(x, axis=0, kind="stable")), x, dynamic=dynamic)
+    assert_on_device(lambda x: (np.sort(x), np.argsort(x, axis=0, kind="stable")), x, dynamic=dynamic)
 
 
 def test_a_scalar_loop_is_one_launch_and_stops_at_its_error():
@@ -141,7 +141,7 @@ def test_a_scalar_loop_is_one_launch_and_stops_at_its_error():
             at = following[at]
         return total
 
-    compiled = on_simulator(f, dynamic=True)
+    compiled = on_device(f, dynamic=True)
     assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 200)
     assert compiled.stats.launches == 1
     assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 300)
@@ -153,7 +153,7 @@ def test_a_loop_over_time_is_a_loop_of_launches():
             x = np.roll(x, 1) * 0.5 + x
         return x
 
-    compiled = assert_simulated(f, numbers(300), 40, dynamic=True)
+    compiled = assert_on_device(f, numbers(300), 40, dynamic=True)
     assert compiled.stats.launches >= 40 > 10 * len(set(families(compiled, numbers(300), 40)))
 
 
@@ -163,7 +163,7 @@ def test_a_fallback_gets_copies_of_its_operands():
         rng.shuffle(y)
         return y + rng.random(9)
 
-    compiled, x = sw.compile(f, backend="cuda-sim"), numbers(9, 40, dtype=np.float64)
+    compiled, x = sw.compile(f, backend=DEVICE), numbers(9, 40, dtype=np.float64)
     np.testing.assert_allclose(compiled(x, np.random.default_rng(1)), f(x, np.random.default_rng(1)))
     assert compiled.stats.fallbacks >= 2
     assert compiled.stats.launches
@@ -181,8 +181,8 @@ def test_math_needs_no_library_for_any_argument(dtype):
     edges = [0, 1, np.inf, np.nan, limits.max, limits.smallest_subnormal, 27, np.log(limits.max) + 0.5, 2**18 * np.pi]
     x = np.concatenate([sizes, numbers(100, dtype=dtype) * 3, np.array(edges, dtype)])
     x = np.concatenate([x, -x])
-    assert_same_call(on_simulator(f), f, x, np.roll(x, 7))
-    assembled(on_simulator(f).lower(x, x.copy()).ir("ptx"), ["sm_80"])
+    assert_same_call(on_device(f), f, x, np.roll(x, 7))
+    assembled(on_device(f).lower(x, x.copy()).ir("ptx"), ["sm_80"])
 
 
 def test_generated_programs_keep_the_promise():
@@ -191,7 +191,7 @@ def test_generated_programs_keep_the_promise():
     @hypothesis.settings(SETTINGS, max_examples=20, derandomize=True)
     @hypothesis.given(programs())
     def check(program):
-        verdict = oracle.judge(program, "cuda-sim")
+        verdict = oracle.judge(program, DEVICE)
         assert verdict.kind not in oracle.FAULTS, f"{verdict.kind}: {verdict.detail}"
         kinds.append(verdict.kind)
 

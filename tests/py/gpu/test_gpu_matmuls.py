@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
+from devices import assert_on_device, families, numbers, on_device
 from ptxas import assembled
-from simulated import assert_simulated, families, numbers, on_simulator
 
 
 def close(tolerance):
@@ -23,8 +23,8 @@ def layer(x, weights, bias):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
 def test_a_product_and_its_epilogue_are_one_kernel(dtype, dynamic):
     args = [(numbers(*shape) * 2).astype(dtype) for shape in [(2, 70, 37), (37, 67), (67,)]]
-    compiled = assert_simulated(layer, *args, dynamic=dynamic, agree=close(3e-2 if dtype == np.float16 else 1e-4))
-    assert families(compiled, *args) == ["matmul"]
+    compiled = assert_on_device(layer, *args, dynamic=dynamic, agree=close(3e-2 if dtype == np.float16 else 1e-4))
+    assert (compiled.stats.launches, families(compiled, *args)[-1]) == (1, "matmul")
     assert ("mma.sync" in compiled.lower(*args).ir("ptx")) == (dtype == np.float16)
 
 
@@ -32,16 +32,16 @@ def test_a_product_and_its_epilogue_are_one_kernel(dtype, dynamic):
 @pytest.mark.parametrize("orders", ["CF", "FC"])
 def test_operands_may_lie_either_way(orders, dtype):
     a, b = (np.array(numbers(*shape) * 3, np.int8) for shape in [(72, 80), (80, 24)])
-    assert_simulated(lambda a, b: a @ b, a.astype(dtype, orders[0]), b.astype(dtype, orders[1]), agree=close(0))
+    assert_on_device(lambda a, b: a @ b, a.astype(dtype, orders[0]), b.astype(dtype, orders[1]), agree=close(0))
 
 
 def test_few_long_sums_are_cut_into_parts():
     args = numbers(9000, 9, dtype=np.float64), numbers(9000, 10, dtype=np.float64)
-    assert families(assert_simulated(lambda a, b: a.T @ b, *args), *args) == ["reduction"] * 2
+    assert families(assert_on_device(lambda a, b: a.T @ b, *args), *args) == ["reduction"] * 2
 
 
 def test_a_product_over_nothing_is_zero():
-    compiled = assert_simulated(lambda a, b: a @ b, numbers(9, 5), numbers(5, 11), dynamic=True)
+    compiled = assert_on_device(lambda a, b: a @ b, numbers(9, 5), numbers(5, 11), dynamic=True)
     assert np.array_equal(compiled(numbers(9, 0), numbers(0, 11)), np.zeros((9, 11)))
 
 
@@ -49,15 +49,15 @@ def test_an_epilogue_does_not_overwrite_what_the_product_still_reads():
     def f(x, w):
         x += x @ w
 
-    assert_simulated(f, numbers(70, 130), numbers(130, 130))
+    assert_on_device(f, numbers(70, 130), numbers(130, 130))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_large_tiles(dtype):
     args = [(numbers(*shape) * 3).astype(np.int8).astype(dtype) for shape in [(1283, 16), (16, 1288), (1288,)]]
-    assert_simulated(layer, *args, agree=close(0))
+    assert_on_device(layer, *args, agree=close(0))
     large = [np.empty(shape, dtype) for shape in [(4096, 4096), (4096, 4096), (4096,)]]
-    assert not assembled(on_simulator(layer).lower(*large).ir("ptx"))
+    assert not assembled(on_device(layer).lower(*large).ir("ptx"))
 
 
 def attention(q, k, v):
@@ -84,7 +84,7 @@ def causal_attention(q, k, v):
 )
 def test_attention_is_one_kernel_without_spills(function, dtype, features, dynamic):
     args = [numbers(*shape, dtype=dtype) for shape in [(2, 69, 20), (2, 75, 20), (2, 75, features)]]
-    compiled = assert_simulated(function, *args, dynamic=dynamic, agree=close(5e-3 if dtype == np.float16 else 1e-5))
+    compiled = assert_on_device(function, *args, dynamic=dynamic, agree=close(5e-3 if dtype == np.float16 else 1e-5))
     assert [family for family in families(compiled, *args) if family != "elementwise"] == ["attention"]
     assert not assembled(compiled.lower(*args).ir("ptx"))
 
@@ -122,7 +122,7 @@ def test_a_plain_softmax_takes_one_pass_whatever_its_rows_hold(function, passes)
     args = np.round(numbers(12, 9)), np.round(numbers(150, 9)) / 4, v, mask
 
     with np.errstate(all="ignore"):
-        compiled, want = on_simulator(function), function(*args)
+        compiled, want = on_device(function), function(*args)
     got = compiled(*args)
     for ours, theirs in zip(got, want, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
@@ -132,7 +132,7 @@ def test_a_plain_softmax_takes_one_pass_whatever_its_rows_hold(function, passes)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_whole_tiles_are_double_buffered_where_they_are_aligned(dtype):
     """One program meets inner blocks with a ragged end, edge blocks, and rows that start off a vector's boundary."""
-    compiled = on_simulator(lambda a, b: a @ b, dynamic=True)
+    compiled = on_device(lambda a, b: a @ b, dynamic=True)
     for depth, offset in [(104, 0), (104, 1), (99, 0)]:
         a = np.round(numbers(70 * depth + 1) * 2).astype(dtype)[offset:][: 70 * depth].reshape(70, depth)
         b = np.round(numbers(depth, 136) * 2).astype(dtype)
@@ -147,4 +147,4 @@ def test_weights_that_are_returned_are_not_fused_away():
         return weights, weights @ v
 
     args = numbers(20, 9), numbers(30, 9), numbers(30, 10)
-    assert "attention" not in families(assert_simulated(f, *args), *args)
+    assert "attention" not in families(assert_on_device(f, *args), *args)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from devices import assert_on_device
 from ptxas import assembled
-from simulated import assert_simulated
 
 from benchmarks.catalog import all_benchmarks
 
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[3]
 @pytest.mark.parametrize("name", all_benchmarks())
 def test_benchmark_agrees_with_numpy_and_assembles(name):
     benchmark = all_benchmarks()[name]
-    compiled = assert_simulated(benchmark.function, *benchmark.arguments(benchmark.test_size))
+    compiled = assert_on_device(benchmark.function, *benchmark.arguments(benchmark.test_size))
     ptx = compiled.lower(*benchmark.arguments(benchmark.test_size)).ir("ptx")
     assert not [kernel for kernel in assembled(ptx) if kernel.startswith(("matmul", "attention"))]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from devices import numbers
 from mlir import ir
-from simulated import numbers
 
 import stepwell as sw
 from stepwell.passes import emit

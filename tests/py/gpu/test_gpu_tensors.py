@@ -6,8 +6,8 @@ import zipfile
 
 import numpy as np
 import pytest
+from devices import numbers, on_device
 from promise import assert_equal
-from simulated import numbers, on_simulator
 
 import stepwell as sw
 from stepwell.runtime.cuda.device import find_device
@@ -142,7 +142,7 @@ def test_dlpack_shares_device_memory_and_keeps_it_alive():
 
 
 def test_a_call_frees_its_memory_even_when_it_fails():
-    compiled = on_simulator(lambda x, at: (x - x.mean())[at])
+    compiled = on_device(lambda x, at: (x - x.mean())[at])
     gc.collect()
     live = find_device(SIM).allocations
     compiled(numbers(99), np.arange(50))

@@ -1,14 +1,13 @@
 """PyTorch programs on the simulator, and CUDA tensors as far as a machine without a GPU has them."""
 
-import contextlib
 import copy
 import types
 
 import numpy as np
 import pytest
 import torch
+from devices import DEVICE, numbers
 from ptxas import assembled
-from simulated import numbers
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -32,8 +31,8 @@ def graphs(monkeypatch):
     return seen
 
 
-def simulated(function, dynamic=None):
-    options = {"backend": "cuda-sim", "fallback": False}
+def on_device(function, dynamic=None):
+    options = {"backend": DEVICE, "fallback": False}
     return torch.compile(function, backend="stepwell", fullgraph=True, dynamic=dynamic, options=options)
 
 
@@ -55,7 +54,7 @@ class Transformer(nn.Module):
 def test_a_transformer_of_two_layers_and_its_gradients(graphs):
     model, tokens, launches = Transformer(), torch.randint(11, (2, 19)), backend.stats.launches
     twin = copy.deepcopy(model)
-    got, want = simulated(model)(tokens), twin(tokens)
+    got, want = on_device(model)(tokens), twin(tokens)
     got.square().mean().backward()
     want.square().mean().backward()
     assert_close((got, [p.grad for p in model.parameters()]), (want, [p.grad for p in twin.parameters()]))
@@ -66,33 +65,33 @@ def test_a_transformer_of_two_layers_and_its_gradients(graphs):
 
 def test_bfloat16_products_run_on_tensor_cores(graphs):
     x, weights, bias = (torch.randint(-3, 4, shape).bfloat16() for shape in [(2, 35, 72), (67, 72), (67,)])
-    assert_close(simulated(nn.functional.linear)(x, weights, bias), nn.functional.linear(x, weights, bias))
+    assert_close(on_device(nn.functional.linear)(x, weights, bias), nn.functional.linear(x, weights, bias))
     assert "f32.bf16.bf16.f32" in (ptx := graphs[0].ir("ptx"))
     assert not assembled(ptx)
 
 
 def test_a_bad_index_is_raised():
     with pytest.raises(IndexError):
-        simulated(lambda x, at: x[at] * 2)(torch.ones(5), torch.tensor([1, 5]))
+        on_device(lambda x, at: x[at] * 2)(torch.ones(5), torch.tensor([1, 5]))
 
 
 def test_cuda_tensors_are_passed_by_address_on_the_current_stream(graphs, monkeypatch):
     """This build of torch has only fake CUDA tensors. Their stand-ins here lie in the simulator's memory."""
     with FakeTensorMode():
         module = make_fx(lambda x: x.mul(2).sum(0))(torch.empty(9, 40, device="cuda:0"))
-    simulator, streams, gpu = find_device("cuda-sim"), [], torch.device("cuda:0")
+    simulator, streams = find_device("cuda-sim"), []
 
     def on_gpu(array):
         tensor = sw.Tensor(array).to("cuda-sim")
         address = ghost_of(tensor.data).ctypes.data
-        return types.SimpleNamespace(tensor=tensor, is_cuda=True, device=gpu, data_ptr=lambda: address)
+        return types.SimpleNamespace(tensor=tensor, get_device=lambda: 0, data_ptr=lambda: address)
 
     backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])
     assert [graph.backend for graph in graphs] == ["cuda"]
     monkeypatch.setattr(backend, "CUDA", "cuda-sim")
     monkeypatch.setattr(device_launcher, "find_device", {"cuda:0": simulator}.get)
-    monkeypatch.setattr(simulator, "using", lambda stream=0: contextlib.nullcontext(streams.append(stream)))
-    monkeypatch.setattr(torch.cuda, "current_stream", {gpu: types.SimpleNamespace(cuda_stream=7)}.get)
+    monkeypatch.setattr(simulator, "enter", lambda stream=1: streams.append(stream) or 1)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {0: 7}.get, raising=False)
     monkeypatch.setattr(torch, "empty_strided", lambda shape, _, dtype, device: on_gpu(np.empty(shape, np.float32)))
     result = backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])([on_gpu(numbers(9, 40))])
     np.testing.assert_allclose(result.tensor.numpy(), numbers(9, 40).sum(0) * 2, atol=1e-5)
@@ -119,7 +118,7 @@ def by_definition(name, q, k, v, bias):
 def test_attention_and_its_gradients(name, dynamic):
     ours = [torch.randn(shape) for shape in [(2, 3, 19, 8), (2, 3, 21, 8), (2, 3, 21, 8), (2, 1, 19, 21)]]
     learned = [each.requires_grad_() for each in ours[: 4 if name == "efficient" else 3]]
-    got = simulated(lambda *args: VARIANTS[name](*args)[:2], dynamic=dynamic)(*ours)
+    got = on_device(lambda *args: VARIANTS[name](*args)[:2], dynamic=dynamic)(*ours)
     want = by_definition(name, *ours)
     assert_close((got[0], got[1].flatten(2)[..., :19]), want)
     gradient = torch.randn_like(want[0])
@@ -154,7 +153,7 @@ class Residual(nn.Module):
 def test_a_residual_block_trains_with_cudnns_batch_norm():
     model, x = Residual(), torch.randn(3, 4, 6, 6)
     twin = copy.deepcopy(model)
-    got, want = simulated(model)(x, aten.cudnn_batch_norm.default), twin(x, aten.native_batch_norm)
+    got, want = on_device(model)(x, aten.cudnn_batch_norm.default), twin(x, aten.native_batch_norm)
     got.square().sum().backward()
     want.square().sum().backward()
     assert_close(
@@ -186,5 +185,5 @@ def test_attention_that_is_written_out_over_batch_and_heads_is_fused(graphs):
         return (q @ k.transpose(2, 3) / 3).masked_fill(hidden, -torch.inf).softmax(-1) @ v
 
     args = *torch.randn(3, 2, 3, 19, 9).unbind(), torch.rand(2, 1, 19, 19) < 0.3
-    assert_close(simulated(attention)(*args), attention(*args))
+    assert_close(on_device(attention)(*args), attention(*args))
     assert "@attention_0" in graphs[0].ir("gpu")

@@ -8,8 +8,8 @@ import threading
 import mock_driver
 import numpy as np
 import pytest
+from devices import numbers
 from promise import assert_equal, assert_same_call
-from simulated import numbers
 from standins import cuda_torch, cupy
 
 import stepwell as sw

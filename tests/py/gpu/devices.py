@@ -1,6 +1,7 @@
-"""Runs functions on the simulator."""
+"""Runs functions on the simulator, or under `make test-gpu` on a GPU."""
 
 import copy
+import os
 import re
 
 import numpy as np
@@ -8,18 +9,20 @@ import numpy as np
 import stepwell as sw
 from benchmarks.catalog import assert_agrees
 
+DEVICE = os.environ.get("STEPWELL_TEST_DEVICE", "cuda-sim")
+
 
 def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
-def on_simulator(function, **options):
-    return sw.compile(function, backend="cuda-sim", fullgraph=True, **options)
+def on_device(function, **options):
+    return sw.compile(function, backend=DEVICE, fullgraph=True, **options)
 
 
-def assert_simulated(function, *args, dynamic=None, agree=assert_agrees):
+def assert_on_device(function, *args, dynamic=None, agree=assert_agrees):
     """Kernels ran, and gave NumPy's results and writes. Returns the compiled function."""
-    compiled, ours, theirs = on_simulator(function, dynamic=dynamic), copy.deepcopy(args), copy.deepcopy(args)
+    compiled, ours, theirs = on_device(function, dynamic=dynamic), copy.deepcopy(args), copy.deepcopy(args)
     got, want = compiled(*ours), function(*theirs)
     agree((got, ours) if want is not None else ours, (want, theirs) if want is not None else theirs)
     assert compiled.stats.launches
