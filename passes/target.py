@@ -94,6 +94,10 @@ def shipped(cpu: str = "") -> str:
     return cpu if target.name in (cpu or os.environ.get("STEPWELL_CPU"), target.level) else target.level
 
 
+# The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 matmuls.
+PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, False, False, 0, 0)
+
+
 @functools.cache
 def _host() -> Target:
     best = next((target for target in TARGETS.values() if target.runs_here), None)

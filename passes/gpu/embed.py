@@ -10,15 +10,12 @@ from ...runtime.cuda import abi
 from .. import emit
 from ..base import Pass
 from ..llvm import codegen
-from ..target import Target, find_target
+from ..target import PTX_TARGET, find_target
 from ..walk import body_of, find, ops_in
 from .kernels import kernel_modules
 from .serving import define_server
 from .simulator import simulator_object
 from .to_nvvm import require_no_launches
-
-# The driver compiles PTX for any newer GPU. 7.0 is the first version with bfloat16 matmuls.
-PTX_TARGET = Target("sm_80", "nvptx64-nvidia-cuda", "+ptx70", 128, 255, True, False, False, 0, 0)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from ...runtime.cuda.abi import MAX_THREADS
 from .. import emit
 from ..analysis.polynomial import Size
 from ..emit import Operand, Val
@@ -130,14 +131,18 @@ class Kernels:
         self._names: dict[str, str] = {}
 
     def launch(
-        self, family: str, blocks: Size, threads: int, body: Callable[[Thread], object], min_blocks_per_sm: int = 0
+        self, family: str, blocks: Size, threads: Size, body: Callable[[Thread], object], min_blocks_per_sm: int = 0
     ) -> None:
         """Run `body` in each thread. It may use any of the host's scalars and buffers. `blocks` may be zero.
 
         With `min_blocks_per_sm`, ptxas uses as many registers as still let that many blocks fit on a multiprocessor.
         Without it, ptxas may spill to fit one more block, or use so many registers that one fewer fits.
         """
-        attributes = {"gpu.kernel": ir.UnitAttr.get(), "known_block_size": emit.segments(threads, 1, 1)}
+        attributes = {"gpu.kernel": ir.UnitAttr.get()}
+        if isinstance(threads, int):
+            attributes["known_block_size"] = emit.segments(threads, 1, 1)
+        else:
+            attributes["nvvm.maxntid"] = emit.segments(MAX_THREADS, 1, 1)
         if min_blocks_per_sm:
             attributes["nvvm.minctasm"] = ir.IntegerAttr.get(emit.integer(32), min_blocks_per_sm)
         with ir.InsertionPoint(self._body):
@@ -151,7 +156,7 @@ class Kernels:
         one = emit.as_index(1)
         emit.create(
             "gpu.launch_func",
-            [size(blocks), one, one, emit.as_index(threads), one, one, *captures],
+            [size(blocks), one, one, size(threads), one, one, *captures],
             kernel=ir.SymbolRefAttr.get([_MODULE, name]),
             operandSegmentSizes=emit.segments(0, *[1] * 6, 0, 0, 0, 0, len(captures), 0),
         )

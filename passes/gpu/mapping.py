@@ -1,7 +1,7 @@
 """The pass that chooses a schedule for each nest, and replaces the nest with a kernel launch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -23,8 +23,8 @@ from .schedules.elementwise import launch_elementwise, launch_store
 from .schedules.matmul import find_epilogue, launch_matmul, result_stores
 from .schedules.matmul_matching import Matmul, find_matmul
 from .schedules.reductions import launch_reduction
-from .schedules.rows import find_row_stages, launch_rows
-from .schedules.scalar_loops import launch_scalar_loop, scalar_loops
+from .schedules.rows import find_rows
+from .schedules.scalar_loops import launch_scalar_loops
 from .schedules.scans import launch_scan, scanned_axis
 from .schedules.scatter import launch_scatter
 
@@ -40,9 +40,7 @@ class MapToGpu(Pass):
         for function in functions(module):
             _hoist_tables(function)
             remove_unused(function)
-            for loop in scalar_loops(function):
-                with ex.rewriting(), ir.InsertionPoint(loop), loop.location:
-                    launch_scalar_loop(kernels, loop)
+            launch_scalar_loops(kernels, function, Aliases(function))
             with ex.rewriting():
                 aliases, scalars = Aliases(function), DeviceScalars(function)
                 for block in list(blocks_outside_nests(function)):
@@ -84,11 +82,10 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
                 _launch_matmul(
                     kernels, matmul, epilogue, functools.partial(_launch, kernels, nests.pop(epilogue.ops[-1]), aliases)
                 )
-        elif matmul is None and (stages := find_row_stages(nest, later, nests, aliases)):
-            with ir.InsertionPoint(stages[-1].ops[-1]), op.location:
-                launch_rows(kernels, stages)
-            for stage in stages[1:]:
-                del nests[stage.ops[-1]]
+        elif matmul is None and (rows := find_rows(nest, later, nests, aliases)):
+            members = [nest, *(nests.pop(stage.ops[-1]) for stage in rows.stages[1:])]
+            with ir.InsertionPoint(rows.ops[-1]), op.location:
+                rows.launch(kernels, functools.partial(_launch_each, kernels, members, aliases))
         else:
             with ir.InsertionPoint(op), op.location:
                 _launch(kernels, nest, aliases)
@@ -103,6 +100,11 @@ def _launch_matmul(
         own()
     else:
         launch_gemm(kernels, gemm, launch_epilogue, own)
+
+
+def _launch_each(kernels: Kernels, nests: Sequence[Nest], aliases: Aliases) -> None:
+    for nest in nests:
+        _launch(kernels, nest, aliases)
 
 
 def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:

@@ -1,6 +1,7 @@
 """Emits one thread's share of a flat nest: one point, or a run of adjacent points loaded and stored as a vector."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from ..nests import expr as ex
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr
 from ..nests.nest import Nest, Store, position, stride_along
+from ..nests.scalar_ops import bfloat16_source
 from .kernels import VECTOR_BYTES, address_of, divided, load, size, store
 
 Indices: TypeAlias = Mapping[int, Val]
@@ -23,8 +25,17 @@ _MAX_LANES = 8
 _MAX_COPIED_NODES = 400
 
 
+class _Emitter(ScalarEmitter):
+    def _scalar(self, expr: Expr) -> Val:
+        if (source := bfloat16_source(expr)) is None:
+            return super()._scalar(expr)
+        # Unlike a CPU's, a GPU's instruction keeps subnormals.
+        rounded = self.scalar(source).convert("arith.truncf", ir.BF16Type.get())
+        return rounded.convert("arith.bitcast", emit.integer(16))
+
+
 def point(indices: Indices) -> ScalarEmitter:
-    emitter = ScalarEmitter()
+    emitter = _Emitter()
     emitter.known.update({("size", ex.dim(loop)): index for loop, index in indices.items()})
     return emitter
 
@@ -62,14 +73,20 @@ def may_be_aligned(access: Expr, axis: int, width: int) -> bool:
     return all(factor % width == 0 for atoms, factor in rest.items() if all(atom.name == "dim" for atom in atoms))
 
 
-def run_width(nest: Nest, axis: int) -> int:
-    """How many points along `axis` a thread takes."""
-    moving = [access for access in nest.accesses if is_contiguous(access, axis)]
-    width, extent = min(map(vector_width, moving), default=1), nest.extents[axis]
-    while width * len(nest.nodes) > _MAX_COPIED_NODES and width > 1:
-        width //= 2
+def common_width(accesses: Iterable[Expr], axis: int, extent: Size, limit: int = _MAX_LANES) -> int:
+    """The length of the vectors along `axis` that suit all the accesses."""
+    moving = [access for access in accesses if is_contiguous(access, axis)]
+    width = min(limit, min(map(vector_width, moving), default=1))
     is_long = not isinstance(extent, int) or extent >= width
     return width if is_long and all(may_be_aligned(access, axis, width) for access in moving) else 1
+
+
+def run_width(nest: Nest, axis: int) -> int:
+    """How many points along `axis` a thread takes."""
+    limit = _MAX_LANES
+    while limit * len(nest.nodes) > _MAX_COPIED_NODES and limit > 1:
+        limit //= 2
+    return common_width(nest.accesses, axis, nest.extents[axis], limit)
 
 
 def all_of(conditions: Iterable[Val]) -> Val:
@@ -102,11 +119,14 @@ def store_vector(vector: Val, memory: Val, place: Val) -> None:
 class Run:
     """`width` points along `axis`, from `indices`, which must lie in the nest. Lanes past its end repeat the last."""
 
-    def __init__(self, indices: Indices, axis: int, width: int, extent: Size) -> None:
+    def __init__(self, indices: Indices, axis: int, width: int, extent: Size, is_whole: bool = False) -> None:
         self.axis, self.width = axis, width
         start, end = indices[axis], size(extent)
-        self.inside = [start + lane < end for lane in range(width)]
-        self._steps = [emit.as_index(0), *((end - 1 - start).min(lane) for lane in range(1, width))]
+        if is_whole:
+            self.inside, self._steps = [emit.const(emit.integer(1), 1)] * width, [*map(emit.as_index, range(width))]
+        else:
+            self.inside = [start + lane < end for lane in range(width)]
+            self._steps = [emit.as_index(0), *((end - 1 - start).min(lane) for lane in range(1, width))]
         self.points = [point({**indices, axis: start + step}) for step in self._steps]
 
     def give(self, expr: Expr, values: Sequence[Val]) -> None:
@@ -130,20 +150,10 @@ class Run:
         return all_of(conditions)
 
     def fetch(self, loads: Iterable[Expr]) -> None:
-        """Load the contiguous ones now, all together, and as vectors if their addresses allow."""
-        wanted = [each for each in loads if self._is_vectorizable(each) and each not in self.points[0].known]
-        if places := self._places(wanted):
-            vectors = emit.if_else(
-                self._is_whole_and_aligned(places),
-                lambda: [load_vector(memory, place, self.width) for memory, place in places],
-                lambda: [vector_of([load(memory, place + step) for step in self._steps]) for memory, place in places],
-                [ir.VectorType.get([self.width], ex.mlir_type(each.type)) for each in wanted],
-            )
-            for each, vector in zip(wanted, vectors, strict=True):
-                self.give(each, lanes_of(vector))
+        fetch_together([self], loads)
 
-    def write(self, stores: Sequence[Store]) -> None:
-        """Emit the stores. All their loads come before the first store."""
+    def write(self, stores: Sequence[Store], condition: Val | None = None) -> None:
+        """Emit the stores, which happen only if `condition` holds. All their loads come before the first store."""
         values = [self.values(each.value) for each in stores]
         places = [[emitter.size(position(each.place)) for emitter in self.points] for each in stores]
 
@@ -160,10 +170,32 @@ class Run:
             for each, own_values, own_places in zip(stores, values, places, strict=True):
                 store_vector(vector_of(own_values), Val(each.memory.value), own_places[0])
 
-        if stores and all(self._is_vectorizable(each.place) for each in stores):
-            emit.if_else(self._is_whole_and_aligned(self._places(each.place for each in stores)), whole, lane_by_lane)
-        elif stores:
-            lane_by_lane()
+        def either() -> None:
+            if all(self._is_vectorizable(each.place) for each in stores):
+                emit.if_else(self._is_whole_and_aligned(starts), whole, lane_by_lane)
+            else:
+                lane_by_lane()
+
+        starts = self._places(each.place for each in stores)
+        if stores:
+            either() if condition is None else emit.if_else(condition, either)
+
+
+def fetch_together(runs: Sequence[Run], loads: Iterable[Expr]) -> None:
+    """Load the contiguous ones now, for all the runs at once, and as vectors if their addresses allow."""
+    wanted = [each for each in loads if runs[0]._is_vectorizable(each) and each not in runs[0].points[0].known]
+    if not wanted:
+        return
+    starts = {run: run._places(wanted) for run in runs}
+    places = [(run, memory, place) for run in runs for memory, place in starts[run]]
+    vectors = emit.if_else(
+        all_of(run._is_whole_and_aligned(starts[run]) for run in runs),
+        lambda: [load_vector(memory, place, run.width) for run, memory, place in places],
+        lambda: [vector_of([load(memory, place + step) for step in run._steps]) for run, memory, place in places],
+        [ir.VectorType.get([run.width], memory.type.element_type) for run, memory, _ in places],
+    )
+    for (run, each), vector in zip(itertools.product(runs, wanted), vectors, strict=True):
+        run.give(each, lanes_of(vector))
 
 
 class Runs:
@@ -177,4 +209,5 @@ class Runs:
     def at(self, number: Val, others: Indices) -> Run:
         indices = unravelled(number, self._loops, self._counts)
         indices[self._axis] *= self._width
-        return Run({**others, **indices}, self._axis, self._width, self._extent)
+        is_whole = all(factor % self._width == 0 for factor in terms(self._extent).values())
+        return Run({**others, **indices}, self._axis, self._width, self._extent, is_whole)

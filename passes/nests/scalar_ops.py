@@ -220,6 +220,14 @@ def _to_bfloat16(x: Expr) -> Expr:
     return op("arith.trunci", select(compare("uno", x, x), 0x7FC0, rounded), type_="i16")
 
 
+def bfloat16_source(expr: Expr) -> Expr | None:
+    """`x`, if `expr` rounds the float32 `x` to bfloat16."""
+    if expr.type != "i16" or not expr.args or expr.args[0].name != "arith.select":
+        return None
+    tested = expr.args[0].args[0].args
+    return tested[0] if tested and tested[0].type == "f32" and expr is _to_bfloat16(tested[0]) else None
+
+
 def _truncate(x: Expr, bits: int) -> Expr:
     fits = compare("olt", op("math.absf", x), 2.0 ** (bits - 1))
     return op("arith.select", fits, op("arith.fptosi", x, type_=f"i{bits}"), const(f"i{bits}", -(2 ** (bits - 1))))

@@ -86,6 +86,7 @@ class Machine(enum.IntEnum):
     THREAD = 6
     EPOCH = 7  # Counts blocks and barriers.
     BLOCK_EPOCH = 8
+    IS_REVERSED = 9  # Whether blocks, warps and lanes run from the last to the first.
     NOWHERE = 16  # Faulting accesses are redirected here.
     WAITS_AT = 32
     FIBERS = WAITS_AT + MAX_THREADS

@@ -72,9 +72,11 @@ class Loaded:
     def acquire(self) -> "Call":
         """A call to close when it is over."""
         try:
-            return self.idle.pop()
+            call = self.idle.pop()
         except IndexError:
-            return Call(self)
+            call = Call(self)
+        call.loaded = self
+        return call
 
 
 def _free_tables(device: Device, tables: dict[tuple[int, int], int]) -> None:
@@ -93,8 +95,7 @@ class Call:
     """
 
     def __init__(self, loaded: Loaded) -> None:
-        # A cycle would keep the program's module and tables on the device.
-        self.loaded, self.device, self._enter = weakref.proxy(loaded), loaded.device, loaded.enter
+        self.loaded, self.device, self._enter = loaded, loaded.device, loaded.enter
         self.state = _State(**loaded.state)
         self._address = ctypes.addressof(self.state)
         self.callbacks: Sequence[Callable[[int], object]] = ()
@@ -150,7 +151,10 @@ class Call:
             self._mirrors.clear()
             while self._blocks:
                 self.device.free(self._blocks.popitem()[0])
-        self.loaded.idle.append(self)
+        # A cycle would keep the program's module and tables on the device.
+        idle = self.loaded.idle
+        del self.loaded
+        idle.append(self)
         return launches
 
     def __getitem__(self, number: int) -> Callable[[int], object]:

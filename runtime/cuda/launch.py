@@ -15,7 +15,7 @@ from ..loader import CodeObject
 from ..plan import BUFFER, Plan
 from . import memory
 from .call import Call, Loaded
-from .device import Device, find_device
+from .device import find_device
 from .libraries import library_of
 from .memory import Allocation, Resident
 
@@ -52,7 +52,7 @@ class DeviceLauncher:
         # The numbers of the slots that hold buffers.
         self.constants = [k for k, name in buffers.items() if name in constants]
         self.buffers = [k for k, name in buffers.items() if name not in constants]
-        self.uploaded: dict[Device, list[tuple[int, int, object]]] = {}
+        self.uploaded: dict[Loaded, list[tuple[int, int, object]]] = {}
         self.pack, self.unpack = formats(slot.type for slot in plan.slots).pack, formats(plan.results).unpack_from
         source = Source(plan)
         lines = [f"o{k} = {source.allocation(allocation)}" for k, allocation in enumerate(plan.allocations)]
@@ -121,7 +121,7 @@ class _Run:
     def _call(self, slots: Sequence[Any], values: list[Any]) -> tuple[int, context.Context]:
         launcher = self.launcher
         if launcher.constants:
-            for k, place, _ in launcher.uploaded.get(self.device) or self._upload(slots):
+            for k, place, _ in launcher.uploaded.get(self.call.loaded) or self._upload(slots):
                 values[k] = place
         if launcher.callbacks:
             self.call.spans = [memory.bounds(slots[k]) for k in launcher.buffers if _is_ghost(slots[k])]
@@ -132,7 +132,7 @@ class _Run:
         spans = {k: memory.bounds(slots[k]) for k in self.launcher.constants}
         words = {k: ctypes.c_uint64(high and self.call.constant(low, high - low)) for k, (low, high) in spans.items()}
         uploaded = [(k, ctypes.addressof(word), word) for k, word in words.items()]
-        return self.launcher.uploaded.setdefault(self.device, [*uploaded])
+        return self.launcher.uploaded.setdefault(self.call.loaded, [*uploaded])
 
     def _results(self, status: int, native: context.Context) -> tuple[Any, ...]:
         if status:

@@ -30,6 +30,8 @@ _MESSAGES = {
 
 class Simulator(Device):
     name = backend = abi.SIMULATOR
+    # Whether blocks, warps and lanes run from the last to the first. Trying both shows races in global memory.
+    is_reversed = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -104,7 +106,7 @@ class Simulator(Device):
             raise DeviceError(f"kernel {name} cannot have {threads} threads in a block")
         machine, simulate = self._machine, _SIMULATE(code.address(abi.SIMULATE))
         with self._running:
-            machine[Machine.FAULT] = Fault.NONE
+            machine[Machine.FAULT], machine[Machine.IS_REVERSED] = Fault.NONE, self.is_reversed
             simulate(machine.ctypes.data, code.address(name), slots, blocks, threads)
             fault, block, thread, offset, limit = machine[: Machine.FAULT_LIMIT + 1].tolist()
         if fault:

@@ -14,6 +14,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=3000, help="programs to run (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="chooses the programs (default: %(default)s)")
+    parser.add_argument("--backend", choices=["cpu", "cuda", "cuda-sim"], default="cpu", help="(default: %(default)s)")
     options, seen, faults = parser.parse_args(), set(), []
 
     @hypothesis.seed(options.seed)
@@ -21,7 +22,7 @@ def main():
     @hypothesis.given(loops.loop_programs())
     def run(program):
         try:
-            if loops.check(program):
+            if loops.check(program, options.backend):
                 seen.add(program)
         except Exception as error:
             faults.append(program)

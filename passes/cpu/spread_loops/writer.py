@@ -1,7 +1,6 @@
-"""Emits a tree's statements as scalar code. `spmd.py` extends this to one iteration in each lane."""
+"""Emits scalar code for a CPU, with polls and an undo log. `spmd.py` extends this to one iteration in each lane."""
 
 import math
-from collections.abc import Sequence
 
 from mlir import ir
 
@@ -15,12 +14,13 @@ from ...nests.memories import CAST
 from ...walk import captured_values, producer, remap_operands
 from . import tree
 from .carried_values import is_small
-from .costs import WORK_PER_CYCLE, is_expensive
+from .costs import WORK_PER_CYCLE
 from .frame import Frame
 from .memory import HeldElement
 from .plan import LoopPlan
 from .reader import TABLES
 from .saving import contiguous_index
+from .statements import StatementWriter
 from .undo_log import ARRAY_LANES, UndoLog
 from .values import Values
 
@@ -28,35 +28,12 @@ _MAX_UNPOLLED_ITERATIONS = 4096
 _MAX_UNCOUNTED_ITERATIONS = 64
 
 
-class Writer:
+class Writer(StatementWriter):
     def __init__(self, plan: LoopPlan, frame: Frame, values: Values, log: UndoLog) -> None:
-        self.plan, self.frame, self.values, self.log = plan, frame, values, log
+        super().__init__(values)
+        self.plan, self.frame, self.log = plan, frame, log
         self.partial_sums = {check for reduction in plan.reductions for check in reduction.checks}
-        # If not 0, an expensive op that depends on none of these variables has been computed elsewhere.
-        self.only = 0
         self.held: dict[tuple[ir.Value, Size], HeldElement] = {}
-
-    def statements(self, statements: Sequence[tree.Statement]) -> None:
-        for statement in statements:
-            match statement:
-                case tree.Compute() if is_expensive(statement.value) and (
-                    not self.only or statement.value.dims & self.only
-                ):
-                    self.values(statement.value)
-                case tree.Load():
-                    self.values.known[statement.result] = self.load(statement)
-                case tree.Store():
-                    self.store(statement)
-                case tree.Check() if statement in self.partial_sums:
-                    self.check(is_small(statement.condition.args[0]))
-                case tree.Check():
-                    self.check(statement.condition)
-                case tree.Branch():
-                    self.values.bind([merge.result for merge in statement.merges], self.branch(statement))
-                case tree.Loop():
-                    self.values.bind(list(statement.exits), self.loop(statement))
-                case tree.ArrayOp():
-                    self._array_op(statement)
 
     def buffer(self, value: ir.Value, uses: dict[ir.Value, Expr] | None = None) -> Val:
         """Views and constant tables are cloned rather than captured, so that `sw-vectorize` can see through them."""
@@ -80,7 +57,7 @@ class Writer:
         remap_operands(copy, replacements)
         return copy
 
-    def _array_op(self, statement: tree.ArrayOp) -> None:
+    def array_op(self, statement: tree.ArrayOp) -> None:
         for store in statement.overwrites:
             if self.buffer(store.buffer).value in self.log.buffers:
                 along = contiguous_index(statement, store)
@@ -114,66 +91,20 @@ class Writer:
     def load(self, load: tree.Load) -> Val:
         if held := self.held.get((load.buffer, load.index)):
             return held.load()
-        operands = [self.buffer(load.buffer), emit.as_index(self.values.size(load.index))]
-        return emit.op("memref.load", operands, ex.mlir_type(load.result.type))
+        return super().load(load)
 
     def store(self, store: tree.Store) -> None:
         if held := self.held.get((store.buffer, store.index)):
             held.store(self.values(store.value))
             return
-        position = emit.as_index(self.values.size(store.index))
-        self.log.scalar(self.buffer(store.buffer), position)
-        emit.create("memref.store", [self.values(store.value), self.buffer(store.buffer), position])
+        self.log.scalar(self.buffer(store.buffer), emit.as_index(self.values.size(store.index)))
+        super().store(store)
+
+    def condition_of(self, check: tree.Check) -> Expr:
+        return is_small(check.condition.args[0]) if check in self.partial_sums else check.condition
 
     def check(self, condition: Expr) -> None:
         self.frame.give_up_if(~self.values(condition))
-
-    def arm(self, branch: tree.Branch, number: int, mask: Val | None = None) -> list[Val]:
-        with self.values.scope(mask):
-            self.statements(branch.arms[number])
-            given = ((merge.result, merge.values[number]) for merge in branch.merges)
-            return [self.values.like(result, value or ex.const(result.type, 0)) for result, value in given]
-
-    def branch(self, branch: tree.Branch) -> list[Val]:
-        types = [self.values.type_of(merge.result) for merge in branch.merges]
-        arms = (lambda: self.arm(branch, 0)), (lambda: self.arm(branch, 1))
-        return emit.if_else(self.values(branch.condition), *arms, types)
-
-    def loop(self, loop: tree.Loop) -> list[Val]:
-        """Emits the loop, and returns the values of its exits."""
-        self.hoist(loop)
-        starts = [self.values.like(each.variable, each.start) for each in loop.carried]
-        if isinstance(loop, tree.While):
-            return self.repeat(loop, starts)
-        assert isinstance(loop, tree.For)
-        ends = dict(zip((each.variable for each in loop.carried), self.inner_count(loop, starts), strict=True))
-        return [ends[variable] for variable in loop.exits.values()]
-
-    def hoist(self, loop: tree.Loop) -> None:
-        """Emits the loop's invariant expensive ops before it. LLVM would not hoist vector math, which has branches."""
-        fixed = (each for each in loop.body if isinstance(each, tree.Compute) and not each.value.dims & loop.variables)
-        self.statements(list(fixed))
-
-    def inner_count(self, loop: tree.For, starts: list[Val]) -> list[Val]:
-        return self.count(loop, self.values(loop.start), self.values(loop.stop), starts)
-
-    def iteration(self, loop: tree.Loop, carried: Sequence[Val]) -> list[Val]:
-        self.values.bind([each.variable for each in loop.carried], carried)
-        self.statements(loop.body)
-        return [self.values.like(each.variable, each.next) for each in loop.carried]
-
-    def count(self, loop: tree.For, start: Val, stop: Val, starts: list[Val]) -> list[Val]:
-        """Emits a counted loop from `start` to `stop`, and returns the final carried values."""
-        must_poll = self.meter(loop, start, stop)
-
-        def iteration(index: Val, *carried: Val) -> list[Val]:
-            with self.values.scope():
-                self.values.known[loop.index] = index
-                if must_poll:
-                    self.poll()
-                return self.iteration(loop, carried)
-
-        return emit.for_loop(start, stop, self.values(loop.step), starts, iteration, keep_type=True)
 
     def meter(self, loop: tree.For, start: Val, stop: Val) -> bool:
         """Whether each iteration must poll. A short loop, or one that only walks an array, spends its fuel at once."""
@@ -189,18 +120,6 @@ class Writer:
 
     def poll(self) -> None:
         self.frame.poll()
-
-    def repeat(self, loop: tree.While, starts: list[Val]) -> list[Val]:
-        def iteration(*carried: Val) -> tuple[Val, list[Val]]:
-            with self.values.scope():
-                self.poll()
-                nexts = self.iteration(loop, carried[: len(starts)])
-                return self.values(loop.condition), [*nexts, *map(self.values.like, loop.exits, loop.exits.values())]
-
-        return emit.do_while([*starts, *self.blank_exits(loop)], iteration)[len(starts) :]
-
-    def blank_exits(self, loop: tree.While) -> list[Val]:
-        return [emit.const(self.values.type_of(result), 0) for result in loop.exits]
 
 
 def first_lanes(active: Val, count: int) -> Val:

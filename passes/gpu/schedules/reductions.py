@@ -79,9 +79,9 @@ class ThreadRole(NamedTuple):
 
 
 class Reduction:
-    """The kernel of one reduction nest. With `like`, it uses that reduction's team size."""
+    """The kernel of one reduction nest."""
 
-    def __init__(self, kernels: Kernels, nest: Nest, may_cut: bool, like: "Reduction | None" = None) -> None:
+    def __init__(self, kernels: Kernels, nest: Nest, may_cut: bool) -> None:
         self.kernels, self.nest = kernels, nest
         self.reducing = [each for each in nest.stores if each.combine]
         reduced = sorted(nest.reduced)
@@ -96,8 +96,6 @@ class Reduction:
             self.team = min(
                 power_of_two_above(steps // _STEPS_PER_THREAD), THREADS // min(WARP, power_of_two_above(results))
             )
-        if like is not None:
-            self.team = like.team
         self.teams = min(THREADS // self.team, max(power_of_two_above(results), WARP // self.team))
         self.spacing = 1 if is_along_rows else self.teams
         self.blocks = ex.ceil_quotient(self.results, self.teams)

@@ -1,29 +1,43 @@
-"""Runs a loop of scalar code that touches arrays as a kernel of one thread, not as one transfer for each element.
+"""Runs a loop of scalar code that touches arrays as a kernel, not as one transfer for each element.
 
-The kernel leaves the loop's results, or the check that failed, in device memory, where the host reads them.
+Independent iterations become a grid (grids.py). Any other such loop is a kernel of one thread, which leaves the loop's
+results, or the check that failed, in device memory, where the host reads them.
 """
 
 from mlir import ir
 
 from ... import emit
 from ...abi import FAIL
-from ...analysis.aliasing import is_buffer
+from ...analysis.aliasing import Aliases, is_buffer
+from ...analysis.exits import continuing_ops, nested_continuing_ops
 from ...emit import Val
+from ...nests import expr as ex
 from ...nests import memories
 from ...nests.emitter import ScalarEmitter
-from ...walk import LOOPS, blocks_of, find, is_used, nested_ops, ops_in, replace
+from ...walk import LOOPS, find, is_used, nested_ops, replace
 from ..kernels import Kernels, Thread, as_word, from_word, load, store
+from .grids import find_grid, launch_grid
 
 _ACCESSES = ("memref.load", "memref.store")
 _FAIL_OPERANDS = 5
 
 
-def scalar_loops(op: ir.Operation) -> list[ir.Operation]:
-    """The outermost loops under `op` that can run as a one-thread kernel."""
-    found = []
-    for inner in (each for block in blocks_of(op) for each in ops_in(block) if each.name.startswith("scf.")):
-        found += [inner] if inner.name in LOOPS and _suits_a_thread(inner) else scalar_loops(inner)
-    return found
+def launch_scalar_loops(kernels: Kernels, root: ir.Operation, aliases: Aliases) -> None:
+    """Replaces the loops of scalar code under `root` by launches."""
+    for op in [each for each in continuing_ops(root) if each.name.startswith("scf.")]:
+        if op.name not in LOOPS or not _suits_a_thread(op):
+            launch_scalar_loops(kernels, op, aliases)
+            continue
+        with ex.rewriting(), ir.InsertionPoint(op), op.location:
+            if grid := find_grid(op, aliases):
+                launch_grid(kernels, grid)
+            # Around a grid, a loop that must run in order runs on the host.
+            stays = not grid and any(find_grid(inner, aliases) for inner in nested_continuing_ops(op))
+        if stays:
+            launch_scalar_loops(kernels, op, aliases)
+        else:
+            with ex.rewriting(), ir.InsertionPoint(op), op.location:
+                _launch_in_one_thread(kernels, op)
 
 
 def _is_failure(op: ir.Operation) -> bool:
@@ -36,7 +50,7 @@ def _suits_a_thread(loop: ir.Operation) -> bool:
     return is_plain and any(op.name in _ACCESSES for op in ops) and not any(map(is_buffer, loop.results))
 
 
-def launch_scalar_loop(kernels: Kernels, loop: ir.Operation) -> None:
+def _launch_in_one_thread(kernels: Kernels, loop: ir.Operation) -> None:
     """The record holds a failure's site (or -1) and details, and then the results."""
     can_fail = bool(find(loop, ["func.call"]))
     record = Val(memories.allocate(ScalarEmitter(), "i64", _FAIL_OPERANDS + len(loop.results)).value)

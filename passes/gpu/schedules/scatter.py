@@ -48,7 +48,7 @@ def _for_each_point(kernels: Kernels, family: str, nest: Nest, body: Callable[[V
     )
 
 
-def _atomic(name: str, value: Val, memory: Val, place: Val) -> None:
+def atomic(name: str, value: Val, memory: Val, place: Val) -> None:
     emit.op("memref.atomic_rmw", [value, memory, place], kind=_ATOMICS[name])
 
 
@@ -57,7 +57,7 @@ def _update(step: Combination, indices: Indices) -> None:
     value, place = emitter.scalar(step.new), emitter.size(position(step.old))
 
     def directly() -> None:
-        _atomic(step.name, value, memory, place)
+        atomic(step.name, value, memory, place)
 
     if step.old.type == "f32":
         # The instruction flushes subnormals to zero.
@@ -97,5 +97,5 @@ def _launch_last_wins(kernels: Kernels, nest: Nest) -> None:
         emit.if_else(load(winners, slot(indices)).eq(as_word(number)), lambda: write_point(nest.stores, indices))
 
     _for_each_point(kernels, "scatter_enter", nest, lambda k, indices: store(as_word(k), winners, slot(indices)))
-    _for_each_point(kernels, "scatter_claim", nest, lambda k, at: _atomic("arith.maxsi", as_word(k), winners, slot(at)))
+    _for_each_point(kernels, "scatter_claim", nest, lambda k, at: atomic("arith.maxsi", as_word(k), winners, slot(at)))
     _for_each_point(kernels, "scatter", nest, write_if_last)

@@ -10,7 +10,10 @@ from ....runtime.cuda.abi import SHARED_BYTES, Machine
 from ... import emit, lowlevel
 from ...emit import Val
 from ...lowlevel import type_of, word
+from ...nests import expr as ex
+from ...nests.emitter import ScalarEmitter
 from ...walk import body_of, find, nested_ops, ops_in, replace
+from ..schedules.matmul_matching import narrowed_to
 from . import warps
 from .checks import GLOBAL, SHARED, shared_address
 from .state import State
@@ -104,6 +107,8 @@ def _instrument(kernel: ir.Operation) -> None:
                 _check_access(op)
             elif op.name in _REGISTERS:
                 replace(op, State()[_REGISTERS[op.name]].convert("arith.trunci", op.result.type).value)
+            elif op.name == "llvm.fptrunc" and isinstance(op.result.type, ir.BF16Type):
+                replace(op, _as_bfloat16(op.operands[0]))
             elif op.name.startswith("nvvm.") and op.name not in (*_WAITING, "nvvm.exit"):
                 raise IRError.at(op, "is not simulated")
     for op in find(kernel, ["nvvm.exit"]):
@@ -116,6 +121,13 @@ def _instrument(kernel: ir.Operation) -> None:
         # From the last, so that splitting blocks moves each op once.
         for number, op in reversed(list(enumerate(waiting, 1))):
             _wait(fiber, op, 2 * number + (op.name == _BARRIER))
+
+
+def _as_bfloat16(value: ir.Value) -> ir.Value:
+    """A CPU's own conversion would flush subnormals."""
+    with ex.rewriting():
+        bits = ScalarEmitter().scalar(narrowed_to(ex.outer(value), "i16"))
+    return emit.op("llvm.bitcast", [bits], ir.BF16Type.get()).value
 
 
 def _check_access(op: ir.Operation) -> None:

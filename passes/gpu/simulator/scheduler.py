@@ -23,6 +23,9 @@ def _simulate(machine: Val, kernel: Val, arguments: Val, blocks: Val, threads: V
     lowlevel.store(machine, lowlevel.address_of(MACHINE), 0)
     state, yes, no = State(), emit.const(emit.integer(1), 1), emit.const(emit.integer(1), 0)
 
+    def in_turn(number: Val, first: Val | int, last: Val) -> Val:
+        return emit.select(state[Machine.IS_REVERSED].ne(0), last - number + first, number)
+
     def agree(first: Val, end: Val) -> Val:
         """Returns where these threads wait, and records a fault if they differ."""
         place = state[first + Machine.WAITS_AT]
@@ -49,19 +52,19 @@ def _simulate(machine: Val, kernel: Val, arguments: Val, blocks: Val, threads: V
         end = (first + WARP).min(threads)
 
         def step_warp(_: Val, is_new: Val) -> list[Val]:
-            for_loop(first, end, 1, [], lambda thread: advance(word(thread), is_new))
+            for_loop(first, end, 1, [], lambda thread: advance(in_turn(word(thread), first, end - 1), is_new))
             place = agree(first, end)
             return [place.ne(_DONE) & (place & 1).eq(0), no]
 
         emit.while_loop([yes, is_new], lambda goes_on, _: goes_on & state.is_sound(), step_warp)
 
     def to_barrier(_: Val, is_new: Val) -> list[Val]:
-        for_loop(0, threads, WARP, [], lambda first: run_warp(word(first), is_new))
+        for_loop(0, threads, WARP, [], lambda first: run_warp(in_turn(word(first), 0, threads - 1 & -WARP), is_new))
         state[Machine.EPOCH] += 1
         return [agree(word(0), threads).ne(_DONE), no]
 
     def run_block(block: Val) -> list[Val]:
-        state[Machine.BLOCK] = block
+        state[Machine.BLOCK] = in_turn(block, 0, blocks - 1)
         state[Machine.BLOCK_EPOCH] = state[Machine.EPOCH] = state[Machine.EPOCH] + 1
         emit.while_loop([yes, yes], lambda goes_on, _: goes_on & state.is_sound(), to_barrier)
         return [block + 1]

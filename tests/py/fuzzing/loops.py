@@ -269,12 +269,12 @@ def _bits(value):
     return value
 
 
-def check(program):
+def check(program, backend="cpu"):
     """Results, errors and what is left in the arguments are Python's. False if it does not compile whole."""
     function = program.function()
     try:
         with eagerly() if program.eager else contextlib.nullcontext():
-            compiled = sw.compile(function, fullgraph=True, dynamic=program.dynamic)
+            compiled = sw.compile(function, backend=backend, fullgraph=True, dynamic=program.dynamic)
             got = _outcome(compiled, program.arguments())
     except sw.GraphBreakError:
         return False
@@ -283,6 +283,10 @@ def check(program):
         assert _bits(ours) == _bits(theirs), (
             f"{name}: {str(ours)[:300]} instead of {str(theirs)[:300]}, from\n{program}"
         )
-    if program.last_poll and is_cancelled(compiled, state := program.arguments(), program.last_poll):
+    if (
+        backend == "cpu"
+        and program.last_poll
+        and is_cancelled(compiled, state := program.arguments(), program.last_poll)
+    ):
         assert passes_through(function, program.arguments(), state), f"a torn state after Ctrl-C, from\n{program}"
     return True

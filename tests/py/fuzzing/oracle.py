@@ -3,6 +3,7 @@
 import traceback
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from promise import arrays_in, assert_same_memory
@@ -10,6 +11,7 @@ from ptxas import assembled
 
 import stepwell as sw
 from stepwell.frontend.tracing import SideExit
+from stepwell.runtime.cuda.simulator import Simulator
 
 from .exactness import Ambiguous
 from .reference import Reference
@@ -57,7 +59,9 @@ class _Backend:
         def run(*inputs):
             self.finished += 1
             try:
-                return native(*inputs)
+                # A program's calls take turns between the simulator's two orders of threads.
+                with mock.patch.object(Simulator, "is_reversed", self.finished % 2 == 0):
+                    return native(*inputs)
             except SideExit:
                 self.finished -= 1
                 raise
