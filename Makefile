@@ -5,7 +5,7 @@ OLDEST_NUMPY := 2.4.1
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pythons test-capture test-numpys test-numpy test-install lint soak fuzz opinfo bench gpu-bundle docs
+.PHONY: demo test test-pythons test-capture test-numpys test-numpy test-install test-gpu test-gpu-bundle lint soak fuzz opinfo bench gpu-bundle docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
@@ -37,6 +37,18 @@ test-numpy: $(VENV)/.has-test-capture
 ROUTES ?= wheel git
 test-install:
 	PYTHON=$(PYTHON) scripts/check-install $(ROUTES)
+
+# The tests of kernels, on an NVIDIA GPU. It needs a CUDA build of PyTorch, and uses CuPy if that is installed.
+test-gpu: $(VENV)/.has-test
+	STEPWELL_TEST_DEVICE=cuda $(BIN)/pytest -n auto tests/py/gpu
+
+# A bundle for the simulator, in a Python 3.12 that has only NumPy.
+test-gpu-bundle: $(VENV)/.has-torch
+	rm -rf build/bare
+	$(BIN)/python -m scripts.gpu_bundle --backend cuda-sim --output build/bare/bundle --only lennard_jones transformer
+	"$$(scripts/find-python 3.12)" -m venv build/bare/venv
+	build/bare/venv/bin/python -m pip install --quiet numpy
+	build/bare/venv/bin/python build/bare/bundle/run.py --peers
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check

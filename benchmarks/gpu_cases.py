@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from .catalog import Benchmark, all_benchmarks
+from .kernels import floats, layer_norm, softmax
 
 # The race's sizes suit a CPU's caches, and would leave a GPU idle.
 _GPU_SIZES = {"damped_wave": 1 << 25, "distances": 4096, "softmax": 4096, "layer_norm": 4096, "matmul": 4096}
@@ -15,6 +16,9 @@ _GPU_SIZES |= {"standardize_columns": 512, "feed_forward": 2048, "attention": 20
 STREAMING = ("copy", "saturated_sum", "squared_error", "damped_wave", "softmax", "layer_norm")
 # Eager PyTorch runs these as one call of cuBLAS.
 MATMULS = ("matmul", "half_matmul", "bfloat16_matmul")
+# These are exported from their PyTorch versions.
+FROM_TORCH = ("bfloat16_matmul", "transformer")
+_HEADS = 8
 
 
 def copy(x):
@@ -37,6 +41,35 @@ def bfloat16_matmul(a, b):
     """A program's arrays cannot be of bfloat16, so these are its bits."""
     a, b = (bits.view(ml_dtypes.bfloat16).astype(np.float32) for bits in (a, b))
     return (a @ b).astype(ml_dtypes.bfloat16).view(np.int16)
+
+
+def small_call(a, b):
+    return a + b
+
+
+def many_launches(x, steps):
+    for _ in range(steps):
+        x = np.roll(x, 1) + 1
+    return x
+
+
+def transformer(x, *weights):
+    """Encoder layers that normalise first, with four matrices each."""
+
+    def normalised(x):
+        return layer_norm(x, np.float32(1), np.float32(0))
+
+    for qkv, mix, up, down in zip(*[iter(weights)] * 4, strict=True):
+        heads = (normalised(x) @ qkv).reshape(*x.shape[:2], 3, _HEADS, -1).transpose(2, 0, 3, 1, 4)
+        weighted = softmax(heads[0] @ heads[1].mT / heads.shape[-1] ** 0.5) @ heads[2]
+        x = x + weighted.swapaxes(1, 2).reshape(x.shape) @ mix
+        x = x + np.maximum(normalised(x) @ up, 0) @ down
+    return x
+
+
+def _transformer_arguments(rng, n):
+    shapes = [(n, 3 * n), (n, n), (n, 4 * n), (4 * n, n)] * 2
+    return *floats(rng, (max(n // 64, 2), n, n)), *(each / len(each) ** 0.5 for each in floats(rng, *shapes))
 
 
 def _vectors(rng, n):
@@ -62,6 +95,9 @@ def gpu_benchmarks():
         "squared_error": Benchmark(squared_error, _vectors, 1 << 26, 1001),
         "half_matmul": Benchmark(half_matmul, _small_integers, 4096, 75),
         "bfloat16_matmul": Benchmark(bfloat16_matmul, _bfloat16_bits, 4096, 136),
+        "transformer": Benchmark(transformer, _transformer_arguments, 512, 64),
+        "small_call": Benchmark(small_call, _vectors, 1000, 7),
+        "many_launches": Benchmark(many_launches, lambda rng, n: (rng.random(1000), n), 1000, 20),
     }
 
 
@@ -73,6 +109,16 @@ def _diffusion(u, steps):
     for _ in range(steps):
         u[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
     return u
+
+
+def _transformer(x, *weights):
+    from torch.nn import functional
+
+    for qkv, mix, up, down in zip(*(weights[k::4] for k in range(4)), strict=True):
+        heads = (functional.layer_norm(x, x.shape[-1:]) @ qkv).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        x = x + functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2) @ mix
+        x = x + (functional.layer_norm(x, x.shape[-1:]) @ up).relu() @ down
+    return x
 
 
 def torch_versions():
@@ -97,4 +143,6 @@ def torch_versions():
         ),
         "attention": lambda q, k, v: functional.scaled_dot_product_attention(q[None], k[None], v[None])[0],
         "diffusion": _diffusion,
+        "transformer": _transformer,
+        "small_call": torch.add,
     }

@@ -14,6 +14,7 @@ from .interface import DEFAULT_STREAM, Device, Kernel
 
 _MIN_CAPABILITY = 8
 _LOG_BYTES = 8192
+_NAME_BYTES = 256
 # The memory pool keeps up to a quarter of the device's memory.
 _KEPT_MEMORY_DIVISOR = 4
 # Retired memory is freed in batches, after one device-wide wait, when it reaches either of these limits.
@@ -57,6 +58,7 @@ class Gpu(Device):
         self._allocate = _function(self.functions[Field.allocate], 3)
         self._free = _function(self.functions[Field.free], 2)
         self._opening, self._cublas = threading.Lock(), functools.cache(open_cublas)
+        self.model = self._call("cuDeviceGetName", _NAME_BYTES, handle).partition(b"\0")[0].decode()
         self._memory = self._call("cuDeviceTotalMem", handle)
         self._retired: dict[int, int] = {}
         with self.using():

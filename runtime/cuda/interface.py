@@ -28,6 +28,7 @@ class Device:
 
     name: str
     backend: str
+    model: str
     ordinal = 0
     # The addresses of the driver's functions that host code calls.
     functions: Mapping[Field, int] = {}

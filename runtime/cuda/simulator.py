@@ -30,6 +30,7 @@ _MESSAGES = {
 
 class Simulator(Device):
     name = backend = abi.SIMULATOR
+    model = "The simulator, whose times say nothing of a GPU's"
     # Whether blocks, warps and lanes run from the last to the first. Trying both shows races in global memory.
     is_reversed = False
 

@@ -112,6 +112,10 @@ class Driver:
     def cuDeviceGetAttribute(self, value, attribute, device):
         value[0] = self.attributes[attribute]
 
+    @takes(c_uint64, c_int, c_int, needs_context=False)
+    def cuDeviceGetName(self, name, length, device):
+        ctypes.memmove(name, b"Mock\0", min(length, 5))
+
     @takes(POINTER(c_size_t), c_int, needs_context=False)
     def cuDeviceTotalMem(self, size, device):
         size[0] = MEMORY

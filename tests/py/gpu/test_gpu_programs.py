@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from devices import assert_on_device
 from ptxas import assembled
@@ -23,24 +22,26 @@ def test_benchmark_agrees_with_numpy_and_assembles(name):
     assert not [kernel for kernel in assembled(ptx) if kernel.startswith(("matmul", "attention"))]
 
 
-def test_the_bundle_runs_without_mlir_and_notices_a_wrong_result(tmp_path):
-    bundle = tmp_path / "bundle"
-    options = ["--backend", "cuda-sim", "--output", bundle, "--only", "diffusion", "squared_error", "bfloat16_matmul"]
+def test_the_bundle_runs_without_mlir_and_goes_on_past_a_wrong_result(tmp_path):
+    bundle, names = tmp_path / "bundle", ["lennard_jones", "squared_error", "bfloat16_matmul"]
+    options = ["--backend", "cuda-sim", "--output", bundle, "--python", "none", "--only", *names]
     subprocess.run([sys.executable, "-m", "scripts.gpu_bundle", *options], cwd=ROOT, check=True)
     (bundle / "mlir.py").write_text("raise ImportError('this machine has no MLIR')")
 
     def run(*options):
-        return subprocess.run(
+        done = subprocess.run(
             [sys.executable, bundle / "run.py", *options], capture_output=True, text=True, check=False
         )
+        assert (done.stdout, done.stderr) == ((bundle / "report.txt").read_text(), "")
+        return done.returncode, done.stdout
 
-    right = run("--peers", "eager")
-    assert (right.returncode, right.stderr) == (0, "")
-    assert "All results are right" in right.stdout
-    assert re.search(r"squared_error .* \d+% of copy bandwidth\nbfloat16_matmul .* \d+% of cuBLAS", right.stdout)
-    with np.load(path := bundle / "programs" / "diffusion.npz") as expected:
-        changed = [array + 1 for array in expected.values()]
-    np.savez(path, *changed)
-    wrong = run("--only", "diffusion", "--peers")
-    assert wrong.returncode == 1
-    assert "WRONG" in wrong.stdout
+    status, report = run("--peers", "eager")
+    assert status == 0 and "All results are right" in report
+    assert re.search(r"squared_error .* \d+% of copy bandwidth\nbfloat16_matmul .* \d+% of cuBLAS", report)
+    assert re.search(r"CPU threads +1.*\nlennard_jones +\d", report)
+    cases = bundle / "benchmarks" / "gpu_cases.py"
+    cases.write_text(cases.read_text().replace("((a - b) ** 2).sum(keep", "((a + b) ** 2).sum(keep"))
+    (bundle / "programs" / "lennard_jones-3.swp").write_bytes(b"")
+    status, report = run("--no-cpu", "--peers")
+    assert status == 1 and re.search(r"lennard_jones .*FAILED\nsquared_error .*WRONG\nbfloat16_matmul .*\d\n", report)
+    assert run("--seconds", "0")[1].startswith("TOO SLOW")
