@@ -15,9 +15,9 @@ from stepwell.runtime.cuda.device import find_device
 
 from .catalog import all_benchmarks, assert_agrees
 from .gpu_cases import MATMULS, STREAMING, gpu_benchmarks, leaves, torch_versions
+from .gpu_report import CHECKED, OURS
 from .measuring import steady_seconds
 
-CHECKED, OURS, PEERS = "checked", "stepwell", ("eager", "torch.compile")
 _MAX_RUNS = 30
 _MAX_SECONDS = 0.4
 # Calls are queued for about this long before each wait, so that one call's Python overlaps another's kernels.
