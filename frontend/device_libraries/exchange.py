@@ -9,7 +9,7 @@ from ...runtime.cuda import dlpack
 from ...runtime.cuda.device import Device
 from ...runtime.cuda.libraries import Library, Torch, library_of
 from ...runtime.cuda.memory import ghost_of
-from ..device_array import DeviceArray, is_on_device
+from ..device_array import DeviceArray
 from ..errors import DeviceError
 
 
@@ -19,13 +19,12 @@ def borrowed(array: Any) -> DeviceArray | str | None:
     Returns a string with the reason if the memory cannot be borrowed, and None if it is not on a CUDA device.
     """
     try:
-        if not is_on_device(array):
+        if (device := dlpack.device_of(array)) is None:
             return None
+        _, ghost = dlpack.imported(array, True, device)
     except ValueError:
         # PyTorch has devices that DLPack has no number for.
         return None
-    try:
-        device, ghost = dlpack.imported(array, is_brief=True)
     except (BufferError, RuntimeError, DeviceError) as error:
         return str(error)
     if not is_bfloat16(ghost.dtype):
@@ -41,7 +40,8 @@ def to_library(array: Any, library: Library, device: Device, holds_bfloat16: boo
     if type(array) is not DeviceArray:
         return array
     if array.original is not None:
-        return array.original
+        is_bits = holds_bfloat16 and array.original.dtype is not library.module.bfloat16
+        return array.original.view(library.module.bfloat16) if is_bits else array.original
     ghost = ghost_of(array)
     # Neither library has read-only arrays, and the stride of a single element means nothing.
     strides = tuple(abs(stride) if n < 2 else stride for n, stride in zip(ghost.shape, ghost.strides, strict=True))

@@ -27,6 +27,8 @@ THREADS = 256  # Per block, unless a schedule chooses otherwise.
 VECTOR_BYTES = 16
 # Roughly the number of blocks that fills a large GPU.
 ENOUGH_BLOCKS = 1024
+# The hardware's `exp2` of a float32. It is within 2 ulp, and flushes subnormals to zero.
+FAST_EXP2 = "llvm.nvvm.ex2.approx.ftz.f32"
 
 _MODULE = "kernels"
 _SHARED_SPACE = 3
@@ -161,9 +163,13 @@ class Kernels:
             operandSegmentSizes=emit.segments(0, *[1] * 6, 0, 0, 0, 0, len(captures), 0),
         )
 
+    @staticmethod
+    def threads_for(count: Size) -> int:
+        return min(THREADS, -(-count // WARP) * WARP) if isinstance(count, int) and count else THREADS
+
     def for_each(self, family: str, count: Size, body: Callable[[Val], object]) -> None:
         """Run `body(number)` in a thread of its own for each number below `count`."""
-        threads = min(THREADS, -(-count // WARP) * WARP) if isinstance(count, int) and count else THREADS
+        threads = self.threads_for(count)
 
         def guarded(thread: Thread) -> None:
             def run() -> None:

@@ -1,8 +1,8 @@
 """The pass that chooses a schedule for each nest, and replaces the nest with a kernel launch."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mlir import ir
 
@@ -21,7 +21,7 @@ from .schedules.attention_kernel import launch_attention
 from .schedules.cublas import find_gemm, launch_gemm
 from .schedules.elementwise import launch_elementwise, launch_store
 from .schedules.matmul import find_epilogue, launch_matmul, result_stores
-from .schedules.matmul_matching import Matmul, find_matmul
+from .schedules.matmul_matching import Matmul, find_matmul, find_matmuls
 from .schedules.reductions import launch_reduction
 from .schedules.rows import find_rows
 from .schedules.scalar_loops import launch_scalar_loops
@@ -79,9 +79,7 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
                 nests.pop(member, None)
         elif matmul is not None and (epilogue := find_epilogue(matmul, later, nests, aliases)) is not None:
             with ir.InsertionPoint(epilogue.ops[-1]), op.location:
-                _launch_matmul(
-                    kernels, matmul, epilogue, functools.partial(_launch, kernels, nests.pop(epilogue.ops[-1]), aliases)
-                )
+                _launch_matmul(kernels, matmul, epilogue, [nests.pop(epilogue.ops[-1])], aliases)
         elif matmul is None and (rows := find_rows(nest, later, nests, aliases)):
             members = [nest, *(nests.pop(stage.ops[-1]) for stage in rows.stages[1:])]
             with ir.InsertionPoint(rows.ops[-1]), op.location:
@@ -92,14 +90,15 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
 
 
 def _launch_matmul(
-    kernels: Kernels, matmul: Matmul, epilogue: Nest | None = None, launch_epilogue: Callable[[], None] = lambda: None
+    kernels: Kernels, matmul: Matmul, epilogue: Nest | None, after: Sequence[Nest], aliases: Aliases
 ) -> None:
+    """`after` holds the epilogue as a nest of its own, to run after cuBLAS."""
     stores = result_stores(matmul, epilogue)
     own = functools.partial(launch_matmul, kernels, matmul, stores)
     if (gemm := find_gemm(matmul, stores)) is None:
         own()
     else:
-        launch_gemm(kernels, gemm, launch_epilogue, own)
+        launch_gemm(kernels, gemm, after, functools.partial(_launch_each, kernels, aliases=aliases), own)
 
 
 def _launch_each(kernels: Kernels, nests: Sequence[Nest], aliases: Aliases) -> None:
@@ -108,14 +107,14 @@ def _launch_each(kernels: Kernels, nests: Sequence[Nest], aliases: Aliases) -> N
 
 
 def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
-    matmuls = [find_matmul(replace(nest, stores=(store,))) for store in nest.stores]
+    matmuls = find_matmuls(nest)
     if nest.ordered and (axis := scanned_axis(nest, aliases)) is not None:
         launch_scan(kernels, nest, axis, aliases)
     elif nest.ordered:
         launch_scatter(kernels, nest, aliases)
     elif all(matmuls):
         for matmul in filter(None, matmuls):
-            _launch_matmul(kernels, matmul)
+            _launch_matmul(kernels, matmul, None, [], aliases)
     else:
         nest = nest.permuted(cost.loop_order(nest)).collapsed()
         (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)

@@ -81,12 +81,17 @@ def common_width(accesses: Iterable[Expr], axis: int, extent: Size, limit: int =
     return width if is_long and all(may_be_aligned(access, axis, width) for access in moving) else 1
 
 
-def run_width(nest: Nest, axis: int) -> int:
-    """How many points along `axis` a thread takes."""
+def max_copies(nest: Nest) -> int:
+    """How many points a thread may take, each with its own copy of the code."""
     limit = _MAX_LANES
     while limit * len(nest.nodes) > _MAX_COPIED_NODES and limit > 1:
         limit //= 2
-    return common_width(nest.accesses, axis, nest.extents[axis], limit)
+    return limit
+
+
+def run_width(nest: Nest, axis: int) -> int:
+    """How many points along `axis` a thread takes."""
+    return common_width(nest.accesses, axis, nest.extents[axis], max_copies(nest))
 
 
 def all_of(conditions: Iterable[Val]) -> Val:

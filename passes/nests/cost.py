@@ -4,7 +4,7 @@ The unit of cost is one simple operation on one vector.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...dialects.elementwise import TRANSCENDENTALS
@@ -15,6 +15,7 @@ from . import expr as ex
 from .expr import Expr
 from .index_splitting import UniformRange, is_positional
 from .nest import FUSED_SUM, Nest, position, stride_along
+from .scalar_ops import narrow_source
 
 TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
 
@@ -119,13 +120,18 @@ def loaded(factor: Expr) -> Expr:
     return factor.args[0].args[0] if factor.name == "arith.extf" and factor.args[0].type == "bf16" else factor
 
 
-def find_contraction(nest: Nest) -> Contraction | None:
+def unwidened(factor: Expr) -> Expr:
+    """Strips a plain cast from float16 or bfloat16. A GPU's tensor cores take such operands."""
+    return narrow_source(factor) or factor
+
+
+def find_contraction(nest: Nest, source_of: Callable[[Expr], Expr] = loaded) -> Contraction | None:
     """Matches a nest that is a matmul. Its `column` is the loop along which the result is contiguous."""
     store, *others = nest.stores
     is_sum_of_products = store.combine == FUSED_SUM or (store.combine, store.value.name) == ("arith.addi", "arith.muli")
     if others or not is_sum_of_products or len(nest.reduced) != 1:
         return None
-    factors = [loaded(factor) for factor in store.value.args]
+    factors = [source_of(factor) for factor in store.value.args]
     if any(factor.name != "load" or factor.type != factors[0].type for factor in factors):
         return None
     (depth,), loops = nest.reduced, [k for k in nest.parallel if nest.extents[k] != 1]

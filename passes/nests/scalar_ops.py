@@ -12,7 +12,7 @@ from mlir import ir
 
 from ...dialects.attributes import LIBM
 from ...dialects.elementwise import TRANSCENDENTALS
-from ...dialects.types import is_bfloat16
+from ...dialects.types import bfloat16, is_bfloat16
 from ..emit import FLOAT_PREDICATES, INT_PREDICATES
 from .expr import Expr, bit_width, const, op
 
@@ -218,6 +218,25 @@ def _to_bfloat16(x: Expr) -> Expr:
     is_odd = op("arith.andi", op("arith.shrui", bits, half), const("i32", 1))
     rounded = op("arith.shrui", op("arith.addi", op("arith.addi", bits, const("i32", 0x7FFF)), is_odd), half)
     return op("arith.trunci", select(compare("uno", x, x), 0x7FC0, rounded), type_="i16")
+
+
+def narrow_source(value: Expr) -> Expr | None:
+    """`x`, if `value` is the float16 or bfloat16 `x` as a float32."""
+    source = value
+    while source.args and source.type not in ("f16", "i16"):
+        source = source.args[0]
+    if source.type not in ("f16", "i16"):
+        return None
+    return source if value is cast(source, _half_dtype(source.type), np.dtype(np.float32)) else None
+
+
+def narrowed_to(value: Expr, half: str) -> Expr:
+    """The float32 `value`, rounded to the half type that elements of type `half` hold."""
+    return cast(value, np.dtype(np.float32), _half_dtype(half))
+
+
+def _half_dtype(half: str) -> np.dtype:
+    return np.dtype(np.float16) if half == "f16" else bfloat16()
 
 
 def bfloat16_source(expr: Expr) -> Expr | None:

@@ -40,7 +40,7 @@ class Bufferize(Pass):
     """Replace tensors by flat buffers. Tensor results become arguments, for the caller to allocate."""
 
     name = "sw-bufferize"
-    # Whether a matmul may be computed transposed, where that suits a CPU.
+    # Whether a matmul may be computed transposed, and loops reordered for tiling, where that suits a CPU.
     transposes: bool = True
 
     def run(self, module: ir.Module) -> None:
@@ -203,11 +203,12 @@ class _Bufferizer:
 
     def _write(self, nest: Nest) -> None:
         nest = nest.rewritten(Rewriter(self._relocated))
+        source_of = cost.loaded if self.transposes else cost.unwidened
         if not nest.ordered:
-            nest = nest.permuted(_loop_order(nest)).without_unit_loops()
+            nest = nest.permuted((_loop_order if self.transposes else _gpu_loop_order)(nest)).without_unit_loops()
         for store in (store for store in nest.stores if store.memory.is_tensor):
             axes = list(range(len(store.indices)))
-            if not cost.find_contraction(nest):
+            if not cost.find_contraction(nest, source_of):
                 axes.sort(key=lambda axis, indices=store.indices: ex.dim_number(indices[axis]) or 0)  # type: ignore[misc]
             self._allocate(store.memory, axes)
         nest = _without_empty_reduction(nest.rewritten(Rewriter(self._relocated)))
@@ -241,3 +242,9 @@ def _loop_order(nest: Nest) -> list[int]:
         wide = [k for k, extent in kept.items() if extent >= _MIN_TILED_ITERATIONS][:-1]
     # Tiling a reduced loop needs a partial result for each tile, which is expensive when the result is large.
     return [wide[0], *(k for k in order if k != wide[0])] if wide and order[0] in nest.reduced else order
+
+
+def _gpu_loop_order(nest: Nest) -> list[int]:
+    if (matmul := cost.find_contraction(nest, cost.unwidened)) is None:
+        return cost.loop_order(nest)
+    return [*(k for k in range(nest.rank) if k not in matmul[:3]), *matmul[:3]]

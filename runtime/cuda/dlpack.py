@@ -6,6 +6,7 @@ fields of a capsule are patched on the way in and out.
 
 import contextlib
 import ctypes
+import functools
 import weakref
 from typing import Any
 
@@ -15,7 +16,7 @@ from .abi import CUDA, SIMULATOR
 from .device import find_device
 from .interface import DEFAULT_STREAM, Device
 from .libraries import library_of
-from .memory import Allocation, InOrder, Loan, Resident, bounds, empty_ghost, ghost_of
+from .memory import Allocation, InOrder, Loan, Resident, empty_ghost, ghost_of
 
 # DLPack's device types. The simulator uses the one that is reserved for extensions.
 _CPU, _CODES = 1, {CUDA: 2, SIMULATOR: 12}
@@ -84,14 +85,14 @@ def exported(
 
 
 class _AsIfOnHost:
-    def __init__(self, array: Any, stream: int) -> None:
-        self._array, self._stream = array, stream
+    def __init__(self, array: Any) -> None:
+        self._array = array
 
     def __dlpack__(self, *, max_version: Any = None, **_: Any) -> Any:
         try:
-            capsule = self._array.__dlpack__(stream=self._stream, max_version=max_version)
+            capsule = self._array.__dlpack__(stream=DEFAULT_STREAM, max_version=max_version)
         except TypeError:
-            capsule = self._array.__dlpack__(stream=self._stream)
+            capsule = self._array.__dlpack__(stream=DEFAULT_STREAM)
         header = self._header = _header_of(capsule)
         self._fields = header.device[:], header.type_code
         header.device[:], header.type_code = (_CPU, 0), _UNSIGNED if header.type_code == _BFLOAT else header.type_code
@@ -107,26 +108,42 @@ class _AsIfOnHost:
         return layout.view(ml_dtypes.bfloat16)
 
 
-def imported(array: Any, is_brief: bool = False) -> tuple[Device, np.ndarray]:
+def device_of(array: Any) -> Device | None:
+    """None if another library's array is not on a CUDA device."""
+    return _device_at(*array.__dlpack_device__())
+
+
+@functools.cache
+def _device_at(code: int, ordinal: int) -> Device | None:
+    if code not in DEVICE_TYPES:
+        return None
+    return find_device(SIMULATOR if DEVICE_TYPES[code] == SIMULATOR else f"{CUDA}:{ordinal}")
+
+
+def imported(array: Any, is_brief: bool = False, device: Device | None = None) -> tuple[Device, np.ndarray]:
     """The device and the ghost (see `memory.py`) of another library's array. See `Loan` for `is_brief`."""
-    code, ordinal = array.__dlpack_device__()
-    device = find_device(SIMULATOR if DEVICE_TYPES[code] == SIMULATOR else f"{CUDA}:{ordinal}")
-    if (library := library_of(type(array))) is None:
-        layout = _AsIfOnHost(array, DEFAULT_STREAM).layout()
+    device = device or device_of(array)
+    assert device is not None
+    if library := library_of(type(array)):
+        (owner, address, dtype, shape, strides), is_writeable = library.layout(array), True
     else:
-        library.require_plain(array)
-        with library.selecting(ordinal):
-            layout = _AsIfOnHost(array, library.current_stream(ordinal) or DEFAULT_STREAM).layout()
-    if not layout.size:
+        owner = view = _AsIfOnHost(array).layout()
+        address, dtype, shape, strides = view.ctypes.data, view.dtype, view.shape, view.strides
+        is_writeable = view.flags.writeable
+    if 0 in shape:
         made: list[Allocation] = []
         with InOrder(device, made):
-            return device, empty_ghost(device, made, layout.shape, layout.dtype)
-    low, high = bounds(layout)
-    memory = Allocation(device, high - low, Loan(low, _first_owner(device, low, high) or [layout], library, is_brief))
+            return device, empty_ghost(device, made, shape, dtype)
+    low, high = address, address + dtype.itemsize
+    for size, stride in zip(shape, strides, strict=True):
+        low, high = (low, high + (size - 1) * stride) if stride > 0 else (low + (size - 1) * stride, high)
+    owner = (_passed_on and _first_owner(device, low, high)) or [owner]
+    memory = Allocation(device, high - low, Loan(low, owner, library, is_brief))
     if library is None:
         memory.marks.add(device.mark(DEFAULT_STREAM))
-    ghost = memory.ghost(layout.dtype, layout.shape, layout.strides, layout.ctypes.data - low)
-    ghost.flags.writeable = layout.flags.writeable
+    ghost = memory.ghost(dtype, shape, strides, address - low)
+    if not is_writeable:
+        ghost.flags.writeable = False
     return device, ghost
 
 

@@ -20,6 +20,9 @@ _KEPT_MEMORY_DIVISOR = 4
 # Retired memory is freed in batches, after one device-wide wait, when it reaches either of these limits.
 _RETIRED_MEMORY_DIVISOR = 32  # A 32nd of the device's memory.
 _MAX_RETIRED_BLOCKS = 256
+# A small block is cheaper to keep than to free and allocate again.
+_MAX_SPARE_BYTES = 1 << 20
+_MAX_SPARE_BLOCKS = 16
 _API_VERSION = 12000
 _FUNCTIONS = {
     Field.launch: "cuLaunchKernel",
@@ -61,6 +64,8 @@ class Gpu(Device):
         self.model = self._call("cuDeviceGetName", _NAME_BYTES, handle).partition(b"\0")[0].decode()
         self._memory = self._call("cuDeviceTotalMem", handle)
         self._retired: dict[int, int] = {}
+        # The address and size of each, the newest last.
+        self._spares: list[tuple[int, int]] = []
         with self.using():
             # Left alone, the pool gives all its free memory back to the system at every synchronisation.
             pool = self._call("cuDeviceGetMemPool", handle)
@@ -140,7 +145,17 @@ class Gpu(Device):
     def allocate(self, size: int) -> int:
         if not 0 <= size < 2**62:
             raise MemoryError(f"unable to allocate {size} bytes on {self.name}")
-        address, stream = _Address(), self.current.stream
+        stream, spares = self.current.stream, self._spares
+        # Only `pop` is atomic, among threads and finalizers.
+        while spares and stream == DEFAULT_STREAM and size <= _MAX_SPARE_BYTES:
+            try:
+                spare, spare_size = spares.pop()
+            except IndexError:
+                break
+            if spare_size == size:
+                return spare
+            self.free(spare)
+        address = _Address()
         if status := self._allocate(address, size or 1, stream):
             if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                 # Freed memory returns to the pool only when its stream reaches the free.
@@ -153,6 +168,11 @@ class Gpu(Device):
     def free(self, address: int) -> None:
         if status := self._free(address, self.current.stream):
             self._check("cuMemFreeAsync", status)
+
+    def recycle(self, address: int, size: int) -> bool:
+        if is_kept := size <= _MAX_SPARE_BYTES and len(self._spares) < _MAX_SPARE_BLOCKS:
+            self._spares.append((address, size))
+        return is_kept
 
     def retire(self, address: int, size: int) -> None:
         self._retired[address] = size

@@ -73,6 +73,10 @@ class Device:
     def free(self, address: int) -> None:
         raise NotImplementedError
 
+    def recycle(self, address: int, size: int) -> bool:
+        """Keep memory that only the default stream has used, if that is worth it. It needs no `using`."""
+        return False
+
     def retire(self, address: int, size: int) -> None:
         """Free memory that any stream may still be using."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +17,8 @@ from ..plan import BUFFER, Plan
 from . import memory
 from .call import Call, Loaded
 from .device import find_device
-from .libraries import library_of
-from .memory import Allocation, Resident
+from .libraries import Library, library_of
+from .memory import Allocation, Loan, Resident
 
 
 @dataclass
@@ -80,8 +81,8 @@ class DeviceLauncher:
             elif isinstance(each, np.ndarray):
                 is_on_host = True
         device = find_device(self.backend) if first is None else first.home
-        for written in (inputs[number] for number in self.plan.written) if self.plan.written else ():
-            if isinstance(written, Resident) and (library := library_of(type(written.original))):
+        for number in self.plan.written:
+            if isinstance(written := inputs[number], Resident) and (library := library_of(type(written.original))):
                 library.note_write(written.original)
         with memory.InOrder(device, used, stream):
             call = self.loaded(device).acquire()
@@ -89,19 +90,45 @@ class DeviceLauncher:
                 if self.callbacks:
                     call.callbacks = self.callbacks(*inputs)
                 run = (_RunOnCopies if is_on_host or first is None else _Run)(self, call, arguments, used)
+                if first is not None and first.memory.loan and (lender := memory.lender_of(used)):
+                    run.empty = functools.partial(_empty_of_lender, lender, first, used, given)
                 outputs = self.follow(run.empty, run.enter, run.adopt, *arguments)
             finally:
                 self.counts.launches += call.close()
         if first is None:
             return outputs
+        results = []
         for output in outputs:
-            if id(output) not in given:
-                given[id(output)] = type(first)(device, output) if _is_ghost(output) else output
-        return tuple([given[id(output)] for output in outputs])
+            if (result := given.get(id(output))) is None:
+                result = given[id(output)] = type(first)(device, output) if _is_ghost(output) else output
+            results.append(result)
+        return tuple(results)
+
+
+def _empty_of_lender(
+    lender: Library,
+    like: Resident,
+    made: list[Allocation],
+    known: dict[int, Any],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    order: str = "C",
+) -> np.ndarray:
+    """Has the arguments' own library allocate a result, which then needs no DLPack, and adds its array to `known`."""
+    if order != "C" or 0 in shape:
+        return memory.empty_ghost(like.home, made, shape, dtype, order)
+    array, owner, address = lender.empty(like.home.ordinal, shape, dtype)
+    made.append(Allocation(like.home, math.prod(shape) * dtype.itemsize, Loan(address, [owner], lender, is_brief=True)))
+    ghost = made[-1].ghost(dtype, shape, None, 0)
+    known[id(ghost)] = type(like)(like.home, ghost, array)
+    return ghost
 
 
 def _is_ghost(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and memory.allocation_of(value) is not None
+    memory = value if isinstance(value, np.ndarray) else None
+    while memory is not None and type(memory) is not Allocation:
+        memory = getattr(memory, "base", None)
+    return memory is not None
 
 
 class _Run:

@@ -6,7 +6,7 @@ ghost and compare its bounds, but must never read its elements, so ghosts do not
 
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -45,12 +45,13 @@ class Allocation:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if is_finalizing() or not hasattr(self, "address") or (self.loan and self.loan.is_brief):
             return
-        device = self.device
+        device, is_plain = self.device, self.marks == _DEFAULT_MARKS and not (self.loan or self.is_lent)
+        if is_plain and device.recycle(self.address, self.size):
+            return
         outer = device.enter()
         try:
-            if self.marks != _DEFAULT_MARKS:
-                for mark in self.marks:
-                    device.follow(mark)
+            for mark in self.marks:
+                device.follow(mark)
             if self.loan:
                 # The owner lives until this returns.
                 device.wait(for_all_streams=self.is_lent)
@@ -101,11 +102,14 @@ class InOrder:
     def __exit__(self, *_: object) -> None:
         device = self._device
         try:
-            mark = device.mark(self._stream)
-            self._earlier.discard(mark)
+            # Nothing will wait for memory that is borrowed only for this call.
+            is_marked = self._stream != DEFAULT_STREAM and (self._others or not lender_of(self._allocations))
+            mark = device.mark(self._stream) if is_marked else None
+            (earlier := self._earlier).discard(mark)
             for each in self._allocations:
                 each.marks.add(mark)
-                each.marks -= self._earlier
+                if earlier:
+                    each.marks -= earlier
             for other in self._others:
                 with device.using(other):
                     device.follow(mark)
@@ -113,11 +117,10 @@ class InOrder:
             device.leave(self._outer)
 
 
-def allocation_of(array: object) -> Allocation | None:
-    """None unless `array` is a ghost."""
-    while array is not None and type(array) is not Allocation:
-        array = getattr(array, "base", None)
-    return array
+def lender_of(allocations: Sequence[Allocation]) -> Library | None:
+    """The library that has lent all of these, for one call."""
+    lender, *others = {each.loan and each.loan.is_brief and each.loan.library for each in allocations} or [None]
+    return lender if lender and not others else None
 
 
 def bounds(array: np.ndarray) -> tuple[int, int]:

@@ -12,9 +12,11 @@ from typing import NamedTuple
 from ... import emit
 from ...analysis.polynomial import Size, product
 from ...emit import Val
+from ...lowlevel import intrinsic
+from ...nests import cost
 from ...nests import expr as ex
 from ...nests.nest import Nest, Store
-from ..kernels import Kernels, Thread, barrier, size
+from ..kernels import FAST_EXP2, Kernels, Thread, barrier, power_of_two_above, size
 from ..points import Indices, Run, point, unravelled, vector_of, write_point
 from .attention import Attention
 from .feeds import Feed, sum_products
@@ -25,7 +27,9 @@ from .softmax import Softmax, find_softmax
 from .tiles import Multiplier, PlainMultiplier, TensorMultiplier, Tile
 
 _THREADS_PER_BLOCK = 128
-_KEYS_PER_TILE = 64
+_MAX_HELD_DEPTH = 128
+# Taller blocks load less, but there must still be enough of them.
+_MANY_ROWS = 64 * 256
 
 
 class _Scores(NamedTuple):
@@ -44,6 +48,12 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
     rows, features = 64 if any(on_tensor_cores) else 16 if is_wide else 32, mix.nest.extents[mix.column]
     has_room = not is_wide and on_tensor_cores[0] == on_tensor_cores[1]
     columns = 128 if isinstance(features, int) and features > 64 and has_room else 64
+    if (
+        rows == 32
+        and columns == 64
+        and cost.points(scores.nest, ~(1 << scores.column | 1 << scores.depth)) >= _MANY_ROWS
+    ):
+        rows = 64
     # Scaling a row's sums needs both matmuls to give each thread the same rows.
     softmax = find_softmax(attention) if on_tensor_cores[0] == on_tensor_cores[1] else None
     loops = [*scores.batch, scores.row]
@@ -55,32 +65,34 @@ def launch_attention(kernels: Kernels, attention: Attention) -> None:
         if softmax is None:
             _Block(attention, thread, origin, rows, columns).run()
         else:
-            _OnlineBlock(attention, thread, origin, rows, columns).run_online(softmax)
+            kind = _TensorBlock if all(on_tensor_cores) and _TensorBlock.suits(attention, columns) else _OnlineBlock
+            kind(attention, thread, origin, rows, columns).run_online(softmax)
 
     kernels.launch("attention", product(counts[k] for k in loops), _THREADS_PER_BLOCK, some_rows, min_blocks_per_sm=1)
 
 
-def _multiplier(thread: Thread, found: Matmul, rows: int, columns: int) -> Multiplier:
-    if half := half_type(found.left, found.right):
-        return TensorMultiplier(thread, _THREADS_PER_BLOCK, rows, columns, half, warps_across=1)
-    return PlainMultiplier(thread, _THREADS_PER_BLOCK, rows, columns, found.left.type)
-
-
 class _Block:
+    keys_per_tile = 64
+
     def __init__(self, attention: Attention, thread: Thread, origin: Indices, rows: int, columns: int) -> None:
         self.attention, self.thread, self.origin, self.rows = attention, thread, origin, rows
         scores, mix = self.scores, self.mix = attention.scores, attention.mix
         self.extents = mix.nest.extents
-        self.scoring, self.mixing = (
-            _multiplier(thread, scores, rows, _KEYS_PER_TILE),
-            _multiplier(thread, mix, rows, columns),
-        )
+        self.scoring, self.mixing = self._multiplier(scores, self.keys_per_tile), self._multiplier(mix, columns)
         self.queries = Feed(self.scoring, scores.left, rows, (scores.row, scores.depth), self.extents)
-        self.keys = Feed(self.scoring, scores.right, _KEYS_PER_TILE, (scores.column, scores.depth), self.extents)
+        self.keys = Feed(self.scoring, scores.right, self.keys_per_tile, (scores.column, scores.depth), self.extents)
         self.values = Feed(self.mixing, mix.right, columns, (mix.column, mix.depth), self.extents)
-        self.weights: Tile = self.mixing.tile(rows, _KEYS_PER_TILE, prefers_depth_fastest=True)
         self.own_rows = [row.row for row in self.scoring.held(self.scoring.zeros())]
         self.key_count = size(self.extents[scores.column])
+
+    def _multiplier(self, found: Matmul, columns: int) -> Multiplier:
+        if half := half_type(found.left, found.right):
+            return TensorMultiplier(self.thread, _THREADS_PER_BLOCK, self.rows, columns, half, warps_across=1)
+        return PlainMultiplier(self.thread, _THREADS_PER_BLOCK, self.rows, columns, found.left.type)
+
+    @functools.cached_property
+    def weights(self) -> Tile:
+        return self.mixing.tile(self.rows, self.keys_per_tile, prefers_depth_fastest=True)
 
     def run(self) -> None:
         stages = list(self.attention.stages)
@@ -141,7 +153,7 @@ class _Block:
             return totals + (self._mixed(first, rows, mixed_at, carried[count:]) if mixed_at else [])
 
         starts = [*map(start_of, reducing)] * len(self.own_rows) + (self.mixing.zeros() if mixed_at else [])
-        carried = emit.for_loop(0, self.key_count, _KEYS_PER_TILE, starts, some_keys)
+        carried = emit.for_loop(0, self.key_count, self.keys_per_tile, starts, some_keys)
         for k, each in enumerate(reducing):
             self._store_for_rows(each, [self._across_row(each, total) for total in carried[k : count : len(reducing)]])
         barrier()
@@ -149,29 +161,35 @@ class _Block:
 
     def _scores(self, first: Val) -> list[list[_Scores]]:
         """The scores of the tile that begins at key `first`, for each of this thread's rows."""
-        scores, keys = self.scores, self.extents[self.scores.column]
+        scores = self.scores
         span, origin = (emit.as_index(0), size(self.extents[scores.depth])), {**self.origin, scores.column: first}
-        sums = sum_products(self.scoring, self.queries, self.keys, origin, span, self.scoring.zeros())
+        return self._as_runs(
+            first, sum_products(self.scoring, self.queries, self.keys, origin, span, self.scoring.zeros())
+        )
+
+    def _as_runs(self, first: Val, sums: Sequence[Val]) -> list[list[_Scores]]:
+        scores, keys = self.scores, self.extents[self.scores.column]
+        is_whole = isinstance(keys, int) and keys % self.keys_per_tile == 0
 
         def neighbours(row: Val, column: Val, values: list[Val]) -> _Scores:
-            indices = {**self._row(row)[0], scores.column: (first + column).min(self.key_count - 1)}
-            run = Run(indices, scores.column, len(values), keys)
+            start = first + column if is_whole else (first + column).min(self.key_count - 1)
+            run = Run({**self._row(row)[0], scores.column: start}, scores.column, len(values), keys, is_whole)
             run.give(scores.nest.places[0], values)
-            return _Scores(column, run, [first + column + lane < self.key_count for lane in range(len(values))])
+            exist = run.inside if is_whole else [first + column + lane < self.key_count for lane in range(len(values))]
+            return _Scores(column, run, exist)
 
         return [[neighbours(row, *each) for each in runs] for row, runs in self.scoring.held(sums)]
 
+    def _weights_of(self, scores: _Scores) -> Val:
+        values = scores.run.values(self.mixing.staged(self.mix.left))
+        return vector_of([emit.select(*pair, 0) for pair in zip(scores.exist, values, strict=True)])
+
     def _mixed(self, first: Val, rows: list[list[_Scores]], origin: Indices, sums: Sequence[Val]) -> list[Val]:
         """Multiply a tile's weights with the values, and add to `sums`. The weights go through shared memory."""
-        weight = self.mixing.staged(self.mix.left)
-        vectors = [
-            (row, column, vector_of([emit.select(*pair, 0) for pair in zip(exist, run.values(weight), strict=True)]))
-            for row, scores in zip(self.own_rows, rows, strict=True)
-            for column, run, exist in scores
-        ]
-        for row, column, vector in vectors:
+        pairs = zip(self.own_rows, rows, strict=True)
+        for row, column, vector in [(row, each.column, self._weights_of(each)) for row, runs in pairs for each in runs]:
             self.weights.put(row, column, vector, along_depth=True)
-        span = first, (first + _KEYS_PER_TILE).min(self.key_count)
+        span = first, (first + self.keys_per_tile).min(self.key_count)
         return sum_products(self.mixing, self.weights, self.values, origin, span, sums)
 
 
@@ -183,7 +201,7 @@ class _OnlineBlock(_Block):
         self._for_each_feature_tile(self._only_pass)
 
     def _only_pass(self, origin: Indices) -> list[Val]:
-        softmax, count = self.softmax, len(self.own_rows)
+        count = len(self.own_rows)
 
         def some_keys(first: Val, *carried: Val) -> list[Val]:
             rows = self._scores(first)
@@ -194,10 +212,20 @@ class _OnlineBlock(_Block):
                 *self._mixed(first, rows, origin, self.mixing.scaled(carried[2 * count :], factors)),
             ]
 
-        starts = [*[start_of(softmax.peak)] * count, *[start_of(softmax.total)] * count, *self.mixing.zeros()]
-        carried = emit.for_loop(0, self.key_count, _KEYS_PER_TILE, starts, some_keys)
+        return self._finished(emit.for_loop(0, self.key_count, self.keys_per_tile, self._starts(), some_keys))
+
+    def _starts(self) -> list[Val]:
+        """What the loop over the keys carries: each row's peak, each row's total, and the sums."""
+        peak, total, count = self.softmax.peak, self.softmax.total, len(self.own_rows)
+        return [*[start_of(peak)] * count, *[start_of(total)] * count, *self.mixing.zeros()]
+
+    def _finished(self, carried: Sequence[Val]) -> list[Val]:
+        count = len(self.own_rows)
         factors = self._finish_rows(carried[:count], carried[count : 2 * count])
         return self.mixing.scaled(carried[2 * count :], factors)
+
+    def _exp(self, value: Val) -> Val:
+        return _exp(value)
 
     def _weigh(self, row: list[_Scores], peak: Val, total: Val) -> tuple[Val, Val, Val]:
         """Gives the row's runs their weights. Returns its new peak and total, and the factor for its earlier sums."""
@@ -208,8 +236,8 @@ class _OnlineBlock(_Block):
         ]
         highest = self._across_row(softmax.peak, _combined(softmax.peak, [[peak], *scores]))
         shift = _finite(highest)
-        weights = [[_exp(score - shift) for score in run] for run in scores]
-        factor = _exp(peak - shift)
+        weights = [[self._exp(score - shift) for score in run] for run in scores]
+        factor = self._exp(peak - shift)
         kept, added = total * factor, _combined(softmax.total, weights)
         if softmax.divisor is None:
             total = kept + added
@@ -247,6 +275,59 @@ class _OnlineBlock(_Block):
         if softmax.divisor is None:
             return factors
         return [emit.select(has_keys, a / b, 0) for a, b in zip(totals, for_rows(softmax.divisor), strict=True)]
+
+
+class _TensorBlock(_OnlineBlock):
+    """Online softmax on tensor cores. The queries and the weights stay in registers, and a tile holds whole keys."""
+
+    scoring: TensorMultiplier
+    mixing: TensorMultiplier
+
+    @staticmethod
+    def suits(attention: Attention, columns: int) -> bool:
+        extents = attention.mix.nest.extents
+        depth, features = extents[attention.scores.depth], extents[attention.mix.column]
+        return isinstance(depth, int) and isinstance(features, int) and depth <= _MAX_HELD_DEPTH and features <= columns
+
+    def __init__(self, attention: Attention, thread: Thread, origin: Indices, rows: int, columns: int) -> None:
+        self.depth = max(32, power_of_two_above(cost.typical(attention.scores.nest.extents[attention.scores.depth])))
+        # As many as fit in shared memory.
+        self.keys_per_tile = 64 if max(self.depth, columns) <= 64 else 32
+        super().__init__(attention, thread, origin, rows, columns)
+
+    def _multiplier(self, found: Matmul, columns: int) -> Multiplier:
+        half, depth = half_type(found.left, found.right), self.depth if found is self.scores else self.keys_per_tile
+        return TensorMultiplier(self.thread, _THREADS_PER_BLOCK, self.rows, columns, str(half), 1, depth)
+
+    def _exp(self, value: Val) -> Val:
+        """Within a few float32 ulp, which the rounding of the weights hides."""
+        return Val(intrinsic(FAST_EXP2, value * math.log2(math.e), results=[value.type]).result)
+
+    def _only_pass(self, origin: Indices) -> list[Val]:
+        count, start = len(self.own_rows), emit.as_index(0)
+        self.queries.put(self.queries.fetch(origin, start), self.queries.tile)
+        barrier()
+        queries, starts = [*self.scoring.fragments(self.queries.tile)], self._starts()
+
+        def fetched(first: Val) -> list[Val]:
+            return [*self.keys.fetch({**origin, self.scores.column: first}, start), *self.values.fetch(origin, first)]
+
+        def some_keys(first: Val, *carried: Val) -> list[Val]:
+            vectors = iter(carried[len(starts) :])
+            for feed in (self.keys, self.values):
+                feed.put([next(vectors) for _ in feed.starts], feed.tile)
+            barrier()
+            following = fetched(first + self.keys_per_tile)
+            rows = self._as_runs(first, self.scoring.multiply_fragments(queries, self.keys.tile, self.scoring.zeros()))
+            peaks, totals, factors = zip(*map(self._weigh, rows, carried, carried[count:]), strict=True)
+            weights = self.mixing.as_fragments([[*map(self._weights_of, row)] for row in rows])
+            sums = self.mixing.scaled(carried[2 * count : len(starts)], factors)
+            sums = self.mixing.multiply_fragments(weights, self.values.tile, sums)
+            barrier()
+            return [*peaks, *totals, *sums, *following]
+
+        carried = emit.for_loop(0, self.key_count, self.keys_per_tile, [*starts, *fetched(start)], some_keys)
+        return self._finished(carried[: len(starts)])
 
 
 def _exp(value: Val) -> Val:

@@ -122,13 +122,17 @@ def launch_grid(kernels: Kernels, grid: Grid) -> None:
 
     (done,) = emit.if_else(values(grid.reader.assumptions.test()), attempt, lambda: [word(0)], [iterations.type])
     values.known[loop.index] = start + done * step
-    op.operands[0] = values(loop.index).value
+
+    def like(old: ir.Value, new: ex.Expr) -> Val:
+        return emit.as_index(values(new)) if isinstance(old.type, ir.IndexType) else values(new)
+
+    op.operands[0] = like(op.operands[0], loop.index).value
     for number, argument in enumerate(list(body_of(op).arguments)[1:], 3):
         # The others are never needed.
         if not (now := grid.reader.values[argument]).dims & ~loop.index.dims:
-            op.operands[number] = values(now).value
+            op.operands[number] = like(argument, now).value
     used = [result for result in op.results if is_used(result)]
-    uses, ends = [*map(uses_of, used)], [values(grid.reader.values[result]) for result in used]
+    uses, ends = [*map(uses_of, used)], [like(result, grid.reader.values[result]) for result in used]
 
     def rest() -> list[Val]:
         ir.InsertionPoint.current.insert(op.detach_from_parent())

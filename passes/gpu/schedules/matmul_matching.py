@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from mlir import ir
 
-from ....dialects.types import bfloat16
 from ...base import Pass
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr, Rewriter
 from ...nests.nest import Nest
 from ...nests.reader import nests_in_order, read_nest
-from ...nests.scalar_ops import cast
+from ...nests.scalar_ops import narrow_source
 from ...nests.writer import write_nest
 from ...walk import functions, producer, remove_unused
 
@@ -23,25 +21,6 @@ _MIN_SIDE = 8
 # is split across blocks.
 _FEW_RESULTS = 128 * 128
 _LONG_DEPTH = 8192
-
-
-def narrow_source(value: Expr) -> Expr | None:
-    """`x`, if `value` is the float16 or bfloat16 `x` as a float32."""
-    source = value
-    while source.args and source.type not in _HALVES:
-        source = source.args[0]
-    if source.type not in _HALVES:
-        return None
-    return source if value is cast(source, _dtype(source.type), np.dtype(np.float32)) else None
-
-
-def narrowed_to(value: Expr, half: str) -> Expr:
-    """The float32 `value`, rounded to the half type that elements of type `half` hold."""
-    return cast(value, np.dtype(np.float32), _dtype(half))
-
-
-def _dtype(half: str) -> np.dtype:
-    return np.dtype(np.float16) if half == "f16" else bfloat16()
 
 
 @dataclass(frozen=True)
@@ -70,10 +49,10 @@ def find_matmul(nest: Nest) -> Matmul | None:
     store, *others = nest.stores
     if others or not store.combine or store.value.name not in ("arith.mulf", "arith.muli"):
         return None
-    factors = {narrow_source(factor) or factor: factor for factor in store.value.args}
+    factors = {cost.unwidened(factor): factor for factor in store.value.args}
     if len(factors) != 2 or ex.bit_width(store.value.type) < 32:
         return None
-    found = cost.find_contraction(replace(nest, stores=(replace(store, value=ex.op(store.value.name, *factors)),)))
+    found = cost.find_contraction(nest, cost.unwidened)
     if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _MIN_SIDE:
         return None
     if (
@@ -84,9 +63,14 @@ def find_matmul(nest: Nest) -> Matmul | None:
     return Matmul(nest, found.row, found.column, found.depth, factors[found.left], factors[found.right])
 
 
+def find_matmuls(nest: Nest) -> list[Matmul | None]:
+    """For each store, since fusion may have merged several matmuls."""
+    return [find_matmul(replace(nest, stores=(store,))) for store in nest.stores]
+
+
 @dataclass(frozen=True)
 class NarrowMatmuls(Pass):
-    """Make each matmul read its float16 and bfloat16 operands directly, not float32 copies of them."""
+    """Make each nest read float16 and bfloat16 operands directly, so that no float32 copy of them is stored."""
 
     name = "sw-gpu-narrow-products"
 
@@ -95,12 +79,12 @@ class NarrowMatmuls(Pass):
             with ex.rewriting():
                 for op in [op for op in nests_in_order(function) if op.results]:
                     nest = read_nest(op)
-                    if cost.find_contraction(nest) is None:
-                        continue
                     widened = {load: value for load in nest.loads if (value := _as_widened_load(load)) is not None}
-                    if widened:
+                    narrowed = nest.rewritten(Rewriter(widened.get))
+                    # A matmul's operands must keep one type.
+                    if widened and (cost.find_contraction(narrowed, cost.unwidened) or not cost.find_contraction(nest)):
                         with ir.InsertionPoint(op):
-                            write_nest(nest.rewritten(Rewriter(widened.get)))
+                            write_nest(narrowed)
                         ex.discard(*nest.ops)
             remove_unused(function)
 

@@ -15,13 +15,13 @@ from ...analysis.polynomial import Size, product
 from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
-from ...nests.dependence import may_touch
+from ...nests.dependence import effects_of_nest, may_touch
 from ...nests.expr import Expr, Rewriter
 from ...nests.nest import Nest, Store
 from ..kernels import WARP, Kernels, Thread, barrier, divided, load, power_of_two_above, size, store
 from ..points import Runs, common_width, fetch_together, point, unravelled
 from .matmul import is_private
-from .matmul_matching import find_matmul
+from .matmul_matching import find_matmuls
 from .reductions import accumulated, across_lanes, start_of
 
 # How many elements of a row a thread holds: usually, and at most.
@@ -31,13 +31,13 @@ _MAX_ELEMENTS = 32
 _USUAL_MAX_TEAM = 512
 # Fewer neighbours than this would not use whole memory transactions.
 _MIN_TEAM = 8
-_MAX_LENGTH_FOR_ONE_THREAD = 4
 _THREADS_FOR_SHORT_ROWS = 128
 # With fewer threads than this in all, each takes as little as it can.
 _ENOUGH_THREADS = 1 << 15
 # A row whose length is known only at run time gets at least a warp, so shorter ones run as separate nests.
 _MIN_DYNAMIC_LENGTH = 64
 _MAX_NODES = 300
+_LOOKAHEAD_OPS = 200
 
 
 def _squeezed(nest: Nest) -> Nest:
@@ -47,28 +47,43 @@ def _squeezed(nest: Nest) -> Nest:
 def find_rows(
     first: Nest, later: Sequence[ir.Operation], nests: Mapping[ir.Operation, Nest], aliases: Aliases
 ) -> "Rows | None":
-    """The kernel for `first` and the nests that follow it directly and can join it."""
-    stages = [_squeezed(first)]
-    extents, depth = stages[0].extents, len(stages[0].parallel)
-    length, along = product(extents[depth:]), frozenset(range(depth, len(extents)))
-    is_tiny = isinstance(length, int) and length <= _MAX_LENGTH_FOR_ONE_THREAD
-    order = [k for k in cost.loop_order(stages[0]) if k < depth or not is_tiny]
-    if not (depth and along and length != 0) or first.ordered or stages[0].reduced != along or order != sorted(order):
+    """The kernel for `first` and the later nests that can join it. `first` may also prepare one value for each row."""
+    stages, effects = [_squeezed(first)], effects_of_nest(first)
+    if first.ordered or (first.reduced and not _is_along_rows(stages[0])):
         return None
-    for op in later:
-        if op.name == "linalg.fill" or not effects_of(op):
+    for op in later[:_LOOKAHEAD_OPS]:
+        if op.name == "linalg.fill" or not aliases.conflict(effects, effects_of(op)):
             continue
-        if op not in nests or nests[op].ordered or find_matmul(nests[op]):
-            break
-        nest = _squeezed(nests[op])
-        reduced = along if any(each.combine for each in nest.stores) else frozenset()
-        fits = nest.extents == extents or (nest.extents == extents[:depth] and not reduced)
-        is_small = sum(len(stage.nodes) for stage in (*stages, nest)) <= _MAX_NODES
-        if not (fits and nest.reduced == reduced and is_small and all(_keep_to_rows(a, nest, aliases) for a in stages)):
+        if op not in nests or not _can_join(nest := _squeezed(nests[op]), stages, aliases):
             break
         stages.append(nest)
-    rows = Rows(stages) if len(stages) > 1 or is_tiny else None
+        effects |= effects_of_nest(nest)
+    if not any(stage.reduced for stage in stages):
+        return None
+    rows = Rows(stages) if len(stages) > 1 else None
     return rows if rows and rows.runs_per_thread * rows.width <= _MAX_ELEMENTS else None
+
+
+def _is_along_rows(nest: Nest) -> bool:
+    depth = len(nest.parallel)
+    has_rows = 0 < depth < nest.rank and nest.parallel == [*range(depth)] and 0 not in nest.extents
+    return has_rows and cost.loop_order(nest) == [*range(nest.rank)] and not any(find_matmuls(nest))
+
+
+def _can_join(nest: Nest, stages: Sequence[Nest], aliases: Aliases) -> bool:
+    model = next((each for each in (*stages, nest) if each.reduced), None)
+    if model is None or nest.ordered or sum(len(each.nodes) for each in (*stages, nest)) > _MAX_NODES:
+        return False
+    if any(each.combine for each in nest.stores) and not _is_along_rows(nest):
+        return False
+    of_rows = model.extents[: len(model.parallel)]
+    shapes = (
+        (model.extents, model.reduced),
+        (of_rows, frozenset()),
+        *[(model.extents, frozenset())] * (model is not nest),
+    )
+    fits = all((each.extents, each.reduced) in shapes for each in (*stages, nest))
+    return fits and all(_keep_to_rows(each, nest, aliases) for each in stages)
 
 
 def _keep_to_rows(first: Nest, second: Nest, aliases: Aliases) -> bool:
@@ -83,13 +98,14 @@ class Rows:
 
     def __init__(self, stages: Sequence[Nest]) -> None:
         self.stages, self.ops = stages, [op for stage in stages for op in stage.ops]
-        self.extents, self.depth = stages[0].extents, len(stages[0].parallel)
+        model = next(stage for stage in stages if stage.reduced)
+        self.extents, self.depth = model.extents, len(model.parallel)
         self.count = product(self.extents[: self.depth])
         memories = {place.payload for stage in stages for place in stage.places}
         self.private = {memory for memory in memories if is_private(memory, self.ops)}
         accesses = [each for stage in stages for each in stage.accesses if each.payload not in self.private]
         self.width = common_width(accesses, len(self.extents) - 1, self.extents[-1])
-        self.runs = Runs(stages[0], range(self.depth, len(self.extents)), self.width)
+        self.runs = Runs(model, range(self.depth, len(self.extents)), self.width)
         self.runs_per_thread, runs = max(_ELEMENTS // self.width, 1), self.runs.count
         if isinstance(runs, int):
             team = self._team_for(runs)
@@ -101,8 +117,6 @@ class Rows:
             self.team, self.rows_per_block = ex.ceil_quotient(runs, self.runs_per_thread * WARP) * WARP, 1
 
     def _team_for(self, runs: int) -> int:
-        if runs * self.width <= _MAX_LENGTH_FOR_ONE_THREAD:
-            return 1
         team = max(-(-runs // self.runs_per_thread), min(runs, _MIN_TEAM))
         if isinstance(self.count, int) and self.count * team < _ENOUGH_THREADS:
             team = runs

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import Store
+from ...nests.scalar_ops import narrow_source, narrowed_to
 from .attention import Attention
-from .matmul_matching import narrow_source, narrowed_to
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mlir import ir
@@ -10,10 +10,10 @@ from mlir import ir
 from ... import emit
 from ...emit import Operand, Val
 from ...nests import expr as ex
+from ...nests.cost import unwidened
 from ...nests.expr import Expr
 from ..kernels import VECTOR_BYTES, WARP, Thread, divided, store
 from ..points import lanes_of, load_vector, store_vector, vector_of
-from .matmul_matching import narrow_source
 
 
 class Row(NamedTuple):
@@ -131,10 +131,13 @@ class PlainMultiplier(Multiplier):
 class TensorMultiplier(Multiplier):
     """On tensor cores, by `mma.sync` on pieces of 16 rows, 8 columns and 16 steps. It sums in float32."""
 
-    depth, row_lanes = 32, 4
+    row_lanes = 4
 
-    def __init__(self, thread: Thread, threads: int, rows: int, columns: int, half: str, warps_across: int) -> None:
+    def __init__(
+        self, thread: Thread, threads: int, rows: int, columns: int, half: str, warps_across: int, depth: int = 32
+    ) -> None:
         super().__init__(thread, threads, rows, columns)
+        self.depth = depth
         self.half, self.element = half, ex.mlir_type("f16" if half == "f16" else "i16")
         height, width = rows * warps_across * WARP // threads, columns // warps_across
         warp, self.lane = divided(thread.id, WARP)
@@ -143,7 +146,7 @@ class TensorMultiplier(Multiplier):
         self.first_columns = [across * width + start for start in range(0, width, 8)]
 
     def staged(self, factor: Expr) -> Expr:
-        return narrow_source(factor) or factor
+        return unwidened(factor)
 
     def tile(self, side: int, depth: int, prefers_depth_fastest: bool, buffers: int = 1) -> Tile:
         return Tile(self.thread, self.element, side, depth, prefers_depth_fastest, buffers)
@@ -153,19 +156,22 @@ class TensorMultiplier(Multiplier):
         return [zero] * (len(self.first_rows) * len(self.first_columns))
 
     def _fragment(self, tile: Tile, side: Val, depth: Operand, is_left: bool) -> list[Val]:
-        """Eight lanes give the lines of each 8 by 8 matrix. The left's four go down and then along the depth."""
+        """Four 8 by 8 matrices, whose lines eight lanes each give: one piece of the left, or two of the right.
+
+        The left's go down and then along the depth, and the right's along the depth first.
+        """
         matrix, line = divided(self.lane, 8)
-        side, depth = (
-            (side + (matrix & 1) * 8, (matrix >> 1) * 8 + depth) if is_left else (side, (matrix & 1) * 8 + depth)
-        )
+        down, along = (matrix & 1, matrix >> 1) if is_left else (matrix >> 1, matrix & 1)
+        side, depth, count = side + down * 8, along * 8 + depth, 4
         place = tile.place(side + line, depth) if tile.is_depth_fastest else tile.place(side, depth + line)
-        count = 4 if is_left else 2
         attributes = {"numTiles": ir.IntegerAttr.get(emit.integer(32), count), "transpose": not tile.is_depth_fastest}
         loaded = emit.op(
             "nvgpu.ldmatrix", [tile.array, place], ir.VectorType.get([count, 2], self.element), **attributes
         )
         pair, places = ir.VectorType.get([2], self.element), (ir.DenseI64ArrayAttr.get([k]) for k in range(count))
-        pairs = [emit.op("vector.extract", [loaded], pair, static_position=place) for place in places]
+        return self._registers([emit.op("vector.extract", [loaded], pair, static_position=place) for place in places])
+
+    def _registers(self, pairs: list[Val]) -> list[Val]:
         return pairs if self.half == "f16" else [emit.op("llvm.bitcast", [each], emit.integer(32)) for each in pairs]
 
     def _multiply_piece(self, left: list[Val], right: list[Val], sums: Val) -> Val:
@@ -181,9 +187,23 @@ class TensorMultiplier(Multiplier):
         return vector_of([emit.op("llvm.extractvalue", [result], ir.F32Type.get(), position=at) for at in places])
 
     def multiply(self, left: Tile, left_start: Operand, right: Tile, sums: Sequence[Val]) -> list[Val]:
+        return self.multiply_fragments(self.fragments(left, left_start), right, sums)
+
+    def fragments(self, left: Tile, start: Operand = 0) -> Iterator[list[list[Val]]]:
+        """For each 16 steps, the registers of each piece of the left operand."""
         for k in range(0, self.depth, 16):
-            lefts = [self._fragment(left, row, emit.as_index(left_start) + k, True) for row in self.first_rows]
-            rights = [self._fragment(right, column, k, False) for column in self.first_columns]
+            yield [self._fragment(left, row, emit.as_index(start) + k, True) for row in self.first_rows]
+
+    def as_fragments(self, pairs: Sequence[Sequence[Val]]) -> Iterator[list[list[Val]]]:
+        """The same for an operand that lies in registers as `held` gives it: for each row, its pairs of neighbours."""
+        for k in range(0, len(pairs[0]), 2):
+            pieces = zip(pairs[::2], pairs[1::2], strict=True)
+            yield [self._registers([upper[k], lower[k], upper[k + 1], lower[k + 1]]) for upper, lower in pieces]
+
+    def multiply_fragments(self, left: Iterable[list[list[Val]]], right: Tile, sums: Sequence[Val]) -> list[Val]:
+        for k, lefts in enumerate(left):
+            both = [self._fragment(right, column, 16 * k, False) for column in self.first_columns[::2]]
+            rights = [half for four in both for half in (four[:2], four[2:])]
             terms = zip(itertools.product(lefts, rights), sums, strict=True)
             sums = [self._multiply_piece(a, b, total) for (a, b), total in terms]
         return list(sums)

@@ -12,8 +12,9 @@ from ...emit import Val
 from ...lowlevel import type_of, word
 from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
+from ...nests.scalar_ops import narrowed_to
 from ...walk import body_of, find, nested_ops, ops_in, replace
-from ..schedules.matmul_matching import narrowed_to
+from ..kernels import FAST_EXP2
 from . import warps
 from .checks import GLOBAL, SHARED, shared_address
 from .state import State
@@ -109,6 +110,8 @@ def _instrument(kernel: ir.Operation) -> None:
                 replace(op, State()[_REGISTERS[op.name]].convert("arith.trunci", op.result.type).value)
             elif op.name == "llvm.fptrunc" and isinstance(op.result.type, ir.BF16Type):
                 replace(op, _as_bfloat16(op.operands[0]))
+            elif op.name == "llvm.call_intrinsic" and op.attributes["intrin"].value == FAST_EXP2:
+                op.attributes["intrin"] = emit.attribute("llvm.exp2")
             elif op.name.startswith("nvvm.") and op.name not in (*_WAITING, "nvvm.exit"):
                 raise IRError.at(op, "is not simulated")
     for op in find(kernel, ["nvvm.exit"]):

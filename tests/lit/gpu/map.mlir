@@ -57,12 +57,30 @@ func.func @ordered_nests(%counts: memref<?xi64>, %x: !numbers, %at: !numbers) {
 
 // -----
 
-// CHECK-LABEL: func.func @a_scalar_loop_is_one_thread
+// CHECK-LABEL: func.func @a_recurrence_is_one_thread
 // CHECK-NOT:     scf.for
 // CHECK:         gpu.launch_func @kernels::@scalar_loop_0
 // CHECK:       gpu.func @scalar_loop_0{{.*}}known_block_size = array<i32: 1, 1, 1>
 // CHECK:         scf.for
-func.func @a_scalar_loop_is_one_thread(%x: memref<?xi64>, %n: index) {
+func.func @a_recurrence_is_one_thread(%x: memref<?xi64>, %n: index) {
+  %one = arith.constant 1 : index
+  scf.for %i = %one to %n step %one {
+    %before = arith.subi %i, %one : index
+    %value = memref.load %x[%before] : memref<?xi64>
+    memref.store %value, %x[%i] : memref<?xi64>
+  }
+  return
+}
+
+// -----
+
+// The one-thread kernel runs only if the guard of the grid fails.
+// CHECK-LABEL: func.func @independent_iterations_are_a_grid
+// CHECK:         scf.if
+// CHECK:           gpu.launch_func @kernels::@grid_0
+// CHECK:         scf.if
+// CHECK:           gpu.launch_func @kernels::@scalar_loop_1
+func.func @independent_iterations_are_a_grid(%x: memref<?xi64>, %n: index) {
   %zero = arith.constant 0 : index
   %one = arith.constant 1 : index
   scf.for %i = %zero to %n step %one {
@@ -70,4 +88,18 @@ func.func @a_scalar_loop_is_one_thread(%x: memref<?xi64>, %n: index) {
     memref.store %value, %x[%i] : memref<?xi64>
   }
   return
+}
+
+// -----
+
+// CHECK-LABEL: func.func @a_large_matmul_asks_for_cublas
+// CHECK:         call @stepwell_has_cublas
+// CHECK:         scf.if
+// CHECK:           call @stepwell_gemm_request
+// CHECK:         } else {
+// CHECK:           gpu.launch_func @kernels::@matmul_0
+!matrix = tensor<512x512xf32>
+func.func @a_large_matmul_asks_for_cublas(%a: !matrix, %b: !matrix) -> !matrix {
+  %0 = "sw.matmul"(%a, %b) : (!matrix, !matrix) -> !matrix
+  return %0 : !matrix
 }

@@ -5,3 +5,11 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
     *function = resolve(name);
     return 0;
 }
+
+/* In place of functions that must run no Python. */
+int succeed(void) { return 0; }
+
+int allocate(unsigned long long *address) {
+    *address = 1 << 20;
+    return 0;
+}

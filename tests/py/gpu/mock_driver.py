@@ -8,11 +8,14 @@ import collections
 import ctypes
 import functools
 import re
+import subprocess
 import threading
 import traceback
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64
+from pathlib import Path
 
 from mlir import ir
+from mock_cublas import Cublas
 
 from stepwell.passes.gpu import embed
 from stepwell.passes.gpu.simulator import simulator_object
@@ -28,6 +31,13 @@ CONTEXT, POOL, MEMORY = 0xC0, 0xB0, 1 << 30
 
 Handle = c_uint64
 SIGNATURES = {}
+
+
+def built_in(folder):
+    """The path of a new stand-in for the driver's library."""
+    library, source = Path(folder, "libcuda.so.1"), Path(__file__).with_name("libcuda.c")
+    subprocess.run(["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, source], check=True)
+    return str(library)
 
 
 def takes(*parameters, needs_context=True):
@@ -50,6 +60,7 @@ class Driver:
         self._library = ctypes.CDLL(library)
         self._resolver = ctypes.CFUNCTYPE(c_uint64, c_char_p)(self._resolve)
         ctypes.c_void_p.in_dll(self._library, "resolve").value = ctypes.cast(self._resolver, ctypes.c_void_p).value
+        self.blas = Cublas(self)
         embed.ptx = functools.partial(self._ptx_with_twin, embed.ptx)
 
     def _ptx_with_twin(self, make_ptx, kernels):
@@ -63,6 +74,10 @@ class Driver:
             return 0
         self._kept.append(ctypes.CFUNCTYPE(c_int, *SIGNATURES[name][0])(functools.partial(self._call, name)))
         return ctypes.cast(self._kept[-1], ctypes.c_void_p).value
+
+    def stub(self, name):
+        """The address of a function of libcuda.c."""
+        return ctypes.cast(self._library[name], ctypes.c_void_p).value
 
     def _call(self, name, *arguments):
         self.calls[name] += 1
@@ -79,7 +94,7 @@ class Driver:
     def _device(self):
         return self._contexts[threading.get_ident()][-1]
 
-    def _queue(self, stream):
+    def queue(self, stream):
         """What 0 means depends on the bindings' settings."""
         assert stream
         return self.streams[self._device, stream]
@@ -158,23 +173,23 @@ class Driver:
 
     @takes(c_uint64, Handle)
     def cuMemFreeAsync(self, address, stream):
-        self._queue(stream).append(functools.partial(self.simulator.free, self._own(address)))
+        self.queue(stream).append(functools.partial(self.simulator.free, self._own(address)))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyHtoDAsync(self, address, source, size, stream):
-        self._queue(stream).append(functools.partial(self.simulator.upload, self._own(address), source, size))
+        self.queue(stream).append(functools.partial(self.simulator.upload, self._own(address), source, size))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyDtoHAsync(self, target, address, size, stream):
-        self._queue(stream).append(functools.partial(self.simulator.download, target, self._own(address), size))
+        self.queue(stream).append(functools.partial(self.simulator.download, target, self._own(address), size))
 
     @takes(c_uint64, c_uint64, c_size_t, Handle)
     def cuMemcpyDtoDAsync(self, target, address, size, stream):
-        self._queue(stream).append(functools.partial(self.simulator.copy, self._own(target), address, size))
+        self.queue(stream).append(functools.partial(self.simulator.copy, self._own(target), address, size))
 
     @takes(Handle)
     def cuStreamSynchronize(self, stream):
-        queue = self._queue(stream)
+        queue = self.queue(stream)
         while queue:
             queue.popleft()()
 
@@ -191,7 +206,7 @@ class Driver:
 
     @takes(Handle, Handle)
     def cuEventRecord(self, event, stream):
-        queue, reached = self._queue(stream), []
+        queue, reached = self.queue(stream), []
         queue.append(lambda: reached.append(True))
 
         def wait():
@@ -203,7 +218,7 @@ class Driver:
     @takes(Handle, Handle, c_uint)
     def cuStreamWaitEvent(self, stream, event, flags):
         assert self._handles[event] and not flags
-        self._queue(stream).append(self._handles[event])
+        self.queue(stream).append(self._handles[event])
 
     @takes(Handle)
     def cuEventDestroy(self, event):
@@ -242,4 +257,4 @@ class Driver:
         for number, size in enumerate(sizes):
             ctypes.memmove(ctypes.addressof(slots) + 8 * number, parameters[number], size)
         self.launch_streams.add((device, stream))
-        self._queue(stream).append(lambda: kernel(blocks, threads, ctypes.addressof(slots), len(sizes)))
+        self.queue(stream).append(lambda: kernel(blocks, threads, ctypes.addressof(slots), len(sizes)))

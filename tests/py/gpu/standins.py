@@ -13,8 +13,10 @@ import numpy as np
 import torch
 
 import stepwell as sw
+from stepwell.frontend.device_array import DeviceArray
 from stepwell.runtime.cuda import dlpack, libraries
-from stepwell.runtime.cuda.memory import bounds, ghost_of
+from stepwell.runtime.cuda.device import find_device
+from stepwell.runtime.cuda.memory import bounds, empty_ghost, ghost_of
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 _OTHERS = "lt le gt ge eq ne neg abs invert getitem setitem len bool int float index"
@@ -57,19 +59,32 @@ class Library(types.ModuleType):
     def array(self, values, device="cuda-sim"):
         return self.array_type(sw.Tensor(values).to(device).data)
 
+    def empty(self, shape, dtype, device=None):
+        ordinal = self.device if device is None else device
+        home = find_device(f"cuda:{ordinal}" if self.backend == "cuda" else self.backend)
+        dtype = as_array(torch.empty(0, dtype=dtype)).dtype if isinstance(dtype, torch.dtype) else dtype
+        with home.using(self.streams[ordinal]):
+            ghost = empty_ghost(home, made := [], shape, dtype)
+        made[0].is_lent = True
+        return self.array_type(DeviceArray(home, ghost))
+
 
 class Array:
     __hash__ = object.__hash__
+    shape = property(operator.attrgetter("memory.shape"))
 
     def __init__(self, memory):
-        self.memory, self.given_streams = memory, []
+        self.memory = memory
 
     def __dlpack_device__(self):
+        self.library.backend = self.memory.home.backend
         return self.memory.__dlpack_device__()
+
+    def data_ptr(self):
+        return ghost_of(self.memory).ctypes.data
 
     def __dlpack__(self, *, stream=None, max_version=None):
         assert self.__dlpack_device__()[1] == self.library.device and stream != 0
-        self.given_streams.append(stream)
         return self.memory.__dlpack__(stream=-1, max_version=max_version)
 
     @sw.disable
@@ -129,7 +144,8 @@ cupy, cuda_torch = Library("standin_cupy"), Library("standin_torch")
 class CupyArray(Array):
     __module__, library = cupy.__name__, cupy
     wrap = unwrap = staticmethod(np.asarray)
-    dtype = property(operator.attrgetter("memory.dtype"))
+    dtype, strides = (property(operator.attrgetter(f"memory.{name}")) for name in ("dtype", "strides"))
+    data = property(lambda self: types.SimpleNamespace(ptr=self.data_ptr(), mem=self.memory))
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         return self.eager(getattr(ufunc, method), *args, **kwargs)
@@ -159,8 +175,21 @@ class TorchTensor(Array):
     def dtype(self):
         return as_tensor(np.empty(0, self.memory.dtype)).dtype
 
+    layout, is_nested = torch.strided, False
+
     def is_neg(self):
         return False
+
+    is_conj = is_neg
+
+    def untyped_storage(self):
+        return self.memory
+
+    def stride(self):
+        return tuple(stride // self.memory.itemsize for stride in self.memory.strides)
+
+    def view(self, dtype):
+        return self.view_by(lambda ghost: ghost.view(as_array(torch.empty(0, dtype=dtype)).dtype))
 
     def __array__(self, *args, **kwargs):
         raise TypeError("can't convert a CUDA tensor to NumPy")
@@ -177,14 +206,15 @@ def _increment_version(tensor):
 
 cupy.array_type = cupy.ndarray = CupyArray
 cupy.cuda = types.SimpleNamespace(
-    Device=cupy.selecting, get_current_stream=lambda: types.SimpleNamespace(ptr=cupy.streams[cupy.device])
+    Device=cupy.selecting, get_current_stream=lambda k: types.SimpleNamespace(ptr=cupy.streams[k])
 )
 cuda_torch.array_type = cuda_torch.Tensor = TorchTensor
-cuda_torch.bfloat16 = torch.bfloat16
-cuda_torch.autograd = types.SimpleNamespace(graph=types.SimpleNamespace(increment_version=_increment_version))
-cuda_torch.cuda = types.SimpleNamespace(
-    device=cuda_torch.selecting, current_stream=lambda k: types.SimpleNamespace(cuda_stream=cuda_torch.streams[k])
+vars(cuda_torch).update(
+    {name: each for name, each in vars(torch).items() if isinstance(each, torch.dtype | torch.layout)}
 )
+cuda_torch._C = types.SimpleNamespace(_cuda_getCurrentRawStream=cuda_torch.streams.get)
+cuda_torch.autograd = types.SimpleNamespace(graph=types.SimpleNamespace(increment_version=_increment_version))
+cuda_torch.cuda = types.SimpleNamespace(device=cuda_torch.selecting)
 
 sys.modules |= {cupy.__name__: cupy, cuda_torch.__name__: cuda_torch}
 libraries.KINDS |= {cupy.__name__: libraries.Cupy, cuda_torch.__name__: libraries.Torch}

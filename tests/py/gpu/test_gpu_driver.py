@@ -16,13 +16,9 @@ WITHOUT_A_DRIVER = pytest.mark.skipif(ctypes.util.find_library("cuda") is not No
 
 
 def test_the_runtime_on_a_mock_driver(tmp_path):
-    library = tmp_path / "libcuda.so.1"
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, HERE / "libcuda.c"], check=True
-    )
     paths = os.pathsep.join(map(str, [HERE.parent, HERE.parents[2]]))
     environment = {**os.environ, "PYTHONPATH": paths, "STEPWELL_CACHE_DIR": str(tmp_path / "cache")}
-    subprocess.run([sys.executable, HERE / "with_mock_driver.py", library], env=environment, check=True)
+    subprocess.run([sys.executable, HERE / "with_mock_driver.py", tmp_path], env=environment, check=True, timeout=300)
 
 
 @WITHOUT_A_DRIVER

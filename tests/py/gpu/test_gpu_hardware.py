@@ -88,6 +88,21 @@ def test_threads_call_at_once():
     assert results == {scale: {(2**20 - 1) / 2 * scale} for scale in range(1, 5)}
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_products_by_cublas(dtype, dynamic):
+    def f(a, b):
+        return a @ b, b.T @ a[0].T, a @ a.mT, a[:, ::2, 1::2] @ b[:150], (a[1] @ b - b[0]) * 2
+
+    a, b = (torch.randint(-1, 2, shape, device="cuda").to(dtype) for shape in [(3, 258, 300), (300, 515)])
+    assert_close(sw.compile(f, fullgraph=True, dynamic=dynamic)(a, b), f(a, b), rtol=0, atol=0)
+
+
+def test_float32_is_not_rounded_to_tf32():
+    a = torch.full((512, 512), 1 + 2**-14, device="cuda")
+    assert (whole(lambda a, b: a @ b, a, torch.eye(512, device="cuda")) == a).all()
+
+
 def test_a_call_is_captured_in_a_cuda_graph():
     compiled = torch.compile(lambda x: (x - x.mean()).softmax(0), backend="stepwell", fullgraph=True)
     x, graph = torch.randn(300, 500, device="cuda"), torch.cuda.CUDAGraph()

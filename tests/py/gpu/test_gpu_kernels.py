@@ -3,7 +3,7 @@
 import hypothesis
 import numpy as np
 import pytest
-from devices import DEVICE, assert_on_device, families, numbers, on_device
+from devices import DEVICE, assert_on_device, both_orders, families, numbers, on_device
 from fuzzing import oracle
 from fuzzing.generator import SETTINGS, programs
 from promise import assert_equal, assert_same_call
@@ -37,7 +37,7 @@ def test_reductions_along_rows_columns_and_all(shape, dynamic):
     assert "nvvm.shfl.sync" in compiled.lower(numbers(*shape, dtype=np.float64), k).ir("nvvm")
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 37), (9, 1, 2052)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 5, 37), (9, 1, 2052), (9000, 9), (700, 200), (2, 20_000)], ids=str)
 def test_a_normalisation_of_rows_is_one_kernel(shape):
     def f(x):
         x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
@@ -45,6 +45,56 @@ def test_a_normalisation_of_rows_is_one_kernel(shape):
         return weights / weights.sum(-1, keepdims=True)
 
     assert assert_on_device(f, numbers(*shape)).stats.launches == 1
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def test_a_row_is_read_once_and_written_once():
+    ir = on_device(softmax).lower(np.empty((8192, 4096), np.float32)).ir("gpu")
+    assert "memref.alloc" not in ir and "scf.for" not in ir
+    assert (ir.count("vector.load"), ir.count("vector.store")) == (4, 4)
+
+
+def test_a_row_whose_length_is_known_only_at_run_time():
+    compiled = on_device(softmax, dynamic=True)
+    for length, launches in [(64, 1), (1001, 1), (16_384, 1), (63, 3), (16_385, 3)]:
+        for _ in both_orders():
+            compiled.stats.launches = 0
+            assert_same_call(compiled, softmax, numbers(3, length))
+            assert compiled.stats.launches == launches
+    assert compiled.stats.graphs == 1
+
+
+@DYNAMIC
+def test_rows_are_updated_in_place_past_an_unrelated_nest(dynamic):
+    def f(x, running, other):
+        totals = x.sum(1)
+        columns = other.sum(0)
+        running += totals
+        x[...] = x * running[:, None]
+        return columns, totals
+
+    args = numbers(41, 150, dtype=np.float64), numbers(41, dtype=np.float64), numbers(5, 9, dtype=np.float64)
+    assert "rows" in families(assert_on_device(f, *args, dynamic=dynamic), *args)
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(np.int8, False), (np.float32, True), (np.float64, False)])
+def test_a_transposed_operand_is_read_in_tiles(dtype, dynamic):
+    def f(x, y):
+        y += x.mT
+
+    args = (numbers(2, 403, 332) * 9).astype(dtype), np.ones((2, 332, 403), dtype)
+    assert families(assert_on_device(f, *args, dynamic=dynamic, agree=assert_equal), *args) == ["transpose"]
+
+
+def test_a_thread_that_takes_several_points_gathers_only_with_indices_that_were_checked():
+    def f(at, table):
+        at[1:] = table[at[1:]]
+
+    assert_on_device(f, np.arange(300_001, dtype=np.int32) % 7, np.arange(7, dtype=np.int32) + 1000, agree=assert_equal)
 
 
 def test_rows_that_need_other_rows_wait_for_them():

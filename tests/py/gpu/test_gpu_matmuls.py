@@ -35,6 +35,11 @@ def test_operands_may_lie_either_way(orders, dtype):
     assert_on_device(lambda a, b: a @ b, a.astype(dtype, orders[0]), b.astype(dtype, orders[1]), agree=close(0))
 
 
+def test_operands_of_two_types_are_still_a_matmul():
+    args = np.round(numbers(70, 40, dtype=np.float16)), np.round(numbers(40, 50))
+    assert "matmul" in families(assert_on_device(lambda a, b: a @ b, *args, agree=close(0)), *args)
+
+
 def test_few_long_sums_are_cut_into_parts():
     args = numbers(9000, 9, dtype=np.float64), numbers(9000, 10, dtype=np.float64)
     assert families(assert_on_device(lambda a, b: a.T @ b, *args), *args) == ["reduction"] * 2

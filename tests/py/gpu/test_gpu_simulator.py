@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from devices import numbers
+from devices import both_orders, numbers
 from mlir import ir
 
 import stepwell as sw
@@ -72,3 +72,13 @@ def test_it_goes_on_working_after_a_fault(monkeypatch, tmp_path):
         running(row_sums, without_barrier(0), monkeypatch, tmp_path)(numbers(9, 4096))
     monkeypatch.undo()
     assert np.array_equal(sw.compile(row_sums, backend="cuda-sim")(np.ones((9, 4096))), np.full(9, 4096))
+
+
+def test_a_race_in_global_memory_shows_between_the_two_orders(monkeypatch, tmp_path):
+    def to_one_place(module):
+        for store in find(module.operation, ["vector.store"]):
+            with ir.InsertionPoint(store):
+                store.operands[2] = emit.as_index(0).value
+
+    compiled, x = running(np.negative, to_one_place, monkeypatch, tmp_path), np.arange(4096, dtype=np.float32)
+    assert [compiled(x)[0] for _ in both_orders()] == [-4092, 0]

@@ -136,6 +136,26 @@ def test_attention_on_cuda_tensors_is_one_kernel_on_tensor_cores(graphs):
     assert "bf16.bf16" in ptx and not assembled(ptx, ["sm_80"])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "keys", "depth"), [(torch.bfloat16, 128, 64), (torch.float16, 75, 24), (torch.bfloat16, 41, 128)], ids=str
+)
+def test_attention_keeps_its_weights_in_registers(dtype, keys, depth, graphs):
+    def f(packed):
+        q, k, v = packed.permute(2, 0, 3, 1, 4)
+        return VARIANTS["flash"](q, k, v, None)[0]
+
+    packed = torch.randn(2, keys, 3, 2, depth).to(dtype)
+    want = by_definition("flash", *packed.double().permute(2, 0, 3, 1, 4), None)[0]
+    assert_close(on_device(f)(packed).double(), want, rtol=0, atol=3 * torch.finfo(dtype).eps)
+    assert "ex2.approx" in (ptx := graphs[0].ir("ptx")) and not assembled(ptx)
+
+
+def test_bfloat16_rounds_to_even_and_keeps_subnormals():
+    bits = torch.arange(0, 1 << 32, 1 << 14).to(torch.int32)
+    x = bits.view(torch.float32)
+    assert_close(on_device(lambda x: x.bfloat16())(x), x.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
 class Residual(nn.Module):
     """Its batch norm is the operator that CUDA tensors get."""
 

@@ -2,9 +2,14 @@
 
 import contextlib
 import gc
+import itertools
+import operator
+import signal
 import sys
 import threading
+from unittest import mock
 
+import ml_dtypes
 import mock_driver
 import numpy as np
 import pytest
@@ -14,6 +19,8 @@ from standins import cuda_torch, cupy
 
 import stepwell as sw
 from benchmarks.catalog import all_benchmarks, assert_agrees
+from stepwell.runtime.cuda.abi import Field
+from stepwell.runtime.cuda.call import Call
 from stepwell.runtime.cuda.device import find_device
 
 
@@ -82,7 +89,7 @@ def check_a_librarys_current_stream_is_used_and_the_host_does_not_wait(driver):
     driver.launch_streams.clear()
     with on_stream(cupy, 7):
         doubled, total = compiled(compiled(x)[0])
-    assert (x.given_streams[0], x.given_streams[-1], driver.launch_streams, waits_of(driver)) == (1, 7, {(0, 7)}, [])
+    assert (driver.launch_streams, waits_of(driver)) == ({(0, 7)}, [])
     with on_stream(cupy, 7):
         assert_equal([doubled.get(), total.get()], [np.full(300, 4.0), np.array(600.0)])
 
@@ -155,6 +162,79 @@ def check_two_devices(driver):
         sw.Tensor(first) + sw.Tensor(second)
 
 
+def check_only_the_first_call_asks_python(driver):
+    table = np.arange(300.0)
+
+    def f(x, steps):
+        for _ in range(steps):
+            x = np.roll(x, 1) + np.array([1.0, 5.0, 2.0] * 100)
+        return x - float(x[3])
+
+    compiled, x = sw.compile(f, fullgraph=True, dynamic=True), sw.Tensor(table).to("cuda")
+    compiled(x, 30)
+    compiled.stats.launches = 0
+    with mock.patch.object(Call, "__getitem__", None):
+        result = compiled(x, 50)
+    assert compiled.stats.launches > 50
+    assert_equal(result.numpy(), f(table, 50))
+
+
+def check_ctrl_c_ends_a_loop_of_launches(driver):
+    def f(x, steps):
+        for _ in range(steps):
+            x = np.roll(x, 1) + 1
+        return x
+
+    compiled, x = sw.compile(f, fullgraph=True, dynamic=True), sw.Tensor(np.ones(9)).to("cuda")
+    with mock.patch.dict(find_device("cuda").functions, {Field.launch: driver.stub("succeed")}):
+        compiled(x, 30)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        compiled(x, 2**31 - 1)
+
+
+def small_integers(*shape, dtype=np.float32):
+    return np.round(numbers(*shape)).astype(dtype)
+
+
+PRODUCTS = [
+    (lambda a, b: a @ b, (170, 130), (130, 200)),
+    (lambda a, b: a.T @ b.T, (130, 170), (200, 130)),
+    (lambda a, b: np.maximum(a[3:, 5:] @ b[:, :190] + b[0, :190], 0), (183, 135), (130, 200)),
+    (lambda a, b: a @ b, (3, 70, 130), (130, 200)),
+    (lambda a, b: a @ b.mT, (2, 3, 70, 100), (2, 3, 120, 100)),
+    (lambda a, b: a[::-1, ::2] @ b, (170, 260), (130, 200)),
+    (lambda a, b: a.swapaxes(0, 1).reshape(170, 130) @ b, (2, 170, 65), (130, 200)),
+]
+
+
+def check_large_products_go_to_cublas(driver):
+    cases = itertools.product(PRODUCTS, [(np.float32, False), (np.float64, True), (np.float16, False)])
+    for (function, *shapes), (dtype, dynamic) in cases:
+        args, driver.blas.products = [small_integers(*shape, dtype=dtype) for shape in shapes], 0
+        compiled = sw.compile(function, backend="cuda", fullgraph=True, dynamic=dynamic)
+        for _ in range(2):
+            assert np.array_equal(compiled(*args), function(*args))
+        assert driver.blas.products == 2, (shapes, dtype)
+
+
+def check_bfloat16_goes_to_cublas_on_the_librarys_stream(driver):
+    a, b = (small_integers(170, 170, dtype=ml_dtypes.bfloat16) for _ in range(2))
+    with on_stream(cuda_torch, 8):
+        result = sw.compile(operator.matmul, fullgraph=True)(cuda_torch.array(a, "cuda"), cuda_torch.array(b, "cuda"))
+        assert np.array_equal(result.get(), (a.astype(float) @ b.astype(float)).astype(a.dtype))
+    assert driver.blas.stream == 8
+
+
+def check_small_products_and_failures_of_cublas(driver):
+    compiled, driver.blas.products = sw.compile(operator.matmul, backend="cuda", fullgraph=True, dynamic=True), 0
+    x = small_integers(170, 170)
+    assert np.array_equal(compiled(x[:20, :30].copy(), x[:30].copy()), x[:20, :30] @ x[:30])
+    assert not driver.blas.products
+    with mock.patch.object(driver.blas, "status", 13), pytest.raises(sw.DeviceError, match="failed with status 13"):
+        compiled(x, x.copy())
+
+
 def check_another_thread(driver):
     results = []
     thread = threading.Thread(target=lambda: results.append(on_gpu(np.square)(np.arange(5.0))))
@@ -181,7 +261,8 @@ def check_nothing_is_left(driver):
     gc.collect()
     for device in map(find_device, ("cuda", "cuda:1")):
         with device.using():
-            # It frees what is retired before it gives up.
+            # It frees spare blocks of another size, and what is retired before it gives up.
+            device.free(device.allocate(12345))
             with pytest.raises(MemoryError):
                 device.allocate(2 * mock_driver.MEMORY)
             device.wait(for_all_streams=True)
@@ -190,9 +271,10 @@ def check_nothing_is_left(driver):
 
 
 if __name__ == "__main__":
-    mock = mock_driver.Driver(sys.argv[1])
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    driver = mock_driver.Driver(mock_driver.built_in(sys.argv[1]))
     for check in [value for name, value in globals().items() if name.startswith("check_")]:
         try:
-            check(mock)
+            check(driver)
         finally:
-            assert not mock.mistakes, "\n".join(mock.mistakes)
+            assert not driver.mistakes, "\n".join(driver.mistakes)
