@@ -53,7 +53,7 @@ def device_launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], S
 
     def run_on_copies(call: Call, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> None:
         spans = {k: _span(tensor) for k, tensor in enumerate(tensors) if not tensor.is_cuda}
-        call.mirror(spans.values())
+        call.mirror([(*span, tensors[k].dtype.to_real().itemsize) for k, span in spans.items()])
         pointers = array.array("Q", [*map(data_ptr, tensors)])
         for k, (start, end) in spans.items():
             pointers[k] = call.mirror_of(start) if start < end else 0

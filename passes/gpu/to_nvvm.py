@@ -15,7 +15,7 @@ from .kernels import VECTOR_BYTES, kernel_modules, load_dialects
 
 # Upstream would call NVIDIA's libdevice for these, which comes only with the toolkit.
 _INTRINSICS = {f"math.{name}": name for name in ("sqrt", "floor", "ceil", "trunc", "roundeven", "fma", "copysign")}
-_INTRINSICS["math.absf"] = "fabs"
+_INTRINSICS |= {"math.absf": "fabs", "math.ctpop": "ctpop"}
 
 _CONVERSIONS = (
     "gpu.module(convert-nvgpu-to-nvvm,convert-scf-to-cf,convert-vector-to-llvm,convert-gpu-to-nvvm,"

@@ -19,8 +19,6 @@ from .abi import Field, Request
 from .interface import Device
 
 _MAX_BLOCKS = 2**31 - 1
-# A device copy of host memory keeps its address modulo this many bytes.
-_ALIGNMENT = 16
 _ENTER = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
 _WORDS = {count: struct.Struct(f"={count}q") for count in range(5)}
 
@@ -111,10 +109,18 @@ class Call:
         self._blocks[address] = size
         return address
 
-    def mirror(self, spans: Iterable[tuple[int, int]], copies_in: bool = True) -> None:
-        """Allocate a device copy of each range of host memory, for the duration of this call."""
-        for start, end in merged(spans):
-            address = self.allocate(end - start + start % _ALIGNMENT) + start % _ALIGNMENT
+    def mirror(self, spans: Sequence[tuple[int, int, int]], copies_in: bool = True) -> None:
+        """Allocate a device copy of each range of host memory, for the duration of this call.
+
+        A range is its start, its end and the alignment that its start needs. A host's array may lack that.
+        """
+        for start, end in merged(span[:2] for span in spans):
+            inside = [(unit, low) for low, high, unit in spans if start <= low < high <= end]
+            unit, widest = max(inside)
+            if any((low - widest) % unit for unit, low in inside):
+                raise DeviceError("arrays overlap at a distance that is no multiple of their elements' size: copy one")
+            padding = (start - widest) % unit
+            address = self.allocate(end - start + padding) + padding
             self._mirrors.append((start, end, address))
             if copies_in:
                 self.device.upload(address, start, end - start)
@@ -175,7 +181,7 @@ class Call:
             self.state.scratch, self.state.scratch_count = self._scratch.ctypes.data, len(self._scratch)
         if not 0 <= (size or 1) <= int(self._scratch[slot, 1]):
             self._free_slot(slot)
-            self._scratch[slot] = self.device.allocate(size), size or 1
+            self._scratch[slot] = self.device.allocate(size or 1), size or 1
             self.state.scratch_in_use += 1
         _answer(answer, int(self._scratch[slot, 0]))
 

@@ -182,6 +182,10 @@ class _Run:
         return adopted[address]
 
 
+def _span(array: np.ndarray) -> tuple[int, int, int]:
+    return *memory.bounds(array), arrays.word_dtype(array.dtype).itemsize
+
+
 class _RunOnCopies(_Run):
     """A call with NumPy arrays among its arguments or its results."""
 
@@ -196,8 +200,8 @@ class _RunOnCopies(_Run):
     def enter(self, allocated: Sequence[np.ndarray], slots: Sequence[Any]) -> tuple[Any, ...]:
         plan, buffers = self.launcher.plan, self.launcher.buffers
         arguments = (slots[k] for k in buffers if plan.slots[k].source[0] == "x")
-        self.call.mirror(memory.bounds(array) for array in arguments if not _is_ghost(array))
-        self.call.mirror(map(memory.bounds, () if self.stays else allocated), copies_in=False)
+        self.call.mirror([_span(array) for array in arguments if not _is_ghost(array)])
+        self.call.mirror([] if self.stays else [*map(_span, allocated)], copies_in=False)
         addresses, values = (ctypes.c_uint64 * len(slots))(), [*slots]
         for k in buffers:
             addresses[k], values[k] = self._address(slots[k]), ctypes.addressof(addresses) + 8 * k

@@ -26,6 +26,21 @@ def test_elementwise_takes_any_length_and_alignment(dynamic):
     assert "ld.global.v4" in compiled.lower(x, x.copy()).ir("ptx")
 
 
+def test_a_hosts_array_need_not_be_aligned():
+    def f(raw, words):
+        words += 1
+        return np.bitwise_count(raw)
+
+    def make():
+        raw = np.arange(90, dtype=np.uint8)
+        return raw, raw[3:83].view(np.int64)
+
+    assert_same_call(on_device(f), f, make)
+    raw = np.zeros(90, np.uint8)
+    with pytest.raises(sw.DeviceError, match="overlap at a distance"):
+        on_device(np.add)(raw[:80].view(np.int64), raw[1:81].view(np.int64))
+
+
 @DYNAMIC
 @pytest.mark.parametrize("shape", [(3, 20_011), (4099, 5), (70, 300)], ids=str)
 def test_reductions_along_rows_columns_and_all(shape, dynamic):
