@@ -70,7 +70,7 @@ def _map_block(kernels: Kernels, ops: list[ir.Operation], aliases: Aliases, scal
     while nests:
         op = next(iter(nests))
         nest, later = nests.pop(op), ops[ops.index(op) + 1 :]
-        matmul = find_matmul(nest)
+        matmul = None if (found := find_matmul(nest)) is None or found.is_deep else found
         # A kernel for several nests runs where the last of them stood.
         if matmul is not None and (attention := find_attention(matmul, later, nests, aliases)) is not None:
             with ir.InsertionPoint(attention.ops[-1]), op.location:
@@ -94,7 +94,10 @@ def _launch_matmul(
 ) -> None:
     """`after` holds the epilogue as a nest of its own, to run after cuBLAS."""
     stores = result_stores(matmul, epilogue)
-    own = functools.partial(launch_matmul, kernels, matmul, stores)
+
+    def own() -> None:
+        _launch_plain(kernels, matmul.nest) if matmul.is_deep else launch_matmul(kernels, matmul, stores)
+
     if (gemm := find_gemm(matmul, stores)) is None:
         own()
     else:
@@ -116,5 +119,9 @@ def _launch(kernels: Kernels, nest: Nest, aliases: Aliases) -> None:
         for matmul in filter(None, matmuls):
             _launch_matmul(kernels, matmul, None, [], aliases)
     else:
-        nest = nest.permuted(cost.loop_order(nest)).collapsed()
-        (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)
+        _launch_plain(kernels, nest)
+
+
+def _launch_plain(kernels: Kernels, nest: Nest) -> None:
+    nest = nest.permuted(cost.loop_order(nest)).collapsed()
+    (launch_reduction if any(store.combine for store in nest.stores) else launch_elementwise)(kernels, nest)

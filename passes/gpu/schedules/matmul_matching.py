@@ -17,8 +17,6 @@ from ...walk import functions, producer, remove_unused
 _HALVES = {"f16": "f16", "i16": "bf16"}
 # Below this, most of a tile would be padding.
 _MIN_SIDE = 8
-# A matmul with so few results and so long a depth would leave most of a GPU idle. It runs as a plain reduction, which
-# is split across blocks.
 _FEW_RESULTS = 128 * 128
 _LONG_DEPTH = 8192
 
@@ -33,6 +31,12 @@ class Matmul:
     depth: int
     left: Expr
     right: Expr
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether its few results would leave most of a GPU idle. A plain reduction splits the depth across blocks."""
+        results, depth = cost.points(self.nest, ~(1 << self.depth)), cost.typical(self.nest.extents[self.depth])
+        return results <= _FEW_RESULTS and depth >= _LONG_DEPTH
 
     @property
     def batch(self) -> list[int]:
@@ -54,11 +58,6 @@ def find_matmul(nest: Nest) -> Matmul | None:
         return None
     found = cost.find_contraction(nest, cost.unwidened)
     if found is None or min(cost.typical(nest.extents[k]) for k in (found.row, found.column)) < _MIN_SIDE:
-        return None
-    if (
-        cost.points(nest, ~(1 << found.depth)) <= _FEW_RESULTS
-        and cost.typical(nest.extents[found.depth]) >= _LONG_DEPTH
-    ):
         return None
     return Matmul(nest, found.row, found.column, found.depth, factors[found.left], factors[found.right])
 

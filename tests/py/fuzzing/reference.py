@@ -91,6 +91,9 @@ class Reference:
             # NumPy writes past the end of an empty `out`.
             require(options["out"].size or not np.size(args[0]))
         if "out" in options and "where" in options:
+            # NumPy crashes on a masked comparison with a Python int that the other operand's type cannot hold.
+            kinds = [np.iinfo(x.dtype) for x in args if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "iu"]
+            require(all(kind.min <= x <= kind.max for kind in kinds for x in args if type(x) is int))
             # NumPy copies an output that overlaps an input by way of the loop's type, masked elements included.
             overlaps = any(np.may_share_memory(options["out"], x) for x in (*args, options["where"]))
             require(not overlaps or function(*args).dtype == options["out"].dtype)
