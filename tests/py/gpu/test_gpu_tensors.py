@@ -3,6 +3,7 @@
 import copy
 import gc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,3 +186,10 @@ def test_a_program_for_cuda_carries_ptx_and_is_exported_without_a_driver(tmp_pat
     assert program.ir("ptx").encode() in code
     with pytest.raises(sw.ArtifactError, match="its backend is 'cuda'"):
         program.save_c(tmp_path / "layer")
+
+
+def test_a_file_that_the_first_release_saved_for_a_device_is_recompiled():
+    program, x = sw.load(Path(__file__).with_name("version1.swp")), np.ones((3, 40))
+    result = program(x)
+    assert x[0, 0] == 5
+    assert_equal(result, x / x.sum(1, keepdims=True))
