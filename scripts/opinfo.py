@@ -99,7 +99,12 @@ def _leaf(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _in_float64(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().double().requires_grad_(tensor.requires_grad) if tensor.is_floating_point() else tensor
+    wide = torch.promote_types(tensor.dtype, torch.float64)
+    return tensor.detach().to(wide).requires_grad_(tensor.requires_grad) if _is_inexact(tensor) else tensor
+
+
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _compare(got: Any, want: Any, exact: Callable[[], Any], undefined: bool) -> None:
@@ -116,7 +121,7 @@ def _compare(got: Any, want: Any, exact: Callable[[], Any], undefined: bool) -> 
 
 
 def _is_as_accurate(ours: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor) -> bool:
-    if not eager.is_floating_point() or (ours.shape, ours.dtype) != (eager.shape, eager.dtype):
+    if not _is_inexact(eager) or (ours.shape, ours.dtype) != (eager.shape, eager.dtype):
         return False
     same = (ours == eager) | (ours.isnan() & eager.isnan())
     our_error, eager_error = ((x - exact).abs() for x in (ours, eager))
@@ -219,7 +224,7 @@ def _core_operators() -> dict[str, list[str]]:
 def _treatment(op: Any) -> str:
     if op.name().startswith("aten::sym_") or op.overloadpacket is torch.ops.aten._local_scalar_dense:
         return "Sizes and numbers"
-    if find_rule(op.name()):
+    if find_rule(op.name()) or find_rule(op.name(), is_complex=True):
         return "Rule"
     if torch.Tag.nondeterministic_seeded in op.tags:
         return "Drawn by ATen"

@@ -11,7 +11,7 @@ from ..tracing.value import Value
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 _ELEMENTS = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 
 
@@ -51,8 +51,13 @@ def from_stored(value: Value, dtype: np.dtype) -> Value:
     return value if value.dtype == dtype else value.bitcast(dtype)
 
 
-def require_plain(example: torch.Tensor) -> None:
-    """Raise `Unsupported` unless this is an ordinary strided CPU or CUDA tensor of a supported dtype."""
+def require_plain(example: torch.Tensor, is_in_memory: bool = True) -> None:
+    """Raise `Unsupported` unless this is an ordinary strided CPU or CUDA tensor of a supported dtype.
+
+    A lazy conjugate's memory does not hold its values, so it can only be a view that the graph itself takes.
+    """
+    if is_in_memory and example.is_conj():
+        raise Unsupported("it is given a lazy conjugate")
     if example.device.type not in ("cpu", "cuda"):
         raise Unsupported(f"tensors on {example.device.type} are not compiled")
     if example.layout != torch.strided or example.is_nested or example.is_neg() or example._is_zerotensor():

@@ -33,7 +33,7 @@ def as_traced(tensor: torch.Tensor, shape: Sizes, strides: Sizes, dtype: torch.d
     if tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
         found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
         raise RuntimeError(f"an operator returned {found}, but its fake kernel had promised {dtype}{list(shape)}")
-    if tensor.stride() == strides and not tensor.is_neg() and not tensor._is_zerotensor():
+    if tensor.stride() == strides and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()):
         return tensor
     copy = _allocate(shape, strides, dtype, device)
     distinct = tuple(slice(None) if stride else slice(1) for stride in strides)

@@ -10,9 +10,9 @@ from torch import fx
 from ...passes.analysis.polynomial import Size
 from ...runtime.cuda.abi import CPU
 from ..options import Options
-from ..tracing import Array, CapturedGraph, Graph, layout, sizes
+from ..tracing import Array, CapturedGraph, Graph, Unsupported, layout, sizes
 from ..tracing.storage import write_buffer
-from ..tracing.value import Value
+from ..tracing.value import Value, part_count
 from .device_launcher import device_launcher
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .host import Host
@@ -69,10 +69,12 @@ class NativeSubgraph:
             if layout.is_dense(shape, strides, order, 1):
                 dense: Array = self._input(node, np.empty([shape[axis] for axis in order], dtype))
                 return dense.transposed(layout.inverse(order))
-        return Array(self._buffer(node, dtype), dtype, shape, strides)
+        return Array(self._buffer(node, dtype), dtype, shape, [step * part_count(dtype) for step in strides])
 
     def region(self, argument: Bound, example: torch.Tensor) -> Bound:
         """The view `example` of an argument, which came from `read` or from `reread`."""
+        if argument.example.is_complex():
+            raise Unsupported("a complex argument is written in place by ATen")
         start, end = (self._symbols.size(x.storage_offset()) for x in (argument.example, example))
         shape, strides = self._symbols.shape(example), self._symbols.steps(example.stride())
         if 0 in shape:
@@ -101,7 +103,7 @@ class NativeSubgraph:
             value, steps = as_stored(value), self._symbols.steps(strides)
             order = layout.order_by_strides(steps)
             buffer = self._buffer(node, value.dtype).for_writing()
-            write_buffer(buffer, value.transpose(order), 0, [steps[axis] for axis in order])
+            write_buffer(buffer, value.transpose(order), 0, [steps[axis] * len(value.parts) for axis in order])
 
     def finish(self) -> CapturedGraph | None:
         """Compile the graph and emit the host's call of it. Returns None if it has no writes and no checks."""

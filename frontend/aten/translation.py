@@ -76,7 +76,7 @@ def is_translatable(op: object) -> bool:
     """Whether the operator can be translated for some arguments."""
     if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         return False
-    return find_rule(op.name()) is not None or _is_decomposable(op)
+    return any(find_rule(op.name(), is_complex) for is_complex in (False, True)) or _is_decomposable(op)
 
 
 def require_translatable(op: object) -> None:
@@ -108,6 +108,10 @@ def _example_of(leaf: Any) -> Any:
     return leaf.example if isinstance(leaf, Bound) else leaf
 
 
+def _is_complex(leaf: Any) -> bool:
+    return isinstance(leaf, complex) or (isinstance(leaf, torch.Tensor) and leaf.is_complex())
+
+
 class Translator:
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
@@ -118,19 +122,22 @@ class Translator:
         require_translatable(op)
         several = isinstance(result, tuple | list)
         examples = list(result) if several else [result]
+        rule = find_rule(
+            op.name(), any(map(_is_complex, tree_leaves([map_leaves(_example_of, [args, kwargs]), result])))
+        )
         # A rule may leave out the sizes among its results, which the host knows.
-        has_sizes = several and find_rule(op.name()) is not None
+        has_sizes = several and rule is not None
         types = [None if has_sizes and isinstance(x, int | torch.SymInt) else self._type_of(x) for x in examples]
         if (precondition := find_precondition(op.name())) is not None:
             self._run(precondition, args, kwargs, types)
         try:
-            values = self._run(find_rule(op.name()), args, kwargs, types)
+            values = self._run(rule, args, kwargs, types)
         except Unsupported:
             if not _is_decomposable(op) or self._depth == _MAX_DECOMPOSITION_DEPTH or not any(types):
                 raise
             values = self._by_decomposition(op, args, kwargs, next(x for x in examples if x is not None))
         values = values if several else [values]
-        base = args[0].owner if (viewing := is_view(op)) else None
+        base = args[0].owner if (viewing := is_view(op) and isinstance(args[0], Bound)) else None
         results = [
             type_ and Bound(example, fitted(value.cast(type_.dtype), type_.shape), base, not viewing)
             for example, type_, value in zip(examples, types, values, strict=True)
@@ -142,7 +149,7 @@ class Translator:
             return None
         if not isinstance(example, torch.Tensor):
             raise Unsupported("its result is not a tensor")
-        require_plain(example)
+        require_plain(example, is_in_memory=False)
         return ArrayType(self.symbols.shape(example), element_of(example.dtype))
 
     def _layout_of(self, example: torch.Tensor) -> Layout:
@@ -155,13 +162,11 @@ class Translator:
         def operand(leaf: Any) -> Any:
             if isinstance(leaf, Bound):
                 return leaf.value.cast(widened(leaf.value.dtype)) if rule.widens else leaf.value
-            if isinstance(leaf, complex):
-                raise Unsupported("complex numbers are not compiled")
             return self.symbols.number(leaf) if isinstance(leaf, SYMBOLIC) else leaf
 
         def memory() -> tuple[Value, Layout, Layout]:
-            if (owner := args[0].owner) is None:
-                raise Unsupported("it addresses the memory around an input")
+            if (owner := args[0].owner) is None or owner.example.is_complex():
+                raise Unsupported("it addresses the memory around an input, or that of a complex tensor")
             return operand(owner), self._layout_of(owner.example), self._layout_of(args[0].example)
 
         if rule.widens:

@@ -69,9 +69,12 @@ def in_place(op: OpOverload) -> Callable[[torch.Tensor, Sequence[Any], Mapping[s
 def has_rule_in_place(target: torch.Tensor, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether the rule for a `write` stores exactly the elements that eager mode does.
 
-    The dialect has no masked store, and the rules that combine 16-bit floats widen the whole tensor.
+    The dialect has no masked store, and the rules that combine 16-bit floats widen the whole tensor. A complex
+    tensor may be a lazy conjugate.
     """
     family = op.overloadpacket
+    if target.is_complex():
+        return False
     if family is aten.index_put and any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[0]):
         return False
     combines = family in _ACCUMULATING or "reduce" in kwargs or (family is aten.index_put and any(args[2:]))
@@ -298,7 +301,8 @@ def _nothing_fails_between(first: fx.Node, last: fx.Node) -> bool:
 def is_alias(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return isinstance(node.args[0], fx.Node) and is_view(node.args[0].target)
-    return node.target is region_of or is_view(node.target)
+    # A backward graph conjugates plain numbers too.
+    return node.target is region_of or (is_view(node.target) and isinstance(node.args[0], fx.Node))
 
 
 def _with_views(node: fx.Node, before: fx.Node) -> Iterator[fx.Node]:

@@ -23,7 +23,7 @@ def _scaled(x: Value, factor: Any) -> Value:
     return x if factor == 1 else x * as_value(factor, x.dtype)
 
 
-def _added(multiply: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+def added(multiply: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     def add(call: Call, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
         result = _scaled(multiply(a, b), alpha)
         # With a beta of 0 the bias is ignored, even if it holds NaN.
@@ -46,6 +46,6 @@ def _trilinear(call: Call, a: Value, b: Value, c: Value, *axes: Any) -> Value:
 
 rule("mm.default bmm.default")(lambda call, a, b: matmul(a, b))
 rule("mv dot vdot")(lambda call, a, b: _matrix_vector(a, b))
-rule("addmm.default baddbmm.default")(_added(matmul))
-rule("addmv")(_added(_matrix_vector))
-rule("addbmm")(_added(lambda a, b: matmul(a, b).reduce("add", [0])))
+rule("addmm.default baddbmm.default")(added(matmul))
+rule("addmv")(added(_matrix_vector))
+rule("addbmm")(added(lambda a, b: matmul(a, b).reduce("add", [0])))

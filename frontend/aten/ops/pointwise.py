@@ -235,6 +235,8 @@ def _fits(call: Call, x: Value, *args: Any) -> None:
     dtype, value = element_of(call.examples[0].dtype), args[-1]
     if not isinstance(value, Value) or call.examples[-1].dtype == call.examples[0].dtype or dtype == BOOL:
         return
+    if value.is_complex or dtype.kind == "c":
+        raise Unsupported("it converts a tensor to a number of another, complex type")
     (low, high), number = limits_of(dtype), value.cast(FLOAT64)
     fits = (number >= float(low)) & (number <= float(high))
     fits = fits | ~run_loop(np.isfinite, number) if dtype.kind not in "iu" else fits

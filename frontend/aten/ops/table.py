@@ -53,7 +53,13 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
+# For calls with a complex operand or result. None stands for the rule in `RULES`.
+_COMPLEX_RULES: dict[str, Rule | None] = {}
 _PRECONDITIONS: dict[str, Rule] = {}
+
+
+def _qualified(names: str) -> list[str]:
+    return [name if "::" in name else f"aten::{name}" for name in names.split()]
 
 
 def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
@@ -64,8 +70,7 @@ def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
     """
 
     def register(function: Function) -> Function:
-        for name in names.split():
-            RULES[name if "::" in name else f"aten::{name}"] = Rule(function, widens)
+        RULES.update(dict.fromkeys(_qualified(names), Rule(function, widens)))
         return function
 
     return register
@@ -74,6 +79,21 @@ def rule(names: str, widens: bool = True) -> Callable[[Function], Function]:
 def moves(names: str) -> Callable[[Function], Function]:
     """Register a rule that receives its operands in their own dtypes, as one that only moves elements should."""
     return rule(names, widens=False)
+
+
+def complex_rule(names: str) -> Callable[[Function], Function]:
+    """Register a rule for the calls that have a complex operand or result."""
+
+    def register(function: Function) -> Function:
+        _COMPLEX_RULES.update(dict.fromkeys(_qualified(names), Rule(function, widens=True)))
+        return function
+
+    return register
+
+
+def take_complex(names: str) -> None:
+    """Declare that these operators' ordinary rules are right for complex numbers too."""
+    _COMPLEX_RULES.update(dict.fromkeys(_qualified(names)))
 
 
 def precondition(names: str) -> Callable[[Function], Function]:
@@ -90,5 +110,8 @@ def find_precondition(name: str) -> Rule | None:
     return _PRECONDITIONS.get(name.partition(".")[0])
 
 
-def find_rule(name: str) -> Rule | None:
-    return RULES.get(name if "." in name else f"{name}.default") or RULES.get(name.partition(".")[0])
+def find_rule(name: str, is_complex: bool = False) -> Rule | None:
+    for key in (name if "." in name else f"{name}.default", name.partition(".")[0]):
+        if key in (_COMPLEX_RULES if is_complex else RULES):
+            return (is_complex and _COMPLEX_RULES[key]) or RULES.get(key) or find_rule(name)
+    return None

@@ -10,7 +10,6 @@ from ...tracing.storage import read_buffer, write_buffer
 from ...tracing.value import Value, select, with_size
 from .operands import (
     Writable,
-    at_least_1d,
     axes_of,
     axis_of,
     checked,
@@ -182,7 +181,10 @@ def _unfold_backward(call: Call, gradient: Value, shape: Any, dim: int, size: Si
     if not call.shape:
         return gradient.reduce("add", range(gradient.ndim))
     total = in_memory(Value.constant(0, call.dtype).broadcast_to(call.shape))
-    total.scatter_value(_unfolded_positions(at_least_1d(gradient).shape, dim % total.ndim, step), gradient, "add")
+    axis = dim % total.ndim
+    # `istft` relies on ATen broadcasting the gradient.
+    gradient = fitted(gradient, [*with_size(call.shape, axis, gradient.shape[axis]), size])
+    total.scatter_value(_unfolded_positions(gradient.shape, axis, step), gradient, "add")
     return total.read_value()
 
 

@@ -71,10 +71,9 @@ def test_shapes_and_numbers_that_depend_on_data():
         agrees(function, x, torch.tensor(n), compiled=compiled)
 
 
-def test_complex_tensors_and_branches_stay_with_aten():
+def test_branches_stay_with_aten():
     def function(x):
-        spectrum = torch.fft.rfft(x + 1)
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (spectrum.imag * 2,)) + spectrum.conj().imag
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + x
 
     agrees(function, torch.randn(8), compiled=native(function, fallback=True))
 
