@@ -127,9 +127,9 @@ def text_at(stage: str, text: str, cpu: str = "", own: Sequence[Pass] = (), back
     if stage == "asm":
         return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.assembly, cpu))
     if stage == "ptx":
-        from .gpu import embed
+        from .gpu import embed, ptx
 
-        return lowered(text, steps_to("nvvm", cpu, own, CUDA), lambda module: embed.ptx(embed.extract_kernels(module)))
+        return lowered(text, steps_to("nvvm", cpu, own, CUDA), lambda module: ptx.ptx(embed.extract_kernels(module)))
     return lowered(text, steps_to(stage, cpu, own, backend), str)
 
 

@@ -6,6 +6,6 @@ Start at pipeline.py, which lists the passes, and then read mapping.py.
 - mapping, schedules/: choose and build a kernel for each nest
 - kernels, points, device_scalars: what the schedules are written with
 - device_math, libm: math functions for kernels
-- host: turns launches and memory accesses into requests to the runtime
-- to_nvvm, embed, simulator/: compile the kernels
+- host, serving: turn launches and memory accesses into requests, and pass those to the driver
+- to_nvvm, embed, ptx, simulator/: compile the kernels
 """

@@ -9,10 +9,10 @@ from ...dialects import IRError
 from ...runtime.cuda import abi
 from .. import emit
 from ..base import Pass
-from ..llvm import codegen
-from ..target import PTX_TARGET, find_target
+from ..target import find_target
 from ..walk import body_of, find, ops_in
 from .kernels import kernel_modules
+from .ptx import ptx
 from .serving import define_server
 from .simulator import simulator_object
 from .to_nvvm import require_no_launches
@@ -51,10 +51,6 @@ def extract_kernels(module: ir.Module) -> ir.Module:
         kernels.body.append(op)
     holders[0].erase()
     return kernels
-
-
-def ptx(kernels: ir.Module) -> str:
-    return codegen.assembly(codegen.llvm_ir(kernels), PTX_TARGET, "default<O2>")
 
 
 def _define_bytes(name: str, contents: bytes) -> None:

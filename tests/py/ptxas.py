@@ -21,6 +21,9 @@ def assembled(ptx, architectures=("sm_80", "sm_90")):
     assert ".extern" not in ptx
     # The simulator takes this for granted.
     assert set(re.findall(r"\.shared \.align (\d+)", ptx)) <= {"16"}
+    # ptxas converts the float in an untyped register that is wider than the store.
+    for bits, registers in ((8, "%r[sd]?"), (16, "%rd?"), (32, "%rd")):
+        assert not re.search(rf"st\.\S*\.[bus]{bits}\s+\[.*\], .*{registers}\d", ptx)
     spilling = set()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.ptx").write_text(ptx)

@@ -1,15 +1,19 @@
 """Each family of kernels is chosen where it should be, and agrees with NumPy."""
 
+import re
+
 import hypothesis
 import numpy as np
 import pytest
 from devices import DEVICE, assert_on_device, both_orders, families, numbers, on_device
 from fuzzing import oracle
 from fuzzing.generator import SETTINGS, programs
+from mlir import ir
 from promise import assert_equal, assert_same_call
 from ptxas import assembled
 
 import stepwell as sw
+from stepwell.passes.gpu.ptx import ptx
 
 DYNAMIC = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
@@ -210,6 +214,32 @@ def test_a_scalar_loop_is_one_launch_and_stops_at_its_error():
     assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 200)
     assert compiled.stats.launches == 1
     assert_same_call(compiled, f, np.arange(200.0), np.arange(1, 201), 300)
+
+
+def test_a_float_leaves_a_scalar_loop_in_one_store():
+    def f(x):
+        total = 1
+        for k in range(len(x) - 1, -1, -1):
+            total += x[k]
+        return total
+
+    x = numbers(5, dtype=np.float64) + 9
+    compiled = on_device(f, dynamic=True)
+    assert_same_call(compiled, f, x)
+    assert set(re.findall(r"st\.global\S*\.b(\d+)", compiled.lower(x).ir("ptx"))) == {"64"}
+
+
+def test_the_low_bits_of_a_float_are_stored_as_bits():
+    stores = "".join(
+        f"%f{k} = llvm.load %x : !llvm.ptr -> f{wide}\n %g{k} = llvm.fmul %f{k}, %f{k} : f{wide}\n"
+        f"%b{k} = llvm.bitcast %g{k} : f{wide} to i{wide}\n %t{k} = llvm.trunc %b{k} : i{wide} to i{narrow}\n"
+        f"llvm.store %t{k}, %y : i{narrow}, !llvm.ptr\n"
+        for k, (wide, narrow) in enumerate([(64, 32), (64, 16), (32, 16), (32, 8), (16, 8)])
+    )
+    kernel = f"llvm.func @k(%x: !llvm.ptr, %y: !llvm.ptr) attributes {{nvvm.kernel}} {{ {stores} llvm.return }}"
+    text = ptx(ir.Module.parse(kernel, ir.Context()))
+    assert text.count(".reg .u") == 5
+    assert not assembled(text)
 
 
 def test_a_loop_over_time_is_a_loop_of_launches():
