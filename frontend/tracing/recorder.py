@@ -168,6 +168,11 @@ class Recorder:
         return self.is_for_cpu_calls and not transform_stack.active()
 
     @property
+    def can_break(self) -> bool:
+        """Whether the graph may end here and leave the rest to Python, which a graph on a GPU can too."""
+        return not (self.options.fullgraph or self.has_declared_sizes or transform_stack.active())
+
+    @property
     def location(self) -> ir.Location:
         site = self.site
         return ir.Location.file(site.filename, site.line, 0)

@@ -25,7 +25,7 @@ def is_handled(cx: "Context") -> bool:
 def require_a_way_out(cx: "Context") -> None:
     """Raise if a loop that begins here could not reach its handlers, so that Python takes over before it."""
     if is_handled(cx):
-        _state(cx)
+        _state(cx, is_for_loop=True)
 
 
 def before_leaving_handler(cx: "Context", frame: Frame) -> None:
@@ -55,11 +55,11 @@ def begin_iteration(cx: "Context", is_handled: bool) -> None:
         cx.has_interrupt_exits = True
 
 
-def _state(cx: "Context") -> "frame_states.HandOver | None":
+def _state(cx: "Context", is_for_loop: bool = False) -> "frame_states.HandOver | None":
     is_required = cx.catches(KeyboardInterrupt)
     if not cx.graph.can_hand_over:
-        if is_required and is_handled(cx):
-            raise Opaque("a loop inside a `try` that may catch KeyboardInterrupt cannot be captured")
+        if (is_required or (cx.graph.can_break and is_for_loop)) and is_handled(cx):
+            raise Opaque("Ctrl-C could not reach the `try` or `with` around this loop")
         return None
     try:
         return frame_states.for_raising(cx, "interrupt")

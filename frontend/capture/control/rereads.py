@@ -42,6 +42,11 @@ class Rereads:
         # The loops that this attempt has found it should have watched, as in `Hints.watched`.
         self.missing: dict[Spot, bool] = {}
 
+    @property
+    def _can_watch(self) -> bool:
+        """On a GPU there are no side exits, so a loop that must be watched stays in Python."""
+        return self._cx.graph.can_hand_over or self._cx.graph.can_break
+
     def note_value(self, source: ExternalValue) -> None:
         """Call when the program reads `source` from its object."""
         if self._cx.in_traced_loop and not source.fixed:
@@ -54,7 +59,7 @@ class Rereads:
         """Call when the program reads a field that it has also assigned, which another thread may still change."""
         cx = self._cx
         loops = [region for region in cx.regions if region.is_loop]
-        if not any(loop.may_end_early for loop in loops) or not self._cx.graph.can_hand_over:
+        if not any(loop.may_end_early for loop in loops) or not self._can_watch:
             return
         before = loops[0].saved.get(holder, holder.fields)
         if key in before:
@@ -80,7 +85,7 @@ class Rereads:
     def _note(self, source: ExternalValue, condition: str, is_flag: bool, is_data: bool) -> None:
         loops = [region for region in self._cx.regions if region.is_loop]
         watched = self._cx.hints.watched
-        for loop in loops if self._cx.graph.can_hand_over else ():
+        for loop in loops if self._can_watch else ():
             # A number in an inner loop is nearly always a setting, and an exit there would keep it from vector lanes.
             may_decide_end = loop.may_end_early and (is_flag or (is_data and (loop is loops[0] or _waits(loop))))
             is_required = is_flag and may_decide_end
@@ -104,10 +109,10 @@ class Rereads:
         """Call at the start of each iteration. Returns whether there is an exit, which then serves interrupts too."""
         cx = self._cx
         hides_writes = cx.has_pending_writes and sum(region.is_loop for region in cx.regions) == 1
-        if not (spot in cx.hints.watched or hides_writes) or not self._cx.graph.can_hand_over:
+        if not (spot in cx.hints.watched or hides_writes) or not self._can_watch:
             return False
         try:
-            if not frame_states.can_resume(cx.frames):
+            if not cx.graph.can_hand_over or not frame_states.can_resume(cx.frames):
                 raise Unsupported("a loop here could not see changes to the objects that it reads")
             hand_over = frame_states.for_resuming(cx, live_at, "at once")
         except Unsupported:

@@ -2,8 +2,8 @@
 
 `reader.py` reads a loop into a tree (`tree.py`), and drops the checks that its bounds prove (`simplify.py`,
 `ranges.py`). `plan.py` decides what is legal (`dependence.py`, `carried_values.py`) and what is profitable
-(`costs.py`). `versioning.py` emits the fast version, through `writer.py`, `spmd.py` and `threads.py`. Start reading at
-`Spreader.spread` in `versioning.py`.
+(`costs.py`). `versioning.py` emits the fast version, through `writer.py`, `statements.py`, `spmd.py` and `threads.py`.
+Start reading at `Spreader.spread` in `versioning.py`.
 
 The original loop is kept, so errors and side exits are always its own. It runs if a guard before the fast version
 fails, and takes over near an iteration that does. What had been stored from there on is first taken back (`saving.py`,

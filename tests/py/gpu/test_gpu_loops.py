@@ -1,12 +1,16 @@
 """Scalar loops: independent iterations are a grid, and any others keep their order."""
 
 import math
+import signal
+import threading
 
 import numpy as np
 import pytest
-from devices import assert_on_device, both_orders, families, numbers, on_device
+from devices import DEVICE, assert_on_device, both_orders, families, numbers, on_device
 from promise import assert_equal, assert_same_call
 from ptxas import assembled
+
+import stepwell as sw
 
 DYNAMIC = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
@@ -105,3 +109,37 @@ def test_a_check_of_what_an_iteration_has_stored_is_not_left_to_a_dry_run():
             out[i] = x[at[i]]
 
     assert_same_call(on_device(f), f, numbers(50), np.arange(50), np.zeros(50))
+
+
+def test_an_interrupt_reaches_the_finally_around_a_loop():
+    def f(x, saved, steps):
+        try:
+            for _ in range(steps):
+                x += np.roll(x, 1) * 0 + 1
+        finally:
+            saved.append(x[0])
+
+    def time_out(*_):
+        raise TimeoutError
+
+    compiled, x, saved = sw.compile(f, backend=DEVICE), np.zeros(8), []
+    compiled(x, saved, 300)
+    previous = signal.signal(signal.SIGALRM, time_out)
+    signal.setitimer(signal.ITIMER_REAL, 1)
+    with pytest.raises(TimeoutError):
+        compiled(x, saved, 10**12)
+    signal.signal(signal.SIGALRM, previous)
+    assert saved == [300, x[0]]
+
+
+def test_another_thread_ends_a_loop():
+    def f(x, stop):
+        steps = 0
+        while x.sum() < 1e15 and not stop.is_set():
+            x += 1
+            steps += 1
+        return steps
+
+    x, stop = np.zeros(8), threading.Event()
+    threading.Timer(1, stop.set).start()
+    assert sw.compile(f, backend=DEVICE)(x, stop) == x[0]
