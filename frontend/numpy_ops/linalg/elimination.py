@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size
 from ...tracing import Array, checks
 from ...tracing.recorder import current
@@ -46,10 +47,10 @@ def _divider(m: Matrix, divisor: Value) -> Callable[[Value], Value]:
     return lambda x: x * reciprocal
 
 
-def _eliminate(m: Matrix, k: Size, panel: Span) -> tuple[Value, Value, Value]:
+def _eliminate(m: Matrix, k: Size, panel: Span, keeps_lower: bool) -> tuple[Value, Value, Value]:
     """One step of elimination with partial pivoting, on column `k` and within the `panel` of columns.
 
-    Returns the pivot, whether it is finite and larger than rounding error, and whether rows were swapped.
+    Returns the pivot, whether it is finite and larger than rounding error, and the row that it came from.
     """
     rows, width = m.stack.rows, m.stack.width
 
@@ -60,22 +61,22 @@ def _eliminate(m: Matrix, k: Size, panel: Span) -> tuple[Value, Value, Value]:
     largest, row = fold(k + 1, rows, search, _magnitude(m[k, k]), Value.of_size(k))
     floor = Value.constant(_TINY / _MIN_RELATIVE_PIVOT)
     [above] = fold(0, k, lambda i, most: [select(_magnitude(m[i, k]) <= most, most, _magnitude(m[i, k]))], floor)
-    m.swap(as_size(row), k, (k if m.stack.is_small else panel[0], width))
+    m.swap(as_size(row), k, (k if m.stack.is_small and not keeps_lower else panel[0], width))
     pivot = m[k, k]
     divided = _divider(m, select(largest.eq(0), 1, pivot))
     m.subtract_row(k, lambda i: divided(m[i, k]), (k + 1, rows), panel, k + 1)
     if m.stack.is_blocked:
         m[(k + 1, rows), k] = divided(m[(k + 1, rows), k])
-    return pivot, (largest > above * _MIN_RELATIVE_PIVOT) & (largest < math.inf), row.ne(Value.of_size(k))
+    return pivot, (largest > above * _MIN_RELATIVE_PIVOT) & (largest < math.inf), row
 
 
-def _triangularize(m: Matrix, on_pivot: Callable[[Size, Value, Value, Value], None]) -> None:
+def _triangularize(m: Matrix, on_pivot: Callable[[Size, Value, Value, Value], None], keeps_lower: bool = False) -> None:
     """Leaves U in the upper triangle, and the same row operations applied to the columns after it."""
     rows, width = m.stack.rows, m.stack.width
 
     def block(start: Size, stop: Size) -> None:
         panel, rest = (start, stop if m.stack.is_blocked else width), (stop, width)
-        fold(start, stop, lambda k: on_pivot(k, *_eliminate(m, k, panel)))
+        fold(start, stop, lambda k: on_pivot(k, *_eliminate(m, k, panel, keeps_lower)))
         if m.stack.is_blocked:
             fold(start, stop, lambda k: m.subtract_row(k, lambda i: m[i, k], (k + 1, stop), rest, stop))
             m.subtract_product(m[(stop, rows), panel], m[panel, rest], (stop, rows), rest)
@@ -113,22 +114,50 @@ def _solved(a: Array, b: Array, prepare: Callable[[Matrix], object]) -> Value:
 
 
 def solve(a: Array, b: Array, is_checked: bool = True) -> Value:
-    def check(k: Size, pivot: Value, is_reliable: Value, has_moved: Value) -> None:
+    def check(k: Size, pivot: Value, is_reliable: Value, row: Value) -> None:
         if is_checked:
             _require_pivot(is_reliable, _magnitude(pivot).eq(0), "Singular matrix")
 
     return _solved(a, b, lambda m: _triangularize(m, check))
 
 
-def solve_triangular(a: Array, b: Array, is_lower: bool) -> Value:
+def lu(a: Array, *sides: Array) -> tuple[Value, Value, Value]:
+    """LAPACK's `gesv` for a matrix of one block, unchecked: both factors in one matrix, the row that each step swapped
+    with its own, and the solutions for the `sides`.
+    """
+    stack, n = Stack(a.extents[:-2], a, *sides), a.extents[-1]
+    swaps = Array.empty([stack.count, n], INT64)
+
+    def work(m: Matrix) -> None:
+        _triangularize(m, lambda k, _, __, row: swaps.element_view([m.number, k]).write_value(row), keeps_lower=True)
+        if sides:
+            _substitute_back(m)
+
+    stack.for_each(work)
+    both = stack.columns((0, n))
+    pivots = Array.of(both).diagonal(0, -2, -1)[..., None, :].broadcast_to(both.shape).read_value()
+    row, column = coordinates(both)
+    factors = select((row > column) & ~_magnitude(pivots).eq(0), run_loop(np.true_divide, both, pivots), both)
+    return factors, swaps.read_value().reshape([*stack.batch, n]), stack.columns((n, stack.width))
+
+
+def coordinates(matrices: Value) -> tuple[Value, Value]:
+    """The row and the column of each element."""
+    shape = matrices.shape
+    row, column = (Value.iota(shape[axis]).broadcast_to(shape, [len(shape) + axis]) for axis in (-2, -1))
+    return row, column
+
+
+def solve_triangular(a: Array, b: Array, is_lower: bool, is_checked: bool = True) -> Value:
     """Reads only one triangle of `a`."""
     if is_lower:
-        return Array.of(solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], False))[..., ::-1, :].read_value()
+        flipped = solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], False, is_checked)
+        return Array.of(flipped)[..., ::-1, :].read_value()
 
     def check(pivot: Value) -> None:
         _require_pivot((pivot > _TINY) & (pivot < math.inf), pivot.eq(0), "singular matrix")
 
-    return _solved(a, b, lambda m: fold(0, m.stack.rows, lambda k: check(_magnitude(m[k, k]))))
+    return _solved(a, b, lambda m: is_checked and fold(0, m.stack.rows, lambda k: check(_magnitude(m[k, k]))))
 
 
 def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: complex) -> list[Value]:
@@ -142,8 +171,9 @@ def _over_pivots(a: Array, combine: Callable[..., list[Value]], *first: complex)
     def work(m: Matrix) -> None:
         cells = [result.element_view([m.number]) for result in results]
 
-        def on_pivot(k: Size, pivot: Value, is_reliable: Value, has_moved: Value) -> None:
-            is_last, signed = Value.of_size(k).eq(Value.of_size(stack.rows - 1)), select(has_moved, -pivot, pivot)
+        def on_pivot(k: Size, pivot: Value, is_reliable: Value, row: Value) -> None:
+            at = Value.of_size(k)
+            is_last, signed = at.eq(Value.of_size(stack.rows - 1)), select(row.ne(at), -pivot, pivot)
             values = combine(is_last, signed, is_reliable, *(cell.read_value() for cell in cells))
             for cell, value in zip(cells, values, strict=True):
                 cell.write_value(value)
@@ -195,8 +225,8 @@ def slogdet(a: Array) -> list[Value]:
     return _over_pivots(a, add, 1, 0)
 
 
-def cholesky(a: Array) -> Value:
-    """The upper factor, from the upper triangle."""
+def cholesky(a: Array, is_checked: bool = True) -> Value:
+    """The upper factor, from the upper triangle. Unchecked, its diagonal is 0 or NaN from where it fails."""
     # The column after the matrix keeps its diagonal.
     stack, n = Stack(a.extents[:-2], a, a.diagonal(0, -2, -1)[..., None]), a.extents[-1]
 
@@ -207,7 +237,8 @@ def cholesky(a: Array) -> Value:
 
             square = m[k, k].real
             is_reliable = square > abs(m[k, n].real) * _MIN_RELATIVE_PIVOT
-            _require_pivot(is_reliable, square <= 0, "Matrix is not positive definite")
+            if is_checked:
+                _require_pivot(is_reliable, square <= 0, "Matrix is not positive definite")
             m[k, k] = root = apply("sqrt", square)
             m.along((k + 1, n), scale)
             m.subtract_row(k, lambda i: conjugate(m[k, i]), (k + 1, stop), (start, n), k + 1)
@@ -222,5 +253,5 @@ def cholesky(a: Array) -> Value:
 
     stack.for_each(work)
     factor = stack.columns((0, n))
-    row, column = (Value.iota(n).broadcast_to(factor.shape, [factor.ndim + axis]) for axis in (-2, -1))
+    row, column = coordinates(factor)
     return select(row <= column, factor, 0)

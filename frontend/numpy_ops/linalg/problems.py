@@ -41,15 +41,19 @@ def _sample(array: Array) -> np.ndarray:
     return np.broadcast_to(np.eye(2), (*batch, 2, 2)) if array.ndim > 1 else np.ones((2,) * array.ndim)
 
 
+def is_quick(a: Array, *others: Array) -> bool:
+    """Whether our solver for a square matrix is ahead of LAPACK's."""
+    rows = a.extents[-1]
+    is_narrow = all(b.ndim == 1 or sizes.at_least(_MAX_RIGHT_ELEMENTS, rows * b.extents[-1]) for b in others)
+    return is_small(a) or (sizes.at_least(MAX_UNBLOCKED_ROWS, rows) and is_narrow)
+
+
 def is_compiled(a: Array, *others: Array) -> bool:
     """Whether to compile the solver for a square matrix, where otherwise the graph would call LAPACK."""
-    recorder, rows = current(), a.extents[-1]
+    recorder = current()
     if recorder.device is not None or recorder.options.backend not in (None, CPU):
         return False
-    if not (recorder.takes_fallbacks and recorder.can_hand_over) or is_small(a):
-        return True
-    is_narrow = all(b.ndim == 1 or sizes.at_least(_MAX_RIGHT_ELEMENTS, rows * b.extents[-1]) for b in others)
-    return sizes.at_least(MAX_UNBLOCKED_ROWS, rows) and is_narrow
+    return not (recorder.takes_fallbacks and recorder.can_hand_over) or is_quick(a, *others)
 
 
 def require_square(a: Array) -> None:

@@ -281,7 +281,7 @@ def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:
         rounds, left = divmod(extent // rows, threads)
         return rounds * (rows + overhead) + (rows + overhead if left else extent % rows and extent % rows + overhead)
 
-    choices = range(wanted, max(wanted // 2, min(wanted, _MIN_MATMUL_ROWS)) - 1, -unit)
+    choices = range(wanted, max(wanted // 2, min(wanted, _MIN_MATMUL_ROWS, extent // 2)) - 1, -unit)
     return min(choices, key=lambda rows: sum(duration(rows, n) * weight for n, weight in _THREAD_COUNT_WEIGHTS.items()))
 
 

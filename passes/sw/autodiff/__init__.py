@@ -6,7 +6,9 @@
 - forward: builds tangents from the same derivatives
 - custom_rules: puts a rule of the user's, or of a checkpoint, into the backward sweep
 - tape: recomputes or saves the forward values that the backward sweep needs
+- checkpoints: shortens the tapes of long loops, by running them again in segments
 - cotangents, shadows, masks: accumulate the cotangents of values and of buffers, and track which elements are used
+- updates: merges the additions that reverse a stencil
 - terms, views, variables: IR builders
 """
 
@@ -35,6 +37,7 @@ from ...base import Pass
 from ...walk import ancestors, find, functions, nested_ops, ops_in, replace
 from ..simplify import Simplify
 from .activity import Activity
+from .checkpoints import checkpoint_long_loops
 from .custom_rules import dissolve, is_checkpoint, rules_in
 from .forward import ForwardSweep
 from .kinks import align_kinks
@@ -160,6 +163,8 @@ def _sweep(begin: ir.Operation, gradients: list[ir.Operation]) -> None:
     region.variables.resolve(begin.block)
     for rule in rules:
         dissolve(rule)
+    if not region.is_differentiated:
+        checkpoint_long_loops(region, begin.block, sweep.tape.saved)
 
 
 def _engaged_rules(activity: Activity) -> list[ir.Operation]:

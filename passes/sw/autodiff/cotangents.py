@@ -7,26 +7,49 @@ elements that they touch.
 
 from collections.abc import Container
 
+import numpy as np
 from mlir import ir
 
 from ....dialects.builder import checked_type
+from ....dialects.types import BOOL
 from ...walk import producer
 from .masks import Cotangent, unused
 from .region import Region
 from .rules import Step
 from .tape import Tape
 from .terms import Term, lift
-from .variables import Variable
+from .updates import Updates
+from .variables import Variables
 from .views import View
+
+
+class Running:
+    """A scalar's cotangent in a variable. Its mask has another, which keeps it off a recurrence's critical path."""
+
+    def __init__(self, variables: Variables, dtype: np.dtype, is_masked: bool, first: Cotangent | None = None) -> None:
+        self._dtype, self._is_masked = dtype, is_masked
+        self._variables = [variables.new(part.value) for part in self._parts(first)]
+
+    def _parts(self, g: Cotangent | None) -> list[Term]:
+        used = lift(g is not None, BOOL) if g is None or g.used is None else g.used
+        return [lift(0, self._dtype) if g is None else g.term, *[used] * self._is_masked]
+
+    def get(self) -> Cotangent:
+        term, *used = (Term(variable.get()) for variable in self._variables)
+        return Cotangent(term, used[0] if used else None)
+
+    def set(self, g: Cotangent | None) -> None:
+        for variable, part in zip(self._variables, self._parts(g), strict=True):
+            variable.set(part.value)
 
 
 class Cotangents:
     """`masked` are the values whose cotangents need their masks."""
 
-    def __init__(self, region: Region, tape: Tape, masked: Container[ir.Value]) -> None:
-        self.region, self.tape, self.masked = region, tape, masked
+    def __init__(self, region: Region, tape: Tape, masked: Container[ir.Value], updates: Updates) -> None:
+        self.region, self.tape, self.masked, self.updates = region, tape, masked, updates
         self._sums: dict[ir.Value, Cotangent] = {}
-        self._variables: dict[ir.Value, Variable] = {}
+        self._variables: dict[ir.Value, Running] = {}
         self._buffers: dict[ir.Value, View] = {}
 
     def add(self, value: ir.Value, g: Cotangent, block: ir.Block) -> None:
@@ -40,20 +63,19 @@ class Cotangents:
         else:
             if value not in self._variables:
                 with self.region.reverse_of(self.region.home(value)):
-                    self._variables[value] = self.region.variables.new(lift(unused(is_masked), g.raw.dtype).value)
-            variable = self._variables[value]
-            variable.set((Term(variable.get()) + g.stored(is_masked)).value)
+                    self._variables[value] = Running(self.region.variables, g.raw.dtype, is_masked)
+            self._variables[value].set(self._variables[value].get() + g)
 
     def take(self, value: ir.Value) -> Cotangent | None:
         """The whole cotangent, once the sweep has passed every use. None if there is no use."""
         total = self._sums.pop(value, None)
         if value in self._variables:
-            stored = Term(self._variables.pop(value).get())
+            g = self._variables.pop(value).get()
         elif value in self._buffers:
-            stored = self._buffers.pop(value).read()
+            self.updates.flush(self._buffers[value].buffer)
+            g = Cotangent.loaded(self._buffers.pop(value).read(), value in self.masked)
         else:
             return total
-        g = Cotangent.loaded(stored, value in self.masked)
         return g if total is None else total + g
 
     def memory(self, tensor: ir.Value) -> View:

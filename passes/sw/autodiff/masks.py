@@ -3,7 +3,7 @@
 An unused element adds nothing to a gradient, even where its slope is infinite or NaN. A used element whose cotangent
 happens to be 0 is different: the limit of 0 times infinity may be anything, so it has to give NaN.
 
-In a buffer or a variable the mask takes no memory. An unused element holds -0.0, and a used one never does. Since -0.0
+In a buffer the mask takes no memory. An unused element holds -0.0, and a used one never does. Since -0.0
 is the identity of addition, a sum is unused exactly if all its terms are.
 """
 

@@ -13,7 +13,7 @@ from ...analysis.aliasing import is_buffer
 from ...folding import constant_of
 from ...walk import blocks_of, ops_in, producer, terminator_of
 from .activity import Activity, Port, is_float, ports_of
-from .cotangents import Cotangents
+from .cotangents import Cotangents, Running
 from .custom_rules import is_rule_body, replay
 from .masks import Cotangent, unused
 from .region import Region
@@ -31,10 +31,10 @@ from .rules import (
 from .shadows import Shadows
 from .tape import Tape, trip_count
 from .terms import Term, apply, branch, full, lift, product, record, repeat
-from .variables import Variable
+from .updates import Updates, within
 from .views import View
 
-Carried = Sequence[tuple[Port, Variable]]
+Carried = Sequence[tuple[Port, Running]]
 
 # Through these, some elements of an operand may get no cotangent.
 _CHOOSING = {"sw.select", "sw.max", "sw.min", "sw.slice", "sw.gather", "sw.read"}
@@ -59,7 +59,8 @@ class Sweep:
         self._after_choice = activity.varying_with(chosen)
         self.tape = Tape(region, activity.aliases)
         self.shadows = Shadows(region, activity, self.tape, self.masked)
-        self.cotangents = Cotangents(region, self.tape, self.masked)
+        self.updates = Updates()
+        self.cotangents = Cotangents(region, self.tape, self.masked, self.updates)
 
     def reverse(self, ops: Sequence[ir.Operation]) -> None:
         for op in reversed(ops):
@@ -72,6 +73,7 @@ class Sweep:
                         replay(op, self.tape, self._whole_cotangent, partial(self._pull, op))
                 elif op.name not in (TRACK, "sw.alloc") and self.activity.touches(op):
                     self._reverse_op(op)
+        self.updates.flush()
 
     def _whole_cotangent(self, value: ir.Value) -> Term:
         g = self.cotangents.take(value)
@@ -136,13 +138,16 @@ class Sweep:
 
     def _slice(self, step: Step, g: Cotangent) -> None:
         if g.raw.rank:
-            self._add_to_view(step, self.cotangents.slice_memory(step), g)
+            part = self.cotangents.slice_memory(step)
+            self._add_to_view(step, part.buffer, View.whole(part.buffer), part, g)
         else:
             self._add(step.op, step.operands[0], g)
 
-    def _add_to_view(self, step: Step, view: View, g: Cotangent) -> None:
-        repeated = view.repeated_axes()
-        view.without(repeated).add_overlapping(g.summed(repeated).stored(step.operands[0] in self.masked))
+    def _add_to_view(self, step: Step, array: ir.Value, whole: View, part: View, g: Cotangent) -> None:
+        repeated = part.repeated_axes()
+        self.updates.add(
+            array, whole, part.without(repeated), g.summed(repeated).stored(step.operands[0] in self.masked)
+        )
 
     def _add_at(self, step: Step, indices: Sequence[Term], g: Cotangent) -> None:
         self.cotangents.memory(step.operands[0]).add_at(indices, g.stored(step.operands[0] in self.masked))
@@ -158,25 +163,28 @@ class Sweep:
         order = [*line_indices(g.term), apply("argsort", step.out)]
         self._sort(step, g.moved(lambda term: apply("gather", term, *order)))
 
-    def _shadow(self, step: Step, shaped: ir.Value) -> View:
+    def _shadow(self, step: Step, shaped: ir.Value) -> tuple[View, View]:
+        """The shadow of the buffer, and the part of that which the op accesses."""
         whole = self.shadows.whole(step.operands[0])
-        return View(whole.buffer, self.tape.shape(shaped), step["strides"], whole.offset + step["offset"])
+        return whole, View(whole.buffer, self.tape.shape(shaped), step["strides"], step["offset"])
 
     def _read(self, step: Step, g: Cotangent) -> None:
-        self._add_to_view(step, self._shadow(step, step.op.result), g)
+        self._add_to_view(step, step.operands[0], *self._shadow(step, step.op.result), g)
 
     def _write(self, step: Step) -> None:
         buffer, value = step.operands
-        shadow = self._shadow(step, value)
+        whole, part = self._shadow(step, value)
+        self.updates.flush(whole.buffer)
         if value in self.activity:
-            g = Cotangent.loaded(shadow.read(), buffer in self.masked)
+            g = Cotangent.loaded(within(whole, part).read(), buffer in self.masked)
             # The mask ends here, and its -0.0 should not show in a gradient.
             self._add(step.op, value, g if value in self.masked or g.used is None else Cotangent(g.raw + 0.0))
-        shadow.fill(unused(buffer in self.masked))
+        self.updates.fill(buffer, whole, part, unused(buffer in self.masked))
 
     def _scatter(self, step: Step) -> None:
         buffer, value, positions = step.operands
         whole, at, replaces = self.shadows.whole(buffer), step.fetch(positions), step["kind"] == "set"
+        self.updates.flush(whole.buffer)
         if value in self.activity:
             g = Cotangent.loaded(apply("gather", whole.read(), at), buffer in self.masked)
             self._add(step.op, value, g.only(_is_last_at(at, whole)) if replaces else g)
@@ -184,36 +192,32 @@ class Sweep:
             blank = lift(unused(buffer in self.masked), checked_type(value).dtype).broadcast(at.shape)
             record("scatter", whole.buffer, blank, at + whole.offset, kind="set")
 
-    def _stored(self, g: Cotangent | None, port: Port) -> ir.Value:
-        is_masked, dtype = port.targets[0] in self.masked, checked_type(port.targets[0]).dtype
-        return (lift(unused(is_masked), dtype) if g is None else g.stored(is_masked)).value
-
-    def _loaded(self, variable: Variable, port: Port) -> Cotangent:
-        return Cotangent.loaded(Term(variable.get()), port.targets[0] in self.masked)
-
     def _control_flow(self, op: ir.Operation) -> None:
         carried = []
         for port in ports_of(op):
             first = port.targets[0]
             if not is_buffer(first) and is_float(first) and any(target in self.activity for target in port.targets):
                 g = self.cotangents.take(port.results[0]) if port.results else None
-                carried.append((port, self.region.variables.new(self._stored(g, port))))
+                carried.append(
+                    (port, Running(self.region.variables, checked_type(first).dtype, first in self.masked, g))
+                )
+        self.updates.flush()
         reverses = [partial(self._block, block, carried) for block in blocks_of(op)]
         getattr(self, f"_{op.name.removeprefix('scf.')}")(op, *reverses)
         for port, variable in carried:
             if port.initial is not None:
-                self._add(op, port.initial, self._loaded(variable, port))
+                self._add(op, port.initial, variable.get())
 
     def _block(self, block: ir.Block, carried: Carried) -> None:
         ops, end = ops_in(block)[:-1], terminator_of(block)
         with self.region.reversing(block):
             for port, variable in carried:
                 if block in port.yielded:
-                    self._add(end, port.yielded[block], self._loaded(variable, port))
+                    self._add(end, port.yielded[block], variable.get())
             self.reverse(ops)
             for port, variable in carried:
                 for argument in (argument for argument in port.arguments if argument.owner == block):
-                    variable.set(self._stored(self.cotangents.take(argument), port))
+                    variable.set(self.cotangents.take(argument))
 
     def _if(self, op: ir.Operation, *arms: Callable[[], None]) -> None:
         branch(self.tape.fetch(op.operands[0]), *arms)

@@ -2,10 +2,11 @@
 
 A value defined inside control flow is recomputed if that is cheap, and otherwise saved on a tape of its own. If trip
 counts and sizes are known up front, the tape is preallocated with an entry for every iteration. Otherwise it is a stack
-that grows.
+that grows. checkpoints.py shortens the preallocated tapes of long loops.
 """
 
 import math
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -15,7 +16,7 @@ from ....dialects.derivatives import ANNOTATIONS
 from ....dialects.elementwise import TRANSCENDENTALS
 from ...analysis.aliasing import Aliases, is_buffer
 from ...folding import constant_of
-from ...walk import block_of, nested_ops, producer
+from ...walk import block_of, nested_ops, producer, users
 from .activity import is_float
 from .region import Region, after
 from .terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
@@ -28,7 +29,7 @@ _LARGE_SAVING = 8
 _TYPICAL_SIZE = 1000  # Assumed for a dynamic axis when memory use is compared.
 
 
-def _bytes(value: ir.Value) -> int:
+def typical_bytes(value: ir.Value) -> int:
     type_ = checked_type(value)
     assert isinstance(type_, ArrayType)
     return math.prod(_TYPICAL_SIZE if size is None else size for size in type_.shape) * type_.dtype.itemsize
@@ -41,31 +42,40 @@ def _is_tensor(value: ir.Value) -> bool:
 def _is_costly(op: ir.Operation) -> bool:
     """An elementary function, or a sum along short axes, such as the three of a distance."""
     if op.name == "sw.reduce" and op.attributes["kind"].value == "add":
-        return is_float(op.result) and _bytes(op.operands[0]) <= _bytes(op.result) * _LARGE_SAVING
+        return is_float(op.result) and typical_bytes(op.operands[0]) <= typical_bytes(op.result) * _LARGE_SAVING
     return op.name in _EXPENSIVE
 
 
-def _known(value: ir.Value) -> Size:
+def known(value: ir.Value) -> Size:
     constant = constant_of(value)
     return Term(value) if constant is None else int(constant)
 
 
-def _quotient(a: Size, b: Size) -> Size:
+def quotient(a: Size, b: Size) -> Size:
     if isinstance(b, int) and (b == 1 or isinstance(a, int)):
         return a if b == 1 else a // b  # type: ignore[operator]
     return lift(a) / b
 
 
 def trip_count(start: Size, stop: Size, step: Size) -> Size:
-    return _quotient(greatest(stop - start + (step - 1), 0), step)
+    return quotient(greatest(stop - start + (step - 1), 0), step)
+
+
+class Saved(NamedTuple):
+    """A preallocated tape, with the forward sweep's write to it and the backward sweep's read."""
+
+    allocation: ir.Operation
+    write: ir.Operation
+    read: ir.Operation
 
 
 class Tape:
     def __init__(self, region: Region, aliases: Aliases) -> None:
         self.region, self.aliases = region, aliases
+        self.saved: list[Saved] = []
         self._values: dict[ir.Value, ir.Value] = {}
         self._iterations: dict[ir.Block, tuple[Size, Size] | None] = {}
-        self._writers = [(op, _written_by(op)) for op in region.ops] if region.outermost else []
+        self._writers = [(op, written_by(op)) for op in region.ops] if region.outermost else []
 
     def provide(self, value: ir.Value, again: Term) -> None:
         self._values[value] = again.value
@@ -82,7 +92,7 @@ class Tape:
 
     def bounds(self, loop: ir.Operation) -> list[Size]:
         """The start, stop and step of an `scf.for`."""
-        return [self.size(_known(bound)) for bound in list(loop.operands)[:3]]
+        return [self.size(known(bound)) for bound in list(loop.operands)[:3]]
 
     def _fetch(self, value: ir.Value) -> ir.Value:
         if self.region.is_fixed(value):
@@ -104,8 +114,8 @@ class Tape:
 
         Even expensive functions are recomputed if that saves most of the memory, as it does for pairs of a state.
         """
-        is_cheap = self._bytes_in_its_place(value, takes_expensive=False) <= _bytes(value)
-        return is_cheap or self._bytes_in_its_place(value, takes_expensive=True) * _LARGE_SAVING <= _bytes(value)
+        is_cheap = self._bytes_in_its_place(value, takes_expensive=False) <= typical_bytes(value)
+        return is_cheap or self._bytes_in_its_place(value, takes_expensive=True) * _LARGE_SAVING <= typical_bytes(value)
 
     def _bytes_in_its_place(self, value: ir.Value, takes_expensive: bool) -> float:
         pending, saved_bytes = [value], 0
@@ -114,14 +124,17 @@ class Tape:
             if (needed := pending.pop()) in seen or self._is_available(needed):
                 continue
             seen.add(needed)
-            op, is_large = producer(needed), _is_tensor(needed) and _bytes(needed) * _LARGE_SAVING > _bytes(value)
+            op, is_large = (
+                producer(needed),
+                _is_tensor(needed) and typical_bytes(needed) * _LARGE_SAVING > typical_bytes(value),
+            )
             if op is not None and (self._can_recompute(op) or (takes_expensive and is_large and _is_costly(op))):
                 is_bare = op.name in ANNOTATIONS and not self.region.is_differentiated
                 pending += [op.operands[0]] if is_bare else op.operands
             elif needed == value:
                 return math.inf
             elif _is_tensor(needed) or not _is_tensor(value):
-                saved_bytes += _bytes(needed)
+                saved_bytes += typical_bytes(needed)
         return math.inf if pending else saved_bytes
 
     def _can_recompute(self, op: ir.Operation) -> bool:
@@ -166,10 +179,13 @@ class Tape:
         with ir.InsertionPoint(self.region.outermost[block]):
             # The sizes were hoisted, perhaps from a branch that is taken only when they are valid.
             size = lift(greatest(product(term.shape), 0))
-            tape = record("alloc", dtype=term.dtype, size=_known(size.value) * count)
+            tape = record("alloc", dtype=term.dtype, size=known(size.value) * count)
         with self._after(value):
             View.dense(tape, term.shape, size * iteration).write(term)
-        return View.dense(tape, term.shape, size * self.size(iteration)).read().value
+        (write,) = users(tape)
+        again = View.dense(tape, term.shape, size * self.size(iteration)).read().value
+        self.saved.append(Saved(tape.owner.operation, write, again.owner.operation))
+        return again
 
     def _after(self, value: ir.Value) -> ir.InsertionPoint:
         """The first point at which both `value` and its iteration number are defined."""
@@ -199,12 +215,12 @@ class Tape:
         bounds = list(loop.operands)[:3]
         if not all(map(self.region.is_fixed, bounds)):
             return None
-        start, stop, step = map(_known, bounds)
+        start, stop, step = map(known, bounds)
         with ir.InsertionPoint(self.region.outermost[block]):
             trips = trip_count(start, stop, step)
             count = count * trips
         with ir.InsertionPoint.at_block_begin(block):
-            return iteration * trips + _quotient(Term(block.arguments[0]) - start, step), count
+            return iteration * trips + quotient(Term(block.arguments[0]) - start, step), count
 
     def _stacked(self, term: Term) -> ir.Value:
         variables = self.region.variables
@@ -237,6 +253,6 @@ def _precedes(a: ir.Value, b: ir.Value) -> bool:
     return second is not None and (first is None or first.is_before_in_block(second))
 
 
-def _written_by(op: ir.Operation) -> set[ir.Value]:
+def written_by(op: ir.Operation) -> set[ir.Value]:
     writers = (inner for inner in nested_ops(op) if inner.name != "sw.read" and not inner.name.startswith("scf."))
     return {operand for inner in writers for operand in inner.operands if is_buffer(operand)}

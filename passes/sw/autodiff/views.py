@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from ....dialects import decode
 from ....dialects.builder import checked_type
-from .terms import Shape, Size, Term, branch, coordinates, full, lift, product, record, where
+from .terms import Shape, Size, Term, as_size, branch, coordinates, full, lift, product, record, where
 
 
 def dense_strides(shape: Sequence[Size]) -> Shape:
@@ -48,6 +49,11 @@ class View:
             view.fill(filling)
         return view
 
+    @staticmethod
+    def whole(buffer: ir.Value) -> "View":
+        """All of a buffer that `new` has made."""
+        return View.dense(buffer, [as_size(decode(buffer.owner.operation)[1]["size"])])
+
     def read(self) -> Term:
         return Term(record("read", self.buffer, shape=self.shape, offset=self.offset, strides=self.strides), self.shape)
 
@@ -75,7 +81,7 @@ class View:
     def add_overlapping(self, term: Term) -> None:
         """Add `term` to a view that may address an element many times, as sliding windows do."""
         branch(
-            self.is_distinct or _are_whole_rows(self.shape, self.strides) or self._axes_nest(),
+            self.is_distinct or _are_whole_rows(self.shape, self.strides) or self.axes_nest(),
             lambda: self.add(term),
             lambda: self.add_at([coordinates(self.shape, axis) for axis in range(term.rank)], term),
         )
@@ -83,7 +89,7 @@ class View:
     def _position(self, indices: Sequence[Any]) -> Any:
         return sum((index * stride for index, stride in zip(indices, self.strides, strict=True)), self.offset)
 
-    def _axes_nest(self) -> Any:
+    def axes_nest(self) -> Any:
         """Whether each stride exceeds the span of the faster axes, which rules out overlap. A `bool` if static."""
         lengths = zip(self.shape, self.strides, strict=True)
         axes: list[tuple[Any, Any]] = [(size, abs(stride)) for size, stride in lengths if not _is(size, 1)]

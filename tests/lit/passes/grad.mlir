@@ -81,11 +81,9 @@ func.func @buffer(%a: tensor<8xf64>, %cotangent: tensor<4xf64>) -> tensor<8xf64>
 // CHECK-NOT:     sw.alloc
 // CHECK:         scf.for %[[I:.*]] = {{.*}} iter_args(%[[X:.*]] = %arg0)
 // CHECK:           "sw.write"(%[[TAPE]], %[[X]], %[[I]])
-// The carried cotangent is -0.0 if it is unused, as it is when the seed is zero.
-// CHECK:         %[[SEED:.*]] = "sw.add"(%arg1,
-// CHECK-NEXT:    %[[UNUSED:.*]] = "sw.constant"() {value = -0.0
-// CHECK-NEXT:    %[[FIRST:.*]] = "sw.select"(%{{.*}}, %[[SEED]], %[[UNUSED]])
-// CHECK-NEXT:    %[[G:.*]] = scf.for {{.*}} iter_args(%{{.*}} = %[[FIRST]])
+// Beside the cotangent, the loop carries whether it is used, which it is not when the seed is zero.
+// CHECK:         %[[USED:.*]] = "sw.compare"(%arg1,
+// CHECK-NEXT:    %[[G:.*]]:2 = scf.for {{.*}} iter_args(%{{.*}} = %arg1, %{{.*}} = %[[USED]])
 // CHECK:           %[[AGAIN:.*]] = "sw.read"(%[[TAPE]],
 // CHECK-NEXT:      %[[SQUARE:.*]] = "sw.mul"(%[[AGAIN]], %[[AGAIN]])
 // CHECK-NEXT:      "sw.cos"(%[[SQUARE]])
