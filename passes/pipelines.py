@@ -26,6 +26,7 @@ from .llvm.to_llvm import ToLLVM
 from .reproducer import replayable
 from .runner import CodeGeneration, Runnable, observed, run_passes
 from .sw.inline_calls import InlineCalls
+from .sw.masked_reductions import MaskReductions
 from .sw.outline_repeats import OutlineRepeats
 from .sw.resolve_transforms import ResolveTransforms
 from .sw.simplify import Simplify
@@ -33,6 +34,8 @@ from .target import Target, find_target
 from .tensors.bufferize import Bufferize
 from .tensors.fuse import Fuse
 from .tensors.narrow import Narrow
+from .tensors.raise_loops import RaiseLoops
+from .tensors.symmetric_products import SymmetricProducts
 from .to_linalg import ToLinalg
 from .vector_math import ExpandMath
 
@@ -42,7 +45,18 @@ T = TypeVar("T")
 def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
     """The passes that lead to each stage from the one before."""
     return {
-        "linalg": [InlineCalls(), OutlineRepeats(), ExpandSort(), ExpandFft(cpu), ToLinalg(), Narrow(cpu), Fuse()],
+        "linalg": [
+            InlineCalls(),
+            MaskReductions(),
+            OutlineRepeats(),
+            ExpandSort(),
+            ExpandFft(cpu),
+            ToLinalg(),
+            RaiseLoops(),
+            SymmetricProducts(),
+            Narrow(cpu),
+            Fuse(),
+        ],
         "vector": [
             Bufferize(),
             UpdateInPlace(),

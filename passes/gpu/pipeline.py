@@ -6,9 +6,11 @@ from ..llvm.cancellation import Cancellation
 from ..llvm.to_llvm import ToLLVM
 from ..sw.fourier import FftToMatmuls
 from ..sw.inline_calls import InlineCalls
+from ..sw.masked_reductions import MaskReductions
 from ..sw.outline_repeats import OutlineRepeats
 from ..tensors.bufferize import Bufferize
 from ..tensors.fuse import Fuse
+from ..tensors.raise_loops import RaiseLoops
 from ..to_linalg import ToLinalg
 from .device_math import ExpandDeviceMath
 from .embed import EmbedKernels
@@ -23,10 +25,12 @@ def stages(simulator: bool, cpu: str) -> dict[str, list[Pass]]:
     return {
         "linalg": [
             InlineCalls(),
+            MaskReductions(),
             OutlineRepeats(),
             SortingNetwork(),
             FftToMatmuls(),
             ToLinalg(),
+            RaiseLoops(),
             NarrowMatmuls(),
             Fuse(),
         ],

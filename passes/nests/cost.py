@@ -56,6 +56,22 @@ def _typical_atom(atom: Expr) -> int:
     return max(1, min(limits, default=_UNKNOWN_SIZE))
 
 
+def is_ragged(size: Size) -> bool:
+    """Whether each iteration of a loop around it looks `size` up in an array, as for the rows of a sparse matrix."""
+    pending = [(node.payload, False) for node in ex.nodes([ex.index(size)]) if node.name == "outer"]
+    seen = set(pending)
+    while pending:
+        value, is_looked_up = pending.pop()
+        if (op := producer(value)) is None:
+            if is_looked_up and value.arg_number == 0 and value.owner.owner.name == "scf.for":
+                return True
+        elif op.name == "memref.load" or op.name.startswith("arith."):
+            sources = {(each, is_looked_up or op.name == "memref.load") for each in op.operands} - seen
+            seen |= sources
+            pending += sources
+    return False
+
+
 def points(nest: Nest, mask: int = -1) -> int:
     """The estimated number of iterations of the loops whose bits are set in `mask`."""
     return math.prod(typical(extent) for k, extent in enumerate(nest.extents) if mask >> k & 1)

@@ -10,11 +10,12 @@ from mlir import ir
 
 from ...dialects.attributes import ORDERED
 from .. import emit
+from ..analysis.polynomial import Size
 from ..emit import Val
 from . import expr as ex
 from . import memories
 from .emitter import ScalarEmitter
-from .expr import Expr
+from .expr import Expr, Memory
 from .nest import FUSED_SUM, Nest, Store, identity, linear_strides, position
 
 
@@ -58,6 +59,13 @@ def write_nest(nest: Nest) -> None:
             store.memory.value.replace_all_uses_with(result)
         store.memory.value = result
         ex.workspace().memories[result] = store.memory
+
+
+def computed(shape: Sequence[Size], value: Expr) -> Memory:
+    """Inserts a nest that stores `value` in a new tensor."""
+    memory = Memory(None, value.type, tuple(shape), is_tensor=True)
+    write_nest(Nest(tuple(shape), (Store(memory, ex.dims(len(shape)), value),), ir.Location.current))
+    return memory
 
 
 def _write_body(emitter: ScalarEmitter, nest: Nest, outputs: dict[Store, Val]) -> None:

@@ -22,7 +22,7 @@ from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr, Memory
 from ..nests.nest import FUSED_SUM, Nest, Store, dense_strides, identity
 from ..nests.scalar_ops import element_name, from_stored, stored_name, to_stored
-from ..nests.writer import write_nest
+from ..nests.writer import computed, write_nest
 
 Indices = Sequence[Size]
 
@@ -62,10 +62,7 @@ class Rules:
         """Emits a nest that stores `at(indices)` in a new tensor. A scalar stays an expression."""
         if not result.shape:
             return Elements((), result.dtype, at)
-        indices = ex.dims(result.rank)
-        memory = Memory(None, stored_name(result.dtype), result.shape, is_tensor=True)
-        write_nest(Nest(result.shape, (Store(memory, indices, to_stored(at(indices))),), ir.Location.current))
-        return Elements.stored_in(memory, result.dtype)
+        return Elements.stored_in(computed(result.shape, to_stored(at(ex.dims(result.rank)))), result.dtype)
 
     def elementwise(self, *operands: Elements, result: ArrayType, **params: Any) -> Elements:
         name, dtype = self.op.name.removeprefix("sw."), operands[-1].dtype
@@ -173,7 +170,12 @@ class Rules:
         return self.computed(result, lambda at: from_stored(place(at), x.dtype))
 
     def read(self, buffer: Memory, offset: Size, strides: Indices, result: ArrayType) -> Elements:
-        return self.computed(result, lambda at: from_stored(ex.load(buffer, [offset + dot(at, strides)]), result.dtype))
+        """A row or a column that is broadcast is read by itself, so that a later write forces a copy of only that."""
+        axes = [axis for axis, stride in enumerate(strides) if stride != 0] or list(range(result.rank))
+        distinct = ArrayType(tuple(result.shape[axis] for axis in axes), result.dtype)
+        steps = [strides[axis] for axis in axes]
+        x = self.computed(distinct, lambda at: from_stored(ex.load(buffer, [offset + dot(at, steps)]), result.dtype))
+        return x if len(axes) == result.rank else self._view(x, result, lambda at: [at[axis] for axis in axes])
 
     def write(self, buffer: Memory, x: Elements, offset: Size, strides: Indices) -> None:
         indices = ex.dims(len(x.shape))

@@ -51,6 +51,8 @@ _MIN_ROWS_PER_PARTIAL = 32
 _MIN_MATMUL_ROWS = 24
 _MAX_MATMUL_ROWS = 96
 _MATMUL_TASKS = 8
+# Each tile reads an operand of this many L2 caches from memory, which costs more than temporaries that spill from L2.
+_STREAMED_OPERAND_CACHES = 16
 # The fixed cost of a matmul tile, in rows: to read the right operand, or to pack it as well.
 _OVERHEAD_ROWS = 2
 _PACKING_ROWS = 8
@@ -68,6 +70,8 @@ class Tile(NestPass):
     def rewrite(self, function: ir.Operation, aliases: Aliases) -> Callable[[], None]:
         target = find_target(self.cpu)
         groups = [group for block in blocks_outside_nests(function) for group in find_groups(block, aliases)]
+        # Ragged rows are many and short, so threads are better spent on the loop over them.
+        groups = [group for group in groups if not all(_is_ragged_row(nest) for nest in group.nests)]
         loops = {group: repeating_loop(group, aliases) for group in groups if group.depth}
         for group, loop in loops.items():
             last = max(group.ops, key=_ProgramOrder)
@@ -80,6 +84,10 @@ class Tile(NestPass):
                     sink_into_tiles(loop)
 
         return sink_loops
+
+
+def _is_ragged_row(nest: Nest) -> bool:
+    return nest.rank == 1 and cost.is_ragged(nest.extents[0])
 
 
 @dataclass
@@ -160,6 +168,11 @@ class _Tiling:
             unit = tile.rows if axis == found.row else panel_width(found) or tile.columns
             tasks = math.ceil(_MATMUL_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
             in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
+            if (
+                cost.points(holder, found.right.dims) * found.bits // 8
+                > _STREAMED_OPERAND_CACHES * self.target.l2_bytes
+            ):
+                in_cache = _MAX_MATMUL_ROWS
             wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _MAX_MATMUL_ROWS), _MIN_MATMUL_ROWS)
             least = ex.greatest(least, wanted)
         else:

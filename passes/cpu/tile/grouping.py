@@ -9,7 +9,7 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.dependence import effects_of_nest, independent_depth, may_touch, reach
 from ...nests.expr import Expr
-from ...nests.nest import Nest
+from ...nests.nest import Nest, position, stride_along
 from ...nests.reader import GENERIC, read_nest_on_buffers
 from ...walk import ops_in
 from .epilogues import in_loops_of
@@ -17,6 +17,9 @@ from .stencil_write_back import WriteBack, find_write_back
 
 _MAX_NESTS_PER_GROUP = 24
 _MAX_MOVABLE_GROUPS = 8
+_NEIGHBOURS = 4
+# Fewer rows give too few partial sums to keep the threads busy.
+_MIN_SHARED_ROWS = 256
 
 
 @dataclass(eq=False)
@@ -38,9 +41,9 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
     groups: list[Group] = []
     # The groups that could still move down to the current op.
     movable: list[Group] = []
+    nests = _by_rows_where_shared({op: read_nest_on_buffers(op) for op in ops_in(block) if op.name == GENERIC})
     for op in ops_in(block):
-        if op.name == GENERIC:
-            nest = read_nest_on_buffers(op)
+        if (nest := nests.get(op)) is not None:
             effects = effects_of_nest(nest)
             blocking = [other for other in movable if aliases.conflict(other.effects, effects)]
             if len(blocking) == 1 and blocking[0].depth and (back := find_write_back(blocking[0].nests, nest, aliases)):
@@ -60,6 +63,19 @@ def find_groups(block: ir.Block, aliases: Aliases) -> list[Group]:
         elif not op.name.startswith("linalg.") and movable and (effects := effects_of(op)):
             movable = [group for group in movable if not aliases.conflict(group.effects, effects)]
     return groups
+
+
+def _by_rows_where_shared(nests: dict[ir.Operation, Nest]) -> dict[ir.Operation, Nest]:
+    """Cuts a sum down a large matrix's columns by rows, if a neighbour goes along its rows. They then read it once."""
+    ops, changed = list(nests), {}
+    for number, (op, nest) in enumerate(nests.items()):
+        if nest.rank == 2 and nest.reduced == {1} and cost.typical(nest.extents[1]) >= _MIN_SHARED_ROWS:
+            turned = nest.permuted([1, 0])
+            matrices = {load for load in turned.loads if load.dims == 3 and stride_along(position(load), 1) == 1}
+            near = (nests[each] for each in ops[max(0, number - _NEIGHBOURS) : number + _NEIGHBOURS + 1])
+            if any(each.extents == turned.extents and matrices.intersection(each.loads) for each in near):
+                changed[op] = turned
+    return nests | changed
 
 
 def _best_form(nest: Nest, effects: Effects, blocking: list[Group], aliases: Aliases) -> Group:

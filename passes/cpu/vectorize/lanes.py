@@ -117,7 +117,12 @@ class LaneEmitter(ScalarEmitter):
         rest = [self.mask(lanes), emit.const(type_, 1)]
         if stride == 1:
             return emit.op("vector.maskedload", [memory, self.size(first), *rest], type_)
-        return emit.op("vector.gather", [memory, self.size(0), self._polynomial(load.sizes[0], lanes), *rest], type_)
+        positions = self._polynomial(load.sizes[0], lanes)
+        if lanes.active is None or not any(child.reads for child in load.children):
+            return emit.op("vector.gather", [memory, self.size(0), positions, *rest], type_)
+        # LLVM would branch on each lane's mask. Idle lanes read the first element instead.
+        every = [emit.select(rest[0], positions, 0), self.mask(VectorSlice(lanes.axis, lanes.count)), rest[1]]
+        return emit.select(rest[0], emit.op("vector.gather", [memory, self.size(0), *every], type_), rest[1])
 
     def store_vector(self, value: Val, place: Expr, lanes: VectorSlice) -> None:
         memory, (first, stride) = place.payload.value, self.line(place, lanes)

@@ -180,6 +180,9 @@ class Loops:
     def vector_runs(self, unroll: int, end: Size | None = None) -> list[VectorRun]:
         """Splits the vector axis, up to `end`, into runs. Each run duplicates the body, so a long body gets fewer."""
         extent, width = self.nest.extents[self.axis] if end is None else end, self.width
+        if self.can_mask and self.nest.rank == 1 and cost.is_ragged(extent):
+            # The end of each loop is mispredicted, which costs more than a short row does.
+            return [VectorRun(0, ex.ceil_quotient(extent, width), width, masked=True, end=end)]
         steps = ex.quotient(extent, unroll * width)
         done = steps * unroll * width
         rest, pieces = extent - done, [VectorRun(0, steps, unroll * width)]

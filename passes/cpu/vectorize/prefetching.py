@@ -37,8 +37,11 @@ class Prefetcher:
     def rows(self, left: Expr, first: Size) -> list[Expr]:
         """Prefetches the rows from `first` in turn. A row's part of a block is too short for the hardware to do so."""
         strides = linear_strides(self.matmul.left.sizes[0], self.nest.rank)
-        if strides is None or strides[self.matmul.depth] != 1 or not self.is_cold(self.matmul.left):
+        if strides is None or not self.is_cold(self.matmul.left):
             return []
+        if strides[self.matmul.depth] != 1:
+            # Transposed, each step reads a line of its own.
+            return [self._at(left, {self.matmul.row: first + self.line})] if strides[self.matmul.row] == 1 else []
         done = ex.quotient(self.run, _MAX_PREFETCHED_ROWS) * _MAX_PREFETCHED_ROWS
         return [self._at(left, {self.matmul.row: first + self.run - done, self.factors.RUN: done})]
 

@@ -171,10 +171,11 @@ class _AlongLanes(_Reduction):
 
         return self.loops.count(count, carried, block_if_undecided if self.stops_early else block)
 
-    @staticmethod
-    def _first_part(store: Store, vector_run: VectorRun) -> Val:
+    def _first_part(self, store: Store, vector_run: VectorRun) -> Val:
         """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
         is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _widened_boolean(store) is not None
+        # A mask that also selects floats is cheaper to add up in the lanes where it is.
+        is_count = is_count and not any(each.value.is_float for each in self.reducing)
         return _start(store, 1 if is_count and vector_run.count <= 64 else vector_run.count)
 
     def _add_parts(self, carried: list[Val], parts: list[Val]) -> list[Val]:
