@@ -272,7 +272,9 @@ def call(name: str, arguments: Sequence[Any], results: Sequence[ir.Type] = ()) -
     return [Val(result) for result in made.results]
 
 
-def declare_once(module: ir.Module, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> None:
+def declare_once(
+    module: ir.Module | ir.Operation, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
+) -> None:
     if name not in ir.SymbolTable(module.operation):
-        with ir.InsertionPoint.at_block_begin(module.body):
+        with ir.InsertionPoint.at_block_begin(module.operation.regions[0].blocks[0]):
             function(name, inputs, results, private=True)

@@ -11,7 +11,7 @@ from ...runtime.overlap import ROLES, must_be_apart
 from ...runtime.shortcut.table import ROW_WORDS, Header, Making, Passing, Shared
 from ..abi import ContextField
 from ..emit import Operand, Val, as_index, const, for_loop, if_else, integer, pointer, select, while_loop
-from ..lowlevel import at, call_address, define, load, null, stack, store, update, word
+from ..lowlevel import at, call, call_address, define, load, null, stack, store, update, word
 
 _DATA = DATA_POINTER // 8
 
@@ -192,10 +192,23 @@ class _Call:
         self._host(Shared.set_item, outputs, position, py_object, result="w")
         return _number(py_object).ne(0)
 
+    def _new_array(self, dtype: Val, rank: Val, shape: Val, strides: Val) -> Val:
+        kind = load(self.shared, Shared.ARRAY_TYPE, "p"), self._new_reference(dtype)
+        layout = rank.convert("arith.trunci", integer(32)), shape, strides
+        return self._host(Shared.new_array, *kind, *layout, null(), const(integer(32), 0), null(), result="p")
+
+    def _vector(self, row: Val, results: Val) -> Val:
+        array = self._new_array(load(row, 3, "p"), word(1), at(results, load(row, 4)), null())
+
+        def fill() -> None:
+            size = load(results, load(row, 4)) * load(row, 5)
+            call("memcpy", load(array, _DATA, "p"), load(results, load(row, 2), "p"), size, result="p")
+
+        if_else(_number(array).ne(0), fill)
+        return array
+
     def _allocate(self, row: Val, slots: Val, outputs: Val) -> Val:
-        layout = load(row, 3).convert("arith.trunci", integer(32)), load(row, 4, "p"), load(row, 5, "p")
-        kind = load(self.shared, Shared.ARRAY_TYPE, "p"), self._new_reference(load(row, 2, "p"))
-        array = self._host(Shared.new_array, *kind, *layout, null(), const(integer(32), 0), null(), result="p")
+        array = self._new_array(load(row, 2, "p"), load(row, 3), load(row, 4, "p"), load(row, 5, "p"))
         store(_number(at(array, _DATA)), slots, load(row, 0))
         return self._put(array, outputs, load(row, 1))
 
@@ -209,6 +222,7 @@ class _Call:
             ),
             Making.FLOAT: lambda: self._host(Shared.new_float, load(results, number, "d"), result="p"),
             Making.INT: lambda: self._host(Shared.new_int, load(results, number), result="p"),
+            Making.VECTOR: lambda: self._vector(row, results),
         }
 
         def first_of(kind: Making, *others: Making) -> Val:

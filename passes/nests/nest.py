@@ -100,6 +100,9 @@ class Nest:
     def collapsed(self) -> Nest:
         """Drops unit loops, and merges adjacent loops where all indices allow. The nest must be `flattened`."""
         nest = self.without_unit_loops()
+        if self.stores[0].combine in ("arith.minsi", "arith.minui"):
+            # As a polynomial, the flat position that `argmax` looks for collapses as an index does.
+            nest = nest.rewritten(Rewriter(_as_polynomial))
         for outer in reversed(range(nest.rank - 1)):
             if (outer in nest.reduced) == (outer + 1 in nest.reduced) and nest._can_collapse(outer):
                 extents = list(nest.extents)
@@ -153,6 +156,11 @@ class Nest:
     def is_nonnegative(self, size: Size) -> bool:
         """Whether `size` is provably non-negative inside the nest, where every extent is at least 1."""
         return _is_nonnegative(size, [extent for extent in self.extents if not isinstance(extent, int)])
+
+
+def _as_polynomial(node: Expr) -> Expr | None:
+    is_sum = node.name == "arith.addi" and node.type == "i64" and node.dims and not node.reads
+    return ex.index(ex.as_size(node)) if is_sum else None
 
 
 def _is_nonnegative(size: Size, extents: list[Size]) -> bool:

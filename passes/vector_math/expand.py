@@ -18,6 +18,7 @@ from ..vectors import as_bits, extract, splat
 from ..walk import find, replace
 from . import exponential, logarithm, powers, remainder, trigonometry
 from .composite import COMPOSITE
+from .division import expand_divisions
 from .floats import Partial, constant_in, patch_rare
 
 INLINE: dict[str, Callable[..., Val | Partial]] = {
@@ -54,7 +55,10 @@ class ExpandMath(Pass):
     cpu: str = ""
 
     def run(self, module: ir.Module) -> None:
-        _Expander(module, find_target(self.cpu).has_fma).run()
+        target = find_target(self.cpu)
+        _Expander(module, target.has_fma).run()
+        # Only AVX-512 converts between vectors of floats and of 64-bit integers.
+        expand_divisions(module, max_bits=64 if target.masks_bytes else 32)
 
 
 def can_expand(type_: ir.Type) -> bool:

@@ -22,7 +22,7 @@ from ..c_api import from_numpy, from_python
 from ..expressions import in_python, variables
 from ..launch import Fail
 from ..loader import CodeObject
-from ..plan import BUFFER, Constant, Integer, Named, Output, Plan, Scalar, Slot
+from ..plan import BUFFER, Constant, Integer, Named, Output, Plan, Returned, Scalar, Slot, View
 from ..recycler import MIN_BYTES
 from .table import Header, Making, Passing, Shared
 
@@ -181,6 +181,7 @@ class Table:
         return 0
 
     def _output(self, position: int, output: Output) -> None:
+        length = 0, 0
         match output:
             case Named(name) if name.startswith("o"):
                 return self._allocation(position, name)
@@ -196,9 +197,19 @@ class Table:
                 row = Making.SCALAR, result, self._address(dtype)
             case Scalar(dtype, True, (result,)) if dtype.kind == "f":
                 row = Making.FLOAT, result, 0
+            case View(Returned(result, "-1", _, word), dtype, (size,), ("1",), "0", True, True) if word == dtype:
+                self._require_small_copy(size)
+                row, length = (Making.VECTOR, result, self._address(dtype)), (int(size[1:]), dtype.itemsize)
             case _:
                 raise Unsuitable
-        self.rows[Header.OUTPUTS].append((position, *row))
+        self.rows[Header.OUTPUTS].append((position, *row, *length))
+
+    def _require_small_copy(self, size: str) -> None:
+        """The Python launcher takes over a large result without a copy, and keeps two views of one buffer together."""
+        is_alone = sum(isinstance(output, View) for output in self.plan.outputs) == 1
+        is_small = sum(array.nbytes for array in self.arrays.values()) < MIN_BYTES
+        if not (is_alone and is_small and re.fullmatch(r"r[0-9]+", size)):
+            raise Unsuitable
 
     def _allocation(self, position: int, name: str) -> None:
         allocation, slots = self.plan.allocations[int(name[1:])], [slot.source for slot in self.plan.slots]

@@ -39,7 +39,7 @@ class Header(enum.IntEnum):
     SPANS = 8  # (input, lowest byte, end, role as in `runtime/overlap.py`) of each array, if one is written.
     ARGUMENTS = 10  # (slot, input, Passing)
     ALLOCATIONS = 12  # (slot, output, dtype, rank, address of the shape, address of the strides)
-    OUTPUTS = 14  # (output, Making, number or object, dtype)
+    OUTPUTS = 14  # (output, Making, number or object, dtype, the result that is a length, bytes of an element)
 
 
 ROW_WORDS = {
@@ -48,7 +48,7 @@ ROW_WORDS = {
     Header.SPANS: 4,
     Header.ARGUMENTS: 3,
     Header.ALLOCATIONS: 6,
-    Header.OUTPUTS: 4,
+    Header.OUTPUTS: 6,
 }
 
 
@@ -68,3 +68,4 @@ class Making(enum.IntEnum):
     SCALAR = 2
     FLOAT = 3
     INT = 4
+    VECTOR = 5  # A copy of the scratch memory that a result points to.

@@ -1,7 +1,8 @@
 """The position of the first maximum or minimum.
 
 It takes one pass to find the extreme, and another to find its position. So a long axis is first reduced to the extreme
-of each block, and only the block that holds the overall extreme is read again.
+of each block, and only the block that holds the overall extreme is read again. A mask takes one pass, which
+the back end stops at the first hit.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Size, product
+from ....passes.nests.searches import MIN_POSITIONS
 from ...tracing import sizes
 from ...tracing.value import Value, apply, select
 from ..ufunc.float_loops import is_nan
@@ -27,6 +29,16 @@ def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool
 
     `is_fastest` says that the innermost axis in memory is one of `axes`.
     """
+    if (
+        value.dtype == BOOL
+        and axes
+        and is_fastest
+        and sizes.estimate(product(value.shape[k] for k in axes)) >= MIN_POSITIONS
+    ):
+        first = select(
+            value if kind == "max" else ~value, _flat_positions(value, axes), missed := identity("min", INT64)
+        ).reduce("min", axes)
+        return select(first.eq(missed), 0, first)
     value = value.cast(np.uint8 if value.dtype == BOOL else accumulator_dtype(value.dtype))
     if not axes:
         return Value.constant(0).broadcast_to(value.shape)
@@ -38,6 +50,13 @@ def first_extreme(kind: str, value: Value, axes: Sequence[int], is_fastest: bool
     if value.is_complex or not is_fastest or sizes.estimate(outer) < _MIN_BLOCKS * rows:
         return _in_two_passes(kind, value, axes)
     return _by_blocks(kind, value, axes, sizes.minimum(rows, outer))
+
+
+def _flat_positions(value: Value, axes: Sequence[int]) -> Value:
+    flat = Value.constant(0)
+    for axis in axes:
+        flat = flat * Value.of_size(value.shape[axis]) + positions(value.shape, axis)
+    return flat
 
 
 def _in_two_passes(kind: str, value: Value, axes: Sequence[int]) -> Value:
@@ -52,9 +71,7 @@ def _in_two_passes(kind: str, value: Value, axes: Sequence[int]) -> Value:
         chosen = chosen & value.imag.eq(everywhere(kind, tied)) & ~everywhere("or", is_nan(value))
     if value.dtype.kind in "fc":
         chosen = chosen | is_nan(value)
-    flat, length = Value.constant(0), product(value.shape[axis] for axis in axes)
-    for axis in axes:
-        flat = flat * Value.of_size(value.shape[axis]) + positions(value.shape, axis)
+    flat, length = _flat_positions(value, axes), product(value.shape[axis] for axis in axes)
     # Use narrow positions where they fit: one that is no wider than an element does not reduce the vector length.
     fitting = (np.dtype(f"u{n}") for n in (2, 4) if n >= value.dtype.itemsize and sizes.interval(length)[1] <= 256**n)
     narrow = next(fitting, INT64)

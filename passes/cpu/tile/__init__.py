@@ -2,17 +2,18 @@
 
 Start reading at `Tile` below. `grouping.py` finds the nests that can share tiles, `epilogues.py` lets a matmul's
 consumers join it, `stencil_write_back.py` handles stencils that overwrite their input, and `time_tiling.py` runs
-several iterations of a time loop on each tile.
+several iterations of a time loop on each tile. `tasks.py` has the loops over the tiles.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from ... import emit
+from ... import emit as emit
+from ...abi import WORKERS as WORKERS
 from ...analysis.aliasing import Aliases, users_through_views
 from ...analysis.polynomial import Size, product
 from ...nests import cost, memories
@@ -20,14 +21,19 @@ from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr, Memory, Rewriter
 from ...nests.matmul_tiles import has_panel_layout, panel_width, tile_of
-from ...nests.nest import FUSED_SUM, Nest, Store
+from ...nests.nest import FUSED_SUM as FUSED_SUM
+from ...nests.nest import Nest
+from ...nests.nest import Store as Store
 from ...nests.nest_pass import NestPass
 from ...nests.reader import blocks_outside_nests
+from ...nests.searches import is_search
 from ...nests.writer import write_nest
 from ...target import Target, find_target
-from ...walk import ancestors, body_of, find, producer
+from ...walk import ancestors, find, producer
+from ...walk import body_of as body_of
 from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
+from .tasks import Partial, each_task, each_task_until_a_hit, thread_count
 from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 
 # Work is counted in operations on 32-bit elements.
@@ -51,6 +57,9 @@ _MIN_ROWS_PER_PARTIAL = 32
 _MIN_MATMUL_ROWS = 24
 _MAX_MATMUL_ROWS = 96
 _MATMUL_TASKS = 8
+# With a right operand that is far larger than L2, tiles are as high as the threads that are there allow.
+_MAX_STREAMING_ROWS = 192
+_TASKS_PER_THREAD = 4
 # Each tile reads an operand of this many L2 caches from memory, which costs more than temporaries that spill from L2.
 _STREAMED_OPERAND_CACHES = 16
 # The fixed cost of a matmul tile, in rows: to read the right operand, or to pack it as well.
@@ -168,12 +177,17 @@ class _Tiling:
             unit = tile.rows if axis == found.row else panel_width(found) or tile.columns
             tasks = math.ceil(_MATMUL_TASKS / max(1, cost.typical(product(self.extents[:axis]))))
             in_cache = self.target.l2_bytes // 2 // max(1, self._row_scratch_bytes())
-            if (
-                cost.points(holder, found.right.dims) * found.bits // 8
-                > _STREAMED_OPERAND_CACHES * self.target.l2_bytes
-            ):
-                in_cache = _MAX_MATMUL_ROWS
-            wanted = max(min(math.ceil(cost.typical(extent) / tasks), in_cache, _MAX_MATMUL_ROWS), _MIN_MATMUL_ROWS)
+            right_bytes = sum(cost.points(nest, each.right.dims) * each.bits // 8 for nest, each in cut)
+            if right_bytes > _STREAMED_OPERAND_CACHES * self.target.l2_bytes:
+                in_cache = _MAX_STREAMING_ROWS
+            wanted: Size = max(
+                min(math.ceil(cost.typical(extent) / tasks), in_cache, _MAX_MATMUL_ROWS), _MIN_MATMUL_ROWS
+            )
+            # The rounding of partial sums must not depend on the threads.
+            is_free = axis == found.row == 0 and not any(axis in nest.reduced for nest in self.nests)
+            if is_free and right_bytes > 4 * self.target.l2_bytes and in_cache >= _MAX_STREAMING_ROWS:
+                share = ex.ceil_quotient(extent, _TASKS_PER_THREAD * thread_count())
+                wanted = ex.least(ex.greatest(share, 2 * _MIN_MATMUL_ROWS), _MAX_STREAMING_ROWS)
             least = ex.greatest(least, wanted)
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
@@ -208,7 +222,7 @@ class _Tiling:
         tasks = product(self.extents[: self.depth - 1]) * tiles
         emitter = ScalarEmitter()
         partials = {
-            store.place: _Partial(emitter, nest, store, tasks)
+            store.place: Partial(emitter, nest, store, tasks)
             for nest in self.nests
             for store in nest.stores
             if store.combine and 0 in nest.reduced
@@ -218,20 +232,21 @@ class _Tiling:
         )
         back, min_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
         sides = back.side_buffers(tasks) if back else []
-        with _each_task(tasks, min_shared) as task:
+        searched = [*partials.values()] if len(self.nests) == 1 and is_search(self.nests[0]) else []
+        with each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared) as task:
             self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
         if back:
             # Distributed as the tiles were, so that each row stays with its thread.
-            with _each_task(tasks, min_shared) as task:
+            with each_task(tasks, min_shared) as task:
                 write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
         if partials:
-            with _each_task(1, 2) if is_crowded else contextlib.nullcontext():
+            with each_task(1, 2) if is_crowded else contextlib.nullcontext():
                 for partial in partials.values():
                     write_nest(partial.total)
         ex.discard(*self.group.ops)
 
     def _as_one_task(self) -> None:
-        with _each_task(1, 2):
+        with each_task(1, 2):
             for nest in self.nests:
                 write_nest(nest)
         ex.discard(*(op for nest in self.group.nests for op in nest.ops))
@@ -255,7 +270,7 @@ class _Tiling:
         return rows if is_even else ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
 
     def _write_tile(
-        self, origin: list[Size], rows: Size, partials: dict[Expr, "_Partial"], sides: list[Memory], task: Size
+        self, origin: list[Size], rows: Size, partials: dict[Expr, Partial], sides: list[Memory], task: Size
     ) -> None:
         emitter, axis = ScalarEmitter(), self.depth - 1
         length = self._length(origin[axis], rows)
@@ -303,26 +318,3 @@ def _even_rows(extent: int, wanted: int, unit: int) -> int:
     near = range(wanted // 2 // unit * unit + unit, 2 * wanted + 1, unit)
     even = [rows for rows in near[:_MAX_TILE_SIZES_TRIED] if extent % rows == 0]
     return min(even, key=lambda rows: abs(math.log(rows / wanted)), default=wanted)
-
-
-class _Partial:
-    """The partial results of a split reduction, one for each task. The nest `total` combines them."""
-
-    def __init__(self, emitter: ScalarEmitter, nest: Nest, store: Store, tasks: Size) -> None:
-        kept = nest.parallel
-        self.indices = [ex.dim(k) for k in kept]
-        self.memory = memories.allocate_dense(emitter, store.memory.element, [tasks, *(nest.extents[k] for k in kept)])
-        combine = "arith.addf" if store.combine == FUSED_SUM else store.combine
-        total = replace(store, value=ex.load(self.memory, [ex.dim(0), *self.indices]), combine=combine)
-        self.total = Nest((tasks, *nest.extents[1:]), (total,), nest.location, frozenset([0])).permuted([0, *kept])
-
-    def of_task(self, store: Store, task: Size) -> Store:
-        return replace(store, memory=self.memory, indices=(task, *self.indices))
-
-
-@contextlib.contextmanager
-def _each_task(tasks: Size, min_shared: int) -> Iterator[Size]:
-    """Sets the insertion point inside a new `scf.forall`, and yields the task's number."""
-    block = body_of(emit.forall(tasks if isinstance(tasks, int) else ScalarEmitter().size(tasks), min_shared))
-    with ir.InsertionPoint.at_block_terminator(block):
-        yield ex.size_of(block.arguments[0])

@@ -2,6 +2,7 @@
 
 Start reading at `_write_loops` below, which picks a schedule: elementwise or ordered (`loops.py`), a reduction
 (`reductions.py`), a matmul (`matmul.py`, `matmul_operands.py`, `prefetching.py`) or a few dot products (`dots.py`).
+A search for a position stops early (`searching.py`).
 `lanes.py` emits expressions as vectors, and `neighbours.py` turns strided loads into shuffles.
 """
 
@@ -17,12 +18,14 @@ from ...nests.matmul_tiles import runs_as_dot_products
 from ...nests.nest import Nest
 from ...nests.nest_pass import NestPass
 from ...nests.reader import nests_in_order, read_nest_on_buffers
+from ...nests.searches import finds_a_position
 from ...target import Target, find_target
 from .dots import write_dots
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
 from .matmul import write_matmul
 from .reductions import write_reduction
+from .searching import write_search
 
 
 @dataclass(frozen=True)
@@ -54,4 +57,7 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
     else:
         nest = nest.collapsed()
         loops = Loops(emitter, nest, cost.vector_axis(nest, target))
+        if loops.axis == nest.rank - 1 and finds_a_position(nest):
+            write_search(emitter, nest)
+            return
         (write_reduction if any(store.combine for store in nest.stores) else write_elementwise)(loops)

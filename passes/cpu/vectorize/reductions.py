@@ -16,15 +16,13 @@ from ...analysis.polynomial import Size, product
 from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
-from ...nests.expr import Expr
 from ...nests.nest import FUSED_SUM, Nest, Store, identity
+from ...nests.searches import MIN_SEARCH_ELEMENTS, is_logical, widened_boolean
 from ...vectors import as_bits, extract, shuffle, splat
 from .lanes import VectorSlice
 from .loops import Loops, Stores, VectorRun, bind, write_elementwise
 
 _STEPS_PER_BLOCK = 16
-# From this many booleans on, `any` and `all` skip the blocks that cannot change the result.
-_MIN_EARLY_EXIT_ELEMENTS = 1000
 # In a loop over wide rows, the CPU would prefetch down the columns. Unrolled, each row has its own load to follow.
 _STREAMED_ROWS = 8
 _MIN_STREAMED_VECTORS = 16  # In one row.
@@ -45,12 +43,6 @@ def _combine(store: Store, total: Val, value: Val) -> Val:
         best = emit.select(value > total if store.combine == "arith.maximumf" else value < total, value, total)
         return emit.select(value.compare("uno", value), value, best)
     return emit.op(store.combine or "", [total, value])
-
-
-def _widened_boolean(store: Store) -> Expr | None:
-    """The boolean that the store widens to an integer before it reduces, or None."""
-    is_widened = store.value.name == "arith.extui" and store.value.args[0].type == "i1"
-    return store.value.args[0] if is_widened else None
 
 
 def _is_undecided(store: Store, total: Val) -> Val:
@@ -86,7 +78,7 @@ class _Reduction:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
-            if total.type.shape != [lanes.count] and (truth := _widened_boolean(store)) is not None:
+            if total.type.shape != [lanes.count] and (truth := widened_boolean(store)) is not None:
                 counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)
                 results.append(total + splat(emit.op("math.ctpop", [as_bits(counted)]), 1))
                 continue
@@ -121,11 +113,8 @@ class _AlongLanes(_Reduction):
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
         self.has_sums = any(store.combine in _SUMS for store in self.reducing)
-        is_logical = all(
-            store.combine in ("arith.ori", "arith.andi") and _widened_boolean(store) for store in self.stores
-        )
-        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= _MIN_EARLY_EXIT_ELEMENTS
-        self.stops_early = is_logical and is_long
+        is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= MIN_SEARCH_ELEMENTS
+        self.stops_early = is_long and all(map(is_logical, self.stores))
         additions = sum(cost.typical(self.blocks(vector_run.steps)[0]) for vector_run in loops.vector_runs(self.unroll))
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
 
@@ -173,7 +162,7 @@ class _AlongLanes(_Reduction):
 
     def _first_part(self, store: Store, vector_run: VectorRun) -> Val:
         """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
-        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and _widened_boolean(store) is not None
+        is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and widened_boolean(store) is not None
         # A mask that also selects floats is cheaper to add up in the lanes where it is.
         is_count = is_count and not any(each.value.is_float for each in self.reducing)
         return _start(store, 1 if is_count and vector_run.count <= 64 else vector_run.count)

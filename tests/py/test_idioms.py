@@ -1,0 +1,120 @@
+"""Everyday idioms that have a schedule of their own."""
+
+import numpy as np
+import pytest
+from promise import assert_equal, assert_same_call
+
+import stepwell as sw
+
+DYNAMIC = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+
+
+def numbers(*shape, dtype=np.float64):
+    return np.random.default_rng(shape).integers(-9, 10, shape).astype(dtype)
+
+
+def compiled(function, **options):
+    return sw.compile(function, fullgraph=True, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8, np.uint64])
+def test_a_selection_that_is_only_reduced_is_not_compacted(dtype):
+    def function(x, y, mask):
+        return x[mask].sum(), x[mask].max(), x[mask].min(), (x[mask] * y[mask]).mean(), (y[mask] > 8).all()
+
+    x, y, fast = numbers(40, 33, dtype=dtype), numbers(33, 40, dtype=dtype).T.copy(), compiled(function)
+    mask = (x > 0) & (x < 5) & (y > 0) & (y < 10)
+    if x.dtype.kind == "f":
+        x[~mask] = np.nan
+    assert_same_call(fast, function, x, y, mask)
+    assert_same_call(fast, function, x, y, mask & False)
+    assert "call @stepwell_pick" not in (text := fast.lower(x, y, mask).ir("linalg")) and "nonzero" not in text
+
+
+def test_a_selection_that_is_also_returned_is_compacted():
+    def function(x):
+        chosen = x[x > 0]
+        return chosen, chosen.sum()
+
+    assert_same_call(compiled(function), function, numbers(100))
+
+
+@DYNAMIC
+def test_a_gram_matrix_takes_one_triangle(dynamic):
+    def function(x):
+        return x.T @ x + 1
+
+    fast = compiled(function, dynamic=dynamic)
+    for shape in [(130, 401), (7, 96), (3, 97)] if dynamic else [(130, 401)]:
+        assert_same_call(fast, function, numbers(*shape))
+    assert "scf.for" in fast.lower(numbers(130, 401)).ir("linalg")
+
+
+def test_two_products_with_one_matrix_share_a_pass():
+    def function(a, v):
+        return a.T @ (a @ v)
+
+    a, v, fast = numbers(300, 5000), numbers(5000), compiled(function)
+    assert_same_call(fast, function, a, v)
+    assert fast.lower(a, v).ir("vector").count("stepwell.kernel =") == 1
+
+
+def test_an_update_copies_only_the_row_and_the_column_that_it_reads():
+    def function(a):
+        for k in range(len(a)):
+            a[...] = np.minimum(a, a[:, k, None] + a[k])
+
+    a, fast = numbers(70, 70) + 8, compiled(function)
+    assert_same_call(fast, function, a)
+    assert "tensor.empty() : tensor<70x70" not in fast.lower(a).ir("linalg")
+
+
+def test_ragged_rows_are_shared_among_threads():
+    def function(starts, at, weights, x):
+        out = np.empty(len(starts) - 1)
+        for i in range(len(out)):
+            out[i] = (weights[starts[i] : starts[i + 1]] * x[at[starts[i] : starts[i + 1]]]).sum()
+        return out
+
+    starts = np.cumsum([0, *(numbers(20_000, dtype=int) + 9), 1000])
+    args, fast = (starts, numbers(starts[-1], dtype=int), numbers(starts[-1]), numbers(10)), compiled(function)
+    assert_same_call(fast, function, *args)
+    assert "@stepwell_turns" in fast.lower(*args).ir("vector")
+    args[1][starts[15_000] + 1] = 10
+    assert_same_call(fast, function, *args)
+
+
+@DYNAMIC
+@pytest.mark.parametrize("length", [33, 1500, 3_000_001])
+def test_searches_find_the_first_hit(length, dynamic):
+    functions = [lambda m: m.any(), lambda m: (~m).all(), lambda m: m.argmax(), lambda m: (~m).argmin()]
+    for function in functions:
+        fast = compiled(function, dynamic=dynamic)
+        for hits in ([], [0], [length - 1], [length // 3, length // 2 + 1, length - 2], [length // 2 + 1]):
+            mask = np.zeros(length, bool)
+            mask[hits] = True
+            assert_same_call(fast, function, mask)
+    assert "math.cttz" in fast.lower(mask).ir("vector")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.int32, np.uint32, np.int8])
+def test_integers_divide_exactly(dtype):
+    limits = np.iinfo(dtype)
+    near = [sign * 2**bits + k for bits in (0, 7, 26, 31, 32, 52, 53, 63, 64) for k in range(-3, 4) for sign in (1, -1)]
+    values = np.array([n for n in near if limits.min <= n <= limits.max], dtype)
+    x, y = (each.ravel() for each in np.meshgrid(values, values))
+
+    def function(x, y):
+        return x // y, x % y, x // 7, x % 100, np.fmod(x, y)
+
+    with np.errstate(all="ignore"):
+        assert_same_call(compiled(function), function, x, y)
+        assert_same_call(compiled(function), function, y, x)
+
+
+def test_a_shortcut_returns_a_vector_of_any_length():
+    fast = compiled(lambda x: (x[x > 0], len(x)))
+    results = [fast(numbers(50) + k % 20 - 10)[0] for k in range(300)]
+    for k, result in enumerate(results):
+        x = numbers(50) + k % 20 - 10
+        assert_equal(result, x[x > 0])
