@@ -17,6 +17,8 @@ from typing import ClassVar
 
 import platformdirs
 
+from . import signals
+
 SIZE_LIMIT = 256 << 20
 
 # The folder may hold other files too, which are left alone.
@@ -70,7 +72,7 @@ class Cache:
                 is_entry = stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= self.limit
                 contents = os.read(descriptor, status.st_size) if is_entry else b""
                 if not self.is_read_only:
-                    with contextlib.suppress(OSError):
+                    with signals.suppress(OSError):
                         os.utime(descriptor)
             finally:
                 os.close(descriptor)

@@ -1,11 +1,12 @@
 """Tells an error that a signal handler raised from an error of the code that the signal interrupted."""
 
+import contextlib
 import functools
 import inspect
 import itertools
 import signal
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 SIGNALS = tuple(signal.valid_signals())
@@ -20,6 +21,16 @@ def raised_by_signal_handler(error: BaseException) -> bool:
         id(frame.f_code) in installed or _has_handler_arguments(frame)
         for frame, _ in traceback.walk_tb(error.__traceback__ and error.__traceback__.tb_next)
     )
+
+
+@contextlib.contextmanager
+def suppress(*classes: type[Exception]) -> Iterator[None]:
+    """`contextlib.suppress`, but not of a signal handler's error. A `TimeoutError` is an `OSError` too."""
+    try:
+        yield
+    except classes as error:
+        if raised_by_signal_handler(error):
+            raise
 
 
 def call_before_handlers(target: str, function: str, arguments: Iterable[str]) -> str:

@@ -5,6 +5,8 @@ import math
 import os
 from pathlib import Path
 
+from . import signals
+
 MAX_WORKERS = 1024  # The capacity of the thread pool.
 
 _limit = MAX_WORKERS
@@ -62,7 +64,6 @@ def cpu_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/
 
 
 def _read(path: Path) -> str:
-    try:
+    with signals.suppress(OSError):
         return os.fsdecode(path.read_bytes())
-    except OSError:
-        return ""
+    return ""

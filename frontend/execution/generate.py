@@ -110,17 +110,18 @@ class VersionSource:
         return [*lines, f"made = {self.in_python}", "session.count_exit(site, reason)", "return made"]
 
     def _call(self, has_shortcut: bool) -> list[str]:
-        segment, shortcut, inputs = self.segment, f"shortcut{self.number}", ", ".join(self.segment.inputs)
-        slow_path = [f"made = graph{self.number}({inputs})"]
+        segment = self.segment
+
+        def call(function: str) -> str:
+            # Under a frame evaluation hook, such as Dynamo's, handlers run even after the call of a Python function.
+            if segment.must_finish:
+                return call_before_handlers("made", function, segment.inputs)
+            return f"made = {function}({', '.join(segment.inputs)})"
+
         if not has_shortcut:
-            return slow_path
-        slow_path[:0] = _checking(guard for guard in segment.guards if guard.is_of_layout)
-        fast = (
-            call_before_handlers("made", shortcut, segment.inputs)
-            if segment.must_finish
-            else f"made = {shortcut}({inputs})"
-        )
-        return [fast, "if made is None:", *_indented(slow_path)]
+            return [call(f"graph{self.number}")]
+        slow_path = [*_checking(guard for guard in segment.guards if guard.is_of_layout), call(f"graph{self.number}")]
+        return [call(f"shortcut{self.number}"), "if made is None:", *_indented(slow_path)]
 
     def _end(self) -> list[str]:
         segment = self.segment

@@ -136,6 +136,18 @@ class _Call:
         self._host(Shared.drop, number)
         return outcome
 
+    def _recover(self, outputs: Val) -> None:
+        """Pass the error that is set to the table's `RECOVER` function, which sets another."""
+        words = stack(4)
+        error = at(words, 3), at(words, 1), at(words, 2)  # Its type, its value, and its traceback, which may be null.
+        self._host(Shared.fetch_error, *error)
+        self._host(Shared.normalize_error, *error)
+        store(_number(outputs), words, 0)
+        count = select(load(words, 2).eq(0), word(2), 3)
+        self._host(Shared.call_with, load(self.header, Header.RECOVER, "p"), words, count, null(), result="p")
+        for part in error:
+            self._host(Shared.drop, load(part, 0, "p"))
+
     def _launch(self, context: Val) -> Val:
         count = load(self.header, Header.SLOTS)
         slots, known = stack(count), load(self.header, Header.SLOTS + 1, "p")
@@ -159,6 +171,7 @@ class _Call:
 
         def renew() -> list[Val]:
             self._host(Shared.drop, outcome := self._renew(status))
+            if_else(_number(outcome).eq(0) & status.eq(0), lambda: self._recover(outputs))
             return [_number(outcome).ne(0)]
 
         def give_back() -> list[Val]:

@@ -12,13 +12,15 @@ import ctypes
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import TracebackType
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import context, overlap, threads
 from ..arrays import DATA_POINTER
 from ..c_api import from_numpy, from_python
+from ..errors import SideExit
 from ..expressions import in_python, variables
 from ..launch import Fail
 from ..loader import CodeObject
@@ -42,6 +44,9 @@ _PYTHON_FUNCTIONS = {
     Shared.hold: "Py_IncRef",
     Shared.drop: "Py_DecRef",
     Shared.call: "PyObject_CallOneArg",
+    Shared.fetch_error: "PyErr_Fetch",
+    Shared.normalize_error: "PyErr_NormalizeException",
+    Shared.call_with: "PyObject_Vectorcall",
     Shared.release_gil: "PyEval_SaveThread",
     Shared.take_gil: "PyEval_RestoreThread",
 }
@@ -99,6 +104,14 @@ class Host:
         return made
 
 
+def _recover(
+    must_finish: bool, outputs: tuple[Any, ...], error: BaseException, traceback: TracebackType | None = None
+) -> NoReturn:
+    """The call has made its writes, so if Python `must_finish` it, the error has to wait for that."""
+    error = error.with_traceback(traceback)
+    raise SideExit(None, "", SideExit.END, outputs, [error]) if must_finish else error
+
+
 class _Header(np.ndarray):
     """The table's header. `kept` keeps alive every object that the table points to."""
 
@@ -122,12 +135,13 @@ class Table:
         if len(self.rows[Header.ALLOCATIONS]) != len(plan.allocations):
             raise Unsuitable
 
-    def shortcut(self, host: Host, code: CodeObject, symbol: str, fail: Fail) -> Shortcut:
+    def shortcut(self, host: Host, code: CodeObject, symbol: str, fail: Fail, must_finish: bool = False) -> Shortcut:
         header = np.zeros(max(Header) + 2, np.int64).view(_Header)
         header.kept = self.kept
         self.kept.append(code)
         renew = self._address(functools.partial(host.renew, fail))
-        header[: Header.SLOTS] = host.words.ctypes.data, code.address(symbol), renew, len(self.plan.outputs)
+        recover = self._address(functools.partial(_recover, must_finish))
+        header[: Header.SLOTS] = host.words.ctypes.data, code.address(symbol), renew, recover, len(self.plan.outputs)
         for field, rows in self.rows.items():
             header[field : field + 2] = len(rows), self._words(rows)
         return host.function(header)

@@ -23,6 +23,9 @@ class Shared(enum.IntEnum):
     hold = enum.auto()
     drop = enum.auto()
     call = enum.auto()
+    fetch_error = enum.auto()
+    normalize_error = enum.auto()
+    call_with = enum.auto()
     release_gil = enum.auto()
     take_gil = enum.auto()
 
@@ -33,13 +36,15 @@ class Header(enum.IntEnum):
     SHARED = 0
     ENTRY = 1
     RENEW = 2  # A Python function of a status, which replaces the spare context and raises the call's error.
-    OUTPUT_COUNT = 3
-    SLOTS = 4  # (value): filled in ahead where it depends only on the layouts.
-    CHECKS = 6  # (input, word of the object, index or -1 for the field itself, mask, expected)
-    SPANS = 8  # (input, lowest byte, end, role as in `runtime/overlap.py`) of each array, if one is written.
-    ARGUMENTS = 10  # (slot, input, Passing)
-    ALLOCATIONS = 12  # (slot, output, dtype, rank, address of the shape, address of the strides)
-    OUTPUTS = 14  # (output, Making, number or object, dtype, the result that is a length, bytes of an element)
+    # If that raises after a call that has ended well, as in a signal handler, this takes the outputs and the error.
+    RECOVER = 3
+    OUTPUT_COUNT = 4
+    SLOTS = 5  # (value): filled in ahead where it depends only on the layouts.
+    CHECKS = 7  # (input, word of the object, index or -1 for the field itself, mask, expected)
+    SPANS = 9  # (input, lowest byte, end, role as in `runtime/overlap.py`) of each array, if one is written.
+    ARGUMENTS = 11  # (slot, input, Passing)
+    ALLOCATIONS = 13  # (slot, output, dtype, rank, address of the shape, address of the strides)
+    OUTPUTS = 15  # (output, Making, number or object, dtype, the result that is a length, bytes of an element)
 
 
 ROW_WORDS = {

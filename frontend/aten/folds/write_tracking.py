@@ -4,7 +4,6 @@ The pages are write-protected with an asynchronous userfaultfd: the first write 
 kernel, with no signal and no handler, and `PAGEMAP_SCAN` finds it. That takes Linux 6.7 and no privileges.
 """
 
-import contextlib
 import ctypes
 import mmap
 import os
@@ -14,6 +13,8 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+
+from ....runtime import signals
 
 # From linux/userfaultfd.h, linux/fs.h and linux/mman.h.
 _SYS_USERFAULTFD = {"x86_64": 323, "aarch64": 282}
@@ -81,7 +82,7 @@ class _Tracker:
         if number := _SYS_USERFAULTFD.get(platform.machine()):
             self.faults = _libc.syscall(ctypes.c_long(number), ctypes.c_long(os.O_CLOEXEC | _UFFD_USER_MODE_ONLY))
         if self.control(_UFFDIO_API, _UFFD_API, _UFFD_FEATURE_WP_ASYNC | _UFFD_FEATURE_WP_UNPOPULATED, 0):
-            with contextlib.suppress(OSError):
+            with signals.suppress(OSError):
                 self.pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
         if self.pagemap < 0:
             self.close()
@@ -92,7 +93,7 @@ class _Tracker:
     def close(self) -> None:
         descriptors, self.faults, self.pagemap = (self.faults, self.pagemap), -1, -1
         for descriptor in descriptors:
-            with contextlib.suppress(OSError):
+            with signals.suppress(OSError):
                 os.close(descriptor)
 
 

@@ -8,6 +8,7 @@ import contextlib
 import mmap
 from collections.abc import Iterable, Sequence
 
+from ....runtime import signals
 from ...tracing import Array, sizes
 from ...tracing.storage import OwnStorage
 from ..boundary.guards import constant_name
@@ -42,7 +43,7 @@ class Allocations:
 
 def _fit(byte_counts: Sequence[int]) -> bool:
     """Whether these can be mapped together. No page is touched."""
-    with contextlib.suppress(OSError, OverflowError), contextlib.ExitStack() as mapped:
+    with signals.suppress(OSError, OverflowError), contextlib.ExitStack() as mapped:
         for count in byte_counts:
             mapped.enter_context(mmap.mmap(-1, max(count, 1), mmap.MAP_PRIVATE))
         return True

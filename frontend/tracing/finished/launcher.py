@@ -46,7 +46,8 @@ class Launch:
         from ....runtime.shortcut import Table, Unsuitable
 
         try:
-            return None if self.callbacks else Table(self.plan, inputs).shortcut(_host(), code, symbol, self._fail)
+            table = None if self.callbacks else Table(self.plan, inputs)
+            return table.shortcut(_host(), code, symbol, self._fail, self.must_finish) if table else None
         except Unsuitable:
             return None
 

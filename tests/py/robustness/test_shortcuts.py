@@ -4,6 +4,7 @@ import contextlib
 import gc
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from promise import assert_equal
 import stepwell as sw
 from stepwell.frontend.execution.entry import CALLS_BEFORE_SHORTCUT
 from stepwell.frontend.tracing.finished import launcher
-from stepwell.runtime import threads
+from stepwell.runtime import context, threads
 from stepwell.runtime.shortcut.table import Shared
 
 X = np.arange(6.0).reshape(2, 3)
@@ -111,3 +112,21 @@ def test_threads_share_it():
         for worker in workers:
             step(worker)
     assert not wrong and launcher._host().words[Shared.SPARE]
+
+
+def test_an_interrupt_while_the_context_is_renewed_loses_no_write(monkeypatch):
+    def step(sim):
+        sim.u[0] += 1
+        sim.step = sim.u[0]
+
+    def interrupt(used):
+        raise KeyboardInterrupt
+
+    sim = SimpleNamespace(step=0, u=np.zeros(3))
+    compiled, host = hot(step, sim), launcher._host()
+    host.words[Shared.CLAIMED_BYTES] = -1
+    monkeypatch.setattr(context, "release", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        compiled(sim)
+    host._lend(host.spare)
+    assert sim.step == sim.u[0] == CALLS_BEFORE_SHORTCUT + 2
