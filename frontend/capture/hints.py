@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .stored.forms import Codec
 
 # A string that has taken more values than this is treated as data.
+_MAX_COMPONENT_SIZES = 2
 _MAX_STRING_VALUES = 6
 _MAX_VALUES_IN_LOOP = 4
 _MAX_CLASSES_OF_ONE_NAME = 2
@@ -114,6 +115,7 @@ class History:
         self.version_count = 0
         self._first: dict[object, object] = {}
         self._changed: set[object] = set()
+        self._components: dict[object, set[int]] = collections.defaultdict(set)
         self._texts: dict[str, set[int]] = {}
         self._classes: dict[tuple[str, str, str], list[type]] = {}
         # The keys of the strings that are data, and so inputs of the graph.
@@ -129,6 +131,13 @@ class History:
         seen = self._classes.setdefault((key, cls.__module__, cls.__qualname__), [])
         seen += [cls] * (len(seen) <= _MAX_CLASSES_OF_ONE_NAME and all(each is not cls for each in seen))
         return len(seen) > _MAX_CLASSES_OF_ONE_NAME
+
+    def takes_component(self, key: object, size: int | None = None) -> bool:
+        """Whether a short axis may have a version for this `size`, which is recorded, or for one more size."""
+        seen = self._components[key]
+        if size is not None and len(seen) < _MAX_COMPONENT_SIZES:
+            seen.add(size)
+        return len(seen) < _MAX_COMPONENT_SIZES if size is None else size in seen
 
     def may_specialize(self, key: str, value: object) -> bool:
         """A few versions suit an axis or a direction. One for each number that a loop reaches is not used again."""

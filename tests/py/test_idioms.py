@@ -118,3 +118,15 @@ def test_a_shortcut_returns_a_vector_of_any_length():
     for k, result in enumerate(results):
         x = numbers(50) + k % 20 - 10
         assert_equal(result, x[x > 0])
+
+
+def test_a_short_axis_of_a_large_array_gets_its_own_version():
+    def function(points):
+        return points.argmax(axis=1)
+
+    fast = compiled(function, dynamic=True)
+    for shape, graphs in [((9, 3), 1), ((20, 4), 1), ((9000, 3), 2), ((9001, 3), 2), ((9000, 2), 3), ((9000, 5), 4)]:
+        assert_same_call(fast, function, numbers(*shape))
+        assert fast.stats.graphs == graphs
+    assert_same_call(fast, function, numbers(9000, 6))
+    assert fast.stats.graphs == 4

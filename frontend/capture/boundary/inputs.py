@@ -172,15 +172,29 @@ def _input(cx: "Context", source: ExternalValue, traced: Forced) -> Forced:
 
 def _array(cx: "Context", source: ExternalValue) -> Forced:
     key, shape = source.key, source.value.shape
-    # A large array's short axis holds components, such as x, y and z. Code is several times faster if it is static.
-    may_be_dynamic = [size > _MAX_COMPONENT_AXIS_SIZE or source.value.size < _LARGE_ARRAY_ELEMENTS for size in shape]
-    changing = [cx.history.is_symbolic((key, len(shape), k), size, may_be_dynamic[k]) for k, size in enumerate(shape)]
-    axes = [] if key in cx.hints.frozen else [axis for axis, is_symbolic in enumerate(changing) if is_symbolic]
+    changing = [axis for axis in range(len(shape)) if _is_symbolic(cx, source, axis)]
+    axes = [] if key in cx.hints.frozen else changing
     cx.symbolic += [key] * bool(axes)
     try:
         return _input(cx, source, cx.graph.input(source.value, axes))
     except UnsupportedDtype as error:
         raise UnsupportedDtype(error.dtype, source.label) from None
+
+
+def _is_symbolic(cx: "Context", source: ExternalValue, axis: int) -> bool:
+    """A large array's short axis holds components, such as x, y and z. Code is several times faster if it is static."""
+    array, history = source.value, cx.history
+    key, size = (source.key, array.ndim, axis), array.shape[axis]
+    is_symbolic = history.is_symbolic(key, size, from_the_start=True)
+    if not is_symbolic or size > _MAX_COMPONENT_AXIS_SIZE or array.ndim == 1:
+        return is_symbolic
+    if array.size >= _LARGE_ARRAY_ELEMENTS:
+        return not history.takes_component(key, size)
+    if history.takes_component(key):
+        name = cx.guards.typed(source)
+        is_other = f"{name}.size < {_LARGE_ARRAY_ELEMENTS} or {name}.shape[{axis}] > {_MAX_COMPONENT_AXIS_SIZE}"
+        cx.guards.require(is_other, f"{source.label} is small, or its axis {axis} is long")
+    return True
 
 
 def _time(cx: "Context", source: ExternalValue) -> Forced:

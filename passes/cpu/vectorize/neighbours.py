@@ -33,10 +33,12 @@ def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: VectorSl
                 count *= 2
             taken = [loads.pop(start + k) for k in range(count)]
             if count > 1:
-                piece = VectorSlice(lanes.axis, count).type(memory.element)
-                places = (emitter.size(base + start + lane * stride) for lane in range(lanes.count))
+                # With no gap between the lanes' elements, whole vectors hold them.
+                length, step = (lanes.count, lanes.count) if stride == count else (count, stride)
+                piece = VectorSlice(lanes.axis, length).type(memory.element)
+                places = (emitter.size(base + start + k * step) for k in range(lanes.count * count // length))
                 pieces = [emit.op("vector.load", [memory.value, place], piece) for place in places]
-                vectors = transposed(pieces)
+                vectors = _deinterleaved(_joined(pieces, count))
                 emitter.known.update({(load, lanes): vector for load, vector in zip(taken, vectors, strict=True)})
 
 

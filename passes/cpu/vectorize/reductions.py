@@ -21,6 +21,7 @@ from ...nests.searches import MIN_SEARCH_ELEMENTS, is_logical, widened_boolean
 from ...vectors import as_bits, extract, shuffle, splat
 from .lanes import VectorSlice
 from .loops import Loops, Stores, VectorRun, bind, write_elementwise
+from .neighbours import load_neighbours
 
 _STEPS_PER_BLOCK = 16
 # In a loop over wide rows, the CPU would prefetch down the columns. Unrolled, each row has its own load to follow.
@@ -77,6 +78,7 @@ class _Reduction:
     def accumulate(self, stores: Stores, lanes: VectorSlice, totals: Sequence[Val]) -> list[Val]:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
+        load_neighbours(self.emitter, [store.value for store in stores], lanes)
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
             if total.type.shape != [lanes.count] and (truth := widened_boolean(store)) is not None:
                 counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)

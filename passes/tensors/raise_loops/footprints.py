@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from ...analysis.aliasing import Aliases, effects_of
-from ...analysis.polynomial import Size, lone_atom, split
+from ...analysis.polynomial import Size, lone_atom, split, terms
 from ...emit import INT_PREDICATES
 from ...nests import expr as ex
 from ...nests import memories
 from ...nests.expr import Expr
 from ...nests.nest import Nest, position
 from ...nests.reader import GENERIC, read_nest
-from ...walk import body_of, constant_int, ops_in
-from .products import Body, Unknown
+from ...walk import body_of, constant_int, ops_in, producer
+from .body import Body, Unknown
 
 # A variable, with its first and its last value. Those may depend on the variables that follow it in a list.
 Range = tuple[Expr, Size, Size]
@@ -30,8 +30,20 @@ def gaps(body: Body, strip: Range, nest: Nest, aliases: Aliases) -> list[tuple[S
             read = _bounds(position(load), _ranges_of(nest.extents))
             written = _bounds(body.inline.size(place), [*ranges, strip])
             pair = read[0] - written[1], written[0] - read[1]
-            found += [] if any(isinstance(gap, int) and gap > 0 for gap in pair) else [pair]
+            found += [] if any(_is_nonnegative(gap - 1) for gap in pair) else [pair]
     return [*dict.fromkeys(found)]
+
+
+def _is_nonnegative(size: Size) -> bool:
+    return all(factor > 0 and all(map(_counts_up, monomial)) for monomial, factor in terms(size).items())
+
+
+def _counts_up(atom: Expr) -> bool:
+    """Whether it is the index of an outer loop that starts at 0 or above."""
+    if atom.name != "outer" or producer(atom.payload) is not None or atom.payload.arg_number:
+        return False
+    loop = atom.payload.owner.owner.operation
+    return loop.name == "scf.for" and _is_nonnegative(ex.size_of(loop.operands[0]))
 
 
 def _ranges_of(extents: Sequence[Size]) -> list[Range]:

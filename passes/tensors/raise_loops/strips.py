@@ -21,8 +21,9 @@ from ...nests.expr import Expr, Memory
 from ...nests.nest import Nest, Store
 from ...nests.writer import computed, write_nest
 from ...walk import users
+from .body import Body, Unknown
 from .footprints import gaps
-from .products import Body, Product, Unknown, find_products
+from .products import Product, find_products
 
 _STRIP_ITERATIONS = 192
 # An iteration adds half of this much depth by itself, on average, at the speed of the loop as it was.

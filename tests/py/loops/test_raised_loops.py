@@ -109,6 +109,18 @@ def test_an_error_leaves_the_earlier_writes():
     assert_same_call(sw.compile(function, fullgraph=True), function, numbers(40, 30), numbers(30), np.zeros(40), where)
 
 
+@DYNAMIC
+def test_jammed_updates_keep_their_bits(dynamic):
+    def function(a, c):
+        for i in range(len(a)):
+            for k in range(1, a.shape[1]):
+                c[i, : i + 1] += 0.3 * a[i, k] * a[: i + 1, k]
+
+    compiled, a = sw.compile(function, fullgraph=True, dynamic=dynamic), np.random.default_rng(0).random((45, 38))
+    assert_same_call(compiled, function, a, numbers(45, 45))
+    assert compiled.lower(a, numbers(45, 45)).ir("linalg").count("scf.for") == 3
+
+
 SPANS = [":", ":i", ": i + 1", "i:", "i + 1 :", ": n - i", "n - 1 - i :"]
 
 
@@ -117,7 +129,11 @@ def generated(seed):
     pick = random.Random(seed).choice
     depth, width, (x, y, z) = pick(SPANS), pick(SPANS), (pick("abc") for _ in range(3))
     line = pick([f"{x}[i, {depth}]", f"{x}[{depth}, i]", f"{x}[i, {depth}][::-1]", f"({x}[i, {depth}] + c[0, 0])"])
-    if pick([False, True]):
+    if (kind := pick(["dots", "dots", "vector", "vector", "updates"])) == "updates":
+        body = (
+            f"for k in range({pick(['n', 'i', 'i, n'])}):\n            {z}[i, {width}] += {x}[k, k] - {y}[{width}, k]"
+        )
+    elif kind == "dots":
         column, inner = pick([f"{y}[{depth}, j]", f"{y}[j, {depth}]"]), pick(["n", "i", "i, n"])
         body = f"for j in range({inner}):\n            {z}[{pick(['i, j', 'j, i'])}] = ({line} @ {column}) % 5"
     else:
