@@ -25,6 +25,8 @@ from .sibling_fusion import MAX_EXPRESSION_DEPTH, merge_siblings
 
 # The cost that recomputation may add for each element of the producer: about that of storing and loading it.
 _MAX_RECOMPUTE_COST = 8
+# The same for a temporary of at least so many bytes, which goes to the shared cache, or to memory.
+_SPILL_COSTS = {1 << 20: 18, 1 << 23: 48}
 # The limit on a producer's cost times the number of uses that it is inlined into.
 _MAX_COPIED_OPS = 600
 _MAX_TRACKED_READS = 64
@@ -187,9 +189,17 @@ class _Inliner:
         evaluations = sum(cost.points(self.nests[consumer]) for consumer, _ in uses) / max(1, cost.points(nest))
         if len(uses) > 1 and len(uses) * self.costs[memory] > _MAX_COPIED_OPS:
             return False
-        if (evaluations - 1) * max(own_cost, self.costs[memory]) <= _MAX_RECOMPUTE_COST:
+        if (evaluations - 1) * max(own_cost, self.costs[memory]) <= self._cost_of_storing(nest):
             return True
         return evaluations <= 4 and self._would_be_a_large_temporary(nest)
+
+    def _cost_of_storing(self, nest: Nest) -> int:
+        """A stage of a stencil is read at several rows, so no tile can keep it, and its cost grows with its size."""
+        store = nest.stores[0]
+        if len({load.sizes[0] for _, load in self.uses[store.memory]}) == 1:
+            return _MAX_RECOMPUTE_COST
+        size = cost.points(nest) * ex.bit_width(store.value.type) // 8
+        return max([_MAX_RECOMPUTE_COST, *(limit for least, limit in _SPILL_COSTS.items() if size >= least)])
 
     def _would_be_a_large_temporary(self, nest: Nest) -> bool:
         """Whether the nest is a broadcast whose consumers reduce along different loops, one of them along the first.

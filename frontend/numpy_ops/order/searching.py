@@ -14,25 +14,44 @@ from ..table import implements
 from ..ufunc.float_loops import is_nan
 from ..ufunc.kernels import with_derivative_of
 
+# In the first steps of a search, to select among the few possible probes costs less than to gather one.
+_SELECTED_LEVELS = 4
+
 
 def bisect(ordered: Value, keys: Value, side: str) -> Value:
     """Branch-free binary search: how many elements of `ordered` come before each key. NaN sorts last."""
     (length,) = ordered.shape
 
-    def step(found: Value, number: PyInt) -> Value:
-        half = ((Value.of_size(length) >> number_value(number)) + 1) >> 1
-        probe = ordered.gather(found + (half - 1))
-        precedes = probe < keys if side == "left" else probe <= keys
+    def half_at(number: Value | int) -> Value:
+        return ((Value.of_size(length) >> number) + 1) >> 1
+
+    def precedes(probe: Value) -> Value:
+        holds = probe < keys if side == "left" else probe <= keys
         if keys.dtype.kind == "f":
-            precedes = precedes | (is_nan(keys) & ~is_nan(probe) if side == "left" else is_nan(keys))
-        return select(precedes, found + half, found)
+            holds = holds | (is_nan(keys) & ~is_nan(probe) if side == "left" else is_nan(keys))
+        return holds
+
+    def step(found: Value, number: PyInt) -> Value:
+        half = half_at(number_value(number))
+        return select(precedes(ordered.gather(found + (half - 1))), found + half, found)
+
+    def probe_after(turns: list[Value], level: int, found: Value) -> Value:
+        if level == len(turns):
+            return ordered.gather(found + (half_at(level) - 1)).broadcast_to(keys.shape)
+        return select(turns[level], *(probe_after(turns, level + 1, at) for at in (found + half_at(level), found)))
+
+    turns: list[Value] = []
+    found = Value.constant(0).broadcast_to(keys.shape)
+    for level in range(_SELECTED_LEVELS * (keys.ndim > 0 and sizes.at_least(length, 1 << _SELECTED_LEVELS))):
+        turns.append(precedes(probe_after(turns, 0, Value.constant(0))))
+        found = select(turns[-1], found + half_at(level), found)
 
     if isinstance(length, int):
         steps: Size = length.bit_length()
     else:
         exponent = (Value.of_size(length).cast(np.float64).bitcast(INT64) >> 52) - 1022
         steps = sizes.unknown(exponent.parts[0], -1022, 64)
-    return fold(0, steps, Value.constant(0).broadcast_to(keys.shape), step)
+    return fold(len(turns), steps, found, step)
 
 
 def comparable(ordered: ArrayLike, keys: ArrayLike) -> tuple[Value, Value]:
