@@ -74,6 +74,7 @@ opinfo: $(VENV)/.has-test
 # The figures of docs/performance.md, and the README's chart. The race's options go in ARGS.
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.race --chart docs/speed.svg $(ARGS)
+	$(BIN)/python -m benchmarks.nests
 	$(BIN)/python -m benchmarks.matmul
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.ordering

@@ -230,7 +230,9 @@ class _Tiling:
         task_work = (
             min(max(1, cost.typical(self._row_work() * rows)), _SHARED_WORK) if isinstance(rows, int) else _TASK_WORK
         )
-        back, min_shared = self.group.write_back, max(2, _SHARED_WORK // task_work)
+        # A matmul's tiles have many rows, whatever their work.
+        is_coarse = self.matmuls and not isinstance(rows, int)
+        back, min_shared = self.group.write_back, 2 if is_coarse else max(2, _SHARED_WORK // task_work)
         sides = back.side_buffers(tasks) if back else []
         searched = [*partials.values()] if len(self.nests) == 1 and is_search(self.nests[0]) else []
         with each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared) as task:
