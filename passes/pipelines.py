@@ -12,6 +12,7 @@ from .buffers.hoist import Hoist
 from .buffers.lazy_zeros import LazyZeros
 from .buffers.pack import Pack
 from .buffers.plan_memory import PlanMemory
+from .buffers.split_joins import SplitJoins
 from .buffers.update_in_place import UpdateInPlace
 from .cpu.fft import DefineFft, ExpandFft
 from .cpu.parallelize import Parallelize
@@ -60,6 +61,7 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
         "vector": [
             Bufferize(),
             UpdateInPlace(),
+            SplitJoins(),
             Pack(cpu),
             Hoist(),
             LazyZeros(),

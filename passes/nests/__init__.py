@@ -9,6 +9,7 @@ A pass reads an op as a `Nest`, transforms that, and writes it back. Start at `n
     dependence                dependence tests
     cost, matmul_tiles        the cost model, loop order, vector axis and matmul tile shapes
     index_splitting           splitting a loop where a comparison of its index changes
+    joins                     the form of a fused concatenation
     searches                  reductions that may stop at their first hit
     loop_motion               moving ops out of user loops
 """

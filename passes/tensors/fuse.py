@@ -16,6 +16,7 @@ from ..nests import cost
 from ..nests import expr as ex
 from ..nests.dependence import effects_of_nest, interferes
 from ..nests.expr import Expr, Memory, Rewriter
+from ..nests.joins import as_join, is_index_test, join_tests
 from ..nests.nest import Nest
 from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest
@@ -30,6 +31,7 @@ _SPILL_COSTS = {1 << 20: 18, 1 << 23: 48}
 # The limit on a producer's cost times the number of uses that it is inlined into.
 _MAX_COPIED_OPS = 600
 _MAX_TRACKED_READS = 64
+_MAX_USES_OF_A_JOIN = 3
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,8 @@ class _Inliner:
         self.inlined: dict[Memory, Nest] = {}
         self.costs: dict[Memory, int] = {}
         self.reads: dict[Memory, list[Expr]] = {}
+        # For each tensor that is a concatenation or a part of one, the tests by which it selects.
+        self.joins: dict[Memory, list[Expr]] = {}
         self._summarize_producers()
 
     def _is_candidate(self, memory: Memory) -> bool:
@@ -132,7 +136,11 @@ class _Inliner:
             for memory in {load.payload for load in nest.loads}:
                 readers[memory] += 1
         for memory, nest in self.producers.items():
-            total, reads = cost.arithmetic(nest.nodes), []
+            total, reads, value = cost.arithmetic(nest.nodes), [], nest.stores[0].value
+            self.joins[memory] = join_tests(nest.loads)
+            if value.name == "arith.select" and is_index_test(value.args[0]):
+                parts = [test for arm in value.args[1:] for test in self.joins.get(arm.payload, ())]
+                self.joins[memory] = [value.args[0], *parts] if parts else self.joins[memory]
             whole = [load for load in nest.loads if cost.points(nest, load.dims) == cost.points(nest)]
             for load in whole:
                 source = load.payload
@@ -182,16 +190,26 @@ class _Inliner:
             return False
         if any(self._is_hazard(position, nest, consumer, load) for consumer, load in uses):
             return False
+        if self.joins[memory]:
+            return len(uses) <= _MAX_USES_OF_A_JOIN and all(self._can_be_split(nest, *use) for use in uses)
         if own_cost == 0 and len(nest.loads) <= 1:
             return True
         if any(cost.find_contraction(self.nests[consumer]) for consumer, _ in uses):
             return False
-        evaluations = sum(cost.points(self.nests[consumer]) for consumer, _ in uses) / max(1, cost.points(nest))
+        # A part of a concatenation will be computed only where it is selected.
+        points = (cost.points(nest if join_tests([load]) else self.nests[consumer]) for consumer, load in uses)
+        evaluations = sum(points) / max(1, cost.points(nest))
         if len(uses) > 1 and len(uses) * self.costs[memory] > _MAX_COPIED_OPS:
             return False
         if (evaluations - 1) * max(own_cost, self.costs[memory]) <= self._cost_of_storing(nest):
             return True
         return evaluations <= 4 and self._would_be_a_large_temporary(nest)
+
+    def _can_be_split(self, nest: Nest, consumer: int, load: Expr) -> bool:
+        """Whether `sw-split-joins` could split the consumer, and it reads each element about once."""
+        target, tests = self.nests[consumer], map(_element(nest, load), self.joins[nest.stores[0].memory])
+        is_plain = not target.ordered and not cost.find_contraction(target) and load.dims == (1 << target.rank) - 1
+        return is_plain and cost.points(target) <= cost.points(nest) and all(as_join(test, target) for test in tests)
 
     def _cost_of_storing(self, nest: Nest) -> int:
         """A stage of a stencil is read at several rows, so no tile can keep it, and its cost grows with its size."""

@@ -1,4 +1,8 @@
-"""Joining, splitting and rolling arrays. Each block of a result is a plain copy, into which its producer fuses."""
+"""Joining, splitting and rolling arrays.
+
+A large join of a few arrays fuses into its readers. In any other, each block is a plain copy, into which its producer
+fuses.
+"""
 
 import itertools
 import operator
@@ -8,11 +12,13 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ....passes.analysis.polynomial import Size, product
+from ....runtime.cuda.abi import CPU
 from ... import transform_stack
 from ...tracing import checks, sizes
 from ...tracing.array import Array, to_size
 from ...tracing.exceptions import Unsupported
 from ...tracing.number import integer, is_number, python_type
+from ...tracing.recorder import current
 from ...tracing.traced import leaves
 from ...tracing.value import Value, select, with_size
 from ..argument_types import ArrayLike, ArrayLikes, Axes, Casting, DTypeLike, IntLike, Ints
@@ -23,6 +29,10 @@ from ..orders import fixed_order, layout_sample, order_like, order_of
 from ..shape.reshaping import flatten
 from ..shape.views import atleast_3d, expand_dims, moveaxis, with_rank
 from ..table import implements
+
+_MAX_FUSED_PARTS = 4
+_MIN_FUSED_ELEMENTS = 1 << 14
+_MIN_FUSED_ROW = 32
 
 
 def write_block(target: Array, value: Value, starts: Sequence[Size]) -> None:
@@ -83,10 +93,41 @@ def concatenate(
         examples = [layout_sample(part, with_size(first, axis, part.extents[axis])) for part in parts]
     example = np.concatenate(examples, axis, dtype=dtype, casting=casting)
     ends = list(itertools.accumulate((part.extents[axis] for part in parts), initial=0))
+    if _is_worth_fusing(parts, axis):
+        values = [cast(part.read_value(), example.dtype) for part in parts]
+        return Array.of(_by_position(values, axis, ends), order_of(example))
     result = Array.empty(with_size(first, axis, ends[-1]), example.dtype, order_of(example))
     for part, start in zip(parts, ends, strict=False):
         write_block(result, cast(part.read_value(), result.dtype), with_size([0] * len(first), axis, start))
     return result
+
+
+def _is_worth_fusing(parts: Sequence[Array], axis: int) -> bool:
+    """A small result stays in the cache until it is read. Short rows would lose their vectors to the split."""
+    size, fastest = sum(product(part.extents) for part in parts), order_like(parts[0])[-1]
+    row = sum(part.extents[axis] for part in parts) if fastest == axis else parts[0].extents[fastest]
+    if not 1 < len(parts) <= _MAX_FUSED_PARTS or not may_gather() or current().options.backend not in (None, CPU):
+        return False
+    is_large = sizes.estimate(size) >= _MIN_FUSED_ELEMENTS and sizes.estimate(row) >= _MIN_FUSED_ROW
+    return is_large and current().device is None and all(sizes.at_least(part.extents[axis], 1) for part in parts)
+
+
+def _by_position(values: Sequence[Value], axis: int, ends: Sequence[Size]) -> Value:
+    """The join as a select among gathers, in the form of `passes/nests/joins.py`."""
+    shape = with_size(values[0].shape, axis, ends[-1])
+    lines = [Value.iota(size) for size in shape]
+    has_reached = [lines[axis] >= Value.of_size(end) for end in ends]
+
+    def part(number: int) -> Value:
+        index = lines[axis] - Value.of_size(ends[number])
+        index = select(has_reached[number], index, 0) if number else index
+        index = select(has_reached[number + 1], 0, index) if number + 1 < len(values) else index
+        return gather_lines(values[number], [*lines[:axis], index, *lines[axis + 1 :]])
+
+    joined = part(0)
+    for number in range(1, len(values)):
+        joined = select(has_reached[number].broadcast_to(shape, [axis]), part(number), joined)
+    return joined
 
 
 def _has_many_rows(arrays: object) -> TypeGuard[Array]:

@@ -82,7 +82,7 @@ def test_a_row_whose_length_is_known_only_at_run_time():
     for length, launches in [(64, 1), (1001, 1), (16_384, 1), (63, 3), (16_385, 3)]:
         for _ in both_orders():
             compiled.stats.launches = 0
-            assert_same_call(compiled, softmax, numbers(3, length))
+            assert_same_call(compiled, softmax, numbers(9, length))
             assert compiled.stats.launches == launches
     assert compiled.stats.graphs == 1
 
