@@ -150,4 +150,4 @@ def text_at(stage: str, text: str, cpu: str = "", own: Sequence[Pass] = (), back
 
 
 def compile_to_object(text: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> bytes:
-    return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.object_code, cpu))
+    return lowered(text, steps_to("llvm", cpu, own, backend), generating(codegen.object_code_in_parallel, cpu))

@@ -215,7 +215,9 @@ def _claim(context: Context) -> None:
     _thread.claims.contexts.add(context)
 
 
-def _end_claims(contexts: Iterable[Context]) -> None:
+def _end_claims(contexts: Iterable[Context], is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    if is_finalizing():  # This module's globals may be gone.
+        return
     for context in contexts:
         # If a call is using the context, its thread claims the memory on release.
         context.claimed_bytes = -1

@@ -15,8 +15,8 @@ from ...dialects.types import DYNAMIC
 from ...passes import emit
 from ...passes.analysis.aliasing import Aliases, is_buffer
 from ...passes.analysis.shapes import Extents, shape_of
-from ...passes.sw.autodiff.terms import Term
-from ...passes.sw.autodiff.views import View
+from ...passes.sw.terms import Term
+from ...passes.sw.views import View
 from ...passes.walk import body_of, defined_values, find, nested_ops, ops_in, remap_operands
 from ..capture.boundary import constants
 from ..capture.exceptions import refuse

@@ -7,7 +7,7 @@ from mlir import ir
 from ...dialects import BufferType
 from ...dialects.attributes import SUBROUTINE
 from .. import emit
-from ..sw.autodiff.terms import Shape, Term, lift, product, record
+from ..sw.terms import Shape, Term, lift, product, record
 from ..tensors.bufferize import AS_BUFFER
 from ..walk import producer
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import itertools
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -9,8 +11,10 @@ from mlir import ir
 from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
 
 from ...dialects import IRError
+from ...runtime.signals import raised_by_signal_handler
 from ..lowlevel import new_module
 from ..target import Target
+from . import partitions
 from .float16 import define_conversions
 from .libllvm import library
 
@@ -54,6 +58,25 @@ def llvm_ir(module: ir.Module) -> str:
 def object_code(llvm_ir: str, target: Target, optimise: bool = True, passes: str = "") -> bytes:
     """A position-independent, relocatable ELF object. `passes` are LLVM's, to run instead of the usual ones."""
     return _compile(llvm_ir, target, _OBJECT_FILE, optimise, passes or _PIPELINE * optimise)
+
+
+def object_code_in_parallel(llvm_ir: str, target: Target) -> bytes:
+    """Like `object_code`. The functions of a large module are compiled on several threads, which need no GIL."""
+    if len(parts := partitions.split(llvm_ir)) == 1:
+        return object_code(llvm_ir, target)
+    library()
+    if "half" in llvm_ir:
+        _half_conversions()
+    try:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(object_code, parts, itertools.repeat(target)))
+    except RuntimeError as error:  # No thread starts while the interpreter exits.
+        if raised_by_signal_handler(error):
+            raise
+        objects = [object_code(part, target) for part in parts]
+    return partitions.link(objects)
 
 
 def assembly(llvm_ir: str, target: Target, passes: str = _PIPELINE) -> str:

@@ -6,4 +6,5 @@
 - masked_reductions: reduces `x[mask]` without compacting it
 - find_repeats, outline_repeats: move repeated runs of ops into one function
 - natural_layout: chooses the memory order of a tensor that must be stored
+- terms, views: build `sw` ops, and views of buffers
 """

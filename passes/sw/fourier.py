@@ -12,8 +12,8 @@ from ...dialects import decode
 from ...dialects.fourier import FFT, roots_of_unity
 from ..base import Pass
 from ..walk import find, replace
-from .autodiff.terms import Size, Term, apply, item, lift, product, where
-from .autodiff.views import View
+from .terms import Size, Term, apply, item, lift, product, where
+from .views import View
 
 # A butterfly for a prime radix has the square of it in operations.
 _MAX_PRIME_RADIX = 23

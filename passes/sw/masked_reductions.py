@@ -10,8 +10,8 @@ from ...dialects.builder import checked_type
 from ..analysis.shapes import shape_of
 from ..base import Pass
 from ..walk import find, is_tensor, producer, replace, users
-from .autodiff.terms import Term, apply, lift, where
 from .simplify import Simplify
+from .terms import Term, apply, lift, where
 
 # These now run on every element, not only on the chosen ones, so they must be cheap, and unable to trap.
 _CHEAP = {f"sw.{name}" for name in "add sub mul neg abs min max and or xor compare select cast".split()}  # noqa: SIM905

@@ -95,10 +95,13 @@ def _dying_buffers(op: ir.Operation, nest: Nest, element: str, length: Size, sto
 def _is_dead_after(buffer: Memory, last: ir.Operation) -> bool:
     """Whether `buffer` is dead after `last`: neither control flow nor any later op uses it."""
     users = (op.parent.operation if op.parent.name == GENERIC else op for op in users_through_views(buffer.value))
-    return all(
-        user.block == last.block and not user.name.startswith("scf.") and not last.is_before_in_block(user)
-        for user in users
-    )
+    is_local = _allocation(buffer).block == last.block
+    for user in users:
+        # A nest in an earlier loop counts as that loop.
+        place = holder_in(user, last.block) if is_local and user.name == GENERIC else user
+        if place.block != last.block or user.name.startswith("scf.") or last.is_before_in_block(place):
+            return False
+    return True
 
 
 def _is_allocated(value: ir.Value) -> bool:

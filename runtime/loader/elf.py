@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 UNDEFINED, ABSOLUTE = 0, 0xFFF1
-_SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
+SYMBOL_TABLE, RELOCATIONS, _ZEROS = 2, 4, 8
 _MAGIC, _RELOCATABLE = b"\x7fELF\x02\x01", 1
 
 
@@ -53,13 +53,13 @@ class ElfObject:
         self.symbols: list[Symbol] = []
         self.relocations: list[Relocation] = []
         for section in self.sections:
-            if section.kind == _SYMBOL_TABLE:
+            if section.kind == SYMBOL_TABLE:
                 names = self.contents(self.sections[section.link])
                 self.symbols = [
                     Symbol(names[name : names.index(0, name)].decode(), home, value, info >> 4 != 0)
                     for name, info, home, value in struct.iter_unpack("<IBxHQ8x", self.contents(section))
                 ]
-            elif section.kind == _RELOCATIONS and self.sections[section.info].flags & ALLOCATED:
+            elif section.kind == RELOCATIONS and self.sections[section.info].flags & ALLOCATED:
                 entries = struct.iter_unpack("<QIIq", self.contents(section))
                 self.relocations += [Relocation(section.info, *entry) for entry in entries]
 

@@ -51,6 +51,21 @@ def test_no_temporary_beside_the_result(function, dtype, allowed, used):
     assert used.fields.scratch_bytes < (allowed + 2) * x.size
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape"),
+    [
+        (lambda x: np.sort(x, axis=0), "f8", (1501, 1999)),
+        (lambda x: np.argsort(x, axis=1, kind="stable"), "f4", (7, 403, 1031)),
+        (lambda x: np.sort(x), "u1", (4001, 1499)),
+    ],
+    ids=["columns", "middle axis", "bytes"],
+)
+def test_many_lines_are_sorted_in_strips(function, dtype, shape, used):
+    x = (np.random.default_rng(0).random(shape) * 250).astype(dtype)
+    assert_same(function, x)
+    assert used.fields.scratch_bytes < function(x).nbytes / 3
+
+
 def test_a_result_of_unforeseen_size_is_an_ordinary_array(used):
     fast = sw.compile(lambda x, least: x[x > least], fullgraph=True, dynamic=True)
     tracemalloc.start()

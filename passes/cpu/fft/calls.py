@@ -5,9 +5,9 @@ from mlir import ir
 from ....dialects import decode
 from ....dialects.attributes import FFT_LAYOUT, FFT_LENGTH
 from ....dialects.fourier import FFT
-from ...sw.autodiff.terms import Size, Term, product, record
-from ...sw.autodiff.views import View, dense_strides
 from ...sw.fourier import balanced_factors, length_along, remove_large_primes, rewrite_axes
+from ...sw.terms import Size, Term, product, record
+from ...sw.views import View, dense_strides
 from ...target import Target
 from ...walk import find, replace
 from ..routine_calls import call

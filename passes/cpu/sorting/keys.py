@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...sw.autodiff.terms import Term, apply, where
+from ...sw.terms import Term, apply, where
 
 
 def _key_dtype(dtype: np.dtype) -> np.dtype:

@@ -8,7 +8,7 @@ from ....dialects.attributes import ROUTINE
 from ....dialects.builder import checked_type
 from ....dialects.types import INT64
 from ...analysis.shapes import shape_of
-from ...sw.autodiff.terms import Size, Term, as_size, record
+from ...sw.terms import Size, Term, as_size, record
 from ...walk import is_unused, producer, replace, users
 from ..routine_calls import argument_behind, call, for_reading, read
 from .keys import bitcast

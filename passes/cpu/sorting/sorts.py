@@ -4,15 +4,20 @@ An argsort sorts words that hold a key above its position, so it is stable. Wher
 key's low bits are left out, and the routine looks them up for the few words that tie.
 """
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from mlir import ir
 
 from ....dialects import decode
 from ....dialects.attributes import LONGEST, ROUTINE, TIED
+from ....dialects.builder import checked_type
 from ....dialects.types import INT64
-from ...sw.autodiff.terms import Size, Term, apply, coordinates, lift, product, where
+from ...sw.natural_layout import natural_order
+from ...sw.terms import Size, Term, apply, coordinates, lift, product, repeat, where
+from ...sw.views import View
 from ...walk import replace, users
 from ..routine_calls import call, copied, for_reading, read
 from .keys import bitcast, from_key, to_key, to_tying_key
@@ -20,6 +25,9 @@ from .keys import bitcast, from_key, to_key, to_tying_key
 # Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
 _MAX_SPECIALISED_LENGTH = 256
 _ANY_LENGTH = 2**62
+_STRIP_ELEMENTS = 1 << 18
+# Enough lines to fill cache lines across them, and to share among threads.
+_MIN_STRIP_WIDTH = 64
 
 
 class _Wanted(NamedTuple):
@@ -35,11 +43,38 @@ def expand_sort(module: ir.Module, op: ir.Operation) -> None:
     with ir.InsertionPoint(op), op.location:
         x = Term.of(op.operands[0])
         wanted = _wanted_of(op, x.shape[-1])
-        if op.name in ("sw.sort", "sw.partition"):
-            result = _sorted_elements(module, x, wanted)
+        sort = _sorted_elements if op.name in ("sw.sort", "sw.partition") else _order
+        if len(op.operands) == 1 and (axis := _axis_of_strips(x)) is not None:
+            result = _in_strips(x, axis, checked_type(op.result).dtype, lambda strip: sort(module, strip, wanted))
         else:
-            result = _order(module, x, wanted)
+            result = sort(module, x, wanted)
     replace(op, result.value)
+
+
+def _axis_of_strips(x: Term) -> int | None:
+    """The axis to cut, if the keys of all lines would be a large temporary that the result's memory cannot hold."""
+    if x.rank == 1 or not all(isinstance(size, int) for size in x.shape):
+        return None
+    axis = max(range(x.rank - 1), key=lambda axis: x.shape[axis])
+    is_large = product(x.shape) >= 4 * _STRIP_ELEMENTS and x.shape[axis] >= 4 * _MIN_STRIP_WIDTH
+    return axis if is_large and (x.dtype.itemsize < 4 or natural_order(x.value)[-1] != x.rank - 1) else None
+
+
+def _in_strips(x: Term, axis: int, dtype: np.dtype, sort: Callable[[Term], Term]) -> Term:
+    """Sorts some lines at a time. The last strip overlaps the one before, so that all have one shape."""
+    sizes: Any = x.shape
+    order, count = natural_order(x.value), min(math.prod(sizes) // _STRIP_ELEMENTS, sizes[axis] // _MIN_STRIP_WIDTH)
+    width = -(-sizes[axis] // count)
+    result = View.new([sizes[k] for k in order], dtype).transposed([order.index(k) for k in range(x.rank)])
+    shape, steps = (*sizes[:axis], width, *sizes[axis + 1 :]), (1,) * x.rank
+
+    def sort_strip(number: Term) -> None:
+        first = apply("min", number * width, sizes[axis] - width)
+        starts = tuple(first if k == axis else 0 for k in range(x.rank))
+        result.sliced(shape, starts, steps).write(sort(apply("slice", x, shape=shape, starts=starts, steps=steps)))
+
+    repeat(count, sort_strip)
+    return result.read()
 
 
 def _wanted_of(op: ir.Operation, length: Size) -> _Wanted:

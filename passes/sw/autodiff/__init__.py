@@ -9,7 +9,7 @@
 - checkpoints: shortens the tapes of long loops, by running them again in segments
 - cotangents, shadows, masks: accumulate the cotangents of values and of buffers, and track which elements are used
 - updates: merges the additions that reverse a stencil
-- terms, views, variables: IR builders
+- variables: mutable scalars, which become loop-carried values
 """
 
 from dataclasses import dataclass
@@ -36,6 +36,7 @@ from ....dialects.derivatives import (
 from ...base import Pass
 from ...walk import ancestors, find, functions, nested_ops, ops_in, replace
 from ..simplify import Simplify
+from ..terms import full
 from .activity import Activity
 from .checkpoints import checkpoint_long_loops
 from .custom_rules import dissolve, is_checkpoint, rules_in
@@ -45,7 +46,6 @@ from .prepare import expand_recurrences, hoist_sizes, split_broadcast_reads
 from .products import smooth_products
 from .region import Region
 from .sweep import Sweep
-from .terms import full
 
 _ALL_MARKERS = {name for name, primitive in PRIMITIVES.items() if "level" in primitive.params}
 

@@ -20,10 +20,10 @@ from ....dialects.derivatives import RULE
 from ....dialects.types import INT64
 from ...analysis.aliasing import Aliases, is_buffer, origins
 from ...walk import ancestors, body_of, captured_values, find, holder_in, nested_ops, ops_in, producer, remap_operands
+from ..terms import Size, Term, apply, as_size, branch, greatest, lift, record, where
+from ..views import View
 from .region import Region
 from .tape import Saved, known, quotient, trip_count, typical_bytes, written_by
-from .terms import Size, Term, apply, as_size, branch, greatest, lift, record, where
-from .views import View
 
 # A smaller tape is kept whole, since a second forward run would cost more than its memory is worth.
 MAX_WHOLE_TAPE_BYTES = 64 << 20

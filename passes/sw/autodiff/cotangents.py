@@ -13,14 +13,14 @@ from mlir import ir
 from ....dialects.builder import checked_type
 from ....dialects.types import BOOL
 from ...walk import producer
+from ..terms import Term, lift
+from ..views import View
 from .masks import Cotangent, unused
 from .region import Region
 from .rules import Step
 from .tape import Tape
-from .terms import Term, lift
 from .updates import Updates
 from .variables import Variables
-from .views import View
 
 
 class Running:

@@ -9,8 +9,8 @@ from ....dialects.derivatives import COTANGENT, ENTER, LEAVE, PULL, RULE
 from ....dialects.types import BOOL
 from ...analysis.aliasing import is_buffer
 from ...walk import body_of, captured_values, find, nested_ops, ops_in, producer, remap_operands, replace, users
+from ..terms import Term, lift
 from .tape import Tape
-from .terms import Term, lift
 
 
 def is_rule_body(op: ir.Operation) -> bool:

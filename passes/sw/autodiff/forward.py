@@ -15,12 +15,12 @@ from ....dialects.builder import checked_type
 from ....dialects.derivatives import EXTENT, PUSH, TRACK
 from ...analysis.aliasing import is_buffer
 from ...walk import blocks_of, ops_in, terminator_of
+from ..terms import Term, apply, as_size, full, where
+from ..views import View
 from .activity import Activity, is_float, ports_of, refuse_overlaps
 from .masks import Cotangent
 from .region import Region, after
 from .rules import Step, attaining, differentiable_operands, float_behind_bits, line_indices, no_rule, operand_cotangent
-from .terms import Term, apply, as_size, full, where
-from .views import View
 
 
 class ForwardSweep:

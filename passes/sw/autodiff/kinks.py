@@ -19,9 +19,9 @@ from ....dialects import PRIMITIVES, decode
 from ....dialects.derivatives import SURROGATE
 from ...folding import constant_of
 from ...walk import nested_ops, producer, users, uses_of
+from ..terms import Size, Term, coordinates, lift, where
 from .activity import Activity, is_float
 from .prepare import attach_formula
-from .terms import Size, Term, coordinates, lift, where
 
 # A sum of multiples of values. The key None stands for the constant 1.
 _Linear: TypeAlias = Mapping[ir.Value | None, float]

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .terms import Term, apply, where
+from ..terms import Term, apply, where
 
 
 def unused(is_masked: bool) -> float:

@@ -7,9 +7,9 @@ from mlir import ir
 
 from ....dialects import PRIMITIVES, decode
 from ...walk import blocks_of, nested_ops, redirect_uses, replace, uses_of
+from ..terms import Size, Term, apply, as_size, product, repeat
+from ..views import View
 from .activity import Activity, is_float
-from .terms import Size, Term, apply, as_size, product, repeat
-from .views import View
 
 _IDENTITIES = {"mul": 1.0, "max": -math.inf, "min": math.inf}
 

@@ -14,9 +14,9 @@ from ....dialects import PRIMITIVES, build, decode
 from ....dialects.derivatives import ROOT, SURROGATE
 from ...folding import constant_of
 from ...walk import nested_ops, producer
+from ..terms import Term, apply, where
 from .activity import is_float
 from .prepare import attach_formula
-from .terms import Term, apply, where
 
 _ROOTS = ("sw.sqrt", ROOT)
 # These commute with squaring.

@@ -7,7 +7,7 @@ from mlir import ir
 
 from ...analysis.shapes import Extents
 from ...walk import block_of, blocks_of, nested_ops, producer
-from .terms import Term
+from ..terms import Term
 from .variables import Variables
 
 

@@ -17,8 +17,8 @@ from ....dialects.derivatives import ROOT, SLOPE, SURROGATE
 from ....dialects.types import is_bfloat16
 from ...folding import constant_of
 from ...walk import producer
+from ..terms import Shape, Size, Term, apply, coordinates, item, where
 from .masks import Cotangent
-from .terms import Shape, Size, Term, apply, coordinates, item, where
 
 
 class Step:

@@ -15,13 +15,13 @@ from mlir import ir
 from ....dialects import decode
 from ....dialects.builder import checked_type
 from ...walk import ancestors
+from ..terms import Size, Term, apply, as_size, greatest, lift, where
+from ..views import View
 from .activity import Activity, is_float, ports_of, refuse_overlaps
 from .masks import unused
 from .region import Region, after
 from .tape import Tape
-from .terms import Size, Term, apply, as_size, greatest, lift, where
 from .variables import Variable
-from .views import View
 
 _ACCESSES = ("sw.read", "sw.write", "sw.scatter")
 

@@ -12,6 +12,8 @@ from ....dialects.types import INT64
 from ...analysis.aliasing import is_buffer
 from ...folding import constant_of
 from ...walk import blocks_of, ops_in, producer, terminator_of
+from ..terms import Term, apply, branch, full, lift, product, record, repeat
+from ..views import View
 from .activity import Activity, Port, is_float, ports_of
 from .cotangents import Cotangents, Running
 from .custom_rules import is_rule_body, replay
@@ -30,9 +32,7 @@ from .rules import (
 )
 from .shadows import Shadows
 from .tape import Tape, trip_count
-from .terms import Term, apply, branch, full, lift, product, record, repeat
 from .updates import Updates, within
-from .views import View
 
 Carried = Sequence[tuple[Port, Running]]
 

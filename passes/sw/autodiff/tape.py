@@ -17,10 +17,10 @@ from ....dialects.elementwise import TRANSCENDENTALS
 from ...analysis.aliasing import Aliases, is_buffer
 from ...folding import constant_of
 from ...walk import block_of, nested_ops, producer, users
+from ..terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
+from ..views import View
 from .activity import is_float
 from .region import Region, after
-from .terms import Shape, Size, Term, branch, greatest, lift, product, record, repeat
-from .views import View
 
 _REARRANGING = {"sw.broadcast", "sw.reshape", "sw.transpose", "sw.slice", "sw.gather", "sw.iota", "sw.constant"}
 _EXPENSIVE = {f"sw.{name}" for name in (*TRANSCENDENTALS, "pow", "atan2", "rem")}

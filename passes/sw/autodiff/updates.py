@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from .terms import Term, apply, where
-from .views import View
+from ..terms import Term, apply, where
+from ..views import View
 
 # A smaller view stays in the first cache between the passes.
 _MIN_ELEMENTS = 2048

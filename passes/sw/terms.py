@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from mlir import ir
 
-from ....dialects import PRIMITIVES, ArrayType, build
-from ....dialects.builder import checked_type
-from ....dialects.types import INT64
-from ... import emit
-from ...analysis.shapes import Extents, shape_of
+from ...dialects import PRIMITIVES, ArrayType, build
+from ...dialects.builder import checked_type
+from ...dialects.types import INT64
+from .. import emit
+from ..analysis.shapes import Extents, shape_of
 
 Operand: TypeAlias = "Term | float"
 Size: TypeAlias = "Term | int"

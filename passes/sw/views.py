@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from ....dialects import decode
-from ....dialects.builder import checked_type
+from ...dialects import decode
+from ...dialects.builder import checked_type
 from .terms import Shape, Size, Term, as_size, branch, coordinates, full, lift, product, record, where
 
 
