@@ -11,11 +11,13 @@ MAX_CALL_DEPTH = 128
 MAX_OPS = 1_000_000
 
 # Strings, comments, `->`, `<=` and `>=` are matched first, so that no character in them counts as a bracket.
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|->|[<>]=|(?P<opens>[(\[{<])|(?P<closes>[)\]}>])')
+_TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|[<>]=|(?P<opens>[(\[{<])|(?P<closes>[)\]}>])')
 
 
-def parse(text: str) -> ir.Module:
-    """Parses `text`, unless it exceeds a limit: then raises `IRError` before MLIR sees it."""
+def parse(text: str | bytes) -> ir.Module:
+    """Parses bytecode, or text unless it exceeds a limit: then raises `IRError` before MLIR sees it."""
+    if isinstance(text, bytes):
+        return ir.Module.parse(text)
     depth = ops = 0
     for token in _TOKEN.finditer(text):
         depth = max(0, depth + (token.lastgroup == "opens") - (token.lastgroup == "closes"))

@@ -1,11 +1,15 @@
 """Registers `sw` with MLIR, through an IRDL definition derived from the primitives."""
 
+from pathlib import Path
+
 from mlir import ir
 from mlir._mlir_libs._mlir import globals as bindings
 from mlir._mlir_libs._mlirDialectsIRDL import load_dialects
 
 from .primitive import PRIMITIVES, Primitive
 
+# `irdl_definition()`, for upstream's tools. `make docs` writes it.
+IRDL_FILE = Path(__file__).with_name("sw.irdl.mlir")
 _UPSTREAM = ["arith", "cf", "func", "linalg", "llvm", "math", "memref", "scf", "tensor", "ub", "vector"]
 
 # By default the bindings import the Python op classes of each dialect that they meet, which takes longer than a small

@@ -2,6 +2,7 @@
 
 The folders, in pipeline order:
 
+    importing/       upstream IR to `sw`, and the normal form that the later passes need
     sw/              passes on the `sw` dialect: inlining, grad and vmap, simplification, outlining of repeated ops
     to_linalg/       `sw` to `linalg.generic` on tensors
     tensors/         fusion and bufferization

@@ -35,7 +35,7 @@ def _defined_by(value: ir.Value, name: str) -> ir.Operation | None:
     return op if op is not None and op.name == name else None
 
 
-def _splat_scalar(value: ir.Value) -> ir.Value | None:
+def splat_scalar(value: ir.Value) -> ir.Value | None:
     """The scalar that `value` is a broadcast of, or `value` itself if it is a scalar. Otherwise None."""
     if not isinstance(value.type, ir.ShapedType):
         return value
@@ -44,7 +44,7 @@ def _splat_scalar(value: ir.Value) -> ir.Value | None:
 
 
 def constant_of(value: ir.Value) -> np.ndarray | None:
-    scalar = _splat_scalar(value)
+    scalar = splat_scalar(value)
     op = None if scalar is None else _defined_by(scalar, "sw.constant")
     return None if op is None else literal_value(op.attributes["value"])
 
@@ -66,7 +66,7 @@ def fold(op: ir.Operation) -> ir.Value | None:
 
 
 def _fold_elementwise(name: str, operands: list[ir.Value], params: dict[str, Any]) -> ir.Value | None:
-    scalars = [_splat_scalar(operand) for operand in operands]
+    scalars = [splat_scalar(operand) for operand in operands]
     if all(scalar is not None for scalar in scalars) and scalars[0] != operands[0]:
         return _broadcast_like(build(name.removeprefix("sw."), *scalars, **params), operands[0])
     constants = [constant_of(operand) for operand in operands]
@@ -102,7 +102,7 @@ def _fold_constant_operand(name: str, x: ir.Value, y: ir.Value, constant: np.nda
 
 def _fold_structure(name: str, operands: list[ir.Value], params: dict[str, Any]) -> ir.Value | None:
     if name in ("sw.broadcast", "sw.reshape", "sw.slice"):
-        scalar = _splat_scalar(operands[0])
+        scalar = splat_scalar(operands[0])
         if scalar is not None and not params["shape"]:
             return scalar
         if scalar is not None and (name != "sw.broadcast" or scalar != operands[0]):

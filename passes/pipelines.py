@@ -20,6 +20,7 @@ from .cpu.sorting import DefineSorting, ExpandSort
 from .cpu.spread_loops import SpreadLoops
 from .cpu.tile import Tile
 from .cpu.vectorize import Vectorize
+from .importing import Import, Normalize
 from .interrupts import interruptible
 from .llvm import codegen
 from .llvm.cancellation import Cancellation
@@ -77,8 +78,9 @@ def cpu_stages(cpu: str = "") -> dict[str, list[Pass]]:
 
 
 def to_cpu(cpu: str = "") -> list[Pass]:
-    """Lower `sw` all the way to the llvm dialect, for a CPU."""
+    """Lower `sw` or upstream IR all the way to the llvm dialect, for a CPU."""
     return [
+        Import(),
         InlineCalls(),
         ResolveTransforms(),
         Simplify(),
@@ -95,13 +97,18 @@ def gpu_stages(simulator: bool = False, cpu: str = "") -> dict[str, list[Pass]]:
 
 
 def to_gpu(simulator: bool = False, cpu: str = "") -> list[Pass]:
-    """Lower `sw` to host code in the llvm dialect, which holds its kernels as PTX."""
+    """Lower `sw` or upstream IR to host code in the llvm dialect, which holds its kernels as PTX."""
     steps = (step for steps in gpu_stages(simulator, cpu).values() for step in steps)
-    return [InlineCalls(), ResolveTransforms(), Simplify(), *steps]
+    return [Import(), InlineCalls(), ResolveTransforms(), Simplify(), *steps]
 
 
 PIPELINES: dict[str, Callable[..., list[Pass]]] = {"sw-to-cpu": to_cpu, "sw-to-gpu": to_gpu}
 _GPU_STAGES = ("gpu", "nvvm", "ptx")
+
+
+def normalized(own: Sequence[Pass]) -> list[Pass]:
+    """A user's passes, and then what ours need after them."""
+    return [*own, Normalize()] if own else []
 
 
 def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: str = CPU) -> list[Pass]:
@@ -112,7 +119,7 @@ def steps_to(last_stage: str, cpu: str = "", own: Sequence[Pass] = (), backend: 
         raise ValueError(f"{step.name} runs at the stage {step.stage}, which code for a GPU does not pass")
     steps: list[Pass] = []
     for stage, ours in stages.items():
-        steps += [*ours, *(step for step in own if step.stage == stage)]
+        steps += [*ours, *normalized([step for step in own if step.stage == stage])]
         if stage == last_stage:
             return steps
     known = ", ".join(["sw", *cpu_stages(), "asm", *_GPU_STAGES])

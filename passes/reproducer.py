@@ -77,10 +77,15 @@ def _how_to_replay(path: Path, steps: Sequence[Step]) -> str:
     return f"This command{warning} replays the failure:\n  {command}"
 
 
+def changed_options(step: Pass) -> str:
+    """The options that are not at their defaults, as `stepwell-opt` reads them."""
+    changed = (field.name for field in dataclasses.fields(step) if getattr(step, field.name) != field.default)
+    return shlex.join(f"{name.replace('_', '-')}={spelled(getattr(step, name))}" for name in changed)
+
+
 def _flag(step: Step) -> str:
     if isinstance(step, CodeGeneration):
         return "--emit=asm"
     assert isinstance(step, Pass)
-    changed = (field.name for field in dataclasses.fields(step) if getattr(step, field.name) != field.default)
-    options = shlex.join(f"{name.replace('_', '-')}={spelled(getattr(step, name))}" for name in changed)
+    options = changed_options(step)
     return f"--{step.name}={options}" if options else f"--{step.name}"

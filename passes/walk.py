@@ -29,7 +29,12 @@ def functions(module: ir.Module) -> list[ir.Operation]:
 
 
 def is_public(function: ir.Operation) -> bool:
-    return "sym_visibility" not in function.attributes
+    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+
+
+def is_script(op: ir.Operation) -> bool:
+    """Whether a top-level op is for the transform dialect's interpreter, and no part of the program."""
+    return op.name.startswith("transform.") or (op.name == "builtin.module" and not find(op, ["func.func"]))
 
 
 def find(root: ir.Operation, names: Container[str]) -> list[ir.Operation]:

@@ -1,4 +1,4 @@
-"""`stepwell build`: from a Python function, a `.pt2` file or `sw` IR to a `.swp` file, or to an object for C."""
+"""`stepwell build`: from a Python function, a `.pt2` file or MLIR to a `.swp` file, or to an object for C."""
 
 import argparse
 import ast
@@ -6,7 +6,7 @@ import importlib.util
 import re
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,12 @@ from ..frontend.errors import ExportError
 from ..frontend.export.api import export
 from ..frontend.export.dims import Dim
 from ..runtime.cuda.abi import BACKENDS, CPU
+from ..runtime.errors import StepwellError
 
 if TYPE_CHECKING:
     from ..frontend.export.programs import ExportedProgram
 
+_DECLARED = re.compile(r"(?P<file>.*\.(?:mlir|mlirbc|pt2))(?:(?<!pt2):(?P<function>[^/]+))?", re.DOTALL)
 _ARGUMENT = re.compile(r"(?:(?P<name>\w+)=)?(?P<value>.*)", re.DOTALL)
 _TYPE = re.compile(r"(?P<dtype>bool|(?:u?int|float|complex)[0-9]+)(?:\[(?P<sizes>.*)\])?")
 _SIZE = re.compile(r"(?:(?P<scale>[0-9]+)\*)?(?P<name>[^\W\d]\w*)(?P<offset>[+-][0-9]+)?")
@@ -30,7 +32,7 @@ _EXAMPLE_SIZE = 12
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="file.py:function, a .mlir file, or a .pt2 file from torch.export.save")
+    parser.add_argument("source", help="file.py:function, file.mlir[:function], or a .pt2 file from torch.export.save")
     parser.add_argument("arguments", nargs="*", metavar="argument", help="such as 'float32[n,3]', or steps=10")
     parser.add_argument("-o", "--output", type=Path, help="by default the function's name, in this folder")
     parser.add_argument("--emit", choices=("swp", "c"), default="swp", help="c writes OUTPUT.h and OUTPUT.o")
@@ -42,13 +44,37 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def build(options: argparse.Namespace) -> None:
+    if not (found := _DECLARED.fullmatch(options.source)) or found["file"].endswith(".pt2"):
+        _build(options)
+        return
+    # A failed assertion in one of upstream's passes would abort this process.
+    from .isolation import Crash, isolated
+
+    def work(send: Callable[[str], None]) -> None:
+        try:
+            _build(options)
+        except (StepwellError, OSError, ValueError) as error:
+            send(str(error))
+
+    try:
+        for message in isolated(work):
+            raise ExportError(message)
+    except Crash as crash:
+        raise ExportError(f"internal error while building {found['file']}: {crash}") from None
+
+
+def _build(options: argparse.Namespace) -> None:
     if options.emit == "c" and len(options.target) > 1:
         raise ExportError("--emit c takes one --target")
-    if options.source.endswith((".mlir", ".pt2")):
-        path = Path(options.source)
+    if found := _DECLARED.fullmatch(options.source):
+        path, function = Path(found["file"]), found["function"] or ""
         if options.arguments or options.dim:
             raise ExportError(f"a {path.suffix} file declares its arguments itself")
-        name, program = path.stem, (_from_ir if path.suffix == ".mlir" else _from_torch)(path)
+        cpu = next(iter(options.target), "") if options.backend == CPU else None
+        name, program = (
+            function or path.stem,
+            _from_torch(path) if path.suffix == ".pt2" else _from_ir(path, function, cpu),
+        )
     else:
         file, _, name = options.source.rpartition(":")
         if not file.endswith(".py"):
@@ -67,16 +93,19 @@ def build(options: argparse.Namespace) -> None:
         program.save(output, targets=options.target)
 
 
-def _from_ir(path: Path) -> "ExportedProgram":
+def _from_ir(path: Path, function: str, cpu: str | None) -> "ExportedProgram":
     from mlir import ir
 
     from ..dialects import IRError
     from ..frontend.export.from_ir import program_from_ir
+    from ..passes.target import find_target, shipped
     from .diagnostics import Diagnostic, Source
 
-    source = Source(str(path), path.read_text(encoding="utf-8-sig"))
+    source = Source.of(str(path), path.read_bytes())
     try:
-        return program_from_ir(source.text, source.name)
+        return program_from_ir(
+            source.bytecode or source.text, source.name, function, None if cpu is None else find_target(shipped(cpu))
+        )
     except IRError as error:
         faults = [Diagnostic.at(*fault) for fault in error.faults]
     except ir.MLIRError as error:

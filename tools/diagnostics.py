@@ -16,6 +16,14 @@ class Source:
 
     name: str
     text: str
+    bytecode: bytes = b""
+
+    @staticmethod
+    def of(name: str, data: bytes) -> "Source":
+        """Raises `UnicodeDecodeError` unless `data` is MLIR's bytecode, or UTF-8."""
+        if data.startswith(b"ML\xefR"):
+            return Source(name, "", data)
+        return Source(name, data.decode("utf-8-sig").replace("\r\n", "\n"))
 
 
 @dataclass(frozen=True)

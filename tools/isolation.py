@@ -55,4 +55,4 @@ def _child(work: Callable[[Callable[[Any], None]], None], sender: Connection, na
     try:
         work(sender.send)
     except Exception as error:
-        sender.send(Crash(summary(error)))
+        sender.send(error if isinstance(error, Crash) else Crash(summary(error)))

@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 
 
@@ -21,6 +22,14 @@ def load_plugin(name: str) -> None:
         importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"))
     elif getattr(sys.modules.get(path.stem), "__file__", None) != str(path):
         _run_file(path)
+
+
+def plugin_traceback(error: BaseException) -> str:
+    """The error's traceback from the first frame that is a plugin's, after a line break. "" if there is none."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("stepwell", "importlib"):
+        frames = frames.tb_next
+    return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip() if frames else ""
 
 
 def _run_file(path: Path) -> None:

@@ -5,17 +5,21 @@ import inspect
 import re
 import shlex
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from ..passes.base import Pass, all_passes, spelled
+from ..passes.base import Pass, all_passes, is_user_pass, spelled
+from ..passes.importing import Normalize, simplify_sw
 from ..passes.pipelines import PIPELINES
+from ..passes.reproducer import changed_options
+from ..passes.runner import Step
+from ..passes.to_linalg import ToLinalg
 from ..runtime.errors import summary
-from .plugins import load_plugin
+from .plugins import load_plugin, plugin_traceback
 
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 _QUOTED = r""""[^"]*"|'[^']*'"""
@@ -47,6 +51,28 @@ class Upstream:
 
     def run(self, module: ir.Module) -> None:
         self.manager().run(module.operation)
+        if is_called(self, "cse") or is_called(self, "canonicalize"):
+            simplify_sw(module)
+
+
+def is_called(step: Step, name: str) -> bool:
+    """An element of a pipeline may hold several of MLIR's passes."""
+    return name in re.findall(r"[\w-]+", re.sub(r"\{.*?\}", "", step.name))
+
+
+def is_ours(step: Step) -> bool:
+    return isinstance(step, Pass) and not is_user_pass(type(step))
+
+
+def as_pipeline(steps: Sequence[Pass | Upstream]) -> str:
+    """The text that `--pass-pipeline` reads as these steps."""
+
+    def element(step: Pass | Upstream) -> str:
+        if isinstance(step, Upstream):
+            return str(step.manager()).removeprefix("builtin.module(").removesuffix(")")
+        return f"{step.name}{{{options}}}" if (options := changed_options(step)) else step.name
+
+    return f"builtin.module({','.join(map(element, steps))})"
 
 
 class PassList:
@@ -69,6 +95,15 @@ class PassList:
             name, _, options = element.removesuffix("}").partition("{")
             self._add(name.strip(), options, Upstream(element))
 
+    def with_normalization(self) -> list[Pass | Upstream]:
+        """The steps, with `sw-normalize` before each of ours whose IR does not come straight from another of ours."""
+        steps: list[Pass | Upstream] = []
+        for step in self.steps:
+            if step.name in _after_lowering() and not (steps and is_ours(steps[-1])):
+                steps.append(Normalize(translate=bool(steps)))
+            steps.append(step)
+        return steps
+
     def _add(self, name: str, text: str, otherwise: Upstream) -> None:
         if (factory := _factories().get(name)) is None:
             self.steps.append(otherwise)
@@ -82,11 +117,18 @@ class PassList:
         self.cpu = options.get("cpu", self.cpu)
 
 
+@functools.cache
+def _after_lowering() -> set[str]:
+    """The passes that need the normal form."""
+    pipelines = ([step.name for step in make()] for make in PIPELINES.values())
+    return {name for names in pipelines for name in names[names.index(ToLinalg.name) + 1 :]}
+
+
 def add_plugin(name: str) -> None:
     try:
         load_plugin(name)
     except Exception as error:
-        raise UsageError(f"cannot load the plugin '{name}': {summary(error)}") from None
+        raise UsageError(f"cannot load the plugin '{name}': {summary(error)}{plugin_traceback(error)}") from None
     _factories.cache_clear()
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from ...passes.nests.matmul_tiles import register_tile
+from ...passes.nests.matmul_tiles import MIN_PACKED_COLUMNS, register_tile
 from ...passes.target import Target
 from ..tracing.layout import inverse
 from ..tracing.value import Value
@@ -16,7 +16,6 @@ aten = torch.ops.aten
 
 # For each matmul operator, the position of its weight among the arguments.
 MATMULS = {aten.mm.default: 1, aten.addmm.default: 2}
-_MIN_PACKED_COLUMNS = 16
 _MIN_PACKED_MATMUL_ELEMENTS = 4096
 # Positions among the arguments of `aten.convolution`.
 _TRANSPOSED, _GROUPS = 6, 8
@@ -124,7 +123,7 @@ def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Ta
     # A single row is not tiled: it is a dot product with each column.
     is_one_row = not result._has_symbolic_sizes_strides and result.numel() == columns
     if (
-        columns < _MIN_PACKED_COLUMNS
+        columns < MIN_PACKED_COLUMNS
         or is_one_row
         or (user.target in MATMULS and weight.numel() < _MIN_PACKED_MATMUL_ELEMENTS)
     ):

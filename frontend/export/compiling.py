@@ -19,6 +19,11 @@ from .. import caching
 from ..tracing.finished.ir_text import COMMON_NAME
 
 
+def flatten(module: ir.Module) -> None:
+    for step in (InlineCalls(), ResolveTransforms(), Simplify()):
+        step.run(module)
+
+
 @interruptible
 def flattened(text: str) -> str:
     """The one public function in `text`, as `COMMON_NAME`, with its calls inlined and simplified."""
@@ -26,8 +31,7 @@ def flattened(text: str) -> str:
         module = ir.Module.parse(text)
         verify(module)
         [function] = [each for each in functions(module) if "sym_visibility" not in each.attributes]
-        for step in (InlineCalls(), ResolveTransforms(), Simplify()):
-            step.run(module)
+        flatten(module)
         function.attributes["sym_name"] = ir.StringAttr.get(COMMON_NAME)
         return str(module)
 

@@ -4,8 +4,10 @@ import re
 
 from mlir import ir
 
+from ...dialects import IRError
 from ..llvm import codegen
 from ..target import PTX_TARGET
+from ..walk import blocks_of, find
 
 # Without it, LLVM takes an i64 for aligned to 4 bytes, and splits each access in two.
 _DATA_LAYOUT = "e-i64:64"
@@ -16,6 +18,10 @@ _STORE = re.compile(r"(st\.\S*\.[bus](\d+)\s+\[[^\]]*\], )([^;]*);")
 
 
 def ptx(kernels: ir.Module) -> str:
+    for call in find(kernels.operation, ["llvm.call"]):
+        callee = ir.SymbolTable(kernels.operation)[name := call.attributes["callee"].value].operation
+        if not blocks_of(callee) and not name.startswith("llvm."):
+            raise IRError((call.location, f"a GPU kernel cannot call '{name}', which has no body"))
     kernels.operation.attributes["llvm.data_layout"] = ir.StringAttr.get(_DATA_LAYOUT, kernels.context)
     return _STORE.sub(_truncate_as_integer, codegen.assembly(codegen.llvm_ir(kernels), PTX_TARGET, "default<O2>"))
 

@@ -40,8 +40,8 @@ class CodegenError(Exception):
     """LLVM refused a module."""
 
 
-def llvm_ir(module: ir.Module) -> str:
-    """Translates to LLVM IR. Raises `IRError` at an op outside the llvm dialect, which would crash the translation."""
+def require_lowered(module: ir.Module) -> None:
+    """Raises `IRError` at an op outside the llvm dialect, which would crash the translation."""
     strays = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
@@ -50,8 +50,13 @@ def llvm_ir(module: ir.Module) -> str:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    if len(strays) > 1:  # The first is the module itself.
-        raise IRError.at(strays[1], "must be lowered to the llvm dialect before code generation")
+    if len(strays) > 1:  # The first is the module itself, and a cast is left only for the sake of another op.
+        stray = min(strays[1:], key=lambda op: op.name == "builtin.unrealized_conversion_cast")
+        raise IRError.at(stray, "must be lowered to the llvm dialect before code generation")
+
+
+def llvm_ir(module: ir.Module) -> str:
+    require_lowered(module)
     return translate_module_to_llvmir(module.operation)
 
 

@@ -13,6 +13,7 @@ from ..abi import ContextField
 from ..analysis.aliasing import is_buffer
 from ..base import Pass, run_upstream
 from ..emit import Val
+from .codegen import require_lowered
 
 _CONVERSIONS = (
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,finalize-memref-to-llvm,convert-arith-to-llvm,"
@@ -29,6 +30,8 @@ class ToLLVM(Pass):
     name = "sw-to-llvm"
 
     def run(self, module: ir.Module) -> None:
+        for script in filter(walk.is_script, walk.ops_in(module.body)):
+            script.erase()
         for op in walk.find(module.operation, _NOT_YET_LOWERED):
             raise IRError.at(op, "must be lowered before sw-to-llvm")
         symbols = {op.attributes["sym_name"].value: op for op in walk.ops_in(module.body) if op.name == "func.func"}
@@ -56,6 +59,7 @@ class ToLLVM(Pass):
                 call.erase()
         ir.SymbolTable(module.operation)[abi.EXIT].erase()
         run_upstream(module, _CONVERSIONS)
+        require_lowered(module)
 
 
 def _cut_into_blocks(function: ir.Operation) -> None:

@@ -24,6 +24,8 @@ _MANY_PANELS = 16
 _MIN_BLOCK_STEPS = 192
 # A block's sum is rounded at each step, so for accuracy blocks are no longer than those of BLAS.
 _MAX_BLOCK_STEPS = 384
+# A constant operand with fewer columns is not worth packing ahead of time.
+MIN_PACKED_COLUMNS = 16
 
 
 class RegisterTile(NamedTuple):

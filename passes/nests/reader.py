@@ -60,11 +60,20 @@ def read_nest(op: ir.Operation) -> Nest:
             fills.append(_fill_of(op, destination, identity(combine, place.type)))
         elif op.results and place in ex.nodes([value]):
             raise IRError.at(op, "reads its destination without reducing into it")
+        if op.results and not _covers(place):
+            raise IRError.at(op, "must write each element of its result")
+        if combine is None and any(not place.dims >> k & 1 and n != 1 for k, n in extents.items()) and op.results:
+            raise IRError.at(op, "writes an element more than once without reducing into it")
         stores.append(Store(place.payload, place.sizes, value, combine, location))
     if not stores or not iterators:
         raise IRError.at(op, "must have a loop and store something")
     shape = tuple(extents[k] for k in range(len(iterators)))
     return Nest(shape, tuple(stores), op.location, reduced, is_ordered, (*fills, op))
+
+
+def _covers(place: Expr) -> bool:
+    loops = [ex.dim_number(index) for index, size in zip(place.sizes, place.payload.shape, strict=True) if size != 1]
+    return None not in loops and len(set(loops)) == len(loops)
 
 
 def read_nest_on_buffers(op: ir.Operation) -> Nest:
@@ -120,6 +129,9 @@ def _read_op(op: ir.Operation, values: dict[ir.Value, Expr]) -> Store | None:
         result = ex.outer(op.result)
     elif name == "arith.index_cast" and ex.type_name(op.result.type) == get(operands[0]).type:
         result = get(operands[0])
+    elif name == "arith.index_cast":
+        type_ = ex.type_name(op.result.type)
+        result = ex.op("arith.extsi" if type_ == "i64" else "arith.trunci", get(operands[0]), type_=type_)
     else:
         result = ex.op(name, *map(get, operands), type_=ex.type_name(op.result.type), predicate=payload_of(op))
         if isinstance(op.result.type, ir.IndexType):
@@ -144,7 +156,8 @@ def _fill_of(op: ir.Operation, destination: ir.Value, start: Expr) -> ir.Operati
     fills = [each for each in candidates if each is not None and each.name == "linalg.fill"]
     earlier = [fill for fill in fills if fill.block == op.block and fill.is_before_in_block(op)]
     wrap = 2 ** ex.bit_width(start.type)
-    for fill in earlier:
+    # A view may serve several reductions in turn.
+    for fill in [a for a in earlier if not any(a.is_before_in_block(b) for b in earlier)]:
         given = ex.outer(fill.operands[0])
         if given is start or (
             given.name == "const" and not given.is_float and (given.payload - start.payload) % wrap == 0

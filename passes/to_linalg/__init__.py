@@ -20,7 +20,7 @@ from ..nests import memories
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Memory
 from ..nests.scalar_ops import element_name, stored_name
-from ..walk import blocks_of, body_of, find, functions, nested_ops, ops_in, set_signature, users
+from ..walk import blocks_of, body_of, find, functions, is_tensor, nested_ops, ops_in, set_signature, users
 from .libm_calls import calls_that_must_be_exact
 from .rules import Elements, Rules
 
@@ -87,6 +87,8 @@ class _Lowering:
                 op.name.startswith("scf.") and any(isinstance(value.type, ir.RankedTensorType) for value in values)
             ):
                 raise IRError.at(op, "cannot take the tensors of sw ops; pass scalars and buffers")
+            if op != self.function and any(is_tensor(x) and _lowered_type(x.type) != x.type for x in (*takes, *values)):
+                raise IRError.at(op, "works on booleans, unsigned integers or bf16; run sw-import first")
             for value in values:
                 value.set_type(_lowered_type(value.type))
 

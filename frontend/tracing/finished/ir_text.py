@@ -77,9 +77,10 @@ class Recorded:
 
 
 def simplifying(own: Sequence["Pass"]) -> list["Pass"]:
+    from ....passes.importing import Normalize
     from ....passes.sw.simplify import Simplify
 
-    return [Simplify(), *own, Simplify()] if own else [Simplify()]
+    return [Simplify(), *own, Normalize()] if own else [Simplify()]
 
 
 @contextlib.contextmanager

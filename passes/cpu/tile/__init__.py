@@ -75,6 +75,12 @@ class Tile(NestPass):
 
     name = "sw-tile"
     cpu: str = ""
+    # A tile's extent along each of a group's first loops, instead of the cost model's. 0 leaves a loop whole.
+    sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(size < 0 for size in self.sizes):
+            raise ValueError("a tile size cannot be negative")
 
     def rewrite(self, function: ir.Operation, aliases: Aliases) -> Callable[[], None]:
         target = find_target(self.cpu)
@@ -85,7 +91,8 @@ class Tile(NestPass):
         for group, loop in loops.items():
             last = max(group.ops, key=_ProgramOrder)
             with ir.InsertionPoint(last), last.location:
-                _Tiling(group, target, is_repeated=loop is not None).apply(is_crowded=len(groups) > _MAX_INLINE_GROUPS)
+                tiling = _Tiling(group, target, self.sizes, is_repeated=loop is not None)
+                tiling.apply(is_crowded=len(groups) > _MAX_INLINE_GROUPS)
 
         def sink_loops() -> None:
             for loop in filter(None, loops.values()):
@@ -108,19 +115,21 @@ class _ProgramOrder:
 
 
 class _Tiling:
-    """A tile is one index of each of the first `depth - 1` loops, and `rows` indices of the next."""
+    """A tile is a range of each of the first `depth` loops. Without `sizes`, all but the last have one index."""
 
-    def __init__(self, group: Group, target: Target, is_repeated: bool) -> None:
+    def __init__(self, group: Group, target: Target, sizes: Sequence[int], is_repeated: bool) -> None:
         self.group, self.target, self.iterations = group, target, ITERATIONS_PER_STRIP if is_repeated else 1
         self.nests, self.max_depth = group.nests, group.depth
         nest, *others = self.nests
         if not (others or nest.ordered or group.write_back or cost.find_contraction(nest)):
-            nest = nest.flattened().collapsed()
+            nest = nest.flattened() if sizes else nest.flattened().collapsed()
             self.nests, self.max_depth = [nest], max(1, min(nest.reduced, default=nest.rank))
         self.matmuls = [(nest, found) for nest in self.nests if (found := cost.find_contraction(nest))]
         self.extents = self.nests[0].extents
-        self.depth = 1
-        while self.depth < self.max_depth and not is_repeated and self._is_too_coarse():
+        given = zip(sizes[: 1 if is_repeated else self.max_depth], self.extents, strict=False)
+        self.sizes = [ex.greatest(ex.least(size, extent) if size else extent, 1) for size, extent in given]
+        self.depth = len(self.sizes) or 1
+        while self.depth < self.max_depth and not (is_repeated or sizes) and self._is_too_coarse():
             self.depth += 1
 
     def _row_work(self) -> Size:
@@ -130,7 +139,9 @@ class _Tiling:
         return work * self.iterations
 
     def _row_scratch_bytes(self) -> int:
-        rows = {memory: _tile_of(memory.shape or (), axes, 1) for memory, axes in self._temporaries().items()}
+        rows = {
+            memory: _tile_of(memory.shape or (), axes, [1] * self.depth) for memory, axes in self._temporaries().items()
+        }
         return sum(cost.typical(product(row)) * ex.bit_width(memory.element) // 8 for memory, row in rows.items())
 
     def _row_bytes(self) -> int:
@@ -213,13 +224,16 @@ class _Tiling:
 
     def apply(self, is_crowded: bool) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
-        if isinstance(work, int) and work < _SHARED_WORK and not self._needs_smaller_temporaries():
+        if isinstance(work, int) and work < _SHARED_WORK and not (self.sizes or self._needs_smaller_temporaries()):
             if is_crowded and work >= _MIN_OUTLINED_WORK and not self.group.write_back:
                 self._as_one_task()
             return
-        rows, extent = self._rows(), self.extents[self.depth - 1]
-        tiles = ex.ceil_quotient(extent, rows)
-        tasks = product(self.extents[: self.depth - 1]) * tiles
+        *leading, rows = self.sizes or [*[1] * (self.depth - 1), self._rows()]
+        if self.sizes and self.group.write_back:
+            rows = ex.greatest(rows, self.group.write_back.tile_rows(self.target.l2_bytes))
+        heights = [*leading, rows]
+        counts = list(map(ex.ceil_quotient, self.extents, heights))
+        tasks = product(counts)
         emitter = ScalarEmitter()
         partials = {
             store.place: Partial(emitter, nest, store, tasks)
@@ -236,11 +250,11 @@ class _Tiling:
         sides = back.side_buffers(tasks) if back else []
         searched = [*partials.values()] if len(self.nests) == 1 and is_search(self.nests[0]) else []
         with each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared) as task:
-            self._write_tile(self._origin(task, tiles, rows), rows, partials, sides, task)
+            self._write_tile(self._origin(task, counts, heights), heights, partials, sides, task)
         if back:
             # Distributed as the tiles were, so that each row stays with its thread.
             with each_task(tasks, min_shared) as task:
-                write_nest(back.restoring(sides, task, task * rows, self._length(task * rows, rows)).flattened())
+                write_nest(back.restoring(sides, task, task * rows, self._length(0, task * rows, rows)).flattened())
         if partials:
             with each_task(1, 2) if is_crowded else contextlib.nullcontext():
                 for partial in partials.values():
@@ -256,29 +270,30 @@ class _Tiling:
     def _needs_smaller_temporaries(self) -> bool:
         return self._row_scratch_bytes() * cost.typical(product(self.extents[: self.depth])) > self.target.l1_bytes
 
-    def _origin(self, task: Size, tiles: Size, rows: Size) -> list[Size]:
+    def _origin(self, task: Size, counts: list[Size], heights: list[Size]) -> list[Size]:
         """Where a task's tile begins. The indices are emitted as SSA values here, so that no nest recomputes them."""
         emitter, indices = ScalarEmitter(), []
-        for count in [tiles, *reversed(self.extents[1 : self.depth - 1])][: self.depth - 1]:
+        for count in reversed(counts[1:]):
             slower = ex.size_of(emitter.size(ex.quotient(task, count)).value)
             indices.append(task - slower * count)
             task = slower
-        *others, last = [task, *reversed(indices)]
-        return [*others, last * rows]
+        return [index * height for index, height in zip([task, *reversed(indices)], heights, strict=True)]
 
-    def _length(self, first: Size, rows: Size) -> Size:
-        extent = self.extents[self.depth - 1]
-        is_even = isinstance(extent, int) and isinstance(rows, int) and extent % rows == 0
+    def _length(self, axis: int, first: Size, rows: Size) -> Size:
+        extent = self.extents[axis]
+        is_even = rows == 1 or (isinstance(extent, int) and isinstance(rows, int) and extent % rows == 0)
         return rows if is_even else ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
 
     def _write_tile(
-        self, origin: list[Size], rows: Size, partials: dict[Expr, Partial], sides: list[Memory], task: Size
+        self, origin: list[Size], heights: list[Size], partials: dict[Expr, Partial], sides: list[Memory], task: Size
     ) -> None:
-        emitter, axis = ScalarEmitter(), self.depth - 1
-        length = self._length(origin[axis], rows)
+        emitter, lengths = ScalarEmitter(), list(map(self._length, range(self.depth), origin, heights))
+        dropped = [k for k, height in enumerate(heights[:-1]) if height == 1]
         temporaries = self._temporaries()
         scratch = {
-            memory: memories.allocate_dense(emitter, memory.element, _tile_of(memory.shape or (), axes, rows))
+            memory: memories.allocate_dense(
+                emitter, memory.element, _tile_of(memory.shape or (), axes, heights, dropped)
+            )
             for memory, axes in temporaries.items()
         }
 
@@ -286,22 +301,26 @@ class _Tiling:
             if node.name != "load" or node.payload not in scratch:
                 return None
             axes = temporaries[node.payload]
-            return ex.load(scratch[node.payload], _tile_of(node.sizes, axes, node.sizes[axes[-1]] - origin[axis]))
+            within = [node.sizes[axis] - start for axis, start in zip(axes, origin, strict=True)]
+            return ex.load(scratch[node.payload], _tile_of(node.sizes, axes, within, dropped))
 
-        shift = ex.binding({k: start + ex.dim(k) if k == axis else start for k, start in enumerate(origin)})
+        shift = ex.binding({k: start if k in dropped else start + ex.dim(k) for k, start in enumerate(origin)})
         for nest in self.nests:
             stores = tuple(partials[s.place].of_task(s, task) if s.place in partials else s for s in nest.stores)
-            tile = replace(nest, stores=stores, extents=(*[1] * axis, length, *nest.extents[self.depth :]))
+            tile = replace(nest, stores=stores, extents=(*lengths, *nest.extents[self.depth :]))
             tile = tile.rewritten(shift).rewritten(Rewriter(localised)).flattened()
-            write_nest(tile.permuted(range(axis, nest.rank)))
+            write_nest(tile.permuted([k for k in range(nest.rank) if k not in dropped]))
         if back := self.group.write_back:
-            for copy in (back.inner_rows(origin[0], length), back.saving(sides, task, origin[0], length)):
+            for copy in (back.inner_rows(origin[0], lengths[0]), back.saving(sides, task, origin[0], lengths[0])):
                 write_nest(copy.rewritten(Rewriter(localised)).flattened())
 
 
-def _tile_of(sizes: Sequence[Size], axes: Sequence[int], rows: Size) -> list[Size]:
-    """A shape or an index within a tile: `rows` replaces the last of `axes`, and the other `axes` are dropped."""
-    return [rows if axis == axes[-1] else size for axis, size in enumerate(sizes) if axis not in axes[:-1]]
+def _tile_of(
+    sizes: Sequence[Size], axes: Sequence[int], own: Sequence[Size], dropped: Sequence[int] = ()
+) -> list[Size]:
+    """A shape or an index within a tile. Loop k runs along `axes[k]`, which gets `own[k]` unless it is `dropped`."""
+    replaced, gone = dict(zip(axes, own, strict=True)), [axes[k] for k in dropped]
+    return [replaced.get(axis, size) for axis, size in enumerate(sizes) if axis not in gone]
 
 
 def _balanced_rows(extent: int, wanted: int, unit: int, overhead: int) -> int:

@@ -205,7 +205,11 @@ func.func @side_exit(%x: memref<?xf64>, %y: memref<?xf64> {sw.fresh}) -> i64 {
     %failed = arith.cmpf olt, %value, %least : f64
     scf.if %failed {
       %state = memref.alloc(%few) : memref<?xf64>
-      linalg.fill ins(%value : f64) outs(%state : memref<?xf64>)
+      %view = memref.reinterpret_cast %state to offset: [0], sizes: [3], strides: [1] : memref<?xf64> to memref<3xf64>
+      linalg.generic {indexing_maps = [affine_map<(k) -> (k)>], iterator_types = ["parallel"]} outs(%view : memref<3xf64>) {
+      ^bb0(%old: f64):
+        linalg.yield %value : f64
+      }
       func.call @exit.0(%i, %count, %y, %state) : (i64, i64, memref<?xf64>, memref<?xf64>) -> ()
       scf.if %false {
       } else {
