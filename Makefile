@@ -66,6 +66,7 @@ fuzz: $(VENV)/.has-test
 	$(BIN)/python tests/py/fuzz_exits.py
 	$(BIN)/python tests/py/fuzz_containers.py
 	$(BIN)/python tests/py/test_grid_programs.py 2000
+	$(BIN)/python tests/py/importing/test_linalg_programs.py 2000
 
 # PyTorch's operator samples. A run resumes from build/opinfo.jsonl: delete that file to start afresh.
 opinfo: $(VENV)/.has-test
@@ -82,6 +83,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.solvers
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.train_step
+	$(BIN)/python -m benchmarks.imported
 
 # A folder to take to a machine with a GPU, where `python run.py` checks and times it.
 gpu-bundle: $(VENV)/.has-torch

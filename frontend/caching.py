@@ -14,6 +14,7 @@ from ..passes.target import Target
 from ..runtime.cache import Cache
 from .log import log
 from .progress import progress
+from .stopwatch import Stopwatch
 
 
 class Key:
@@ -72,7 +73,9 @@ def helper_code(name: str, target: Target) -> bytes:
         return native_runtime.helper_object(getattr(module, f"define_{name}"), target)
 
     # The code may read Python objects, and the size of their header differs between Python builds.
-    return cached(f"the {name} code", Key(target, {"helper": name, "header": object.__basicsize__}), compile_).contents
+    key = Key(target, {"helper": name, "header": object.__basicsize__})
+    # This may be in the middle of a call that `explain` times.
+    return Stopwatch().timing(cached)(f"the {name} code", key, compile_).contents
 
 
 @functools.cache

@@ -116,7 +116,7 @@ class Artifact:
         else:
             compiled = Compiled(code.symbol, self.members[code.object], self.members[code.support])
         fail = functools.partial(fail_by, manifest.failures)
-        entry, backend = (manifest.plan, mapped(compiled), compiled.symbol), manifest.backend
+        entry, backend = (manifest.plan, mapped(compiled, manifest.name), compiled.symbol), manifest.backend
         launch = (
             launcher(*entry, fail)
             if backend == CPU
@@ -126,11 +126,11 @@ class Artifact:
         return Program(manifest.signature, self.weights, manifest.plan.written, launch, types, backend, recipe)
 
 
-def mapped(compiled: Compiled) -> CodeObject:
+def mapped(compiled: Compiled, name: str) -> CodeObject:
     """The program's code, ready to be called."""
     if not context.has_support():
         context.install_support(CodeObject(compiled.support))
-    return CodeObject(compiled.object)
+    return CodeObject(compiled.object, name)
 
 
 def describe_weight(name: str, value: np.ndarray | np.generic) -> Weight:

@@ -23,6 +23,7 @@ from stepwell.dialects import PRIMITIVES, Effect, Primitive
 from stepwell.dialects.attributes import ATTRIBUTES as IR_ATTRIBUTES
 from stepwell.dialects.attributes import Attribute, Kind
 from stepwell.dialects.primitive import Param
+from stepwell.dialects.registration import IRDL_FILE, irdl_definition
 from stepwell.frontend.numpy_ops import table
 from stepwell.frontend.numpy_ops.linalg import problems
 from stepwell.frontend.numpy_ops.ufunc.kernels import LOOPS
@@ -173,9 +174,11 @@ def passes_page() -> str:
 
 
 def required_forms() -> Iterator[str]:
-    yield "## The form that each stage needs"
+    yield "## The normal form"
     yield paragraph("""The passes use upstream dialects, but take only the subset that the passes before them produce.
-        Hand-written IR, and the output of a pass of your own, must keep to it.""")
+        `sw-import` brings [other IR](upstream-ir.md) into it. `sw-normalize` verifies and restores it, and runs by
+        itself after a pass that is not Stepwell's. If `stepwell-opt` starts with a pass that comes after
+        `sw-to-linalg`, input that cannot be repaired is an error.""")
     yield "### Up to `sw-to-linalg`"
     yield bullets(
         """A tensor argument with dynamic sizes has [`sw.sizes`](dialect.md#attributes). `scf` ops and `func.call`
@@ -198,7 +201,8 @@ def required_forms() -> Iterator[str]:
         block. On tensors, only a reduction may read its output.""",
         """Iterations are independent, and each does its loads before its stores, unless the op has
         `stepwell.ordered`.""",
-        "Elements in memory are `i1`, `i8`, `i16`, `i32`, `i64`, `f16`, `f32` or `f64`.",
+        "A result on tensors has each element written.",
+        "Elements in memory are `i8`, `i16`, `i32`, `i64`, `f16`, `f32` or `f64`.",
         "`sw-bufferize` needs each returned tensor to be the result of a `linalg.generic`, and returned only once.",
     )
     yield "### Buffers, after `sw-bufferize`"
@@ -295,3 +299,4 @@ PAGES = {"dialect.md": dialect_page, "passes.md": passes_page, "numpy-functions.
 if __name__ == "__main__":
     for file_name, write in PAGES.items():
         (DOCS / file_name).write_text(write())
+    IRDL_FILE.write_text(irdl_definition())

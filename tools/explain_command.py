@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..frontend.execution.session import Session
-from ..frontend.explanation import Explanation, time_kernels
+from ..frontend.explanation import Explanation, with_timing
 from .scripts import add_script, run_script
 
 
@@ -26,14 +26,14 @@ def explain(options: argparse.Namespace) -> int:
             explanations.append(Explanation.of(name, session))
 
     def watch(session: Session, compiled: Any) -> None:
-        sessions.append(time_kernels(session) if output else session)
+        sessions.append(with_timing(session))
         session.before_reset = functools.partial(keep, compiled.__qualname__, session)
 
     status = run_script(options, watch)
     for session in sessions:
         session.reset()
     for explanation in explanations:
-        print(repr(explanation) if output else f"{explanation}\n")
+        print(explanation.summary() if output else explanation, end="\n\n")
     if not explanations:
         print(f"{options.script} called no compiled function")
     elif output:

@@ -14,7 +14,7 @@ from mlir.passmanager import PassManager
 
 from ..passes.base import Pass, all_passes, is_user_pass, spelled
 from ..passes.importing import Normalize, simplify_sw
-from ..passes.pipelines import PIPELINES
+from ..passes.pipelines import PIPELINES, to_cpu, to_gpu
 from ..passes.reproducer import changed_options
 from ..passes.runner import Step
 from ..passes.to_linalg import ToLinalg
@@ -120,7 +120,7 @@ class PassList:
 @functools.cache
 def _after_lowering() -> set[str]:
     """The passes that need the normal form."""
-    pipelines = ([step.name for step in make()] for make in PIPELINES.values())
+    pipelines = ([step.name for step in make()] for make in (to_cpu, to_gpu))
     return {name for names in pipelines for name in names[names.index(ToLinalg.name) + 1 :]}
 
 

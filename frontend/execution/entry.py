@@ -87,6 +87,8 @@ class Entry:
         self.prologue, self.in_python = [], "routine.finish(frames[-1])"
         if not self.place:
             self.prologue, self.in_python = list(generate.default_lines(example)), generate.plain_call(routine.code)
+            if routine.session.stopwatches is not None:
+                self.in_python = self.in_python.replace("fn", "routine.timing(fn)", 1)
             self.function.__defaults__ = (_OMITTED,) * len(example.__defaults__ or ())
             self.function.__kwdefaults__ = dict.fromkeys(example.__kwdefaults__ or (), _OMITTED)
         names = {"OMITTED": _OMITTED, "MISS": _MISS, "Paused": Paused, "miss": self._miss, "routine": routine}
@@ -151,7 +153,7 @@ class Entry:
         while self._is_quiet() and not sys.is_finalizing():
             with Compiling.lock:
                 if seen == self.count:
-                    version = None if Compiling.is_capturing else self._add_version(function, state)
+                    version = None if Compiling.is_capturing else session.timing(self._add_version)(function, state)
                     break
                 # Another thread has compiled meanwhile.
                 seen, sources = self.count, [each.source for each in self.versions]

@@ -12,6 +12,7 @@ from ..bytecodes.paused import Paused
 from ..bytecodes.program import Loop, Program, program_of
 from ..bytecodes.stack_iterators import private_slots
 from ..module import Module
+from ..stopwatch import F
 from . import generate
 from .entry import Entry
 from .race import Race
@@ -88,13 +89,15 @@ class Routine:
 
     def _range(self, start: int, ends: frozenset[int] = frozenset(), throws: bool = False) -> "BytecodeRange":
         if (key := (start, ends, throws)) not in self._ranges:
-            from ..bytecodes.native import BytecodeRange
-            from ..tracing import UNBOUND
-
-            program = self.program
-            stops = [end for end in ends if end in program.depths and program.is_steppable]
-            self._ranges[key] = BytecodeRange(program, start, stops, UNBOUND, throws)
+            self._ranges[key] = self.session.timing(self._new_range)(start, ends, throws)
         return self._ranges[key]
+
+    def _new_range(self, start: int, ends: frozenset[int], throws: bool) -> "BytecodeRange":
+        from ..bytecodes.native import BytecodeRange
+        from ..tracing import UNBOUND
+
+        stops = [end for end in ends if end in self.program.depths and self.program.is_steppable]
+        return BytecodeRange(self.program, start, stops, UNBOUND, throws)
 
     def stop_for(self, segment: "Segment") -> Stop:
         program, place, hint = self.program, segment.place, segment.stop
@@ -150,7 +153,10 @@ class Routine:
 
     def finish(self, frame: Paused) -> Any:
         """Run the rest of the function as plain Python."""
-        return self._range(frame.place)(frame, [])
+        return self.timing(self._range(frame.place))(frame, [])
+
+    def timing(self, function: F) -> F:
+        return self.session.timing(function, self.site, f"{self.code.co_qualname} runs as plain Python")
 
     def advance(self, frames: list[Paused], errors: list[BaseException]) -> Any:
         """Run the innermost frame in Python up to where its stop ends, and then the graph that begins there.
@@ -164,7 +170,7 @@ class Routine:
         start, is_callee = time.perf_counter(), stop.callee is not None
         if stop.needs_python or errors:
             lap = self._plain_lap(stop, frames) if self._races and not errors else None
-            result = lap(frame, errors) if lap else self._run_in_python(frame, errors)
+            result = self.session.timing(lap or self._run_in_python, stop.site, stop.reason)(frame, errors)
             if stop.is_deferral:
                 self._earn(stop, time.perf_counter() - start)
             if frame.state is None:

@@ -12,6 +12,7 @@ from ..dispatch import DEVICES
 from ..errors import GraphBreakError, StepwellWarning
 from ..log import log
 from ..options import Options
+from ..stopwatch import F, Stopwatch
 from . import generate
 from .budget import CompileBudget
 from .entry import Entry
@@ -43,6 +44,8 @@ class Session:
         # See `controls.beyond_numpy`.
         self.runs_in_numpy = True
         self.warning = ""
+        # Under `explain`, the time of each stretch of Python, by where and why it begins.
+        self.stopwatches: dict[tuple[Site, str], Stopwatch] | None = None
         self.before_reset: Callable[[], None] = lambda: None
         self.root = self._new_root()
         SESSIONS.add(self)
@@ -56,6 +59,12 @@ class Session:
             self._routines.setdefault(id(code), Routine(self, code))
         return self._routines[id(code)]
 
+    def timing(self, function: F, site: "Site | None" = None, reason: str = "") -> F:
+        """`function`, which is timed under `explain`. Without a `site`, its time is only left out of others'."""
+        if self.stopwatches is None:
+            return function
+        return (self.stopwatches.setdefault((site, reason), Stopwatch()) if site else Stopwatch()).timing(function)
+
     def regenerate(self, routine: Routine) -> None:
         for entry in (self.root, *routine.entries.values()):
             if entry.routine is routine:
@@ -68,6 +77,7 @@ class Session:
         self.breaks.clear()
         self.side_exits.clear()
         self.segments.clear()
+        self.stopwatches = self.stopwatches and {}
         self.warning = ""
         code = self.function.__code__
         self.root.start(self.routine(code), self.function, generate.parameter_count(code))

@@ -5,5 +5,5 @@ page                    assembles the page from `page.html`, `page.css` and `pag
 lowering, origins       rerun the passes, and track which source line each op comes from
 listings, excerpts      IR, assembly and source as text
 dataflow, picture       the drawing of a graph
-timing                  the time spent in each kernel
+timing, costs           time each kernel and fallback, and rank the parts of a call
 """

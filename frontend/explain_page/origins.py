@@ -29,14 +29,14 @@ class Origins:
         """Give each op a number of its own. Passes may have made several ops of one."""
         is_first = len(self.places) == 1
         for op in nested_ops(module.operation):
-            place = None if op.name == "func.func" else _place(op) if is_first else self.places[number_of(op)]
+            place = None if op.name == "func.func" else place_of(op) if is_first else self.places[number_of(op)]
             op.location = ir.Location.file(FILE, len(self.places), 0)
             self.places.append(place)
             for argument in (argument for block in blocks_of(op) for argument in block.arguments):
                 argument.set_location(op.location)
 
 
-def _place(op: ir.Operation) -> Place | None:
+def place_of(op: ir.Operation) -> Place | None:
     location = op.location
     while location.is_a_name():
         location = location.child_loc

@@ -52,7 +52,13 @@ function coloured(text, syntax) {
   return tag("span", {}, parts, text.slice(end));
 }
 
-const line = (attributes, label, text, syntax) => tag("div", attributes, tag("i", {}, label), coloured(text, syntax));
+const line = (attributes, label, text, syntax, ...first) =>
+  tag("div", attributes, first, tag("i", {}, label), coloured(text, syntax));
+
+const total = sum(report.costs.map((cost) => cost.seconds));
+const percent = (seconds) => (seconds < 0.005 * total ? "<1%" : `${Math.round((100 * seconds) / total)}%`);
+const lineShare = (seconds) =>
+  seconds ? tag("b", { style: `--share:${(100 * seconds) / total}%`, title: duration(seconds) }, percent(seconds)) : tag("b", {});
 
 function showSource() {
   const keys = new Map(report.places.map((place, key) => [JSON.stringify(place), key]));
@@ -66,7 +72,8 @@ function showSource() {
     const hasOps = place >= 0 && compiled.has(place);
     const mark = findings[0]?.kind ?? (hasOps ? "compiled" : "");
     const clickable = hasOps ? { ...placed(place), tabindex: 0, role: "button" } : {};
-    return [line({ class: `line ${mark}`, ...clickable }, String(number), text, "python"), findings.map(note)];
+    const share = total > 0 && lineShare(report.lineSeconds[place]);
+    return [line({ class: `line ${mark}`, ...clickable }, String(number), text, "python", share), findings.map(note)];
   };
   const excerpt = ({ file, first, lines }) => [
     tag("div", { class: "file" }, `${file}:${first}`),
@@ -169,34 +176,36 @@ function passesView() {
     tag("div", { class: "step" }, about, listing(step, steps[state.step - 1])));
 }
 
-function timeTable(id, heading, rows, mark) {
+function timeTable(id, heading, rows) {
   const most = Math.max(...rows.map((row) => row.seconds ?? 0)) || 1;
-  const row = ({ cells, seconds, places = [] }) =>
+  const row = ({ cells, seconds, places = [], kind = "" }) =>
     tag("tr", { class: places.includes(state.place) ? "lit" : "" }, cells.map((cell) => tag("td", {}, cell)),
       tag("td", { class: "number" }, duration(seconds)),
-      tag("td", { class: `share ${mark}` }, tag("div", { style: `width:${(100 * seconds) / most}%` })));
+      tag("td", { class: `share ${kind}` }, tag("div", { style: `width:${(100 * seconds) / most}%` })));
   const names = heading.map((name) => tag("th", {}, name));
   return tag("table", { id }, tag("tr", {}, names, tag("th", { class: "number" }, "Time"), tag("th", {})), rows.map(row));
 }
 
 function timeView() {
-  const { kernels, steps, calls, seconds } = graph();
+  const { steps, calls } = graph();
   const lines = (places) => places.map((place) => report.places[place][1]).sort((a, b) => a - b).join(", ");
   const some = (ops) => ops.slice(0, 8).join(", ") + (ops.length > 8 ? ` and ${ops.length - 8} more` : "");
-  const rows = kernels.map((each, k) => ({
+  const detail = ({ kernel, detail }) => {
+    const shown = kernel && report.graphs[kernel[0]].kernels[kernel[1]];
+    return shown ? `${detail}, ${shown.kind}: ${some(shown.ops)}` : detail;
+  };
+  const rows = report.costs.map((each) => ({
     ...each,
-    cells: [`Kernel ${k + 1}`, `${each.kind}: ${some(each.ops)}`, lines(each.places), each.runs?.toLocaleString("en") ?? ""],
+    cells: [each.name, detail(each), lines(each.places), each.runs.toLocaleString("en"), percent(each.seconds)],
   }));
-  const rest = Math.max(0, seconds - sum(kernels.map((each) => each.seconds)));
-  if (calls) rows.push({ cells: ["The rest", "the launch, scalar code and fallbacks", "", ""], seconds: rest });
   const passes = steps.filter((step) => step.seconds !== null).map((step) => ({ seconds: step.seconds, cells: [step.name, step.stage] }));
   return tag("div", { class: "padded" },
     tag("h2", {}, "Running"),
-    tag("p", {}, calls === null ? "Only kernels of the CPU backend are timed." : `${duration(seconds)} in ${counted(calls, "call")}.`),
-    timeTable("kernel-times", ["", "Ops", "Lines", "Runs"], rows, "compiled"),
+    tag("p", {}, `${duration(total)} in all calls, without compiling.`, calls === null && " Only graphs of the CPU backend are timed."),
+    timeTable("kernel-times", ["", "What", "Lines", "Runs", "Share"], rows),
     tag("h2", {}, "Compiling"),
     tag("p", {}, `${duration(sum(passes.map((step) => step.seconds)))} for all passes, when they were run for this page.`),
-    timeTable("pass-times", ["Pass", "Stage"], passes, ""));
+    timeTable("pass-times", ["Pass", "Stage"], passes));
 }
 
 function guardsView() {

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..tracing import CapturedGraph
 from . import listings
+from .costs import by_line, ranked
 from .excerpts import excerpts
 from .lowering import Lowering, StepResult
 from .origins import Place
@@ -53,7 +54,19 @@ def contents(title: str, reports: Sequence[Report]) -> dict[str, Any]:
                 key = places.key((each.site.filename, each.site.line))
                 findings.append({"kind": kind, "place": key, "reason": each.reason, "hint": each.hint})
     shown = [{"name": name, "guards": guards, **_graph(graph, places)} for name, graph, guards in graphs[:MAX_GRAPHS]]
+    costs = ranked(cost for report in reports for cost in report.costs)
+    numbers = {id(graph): number for number, (_, graph, _) in enumerate(graphs[:MAX_GRAPHS])}
+    parts = [
+        {
+            **cost._asdict(),
+            "places": list(map(places.key, cost.places)),
+            "kernel": cost.kernel and cost.kernel[0] in numbers and [numbers[cost.kernel[0]], cost.kernel[1]],
+        }
+        for cost in costs
+    ]
     return {
+        "costs": parts,
+        "lineSeconds": {places.key(place): seconds for place, seconds in by_line(costs).items()},
         "title": title,
         "graphs": shown,
         "graphCount": len(graphs),
@@ -83,8 +96,8 @@ def _graph(graph: CapturedGraph, places: _Places) -> dict[str, Any]:
     ]
     return {
         "inputs": graph.inputs,
-        "calls": profile and profile.calls,
-        "seconds": profile and profile.seconds,
+        "calls": profile and profile.launch.runs,
+        "seconds": profile and profile.launch.whole_seconds,
         "picture": drawn,
         "kernels": kernels,
         "steps": [_step(*pair, keys) for pair in zip([None, *lowering.results], lowering.results, strict=False)],

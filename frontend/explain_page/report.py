@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..execution.stats import describe
+from .costs import Cost
 
 if TYPE_CHECKING:
     from ..tracing import CapturedGraph, Site
@@ -46,7 +47,7 @@ class Finding(NamedTuple):
 @dataclass(repr=False)
 class Report:
     """`guards` has the conditions under which each graph is used. `warning` says why the function has become plain
-    Python, if it has. `definition` is the file and line where the user's function begins."""
+    Python, if it has. `definition` is the file and line where the user's function begins. `costs` are ranked."""
 
     name: str
     graphs: "list[CapturedGraph]"
@@ -55,3 +56,4 @@ class Report:
     fallbacks: list[Finding]
     warning: str
     definition: tuple[str, int] | None
+    costs: list[Cost]

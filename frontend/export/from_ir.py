@@ -84,6 +84,8 @@ def _require_self_contained(module: ir.Module, function: ir.Operation) -> None:
         raise IRError.at(op, "calls Python, which a saved program cannot")
     for call in find(module.operation, {"func.call"}):
         callee = ir.SymbolTable(module.operation)[name := call.attributes["callee"].value].operation
+        if callee == function:
+            raise IRError.at(call, "is recursive, and cannot be inlined")
         if not blocks_of(callee) and not name.startswith("stepwell_") and name not in IMPORTS:
             raise IRError.at(call, f"calls '{name}', which has no body")
     for value in terminator_of(body_of(function)).operands:

@@ -72,7 +72,9 @@ class ExportedProgram:
     def _program(self) -> Program:
         find_target().require_runs_here()
         compiled = self._compiled_for("")
-        native = self._launch.bind(artifact.mapped(compiled), compiled.symbol, self.backend, weights=len(self.weights))
+        native = self._launch.bind(
+            artifact.mapped(compiled, self.name), compiled.symbol, self.backend, weights=len(self.weights)
+        )
 
         def launch(*inputs: Any) -> tuple[Any, ...]:
             try:

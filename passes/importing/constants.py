@@ -26,8 +26,7 @@ def _constant(t: Translator, op: ir.Operation) -> Term:
 
 @rule("ub.poison")
 def _poison(t: Translator, op: ir.Operation) -> Term:
-    require(not isinstance(op.result.type, ir.ShapedType) or op.result.type.has_static_shape, "needs static sizes")
-    return full(declared_shape(op.result.type), 0, dtype_of(op.result.type))
+    return full([max(size, 0) for size in declared_shape(op.result.type)], 0, dtype_of(op.result.type))
 
 
 def constant(attribute: ir.Attribute, type_: ir.Type) -> Term:

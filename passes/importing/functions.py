@@ -109,12 +109,12 @@ def translate(module: ir.Module, foreign: list[ir.Operation], sites: Iterator[in
             name, is_ours = function.attributes["sym_name"].value, sites is None or _is_ours(function)
             try:
                 with ir.InsertionPoint(function), function.location:
-                    _translate(Translator(symbols, sites), symbols[name], is_ours or not is_public(function))
+                    made = _translate(Translator(symbols, sites), symbols[name], is_ours or not is_public(function))
             except RuleError as error:
                 raise IRError.at(function, str(error)) from None
             except IRError as error:
                 raise _at_users_op(module, error) from None
-            function.erase()
+            _adopt(function, made)
     for function in foreign:
         function.erase()
     used = {
@@ -133,6 +133,19 @@ def translate(module: ir.Module, foreign: list[ir.Operation], sites: Iterator[in
             op.erase()
 
 
+def _adopt(function: ir.Operation, made: ir.Operation) -> None:
+    """Makes `function` what `made` is. Callers may hold on to the op."""
+    body = body_of(made)
+    for block in blocks_of(function):
+        block.append_to(made.regions[0])
+    body.append_to(function.regions[0])
+    for key in [key for key in function.attributes if key not in made.attributes]:
+        del function.attributes[key]
+    for key in made.attributes:
+        function.attributes[key] = made.attributes[key]
+    made.erase()
+
+
 def _is_called(module: ir.Module, function: ir.Operation, foreign: list[ir.Operation]) -> bool:
     calls = (call for each in functions(module) if each not in foreign for call in find(each, ["func.call"]))
     return any(call.attributes["callee"].value == function.attributes["sym_name"].value for call in calls)
@@ -148,7 +161,7 @@ def _at_users_op(module: ir.Module, error: IRError) -> IRError:
     return IRError((location, f"'{written[0]}' op becomes a '{name}' op, which {reason}"))
 
 
-def _translate(t: Translator, old: ir.Operation, has_flat_buffers: bool) -> None:
+def _translate(t: Translator, old: ir.Operation, has_flat_buffers: bool) -> ir.Operation:
     require(len(blocks_of(old)) == 1, "has control flow that is not structured")
     name = old.attributes["sym_name"].value
     marks = {key: old.attributes[key] for key in old.attributes if key.startswith(_OUR_PREFIXES)}
@@ -172,6 +185,7 @@ def _translate(t: Translator, old: ir.Operation, has_flat_buffers: bool) -> None
     if any(attributes):
         attributes += [{}] * (len(block.arguments) - len(attributes))
         function.attributes["arg_attrs"] = emit.attribute([ir.DictAttr.get(each) for each in attributes])
+    return function
 
 
 def _is_flat(type_: ir.Type) -> bool:

@@ -1,7 +1,7 @@
 """Maps object code into this process, without LLVM or a linker.
 
 Start at `CodeObject`, here. `elf.py` parses the object, `relocations.py` has each architecture's relocations, and
-`imports.py` lists the C functions that the code may call.
+`imports.py` lists the C functions that the code may call. `perf_map.py` names the code for `perf`.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ import os
 import struct
 import sys
 
+from . import perf_map
 from .elf import ABSOLUTE, ALLOCATED, EXECUTABLE, UNDEFINED, WRITABLE, ElfObject, LoadError, Symbol
 from .imports import import_address, process
 from .relocations import ARCHITECTURES, STUB_BYTES, Architecture
@@ -24,16 +25,16 @@ _leak = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi
 
 
 class CodeObject:
-    """A loaded object. Its addresses are valid only while this Python object is alive."""
+    """A loaded object. Its addresses are valid only while this Python object is alive. `perf` shows it by `label`."""
 
-    def __init__(self, object_bytes: bytes) -> None:
+    def __init__(self, object_bytes: bytes, label: str = "runtime") -> None:
         machine = os.uname().machine
         try:
             elf = ElfObject(object_bytes)
             architecture = ARCHITECTURES.get(machine)
             if architecture is None or architecture.elf_machine != elf.machine:
                 raise LoadError(f"the object was not compiled for {machine}")
-            self._load(elf, architecture)
+            self._load(elf, architecture, label)
         except (struct.error, LookupError, ValueError, OverflowError) as error:
             raise LoadError(f"malformed object code: {error}") from error
 
@@ -50,7 +51,7 @@ class CodeObject:
             raise LoadError(f"the object does not export {symbol!r}")
         return self._exports[symbol]
 
-    def _load(self, elf: ElfObject, architecture: Architecture) -> None:
+    def _load(self, elf: ElfObject, architecture: Architecture, label: str) -> None:
         # Each symbol has room for a stub at the start of the image.
         offsets, ends = _lay_out(elf, STUB_BYTES * len(elf.symbols))
         self._memory = memory = mmap.mmap(-1, ends[-1], flags=mmap.MAP_PRIVATE)
@@ -77,6 +78,11 @@ class CodeObject:
             rule.field.pack_into(memory, place, rule.patch(old, target + addend, base + place))
 
         self._exports = {s.name: locate(s) for s in elf.symbols if s.is_global and s.section != UNDEFINED}
+        if perf_map.is_wanted():
+            code = (
+                s for s in elf.symbols if s.size and s.section in offsets and elf.sections[s.section].flags & EXECUTABLE
+            )
+            perf_map.add((locate(s), s.size, f"stepwell::{label}::{s.name.removeprefix('stepwell_')}") for s in code)
         # Linux makes the instruction cache coherent when a page first becomes executable.
         for start, end, protection in zip([0, *ends], ends, _PROTECTIONS.values(), strict=False):
             if end > start and process.mprotect(

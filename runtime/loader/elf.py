@@ -31,6 +31,7 @@ class Symbol(NamedTuple):
     section: int
     value: int
     is_global: bool
+    size: int
 
 
 class Relocation(NamedTuple):
@@ -56,8 +57,8 @@ class ElfObject:
             if section.kind == SYMBOL_TABLE:
                 names = self.contents(self.sections[section.link])
                 self.symbols = [
-                    Symbol(names[name : names.index(0, name)].decode(), home, value, info >> 4 != 0)
-                    for name, info, home, value in struct.iter_unpack("<IBxHQ8x", self.contents(section))
+                    Symbol(names[name : names.index(0, name)].decode(), home, value, info >> 4 != 0, size)
+                    for name, info, home, value, size in struct.iter_unpack("<IBxHQQ", self.contents(section))
                 ]
             elif section.kind == RELOCATIONS and self.sections[section.info].flags & ALLOCATED:
                 entries = struct.iter_unpack("<QIIq", self.contents(section))

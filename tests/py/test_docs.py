@@ -9,6 +9,7 @@ from manual import ROOT, examples
 import stepwell as sw
 from examples import demo
 from scripts import generate_reference
+from stepwell.dialects.registration import IRDL_FILE, irdl_definition
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 # Their examples need files or a cluster, and have tests of their own.
@@ -50,6 +51,17 @@ def test_the_walkthrough_shows_real_ir(stage, monkeypatch):
 @pytest.mark.parametrize("name", generate_reference.PAGES)
 def test_reference_page_is_current(name):
     assert (generate_reference.DOCS / name).read_text() == generate_reference.PAGES[name](), "run `make docs`"
+
+
+def test_the_irdl_file_is_current():
+    assert IRDL_FILE.read_text() == irdl_definition(), "run `make docs`"
+
+
+def test_the_primitive_in_the_tutorial_is_in_the_source():
+    for path, code in re.findall(r"```py\n# (\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL) or [
+        ("", "")
+    ]:
+        assert all(line in (ROOT / path).read_text() for line in code.splitlines() if line.strip() != "..."), path
 
 
 @pytest.mark.parametrize("function", [np.linalg.eigvals, np.linalg.norm, np.fft.fft, np.fft.fftshift, np.i0, np.exp])

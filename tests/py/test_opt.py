@@ -1,12 +1,14 @@
 import os
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from mlir import ir
 
 from stepwell.dialects import IRError
 from stepwell.passes import base
+from stepwell.passes.sw.simplify import Simplify
 from stepwell.passes.walk import find
 from stepwell.tools import opt, steps
 
@@ -181,3 +183,27 @@ def test_crlf_a_byte_order_mark_and_a_foreign_name(run):
     status, output, errors = run("--split-input-file", text=text, path="größe 图.mlir")
     assert (status, output) == (1, run()[1] + "// -----\n")
     assert errors.startswith("größe 图.mlir:8:8: error: 'sw.neg'")
+
+
+def test_a_plugins_exception_shows_its_traceback(run):
+    errors = run("--test-fail=how=raise")[2]
+    assert "Traceback" in errors and 'raise KeyError("lost")' in errors and "driver.py" not in errors
+
+
+def test_damage_by_a_pass_of_ours_is_not_blamed_on_the_input(run, monkeypatch):
+    monkeypatch.setattr(
+        Simplify, "run", lambda _, module: find(module.operation, {"sw.neg"})[0].result.set_type(ir.F64Type.get())
+    )
+    status, _, errors = run("--sw-simplify")
+    assert (
+        status == 1 and errors.startswith("in.mlir: error: internal error") and "sw-simplify left invalid IR" in errors
+    )
+    assert errors.count("\n") == 1
+
+
+def test_a_reproducer_survives_an_abort(run):
+    assert (
+        "a reproducer is in" in run("--cse", "--test-fail=how=abort", "--mlir-pass-pipeline-crash-reproducer=r.mlir")[2]
+    )
+    assert 'pipeline: "builtin.module(cse,test-fail{how=abort})"' in (saved := Path("r.mlir").read_text())
+    assert "Assertion `x' failed" in run("--run-reproducer", text=saved)[2]

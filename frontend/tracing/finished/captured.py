@@ -121,7 +121,7 @@ class CapturedGraph:
         """The object code, ready to be called."""
         self.prepare_to_run()
         contents, self.is_from_disk = self.object_code()
-        return CodeObject(contents)
+        return CodeObject(contents, self.name)
 
     @staticmethod
     def prepare_to_run() -> None:

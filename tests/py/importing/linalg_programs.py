@@ -1,5 +1,6 @@
 """Generates functions of linalg, tensor and scf ops. Floats hold small integers, so any order of a sum is exact."""
 
+import contextlib
 import math
 import random
 from typing import NamedTuple
@@ -441,7 +442,9 @@ def program(seed):
     generator = Generator(seed)
     text = rewritten = generator.function()
     if generator.chance(0.3):
-        rewritten = mlir_opt(text, f"--pass-pipeline=builtin.module({generator.random.choice(_REWRITES)})")
+        # Not every loop bound can be an affine one.
+        with contextlib.suppress(AssertionError):
+            rewritten = mlir_opt(text, f"--pass-pipeline=builtin.module({generator.random.choice(_REWRITES)})")
     elif "matmul" in text or "hwcf" in text:
         kind, sizes = generator.random.choice([("for", [2, 4, 3]), ("for", [8, 16]), ("forall", [4, 5])])
         loops = len(sizes) if kind == "for" else 1

@@ -12,7 +12,7 @@ from stepwell.frontend.export.from_ir import program_from_ir
 from stepwell.passes.target import find_target
 
 MLIR = Path(sysconfig.get_path("platlib"), "mlir")
-DTYPES = {"i1": np.dtype(bool), "bf16": np.dtype(ml_dtypes.bfloat16)}
+DTYPES = {"bf16": np.dtype(ml_dtypes.bfloat16)}
 DTYPES |= {
     f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "if" for size in (1, 2, 4, 8) if (kind, size) != ("f", 1)
 }
@@ -21,7 +21,7 @@ BUFFERIZE = "one-shot-bufferize{bufferize-function-boundaries allow-return-alloc
 _TO_LLVM = (
     f"convert-elementwise-to-linalg,{BUFFERIZE}}},convert-bufferization-to-memref,convert-linalg-to-loops,"
     "func.func(scf-forall-to-for),expand-strided-metadata,lower-affine,convert-math-to-funcs,"
-    "func.func(math-expand-ops{ops=clampf,rsqrt}),convert-scf-to-cf,convert-math-to-libm,convert-math-to-llvm,"
+    "func.func(math-expand-ops{ops=rsqrt}),convert-scf-to-cf,convert-math-to-llvm,convert-math-to-libm,"
     "convert-to-llvm,reconcile-unrealized-casts"
 )
 
@@ -44,8 +44,7 @@ def _main(name, signature, arguments):
     lines = []
     for k, (array, type_) in enumerate(zip(arguments, inputs, strict=True)):
         own = tensor(array.shape, NAMES[array.dtype])
-        is_text = array.dtype == bool or not array.size
-        elements = str(array.tolist()).lower() * bool(array.size) if is_text else f'"0x{array.tobytes().hex()}"'
+        elements = f'"0x{array.tobytes().hex()}"'
         lines += [f"%c{k} = arith.constant dense<{elements}> : {own}", f"%a{k} = tensor.cast %c{k} : {own} to {type_}"]
     operands = ", ".join(f"%a{k}" for k in range(len(inputs)))
     lines.append(f"%r:{len(results)} = func.call @{name}({operands}) : ({', '.join(inputs)}) -> ({', '.join(results)})")

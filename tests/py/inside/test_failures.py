@@ -45,7 +45,7 @@ class TripLinalg(Pass):
     def run(self, module):
         [op] = find(module.operation, ["sw.add"])
         with ir.InsertionPoint.after(op):
-            emit.create("tensor.rank", [op.result], [emit.index()])
+            emit.create("tensor.cast", [op.result], [ir.Type.parse("tensor<*xf64>")])
 
 @dataclass(frozen=True)
 class TripLLVM(Pass):
@@ -76,7 +76,7 @@ def faulty(tmp_path, monkeypatch):
     [
         (lambda faulty: faulty.Raise("two `words`", (1, 2)), "raise", "KeyError: 'two `words` (1, 2)'"),
         (lambda faulty: faulty.Corrupt(), "corrupt", "has unknown attribute 'junk'"),
-        (lambda faulty: faulty.TripLinalg(), "sw-to-linalg", "cannot take the tensors of sw ops"),
+        (lambda faulty: faulty.TripLinalg(), "sw-normalize", "which Stepwell does not support"),
         (lambda faulty: faulty.TripLLVM(), "code generation", "must be lowered to the llvm dialect"),
     ],
 )

@@ -1,9 +1,10 @@
 """The tutorials run as they are written."""
 
+import re
 from pathlib import Path
 
 import numpy as np
-from manual import examples
+from manual import ROOT, examples
 from promise import assert_same
 
 from stepwell.frontend.numpy_ops import table
@@ -19,6 +20,12 @@ def test_extending(shell, monkeypatch):
     [command] = examples("docs/extending.md", "sh")
     done = shell(command)
     assert done.returncode == 0 and "sw.mul" in done.stdout and "sw.div" not in done.stdout
+    Path("tests").mkdir()
+    for name, text in re.findall(
+        r'```\w+ title="(.*?)"\n(.*?)```', (ROOT / "docs/extending.md").read_text(), re.DOTALL
+    ):
+        Path(name).write_text(text)
+    assert re.search(r"Passed: 1 ", shell("lit -v tests").stdout)
 
 
 def test_explain():

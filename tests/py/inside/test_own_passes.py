@@ -96,10 +96,13 @@ def test_a_plugin_in_a_package(plugin, shell):
     ("plugin", "message"),
     [("absent.py", "FileNotFoundError"), ("absent", "No module named 'absent'"), ("broken.py", "ZeroDivisionError")],
 )
-def test_a_plugin_that_does_not_load_is_one_line(plugin, message, capfd):
+def test_a_plugin_that_does_not_load_shows_only_its_own_frames(plugin, message, capfd):
     from stepwell.tools import opt
 
     Path("broken.py").write_text("1 / 0")
     assert opt.main([f"--load-pass-plugin={plugin}", "--list-passes"]) == 1
-    [line] = capfd.readouterr().err.splitlines()
+    line, *trace = capfd.readouterr().err.splitlines()
+    assert [each.rpartition("/")[2] for each in trace if "File" in each] == ['broken.py", line 1, in <module>'] * (
+        plugin == "broken.py"
+    )
     assert line.startswith(f"stepwell-opt: error: cannot load the plugin '{plugin}'") and message in line

@@ -83,6 +83,9 @@ def test_a_click_follows_a_line_down(browser, explanation):
 
     click(browser, "tabs", "Time")
     assert "sqrt" in texts(browser, "#kernel-times .lit")[0] and "sw-fuse" in texts(browser, "#pass-times td")
+    assert "Fallback" in texts(browser, "#kernel-times td") and texts(browser, "#source .fallback.line > b")[
+        0
+    ].endswith("%")
     click(browser, "tabs", "Graph")
     click(browser, "source", "np.floor")
     assert texts(browser, ".node.lit") == ["floorf64[64]", "return"], "the page goes to the second graph"

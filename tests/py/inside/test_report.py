@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,36 @@ def test_each_line_of_one_fused_kernel_is_followed_to_the_assembly():
     assert ["linalg.generic", -3] in by_name["sw-fuse"]["ops"] and by_name["sw-fuse"]["changes"]
     assert by_name["sw-expand-sort"]["ops"] == by_name["sw-expand-sort"]["changes"] == []
     assert all(step["seconds"] > 0 for step in graph["steps"][1:])
+
+
+def waits(x, flat):
+    for _ in range(3):
+        x[:4] = np.linalg.eigvals(flat).real.max()
+    time.sleep(0.05)
+    return np.sqrt(x)
+
+
+def test_each_fallback_and_stretch_of_python_has_its_own_time(capsys):
+    explanation = sw.explain(waits, X.copy(), np.random.default_rng(0).random((250, 250)))
+    costs, first = explanation.costs, waits.__code__.co_firstlineno
+    assert [cost.seconds for cost in costs] == sorted((cost.seconds for cost in costs), reverse=True)
+    [fallback], [python] = ([cost for cost in costs if words in cost.detail] for words in ("runs in NumPy", "sleep"))
+    assert (fallback.runs, list(fallback.places)) == (3, [(__file__, first + 2)]) and "eigvals" in fallback.detail
+    assert (python.runs, list(python.places)) == (1, [(__file__, first + 3)]) and python.seconds >= 0.05
+    assert sum(cost.seconds for cost in costs if cost.kind == "compiled") < fallback.seconds / 2, "nor compiling"
+    assert re.search(r"% +test_report.py:\d+ +time.sleep\(0.05\)", capsys.readouterr().out)
+    report = data_of(explanation.html())
+    assert report["lineSeconds"][str(report["places"].index([__file__, first + 3]))] == python.seconds
+
+
+def test_a_function_that_is_left_to_python_is_timed():
+    def pause(x):
+        time.sleep(0.02)
+        return x
+
+    with np.errstate(all="raise"):
+        [cost] = sw.explain(pause, X).costs
+    assert "plain Python" in cost.detail and cost.seconds >= 0.02
 
 
 def test_the_page_shows_the_ir_that_is_compiled():
@@ -113,7 +144,8 @@ def test_the_command_reports_what_ran_before_the_script_failed(script, capsys):
     output = Path("bericht ä.html").absolute()
     assert cli.main(["explain", name, "--html", output.name, "-n", "3", "--", "--html"]) == 1
     printed = capsys.readouterr()
-    assert printed.out == "['-n', '3', '--html']\ngröße: 1 graph, 1 graph break, 0 fallbacks\nwrote bericht ä.html\n"
+    assert printed.out.startswith("['-n', '3', '--html']\ngröße: 1 graph, 1 graph break, 0 fallbacks\n\nTime: ")
+    assert printed.out.endswith("\nwrote bericht ä.html\n")
     assert printed.err.endswith("LookupError: late\n") and "runpy" not in printed.err
     page = output.read_text(encoding="utf-8")
     [excerpt] = data_of(page)["excerpts"]
