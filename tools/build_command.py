@@ -57,7 +57,7 @@ def build(options: argparse.Namespace) -> None:
             send(str(error))
 
     try:
-        for message in isolated(work):
+        for message in list(isolated(work)):
             raise ExportError(message)
     except Crash as crash:
         raise ExportError(f"internal error while building {found['file']}: {crash}") from None

@@ -27,7 +27,13 @@ class Cost(NamedTuple):
 
 
 def ranked(costs: Iterable[Cost]) -> list[Cost]:
-    return sorted((cost for cost in costs if cost.runs), key=lambda cost: -cost.seconds)
+    """The longest first. The calls that one line makes from an unrolled loop, or from several graphs, are added up."""
+    merged: dict[object, Cost] = {}
+    for number, cost in enumerate(cost for cost in costs if cost.runs):
+        key = number if cost.kind == "compiled" else (cost.name, cost.detail, *cost.places)
+        runs, seconds = (merged[key].runs, merged[key].seconds) if key in merged else (0, 0)
+        merged[key] = cost._replace(runs=cost.runs + runs, seconds=cost.seconds + seconds)
+    return sorted(merged.values(), key=lambda cost: -cost.seconds)
 
 
 def by_line(costs: Iterable[Cost]) -> "dict[Place, float]":
@@ -61,7 +67,7 @@ def as_text(costs: Sequence[Cost]) -> str:
             figures = f"{cost.seconds / total:6.1%} {_duration(cost.seconds):>9} {cost.runs:>9,}x"
             yield f"{figures}  {cost.name:9} {cost.detail}  {_lines(cost.places)}".rstrip()
         if rest := costs[_MAX_PRINTED_ROWS:]:
-            yield f"{sum(cost.seconds for cost in rest) / total:6.1%} in {len(rest)} smaller parts"
+            yield f"{sum(cost.seconds for cost in rest) / total:6.1%} in the other parts"
         yield "\nBy line:"
         for place, seconds in sorted(by_line(costs).items(), key=lambda pair: -pair[1])[:_MAX_PRINTED_ROWS]:
             source = linecache.getline(*place).strip()[:_MAX_SOURCE_COLUMNS]

@@ -195,9 +195,8 @@ def test_damage_by_a_pass_of_ours_is_not_blamed_on_the_input(run, monkeypatch):
         Simplify, "run", lambda _, module: find(module.operation, {"sw.neg"})[0].result.set_type(ir.F64Type.get())
     )
     status, _, errors = run("--sw-simplify")
-    assert (
-        status == 1 and errors.startswith("in.mlir: error: internal error") and "sw-simplify left invalid IR" in errors
-    )
+    assert status == 1 and errors.startswith("in.mlir: error: internal error"), errors
+    assert "sw-simplify left invalid IR" in errors
     assert errors.count("\n") == 1
 
 
