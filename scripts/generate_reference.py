@@ -203,7 +203,6 @@ def required_forms() -> Iterator[str]:
         `stepwell.ordered`.""",
         "A result on tensors has each element written.",
         "Elements in memory are `i8`, `i16`, `i32`, `i64`, `f16`, `f32` or `f64`.",
-        "`sw-bufferize` needs each returned tensor to be the result of a `linalg.generic`, and returned only once.",
     )
     yield "### Buffers, after `sw-bufferize`"
     yield bullets(

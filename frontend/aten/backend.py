@@ -23,6 +23,7 @@ from ..log import log
 from ..options import Options
 from ..tracing import Site
 from ..tracing.layout import inverse
+from . import encoder_layer
 from .device_launcher import gpus_of
 from .freezing import frozen, untrackable_inputs
 from .overlapping_writes import has_refused_write
@@ -48,7 +49,10 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
 
 
 # Other operators are decomposed during translation. That keeps eager's strides, and a fallback stays one ATen call.
-_DECOMPOSITIONS = {aten.native_dropout.default: _dropout}
+_DECOMPOSITIONS = {
+    aten.native_dropout.default: _dropout,
+    aten._transformer_encoder_layer_fwd.default: encoder_layer.decomposed,
+}
 
 
 class _HandlerRaised(BackendCompilerFailed):

@@ -24,6 +24,7 @@ aten = torch.ops.aten
 
 # Weights whose writes cannot be tracked are compared with a copy on each call. That pays only while both fit in cache.
 _MAX_COMPARED_BYTES = 2 * 1024 * 1024
+_MIN_PACKED_ELEMENTS = 1 << 16
 # These can address storage outside their operand's own elements.
 _BY_STRIDES = {aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter}
 
@@ -118,9 +119,23 @@ def _constant_nodes(graph: fx.Graph, weights: Sequence[fx.Node]) -> dict[fx.Node
         is_operator = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
         is_pure = node.target is operator.getitem or (is_operator and not node.is_impure())
         has_fixed_shape = not (_is_tensor(node) and node.meta["val"]._has_symbolic_sizes_strides)
-        if is_pure and has_fixed_shape and node not in excluded and constant.keys() >= {*node.all_input_nodes}:
+        if (
+            is_pure
+            and has_fixed_shape
+            and not _widens_integers(node)
+            and node not in excluded
+            and constant.keys() >= {*node.all_input_nodes}
+        ):
             constant[node] = any(constant[source] for source in node.all_input_nodes)
     return constant
+
+
+def _widens_integers(node: fx.Node) -> bool:
+    """Quantised weights stay packed: reading them is what takes the time."""
+    sources = [each.meta["val"] for each in node.all_input_nodes if _is_tensor(each)]
+    if not _is_tensor(node) or node.meta["val"].itemsize == 1:
+        return False
+    return any(x.dtype in (torch.int8, torch.uint8) and x.numel() >= _MIN_PACKED_ELEMENTS for x in sources)
 
 
 def _prepack(graph: fx.Graph, constant: dict[fx.Node, bool], target: Target) -> None:

@@ -13,7 +13,7 @@ from ...passes.sw.inline_calls import InlineCalls
 from ...passes.sw.resolve_transforms import ResolveTransforms
 from ...passes.sw.simplify import Simplify
 from ...passes.target import find_target
-from ...passes.walk import functions
+from ...passes.walk import functions, is_public
 from ...runtime.artifact import Compiled
 from .. import caching
 from ..tracing.finished.ir_text import COMMON_NAME
@@ -30,7 +30,7 @@ def flattened(text: str) -> str:
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         verify(module)
-        [function] = [each for each in functions(module) if "sym_visibility" not in each.attributes]
+        [function] = filter(is_public, functions(module))
         flatten(module)
         function.attributes["sym_name"] = ir.StringAttr.get(COMMON_NAME)
         return str(module)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from ...dialects import PRIMITIVES, ArrayType, BufferType, IRError, RuleError
-from ...dialects.attributes import SIZES
+from ...dialects.attributes import KERNEL, SIZES
 from ...dialects.calls import PACK
 from ...dialects.primitive import require
 from ...dialects.types import DYNAMIC, INT64, element_type, from_mlir
@@ -51,7 +51,8 @@ def normalize_functions(module: ir.Module, may_translate: bool) -> None:
     """What cannot be repaired is translated to `sw`, and lowered again as far as it was. Scalar code is left alone."""
     broken = [each for each in functions(module) if not is_sw(each) and not _can_repair(each)]
     foreign = [each for each in broken if any(op.name.startswith(_STRUCTURED) for op in nested_ops(each))]
-    if foreign and not may_translate:
+    # A kernel's signature must stay as its launcher has it.
+    if foreign and (not may_translate or any(KERNEL in op.attributes for op in ops_in(module.body))):
         raise IRError(*(fault for each in foreign for fault in faults(each)))
     if foreign:
         ops = nested_ops(module.operation)

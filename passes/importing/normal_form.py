@@ -5,10 +5,11 @@ from mlir import ir
 from ...dialects import PRIMITIVES, IRError
 from ...dialects.calls import PACK
 from ...dialects.elementwise import TRANSCENDENTALS
+from ..analysis.aliasing import is_buffer
 from ..nests import expr as ex
-from ..nests.memories import memory_of
+from ..nests.memories import flat_type, memory_of
 from ..nests.reader import GENERIC, read_nest
-from ..walk import blocks_of, is_tensor, nested_ops, producer, users
+from ..walk import blocks_of, body_of, is_tensor, nested_ops, producer, users
 
 _ARITH = """
     constant select bitcast index_cast cmpi cmpf negf addf subf mulf divf remf maximumf minimumf addi subi muli divsi
@@ -28,7 +29,10 @@ _TAKE_TENSORS = frozenset(
 )
 _AROUND_NESTS = frozenset(
     (
-        *(f"memref.{name}" for name in ("alloc", "alloca", "cast", "reinterpret_cast", "view", "get_global")),
+        *(
+            f"memref.{name}"
+            for name in ("alloc", "alloca", "cast", "reinterpret_cast", "view", "get_global", "atomic_rmw", "prefetch")
+        ),
         *(f"scf.{name}" for name in ("for", "while", "if", "yield", "condition", "forall", "forall.in_parallel")),
         *("func.call", "func.constant", "memref.extract_aligned_pointer_as_index"),
     )
@@ -43,6 +47,11 @@ def faults(function: ir.Operation) -> list[tuple[ir.Location, str]]:
         if len(blocks_of(function)) > 1:
             raise IRError.at(function, "must have one block; write its control flow with scf")
         ops = nested_ops(function)[1:]
+        for argument in (each for each in body_of(function).arguments if is_buffer(each)):
+            if argument.type != flat_type(argument.type.element_type):
+                raise IRError(
+                    (argument.location, f"expected a tensor, a flat memref or a view of one, not {argument.type}")
+                )
         is_low_level = any(op.name.startswith(_LOW_LEVEL) for op in ops)
         with ex.rewriting():
             for op in (op for op in ops if op.name not in PRIMITIVES):
@@ -54,9 +63,7 @@ def faults(function: ir.Operation) -> list[tuple[ir.Location, str]]:
 
 def _verify(op: ir.Operation, is_low_level: bool) -> None:
     is_known = op.name in _IN_NESTS or op.name in _TAKE_TENSORS or op.name in _AROUND_NESTS
-    is_scalar_code = (
-        is_low_level and op.name.startswith((*_LOW_LEVEL, "arith.", "math.", "memref.")) and op.parent.name != GENERIC
-    )
+    is_scalar_code = is_low_level and op.name.startswith((*_LOW_LEVEL, "arith.", "math.")) and op.parent.name != GENERIC
     if not (is_known or is_scalar_code) or "roundingmode" in op.attributes or "unsignedCmp" in op.attributes:
         raise IRError.at(op, "is not in normal form; run sw-import first")
     for value in (*op.operands, *op.results):

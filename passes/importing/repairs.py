@@ -2,15 +2,16 @@
 
 from mlir import ir
 
+from ...dialects.attributes import ORDERED
 from .. import emit
 from ..analysis.aliasing import is_buffer
 from ..emit import Val
 from ..nests import expr as ex
 from ..nests import memories
 from ..nests.emitter import ScalarEmitter
+from ..nests.nest import identity
 from ..nests.reader import GENERIC
-from ..nests.writer import computed
-from ..walk import find, is_tensor, producer, redirect_uses, replace, uses_of
+from ..walk import body_of, find, is_constant, producer, redirect_uses, replace, terminator_of, users, uses_of
 
 
 def repair(function: ir.Operation) -> None:
@@ -68,20 +69,42 @@ def _branch(select: ir.Operation) -> None:
         replace(select, emit.if_else(condition, lambda: [a], lambda: [b], [a.type])[0].value)
 
 
-def _return_copies(terminator: ir.Operation) -> None:
-    """Each tensor that is returned gets a buffer of its own, which a nest must write."""
-    returned = list(terminator.operands)
-    for number, value in enumerate(returned):
-        source = getattr(producer(value), "name", "") if is_tensor(value) else "sw."
-        if not source.startswith("sw.") and (source != GENERIC or value in returned[:number]):
-            tensor = memories.memory_of(value)
-            assert tensor.shape is not None
-            terminator.operands[number] = computed(tensor.shape, ex.load(tensor, ex.dims(len(tensor.shape)))).value
+def _accumulate_again(generic: ir.Operation) -> None:
+    """A reduction of a constant has been folded to its accumulator, or to the constant."""
+    if ORDERED in generic.attributes or "reduction" not in str(generic.attributes["iterator_types"]):
+        return
+    end, first = terminator_of(body_of(generic)), generic.attributes["operandSegmentSizes"][0]
+    for number, result in enumerate(end.operands):
+        output, total = generic.operands[first + number], body_of(generic).arguments[first + number]
+        if result != total and not is_constant(result):
+            continue
+        candidates = [producer(output)] if generic.results else users(output)
+        fills = [op for op in candidates if op and op.name == "linalg.fill" and op.block == generic.block]
+        if not (fills := [fill for fill in fills if fill.is_before_in_block(generic)]):
+            continue
+        start = max(fills, key=lambda fill: sum(other.is_before_in_block(fill) for other in fills)).operands[0]
+        given, operand = ex.outer(start), start if result == total else result
+        for name in _IDEMPOTENT[given.is_float] + _ABSORBED[given.is_float]:
+            # A sum or a product folds to a constant only if that absorbs all else.
+            is_right = name in _IDEMPOTENT[given.is_float] or result == total or _absorbs(ex.outer(result))
+            if is_right and identity(name, given.type) is given:
+                with ir.InsertionPoint(end):
+                    end.operands[number] = emit.op(name, [total, operand]).value
+                break
 
 
+def _absorbs(constant: ex.Expr) -> bool:
+    return bool(constant.payload != constant.payload if constant.is_float else constant.payload == 0)
+
+
+_IDEMPOTENT = {
+    False: ("arith.ori", "arith.andi", "arith.maxsi", "arith.minsi"),
+    True: ("arith.maximumf", "arith.minimumf"),
+}
+_ABSORBED = {False: ("arith.muli",), True: ("arith.addf", "arith.mulf")}
 _REPAIRS = {
+    GENERIC: _accumulate_again,
     **dict.fromkeys(("memref.alloc", "memref.alloca", "memref.get_global", "memref.view"), _flatten),
     "linalg.fill": _unshare,
     "arith.select": _branch,
-    "func.return": _return_copies,
 }

@@ -4,16 +4,18 @@ If each output is elementwise or a reduction that may be reordered, it becomes w
 along which an output is written more than once become `scf.for` loops, around whole-tensor ops for the others.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mlir import ir
 
 from ...dialects.attributes import ORDERED
+from ..analysis.aliasing import is_buffer
 from ..folding import splat_scalar
 from ..sw.terms import Size, Term, apply, lift, product, repeat
 from ..sw.views import View
-from ..walk import body_of, is_tensor, is_used, nested_ops, ops_in, terminator_of
+from ..walk import body_of, is_tensor, is_used, nested_ops, ops_in, producer, terminator_of
 from .elementwise import widened
 from .reductions import accumulate, find_updates
 from .spaces import Field, Space, can_run_at_once, evaluate, is_linear, loops_in
@@ -56,7 +58,7 @@ class _Generic:
             if is_linear(expr) and not isinstance(expr, ir.AffineDimExpr):
                 self._require_inside(expr, size)
         self.windows = {k for expr, _ in axes if len(loops := loops_in(expr)) > 1 for k in loops}
-        self.is_vectorizable = ORDERED not in op.attributes and can_run_at_once(self.body)
+        self.is_vectorizable = ORDERED not in op.attributes and can_run_at_once(self.body) and not self._has_overlap()
         self.live = self._live_outputs()
 
     def _require_inside(self, expr: ir.AffineExpr, size: Size) -> None:
@@ -64,6 +66,17 @@ class _Generic:
         falling = {k for k in ends if evaluate(expr, {k: 1}) < evaluate(expr, {})}
         first, last = (evaluate(expr, {k: ends[k] for k in loops}) for loops in (falling, ends.keys() - falling))
         self.t.require_inside(size, first, last, are_equal(product(self.extents), 0))
+
+    def _has_overlap(self) -> bool:
+        """Whether an iteration may use an element of a memref that another one writes through a different operand."""
+        operands = [each for each in (*self.inputs, *self.outputs) if is_buffer(each.value)]
+        for output, other in itertools.product(self.outputs, operands):
+            if is_buffer(output.value) and other is not output and (other in self.outputs or is_used(other.argument)):
+                a, b = (self.t.view(each.value).buffer for each in (output, other))
+                is_same = (output.value, output.exprs) == (other.value, other.exprs) and not self._reduced_loops(output)
+                if not is_same and (a == b or not (_is_own_memory(a) and _is_own_memory(b))):
+                    return True
+        return False
 
     def _dependents(self, numbers: Sequence[int]) -> tuple[set[ir.Value], set[ir.Operation]]:
         """The values and ops of the body that depend on the old elements of these outputs."""
@@ -160,6 +173,12 @@ class _Generic:
 
         for_each_point({k: self.extents[k] for k in in_order}, point)
         return {n: Stored(view) for n, view in views.items()}
+
+
+def _is_own_memory(buffer: ir.Value) -> bool:
+    """Unlike a buffer that control flow has carried, an allocation or an argument is no other."""
+    op = producer(buffer)
+    return op.name == "sw.alloc" if op is not None else buffer.owner.owner.operation.name == "func.func"
 
 
 def _write(space: Space, view: View, output: _Operand, field: Field) -> None:

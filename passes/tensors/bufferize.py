@@ -22,7 +22,7 @@ from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr, Memory, Rewriter
 from ..nests.nest import Nest, Store, flat_access, identity
 from ..nests.reader import GENERIC, read_nest
-from ..nests.writer import write_nest
+from ..nests.writer import computed, write_nest
 from ..walk import is_tensor, producer
 from . import matmul_orientation
 from .buffer_reuse import BufferReuse, replace_buffer, reuse_call_outputs
@@ -47,6 +47,7 @@ class Bufferize(Pass):
         for function in walk.functions(module):
             if len(function.regions[0].blocks) > 1:
                 raise IRError.at(function, "must have one block; write its control flow with scf")
+            _return_copies(walk.terminator_of(walk.body_of(function)))
             reuse_call_outputs(walk.body_of(function))
             with ex.rewriting():
                 retyped = (bufferizer := _Bufferizer(module, function, self.transposes)).run()
@@ -61,6 +62,17 @@ class Bufferize(Pass):
             results = walk.terminator_of(block).operands
             walk.set_signature(function, block.arguments.types, [value.type for value in results])
             _update_argument_attributes(function, bufferizer.filled)
+
+
+def _return_copies(terminator: ir.Operation) -> None:
+    """Each tensor that is returned gets a buffer of its own, which a nest must write."""
+    returned = list(terminator.operands)
+    for number, value in enumerate(returned):
+        if is_tensor(value) and (getattr(producer(value), "name", "") != GENERIC or value in returned[:number]):
+            with ex.rewriting(), ir.InsertionPoint(terminator), terminator.location:
+                tensor = memories.memory_of(value)
+                assert tensor.shape is not None
+                terminator.operands[number] = computed(tensor.shape, ex.load(tensor, ex.dims(len(tensor.shape)))).value
 
 
 def _update_argument_attributes(function: ir.Operation, fresh: set[ir.Value]) -> None:
@@ -87,8 +99,6 @@ class _Bufferizer:
         """Returns each tensor argument with the buffer argument that replaces it."""
         tensors, terminator = list(filter(is_tensor, self.block.arguments)), walk.terminator_of(self.block)
         for value in filter(is_tensor, terminator.operands):
-            if (op := producer(value)) is None or op.name != GENERIC or memories.memory_of(value) in self.results:
-                raise IRError.at(terminator, "must return each tensor once, from a linalg.generic")
             self.results[memories.memory_of(value)] = self._new_argument(value)
         replacements = [(tensor, self._new_argument(tensor)) for tensor in tensors]
         self.returned = set(self.results)

@@ -66,7 +66,15 @@ def tables(x):
 
 
 def masks(x):
-    return x[x > 1].sum(), np.where(x > 0, x, 0).astype(np.float16), (x > 3).any(axis=1)
+    none = np.zeros(x.shape, int)
+    return (
+        (none * x.astype(int)).sum(axis=1),
+        (none & x.astype(int)).all(),
+        x - 0.0,
+        x[x > 1].sum(),
+        np.where(x > 0, x, 0).astype(np.float16),
+        (x > 3).any(axis=1),
+    )
 
 
 def borders(x):

@@ -1,20 +1,24 @@
 """Convolution of any rank, plain or transposed, and its gradients, as matmuls over sliding windows."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ....dialects.types import is_bfloat16
 from ....passes.analysis.polynomial import Size, product
 from ....passes.target import find_target
-from ...tracing import sizes
+from ...tracing import Array, sizes
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply
 from ..dtypes import as_stored, from_stored, widened
 from .operands import fitted, other_axes, spread
 from .table import Call, moves, rule
 from .windows import Windows, order_of
+
+# Each phase of a transposed convolution adds to the time of compiling.
+_MAX_PHASES = 16
 
 
 def _columns(windows: Value, rank: int, groups: Size) -> Value:
@@ -89,7 +93,35 @@ def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents
     per_group = sizes.floor_divide(outputs, groups)
     adjoint = weight.flipped(range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
     adjoint = adjoint.transpose([0, 2, 1, *range(3, adjoint.ndim)]).reshape([groups * inputs, per_group, *kernel])
+    numbers: list[Any] = [*extents, *kernel, *windows.stride, *windows.padding]
+    if (
+        all(isinstance(n, int) for n in numbers)
+        and {*windows.dilation} == {1}
+        and product(windows.stride) in range(2, _MAX_PHASES + 1)
+    ):
+        return _by_phase(x, adjoint, windows, groups, extents)
     return _convolved(x, adjoint, windows.reversed(extents), groups)
+
+
+def _by_phase(x: Value, adjoint: Value, windows: Windows, groups: Size, extents: Sequence[Any]) -> Value:
+    """The outputs that lie a stride apart use the same taps, so each such phase is a convolution of stride 1.
+
+    That multiplies none of the zeros which a transposed convolution has between its inputs.
+    """
+    shape, strides = [x.shape[0], adjoint.shape[0], *extents], cast(Sequence[int], windows.stride)
+    result = Array.of(Value.constant(0, x.dtype).broadcast_to(shape), order_of(x))
+    for phase in itertools.product(*map(range, strides)):
+        axes: list[tuple[Any, ...]] = list(zip(phase, strides, extents, windows.kernel, windows.padding, strict=True))
+        # As `reversed` has it, tap k of output i reads the input at (i + k - (kernel - 1 - padding)) / stride.
+        firsts = [(kernel - 1 - padding - start) % step for start, step, _, kernel, padding in axes]
+        taps = [len(range(first, kernel, step)) for first, (_, step, _, kernel, _) in zip(firsts, axes, strict=True)]
+        counts = [len(range(start, extent, step)) for start, step, extent, _, _ in axes]
+        if 0 not in taps and 0 not in counts:
+            before = [(kernel - 1 - padding - start) // step for start, step, _, kernel, padding in axes]
+            weight = adjoint.slice([*adjoint.shape[:2], *taps], [0, 0, *firsts], [1, 1, *strides])
+            part = _convolved(x, weight, Windows.of(counts, taps, 1, before), groups)
+            result.sliced(part.shape, [0, 0, *phase], [1, 1, *strides]).write_value(part)
+    return result.read_value()
 
 
 def _weight_gradient(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:

@@ -30,3 +30,13 @@ func.func @converted(%x: tensor<4xi32>) -> tensor<4xi32> {
   %r = tosa.cast %twice : (tensor<4xi48>) -> tensor<4xi32>
   return %r : tensor<4xi32>
 }
+
+// -----
+
+func.func @vectors(%x: memref<?xf32>) {
+  %zero = arith.constant 0 : index
+  %length = memref.dim %x, %zero : memref<?xf32>
+  // expected-error @+1 {{'vector.load' op is not supported by Stepwell}}
+  %first = vector.load %x[%zero] : memref<?xf32>, vector<4xf32>
+  return
+}

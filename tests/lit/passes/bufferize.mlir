@@ -56,8 +56,9 @@ func.func @table(%i: index) -> i32 {
 
 // -----
 
+// CHECK-LABEL: func.func @returns_its_argument
+// CHECK:       linalg.generic
 func.func @returns_its_argument(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{must return each tensor once, from a linalg.generic}}
   return %x : tensor<4xf32>
 }
 

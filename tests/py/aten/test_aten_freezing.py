@@ -63,3 +63,16 @@ def test_training_still_trains():
         assert_close(got, want)
         layer.weight.grad = got
         optimiser.step()
+
+
+def test_quantised_weights_are_not_widened(packings):
+    class Quantised(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.randint(-9, 9, (512, 256), dtype=torch.int8))
+
+        def forward(self, x):
+            return x @ self.weight.to(x.dtype).T
+
+    layer, x = Quantised(), torch.randint(-9, 9, (4, 256)).float()
+    assert torch.equal(frozen(layer)(x), layer(x)) and packings == []

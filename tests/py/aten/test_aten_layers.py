@@ -116,3 +116,36 @@ def test_twenty_steps_give_eagers_losses(build, batch, optimiser):
     got, want = losses(copy.deepcopy(model), native), losses(model, lambda function: function)
     assert_close(got, want)
     assert want[0][-1] < 0.8 * want[0][0]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "extra", "groups"),
+    [(4, 2, 1, 0, 1), (3, 2, 1, 1, 2), (1, 2, 0, 1, 1), ((2, 5), (3, 2), (0, 4), (2, 0), 1), (3, (1, 4), 2, (0, 3), 4)],
+)
+def test_transposed_convolutions_by_phase(kernel, stride, padding, extra, groups):
+    layer = torch.nn.ConvTranspose2d(4, 8, kernel, stride, padding, extra, groups).double()
+    agrees(layer, torch.randn(2, 4, 6, 7, dtype=torch.float64, requires_grad=True))
+    strided = torch.nn.Conv2d(4, 8, kernel, stride, padding, groups=groups).double()
+    agrees(strided, torch.randn(2, 4, 9, 11, dtype=torch.float64, requires_grad=True))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_an_optimiser_step_needs_no_fallback(kind):
+    weights = [torch.nn.Parameter(torch.linspace(-1, 1, 70)) for _ in range(2)]
+    optimisers = [kind([weight]) for weight in weights]
+    step = torch.compile(lambda: optimisers[0].step(), backend="stepwell", options={"fallback": False})
+    for _ in range(3):
+        weights[0].grad = weights[1].grad = torch.randn(70)
+        step()
+        optimisers[1].step()
+    torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize(("activation", "norm_first"), [("relu", False), ("gelu", True)])
+def test_the_encoder_layers_fast_path(activation, norm_first):
+    layer = torch.nn.TransformerEncoderLayer(16, 4, 24, activation=activation, norm_first=norm_first, batch_first=True)
+    x, padding = torch.randn(2, 9, 16), torch.arange(9).expand(2, 9) > 6
+    with torch.no_grad():
+        agrees(layer.eval(), x)
+        masked = torch.compile(layer, backend="stepwell")(x, src_key_padding_mask=padding)
+        torch.testing.assert_close(masked, layer(x, src_key_padding_mask=padding))

@@ -71,6 +71,19 @@ def test_memrefs_are_written_in_place(build):
         program(a, np.int64(9), a.ravel())
 
 
+def test_overlapping_operands_see_earlier_iterations(build):
+    program = build("""func.func @f(%x: memref<40xf32>) {
+      %low = memref.subview %x[0] [39] [1] : memref<40xf32> to memref<39xf32, strided<[1]>>
+      %high = memref.subview %x[1] [39] [1] : memref<40xf32> to memref<39xf32, strided<[1], offset: 1>>
+      linalg.add ins(%low, %high : memref<39xf32, strided<[1]>>, memref<39xf32, strided<[1], offset: 1>>)
+          outs(%high : memref<39xf32, strided<[1], offset: 1>>)
+      return
+    }""")
+    want = (x := floats(40)).cumsum()
+    program(x)
+    np.testing.assert_array_equal(x, want)
+
+
 def test_an_index_from_data_is_checked_only_where_it_is_used(build):
     program = build("""func.func @f(%table: tensor<5xf32>, %at: tensor<4xindex>) -> tensor<4xf32> {
       %zero = arith.constant 0 : index
