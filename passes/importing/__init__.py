@@ -3,7 +3,7 @@
 Start at `translator.py`, then `structured.py`. docs/upstream-ir.md says what is accepted.
 
     upstream       upstream's conversions, which leave fewer ops to translate
-    signatures     a function's arguments and results
+    functions      which functions are translated, and their arguments and results
     translator     what each upstream value has become, and run-time checks
     elementwise    `arith`, `math` and `index`
     structured     `linalg.generic`, with `spaces` for its iteration space and `reductions` for its accumulators
