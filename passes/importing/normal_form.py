@@ -1,15 +1,17 @@
 """Verifies the normal form, which docs/passes.md describes: the subset of upstream's dialects that our passes take."""
 
+import itertools
+
 from mlir import ir
 
 from ...dialects import PRIMITIVES, IRError
 from ...dialects.calls import PACK
 from ...dialects.elementwise import TRANSCENDENTALS
-from ..analysis.aliasing import is_buffer
+from ..analysis.aliasing import effects_of, is_buffer
 from ..nests import expr as ex
 from ..nests.memories import flat_type, memory_of
 from ..nests.reader import GENERIC, read_nest
-from ..walk import blocks_of, body_of, is_tensor, nested_ops, producer, users
+from ..walk import blocks_of, body_of, is_tensor, nested_ops, ops_in, producer, users
 
 _ARITH = """
     constant select bitcast index_cast cmpi cmpf negf addf subf mulf divf remf maximumf minimumf addi subi muli divsi
@@ -79,9 +81,19 @@ def _verify(op: ir.Operation, is_low_level: bool) -> None:
         ):
             memory_of(value)
     if op.name == GENERIC:
-        read_nest(op)
+        *fills, _ = read_nest(op).ops
+        if fills and not op.results and not {*fills} <= {*fills_before(op)}:
+            raise IRError.at(op, "must directly follow the linalg.fill of its result")
     elif op.name == "linalg.fill" and not _starts_a_reduction(op):
         raise IRError.at(op, "must start one reduction")
+
+
+def fills_before(generic: ir.Operation) -> list[ir.Operation]:
+    """The fills that nothing can have overwritten when the op begins, the latest first."""
+    ops = ops_in(generic.block)
+    earlier = reversed(ops[: ops.index(generic)])
+    harmless = itertools.takewhile(lambda op: op.name == "linalg.fill" or not effects_of(op).writes, earlier)
+    return [op for op in harmless if op.name == "linalg.fill"]
 
 
 def _verify_tensor(op: ir.Operation, tensor: ir.Value) -> None:

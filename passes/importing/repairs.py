@@ -11,7 +11,8 @@ from ..nests import memories
 from ..nests.emitter import ScalarEmitter
 from ..nests.nest import identity
 from ..nests.reader import GENERIC
-from ..walk import body_of, find, is_constant, producer, redirect_uses, replace, terminator_of, users, uses_of
+from ..walk import body_of, find, is_constant, producer, redirect_uses, replace, terminator_of, uses_of
+from .normal_form import fills_before
 
 
 def repair(function: ir.Operation) -> None:
@@ -78,11 +79,12 @@ def _accumulate_again(generic: ir.Operation) -> None:
         output, total = generic.operands[first + number], body_of(generic).arguments[first + number]
         if result != total and not is_constant(result):
             continue
-        candidates = [producer(output)] if generic.results else users(output)
-        fills = [op for op in candidates if op and op.name == "linalg.fill" and op.block == generic.block]
-        if not (fills := [fill for fill in fills if fill.is_before_in_block(generic)]):
+        fills = (
+            [producer(output)] if generic.results else [op for op in fills_before(generic) if op.operands[1] == output]
+        )
+        if (fill := next(iter(fills), None)) is None or fill.name != "linalg.fill":
             continue
-        start = max(fills, key=lambda fill: sum(other.is_before_in_block(fill) for other in fills)).operands[0]
+        start = fill.operands[0]
         given, operand = ex.outer(start), start if result == total else result
         for name in _IDEMPOTENT[given.is_float] + _ABSORBED[given.is_float]:
             # A sum or a product folds to a constant only if that absorbs all else.

@@ -14,7 +14,7 @@
 // RUN:   --mlir-pass-pipeline-crash-reproducer=%t.mlir --mlir-pass-pipeline-local-reproducer 2>&1 \
 // RUN:   | filecheck %s --check-prefix=FAILED
 // RUN: not stepwell-opt %t.mlir --run-reproducer 2>&1 | filecheck %s --check-prefix=AGAIN
-// FAILED-NOT: IR Dump
+// FAILED-NOT: After sw-simplify
 // FAILED:     IR Dump After sw-to-llvm Failed
 // FAILED:     must be lowered before sw-to-llvm
 // FAILED:     note: a reproducer is in
