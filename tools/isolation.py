@@ -55,4 +55,5 @@ def _child(work: Callable[[Callable[[Any], None]], None], sender: Connection, na
     try:
         work(sender.send)
     except Exception as error:
-        sender.send(error if isinstance(error, Crash) else Crash(summary(error)))
+        # A new error, since its causes may not pickle.
+        sender.send(Crash(str(error) if isinstance(error, Crash) else summary(error)))
