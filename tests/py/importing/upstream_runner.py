@@ -18,7 +18,9 @@ DTYPES |= {
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 BUFFERIZE = "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
+# Bufferizing a call aborts if its results alias each other. The inliner's own pipeline would fold the program.
 _TO_LLVM = (
+    "inline{default-pipeline= max-iterations=1},symbol-dce,"
     f"convert-elementwise-to-linalg,{BUFFERIZE}}},convert-bufferization-to-memref,convert-linalg-to-loops,"
     "func.func(scf-forall-to-for),expand-strided-metadata,lower-affine,convert-math-to-funcs,"
     "func.func(math-expand-ops{ops=rsqrt}),convert-scf-to-cf,convert-math-to-llvm,convert-math-to-libm,"
@@ -65,7 +67,7 @@ def run_upstream(calls):
     parts, dtypes = ["func.func private @printMemrefI64(tensor<*xi64>)"], []
     for k, (text, arguments) in enumerate(calls):
         main, own = _main(f"f{k}", re.search(r"@f\((.*?)\{", text, re.DOTALL)[1], arguments)
-        parts += [text.replace("@f(", f"@f{k}("), main]
+        parts += [text.replace("@f(", f"private @f{k}("), main]
         dtypes.append(own)
     parts += ["func.func @main() {", *(f"func.call @main_f{k}() : () -> ()" for k in range(len(calls))), "return", "}"]
     lowered = mlir_opt("\n".join(parts), f"--pass-pipeline=builtin.module({_TO_LLVM})")
