@@ -420,10 +420,11 @@ module attributes {{transform.with_named_sequence}} {{
   }}
 }}"""
 _TO_MEMREFS = f"convert-elementwise-to-linalg,{BUFFERIZE} function-boundary-type-conversion=identity-layout-map}}"
-# Upstream's passes turn one program into others of the same meaning.
+# Upstream's passes turn one program into others of the same meaning. `linalg-fuse-elementwise-ops` does not, for a
+# result that is written in part or that reads its old value.
 _REWRITES = (
     "canonicalize,cse",
-    "convert-elementwise-to-linalg,linalg-generalize-named-ops,linalg-fuse-elementwise-ops",
+    "convert-elementwise-to-linalg,linalg-generalize-named-ops",
     _TO_MEMREFS,
     f"{_TO_MEMREFS},canonicalize",
     f"{_TO_MEMREFS},convert-linalg-to-affine-loops",
