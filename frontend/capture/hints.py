@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from .control.recursion import Shape
     from .stored.forms import Codec
 
-# A string that has taken more values than this is treated as data.
 _MAX_COMPONENT_SIZES = 2
+# A string that has taken more values than this is treated as data.
 _MAX_STRING_VALUES = 6
 _MAX_VALUES_IN_LOOP = 4
 _MAX_CLASSES_OF_ONE_NAME = 2

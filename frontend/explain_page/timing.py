@@ -88,7 +88,8 @@ def timed(graph: CapturedGraph, examples: list[Any]) -> Callable[..., tuple[Any,
 
     def finish(module: ir.Module) -> bytes:
         next(filter(is_public, functions(module))).attributes["sym_name"] = ir.StringAttr.get(COMMON_NAME)
-        profile.kernels = [_kernel(op, ir.SymbolTable(module.operation)) for op in kernels(module)]
+        symbols = ir.SymbolTable(module.operation)
+        profile.kernels = [_kernel(op, symbols) for op in kernels(module)]
         profile.table = np.zeros((len(profile.kernels), 2), np.int64)
         run_passes(module, [TimeKernels(profile.table.ctypes.data), *steps[cut:]])
         return pipelines.generating(codegen.object_code_in_parallel)(module)

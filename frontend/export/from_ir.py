@@ -82,8 +82,9 @@ def _choose_entry(module: ir.Module, name: str, filename: str) -> tuple[str, lis
 def _require_self_contained(module: ir.Module, function: ir.Operation) -> None:
     for op in (op for op in ops_in(module.body) if CALLBACK in op.attributes):
         raise IRError.at(op, "calls Python, which a saved program cannot")
+    symbols = ir.SymbolTable(module.operation)
     for call in find(module.operation, {"func.call"}):
-        callee = ir.SymbolTable(module.operation)[name := call.attributes["callee"].value].operation
+        callee = symbols[name := call.attributes["callee"].value].operation
         if callee == function:
             raise IRError.at(call, "is recursive, and cannot be inlined")
         if not blocks_of(callee) and not name.startswith("stepwell_") and name not in IMPORTS:

@@ -18,8 +18,9 @@ _STORE = re.compile(r"(st\.\S*\.[bus](\d+)\s+\[[^\]]*\], )([^;]*);")
 
 
 def ptx(kernels: ir.Module) -> str:
+    symbols = ir.SymbolTable(kernels.operation)
     for call in find(kernels.operation, ["llvm.call"]):
-        callee = ir.SymbolTable(kernels.operation)[name := call.attributes["callee"].value].operation
+        callee = symbols[name := call.attributes["callee"].value].operation
         if not blocks_of(callee) and not name.startswith("llvm."):
             raise IRError((call.location, f"a GPU kernel cannot call '{name}', which has no body"))
     kernels.operation.attributes["llvm.data_layout"] = ir.StringAttr.get(_DATA_LAYOUT, kernels.context)

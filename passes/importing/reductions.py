@@ -7,11 +7,10 @@ from typing import NamedTuple
 from mlir import ir
 
 from ..folding import constant_of
-from ..sw.terms import Term, apply, product, where
+from ..sw.terms import Term, apply, is_number, product, where
 from ..walk import producer
 from .elementwise import is_unsigned, narrowed, widened
 from .spaces import Field, Space
-from .translator import is_number
 
 _KINDS = {
     **dict.fromkeys(("arith.addf", "arith.addi", "arith.subf", "arith.subi", "math.fma"), "add"),

@@ -13,20 +13,11 @@ from mlir import ir
 from ...dialects import IRError, RuleError
 from ...dialects.types import BOOL
 from ..sw.natural_layout import natural_order
-from ..sw.terms import Shape, Size, Term, apply, full, lift, product, where
+from ..sw.terms import Shape, Size, Term, apply, full, is_number, lift, product, where
 from ..sw.views import View
 from ..walk import blocks_of, nested_ops, ops_in, producer
 from . import elementwise
-from .translator import (
-    Translator,
-    are_equal,
-    declared_shape,
-    is_number,
-    is_within,
-    sliced,
-    spilled,
-    transposed,
-)
+from .translator import Translator, are_equal, declared_shape, is_within, sliced, spilled, transposed
 
 _AT_ONCE = {*elementwise.NAMES, "linalg.index", "tensor.extract", "tensor.dim", "cf.assert", "scf.if"}
 _AT_ONCE |= {"arith.constant", "index.constant", "linalg.yield", "tensor.yield", "scf.yield"}

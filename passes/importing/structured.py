@@ -13,13 +13,13 @@ from mlir import ir
 from ...dialects.attributes import ORDERED
 from ..analysis.aliasing import is_buffer
 from ..folding import splat_scalar
-from ..sw.terms import Size, Term, apply, lift, product, repeat
+from ..sw.terms import Size, Term, apply, is_number, lift, product, repeat
 from ..sw.views import View
 from ..walk import body_of, is_tensor, is_used, nested_ops, ops_in, producer, terminator_of
 from .elementwise import widened
 from .reductions import accumulate, find_updates
 from .spaces import Field, Space, can_run_at_once, evaluate, is_linear, loops_in
-from .translator import Stored, Translated, Translator, are_equal, is_number, rule
+from .translator import Stored, Translated, Translator, are_equal, rule
 
 
 class _Operand(NamedTuple):

@@ -14,17 +14,7 @@ from ..sw.views import View
 from ..walk import body_of, terminator_of
 from .spaces import Field, Space, can_run_at_once
 from .structured import for_each_point, run_one_point
-from .translator import (
-    Stored,
-    Translator,
-    are_equal,
-    declared_shape,
-    dtype_of,
-    new_view,
-    rule,
-    sliced,
-    transposed,
-)
+from .translator import Stored, Translator, are_equal, declared_shape, dtype_of, rule, sliced, transposed
 
 
 def new_shape(t: Translator, type_: ir.Type, dynamic: Sequence[ir.Value]) -> Shape:
@@ -192,7 +182,7 @@ def _concat(t: Translator, op: ir.Operation) -> Stored:
     starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
     columns = enumerate(zip(*(part.shape for part in parts), strict=True))
     shape = t.sizes_as_declared(tuple(starts[-1] if k == axis else t.same_size(n) for k, n in columns), op.result.type)
-    view = new_view(shape, parts[0].dtype, natural_order(parts[0].value))
+    view = View.in_order(shape, parts[0].dtype, natural_order(parts[0].value))
     for part, start in zip(parts, starts, strict=False):
         view.sliced(part.shape, tuple(start if k == axis else 0 for k in range(part.rank)), (1,) * part.rank).write(
             part
@@ -236,7 +226,7 @@ def _pad(t: Translator, op: ir.Operation) -> Stored:
 
 
 def _padded(x: Term, starts: Shape, background: Term) -> View:
-    view = new_view(background.shape, x.dtype, natural_order(x.value))
+    view = View.in_order(background.shape, x.dtype, natural_order(x.value))
     view.write(background)
     view.sliced(x.shape, starts, (1,) * x.rank).write(x)
     return view

@@ -14,7 +14,7 @@ from ...dialects import IRError, RuleError
 from ...dialects.types import DYNAMIC, INT64, from_mlir
 from ..folding import constant_of
 from ..sw.natural_layout import natural_order
-from ..sw.terms import Shape, Size, Term, apply, lift, record
+from ..sw.terms import Shape, Size, Term, apply, is_number, lift, record
 from ..sw.views import View
 from ..walk import block_of, holder_in, ops_in, users
 
@@ -62,10 +62,6 @@ def declared_shape(type_: ir.Type) -> list[int]:
     return list(type_.shape) if isinstance(type_, ir.ShapedType) else []
 
 
-def is_number(size: Size, number: int) -> bool:
-    return isinstance(size, int) and size == number
-
-
 def are_equal(a: Size, b: Size) -> bool | Term:
     if isinstance(a, int) and isinstance(b, int):
         return a == b
@@ -85,13 +81,8 @@ def transposed(x: Term, permutation: Sequence[int]) -> Term:
     return x if list(permutation) == sorted(permutation) else x.transpose(permutation)
 
 
-def new_view(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int]) -> View:
-    """A new buffer, whose axes lie in `order` from the slowest to the fastest."""
-    return View.new([shape[axis] for axis in order], dtype).transposed([order.index(k) for k in range(len(shape))])
-
-
 def spilled(x: Term, order: Sequence[int]) -> View:
-    view = new_view(x.shape, x.dtype, order)
+    view = View.in_order(x.shape, x.dtype, order)
     view.write(x)
     return view
 

@@ -89,6 +89,10 @@ def as_size(size: int | ir.Value) -> Size:
     return size if isinstance(size, int) else Term(size)
 
 
+def is_number(size: Size, number: int) -> bool:
+    return isinstance(size, int) and size == number
+
+
 def lift(operand: Operand, dtype: np.dtype = INT64) -> Term:
     return operand if isinstance(operand, Term) else Term(build("constant", value=np.array(operand, dtype)))
 

@@ -9,22 +9,18 @@ from mlir import ir
 
 from ...dialects import decode
 from ...dialects.builder import checked_type
-from .terms import Shape, Size, Term, as_size, branch, coordinates, full, lift, product, record, where
+from .terms import Shape, Size, Term, as_size, branch, coordinates, full, is_number, lift, product, record, where
 
 
 def dense_strides(shape: Sequence[Size]) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _is(size: Size, number: int) -> bool:
-    return isinstance(size, int) and size == number
-
-
 def _are_whole_rows(shape: Shape, strides: Shape) -> bool:
     """Spots a dense matrix with a symbolic width, which then needs no test at run time."""
     if len(shape) != 2 or not isinstance(shape[1], Term) or not isinstance(strides[0], Term):
         return False
-    return shape[1].value == strides[0].value and _is(strides[1], 1)
+    return shape[1].value == strides[0].value and is_number(strides[1], 1)
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,11 @@ class View:
         if filling is not None:
             view.fill(filling)
         return view
+
+    @staticmethod
+    def in_order(shape: Sequence[Size], dtype: np.dtype, order: Sequence[int]) -> "View":
+        """A new buffer, whose axes lie in `order` from the slowest to the fastest."""
+        return View.new([shape[axis] for axis in order], dtype).transposed([order.index(k) for k in range(len(shape))])
 
     @staticmethod
     def whole(buffer: ir.Value) -> "View":
@@ -76,7 +77,7 @@ class View:
             View(self.buffer, (), (), positions).add(term)
 
     def repeated_axes(self) -> list[int]:
-        return [] if self.is_distinct else [axis for axis, stride in enumerate(self.strides) if _is(stride, 0)]
+        return [] if self.is_distinct else [axis for axis, stride in enumerate(self.strides) if is_number(stride, 0)]
 
     def add_overlapping(self, term: Term) -> None:
         """Add `term` to a view that may address an element many times, as sliding windows do."""
@@ -92,7 +93,7 @@ class View:
     def axes_nest(self) -> Any:
         """Whether each stride exceeds the span of the faster axes, which rules out overlap. A `bool` if static."""
         lengths = zip(self.shape, self.strides, strict=True)
-        axes: list[tuple[Any, Any]] = [(size, abs(stride)) for size, stride in lengths if not _is(size, 1)]
+        axes: list[tuple[Any, Any]] = [(size, abs(stride)) for size, stride in lengths if not is_number(size, 1)]
         holds: Any = True
         for axis, (size, stride) in enumerate(axes):
             span = sum(where(step <= stride, (n - 1) * step, 0) for n, step in axes[:axis] + axes[axis + 1 :])
@@ -126,7 +127,7 @@ class View:
         """The reshaped view, or None if the reshape may need a copy."""
         if self.is_dense:
             return View.dense(self.buffer, shape, self.offset)
-        long = [stride for size, stride in zip(self.shape, self.strides, strict=True) if not _is(size, 1)]
-        if len(long) > 1 or sum(not _is(size, 1) for size in shape) > 1:
+        long = [stride for size, stride in zip(self.shape, self.strides, strict=True) if not is_number(size, 1)]
+        if len(long) > 1 or sum(not is_number(size, 1) for size in shape) > 1:
             return None
         return replace(self, shape=shape, strides=(long[0] if long else 1,) * len(shape))

@@ -65,7 +65,7 @@ def _in_strips(x: Term, axis: int, dtype: np.dtype, sort: Callable[[Term], Term]
     sizes: Any = x.shape
     order, count = natural_order(x.value), min(math.prod(sizes) // _STRIP_ELEMENTS, sizes[axis] // _MIN_STRIP_WIDTH)
     width = -(-sizes[axis] // count)
-    result = View.new([sizes[k] for k in order], dtype).transposed([order.index(k) for k in range(x.rank)])
+    result = View.in_order(sizes, dtype, order)
     shape, steps = (*sizes[:axis], width, *sizes[axis + 1 :]), (1,) * x.rank
 
     def sort_strip(number: Term) -> None:
