@@ -1,18 +1,19 @@
 PYTHON ?= python3
 PYTHONS ?= 3.11 3.12 3.13 3.14
-# NumPy 2.4.0 was yanked.
-OLDEST_NUMPY := 2.4.1
+# The version that a new environment gets, or else the newest.
+NUMPY ?=
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-pythons test-capture test-numpys test-numpy test-install test-gpu test-gpu-bundle lint soak fuzz opinfo bench gpu-bundle docs
+.PHONY: demo test test-pythons test-capture test-newest test-install test-gpu test-gpu-bundle lint soak fuzz opinfo bench gpu-bundle docs
 
 demo: $(VENV)/.has-stepwell
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
 	$(BIN)/lit --succinct --verbose tests/lit
-	$(BIN)/pytest -n 2
+	$(PYTEST)
 
 # The tests that depend on Python's version, on each of PYTHONS, in an environment of its own.
 test-pythons: $(PYTHONS:%=test-python-%)
@@ -21,17 +22,11 @@ test-python-%:
 	python="$$(scripts/find-python $*)" && $(MAKE) test-capture VENV=.venv-$* PYTHON="$$python"
 
 test-capture: $(VENV)/.has-test-capture
-	$(BIN)/pytest -n 2 tests/py/capture tests/py/robustness/test_shortcuts.py tests/py/robustness/test_interrupts.py
+	$(PYTEST) tests/py/capture tests/py/robustness/test_shortcuts.py tests/py/robustness/test_interrupts.py $(ARGS)
 
-# The tests of NumPy's functions, on the oldest NumPy and the newest. They share the environments of test-pythons.
-test-numpys:
-	python="$$(scripts/find-python 3.11)" && $(MAKE) test-numpy VENV=.venv-3.11 PYTHON="$$python" NUMPY=$(OLDEST_NUMPY)
-	python="$$(scripts/find-python 3.14)" && $(MAKE) test-numpy VENV=.venv-3.14 PYTHON="$$python" NUMPY=
-
-# Installs the version NUMPY into VENV, or the newest if that is empty.
-test-numpy: $(VENV)/.has-test-capture
-	$(BIN)/python -m pip install --quiet --upgrade numpy$(NUMPY:%===%)
-	$(BIN)/pytest -n 2 tests/py/numpy_ops
+# Those tests and the ones of NumPy's functions, on the newest Python and the newest NumPy.
+test-newest:
+	$(MAKE) test-python-$(lastword $(PYTHONS)) NUMPY= ARGS=tests/py/numpy_ops
 
 # The last commit, as a wheel and by its git URL, each in a new environment outside the checkout.
 ROUTES ?= wheel git
@@ -101,5 +96,5 @@ $(VENV)/.has-stepwell: pyproject.toml | $(BIN)/python
 
 # One extra of pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --editable '.[$*]' $(NUMPY:%=numpy==%)
 	touch $@

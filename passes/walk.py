@@ -12,7 +12,13 @@ def ops_in(block: ir.Block) -> list[ir.Operation]:
 
 
 def blocks_of(op: ir.Operation) -> list[ir.Block]:
-    return [block for region in op.regions for block in region.blocks]
+    # The bindings end an iteration with a C++ exception, which takes longer than all the indexing.
+    regions = op.regions
+    return [block for number in range(len(regions)) for block in _indexed(regions[number].blocks)]
+
+
+def _indexed(blocks: ir.BlockList) -> list[ir.Block]:
+    return [blocks[0]] if len(blocks) == 1 else list(blocks)
 
 
 def body_of(op: ir.Operation, region: int = 0) -> ir.Block:

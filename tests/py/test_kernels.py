@@ -12,7 +12,6 @@ from expecttest import assert_expected_inline
 import stepwell as sw
 from benchmarks.kernels import layer_norm, softmax
 from stepwell.passes.target import find_target
-from stepwell.runtime import context
 
 
 def compiled(function, **options):
@@ -32,19 +31,6 @@ def assert_exact(function, *args, fast=None):
     got, want = (fast or compiled(function))(*args), function(*args)
     for pair in zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]:
         np.testing.assert_array_equal(*pair, strict=True)
-
-
-@pytest.fixture
-def fresh_context(monkeypatch):
-    """Makes the calls that follow use a new context with this many threads, and gives that context."""
-    compiled(lambda x: -x)(np.ones(1))
-
-    def start(threads):
-        monkeypatch.setenv("STEPWELL_NUM_THREADS", str(threads))
-        monkeypatch.setattr(context, "_idle", [made := context.Context()])
-        return made
-
-    return start
 
 
 def product(a, b):

@@ -14,6 +14,7 @@ from stepwell.passes import pipelines
 from stepwell.passes.base import Pass, run_upstream
 from stepwell.passes.importing import Normalize
 from stepwell.passes.llvm import codegen
+from stepwell.passes.target import find_target
 
 
 def variance(x):
@@ -117,44 +118,39 @@ def width(llvm_ir, backend):
 
 
 def insertions(text, steps):
-    """The pipeline with one of upstream's passes at each position where that changes the IR, and then at all."""
+    """One of upstream's passes at each position where that changes the IR, and then at all.
+
+    Yields a label, the IR at that position, and the passes from there on.
+    """
+    yield "everywhere", text, [each for step in steps for each in (Upstream("canonicalize,cse"), Normalize(), step)]
     seen = {text}
     for position, step in enumerate(steps):
         for name in ("cse", "canonicalize"):
             if (changed := pipelines.lowered(text, [Upstream(name)], str)) not in seen:
                 seen.add(changed)
-                yield f"{name} before {step.name}", [*steps[:position], Upstream(name), Normalize(), *steps[position:]]
+                yield f"{name} before {step.name}", changed, [Normalize(), *steps[position:]]
         seen.add(text := pipelines.lowered(text, [step], str))
-    yield "everywhere", [each for step in steps for each in (Upstream("canonicalize,cse"), Normalize(), step)]
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda-sim"])
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_position(program, backend, monkeypatch):
-    text = sw.compile(program, backend=backend, fullgraph=True).lower(*arguments()).ir("sw")
-    steps, widths = pipelines.steps_to("llvm", backend=backend), []
-
-    def compile_with(steps, label):
-        def generate(llvm_ir, target):
-            widths.append(width(llvm_ir, backend))
-            return codegen.object_code(llvm_ir, target)
-
-        def object_code(graph, cpu=""):
-            return caching.Code(
-                pipelines.lowered(graph.simplify().nameless_text, steps, pipelines.generating(generate)), False
-            )
-
-        monkeypatch.setattr(CapturedGraph, "object_code", object_code)
-        widths.clear()
+    texts, usual = [], CapturedGraph.object_code
+    monkeypatch.setattr(CapturedGraph, "object_code", lambda graph: texts.append(graph.simplify()) or usual(graph))
+    sw.compile(program, backend=backend, fullgraph=True)(*arguments())
+    text, steps = texts[0].nameless_text, pipelines.steps_to("llvm", backend=backend)
+    checked, usual_width = set(), width(pipelines.lowered(text, steps, codegen.llvm_ir), backend)
+    for label, changed, rest in insertions(text, steps):
+        if (llvm_ir := pipelines.lowered(changed, rest, codegen.llvm_ir)) in checked:
+            continue
+        checked.add(llvm_ir)
+        assert width(llvm_ir, backend) >= 0.6 * usual_width > 0, label
+        code = caching.Code(codegen.object_code(llvm_ir, find_target()), False)
+        monkeypatch.setattr(CapturedGraph, "object_code", lambda graph, code=code: code)
         given, own = arguments(), arguments()
         got, want = sw.compile(program, backend=backend, fullgraph=True)(*given), program(*own)
         for a, b in zip(sw.tree.flatten((got, given))[0], sw.tree.flatten((want, own))[0], strict=True):
             np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-11, strict=True, err_msg=label)
-        return widths[0]
-
-    usual = compile_with(steps, "alone")
-    for label, changed in insertions(text, steps):
-        assert compile_with(changed, label) >= 0.6 * usual > 0, label
 
 
 @pytest.mark.parametrize("stage", ["sw", "linalg", "vector", "llvm"])

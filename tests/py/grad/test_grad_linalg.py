@@ -13,12 +13,12 @@ def matrix(rows, columns, dtype=float):
     return noise / 2 + np.eye(rows, columns) * np.arange(2, 2 + columns)
 
 
-def check(function, a, orders=2):
+def check(function, a, orders=2, dynamic=False):
     """Along one direction, as the matrices are large. A decomposition is a fallback, which `fullgraph` would refuse."""
     direction = matrix(*a.shape[-2:], complex if a.dtype.kind == "c" else float)[::-1] / 4
     along = summed(lambda t: function(a + t * direction + t * t * direction.real**2))
     for order in range(orders):
-        derivative = sw.grad(along)
+        derivative = sw.compile(sw.grad(along), dynamic=dynamic)
         assert_close(derivative(0.0), slope(along), f"order {order + 1}")
         along = derivative
 
@@ -55,6 +55,10 @@ DECOMPOSITIONS = {
 @pytest.mark.parametrize(("shape", "dtype", "orders"), [((3, 2), float, 2), ((2, 3), complex, 1)])
 def test_decompositions(name, shape, dtype, orders):
     check(DECOMPOSITIONS[name], matrix(*shape, dtype), orders)
+
+
+def test_symbolic_sizes():
+    check(lambda a: (np.linalg.inv(a), np.linalg.eigh(a)[:], np.linalg.qr(a)[:]), matrix(3, 3), orders=1, dynamic=True)
 
 
 def test_least_squares():
