@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 
 from ..runtime import cpus
 
+# The hardware prefetches far past the end of a buffer, and so takes the cache lines of another thread's that is nearer.
+PREFETCH_GAP_BYTES = 32 << 10
+
 
 class TargetError(ValueError):
     """A target that is unknown, or that this machine cannot run."""
@@ -24,7 +27,7 @@ class Target:
     masks_bytes: bool  # Masked loads and stores of 8-bit and 16-bit lanes are fast too.
     l1_bytes: int
     l2_bytes: int
-    multiplies_bfloat16: bool = False
+    has_dot_products: bool = False  # One instruction adds the products of two bfloat16 or four int8 to each lane.
 
     def can_mask(self, bits: int) -> bool:
         """Whether masked loads and stores of lanes this wide are fast."""
@@ -61,7 +64,9 @@ _V4 = Target("x86-64-v4", _X86, _AVX512, 512, 32, True, True, True, 32 * _KIB, 1
 TARGETS = {
     target.name: target
     for target in (
-        replace(_V4, name=_V4.name + _BFLOAT16, features=f"{_V4.features},+avx512bf16", multiplies_bfloat16=True),
+        replace(
+            _V4, name=_V4.name + _BFLOAT16, features=f"{_V4.features},+avx512bf16,+avx512vnni", has_dot_products=True
+        ),
         _V4,
         Target("x86-64-v3", _X86, "+avx2,+fma", 256, 16, True, True, False, 32 * _KIB, 512 * _KIB),
         Target("x86-64-v2", _X86, "+sse4.2", 128, 16, False, False, False, 32 * _KIB, 256 * _KIB),

@@ -11,7 +11,7 @@ _V4 = (*_V3, "AVX512F", "AVX512CD", "AVX512VL", "AVX512BW", "AVX512DQ")
 
 # Each target's architecture and required CPU features. Within an architecture, the best target comes first.
 NEEDS = {
-    "x86-64-v4-bf16": ("x86_64", (*_V4, "AVX512BF16")),
+    "x86-64-v4-bf16": ("x86_64", (*_V4, "AVX512BF16", "AVX512VNNI")),
     "x86-64-v4": ("x86_64", _V4),
     "x86-64-v3": ("x86_64", _V3),
     "x86-64-v2": ("x86_64", _V2),

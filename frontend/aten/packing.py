@@ -128,7 +128,7 @@ def _panels(user: fx.Node, weight: torch.Tensor, axes: Sequence[int], target: Ta
         or (user.target in MATMULS and weight.numel() < _MIN_PACKED_MATMUL_ELEMENTS)
     ):
         return None
-    has_pairs = weight.dtype == torch.bfloat16 and target.multiplies_bfloat16 and weight.numel() // columns % 2 == 0
+    has_pairs = weight.dtype == torch.bfloat16 and target.has_dot_products and weight.numel() // columns % 2 == 0
     if not weight.numel() or (weight.dtype not in (torch.float32, torch.float64) and not has_pairs):
         return None
     span = 2 if has_pairs else 1

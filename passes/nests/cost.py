@@ -122,7 +122,7 @@ class Contraction(NamedTuple):
     depth: int
     left: Expr
     right: Expr
-    # How many steps of `depth` one instruction covers: two if the operands are bfloat16.
+    # How many steps of `depth` one instruction covers: two if the operands are bfloat16, and four if int8.
     span: int = 1
 
     @property
@@ -132,7 +132,9 @@ class Contraction(NamedTuple):
 
 
 def loaded(factor: Expr) -> Expr:
-    """Strips the casts that `sw-narrow` puts around a bfloat16 load. Any other matmul operand is returned unchanged."""
+    """Strips the casts that `sw-narrow` puts around a narrow load. Any other matmul operand is returned unchanged."""
+    if (factor.name, factor.type) == ("arith.extsi", "i32") and factor.args[0].type == "i8":
+        return factor.args[0]
     return factor.args[0].args[0] if factor.name == "arith.extf" and factor.args[0].type == "bf16" else factor
 
 
@@ -155,7 +157,8 @@ def find_contraction(nest: Nest, source_of: Callable[[Expr], Expr] = loaded) -> 
         rows = [k for k in loops if left.dims >> k & 1 and not right.dims >> k & 1]
         columns = [k for k in loops if right.dims >> k & 1 and not left.dims >> k & 1]
         if rows and (unit := [k for k in columns if stride_along(position(store.place), k) == 1]):
-            return Contraction(rows[-1], unit[0], depth, left, right, 1 if left in store.value.args else 2)
+            span = 1 if left in store.value.args else 32 // ex.bit_width(left.type)
+            return Contraction(rows[-1], unit[0], depth, left, right, span)
     return None
 
 

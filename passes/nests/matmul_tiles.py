@@ -1,7 +1,7 @@
 """The register tiles, panels and cache blocks of a matmul.
 
 A register tile of the result is accumulated from a panel of the right operand. A panel holds the operand's rows, cut to
-the tile's width, one after another. A bfloat16 panel interleaves the elements of each two rows.
+the tile's width, one after another. A panel interleaves each two rows of bfloat16, or four of int8.
 """
 
 from typing import NamedTuple
@@ -90,7 +90,8 @@ def runs_as_dot_products(nest: Nest, matmul: Contraction) -> bool:
     """
     few = range(_MAX_DOTS_BITS // matmul.bits + 1)
     is_few = any(nest.extents[k] in few for k in (matmul.row, matmul.column))
-    is_long = cost.typical(nest.extents[matmul.depth]) >= _MIN_DOT_ELEMENTS and nest.stores[0].value.is_float
+    is_long = cost.typical(nest.extents[matmul.depth]) >= _MIN_DOT_ELEMENTS
+    is_long = is_long and (nest.stores[0].value.is_float or matmul.span > 1)
     return is_few and is_long and all(stride_along(position(x), matmul.depth) == 1 for x in (matmul.left, matmul.right))
 
 

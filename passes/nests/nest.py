@@ -26,6 +26,8 @@ class Store:
     combine: str | None = None
     # The location of the combining op, if it has one of its own.
     location: ir.Location | None = field(default=None, compare=False)
+    # Loads whose cache lines are prefetched at each point. They may lie outside their buffers.
+    prefetched: tuple[Expr, ...] = ()
 
     @property
     def place(self) -> Expr:
@@ -33,8 +35,8 @@ class Store:
         return ex.load(self.memory, self.indices)
 
     def rewritten(self, rewrite: Rewriter) -> Store:
-        place = rewrite(self.place)
-        return Store(place.payload, place.sizes, rewrite(self.value), self.combine, self.location)
+        place, prefetched = rewrite(self.place), tuple(map(rewrite, self.prefetched))
+        return Store(place.payload, place.sizes, rewrite(self.value), self.combine, self.location, prefetched)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Lets a matmul read bfloat16 operands without widening them, on a CPU that has an instruction for that."""
+"""Lets a matmul read bfloat16 or int8 operands without widening them, on a CPU that has an instruction for that."""
 
 from dataclasses import dataclass
 
@@ -19,18 +19,20 @@ from ..walk import find, functions, producer, remove_unused
 
 @dataclass(frozen=True)
 class Narrow(Pass):
-    """Make a matmul read bfloat16 operands directly, not float32 copies, if the target can multiply that type."""
+    """Make a matmul read bfloat16 or int8 operands directly, not 32-bit copies, if the target can multiply them."""
 
     name = "sw-narrow"
     cpu: str = ""
 
     def run(self, module: ir.Module) -> None:
-        if not find_target(self.cpu).multiplies_bfloat16:
+        if not find_target(self.cpu).has_dot_products:
             return
-        # Quick filter: sw-to-linalg widens bf16 with `arith.shli`, so a function without one has nothing to narrow.
-        for function in (each for each in functions(module) if find(each, ["arith.shli"])):
+        # Quick filter: sw-to-linalg widens bf16 with `arith.shli`, and int8 with `arith.extsi`.
+        for function in (each for each in functions(module) if find(each, ["arith.shli", "arith.extsi"])):
             with ex.rewriting():
-                for op in [op for op in nests_in_order(function) if op.results and find(op, ["math.fma"])]:
+                for op in [
+                    op for op in nests_in_order(function) if op.results and find(op, ["math.fma", "arith.muli"])
+                ]:
                     _narrow(op)
             remove_unused(function)
 
@@ -47,15 +49,18 @@ def _narrow(op: ir.Operation) -> None:
 
 
 def _unwidened(load: Expr) -> Expr | None:
-    """If `load` reads a float32 copy of a bfloat16 tensor, an equal expression that reads the original."""
+    """If `load` reads a 32-bit copy of a narrow tensor, an equal expression that reads the original."""
     op = producer(load.payload.value)
     if op is None or op.name != GENERIC or len(op.results) != 1:
         return None
     nest = read_nest(op)
-    sources = [source for source in nest.loads if source.type == "i16" and source.payload.is_tensor]
+    sources = [source for source in nest.loads if source.type in ("i8", "i16") and source.payload.is_tensor]
     if len(sources) != 1 or nest.reduced or nest.stores[0].indices != ex.dims(nest.rank):
         return None
+    bits = ex.binding(dict(enumerate(load.sizes)))(sources[0])
+    if bits.type == "i8":
+        is_cast = nest.stores[0].value is ex.op("arith.extsi", sources[0], type_="i32")
+        return ex.op("arith.extsi", bits, type_="i32") if is_cast else None
     if nest.stores[0].value is not cast(sources[0], bfloat16(), np.dtype(np.float32)):
         return None
-    bits = ex.binding(dict(enumerate(load.sizes)))(sources[0])
     return ex.op("arith.extf", ex.op("arith.bitcast", bits, type_="bf16"), type_="f32")

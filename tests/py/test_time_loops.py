@@ -51,6 +51,21 @@ def test_a_stencil_reads_only_old_values(stencil, shape, dynamic):
     assert_same(stencil, whole_numbers(*shape), dynamic=dynamic)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_a_stencil_whose_tasks_meet_anywhere(threads, fresh_context):
+    """The heights give a last tile that is shorter than the halo, both in a task of its own and after other tiles."""
+
+    def far(u):
+        u[3:-3] = u[:-6] - u[6:] + u[2:-4]
+
+    fresh_context(threads)
+    fast, grid = sw.compile(far, fullgraph=True, dynamic=True), whole_numbers(2000, 2100, dtype=np.int32)
+    for rows in [2000, *range(8, 250)]:
+        got, want = grid[:rows].copy(), grid[:rows].copy()
+        fast(got), far(want)
+        assert (got == want).all(), rows
+
+
 def test_a_stencil_of_any_height():
     fast = sw.compile(over_a_plane, fullgraph=True, dynamic=True)
     for rows in range(4, 70):
@@ -59,10 +74,10 @@ def test_a_stencil_of_any_height():
         np.testing.assert_array_equal(got, want)
 
 
-def test_a_stencil_needs_no_second_array():
-    text = sw.compile(over_a_plane, fullgraph=True).lower(whole_numbers(2002, 2002)).ir("vector")
-    lengths = [int(length) for length in re.findall(r"memref.alloc\(%c(\d+)", text)]
-    assert 0 < max(lengths) <= 2000 * 2000 // 4
+def test_a_stencil_needs_no_second_array(fresh_context):
+    used = fresh_context(2)
+    sw.compile(over_a_plane, fullgraph=True)(grid := whole_numbers(2002, 2002))
+    assert 0 < used.fields.scratch_bytes < grid.nbytes // 16
 
 
 def test_what_changes_in_a_loop_is_not_hoisted():

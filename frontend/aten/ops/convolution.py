@@ -135,7 +135,7 @@ def _weight_gradient(x: Value, gradient: Value, windows: Windows, groups: Size) 
 
 
 def _has_native_matmul(dtype: np.dtype) -> bool:
-    return is_bfloat16(dtype) and current().is_for_cpu_calls and find_target().multiplies_bfloat16
+    return is_bfloat16(dtype) and current().is_for_cpu_calls and find_target().has_dot_products
 
 
 @moves("convolution")

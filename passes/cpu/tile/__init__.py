@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from ... import emit as emit
-from ...abi import WORKERS as WORKERS
+from ... import emit
 from ...analysis.aliasing import Aliases, users_through_views
 from ...analysis.polynomial import Size, product
 from ...nests import cost, memories
@@ -21,18 +20,16 @@ from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr, Memory, Rewriter
 from ...nests.matmul_tiles import has_panel_layout, panel_width, tile_of
-from ...nests.nest import FUSED_SUM as FUSED_SUM
 from ...nests.nest import Nest
-from ...nests.nest import Store as Store
 from ...nests.nest_pass import NestPass
 from ...nests.reader import blocks_outside_nests
 from ...nests.searches import is_search
 from ...nests.writer import write_nest
 from ...target import Target, find_target
 from ...walk import ancestors, find, producer
-from ...walk import body_of as body_of
 from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
+from .stencil_write_back import WriteBack
 from .tasks import Partial, each_task, each_task_until_a_hit, thread_count
 from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 
@@ -40,6 +37,8 @@ from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 _TASK_WORK = 150_000  # A task takes a few microseconds.
 _SHARED_WORK = 600_000  # Several tasks pay for waking other threads.
 _ENOUGH_TASKS = 16
+_MAX_TILES_PER_TASK = 32  # For a stencil that overwrites its input.
+_MIN_SHARED_SEAMS = 4
 _MAX_TIME_TILE_TASKS = 8  # A tile of a time loop may hold the work of this many tasks.
 # Compile time grows faster than a function's length, so with more groups than this even small ones become kernels.
 _MAX_INLINE_GROUPS = 24
@@ -246,20 +245,41 @@ class _Tiling:
         )
         # A matmul's tiles have many rows, whatever their work.
         is_coarse = self.matmuls and not isinstance(rows, int)
-        back, min_shared = self.group.write_back, 2 if is_coarse else max(2, _SHARED_WORK // task_work)
-        sides = back.side_buffers(tasks) if back else []
+        min_shared = 2 if is_coarse else max(2, _SHARED_WORK // task_work)
         searched = [*partials.values()] if len(self.nests) == 1 and is_search(self.nests[0]) else []
-        with each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared) as task:
-            self._write_tile(self._origin(task, counts, heights), heights, partials, sides, task)
-        if back:
-            # Distributed as the tiles were, so that each row stays with its thread.
-            with each_task(tasks, min_shared) as task:
-                write_nest(back.restoring(sides, task, task * rows, self._length(0, task * rows, rows)).flattened())
+        if self.group.write_back:
+            self._write_in_place(self.group.write_back, rows, tasks, min_shared, partials)
+        else:
+            loop = each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared)
+            with loop as task:
+                self._write_tile(self._origin(task, counts, heights), heights, partials, task)
         if partials:
             with each_task(1, 2) if is_crowded else contextlib.nullcontext():
                 for partial in partials.values():
                     write_nest(partial.total)
         ex.discard(*self.group.ops)
+
+    def _write_in_place(
+        self, back: WriteBack, rows: Size, tiles: Size, min_shared: int, partials: dict[Expr, Partial]
+    ) -> None:
+        """Tasks are few, since the rows at their seams pass between the cores' caches."""
+        threads = thread_count()
+        wanted = threads * ex.ceil_quotient(tiles, threads * _MAX_TILES_PER_TASK)
+        share = ex.size_of(ScalarEmitter().size(ex.greatest(ex.ceil_quotient(tiles, wanted), min_shared // 2)).value)
+        sides = back.side_buffers(tasks := ex.ceil_quotient(tiles, share))
+
+        def one_tile(index: emit.Val) -> list[emit.Val]:
+            number = ex.size_of(index.value)
+            first = (tile := task * share + number) * rows
+            localised = self._write_tile([first], [rows], partials, tile)
+            for copy in back.after_tile(sides, task, number, first, self._length(0, first, rows)):
+                write_nest(copy.rewritten(localised).flattened())
+            return []
+
+        with each_task(tasks, 2) as task:
+            emit.for_loop(0, ScalarEmitter().size(ex.least(share, tiles - task * share)), 1, [], one_tile)
+        with each_task(ex.greatest(tasks - 1, 0), _MIN_SHARED_SEAMS) as seam:
+            write_nest(back.at_seam(sides, seam + 1, (seam + 1) * share * rows).flattened())
 
     def _as_one_task(self) -> None:
         with each_task(1, 2):
@@ -285,8 +305,9 @@ class _Tiling:
         return rows if is_even else ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
 
     def _write_tile(
-        self, origin: list[Size], heights: list[Size], partials: dict[Expr, Partial], sides: list[Memory], task: Size
-    ) -> None:
+        self, origin: list[Size], heights: list[Size], partials: dict[Expr, Partial], task: Size
+    ) -> Rewriter:
+        """Returns the rewriter that redirects an access of a temporary to the tile's own part."""
         emitter, lengths = ScalarEmitter(), list(map(self._length, range(self.depth), origin, heights))
         dropped = [k for k, height in enumerate(heights[:-1]) if height == 1]
         temporaries = self._temporaries()
@@ -310,9 +331,7 @@ class _Tiling:
             tile = replace(nest, stores=stores, extents=(*lengths, *nest.extents[self.depth :]))
             tile = tile.rewritten(shift).rewritten(Rewriter(localised)).flattened()
             write_nest(tile.permuted([k for k in range(nest.rank) if k not in dropped]))
-        if back := self.group.write_back:
-            for copy in (back.inner_rows(origin[0], lengths[0]), back.saving(sides, task, origin[0], lengths[0])):
-                write_nest(copy.rewritten(Rewriter(localised)).flattened())
+        return Rewriter(localised)
 
 
 def _tile_of(

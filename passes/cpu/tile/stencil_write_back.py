@@ -1,9 +1,9 @@
 """Stencils that update their own input: each tile copies its result back while that is still in the cache.
 
-Only the rows at a tile's ends, which its neighbours read, wait in a side buffer until all tiles are done.
+A task runs a range of tiles in order. The last rows of each, which the next one reads, wait for it in a side buffer.
+Only the rows around a *seam*, where two tasks meet, wait there until all tasks are done.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...analysis.aliasing import Aliases
@@ -14,6 +14,7 @@ from ...nests.dependence import may_touch, reach
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Memory
 from ...nests.nest import Nest, Store
+from ...target import PREFETCH_GAP_BYTES
 
 # A smaller result stays in the cache until it is copied anyway.
 _MIN_BYTES = 1 << 18
@@ -34,35 +35,41 @@ class WriteBack:
         in_cache = cache_bytes // 8 * rows // max(1, _bytes(self.copy))
         return max(_ROWS_PER_HALO * self.halo, min(in_cache, rows // _MIN_TILES))
 
-    def inner_rows(self, first: Size, count: Size) -> Nest:
-        """The copy of those rows that no other tile reads, for the tile of `count` rows that starts at `first`."""
-        shifted = self.copy.rewritten(ex.binding({0: first + self.halo + ex.dim(0)}))
-        return replace(shifted, extents=(ex.greatest(count - 2 * self.halo, 0), *self.copy.extents[1:]))
-
     def side_buffers(self, tasks: Size) -> list[Memory]:
-        shape = [tasks, 2, self.halo, *self.copy.extents[1:]]
+        """For the seam before each task, and after the last: the halo above it, the halo below, and a gap."""
+        gap = PREFETCH_GAP_BYTES * cost.typical(self.copy.extents[0]) // _bytes(self.copy)
+        shape = [tasks + 1, 2 * self.halo + gap, *self.copy.extents[1:]]
         return [memories.allocate_dense(ScalarEmitter(), store.value.type, shape) for store in self.copy.stores]
 
-    def saving(self, sides: list[Memory], task: Size, first: Size, count: Size) -> Nest:
-        return self._ends(sides, task, first, count, lambda store, side, at: Store(side, at, store.value))
+    def after_tile(self, sides: list[Memory], task: Size, number: Size, first: Size, count: Size) -> list[Nest]:
+        """The copies that follow the task's tile `number`, which has `count` rows from `first`."""
+        halo, end = self.halo, first + count
+        follows = ex.least(number, 1)
+        top = ex.least(halo, count) * (1 - follows) * ex.least(task, 1)
+        bottom = halo * ex.least(self.copy.extents[0] - end, 1)
+        return [
+            self._restoring(sides, task + 1, first - halo, halo * follows),
+            self._rows(first + top, count - top - bottom),
+            self._saving(sides, (task, halo), first, top),
+            self._saving(sides, (task + 1, 0), end - bottom, bottom),
+        ]
 
-    def restoring(self, sides: list[Memory], task: Size, first: Size, count: Size) -> Nest:
-        return self._ends(sides, task, first, count, lambda store, side, at: replace(store, value=ex.load(side, at)))
+    def at_seam(self, sides: list[Memory], task: Size, first: Size) -> Nest:
+        """The copy of the rows around `first`, where `task` begins."""
+        below = ex.least(self.halo, self.copy.extents[0] - first)
+        return self._restoring(sides, task, first - self.halo, self.halo + below)
 
-    def _ends(
-        self,
-        sides: list[Memory],
-        task: Size,
-        first: Size,
-        count: Size,
-        move: Callable[[Store, Memory, tuple[Size, ...]], Store],
-    ) -> Nest:
-        """A nest over the halo rows at both ends of a tile. In a short tile the two ends overlap."""
-        rows, loops = ex.least(self.halo, count), ex.dims(self.copy.rank + 1)
-        indices = [first + loops[0] * (count - rows) + loops[1], *loops[2:]]
-        stores = self.copy.rewritten(ex.binding(dict(enumerate(indices)))).stores
-        moved = tuple(move(store, side, (task, *loops)) for store, side in zip(stores, sides, strict=True))
-        return Nest((2, rows, *self.copy.extents[1:]), moved, self.copy.location)
+    def _rows(self, first: Size, count: Size) -> Nest:
+        return replace(self.copy.rewritten(ex.binding({0: first + ex.dim(0)})), extents=(count, *self.copy.extents[1:]))
+
+    def _saving(self, sides: list[Memory], start: tuple[Size, Size], first: Size, count: Size) -> Nest:
+        rows, (row, *others) = self._rows(first, count), ex.dims(self.copy.rank)
+        at = (start[0], start[1] + row, *others)
+        return replace(rows, stores=tuple(Store(side, at, s.value) for s, side in zip(rows.stores, sides, strict=True)))
+
+    def _restoring(self, sides: list[Memory], seam: Size, first: Size, count: Size) -> Nest:
+        rows, saved = self._rows(first, count), (ex.load(side, (seam, *ex.dims(self.copy.rank))) for side in sides)
+        return replace(rows, stores=tuple(replace(s, value=value) for s, value in zip(rows.stores, saved, strict=True)))
 
 
 def find_write_back(nests: list[Nest], copy: Nest, aliases: Aliases) -> WriteBack | None:

@@ -2,7 +2,7 @@
 
 Start reading at `_write_loops` below, which picks a schedule: elementwise or ordered (`loops.py`), a reduction
 (`reductions.py`), a matmul (`matmul.py`, `matmul_operands.py`, `prefetching.py`) or a few dot products (`dots.py`).
-A search for a position stops early (`searching.py`).
+A search for a position stops early (`searching.py`), and a tile prefetches its rows (`streams.py`).
 `lanes.py` emits expressions as vectors, and `neighbours.py` turns strided loads into shuffles.
 """
 
@@ -17,15 +17,17 @@ from ...nests.dependence import has_independent_rows
 from ...nests.matmul_tiles import runs_as_dot_products
 from ...nests.nest import Nest
 from ...nests.nest_pass import NestPass
-from ...nests.reader import nests_in_order, read_nest_on_buffers
+from ...nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
 from ...nests.searches import finds_a_position
 from ...target import Target, find_target
+from ...walk import ops_in
 from .dots import write_dots
 from .lanes import LaneEmitter
 from .loops import Loops, write_elementwise, write_ordered
 from .matmul import write_matmul
 from .reductions import write_reduction
 from .searching import write_search
+from .streams import with_prefetches
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,12 @@ class Vectorize(NestPass):
 
     def rewrite(self, function: ir.Operation, aliases: Aliases) -> None:
         target = find_target(self.cpu)
-        for op in list(nests_in_order(function)):
-            nest = read_nest_on_buffers(op)
-            with ir.InsertionPoint(op), op.location:
-                _write_loops(nest.flattened(), target, aliases)
-            ex.discard(*nest.ops)
+        for block in list(blocks_outside_nests(function)):
+            nests = [read_nest_on_buffers(op).flattened() for op in ops_in(block) if op.name == GENERIC]
+            for nest in with_prefetches(nests):
+                with ir.InsertionPoint(op := nest.ops[-1]), op.location:
+                    _write_loops(nest, target, aliases)
+                ex.discard(*nest.ops)
 
 
 def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
@@ -49,7 +52,7 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
     if nest.ordered:
         is_across_lanes = cost.typical(nest.extents[-1]) > 1 and has_independent_rows(nest, aliases)
         write_ordered(Loops(emitter, nest, nest.rank - 1 if is_across_lanes else -1))
-    elif (matmul := cost.find_contraction(nest)) is not None and (matmul.span == 1 or target.multiplies_bfloat16):
+    elif (matmul := cost.find_contraction(nest)) is not None and (matmul.span == 1 or target.has_dot_products):
         if runs_as_dot_products(nest, matmul):
             write_dots(Loops(emitter, nest, matmul.depth), matmul)
         else:

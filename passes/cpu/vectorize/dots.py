@@ -53,7 +53,8 @@ def _sums(loops: Loops, matmul: cost.Contraction, stores: Stores) -> list[Val]:
     def step(number: Size, totals: list[Val], active: Size | None = None) -> list[Val]:
         bound = bind(stores, {matmul.depth: number * count + ex.dim(matmul.depth)})
         factors = ([read(x, VectorSlice(matmul.depth, count, active)) for x in store.value.args] for store in bound)
-        return [multiply_add(emitter, a, b, total) for (a, b), total in zip(factors, totals, strict=True)]
+        pairs = zip(factors, totals, strict=True)
+        return [multiply_add(emitter, matmul.span, a, b, total) for (a, b), total in pairs]
 
     def block(number: Size, totals: list[Val]) -> list[Val]:
         length = ex.least(_STEPS_PER_BLOCK, steps - number * _STEPS_PER_BLOCK)

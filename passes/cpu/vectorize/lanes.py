@@ -15,6 +15,8 @@ from ...nests.expr import Expr
 from ...target import Target
 from ...vectors import extract, iota, shuffle, splat
 
+LINE_BITS = 512
+
 
 @dataclass(frozen=True)
 class VectorSlice:
@@ -138,6 +140,17 @@ class LaneEmitter(ScalarEmitter):
         else:
             positions = self._polynomial(place.sizes[0], lanes)
             emit.create("vector.scatter", [memory, self.size(0), positions, self.mask(lanes), value])
+
+    def prefetch(self, load: Expr, level: int) -> None:
+        """Into the cache of that `level`."""
+        operands = [load.payload.value, self.size(load.sizes[0])]
+        hint = ir.IntegerAttr.get(emit.integer(32), 4 - level)
+        emit.create("memref.prefetch", operands, isWrite=False, localityHint=hint, isDataCache=True)
+
+    def prefetch_vector(self, load: Expr, lanes: VectorSlice) -> None:
+        first, stride = self.line(load, lanes)
+        for offset in range(0, lanes.count * (stride == 1), LINE_BITS // ex.bit_width(load.type)):
+            self.prefetch(ex.load(load.payload, [first + offset]), level=1)
 
     def hoist(self, roots: Sequence[Expr], lanes: VectorSlice | None = None) -> None:
         """Emits here what is invariant in the loops still to be opened. Possible aliasing keeps LLVM from doing so."""

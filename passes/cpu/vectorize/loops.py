@@ -217,7 +217,12 @@ class Loops:
 
         self.count(vector_run.steps, [], iteration)
 
+    def prefetch(self, stores: Stores, lanes: VectorSlice) -> None:
+        for load in (load for store in stores for load in store.prefetched):
+            self.emitter.prefetch_vector(load, lanes)
+
     def write(self, stores: Stores, lanes: VectorSlice) -> None:
+        self.prefetch(stores, lanes)
         load_neighbours(self.emitter, [store.value for store in stores], lanes)
         values = [self.emitter.vector(store.value, lanes) for store in stores]
         for store, value in zip(stores, values, strict=True):

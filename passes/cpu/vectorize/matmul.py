@@ -84,7 +84,7 @@ class _Matmul:
         return [vector_run for vector_run in vector_runs if vector_run.steps != 0 and vector_run.count > 0]
 
     def _parts(self, lanes: VectorSlice) -> list[tuple[int, VectorSlice]]:
-        """Splits lanes into parts of 2**k registers, since LLVM scalarises three. A bfloat16 part is one register."""
+        """Splits lanes into parts of 2**k registers, since LLVM scalarises three. Narrow elements take one register."""
         width, parts, offset = self.loops.width, [], 0
         while rest := lanes.count - offset:
             registers = 1 if self.matmul.span > 1 else 1 << max(1, rest // width).bit_length() - 1
@@ -164,13 +164,13 @@ class _Matmul:
 
         def iteration(at: Rewriter, totals: list[Val]) -> list[Val]:
             for load in wanted:
-                self.prefetcher.fetch(at(load))
+                emitter.prefetch(at(load), level=2)
             vectors = [(factors.read(at(right), part), VectorSlice(part.axis, part.count)) for right, part in rights]
             pairs = ((factors.read(at(left), whole), vector) for left in lefts for vector, whole in vectors)
-            return [multiply_add(emitter, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
+            return [multiply_add(emitter, matmul.span, *pair, total) for pair, total in zip(pairs, totals, strict=True)]
 
-        def last_element(_: Size, totals: list[Val]) -> list[Val]:
-            last = ex.binding({matmul.depth: self.depth - 1})(panel.store.value)
+        def leftover(from_end: Size, totals: list[Val]) -> list[Val]:
+            last = ex.binding({matmul.depth: self.depth - 1 - from_end})(panel.store.value)
             values = (move(value) for value in in_each_row(last) for move in moves)
             return [emitter.add_product(*each) for each in zip(values, lanes * rows.height, totals, strict=True)]
 
@@ -184,8 +184,8 @@ class _Matmul:
         addresses = [atom for load in wanted for atom in load.children]
         emitter.hoist([*addresses, *lefts, *(right for right, _ in rights)])
         totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
-        if (unpaired := self.depth - self.runs * factors.run * matmul.span) != 0:
-            totals = self.loops.count(ex.greatest(unpaired - panel.block, 0), totals, last_element)
+        if (rest := self.depth - self.runs * factors.run * matmul.span) != 0:
+            totals = self.loops.count(ex.greatest(rest - panel.block * matmul.span, 0), totals, leftover)
         totals = factors.over_steps(panel.runs, totals, iteration)
         if panel.block != 0:
             types = [total.type for total in totals]

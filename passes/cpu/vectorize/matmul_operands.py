@@ -1,6 +1,6 @@
 """Reads the two operands of a matmul a step at a time, and packs the right one as a panel on the stack.
 
-A step is what one instruction multiplies: an element of the depth, or two of bfloat16, which fill a 32-bit lane.
+A step is what one instruction multiplies: an element of the depth, or as many narrow ones as fill a 32-bit lane.
 """
 
 import math
@@ -23,25 +23,33 @@ from .loops import Loops
 from .neighbours import MAX_NEIGHBOURS, transposed
 
 
-def multiply_add(emitter: LaneEmitter, left: Val, right: Val, total: Val) -> Val:
-    """`total + left * right`. Factors whose type differs from `total`'s hold the bits of bfloat16 pairs."""
-    if left.type == total.type:
+def multiply_add(emitter: LaneEmitter, span: int, left: Val, right: Val, total: Val) -> Val:
+    """`total + left * right`. With a `span` over 1, the factors hold the bits of that many elements for each lane."""
+    if span == 1:
         return emitter.multiply_add(left, right, total)
-    halves = ir.VectorType.get([2 * total.type.shape[0]], ir.BF16Type.get())
-    factors = [emit.op("vector.bitcast", [pairs], halves) for pairs in (right, left)]
-    return Val(lowlevel.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", total, *factors, results=[total.type]).result)
+    narrow = ir.VectorType.get([span * total.type.shape[0]], ir.BF16Type.get() if total.is_float else emit.integer(8))
+    left, right = (emit.op("vector.bitcast", [bits], narrow) for bits in (left, right))
+
+    def dot(name: str, *operands: Val) -> Val:
+        return Val(lowlevel.intrinsic(f"llvm.x86.{name}.512", *operands, results=[total.type]).result)
+
+    if total.is_float:
+        return dot("avx512bf16.dpbf16ps", total, right, left)
+    # The instruction takes its first factor as unsigned, so 128 is added to that, and 128 * right taken off the sum.
+    bias, zero = emit.const(narrow, -128), emit.const(total.type, 0)
+    return dot("avx512.vpdpbusd", total, left ^ bias, right) - dot("avx512.vpdpbusd", zero, bias, right)
 
 
 class Factors:
     """The depth is cut into runs of `run` steps, within which the left operand's elements are evenly spaced.
 
     A window of a convolution has a run for each of its rows. Any other operand has runs of one step. Loads that have
-    been `split` depend on the loop indices `RUN`, `STEP` and `HALF` instead of the depth.
+    been `split` depend on the loop indices `RUN`, `STEP` and `PART` instead of the depth.
     """
 
     def __init__(self, loops: Loops, matmul: cost.Contraction, longest_run: int) -> None:
         self.loops, self.emitter, self.matmul, self.span = loops, loops.emitter, matmul, matmul.span
-        self.RUN, self.STEP, self.HALF = range(loops.nest.rank, loops.nest.rank + 3)
+        self.RUN, self.STEP, self.PART = range(loops.nest.rank, loops.nest.rank + 3)
         depth, divisors = loops.nest.extents[matmul.depth], self._divisors(matmul.left)
         common = math.gcd(depth, *divisors) if divisors and isinstance(depth, int) else 1
         steps = common // self.span if common % self.span == 0 else 1
@@ -58,7 +66,7 @@ class Factors:
         quotients = {ex.index(ex.quotient(depth, by)): ex.index(value) for by, value in exact.items()}
         if self.span > 1:
             quotients[ex.index(ex.quotient(depth, self.span))] = ex.index(steps)
-        element = steps * self.span + ex.dim(self.HALF) * (self.span > 1)
+        element = steps * self.span + ex.dim(self.PART) * (self.span > 1)
         return ex.binding({self.matmul.depth: element})(Rewriter(quotients.get)(load))
 
     def read(self, load: Expr, lanes: VectorSlice) -> Val:
@@ -66,21 +74,23 @@ class Factors:
         emitter = self.emitter
         if self.span == 1 or load.type == "i32":
             return emitter.vector(load, lanes)
-        if (pairs := emitter.known.get(("pairs", load, lanes))) is None:
-            pairs = emitter.known["pairs", load, lanes] = self._pairs(load, lanes)
-        return pairs
+        if (words := emitter.known.get(("words", load, lanes))) is None:
+            words = emitter.known["words", load, lanes] = self._interleaved(load, lanes)
+        return words
 
-    def _pairs(self, load: Expr, lanes: VectorSlice) -> Val:
-        first, second = (ex.binding({self.HALF: half})(load) for half in (0, 1))
+    def _interleaved(self, load: Expr, lanes: VectorSlice) -> Val:
+        first, *others = parts = [ex.binding({self.PART: part})(load) for part in range(self.span)]
         start, stride = self.emitter.line(first, lanes)
-        are_neighbours = second.sizes[0] - first.sizes[0] == 1
+        are_neighbours = all(other.sizes[0] - first.sizes[0] == k for k, other in enumerate(others, 1))
         if are_neighbours and stride == 0:
             return splat(extract(self._words(load.payload, start, VectorSlice(lanes.axis, 1)), 0), lanes.count)
-        if are_neighbours and stride == 2:
+        if are_neighbours and stride == self.span:
             return self._words(load.payload, start, lanes)
-        low, high = (self.emitter.vector(half, lanes) for half in (first, second))
-        picks = [lane + half * lanes.count for lane in range(lanes.count) for half in (0, 1)]
-        return emit.op("vector.bitcast", [shuffle(low, high, picks)], lanes.type("i32"))
+        rows = [self.emitter.vector(part, lanes) for part in parts]
+        if self.span == 4:
+            rows = [shuffle(rows[k], rows[k + 1], range(2 * lanes.count)) for k in (0, 2)]
+        picks = [lane + part * lanes.count for lane in range(lanes.count) for part in range(self.span)]
+        return emit.op("vector.bitcast", [shuffle(rows[0], rows[1], picks)], lanes.type("i32"))
 
     def _words(self, memory: Memory, start: Size, lanes: VectorSlice) -> Val:
         """Loads consecutive steps from `start`, one in each lane."""
@@ -122,14 +132,14 @@ class Factors:
     def _pack_transposed(self, right: Expr, panel: Expr, lanes: VectorSlice, steps: Size) -> Size:
         """Packs a register's width of columns at a time, each read along the depth. Returns the steps packed."""
         width, axis = self.loops.width, lanes.axis
-        is_plain = self.span == 1 or stride_along(right.sizes[0], self.HALF) == 1
+        is_plain = self.span == 1 or stride_along(right.sizes[0], self.PART) == 1
         if lanes.count % width or not is_plain:
             return 0
         count = min(MAX_NEIGHBOURS, width)
 
         def columns(register: Size, _: list[Val]) -> list[Val]:
             def square(number: Size, _: list[Val]) -> list[Val]:
-                places = (ex.binding({axis: k, self.RUN: number * count, self.HALF: 0})(right) for k in numbers)
+                places = (ex.binding({axis: k, self.RUN: number * count, self.PART: 0})(right) for k in numbers)
                 pieces = [self._words(place.payload, place.sizes[0], VectorSlice(axis, count)) for place in places]
                 for k, row in enumerate(transposed(pieces)):
                     at = {axis: register * width + ex.dim(axis), self.RUN: number * count + k, self.STEP: 0}

@@ -1,16 +1,13 @@
 """Software prefetching for matmuls: each step of a register tile prefetches a little of what is needed next."""
 
-from mlir import ir
-
-from ... import emit
 from ...analysis.polynomial import Size
 from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import linear_strides
+from .lanes import LINE_BITS
 from .matmul_operands import Factors
 
-_LINE_BITS = 512
 _MIN_PREFETCHED_DEPTH = 128
 _MAX_PREFETCHED_ROWS = 8
 
@@ -21,7 +18,7 @@ class Prefetcher:
     def __init__(self, factors: Factors) -> None:
         self.factors, self.matmul, self.nest = factors, factors.matmul, factors.loops.nest
         self.run, self.step = ex.dim(factors.RUN), ex.dim(factors.STEP)
-        self.line = _LINE_BITS // ex.bit_width(self.matmul.right.type)
+        self.line = LINE_BITS // ex.bit_width(self.matmul.right.type)
 
     def is_cold(self, load: Expr) -> bool:
         """Whether the operand is worth prefetching: it is too large for the cache, or each task reads its own part."""
@@ -31,7 +28,7 @@ class Prefetcher:
         return is_long and (not isinstance(start, int) or size > self.factors.emitter.target.l2_bytes // 2)
 
     def _at(self, load: Expr, indices: dict[int, Size], offset: Size = 0) -> Expr:
-        place = ex.binding({self.matmul.column: 0, self.factors.HALF: 0} | indices).size(load.sizes[0])
+        place = ex.binding({self.matmul.column: 0, self.factors.PART: 0} | indices).size(load.sizes[0])
         return ex.load(load.payload, [place + offset])
 
     def rows(self, left: Expr, first: Size) -> list[Expr]:
@@ -60,12 +57,7 @@ class Prefetcher:
         lines = per_row * self.matmul.span
         first, loads = ex.quotient(tile * lines, tiles), []
         for number in range(-(-lines // cost.typical(tiles))):
-            half = ex.quotient(first + number, per_row) * (self.matmul.span > 1)
-            offset = shift + (first + number - half * per_row) * self.line
-            loads.append(self._at(right, {self.factors.RUN: self.run + runs, self.factors.HALF: half}, offset))
+            part = ex.quotient(first + number, per_row) * (self.matmul.span > 1)
+            offset = shift + (first + number - part * per_row) * self.line
+            loads.append(self._at(right, {self.factors.RUN: self.run + runs, self.factors.PART: part}, offset))
         return loads
-
-    def fetch(self, load: Expr) -> None:
-        operands = [load.payload.value, self.factors.emitter.size(load.sizes[0])]
-        hint = ir.IntegerAttr.get(emit.integer(32), 2)
-        emit.create("memref.prefetch", operands, isWrite=False, localityHint=hint, isDataCache=True)

@@ -78,6 +78,7 @@ class _Reduction:
     def accumulate(self, stores: Stores, lanes: VectorSlice, totals: Sequence[Val]) -> list[Val]:
         """One vector of every store: into `totals` for those that reduce, and into memory for the others."""
         results = []
+        self.loops.prefetch([store for store in stores if store.combine], lanes)
         load_neighbours(self.emitter, [store.value for store in stores], lanes)
         for store, total in zip((store for store in stores if store.combine), totals, strict=True):
             if total.type.shape != [lanes.count] and (truth := widened_boolean(store)) is not None:
