@@ -1,7 +1,7 @@
 """Converts a `torch.export` program to an `ExportedProgram`, which works on NumPy arrays and runs without torch."""
 
-import operator
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,24 +22,20 @@ from ..errors import ExportError, GraphBreakError
 from ..execution.stats import describe
 from ..export.programs import ExportedProgram
 from ..options import Options
-from ..tracing import Array, Graph, Number, Unsupported, checks, sizes
+from ..tracing import Array, Graph, Number, Unsupported, sizes
 from ..tracing.finished.result_plan import backed_size
 from ..tracing.number import integer
 from ..tracing.value import Value, as_size
 from ..warning_filters import on_this_thread
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
-from .ops.operands import as_value
+from .interpreter import Interpreter
 from .packing import Panels, panels_of_inputs
-from .refusals import is_refused
 from .scalars import computed
 from .symbols import SYMBOLIC, Symbols
-from .translation import Bound, Translator, map_leaves, site_of
-
-aten = torch.ops.aten
+from .translation import Bound, Translator
 
 # A saved program may run on any CPU, so weights are packed for the widest vectors. Other CPUs read a panel in parts.
 _WIDEST_TARGET = TARGETS["x86-64-v4"]
-_IGNORED = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
 
 
 def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
@@ -75,7 +71,6 @@ class _Converter:
     def __init__(self, graph: Graph, program: torch.export.ExportedProgram) -> None:
         self.graph, self.program = graph, program
         self.symbols = Symbols(self._size, lambda expression, type_: self._scalar(expression))
-        self.translator = Translator(self.symbols)
         self.dimensions: dict[sympy.Symbol, Dimension] = {}
         self.known: dict[sympy.Symbol, Size | Value] = {}
         self.values: dict[fx.Node, Any] = {}
@@ -96,11 +91,8 @@ class _Converter:
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
             guards.forward(*(_GuardArgument(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
-        for node in self.program.graph.nodes:
-            if node.op == "call_function":
-                self.graph.site = site_of(node)
-                self.values[node] = self._translate(node)
-        outputs, result = self._outputs()
+        returned = Interpreter(Translator(self.symbols), self._bind).run(self.program.graph_module, self.values)
+        outputs, result = self._outputs(returned)
         signature = self._signature(leaves, result)
         captured = self.graph.finish(outputs)
         return ExportedProgram(self.graph.name, signature, self.weights, str(captured), captured.launch)
@@ -174,32 +166,19 @@ class _Converter:
 
         return computed(expression, of_symbol)
 
-    def _translate(self, node: fx.Node) -> Any:
-        example = node.meta.get("val")
-        args, kwargs = map_leaves(lambda x: self.values[x] if isinstance(x, fx.Node) else x, [node.args, node.kwargs])
-        if node.target is aten._local_scalar_dense.default and isinstance(example, torch.SymInt | torch.SymFloat):
-            value = args[0].value.reshape([])
-            self.known[example.node.expr] = value.cast(float) if isinstance(example, torch.SymFloat) else as_size(value)
-        elif node.target is aten._assert_scalar.default:
-            holds = as_value(self.symbols.number(args[0]) if isinstance(args[0], SYMBOLIC) else args[0], np.dtype(bool))
-            checks.require(holds, lambda: RuntimeError(args[1]))
-        elif node.target is operator.getitem:
-            return args[0][args[1]]
-        elif node.target not in _IGNORED and not isinstance(example, (*SYMBOLIC, int, float)):
-            if is_refused(node.target, *fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))):
-                raise Unsupported(f"ATen refuses these arguments of {node.target}")
-            try:
-                return self.translator.apply(node.target, args, kwargs, example)
-            except Unsupported as refusal:
-                raise Unsupported(f"{node.target} would run in ATen, as {refusal.reason}") from None
-        return example
+    def _bind(self, number: Any, value: Size | Value) -> None:
+        symbol = number.node.expr
+        # A nested region's symbols are the same in each of its calls.
+        if self.graph.remembered(symbol, lambda: value) is not value:
+            raise Unsupported("a number in a region that is called twice depends on the elements of a tensor")
+        if isinstance(value, Value):
+            value = value.cast(float) if isinstance(number, torch.SymFloat) else as_size(value)
+        self.known[symbol] = value
 
-    def _outputs(self) -> tuple[list[Any], Node]:
+    def _outputs(self, returned: Sequence[Any]) -> tuple[list[Any], Node]:
         outputs: list[Any] = []
         leaves: list[Node] = []
-        returned = self.program.graph.output_node().args[0]
-        for node, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
-            result = self.values[node] if isinstance(node, fx.Node) else node
+        for result, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
             if spec.kind is not OutputKind.USER_OUTPUT:
                 self.arrays[spec.target].write_value(as_stored(result.value))
             elif isinstance(result, (Bound, *SYMBOLIC)):

@@ -18,6 +18,7 @@ from ..tracing import CapturedGraph, Site, Unsupported
 from .device_launcher import gpus_of
 from .dtypes import require_plain
 from .host import Host
+from .interpreter import is_higher_order
 from .packing import Panels, from_panels
 from .refusals import is_refused
 from .subgraph import NativeSubgraph
@@ -236,11 +237,12 @@ class Schedule:
             return self._operand(node.args[0])[node.args[1]]
         if node.target is region_of:
             return self._subgraph.region(self._operand(node.args[0]), _example(node))
-        require_translatable(node.target)
+        if not is_higher_order(node.target):
+            require_translatable(node.target)
         self._require_one_gpu(node)
         args, kwargs = map_leaves(self._operand, [node.args, node.kwargs])
         self._subgraph.graph.site = site_of(node)
-        return self._subgraph.translator.apply(node.target, args, kwargs, _example(node))
+        return self._subgraph.interpreter.apply(node.target, args, kwargs, _example(node))
 
     def _require_one_gpu(self, node: fx.Node) -> None:
         if self._gpu is not None and any(gpu != self._gpu for gpu in gpus_of([node, *node.all_input_nodes])):
@@ -258,6 +260,8 @@ class Schedule:
         example = _example(node)
         if isinstance(example, (*SYMBOLIC, int, float)) or (example is None and node.target is operator.getitem):
             return example
+        if node.op == "get_attr" and not isinstance(example, torch.Tensor):
+            return operator.attrgetter(str(node.target))(self._module)
         if node.target is from_panels:
             return Bound(example, Panels(*node.args[1:]).viewed(self._operand(node.args[0]).value))
         is_plain_view = _viewed(node) is not None and node.target is not aten.as_strided.default

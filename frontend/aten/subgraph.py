@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from mlir import ir
 from torch import fx
 
-from ...passes.analysis.polynomial import Size
+from ...dialects import decode
+from ...passes.analysis.polynomial import Size, product
+from ...passes.walk import holder_in, producer, replace, users
 from ...runtime.cuda.abi import CPU
 from ..options import Options
 from ..tracing import Array, CapturedGraph, Graph, Unsupported, layout, sizes
@@ -16,10 +19,15 @@ from ..tracing.value import Value, part_count
 from .device_launcher import device_launcher
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .host import Host
+from .interpreter import Interpreter
 from .launcher import launcher
 from .ops.operands import Writable
 from .symbols import Symbols
 from .translation import Bound, Translator
+
+
+def _refuse_binding(number: Any, value: Any) -> None:
+    raise Unsupported("a number in it depends on the elements of a tensor")
 
 
 class NativeSubgraph:
@@ -29,6 +37,7 @@ class NativeSubgraph:
         self.graph, self._host = Graph(name, options), host
         self._symbols = Symbols(self._size_input, self._scalar_input)
         self.translator = Translator(self._symbols)
+        self.interpreter = Interpreter(self.translator, _refuse_binding)
         self._tensors: list[fx.Node] = []
         self._numbers: list[fx.Node] = []
         self._arrays: dict[Bound, Array] = {}
@@ -95,8 +104,30 @@ class NativeSubgraph:
     def write(self, result: Bound) -> fx.Node:
         """The host's node for a new tensor that will hold `result`."""
         node = self._host.allocate(result.example)
-        self.write_at(node, result.value, result.example.stride())
+        value, strides = as_stored(result.value), result.example.stride()
+        if (temporary := self._whole_temporary(value, self._symbols.steps(strides))) is None:
+            self.write_at(node, value, strides)
+        else:
+            replace(temporary, self._buffer(node, value.dtype).for_writing())
         return node
+
+    def _whole_temporary(self, value: Value, steps: Sequence[Size]) -> ir.Operation | None:
+        """The `sw.alloc` whose last contents are `value` in this layout. A new tensor can take its place."""
+        read = producer(value.parts[0])
+        if value.is_complex or read is None or read.name != "sw.read" or 0 in value.shape:
+            return None
+        (buffer,), view = decode(read)
+        made = producer(buffer)
+        if made is None or made.name != "sw.alloc" or decode(made)[1]["size"] != sizes.operand(product(value.shape)):
+            return None
+        is_same = view["offset"] == 0 and tuple(view["strides"]) == sizes.operands(steps)
+        is_dense = tuple(steps) == tuple(layout.dense_strides(value.shape, layout.order_by_strides(steps)))
+        is_final = all(
+            user.name == "sw.read"
+            or (user.name in ("sw.write", "sw.scatter") and holder_in(user, read.block).is_before_in_block(read))
+            for user in users(buffer)
+        )
+        return made if is_same and is_dense and is_final else None
 
     def write_at(self, node: fx.Node, value: Value, strides: Sequence[Any]) -> None:
         if 0 not in value.shape:

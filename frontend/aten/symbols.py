@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy
@@ -11,7 +11,10 @@ from torch.utils._sympy import functions
 
 from ...passes.analysis.polynomial import Size, product
 from ..tracing import sizes
+from ..tracing.recorder import current
 from ..tracing.value import Shape, Value
+
+T = TypeVar("T")
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -29,11 +32,15 @@ def expression_of(number: Any) -> Any:
     return number.node.expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 
 
+def _once_in_a_scope(function: Callable[..., T]) -> Callable[..., T]:
+    return lambda *args: current().remembered((function, *args), lambda: function(*args))
+
+
 class Symbols:
     """Integer arithmetic becomes polynomials. Other expressions come from `size_input` and `scalar_input`."""
 
     def __init__(self, size_input: Callable[[Any], Size], scalar_input: Callable[[Any, type], Value]) -> None:
-        self._size_input, self._scalar_input = functools.cache(size_input), functools.cache(scalar_input)
+        self._size_input, self._scalar_input = _once_in_a_scope(size_input), _once_in_a_scope(scalar_input)
 
     def size(self, number: int | torch.SymInt) -> Size:
         return number if isinstance(number, int) else self._polynomial(number.node.expr)

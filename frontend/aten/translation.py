@@ -127,7 +127,7 @@ class Translator:
         )
         # A rule may leave out the sizes among its results, which the host knows.
         has_sizes = several and rule is not None
-        types = [None if has_sizes and isinstance(x, int | torch.SymInt) else self._type_of(x) for x in examples]
+        types = [None if has_sizes and isinstance(x, int | torch.SymInt) else self.type_of(x) for x in examples]
         if (precondition := find_precondition(op.name())) is not None:
             self._run(precondition, args, kwargs, types)
         try:
@@ -135,7 +135,8 @@ class Translator:
         except Unsupported:
             if not _is_decomposable(op) or self._depth == _MAX_DECOMPOSITION_DEPTH or not any(types):
                 raise
-            values = self._by_decomposition(op, args, kwargs, next(x for x in examples if x is not None))
+            decomposition = decomposition_table.get(op, op.decompose)
+            values = self.decomposed(decomposition, args, kwargs, next(x for x in examples if x is not None))
         values = values if several else [values]
         base = args[0].owner if (viewing := is_view(op) and isinstance(args[0], Bound)) else None
         results = [
@@ -144,7 +145,7 @@ class Translator:
         ]
         return results if several else results[0]
 
-    def _type_of(self, example: Any) -> ArrayType | None:
+    def type_of(self, example: Any) -> ArrayType | None:
         if example is None:
             return None
         if not isinstance(example, torch.Tensor):
@@ -175,13 +176,14 @@ class Translator:
         wanted = {name: value for name, value in kwargs.items() if name not in _IGNORED_KEYWORDS}
         return rule.function(call, *map_leaves(operand, args), **map_leaves(operand, wanted))
 
-    def _by_decomposition(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+    def decomposed(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+        """The `Value`s that `function` of fake tensors returns. `result` is the fake tensor of one of them."""
         mode = _Decomposition(self)
         fake_args, fake_kwargs = map_leaves(mode.admit, [args, kwargs])
         self._depth += 1
         try:
             with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), mode:
-                outcome = decomposition_table.get(op, op.decompose)(*fake_args, **fake_kwargs)
+                outcome = function(*fake_args, **fake_kwargs)
         except (RuntimeError, TypeError, ValueError, AssertionError, IndexError) as error:
             # torch has already traced the operator on these arguments, so the fault is the decomposition's.
             raise Unsupported("its decomposition does not take these arguments") from error

@@ -1,6 +1,7 @@
 """Branches and loops as `scf` ops. A loop's body is retraced until its carried `Form`s reach a fixed point."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from mlir import ir
@@ -55,6 +56,19 @@ def _open(regions: int) -> ir.Operation:
 def _close(holder: ir.Operation) -> None:
     current().scope.open_op = None
     holder.erase()
+
+
+@contextlib.contextmanager
+def erased_on_refusal() -> Iterator[None]:
+    """Lets tracing go on after `Unsupported`, without the branch or loop that was being traced in this block."""
+    recorder, opened = current(), tick()
+    try:
+        yield
+    except Unsupported:
+        if (holder := recorder.scope.open_op) is not None:
+            _close(holder)
+        recorder.forget_since(opened)
+        raise
 
 
 def _slot_types(forms: Sequence[Form]) -> list[ir.Type]:

@@ -8,13 +8,18 @@ import numpy as np
 from ....dialects.types import BOOL
 from ....passes.analysis.polynomial import Size
 from ...numpy_ops.reduce.common import positions
-from ...tracing import Unsupported
+from ...tracing import Unsupported, sizes
+from ...tracing.recorder import current
 from ...tracing.value import Value, apply, select
+from .creation import concatenated
 from .linear import matmul
 from .operands import as_value, fitted, spread
 from .table import Call, rule
 
 _ROWS = (0, 1, 2)
+# Causal attention runs in bands of queries. Four bands skip 3/8 of the scores, and each one takes time to compile.
+_MAX_BANDS = 4
+_MIN_BAND_ROWS = 128
 
 
 def _swapped(x: Value) -> Value:
@@ -71,6 +76,16 @@ class Attention(NamedTuple):
             return select(fitted(mask, scores.shape), scores, -math.inf)
         return scores + fitted(mask.cast(scores.dtype), scores.shape)
 
+    def band(self, first: int, count: int) -> "Attention":
+        """Causal attention for `count` queries from `first`, without the keys that all of them mask."""
+        assert self.diagonal is not None
+        seen = sizes.minimum(first + count + self.diagonal, self.key.shape[2])
+        key, value = (x.narrowed(2, 0, seen) for x in (self.key, self.value))
+        if (mask := self.mask) is not None:
+            mask = fitted(mask, [*self.query.shape[:3], self.key.shape[2]])
+            mask = mask.narrowed(2, first, count).narrowed(3, 0, seen)
+        return Attention(self.query.narrowed(2, first, count), key, value, self.diagonal + first, mask, self.scale)
+
     def forward(self, dropout_p: float) -> tuple[Value, Value]:
         """The result, and each row's log-sum-exp. Both are 0 for a row that is fully masked."""
         _require_no_dropout(dropout_p)
@@ -121,7 +136,16 @@ def _attention(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> tuple[Value, Value]:
-    return Attention(query, key, value, 0 if is_causal else None, attn_mask, scale).forward(dropout_p)
+    attention, length = Attention(query, key, value, 0 if is_causal else None, attn_mask, scale), query.shape[2]
+    if not (is_causal and isinstance(length, int) and length >= 2 * _MIN_BAND_ROWS and current().is_for_cpu_calls):
+        return attention.forward(dropout_p)
+    units = -(-length // _MIN_BAND_ROWS)
+    rows = -(-units // _MAX_BANDS) * _MIN_BAND_ROWS
+    bands = [attention.band(first, min(rows, length - first)).forward(dropout_p) for first in range(0, length, rows)]
+    result, log_total = (
+        concatenated(parts, whole.shape, 2) for parts, whole in zip(zip(*bands, strict=True), call.results, strict=True)
+    )
+    return result, log_total
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -8,7 +8,7 @@ from ....passes.analysis.polynomial import Size
 from ...numpy_ops.rearrange.concatenate import write_block
 from ...numpy_ops.reduce.common import positions
 from ...tracing import Array
-from ...tracing.value import Value, select, with_size
+from ...tracing.value import Shape, Value, select, with_size
 from ..dtypes import FLOAT64
 from .operands import as_value, fitted
 from .table import Call, moves, rule
@@ -33,10 +33,14 @@ def _cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
     parts = [part.cast(call.dtype) for part in parts if 0 not in part.shape]
     if len(parts) < 2:
         return parts[0] if parts else as_value(0, call.dtype)
-    axis, result = dim % len(call.shape), Array.empty(call.shape, call.dtype)
+    return concatenated(parts, call.shape, dim % len(call.shape))
+
+
+def concatenated(parts: Sequence[Value], shape: Shape, axis: int) -> Value:
+    result = Array.empty(shape, parts[0].dtype)
     start: Size = 0
     for part in parts:
-        block = fitted(part, with_size(call.shape, axis, part.shape[axis]))
+        block = fitted(part, with_size(shape, axis, part.shape[axis]))
         write_block(result, block, with_size([0] * part.ndim, axis, start))
         start = start + part.shape[axis]
     return result.read_value()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Size, product
+from ...numpy_ops.index import masks
 from ...numpy_ops.index.take import gather_along
 from ...numpy_ops.reduce.common import combiner, identity, positions
 from ...tracing import Unsupported, checks
@@ -75,9 +76,46 @@ def _subscripts(x: Value, indices: Sequence[Value | None]) -> tuple[Shape, list[
     return shape, coordinates
 
 
+def selecting_mask(name: str, args: Sequence[Any]) -> Value | None:
+    """The mask whose set elements the operator `name` selects, if it has one and no other index."""
+    if name == "aten.nonzero.default":
+        mask = args[0].cast(BOOL)
+    elif name == "aten.masked_select.default":
+        mask = fitted(args[1], checks.broadcast_shapes(args[0].shape, args[1].shape))
+    elif name == "aten.index.Tensor" and len(given := [index for index in args[1] if index is not None]) == 1:
+        mask = given[0]
+    else:
+        return None
+    return mask if mask.dtype == BOOL and mask.ndim else None
+
+
+def _required_mask(name: str, *args: Any) -> Value:
+    if (mask := selecting_mask(name, args)) is None:
+        raise Unsupported("its mask has no axes")
+    return mask
+
+
+@rule("nonzero.default")
+def _nonzero(call: Call, x: Value) -> Value:
+    result = Value.constant(0).broadcast_to(call.shape)
+    for axis, column in enumerate(masks.coordinates(_required_mask("aten.nonzero.default", x))):
+        result = select(positions(call.shape, 1).eq(axis), spread(column, call.shape, [0]), result)
+    return result
+
+
+@moves("masked_select")
+def _masked_select(call: Call, x: Value, mask: Value) -> Value:
+    mask = _required_mask("aten.masked_select.default", x, mask)
+    return masks.masked(fitted(x, mask.shape), mask)
+
+
 @moves("index.Tensor _unsafe_index")
 def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
-    return _gathered(call, x, _subscripts(x, indices)[1])
+    if (mask := selecting_mask("aten.index.Tensor", [x, indices])) is None:
+        return _gathered(call, x, _subscripts(x, indices)[1])
+    axis = next(k for k, index in enumerate(indices) if index is not None)
+    merged = x.reshape([*x.shape[:axis], product(x.shape[axis : axis + mask.ndim]), *x.shape[axis + mask.ndim :]])
+    return Value.constant(0) if 0 in x.shape else gather_along(merged, masks.true_positions(mask).positions, axis)
 
 
 def scattered(x: Value, coordinates: Sequence[Value], values: Value, reduction: str | None = None) -> Value:

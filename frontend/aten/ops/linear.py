@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+from ....dialects.types import INT64
 from ...numpy_ops.linalg.contraction import Term, contract
-from ...tracing import Unsupported
+from ...tracing import Array, Unsupported, control, sizes
+from ...tracing.array import to_size
+from ...tracing.number import integer, relation
 from ...tracing.value import Value, apply
+from ..dtypes import widened
 from .operands import as_value, fitted, other_axes
-from .table import Call, rule
+from .table import Call, moves, rule
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -42,6 +46,36 @@ def _trilinear(call: Call, a: Value, b: Value, c: Value, *axes: Any) -> Value:
     if len(sizes) != rank:
         raise Unsupported("its operands broadcast")
     return contract(terms, other_axes([k % rank for k in summed], rank), call.dtype)
+
+
+@moves("_grouped_mm")
+def _grouped(
+    call: Call, x: Value, weights: Value, ends: Value | None = None, bias: Value | None = None, out_dtype: Any = None
+) -> Value:
+    """Routed experts: the rows from one end to the next are multiplied by that group's matrix."""
+    if (x.ndim, weights.ndim) != (2, 3) or ends is None or bias is not None or 0 in (*x.shape, *weights.shape):
+        raise Unsupported("only a matrix whose rows are in groups has a rule")
+    limit, dtype = Value.of_size(x.shape[0]), widened(x.dtype)
+    # ATen slices, which clamps.
+    ends = apply("min", apply("max", ends.cast(INT64), 0), limit)
+    result = Array.of(Value.constant(0, dtype).broadcast_to(call.shape))
+
+    def one_group(number: Any, carried: list[Any]) -> control.Iteration:
+        group, start = to_size(number), to_size(carried[0])
+        end = sizes.unknown(ends.gather(Value.of_size(group)).parts[0], 0, sizes.interval(x.shape[0])[1])
+
+        def multiply() -> list[Any]:
+            rows, own = x.narrowed(0, start, sizes.maximum(end - start, 0)), weights.narrowed(0, group, 1)
+            product = matmul(rows.cast(dtype), own.reshape(own.shape[1:]).cast(dtype))
+            result.sliced(product.shape, [start, 0], [1, 1]).write_value(product)
+            return []
+
+        # An expert that got no rows is not read at all.
+        control.branch(relation(">=", end - start - 1), multiply, list)
+        return True, [integer(end)]
+
+    control.counted_loop(0, integer(weights.shape[0]), 1, [0], one_group)
+    return result.read_value()
 
 
 rule("mm.default bmm.default")(lambda call, a, b: matmul(a, b))

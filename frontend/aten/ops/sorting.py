@@ -1,6 +1,8 @@
-"""Sorting, top-k, medians and searching. NaN sorts last, and equal elements keep their order."""
+"""Sorting, top-k, medians, searching and histograms. NaN sorts last, and equal elements keep their order."""
 
 from typing import Any
+
+import numpy as np
 
 from ....dialects.types import INT64
 from ....passes.analysis.polynomial import Size
@@ -8,9 +10,9 @@ from ...numpy_ops.reduce.common import positions
 from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
-from .indexing import along_axis
+from .indexing import along_axis, scattered
 from .operands import at_least_1d, axis_of, checked, flat, moved_last, wrapped
-from .table import Call, rule
+from .table import Call, moves, rule
 
 
 def _order(x: Value, axis: int, start: Size, length: Size, descending: bool) -> Value:
@@ -71,6 +73,16 @@ def _searchsorted(
 
 
 rule("bucketize")(lambda call, keys, ordered, **options: _searchsorted(call, ordered, keys, **options))
+
+
+@moves("histc")
+def _histc(call: Call, x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
+    if not low < high or x.dtype not in (np.float32, np.float64):
+        raise Unsupported("its range comes from the elements, or they are not float32 or float64")
+    x, low, high = flat(x), x.dtype.type(low), x.dtype.type(high)
+    inside = (x >= low) & (x <= high)
+    found = apply("min", select(inside, (x - low) * bins / (high - low), 0).cast(INT64), bins - 1)
+    return scattered(Value.constant(0).broadcast_to([bins]), [found], inside.cast(INT64), "sum")
 
 
 def _median(call: Call, x: Value, dim: int, skips_nan: bool) -> tuple[Value, Value]:

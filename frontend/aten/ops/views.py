@@ -18,6 +18,7 @@ from .operands import (
     other_axes,
     overwritten,
     spread,
+    wrapped,
 )
 from .table import Call, moves, rule
 
@@ -25,7 +26,8 @@ _COPIES = """
     alias detach clone lift_fresh lift_fresh_copy _to_copy expand alias_copy expand_copy
     prims::convert_element_type prims::clone prims::view_of
 """
-moves(_COPIES)(lambda call, x, *_, implicit=False: x)
+# Under `vmap`, a Python number arrives in place of a tensor.
+moves(_COPIES)(lambda call, x, *_, implicit=False: wrapped(x, call.dtype))
 moves("copy")(lambda call, x, source, non_blocking=False: source)
 
 _RESHAPES = """

@@ -71,13 +71,6 @@ def test_shapes_and_numbers_that_depend_on_data():
         agrees(function, x, torch.tensor(n), compiled=compiled)
 
 
-def test_branches_stay_with_aten():
-    def function(x):
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + x
-
-    agrees(function, torch.randn(8), compiled=native(function, fallback=True))
-
-
 def test_a_fake_kernel_is_not_trusted():
     def function(x):
         return x + doubled(x)

@@ -46,6 +46,100 @@ def test_attention_with_masked_rows_and_grouped_heads():
     agrees(function, variable(2, 4, 5, 8), variable(2, 2, 7, 8), variable(2, 2, 7, 8), mask)
 
 
+@pytest.mark.parametrize("keys", [90, 300])
+def test_long_causal_attention_skips_its_masked_keys(keys):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    q, k, v = variable(1, 2, 300, 4), variable(1, 1, keys, 4), variable(1, 1, keys, 4)
+    compiled = native(function)
+    agrees(function, q, k, v, compiled=compiled)
+    if keys == 300:
+        v = torch.cat([v[:, :, :-1], v[:, :, -1:] * math.nan], 2).detach().requires_grad_()
+        assert compiled(q, k, v)[:, :, :256].isfinite().all()
+
+
+def test_embedding_bags_that_are_empty_padded_or_weighted():
+    def function(table, indices, offsets, weights):
+        return (
+            F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(indices, table, offsets, mode="mean", padding_idx=2, include_last_offset=True),
+            F.embedding_bag(indices, table, offsets, mode="max"),
+        )
+
+    compiled, table = native(function), torch.randn(7, 19)
+    indices, weights = torch.randint(7, (40,)), torch.randn(40)
+    agrees(function, table, indices, torch.tensor([0, 0, 3, 3, 4, 39, 40]), weights, compiled=compiled)
+    with pytest.raises(RuntimeError, match="must not decrease"):
+        compiled(table, indices, torch.tensor([0, 5, 3, 3, 4, 39, 40]), weights)
+
+
+def test_many_embedding_bags_on_threads_and_an_embeddings_gradient():
+    def function(table, indices, offsets):
+        return F.embedding_bag(indices, table.detach(), offsets, mode="sum"), F.embedding(indices[:50], table, 3)
+
+    offsets = torch.cat([torch.zeros(1).long(), torch.randint(9000, (700,)).sort().values])
+    agrees(function, variable(500, 32), torch.randint(500, (9000,)), offsets)
+
+
+def test_grid_sampling_in_and_around_the_image():
+    def function(image, grid, volume, points):
+        return (
+            F.grid_sample(image, grid, align_corners=False),
+            F.grid_sample(image[:, :3], grid, padding_mode="border", align_corners=True),
+            F.grid_sample(volume, points, align_corners=True),
+        )
+
+    image, grid = torch.randn(2, 9, 5, 7), torch.randn(2, 6, 4, 2)
+    # An element outside the image counts as zero, whatever the nearest one holds.
+    image[0, :, 0, 0] = math.inf
+    grid[0, 0] = torch.tensor([[-9.0, -9.0], [1e30, 0.0], [math.nan, 0.0], [0.5, -math.inf]])
+    agrees(function, image, grid, torch.randn(1, 2, 3, 4, 5), torch.randn(1, 2, 3, 2, 3))
+
+
+def test_antialiased_resizing():
+    def function(x):
+        return (
+            F.interpolate(x, (4, 30), mode="bilinear", antialias=True),
+            F.interpolate(x, scale_factor=(0.37, 1.0), mode="bicubic", antialias=True),
+            F.interpolate(x, (1, 7), mode="bicubic", antialias=True, align_corners=True),
+        )
+
+    agrees(function, torch.randn(2, 3, 13, 17))
+
+
+def test_routed_experts_some_of_which_get_no_rows():
+    def function(x, expert, weights):
+        ends = torch.histc(expert.float(), 5, 0, 4).cumsum(0).int()
+        return torch._grouped_mm(x[expert.argsort(stable=True)], weights.mT, offs=ends)
+
+    compiled, (x, weights) = native(function), (torch.randint(-3, 4, n).bfloat16() for n in ((9, 32), (5, 16, 32)))
+    for expert in (torch.tensor([4, 1, 1, 1, 3, 1, 4, 1, 1]), torch.zeros(9).long()):
+        agrees(function, x, expert, weights, compiled=compiled, **EXACT)
+
+
+def test_a_histogram_has_eagers_bins():
+    x = torch.cat([torch.linspace(-1, 3, 401), torch.tensor([math.nan, math.inf, 0.1, 2.3])])
+    agrees(lambda x: (torch.histc(x, 22, 0.1, 2.3), torch.histc(x.double(), 10, 0, 1)), x, **EXACT)
+
+
+def test_packed_int4_weights():
+    weight = torch.ops.aten._convert_weight_to_int4pack_for_cpu(torch.randint(16, (128, 64), dtype=torch.int32), 1)
+
+    def function(x, weight, scales):
+        return [torch.ops.aten._weight_int4pack_mm_for_cpu(rows, weight, 32, scales) for rows in (x, x[:1])]
+
+    agrees(function, torch.randint(-9, 9, (5, 64)).float(), weight, torch.randint(-8, 8, (2, 128, 2)) / 4, **EXACT)
+
+
+def test_results_that_are_built_in_memory_keep_their_own_storage():
+    def function(x, indices):
+        once = torch.zeros(5, 3).index_add(0, indices, x)
+        return once, once.clone(), once.index_fill(0, indices[:1], 7) + once, torch.cat([x, once]).mT.contiguous()
+
+    agrees(function, torch.randn(4, 3), torch.tensor([4, 0, 4, 1]))
+
+
 def test_pooling():
     def function(x):
         return (

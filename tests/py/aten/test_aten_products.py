@@ -52,7 +52,29 @@ def test_bfloat16_products_in_every_layout(graphs):
 
     shapes = [(50, 835), (835, 83), (835, 50), (83, 835)]
     agrees(products, *(whole_numbers(*shape, dtype=torch.bfloat16) for shape in shapes), **EXACT)
-    assert ("dpbf16ps" in graphs[0].ir("vector")) == find_target().multiplies_bfloat16
+    assert ("dpbf16ps" in graphs[0].ir("vector")) == find_target().has_dot_products
+
+
+def test_int8_products_in_every_layout_over_the_whole_range(graphs):
+    def products(a, b, b_turned):
+        wide = a.int()
+        return wide @ b.int(), wide @ b_turned.int().T, wide[:3] @ b_turned.int().T, wide[:, :6] @ b[:6, :19].int()
+
+    a, b, b_turned = (
+        torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(37, 1603), (1603, 70), (41, 1603)]
+    )
+    a[0] = b[:, 0] = b_turned[0] = -128
+    agrees(products, a, b, b_turned, **EXACT)
+    assert ("dpbusd" in graphs[0].ir("vector")) == find_target().has_dot_products
+
+
+def test_quantised_operators():
+    def products(a, weight, x, scales):
+        return torch._int_mm(a, weight.T), torch._weight_int8pack_mm(x, weight, scales)
+
+    a, weight = (torch.randint(-128, 128, (n, 64), dtype=torch.int8) for n in (24, 32))
+    compiled = native(products, fallback=not find_target().has_dot_products, dynamic=True)
+    agrees(products, a, weight, whole_numbers(3, 64), whole_numbers(32), compiled=compiled, **EXACT)
 
 
 def test_bfloat16_products_of_any_size_read_nothing_past_an_odd_depth():
@@ -67,7 +89,7 @@ def test_bfloat16_products_of_any_size_read_nothing_past_an_odd_depth():
 def test_frozen_linear_layers(packed, dtype, dynamic):
     model = with_whole_weights(nn.Linear(402, 576), nn.Hardtanh(-2, 2), nn.Linear(576, 70), dtype=dtype)
     agrees(model, whole_numbers(2, 25, 402, dtype=dtype), compiled=frozen(model, dynamic=dynamic), **EXACT)
-    assert len(packed) == 2 * (dtype != torch.bfloat16 or find_target().multiplies_bfloat16)
+    assert len(packed) == 2 * (dtype != torch.bfloat16 or find_target().has_dot_products)
 
 
 def test_frozen_convolutions_keep_channels_last(packed):
@@ -83,7 +105,7 @@ def test_frozen_convolutions_keep_channels_last(packed):
 def test_bfloat16_convolutions(graphs):
     model = with_whole_weights(nn.Conv2d(5, 20, 3, padding=1), dtype=torch.bfloat16)
     agrees(model, whole_numbers(1, 5, 9, 11, dtype=torch.bfloat16), **EXACT)
-    assert ("dpbf16ps" in graphs[0].ir("vector")) == find_target().multiplies_bfloat16
+    assert ("dpbf16ps" in graphs[0].ir("vector")) == find_target().has_dot_products
 
 
 def test_an_operator_that_falls_back_gets_its_weight_unpacked(packed):
@@ -107,8 +129,8 @@ def test_an_exported_program_holds_its_weights_in_panels(tmp_path):
         np.testing.assert_array_equal(sw.load(tmp_path / "model.swp")(x.numpy()), model(x).numpy())
 
 
-def test_a_saved_program_multiplies_bfloat16_only_for_a_target_that_names_it(tmp_path):
-    if not find_target().multiplies_bfloat16:
+def test_a_saved_program_has_dot_products_only_for_a_target_that_names_it(tmp_path):
+    if not find_target().has_dot_products:
         pytest.skip("needs AVX-512 BF16")
 
     class Narrow(nn.Module):

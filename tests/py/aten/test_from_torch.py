@@ -109,6 +109,39 @@ def test_writes_go_to_the_arguments_and_to_the_programs_own_buffers():
     assert (x.tolist(), model.total.tolist()) == ([4, 4], [0, 0])
 
 
+def test_branches_and_loops_are_shipped():
+    def function(x):
+        doubled = torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x,))[0]
+        return torch.cond(x.sum() > 0, lambda y: y / y.shape[0] ** 0.5, lambda y: y * y.shape[0] ** 0.5, (doubled,))
+
+    program = sw.from_torch(export(Calling(function), (torch.ones(4),), dynamic_shapes=[{0: Dim("n")}]))
+    for x in (torch.rand(3), -torch.rand(9), torch.full((2,), 99.0)):
+        torch.testing.assert_close(torch.from_numpy(program(x.numpy())), function(x))
+
+
+def test_selections_by_a_mask_are_shipped():
+    def function(boxes, scores):
+        kept = scores > 0.5
+        scaled = boxes[kept] * scores[kept][:, None]
+        return scaled, scaled.sum(0), boxes.mT[:, kept], boxes.masked_select(kept[:, None]), (boxes > 0).nonzero()
+
+    rows = {0: Dim("n")}
+    program = sw.from_torch(export(Calling(function), (torch.ones(5, 4), torch.ones(5)), dynamic_shapes=[rows, rows]))
+    for scores in (torch.rand(80), torch.zeros(3), torch.tensor([0.0, 1.0])):
+        boxes = torch.randn(len(scores), 4)
+        got = program(boxes.numpy(), scores.numpy())
+        torch.testing.assert_close(tuple(map(torch.from_numpy, got)), function(boxes, scores))
+
+
+def test_an_antialiased_resize_is_shipped():
+    def function(x):
+        return F.interpolate(x, (3, 4), mode="bilinear", antialias=True)
+
+    x = torch.rand(1, 2, 9, 11)
+    program = sw.from_torch(export(Calling(function), (x,)))
+    torch.testing.assert_close(torch.from_numpy(program(x.numpy())), function(x))
+
+
 def test_what_needs_aten_is_refused_at_its_line():
     class Special(nn.Module):
         def forward(self, x):
