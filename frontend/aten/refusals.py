@@ -19,7 +19,7 @@ from .symbols import SYMBOLIC
 from .translation import is_translatable, is_view, map_leaves
 
 # These kernels trust their callers inside torch, so they must not see made-up arguments.
-_UNCHECKED = ("backward", "attention", "as_strided", "_reshape_alias", "_unsafe")
+_UNCHECKED = ("backward", "attention", "as_strided", "_reshape_alias", "_unsafe", "pack_mm", "grouped_mm")
 _CPU = torch.device("cpu")
 _verdicts: dict[str, bool] = {}
 

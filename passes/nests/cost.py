@@ -36,6 +36,8 @@ _MIN_READS_TO_PACK = 16
 _LONG_SUM_ELEMENTS = 32
 # A shorter loop is not worth splitting where comparisons of its index change.
 _MIN_ITERATIONS_TO_SPLIT = 16
+# Short loops are unrolled and jammed, up to this many copies of the body, so that their iterations share loads.
+MAX_JAMMED_COPIES = 4
 
 
 def typical(size: Size) -> int:
@@ -126,6 +128,10 @@ class Contraction(NamedTuple):
     span: int = 1
 
     @property
+    def is_of_bytes(self) -> bool:
+        return self.span == 4
+
+    @property
     def bits(self) -> int:
         """The width of the result's elements."""
         return ex.bit_width(self.right.type) * self.span
@@ -197,6 +203,11 @@ def loop_order(nest: Nest) -> list[int]:
             if vote > 0:
                 place = candidate
         order.insert(place, loop)
+    if nest.reduced and accesses:
+        # A short loop that the largest operand lacks goes inside the other parallel ones, where it is jammed.
+        largest, outer = accesses[weights.index(max(weights))].dims, min(map(order.index, nest.reduced))
+        lacking = {k: n for k in order if (n := typical(nest.extents[k])) <= MAX_JAMMED_COPIES and not largest >> k & 1}
+        order[:outer] = sorted(order[:outer], key=lambda k: lacking.get(k, 1))
     return order
 
 

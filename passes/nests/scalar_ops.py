@@ -188,7 +188,10 @@ def cast(x: Expr, source: np.dtype, target: np.dtype) -> Expr:
     if is_bfloat16(source) or is_bfloat16(target):
         single = np.dtype(np.float32)
         wide = _from_bfloat16(x) if is_bfloat16(source) else cast(x, source, single)
-        return _to_bfloat16(wide) if is_bfloat16(target) else cast(wide, single, target)
+        if not is_bfloat16(target):
+            return cast(wide, single, target)
+        # Every 8-bit integer is a bfloat16, and needs no rounding.
+        return _high_half(wide) if source.itemsize == 1 else _to_bfloat16(wide)
     if target.kind == "b":
         return x if source.kind == "b" else compare("une" if x.is_float else "ne", x, 0)
     if (source.kind == "f") == (target.kind == "f"):
@@ -210,6 +213,10 @@ def cast(x: Expr, source: np.dtype, target: np.dtype) -> Expr:
 
 def _from_bfloat16(x: Expr) -> Expr:
     return op("arith.bitcast", op("arith.shli", op("arith.extui", x, type_="i32"), const("i32", 16)), type_="f32")
+
+
+def _high_half(x: Expr) -> Expr:
+    return op("arith.trunci", op("arith.shrui", op("arith.bitcast", x, type_="i32"), const("i32", 16)), type_="i16")
 
 
 def _to_bfloat16(x: Expr) -> Expr:

@@ -195,7 +195,9 @@ class _Inliner:
         if own_cost == 0 and len(nest.loads) <= 1:
             return True
         if any(cost.find_contraction(self.nests[consumer]) for consumer, _ in uses):
-            return False
+            # With so few rows, a matmul is bound by its quantised weights, which are best widened in registers.
+            reads = sum(cost.points(self.nests[consumer]) for consumer, _ in uses)
+            return reads <= cost.MAX_JAMMED_COPIES * cost.points(nest) and self._widens_bytes(nest)
         # A part of a concatenation will be computed only where it is selected.
         points = (cost.points(nest if join_tests([load]) else self.nests[consumer]) for consumer, load in uses)
         evaluations = sum(points) / max(1, cost.points(nest))
@@ -204,6 +206,15 @@ class _Inliner:
         if (evaluations - 1) * max(own_cost, self.costs[memory]) <= self._cost_of_storing(nest):
             return True
         return evaluations <= 4 and self._would_be_a_large_temporary(nest)
+
+    def _widens_bytes(self, nest: Nest) -> bool:
+        """Whether the largest array behind the nest, through any chain of producers, has 8-bit elements."""
+        while nest.loads:
+            source = max(nest.loads, key=lambda load: cost.points(nest, load.dims)).payload
+            if source not in self.producers:
+                return source.element == "i8"
+            nest = self.producers[source]
+        return False
 
     def _can_be_split(self, nest: Nest, consumer: int, load: Expr) -> bool:
         """Whether `sw-split-joins` could split the consumer, and it reads each element about once."""

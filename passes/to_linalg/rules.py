@@ -74,6 +74,8 @@ class Rules:
                 return scalar_ops.lower("mul", [args[0]] * 2, dtype)
             return scalar_ops.lower(name, args, dtype, **params)
 
+        if name == "bitcast" and element_name(dtype) == element_name(result.dtype):
+            return Elements(result.shape, result.dtype, at)
         if self.is_summed_product:
             return Elements(result.shape, dtype, at, is_summed_product=True)
         depth = 1 + max(operand.formula_depth for operand in operands)

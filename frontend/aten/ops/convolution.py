@@ -51,7 +51,7 @@ def _channels_first(x: Value) -> Value:
 
 
 def _pixel_matmul(x: Value, weight: Value, windows: Windows) -> Value:
-    """A channels-last convolution, for weights that are contiguous along the output channels.
+    """A convolution of a channels-last input, or by weights that are contiguous along the output channels.
 
     It vectorises along those channels, copies no window and computes no extra ones.
     """
@@ -71,7 +71,8 @@ def _depthwise(x: Value, weight: Value, windows: Windows) -> Value:
 def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:
     """`weight` is (output channel, input channel of the group, element...)."""
     batch, outputs, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
-    if groups == 1 and order_of(weight)[-1] == 0:
+    is_channels_last = order_of(x)[-1] == 1 and x.shape[1] != 1
+    if groups == 1 and (order_of(weight)[-1] == 0 or is_channels_last):
         return _pixel_matmul(x, weight, windows)
     if (outputs, 1) == (groups, weight.shape[1]) and order_of(x)[-1] == 1:
         return _depthwise(x, weight, windows)

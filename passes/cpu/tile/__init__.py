@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from ... import emit
 from ...analysis.aliasing import Aliases, users_through_views
 from ...analysis.polynomial import Size, product
 from ...nests import cost, memories
@@ -29,7 +28,6 @@ from ...target import Target, find_target
 from ...walk import ancestors, find, producer
 from ..vectorize.neighbours import MAX_NEIGHBOURS
 from .grouping import Group, find_groups, tile_axes
-from .stencil_write_back import WriteBack
 from .tasks import Partial, each_task, each_task_until_a_hit, thread_count
 from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 
@@ -37,11 +35,10 @@ from .time_tiling import ITERATIONS_PER_STRIP, repeating_loop, sink_into_tiles
 _TASK_WORK = 150_000  # A task takes a few microseconds.
 _SHARED_WORK = 600_000  # Several tasks pay for waking other threads.
 _ENOUGH_TASKS = 16
-_MAX_TILES_PER_TASK = 32  # For a stencil that overwrites its input.
-_MIN_SHARED_SEAMS = 4
 _MAX_TIME_TILE_TASKS = 8  # A tile of a time loop may hold the work of this many tasks.
 # Compile time grows faster than a function's length, so with more groups than this even small ones become kernels.
 _MAX_INLINE_GROUPS = 24
+_MAX_RAGGED_WIDTH = 512  # In elements, for each index of the ragged axis.
 _MIN_OUTLINED_WORK = 256
 _MAX_TILE_SIZES_TRIED = 4096
 # Tiles along a vector axis hold whole vectors and cache lines.
@@ -51,7 +48,7 @@ _STRIP_LANES = 1024
 _MIN_STRIPS = 4
 # The number of partial results of a split reduction does not depend on the threads, so neither does its rounding.
 _MAX_PARTIALS = 128
-_MIN_ROWS_PER_PARTIAL = 32
+_MIN_TERMS_PER_PARTIAL = 32
 # Rows of a matmul in one tile: each tile streams the whole right operand.
 _MIN_MATMUL_ROWS = 24
 _MAX_MATMUL_ROWS = 96
@@ -64,6 +61,8 @@ _STREAMED_OPERAND_CACHES = 16
 # The fixed cost of a matmul tile, in rows: to read the right operand, or to pack it as well.
 _OVERHEAD_ROWS = 2
 _PACKING_ROWS = 8
+# The same in columns, to read a left operand that does not stay in L2.
+_STREAMING_COLUMNS = 32
 # The thread counts that a matmul's tiles are balanced for, each with its weight.
 _THREAD_COUNT_WEIGHTS = {2: 4, 4: 4, 8: 2}
 
@@ -102,7 +101,9 @@ class Tile(NestPass):
 
 
 def _is_ragged_row(nest: Nest) -> bool:
-    return nest.rank == 1 and cost.is_ragged(nest.extents[0])
+    """Whether the nest runs along a slice whose length is looked up, or reduces such a slice of short rows."""
+    is_segment = nest.reduced == {0} and cost.points(nest, ~1) <= _MAX_RAGGED_WIDTH and not cost.find_contraction(nest)
+    return (nest.rank == 1 or is_segment) and cost.is_ragged(nest.extents[0])
 
 
 @dataclass
@@ -176,7 +177,11 @@ class _Tiling:
     def _rows(self) -> Size:
         extent, axis = self.extents[self.depth - 1], self.depth - 1
         if any(axis in nest.reduced for nest in self.nests):
-            least = ex.greatest(ex.ceil_quotient(extent, _MAX_PARTIALS), _MIN_ROWS_PER_PARTIAL)
+            # Other reduced loops add to the same partial result.
+            inner = min(
+                cost.points(n, sum(1 << k for k in n.reduced - {axis})) for n in self.nests if axis in n.reduced
+            )
+            least = ex.greatest(ex.ceil_quotient(extent, _MAX_PARTIALS), -(-_MIN_TERMS_PER_PARTIAL // max(inner, 1)))
         else:
             least = 1
         if self.group.write_back:
@@ -216,10 +221,14 @@ class _Tiling:
         if not isinstance(rows, int) or not isinstance(extent, int):
             return rows
         if cut and axis == 0:
-            lanes = self.target.vector_bits // found.bits
-            packs = axis == found.row and not has_panel_layout(found, lanes)
-            return min(extent, _balanced_rows(extent, rows, unit, _PACKING_ROWS if packs else _OVERHEAD_ROWS))
+            return min(extent, _balanced_rows(extent, rows, unit, self._overhead_rows(holder, found, axis)))
         return min(extent, rows if cut else _even_rows(extent, rows, unit))
+
+    def _overhead_rows(self, nest: Nest, matmul: cost.Contraction, axis: int) -> int:
+        if axis == matmul.row:
+            return _OVERHEAD_ROWS if has_panel_layout(matmul, self.target.vector_bits // matmul.bits) else _PACKING_ROWS
+        left_bytes = cost.points(nest, matmul.left.dims) * ex.bit_width(matmul.left.type) // 8
+        return _STREAMING_COLUMNS if left_bytes > self.target.l2_bytes // 2 else _OVERHEAD_ROWS
 
     def apply(self, is_crowded: bool) -> None:
         work = self._row_work() * product(self.extents[: self.depth])
@@ -247,8 +256,8 @@ class _Tiling:
         is_coarse = self.matmuls and not isinstance(rows, int)
         min_shared = 2 if is_coarse else max(2, _SHARED_WORK // task_work)
         searched = [*partials.values()] if len(self.nests) == 1 and is_search(self.nests[0]) else []
-        if self.group.write_back:
-            self._write_in_place(self.group.write_back, rows, tasks, min_shared, partials)
+        if back := self.group.write_back:
+            back.write_tiles(rows, min_shared, lambda tile: self._write_tile([tile * rows], heights, partials, tile))
         else:
             loop = each_task_until_a_hit(tasks, min_shared, *searched) if searched else each_task(tasks, min_shared)
             with loop as task:
@@ -258,28 +267,6 @@ class _Tiling:
                 for partial in partials.values():
                     write_nest(partial.total)
         ex.discard(*self.group.ops)
-
-    def _write_in_place(
-        self, back: WriteBack, rows: Size, tiles: Size, min_shared: int, partials: dict[Expr, Partial]
-    ) -> None:
-        """Tasks are few, since the rows at their seams pass between the cores' caches."""
-        threads = thread_count()
-        wanted = threads * ex.ceil_quotient(tiles, threads * _MAX_TILES_PER_TASK)
-        share = ex.size_of(ScalarEmitter().size(ex.greatest(ex.ceil_quotient(tiles, wanted), min_shared // 2)).value)
-        sides = back.side_buffers(tasks := ex.ceil_quotient(tiles, share))
-
-        def one_tile(index: emit.Val) -> list[emit.Val]:
-            number = ex.size_of(index.value)
-            first = (tile := task * share + number) * rows
-            localised = self._write_tile([first], [rows], partials, tile)
-            for copy in back.after_tile(sides, task, number, first, self._length(0, first, rows)):
-                write_nest(copy.rewritten(localised).flattened())
-            return []
-
-        with each_task(tasks, 2) as task:
-            emit.for_loop(0, ScalarEmitter().size(ex.least(share, tiles - task * share)), 1, [], one_tile)
-        with each_task(ex.greatest(tasks - 1, 0), _MIN_SHARED_SEAMS) as seam:
-            write_nest(back.at_seam(sides, seam + 1, (seam + 1) * share * rows).flattened())
 
     def _as_one_task(self) -> None:
         with each_task(1, 2):

@@ -20,6 +20,8 @@ _MAX_MOVABLE_GROUPS = 8
 _NEIGHBOURS = 4
 # Fewer rows give too few partial sums to keep the threads busy.
 _MIN_SHARED_ROWS = 256
+_MIN_TILES = 8
+_MAX_POINTS_PER_TILE = 1 << 20
 
 
 @dataclass(eq=False)
@@ -112,7 +114,13 @@ def _shared_depth(first: Group, second: Group, aliases: Aliases) -> int:
     depth = min(first.depth, second.depth)
     while depth and not all(_are_local(a, b, depth, aliases) for a in first.nests for b in second.nests):
         depth -= 1
-    return depth
+    return 0 if any(_would_starve_threads(group, depth) for group in (first, second)) else depth
+
+
+def _would_starve_threads(group: Group, depth: int) -> bool:
+    """Whether a large group would have few tiles if it shared only `depth` loops, such as those of a small batch."""
+    tiles, own = (cost.points(group.nests[0], (1 << loops) - 1) for loops in (depth, group.depth))
+    return tiles < min(own, _MIN_TILES) and sum(map(cost.points, group.nests)) > tiles * _MAX_POINTS_PER_TILE
 
 
 def _are_local(first: Nest, second: Nest, depth: int, aliases: Aliases) -> bool:

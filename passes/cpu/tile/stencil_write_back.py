@@ -4,23 +4,29 @@ A task runs a range of tiles in order. The last rows of each, which the next one
 Only the rows around a *seam*, where two tasks meet, wait there until all tasks are done.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ... import emit
 from ...analysis.aliasing import Aliases
 from ...analysis.polynomial import Size
 from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.dependence import may_touch, reach
 from ...nests.emitter import ScalarEmitter
-from ...nests.expr import Memory
+from ...nests.expr import Memory, Rewriter
 from ...nests.nest import Nest, Store
+from ...nests.writer import write_nest
 from ...target import PREFETCH_GAP_BYTES
+from .tasks import each_task, thread_count
 
 # A smaller result stays in the cache until it is copied anyway.
 _MIN_BYTES = 1 << 18
 # Saving a tile's halo rows is cheap if the tile is this many times as high as the halo.
 _ROWS_PER_HALO = 8
 _MIN_TILES = 8
+_MAX_TILES_PER_TASK = 32
+_MIN_SHARED_SEAMS = 4
 
 
 @dataclass(frozen=True)
@@ -35,13 +41,37 @@ class WriteBack:
         in_cache = cache_bytes // 8 * rows // max(1, _bytes(self.copy))
         return max(_ROWS_PER_HALO * self.halo, min(in_cache, rows // _MIN_TILES))
 
-    def side_buffers(self, tasks: Size) -> list[Memory]:
+    def write_tiles(self, rows: Size, min_shared: int, write_tile: Callable[[Size], Rewriter]) -> None:
+        """`write_tile(number)` computes a tile of `rows` rows, and returns the rewriter to its temporaries.
+
+        Tasks are few, since the rows at their seams pass between the cores' caches.
+        """
+        extent, threads = self.copy.extents[0], thread_count()
+        tiles = ex.ceil_quotient(extent, rows)
+        wanted = threads * ex.ceil_quotient(tiles, threads * _MAX_TILES_PER_TASK)
+        share = ex.size_of(ScalarEmitter().size(ex.greatest(ex.ceil_quotient(tiles, wanted), min_shared // 2)).value)
+        sides = self._side_buffers(tasks := ex.ceil_quotient(tiles, share))
+
+        def one_tile(index: emit.Val) -> list[emit.Val]:
+            number = ex.size_of(index.value)
+            localised, first = write_tile(task * share + number), (task * share + number) * rows
+            count = ex.size_of(ScalarEmitter().size(ex.least(rows, extent - first)).value)
+            for copy in self._after_tile(sides, task, number, first, count):
+                write_nest(copy.rewritten(localised).flattened())
+            return []
+
+        with each_task(tasks, 2) as task:
+            emit.for_loop(0, ScalarEmitter().size(ex.least(share, tiles - task * share)), 1, [], one_tile)
+        with each_task(ex.greatest(tasks - 1, 0), _MIN_SHARED_SEAMS) as seam:
+            write_nest(self._at_seam(sides, seam + 1, (seam + 1) * share * rows).flattened())
+
+    def _side_buffers(self, tasks: Size) -> list[Memory]:
         """For the seam before each task, and after the last: the halo above it, the halo below, and a gap."""
         gap = PREFETCH_GAP_BYTES * cost.typical(self.copy.extents[0]) // _bytes(self.copy)
         shape = [tasks + 1, 2 * self.halo + gap, *self.copy.extents[1:]]
         return [memories.allocate_dense(ScalarEmitter(), store.value.type, shape) for store in self.copy.stores]
 
-    def after_tile(self, sides: list[Memory], task: Size, number: Size, first: Size, count: Size) -> list[Nest]:
+    def _after_tile(self, sides: list[Memory], task: Size, number: Size, first: Size, count: Size) -> list[Nest]:
         """The copies that follow the task's tile `number`, which has `count` rows from `first`."""
         halo, end = self.halo, first + count
         follows = ex.least(number, 1)
@@ -54,7 +84,7 @@ class WriteBack:
             self._saving(sides, (task + 1, 0), end - bottom, bottom),
         ]
 
-    def at_seam(self, sides: list[Memory], task: Size, first: Size) -> Nest:
+    def _at_seam(self, sides: list[Memory], task: Size, first: Size) -> Nest:
         """The copy of the rows around `first`, where `task` begins."""
         below = ex.least(self.halo, self.copy.extents[0] - first)
         return self._restoring(sides, task, first - self.halo, self.halo + below)

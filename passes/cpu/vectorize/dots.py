@@ -50,11 +50,14 @@ def _sums(loops: Loops, matmul: cost.Contraction, stores: Stores) -> list[Val]:
         value = emitter.vector(cost.loaded(factor), lanes)
         return value if lanes.active is None else emit.select(emitter.mask(lanes), value, 0)
 
+    def add_product(a: Val, b: Val, total: Val) -> Val:
+        total = multiply_add(emitter, matmul.span, a, b, total)
+        return total - multiply_add(emitter, matmul.span, zeros[0], b, zeros[0]) if matmul.is_of_bytes else total
+
     def step(number: Size, totals: list[Val], active: Size | None = None) -> list[Val]:
         bound = bind(stores, {matmul.depth: number * count + ex.dim(matmul.depth)})
         factors = ([read(x, VectorSlice(matmul.depth, count, active)) for x in store.value.args] for store in bound)
-        pairs = zip(factors, totals, strict=True)
-        return [multiply_add(emitter, matmul.span, a, b, total) for (a, b), total in pairs]
+        return [add_product(a, b, total) for (a, b), total in zip(factors, totals, strict=True)]
 
     def block(number: Size, totals: list[Val]) -> list[Val]:
         length = ex.least(_STEPS_PER_BLOCK, steps - number * _STEPS_PER_BLOCK)

@@ -22,8 +22,6 @@ Stores: TypeAlias = Sequence[Store]
 # Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
 Body: TypeAlias = Callable[[Stores, list[Val]], list[Val]]
 
-# Short loops are unrolled and jammed, up to this many copies of the body, so that their iterations share loads.
-_MAX_JAMMED_COPIES = 4
 # Registers per vector step: independent chains hide latency.
 UNROLL = 4
 _MAX_UNROLLED_OPS = 400  # A longer body gains nothing from unrolling.
@@ -106,7 +104,7 @@ class Loops:
             copies = math.prod(short.values())
             if (
                 isinstance(extent, int)
-                and extent * copies <= _MAX_JAMMED_COPIES
+                and extent * copies <= cost.MAX_JAMMED_COPIES
                 and self.length <= _MAX_UNROLLED_OPS // 4
             ):
                 short[k] = extent

@@ -1,7 +1,7 @@
 """The matmul kernel: a tile of the result stays in registers while it accumulates over a block of the depth."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class _Panel(NamedTuple):
     column: Size
     block: Size
     runs: Size
+    # What each part's sums start from.
+    starts: Sequence[Val] = ()
 
 
 def write_matmul(loops: Loops, matmul: cost.Contraction) -> None:
@@ -135,9 +137,40 @@ class _Matmul:
             room = self.longest_block * self.tile.columns
             packed = factors.packed(right, lanes, parts, runs, room) if self.packs else right
             panel = _Panel(store, left, packed, right, parts, vector_run.start + number * vector_run.count, block, runs)
+            panel = panel._replace(starts=self._starts(panel))
             for rows in self._row_ranges(lanes):
                 self.loops.count(rows.tiles, [], functools.partial(self._tile, panel, rows))
         return []
+
+    def _rights(self, panel: _Panel) -> list[tuple[Expr, VectorSlice]]:
+        """The load and the lanes of each part of the right operand."""
+        column = self.matmul.column
+        return [
+            (
+                ex.binding({column: offset + ex.dim(column)})(panel.right),
+                replace(part, active=None) if self.packs else part,
+            )
+            for offset, part in panel.parts
+        ]
+
+    def _starts(self, panel: _Panel) -> list[Val]:
+        """Zeros, less the excess that `multiply_add` has for int8, which is the same in every row."""
+        zeros, rights = (
+            [emit.const(part.type(panel.store.value.type), 0) for _, part in panel.parts],
+            self._rights(panel),
+        )
+        if not self.matmul.is_of_bytes:
+            return zeros
+
+        def iteration(at: Rewriter, totals: list[Val]) -> list[Val]:
+            vectors = (self.factors.read(at(right), part) for right, part in rights)
+            parts = zip(zeros, vectors, totals, strict=True)
+            return [multiply_add(self.emitter, self.matmul.span, zero, right, total) for zero, right, total in parts]
+
+        return [
+            zero - excess
+            for zero, excess in zip(zeros, self.factors.over_steps(panel.runs, zeros, iteration), strict=True)
+        ]
 
     def _tile(self, panel: _Panel, rows: _Rows, number: Size, _: list[Val]) -> list[Val]:
         emitter, factors, matmul = self.emitter, self.factors, self.matmul
@@ -152,10 +185,7 @@ class _Matmul:
         lefts = in_each_row(panel.left)
         moves = [ex.binding({matmul.column: offset + ex.dim(matmul.column)}) for offset, _ in panel.parts]
         lanes = [part for _, part in panel.parts]
-        rights = [
-            (move(panel.right), replace(part, active=None) if self.packs else part)
-            for move, part in zip(moves, lanes, strict=True)
-        ]
+        rights = self._rights(panel)
         results = [
             (move(place), part)
             for place in in_each_row(panel.store.place)
@@ -183,7 +213,7 @@ class _Matmul:
         # What is prefetched may lie outside its buffer, so only the parts of its address are computed.
         addresses = [atom for load in wanted for atom in load.children]
         emitter.hoist([*addresses, *lefts, *(right for right, _ in rights)])
-        totals = [emit.const(part.type(panel.store.value.type), 0) for part in lanes] * rows.height
+        totals = [*panel.starts] * rows.height
         if (rest := self.depth - self.runs * factors.run * matmul.span) != 0:
             totals = self.loops.count(ex.greatest(rest - panel.block * matmul.span, 0), totals, leftover)
         totals = factors.over_steps(panel.runs, totals, iteration)

@@ -24,20 +24,19 @@ from .neighbours import MAX_NEIGHBOURS, transposed
 
 
 def multiply_add(emitter: LaneEmitter, span: int, left: Val, right: Val, total: Val) -> Val:
-    """`total + left * right`. With a `span` over 1, the factors hold the bits of that many elements for each lane."""
+    """`total + left * right`. With a `span` over 1, the factors hold the bits of that many elements for each lane.
+
+    With int8 the result is too high by what it is for a `left` of zeros, since the instruction takes `left` unsigned.
+    """
     if span == 1:
         return emitter.multiply_add(left, right, total)
     narrow = ir.VectorType.get([span * total.type.shape[0]], ir.BF16Type.get() if total.is_float else emit.integer(8))
     left, right = (emit.op("vector.bitcast", [bits], narrow) for bits in (left, right))
-
-    def dot(name: str, *operands: Val) -> Val:
-        return Val(lowlevel.intrinsic(f"llvm.x86.{name}.512", *operands, results=[total.type]).result)
-
     if total.is_float:
-        return dot("avx512bf16.dpbf16ps", total, right, left)
-    # The instruction takes its first factor as unsigned, so 128 is added to that, and 128 * right taken off the sum.
-    bias, zero = emit.const(narrow, -128), emit.const(total.type, 0)
-    return dot("avx512.vpdpbusd", total, left ^ bias, right) - dot("avx512.vpdpbusd", zero, bias, right)
+        name, factors = "avx512bf16.dpbf16ps", (right, left)
+    else:
+        name, factors = "avx512.vpdpbusd", (left ^ -128, right)
+    return Val(lowlevel.intrinsic(f"llvm.x86.{name}.512", total, *factors, results=[total.type]).result)
 
 
 class Factors:

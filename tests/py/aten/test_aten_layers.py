@@ -127,7 +127,7 @@ def test_packed_int4_weights():
     weight = torch.ops.aten._convert_weight_to_int4pack_for_cpu(torch.randint(16, (128, 64), dtype=torch.int32), 1)
 
     def function(x, weight, scales):
-        return [torch.ops.aten._weight_int4pack_mm_for_cpu(rows, weight, 32, scales) for rows in (x, x[:1])]
+        return [torch.ops.aten._weight_int4pack_mm_for_cpu(rows, weight, 32, scales) for rows in (x, x[:1], x[:3])]
 
     agrees(function, torch.randint(-9, 9, (5, 64)).float(), weight, torch.randint(-8, 8, (2, 128, 2)) / 4, **EXACT)
 
