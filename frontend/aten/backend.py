@@ -27,6 +27,7 @@ from . import encoder_layer
 from .device_launcher import gpus_of
 from .freezing import frozen, untrackable_inputs
 from .overlapping_writes import has_refused_write
+from .precompiled import saving
 from .replacements import replace_functions
 from .schedule import Schedule
 from .updates import write_in_place
@@ -76,11 +77,16 @@ def compile_graph(
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
     if has_refused_write(module):
         return module.forward  # Eager raises the error, after the writes that come before it.
-    # Only here are the inputs real tensors.
+    is_saved = torch._functorch.config.bypass_autograd_cache_key  # Only `aot_compile` sets this.
+    # Which weights can be frozen shows only in the real tensors. They are here, but not where a saved graph is loaded.
+    chosen = replace(chosen, freeze=False) if is_saved else chosen
     untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
+    forward, backward = (
+        functools.partial(_compile_aten, name, chosen, untrackable) for name in ("forward", "backward")
+    )
     backend = aot_autograd(
-        fw_compiler=functools.partial(_compile_aten, "forward", chosen, untrackable),
-        bw_compiler=functools.partial(_compile_aten, "backward", chosen, untrackable),
+        fw_compiler=saving(forward) if is_saved else forward,
+        bw_compiler=saving(backward) if is_saved else backward,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_DECOMPOSITIONS,
     )
