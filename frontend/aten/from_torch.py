@@ -1,7 +1,7 @@
 """Converts a `torch.export` program to an `ExportedProgram`, which works on NumPy arrays and runs without torch."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,12 @@ from ..tracing.value import Value, as_size
 from ..warning_filters import on_this_thread
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .interpreter import Interpreter
+from .ops.operands import Writable
 from .packing import Panels, panels_of_inputs
 from .scalars import computed
 from .symbols import SYMBOLIC, Symbols
-from .translation import Bound, Translator
+from .translation import Bound, Translator, family_of
+from .updates import has_rule_in_place
 
 # A saved program may run on any CPU, so weights are packed for the widest vectors. Other CPUs read a panel in parts.
 _WIDEST_TARGET = TARGETS["x86-64-v4"]
@@ -91,8 +93,9 @@ class _Converter:
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
             guards.forward(*(_GuardArgument(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
+        in_place = self._write_in_place(dict(inputs))
         returned = Interpreter(Translator(self.symbols), self._bind).run(self.program.graph_module, self.values)
-        outputs, result = self._outputs(returned)
+        outputs, result = self._outputs(returned, in_place)
         signature = self._signature(leaves, result)
         captured = self.graph.finish(outputs)
         return ExportedProgram(self.graph.name, signature, self.weights, str(captured), captured.launch)
@@ -166,6 +169,21 @@ class _Converter:
 
         return computed(expression, of_symbol)
 
+    def _write_in_place(self, specs: Mapping[fx.Node, Any]) -> dict[str, Writable]:
+        """Lets an operator write into a buffer or an argument, such as a KV cache, whose old value nothing else reads."""
+        found, returned = {}, self.program.graph.output_node().args[0]
+        for last, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT or family_of(last) is None:
+                continue
+            old, *others = last.args
+            is_own = old in specs and spec.target == (specs[old].target or old.name) and len(old.users) == 1
+            if is_own and old not in pytree.tree_leaves(others):
+                target, *args = fx.map_arg(last.args, lambda node: node.meta["val"])
+                if has_rule_in_place(target, last.target, args, last.kwargs):
+                    found[spec.target] = Writable(self.values[old].value, self.arrays[spec.target])
+                    self.values[old] = Bound(target, found[spec.target])
+        return found
+
     def _bind(self, number: Any, value: Size | Value) -> None:
         symbol = number.node.expr
         # A nested region's symbols are the same in each of its calls.
@@ -175,12 +193,13 @@ class _Converter:
             value = value.cast(float) if isinstance(number, torch.SymFloat) else as_size(value)
         self.known[symbol] = value
 
-    def _outputs(self, returned: Sequence[Any]) -> tuple[list[Any], Node]:
+    def _outputs(self, returned: Sequence[Any], in_place: Mapping[str, Writable]) -> tuple[list[Any], Node]:
         outputs: list[Any] = []
         leaves: list[Node] = []
         for result, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
             if spec.kind is not OutputKind.USER_OUTPUT:
-                self.arrays[spec.target].write_value(as_stored(result.value))
+                if not (spec.target in in_place and in_place[spec.target].is_written):
+                    self.arrays[spec.target].write_value(as_stored(result.value))
             elif isinstance(result, (Bound, *SYMBOLIC)):
                 leaves.append(Leaf(len(outputs)))
                 outputs.append(self._output(result))

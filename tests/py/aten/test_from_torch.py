@@ -109,6 +109,28 @@ def test_writes_go_to_the_arguments_and_to_the_programs_own_buffers():
     assert (x.tolist(), model.total.tolist()) == ([4, 4], [0, 0])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cache_is_written_in_place_unless_its_old_value_is_read(dtype):
+    class Cached(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(4096, 8, dtype=dtype))
+            self.register_buffer("counts", torch.zeros(5))
+
+        def forward(self, row, position):
+            before = self.counts * 1
+            self.counts.index_add_(0, position, row[0, :1])
+            self.cache.index_copy_(0, position, row.to(dtype))
+            return self.cache[:5].float().sum(0), before + self.counts
+
+    model = Cached()
+    program = sw.from_torch(export(model, (torch.ones(1, 8), torch.tensor([0]))))
+    for position in (0, 3, 3, 1):
+        args = torch.randint(9, (1, 8)).float(), torch.tensor([position])
+        torch.testing.assert_close(tuple(map(torch.from_numpy, program(*(x.numpy() for x in args)))), model(*args))
+    assert f"size = {4096 * 8}" not in program.ir("sw")
+
+
 def test_branches_and_loops_are_shipped():
     def function(x):
         doubled = torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x,))[0]
