@@ -224,6 +224,8 @@ def _core_operators() -> dict[str, list[str]]:
 def _treatment(op: Any) -> str:
     if op.name().startswith("aten::sym_") or op.overloadpacket is torch.ops.aten._local_scalar_dense:
         return "Sizes and numbers"
+    if op is torch.ops.aten.nonzero.default:
+        return "Fallback"  # Its rule serves only `from_torch`.
     if find_rule(op.name()) or find_rule(op.name(), is_complex=True):
         return "Rule"
     if torch.Tag.nondeterministic_seeded in op.tags:

@@ -170,7 +170,7 @@ class _Converter:
         return computed(expression, of_symbol)
 
     def _write_in_place(self, specs: Mapping[fx.Node, Any]) -> dict[str, Writable]:
-        """Lets an operator write into a buffer or an argument, such as a KV cache, whose old value nothing else reads."""
+        """Lets an operator write into a buffer or argument, such as a KV cache, whose old value nothing else reads."""
         found, returned = {}, self.program.graph.output_node().args[0]
         for last, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT or family_of(last) is None:

@@ -19,6 +19,9 @@ from ..nests.writer import write_nest
 from ..target import Target, find_target
 from ..walk import ops_in
 
+# A right operand of more L2 caches than this is packed by each tile, which takes about 3% longer on two threads.
+_MAX_PACKED_CACHES = 32
+
 
 class Copy(NamedTuple):
     """A packing copy: over `loops`, with these `extents`, stores `load` at `indices` in a new array of `shape`."""
@@ -105,9 +108,10 @@ def _panels(nest: Nest, matmul: cost.Contraction, target: Target) -> list[Copy]:
     is_packed = has_panel_layout(matmul, target.vector_bits // matmul.bits)
     if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or runs_as_dot_products(nest, matmul):
         return []
-    # Few tiles would read such a large copy, and it would dominate peak memory.
+    # A large copy that few tiles would read, or a huge one, would dominate peak memory.
     elements = cost.points(nest, right.dims)
-    if elements * matmul.bits // 8 > target.l2_bytes * 2 and elements > 4 * cost.points(nest, nest.places[0].dims):
+    caches = elements * matmul.bits // 8 / target.l2_bytes
+    if caches > _MAX_PACKED_CACHES or (caches > 2 and elements > 4 * cost.points(nest, nest.places[0].dims)):
         return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)

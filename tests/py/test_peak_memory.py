@@ -8,6 +8,7 @@ import pytest
 from promise import assert_same, assert_same_call
 
 import stepwell as sw
+from stepwell.passes.buffers import pack
 from stepwell.runtime import context
 
 RANDOM = np.random.default_rng(0).standard_normal(600_000)
@@ -64,6 +65,14 @@ def test_many_lines_are_sorted_in_strips(function, dtype, shape, used):
     x = (np.random.default_rng(0).random(shape) * 250).astype(dtype)
     assert_same(function, x)
     assert used.fields.scratch_bytes < function(x).nbytes / 3
+
+
+def test_a_huge_operand_of_a_matmul_is_not_packed_whole(used, monkeypatch, tmp_path):
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(pack, "_MAX_PACKED_CACHES", 1)
+    a, b = (RANDOM[: n * 1000].reshape(n, 1000).round() for n in (1100, 1000))
+    assert_same(lambda a, b: a @ b, a, b)
+    assert used.fields.scratch_bytes < b.nbytes / 4
 
 
 def test_a_result_of_unforeseen_size_is_an_ordinary_array(used):
