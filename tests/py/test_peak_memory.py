@@ -70,7 +70,7 @@ def test_many_lines_are_sorted_in_strips(function, dtype, shape, used):
 def test_a_huge_operand_of_a_matmul_is_not_packed_whole(used, monkeypatch, tmp_path):
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(pack, "_MAX_PACKED_CACHES", 1)
-    a, b = (RANDOM[: n * 1000].reshape(n, 1000).round() for n in (1100, 1000))
+    a, b = (np.resize(RANDOM, (n, 1000)).round() for n in (1100, 1000))
     assert_same(lambda a, b: a @ b, a, b)
     assert used.fields.scratch_bytes < b.nbytes / 4
 
