@@ -63,6 +63,11 @@ def allocated(*blocks: tuple[Operand, int]) -> list[Pointer]:
     return list(map(Pointer.to, buffers))
 
 
+def on_stack(count: Val | int, bits: int) -> Pointer:
+    """It lasts until the function returns, so it must not be in a loop."""
+    return Pointer(lowlevel.stack((count * bits + 63) >> 6), bits)
+
+
 def vector_of(lanes: int, bits: int) -> ir.Type:
     return ir.VectorType.get([lanes], emit.integer(bits))
 

@@ -151,10 +151,12 @@ def item(x: Term, number: int) -> Term:
     return apply("slice", x, shape=(1, *shape), starts=(number, *[0] * len(shape)), steps=(1,) * x.rank).reshape(shape)
 
 
-def repeat(count: Size, body: Callable[[Term], object]) -> None:
-    """`scf.for` from 0 to `count`."""
+def repeat(count: Size, body: Callable[[Term], object], *marks: str) -> None:
+    """`scf.for` from 0 to `count`, with these unit attributes."""
     bounds = [lift(bound).value for bound in (0, count, 1)]
-    block = emit.new_block(emit.create("scf.for", bounds, regions=1), 0, [bounds[0].type])
+    block = emit.new_block(
+        emit.create("scf.for", bounds, regions=1, **dict.fromkeys(marks, ir.UnitAttr.get())), 0, [bounds[0].type]
+    )
     with ir.InsertionPoint(block):
         end = emit.create("scf.yield")
     with ir.InsertionPoint(end):

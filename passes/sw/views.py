@@ -55,6 +55,14 @@ class View:
         """All of a buffer that `new` has made."""
         return View.dense(buffer, [as_size(decode(buffer.owner.operation)[1]["size"])])
 
+    @staticmethod
+    def written_by(write: ir.Operation, shape: Shape) -> "View":
+        (buffer, _), params = decode(write)
+        strides = tuple(map(as_size, params["strides"]))
+        is_static = all(isinstance(size, int) for size in shape[1:])
+        is_dense = strides == dense_strides(shape) if is_static else _are_whole_rows(shape, strides)
+        return View(buffer, shape, strides, as_size(params["offset"]), is_dense)
+
     def read(self) -> Term:
         return Term(record("read", self.buffer, shape=self.shape, offset=self.offset, strides=self.strides), self.shape)
 

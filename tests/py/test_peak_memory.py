@@ -67,6 +67,32 @@ def test_many_lines_are_sorted_in_strips(function, dtype, shape, used):
     assert used.fields.scratch_bytes < function(x).nbytes / 3
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2", "f2", "f4", "u4", "i8", "f8"])
+def test_a_sort_in_place_needs_no_copy(dtype, dynamic, used):
+    def f(x, first):
+        x[first:-3].sort()
+
+    x = (np.resize(RANDOM, 1_200_000) * 5000).astype(int).astype(dtype)
+    if x.dtype.kind == "f":
+        x[::1000] = np.nan
+    fast = sw.compile(f, fullgraph=True, dynamic=dynamic)
+    assert_same_call(fast, f, x, 5)
+    # There are two counters for each 16-bit value.
+    assert used.fields.scratch_bytes < (1.1 * 2**20 if x.itemsize == 2 else 10_000)
+    assert_same_call(fast, f, x[:500], 5)
+
+
+def test_long_narrow_lines_need_no_keys(used):
+    x = (np.resize(RANDOM, (3, 1_100_000)) * 40).astype(int).astype("i1")
+    assert_same(lambda x: np.sort(x), x)
+    assert used.fields.scratch_bytes < x.nbytes / 10
+    assert_same(lambda x: np.sort(x), x[:0])
+    fast = sw.compile(sorted_rows := lambda x: np.sort(x), fullgraph=True, dynamic=True)
+    for rows in (x, x[:, :77].copy(), np.asfortranarray(x)):
+        assert_same_call(fast, sorted_rows, rows)
+
+
 def test_a_huge_operand_of_a_matmul_is_not_packed_whole(used, monkeypatch, tmp_path):
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(pack, "_MAX_PACKED_CACHES", 1)

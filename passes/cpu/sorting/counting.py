@@ -1,10 +1,10 @@
 """Counting sort, for many keys in a narrow range."""
 
-from ... import emit, lowlevel
+from ... import emit
 from ...emit import Val
 from ...lowlevel import word
 from ...vectors import splat
-from ..routines import Pointer, Routines, each, first_lanes, resized
+from ..routines import Pointer, Routines, each, first_lanes, on_stack, resized
 
 # The counters live on the stack, and fit in the L1 cache.
 _MAX_COUNTERS = 2048
@@ -57,7 +57,7 @@ def sort_by_counting(
             each(0, length, move)
 
         key_bits = resized(word(-1) << ignored_bits, source.bits)
-        counters = Pointer(lowlevel.stack(_MAX_COUNTERS))
+        counters = on_stack(_MAX_COUNTERS, 64)
         each(0, values, lambda k: counters.__setitem__(k, 0))
         each(0, length, tally)
         emit.if_else(ignored_bits.eq(0), write_anew, move_all)

@@ -28,9 +28,10 @@ def define(module: ir.Module, declaration: ir.Operation, target: Target) -> None
             if routine == "pick":
                 Compaction(routines, *arguments).run()
             else:
-                keys, longest, has_ties = arguments[0], attributes[LONGEST].value, routine == "argsort"
+                buffer, offset, *arguments = arguments
+                keys, longest, has_ties = buffer + offset, attributes[LONGEST].value, routine == "argsort"
                 quicksort = Quicksort(
                     routines, keys.bits, longest, np.dtype(attributes[TIED].value) if has_ties else None
                 )
-                Lines(quicksort, *arguments, *([] if has_ties else [keys, word(0)])).sort(longest)
+                Lines(quicksort, keys, *arguments, *([] if has_ties else [keys, word(0)])).sort(longest)
             emit.create("func.return")

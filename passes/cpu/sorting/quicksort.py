@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import emit, lowlevel
+from ... import emit
 from ...emit import Val, select
 from ...lowlevel import word
-from ..routines import Pointer, Routines, bit_length, each, either, unsigned_shift
+from ..routines import Pointer, Routines, bit_length, each, either, on_stack, unsigned_shift
 from .counting import is_narrow, sort_by_counting
 from .network import Network
 from .pivots import sampled_pivot
@@ -33,7 +33,6 @@ class Line(NamedTuple):
     """
 
     keys: Pointer
-    spare: Pointer
     full_keys: Pointer
     ranks: Pointer
     rank_count: Val
@@ -79,47 +78,49 @@ class Quicksort:
         if self.ties:
             self.ties.settle(target, count, full_keys, unsettled)
 
-    def begin(self, line: Line, length: Val, unsettled: Val, rising_bits: Val, place: Pointer) -> None:
-        """Stores at `place` the range of a whole line that is too long for the network."""
+    def whole_range(self, line: Line, length: Val, unsettled: Val, rising_bits: Val) -> KeyRange:
+        """The range of a line that is too long for the network. It is empty if the line is sorted already."""
 
-        def body(keys: Pointer, length: Val, place: Pointer, *last_fields: Val) -> None:
+        def body(keys: Pointer, length: Val) -> list[Val]:
             is_sorted = self.scans.is_sorted(keys, length, self.ties.key_of if self.ties else lambda key: key)
-            left, limit = select(is_sorted, 0, length), 2 ** (self.bits - 1)
-            sampled_pivots_left = 2 * bit_length(length)
-            KeyRange(
-                word(0), left, word(0), word(0), word(-limit), word(limit - 1), sampled_pivots_left, *last_fields
-            ).store(place)
+            return [select(is_sorted, 0, length)]
 
-        self.routines.call(f"begin_{self.suffix}", body, line.full_keys, length, place, unsettled, rising_bits)
+        (left,) = self.routines.call(f"unsorted_{self.suffix}", body, line.full_keys, length, results=1)
+        zero, limit = word(0), 2 ** (self.bits - 1)
+        return KeyRange(
+            zero, left, zero, zero, word(-limit), word(limit - 1), 2 * bit_length(length), unsettled, rising_bits
+        )
 
-    def finish(self, line: Line, place: Pointer) -> None:
-        """Sorts the range at `place` completely."""
+    def finish(self, line: Line, key_range: KeyRange) -> None:
+        """Sorts the range completely."""
 
-        def body(place: Pointer, *fields: Any) -> None:
+        def body(*fields: Any) -> None:
             def take(top: Val) -> list[Val]:
-                self.step(Line(*fields), stack + top, stack + top + KEY_RANGE_WORDS)
+                self.step(Line(*fields[KEY_RANGE_WORDS:]), spare, stack + top, stack + top + KEY_RANGE_WORDS)
                 longer, shorter = (KeyRange.at(stack + top + k).length for k in (0, KEY_RANGE_WORDS))
                 return [top + select(shorter > 0, word(KEY_RANGE_WORDS), select(longer > 0, word(0), -KEY_RANGE_WORDS))]
 
-            stack = Pointer(lowlevel.stack(_MAX_PENDING_RANGES * KEY_RANGE_WORDS))
-            KeyRange.at(place).store(stack)
+            stack, spare = on_stack(_MAX_PENDING_RANGES * KEY_RANGE_WORDS, 64), on_stack(SPARE_KEYS, self.bits)
+            KeyRange(*fields[:KEY_RANGE_WORDS]).store(stack)
             emit.while_loop([word(0)], lambda top: top >= 0, take)
 
-        self.routines.call(f"finish_{self.suffix}", body, place, *line)
+        self.routines.call(f"finish_{self.suffix}", body, *key_range, *line)
 
-    def step(self, line: Line, place: Pointer, other: Pointer) -> None:
+    def step(self, line: Line, spare: Pointer, place: Pointer, other: Pointer) -> None:
         """Replaces the range at `place` by its longer part, and stores the shorter at `other`. Both may be empty."""
-        self.routines.call(f"step_{self.suffix}", self._step, place, other, *line)
+        self.routines.call(f"step_{self.suffix}", self._step, spare, place, other, *line)
 
-    def _step(self, place: Pointer, other: Pointer, *fields: Any) -> None:
-        line, key_range = Line(*fields), KeyRange.at(place)
-        _Step(self, line, key_range if self.ties else key_range._replace(unsettled=word(0)), place, other).take()
+    def _step(self, spare: Pointer, place: Pointer, other: Pointer, *fields: Any) -> None:
+        key_range = KeyRange.at(place) if self.ties else KeyRange.at(place)._replace(unsettled=word(0))
+        _Step(self, Line(*fields), spare, key_range, place, other).take()
 
 
 class _Step:
-    def __init__(self, quicksort: Quicksort, line: Line, key_range: KeyRange, place: Pointer, other: Pointer) -> None:
+    def __init__(
+        self, quicksort: Quicksort, line: Line, spare: Pointer, key_range: KeyRange, place: Pointer, other: Pointer
+    ) -> None:
         self.quicksort, self.line, self.key_range, self.place, self.other = quicksort, line, key_range, place, other
-        self.home, spare = line.keys + key_range.start, line.spare + key_range.spare_start
+        self.home, spare = line.keys + key_range.start, spare + key_range.spare_start
         self.is_in_spare = key_range.is_in_spare.ne(0)
         self.here, self.there = either(self.is_in_spare, spare, self.home), either(self.is_in_spare, self.home, spare)
         self.first, self.last = self._wanted_places()

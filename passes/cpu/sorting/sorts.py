@@ -19,8 +19,9 @@ from ...sw.natural_layout import natural_order
 from ...sw.terms import Size, Term, apply, coordinates, lift, product, repeat, where
 from ...sw.views import View
 from ...walk import replace, users
-from ..routine_calls import call, copied, for_reading, read
+from ..routine_calls import call, copied, for_reading
 from .keys import bitcast, from_key, to_key, to_tying_key
+from .tally import sort_by_tally
 
 # Only lines up to this length get a routine of their own, which leaves out the code for longer ones.
 _MAX_SPECIALISED_LENGTH = 256
@@ -28,6 +29,8 @@ _ANY_LENGTH = 2**62
 _STRIP_ELEMENTS = 1 << 18
 # Enough lines to fill cache lines across them, and to share among threads.
 _MIN_STRIP_WIDTH = 64
+# From this length, a counter for each 16-bit value takes much less memory than a key for each element.
+_MIN_TALLIED_LENGTH = 1 << 20
 
 
 class _Wanted(NamedTuple):
@@ -40,15 +43,43 @@ class _Wanted(NamedTuple):
 
 
 def expand_sort(module: ir.Module, op: ir.Operation) -> None:
-    with ir.InsertionPoint(op), op.location:
+    gives_indices, dtype = op.name.startswith("sw.arg"), checked_type(op.result).dtype
+    write = None if gives_indices else _only_write(op)
+    with ir.InsertionPoint(write or op), op.location:
         x = Term.of(op.operands[0])
-        wanted = _wanted_of(op, x.shape[-1])
-        sort = _sorted_elements if op.name in ("sw.sort", "sw.partition") else _order
-        if len(op.operands) == 1 and (axis := _axis_of_strips(x)) is not None:
-            result = _in_strips(x, axis, checked_type(op.result).dtype, lambda strip: sort(module, strip, wanted))
+        wanted, axis = _wanted_of(op, x.shape[-1]), _axis_of_strips(x) if len(op.operands) == 1 else None
+        place = View.written_by(write, x.shape) if write else None
+        place = place if place and place.is_dense else None
+
+        def sort(lines: Term) -> Term:
+            return (_order if gives_indices else _sorted_elements)(module, lines, wanted)
+
+        if dtype.itemsize < 4 and (is_long := x.shape[-1] >= _MIN_TALLIED_LENGTH) is not False:
+            # One of the two ways gets empty lines. A branch would make `x` be copied, if it is in `place`.
+            short, long = (_first_columns(x, where(is_long, *n)) for n in ((0, x.shape[-1]), (x.shape[-1], 0)))
+            ordered = None if is_long is True else sort(short)
+            sort_by_tally(long, result := place or View.new(x.shape, dtype))
+            if ordered is not None:
+                result.sliced(ordered.shape, (0,) * x.rank, (1,) * x.rank).write(ordered)
+        elif dtype.itemsize >= 4 and place:
+            # Nothing from here to the last write can fail or be interrupted, so no caller finds keys in its array.
+            (result := place).write(_sorted_elements(module, x, wanted, place))
         else:
-            result = sort(module, x, wanted)
-    replace(op, result.value)
+            replace(op, (sort(x) if axis is None else _in_strips(x, axis, dtype, sort)).value)
+            return
+        replace(op, result.read().value)
+    if place and write:
+        write.erase()
+
+
+def _only_write(op: ir.Operation) -> ir.Operation | None:
+    """The `sw.write` that is the only user of the result, as in `x.sort()`."""
+    found = users(op.result)
+    return found[0] if len(found) == 1 and found[0].name == "sw.write" and found[0].block == op.block else None
+
+
+def _first_columns(x: Term, count: Size) -> Term:
+    return apply("slice", x, shape=(*x.shape[:-1], count), starts=(0,) * x.rank, steps=(1,) * x.rank)
 
 
 def _axis_of_strips(x: Term) -> int | None:
@@ -98,18 +129,26 @@ def _used_places(lines: ir.Value) -> tuple[int, int] | None:
     return (min(ends), max(ends) - min(ends) + 1) if ends else None
 
 
-def _sorted_elements(module: ir.Module, x: Term, wanted: _Wanted) -> Term:
+def _sorted_elements(module: ir.Module, x: Term, wanted: _Wanted, place: View | None = None) -> Term:
     keys = to_key(x)
-    if x.dtype.kind != "f" or x.dtype.itemsize != keys.dtype.itemsize:
-        return from_key(_sorted(module, keys, wanted), x.dtype)
-    # If the keys' buffer has the result's type, the result can reuse it.
-    return from_key(bitcast(_sorted(module, bitcast(keys, x.dtype), wanted), keys.dtype), x.dtype)
+    if x.dtype == keys.dtype or x.dtype.itemsize != keys.dtype.itemsize:
+        return from_key(_sorted(module, keys, wanted, place=place), x.dtype)
+    # If the keys' buffer has the result's type, it can be the result's.
+    return from_key(bitcast(_sorted(module, bitcast(keys, x.dtype), wanted, place=place), keys.dtype), x.dtype)
 
 
 def _sorted(
-    module: ir.Module, words: Term, wanted: _Wanted, rising_bits: Size = 0, ties: tuple[Term, Term] | None = None
+    module: ir.Module,
+    words: Term,
+    wanted: _Wanted,
+    rising_bits: Size = 0,
+    ties: tuple[Term, Term] | None = None,
+    place: View | None = None,
 ) -> Term:
-    """`ties` holds the elements that break ties, and the mask of the position bits in a word."""
+    """`ties` holds the elements that break ties, and the mask of the position bits in a word.
+
+    The words are sorted in `place`, or else in a new buffer.
+    """
     *others, length = words.shape
     longest = (
         1 << (max(1, length) - 1).bit_length()
@@ -120,9 +159,11 @@ def _sorted(
     for_ties = [for_reading(ties[0]), ties[1]] if ties else []
     if ties:
         name, attributes = f"argsort_{ties[0].dtype}", attributes | {ROUTINE: "argsort", TIED: ties[0].dtype.name}
-    arguments = [buffer := copied(words), product(others), length, *wanted, rising_bits, *for_ties]
+    place = place or View.new(words.shape, words.dtype)
+    place.write(words)
+    arguments = [place.buffer, place.offset, product(others), length, *wanted, rising_bits, *for_ties]
     call(module, name + f"_upto{longest}" * (longest < _ANY_LENGTH), arguments, attributes)
-    return read(buffer, words.shape)
+    return place.read()
 
 
 def _bit_length(number: Size) -> Size:
