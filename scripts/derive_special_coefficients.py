@@ -32,16 +32,53 @@ def quantile_ratio(w: mpf) -> mpf:
     return mp.sqrt(2) * mp.findroot(lambda x: mp.log(mp.erfc(x)) - log_tails, mp.sqrt(w) * 0.9) / y
 
 
-def scaled_i0(t: mpf) -> mpf:
-    x = 16 / (t + 1)
-    return mp.besseli(0, x) * mp.exp(-x) * mp.sqrt(x)
+def scaled_erfc(t: mpf) -> mpf:
+    x = 4 * (1 + t) / (1 - t)
+    return (1 + 2 * x) * mp.erfc(x) * mp.exp(x * x)
 
 
-def hankel(t: mpf) -> tuple[mpf, mpf]:
-    """P and x Q, where j0(x) = (P cos(x - pi/4) - Q sin(x - pi/4)) sqrt(2 / (pi x))."""
-    x = mp.sqrt(128 / (t + 1))
-    both = mp.hankel1(0, x) * mp.expj(mp.pi / 4 - x) * mp.sqrt(mp.pi * x / 2)
-    return both.real, both.imag * x
+def bessel_tables(order: int) -> dict[str, tuple[str, list[mpf]]]:
+    power = ("", "x ")[order]
+
+    def scaled_i(t: mpf) -> mpf:
+        x = 16 / (t + 1)
+        return mp.besseli(order, x) * mp.exp(-x) * mp.sqrt(x)
+
+    def small_j(t: mpf) -> mpf:
+        x = mp.sqrt(32 * (t + 1))
+        return (mp.besselj(order, x) / (x / 2) ** order - 1) / x**2
+
+    def small_y(t: mpf) -> mpf:
+        x = mp.sqrt(32 * (t + 1))
+        return (mp.bessely(order, x) - 2 / mp.pi * (mp.log(x) * mp.besselj(order, x) - order / x)) / x**order
+
+    def hankel(t: mpf) -> tuple[mpf, mpf]:
+        """P and x Q, where j0(x) = (P cos(x - pi/4) - Q sin(x - pi/4)) sqrt(2 / (pi x)). Order 1 lags by pi/2."""
+        x = mp.sqrt(128 / (t + 1))
+        both = mp.hankel1(order, x) * mp.expj(mp.pi * (1 + 2 * order) / 4 - x) * mp.sqrt(mp.pi * x / 2)
+        return both.real, both.imag * x
+
+    def small_k(square: mpf) -> mpf:
+        x = mp.sqrt(square)
+        return (mp.besselk(order, x) + (-1) ** order * mp.log(x) * mp.besseli(order, x)) * x**order
+
+    def scaled_k(t: mpf) -> mpf:
+        x = 4 / (t + 1)
+        return mp.besselk(order, x) * mp.exp(x) * mp.sqrt(x)
+
+    fits = {
+        "I#": ("i#(x) = exp(x) / sqrt(x) P(16 / x - 1), from 8", scaled_i, -1, 1, 24),
+        "J#": ("j#(x) / (x / 2)^# = 1 + x^2 P(x^2 / 32 - 1), up to 8", small_j, -1, 1, 16),
+        "J#_P": ("Hankel's P for j# and y#, in 128 / x^2 - 1, from 8", lambda t: hankel(t)[0], -1, 1, 14),
+        "J#_Q": ("likewise x Q", lambda t: hankel(t)[1], -1, 1, 14),
+        "Y#": (f"y#(x) = 2 / pi (log(x) j#(x) - # / x) + {power}P(x^2 / 32 - 1), up to 8", small_y, -1, 1, 18),
+        "K#": (f"{power}(k#(x) {'+-'[order]} log(x) i#(x)) = P(x^2), up to 2", small_k, 0, 4, 12),
+        "K#_TAIL": ("k#(x) = exp(-x) / sqrt(x) P(4 / x - 1), from 2", scaled_k, -1, 1, 24),
+    }
+    return {
+        name.replace("#", str(order)): (meaning.replace("#", str(order)), interpolated(*fit))  # type: ignore[arg-type]
+        for name, (meaning, *fit) in fits.items()
+    }
 
 
 def tables() -> dict[str, tuple[str, list[mpf]]]:
@@ -73,13 +110,9 @@ def tables() -> dict[str, tuple[str, list[mpf]]]:
             "likewise sqrt(w) P(log(w) - 4.75), beyond",
             interpolated(lambda t: quantile_ratio(mp.exp(t + 4.75)) / mp.exp((t + 4.75) / 2), -1.98, 1.87, 32),
         ),
-        "I0": ("i0(x) = exp(x) / sqrt(x) P(16 / x - 1), from 8", interpolated(scaled_i0, -1, 1, 24)),
-        "J0": (
-            "j0(x) = 1 + x^2 P(x^2 / 32 - 1), up to 8",
-            interpolated(lambda t: (mp.j0(mp.sqrt(32 * (t + 1))) - 1) / (32 * (t + 1)), -1, 1, 16),
-        ),
-        "J0_P": ("Hankel's P, in 128 / x^2 - 1, from 8", interpolated(lambda t: hankel(t)[0], -1, 1, 14)),
-        "J0_Q": ("likewise x Q", interpolated(lambda t: hankel(t)[1], -1, 1, 14)),
+        "ERFCX": ("(1 + 2 x) erfcx(x) = P((x - 4) / (x + 4)), from 0", interpolated(scaled_erfc, -1, 1, 26)),
+        **bessel_tables(0),
+        **bessel_tables(1),
     }
 
 

@@ -163,6 +163,10 @@ def judge(info: Any, trial: Trial) -> tuple[str, str]:
             usable = [sample for sample in samples if _run(info, [sample], trial, "aot_eager")[0] not in FAILURES]
             if not usable:
                 return "untestable", detail
+            # Samples may share memory in a way that torch cannot take in one graph.
+            if _run(info, usable, trial, "aot_eager")[0] in FAILURES:
+                each = (_run(info, [sample], trial, "stepwell") for sample in usable)
+                return max(each, key=lambda outcome: VERDICTS.index(outcome[0]))
             if len(usable) < len(samples):
                 return _run(info, usable, trial, "stepwell")
     return verdict, detail

@@ -52,6 +52,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
 # Other operators are decomposed during translation. That keeps eager's strides, and a fallback stays one ATen call.
 _DECOMPOSITIONS = {
     aten.native_dropout.default: _dropout,
+    aten.as_strided_copy.default: lambda *args: aten.as_strided(*args).clone(memory_format=torch.contiguous_format),
     aten._transformer_encoder_layer_fwd.default: encoder_layer.decomposed,
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._higher_order_ops.effects import with_effects
 from torch._prims_common import clone_preserve_strides
 
 from ..options import Options
@@ -125,6 +126,8 @@ class Schedule:
             self._place(node)
         elif node.target is write:
             self._write(node)
+        elif node.target is with_effects:
+            self._with_effects(node)
         elif self._follows_from_sizes(node):
             pass
         elif _is_allocation(node):
@@ -151,6 +154,21 @@ class Schedule:
                 if self._has_updates and not is_random(node.target):
                     self._close_subgraph()  # The earlier writes must have been made if the operator raises.
                 self._call_python(node)
+
+    def _with_effects(self, node: fx.Node) -> None:
+        """An operator that has an effect takes a token and gives one, which keeps it in order."""
+        token, op, *args = node.args
+        try:
+            require_translatable(op)
+            with self._subgraph.graph:
+                self._subgraph.graph.site = site_of(node)
+                args, kwargs = map_leaves(self._operand, [args, node.kwargs])
+                self._subgraph.translator.apply(op, args, kwargs, None)
+            self._placed[node] = self._on_host(token), None
+        except Unsupported as refusal:
+            self._on_fallback(str(op), refusal.reason, site_of(node))
+            self._close_subgraph()
+            self._call_python(node)
 
     def _let_aten_refuse(self, node: fx.Node) -> None:
         """Call ATen, for its own error. That is a fallback only if it returns, as it may for other symbolic sizes."""

@@ -244,3 +244,20 @@ def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     x, mask, source = fitted(x, call.shape), flat(fitted(mask, call.shape)), flat(source)
     ranks = _ranks(mask, source.shape[0], is_exact=False)
     return x if 0 in source.shape else select(mask, source.gather(ranks), flat(x)).reshape(call.shape)
+
+
+@rule("nonzero_static")
+def _nonzero_static(call: Call, x: Value, *, size: Size, fill_value: int = -1) -> Value:
+    result = Value.constant(fill_value).broadcast_to(call.shape)
+    if 0 in x.shape or 0 in call.shape:
+        return result
+    # An extra row collects the zeros, and the elements for which there is no room.
+    is_set, spare = flat(x.cast(BOOL)), Value.of_size(size)
+    rows = select(is_set, apply("min", is_set.cast(INT64).scan("add", 0) - 1, spare), spare)
+    found = scattered(Value.constant(-1).broadcast_to([size + 1]), [rows], Value.iota(rows.shape[0])).narrowed(
+        0, 0, size
+    )
+    for axis, column in enumerate(masks.unravel(found, x.shape)):
+        is_own = positions(call.shape, 1).eq(axis) & spread(found >= 0, call.shape, [0])
+        result = select(is_own, spread(column, call.shape, [0]), result)
+    return result

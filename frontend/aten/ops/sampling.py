@@ -1,4 +1,4 @@
-"""Linear interpolation at a grid of points, and antialiased resizing. Other modes go through torch's decompositions."""
+"""Sampling at a grid of points, and antialiased resizing. Bicubic sampling goes through torch's decomposition."""
 
 import functools
 import itertools
@@ -17,8 +17,8 @@ from ...tracing.value import Value, apply, select
 from .operands import as_value, in_memory, moved_last, spread
 from .table import Call, rule
 
-_LINEAR = 0
-_ZEROS, _BORDER = 0, 1
+_LINEAR, _NEAREST = 0, 1
+_ZEROS, _BORDER, _REFLECTION = 0, 1, 2
 # With fewer channels, vectors run along the points instead.
 _MIN_VECTOR_CHANNELS = 8
 
@@ -31,10 +31,18 @@ class _Tap(NamedTuple):
     inside: Value
 
 
-def _taps(coordinate: Value, size: Size, padding: int, align_corners: bool) -> list[_Tap]:
+def _reflected(place: Value, last: Value, align_corners: bool) -> Value:
+    low, span = (0.0, last) if align_corners else (-0.5, last + 1)
+    rest = apply("rem", abs(place - low), span + span)
+    return select(span > 0, apply("min", rest, span + span - rest) + low, 0)
+
+
+def _taps(coordinate: Value, size: Size, mode: int, padding: int, align_corners: bool) -> list[_Tap]:
     last = as_value(size - 1, coordinate.dtype)
     place = (coordinate + 1) * (last * 0.5) if align_corners else (coordinate + 1) * ((last + 1) * 0.5) - 0.5
-    if padding == _BORDER:
+    if padding == _REFLECTION:
+        place = _reflected(place, last, align_corners)
+    if padding != _ZEROS:
         place = select(place > 0, apply("min", place, last), 0)
     low = apply("floor", place)
 
@@ -43,16 +51,20 @@ def _taps(coordinate: Value, size: Size, padding: int, align_corners: bool) -> l
         # A float32 cannot hold every index, so `last` may have been rounded up.
         return _Tap(apply("min", select(inside, index, 0).cast(INT64), Value.of_size(size - 1)), weight, inside)
 
+    if mode == _NEAREST:
+        return [tap(apply("rint", place), place.full(1))]
     return [tap(low, 1 - (place - low)), tap(low + 1, place - low)]
 
 
 @rule("grid_sampler_2d grid_sampler_3d")
 def _grid_sample(call: Call, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    if mode != _LINEAR or padding not in (_ZEROS, _BORDER) or 0 in x.shape:
-        raise Unsupported("it is empty, or its modes have no rule")
+    if mode not in (_LINEAR, _NEAREST) or 0 in x.shape:
+        raise Unsupported("it is empty, or its mode has no rule")
     rank, points = x.ndim - 2, grid.shape[:-1]
     coordinates = [grid.narrowed(rank + 1, rank - 1 - axis, 1).reshape(points) for axis in range(rank)]
-    axes = [_taps(each, size, padding, align_corners) for each, size in zip(coordinates, x.shape[2:], strict=True)]
+    axes = [
+        _taps(each, size, mode, padding, align_corners) for each, size in zip(coordinates, x.shape[2:], strict=True)
+    ]
     shape, x = [*points, x.shape[1]], x.transpose(moved_last(1, x.ndim))
     # With the channels last a tap is one contiguous load, which repays the copies unless the points are few.
     is_dense = sizes.estimate(product(shape)) * 2**rank >= sizes.estimate(product(x.shape))

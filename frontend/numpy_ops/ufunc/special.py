@@ -12,7 +12,7 @@ from ...tracing.value import Value, apply, select
 from ..argument_types import ArrayLike, Implementation
 from ..conversion import as_array
 from ..table import RESOLVERS, implements
-from . import special_functions
+from . import bessel, special_functions
 from .calling import call_ufunc, memory_order
 from .float_loops import is_nan
 from .kernels import loop
@@ -28,7 +28,9 @@ def in_double_precision(function: Callable[[Value], Value]) -> Callable[[Value],
 
 
 _LOOPS: dict[str, Callable[..., Value]] = {
-    **{name: in_double_precision(getattr(special_functions, name)) for name in ("gammaln", "ndtri", "i0", "j0")},
+    **{name: in_double_precision(getattr(special_functions, name)) for name in ("gammaln", "ndtri")},
+    "i0": in_double_precision(partial(bessel.i, 0)),
+    "j0": in_double_precision(partial(bessel.j, 0)),
     "psi": in_double_precision(special_functions.digamma),
     "erf": partial(apply, "erf"),
     "erfc": partial(apply, "erfc"),
@@ -57,4 +59,4 @@ def _i0(x: ArrayLike) -> Array:
     if array.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
     value = array.read_value().cast(array.dtype if array.dtype.kind == "f" else np.float64)
-    return Array.of(in_double_precision(special_functions.i0)(value), memory_order([array]))
+    return Array.of(_LOOPS["i0"](value), memory_order([array]))

@@ -13,8 +13,8 @@ from .kernels import with_derivative_of
 
 # From here on, the asymptotic series of `gammaln` and `digamma` are accurate.
 _ASYMPTOTIC = 10
-_BESSEL_SERIES_END = 8
-_I0_SERIES = [1 / math.factorial(k) ** 2 for k in range(24)]
+# The Bernoulli numbers B(2), B(4)... for the tail of the zeta function's sum, which begins after `_ASYMPTOTIC` terms.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)
 
 
 def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
@@ -70,13 +70,21 @@ def digamma(x: Value) -> Value:
     return select(x < 0, select(_is_pole(x), math.nan, reflected), positive)
 
 
-def ndtri(p: Value) -> Value:
-    w = -_log(p * (1 - p) * 4)
+def _quantile_ratio(w: Value) -> Value:
+    """ndtri(p) / (2 p - 1), where w = -log(4 p (1 - p))."""
     is_central, is_tail, root = w < 6.25, w > 16, apply("sqrt", w)
     t = select(is_central, w - 3.125, select(is_tail, _log(w) - 4.75, root - 3.25))
     rows = itertools.zip_longest(fits.NDTRI, fits.NDTRI_MIDDLE, fits.NDTRI_TAIL, fillvalue=0.0)
     ratio = polynomial(t, [select(is_central, a, select(is_tail, c, t.full(b))) for a, b, c in rows])
-    x = (p + p - 1) * select(w.eq(math.inf), w, select(is_tail, ratio * root, ratio))
+    return select(w.eq(math.inf), w, select(is_tail, ratio * root, ratio))
+
+
+def erfinv(y: Value) -> Value:
+    return y * (_quantile_ratio(-_log((1 - y) * (1 + y))) * math.sqrt(0.5))
+
+
+def ndtri(p: Value) -> Value:
+    x = (p + p - 1) * _quantile_ratio(-_log(p * (1 - p) * 4))
     return with_derivative_of(x, lambda: _normal_quantile_formula(p, x))
 
 
@@ -85,15 +93,32 @@ def _normal_quantile_formula(p: Value, x: Value) -> Value:
     return apply("slope", p, apply("exp", x * x * 0.5) * math.sqrt(2 * math.pi))
 
 
-def i0(x: Value) -> Value:
+def erfcx(x: Value) -> Value:
     size = abs(x)
-    large = apply("exp", size) * (polynomial(16 / size - 1, fits.I0) / apply("sqrt", size))
-    return select(size <= _BESSEL_SERIES_END, polynomial(x * x * 0.25, _I0_SERIES), large)
+    positive = polynomial(1 - 8 / (size + 4), fits.ERFCX) * 0.5 / (size + 0.5)
+    return select(x < 0, apply("exp", x * x) * 2 - positive, positive)
 
 
-def j0(x: Value) -> Value:
-    size, square = abs(x), x * x
-    t, cosine, sine = 128 / square - 1, apply("cos", size), apply("sin", size)
-    waves = polynomial(t, fits.J0_P) * (cosine + sine) - polynomial(t, fits.J0_Q) / size * (sine - cosine)
-    small = 1 + square * polynomial(square * (1 / 32) - 1, fits.J0)
-    return select(size <= _BESSEL_SERIES_END, small, waves / (apply("sqrt", size) * math.sqrt(math.pi)))
+def _zeta_sum(s: Value, q: Value) -> Value:
+    """Euler and Maclaurin's formula for the sum of (q + k)^-s, where q is positive."""
+    shape = [_ASYMPTOTIC, *q.shape]
+    bases = q.broadcast_to(shape) + Value.iota(_ASYMPTOTIC).cast(q.dtype).broadcast_to(shape, [0])
+    head, end = apply("pow", bases, -s.broadcast_to(shape)).reduce("add", [0]), q + _ASYMPTOTIC
+    power, inverse = apply("pow", end, -s), 1 / end
+    tail, rising = end / (s - 1) + 0.5, s * inverse
+    for k, number in enumerate(_BERNOULLI, 1):
+        tail += rising * (number / math.factorial(2 * k))
+        rising *= (s + (2 * k - 1)) * inverse * ((s + 2 * k) * inverse)
+    return head + select(power.eq(0), 0, power * tail)
+
+
+def zeta(s: Value, q: Value) -> Value:
+    """Hurwitz's. A negative `q` needs a whole `s`: its negative terms are those of two other sums' difference."""
+    fraction, shape = q - apply("floor", q), [3, *q.shape]
+    which = Value.iota(3).broadcast_to(shape, [0])
+    starts = [each.broadcast_to(shape) for each in (select(q < 0, fraction, q), 1 - fraction, 1 + abs(q))]
+    sums = _zeta_sum(s.broadcast_to(shape), select(which.eq(0), starts[0], select(which.eq(1), *starts[1:])))
+    positive, near, far = (sums.narrowed(0, k, 1).reshape(q.shape) for k in range(3))
+    negative = select(apply("floor", s).eq(s), select(apply("rem", s, 2.0).eq(0), near - far, far - near), math.nan)
+    result = select(_is_pole(q) | s.eq(1), math.inf, select(q < 0, positive + negative, positive))
+    return select(s < 1, math.nan, result)
