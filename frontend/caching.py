@@ -5,6 +5,7 @@ import hashlib
 import importlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from .. import dialects, passes, runtime
@@ -16,12 +17,15 @@ from .log import log
 from .progress import progress
 from .stopwatch import Stopwatch
 
+# The source that compiles and runs a graph. A change to the front end shows in the graph itself.
+BACK_END = dialects, passes, runtime
+
 
 class Key:
     """Identifies object code by `parts`, the target, and the versions of LLVM and of Stepwell's source."""
 
     def __init__(self, target: Target, parts: Mapping[str, object]) -> None:
-        everything = {**parts, "target": target, "mlir": llvm_version(), "stepwell": _source_digest()}
+        everything = {**parts, "target": target, "mlir": llvm_version(), "stepwell": source_digest(*BACK_END)}
         self.parts = "".join(f"\n  {name}: {part!r}" for name, part in everything.items())
         self.digest = digest_of(self.parts)
 
@@ -79,10 +83,9 @@ def helper_code(name: str, target: Target) -> bytes:
 
 
 @functools.cache
-def _source_digest() -> str:
-    """Hashes the source that compiles and runs a graph. A change to the front end shows in the graph itself."""
+def source_digest(*packages: ModuleType) -> str:
     digest = hashlib.sha256()
-    for package in (dialects, passes, runtime):
+    for package in packages:
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

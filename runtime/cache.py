@@ -31,7 +31,7 @@ _ABANDONED_SECONDS = 600
 _PRUNINGS_PER_LIMIT = 256
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -57,7 +57,7 @@ class Cache:
         """All access goes through this descriptor, so the folder that is used is the one that was checked."""
         folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            if not _is_private(os.fstat(folder)):
+            if not is_private(os.fstat(folder)):
                 raise PermissionError(f"other users can write to {self.folder}")
             yield folder
         finally:
@@ -69,7 +69,7 @@ class Cache:
                 descriptor = os.open(f"{key}.code", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             try:
                 status = os.fstat(descriptor)
-                is_entry = stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= self.limit
+                is_entry = stat.S_ISREG(status.st_mode) and is_private(status) and status.st_size <= self.limit
                 contents = os.read(descriptor, status.st_size) if is_entry else b""
                 if not self.is_read_only:
                     with signals.suppress(OSError):

@@ -32,6 +32,8 @@ _TREATMENTS = ("Rule", "Decomposed", "Sizes and numbers", "Drawn by ATen", "Fall
 SECONDS_PER_OPERATOR = 600
 # A result that is not close to eager's still passes if its error against float64 is at most this many times eager's.
 ERROR_RATIO = 4
+# The operators that give indices in order, with the position of their `dim`.
+_ORDERINGS = {"sort": 1, "argsort": 1, "topk": 2}
 
 Sample = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -71,6 +73,23 @@ def _outcome(function: Callable[..., Any], samples: Sequence[Sample], gradients:
         seeds = [torch.arange(x.numel()).cos().to(x.dtype).view(x.shape) for x in outputs]
         found = list(torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True))
     return results, _tensors(samples), found
+
+
+def _without_ties(name: str, samples: Sequence[Sample], outcome: Any) -> Any:
+    """An index may name any of several equal elements, so it is replaced by that element and its count of uses."""
+
+    def specified(x: torch.Tensor, dim: int, indices: torch.Tensor) -> Any:
+        uses = torch.zeros(x.shape, dtype=torch.int64).scatter_add(dim, indices, torch.ones_like(indices))
+        return x.detach().gather(dim, indices), uses.gather(dim, indices)
+
+    def of_sample(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+        dim = kwargs.get("dim", next(iter(args[_ORDERINGS[name] :]), -1))
+        *values, indices = _tensors(result)
+        return result if kwargs.get("stable") else (values, specified(args[0], dim, indices))
+
+    if name not in _ORDERINGS:
+        return outcome
+    return [of_sample(*sample, result) for sample, result in zip(samples, outcome[0], strict=True)], *outcome[1:]
 
 
 def _each(op: Callable[..., Any]) -> Callable[[Sequence[Sample]], list[Any]]:
@@ -132,15 +151,19 @@ def _run(info: Any, samples: Sequence[Sample], trial: Trial, backend: str) -> tu
     torch._dynamo.reset()
     function, before = _each(info.op), stats.fallbacks
     compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=trial.dynamic)
-    want = _outcome(function, samples, trial.gradients)
+
+    def outcome(run: Callable[..., Any], given: Sequence[Sample]) -> Any:
+        return _without_ties(info.name, given, _outcome(run, given, trial.gradients))
+
+    want = outcome(function, samples)
     try:
-        got = _outcome(compiled, samples, trial.gradients)
+        got = outcome(compiled, samples)
     except Exception as error:
         return "error", f"{type(error).__name__}: {error}"
 
     def exact() -> Any:
         try:
-            return _outcome(function, tree_map_only(torch.Tensor, _in_float64, samples), trial.gradients)
+            return outcome(function, tree_map_only(torch.Tensor, _in_float64, samples))
         except RuntimeError:
             return want
 

@@ -5,10 +5,12 @@ Start at `backend.py` for `torch.compile`, or at `from_torch.py` for `torch.expo
 schedule, subgraph, host    split a graph into native subgraphs and the Python that calls them
 translation, ops/           translate one operator
 replacements                replace the functions that AOTAutograd would decompose wrongly
-encoder_layer               decompose the fused operator of `nn.TransformerEncoderLayer`
+encoder_layer, recurrent    decompose the fused operators of `nn.TransformerEncoderLayer` and of RNNs
+interpreter, flex           translate higher-order operators
 refusals, overlap           find the calls that ATen would refuse, and guard how written arguments overlap
 dtypes, symbols, scalars    convert torch's dtypes and symbolic numbers
 freezing, packing, updates  fold constants, prepack weights, and update arguments in place
 folds/                      keep folded constants until their weights are written
+precompiled, pickling       save compiled graphs in torch's caches
 launcher, device_launcher   call the compiled code on torch's tensors
 """

@@ -1,12 +1,13 @@
 """`torch.compile(backend="stepwell")`. AOTAutograd gives functional graphs of ATen operators, forward and backward."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import BackendCompilerFailed
@@ -17,20 +18,21 @@ from ...passes.target import find_target
 from ...runtime.cuda.abi import CPU, CUDA
 from ...runtime.signals import raised_by_signal_handler
 from ..backends import require_known
-from ..errors import DeviceError, GraphBreakError
+from ..errors import DeviceError, ExportError, GraphBreakError
 from ..execution.stats import Stats, describe
 from ..log import log
 from ..options import Options
-from ..tracing import Site
+from ..tracing import CapturedGraph, Site
 from ..tracing.layout import inverse
 from . import encoder_layer
 from .device_launcher import gpus_of
 from .freezing import frozen, untrackable_inputs
+from .overlap import guard_overlaps
 from .overlapping_writes import has_refused_write
-from .precompiled import saving
+from .precompiled import Compiled, can_be_cached, for_aot_autograd, keyed_by
 from .replacements import replace_functions
 from .schedule import Schedule
-from .updates import write_in_place
+from .updates import write_in_place, written_inputs
 
 aten = torch.ops.aten
 
@@ -78,22 +80,25 @@ def compile_graph(
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
     if has_refused_write(module):
         return module.forward  # Eager raises the error, after the writes that come before it.
-    is_saved = torch._functorch.config.bypass_autograd_cache_key  # Only `aot_compile` sets this.
+    is_precompiled = torch._functorch.config.bypass_autograd_cache_key  # Only `aot_compile` sets this.
     # Which weights can be frozen shows only in the real tensors. They are here, but not where a saved graph is loaded.
-    chosen = replace(chosen, freeze=False) if is_saved else chosen
+    chosen = replace(chosen, freeze=False) if is_precompiled else chosen
     untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
+    is_saved = is_precompiled or can_be_cached(module, example_inputs)
     forward, backward = (
-        functools.partial(_compile_aten, name, chosen, untrackable) for name in ("forward", "backward")
+        for_aot_autograd(functools.partial(_compile_aten, name, chosen, untrackable), is_saved)
+        for name in ("forward", "backward")
     )
     backend = aot_autograd(
-        fw_compiler=saving(forward) if is_saved else forward,
-        bw_compiler=saving(backward) if is_saved else backward,
+        fw_compiler=forward,
+        bw_compiler=backward,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_DECOMPOSITIONS,
     )
     replace_functions(module)
     try:
-        compiled: Callable[..., Any] = interruptible(backend)(module, example_inputs)
+        with keyed_by(example_inputs, chosen, untrackable) if is_saved else contextlib.nullcontext():
+            compiled: Callable[..., Any] = interruptible(backend)(module, example_inputs)
     except Exception as error:
         if raised_by_signal_handler(error):
             raise _HandlerRaised(compile_graph, error, None) from None
@@ -107,7 +112,7 @@ def _compile_aten(
     untrackable: Mapping[PlainAOTInput, int],
     module: fx.GraphModule,
     example_inputs: Sequence[Any],
-) -> Any:
+) -> Compiled:
     if gpus := gpus_of(module.graph.nodes):
         if options.backend not in (None, CUDA):
             raise DeviceError(f"a tensor is on {gpus[0]}, but the option 'backend' is {options.backend!r}")
@@ -117,23 +122,39 @@ def _compile_aten(
         message = describe(f"{operator} runs in ATen, as a fallback: {reason}", site)
         if options.fullgraph:
             raise GraphBreakError(message)
-        stats.fallbacks += 1
-        log("fallbacks", message)
+        compiled.do(_count_fallback, message)
 
     @interruptible
     def compile_(module: fx.GraphModule) -> Callable[..., Any]:
         schedule = Schedule(module, name, options, on_fallback, is_guarded=name == "forward")
         function = schedule.run()
-        for graph in schedule.graphs:
-            graph.stats = stats
-        stats.graphs += len(schedule.graphs)
-        stats.cache_hits += sum(graph.is_from_disk for graph in schedule.graphs)
+        compiled.graphs = schedule.graphs
+        compiled.do(_count_graphs, schedule.graphs)
         return function
 
-    target = find_target() if options.backend in (None, CPU) else None
+    compiled, target = Compiled(), find_target() if options.backend in (None, CPU) else None
     if name == "forward":
-        write_in_place(module.graph)
+        if torch._functorch.config.bypass_autograd_cache_key and written_inputs(module.graph):
+            raise ExportError(
+                "aot_compile cannot take a function that writes to an argument or a buffer, since a saved function"
+                " has no guard on how they overlap: return the new value, or use torch.export and sw.from_torch"
+            )
+        write_in_place(module.graph, functools.partial(compiled.do, guard_overlaps))
     if options.freeze and name == "forward":
         static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
-        return make_boxed_func(frozen(module, static, untrackable, target, compile_))
-    return make_boxed_func(compile_(module))
+        compiled.function = frozen(module, static, untrackable, target, compile_)
+    else:
+        compiled.function = compile_(module)
+    return compiled
+
+
+def _count_fallback(message: str) -> None:
+    stats.fallbacks += 1
+    log("fallbacks", message)
+
+
+def _count_graphs(graphs: Sequence[CapturedGraph]) -> None:
+    for graph in graphs:
+        graph.stats = stats
+    stats.graphs += len(graphs)
+    stats.cache_hits += sum(graph.is_from_disk for graph in graphs)

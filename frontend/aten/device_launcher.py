@@ -21,6 +21,7 @@ from ..errors import DeviceError
 from ..tracing import CapturedGraph
 from ..tracing.finished.ir_text import COMMON_NAME
 from .launcher import argument_packer, raise_failed_check
+from .pickling import remade_on_load
 
 
 def gpus_of(nodes: Iterable[fx.Node]) -> list[torch.device]:
@@ -34,6 +35,7 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size() * bool(tensor.numel())
 
 
+@remade_on_load
 def device_launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], None]:
     """The GPU counterpart of `launcher.launcher`. It counts kernel launches in `graph.stats`."""
     code, plan, checks = graph.load(), graph.launch.plan, graph.launch.checks

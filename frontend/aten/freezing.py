@@ -16,6 +16,7 @@ from ..log import log
 from .folds.cache import FoldCache, extent, is_trackable
 from .host import as_traced
 from .packing import MATMULS, Panels, from_panels, into_panels, panels_of_weights
+from .pickling import remade_on_load
 from .schedule import root_of
 from .translation import family_of
 from .updates import written_inputs
@@ -75,6 +76,7 @@ def frozen(
     return _with_folded_inputs(compile_(module), caches)
 
 
+@remade_on_load
 def _with_folded_inputs(rest: Callable[..., Any], caches: Sequence[tuple[list[int], FoldCache]]) -> Callable[..., Any]:
     def call(*inputs: torch.Tensor) -> object:
         folded: list[torch.Tensor] = []

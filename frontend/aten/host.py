@@ -11,6 +11,7 @@ from torch._C._dynamo.guards import _empty_strided_cpu
 from torch.utils._sympy.printers import PythonPrinter
 
 from ..tracing import Unsupported
+from .pickling import remade_on_load
 from .symbols import SYMBOLIC, expression_of
 
 Sizes = tuple[int, ...]
@@ -41,6 +42,7 @@ def as_traced(tensor: torch.Tensor, shape: Sizes, strides: Sizes, dtype: torch.d
     return copy
 
 
+@remade_on_load
 def _in_python(expression: Any, symbols: Sequence[Any]) -> Callable[..., Any]:
     namespace: dict[str, Any] = {"__name__": __name__, "math": math, "torch": torch}
     exec(f"def formula({', '.join(map(str, symbols))}): return {PythonPrinter().doprint(expression)}", namespace)

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch._higher_order_ops.flex_attention import math_attention
 
 from ..numpy_ops.index.masks import true_positions
 from ..tracing import Array, Number, Unsupported, checks, control
+from ..tracing.array import to_size
+from ..tracing.number import integer
 from ..tracing.recorder import current
-from ..tracing.value import Value
-from .dtypes import as_stored, element_of, from_stored
+from ..tracing.value import Value, with_size
+from .dtypes import as_stored, element_of, from_stored, stored_as
+from .flex import flex_attention
 from .ops.indexing import selecting_mask
 from .ops.operands import as_value, fitted
 from .refusals import is_refused
@@ -135,25 +137,54 @@ class Interpreter:
         with control.erased_on_refusal():
             return _read(examples, control.branch(enters, lambda: control.loop(first, iteration), lambda: first))
 
+    def _scan(
+        self, examples: list[Any], body: Any, initial: Sequence[Any], sequences: Sequence[Any], others: Sequence[Any]
+    ) -> list[Any]:
+        states, stacks = examples[: len(initial)], examples[len(initial) :]
+        arrays = [
+            x if x is None else Array.empty(self._symbols.shape(x), stored_as(element_of(x.dtype))) for x in stacks
+        ]
+
+        def iteration(number: Any, carried: list[Array]) -> control.Iteration:
+            step = to_size(number)
+            given = [x.value.narrowed(0, step, 1).reshape(x.value.shape[1:]) for x in sequences]
+            results = self._body(body, [*_read(states, carried), *given, *others])
+            for array, value in zip(arrays, results[len(initial) :], strict=True):
+                if array is not None:
+                    row = [1, *array.extents[1:]]
+                    array.sliced(row, with_size([0] * len(row), 0, step), [1] * len(row)).write_value(
+                        fitted(as_stored(value), row)
+                    )
+            return True, self._carried(states, results[: len(initial)])
+
+        first = self._carried(states, [*map(_value_of, initial)])
+        with control.erased_on_refusal():
+            last = control.counted_loop(0, integer(sequences[0].value.shape[0]), 1, first, iteration)
+        return _read(examples, [*last, *arrays])
+
     def _invoke_subgraph(self, examples: list[Any], body: Any, name: str, *operands: Any) -> list[Any]:
         return self._body(body, operands)
 
     def _flex_attention(self, examples: list[Any], *args: Any) -> Any:
-        return self._translator.decomposed(math_attention, args, {}, examples[0])
+        return flex_attention(self._translator, examples, *args)
 
 
 def _value_of(leaf: Any) -> Any:
     return leaf.value if isinstance(leaf, Bound) else leaf
 
 
-def _read(examples: list[Any], arrays: list[Array] | None) -> list[Value]:
+def _read(examples: list[Any], arrays: list[Any] | None) -> list[Any]:
     assert arrays is not None
-    return [from_stored(array.read_value(), element_of(x.dtype)) for x, array in zip(examples, arrays, strict=True)]
+    return [
+        None if x is None else from_stored(array.read_value(), element_of(x.dtype))
+        for x, array in zip(examples, arrays, strict=True)
+    ]
 
 
 _RULES: dict[str, Callable[..., Any]] = {
     "cond": Interpreter._cond,
     "while_loop": Interpreter._while_loop,
+    "scan": Interpreter._scan,
     "invoke_subgraph": Interpreter._invoke_subgraph,
     "flex_attention": Interpreter._flex_attention,
 }

@@ -23,6 +23,7 @@ from .. import caching
 from ..tracing import CapturedGraph
 from ..tracing.exceptions import Check, raise_at
 from ..tracing.finished.ir_text import COMMON_NAME
+from .pickling import remade_on_load
 
 
 @functools.cache
@@ -67,6 +68,7 @@ def raise_failed_check(checks: Sequence[Check], status: int, call: context.Conte
     raise_at(check.site, check.error(*details[: check.detail_count]))
 
 
+@remade_on_load
 def launcher(graph: CapturedGraph) -> Callable[[Sequence[torch.Tensor], Sequence[Any]], None]:
     """Returns `launch(tensors, numbers)` for a graph with no outputs. Both are in the order of the graph's inputs."""
     code, checks = graph.load(), graph.launch.checks

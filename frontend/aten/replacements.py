@@ -1,10 +1,13 @@
 """Replaces the functions in Dynamo's graph that AOTAutograd would decompose wrongly, or without their checks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import fx
+
+from .recurrent import RECURRENT_LAYERS
 
 
 def _with_range_check(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -39,10 +42,11 @@ def _multilabel_margin_loss(
 
 
 # By a node's target, which is a function or the name of a method.
-_REPLACEMENTS: dict[object, Callable[..., torch.Tensor]] = {
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.quantile, "quantile"), _with_range_check(torch.quantile)),
     **dict.fromkeys((torch.nanquantile, "nanquantile"), _with_range_check(torch.nanquantile)),
     F.multilabel_margin_loss: _multilabel_margin_loss,
+    **RECURRENT_LAYERS,
 }
 
 

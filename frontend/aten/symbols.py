@@ -41,6 +41,11 @@ class Symbols:
 
     def __init__(self, size_input: Callable[[Any], Size], scalar_input: Callable[[Any, type], Value]) -> None:
         self._size_input, self._scalar_input = _once_in_a_scope(size_input), _once_in_a_scope(scalar_input)
+        self._bound: dict[Any, Size] = {}
+
+    def bind(self, symbol: torch.SymInt, size: Size) -> None:
+        """Give the value of a symbol that the translation itself has made."""
+        self._bound[symbol.node.expr] = size
 
     def size(self, number: int | torch.SymInt) -> Size:
         return number if isinstance(number, int) else self._polynomial(number.node.expr)
@@ -70,6 +75,8 @@ class Symbols:
     def _polynomial(self, expression: Any) -> Size:
         if expression.is_Integer:
             return int(expression)
+        if expression in self._bound:
+            return self._bound[expression]
         if isinstance(expression, sympy.Pow) and expression.exp.is_Integer and expression.exp > 0:
             return product([self._polynomial(expression.base)] * int(expression.exp))
         for kinds, combine in _COMBINED:

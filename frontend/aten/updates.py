@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ..tracing.layout import inverse
-from .overlap import guard_overlaps
+from .pickling import remade_on_load
 from .symbols import expression_of
 from .translation import family_of, is_view
 
@@ -50,6 +50,7 @@ def write(target: torch.Tensor, op: OpOverload, args: Sequence[Any], kwargs: Map
     in_place(op)(target, args, kwargs)
 
 
+@remade_on_load
 def in_place(op: OpOverload) -> Callable[[torch.Tensor, Sequence[Any], Mapping[str, Any]], None]:
     """ATen's in-place form of a functional operator."""
     view = _VIEW_OF_SCATTER.get(op)
@@ -91,7 +92,7 @@ def written_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
     return {inputs[desc]: node for desc, node in written if desc in inputs}
 
 
-def write_in_place(graph: fx.Graph) -> None:
+def write_in_place(graph: fx.Graph, guard_overlaps: Callable[[set[int | None], set[int | None]], None]) -> None:
     """Rewrite a forward graph so that it writes to its arguments where and when eager mode does."""
     written = [argument for argument in written_inputs(graph) if argument.meta["val"].layout == torch.strided]
     # After `set_` or `resize_`, an argument's last value does not belong in its old memory.

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,14 +13,12 @@ from ...passes.interrupts import interruptible
 from ...passes.target import find_target, shipped
 from ...runtime import artifact
 from ...runtime.cuda.abi import CPU
-from ...runtime.plan import Constant
-from ...runtime.program import Failure, Message, Program, raise_needs_python
+from ...runtime.program import Program, raise_needs_python
 from ...runtime.signature import Signature
 from ...runtime.structure import Codec, Record
 from ..errors import ArtifactError
 from ..execution.stats import describe
 from ..tracing import SideExit
-from ..tracing.exceptions import Check
 from ..tracing.finished.launcher import Launch
 from . import late_passes
 from .c_object import write_c
@@ -30,9 +27,6 @@ from .compiling import compiled_for, flattened
 if TYPE_CHECKING:
     from .capturing import Request
     from .origin import Origin
-
-# Passed as a check's details, to find where they appear in its message. No message has this number by chance.
-_DETAIL_SENTINEL = 7_305_918_264_013_570
 
 
 @dataclass(eq=False, repr=False)
@@ -93,12 +87,7 @@ class ExportedProgram:
         """Pickles the IR and the weights. A program with fallbacks also pickles its module, and is exported again."""
         if self._launch.callbacks and self.origin:
             return _exported_again, (self.origin.capture.request, self._text, self.weights, self.backend)
-        checks = [
-            replace(check, error=check.error and functools.partial(_error_of, _failure(check)))
-            for check in self._launch.checks
-        ]
-        launch = replace(self._launch, checks=checks)
-        fields = self.name, self.signature, self.weights, self._text, launch, self._codecs, None, self.backend
+        fields = self.name, self.signature, self.weights, self._text, self._launch, self._codecs, None, self.backend
         return ExportedProgram, (*fields, self._passes)
 
     def __copy__(self) -> "ExportedProgram":
@@ -110,7 +99,7 @@ class ExportedProgram:
             reason = f"cannot save {self.name}: this line runs in NumPy, as a fallback, and a saved program cannot"
             raise ArtifactError(describe(reason, callback.site))
         weights = tuple(artifact.describe_weight(*pair) for pair in self.weights.items())
-        failures = tuple(map(_failure, self._launch.checks))
+        failures = tuple(check.failure() for check in self._launch.checks)
         return artifact.Manifest(self.name, self.signature, self._launch.plan, failures, weights, backend=self.backend)
 
     @interruptible
@@ -147,24 +136,3 @@ def _exported_again(request: "Request", text: str, weights: Mapping[str, Any], b
         raise ArtifactError(f"cannot unpickle {request.name}: its code has changed since it was exported")
     assert again.origin is not None
     return replace(again, weights=weights, origin=replace(again.origin, weights=weights))
-
-
-def _error_of(failure: Failure, *details: int) -> BaseException:
-    return failure.error(details)
-
-
-def _failure(check: Check) -> Failure:
-    if check.error is None:
-        return Failure(check.site, (), ())
-    details = [_DETAIL_SENTINEL + number for number in range(check.detail_count)]
-    error, pattern = check.error(*details), f"({'|'.join(map(str, details))})"
-
-    def argument(value: Any) -> Message | Constant:
-        if not details or not isinstance(value, str):
-            return Constant(value)
-        return Message(
-            tuple(int(part) - _DETAIL_SENTINEL if k % 2 else part for k, part in enumerate(re.split(pattern, value)))
-        )
-
-    classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__ if issubclass(cls, BaseException)]
-    return Failure(check.site, tuple(classes), tuple(map(argument, error.args)))

@@ -85,6 +85,9 @@ class FoldCache:
         self._fold = fold
         self._entries: dict[tuple[int, ...], _Entry] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return FoldCache, (self._fold,)
+
     def values(self, weights: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         addresses = tuple(map(torch.Tensor.data_ptr, weights))
         entry = self._entries.get(addresses)

@@ -1,6 +1,7 @@
 """Scaled dot-product attention on (batch, heads, positions, features), and its gradients."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...numpy_ops.reduce.common import positions
 from ...tracing import Unsupported, sizes
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply, select
+from .bands import BAND_ROWS, in_bands, is_worth_banding
 from .creation import concatenated
 from .linear import matmul
 from .operands import as_value, fitted, spread
@@ -19,7 +21,6 @@ from .table import Call, rule
 _ROWS = (0, 1, 2)
 # Causal attention runs in bands of queries. Four bands skip 3/8 of the scores, and each one takes time to compile.
 _MAX_BANDS = 4
-_MIN_BAND_ROWS = 128
 
 
 def _swapped(x: Value) -> Value:
@@ -135,12 +136,23 @@ def _attention(
     *,
     attn_mask: Value | None = None,
     scale: float | None = None,
-) -> tuple[Value, Value]:
+) -> Sequence[Value]:
     attention, length = Attention(query, key, value, 0 if is_causal else None, attn_mask, scale), query.shape[2]
-    if not (is_causal and isinstance(length, int) and length >= 2 * _MIN_BAND_ROWS and current().is_for_cpu_calls):
+    if attn_mask is not None and not is_causal and is_worth_banding(query, key):
+        mask = fitted(attn_mask, [*(1, 1, *attn_mask.shape)[-4:-2], length, key.shape[2]])
+
+        def attend(first: Size, start: Size, count: Size) -> Sequence[Value]:
+            own = mask.narrowed(2, first, BAND_ROWS).narrowed(3, start, count)
+            seen = (x.narrowed(2, start, count) for x in (key, value))
+            return Attention(query.narrowed(2, first, BAND_ROWS), next(seen), next(seen), None, own, scale).forward(
+                dropout_p
+            )
+
+        return in_bands(mask if mask.dtype == BOOL else mask.ne(-math.inf), attend, call.results)
+    if not (is_causal and isinstance(length, int) and length >= 2 * BAND_ROWS and current().is_for_cpu_calls):
         return attention.forward(dropout_p)
-    units = -(-length // _MIN_BAND_ROWS)
-    rows = -(-units // _MAX_BANDS) * _MIN_BAND_ROWS
+    units = -(-length // BAND_ROWS)
+    rows = -(-units // _MAX_BANDS) * BAND_ROWS
     bands = [attention.band(first, min(rows, length - first)).forward(dropout_p) for first in range(0, length, rows)]
     result, log_total = (
         concatenated(parts, whole.shape, 2) for parts, whole in zip(zip(*bands, strict=True), call.results, strict=True)

@@ -1,14 +1,15 @@
 """Matmuls, and the linear layers that are built from them."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
-from ....dialects.types import INT64
+from ....dialects.types import BOOL, INT64
 from ...numpy_ops.linalg.contraction import Term, contract
 from ...tracing import Array, Unsupported, control, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer, relation
-from ...tracing.value import Value, apply
+from ...tracing.value import Value, apply, select
 from ..dtypes import widened
 from .operands import as_value, fitted, other_axes
 from .table import Call, moves, rule
@@ -31,7 +32,10 @@ def added(multiply: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     def add(call: Call, bias: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> Value:
         result = _scaled(multiply(a, b), alpha)
         # With a beta of 0 the bias is ignored, even if it holds NaN.
-        return result if beta == 0 else result + fitted(_scaled(bias, beta), result.shape)
+        if beta == 0:
+            return result
+        total = result + fitted(_scaled(bias, beta), result.shape)
+        return total if isinstance(beta, numbers.Number) else select(as_value(beta, BOOL), total, result)
 
     return add
 

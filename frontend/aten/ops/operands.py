@@ -44,6 +44,12 @@ def wrapped(x: Any, dtype: np.dtype) -> Value:
         return Value.constant(np.asarray(x).astype(dtype))
 
 
+def require_constant(*numbers: Any) -> None:
+    """For the numbers that a rule branches on. A symbolic one would compare as unequal to every constant."""
+    if any(isinstance(number, Value | Poly) for number in numbers):
+        raise Unsupported("a number that selects its formula is symbolic")
+
+
 def fitted(x: Value, shape: Sequence[Size]) -> Value:
     """`x` broadcast to `shape`. Sizes that torch knows to be equal may still be different polynomials."""
     shape = tuple(shape)

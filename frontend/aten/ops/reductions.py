@@ -15,7 +15,7 @@ from ...numpy_ops.ufunc.kernels import run_loop
 from ...tracing import Unsupported
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64
-from .operands import as_value, at_least_1d, axes_of, axis_of, count, fitted, flat, other_axes
+from .operands import as_value, at_least_1d, axes_of, axis_of, count, fitted, flat, other_axes, require_constant
 from .pointwise import power_of_number
 from .table import Call, rule
 from .windows import placed
@@ -79,6 +79,7 @@ rule("argmin")(lambda *args: _extreme("min", *args)[1])
 
 
 def norm(x: Value, order: Any, axes: Sequence[int]) -> Value:
+    require_constant(order)
     if order == 0:
         return x.ne(0).cast(x.dtype).reduce("add", axes)
     if order in (math.inf, -math.inf):
@@ -86,7 +87,7 @@ def norm(x: Value, order: Any, axes: Sequence[int]) -> Value:
     if all(x.shape[axis] == 1 for axis in axes):
         return abs(x).reduce("add", axes)  # Its power might overflow.
     exponent = as_value(order, x.dtype)
-    inverse = as_value(1 / order, x.dtype) if isinstance(order, int | float) else 1.0 / exponent
+    inverse = as_value(1 / order, x.dtype)
     # `1 / (x * x)` would be 0 where the power is still a subnormal number.
     powers = apply("pow", abs(x), exponent) if order == -2 else power_of_number(abs(x), exponent)
     return power_of_number(powers.reduce("add", axes), inverse)

@@ -11,7 +11,7 @@ from ...tracing import Unsupported, layout
 from ...tracing.value import Value, apply, select
 from ..dtypes import promoted, widened
 from .indexing import along_axis, scattered
-from .operands import at_least_1d, axis_of, checked, flat, moved_last, wrapped
+from .operands import at_least_1d, axis_of, checked, flat, moved_last, require_constant, wrapped
 from .table import Call, moves, rule
 
 
@@ -77,6 +77,7 @@ rule("bucketize")(lambda call, keys, ordered, **options: _searchsorted(call, ord
 
 @moves("histc")
 def _histc(call: Call, x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
+    require_constant(low, high)
     if not low < high or x.dtype not in (np.float32, np.float64):
         raise Unsupported("its range comes from the elements, or they are not float32 or float64")
     x, low, high = flat(x), x.dtype.type(low), x.dtype.type(high)

@@ -23,7 +23,7 @@ from .operands import (
 from .table import Call, moves, rule
 
 _COPIES = """
-    alias detach clone lift_fresh lift_fresh_copy _to_copy expand alias_copy expand_copy
+    alias detach detach_copy clone lift_fresh lift_fresh_copy _to_copy expand alias_copy expand_copy
     prims::convert_element_type prims::clone prims::view_of
 """
 # Under `vmap`, a Python number arrives in place of a tensor.

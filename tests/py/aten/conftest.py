@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -6,3 +8,9 @@ import torch
 def _fresh_dynamo():
     torch._dynamo.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _own_autograd_cache(tmp_path, monkeypatch):
+    """Some tests change the rules, which the cache's key cannot see."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.environ.get("SHARED_AOT") or str(tmp_path / "torch"))

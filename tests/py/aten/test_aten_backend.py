@@ -274,3 +274,12 @@ def test_kernels_run_on_the_threads_of_torch():
             assert_close(list(pool.map(compiled, [x] * 12)), [want] * 12)
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_symbolic_number_selects_the_same_formula():
+    def function(x, bias, n):
+        return torch.linalg.vector_norm(x, n - 2), torch.addmm(bias, x, x, beta=n - 2), torch.histc(x, 4, -n, n)
+
+    compiled = native(function, fallback=True, dynamic=True)
+    for n in (5, 2, 3):
+        agrees(function, torch.randn(3, 3), torch.tensor([1.0, torch.nan, 0.0]), n, compiled=compiled)

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 import torch
-from eager import EXACT, agrees, native
+from eager import EXACT, agrees, native, tensors
+from torch._higher_order_ops.scan import scan
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from stepwell.frontend.aten.backend import stats
@@ -114,3 +115,57 @@ def test_flex_attention():
         return flex_attention(q, k, v, score_mod=biased, block_mask=mask, enable_gqa=True)
 
     agrees(function, torch.randn(2, 4, 20, 16), torch.randn(2, 2, 24, 16), torch.randn(2, 2, 24, 8))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_attention_reads_only_the_keys_in_its_window():
+    def is_near(batch, head, i, j):
+        return (i - 200 >= j) & (i - j < 300 + 40 * head)
+
+    def function(q, k, v):
+        flexible = flex_attention(
+            q, k, v, score_mod=lambda score, b, h, i, j: score + 0.01 * (j - i), block_mask=blocks
+        )
+        return flexible, torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    blocks = create_block_mask(is_near, None, 2, 1100, 1030, device="cpu")
+    mask = is_near(0, torch.arange(2)[:, None, None], torch.arange(1100)[:, None], torch.arange(1030))[None]
+    compiled, (q, k, v) = native(function), (torch.randn(1, 2, n, 16) for n in (1100, 1030, 1030))
+    results = agrees(function, q, k, v, compiled=compiled)
+    # A key that was read would give NaN, even with a weight of 0.
+    v[:, :, 1000:] = torch.nan
+    torch.testing.assert_close(compiled(q, k, v), results, **EXACT)
+
+
+def test_a_scan_and_its_gradient():
+    def function(first, xs, w):
+        return scan(lambda h, x: ((h @ w + x).tanh(), (h * x).sum(0)), first, xs)
+
+    compiled = native(function, dynamic=True)
+    for steps in (5, 9):
+        args = torch.randn(2, 3), torch.randn(steps, 2, 3), torch.randn(3, 3)
+        agrees(function, *(x.requires_grad_() for x in args), compiled=compiled)
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.nn.LSTM, {"num_layers": 2, "batch_first": True, "dropout": 0.5}),
+        (torch.nn.LSTM, {"proj_size": 3, "bias": False}),
+        (torch.nn.GRU, {"bidirectional": True}),
+        (torch.nn.RNN, {"nonlinearity": "relu"}),
+    ],
+    ids=["LSTM", "projected", "GRU", "RNN"],
+)
+def test_recurrent_layers(kind, options, is_training):
+    layer, x = kind(4, 6, **options).train(is_training), torch.randn(7, 5, 4)
+    with torch._dynamo.config.patch(allow_rnn=True), torch.set_grad_enabled(is_training):
+        # ATen draws the dropout's mask.
+        compiled, outcomes = native(lambda x: layer(x), fallback=is_training and "dropout" in options), []
+        for run in (compiled, layer):
+            torch.manual_seed(0)
+            results = tensors(run(x))
+            loss = sum(each.sin().sum() for each in results)
+            outcomes.append((results, is_training and torch.autograd.grad(loss, [*layer.parameters()])))
+    torch.testing.assert_close(*outcomes)

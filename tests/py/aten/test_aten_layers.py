@@ -239,7 +239,8 @@ def test_an_optimiser_step_needs_no_fallback(kind):
 def test_the_encoder_layers_fast_path(activation, norm_first):
     layer = torch.nn.TransformerEncoderLayer(16, 4, 24, activation=activation, norm_first=norm_first, batch_first=True)
     x, padding = torch.randn(2, 9, 16), torch.arange(9).expand(2, 9) > 6
+    causal = torch.ones(9, 9, dtype=torch.bool).triu(1)
     with torch.no_grad():
         agrees(layer.eval(), x)
-        masked = torch.compile(layer, backend="stepwell")(x, src_key_padding_mask=padding)
-        torch.testing.assert_close(masked, layer(x, src_key_padding_mask=padding))
+        for masks in ((None, padding), (causal, None), (causal, padding.flip(1))):
+            agrees(lambda x, mask, padding: layer(x, mask, padding), x, *masks)

@@ -1,8 +1,13 @@
-"""Functions that `aot_compile` saves, and that are loaded without being traced again."""
+"""Graphs that torch's caches or `aot_compile` save, and that are loaded without being traced again."""
+
+import os
+import shutil
 
 import pytest
 import torch
 from eager import agrees, native
+from torch._dynamo.utils import counters
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 import stepwell as sw
 from stepwell.frontend.aten.backend import stats
@@ -32,3 +37,94 @@ def test_a_saved_function_runs_natively_with_its_gradients(dynamic, tmp_path):
 def test_a_write_to_an_argument_is_refused():
     with torch._dynamo.config.patch(enable_aot_compile=True), pytest.raises(sw.ExportError, match="writes to an arg"):
         native(lambda x, y: x.add_(1) * y).aot_compile(((torch.ones(3), torch.ones(3)), {}))
+
+
+def hits_of(run):
+    """How many graphs come from the AOTAutograd cache when `run` is called as in a new process."""
+    torch._dynamo.reset()
+    before = counters["aot_autograd"]["autograd_cache_hit"]
+    run()
+    return counters["aot_autograd"]["autograd_cache_hit"] - before
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_cached_graph_keeps_its_checks_and_fallbacks(dynamic):
+    def function(x, rows):
+        return torch.lgamma(x[rows] * torch.tensor([1.0, 2.0])).repeat(2, 1)[1:]
+
+    def run():
+        compiled, before = native(function, fallback=True, dynamic=dynamic), (stats.graphs, stats.fallbacks)
+        agrees(function, torch.rand(5, 2), torch.tensor([1, 0, 4]), compiled=compiled)
+        assert (stats.graphs, stats.fallbacks) == (before[0] + 2, before[1] + 1)
+        with pytest.raises(IndexError, match="index 7 is out of bounds"):
+            compiled(torch.rand(5, 2), torch.tensor([1, 7, 4]))
+
+    assert [hits_of(run), hits_of(run)] == [0, 1]
+    torch._dynamo.reset()
+    with pytest.raises(Exception, match="lgamma"):
+        native(function, dynamic=dynamic)(torch.rand(5, 2), torch.tensor([1, 0, 4]))
+
+
+def test_a_cached_graph_still_guards_how_its_arguments_overlap():
+    def function(x, y):
+        return x.add_(1) * y
+
+    def run(overlaps):
+        compiled = native(function)
+        for shift in overlaps:
+            base = torch.arange(8.0)
+            agrees(function, base[:3], base[shift : shift + 3] if shift else torch.ones(3), compiled=compiled)
+
+    assert [hits_of(lambda: run([0])), hits_of(lambda: run([0, 1])), hits_of(lambda: run([2]))] == [0, 1, 0]
+
+
+def test_frozen_weights_are_folded_anew():
+    def run():
+        model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.BatchNorm1d(256)).eval()
+        with torch.no_grad():
+            agrees(
+                model, torch.randn(8, 256), compiled=torch.compile(model, backend="stepwell", options={"freeze": True})
+            )
+
+    assert [hits_of(run), hits_of(run)] == [0, 1]
+
+
+def test_training_is_cached_with_torchs_bundled_setting():
+    with torch._functorch.config.patch(bundled_autograd_cache=True):
+        hits = [
+            hits_of(lambda: agrees(scaled_rows, torch.randn(5, 3), torch.randn(3, 4, requires_grad=True)))
+            for _ in range(2)
+        ]
+    assert hits == [0, 1]
+
+
+def test_cache_artifacts_carry_the_native_code(monkeypatch, tmp_path):
+    def run():
+        agrees(scaled_rows, torch.randn(5, 3), torch.randn(3, 4))
+
+    assert hits_of(run) == 0
+    artifacts, _ = torch.compiler.save_cache_artifacts()
+    shutil.rmtree(cache_dir())
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "empty"))
+    torch.compiler.load_cache_artifacts(artifacts)
+    before = stats.cache_hits
+    assert (hits_of(run), stats.cache_hits) == (1, before + 1)
+
+
+def test_a_folder_that_others_can_write_to_is_not_read():
+    def run():
+        agrees(torch.sin, torch.randn(5))
+
+    hits_of(run)
+    os.chmod(cache_dir(), 0o777)
+    assert hits_of(run) == 0
+
+
+def test_a_custom_operator_is_traced_each_time():
+    def run(factor):
+        with torch.library._scoped_library("changing", "DEF") as library:
+            library.define("scale(Tensor x) -> Tensor")
+            library.impl("scale", lambda x: x * factor, "CompositeImplicitAutograd")
+            agrees(lambda x: torch.ops.changing.scale(x), torch.ones(3))
+
+    assert [hits_of(lambda: run(2)), hits_of(lambda: run(3))] == [0, 0]

@@ -34,12 +34,16 @@ def test_functions_of_one_argument():
     assert_close({k: v[:count] for k, v in got.items()}, every(x[:count]), equal_nan=True, rtol=1e-5, atol=1e-6)
     for name, reference in REFERENCES.items():
         # Near a root, only the absolute error is small.
-        atol = 2e-14 if name.startswith(("bessel", "digamma")) else 0
-        want = getattr(scipy.special, reference)(x[count:])
-        assert_close(got[name][count:], want, equal_nan=True, rtol=2e-12, atol=atol, msg=lambda text, name=name: name + text)
+        atol = 2e-14 if name.startswith(("bessel", "digamma")) else 1e-308
+        want = torch.tensor(getattr(scipy.special, reference)(x[count:].numpy()))
+        assert_close(
+            got[name][count:], want, equal_nan=True, rtol=2e-12, atol=atol, msg=lambda text, name=name: name + text
+        )
 
 
-@pytest.mark.parametrize("x", [torch.arange(1, 9), torch.arange(1, 9).bfloat16() / 3, torch.rand(9, requires_grad=True)], ids=str)
+@pytest.mark.parametrize(
+    "x", [torch.arange(1, 9), torch.arange(1, 9).bfloat16() / 3, torch.rand(9, requires_grad=True)], ids=str
+)
 def test_other_types_and_gradients(x):
     agrees(lambda x: (special.i1(x), special.digamma(x), special.polygamma(2, x), torch.erfinv(x / 9)), x)
 
@@ -52,7 +56,12 @@ def test_zeta_and_the_functions_made_of_it():
     q = torch.tensor([0, -3, -0.3, -7.2, -40.9, 1e-3, 0.7, 1, 9.5, 30, 1e4, math.nan], dtype=torch.float64)
     agrees(f, s, q, rtol=1e-10, atol=0)
     x = points()[:400]
-    assert_close(native(lambda x: special.polygamma(1, x))(x), torch.tensor(scipy.special.polygamma(1, x.numpy())), rtol=1e-13, atol=0)
+    assert_close(
+        native(lambda x: special.polygamma(1, x))(x),
+        torch.tensor(scipy.special.polygamma(1, x.numpy())),
+        rtol=1e-13,
+        atol=0,
+    )
 
 
 def test_spherical_bessel():
