@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..runtime import cpus
 
+LINE_BYTES = 64
 # The hardware prefetches far past the end of a buffer, and so takes the cache lines of another thread's that is nearer.
 PREFETCH_GAP_BYTES = 32 << 10
 

@@ -19,8 +19,8 @@ from ..nests.writer import write_nest
 from ..target import Target, find_target
 from ..walk import ops_in
 
-# A right operand of more L2 caches than this is packed by each tile, which takes about 3% longer on two threads.
-_MAX_PACKED_CACHES = 32
+# A larger right operand is packed by each tile, which takes 3% to 15% longer.
+_MAX_PACKED_BYTES = 32 << 20
 
 
 class Copy(NamedTuple):
@@ -110,8 +110,10 @@ def _panels(nest: Nest, matmul: cost.Contraction, target: Target) -> list[Copy]:
         return []
     # A large copy that few tiles would read, or a huge one, would dominate peak memory.
     elements = cost.points(nest, right.dims)
-    caches = elements * matmul.bits // 8 / target.l2_bytes
-    if caches > _MAX_PACKED_CACHES or (caches > 2 and elements > 4 * cost.points(nest, nest.places[0].dims)):
+    size = elements * matmul.bits // 8
+    if size > _MAX_PACKED_BYTES or (
+        size > 2 * target.l2_bytes and elements > 4 * cost.points(nest, nest.places[0].dims)
+    ):
         return []
     batch = [k for k in range(nest.rank) if right.dims >> k & 1 and k not in (column, depth)]
     panel = ex.quotient(ex.dim(column), width)

@@ -11,7 +11,7 @@ from ..abi import WORKERS
 from ..base import Pass
 from ..emit import Val
 from ..nests.memories import CAST, flat_element_bytes
-from ..target import PREFETCH_GAP_BYTES
+from ..target import LINE_BYTES, PREFETCH_GAP_BYTES
 from ..walk import (
     ancestors,
     body_of,
@@ -27,7 +27,6 @@ from ..walk import (
     replace,
 )
 
-_LINE_BYTES = 64
 # These ops are cloned into the kernel, where the vectoriser can see through them.
 _RECOMPUTED = {"arith.constant", "arith.index_cast", "arith.addi", "arith.subi", "arith.muli", CAST}
 _MAX_RECOMPUTED_DEPTH = 12
@@ -84,7 +83,7 @@ def _share_out_scratch(module: ir.Module, loop: ir.Operation, worker: Val) -> No
     for allocation in find(loop, ["memref.alloc"]):
         element_bytes = flat_element_bytes(allocation)
         length = Val(_computed_outside(allocation.operands[0], loop))
-        size = (length * element_bytes + (PREFETCH_GAP_BYTES + _LINE_BYTES - 1)) & -_LINE_BYTES
+        size = (length * element_bytes + (PREFETCH_GAP_BYTES + LINE_BYTES - 1)) & -LINE_BYTES
         emit.declare_once(module, WORKERS, [], [emit.index()])
         total = size * emit.call(WORKERS, [], [emit.index()])[0]
         shared = emit.alloc(emit.integer(8), total)

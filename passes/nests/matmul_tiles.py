@@ -7,11 +7,11 @@ the tile's width, one after another. A panel interleaves each two rows of bfloat
 from typing import NamedTuple
 
 from ..analysis.polynomial import Size, atoms
-from ..target import Target
+from ..target import LINE_BYTES, Target
 from . import cost
 from . import expr as ex
 from .cost import Contraction
-from .nest import Nest, position, stride_along
+from .nest import Nest, linear_strides, position, stride_along
 
 _MAX_TILE_ROWS = 8
 # A matmul runs as dot products if its rows or its columns fit in this many bits, and its depth is at least this long.
@@ -24,6 +24,10 @@ _MANY_PANELS = 16
 _MIN_BLOCK_STEPS = 192
 # A block's sum is rounded at each step, so for accuracy blocks are no longer than those of BLAS.
 _MAX_BLOCK_STEPS = 384
+_PAGE_BYTES = 4096
+_FEW_WAYS = 8
+# The room on the stack for a block of the left operand. A usual block takes two thirds of it, and stays in L2.
+PACKED_LEFT_BYTES = 320 << 10
 # A constant operand with fewer columns is not worth packing ahead of time.
 MIN_PACKED_COLUMNS = 16
 
@@ -101,3 +105,31 @@ def block_steps(tile: RegisterTile, target: Target) -> int:
     in_l1 = target.l1_bytes // 2 // step_bytes
     steps = in_l1 if in_l1 >= _MIN_BLOCK_STEPS else target.l2_bytes // 16 // step_bytes
     return max(_MIN_BLOCK_STEPS, min(steps, _MAX_BLOCK_STEPS))
+
+
+def longest_block(tile: RegisterTile, target: Target) -> int:
+    """The depth is cut into equal blocks, as near to `block_steps` as they can be."""
+    return block_steps(tile, target) * 3 // 2
+
+
+def packed_left_rows(nest: Nest, matmul: Contraction, target: Target) -> int:
+    """How many rows of the left operand to pack at a time, or 0 to read it in place.
+
+    Addresses a page apart share a set of the L1 cache. With eight ways to a set, such rows halve a tile's speed.
+    """
+    tile, strides = tile_of(nest, matmul, target), linear_strides(position(matmul.left), nest.rank)
+    if strides is None or matmul.span > 1 or target.l1_bytes > _FEW_WAYS * _PAGE_BYTES:
+        return 0
+    # A transposed operand has each step in a line of its own.
+    limits = {matmul.row: _PAGE_BYTES, matmul.depth: _SHORT_ROW_BYTES}
+    is_near = all(strides[k] in range(limit * 8 // matmul.bits) for k, limit in limits.items())
+    if is_near or cost.typical(nest.extents[matmul.row]) < tile.rows:
+        return 0
+    row_bits = packed_stride(longest_block(tile, target), matmul) * matmul.bits
+    return PACKED_LEFT_BYTES * 8 // row_bits // tile.rows * tile.rows
+
+
+def packed_stride(steps: int, matmul: Contraction) -> int:
+    """Rows that are an odd number of lines apart fall into different sets of the cache."""
+    line = 8 * LINE_BYTES // matmul.bits
+    return (-(-steps // line) | 1) * line

@@ -11,7 +11,8 @@ from expecttest import assert_expected_inline
 
 import stepwell as sw
 from benchmarks.kernels import layer_norm, softmax
-from stepwell.passes.target import find_target
+from stepwell.passes.nests.matmul_tiles import PACKED_LEFT_BYTES
+from stepwell.passes.target import TARGETS, find_target
 
 
 def compiled(function, **options):
@@ -73,6 +74,19 @@ def test_matmul(left, right, dtype):
 )
 def test_matmul_of_views(function):
     assert_exact(function, *whole_numbers(2, 203, 203, dtype="f4"))
+
+
+@pytest.mark.skipif(not TARGETS["x86-64-v3"].runs_here, reason="runs AVX2 code")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "F")])
+def test_a_left_operand_whose_rows_share_cache_sets_is_packed(dtype, order, dynamic, monkeypatch):
+    monkeypatch.setenv("STEPWELL_CPU", "x86-64-v3")
+    fast = compiled(product, dynamic=dynamic)
+    for rows, depth, columns in [(431, 1024, 37), (211, 1031, 900), (130, 1100, 9), (5, 3, 2)]:
+        a, b = np.asarray(whole_numbers(rows, depth), dtype, order), whole_numbers(depth, columns, dtype=dtype)
+        assert_exact(product, a, b, fast=fast)
+        if depth > 1000:
+            assert f"memref<{PACKED_LEFT_BYTES // a.itemsize}x" in fast.lower(a, b).ir("vector")
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 4099 + 256, 203), (203, 130, 7)])

@@ -95,7 +95,7 @@ def test_long_narrow_lines_need_no_keys(used):
 
 def test_a_huge_operand_of_a_matmul_is_not_packed_whole(used, monkeypatch, tmp_path):
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pack, "_MAX_PACKED_CACHES", 1)
+    monkeypatch.setattr(pack, "_MAX_PACKED_BYTES", 1 << 20)
     a, b = (np.resize(RANDOM, (n, 1000)).round() for n in (1100, 1000))
     assert_same(lambda a, b: a @ b, a, b)
     assert used.fields.scratch_bytes < b.nbytes / 4

@@ -12,10 +12,10 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.emitter import HERE, ScalarEmitter
 from ...nests.expr import Expr
-from ...target import Target
+from ...target import LINE_BYTES, Target
 from ...vectors import extract, iota, shuffle, splat
 
-LINE_BITS = 512
+LINE_BITS = 8 * LINE_BYTES
 
 
 @dataclass(frozen=True)

@@ -47,17 +47,30 @@ class _Panel(NamedTuple):
 
 
 def write_matmul(loops: Loops, matmul: cost.Contraction) -> None:
-    batch = [k for k in range(loops.nest.rank) if k not in matmul[:3]]
-    loops.over(batch, loops.nest.stores, [], _Matmul(loops, matmul).one_matrix)
+    """If the left operand is packed, the rows run in parts that each fit the buffer."""
+    nest, target, rows = loops.nest, loops.emitter.target, loops.nest.extents[matmul.row]
+    most, unit = matmul_tiles.packed_left_rows(nest, matmul, target), matmul_tiles.tile_of(nest, matmul, target).rows
+    parts = ex.ceil_quotient(rows, most) if most else 1
+    height = rows if parts == 1 else ex.ceil_quotient(rows, parts * unit) * unit
+
+    def one_part(number: Size, _: list[Val]) -> list[Val]:
+        move, extents = ex.binding({matmul.row: number * height + ex.dim(matmul.row)}), list(nest.extents)
+        extents[matmul.row] = height if parts * height == rows else ex.least(height, rows - number * height)
+        own = Loops(loops.emitter, replace(nest.rewritten(move), extents=tuple(extents)), loops.axis)
+        kernel = _Matmul(own, matmul._replace(left=move(matmul.left)), cost.typical(rows), packs_left=most > 0)
+        return own.over([k for k in range(nest.rank) if k not in matmul[:3]], own.nest.stores, [], kernel.one_matrix)
+
+    loops.count(parts, [], one_part)
 
 
 class _Matmul:
-    def __init__(self, loops: Loops, matmul: cost.Contraction) -> None:
+    def __init__(self, loops: Loops, matmul: cost.Contraction, typical_rows: int, packs_left: bool) -> None:
         self.loops, self.emitter, self.matmul, self.target = loops, loops.emitter, matmul, loops.emitter.target
+        self.packs_left = packs_left
         self.rows, self.columns, self.depth = (loops.nest.extents[k] for k in matmul[:3])
         self.tile = tile = matmul_tiles.tile_of(loops.nest, matmul, self.target)
         steps = matmul_tiles.block_steps(tile, self.target)
-        self.longest_block = steps * 3 // 2
+        self.longest_block = matmul_tiles.longest_block(tile, self.target)
         self.factors = Factors(loops, matmul, self.longest_block)
         self.runs, per_block = ex.quotient(self.depth, self.factors.run * matmul.span), steps // self.factors.run or 1
         # With no depth at all, one empty block still writes the zeros.
@@ -65,7 +78,7 @@ class _Matmul:
         self.block_runs = ex.ceil_quotient(self.runs, self.blocks)
         self.right_side = [cost.loaded(factor) for factor in loops.nest.stores[0].value.args].index(matmul.right)
         self.is_contiguous = cost.lane_stride(position(matmul.right), matmul.column, loops.width) == 1
-        is_reused = cost.typical(self.rows) >= _MIN_ROWS_FOR_PACKING
+        is_reused = typical_rows >= _MIN_ROWS_FOR_PACKING
         is_in_place = matmul_tiles.has_panel_layout(matmul, loops.width)
         self.packs = not is_in_place and (is_reused or not self.is_contiguous)
         self.panel_width = matmul_tiles.panel_width(matmul) if is_in_place else None
@@ -115,22 +128,38 @@ class _Matmul:
 
             return [value for vector_run in self._vector_runs() for value in panels_of(vector_run)]
 
+        def panel(vector_run: VectorRun, number: Size, block: Size) -> list[Val]:
+            return self._panel(stores, self._in_block(stores[0], 1 - self.right_side, block), block, vector_run, number)
+
         def down(body: Callable[[Size], list[Val]]) -> list[Val]:
             return self.loops.count(self.blocks, [], lambda block, _: body(block))
 
+        def with_packed_left(block: Size) -> list[Val]:
+            with self.emitter.scope():
+                left = self._in_block(stores[0], 1 - self.right_side, block)
+                longest = self.block_runs if isinstance(self.block_runs, int) else self.longest_block
+                left = self.factors.packed_left(left, self._runs_in(block), longest)
+                return across(functools.partial(self._panel, stores, left, block))
+
+        if self.packs_left:
+            return down(with_packed_left)
         # Either way, the right operand is read in the order of its memory.
-        panel = functools.partial(self._panel, stores)
         if self.panel_width is not None:
             return across(lambda vector_run, number: down(lambda block: panel(vector_run, number, block)))
         return down(lambda block: across(lambda vector_run, number: panel(vector_run, number, block)))
 
-    def _panel(self, stores: Stores, vector_run: VectorRun, number: Size, block: Size) -> list[Val]:
+    def _runs_in(self, block: Size) -> Size:
+        if self.blocks * self.block_runs == self.runs:
+            return self.block_runs
+        return ex.greatest(ex.least(self.block_runs, self.runs - block * self.block_runs), 0)
+
+    def _in_block(self, store: Store, side: int, block: Size) -> Expr:
+        move = ex.binding({self.factors.RUN: block * self.block_runs + ex.dim(self.factors.RUN)})
+        return move(self.factors.split(cost.loaded(store.value.args[side])))
+
+    def _panel(self, stores: Stores, left: Expr, block: Size, vector_run: VectorRun, number: Size) -> list[Val]:
         [store], lanes = self.loops.step(vector_run, number, stores)
-        factors, first = self.factors, block * self.block_runs
-        is_even = self.blocks * self.block_runs == self.runs
-        runs = self.block_runs if is_even else ex.greatest(ex.least(self.block_runs, self.runs - first), 0)
-        loads = [cost.loaded(store.value.args[side]) for side in (1 - self.right_side, self.right_side)]
-        left, right = map(ex.binding({factors.RUN: first + ex.dim(factors.RUN)}), map(factors.split, loads))
+        factors, runs, right = self.factors, self._runs_in(block), self._in_block(store, self.right_side, block)
         right, parts = Rewriter(functools.partial(_within_one_panel, lanes))(right), self._parts(lanes)
         # The next panel overwrites the packing buffer, so loads from it must not be reused outside this scope.
         with self.emitter.scope():
@@ -155,15 +184,12 @@ class _Matmul:
 
     def _starts(self, panel: _Panel) -> list[Val]:
         """Zeros, less the excess that `multiply_add` has for int8, which is the same in every row."""
-        zeros, rights = (
-            [emit.const(part.type(panel.store.value.type), 0) for _, part in panel.parts],
-            self._rights(panel),
-        )
+        zeros = [emit.const(part.type(panel.store.value.type), 0) for _, part in panel.parts]
         if not self.matmul.is_of_bytes:
             return zeros
 
         def iteration(at: Rewriter, totals: list[Val]) -> list[Val]:
-            vectors = (self.factors.read(at(right), part) for right, part in rights)
+            vectors = (self.factors.read(at(right), part) for right, part in self._rights(panel))
             parts = zip(zeros, vectors, totals, strict=True)
             return [multiply_add(self.emitter, self.matmul.span, zero, right, total) for zero, right, total in parts]
 
@@ -208,7 +234,7 @@ class _Matmul:
             with emitter.scope():
                 return [emitter.vector(*result) + total for result, total in zip(results, totals, strict=True)]
 
-        wanted = self.prefetcher.rows(panel.left, first + rows.height)
+        wanted = [] if self.packs_left else self.prefetcher.rows(panel.left, first + rows.height)
         wanted += self._next_block(panel, number, rows.tiles) if rows.start == 0 else []
         # What is prefetched may lie outside its buffer, so only the parts of its address are computed.
         addresses = [atom for load in wanted for atom in load.children]
@@ -229,7 +255,8 @@ class _Matmul:
         if not prefetcher.is_cold(self.matmul.right):
             return []
         if self.panel_width == self.tile.columns:
-            return prefetcher.following_block(panel.source, panel.runs, self.tile.columns, tile, tiles)
+            ahead = self.runs if self.packs_left else panel.runs
+            return prefetcher.following_block(panel.source, panel.runs, ahead, self.tile.columns, tile, tiles)
         if self.panel_width is not None:
             return prefetcher.strip(panel.source, panel.runs, 0, width, tile, tiles)
         is_linear = linear_strides(position(self.matmul.right), self.loops.nest.rank) is not None

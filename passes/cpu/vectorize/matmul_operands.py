@@ -1,4 +1,4 @@
-"""Reads the two operands of a matmul a step at a time, and packs the right one as a panel on the stack.
+"""Reads the two operands of a matmul a step at a time, and packs a block of either on the stack.
 
 A step is what one instruction multiplies: an element of the depth, or as many narrow ones as fill a 32-bit lane.
 """
@@ -15,11 +15,12 @@ from ...emit import Val
 from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.expr import Expr, Memory, Rewriter
-from ...nests.nest import stride_along
+from ...nests.matmul_tiles import PACKED_LEFT_BYTES, packed_stride
+from ...nests.nest import Nest, Store, stride_along
 from ...vectors import extract, shuffle, splat
 from ...walk import ancestors, body_of
 from .lanes import LaneEmitter, VectorSlice
-from .loops import Loops
+from .loops import Loops, write_elementwise
 from .neighbours import MAX_NEIGHBOURS, transposed
 
 
@@ -86,7 +87,7 @@ class Factors:
         if are_neighbours and stride == self.span:
             return self._words(load.payload, start, lanes)
         rows = [self.emitter.vector(part, lanes) for part in parts]
-        if self.span == 4:
+        if self.matmul.is_of_bytes:
             rows = [shuffle(rows[k], rows[k + 1], range(2 * lanes.count)) for k in (0, 2)]
         picks = [lane + part * lanes.count for lane in range(lanes.count) for part in range(self.span)]
         return emit.op("vector.bitcast", [shuffle(rows[0], rows[1], picks)], lanes.type("i32"))
@@ -113,7 +114,7 @@ class Factors:
     ) -> Expr:
         """Copy `runs` of these `lanes` to a buffer of `room` elements, and give the load that reads them there."""
         steps = ex.dim(self.RUN) * self.run + ex.dim(self.STEP)
-        buffer = _on_stack("i32" if self.span > 1 else right.type, room)
+        buffer = _on_stack("right", "i32" if self.span > 1 else right.type, room)
         panel = ex.load(buffer, [steps * lanes.count + ex.dim(lanes.axis)])
         is_by_columns = self.run == 1 and stride_along(right.sizes[0], self.RUN) == self.span
         is_transposed = is_by_columns and self.emitter.line(right, parts[0][1])[1] not in (1, None)
@@ -127,6 +128,14 @@ class Factors:
 
         self.over_steps(runs - done, [], row)
         return panel
+
+    def packed_left(self, left: Expr, steps: Size, most_steps: int) -> Expr:
+        """Copy `steps` of each row to a buffer, and give the load that reads them there. A run is one element."""
+        row, nest, stride = self.matmul.row, self.loops.nest, packed_stride(most_steps, self.matmul)
+        buffer = _on_stack("left", left.type, PACKED_LEFT_BYTES * 8 // self.matmul.bits)
+        copy = Store(buffer, (ex.dim(0) * stride + ex.dim(1),), ex.binding({row: ex.dim(0), self.RUN: ex.dim(1)})(left))
+        write_elementwise(Loops(self.emitter, Nest((nest.extents[row], steps), (copy,), nest.location), 1))
+        return ex.load(buffer, [ex.dim(row) * stride + ex.dim(self.RUN)])
 
     def _pack_transposed(self, right: Expr, panel: Expr, lanes: VectorSlice, steps: Size) -> Size:
         """Packs a register's width of columns at a time, each read along the depth. Returns the steps packed."""
@@ -153,11 +162,11 @@ class Factors:
         return ex.quotient(steps, count) * count
 
 
-def _on_stack(element: str, length: int) -> Memory:
+def _on_stack(side: str, element: str, length: int) -> Memory:
     """A packing buffer on the stack. Matmuls run one after another, so all those of a function share it."""
     here = ir.InsertionPoint.current.block.owner.operation
     body = body_of(next(op for op in (here, *ancestors(here)) if op.name in ("func.func", "scf.forall")))
-    known, key = ex.workspace().stack_buffers, (body, element, length)
+    known, key = ex.workspace().stack_buffers, (body, side, element, length)
     if key not in known:
         with ir.InsertionPoint.at_block_begin(body):
             known[key] = memories.memory_of(memories.on_stack(ex.mlir_type(element), length).value)

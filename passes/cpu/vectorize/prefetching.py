@@ -42,11 +42,15 @@ class Prefetcher:
         done = ex.quotient(self.run, _MAX_PREFETCHED_ROWS) * _MAX_PREFETCHED_ROWS
         return [self._at(left, {self.matmul.row: first + self.run - done, self.factors.RUN: done})]
 
-    def following_block(self, right: Expr, runs: Size, width: int, tile: Size, tiles: Size) -> list[Expr]:
-        """Prefetches the panel's next block. All `tiles` take a share, or the first would wait for all of it."""
+    def following_block(
+        self, right: Expr, runs: Size, distance: Size, width: int, tile: Size, tiles: Size
+    ) -> list[Expr]:
+        """Prefetches the block `distance` runs on. All `tiles` take a share, or the first would wait for all of it."""
         elements, steps = width * self.matmul.span, runs * self.factors.run
         share = -(-elements // cost.typical(tiles))
-        ahead = steps * elements + (tile * steps + self.run * self.factors.run + self.step) * share
+        ahead = (
+            distance * self.factors.run * elements + (tile * steps + self.run * self.factors.run + self.step) * share
+        )
         start: dict[int, Size] = {self.factors.RUN: 0, self.factors.STEP: 0}
         return [self._at(right, start, ahead + offset) for offset in range(0, share, self.line)]
 

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 
@@ -13,4 +11,4 @@ def _fresh_dynamo():
 @pytest.fixture(autouse=True)
 def _own_autograd_cache(tmp_path, monkeypatch):
     """Some tests change the rules, which the cache's key cannot see."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.environ.get("SHARED_AOT") or str(tmp_path / "torch"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "torch"))
