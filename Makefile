@@ -68,7 +68,9 @@ opinfo: $(VENV)/.has-test
 	$(BIN)/python -m scripts.opinfo --table docs/aten-operators.md $(ARGS)
 
 # The figures of docs/performance.md, and the README's chart. The race's options go in ARGS.
+# OpenVINO's dependencies are left out, since one of them sends usage statistics.
 bench: $(VENV)/.has-bench
+	$(BIN)/python -m pip install --quiet --no-deps openvino
 	$(BIN)/python -m benchmarks.race --chart docs/speed.svg $(ARGS)
 	$(BIN)/python -m benchmarks.nests
 	$(BIN)/python -m benchmarks.matmul

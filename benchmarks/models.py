@@ -58,7 +58,6 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "stepwell-frozen": {"backend": "stepwell", "options": {"fallback": False, "freeze": True}},
     "inductor-frozen": {"backend": "inductor", "options": {"freezing": True}},
 }
-CONTENDERS = [*ARGUMENTS, "onnxruntime"]
 
 
 class Result(NamedTuple):
@@ -66,17 +65,39 @@ class Result(NamedTuple):
     speed_up: float
 
 
-def in_onnx_runtime(module: Any, example: Any) -> Function:
-    import onnxruntime
+def as_onnx(module: Any, example: Any) -> bytes:
     import torch
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    exported = torch.onnx.export(module, (example,), verbose=False).model_proto
+    return torch.onnx.export(module, (example,), verbose=False).model_proto.SerializeToString()
+
+
+def in_onnx_runtime(model: bytes) -> Function:
+    import onnxruntime
+    import torch
+
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), settings)
+    session = onnxruntime.InferenceSession(model, settings)
     [name] = (each.name for each in session.get_inputs())
     return lambda x: tuple(map(torch.from_numpy, session.run(None, {name: x.numpy()})))
+
+
+def in_openvino(model: bytes) -> Function:
+    import openvino
+    import torch
+
+    # By default it computes in bfloat16 where the CPU can.
+    core, settings = (
+        openvino.Core(),
+        {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()},
+    )
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    return lambda x: tuple(map(torch.from_numpy, request.infer([x.numpy()]).values()))
+
+
+RUNTIMES = {"onnxruntime": in_onnx_runtime, "openvino": in_openvino}
+CONTENDERS = [*ARGUMENTS, *RUNTIMES]
 
 
 def measure(model: Model, contender: str) -> Result:
@@ -87,7 +108,10 @@ def measure(model: Model, contender: str) -> Result:
     eager, x = model.built()
 
     def ready() -> tuple[Function, Any]:
-        fast = torch.compile(eager, **ARGUMENTS[contender]) if contender in ARGUMENTS else in_onnx_runtime(eager, x)
+        if contender in RUNTIMES:
+            fast = RUNTIMES[contender](as_onnx(eager, x))
+        else:
+            fast = torch.compile(eager, **ARGUMENTS[contender])
         return fast, fast(x)[0]
 
     def seconds(function: Function) -> float:
@@ -106,12 +130,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     options = parser.parse_args()
-    packages = [
-        "stepwell",
-        "torch",
-        "transformers",
-        *["onnxruntime", "onnxscript"] * ("onnxruntime" in options.contenders),
-    ]
+    runtimes = [name for name in RUNTIMES if name in options.contenders]
+    packages = ["stepwell", "torch", "transformers", *runtimes, *["onnxscript"] * bool(runtimes)]
     if missing := [package for package in packages if not importlib.util.find_spec(package)]:
         parser.error(f"this race needs more packages: pip install {' '.join(missing)}")
     print(describe_machine(packages))

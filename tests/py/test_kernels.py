@@ -85,7 +85,7 @@ def test_a_left_operand_whose_rows_share_cache_sets_is_packed(dtype, order, dyna
     for rows, depth, columns in [(431, 1024, 37), (211, 1031, 900), (130, 1100, 9), (5, 3, 2)]:
         a, b = np.asarray(whole_numbers(rows, depth), dtype, order), whole_numbers(depth, columns, dtype=dtype)
         assert_exact(product, a, b, fast=fast)
-        if depth > 1000:
+        if columns > 100:
             assert f"memref<{PACKED_LEFT_BYTES // a.itemsize}x" in fast.lower(a, b).ir("vector")
 
 

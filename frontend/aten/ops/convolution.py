@@ -1,24 +1,30 @@
 """Convolution of any rank, plain or transposed, and its gradients, as matmuls over sliding windows."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ....dialects.types import is_bfloat16
 from ....passes.analysis.polynomial import Size, product
 from ....passes.target import find_target
-from ...tracing import Array, sizes
+from ...tracing import Array, layout, sizes
 from ...tracing.recorder import current
 from ...tracing.value import Value, apply
 from ..dtypes import as_stored, from_stored, widened
 from .operands import fitted, other_axes, spread
 from .table import Call, moves, rule
-from .windows import Windows, order_of
+from .windows import Windows, interleaved, order_of, placed
 
-# Each phase of a transposed convolution adds to the time of compiling.
-_MAX_PHASES = 16
+# Each hop of a transposed convolution adds to the time of compiling.
+_MAX_HOPS = 16
+# The images of a batch share a matmul if each has fewer pixels.
+_MIN_PIXELS_PER_MATMUL = 128
+_MIN_PIXELS_TO_REARRANGE = 640
+_MIN_CHANNELS_IN_LANES = 16
+_MAX_BLOCK_ROWS = 96
 
 
 def _columns(windows: Value, rank: int, groups: Size) -> Value:
@@ -57,7 +63,11 @@ def _pixel_matmul(x: Value, weight: Value, windows: Windows) -> Value:
     """
     pixels, outputs, depth = [x.shape[0], *windows.counts], weight.shape[0], product(weight.shape[1:])
     matrix = weight.transpose([*range(2, weight.ndim), 1, 0]).reshape([depth, outputs])
-    result = _matmul(_channels_last(x, windows).reshape([product(pixels), depth]), matrix)
+    # If it is then stored channels first, each image's result is a plain transpose.
+    is_by_image = order_of(x)[-1] != 1 and sizes.estimate(product(windows.counts)) >= _MIN_PIXELS_PER_MATMUL
+    images = [x.shape[0]] if is_by_image else []
+    rows = _channels_last(x, windows).reshape([*images, product(pixels[len(images) :]), depth])
+    result = _matmul(rows, fitted(matrix, [*images, depth, outputs]))
     return _channels_first(result.reshape([*pixels, outputs]))
 
 
@@ -68,11 +78,18 @@ def _depthwise(x: Value, weight: Value, windows: Windows) -> Value:
     return _channels_first((_channels_last(x, windows).reshape(shape) * taps).reduce("add", [x.ndim - 1]))
 
 
+def _is_worth_rearranging(x: Value, weight: Value, windows: Windows) -> bool:
+    """Whether there are so many pixels that a matmul by pixels gains more than it costs to rearrange the weights."""
+    is_wide = sizes.estimate(weight.shape[0]) >= _MIN_CHANNELS_IN_LANES and product(windows.kernel) != 1
+    is_long = sizes.estimate(x.shape[0] * product(windows.counts)) >= _MIN_PIXELS_TO_REARRANGE
+    return is_wide and is_long and current().is_for_cpu_calls
+
+
 def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:
     """`weight` is (output channel, input channel of the group, element...)."""
     batch, outputs, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
     is_channels_last = order_of(x)[-1] == 1 and x.shape[1] != 1
-    if groups == 1 and (order_of(weight)[-1] == 0 or is_channels_last):
+    if groups == 1 and (order_of(weight)[-1] == 0 or is_channels_last or _is_worth_rearranging(x, weight, windows)):
         return _pixel_matmul(x, weight, windows)
     if (outputs, 1) == (groups, weight.shape[1]) and order_of(x)[-1] == 1:
         return _depthwise(x, weight, windows)
@@ -91,42 +108,71 @@ def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value
 def _transposed(x: Value, weight: Value, windows: Windows, groups: Size, extents: Sequence[Size]) -> Value:
     """The adjoint of `_convolved`, with a result of these spatial `extents`."""
     outputs, inputs, *kernel = weight.shape
+    numbers: list[Any] = [*kernel, *windows.stride]
+    if all(isinstance(n, int) for n in numbers) and {*windows.dilation} == {1} and {*windows.stride} != {1}:
+        hops = [-(-size // step) for size, step in zip(numbers, numbers[windows.rank :], strict=False)]
+        if math.prod(hops) <= _MAX_HOPS:
+            return _overlapped(_shares(x, weight, groups), windows, hops, extents)
     per_group = sizes.floor_divide(outputs, groups)
     adjoint = weight.flipped(range(2, weight.ndim)).reshape([groups, per_group, inputs, *kernel])
     adjoint = adjoint.transpose([0, 2, 1, *range(3, adjoint.ndim)]).reshape([groups * inputs, per_group, *kernel])
-    numbers: list[Any] = [*extents, *kernel, *windows.stride, *windows.padding]
-    if (
-        all(isinstance(n, int) for n in numbers)
-        and {*windows.dilation} == {1}
-        and product(windows.stride) in range(2, _MAX_PHASES + 1)
-    ):
-        return _by_phase(x, adjoint, windows, groups, extents)
     return _convolved(x, adjoint, windows.reversed(extents), groups)
 
 
-def _by_phase(x: Value, adjoint: Value, windows: Windows, groups: Size, extents: Sequence[Any]) -> Value:
-    """The outputs that lie a stride apart use the same taps, so each such phase is a convolution of stride 1.
+def _shares(x: Value, weight: Value, groups: Size) -> Value:
+    """What each pixel adds to its window of a transposed convolution.
 
-    That multiplies none of the zeros which a transposed convolution has between its inputs.
+    The axes are (batch, group, block of channels, channel, element..., position...).
     """
-    shape, strides = [x.shape[0], adjoint.shape[0], *extents], cast(Sequence[int], windows.stride)
-    result = Array.of(Value.constant(0, x.dtype).broadcast_to(shape), order_of(x))
-    for phase in itertools.product(*map(range, strides)):
-        axes: list[tuple[Any, ...]] = list(zip(phase, strides, extents, windows.kernel, windows.padding, strict=True))
-        # As `reversed` has it, tap k of output i reads the input at (i + k - (kernel - 1 - padding)) / stride.
-        firsts = [(kernel - 1 - padding - start) % step for start, step, _, kernel, padding in axes]
-        taps = [len(range(first, kernel, step)) for first, (_, step, _, kernel, _) in zip(firsts, axes, strict=True)]
-        counts = [len(range(start, extent, step)) for start, step, extent, _, _ in axes]
-        if 0 not in taps and 0 not in counts:
-            before = [(kernel - 1 - padding - start) // step for start, step, _, kernel, padding in axes]
-            weight = adjoint.slice([*adjoint.shape[:2], *taps], [0, 0, *firsts], [1, 1, *strides])
-            part = _convolved(x, weight, Windows.of(counts, taps, 1, before), groups)
-            result.sliced(part.shape, [0, 0, *phase], [1, 1, *strides]).write_value(part)
-    return result.read_value()
+    batch, depth, pixels = x.shape[0], sizes.floor_divide(x.shape[1], groups), product(x.shape[2:])
+    channels, taps = weight.shape[1], product(weight.shape[2:])
+    # A tile computes one block of channels and adds up its windows, so they need not all be in memory.
+    most, block = max(1, _MAX_BLOCK_ROWS // sizes.estimate(taps)), channels
+    if isinstance(channels, int):
+        block = max(n for n in range(1, most + 1) if channels % n == 0)
+    blocks, rows = [groups, sizes.floor_divide(channels, block)], block * taps
+    matrix = weight.reshape([groups, depth, blocks[1], rows]).transpose([0, 2, 3, 1])
+    columns = x.reshape([batch, groups, depth, pixels])
+    if sizes.estimate(pixels) >= _MIN_PIXELS_PER_MATMUL:
+        result = _matmul(
+            fitted(matrix, [batch, *matrix.shape]), spread(columns, [batch, *blocks, depth, pixels], [0, 1, 3, 4])
+        )
+    else:
+        columns = columns.transpose([1, 2, 0, 3]).reshape([groups, depth, batch * pixels])
+        result = _matmul(matrix, spread(columns, [*blocks, *columns.shape[1:]], [0, 2, 3]))
+        result = result.reshape([*blocks, rows, batch, pixels]).transpose([3, 0, 1, 2, 4])
+    return result.reshape([batch, *blocks, block, *weight.shape[2:], *x.shape[2:]])
+
+
+def _overlapped(shares: Value, windows: Windows, hops: Sequence[int], extents: Sequence[Size]) -> Value:
+    """Adds up windows that lie a stride apart (col2im), and so multiplies no zeros between the inputs.
+
+    Each hop adds one stride's length of every window. The sums are kept by phase, where that is a contiguous shift.
+    """
+    rank = windows.rank
+    lead, ones = shares.shape[: -2 * rank], [1] * shares.ndim
+    counts = [count + more - 1 for count, more in zip(windows.counts, hops, strict=True)]
+    sums = Array.of(Value.constant(0, shares.dtype).broadcast_to([*lead, *windows.stride, *counts]))
+    for hop in itertools.product(*map(range, hops)):
+        firsts = [k * step for k, step in zip(hop, windows.stride, strict=True)]
+        taps = [sizes.minimum(step, n - k) for step, n, k in zip(windows.stride, windows.kernel, firsts, strict=True)]
+        shape = [*lead, *taps, *windows.counts]
+        part = shares.slice(shape, [0] * len(lead) + firsts + [0] * rank, ones)
+        region = sums.sliced(shape, [0] * (len(lead) + rank) + list(hop), ones)
+        region.write_value(region.read_value() + part if any(hop) else part)
+    phases, positions = range(len(lead), len(lead) + rank), range(len(lead) + rank, shares.ndim)
+    whole = Array.of(sums.read_value(), [*range(len(lead)), *interleaved(positions, phases)])
+    shape = [lead[0], product(lead[1:]), *(count * step for count, step in zip(counts, windows.stride, strict=True))]
+    whole = whole.strided_view(shape, layout.dense_strides(shape, range(len(shape))))
+    return placed(whole.read_value(), extents, [-n for n in windows.padding], [1] * rank, 0).read_value()
 
 
 def _weight_gradient(x: Value, gradient: Value, windows: Windows, groups: Size) -> Value:
     """The weight's gradient for `_convolved`, as (group, output channel, input channel and element)."""
+    if groups == x.shape[1] == gradient.shape[1]:
+        # As a matmul, a depthwise one would have a single row.
+        elements = windows.over(x)
+        return (elements * spread(gradient, elements.shape, range(x.ndim))).reduce("add", [0, *range(2, x.ndim)])
     columns = _columns(windows.over(x), windows.rank, groups)
     batch, _, depth, places = columns.shape
     per_group = sizes.floor_divide(gradient.shape[1], groups)

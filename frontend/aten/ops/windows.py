@@ -101,17 +101,15 @@ class Windows:
         extents = [n * stride for n, stride in zip(rows, self.stride, strict=True)]
         padded = placed(x, extents, self.padding, self.spacing, 0, range(x.ndim))
         # Split each axis into (row, phase within a stride) and put the phases first, so adjacent windows are 1 apart.
-        shape = [*lead, *_interleaved(rows, self.stride)]
+        shape = [*lead, *interleaved(rows, self.stride)]
         is_dense = padded.steps == layout.dense_strides(padded.extents, range(x.ndim))
         if all(stride == 1 for stride in self.stride) and is_dense:
-            phased = padded.strided_view(
-                shape, [*padded.steps[:-rank], *_interleaved(padded.steps[-rank:], [0] * rank)]
-            )
+            phased = padded.strided_view(shape, [*padded.steps[:-rank], *interleaved(padded.steps[-rank:], [0] * rank)])
         else:
             order = [*range(len(lead)), *range(len(lead) + 1, len(shape), 2), *range(len(lead), len(shape), 2)]
             phased = Array.of(padded.read_value().reshape(shape), order)
         run = product(self.padded_counts)
-        spanned = phased.strided_view([*lead, *_interleaved(hops, self.stride), run], [*phased.steps, 1]).read_value()
+        spanned = phased.strided_view([*lead, *interleaved(hops, self.stride), run], [*phased.steps, 1]).read_value()
         spanned = spanned.reshape([*lead, *(n * stride for n, stride in zip(hops, self.stride, strict=True)), run])
         return spanned.slice(
             [*lead, *self.kernel, run], [0] * (len(lead) + rank + 1), [1] * len(lead) + [*self.dilation, 1]
@@ -127,5 +125,5 @@ class Windows:
         return Windows(tuple(extents), self.kernel, (1,) * self.rank, starts, self.dilation, self.stride)
 
 
-def _interleaved(first: Sequence[Size], second: Sequence[Size]) -> list[Size]:
+def interleaved(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     return [size for pair in zip(first, second, strict=True) for size in pair]

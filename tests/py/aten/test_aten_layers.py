@@ -26,6 +26,18 @@ def test_convolutions():
     agrees(function, variable(2, 4, 7, 6), variable(6, 2, 3, 2), variable(6), variable(3, 2, 8))
 
 
+def test_convolutions_of_many_pixels():
+    def function(x, small, w, up, each):
+        return (
+            *(F.conv2d(images, w, padding=1) for images in (x, small)),
+            F.conv_transpose2d(x, up, stride=(2, 3), padding=1),
+            F.conv2d(x, each, stride=2, padding=2, groups=3),
+        )
+
+    weights = variable(17, 3, 3, 3), variable(3, 14, 4, 5), variable(3, 1, 5, 3)
+    agrees(function, variable(2, 3, 19, 18), variable(24, 3, 5, 6), *weights)
+
+
 def test_convolution_and_pooling_on_symbolic_sizes():
     def function(x, w):
         return F.max_pool2d(F.conv2d(x, w, stride=2, padding=1), 2)
@@ -216,7 +228,7 @@ def test_twenty_steps_give_eagers_losses(build, batch, optimiser):
     ("kernel", "stride", "padding", "extra", "groups"),
     [(4, 2, 1, 0, 1), (3, 2, 1, 1, 2), (1, 2, 0, 1, 1), ((2, 5), (3, 2), (0, 4), (2, 0), 1), (3, (1, 4), 2, (0, 3), 4)],
 )
-def test_transposed_convolutions_by_phase(kernel, stride, padding, extra, groups):
+def test_transposed_convolutions(kernel, stride, padding, extra, groups):
     layer = torch.nn.ConvTranspose2d(4, 8, kernel, stride, padding, extra, groups).double()
     agrees(layer, torch.randn(2, 4, 6, 7, dtype=torch.float64, requires_grad=True))
     strided = torch.nn.Conv2d(4, 8, kernel, stride, padding, groups=groups).double()
