@@ -12,5 +12,6 @@ dtypes, symbols, scalars    convert torch's dtypes and symbolic numbers
 freezing, packing, updates  fold constants, prepack weights, and update arguments in place
 folds/                      keep folded constants until their weights are written
 precompiled, pickling       save compiled graphs in torch's caches
+floats                      key and guard those graphs by the floats that they depend on
 launcher, device_launcher   call the compiled code on torch's tensors
 """

@@ -26,6 +26,7 @@ from ..tracing import CapturedGraph, Site
 from ..tracing.layout import inverse
 from . import encoder_layer
 from .device_launcher import gpus_of
+from .floats import SymbolicFloats
 from .freezing import frozen, untrackable_inputs
 from .overlap import guard_overlaps
 from .overlapping_writes import has_refused_write
@@ -85,8 +86,11 @@ def compile_graph(
     chosen = replace(chosen, freeze=False) if is_precompiled else chosen
     untrackable = untrackable_inputs(example_inputs) if chosen.freeze else {}
     is_saved = is_precompiled or can_be_cached(module, example_inputs)
+    floats = SymbolicFloats(module)
+    # `aot_compile` saves all of Dynamo's guards.
+    lacks_guards = bool if is_precompiled else floats.have_new_guards
     forward, backward = (
-        for_aot_autograd(functools.partial(_compile_aten, name, chosen, untrackable), is_saved)
+        for_aot_autograd(functools.partial(_compile_aten, name, chosen, untrackable), is_saved, lacks_guards)
         for name in ("forward", "backward")
     )
     backend = aot_autograd(
@@ -97,7 +101,8 @@ def compile_graph(
     )
     replace_functions(module)
     try:
-        with keyed_by(example_inputs, chosen, untrackable) if is_saved else contextlib.nullcontext():
+        key = keyed_by(example_inputs, chosen, untrackable, floats.guarded) if is_saved else contextlib.nullcontext()
+        with key, floats.without_needless_restart():
             compiled: Callable[..., Any] = interruptible(backend)(module, example_inputs)
     except Exception as error:
         if raised_by_signal_handler(error):

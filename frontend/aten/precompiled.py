@@ -49,8 +49,9 @@ Compiler: TypeAlias = Callable[[fx.GraphModule, Sequence[Any]], Compiled]
 
 
 class SavedGraph(OutputCode):
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Compiled, lacks_guards: bool) -> None:
         super().__init__()
+        self._lacks_guards = lacks_guards
         self._boxed_call = True
         self._compiled: Compiled | None = compiled
         self._function: Any = compiled.function
@@ -61,6 +62,8 @@ class SavedGraph(OutputCode):
     def prepare_for_serialization(self) -> None:
         if (compiled := self._compiled) is None:
             return
+        if self._lacks_guards:
+            raise BypassAOTAutogradCache("this graph depends on the value of a float")
         try:
             self._pickled = pickled(compiled)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -84,9 +87,11 @@ class SavedGraph(OutputCode):
             effect()
 
 
-def for_aot_autograd(compiler: Compiler, can_be_saved: bool) -> Callable[..., SavedGraph]:
+def for_aot_autograd(
+    compiler: Compiler, can_be_saved: bool, lacks_guards: Callable[[], bool]
+) -> Callable[..., SavedGraph]:
     def compile_(module: fx.GraphModule, examples: Sequence[Any]) -> SavedGraph:
-        return SavedGraph(compiler(module, examples))
+        return SavedGraph(compiler(module, examples), lacks_guards())
 
     saving: Callable[..., SavedGraph] = SerializableAOTDispatchCompiler(SavedGraph, compile_)
     return saving if can_be_saved else compile_

@@ -8,7 +8,9 @@ import numpy as np
 from mlir import ir
 
 from ...dialects import PRIMITIVES, Effect
+from ...dialects.attributes import OVERLAPS
 from ...dialects.calls import FLAT_APPLY
+from ...dialects.verifier import argument_attribute
 from ..analysis.shapes import Extents, shape_of
 from ..walk import is_tensor, ops_in, producer, users
 
@@ -81,6 +83,27 @@ def find_repeats(block: ir.Block) -> list[RepeatedOps]:
         pending += [(start, first), (last, end)]
     counts = Counter(repeat.form for repeat in found.values())
     return [found[place] for place in sorted(found) if counts[found[place].form] > 1]
+
+
+def hoist_scalar_reads(block: ir.Block) -> None:
+    """Moves each read of an unchanging scalar, such as a layer's epsilon, out of the run that it would break."""
+    start = None
+    for op in ops_in(block):
+        if _reads_unchanging_scalar(op):
+            if start is not None:
+                op.move_before(start)
+        elif is_free(op) or _is_movable(op):
+            start = start or op
+        else:
+            start = None
+
+
+def _reads_unchanging_scalar(op: ir.Operation) -> bool:
+    if op.name != "sw.read" or len(op.operands) > 1 or is_tensor(op.result) or producer(buffer := op.operands[0]):
+        return False
+    owner = buffer.owner.owner.operation
+    is_apart = owner.name == "func.func" and argument_attribute(owner, buffer.arg_number, OVERLAPS) is None
+    return is_apart and all(user.name == "sw.read" for user in users(buffer))
 
 
 def _is_movable(op: ir.Operation) -> bool:

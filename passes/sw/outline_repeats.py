@@ -18,7 +18,7 @@ from ..analysis.shapes import Extents, shape_of
 from ..base import Pass
 from ..nests.reader import blocks_outside_nests
 from ..walk import body_of, find, functions, is_tensor, redirect_uses, set_signature, uses_of
-from .find_repeats import RepeatedOps, find_repeats, free_producer, with_free_ops
+from .find_repeats import RepeatedOps, find_repeats, free_producer, hoist_scalar_reads, with_free_ops
 from .natural_layout import natural_order
 from .simplify import remove_dead_ops
 
@@ -35,6 +35,7 @@ class OutlineRepeats(Pass):
     def run(self, module: ir.Module) -> None:
         for function in functions(module):
             if len(find(function, {"sw.matmul"})) > 1 and len(function.regions[0].blocks) == 1:
+                hoist_scalar_reads(body_of(function))
                 repeats = [repeat for block in blocks_outside_nests(function) for repeat in find_repeats(block)]
                 if repeats:
                     _outline(module, function, repeats)

@@ -128,3 +128,35 @@ def test_a_custom_operator_is_traced_each_time():
             agrees(lambda x: torch.ops.changing.scale(x), torch.ones(3))
 
     assert [hits_of(lambda: run(2)), hits_of(lambda: run(3))] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, a: x * a + (a - x).clamp(max=a),
+        lambda x, a: torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=a),
+        lambda x, a: torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=a * a + 1) * a,
+        lambda x, a: torch.nn.functional.layer_norm(x, [4], eps=a) + a,
+    ],
+)
+def test_a_cached_graph_is_not_used_for_another_float(function):
+    def run(*numbers):
+        compiled = native(function, dynamic=True)
+        for number in numbers:
+            agrees(function, torch.randn(1, 2, 3, 4), number, compiled=compiled)
+
+    hits_of(lambda: run(0.5, 2.5))
+    hits_of(lambda: run(2.5, 0.25, 0.5))
+
+
+def test_constant_and_unused_floats_do_not_make_dynamo_start_again():
+    def function(x, scale, unused, gain):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=scale) * gain if unused > 0 else x
+
+    def run():
+        compiled, before = native(function, dynamic=True), counters["aot_autograd"]["total"]
+        for unused, gain in [(1.5, 2.5), (3.5, 4.5)]:
+            agrees(function, torch.randn(1, 2, 3, 4), 0.5, unused, gain, compiled=compiled)
+        assert counters["aot_autograd"]["total"] == before + 1
+
+    assert [hits_of(run), hits_of(run)] == [0, 1]
