@@ -89,6 +89,18 @@ def test_a_left_operand_whose_rows_share_cache_sets_is_packed(dtype, order, dyna
             assert f"memref<{PACKED_LEFT_BYTES // a.itemsize}x" in fast.lower(a, b).ir("vector")
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_row_reductions_of_a_large_matrix_read_rows_far_apart(dynamic):
+    def function(a, b, x):
+        return a @ x, (a * b).sum(1), b[:, 1:].max(1)
+
+    fast = compiled(function, dynamic=dynamic)
+    for rows, length in [(1003, 701), (9, 40_000), (3, 130), (0, 200)]:
+        assert_exact(function, *whole_numbers(2, rows, length), whole_numbers(length), fast=fast)
+    text = compiled(product).lower(np.ones((2048, 512)), np.ones(512)).ir("vector")
+    assert text.count("memref.store") == 4
+
+
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 4099 + 256, 203), (203, 130, 7)])
 def test_a_few_dot_products(rows, depth, columns):
     a, b = whole_numbers(rows, depth + 1, dtype="f4"), whole_numbers(columns, depth + 1, dtype="f4")

@@ -83,3 +83,14 @@ def test_running_out_of_memory_in_a_layer_is_an_error():
     assert calls(compiled, *arguments(4), 2**44) >= 3
     with pytest.raises(MemoryError):
         compiled(*arguments(4), 2**44)
+
+
+def test_layers_that_read_a_scalar_of_their_own():
+    def scaled(x, weights, mask, gains):
+        for number, (up, down) in enumerate(weights):
+            x = layer(x, up, down, mask) * gains[number % 4]
+        return x
+
+    compiled, args = sw.compile(scaled, fullgraph=True), (*arguments(6), [np.array(k / 4) for k in range(1, 5)])
+    assert calls(compiled, *args) >= 5
+    assert_agrees(compiled(*args), scaled(*args))

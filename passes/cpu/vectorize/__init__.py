@@ -2,7 +2,7 @@
 
 Start reading at `_write_loops` below, which picks a schedule: elementwise or ordered (`loops.py`), a reduction
 (`reductions.py`), a matmul (`matmul.py`, `matmul_operands.py`, `prefetching.py`) or a few dot products (`dots.py`).
-A search for a position stops early (`searching.py`), and a tile prefetches its rows (`streams.py`).
+A search for a position stops early (`searching.py`), and `streams.py` keeps the memory bus busy.
 `lanes.py` emits expressions as vectors, and `neighbours.py` turns strided loads into shuffles.
 """
 
@@ -27,7 +27,7 @@ from .loops import Loops, write_elementwise, write_ordered
 from .matmul import write_matmul
 from .reductions import write_reduction
 from .searching import write_search
-from .streams import with_prefetches
+from .streams import with_prefetches, with_rows_apart
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,6 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
         if loops.axis == nest.rank - 1 and finds_a_position(nest):
             write_search(emitter, nest)
             return
+        if loops.axis == nest.rank - 1:
+            loops = Loops(emitter, with_rows_apart(nest, target), loops.axis)
         (write_reduction if any(store.combine for store in nest.stores) else write_elementwise)(loops)

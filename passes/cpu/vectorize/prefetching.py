@@ -5,6 +5,7 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.nest import linear_strides
+from . import streams
 from .lanes import LINE_BITS
 from .matmul_operands import Factors
 
@@ -21,11 +22,8 @@ class Prefetcher:
         self.line = LINE_BITS // ex.bit_width(self.matmul.right.type)
 
     def is_cold(self, load: Expr) -> bool:
-        """Whether the operand is worth prefetching: it is too large for the cache, or each task reads its own part."""
-        start = ex.binding(dict.fromkeys(range(self.nest.rank), 0)).size(load.sizes[0])
-        size = cost.points(self.nest, load.dims) * ex.bit_width(load.type) // 8
         is_long = cost.typical(self.nest.extents[self.matmul.depth]) >= _MIN_PREFETCHED_DEPTH
-        return is_long and (not isinstance(start, int) or size > self.factors.emitter.target.l2_bytes // 2)
+        return is_long and streams.is_cold(self.nest, load, self.factors.emitter.target)
 
     def _at(self, load: Expr, indices: dict[int, Size], offset: Size = 0) -> Expr:
         place = ex.binding({self.matmul.column: 0, self.factors.PART: 0} | indices).size(load.sizes[0])

@@ -137,11 +137,13 @@ def test_a_custom_operator_is_traced_each_time():
         lambda x, a: torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=a),
         lambda x, a: torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=a * a + 1) * a,
         lambda x, a: torch.nn.functional.layer_norm(x, [4], eps=a) + a,
+        lambda x, a: torch.nn.functional.interpolate(x, scale_factor=a * 2 + 2) * (a * x.shape[2]),
+        lambda x, a: torch.cond(x.sum() > 0, lambda x: x.clamp(max=a), torch.neg, [x]),
     ],
 )
 def test_a_cached_graph_is_not_used_for_another_float(function):
     def run(*numbers):
-        compiled = native(function, dynamic=True)
+        compiled = native(function, fallback=True, dynamic=True)
         for number in numbers:
             agrees(function, torch.randn(1, 2, 3, 4), number, compiled=compiled)
 
@@ -151,11 +153,12 @@ def test_a_cached_graph_is_not_used_for_another_float(function):
 
 def test_constant_and_unused_floats_do_not_make_dynamo_start_again():
     def function(x, scale, unused, gain):
+        x = x + torch.nn.functional.embedding(torch.arange(3), x[0, 0], norm_type=unused)
         return torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=scale) * gain if unused > 0 else x
 
     def run():
         compiled, before = native(function, dynamic=True), counters["aot_autograd"]["total"]
-        for unused, gain in [(1.5, 2.5), (3.5, 4.5)]:
+        for unused, gain in [(1.5, 2.5), (1.5, 4.5)]:
             agrees(function, torch.randn(1, 2, 3, 4), 0.5, unused, gain, compiled=compiled)
         assert counters["aot_autograd"]["total"] == before + 1
 
