@@ -1,7 +1,7 @@
 """Converts a `torch.export` program to an `ExportedProgram`, which works on NumPy arrays and runs without torch."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import torch
 from mlir import ir
 from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils import _pytree as pytree
 
 from ...dialects.types import is_bfloat16
-from ...passes.analysis.polynomial import Poly, Size
+from ...passes.analysis.polynomial import Poly, Size, product
 from ...passes.target import TARGETS
 from ...runtime.plan import Constant
 from ...runtime.signature import MAX_DIMENSION_SIZE, Axis, Condition, Dimension, Input, Signature
@@ -22,7 +23,7 @@ from ..errors import ExportError, GraphBreakError
 from ..execution.stats import describe
 from ..export.programs import ExportedProgram
 from ..options import Options
-from ..tracing import Array, Graph, Number, Unsupported, sizes
+from ..tracing import Array, Graph, Number, Unsupported, control, sizes
 from ..tracing.finished.result_plan import backed_size
 from ..tracing.number import integer
 from ..tracing.value import Value, as_size
@@ -32,12 +33,16 @@ from .interpreter import Interpreter
 from .ops.operands import Writable
 from .packing import Panels, panels_of_inputs
 from .scalars import computed
-from .symbols import SYMBOLIC, Symbols
+from .symbols import SYMBOLIC, Symbols, expression_of
 from .translation import Bound, Translator, family_of
 from .updates import has_rule_in_place
 
 # A saved program may run on any CPU, so weights are packed for the widest vectors. Other CPUs read a panel in parts.
 _WIDEST_TARGET = TARGETS["x86-64-v4"]
+# With fewer weights, one row takes only microseconds in the general code.
+_MIN_VERSIONED_BYTES = 1 << 20
+
+aten = torch.ops.aten
 
 
 def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
@@ -72,10 +77,11 @@ class _GuardArgument:
 class _Converter:
     def __init__(self, graph: Graph, program: torch.export.ExportedProgram) -> None:
         self.graph, self.program = graph, program
-        self.symbols = Symbols(self._size, lambda expression, type_: self._scalar(expression))
+        self.symbols = Symbols(self._size, self._scalar)
         self.dimensions: dict[sympy.Symbol, Dimension] = {}
         self.known: dict[sympy.Symbol, Size | Value] = {}
         self.values: dict[fx.Node, Any] = {}
+        self.specs: dict[fx.Node, Any] = {}
         # The arrays that may be mutated, by the name that the program's output specs use for them.
         self.arrays: dict[str, Array] = {}
         self.inputs: list[Input] = []
@@ -93,9 +99,9 @@ class _Converter:
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
             guards.forward(*(_GuardArgument(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
-        in_place = self._write_in_place(dict(inputs))
-        returned = Interpreter(Translator(self.symbols), self._bind).run(self.program.graph_module, self.values)
-        outputs, result = self._outputs(returned, in_place)
+        self.specs = dict(inputs)
+        ones = self._row_symbols()
+        outputs, result = self._outputs(self._by_rows(ones) if ones else self._results(self.symbols))
         signature = self._signature(leaves, result)
         captured = self.graph.finish(outputs)
         return ExportedProgram(self.graph.name, signature, self.weights, str(captured), captured.launch)
@@ -161,7 +167,7 @@ class _Converter:
         known = self.known.get(expression)
         return known if isinstance(known, int | Poly) else as_size(self._scalar(expression))
 
-    def _scalar(self, expression: Any) -> Value:
+    def _scalar(self, expression: Any, type_: type = int) -> Value:
         def of_symbol(symbol: sympy.Symbol) -> Value:
             if symbol not in self.known:
                 raise Unsupported("a size depends on the elements of a tensor")
@@ -169,9 +175,61 @@ class _Converter:
 
         return computed(expression, of_symbol)
 
-    def _write_in_place(self, specs: Mapping[fx.Node, Any]) -> dict[str, Writable]:
+    def _user_outputs(self, returned: Sequence[Any]) -> list[Any]:
+        specs = self.program.graph_signature.output_specs
+        return [x for x, spec in zip(returned, specs, strict=True) if spec.kind is OutputKind.USER_OUTPUT]
+
+    def _results(self, symbols: Symbols) -> list[Any]:
+        """Translates the program with these sizes, and makes its writes."""
+        values = dict(self.values)
+        for node, bound in self.values.items():
+            if isinstance(bound, Bound) and (shape := symbols.shape(bound.example)) != bound.value.shape:
+                values[node] = Bound(bound.example, bound.value.reshape(shape))
+        in_place = self._write_in_place(values)
+        returned = Interpreter(Translator(symbols), self._bind).run(self.program.graph_module, values)
+        for result, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
+            if spec.kind is not OutputKind.USER_OUTPUT and not getattr(in_place.get(spec.target), "is_written", False):
+                array = self.arrays[spec.target]
+                array.write_value(as_stored(result.value).reshape(array.extents))
+        return self._user_outputs(returned)
+
+    def _row_symbols(self) -> set[sympy.Symbol]:
+        """The dimensions that are 1 when the linear layers have one row, if that case is worth a version of its own."""
+        layers = [node.meta["val"] for node in self.program.graph.nodes if family_of(node) in (aten.mm, aten.addmm)]
+        rows = {expression_of(result.shape[0]) for result in layers}
+        symbols = set().union(*(count.free_symbols for count in rows))
+        results = fx.map_arg(self._user_outputs(self.program.graph.output_node().args[0]), lambda x: x.meta["val"])
+        is_foreseen = free_symbols([x for x in results if isinstance(x, (torch.Tensor, *SYMBOLIC))]) <= {
+            *self.dimensions
+        }
+        if not is_foreseen or sum(weight.nbytes for weight in self.weights.values()) < _MIN_VERSIONED_BYTES:
+            return set()
+        may_be_one = all(symbol in self.dimensions and self.dimensions[symbol].min <= 1 for symbol in symbols)
+        return symbols if may_be_one and all(n.subs(dict.fromkeys(symbols, 1)) == 1 for n in rows) else set()
+
+    def _by_rows(self, ones: set[sympy.Symbol]) -> list[Any]:
+        """With one row, as in generation, a matmul is bound by reading its weights, and needs quite other code."""
+        nodes = self._user_outputs(self.program.graph.output_node().args[0])
+        examples = fx.map_arg(nodes, lambda node: node.meta["val"])
+        arrays = {
+            k: Array.empty(self.symbols.shape(x), _for_numpy(element_of(x.dtype), "a result"))
+            for k, x in enumerate(examples)
+            if isinstance(x, torch.Tensor)
+        }
+
+        def arm(fixed: set[sympy.Symbol]) -> list[Any]:
+            results = self._results(Symbols(lambda x: 1 if x in fixed else self._size(x), self._scalar))
+            for k, array in arrays.items():
+                array.write_value(results[k].value.reshape(array.extents))
+            return []
+
+        rows = product(self._size(symbol) for symbol in sorted(ones, key=str))
+        control.branch(Number.of(Value.of_size(rows).eq(1)), lambda: arm(ones), lambda: arm(set()))
+        return [arrays.get(k, example) for k, example in enumerate(examples)]
+
+    def _write_in_place(self, values: dict[fx.Node, Any]) -> dict[str, Writable]:
         """Lets an operator write into a buffer or argument, such as a KV cache, whose old value nothing else reads."""
-        found, returned = {}, self.program.graph.output_node().args[0]
+        found, returned, specs = {}, self.program.graph.output_node().args[0], self.specs
         for last, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT or family_of(last) is None:
                 continue
@@ -180,8 +238,11 @@ class _Converter:
             if is_own and old not in pytree.tree_leaves(others):
                 target, *args = fx.map_arg(last.args, lambda node: node.meta["val"])
                 if has_rule_in_place(target, last.target, args, last.kwargs):
-                    found[spec.target] = Writable(self.values[old].value, self.arrays[spec.target])
-                    self.values[old] = Bound(target, found[spec.target])
+                    array, shape = self.arrays[spec.target], values[old].value.shape
+                    found[spec.target] = Writable(
+                        values[old].value, array.sliced(shape, [0] * len(shape), [1] * len(shape))
+                    )
+                    values[old] = Bound(target, found[spec.target])
         return found
 
     def _bind(self, number: Any, value: Size | Value) -> None:
@@ -193,16 +254,13 @@ class _Converter:
             value = value.cast(float) if isinstance(number, torch.SymFloat) else as_size(value)
         self.known[symbol] = value
 
-    def _outputs(self, returned: Sequence[Any], in_place: Mapping[str, Writable]) -> tuple[list[Any], Node]:
+    def _outputs(self, results: Sequence[Any]) -> tuple[list[Any], Node]:
         outputs: list[Any] = []
         leaves: list[Node] = []
-        for result, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
-            if spec.kind is not OutputKind.USER_OUTPUT:
-                if not (spec.target in in_place and in_place[spec.target].is_written):
-                    self.arrays[spec.target].write_value(as_stored(result.value))
-            elif isinstance(result, (Bound, *SYMBOLIC)):
+        for result in results:
+            if isinstance(result, (Array, Bound, *SYMBOLIC)):
                 leaves.append(Leaf(len(outputs)))
-                outputs.append(self._output(result))
+                outputs.append(result if isinstance(result, Array) else self._output(result))
             else:
                 leaves.append(Constant(result))
         return outputs, _structure(self.program.call_spec.out_spec, iter(leaves))

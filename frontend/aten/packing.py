@@ -11,6 +11,7 @@ from ...passes.nests.matmul_tiles import MIN_PACKED_COLUMNS, register_tile
 from ...passes.target import Target
 from ..tracing.layout import inverse
 from ..tracing.value import Value
+from .ops.operands import InPanels
 
 aten = torch.ops.aten
 
@@ -66,7 +67,8 @@ class Panels(NamedTuple):
         matrix = (
             pairs.transpose([1, 3, 0, 2]).reshape([depth, count * self.width]).slice([depth, columns], [0, 0], [1, 1])
         )
-        return matrix.reshape([self.shape[axis] for axis in self.axes]).transpose(inverse(self.axes))
+        weight = matrix.reshape([self.shape[axis] for axis in self.axes]).transpose(inverse(self.axes))
+        return InPanels(weight, stored, self.axes[-1]) if (weight.ndim, self.span) == (2, 1) else weight
 
 
 def into_panels(weight: torch.Tensor, *panels: Any) -> torch.Tensor:

@@ -5,18 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 from ....dialects.types import BOOL, INT64
+from ....passes.analysis.polynomial import product
 from ...numpy_ops.linalg.contraction import Term, contract
 from ...tracing import Array, Unsupported, control, sizes
 from ...tracing.array import to_size
 from ...tracing.number import integer, relation
 from ...tracing.value import Value, apply, select
 from ..dtypes import widened
-from .operands import as_value, fitted, other_axes
+from .operands import InPanels, as_value, fitted, other_axes
 from .table import Call, moves, rule
 
 
 def matmul(a: Value, b: Value) -> Value:
     """Over the last two axes. `b` is broadcast along the batch of `a`."""
+    if isinstance(b, InPanels) and b.column_axis == 1 and a.shape[:-1] == (1,):
+        # One row has no register tile, so it must go through the panels in their order by itself.
+        sums = apply("matmul", a.broadcast_to([b.panels.shape[0], *a.shape]), b.panels)
+        return sums.reshape([1, product(sums.shape)]).narrowed(1, 0, b.shape[1])
     return apply("matmul", a, fitted(b, [*a.shape[:-2], a.shape[-1], b.shape[-1]]))
 
 

@@ -122,6 +122,19 @@ class Writable(Value):
         self.array, self.is_written = array, False
 
 
+class InPanels(Value):
+    """A matrix that is stored as `panels`, with the axes (panel, depth, column). `column_axis` is its own such axis."""
+
+    __slots__ = ("column_axis", "panels")
+
+    def __init__(self, value: Value, panels: Value, column_axis: int) -> None:
+        super().__init__(value.parts, value.shape, value.dtype)
+        self.panels, self.column_axis = panels, column_axis
+
+    def transpose(self, permutation: Sequence[int]) -> Value:
+        return InPanels(super().transpose(permutation), self.panels, list(permutation).index(self.column_axis))
+
+
 def overwritten(x: Value, part: Value, write: Callable[[Array, Value], object]) -> Value:
     """The value of `x` after `write` stores `part` into it: in place if `x` is `Writable`, and otherwise in a copy."""
     if isinstance(x, Writable):

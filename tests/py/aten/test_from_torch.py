@@ -173,3 +173,35 @@ def test_what_needs_aten_is_refused_at_its_line():
         sw.from_torch(export(Special(), (torch.ones(2),)))
     with pytest.raises(TypeError, match="not a Linear"):
         sw.from_torch(nn.Linear(1, 1))
+
+
+class Step(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.up, self.down = nn.Linear(300, 1000).to(dtype), nn.Linear(1000, 300).to(dtype)
+        self.register_buffer("cache", torch.zeros(9, 300))
+
+    def forward(self, x, places, past):
+        y = self.down(self.up(x.to(self.up.weight.dtype)).relu()).float()
+        self.cache.index_copy_(0, places, y[0])
+        past += 1
+        return y, torch.cat([past, y[0]]) + self.cache.sum(0), x.shape[1] * 2
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
+def test_one_row_has_a_version_of_its_own(dtype, error):
+    def arguments(batch, length, seen):
+        return torch.randn(batch, length, 300), torch.randperm(9)[:length], torch.randn(seen, 300)
+
+    model, length = Step(dtype).eval().requires_grad_(False), Dim("length", max=9)
+    axes = [{0: Dim("batch"), 1: length}, {0: length}, {0: Dim("seen")}]
+    program = sw.from_torch(export(model, arguments(2, 3, 4), dynamic_shapes=axes))
+    assert "tensor<1x1000xf32>" in str(program) and "tensor<?x1000xf32>" in str(program)
+    for sizes in [(1, 1, 5), (1, 4, 1), (1, 1, 1), (3, 1, 2)]:
+        given = arguments(*sizes)
+        arrays = [x.numpy().copy() for x in given]
+        (*got, count), (*want, expected) = program(*arrays), model(*given)
+        torch.testing.assert_close([*map(torch.from_numpy, (*got, *arrays))], [*want, *given], atol=error, rtol=error)
+        assert count == expected
+    with pytest.raises(IndexError):
+        program(np.zeros((1, 1, 300), "f4"), np.array([9]), np.zeros((2, 300), "f4"))
