@@ -41,6 +41,7 @@ from .updates import has_rule_in_place
 _WIDEST_TARGET = TARGETS["x86-64-v4"]
 # With fewer weights, one row takes only microseconds in the general code.
 _MIN_VERSIONED_BYTES = 1 << 20
+_NOT_WRITES = (OutputKind.USER_OUTPUT, OutputKind.TOKEN)
 
 aten = torch.ops.aten
 
@@ -94,7 +95,9 @@ class _Converter:
         leaves = [self._argument(*pair) for pair in given]
         layouts = panels_of_inputs(self.program.graph, _WIDEST_TARGET)
         for node, spec in inputs:
-            if spec.kind is not InputKind.USER_INPUT:
+            if spec.kind is InputKind.TOKEN:
+                self.values[node] = None
+            elif spec.kind is not InputKind.USER_INPUT:
                 self._weight(node, spec, layouts.get(node))
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
@@ -188,7 +191,7 @@ class _Converter:
         in_place = self._write_in_place(values)
         returned = Interpreter(Translator(symbols), self._bind).run(self.program.graph_module, values)
         for result, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
-            if spec.kind is not OutputKind.USER_OUTPUT and not getattr(in_place.get(spec.target), "is_written", False):
+            if spec.kind not in _NOT_WRITES and not getattr(in_place.get(spec.target), "is_written", False):
                 array = self.arrays[spec.target]
                 array.write_value(as_stored(result.value).reshape(array.extents))
         return self._user_outputs(returned)
@@ -231,7 +234,7 @@ class _Converter:
         """Lets an operator write into a buffer or argument, such as a KV cache, whose old value nothing else reads."""
         found, returned, specs = {}, self.program.graph.output_node().args[0], self.specs
         for last, spec in zip(returned, self.program.graph_signature.output_specs, strict=True):
-            if spec.kind is OutputKind.USER_OUTPUT or family_of(last) is None:
+            if spec.kind in _NOT_WRITES or family_of(last) is None:
                 continue
             old, *others = last.args
             is_own = old in specs and spec.target == (specs[old].target or old.name) and len(old.users) == 1

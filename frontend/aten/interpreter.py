@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch._higher_order_ops.effects import with_effects
 
 from ..numpy_ops.index.masks import true_positions
 from ..tracing import Array, Number, Unsupported, checks, control
@@ -56,6 +57,9 @@ class Interpreter:
         elif node.target is aten._assert_scalar.default:
             holds = self._symbols.number(args[0]) if isinstance(args[0], SYMBOLIC) else args[0]
             checks.require(as_value(holds, np.dtype(bool)), lambda: RuntimeError(args[1]))
+        elif node.target is with_effects:
+            # Operators are translated in order, so the token that orders their effects is not needed.
+            return None, self._translator.apply(args[1], args[2:], kwargs, None)
         elif node.target is operator.getitem:
             return args[0][args[1]]
         elif node.target not in _IGNORED and not isinstance(example, (*SYMBOLIC, int, float)):

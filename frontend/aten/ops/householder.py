@@ -1,19 +1,22 @@
 """QR factorisation of small real matrices, by Householder reflections with LAPACK's signs."""
 
-from ....passes.analysis.polynomial import Size
+from ....passes.analysis.polynomial import Size, product
 from ...numpy_ops.linalg.elimination import coordinates
 from ...numpy_ops.linalg.working_matrix import fold
 from ...tracing import Array, Unsupported, sizes
 from ...tracing.value import Value, apply, select, with_size
 from ..dtypes import FLOAT64
 from .linalg import matrices, unit_lower_triangle, upper_triangle
-from .operands import fitted, other_axes
+from .operands import fitted, leave_to_aten_if, other_axes
 from .table import Call, rule
+
+_MAX_QUICK_ELEMENTS = 100
 
 
 def _widened(call: Call, *operands: Value) -> list[Value]:
     if call.examples[0].itemsize < 4:
         raise Unsupported("it raises an error of its own")
+    leave_to_aten_if(sizes.estimate(product(operands[0].shape[-2:])) > _MAX_QUICK_ELEMENTS)
     return [matrices(x)[0].read_value().cast(FLOAT64) for x in operands]
 
 

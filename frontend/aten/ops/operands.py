@@ -9,9 +9,17 @@ import torch
 
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Poly, Size, product
+from ....runtime.cuda.abi import CPU
 from ...tracing import Array, Unsupported, checks, sizes
+from ...tracing.recorder import current
 from ...tracing.value import Value, select
 from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
+
+
+def leave_to_aten_if(is_faster: bool) -> None:
+    """Prefers ATen's kernel where it `is_faster`, unless a fallback would be an error."""
+    if is_faster and not current().options.fullgraph and current().options.backend in (None, CPU):
+        raise Unsupported("ATen's kernel is faster at this size")
 
 
 def limits_of(dtype: np.dtype) -> tuple[float, float]:

@@ -12,8 +12,9 @@ from ...numpy_ops.ufunc.kernels import anywhere
 from ...tracing import Array, Number, control
 from ...tracing.value import Value, apply, select
 from ..dtypes import FLOAT64
-from .operands import fitted
+from .operands import fitted, leave_to_aten_if
 from .pointwise import operand
+from .special import is_large
 from .table import Call, moves
 
 # From this degree, a Chebyshev polynomial between -1 and 1 is computed from an angle.
@@ -39,6 +40,7 @@ def _recurrence(n: Value, first: Value, following: Callable[[Value, Value, Value
 def _polynomial(name: str) -> Callable[[Callable[[Value, Value], Value]], object]:
     def register(function: Callable[[Value, Value], Value]) -> object:
         def translate(call: Call, *args: Any) -> Value:
+            leave_to_aten_if("chebyshev" in name and is_large(call))
             x, n = (fitted(operand(call, each), call.shape) for each in args)
             # A degree that is NaN or beyond int64 converts to a negative one in ATen.
             return function(x, select(abs(n) < 2.0**63, n, -1).cast(INT64))

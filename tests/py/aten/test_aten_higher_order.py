@@ -7,6 +7,7 @@ import torch
 from eager import EXACT, agrees, native, tensors
 from torch._higher_order_ops.scan import scan
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.utils._pytree import tree_map
 
 from stepwell.frontend.aten.backend import stats
 
@@ -159,13 +160,16 @@ def test_a_scan_and_its_gradient():
     ids=["LSTM", "projected", "GRU", "RNN"],
 )
 def test_recurrent_layers(kind, options, is_training):
-    layer, x = kind(4, 6, **options).train(is_training), torch.randn(7, 5, 4)
+    layer, x = kind(4, 6, **options).train(is_training), torch.randn(7, 5, 4, requires_grad=True)
+    first = tree_map(lambda state: state.detach().requires_grad_(), layer(x)[1])
     with torch._dynamo.config.patch(allow_rnn=True), torch.set_grad_enabled(is_training):
         # ATen draws the dropout's mask.
-        compiled, outcomes = native(lambda x: layer(x), fallback=is_training and "dropout" in options), []
+        compiled, outcomes = native(lambda *args: layer(*args), fallback=is_training and "dropout" in options), []
         for run in (compiled, layer):
             torch.manual_seed(0)
-            results = tensors(run(x))
+            results = tensors(run(x, first))
             loss = sum(each.sin().sum() for each in results)
-            outcomes.append((results, is_training and torch.autograd.grad(loss, [*layer.parameters()])))
+            outcomes.append(
+                (results, is_training and torch.autograd.grad(loss, [x, *tensors(first), *layer.parameters()]))
+            )
     torch.testing.assert_close(*outcomes)

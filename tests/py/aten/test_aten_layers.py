@@ -99,6 +99,8 @@ def test_grid_sampling_in_and_around_the_image():
         return (
             F.grid_sample(image, grid, align_corners=False),
             F.grid_sample(image[:, :3], grid, padding_mode="border", align_corners=True),
+            F.grid_sample(image, grid * 3, padding_mode="reflection", align_corners=False),
+            F.grid_sample(volume, points, mode="nearest", align_corners=False),
             F.grid_sample(volume, points, align_corners=True),
         )
 
@@ -128,6 +130,10 @@ def test_routed_experts_some_of_which_get_no_rows():
     compiled, (x, weights) = native(function), (torch.randint(-3, 4, n).bfloat16() for n in ((9, 32), (5, 16, 32)))
     for expert in (torch.tensor([4, 1, 1, 1, 3, 1, 4, 1, 1]), torch.zeros(9).long()):
         agrees(function, x, expert, weights, compiled=compiled, **EXACT)
+
+
+def test_a_fixed_number_of_nonzero_positions():
+    agrees(lambda x: [torch.nonzero_static(x > 0, size=size) for size in (2, 20)], torch.randn(3, 4))
 
 
 def test_a_histogram_has_eagers_bins():

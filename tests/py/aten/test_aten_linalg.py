@@ -1,11 +1,9 @@
-"""Solvers, LU and Cholesky."""
+"""Solvers, LU, Cholesky and QR."""
 
 import pytest
 import torch
 from eager import agrees, native
 from torch import linalg
-
-from stepwell.frontend.aten.backend import stats
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=["real", "complex"])
 SHAPES = pytest.mark.parametrize("shape", [(5, 3, 3), (19, 19)], ids=str)
@@ -49,6 +47,25 @@ def test_the_factors_are_lapacks(left, adjoint):
     agrees(function, numbers(4, 4, dtype=torch.complex128), numbers(3, 4, 4, dtype=torch.complex128))
 
 
+@pytest.mark.parametrize("shape", [(3, 6, 4), (5, 13)], ids=str)
+def test_qr_and_lu_of_any_shape_are_lapacks(shape):
+    def function(a):
+        reflectors, scales = torch.geqrf(a)
+        by_q = torch.ormqr(reflectors, scales, a, transpose=True)
+        return linalg.qr(a), linalg.qr(a * 1e200, "complete")[0], reflectors, by_q, linalg.lu(a)
+
+    a = numbers(*shape).detach()
+    a[..., 1:, 0] = 0
+    agrees(function, a)
+
+
+def test_the_older_solvers():
+    def function(x, b):
+        return torch.cholesky_inverse(x.tril() + 4 * torch.eye(5)), torch.triangular_solve(b, x, transpose=True)[0]
+
+    agrees(function, numbers(2, 5, 5).detach(), numbers(2, 5, 3).detach())
+
+
 def test_info_names_the_step_that_fails():
     a = torch.tensor([[[2.0, 1], [1, 2]], [[1, 2], [2, 4]], [[0, 0], [0, 1]], [[1, 0], [0, -1]]])
     agrees(lambda a: (linalg.inv_ex(a)[1], linalg.cholesky_ex(a)[1], linalg.det(a), linalg.slogdet(a)), a)
@@ -56,9 +73,8 @@ def test_info_names_the_step_that_fails():
 
 @pytest.mark.parametrize("function", [linalg.inv, linalg.cholesky, lambda a: linalg.solve(a, a)])
 def test_a_singular_matrix_raises(function):
-    compiled, graphs = native(lambda a: function(a * 4), fallback=True), stats.graphs
+    compiled = native(lambda a: function(a * 4))
     agrees(lambda a: function(a * 4), torch.eye(2), compiled=compiled)
-    assert stats.graphs > graphs
     with pytest.raises(linalg.LinAlgError):
         compiled(torch.ones(2, 2))
 

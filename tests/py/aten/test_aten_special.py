@@ -9,6 +9,8 @@ from eager import agrees, native
 from torch import special
 from torch.testing import assert_close
 
+from stepwell.frontend.aten.backend import stats
+
 EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, -2.0, 8.0, -8.0, 0.5, 1e-30, math.inf, -math.inf, math.nan]
 REFERENCES = {
     **{name: name for name in ("digamma", "erfinv", "erfcx", "ndtri", "log_ndtr", "i0", "i1", "i0e", "i1e")},
@@ -42,7 +44,7 @@ def test_functions_of_one_argument():
 
 
 @pytest.mark.parametrize(
-    "x", [torch.arange(1, 9), torch.arange(1, 9).bfloat16() / 3, torch.rand(9, requires_grad=True)], ids=str
+    "x", [torch.arange(1, 9), torch.arange(1, 9).bfloat16() / 3, torch.linspace(0.1, 0.9, 9, requires_grad=True)]
 )
 def test_other_types_and_gradients(x):
     agrees(lambda x: (special.i1(x), special.digamma(x), special.polygamma(2, x), torch.erfinv(x / 9)), x)
@@ -81,3 +83,12 @@ def test_polynomials(name):
 
 def test_a_huge_degree_takes_no_time():
     agrees(lambda x: special.chebyshev_polynomial_t(x, 10**12), torch.tensor([1.0, -1.0, 3.0], dtype=torch.float64))
+
+
+def test_a_large_tensor_is_left_to_a_faster_kernel_of_atens():
+    for size, fallbacks in [(100, 0), (5000, 1)]:
+        torch._dynamo.reset()
+        before = stats.fallbacks
+        agrees(torch.erfinv, torch.rand(size), compiled=native(lambda x: x.erfinv(), fallback=True))
+        assert stats.fallbacks == before + fallbacks
+    agrees(lambda x: x.erfinv(), torch.rand(5000))

@@ -205,3 +205,10 @@ def test_one_row_has_a_version_of_its_own(dtype, error):
         assert count == expected
     with pytest.raises(IndexError):
         program(np.zeros((1, 1, 300), "f4"), np.array([9]), np.zeros((2, 300), "f4"))
+
+
+def test_a_solver_is_shipped_with_its_check():
+    program = sw.from_torch(export(Calling(lambda a: torch.linalg.inv(a)), (torch.eye(3),)))
+    np.testing.assert_array_equal(program(np.eye(3, dtype="f4") * 4), np.eye(3) / 4)
+    with pytest.raises(RuntimeError, match="singular"):
+        program(np.ones((3, 3), "f4"))
