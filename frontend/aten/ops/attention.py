@@ -19,7 +19,7 @@ from .operands import as_value, fitted, spread
 from .table import Call, rule
 
 _ROWS = (0, 1, 2)
-# Causal attention runs in bands of queries. Four bands skip 3/8 of the scores, and each one takes time to compile.
+# Short causal attention runs in unrolled bands. Four skip 3/8 of the scores, and each takes time to compile.
 _MAX_BANDS = 4
 
 
@@ -125,6 +125,24 @@ def _require_no_dropout(probability: float) -> None:
         raise Unsupported("it has dropout")
 
 
+def _in_bands(whole: Attention, dropout_p: float, call: Call) -> Sequence[Value]:
+    lead = (1, 1) if whole.mask is None else (1, 1, *whole.mask.shape)[-4:-2]
+    shape = [*lead, whole.query.shape[2], whole.key.shape[2]]
+    mask = None if whole.mask is None else fitted(whole.mask, shape)
+
+    def attend(first: Size, start: Size, count: Size) -> Sequence[Value]:
+        own = None if mask is None else mask.narrowed(2, first, BAND_ROWS).narrowed(3, start, count)
+        key, value = (x.narrowed(2, start, count) for x in (whole.key, whole.value))
+        diagonal = None if whole.diagonal is None else first - start
+        return Attention(whole.query.narrowed(2, first, BAND_ROWS), key, value, diagonal, own, whole.scale).forward(
+            dropout_p
+        )
+
+    if mask is None or whole.diagonal is not None:
+        return in_bands(positions(shape, 3) <= positions(shape, 2), attend, call.results)
+    return in_bands(mask if mask.dtype == BOOL else mask.ne(-math.inf), attend, call.results)
+
+
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(
     call: Call,
@@ -138,17 +156,8 @@ def _attention(
     scale: float | None = None,
 ) -> Sequence[Value]:
     attention, length = Attention(query, key, value, 0 if is_causal else None, attn_mask, scale), query.shape[2]
-    if attn_mask is not None and not is_causal and is_worth_banding(query, key):
-        mask = fitted(attn_mask, [*(1, 1, *attn_mask.shape)[-4:-2], length, key.shape[2]])
-
-        def attend(first: Size, start: Size, count: Size) -> Sequence[Value]:
-            own = mask.narrowed(2, first, BAND_ROWS).narrowed(3, start, count)
-            seen = (x.narrowed(2, start, count) for x in (key, value))
-            return Attention(query.narrowed(2, first, BAND_ROWS), next(seen), next(seen), None, own, scale).forward(
-                dropout_p
-            )
-
-        return in_bands(mask if mask.dtype == BOOL else mask.ne(-math.inf), attend, call.results)
+    if (is_causal or attn_mask is not None) and is_worth_banding(query, key):
+        return _in_bands(attention, dropout_p, call)
     if not (is_causal and isinstance(length, int) and length >= 2 * BAND_ROWS and current().is_for_cpu_calls):
         return attention.forward(dropout_p)
     units = -(-length // BAND_ROWS)

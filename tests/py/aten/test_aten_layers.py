@@ -71,6 +71,14 @@ def test_long_causal_attention_skips_its_masked_keys(keys):
         assert compiled(q, k, v)[:, :, :256].isfinite().all()
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1100, 1030), (1024, 1300)])
+def test_very_long_causal_attention_is_a_loop_over_bands(queries, keys):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    agrees(function, variable(1, 2, queries, 4), variable(1, 2, keys, 4), variable(1, 2, keys, 4))
+
+
 def test_embedding_bags_that_are_empty_padded_or_weighted():
     def function(table, indices, offsets, weights):
         return (
