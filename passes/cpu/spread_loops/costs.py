@@ -7,7 +7,7 @@ from mlir import ir
 
 from ....dialects.attributes import ALWAYS
 from ...analysis.aliasing import Aliases
-from ...analysis.polynomial import Size
+from ...analysis.polynomial import Size, terms
 from ...nests import expr as ex
 from ...nests.cost import TRANSCENDENTAL
 from ...nests.expr import Expr
@@ -297,6 +297,7 @@ class Costs:
                 fixed += self.scalar(each, chosen)
             elif isinstance(each, tree.ArrayOp):
                 work = upper_bound(each.work, each.accesses[0].scope if each.accesses else scope)
+                work = _DATA_TRIP_COUNT * max(map(abs, terms(each.work).values())) if work is None else work
                 total = plus(total, times(as_float(work or 1), ex.const("f64", 1 / WORK_PER_CYCLE)))
             elif isinstance(each, tree.Loop):
                 total = plus(total, times(self.iteration_work(each, chosen, scope), as_float(max_trip_count(each))))

@@ -85,7 +85,9 @@ class _Reduction:
                 counted = self.emitter.vector(truth, lanes) & self.emitter.mask(lanes)
                 results.append(total + splat(emit.op("math.ctpop", [as_bits(counted)]), 1))
                 continue
-            if store.combine == FUSED_SUM and store.value.name == "arith.mulf":
+            if total.is_float and (truth := widened_boolean(store)) is not None:
+                result = total + emit.select(self.emitter.vector(truth, lanes), emit.const(total.type, 1), 0)
+            elif store.combine == FUSED_SUM and store.value.name == "arith.mulf":
                 result = self.emitter.add_product(store.value, lanes, total)
             else:
                 result = _combine(store, total, self.emitter.vector(store.value, lanes))
@@ -166,6 +168,10 @@ class _AlongLanes(_Reduction):
     def _first_part(self, store: Store, vector_run: VectorRun) -> Val:
         """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
         is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and widened_boolean(store) is not None
+        sums = [each.value.type for each in self.reducing if each.combine in _SUMS]
+        if is_count and sums and sums[0] in ("f32", "f64") and not self.emitter.target.masks_bytes:
+            # Without mask registers, LLVM widens a mask to integers through bytes. A block's count is exact as a float.
+            return emit.const(VectorSlice(0, vector_run.count).type(sums[0]), 0)
         # A mask that also selects floats is cheaper to add up in the lanes where it is.
         is_count = is_count and not any(each.value.is_float for each in self.reducing)
         return _start(store, 1 if is_count and vector_run.count <= 64 else vector_run.count)
@@ -173,6 +179,8 @@ class _AlongLanes(_Reduction):
     def _add_parts(self, carried: list[Val], parts: list[Val]) -> list[Val]:
         results = list(carried)
         for number, (store, part) in enumerate(zip(self.reducing, parts, strict=True)):
+            if part.is_float and not store.value.is_float:
+                part = part.convert("arith.fptosi", emit.integer(32)).convert("arith.extsi", emit.integer(64))
             old, part = carried[number], _resized(store, part, self.width)
             total = results[number] = _combine(store, old, part)
             if self.compensated and store.combine in _SUMS:
