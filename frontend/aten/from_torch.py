@@ -196,24 +196,28 @@ class _Converter:
                 array.write_value(as_stored(result.value).reshape(array.extents))
         return self._user_outputs(returned)
 
+    def _result_examples(self) -> list[Any]:
+        nodes = self._user_outputs(self.program.graph.output_node().args[0])
+        return list(fx.map_arg(nodes, lambda node: node.meta["val"]))
+
     def _row_symbols(self) -> set[sympy.Symbol]:
         """The dimensions that are 1 when the linear layers have one row, if that case is worth a version of its own."""
-        layers = [node.meta["val"] for node in self.program.graph.nodes if family_of(node) in (aten.mm, aten.addmm)]
-        rows = {expression_of(result.shape[0]) for result in layers}
-        symbols = set().union(*(count.free_symbols for count in rows))
-        results = fx.map_arg(self._user_outputs(self.program.graph.output_node().args[0]), lambda x: x.meta["val"])
-        is_foreseen = free_symbols([x for x in results if isinstance(x, (torch.Tensor, *SYMBOLIC))]) <= {
-            *self.dimensions
-        }
-        if not is_foreseen or sum(weight.nbytes for weight in self.weights.values()) < _MIN_VERSIONED_BYTES:
+        nodes = self.program.graph.nodes
+        rows = {expression_of(node.meta["val"].shape[0]) for node in nodes if family_of(node) in (aten.mm, aten.addmm)}
+        ones = {symbol: 1 for count in rows for symbol in count.free_symbols}
+        results = [x for x in self._result_examples() if isinstance(x, (torch.Tensor, *SYMBOLIC))]
+        if not ones or not self.dimensions.keys() >= {*ones, *free_symbols(results)}:
             return set()
-        may_be_one = all(symbol in self.dimensions and self.dimensions[symbol].min <= 1 for symbol in symbols)
-        return symbols if may_be_one and all(n.subs(dict.fromkeys(symbols, 1)) == 1 for n in rows) else set()
+        examples = pytree.tree_leaves([node.meta.get("val") for node in nodes])
+        extents = {expression_of(n) for x in examples if isinstance(x, torch.Tensor) for n in x.shape}
+        is_possible = all(self.dimensions[symbol].min <= 1 for symbol in ones) and {n.subs(ones) for n in rows} == {1}
+        is_possible = is_possible and not any(n.subs(ones).is_nonpositive for n in extents if n.free_symbols)
+        is_large = sum(weight.nbytes for weight in self.weights.values()) >= _MIN_VERSIONED_BYTES
+        return set(ones) if is_possible and is_large else set()
 
     def _by_rows(self, ones: set[sympy.Symbol]) -> list[Any]:
         """With one row, as in generation, a matmul is bound by reading its weights, and needs quite other code."""
-        nodes = self._user_outputs(self.program.graph.output_node().args[0])
-        examples = fx.map_arg(nodes, lambda node: node.meta["val"])
+        examples = self._result_examples()
         arrays = {
             k: Array.empty(self.symbols.shape(x), _for_numpy(element_of(x.dtype), "a result"))
             for k, x in enumerate(examples)

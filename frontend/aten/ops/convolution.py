@@ -23,7 +23,7 @@ _MAX_HOPS = 16
 # The images of a batch share a matmul if each has fewer pixels.
 _MIN_PIXELS_PER_MATMUL = 128
 _MIN_PIXELS_TO_REARRANGE = 640
-_MIN_CHANNELS_IN_LANES = 16
+_CHANNELS_PER_VECTOR = 16
 _MAX_BLOCK_ROWS = 96
 
 
@@ -80,9 +80,9 @@ def _depthwise(x: Value, weight: Value, windows: Windows) -> Value:
 
 def _is_worth_rearranging(x: Value, weight: Value, windows: Windows) -> bool:
     """Whether there are so many pixels that a matmul by pixels gains more than it costs to rearrange the weights."""
-    is_wide = sizes.estimate(weight.shape[0]) >= _MIN_CHANNELS_IN_LANES and product(windows.kernel) != 1
+    fills_vectors = sizes.estimate(weight.shape[0]) % _CHANNELS_PER_VECTOR == 0
     is_long = sizes.estimate(x.shape[0] * product(windows.counts)) >= _MIN_PIXELS_TO_REARRANGE
-    return is_wide and is_long and current().is_for_cpu_calls
+    return fills_vectors and is_long and product(windows.kernel) != 1 and current().is_for_cpu_calls
 
 
 def _convolved(x: Value, weight: Value, windows: Windows, groups: Size) -> Value:

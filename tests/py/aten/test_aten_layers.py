@@ -34,7 +34,7 @@ def test_convolutions_of_many_pixels():
             F.conv2d(x, each, stride=2, padding=2, groups=3),
         )
 
-    weights = variable(17, 3, 3, 3), variable(3, 14, 4, 5), variable(3, 1, 5, 3)
+    weights = variable(16, 3, 3, 3), variable(3, 14, 4, 5), variable(3, 1, 5, 3)
     agrees(function, variable(2, 3, 19, 18), variable(24, 3, 5, 6), *weights)
 
 

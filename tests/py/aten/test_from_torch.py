@@ -212,3 +212,19 @@ def test_a_solver_is_shipped_with_its_check():
     np.testing.assert_array_equal(program(np.eye(3, dtype="f4") * 4), np.eye(3) / 4)
     with pytest.raises(RuntimeError, match="singular"):
         program(np.ones((3, 3), "f4"))
+
+
+def test_both_versions_may_have_sizes_that_depend_on_the_data():
+    class Model(nn.Linear):
+        def forward(self, x, count):
+            y, length = super().forward(x), count.item()
+            torch._check(length >= 1)
+            torch._check(length <= 600)
+            return y[:, :length].sum(1) + y[y > 0].sum(), torch.cond(y.sum() > 0, torch.sin, torch.cos, [y])
+
+    model, count = Model(500, 600).requires_grad_(False), torch.tensor(7)
+    program = sw.from_torch(export(model, (torch.randn(3, 500), count), dynamic_shapes=[{0: Dim("rows")}, None]))
+    assert "tensor<1x600xf32>" in str(program)
+    for x in (torch.randn(1, 500), torch.randn(4, 500)):
+        got = program(x.numpy(), count.numpy())
+        torch.testing.assert_close([*map(torch.from_numpy, got)], [*model(x, count)], atol=1e-4, rtol=1e-5)
