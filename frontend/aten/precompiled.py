@@ -49,14 +49,17 @@ Compiler: TypeAlias = Callable[[fx.GraphModule, Sequence[Any]], Compiled]
 
 
 class SavedGraph(OutputCode):
-    def __init__(self, compiled: Compiled, lacks_guards: bool) -> None:
+    def __init__(self, compiled: Compiled, input_count: int, lacks_guards: bool) -> None:
         super().__init__()
-        self._lacks_guards = lacks_guards
+        self._input_count, self._lacks_guards = input_count, lacks_guards
         self._boxed_call = True
         self._compiled: Compiled | None = compiled
         self._function: Any = compiled.function
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
+        # After a load, torch forgets the tokens that order effects. They come first among the inputs and the results.
+        if tokens := self._input_count - len(inputs):
+            return self._function(*[None] * tokens, *inputs)[tokens:]
         return self._function(*inputs)
 
     def prepare_for_serialization(self) -> None:
@@ -91,7 +94,8 @@ def for_aot_autograd(
     compiler: Compiler, can_be_saved: bool, lacks_guards: Callable[[], bool]
 ) -> Callable[..., SavedGraph]:
     def compile_(module: fx.GraphModule, examples: Sequence[Any]) -> SavedGraph:
-        return SavedGraph(compiler(module, examples), lacks_guards())
+        count = len(module.graph.find_nodes(op="placeholder"))
+        return SavedGraph(compiler(module, examples), count, lacks_guards())
 
     saving: Callable[..., SavedGraph] = SerializableAOTDispatchCompiler(SavedGraph, compile_)
     return saving if can_be_saved else compile_

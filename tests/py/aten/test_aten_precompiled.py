@@ -163,3 +163,15 @@ def test_constant_and_unused_floats_do_not_make_dynamo_start_again():
         assert counters["aot_autograd"]["total"] == before + 1
 
     assert [hits_of(run), hits_of(run)] == [0, 1]
+
+
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_a_cached_graph_that_has_effects(has_gradient):
+    def run():
+        compiled = native(lambda a: torch.linalg.inv(a) + 1)
+        agrees(lambda a: torch.linalg.inv(a) + 1, (torch.eye(3) * 2).requires_grad_(has_gradient), compiled=compiled)
+        with pytest.raises(torch.linalg.LinAlgError):
+            compiled(torch.ones(3, 3, requires_grad=has_gradient))
+
+    with torch._functorch.config.patch(bundled_autograd_cache=True):
+        assert [hits_of(run), hits_of(run)] == [0, 1]
