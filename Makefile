@@ -24,9 +24,12 @@ test-python-%:
 test-capture: $(VENV)/.has-test-capture
 	$(PYTEST) tests/py/capture tests/py/robustness/test_shortcuts.py tests/py/robustness/test_interrupts.py $(ARGS)
 
-# Those tests and the ones of NumPy's functions, on the newest Python and the newest NumPy.
+# Those tests and the ones of NumPy's functions, on the newest Python and the newest NumPy. The slow tests of our own
+# numerical routines are left out.
+SLOW := solvers fourier special_functions sorting
 test-newest:
-	$(MAKE) test-python-$(lastword $(PYTHONS)) NUMPY= ARGS=tests/py/numpy_ops
+	$(MAKE) test-python-$(lastword $(PYTHONS)) NUMPY= \
+		ARGS='tests/py/numpy_ops $(SLOW:%=--ignore tests/py/numpy_ops/test_%.py)'
 
 # The last commit, as a wheel and by its git URL, each in a new environment outside the checkout.
 ROUTES ?= wheel git

@@ -52,8 +52,8 @@ def elements(x):
     total = 0
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
-            x[i, j] = x[i, j] * 2 + i * j
-            total += i * j
+            x[i, j] = x[i, j] * 2 + i
+            total += i ^ j
     return total
 
 

@@ -80,10 +80,10 @@ def test_the_target_counts(monkeypatch):
     assert on("x86-64-v2") != on("x86-64-v3")
 
 
-@pytest.mark.parametrize("version", ["llvm_version", "_source_digest"])
+@pytest.mark.parametrize("version", ["llvm_version", "source_digest"])
 def test_the_compiler_counts(version, monkeypatch):
     before = key(wave)
-    monkeypatch.setattr(caching, version, lambda: "another")
+    monkeypatch.setattr(caching, version, lambda *_: "another")
     assert key(wave) != before
 
 

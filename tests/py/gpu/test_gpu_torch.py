@@ -93,7 +93,7 @@ def test_cuda_tensors_are_passed_by_address_on_the_current_stream(graphs, monkey
     monkeypatch.setattr(simulator, "enter", lambda stream=1: streams.append(stream) or 1)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {0: 7}.get, raising=False)
     monkeypatch.setattr(torch, "empty_strided", lambda shape, _, dtype, device: on_gpu(np.empty(shape, np.float32)))
-    result = backend._compile_aten("forward", Options(fullgraph=True), {}, module, [])([on_gpu(numbers(9, 40))])
+    result = backend._compile_aten("forward", Options(fullgraph=True), {}, module, []).function(on_gpu(numbers(9, 40)))
     np.testing.assert_allclose(result.tensor.numpy(), numbers(9, 40).sum(0) * 2, atol=1e-5)
     assert 7 in streams
 
@@ -196,7 +196,7 @@ def test_cudnns_batch_norm_where_autograd_has_not_replaced_it():
         cudnn = aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward
         module = make_fx(lambda *args: f(*args, *cudnn))(*map(mode.from_tensor, args))
     assert "cudnn_batch_norm.default" in module.code
-    got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), {}, module, [])(list(args))
+    got = backend._compile_aten("forward", Options(fullgraph=True, backend="cuda-sim"), {}, module, []).function(*args)
     assert_close(list(got), list(f(*args, aten.native_batch_norm, native_backward)))
 
 

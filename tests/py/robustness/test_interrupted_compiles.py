@@ -94,7 +94,7 @@ def test_while_an_operation_is_traced(cls, alarm, monkeypatch):
 
 def test_in_the_cache_which_ignores_os_errors(alarm, monkeypatch):
     sw.compile(double)(X)
-    monkeypatch.setattr(cache, "_is_private", ringing_before(cache._is_private))
+    monkeypatch.setattr(cache, "is_private", ringing_before(cache.is_private))
     compiled = sw.compile(double)
     with alarm(TimeoutError):
         compiled(X)
