@@ -88,10 +88,8 @@ def in_openvino(model: bytes) -> Function:
     import torch
 
     # By default it computes in bfloat16 where the CPU can.
-    core, settings = (
-        openvino.Core(),
-        {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()},
-    )
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    core = openvino.Core()
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     return lambda x: tuple(map(torch.from_numpy, request.infer([x.numpy()]).values()))
 

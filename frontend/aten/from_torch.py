@@ -82,19 +82,18 @@ class _Converter:
         self.dimensions: dict[sympy.Symbol, Dimension] = {}
         self.known: dict[sympy.Symbol, Size | Value] = {}
         self.values: dict[fx.Node, Any] = {}
-        self.specs: dict[fx.Node, Any] = {}
+        placeholders = program.graph.find_nodes(op="placeholder")
+        self.specs = dict(zip(placeholders, program.graph_signature.input_specs, strict=True))
         # The arrays that may be mutated, by the name that the program's output specs use for them.
         self.arrays: dict[str, Array] = {}
         self.inputs: list[Input] = []
         self.weights: dict[str, np.ndarray] = {}
 
     def convert(self, guards: Any) -> ExportedProgram:
-        placeholders = self.program.graph.find_nodes(op="placeholder")
-        inputs = list(zip(placeholders, self.program.graph_signature.input_specs, strict=True))
-        given = [(node, spec) for node, spec in inputs if spec.kind is InputKind.USER_INPUT]
+        given = [(node, spec) for node, spec in self.specs.items() if spec.kind is InputKind.USER_INPUT]
         leaves = [self._argument(*pair) for pair in given]
         layouts = panels_of_inputs(self.program.graph, _WIDEST_TARGET)
-        for node, spec in inputs:
+        for node, spec in self.specs.items():
             if spec.kind is InputKind.TOKEN:
                 self.values[node] = None
             elif spec.kind is not InputKind.USER_INPUT:
@@ -102,7 +101,6 @@ class _Converter:
         if guards is not None:
             examples = [node.meta["val"] for node, _ in given]
             guards.forward(*(_GuardArgument(x, self.symbols) if isinstance(x, torch.Tensor) else x for x in examples))
-        self.specs = dict(inputs)
         ones = self._row_symbols()
         outputs, result = self._outputs(self._by_rows(ones) if ones else self._results(self.symbols))
         signature = self._signature(leaves, result)

@@ -63,6 +63,6 @@ def _write_loops(nest: Nest, target: Target, aliases: Aliases) -> None:
         if loops.axis == nest.rank - 1 and finds_a_position(nest):
             write_search(emitter, nest)
             return
-        if loops.axis == nest.rank - 1:
-            loops = Loops(emitter, with_rows_apart(nest, target), loops.axis)
+        if loops.axis == nest.rank - 1 and (apart := with_rows_apart(nest, target)) is not nest:
+            loops = Loops(emitter, apart, loops.axis)
         (write_reduction if any(store.combine for store in nest.stores) else write_elementwise)(loops)

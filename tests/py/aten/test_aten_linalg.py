@@ -5,6 +5,8 @@ import torch
 from eager import agrees, native
 from torch import linalg
 
+from stepwell.frontend.aten.backend import stats
+
 DTYPES = pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=["real", "complex"])
 SHAPES = pytest.mark.parametrize("shape", [(5, 3, 3), (19, 19)], ids=str)
 
@@ -73,8 +75,9 @@ def test_info_names_the_step_that_fails():
 
 @pytest.mark.parametrize("function", [linalg.inv, linalg.cholesky, lambda a: linalg.solve(a, a)])
 def test_a_singular_matrix_raises(function):
-    compiled = native(lambda a: function(a * 4))
+    compiled, graphs = native(lambda a: function(a * 4)), stats.graphs
     agrees(lambda a: function(a * 4), torch.eye(2), compiled=compiled)
+    assert stats.graphs > graphs
     with pytest.raises(linalg.LinAlgError):
         compiled(torch.ones(2, 2))
 
