@@ -4,7 +4,7 @@ Start at `backend.py` for `torch.compile`, or at `from_torch.py` for `torch.expo
 
 schedule, subgraph, host    split a graph into native subgraphs and the Python that calls them
 translation, ops/           translate one operator
-replacements                replace the functions that AOTAutograd would decompose wrongly
+replacements, resizing      replace or avoid the functions that AOTAutograd would decompose wrongly
 encoder_layer, recurrent    decompose the fused operators of `nn.TransformerEncoderLayer` and of RNNs
 interpreter, flex           translate higher-order operators
 refusals, overlap           find the calls that ATen would refuse, and guard how written arguments overlap

@@ -24,7 +24,7 @@ from ..log import log
 from ..options import Options
 from ..tracing import CapturedGraph, Site
 from ..tracing.layout import inverse
-from . import encoder_layer
+from . import encoder_layer, resizing
 from .device_launcher import gpus_of
 from .floats import SymbolicFloats
 from .freezing import frozen, untrackable_inputs
@@ -33,6 +33,7 @@ from .overlapping_writes import has_refused_write
 from .precompiled import Compiled, can_be_cached, for_aot_autograd, keyed_by
 from .replacements import replace_functions
 from .schedule import Schedule
+from .translation import site_of
 from .updates import write_in_place, written_inputs
 
 aten = torch.ops.aten
@@ -81,6 +82,13 @@ def compile_graph(
     chosen = Options(fullgraph=not settings["fallback"], freeze=bool(settings["freeze"]), backend=settings["backend"])
     if has_refused_write(module):
         return module.forward  # Eager raises the error, after the writes that come before it.
+    for node, is_wrong in resizing.wrong_resizes(module):
+        if is_wrong:  # A symbolic condition becomes a guard.
+            message = describe(f"the graph of a resize runs in ATen, as a fallback: {resizing.REASON}", site_of(node))
+            if chosen.fullgraph:
+                raise GraphBreakError(message)
+            _count_fallback(message)
+            return module.forward
     is_precompiled = torch._functorch.config.bypass_autograd_cache_key  # Only `aot_compile` sets this.
     # Which weights can be frozen shows only in the real tensors. They are here, but not where a saved graph is loaded.
     chosen = replace(chosen, freeze=False) if is_precompiled else chosen

@@ -23,14 +23,15 @@ from ..errors import ExportError, GraphBreakError
 from ..execution.stats import describe
 from ..export.programs import ExportedProgram
 from ..options import Options
-from ..tracing import Array, Graph, Number, Unsupported, control, sizes
+from ..tracing import Array, Graph, Number, Unsupported, checks, control, sizes
 from ..tracing.finished.result_plan import backed_size
 from ..tracing.number import integer
 from ..tracing.value import Value, as_size
 from ..warning_filters import on_this_thread
+from . import resizing
 from .dtypes import as_stored, element_of, from_stored, require_plain, stored_as
 from .interpreter import Interpreter
-from .ops.operands import Writable
+from .ops.operands import Writable, as_value
 from .packing import Panels, panels_of_inputs
 from .scalars import computed
 from .symbols import SYMBOLIC, Symbols, expression_of
@@ -55,7 +56,7 @@ def converted(program: torch.export.ExportedProgram) -> ExportedProgram:
     with Graph(_class_name(program), Options(fullgraph=True, dynamic=False)) as graph:
         graph.has_declared_sizes = True
         try:
-            return _Converter(graph, functional).convert(getattr(program.module(), "_guards_fn", None))
+            return _Converter(graph, functional).convert(program)
         except Unsupported as refusal:
             raise GraphBreakError(describe(f"cannot convert {graph.name}: {refusal.reason}", graph.site)) from None
 
@@ -89,9 +90,16 @@ class _Converter:
         self.inputs: list[Input] = []
         self.weights: dict[str, np.ndarray] = {}
 
-    def convert(self, guards: Any) -> ExportedProgram:
+    def convert(self, original: torch.export.ExportedProgram) -> ExportedProgram:
         given = [(node, spec) for node, spec in self.specs.items() if spec.kind is InputKind.USER_INPUT]
         leaves = [self._argument(*pair) for pair in given]
+        guards = getattr(original.module(), "_guards_fn", None)
+        for _, condition in resizing.wrong_resizes(original.graph_module):
+            if condition is True:
+                raise Unsupported(f"a resize has no rule: {resizing.REASON}")
+            if condition is not False:
+                is_wrong = as_value(self.symbols.number(condition), np.dtype(bool))
+                checks.require(~is_wrong, lambda: ValueError(f"cannot resize this input: {resizing.REASON}"))
         layouts = panels_of_inputs(self.program.graph, _WIDEST_TARGET)
         for node, spec in self.specs.items():
             if spec.kind is InputKind.TOKEN:
