@@ -1,5 +1,6 @@
 """Helpers for passing NumPy arrays to compiled code, and for viewing its buffers as arrays."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,10 @@ import numpy as np
 # The offset of the data pointer in an ndarray object. Compiled code takes the address of that pointer, which `id` gives
 # in a tenth of the time that `array.ctypes.data` needs.
 DATA_POINTER = object.__basicsize__
+
+
+def data_address(array: np.ndarray) -> int:
+    return ctypes.c_int64.from_address(id(array) + DATA_POINTER).value
 
 
 def leaf_fields(dtype: np.dtype, start: int = 0) -> Iterator[tuple[np.dtype, int, int]]:
@@ -80,7 +85,7 @@ def view(
     A record of rank 0 is an `np.void`, which is a view too.
     """
     unit = word_dtype(memory.dtype).itemsize
-    strides = tuple(step * unit for step in steps)
+    strides = [step * unit for step in steps]
     span, start = (memory, 0) if memory.flags.c_contiguous else _span(memory)
     is_alike = may_be_whole and writeable and (dtype, shape, offset * unit) == (memory.dtype, memory.shape, start)
     is_alike &= type(memory) is not np.memmap

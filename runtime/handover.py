@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import DATA_POINTER
+from .arrays import DATA_POINTER, data_address
 from .c_api import from_python
 from .context import Context
 from .loader import CodeObject
@@ -57,7 +57,7 @@ class Adopter:
                 owner = arrays[-address] = self.blocks.placeholder(length, dtype)
                 return self.blocks.move_into(owner, call, found)
         copy = self._empty((length,), dtype)
-        ctypes.memmove(copy.ctypes.data, address, size)
+        ctypes.memmove(data_address(copy), address, size)
         return copy
 
 

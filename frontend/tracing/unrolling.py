@@ -37,8 +37,12 @@ def is_worth_unrolling(loop: ir.Operation, iterations: int) -> bool:
 
 def is_outlined(block: ir.Block, period: int) -> bool:
     """Whether `sw-outline-repeats` is likely to merge iterations like the one in the last `period` ops of `block`."""
-    ops = ops_in(block)[-max(period, 1) :]
-    return any(op.name == "sw.matmul" for op in ops) and not any(op.name in ("scf.for", "scf.while") for op in ops)
+    return any(op.name == "sw.matmul" for op in ops_in(block)[-max(period, 1) :]) and not has_loop(block, period)
+
+
+def has_loop(block: ir.Block, count: int) -> bool:
+    """Whether one of the last `count` ops of `block` is a loop."""
+    return any(op.name in ("scf.for", "scf.while") for op in ops_in(block)[-max(count, 1) :])
 
 
 def _is_elementwise(op: ir.Operation) -> bool:

@@ -271,6 +271,8 @@ def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
             stride, is_load = lane_stride(position(access), loop, width), access in usual.loads
             if stride in (1, -1) or (may_pack and is_load and is_worth_packing(nest, access)):
                 cost += 1
+            elif stride == 2:  # One shuffle separates interleaved parts, such as the real and the imaginary ones.
+                cost += 2
             else:
                 cost += min(width, extent) * (1.5 if is_load else 2)
         reduced_points = max(1, points(nest, sum(1 << k for k in nest.reduced)))

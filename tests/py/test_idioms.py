@@ -130,3 +130,50 @@ def test_a_short_axis_of_a_large_array_gets_its_own_version():
         assert fast.stats.graphs == graphs
     assert_same_call(fast, function, numbers(9000, 6))
     assert fast.stats.graphs == 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ragged_sums_are_accurate_at_any_length(dtype):
+    def function(starts, at, x):
+        out = np.empty((2, len(starts) - 1), x.dtype)
+        for i in range(len(starts) - 1):
+            out[:, i] = x[starts[i] : starts[i + 1]].sum(), x[at[starts[i] : starts[i + 1]]].sum()
+        return out
+
+    starts = np.cumsum([0, *range(140), 511, 512, 513, 1_000_000])
+    x, at = np.full(starts[-1], 0.1, dtype), numbers(starts[-1], dtype=int)
+    exact = np.diff(starts) * float(x[0])
+    np.testing.assert_allclose(compiled(function)(starts, at, x), [exact, exact], rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("bad", [10, -11, 2**63 - 1, -(2**63), 2**63 - 10])
+def test_one_maximum_checks_both_ends_of_an_index_array(bad):
+    fast, x = compiled(lambda x, at: x[at]), numbers(10)
+    assert_equal(fast(x, np.array([-10, 9, 0])), x[[0, 9, 0]])
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+        fast(x, np.array([-10, bad, 9]))
+
+
+@DYNAMIC
+def test_interleaved_parts_are_stored_as_whole_vectors(dynamic):
+    def function(z):
+        return z.conj() + 1, z.sum(0), np.stack([z.real, z.imag, -z.real, z.imag * 2], -1)
+
+    z = (numbers(37, 67) + 1j * numbers(67, 37).T).astype(np.complex64, order="C")
+    assert_same_call(compiled(function, dynamic=dynamic), function, z)
+    assert "memref.store" not in compiled(lambda z: z + 1).lower(z[:32, :64].copy()).ir("vector")
+
+
+def test_short_loops_around_a_loop_are_not_all_unrolled():
+    def function(weights, x):
+        out = np.zeros_like(x)
+        for a in range(4):
+            for b in range(4):
+                for i in range(len(x)):
+                    for s in range(4):
+                        out[i, s] += weights[a, b] @ x[i, 3 - s] - x[i, s] * weights[b, a, s]
+        return out
+
+    args, fast = (numbers(4, 4, 5, 5), numbers(9, 4, 5)), compiled(function)
+    assert_same_call(fast, function, *args)
+    assert fast.lower(*args).ir("sw").count("sw.matmul") <= 16

@@ -10,9 +10,10 @@ import torch
 from ....dialects.types import BOOL, INT64
 from ....passes.analysis.polynomial import Poly, Size, product
 from ....runtime.cuda.abi import CPU
-from ...tracing import Array, Unsupported, checks, sizes
+from ...numpy_ops.index.bounds import checked_indices
+from ...tracing import Array, Unsupported
 from ...tracing.recorder import current
-from ...tracing.value import Value, select
+from ...tracing.value import Value
 from ..dtypes import FLOAT32, as_stored, from_stored, is_narrow_float
 
 
@@ -155,15 +156,8 @@ def overwritten(x: Value, part: Value, write: Callable[[Array, Value], object]) 
 
 def checked(indices: Value, size: Size, negative: bool = False, error: type[Exception] = IndexError) -> Value:
     """Emit a bounds check against `size`, and return the indices. With `negative` they may count from the end."""
-    indices, limit, every = indices.cast(INT64), Value.of_size(size), range(indices.ndim)
-    if 0 in indices.shape:
-        return indices
-    lowest, highest = indices.reduce("min", every), indices.reduce("max", every)
-    culprit = sizes.unknown(select(highest < limit, lowest, highest).parts[0])
-    checks.require(
-        (lowest >= (-limit if negative else 0)) & (highest < limit),
-        lambda index, size: error(f"index {index} is out of bounds for a dimension of size {size}"),
-        culprit,
-        size,
-    )
-    return select(indices < 0, indices + limit, indices) if negative else indices
+
+    def out_of_bounds(index: int, size: int) -> Exception:
+        return error(f"index {index} is out of bounds for a dimension of size {size}")
+
+    return indices.cast(INT64) if 0 in indices.shape else checked_indices(indices, size, out_of_bounds, wraps=negative)

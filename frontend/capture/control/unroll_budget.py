@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ...bytecodes.program import Loop
-from ...tracing.unrolling import is_outlined
+from ...tracing.unrolling import has_loop, is_outlined
 from ..exceptions import Retry, Rewind
 from ..frame import Frame, Trips
 from ..hints import Spot
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _BUDGET = 1500
 # A loop that unrolls to fewer ops costs less than another attempt would.
 _MIN_ROLLED_OPS = 200
+# Nothing fuses across the copies of an inner loop, and each is analysed for threads and lanes.
+_MAX_COPIED_LOOP_OPS = 500
 # Of one loop that cannot be rolled.
 _MAX_UNROLLED_OPS = 4000
 # How much cheaper an op is where `sw-outline-repeats` compiles all iterations as one.
@@ -33,9 +35,12 @@ def check(cx: "Context", frame: Frame, loop: Loop, trips: Trips) -> None:
     total = uniform_items.total(cx, frame.stack[-1]) if frame.program.has(loop.header, "for_iter") else 0
     recorded = graph.built - trips.ops
     size = recorded * max(total, trips.iterations) // trips.iterations
-    if size < _MIN_ROLLED_OPS or trips.ops + size <= _BUDGET or not graph.can_hand_over:
+    if size < _MIN_ROLLED_OPS or not graph.can_hand_over:
         return
-    if is_outlined(graph.scope.block, recorded // trips.iterations):
+    period = recorded // trips.iterations
+    if trips.ops + size <= _BUDGET and not (size > _MAX_COPIED_LOOP_OPS and has_loop(graph.scope.block, period)):
+        return
+    if is_outlined(graph.scope.block, period):
         size //= _OUTLINING_GAIN
         if size <= _BUDGET:
             return

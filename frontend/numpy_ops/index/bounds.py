@@ -60,19 +60,25 @@ def _checked_index(index: Size, size: Size, axis: int) -> Size:
     return Poly.of(symbol)
 
 
-def checked_indices(indices: Value, size: Size, error: checks.Error, used: Size = 1) -> Value:
-    """Checks an array of indices, and wraps the negative ones. As in NumPy, nothing is checked if `used` is 0."""
+def checked_indices(indices: Value, size: Size, error: checks.Error, used: Size = 1, wraps: bool = True) -> Value:
+    """Checks an array of indices. If it `wraps`, negative ones count from the end.
+
+    As in NumPy, nothing is checked if `used` is 0.
+    """
     wide, limit = indices.cast(INT64), Value.of_size(size)
     narrow_unsigned = indices.dtype.kind == "u" and indices.dtype.itemsize < 8
     if narrow_unsigned and sizes.at_least(size, np.iinfo(indices.dtype).max + 1, guard=False):
         return wide
-    lowest, highest = (wide.reduce(kind, range(wide.ndim)) for kind in ("min", "max"))
-    in_range = (lowest >= -limit) & (highest < limit)
-    if not sizes.at_least(used, 1, guard=False):
-        in_range = in_range | Value.of_size(used).eq(0)
-    culprit = sizes.unknown(select(highest < limit, lowest, highest).parts[0])
-    checks.require(in_range, error, culprit, size)
-    return wide if narrow_unsigned else select(wide < 0, wide + limit, wide)
+    wraps = wraps and not narrow_unsigned
+    # As an unsigned distance from the lowest valid index, one maximum checks both ends.
+    lowest = Value.of_size(-size * wraps)
+    farthest = (wide - lowest).bitcast(np.uint64).reduce("max", range(wide.ndim))
+    in_range = farthest < (limit - lowest).bitcast(np.uint64)
+    for count in (used, *([] if sizes.at_least(size, 1, guard=False) else indices.shape)):
+        if not sizes.at_least(count, 1, guard=False):
+            in_range = in_range | Value.of_size(count).eq(0)
+    checks.require(in_range, error, sizes.unknown((farthest.bitcast(INT64) + lowest).parts[0]), size)
+    return select(wide < 0, wide + limit, wide) if wraps else wide
 
 
 def clamp_is_redundant(a: Size, b: Size, size: Size) -> bool:

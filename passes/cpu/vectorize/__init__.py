@@ -3,7 +3,7 @@
 Start reading at `_write_loops` below, which picks a schedule: elementwise or ordered (`loops.py`), a reduction
 (`reductions.py`), a matmul (`matmul.py`, `matmul_operands.py`, `prefetching.py`) or a few dot products (`dots.py`).
 A search for a position stops early (`searching.py`), and `streams.py` keeps the memory bus busy.
-`lanes.py` emits expressions as vectors, and `neighbours.py` turns strided loads into shuffles.
+`lanes.py` emits expressions as vectors, and `neighbours.py` turns strided accesses into shuffles.
 """
 
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,10 +13,11 @@ from ...analysis.polynomial import Size
 from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
+from ...nests.expr import Expr
 from ...nests.index_splitting import UniformRange
-from ...nests.nest import Nest, Store, stride_along
+from ...nests.nest import FUSED_SUM, Nest, Store, stride_along
 from .lanes import LaneEmitter, VectorSlice
-from .neighbours import MAX_NEIGHBOURS, load_neighbours
+from .neighbours import MAX_NEIGHBOURS, load_neighbours, store_neighbours
 
 Stores: TypeAlias = Sequence[Store]
 # Takes the stores with one more loop index replaced, and the carried values. Gives the next carried values.
@@ -28,6 +29,8 @@ _MAX_UNROLLED_OPS = 400  # A longer body gains nothing from unrolling.
 _MAX_DUPLICATED_OPS = 24  # A body up to this long is cheap to emit again for a remainder.
 _MAX_TRANSPOSING_OPS = 128  # Over all the rows that are transposed at once.
 _MIN_TRANSPOSED_POINTS = 1024
+_OPS_PER_SCALAR_STEP = 12  # A longer body gains from lanes, even if one of its ops runs lane by lane.
+SUMS = ("arith.addf", FUSED_SUM)
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,14 @@ class Loops:
         strides = (cost.lane_stride(access.sizes[0], self.axis, UNROLL * self.width) for access in self.usual.accesses)
         return all(stride in (0, 1, -1) for stride in strides)
 
+    def _is_faster_in_scalars(self) -> bool:
+        """Without AVX-512, lanes are gathered one by one, and 64-bit integers have no vector maximum."""
+        combines = {(store.combine or "", store.value.type) for store in self.nest.stores}
+        if all(combine.startswith(("arith.max", "arith.min")) and type_ == "i64" for combine, type_ in combines):
+            return self.length <= _OPS_PER_SCALAR_STEP
+        gathers = sum(any(child.reads and child.dims for child in load.children) for load in self.nest.loads)
+        return all(combine in SUMS for combine, _ in combines) and self.length <= _OPS_PER_SCALAR_STEP * gathers
+
     def each_run(self, unroll: int, stores: Stores, carried: list[Val], body: RunBody) -> list[Val]:
         """Covers the vector axis. If indices wrap or clamp along it, each range between those points runs in turn."""
 
@@ -179,6 +190,8 @@ class Loops:
         """Splits the vector axis, up to `end`, into runs. Each run duplicates the body, so a long body gets fewer."""
         extent, width = self.nest.extents[self.axis] if end is None else end, self.width
         if self.can_mask and self.nest.rank == 1 and cost.is_ragged(extent):
+            if not self.emitter.target.masks_bytes and self._is_faster_in_scalars():
+                return [VectorRun(0, extent, 1)]
             # The end of each loop is mispredicted, which costs more than a short row does.
             return [VectorRun(0, ex.ceil_quotient(extent, width), width, masked=True, end=end)]
         steps = ex.quotient(extent, unroll * width)
@@ -223,8 +236,11 @@ class Loops:
         self.prefetch(stores, lanes)
         load_neighbours(self.emitter, [store.value for store in stores], lanes)
         values = [self.emitter.vector(store.value, lanes) for store in stores]
-        for store, value in zip(stores, values, strict=True):
-            self.emitter.store_vector(value, store.place, lanes)
+        pending: Iterable[tuple[Expr, Val]] = zip((store.place for store in stores), values, strict=True)
+        if not self.nest.ordered:
+            pending = store_neighbours(self.emitter, dict(pending), lanes).items()
+        for place, value in pending:
+            self.emitter.store_vector(value, place, lanes)
 
 
 def write_elementwise(loops: Loops) -> None:

@@ -1,4 +1,4 @@
-"""Strided loads of adjacent elements, as in a transpose: one contiguous load per lane, followed by shuffles."""
+"""Strided accesses to adjacent elements, as in a transpose or a complex array: contiguous ones, and shuffles."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,6 +40,24 @@ def load_neighbours(emitter: LaneEmitter, roots: Sequence[Expr], lanes: VectorSl
                 pieces = [emit.op("vector.load", [memory.value, place], piece) for place in places]
                 vectors = _deinterleaved(_joined(pieces, count))
                 emitter.known.update({(load, lanes): vector for load, vector in zip(taken, vectors, strict=True)})
+
+
+def store_neighbours(emitter: LaneEmitter, values: dict[Expr, Val], lanes: VectorSlice) -> dict[Expr, Val]:
+    """Stores those of the `values`, by place, that together leave no gap between lanes. Returns the others."""
+    families: dict[tuple[Memory, Size, int], dict[int, Expr]] = defaultdict(dict)
+    for place in values:
+        first, stride = emitter.line(place, lanes)
+        # LLVM stores pairs of 64-bit elements well enough, and wider stores straddle cache lines.
+        if lanes.active is None and isinstance(stride, int) and stride in (2, 4) and ex.bit_width(place.type) < 64:
+            offset = terms(first).get((), 0)
+            families[place.payload, first - offset % stride, stride][offset % stride] = place
+    others = dict(values)
+    for (memory, start, count), places in families.items():
+        if len(places) == count:
+            (joined,) = _joined([others.pop(places[k]) for k in range(count)], 1)
+            order = [k * lanes.count + lane for lane in range(lanes.count) for k in range(count)]
+            emit.create("vector.store", [shuffle(joined, joined, order), memory.value, emitter.size(start)])
+    return others
 
 
 def transposed(pieces: list[Val]) -> list[Val]:

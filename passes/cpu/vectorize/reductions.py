@@ -20,7 +20,7 @@ from ...nests.nest import FUSED_SUM, Nest, Store, identity
 from ...nests.searches import MIN_SEARCH_ELEMENTS, is_logical, widened_boolean
 from ...vectors import as_bits, extract, shuffle, splat
 from .lanes import VectorSlice
-from .loops import Loops, Stores, VectorRun, bind, write_elementwise
+from .loops import SUMS, Loops, Stores, VectorRun, bind, write_elementwise
 from .neighbours import load_neighbours
 
 _STEPS_PER_BLOCK = 16
@@ -29,7 +29,6 @@ _STREAMED_ROWS = 8
 _MIN_STREAMED_VECTORS = 16  # In one row.
 _MAX_STREAMED_OPS = 8
 _MAX_WINDOW_ELEMENTS = 7 * 7
-_SUMS = ("arith.addf", FUSED_SUM)
 
 
 def write_reduction(loops: Loops) -> None:
@@ -37,7 +36,7 @@ def write_reduction(loops: Loops) -> None:
 
 
 def _combine(store: Store, total: Val, value: Val) -> Val:
-    if store.combine in _SUMS:
+    if store.combine in SUMS:
         return total + value
     if store.combine in ("arith.maximumf", "arith.minimumf"):
         # One instruction on x86, which keeps a NaN that `total` has; then a NaN that `value` brings.
@@ -117,14 +116,26 @@ class _AlongLanes(_Reduction):
         extent = self.nest.extents[loops.axis]
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
-        self.has_sums = any(store.combine in _SUMS for store in self.reducing)
+        self.has_sums = any(store.combine in SUMS for store in self.reducing)
         is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= MIN_SEARCH_ELEMENTS
         self.stops_early = is_long and all(map(is_logical, self.stores))
         additions = sum(cost.typical(self.blocks(vector_run.steps)[0]) for vector_run in loops.vector_runs(self.unroll))
+        self.is_one_block = False
         self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
 
     def write(self) -> None:
-        self.loops.over(self.outer, self.stores, [], self._one_result)
+        if not (self.has_sums and self.nest.rank == 1 and cost.is_ragged(self.nest.extents[0])):
+            self.loops.over(self.outer, self.stores, [], self._one_result)
+            return
+
+        def version(is_one_block: bool) -> None:
+            self.is_one_block, self.compensated = is_one_block, not is_one_block
+            with self.emitter.scope():
+                self._one_result(self.stores, [])
+
+        # Most ragged rows are short, and keeping track of blocks would take a quarter of their time.
+        is_short = self.emitter.size(self.loops.vector_runs(self.unroll)[0].steps) <= 2 * _STEPS_PER_BLOCK
+        emit.if_else(is_short, lambda: version(True), lambda: version(False))
 
     def _one_result(self, stores: Stores, _: list[Val]) -> list[Val]:
         if all(isinstance(self.nest.extents[k], int) for k in self.nest.reduced):
@@ -133,7 +144,7 @@ class _AlongLanes(_Reduction):
         carried = self.loops.over(self.inner, stores, starts, self._row)
         for number, store in enumerate(store for store in stores if store.combine):
             total = carried[number]
-            if self.compensated and store.combine in _SUMS:
+            if self.compensated and store.combine in SUMS:
                 # Once a total is infinite, its error is NaN.
                 error = carried[len(self.reducing) + number]
                 total = emit.select(error.compare("uno", error), total, total + error)
@@ -145,7 +156,7 @@ class _AlongLanes(_Reduction):
 
     def _reduce_run(self, vector_run: VectorRun, stores: Stores, carried: list[Val]) -> list[Val]:
         # Only the first run can be long.
-        is_blocked = (self.has_sums or self.stops_early) and vector_run.start == 0
+        is_blocked = (self.has_sums or self.stops_early) and vector_run.start == 0 and not self.is_one_block
         count, length = self.blocks(vector_run.steps) if is_blocked else (1, vector_run.steps)
 
         def block(number: Size, carried: list[Val]) -> list[Val]:
@@ -168,7 +179,7 @@ class _AlongLanes(_Reduction):
     def _first_part(self, store: Store, vector_run: VectorRun) -> Val:
         """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
         is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and widened_boolean(store) is not None
-        sums = [each.value.type for each in self.reducing if each.combine in _SUMS]
+        sums = [each.value.type for each in self.reducing if each.combine in SUMS]
         if is_count and sums and sums[0] in ("f32", "f64") and not self.emitter.target.masks_bytes:
             # Without mask registers, LLVM widens a mask to integers through bytes. A block's count is exact as a float.
             return emit.const(VectorSlice(0, vector_run.count).type(sums[0]), 0)
@@ -183,7 +194,7 @@ class _AlongLanes(_Reduction):
                 part = part.convert("arith.fptosi", emit.integer(32)).convert("arith.extsi", emit.integer(64))
             old, part = carried[number], _resized(store, part, self.width)
             total = results[number] = _combine(store, old, part)
-            if self.compensated and store.combine in _SUMS:
+            if self.compensated and store.combine in SUMS:
                 absorbed = total - old
                 results[len(parts) + number] += (old - (total - absorbed)) + (part - absorbed)
         return results
