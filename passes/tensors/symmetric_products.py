@@ -18,7 +18,7 @@ from ..nests.writer import write_nest
 
 # The squares on the diagonal are computed whole, so narrow panels save more, but each reads the operand again.
 _PANEL_COLUMNS = 96
-_MIN_COLUMNS = 4 * _PANEL_COLUMNS
+_MIN_COLUMNS = 256
 # With a shorter sum, to compute an element takes no longer than to mirror it.
 _MIN_DEPTH = 128
 
