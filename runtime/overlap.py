@@ -69,12 +69,16 @@ class Index(Generic[T]):
     def add(self, array: np.ndarray | Resident, label: T) -> list[T]:
         """Returns the labels of the earlier arrays that this one overlaps."""
         low, high = byte_bounds(array)
-        if low == high:
-            return []
-        near = self._spans[self._position(low - self._longest) : self._position(high)]
-        self._spans.insert(self._position(low), (low, high, label))
-        self._longest = max(self._longest, high - low)
-        return [other for _, end, other in near if end > low]
+        found = self.overlapping(low, high)
+        if low < high:
+            self._spans.insert(self._position(low), (low, high, label))
+            self._longest = max(self._longest, high - low)
+        return found
+
+    def overlapping(self, low: int, high: int) -> list[T]:
+        """The labels of the arrays that have a byte within these bounds."""
+        first, last = self._position(low - self._longest), self._position(high)
+        return [label for _, end, label in self._spans[first:last] if end > low] if low < high else []
 
     def _position(self, address: int) -> int:
         return bisect.bisect_left(self._spans, address, key=lambda span: span[0])

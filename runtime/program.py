@@ -1,5 +1,7 @@
 """Calls an exported program: checks the arguments, gives the code the layout that it needs, and builds the result."""
 
+import functools
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +19,8 @@ from .plan import Constant
 from .signature import Checker, Signature
 from .structure import Types, build
 
-# With more written arrays, sorting them all by address is faster.
-_MAX_WRITTEN_TESTED_BY_PAIRS = 3
+# With more arrays, sorting them all by address is faster.
+_MAX_TESTED_BY_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ class Program:
         self.signature, self._weights, self.written, self._launch = signature, [*weights.values()], written, launch
         self._checker, self._types = Checker(signature, types, takes_residents=backend != CPU), types
         self._names = [*(each.path for each in signature.inputs), *weights]
-        self._roles = [overlap.role_of(number in written) for number in range(len(self._names))]
         self._arrays = [number for number, each in enumerate(signature.inputs) if each.shape is not None]
+        self._roles = [overlap.role_of(number in written) for number in self._arrays]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
@@ -118,17 +120,27 @@ class Program:
         given = {id(inputs[number]): original for number, original in originals.items()}
         return [given.get(id(output), output) for output in outputs]
 
+    @functools.cached_property
+    def _weight_index(self) -> tuple[overlap.Index[int], list[tuple[int, int]]]:
+        """Where the weights lie, and the pairs of them whose bounds overlap. Neither changes between calls."""
+        index, first = overlap.Index[int](), len(self.signature.inputs)
+        numbered = enumerate(self._weights, first)
+        return index, [(number, other) for number, weight in numbered for other in index.add(weight, number)]
+
     def _require_writable(self, inputs: Sequence[Any]) -> None:
-        arrays = {number: each for number, each in enumerate(inputs) if isinstance(each, np.ndarray | Resident)}
-        is_apart = len(self.written) > _MAX_WRITTEN_TESTED_BY_PAIRS and overlap.are_apart(
-            [self._roles[number] for number in arrays], [*arrays.values()]
-        )
         for number in self.written:
-            array, name = inputs[number], self._names[number]
-            if not array.flags.writeable:
-                raise ValueError(f"the program writes to {name}, which is read-only")
-            if overlaps_itself(array):
-                raise ValueError(f"the program writes to {name}, whose elements share memory")
-            for position, other in () if is_apart else arrays.items():
-                if position != number and np.shares_memory(array, other):
-                    raise ValueError(f"the program writes to {name}, so {self._names[position]} must not overlap it")
+            if not inputs[number].flags.writeable:
+                raise ValueError(f"the program writes to {self._names[number]}, which is read-only")
+            if overlaps_itself(inputs[number]):
+                raise ValueError(f"the program writes to {self._names[number]}, whose elements share memory")
+        weights, pairs = self._weight_index
+        arrays = [inputs[number] for number in self._arrays]
+        if len(arrays) <= _MAX_TESTED_BY_PAIRS or not overlap.are_apart(self._roles, arrays):
+            pairs = [*pairs, *itertools.combinations(self._arrays, 2)]
+        for number in self._arrays if self._weights else ():
+            pairs = [*pairs, *((number, k) for k in weights.overlapping(*overlap.byte_bounds(inputs[number])))]
+        for pair in pairs:
+            number, other = pair if pair[0] in self.written else pair[::-1]
+            if number in self.written and np.shares_memory(inputs[number], inputs[other]):
+                names = self._names
+                raise ValueError(f"the program writes to {names[number]}, so {names[other]} must not overlap it")

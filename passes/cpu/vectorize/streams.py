@@ -80,10 +80,15 @@ def with_rows_apart(nest: Nest, target: Target) -> Nest:
         is_long and is_light and cost.typical(rows) >= 2 * count and all(is_cold(nest, x, target) for x in streams)
     ):
         return nest
+    # Widening takes so long that the bus would idle, so the next task's rows are prefetched meanwhile.
+    narrow = [load for load in streams if ex.bit_width(load.type) < 32 and _is_stream(nest, load)]
+    following = tuple(ex.load(load.payload, [load.sizes[0] + product(nest.extents)]) for load in narrow)
+    first, *others = nest.stores
+    originals = replace(first, prefetched=first.prefetched + following), *others
     gap = ex.ceil_quotient(rows, count)
     numbers = [ex.dim(row) + k * gap for k in range(count)]
     numbers = numbers if gap * count == rows else [numbers[0], *(ex.least(n, rows - 1) for n in numbers[1:])]
-    stores = tuple(store.rewritten(ex.binding({row: number})) for number in numbers for store in nest.stores)
+    stores = tuple(store.rewritten(ex.binding({row: number})) for number in numbers for store in originals)
     return replace(nest, extents=(*nest.extents[:row], gap, length), stores=stores)
 
 
