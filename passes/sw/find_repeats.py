@@ -14,7 +14,7 @@ from ...dialects.verifier import argument_attribute
 from ..analysis.shapes import Extents, shape_of
 from ..walk import is_tensor, ops_in, producer, users
 
-_REARRANGING = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice")}
+_REARRANGING = {f"sw.{name}" for name in ("constant", "iota", "broadcast", "reshape", "transpose", "slice", "bitcast")}
 _MIN_OPS_PER_REPEAT = 12
 _MAX_OPS_PER_REPEAT = 1024
 
