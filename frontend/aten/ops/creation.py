@@ -9,9 +9,9 @@ from ...numpy_ops.rearrange.concatenate import write_block
 from ...numpy_ops.reduce.common import positions
 from ...tracing import Array
 from ...tracing.value import Shape, Value, select, with_size
-from ..dtypes import FLOAT64
+from ..dtypes import FLOAT64, as_stored, from_stored, stored_as
 from .operands import as_value, fitted
-from .table import Call, moves, rule
+from .table import Call, moves
 
 _UNDEFINED = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
 moves(f"zeros zeros_like new_zeros zero {_UNDEFINED}")(lambda call, *_: as_value(0, call.dtype))
@@ -27,7 +27,7 @@ def _arange(call: Call, *bounds: Any, step: Any = 1) -> Value:
     return Value.iota(call.shape[0]).cast(dtype) * as_value(step, dtype) + as_value(start, dtype)
 
 
-@rule("cat prims::cat")
+@moves("cat prims::cat")
 def _cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
     # ATen accepts a tensor of shape (0,) among operands of any rank.
     parts = [part.cast(call.dtype) for part in parts if 0 not in part.shape]
@@ -37,16 +37,16 @@ def _cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
 
 
 def concatenated(parts: Sequence[Value], shape: Shape, axis: int) -> Value:
-    result = Array.empty(shape, parts[0].dtype)
+    result = Array.empty(shape, stored_as(parts[0].dtype))
     start: Size = 0
     for part in parts:
-        block = fitted(part, with_size(shape, axis, part.shape[axis]))
+        block = fitted(as_stored(part), with_size(shape, axis, part.shape[axis]))
         write_block(result, block, with_size([0] * part.ndim, axis, start))
         start = start + part.shape[axis]
-    return result.read_value()
+    return from_stored(result.read_value(), parts[0].dtype)
 
 
-@rule("stack")
+@moves("stack")
 def _stack(call: Call, parts: Sequence[Value], dim: int = 0) -> Value:
     shape = with_size(call.shape, dim % len(call.shape), 1)
     return _cat(call, [part.reshape(shape) for part in parts], dim)
