@@ -11,7 +11,7 @@ from ..nests import cost, memories
 from ..nests import expr as ex
 from ..nests.emitter import ScalarEmitter
 from ..nests.expr import Expr, Memory, Rewriter
-from ..nests.matmul_tiles import has_panel_layout, runs_as_dot_products, tile_of
+from ..nests.matmul_tiles import has_panel_layout, is_window, runs_as_dot_products, tile_of
 from ..nests.nest import Nest, Store, position, stride_along
 from ..nests.nest_pass import NestPass
 from ..nests.reader import GENERIC, blocks_outside_nests, read_nest_on_buffers
@@ -103,10 +103,9 @@ def _panels(nest: Nest, matmul: cost.Contraction, target: Target) -> list[Copy]:
     width = tile_of(nest, matmul, target).columns
     # In these cases each tile packs its own part instead: either no other tile reads that part, or the operand is a
     # sliding window, whose elements a full copy would repeat.
-    is_read_once = matmul.row > column or depth == 0 or matmul.span > 1
-    is_window = stride_along(position(right), column) == 1 and stride_along(position(right), depth) is None
+    is_by_tiles = matmul.row > column or depth == 0 or matmul.span > 1 or is_window(matmul)
     is_packed = has_panel_layout(matmul, target.vector_bits // matmul.bits)
-    if not right.dims >> depth & 1 or is_read_once or is_window or is_packed or runs_as_dot_products(nest, matmul):
+    if not right.dims >> depth & 1 or is_by_tiles or is_packed or runs_as_dot_products(nest, matmul):
         return []
     # A large copy that few tiles would read, or a huge one, would dominate peak memory.
     elements = cost.points(nest, right.dims)

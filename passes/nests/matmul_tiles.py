@@ -86,6 +86,12 @@ def has_panel_layout(matmul: Contraction, lanes: int) -> bool:
     return is_short and cost.lane_stride(place, matmul.column, lanes) == matmul.span
 
 
+def is_window(matmul: Contraction) -> bool:
+    """Whether the right operand is a sliding window, as in a convolution."""
+    place = position(matmul.right)
+    return stride_along(place, matmul.column) == 1 and stride_along(place, matmul.depth) is None
+
+
 def runs_as_dot_products(nest: Nest, matmul: Contraction) -> bool:
     """Whether to run the matmul as dot products, vectorized along its depth.
 

@@ -18,7 +18,7 @@ from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
 from ...nests.expr import Expr, Memory, Rewriter
-from ...nests.matmul_tiles import has_panel_layout, panel_width, tile_of
+from ...nests.matmul_tiles import has_panel_layout, is_window, panel_width, tile_of
 from ...nests.nest import Nest
 from ...nests.nest_pass import NestPass
 from ...nests.reader import blocks_outside_nests
@@ -203,6 +203,10 @@ class _Tiling:
             if is_free and right_bytes > 4 * self.target.l2_bytes and in_cache >= _MAX_STREAMING_ROWS:
                 share = ex.ceil_quotient(extent, _TASKS_PER_THREAD * thread_count())
                 wanted = ex.least(ex.greatest(share, 2 * _MIN_MATMUL_ROWS), _MAX_STREAMING_ROWS)
+            elif is_free and is_window(found):
+                # Each tile gathers all the windows, so there are only two tiles for each thread.
+                share = ex.ceil_quotient(extent, 2 * thread_count())
+                wanted = ex.greatest(wanted, ex.least(share, min(in_cache, _MAX_MATMUL_ROWS)))
             least = ex.greatest(least, wanted)
         else:
             is_vector_axis = any(nest.rank > 1 and cost.vector_axis(nest, self.target) == axis for nest in self.nests)
