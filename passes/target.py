@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ..runtime import cpus
 
 LINE_BYTES = 64
+PAGE_BYTES = 4096  # The smallest page. Addresses this far apart share a set of the L1 cache.
 # The hardware prefetches far past the end of a buffer, and so takes the cache lines of another thread's that is nearer.
 PREFETCH_GAP_BYTES = 32 << 10
 

@@ -5,13 +5,12 @@ import enum
 from ..abi import ContextField
 from ..emit import Val, const, for_loop, if_else, integer, pointer, select
 from ..lowlevel import at, call, define, load, null, store, word
+from ..target import LINE_BYTES, PAGE_BYTES
 
-_CACHE_LINE_BYTES = 64
-_PAGE_BYTES = 4096
 _HUGE_PAGE_BYTES = 2 << 20
 _MADV_HUGEPAGE = 14
 # Bytes left free before each block, for the header that handover.py writes when an array takes the block over.
-HEADROOM = _CACHE_LINE_BYTES
+HEADROOM = LINE_BYTES
 # Beyond any address space, and small enough that nothing below overflows. Negative numbers count as larger.
 _MAX_REQUEST = 1 << 56
 
@@ -69,9 +68,9 @@ def free_block(context: Val, block: Val) -> None:
 def _grow_block(context: Val, block: Val, slot: Val, size: Val) -> None:
     free_block(context, block)
     # Blocks that all began at one offset in a page would compete for the same cache sets.
-    stagger = (slot * (9 * _CACHE_LINE_BYTES) - HEADROOM & _PAGE_BYTES - 1) + HEADROOM
-    capacity, large = size + _CACHE_LINE_BYTES, size >= _HUGE_PAGE_BYTES
-    alignment = select(large, word(_HUGE_PAGE_BYTES), _PAGE_BYTES)
+    stagger = (slot * (9 * LINE_BYTES) - HEADROOM & PAGE_BYTES - 1) + HEADROOM
+    capacity, large = size + LINE_BYTES, size >= _HUGE_PAGE_BYTES
+    alignment = select(large, word(_HUGE_PAGE_BYTES), PAGE_BYTES)
     status = call("posix_memalign", at(block, Block.ALLOCATION), alignment, stagger + capacity, result="w")
 
     def adopt() -> None:

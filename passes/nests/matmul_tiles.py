@@ -7,7 +7,7 @@ the tile's width, one after another. A panel interleaves each two rows of bfloat
 from typing import NamedTuple
 
 from ..analysis.polynomial import Size, atoms
-from ..target import LINE_BYTES, Target
+from ..target import LINE_BYTES, PAGE_BYTES, Target
 from . import cost
 from . import expr as ex
 from .cost import Contraction
@@ -24,7 +24,6 @@ _MANY_PANELS = 16
 _MIN_BLOCK_STEPS = 192
 # A block's sum is rounded at each step, so for accuracy blocks are no longer than those of BLAS.
 _MAX_BLOCK_STEPS = 384
-_PAGE_BYTES = 4096
 _FEW_WAYS = 8
 # The room on the stack for a block of the left operand. A usual block takes two thirds of it, and stays in L2.
 PACKED_LEFT_BYTES = 320 << 10
@@ -121,13 +120,13 @@ def longest_block(tile: RegisterTile, target: Target) -> int:
 def packed_left_rows(nest: Nest, matmul: Contraction, target: Target) -> int:
     """How many rows of the left operand to pack at a time, or 0 to read it in place.
 
-    Addresses a page apart share a set of the L1 cache. With eight ways to a set, such rows halve a tile's speed.
+    With eight ways to a set of the L1 cache, rows that lie a page apart halve a tile's speed.
     """
     tile, strides = tile_of(nest, matmul, target), linear_strides(position(matmul.left), nest.rank)
-    if strides is None or matmul.span > 1 or target.l1_bytes > _FEW_WAYS * _PAGE_BYTES:
+    if strides is None or matmul.span > 1 or target.l1_bytes > _FEW_WAYS * PAGE_BYTES:
         return 0
     # A transposed operand has each step in a line of its own.
-    limits = {matmul.row: _PAGE_BYTES, matmul.depth: _SHORT_ROW_BYTES}
+    limits = {matmul.row: PAGE_BYTES, matmul.depth: _SHORT_ROW_BYTES}
     is_near = all(strides[k] in range(limit * 8 // matmul.bits) for k, limit in limits.items())
     if is_near or cost.typical(nest.extents[matmul.row]) < tile.rows:
         return 0

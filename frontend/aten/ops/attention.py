@@ -1,5 +1,6 @@
 """Scaled dot-product attention on (batch, heads, positions, features), and its gradients."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -77,15 +78,14 @@ class Attention(NamedTuple):
             return select(fitted(mask, scores.shape), scores, -math.inf)
         return scores + fitted(mask.cast(scores.dtype), scores.shape)
 
-    def band(self, first: int, count: int) -> "Attention":
-        """Causal attention for `count` queries from `first`, without the keys that all of them mask."""
-        assert self.diagonal is not None
-        seen = sizes.minimum(first + count + self.diagonal, self.key.shape[2])
-        key, value = (x.narrowed(2, 0, seen) for x in (self.key, self.value))
+    def band(self, first: Size, rows: Size, start: Size, count: Size) -> "Attention":
+        """The attention of `rows` queries from `first` to `count` keys from `start`."""
+        key, value = (x.narrowed(2, start, count) for x in (self.key, self.value))
         if (mask := self.mask) is not None:
             mask = fitted(mask, [*self.query.shape[:3], self.key.shape[2]])
-            mask = mask.narrowed(2, first, count).narrowed(3, 0, seen)
-        return Attention(self.query.narrowed(2, first, count), key, value, self.diagonal + first, mask, self.scale)
+            mask = mask.narrowed(2, first, rows).narrowed(3, start, count)
+        diagonal = None if self.diagonal is None else self.diagonal + first - start
+        return Attention(self.query.narrowed(2, first, rows), key, value, diagonal, mask, self.scale)
 
     def forward(self, dropout_p: float) -> tuple[Value, Value]:
         """The result, and each row's log-sum-exp. Both are 0 for a row that is fully masked."""
@@ -131,12 +131,7 @@ def _in_bands(whole: Attention, dropout_p: float, call: Call) -> Sequence[Value]
     mask = None if whole.mask is None else fitted(whole.mask, shape)
 
     def attend(first: Size, start: Size, count: Size) -> Sequence[Value]:
-        own = None if mask is None else mask.narrowed(2, first, BAND_ROWS).narrowed(3, start, count)
-        key, value = (x.narrowed(2, start, count) for x in (whole.key, whole.value))
-        diagonal = None if whole.diagonal is None else first - start
-        return Attention(whole.query.narrowed(2, first, BAND_ROWS), key, value, diagonal, own, whole.scale).forward(
-            dropout_p
-        )
+        return whole.band(first, BAND_ROWS, start, count).forward(dropout_p)
 
     if mask is None or whole.diagonal is not None:
         return in_bands(positions(shape, 3) <= positions(shape, 2), attend, call.results)
@@ -162,7 +157,10 @@ def _attention(
         return attention.forward(dropout_p)
     units = -(-length // BAND_ROWS)
     rows = -(-units // _MAX_BANDS) * BAND_ROWS
-    bands = [attention.band(first, min(rows, length - first)).forward(dropout_p) for first in range(0, length, rows)]
+    bands = [
+        attention.band(first, end - first, 0, sizes.minimum(end, key.shape[2])).forward(dropout_p)
+        for first, end in itertools.pairwise([*range(0, length, rows), length])
+    ]
     result, log_total = (
         concatenated(parts, whole.shape, 2) for parts, whole in zip(zip(*bands, strict=True), call.results, strict=True)
     )

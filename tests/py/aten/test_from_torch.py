@@ -1,7 +1,9 @@
 """Programs from `torch.export`."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,6 +109,20 @@ def test_writes_go_to_the_arguments_and_to_the_programs_own_buffers():
     model.total.zero_()
     assert [program(x).tolist() for _ in range(2)] == [[1, 1], [3, 3]]
     assert (x.tolist(), model.total.tolist()) == ([4, 4], [0, 0])
+    with pytest.raises(ValueError, match="must not overlap it"):
+        program(program.weights["total"])
+
+
+def test_repeated_layers_read_their_bfloat16_weights_in_place():
+    layers = nn.Sequential(*(each for _ in range(4) for each in (nn.Linear(96, 96), nn.GELU()))).bfloat16()
+    model, x = Calling(lambda x: layers(x.bfloat16()).float()), torch.randn(1, 96)
+    model.layers = layers.requires_grad_(False)
+    program = sw.from_torch(export(model, (x,)))
+    np.testing.assert_allclose(program(x.numpy()), model(x), atol=1e-2)
+    command = [Path(sys.executable).with_name("stepwell-opt"), "--sw-outline-repeats"]
+    outlined = subprocess.run(command, input=str(program), capture_output=True, text=True, check=True).stdout
+    assert "call @stepwell_repeated" in outlined
+    assert not re.search(r"sw\.write.*96x96", outlined)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
