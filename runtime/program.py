@@ -124,7 +124,7 @@ class Program:
     def _weight_index(self) -> tuple[overlap.Index[int], list[tuple[int, int]]]:
         """Where the weights lie, and the pairs of them whose bounds overlap. Neither changes between calls."""
         index, first = overlap.Index[int](), len(self.signature.inputs)
-        numbered = enumerate(self._weights, first)
+        numbered = [(k, weight) for k, weight in enumerate(self._weights, first) if isinstance(weight, np.ndarray)]
         return index, [(number, other) for number, weight in numbered for other in index.add(weight, number)]
 
     def _require_writable(self, inputs: Sequence[Any]) -> None:
