@@ -25,6 +25,8 @@ def _stepwell(x: np.ndarray) -> float:
     stepwell.reset()
     compiled = stepwell.compile(transform, fullgraph=True)
     np.testing.assert_allclose(compiled(x), transform(x), atol=100 * np.finfo(x.dtype).eps * np.sqrt(x.size))
+    # A hot function compiles a faster way to be called, which would use up the first measurement's time.
+    steady_seconds(compiled, (x,), patience=0.05)
     return steady_seconds(compiled, (x,), patience=0.05)
 
 
