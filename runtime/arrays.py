@@ -14,7 +14,7 @@ DATA_POINTER = object.__basicsize__
 
 
 def data_address(array: np.ndarray) -> int:
-    return ctypes.c_int64.from_address(id(array) + DATA_POINTER).value
+    return ctypes.c_size_t.from_address(id(array) + DATA_POINTER).value
 
 
 def leaf_fields(dtype: np.dtype, start: int = 0) -> Iterator[tuple[np.dtype, int, int]]:

@@ -1,13 +1,12 @@
 """Tests many arrays for overlap in n log n time. As for `np.may_share_memory`, only their bounds count."""
 
 import bisect
-import ctypes
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from .arrays import DATA_POINTER
+from .arrays import data_address
 from .cuda.memory import Resident, ghost_of
 
 T = TypeVar("T")
@@ -15,8 +14,6 @@ T = TypeVar("T")
 # The bits of an array's role. Arrays that are ALIASED may overlap each other, since the code was compiled for that.
 WRITTEN, ALIASED = 1, 2
 ROLES = range(4)
-
-_word_at = ctypes.c_size_t.from_address
 
 
 def role_of(is_written: bool, is_aliased: bool = False) -> int:
@@ -33,7 +30,7 @@ _RIVALS = [[other for other in ROLES if must_be_apart(role, other)] for role in 
 def byte_bounds(array: np.ndarray | Resident) -> tuple[int, int]:
     """The lowest address of the array, and the end of its highest element. They are equal if it is empty."""
     laid_out = array if isinstance(array, np.ndarray) else ghost_of(array)
-    low = _word_at(id(laid_out) + DATA_POINTER).value
+    low = data_address(laid_out)
     if laid_out.flags.forc:
         return low, low + laid_out.nbytes
     high = low + laid_out.itemsize
