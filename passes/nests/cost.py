@@ -14,7 +14,7 @@ from ..walk import producer
 from . import expr as ex
 from .expr import Expr
 from .index_splitting import UniformRange, is_positional
-from .nest import FUSED_SUM, Nest, position, stride_along
+from .nest import FLOAT_SUMS, FUSED_SUM, Nest, position, stride_along
 from .scalar_ops import narrow_source
 
 TRANSCENDENTAL = {f"math.{name}" for name in (*TRANSCENDENTALS, "powf", "atan2")}
@@ -255,7 +255,7 @@ def _is_contiguous_loop(nest: Nest, loop: int) -> bool:
 def vector_axis(nest: Nest, target: Target, may_pack: bool = False) -> int:
     """The loop to vectorize. With `may_pack`, a load that is worth packing counts as contiguous."""
     last, width = nest.rank - 1, register_lanes(nest, target)
-    is_sum = any(store.combine in ("arith.addf", FUSED_SUM) for store in nest.stores)
+    is_sum = any(store.combine in FLOAT_SUMS for store in nest.stores)
     if (
         is_sum
         and last in nest.reduced

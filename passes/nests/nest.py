@@ -14,6 +14,7 @@ from .expr import Expr, Memory, Rewriter
 
 # The `combine` of a sum of products. `value` is a multiplication, which may be fused into the addition.
 FUSED_SUM = "math.fma"
+FLOAT_SUMS = ("arith.addf", FUSED_SUM)
 
 
 @dataclass(frozen=True)

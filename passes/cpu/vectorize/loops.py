@@ -15,7 +15,7 @@ from ...nests import cost
 from ...nests import expr as ex
 from ...nests.expr import Expr
 from ...nests.index_splitting import UniformRange
-from ...nests.nest import FUSED_SUM, Nest, Store, stride_along
+from ...nests.nest import FLOAT_SUMS, Nest, Store, stride_along
 from .lanes import LaneEmitter, VectorSlice
 from .neighbours import MAX_NEIGHBOURS, load_neighbours, store_neighbours
 
@@ -30,7 +30,6 @@ _MAX_DUPLICATED_OPS = 24  # A body up to this long is cheap to emit again for a 
 _MAX_TRANSPOSING_OPS = 128  # Over all the rows that are transposed at once.
 _MIN_TRANSPOSED_POINTS = 1024
 _OPS_PER_SCALAR_STEP = 12  # A longer body gains from lanes, even if one of its ops runs lane by lane.
-SUMS = ("arith.addf", FUSED_SUM)
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ class Loops:
         if all(combine.startswith(("arith.max", "arith.min")) and type_ == "i64" for combine, type_ in combines):
             return self.length <= _OPS_PER_SCALAR_STEP
         gathers = sum(any(child.reads and child.dims for child in load.children) for load in self.nest.loads)
-        return all(combine in SUMS for combine, _ in combines) and self.length <= _OPS_PER_SCALAR_STEP * gathers
+        return all(combine in FLOAT_SUMS for combine, _ in combines) and self.length <= _OPS_PER_SCALAR_STEP * gathers
 
     def each_run(self, unroll: int, stores: Stores, carried: list[Val], body: RunBody) -> list[Val]:
         """Covers the vector axis. If indices wrap or clamp along it, each range between those points runs in turn."""

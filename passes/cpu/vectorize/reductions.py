@@ -16,11 +16,11 @@ from ...analysis.polynomial import Size, product
 from ...emit import Val
 from ...nests import cost
 from ...nests import expr as ex
-from ...nests.nest import FUSED_SUM, Nest, Store, identity
+from ...nests.nest import FLOAT_SUMS, FUSED_SUM, Nest, Store, identity
 from ...nests.searches import MIN_SEARCH_ELEMENTS, is_logical, widened_boolean
 from ...vectors import as_bits, extract, shuffle, splat
 from .lanes import VectorSlice
-from .loops import SUMS, Loops, Stores, VectorRun, bind, write_elementwise
+from .loops import Loops, Stores, VectorRun, bind, write_elementwise
 from .neighbours import load_neighbours
 
 _STEPS_PER_BLOCK = 16
@@ -36,7 +36,7 @@ def write_reduction(loops: Loops) -> None:
 
 
 def _combine(store: Store, total: Val, value: Val) -> Val:
-    if store.combine in SUMS:
+    if store.combine in FLOAT_SUMS:
         return total + value
     if store.combine in ("arith.maximumf", "arith.minimumf"):
         # One instruction on x86, which keeps a NaN that `total` has; then a NaN that `value` brings.
@@ -116,12 +116,16 @@ class _AlongLanes(_Reduction):
         extent = self.nest.extents[loops.axis]
         self.width = min(loops.width, 1 << (extent - 1).bit_length()) if isinstance(extent, int) else loops.width
         self.inner = [k for k in sorted(self.nest.reduced) if k != loops.axis]
-        self.has_sums = any(store.combine in SUMS for store in self.reducing)
+        self.has_sums = any(store.combine in FLOAT_SUMS for store in self.reducing)
         is_long = cost.typical(product(self.nest.extents[k] for k in self.nest.reduced)) >= MIN_SEARCH_ELEMENTS
         self.stops_early = is_long and all(map(is_logical, self.stores))
         additions = sum(cost.typical(self.blocks(vector_run.steps)[0]) for vector_run in loops.vector_runs(self.unroll))
         self.is_one_block = False
-        self.compensated = self.has_sums and (bool(self.inner) or additions > 4 or not isinstance(extent, int))
+        self.has_many_blocks = bool(self.inner) or additions > 4 or not isinstance(extent, int)
+
+    @property
+    def compensated(self) -> bool:
+        return self.has_sums and self.has_many_blocks and not self.is_one_block
 
     def write(self) -> None:
         if not (self.has_sums and self.nest.rank == 1 and cost.is_ragged(self.nest.extents[0])):
@@ -129,7 +133,7 @@ class _AlongLanes(_Reduction):
             return
 
         def version(is_one_block: bool) -> None:
-            self.is_one_block, self.compensated = is_one_block, not is_one_block
+            self.is_one_block = is_one_block
             with self.emitter.scope():
                 self._one_result(self.stores, [])
 
@@ -144,7 +148,7 @@ class _AlongLanes(_Reduction):
         carried = self.loops.over(self.inner, stores, starts, self._row)
         for number, store in enumerate(store for store in stores if store.combine):
             total = carried[number]
-            if self.compensated and store.combine in SUMS:
+            if self.compensated and store.combine in FLOAT_SUMS:
                 # Once a total is infinite, its error is NaN.
                 error = carried[len(self.reducing) + number]
                 total = emit.select(error.compare("uno", error), total, total + error)
@@ -179,7 +183,7 @@ class _AlongLanes(_Reduction):
     def _first_part(self, store: Store, vector_run: VectorRun) -> Val:
         """A block's initial accumulator. A count of booleans takes one lane, since it is a popcount of their mask."""
         is_count = (store.combine, store.value.type) == ("arith.addi", "i64") and widened_boolean(store) is not None
-        sums = [each.value.type for each in self.reducing if each.combine in SUMS]
+        sums = [each.value.type for each in self.reducing if each.combine in FLOAT_SUMS]
         if is_count and sums and sums[0] in ("f32", "f64") and not self.emitter.target.masks_bytes:
             # Without mask registers, LLVM widens a mask to integers through bytes. A block's count is exact as a float.
             return emit.const(VectorSlice(0, vector_run.count).type(sums[0]), 0)
@@ -194,7 +198,7 @@ class _AlongLanes(_Reduction):
                 part = part.convert("arith.fptosi", emit.integer(32)).convert("arith.extsi", emit.integer(64))
             old, part = carried[number], _resized(store, part, self.width)
             total = results[number] = _combine(store, old, part)
-            if self.compensated and store.combine in SUMS:
+            if self.compensated and store.combine in FLOAT_SUMS:
                 absorbed = total - old
                 results[len(parts) + number] += (old - (total - absorbed)) + (part - absorbed)
         return results

@@ -16,7 +16,7 @@ from ...emit import Val
 from ...nests import cost, memories
 from ...nests import expr as ex
 from ...nests.emitter import ScalarEmitter
-from ...nests.nest import FUSED_SUM, Nest, Store, dense_strides, identity
+from ...nests.nest import FLOAT_SUMS, FUSED_SUM, Nest, Store, dense_strides, identity
 from ..kernels import (
     ENOUGH_BLOCKS,
     THREADS,
@@ -33,13 +33,12 @@ from ..kernels import (
 )
 from ..points import Run, Runs, point, run_width, unravelled
 
-_SUMS = ("arith.addf", FUSED_SUM)
 _STEPS_PER_THREAD = 4  # A team is sized to give each thread about this many runs.
 _STEPS_PER_PART = 16  # A reduction is split only into parts that give each thread this many runs.
 
 
 def combiner(each: Store) -> str:
-    return "arith.addf" if each.combine in _SUMS else each.combine or ""
+    return "arith.addf" if each.combine in FLOAT_SUMS else each.combine or ""
 
 
 def start_of(each: Store) -> Val:
@@ -179,7 +178,7 @@ class Reduction:
         """This thread's partial results. A long sum is compensated, to be as accurate as NumPy's pairwise sum."""
         count, stride = self.runs.count, self.team * self.parts
         is_long = not isinstance(count, int) or not isinstance(stride, int) or count > 8 * stride
-        compensated = [number for number, each in enumerate(self.reducing) if is_long and each.combine in _SUMS]
+        compensated = [number for number, each in enumerate(self.reducing) if is_long and each.combine in FLOAT_SUMS]
 
         def step(number: Val, *carried: Val) -> Sequence[Val]:
             run = self.runs.at(number, indices)
